@@ -1,0 +1,52 @@
+//! What a job takes and draws, before anyone knows on which nodes it will run.
+
+use crate::layout::{Layout, PoolId};
+use crate::shape::Shape;
+use crate::{Draw, Duration, Job, PowerPolicy, Resources, Slot};
+
+/// Figures for nodes are means over those that could run the job, weighted by their room for it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Footprint {
+    pub(super) pool: PoolId,
+    /// Its share of the pool, in the resource of which it takes most.
+    pub(super) share: f64,
+    /// What the pool draws more with the job than without it.
+    pub(super) watts: f64,
+    /// How long before its start a held job is released, since its nodes may be asleep by then.
+    pub(super) boot: Duration,
+    /// What its nodes use to idle until they sleep, and to boot again.
+    pub(super) nap_watt_hours: f64,
+}
+
+impl Footprint {
+    pub(crate) fn of(job: &Job, layout: &Layout, pool: PoolId, power: PowerPolicy) -> Footprint {
+        let shape = Shape::of(job);
+        let total = shape.request.times(job.tasks.count);
+        let (mut all_room, mut watts, mut boot_hours, mut nap_watt_hours) = (0.0, 0.0, 0.0, 0.0);
+        for class in layout.classes_of(job.partition) {
+            let group = &class.group;
+            let room = f64::from(shape.room(&group.capacity)) * f64::from(class.nodes.count());
+            let nodes = total.dominant_share(&group.capacity);
+            let busy_nodes = match group.draw {
+                Draw::Step => nodes,
+                Draw::Linear => total[Slot::CPU] as f64 / group.capacity[Slot::CPU].max(1) as f64,
+            };
+            let gpus = total[Slot::GPU] as f64 / Resources::WHOLE as f64;
+            all_room += room;
+            watts += room * (busy_nodes * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu);
+            if let PowerPolicy::OffWhenIdle(timeout) = power {
+                let awake_watts = nodes * (group.watts.idle - group.watts.off);
+                watts += room * awake_watts;
+                boot_hours += room * group.boot.as_hours();
+                nap_watt_hours += room * awake_watts * (timeout + group.boot).as_hours();
+            }
+        }
+        Footprint {
+            pool,
+            share: total.dominant_share(&layout.pools[pool].capacity),
+            watts: watts / all_room,
+            boot: Duration::from_seconds((boot_hours / all_room * 3600.0).round() as i64),
+            nap_watt_hours: nap_watt_hours / all_room,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The published prices, and a forecast of the rest.
+
+use crate::{Duration, Time};
+
+/// The finest price step that the planner tells apart.
+const TICK: Duration = Duration::from_seconds(900);
+const TICKS_PER_HOUR: usize = 4;
+const TICKS_PER_DAY: usize = 24 * TICKS_PER_HOUR;
+const TICKS_PER_WEEK: usize = 7 * TICKS_PER_DAY;
+
+/// The weights of the same time of day on the last known day, over the last week, and a week ago.
+const FORECAST_WEIGHTS: [f64; 3] = [0.3, 0.42, 0.28];
+
+/// The price of electricity from `start` up to `end`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PriceInterval {
+    /// The first instant.
+    pub start: Time,
+    /// The instant after the last.
+    pub end: Time,
+    /// In any one currency for each MWh. It may be negative.
+    pub price: f64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct PublishedPrices {
+    origin: Time,
+    until: Time,
+    /// The mean price of each tick from `origin`. The last may be incomplete.
+    ticks: Vec<f64>,
+    changes_within_hours: bool,
+}
+
+/// The prices to plan with, from the start of the present hour.
+#[derive(Debug)]
+pub(super) struct Outlook {
+    pub(super) steps_per_hour: usize,
+    pub(super) prices: Vec<f64>,
+    /// Over the last known week: the mean price, which stands for all hours past the outlook,
+    pub(super) mean: f64,
+    /// its mean size, which turns the planner's shares into money,
+    pub(super) level: f64,
+    /// and its mean distance from `mean`, which is zero for a flat price.
+    pub(super) spread: f64,
+}
+
+impl PublishedPrices {
+    pub(super) fn extend(&mut self, intervals: &[PriceInterval]) {
+        for interval in intervals.iter().filter(|interval| interval.price.is_finite()) {
+            if self.ticks.is_empty() || interval.start > self.until {
+                // Looking back by days needs an unbroken series, so it starts again after a gap.
+                let origin = (interval.start + TICK - Duration::MILLISECOND).floor(TICK);
+                *self = PublishedPrices { origin, until: origin, ..PublishedPrices::default() };
+            }
+            self.changes_within_hours |= interval.end.floor(Duration::HOUR) != interval.end;
+            while self.until < interval.end {
+                let tick = (self.until - self.origin).whole(TICK) as usize;
+                let end = interval.end.min(self.until.floor(TICK) + TICK);
+                self.ticks.resize(tick + 1, 0.0);
+                self.ticks[tick] += interval.price * ((end - self.until).as_seconds() / TICK.as_seconds());
+                self.until = end;
+            }
+        }
+    }
+
+    /// The outlook for `hours` hours from the full hour `from`, if the price at `now` is known.
+    pub(super) fn outlook(&self, from: Time, now: Time, hours: usize) -> Option<Outlook> {
+        if now < self.origin || now >= self.until.floor(TICK) {
+            return None;
+        }
+        let known = &self.ticks[..(self.until - self.origin).whole(TICK) as usize];
+        let week = &known[known.len().saturating_sub(TICKS_PER_WEEK)..];
+        let mean = mean_of(week.iter().copied());
+        let steps_per_hour = if self.changes_within_hours { TICKS_PER_HOUR } else { 1 };
+        let first = (from - self.origin).whole(TICK);
+        let ticks = (first..).step_by(TICKS_PER_HOUR / steps_per_hour).take(hours * steps_per_hour);
+        Some(Outlook {
+            steps_per_hour,
+            prices: ticks
+                .map(|tick| price_or_forecast(known, tick.max(0) as usize).unwrap_or(mean))
+                .collect(),
+            mean,
+            level: mean_of(week.iter().map(|price| price.abs())),
+            spread: mean_of(week.iter().map(|price| (price - mean).abs())),
+        })
+    }
+}
+
+/// `None` if this time of day has never had a price.
+fn price_or_forecast(known: &[f64], tick: usize) -> Option<f64> {
+    if let Some(&price) = known.get(tick) {
+        return Some(price);
+    }
+    let days_back = |days: usize| known.get(tick.checked_sub(days * TICKS_PER_DAY)?).copied();
+    let nearest = (tick - known.len()) / TICKS_PER_DAY + 1;
+    let last_day = days_back(nearest)?;
+    let week_mean = mean_of((nearest..nearest + 7).filter_map(days_back));
+    let terms = [last_day, week_mean, days_back(7).unwrap_or(week_mean)];
+    Some(terms.iter().zip(FORECAST_WEIGHTS).map(|(term, weight)| term * weight).sum())
+}
+
+fn mean_of(values: impl Iterator<Item = f64>) -> f64 {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    sum / count
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn published(step: Duration, prices: impl IntoIterator<Item = f64>) -> PublishedPrices {
+        let start = |index: i64| Time::default() + step * index;
+        let intervals = (0..).zip(prices).map(|(index, price)| PriceInterval {
+            start: start(index),
+            end: start(index + 1),
+            price,
+        });
+        let mut published = PublishedPrices::default();
+        published.extend(&intervals.collect::<Vec<_>>());
+        published
+    }
+
+    #[test]
+    fn an_unpublished_hour_follows_the_same_hour_of_earlier_days() {
+        let prices = published(Duration::HOUR, (0..48).map(|hour| f64::from(hour % 24)));
+        let outlook = prices.outlook(Time::default(), Time::default(), 100).unwrap();
+        assert!((0..).zip(outlook.prices).all(|(hour, price)| (price - f64::from(hour % 24)).abs() < 1e-9));
+    }
+
+    #[test]
+    fn five_minute_prices_are_averaged_into_quarter_hours() {
+        let prices = published(Duration::MINUTE * 5, [3.0, 6.0, 9.0, 30.0, 30.0, 30.0]);
+        let outlook = prices.outlook(Time::default(), Time::default(), 1).unwrap();
+        assert_eq!(outlook.prices, [6.0, 30.0, 18.0, 18.0]);
+    }
+
+    #[test]
+    fn there_is_no_outlook_once_the_prices_have_run_out() {
+        let now = Time::default() + Duration::HOUR * 2;
+        assert!(published(Duration::HOUR, [1.0, 2.0]).outlook(now, now, 10).is_none());
+    }
+}

@@ -1,0 +1,179 @@
+//! The order stage: the jobs of one pool that the gate has let through, and whose turn it is.
+//!
+//! Jobs with the same shape and number of tasks stand in one lane. Whether a lane fits is one
+//! comparison with a count that is kept up to date, so a pass never walks the whole queue.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::shape::ShapeId;
+use crate::{Duration, JobId, Time};
+
+/// A job's place in the queue: lower goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    pub(crate) submitted: Time,
+    pub(crate) id: JobId,
+}
+
+/// What a pass needs to know of a job. Tickets sort by rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket {
+    pub(crate) rank: Rank,
+    pub(crate) shape: ShapeId,
+    pub(crate) tasks: u32,
+    /// [`Duration::FOREVER`] for a job without one.
+    pub(crate) limit: Duration,
+}
+
+impl Ticket {
+    /// Jobs without a limit are planned to end a century after their start, and so after every job
+    /// with one. A job that they block then has no start time, but nodes still drain for it.
+    pub(crate) fn planned_run(&self) -> Duration {
+        self.limit.min(Duration::DAY * 36_500)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Lane {
+    pub(crate) tasks: u32,
+    /// No job in the lane has a shorter limit. It lags behind when that job leaves.
+    shortest: Duration,
+    jobs: VecDeque<Ticket>,
+}
+
+impl Lane {
+    /// The first job whose limit is at most `longest`, of those ranked after `after`.
+    pub(crate) fn next(&mut self, after: Option<Rank>, longest: Duration) -> Option<Ticket> {
+        if longest < self.shortest {
+            return None;
+        }
+        let from = after.map_or(0, |rank| self.jobs.partition_point(|job| job.rank <= rank));
+        let found = self.jobs.range(from..).find(|job| job.limit <= longest).copied();
+        if found.is_none() {
+            self.shortest = self.jobs.iter().map(|job| job.limit).min().unwrap_or(Duration::FOREVER);
+        }
+        found
+    }
+}
+
+/// All lanes of one shape.
+#[derive(Debug)]
+pub(crate) struct Demand {
+    pub(crate) shape: ShapeId,
+    /// How many tasks of the shape would fit now.
+    pub(crate) room: u64,
+    /// Narrowest first, and none empty.
+    lanes: Vec<Lane>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    in_order: BTreeMap<Rank, Ticket>,
+    /// Sorted by shape, and none without lanes.
+    demands: Vec<Demand>,
+}
+
+impl Queue {
+    pub(crate) fn len(&self) -> usize {
+        self.in_order.len()
+    }
+
+    pub(crate) fn first(&self) -> Option<Ticket> {
+        self.in_order.first_key_value().map(|(_, job)| *job)
+    }
+
+    /// The jobs ranked `first` or later, in order.
+    pub(crate) fn starting_at(&self, first: Rank) -> impl Iterator<Item = &Ticket> {
+        self.in_order.range(first..).map(|(_, job)| job)
+    }
+
+    pub(crate) fn contains(&self, job: &Ticket) -> bool {
+        self.in_order.get(&job.rank) == Some(job)
+    }
+
+    pub(crate) fn demands(&self) -> &[Demand] {
+        &self.demands
+    }
+
+    pub(crate) fn demands_mut(&mut self) -> &mut [Demand] {
+        &mut self.demands
+    }
+
+    /// How many tasks of `shape` would fit now, or 0 if no job of that shape is queued.
+    pub(crate) fn room(&self, shape: ShapeId) -> u64 {
+        self.find_demand(shape).map_or(0, |index| self.demands[index].room)
+    }
+
+    pub(crate) fn fits(&self, job: &Ticket) -> bool {
+        self.room(job.shape) >= job.tasks.into()
+    }
+
+    /// The lanes whose jobs would fit now.
+    pub(crate) fn fitting_lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
+        self.demands.iter_mut().flat_map(|Demand { room, lanes, .. }| {
+            lanes.iter_mut().take_while(|lane| u64::from(lane.tasks) <= *room)
+        })
+    }
+
+    /// The lane that `job` stands in, or stood in if others still do.
+    pub(crate) fn lane_of(&mut self, job: &Ticket) -> Option<&mut Lane> {
+        let demand = self.find_demand(job.shape).ok()?;
+        let demand = &mut self.demands[demand];
+        demand.find_lane(job.tasks).ok().map(|lane| &mut demand.lanes[lane])
+    }
+
+    /// `count_room` is called only if no other job of this shape is queued.
+    pub(crate) fn insert(&mut self, job: Ticket, count_room: impl FnOnce() -> u64) {
+        self.in_order.insert(job.rank, job);
+        let demand = self.find_demand(job.shape).unwrap_or_else(|index| {
+            self.demands.insert(index, Demand { shape: job.shape, room: count_room(), lanes: Vec::new() });
+            index
+        });
+        let demand = &mut self.demands[demand];
+        let lane = demand.find_lane(job.tasks).unwrap_or_else(|index| {
+            demand.lanes.insert(index, Lane { tasks: job.tasks, shortest: job.limit, jobs: VecDeque::new() });
+            index
+        });
+        let lane = &mut demand.lanes[lane];
+        lane.shortest = lane.shortest.min(job.limit);
+        lane.jobs.insert(lane.jobs.partition_point(|other| other.rank < job.rank), job);
+    }
+
+    /// `job` must be in the queue.
+    pub(crate) fn remove(&mut self, job: &Ticket) {
+        self.in_order.remove(&job.rank);
+        let demand_index = self.find_demand(job.shape).expect("a queued job has a demand");
+        let demand = &mut self.demands[demand_index];
+        let lane_index = demand.find_lane(job.tasks).expect("a queued job has a lane");
+        let jobs = &mut demand.lanes[lane_index].jobs;
+        jobs.remove(jobs.partition_point(|other| other.rank < job.rank));
+        if jobs.is_empty() {
+            demand.lanes.remove(lane_index);
+            if demand.lanes.is_empty() {
+                self.demands.remove(demand_index);
+            }
+        }
+    }
+
+    /// Whether the lanes hold exactly the queued jobs, each in order and in its own lane.
+    pub(crate) fn lanes_are_consistent(&self) -> bool {
+        let lanes =
+            self.demands.iter().flat_map(|demand| demand.lanes.iter().map(|lane| (demand.shape, lane)));
+        let sound = |(shape, lane): (ShapeId, &Lane)| {
+            let belongs =
+                |job: &Ticket| (job.shape, job.tasks) == (shape, lane.tasks) && job.limit >= lane.shortest;
+            lane.jobs.iter().is_sorted() && lane.jobs.iter().all(|job| belongs(job) && self.contains(job))
+        };
+        lanes.clone().all(sound) && lanes.map(|(_, lane)| lane.jobs.len()).sum::<usize>() == self.len()
+    }
+
+    fn find_demand(&self, shape: ShapeId) -> Result<usize, usize> {
+        self.demands.binary_search_by_key(&shape, |demand| demand.shape)
+    }
+}
+
+impl Demand {
+    fn find_lane(&self, tasks: u32) -> Result<usize, usize> {
+        self.lanes.binary_search_by_key(&tasks, |lane| lane.tasks)
+    }
+}

@@ -1,0 +1,196 @@
+//! Resource vectors, and the names of their slots.
+
+use std::array;
+use std::ops::{Add, Index, IndexMut, Sub};
+
+const SLOTS: usize = 8;
+
+/// A position in every [`Resources`] of one cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Slot(u8);
+
+impl Slot {
+    /// Counted in thousandths of a core.
+    pub const CPU: Slot = Slot(0);
+    /// Counted in bytes.
+    pub const MEMORY: Slot = Slot(1);
+    /// Counted in thousandths of a device.
+    pub const GPU: Slot = Slot(2);
+
+    pub(crate) fn all() -> impl Iterator<Item = Slot> {
+        (0..SLOTS as u8).map(Slot)
+    }
+}
+
+/// An amount of each resource: a node's capacity, what is free on it, or a task's request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Resources([u64; SLOTS]);
+
+impl Resources {
+    /// One whole core or GPU.
+    pub const WHOLE: u64 = 1000;
+    /// A capacity that no request reduces.
+    pub const UNLIMITED: u64 = u64::MAX;
+
+    /// This many whole cores, and nothing else.
+    pub fn cores(cores: u64) -> Resources {
+        Resources::default().with(Slot::CPU, cores.saturating_mul(Resources::WHOLE))
+    }
+
+    /// The same, but with `amount` in `slot`.
+    pub fn with(mut self, slot: Slot, amount: u64) -> Resources {
+        self[slot] = amount;
+        self
+    }
+
+    /// How many times `request` fits. Every question of room comes down to this division.
+    pub fn holds(&self, request: &Resources) -> u64 {
+        let mut fewest = u64::MAX;
+        for (&free, &wanted) in self.0.iter().zip(&request.0) {
+            if free < wanted {
+                return 0;
+            }
+            if wanted > 0 && free != Resources::UNLIMITED {
+                fewest = fewest.min(free / wanted);
+            }
+        }
+        fewest
+    }
+
+    /// The largest share of `whole` that any one resource takes.
+    pub fn dominant_share(&self, whole: &Resources) -> f64 {
+        let limited = self.0.iter().zip(whole.0).filter(|(_, all)| (1..Resources::UNLIMITED).contains(all));
+        limited.map(|(&part, all)| part as f64 / all as f64).fold(0.0, f64::max)
+    }
+
+    /// The sum of `count` of these.
+    pub fn times(&self, count: u32) -> Resources {
+        Resources(self.0.map(|amount| amount.saturating_mul(count.into())))
+    }
+
+    pub(crate) fn min(&self, other: &Resources) -> Resources {
+        Resources(array::from_fn(|slot| self.0[slot].min(other.0[slot])))
+    }
+}
+
+impl Add for Resources {
+    type Output = Resources;
+
+    fn add(self, other: Resources) -> Resources {
+        Resources(array::from_fn(|slot| self.0[slot].saturating_add(other.0[slot])))
+    }
+}
+
+/// Stops at zero, and leaves an unlimited amount unlimited.
+impl Sub for Resources {
+    type Output = Resources;
+
+    fn sub(self, other: Resources) -> Resources {
+        Resources(array::from_fn(|slot| match self.0[slot] {
+            Resources::UNLIMITED => Resources::UNLIMITED,
+            amount => amount.saturating_sub(other.0[slot]),
+        }))
+    }
+}
+
+impl Index<Slot> for Resources {
+    type Output = u64;
+
+    fn index(&self, slot: Slot) -> &u64 {
+        &self.0[usize::from(slot.0)]
+    }
+}
+
+impl IndexMut<Slot> for Resources {
+    fn index_mut(&mut self, slot: Slot) -> &mut u64 {
+        &mut self.0[usize::from(slot.0)]
+    }
+}
+
+/// The one map from names to slots that all vectors of a cluster share.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResourceNames(Vec<String>);
+
+/// A resource name that has no slot.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ResourceError {
+    /// The name was never declared.
+    #[error("unknown resource `{name}`, expected one of {known}")]
+    Unknown {
+        /// The name asked for.
+        name: String,
+        /// The declared names, as a list for people.
+        known: String,
+    },
+    /// Every slot is taken.
+    #[error("no room for the resource `{0}`: a cluster has at most {SLOTS} kinds of resource")]
+    TooMany(String),
+}
+
+impl Default for ResourceNames {
+    fn default() -> ResourceNames {
+        ResourceNames(["cpu", "memory", "gpu"].map(String::from).into())
+    }
+}
+
+impl ResourceNames {
+    /// The slot of a declared name.
+    pub fn slot(&self, name: &str) -> Result<Slot, ResourceError> {
+        match self.0.iter().position(|known| known == name) {
+            Some(index) => Ok(Slot(index as u8)),
+            None => Err(ResourceError::Unknown { name: name.into(), known: self.0.join(", ") }),
+        }
+    }
+
+    /// The slot of `name`, which gets the next free one if it is new.
+    pub fn declare(&mut self, name: &str) -> Result<Slot, ResourceError> {
+        if self.slot(name).is_err() {
+            if self.0.len() == SLOTS {
+                return Err(ResourceError::TooMany(name.into()));
+            }
+            self.0.push(name.into());
+        }
+        self.slot(name)
+    }
+
+    /// The name of a slot from this map.
+    pub fn name(&self, slot: Slot) -> &str {
+        &self.0[usize::from(slot.0)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scarcest_resource_decides_how_many_tasks_fit() {
+        let free = Resources::cores(10).with(Slot::MEMORY, 7);
+        assert_eq!(free.holds(&Resources::cores(2)), 5);
+        assert_eq!(free.holds(&Resources::cores(2).with(Slot::MEMORY, 3)), 2);
+        assert_eq!(free.holds(&Resources::cores(2).with(Slot::GPU, 1)), 0);
+    }
+
+    #[test]
+    fn unlimited_memory_is_never_used_up() {
+        let node = Resources::cores(4).with(Slot::MEMORY, Resources::UNLIMITED);
+        let request = Resources::cores(1).with(Slot::MEMORY, 1 << 63);
+        assert_eq!((node - request).holds(&request), 3);
+        assert_eq!(node - request + request, node);
+    }
+
+    #[test]
+    fn a_name_has_no_slot_until_it_is_declared() {
+        let mut names = ResourceNames::default();
+        assert!(matches!(names.slot("fpga"), Err(ResourceError::Unknown { .. })));
+        let slot = names.declare("fpga").unwrap();
+        assert_eq!((names.slot("fpga"), names.name(slot)), (Ok(slot), "fpga"));
+    }
+
+    #[test]
+    fn declaring_too_many_names_is_an_error() {
+        let mut names = ResourceNames::default();
+        let declared = (0..20).filter(|number| names.declare(&number.to_string()).is_ok()).count();
+        assert_eq!(declared, SLOTS - 3);
+    }
+}

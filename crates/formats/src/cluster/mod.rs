@@ -1,0 +1,195 @@
+//! The cluster file: one TOML file that describes nodes, partitions and power.
+
+mod schema;
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use ebbtide_core::{
+    Cluster, Draw, Duration, NodeGroup, NodeRange, NodeSet, Partition, Resources, Slot, Watts,
+};
+use indexmap::IndexSet;
+use jiff::tz::TimeZone;
+use rustc_hash::FxBuildHasher;
+
+use crate::error::quoted;
+use crate::{Error, Source, hostlist};
+
+/// The most nodes that a cluster may have.
+pub const MAX_NODES: u32 = 1_000_000;
+const MAX_PARTITIONS: usize = 1000;
+const MAX_FILE_BYTES: usize = 16 << 20;
+
+/// A cluster as its file describes it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ClusterFile {
+    /// Never blank.
+    pub name: String,
+    /// Absent if the file names none, which means UTC.
+    pub zone: Option<TimeZone>,
+    /// Its nodes and partitions.
+    pub cluster: Cluster,
+    /// False if the file lists no partitions, and so has one of all nodes.
+    pub declares_partitions: bool,
+    /// How long a node is idle before it is switched off.
+    pub idle_timeout: Duration,
+    /// Whether the busy or idle watts of some nodes are not the site's own figures.
+    pub assumed_watts: bool,
+}
+
+pub(crate) fn recognises(line: &str) -> bool {
+    let key = line.split_once('=').map(|(key, _)| key.trim());
+    line.starts_with("[[nodes]]") || matches!(key, Some("name" | "version" | "timezone"))
+}
+
+pub(crate) fn read(mut source: Source) -> Result<ClusterFile, Error> {
+    let mut text = String::new();
+    while source.advance()? {
+        text.extend([&String::from_utf8_lossy(source.line()), "\n"]);
+        if text.len() > MAX_FILE_BYTES {
+            return Err(source.error("a cluster file is limited to 16 MiB"));
+        }
+    }
+    Builder { file: source.name(), text: &text, node_names: IndexSet::default() }.build()
+}
+
+struct Builder<'a> {
+    file: &'a str,
+    text: &'a str,
+    /// A node's position here is its id.
+    node_names: IndexSet<String, FxBuildHasher>,
+}
+
+impl Builder<'_> {
+    fn build(mut self) -> Result<ClusterFile, Error> {
+        let file: schema::File = toml::from_str(self.text).map_err(|error| {
+            self.error(
+                error.span().unwrap_or_default(),
+                error.message().replace("unknown field", "unknown key"),
+            )
+        })?;
+        let name = file.name.ok_or_else(|| {
+            self.error(0..0, "the cluster's name is missing; add a line like name = \"demo\"")
+        })?;
+        if name.get_ref().trim().is_empty() {
+            return Err(self.error(name.span(), "the cluster's name is blank"));
+        }
+        if file.nodes.is_empty() {
+            return Err(self.error(self.text.len() - 1..0, "the file ends here without any [[nodes]]"));
+        }
+        let mut cluster = Cluster::default();
+        for nodes in &file.nodes {
+            let group = self.group(nodes, &cluster)?;
+            cluster.groups.push(group);
+        }
+        for partition in &file.partitions {
+            let partition = self.partition(partition, &cluster)?;
+            cluster.partitions.push(partition);
+        }
+        if file.partitions.is_empty() {
+            let nodes = NodeSet::from_iter([NodeRange { start: 0, end: cluster.node_count() }]);
+            cluster.partitions.push(Partition { name: "all".into(), nodes, max_time: None });
+        }
+        let gives_watts = |nodes: &schema::Nodes| {
+            nodes.watts.as_ref().is_some_and(|watts| watts.get_ref().busy.and(watts.get_ref().idle).is_some())
+        };
+        Ok(ClusterFile {
+            name: name.get_ref().trim().into(),
+            zone: file.timezone.map(|zone| zone.0),
+            cluster,
+            declares_partitions: !file.partitions.is_empty(),
+            idle_timeout: file.power.idle_timeout.map_or(Duration::MINUTE * 10, |timeout| timeout.0),
+            assumed_watts: file.assumed_watts || !file.nodes.iter().all(gives_watts),
+        })
+    }
+
+    fn group(&mut self, nodes: &schema::Nodes, cluster: &Cluster) -> Result<NodeGroup, Error> {
+        let names = hostlist::expand(nodes.names.get_ref(), MAX_NODES as usize - self.node_names.len());
+        let names = names.map_err(|cause| self.error(nodes.names.span(), cause))?;
+        let count = names.len() as u32;
+        self.node_names.reserve(names.len());
+        for name in names {
+            if let (index, false) = self.node_names.insert_full(name) {
+                return Err(self.error(
+                    nodes.names.span(),
+                    format!("the node {} is listed twice", quoted(&self.node_names[index])),
+                ));
+            }
+        }
+
+        let mut capacity = Resources::default().with(Slot::MEMORY, Resources::UNLIMITED);
+        for (name, value) in nodes.resources.get_ref() {
+            let slot = cluster.resource_names.slot(name).map_err(|cause| self.error(value.span(), cause))?;
+            let read = if slot == Slot::MEMORY { schema::bytes } else { schema::thousandths };
+            capacity[slot] = read(value.get_ref()).map_err(|cause| self.error(value.span(), cause))?;
+        }
+        if capacity[Slot::CPU] == 0 {
+            return Err(self
+                .error(nodes.resources.span(), "these nodes have no cores; give `cpu`, like { cpu = 96 }"));
+        }
+
+        let defaults = NodeGroup::new(count, capacity);
+        Ok(NodeGroup {
+            watts: nodes.watts.as_ref().map_or(Ok(defaults.watts), |watts| self.watts(watts))?,
+            draw: match nodes.draw {
+                schema::Draw::Step => Draw::Step,
+                schema::Draw::Linear => Draw::Linear,
+            },
+            boot: nodes.boot.map_or(defaults.boot, |boot| boot.0),
+            price_per_hour: nodes.price_per_hour.map_or(0.0, |price| price.0),
+            ..defaults
+        })
+    }
+
+    fn watts(&self, written: &toml::Spanned<schema::Watts>) -> Result<Watts, Error> {
+        let (given, defaults) = (written.get_ref(), Watts::default());
+        let or = |amount: Option<schema::Amount>, default| amount.map_or(default, |amount| amount.0);
+        let (busy, idle, off) =
+            (or(given.busy, defaults.busy), or(given.idle, defaults.idle), or(given.off, defaults.off));
+        if off > idle || idle > busy {
+            let cause = format!(
+                "watts must not fall from off to idle to busy, but these are {off}, {idle} and {busy}"
+            );
+            return Err(self.error(written.span(), cause));
+        }
+        Ok(Watts { busy, idle, off, per_gpu: or(given.per_gpu, defaults.per_gpu) })
+    }
+
+    fn partition(&self, partition: &schema::Partition, cluster: &Cluster) -> Result<Partition, Error> {
+        let name = partition.name.get_ref().trim();
+        let fault = match name {
+            "" => Some("the partition's name is blank".into()),
+            _ if cluster.partitions.iter().any(|other| other.name == name) => {
+                Some(format!("the partition {} is listed twice", quoted(name)))
+            }
+            _ if cluster.partitions.len() == MAX_PARTITIONS => {
+                Some(format!("a cluster has at most {MAX_PARTITIONS} partitions"))
+            }
+            _ => None,
+        };
+        if let Some(cause) = fault {
+            return Err(self.error(partition.name.span(), cause));
+        }
+        if let Some(max_time) = partition.max_time.as_ref().filter(|most| most.get_ref().0 == Duration::ZERO)
+        {
+            return Err(self.error(max_time.span(), "max_time is zero; leave it out for no maximum"));
+        }
+        let node = |name: &String| match self.node_names.get_index_of(name) {
+            Some(index) => Ok(NodeRange::single(index as u32)),
+            None => Err(format!("the node {} is in no [[nodes]]", quoted(name))),
+        };
+        let nodes = hostlist::expand(partition.nodes.get_ref(), MAX_NODES as usize)
+            .and_then(|names| names.iter().map(node).collect());
+        Ok(Partition {
+            name: name.into(),
+            nodes: nodes.map_err(|cause| self.error(partition.nodes.span(), cause))?,
+            max_time: partition.max_time.as_ref().map(|most| most.get_ref().0),
+        })
+    }
+
+    fn error(&self, span: Range<usize>, cause: impl Display) -> Error {
+        let breaks = self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+        Error::at(self.file, breaks as u64 + 1, cause)
+    }
+}

@@ -1,0 +1,149 @@
+//! Tells a file's format from its first lines, and hands it to the right reader.
+
+use jiff::tz::TimeZone;
+
+use crate::error::quoted;
+use crate::log::{sacct, swf};
+use crate::{ClusterFile, Error, JobLog, PriceSeries, PriceUnit, SACCT_COMMAND, Source, cluster, prices};
+
+/// How many lines, such as a title or a shell prompt, may stand above a header.
+const LINES_SEARCHED: usize = 200;
+
+/// What a file cannot say about itself.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// The zone of times without an offset. UTC if absent.
+    pub zone: Option<TimeZone>,
+    /// The columns of a `sacct` log without a header.
+    pub fields: Option<Vec<String>>,
+    /// The price column, where a file has several.
+    pub column: Option<String>,
+    /// The unit of prices, where a file does not name it or names it wrongly.
+    pub price_unit: Option<PriceUnit>,
+}
+
+/// Any file that ebbtide reads.
+#[derive(Clone, Debug)]
+pub enum Document {
+    /// An SWF or `sacct` log.
+    Log(JobLog),
+    /// A price series.
+    Prices(PriceSeries),
+    /// A cluster file.
+    Cluster(ClusterFile),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Swf,
+    Sacct,
+    Prices,
+    Cluster,
+}
+
+impl Format {
+    fn description(self) -> &'static str {
+        match self {
+            Format::Swf => "an SWF job log",
+            Format::Sacct => "a sacct job log",
+            Format::Prices => "a price series",
+            Format::Cluster => "a cluster file",
+        }
+    }
+}
+
+/// Reads a file of any known format.
+pub fn read_any(mut source: Source, options: &ReadOptions) -> Result<Document, Error> {
+    Ok(match detect(&mut source, options.fields.is_some())? {
+        (Some(Format::Swf | Format::Sacct), _) => Document::Log(read_log(source, options)?),
+        (Some(Format::Prices), _) => Document::Prices(prices::read(source, options)?),
+        (Some(Format::Cluster), _) => Document::Cluster(cluster::read(source)?),
+        (None, line) => {
+            let expected = "an SWF log, sacct output with a header, a time,price CSV or a cluster file";
+            return Err(unrecognised(&mut source, line, expected, NO_HEADER_HINT));
+        }
+    })
+}
+
+const NO_HEADER_HINT: &str = "For sacct output without a header, name its columns with --fields";
+
+/// Reads an SWF or `sacct` log.
+pub fn read_log(mut source: Source, options: &ReadOptions) -> Result<JobLog, Error> {
+    match detect(&mut source, options.fields.is_some())? {
+        (Some(Format::Swf), _) => swf::read(source),
+        (Some(Format::Sacct), _) => sacct::read(source, options),
+        (Some(other), line) => Err(wrong_kind(&source, line, other, "a job log")),
+        (None, line) => {
+            let hint = format!("{NO_HEADER_HINT}. To export a log from Slurm, run:\n  {SACCT_COMMAND}");
+            Err(unrecognised(&mut source, line, "an SWF log or sacct output with a header", &hint))
+        }
+    }
+}
+
+/// Reads a price series.
+pub fn read_prices(mut source: Source, options: &ReadOptions) -> Result<PriceSeries, Error> {
+    match detect(&mut source, false)? {
+        (Some(Format::Prices), _) => prices::read(source, options),
+        (Some(other), line) => Err(wrong_kind(&source, line, other, Format::Prices.description())),
+        (None, line) => {
+            let hint = "Its rows should look like `2023-01-01T00:00+01:00,95.20`";
+            Err(unrecognised(&mut source, line, "a time,price CSV", hint))
+        }
+    }
+}
+
+/// Reads a cluster file.
+pub fn read_cluster(mut source: Source) -> Result<ClusterFile, Error> {
+    match detect(&mut source, false)? {
+        // The TOML parser says best what is wrong with a file that looks like nothing.
+        (Some(Format::Cluster) | None, _) => cluster::read(source),
+        (Some(other), line) => Err(wrong_kind(&source, line, other, Format::Cluster.description())),
+    }
+}
+
+/// The format, and the line that gave it away or else the first with any text, counted from 0.
+fn detect(source: &mut Source, has_fields: bool) -> Result<(Option<Format>, usize), Error> {
+    let mut first_text = None;
+    for index in 0..LINES_SEARCHED {
+        let Some(line) = source.peek(index)? else { break };
+        if line.contains(&0) {
+            let cause = "this is not a text file; unpack an archive first, and save a spreadsheet as CSV";
+            return Err(Error::at(source.name(), index as u64 + 1, cause));
+        }
+        let line = String::from_utf8_lossy(line);
+        let line = line.trim();
+        if line.is_empty() {
+            continue;
+        }
+        if line.contains('\r') {
+            let cause = "its lines end in a lone carriage return; save it with Unix or Windows line ends";
+            return Err(Error::at(source.name(), index as u64 + 1, cause));
+        }
+        first_text.get_or_insert(index);
+        let format = match line {
+            _ if line.starts_with('#') => continue,
+            _ if swf::recognises(line) => Format::Swf,
+            _ if has_fields || sacct::is_header(line) => Format::Sacct,
+            _ if cluster::recognises(line) => Format::Cluster,
+            _ if prices::recognises(line) => Format::Prices,
+            _ => continue,
+        };
+        return Ok((Some(format), index));
+    }
+    match first_text {
+        None if source.peek(LINES_SEARCHED)?.is_none() => {
+            Err(Error::at(source.name(), 1, "the file is empty"))
+        }
+        _ => Ok((None, first_text.unwrap_or(0))),
+    }
+}
+
+fn wrong_kind(source: &Source, line: usize, found: Format, expected: &str) -> Error {
+    Error::at(source.name(), line as u64 + 1, format!("this is {}, not {expected}", found.description()))
+}
+
+fn unrecognised(source: &mut Source, line: usize, expected: &str, hint: &str) -> Error {
+    let text = quoted(source.peek(line).ok().flatten().unwrap_or_default());
+    Error::at(source.name(), line as u64 + 1, format!("expected {expected}, but it begins {text}. {hint}"))
+}

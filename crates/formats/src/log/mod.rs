@@ -1,0 +1,180 @@
+//! Job logs: what a site really ran.
+
+pub(crate) mod sacct;
+pub(crate) mod swf;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use compact_str::CompactString;
+use ebbtide_core::{Duration, Time};
+use indexmap::IndexSet;
+use jiff::tz::TimeZone;
+use rustc_hash::FxBuildHasher;
+
+/// The command that exports a log with every column that a replay uses.
+pub const SACCT_COMMAND: &str = "sacct --allusers --allocations --duplicates --parsable2 --starttime 2025-01-01 \
+    --endtime now --format JobID,User,Partition,Submit,Eligible,Start,End,ElapsedRaw,Timelimit,NCPUS,NNodes,AllocTRES,State \
+    > jobs.txt";
+
+/// The most processors, nodes or GPUs that a job or a machine may have.
+const MAX_COUNT: u32 = 100_000_000;
+
+/// The jobs of a log, as recorded.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct JobLog {
+    /// The file's name, for messages.
+    pub file: String,
+    /// What it was read as.
+    pub format: LogFormat,
+    /// The jobs that ran, in the file's order.
+    pub jobs: Vec<LoggedJob>,
+    /// How many other jobs there were, by reason.
+    pub skipped: BTreeMap<SkipReason, u64>,
+    /// The names behind [`LoggedJob::user`].
+    pub users: Names,
+    /// The names behind [`LoggedJob::partition`].
+    pub partitions: Names,
+    /// The machine, if the log describes it.
+    pub machine: Option<Machine>,
+    /// The site's zone, if the log names it.
+    pub zone: Option<TimeZone>,
+    /// What the reader had to assume, as sentences for the user.
+    pub assumptions: Vec<String>,
+}
+
+impl JobLog {
+    fn new(file: &str, format: LogFormat) -> JobLog {
+        let (jobs, skipped, users, partitions, assumptions) = Default::default();
+        JobLog {
+            file: file.into(),
+            format,
+            jobs,
+            skipped,
+            users,
+            partitions,
+            machine: None,
+            zone: None,
+            assumptions,
+        }
+    }
+
+    fn skip(&mut self, reason: SkipReason) {
+        *self.skipped.entry(reason).or_default() += 1;
+    }
+
+    /// The allocated cores times the run time, over all jobs.
+    pub fn core_hours(&self) -> f64 {
+        self.hours_of(|job| job.allocated_cores)
+    }
+
+    /// The GPUs times the run time, over all jobs.
+    pub fn gpu_hours(&self) -> f64 {
+        self.hours_of(|job| job.gpus)
+    }
+
+    fn hours_of(&self, count: impl Fn(&LoggedJob) -> u32) -> f64 {
+        self.jobs.iter().fold(0.0, |sum, job| sum + f64::from(count(job)) * job.run.as_seconds()) / 3600.0
+    }
+}
+
+/// The layouts of log that are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogFormat {
+    /// The Standard Workload Format of the Parallel Workloads Archive.
+    Swf,
+    /// `sacct --parsable` or `--parsable2`.
+    SacctParsable,
+    /// `sacct` in its default columns of fixed width.
+    SacctFixedWidth,
+}
+
+/// One run of a job.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LoggedJob {
+    /// The log's own id.
+    pub id: CompactString,
+    /// A position in [`JobLog::users`].
+    pub user: u32,
+    /// A position in [`JobLog::partitions`].
+    pub partition: u32,
+    /// When it joined the queue.
+    pub submit: Time,
+    /// When it really started, or `submit` if the log does not say.
+    pub start: Time,
+    /// How long it ran. It is positive.
+    pub run: Duration,
+    /// Its time limit.
+    pub limit: Option<Duration>,
+    /// The cores that a scheduler must find for it.
+    pub cores: u32,
+    /// The cores that it was given, which in an SWF log may differ.
+    pub allocated_cores: u32,
+    /// The distinct nodes that it ran on, if the log says.
+    pub nodes: Option<u32>,
+    /// Its GPUs, over all its nodes.
+    pub gpus: u32,
+    /// Its memory in bytes, over all its nodes, or 0 if the log does not say.
+    pub memory: u64,
+    /// Whether it had not ended when the log was taken.
+    pub still_running: bool,
+}
+
+/// The size of a machine, from an SWF header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Machine {
+    /// All its cores.
+    pub cores: u32,
+    /// The nodes that hold them.
+    pub nodes: Option<u32>,
+}
+
+/// Why a record gives no job to replay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum SkipReason {
+    /// It was cancelled while it waited, or was still waiting.
+    NeverStarted,
+    /// Its run time is zero or unknown.
+    NoRunTime,
+    /// Its processor count is zero or unknown.
+    NoProcessors,
+    /// Its submit time is unknown.
+    NoSubmitTime,
+}
+
+/// Words that follow a count of jobs.
+impl fmt::Display for SkipReason {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            SkipReason::NeverStarted => "never started",
+            SkipReason::NoRunTime => "with no run time",
+            SkipReason::NoProcessors => "with no processors",
+            SkipReason::NoSubmitTime => "with no submit time",
+        })
+    }
+}
+
+/// Distinct names, numbered in order of appearance. The empty name stands for "not recorded".
+#[derive(Clone, Debug, Default)]
+pub struct Names(IndexSet<Box<str>, FxBuildHasher>);
+
+impl Names {
+    fn number(&mut self, name: &str) -> u32 {
+        self.0.get_index_of(name).unwrap_or_else(|| self.0.insert_full(name.into()).0) as u32
+    }
+
+    /// The name with this number.
+    pub fn get(&self, number: u32) -> &str {
+        &self.0[number as usize]
+    }
+
+    /// Every name, by number.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.0.iter().map(AsRef::as_ref)
+    }
+}

@@ -1,0 +1,112 @@
+//! Which of `sacct`'s columns are used, and where they are in a file.
+
+/// A column that gives something that a replay needs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Column {
+    JobId,
+    JobIdRaw,
+    User,
+    Partition,
+    State,
+    Submit,
+    Eligible,
+    Start,
+    End,
+    Elapsed,
+    ElapsedRaw,
+    Timelimit,
+    TimelimitRaw,
+    Cpus,
+    RequestedCpus,
+    Nodes,
+    AllocatedTres,
+}
+
+const NAMES: [(&str, Column); 21] = [
+    ("jobid", Column::JobId),
+    ("jobidraw", Column::JobIdRaw),
+    ("user", Column::User),
+    ("partition", Column::Partition),
+    ("state", Column::State),
+    ("submit", Column::Submit),
+    ("eligible", Column::Eligible),
+    ("start", Column::Start),
+    ("end", Column::End),
+    ("elapsed", Column::Elapsed),
+    ("elapsedraw", Column::ElapsedRaw),
+    ("timelimit", Column::Timelimit),
+    ("timelimitraw", Column::TimelimitRaw),
+    // At its default width, sacct cuts this heading short.
+    ("timelimitr", Column::TimelimitRaw),
+    ("ncpus", Column::Cpus),
+    ("alloccpus", Column::Cpus),
+    ("reqcpus", Column::RequestedCpus),
+    ("nnodes", Column::Nodes),
+    ("allocnodes", Column::Nodes),
+    ("alloctres", Column::AllocatedTres),
+    ("uid", Column::User),
+];
+
+/// Users write these, and sacct prints them as they are, separators and line breaks included.
+const FREE_TEXT: [&str; 8] =
+    ["jobname", "submitline", "comment", "admincomment", "systemcomment", "constraints", "workdir", "extra"];
+
+#[derive(Debug)]
+pub(super) struct Columns {
+    /// As the file spells them.
+    names: Vec<String>,
+    positions: [Option<usize>; Column::AllocatedTres as usize + 1],
+    pub(super) free_text: Vec<usize>,
+}
+
+impl Columns {
+    pub(super) fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Columns {
+        // `--format` takes a width after a name, and people paste that into `--fields`.
+        let bare =
+            |name: &str| name.split('%').next().unwrap_or_default().trim().trim_matches('"').to_owned();
+        let names: Vec<String> = names.into_iter().map(|name| bare(name.as_ref())).collect();
+        let find = |known: &str| names.iter().position(|name| name.eq_ignore_ascii_case(known));
+        let mut positions = [None; _];
+        for (name, column) in NAMES {
+            positions[column as usize] = positions[column as usize].or(find(name));
+        }
+        Columns { free_text: FREE_TEXT.into_iter().filter_map(find).collect(), positions, names }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.names.len()
+    }
+
+    pub(super) fn position(&self, column: Column) -> Option<usize> {
+        self.positions[column as usize]
+    }
+
+    pub(super) fn has(&self, column: Column) -> bool {
+        self.position(column).is_some()
+    }
+
+    pub(super) fn name(&self, column: Column) -> &str {
+        self.position(column).map_or("", |position| &self.names[position])
+    }
+
+    /// Whether these are sacct's headings. `Start`, `End` and `State` head all kinds of table.
+    pub(super) fn are_from_sacct(&self) -> bool {
+        let telling = [Column::JobId, Column::JobIdRaw, Column::Submit, Column::Cpus, Column::AllocatedTres];
+        telling.into_iter().any(|column| self.has(column)) && self.positions.iter().flatten().count() >= 2
+    }
+
+    /// What a replay needs and the file lacks.
+    pub(super) fn missing(&self) -> Vec<&'static str> {
+        use Column::*;
+        let any = |columns: &[Column]| columns.iter().any(|&column| self.has(column));
+        let needs = [
+            (self.has(Submit), "Submit"),
+            (
+                any(&[Elapsed, ElapsedRaw]) || self.has(Start) && self.has(End),
+                "ElapsedRaw (or Start and End)",
+            ),
+            (any(&[Cpus, AllocatedTres, RequestedCpus]), "NCPUS (or AllocTRES)"),
+        ];
+        needs.into_iter().filter(|(present, _)| !present).map(|(_, name)| name).collect()
+    }
+}

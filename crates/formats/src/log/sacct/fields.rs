@@ -1,0 +1,106 @@
+//! Slurm's spellings of durations, counts and resources. `None` means that the text is none such.
+
+use ebbtide_core::Duration;
+
+use crate::log::MAX_COUNT;
+use crate::values::LONGEST_DURATION;
+
+/// The words that sacct prints where there is no time, duration or limit.
+pub(super) fn is_absent(text: &str) -> bool {
+    const WORDS: [&str; 7] =
+        ["Unknown", "None", "UNLIMITED", "INVALID", "Partition_Limit", "Partition+", "N/A"];
+    !text.starts_with(|first: char| first.is_ascii_digit())
+        && (text.is_empty() || WORDS.iter().any(|word| word.eq_ignore_ascii_case(text)))
+}
+
+/// `[[days-]hours:]minutes:seconds`, perhaps with a fraction of a second, which is dropped.
+pub(super) fn clock_duration(text: &str) -> Option<Duration> {
+    let (days, clock) = text.split_once('-').unwrap_or(("0", text));
+    let clock = clock.split_once('.').map_or(clock, |(whole, _)| whole);
+    let number = |part: &str| part.parse::<u32>().ok().map(i64::from);
+    // A short last field is how a line looks when it is cut off.
+    let (rest, seconds) = clock.rsplit_once(':').filter(|(_, seconds)| seconds.len() == 2)?;
+    let (hours, minutes) = rest.split_once(':').or((days == "0").then_some(("0", rest)))?;
+    let minutes = (number(days)? * 24 + number(hours)?) * 60 + number(minutes)?;
+    Some(Duration::from_seconds(minutes * 60 + number(seconds)?))
+        .filter(|&duration| duration <= LONGEST_DURATION)
+}
+
+/// A whole number of `unit`s, as in the columns that end in `Raw`.
+pub(super) fn raw_duration(text: &str, unit: Duration) -> Option<Duration> {
+    Some(unit * text.parse::<u32>().ok()?.into()).filter(|&duration| duration <= LONGEST_DURATION)
+}
+
+/// A count, which sacct may shorten as in `1.50K`.
+pub(super) fn count(text: &str) -> Option<u32> {
+    u32::try_from(scaled(text, 1)?).ok().filter(|&count| count <= MAX_COUNT)
+}
+
+/// A number with a binary suffix, or in `bare_unit`s without one.
+fn scaled(text: &str, bare_unit: u64) -> Option<u64> {
+    if let Ok(whole) = text.parse::<u64>() {
+        return whole.checked_mul(bare_unit);
+    }
+    let (digits, unit) = match "KMGTP".find(text.chars().next_back()?.to_ascii_uppercase()) {
+        Some(power) => (&text[..text.len() - 1], 1 << (10 * (power + 1))),
+        None => (text, bare_unit),
+    };
+    let amount = digits.parse::<f64>().ok()? * unit as f64;
+    (0.0..1e19).contains(&amount).then_some(amount.round() as u64)
+}
+
+/// The trackable resources of a job, like `cpu=4,gres/gpu:h100=2,gres/gpu=2,mem=16G,node=1`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Tres {
+    pub(super) cpus: Option<u32>,
+    pub(super) nodes: Option<u32>,
+    pub(super) memory: u64,
+    pub(super) gpus: u32,
+}
+
+impl Tres {
+    pub(super) fn parse(text: &str) -> Option<Tres> {
+        let (mut tres, mut typed_gpus) = (Tres::default(), 0u32);
+        for entry in text.split(',') {
+            match entry.split_once('=')? {
+                ("cpu", amount) => tres.cpus = Some(count(amount)?),
+                ("node", amount) => tres.nodes = Some(count(amount)?),
+                ("mem", amount) => tres.memory = scaled(amount, 1 << 20)?,
+                ("gres/gpu", amount) => tres.gpus = count(amount)?,
+                (name, amount) if name.starts_with("gres/gpu:") => {
+                    typed_gpus = typed_gpus.checked_add(count(amount)?)?
+                }
+                _ => {}
+            }
+        }
+        // The plain entry is the total. Sites that track only models leave it out.
+        Some(Tres { gpus: tres.gpus.max(typed_gpus), ..tres })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clock_durations_have_two_three_or_four_parts() {
+        let read = ["05:30", "00:15.057", "02:00:00", "3-00:00:01"]
+            .map(|text| clock_duration(text).unwrap().seconds());
+        assert_eq!(read, [330, 15, 7200, 259_201]);
+        assert!(["90", "1-02:00", "02:00:0", "a:bc"].iter().all(|text| clock_duration(text).is_none()));
+    }
+
+    #[test]
+    fn counts_and_memory_use_binary_suffixes() {
+        assert_eq!(
+            [count("96"), count("1.50K"), count("-1"), count("é")],
+            [Some(96), Some(1536), None, None]
+        );
+        assert_eq!(Tres::parse("mem=1.5G").unwrap().memory, 3 << 29);
+    }
+
+    #[test]
+    fn gpu_memory_and_use_are_not_gpus() {
+        assert_eq!(Tres::parse("gres/gpu=1,gres/gpumem=40G,gres/gpuutil=90").unwrap().gpus, 1);
+    }
+}

@@ -1,0 +1,205 @@
+//! The Standard Workload Format: `; Key: value` comments, then 18 numbers for each job, with -1 for
+//! "unknown".
+
+use compact_str::{CompactString, ToCompactString};
+use ebbtide_core::{Duration, Time};
+use rustc_hash::FxHashMap;
+
+use super::{JobLog, LogFormat, LoggedJob, MAX_COUNT, Machine, SkipReason};
+use crate::error::quoted;
+use crate::values::{LATEST_TIME, LONGEST_DURATION};
+use crate::{Error, Source, parse_zone};
+
+const FIELDS: usize = 18;
+const HEADER_KEYS: [&str; 6] =
+    ["Version", "Computer", "Installation", "MaxProcs", "MaxNodes", "UnixStartTime"];
+
+// The fields that are used, counted from 0.
+const ID: usize = 0;
+const SUBMIT: usize = 1;
+const WAIT: usize = 2;
+const RUN: usize = 3;
+const ALLOCATED: usize = 4;
+const REQUESTED: usize = 7;
+const LIMIT: usize = 8;
+const USER: usize = 11;
+const PARTITION: usize = 15;
+
+pub(crate) fn recognises(line: &str) -> bool {
+    match header_entry(line) {
+        Some((key, _)) => HEADER_KEYS.iter().any(|known| known.eq_ignore_ascii_case(key)),
+        None => parse_fields(line.as_bytes()).is_ok(),
+    }
+}
+
+pub(crate) fn read(mut source: Source) -> Result<JobLog, Error> {
+    let mut reader = Reader {
+        log: JobLog::new(source.name(), LogFormat::Swf),
+        header: Header::default(),
+        users: FxHashMap::default(),
+        partitions: FxHashMap::default(),
+        without_limit: 0,
+    };
+    while source.advance()? {
+        let outcome = match source.line().trim_ascii() {
+            [] | [b'#', ..] | [0x1a] => Ok(()),
+            line @ [b';', ..] => reader.header.note(&String::from_utf8_lossy(line)),
+            line => parse_fields(line).and_then(|fields| reader.add(&fields)),
+        };
+        outcome.map_err(|cause| source.error(cause))?;
+    }
+    if reader.log.jobs.is_empty() && reader.log.skipped.is_empty() {
+        return Err(Error::at(source.name(), source.line_number(), "the log ends here without a single job"));
+    }
+    Ok(reader.finish())
+}
+
+#[derive(Default)]
+struct Header {
+    origin: Option<Time>,
+    processors: Option<u32>,
+    nodes: Option<u32>,
+    zone: Option<String>,
+    partition_names: FxHashMap<i64, String>,
+}
+
+impl Header {
+    /// The first of each entry counts: notes further down may repeat a key in prose.
+    fn note(&mut self, comment: &str) -> Result<(), String> {
+        let Some((key, value)) = header_entry(comment) else { return Ok(()) };
+        // A remark may follow the value, as in `MaxNodes: 338 (batch partition)`.
+        let (first_word, rest) = value.split_once(char::is_whitespace).unwrap_or((value, ""));
+        let number =
+            first_word.parse::<i64>().map_err(|_| format!("{key} is {}, not a whole number", quoted(value)));
+        let count = |number: i64| match u32::try_from(number.max(0)) {
+            Ok(count @ 0..=MAX_COUNT) => Ok(Some(count).filter(|&count| count > 0)),
+            _ => Err(format!("{key} is over the limit of {MAX_COUNT}")),
+        };
+        match key.to_ascii_lowercase().as_str() {
+            _ if value.is_empty() => {}
+            "maxprocs" if self.processors.is_none() => self.processors = count(number?)?,
+            "maxnodes" if self.nodes.is_none() => self.nodes = count(number?)?,
+            "unixstarttime" if self.origin.is_none() => match Time::from_seconds(number?) {
+                origin if origin >= LATEST_TIME => return Err(format!("{key} is after the year 2199")),
+                origin => self.origin = Some(origin).filter(|&origin| origin >= Time::default()),
+            },
+            "timezonestring" if self.zone.is_none() => self.zone = Some(first_word.into()),
+            "partition" if !rest.trim().is_empty() => {
+                self.partition_names.extend(number.map(|id| (id, rest.trim().into())))
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+struct Reader {
+    log: JobLog,
+    header: Header,
+    /// The log's own numbers, to ours.
+    users: FxHashMap<i64, u32>,
+    partitions: FxHashMap<i64, u32>,
+    without_limit: u64,
+}
+
+impl Reader {
+    fn add(&mut self, fields: &[i64; FIELDS]) -> Result<(), String> {
+        let first_positive =
+            |one: usize, other: usize| if fields[one] > 0 { fields[one] } else { fields[other] };
+        let (cores, allocated) = (first_positive(REQUESTED, ALLOCATED), first_positive(ALLOCATED, REQUESTED));
+        let skip = match () {
+            _ if fields[SUBMIT] < 0 => Some(SkipReason::NoSubmitTime),
+            _ if fields[RUN] <= 0 => Some(SkipReason::NoRunTime),
+            _ if cores <= 0 => Some(SkipReason::NoProcessors),
+            _ => None,
+        };
+        if let Some(reason) = skip {
+            self.log.skip(reason);
+            return Ok(());
+        }
+        let submit = Time::from_seconds(fields[SUBMIT]);
+        let [wait, run, limit] =
+            [fields[WAIT].max(0), fields[RUN], first_positive(LIMIT, RUN)].map(Duration::from_seconds);
+        if submit >= LATEST_TIME || wait.max(run) > LONGEST_DURATION {
+            return Err(
+                "the job is submitted centuries into the log, or waits or runs for over ten years".into()
+            );
+        }
+        if cores.max(allocated) > MAX_COUNT.into() {
+            return Err(format!("the job's processors are over the limit of {MAX_COUNT}"));
+        }
+        self.without_limit += u64::from(fields[LIMIT] <= 0);
+
+        let (log, names) = (&mut self.log, &self.header.partition_names);
+        let label =
+            |number: i64| if number < 0 { CompactString::default() } else { number.to_compact_string() };
+        let user = *self.users.entry(fields[USER]).or_insert_with_key(|&user| log.users.number(&label(user)));
+        let partition = *self.partitions.entry(fields[PARTITION]).or_insert_with_key(|number| {
+            log.partitions.number(names.get(number).map_or(&label(*number), String::as_str))
+        });
+        log.jobs.push(LoggedJob {
+            id: fields[ID].to_compact_string(),
+            user,
+            partition,
+            submit,
+            start: submit + wait,
+            run,
+            limit: Some(limit.min(LONGEST_DURATION)),
+            cores: cores as u32,
+            allocated_cores: allocated as u32,
+            nodes: None,
+            gpus: 0,
+            memory: 0,
+            still_running: false,
+        });
+        Ok(())
+    }
+
+    fn finish(self) -> JobLog {
+        let Reader { mut log, header, without_limit, .. } = self;
+        let shift = header.origin.unwrap_or_default() - Time::default();
+        for job in &mut log.jobs {
+            (job.submit, job.start) = (job.submit + shift, job.start + shift);
+        }
+        log.machine = header.processors.or(header.nodes).map(|cores| Machine { cores, nodes: header.nodes });
+        log.zone = header.zone.and_then(|name| parse_zone(&name).ok());
+        if header.origin.is_none() {
+            log.assumptions
+                .push("The log has no UnixStartTime, so it is taken to begin on 1970-01-01.".into());
+        }
+        if without_limit > 0 {
+            log.assumptions.push(format!(
+                "For jobs without a requested time ({without_limit} of {}), the run time stands in as the limit, \
+                 as is usual for SWF. The scheduler therefore knows exactly how long they run.",
+                log.jobs.len()
+            ));
+        }
+        log
+    }
+}
+
+fn header_entry(line: &str) -> Option<(&str, &str)> {
+    let (key, value) = line.strip_prefix(';')?.split_once(':')?;
+    Some((key.trim(), value.trim()))
+}
+
+/// Fractions are dropped. Fields past the eighteenth, which some tools add, are ignored.
+fn parse_fields(line: &[u8]) -> Result<[i64; FIELDS], String> {
+    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let mut fields = [0; FIELDS];
+    for (index, field) in fields.iter_mut().enumerate() {
+        let word = words
+            .next()
+            .ok_or_else(|| format!("an SWF job has {FIELDS} fields, but this line has {index}"))?;
+        *field = parse_number(word)
+            .ok_or_else(|| format!("field {} is {}, not a number", index + 1, quoted(word)))?;
+    }
+    Ok(fields)
+}
+
+fn parse_number(word: &[u8]) -> Option<i64> {
+    let text = str::from_utf8(word).ok()?;
+    text.parse()
+        .ok()
+        .or_else(|| text.parse::<f64>().ok().filter(|number| number.is_finite()).map(|number| number as i64))
+}

@@ -1,0 +1,82 @@
+//! Works out how long each price lasts, and where some are missing, from start times alone.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use ebbtide_core::{Duration, PriceInterval, Time};
+
+use super::Gap;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Point {
+    pub(super) time: Time,
+    pub(super) price: f64,
+    pub(super) line: u64,
+}
+
+/// `points` rise strictly in time.
+///
+/// A series may change its step, as markets did when they went from hours to quarter hours. So a
+/// step is a gap if it is longer than those on both sides, or than an hour and the usual step.
+pub(super) fn intervals_and_gaps(points: &[Point]) -> (Vec<PriceInterval>, Vec<Gap>) {
+    let steps: Vec<Duration> = points.windows(2).map(|pair| pair[1].time - pair[0].time).collect();
+    let usual = most_common(&steps).unwrap_or(Duration::HOUR);
+    // Days and months differ a little in length.
+    let exceeds = |step: Duration, other: Duration| step > other.scaled(1.15);
+    let (mut intervals, mut gaps, mut length) = (Vec::with_capacity(points.len()), Vec::new(), usual);
+    for (index, point) in points.iter().enumerate() {
+        if let Some(&step) = steps.get(index) {
+            let before = if index == 0 { usual } else { length };
+            // A longer step is a change of step only if it goes on for three in a row, or to the end.
+            let following = &steps[index + 1..steps.len().min(index + 3)];
+            let goes_on = !following.is_empty() && following.iter().all(|&next| !exceeds(step, next));
+            if exceeds(step, usual.max(Duration::HOUR)) || exceeds(step, before) && !goes_on {
+                length = before.min(step);
+                gaps.push(Gap {
+                    start: point.time + length,
+                    end: point.time + step,
+                    line: points[index + 1].line,
+                });
+            } else {
+                length = step;
+            }
+        }
+        intervals.push(PriceInterval { start: point.time, end: point.time + length, price: point.price });
+    }
+    (intervals, gaps)
+}
+
+fn most_common(steps: &[Duration]) -> Option<Duration> {
+    let mut counts = BTreeMap::<Duration, usize>::new();
+    steps.iter().for_each(|&step| *counts.entry(step).or_default() += 1);
+    counts.into_iter().max_by_key(|&(step, count)| (count, Reverse(step))).map(|(step, _)| step)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn gaps_in(minutes: &[i64]) -> Vec<(i64, i64)> {
+        let point = |&minute: &i64| Point { time: Time::from_seconds(minute * 60), price: 1.0, line: 0 };
+        let (_, gaps) = intervals_and_gaps(&minutes.iter().map(point).collect::<Vec<_>>());
+        gaps.iter().map(|gap| (gap.start.seconds() / 60, gap.end.seconds() / 60)).collect()
+    }
+
+    #[test]
+    fn a_change_of_step_is_no_gap() {
+        assert_eq!(gaps_in(&[0, 60, 120, 180, 195, 210, 225, 240, 255]), []);
+        assert_eq!(gaps_in(&[0, 15, 30, 45, 60, 120, 180, 240]), []);
+    }
+
+    #[test]
+    fn a_missing_row_is_a_gap_wherever_it_is() {
+        assert_eq!(gaps_in(&[0, 120, 180, 240]), [(60, 120)]);
+        assert_eq!(gaps_in(&[0, 60, 120, 240]), [(180, 240)]);
+        assert_eq!(gaps_in(&[0, 15, 30, 60, 75, 90]), [(45, 60)]);
+    }
+
+    #[test]
+    fn two_gaps_in_a_row_are_both_found() {
+        assert_eq!(gaps_in(&[0, 15, 30, 60, 90, 105, 120]), [(45, 60), (75, 90)]);
+    }
+}

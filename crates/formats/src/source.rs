@@ -1,0 +1,129 @@
+//! A file as a stream of numbered lines, unzipped and with limits on size.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+
+use crate::Error;
+
+const MAX_LINE_BYTES: u64 = 1 << 20;
+const MAX_TEXT_BYTES: u64 = 16 << 30;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const BUFFER_BYTES: usize = 1 << 16;
+
+/// An input that has been opened but not yet read.
+pub struct Source {
+    name: String,
+    reader: BufReader<Box<dyn Read>>,
+    /// Lines that were looked at early, with their line breaks.
+    ahead: VecDeque<Vec<u8>>,
+    /// The current line, with its line break.
+    line: Vec<u8>,
+    line_number: u64,
+    bytes_read: u64,
+}
+
+impl Source {
+    /// Opens a file.
+    pub fn open(path: &Path) -> Result<Source, Error> {
+        let name = path.display().to_string();
+        let file =
+            File::open(path).map_err(|error| Error::in_file(&name, format!("cannot open it: {error}")))?;
+        Source::new(&name, file)
+    }
+
+    /// Reads from `bytes`, which errors call `name`.
+    pub fn new(name: &str, bytes: impl Read + 'static) -> Result<Source, Error> {
+        let mut bytes = BufReader::with_capacity(BUFFER_BYTES, bytes);
+        let start =
+            bytes.fill_buf().map_err(|error| Error::in_file(name, format!("cannot read it: {error}")))?;
+        let bytes: Box<dyn Read> = if start.starts_with(&GZIP_MAGIC) {
+            Box::new(MultiGzDecoder::new(bytes))
+        } else {
+            Box::new(bytes)
+        };
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        Ok(Source {
+            name: name.into(),
+            reader: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)),
+            ahead: VecDeque::new(),
+            line: Vec::new(),
+            line_number: 0,
+            bytes_read: 0,
+        })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Moves to the next line, or says that there is none.
+    pub(crate) fn advance(&mut self) -> Result<bool, Error> {
+        let mut line = std::mem::take(&mut self.line);
+        match self.ahead.pop_front() {
+            Some(next) => line = next,
+            None => self.read_line(&mut line)?,
+        }
+        self.line = line;
+        self.line_number += u64::from(!self.line.is_empty());
+        Ok(!self.line.is_empty())
+    }
+
+    /// The current line, without its line break.
+    pub(crate) fn line(&self) -> &[u8] {
+        without_break(&self.line)
+    }
+
+    pub(crate) fn line_number(&self) -> u64 {
+        self.line_number
+    }
+
+    /// The line `distance` after the next one, without moving.
+    pub(crate) fn peek(&mut self, distance: usize) -> Result<Option<&[u8]>, Error> {
+        while self.ahead.len() <= distance {
+            let mut line = Vec::new();
+            self.read_line(&mut line)?;
+            if line.is_empty() {
+                return Ok(None);
+            }
+            self.ahead.push_back(line);
+        }
+        Ok(Some(without_break(&self.ahead[distance])))
+    }
+
+    /// A fault on the current line. If the file ends within that line, that is the likely reason.
+    pub(crate) fn error(&self, cause: impl Display) -> Error {
+        let hint = if self.line.ends_with(b"\n") {
+            ""
+        } else {
+            "; the file ends in this line, so it may be cut off"
+        };
+        Error::at(&self.name, self.line_number, format!("{cause}{hint}"))
+    }
+
+    fn read_line(&mut self, line: &mut Vec<u8>) -> Result<(), Error> {
+        line.clear();
+        let read = (&mut self.reader).take(MAX_LINE_BYTES + 1).read_until(b'\n', line);
+        self.bytes_read += line.len() as u64;
+        let cause = match read {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => "the gzip data is cut off".into(),
+            Err(error) => format!("cannot read it: {error}"),
+            Ok(length) if length as u64 > MAX_LINE_BYTES => {
+                "the line is longer than the limit of 1 MiB".into()
+            }
+            Ok(_) if self.bytes_read > MAX_TEXT_BYTES => "the text is larger than the limit of 16 GiB".into(),
+            Ok(_) => return Ok(()),
+        };
+        Err(Error::at(&self.name, self.line_number + self.ahead.len() as u64 + 1, cause))
+    }
+}
+
+fn without_break(line: &[u8]) -> &[u8] {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    line.strip_suffix(b"\r").unwrap_or(line)
+}
