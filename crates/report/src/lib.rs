@@ -1,1 +1,61 @@
-//! x
+//! Presents results: to a person in a terminal or a browser, and to a program as JSON or CSV.
+//!
+//! The terminal and the HTML page take their sentences and tables from the same place, so they
+//! cannot disagree.
+
+mod figures;
+mod grid;
+mod headline;
+mod html;
+mod inspect;
+mod jobs_csv;
+mod json;
+mod notes;
+mod tables;
+mod terminal;
+
+use ebbtide_sim::{Replay, Saving};
+
+pub use inspect::Inspection;
+
+/// Where the inputs of a replay came from, which changes how far its figures can be trusted.
+#[derive(Clone, Debug)]
+pub enum Provenance {
+    /// The user's own log and cluster file.
+    Described,
+    /// The user's log, on a cluster that was inferred as this sentence says.
+    Inferred(String),
+    /// The built-in example.
+    Synthetic,
+}
+
+/// A replay, ready to be presented.
+pub struct Report<'a> {
+    replay: &'a Replay,
+    provenance: Provenance,
+    savings: Vec<Saving<'a>>,
+}
+
+impl<'a> Report<'a> {
+    /// Compares the runs of `replay`.
+    pub fn new(replay: &'a Replay, provenance: Provenance) -> Report<'a> {
+        Report { replay, provenance, savings: replay.savings() }
+    }
+
+    /// Whether anything has a price. If not, energy takes the place of money.
+    fn has_costs(&self) -> bool {
+        let scenario = &self.replay.scenario;
+        scenario.tariff.is_some()
+            || scenario.site.cluster.groups.iter().any(|group| group.price_per_hour > 0.0)
+    }
+
+    /// Whether amounts of money and energy rest on default watts.
+    fn is_illustrative(&self) -> bool {
+        self.replay.scenario.site.assumed_watts && self.replay.calibration.is_none()
+    }
+
+    /// Empty if there is only rent, whose currency nobody has named.
+    fn currency(&self) -> &str {
+        self.replay.scenario.tariff.as_ref().map_or("", |tariff| tariff.series().unit.currency())
+    }
+}

@@ -123,6 +123,13 @@ pub struct LoggedJob {
     pub still_running: bool,
 }
 
+impl LoggedJob {
+    /// Its run time times the cores that a scheduler must find.
+    pub fn replayed_core_hours(&self) -> f64 {
+        f64::from(self.cores) * self.run.as_hours()
+    }
+}
+
 /// The size of a machine, from an SWF header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

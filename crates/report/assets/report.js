@@ -1,0 +1,125 @@
+
+// Draws the charts. They share one window of time, and show means over longer steps the wider it is.
+(() => {
+  "use strict";
+
+  const HOUR = 3600;
+  const DAY = 24 * HOUR;
+  const MOST_POINTS = 420;
+
+  const data = JSON.parse(document.getElementById("data").textContent);
+  const whole = { min: data.start, max: data.start + data.step * data.policies[0].kw.length };
+  const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+  const number = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
+  const clock = new Intl.DateTimeFormat("en-GB", {
+    timeZone: data.zone, weekday: "short", day: "numeric", month: "short", year: "numeric", hour: "2-digit", minute: "2-digit",
+  });
+  // For each size of tick, uPlot wants its format, then those for a new year, month, day, hour, minute and second.
+  const TIME_TICKS = [
+    [365 * DAY, "{YYYY}", null, null, null, null, null, null, 1],
+    [28 * DAY, "{MMM}", "{MMM} {YYYY}", null, null, null, null, null, 0],
+    [DAY, "{WWW} {D} {MMM}", null, null, null, null, null, null, 0],
+    [1, "{HH}:{mm}", "{D} {MMM} {HH}:{mm}", null, "{D} {MMM} {HH}:{mm}", null, null, null, 0],
+  ];
+
+  const charts = [];
+  let view = whole;
+
+  // Each line is { label, colour, values }, and any other key is passed on to uPlot.
+  function addChart(id, height, lines, { cumulative = false } = {}) {
+    const figure = document.getElementById(id);
+    if (!figure) return;
+    const axis = { stroke: colour("muted"), font: "12px Inter, system-ui, sans-serif", ticks: { show: false },
+      grid: { stroke: "#edf0f3", width: 1 } };
+    const options = {
+      width: figure.clientWidth,
+      height,
+      tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), data.zone),
+      scales: {
+        x: { range: () => [view.min, view.max] },
+        y: { range: (_, min, max) => uPlot.rangeNum(Math.min(min, 0), Math.max(max, 0), 0.1, true) },
+      },
+      axes: [
+        { ...axis, size: 28, space: 90, values: TIME_TICKS },
+        { ...axis, size: 62, space: 28, values: (_, ticks) => ticks.map(number.format) },
+      ],
+      cursor: { y: false, sync: { key: "time" }, drag: { setScale: false }, bind: { dblclick: () => () => show(whole) } },
+      hooks: { setSelect: [zoomToSelection] },
+      series: [
+        { label: " ", value: (_, seconds) => (seconds == null ? "" : clock.format(seconds * 1000)) },
+        ...lines.map(({ colour: name, values, ...style }) => ({
+          stroke: colour(name), width: 1.5, points: { show: false },
+          value: (_, value) => (value == null ? "" : number.format(value)),
+          ...(cumulative ? { width: 2 } : { paths: uPlot.paths.stepped({ align: 1 }) }),
+          ...style,
+        })),
+      ],
+    };
+    charts.push({ figure, lines, cumulative, plot: new uPlot(options, [[], ...lines.map(() => [])], figure) });
+  }
+
+  function zoomToSelection(plot) {
+    const { left, width } = plot.select;
+    if (width < 4) return;
+    const range = { min: plot.posToVal(left, "x"), max: plot.posToVal(left + width, "x") };
+    // The other charts are still being told of the same drag, and must see the same scale.
+    queueMicrotask(() => show(range));
+  }
+
+  function mean(values) {
+    const known = values.filter((value) => value != null);
+    return known.length ? known.reduce((sum, value) => sum + value) / known.length : null;
+  }
+
+  function show({ min, max }) {
+    const length = Math.min(Math.max(max - min, 4 * data.step), whole.max - whole.min);
+    const start = Math.min(Math.max(min, whole.min), whole.max - length);
+    view = { min: start, max: start + length };
+
+    const sizes = [data.step, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY].filter((size) => size >= data.step);
+    const stride = Math.round((sizes.find((size) => length / size <= MOST_POINTS) ?? sizes.at(-1)) / data.step);
+    const index = (seconds) => (seconds - data.start) / data.step;
+    const starts = [];
+    for (let at = Math.floor(index(view.min) / stride) * stride; at < index(view.max) + stride; at += stride) {
+      starts.push(Math.min(at, index(whole.max)));
+    }
+    for (const { plot, lines, cumulative } of charts) {
+      // The point at the very end repeats the last value, so that the last step has a width.
+      const point = (values, at) =>
+        cumulative ? (values[at - 1] ?? 0) : mean(values.slice(Math.min(at, values.length - 1), at + stride));
+      const columns = lines.map(({ values }) => starts.map((at) => point(values, at)));
+      plot.setSelect({ left: 0, width: 0, top: 0, height: 0 }, false);
+      plot.setData([starts.map((at) => data.start + at * data.step), ...columns]);
+    }
+
+    const step = stride * data.step;
+    const [unit, name] = step % DAY === 0 ? [DAY, "day"] : step % HOUR === 0 ? [HOUR, "hour"] : [60, "minute"];
+    const over = step === unit ? `one ${name}` : `${step / unit} ${name}s`;
+    document.getElementById("resolution").textContent =
+      `${clock.format(view.min * 1000)} to ${clock.format(view.max * 1000)}, as means over ${over}.`;
+  }
+
+  const eachPolicy = (key) => data.policies.map((policy) => ({ label: policy.name, colour: policy.name, values: policy[key] }));
+  const held = data.policies.filter((policy) => policy.held).map((policy) => ({
+    label: "held", colour: policy.name, values: policy.held, width: 0.5, dash: [2, 2], fill: "rgb(11 110 128 / 18%)",
+  }));
+  addChart("price", 140, [{ label: "price", colour: "price", values: data.price }]);
+  addChart("power", 200, eachPolicy("kw"));
+  addChart("queue", 150, [...eachPolicy("waiting"), ...held]);
+  addChart("cumulative", 210, data.savings.map(({ name, policy, values }) => ({ label: name, colour: policy, values })),
+    { cumulative: true });
+  show(whole);
+
+  for (const button of document.querySelectorAll("nav button")) {
+    button.addEventListener("click", () => {
+      const length = view.max - view.min;
+      const { days, move } = button.dataset;
+      const half = Math.min(days * DAY, whole.max - whole.min) / 2;
+      const middle = view.min + length / 2;
+      show(move ? { min: view.min + move * length, max: view.max + move * length } : { min: middle - half, max: middle + half });
+    });
+  }
+  addEventListener("resize", () => {
+    for (const { plot, figure } of charts) plot.setSize({ width: figure.clientWidth, height: plot.height });
+  });
+})();

@@ -1,0 +1,93 @@
+//! The result in a few sentences.
+
+use ebbtide_core::{Placement, Resources, Slot};
+use ebbtide_sim::{Lever, Saving};
+
+use crate::Report;
+use crate::figures::{amount, counted, date, energy, money, percent, wait};
+
+/// A change smaller than this is within what moving the log by a day would change.
+const NEGLIGIBLE_SHARE: f64 = 0.005;
+
+impl Report<'_> {
+    /// What was replayed.
+    pub(crate) fn subject(&self) -> String {
+        let scenario = &self.replay.scenario;
+        let (workload, cluster) = (&scenario.workload, &scenario.site.cluster);
+        let whole = |slot: Slot| cluster.capacity()[slot] / Resources::WHOLE;
+        let gpus = if whole(Slot::GPU) > 0 {
+            format!(" and {}", counted(whole(Slot::GPU), "GPU"))
+        } else {
+            String::new()
+        };
+        let machine = format!(
+            "{} with {}{gpus}",
+            counted(cluster.node_count().into(), "node"),
+            counted(whole(Slot::CPU), "core")
+        );
+        let Some(last) = workload.jobs().last() else { return format!("0 jobs ran on {machine}.") };
+        format!(
+            "{} and {} core-hours, submitted from {} to {}, on {machine}.",
+            counted(workload.jobs().len() as u64, "job"),
+            amount(workload.core_hours()),
+            date(workload.start(), &scenario.zone),
+            date(last.submit, &scenario.zone),
+        )
+    }
+
+    /// The saving in money if anything has a price, and otherwise in energy.
+    pub(crate) fn share_saved(&self, saving: &Saving) -> Option<f64> {
+        if self.has_costs() { saving.cost_share } else { saving.energy_share }
+    }
+
+    pub(crate) fn amount_saved(&self, saving: &Saving) -> String {
+        if self.has_costs() { money(saving.cost.abs(), self.currency()) } else { energy(saving.kwh.abs()) }
+    }
+
+    pub(crate) fn what_is_saved(&self) -> &'static str {
+        if self.has_costs() { "bill" } else { "energy" }
+    }
+
+    /// One sentence for each change on its own, or for both if that is all that was compared.
+    pub(crate) fn findings(&self, placement: Placement) -> Vec<String> {
+        let savings = self.savings_with(placement);
+        let apart = savings.iter().filter(|saving| saving.lever != Lever::Both || savings.len() == 1);
+        apart.filter_map(|saving| self.finding(saving)).collect()
+    }
+
+    fn finding(&self, saving: &Saving) -> Option<String> {
+        let share = self.share_saved(saving)?;
+        let (change, base) = match saving.lever {
+            Lever::SwitchOff => ("Switching idle nodes off", "the"),
+            Lever::Shift => ("Shifting work to cheaper hours", "the remaining"),
+            Lever::Both => ("Switching idle nodes off and shifting work to cheaper hours", "the"),
+        };
+        if saving.lever == Lever::Shift && saving.after.held_jobs() == 0 {
+            return Some("The planner found no job worth holding, so shifting work changes nothing.".into());
+        }
+        let (noun, amount) = (self.what_is_saved(), self.amount_saved(saving));
+        let size = match (share < 0.0, self.is_illustrative()) {
+            (false, true) => format!("saves {} of {base} {noun}", percent(share)),
+            (false, false) => format!("saves {amount}, or {} of {base} {noun}", percent(share)),
+            (true, true) => format!("adds {} to {base} {noun}", percent(-share)),
+            (true, false) => format!("adds {amount}, or {}, to {base} {noun}", percent(-share)),
+        };
+        let waiting = match saving.added_waits.mean_s {
+            added if added >= 0.5 => format!("jobs wait {} longer on average", wait(added)),
+            added if added <= -0.5 => format!("jobs wait {} less on average", wait(-added)),
+            _ => "jobs wait no longer on average".into(),
+        };
+        let verdict = match saving.lever {
+            Lever::Shift if share < NEGLIGIBLE_SHARE => " On this log that is too little to count on.",
+            _ => "",
+        };
+        Some(format!("{change} {size}, and {waiting}.{verdict}"))
+    }
+
+    /// Present while the watts are only defaults.
+    pub(crate) fn money_caveat(&self) -> Option<&'static str> {
+        self.is_illustrative().then_some(
+            "The watts are defaults, so go by the percentages: amounts of money and energy are illustrative.",
+        )
+    }
+}

@@ -1,0 +1,183 @@
+//! The report: one HTML file that needs no network. All but the charts reads without scripts too.
+
+mod groups;
+mod months;
+mod series;
+
+use std::path::Path;
+
+use ebbtide_core::Placement;
+use ebbtide_sim::{Lever, Policy, Run, Saving};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use crate::Report;
+use crate::figures::{added_wait, percent};
+use crate::grid::Grid;
+
+const STYLE: &str =
+    concat!(include_str!("../../assets/uplot/uPlot.min.css"), include_str!("../../assets/report.css"));
+const SCRIPT: &str = concat!(
+    "/* uPlot\n",
+    include_str!("../../assets/uplot/LICENSE"),
+    "*/\n",
+    include_str!("../../assets/uplot/uPlot.iife.min.js"),
+    include_str!("../../assets/report.js")
+);
+/// Whatever a name in a log might hold, the page can load nothing and send nothing.
+const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+
+impl Report<'_> {
+    /// The whole page. With several placements, the charts and breakdowns follow the first.
+    pub fn html(&self) -> String {
+        let scenario = &self.replay.scenario;
+        let title = format!("{}: what each policy would have cost", scenario.site.name);
+        let file_name =
+            |path: &str| Path::new(path).file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    meta http-equiv="Content-Security-Policy" content=(CONTENT_POLICY);
+                    title { (title) }
+                    style { (PreEscaped(STYLE)) }
+                }
+                body { main {
+                    header { h1 { (title) } p .subject { (self.subject()) } }
+                    @if !scenario.workload.jobs().is_empty() { (self.results()) }
+                    (notes("left-out", "Left out", &self.left_out()))
+                    (notes("assumptions", "Assumptions", &self.assumptions()))
+                    footer {
+                        "Replayed by ebbtide " (env!("CARGO_PKG_VERSION")) " from " (file_name(&scenario.workload.log.file))
+                        @if let Some(tariff) = &scenario.tariff { " and " (file_name(&tariff.series().file)) } "."
+                    }
+                } }
+            }
+        };
+        page.into_string()
+    }
+
+    fn results(&self) -> Markup {
+        let scenario = &self.replay.scenario;
+        let (placements, log) = (&scenario.settings.placements, &scenario.workload.log);
+        let (runs, savings) = (self.runs_with(placements[0]), self.savings_with(placements[0]));
+        let change = [Lever::Shift, Lever::SwitchOff, Lever::Both]
+            .into_iter()
+            .find_map(|lever| savings.iter().copied().find(|saving| saving.lever == lever));
+        let waits_table = |title, groups: Vec<groups::Group>| html! { div .scrolls { (self.waits_table(title, &groups, &runs, change)) } };
+        html! {
+            (self.summary(placements[0], &savings))
+            (self.timeline(&runs))
+            @if !savings.is_empty() { section #savings {
+                h2 { "Savings over time" }
+                figure #cumulative { figcaption { (self.qualified("Saved so far")) ", " (if self.has_costs() { self.currency() } else { "kWh" }) } }
+                div .scrolls { (self.monthly_table(&runs, &savings)) }
+                p .note { "Work that moves across the end of a month takes its cost with it, so single months swing more than the total." }
+            } }
+            section #waits {
+                h2 { "Who waits" }
+                (waits_table("User", groups::by_name(&log.jobs, &log.users, |job| job.user)))
+                (waits_table("Partition", groups::by_name(&log.jobs, &log.partitions, |job| job.partition)))
+                (waits_table("Job size", groups::by_size(&log.jobs)))
+            }
+            section #figures {
+                h2 { "All the figures" }
+                @for &placement in placements {
+                    @if placements.len() > 1 { h3 { "With placement " (placement) } }
+                    div .pair {
+                        @if let Some(savings) = self.savings_table(placement) { (table(&savings)) }
+                        (table(&self.policy_table(placement)))
+                    }
+                }
+                p .note { "always-on keeps every node on. power-down switches idle nodes off. planner does that too, and holds jobs for cheaper hours." }
+            }
+            script #data type="application/json" { (PreEscaped(self.chart_data(&runs, &savings))) }
+            script { (PreEscaped(SCRIPT)) }
+        }
+    }
+
+    fn summary(&self, placement: Placement, savings: &[&Saving]) -> Markup {
+        html! {
+            section #summary {
+                div .cards { @for saving in savings { (self.card(saving)) } }
+                p .findings { (self.findings(placement).join(" ")) }
+                @if let Some(caveat) = self.money_caveat() { p .note { (caveat) } }
+                @if self.replay.scenario.settings.placements.len() > 1 { p .note { "These figures and the charts are for placement " (placement) "." } }
+                @for warning in self.warnings() { p .warning { (warning) } }
+            }
+        }
+    }
+
+    fn card(&self, saving: &Saving) -> Markup {
+        let Some(share) = self.share_saved(saving) else { return html! {} };
+        let (title, base) = match saving.lever {
+            Lever::SwitchOff => ("Switch idle nodes off", "the"),
+            Lever::Shift => ("Then shift work in time", "the remaining"),
+            Lever::Both => ("Both together", "the"),
+        };
+        let steady = saving
+            .steady
+            .as_ref()
+            .and_then(|steady| if self.has_costs() { steady.cost_share } else { steady.energy_share });
+        let waits = &saving.added_waits;
+        html! {
+            article .card .(saving.lever) .loss[share < 0.0] {
+                h2 { (title) }
+                div .trade {
+                    p { strong { (percent(share.abs())) } (if share < 0.0 { "added to " } else { "off " }) (base) " " (self.what_is_saved()) }
+                    p { strong { (added_wait(waits.mean_s)) } "mean wait" }
+                }
+                dl {
+                    dt { (self.qualified(if share < 0.0 { "Lost" } else { "Saved" })) } dd { (self.amount_saved(saving)) }
+                    @if let Some(steady) = steady { dt { "Saving without warm-up and drain" } dd { (percent(steady)) } }
+                    dt { "Wait, weighted by core-hours" } dd { (added_wait(waits.weighted_mean_s)) }
+                    dt { "Jobs over " (self.replay.scenario.settings.max_delay) " later" } dd { (percent(waits.late_share)) }
+                }
+            }
+        }
+    }
+
+    fn timeline(&self, runs: &[&Run]) -> Markup {
+        html! {
+            section #timeline {
+                div .heading {
+                    h2 { @if self.replay.scenario.tariff.is_some() { "Price, power" } @else { "Power" } " and queue" }
+                    nav aria-label="Zoom" {
+                        button data-move="-1" aria-label="Earlier" { "←" }
+                        button data-days="7" { "Week" }
+                        button data-days="30" { "Month" }
+                        button data-days="Infinity" { "All" }
+                        button data-move="1" aria-label="Later" { "→" }
+                    }
+                }
+                p .note { span #resolution {} " Drag across a chart to zoom in, and double-click to zoom out." }
+                noscript { p .warning { "The charts need JavaScript." } }
+                @if self.replay.scenario.tariff.is_some() { figure #price { figcaption { "Price, " (self.currency()) "/MWh" } } }
+                figure #power { figcaption { (self.qualified("Power")) ", kW" } }
+                figure #queue { figcaption { "Jobs waiting" @if runs.iter().any(|run| run.held_jobs() > 0) { ", held ones included" } } }
+            }
+        }
+    }
+}
+
+fn notes(id: &str, title: &str, items: &[String]) -> Markup {
+    html! { @if !items.is_empty() { section #(id) { h2 { (title) } ul { @for item in items { li { (item) } } } } } }
+}
+
+fn table(grid: &Grid) -> Markup {
+    html! {
+        div .scrolls { table {
+            thead { tr { @for heading in &grid.header { th { (heading) } } } }
+            tbody { @for row in &grid.rows {
+                tr .detail[row[0].starts_with(' ')] { th { (row[0].trim()) } @for cell in &row[1..] { td { (cell) } } }
+            } }
+        } }
+    }
+}
+
+/// A table cell with a bar in the colour of `policy`, or a hollow one for a negative value.
+fn bar(value: f64, largest: f64, policy: Policy) -> Markup {
+    let width = if largest > 0.0 { 100.0 * value.abs() / largest } else { 0.0 };
+    html! { td .bar { span .(policy) .negative[value < 0.0] style=(format!("width:{width:.1}%")) {} } }
+}

@@ -1,0 +1,168 @@
+//! Says what a file was read as.
+
+use ebbtide_core::{Resources, Slot, Time};
+use ebbtide_formats::{ClusterFile, Document, JobLog, LogFormat, PriceSeries, zone_name};
+use serde_json::{Map, Value, json};
+
+use crate::figures::{amount, count, counted};
+use crate::notes::describe_group;
+use crate::terminal::{joined, list};
+
+const NAMES_LISTED: usize = 12;
+
+/// The facts of one file, for a person or a program.
+#[derive(Default)]
+pub struct Inspection {
+    lines: Vec<String>,
+    json: Map<String, Value>,
+    assumptions: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl Inspection {
+    /// Gathers the facts.
+    pub fn of(document: &Document) -> Inspection {
+        let mut inspection = Inspection::default();
+        match document {
+            Document::Log(log) => inspection.log(log),
+            Document::Prices(series) => inspection.prices(series),
+            Document::Cluster(file) => inspection.cluster(file),
+        }
+        inspection.json.insert("assumptions".into(), json!(inspection.assumptions));
+        inspection
+    }
+
+    /// One fact on each line.
+    pub fn text(&self) -> String {
+        joined(vec![self.lines.join("\n"), list("Assumptions", &self.assumptions)])
+    }
+
+    /// The keys are listed in `docs/inputs.md`.
+    pub fn json(&self) -> String {
+        format!("{:#}\n", Value::from(self.json.clone()))
+    }
+
+    /// What would stop a replay.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn log(&mut self, log: &JobLog) {
+        let (format, description) = match log.format {
+            LogFormat::Swf => ("swf", "a job log in the Standard Workload Format"),
+            LogFormat::SacctFixedWidth => ("sacct-fixed-width", "a job log from sacct, fixed-width"),
+            _ => ("sacct-parsable", "a job log from sacct, parsable"),
+        };
+        self.kind("log", format, description);
+        self.count("Jobs", "jobs", log.jobs.len() as u64);
+        self.count("Skipped", "skipped", log.skipped.values().sum());
+        self.lines
+            .extend(log.skipped.iter().map(|(reason, &jobs)| line("", &format!("{} {reason}", count(jobs)))));
+        let by_reason = log.skipped.iter().map(|(reason, &jobs)| (reason.to_string(), jobs));
+        self.json.insert("skipped_by_reason".into(), by_reason.collect());
+        self.count(
+            "Still running",
+            "still_running",
+            log.jobs.iter().filter(|job| job.still_running).count() as u64,
+        );
+        self.count(
+            "Without a limit",
+            "without_limit",
+            log.jobs.iter().filter(|job| job.limit.is_none()).count() as u64,
+        );
+        self.fact("Core-hours", "core_hours", log.core_hours(), &amount(log.core_hours()));
+        self.fact("GPU-hours", "gpu_hours", log.gpu_hours(), &amount(log.gpu_hours()));
+        self.time("First submitted", "first", log.jobs.iter().map(|job| job.submit).min());
+        self.time("Last submitted", "last", log.jobs.iter().map(|job| job.submit).max());
+        self.count("Users", "users", log.users.iter().filter(|name| !name.is_empty()).count() as u64);
+        self.names(
+            "Partitions",
+            "partitions",
+            log.partitions.iter().filter(|name| !name.is_empty()).collect(),
+        );
+        if let Some(machine) = log.machine {
+            self.count("Processors", "processors", machine.cores.into());
+        }
+        self.assumptions.clone_from(&log.assumptions);
+    }
+
+    fn prices(&mut self, series: &PriceSeries) {
+        self.kind("prices", "csv", "a price series");
+        let prices = || series.intervals.iter().map(|interval| interval.price);
+        self.count("Values", "values", series.intervals.len() as u64);
+        self.time("First", "first", Some(series.start()));
+        self.time("Last", "last", series.intervals.last().map(|interval| interval.start));
+        for (label, key, price) in [
+            ("Lowest", "min", prices().fold(f64::INFINITY, f64::min)),
+            ("Mean", "mean", prices().sum::<f64>() / series.intervals.len() as f64),
+            ("Highest", "max", prices().fold(f64::NEG_INFINITY, f64::max)),
+        ] {
+            self.fact(label, key, price, &((price * 1e4).round() / 1e4).to_string());
+        }
+        self.fact("Unit", "unit", series.unit.to_string(), &series.unit.to_string());
+        self.count("Gaps", "gaps", series.gaps.len() as u64);
+        self.warnings.extend(series.gaps.first().map(|gap| series.gap_error(gap).to_string()));
+        self.assumptions.clone_from(&series.assumptions);
+    }
+
+    fn cluster(&mut self, file: &ClusterFile) {
+        self.kind("cluster", "toml", "a cluster file");
+        let (cluster, zone) = (&file.cluster, file.zone.as_ref().map_or("UTC", zone_name));
+        self.fact("Name", "name", file.name.as_str(), &file.name);
+        self.fact("Time zone", "timezone", zone, zone);
+        self.count("Nodes", "nodes", cluster.node_count().into());
+        self.lines
+            .extend(cluster.groups.iter().take(NAMES_LISTED).map(|group| line("", &describe_group(group))));
+        self.count("Cores", "cores", cluster.capacity()[Slot::CPU] / Resources::WHOLE);
+        self.count("GPUs", "gpus", cluster.capacity()[Slot::GPU] / Resources::WHOLE);
+        self.names(
+            "Partitions",
+            "partitions",
+            cluster.partitions.iter().map(|partition| partition.name.as_str()).collect(),
+        );
+        self.fact(
+            "Idle timeout",
+            "idle_timeout_s",
+            file.idle_timeout.seconds(),
+            &file.idle_timeout.to_string(),
+        );
+        self.assumptions
+            .extend(file.assumed_watts.then(|| "Some watts are defaults, not measurements.".into()));
+    }
+
+    fn kind(&mut self, kind: &str, format: &str, description: &str) {
+        self.fact("Read as", "kind", kind, description);
+        self.json.insert("format".into(), format.into());
+    }
+
+    fn count(&mut self, label: &str, key: &str, number: u64) {
+        self.fact(label, key, number, &count(number));
+    }
+
+    fn time(&mut self, label: &str, key: &str, time: Option<Time>) {
+        let text = time.map(|time| time.to_string());
+        self.fact(label, key, text.clone(), text.as_deref().unwrap_or("-"));
+    }
+
+    fn names(&mut self, label: &str, key: &str, names: Vec<&str>) {
+        let text = match names.len() {
+            0 => "none named".into(),
+            1..=NAMES_LISTED => names.join(", "),
+            all => format!(
+                "{} and {}",
+                names[..NAMES_LISTED].join(", "),
+                counted((all - NAMES_LISTED) as u64, "other")
+            ),
+        };
+        self.fact(label, key, names, &text);
+    }
+
+    fn fact(&mut self, label: &str, key: &str, value: impl Into<Value>, text: &str) {
+        self.lines.push(line(label, text));
+        self.json.insert(key.into(), value.into());
+    }
+}
+
+fn line(label: &str, text: &str) -> String {
+    format!("{label:<17}{text}")
+}

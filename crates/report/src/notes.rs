@@ -1,0 +1,244 @@
+//! The small print: everything that was assumed, left out or might surprise.
+
+use ebbtide_core::{Draw, NodeGroup, Resources, Slot};
+use ebbtide_formats::zone_name;
+use ebbtide_sim::{Policy, Scenario};
+use jiff::civil::Weekday;
+
+use crate::figures::{amount, counted, date, energy, percent, wait, watts};
+use crate::{Provenance, Report};
+
+/// Leaving out more of the work than this changes the result enough to warn of.
+const NOTABLE_SHARE_OF_WORK: f64 = 0.01;
+const GROUPS_DESCRIBED: usize = 6;
+
+impl Report<'_> {
+    /// What a user should see even when the result goes to a program.
+    pub fn warnings(&self) -> Vec<String> {
+        let Scenario { workload, zone, days_moved, .. } = &self.replay.scenario;
+        let mut warnings = Vec::new();
+        if workload.jobs().is_empty() {
+            warnings.push(format!("0 jobs ran. {}", self.skipped().unwrap_or_default()));
+            return warnings;
+        }
+        let all_work = workload.core_hours() + workload.rejected_core_hours + workload.cut_core_hours;
+        for (core_hours, fate) in [
+            (workload.rejected_core_hours, "belong to jobs that do not fit this cluster, and are left out"),
+            (workload.cut_core_hours, "lie past a job's time limit, and are cut off"),
+        ] {
+            if core_hours > NOTABLE_SHARE_OF_WORK * all_work {
+                warnings.push(format!("{} of the log's core-hours {fate}.", percent(core_hours / all_work)));
+            }
+        }
+        if days_moved % 7 != 0 {
+            let moved = zone.to_datetime(workload.start().timestamp()).date();
+            let logged: Weekday = moved.weekday().wrapping_sub(*days_moved);
+            let keeping = moved.saturating_add(jiff::Span::new().days(logged.since(moved.weekday())));
+            warnings.push(format!(
+                "--start moves the first job from a {logged:?} to a {:?}, so the log's weekends no longer meet \
+                 the prices' weekends. --start {keeping} would keep the weekday.",
+                moved.weekday()
+            ));
+        }
+        warnings
+    }
+
+    /// The jobs and the work that no policy runs, and that therefore save nothing.
+    pub(crate) fn left_out(&self) -> Vec<String> {
+        let workload = &self.replay.scenario.workload;
+        let cut = (workload.cut_jobs > 0).then(|| {
+            let (jobs, work) = (counted(workload.cut_jobs, "job"), amount(workload.cut_core_hours));
+            format!(
+                "Stopped at the time limit: {jobs}, which leaves {work} core-hours undone under every policy."
+            )
+        });
+        self.skipped().into_iter().chain(cut).collect()
+    }
+
+    fn skipped(&self) -> Option<String> {
+        let workload = &self.replay.scenario.workload;
+        let reasons: Vec<String> = workload
+            .skipped
+            .iter()
+            .map(|(reason, &jobs)| format!("{} {reason}", counted(jobs, "job")))
+            .collect();
+        let work = match workload.rejected_core_hours {
+            0.0 => String::new(),
+            core_hours => format!(" At the site they ran for {} core-hours.", amount(core_hours)),
+        };
+        (!reasons.is_empty()).then(|| format!("Skipped: {}.{work}", reasons.join("; ")))
+    }
+
+    /// Every figure and rule that did not come from the user's files, and those that matter most
+    /// among the rest.
+    pub(crate) fn assumptions(&self) -> Vec<String> {
+        let mut notes = self.cluster_assumptions();
+        notes.extend(self.log_assumptions());
+        notes.extend(self.price_assumptions());
+        notes.extend(self.method_assumptions());
+        notes
+    }
+
+    fn cluster_assumptions(&self) -> Vec<String> {
+        let site = &self.replay.scenario.site;
+        let mut notes = match &self.provenance {
+            Provenance::Described => vec![],
+            Provenance::Inferred(basis) => vec![format!("The cluster is inferred from the log. {basis}")],
+            Provenance::Synthetic => {
+                vec!["The cluster, its jobs and the prices are all made up for this example.".into()]
+            }
+        };
+        let groups = &site.cluster.groups;
+        notes.extend(groups.iter().take(GROUPS_DESCRIBED).map(describe_group));
+        if groups.len() > GROUPS_DESCRIBED {
+            notes.push(format!(
+                "The cluster has {}.",
+                counted((groups.len() - GROUPS_DESCRIBED) as u64, "more node group")
+            ));
+        }
+        match self.replay.calibration.zip(self.replay.scenario.settings.metered_kwh) {
+            Some((factor, metered)) => notes.push(format!(
+                "Those watts are scaled by {} so that always-on uses the metered {}. That takes the meter to cover \
+                 the log's period, with every node on.",
+                amount(factor),
+                energy(metered)
+            )),
+            None if site.assumed_watts => notes.push(
+                "The watts are defaults, not measurements. Put the site's own in a cluster file, or give --metered-kwh.".into(),
+            ),
+            None => {}
+        }
+        notes
+    }
+
+    fn log_assumptions(&self) -> Vec<String> {
+        let Scenario { workload, site, zone, days_moved, settings, .. } = &self.replay.scenario;
+        let mut notes = workload.log.assumptions.clone();
+        if *days_moved != 0 {
+            let direction = if *days_moved > 0 { "forward" } else { "back" };
+            let days = counted(days_moved.unsigned_abs(), "day");
+            notes.push(format!(
+                "The log is moved {direction} by {days}, to begin on {}.",
+                date(workload.start(), zone)
+            ));
+        }
+        if workload.merges_partitions {
+            notes.push(format!(
+                "All the log's partitions share one queue, the partition {:?}.",
+                site.cluster.partitions[0].name
+            ));
+        }
+        let jobs_where = |test: fn(&ebbtide_formats::LoggedJob) -> bool| {
+            workload.jobs().iter().filter(|job| test(job)).count() as u64
+        };
+        let default_limit =
+            settings.default_limit.map(|limit| format!(" or else {limit}")).unwrap_or_default();
+        for (jobs, state, treatment) in [
+            (
+                jobs_where(|job| job.still_running),
+                "Still running when the log was taken",
+                "Each runs for its elapsed time.",
+            ),
+            (
+                workload.borrowed_limits,
+                "Without a limit of their own",
+                &format!("Each takes its partition's max_time{default_limit}."),
+            ),
+            (
+                jobs_where(|job| job.limit.is_none()),
+                "Without any time limit",
+                "No reservation counts on their end, so little is backfilled. --default-limit gives them one.",
+            ),
+        ] {
+            notes.extend((jobs > 0).then(|| format!("{state}: {}. {treatment}", counted(jobs, "job"))));
+        }
+        notes
+    }
+
+    fn price_assumptions(&self) -> Vec<String> {
+        let Scenario { tariff, settings, zone, .. } = &self.replay.scenario;
+        let Some(series) = tariff.as_ref().map(|tariff| tariff.series()) else {
+            return vec!["There are no prices, so electricity costs nothing here. Give --prices for the bill and the planner.".into()];
+        };
+        let mut notes = series.assumptions.clone();
+        notes.push(format!(
+            "The site pays these prices, in {}, with no fees, taxes or cooling on top.",
+            series.unit
+        ));
+        if settings.repeat_prices {
+            notes.push(format!(
+                "Prices are repeated outside {} to {}, and in {}.",
+                date(series.start(), zone),
+                date(series.end(), zone),
+                counted(series.gaps.len() as u64, "gap")
+            ));
+        }
+        notes
+    }
+
+    fn method_assumptions(&self) -> Vec<String> {
+        let Scenario { workload, site, settings, zone, .. } = &self.replay.scenario;
+        let mut notes =
+            vec![format!("Jobs go in order of submission, with backfill set to {}.", settings.backfill)];
+        let logged_wait: f64 = workload.jobs().iter().map(|job| (job.start - job.submit).as_seconds()).sum();
+        if logged_wait > 0.0 {
+            let mean = wait(logged_wait / workload.jobs().len() as f64);
+            notes[0] += &format!(
+                " The site's own priorities and quotas are not modelled; under them the mean wait was {mean}."
+            );
+        }
+        if settings.policies.iter().any(|&policy| policy != Policy::AlwaysOn) {
+            notes.push(format!(
+                "A node is switched off after {} idle, and woken when a job needs it.",
+                site.idle_timeout
+            ));
+        }
+        if settings.policies.contains(&Policy::Planner) {
+            notes.push(format!(
+                "The planner learns each day's prices at {} the day before, and never knows a run time in advance. \
+                 It releases every job within {} of its submission; the job may then still wait for room.",
+                settings.publication.strftime("%H:%M"),
+                settings.max_delay
+            ));
+        }
+        notes.push(format!("Dates and clock times are in {}.", zone_name(zone)));
+        if !self.savings.is_empty() {
+            notes.push(match self.replay.steady_period() {
+                Some(period) => format!(
+                    "Figures without warm-up and drain cover {} to {}, when the cluster is as full as it really was, \
+                     and compare the cost of a core-hour.",
+                    date(period.start, zone),
+                    date(period.end, zone)
+                ),
+                None => "The log is too short for figures without the warm-up and the final drain.".into(),
+            });
+        }
+        notes
+    }
+}
+
+pub(crate) fn describe_group(group: &NodeGroup) -> String {
+    let whole = |slot: Slot| group.capacity[slot] as f64 / Resources::WHOLE as f64;
+    let mut size = format!("{} {}", whole(Slot::CPU), if whole(Slot::CPU) == 1.0 { "core" } else { "cores" });
+    let mut draw = match group.draw {
+        Draw::Step => format!("{} with any job", watts(group.watts.busy)),
+        Draw::Linear => format!("up to {} with the cores in use", watts(group.watts.busy)),
+    };
+    if group.capacity[Slot::GPU] > 0 {
+        size +=
+            &format!(" and {} {}", whole(Slot::GPU), if whole(Slot::GPU) == 1.0 { "GPU" } else { "GPUs" });
+        draw += &format!(", and {} more for each GPU in use", watts(group.watts.per_gpu));
+    }
+    let rent = if group.price_per_hour > 0.0 {
+        format!(" Each costs {} an hour while on.", group.price_per_hour)
+    } else {
+        String::new()
+    };
+    format!(
+        "{} of {size}: {} off, {} idle, {draw}; {} to boot.{rent}",
+        counted(group.count.into(), "node"),
+        watts(group.watts.off),
+        watts(group.watts.idle),
+        group.boot
+    )
+}

@@ -1,0 +1,139 @@
+//! What one policy saves against another, and what that costs in waiting.
+
+use std::ops::Range;
+
+use ebbtide_core::{Duration, Time};
+
+use crate::{Account, Ledger, Policy, Replay, Run, Waits};
+
+/// The warm-up lasts as long as the jobs that do this share of the work, at most. By then nearly
+/// all work that was running before the log began would have ended.
+const WARM_UP_WORK_SHARE: f64 = 0.9;
+/// Less than this between the warm-up and the drain says nothing about prices with a daily rhythm.
+const SHORTEST_STEADY_PERIOD: Duration = Duration::DAY;
+
+/// A way to save.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Lever {
+    /// `power-down` against `always-on`.
+    SwitchOff,
+    /// `planner` against `power-down`.
+    Shift,
+    /// `planner` against `always-on`.
+    Both,
+}
+
+/// The difference between two runs with the same placement. A loss is a negative saving.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Saving<'a> {
+    /// What was changed.
+    pub lever: Lever,
+    /// The run without the change.
+    pub before: &'a Run,
+    /// The run with it.
+    pub after: &'a Run,
+    /// The money saved.
+    pub cost: f64,
+    /// That as a share of the cost before, unless nothing cost anything.
+    pub cost_share: Option<f64>,
+    /// The energy saved.
+    pub kwh: f64,
+    /// That as a share of the energy before.
+    pub energy_share: Option<f64>,
+    /// How much later jobs start.
+    pub added_waits: Waits,
+    /// Absent if the log is too short to have a steady period.
+    pub steady: Option<SteadySaving>,
+}
+
+/// A saving without the warm-up and the final drain.
+///
+/// Runs may do different amounts of work in that period, so it compares what they use for each
+/// core-hour done. Work that is pushed past the period's end then saves nothing.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SteadySaving {
+    /// The money saved on the work that the run with the change did in the period.
+    pub cost: f64,
+    /// The share of the cost of a core-hour that is saved.
+    pub cost_share: Option<f64>,
+    /// The share of the energy of a core-hour that is saved.
+    pub energy_share: Option<f64>,
+    /// For the jobs submitted in the period.
+    pub added_waits: Waits,
+}
+
+impl Replay {
+    /// Every saving for which both policies ran, by placement.
+    pub fn savings(&self) -> Vec<Saving<'_>> {
+        let levers = [
+            (Lever::SwitchOff, Policy::AlwaysOn, Policy::PowerDown),
+            (Lever::Shift, Policy::PowerDown, Policy::Planner),
+            (Lever::Both, Policy::AlwaysOn, Policy::Planner),
+        ];
+        let pairs = self.scenario.settings.placements.iter().flat_map(|&placement| {
+            levers.into_iter().filter_map(move |(lever, before, after)| {
+                Some((lever, self.run(before, placement)?, self.run(after, placement)?))
+            })
+        });
+        let period = std::cell::LazyCell::new(|| self.steady_period());
+        pairs.map(|(lever, before, after)| self.saving(lever, before, after, period.as_ref())).collect()
+    }
+
+    /// From the end of the warm-up to the last submission. Before it, the jobs that were running
+    /// when the log began are missing; after it, those that came when the log had ended.
+    pub fn steady_period(&self) -> Option<Range<Time>> {
+        let workload = &self.scenario.workload;
+        let (first, last) = (workload.start(), workload.jobs().last()?.submit);
+        let mut runs: Vec<(Duration, u32)> = workload.jobs().iter().map(|job| (job.run, job.cores)).collect();
+        runs.sort_unstable();
+        let mut left = WARM_UP_WORK_SHARE * workload.core_hours();
+        let (warm_up, _) = runs.into_iter().find(|&(run, cores)| {
+            left -= run.as_hours() * f64::from(cores);
+            left <= 0.0
+        })?;
+        let period = (first + warm_up + Ledger::PERIOD).floor(Ledger::PERIOD)..last.floor(Ledger::PERIOD);
+        (period.end - period.start >= SHORTEST_STEADY_PERIOD).then_some(period)
+    }
+
+    fn saving<'a>(
+        &self,
+        lever: Lever,
+        before: &'a Run,
+        after: &'a Run,
+        period: Option<&Range<Time>>,
+    ) -> Saving<'a> {
+        let (old, new) = (before.ledger.total(), after.ledger.total());
+        Saving {
+            lever,
+            before,
+            after,
+            cost: old.cost() - new.cost(),
+            cost_share: share_saved(old.cost(), new.cost()),
+            kwh: old.kwh.total() - new.kwh.total(),
+            energy_share: share_saved(old.kwh.total(), new.kwh.total()),
+            added_waits: self.waits_between(before, after, |_| true),
+            steady: period.and_then(|period| self.steady_saving(before, after, period)),
+        }
+    }
+
+    fn steady_saving(&self, before: &Run, after: &Run, period: &Range<Time>) -> Option<SteadySaving> {
+        let with_work =
+            |run: &Run| Some(run.ledger.between(period)).filter(|account: &Account| account.core_hours > 0.0);
+        let (old, new) = (with_work(before)?, with_work(after)?);
+        let same_work = new.core_hours / old.core_hours;
+        Some(SteadySaving {
+            cost: old.cost() * same_work - new.cost(),
+            cost_share: share_saved(old.cost() * same_work, new.cost()),
+            energy_share: share_saved(old.kwh.total() * same_work, new.kwh.total()),
+            added_waits: self.waits_between(before, after, |job| period.contains(&job.submit)),
+        })
+    }
+}
+
+/// Against the size of `before`, so that a lower bill is a saving even when prices are negative.
+fn share_saved(before: f64, after: f64) -> Option<f64> {
+    (before != 0.0).then(|| (before - after) / before.abs())
+}

@@ -1,0 +1,151 @@
+//! Guesses a cluster from a log. The guess is a cluster file, so what is replayed can be saved,
+//! corrected and replayed again.
+
+use std::io::Cursor;
+use std::path::Path;
+
+use ebbtide_core::{Resources, Slot, Time, Watts};
+use ebbtide_formats::{
+    ClusterFile, Error, JobLog, LogFormat, LoggedJob, MAX_NODES, Source, read_cluster, zone_name,
+};
+use jiff::tz::TimeZone;
+
+use crate::workload::tasks_of;
+
+/// The default watts are for a node of this many cores.
+const CORES_OF_DEFAULT_NODE: f64 = 96.0;
+
+/// A cluster that could have run a log.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct InferredCluster {
+    /// The cluster file.
+    pub text: String,
+    /// That file, as it reads.
+    pub file: ClusterFile,
+    /// How it was sized, as a sentence for the user.
+    pub basis: String,
+}
+
+/// For SWF, the machine in the header. For `sacct`, a pool for each partition, sized to its peak.
+pub fn infer_cluster(log: &JobLog, zone: Option<&TimeZone>) -> Result<InferredCluster, Error> {
+    let (basis, sections) = match log.format {
+        LogFormat::Swf => whole_machine(log),
+        _ => pool_for_each_partition(log)?,
+    };
+    let stem = Path::new(&log.file).file_prefix().map(|stem| stem.to_string_lossy());
+    let name = toml_string(stem.as_deref().filter(|stem| !stem.trim().is_empty()).unwrap_or("cluster"));
+    let zone = zone.map(|zone| format!("timezone = {}\n", toml_string(zone_name(zone)))).unwrap_or_default();
+    let text = format!(
+        "# Inferred from a job log. Correct it, and pass it to `ebbtide replay --cluster`.\n\
+         version = 1\nname = {name}\n{zone}\
+         assumed_watts = true  # remove this line once the watts below are your own\n\
+         {sections}\n[power]\nidle_timeout = \"10m\"\n"
+    );
+    let source = Source::new(&format!("the cluster inferred from {}", log.file), Cursor::new(text.clone()))?;
+    Ok(InferredCluster { file: read_cluster(source)?, text, basis })
+}
+
+fn whole_machine(log: &JobLog) -> (String, String) {
+    let (cores, size) = match log.machine {
+        Some(machine) => (machine.cores, "the processors that the log's header gives"),
+        None => {
+            let widest = log.jobs.iter().map(|job| job.cores).max().unwrap_or(1);
+            let peak = peak(log.jobs.iter())[Slot::CPU] / Resources::WHOLE;
+            (widest.max(peak.min(100_000_000) as u32), "the most processors that the log has in use at once")
+        }
+    };
+    let stated = log.machine.and_then(|machine| machine.nodes).filter(|&nodes| nodes <= cores);
+    let nodes = stated.unwrap_or(cores).min(MAX_NODES);
+    // The first nodes take one core more, so that the total is exact.
+    let (each, larger) = (cores / nodes, cores % nodes);
+    let groups =
+        [(0, larger, each + 1), (larger, nodes, each)].into_iter().filter(|(first, end, _)| first < end);
+    let sections = groups.map(|(first, end, cores)| {
+        let watts = f64::from(cores) / CORES_OF_DEFAULT_NODE;
+        nodes_section(first.into(), end.into(), &format!("cpu = {cores}"), watts)
+    });
+    (
+        format!("It has {size}, and the default watts of a 96-core node are scaled to each core."),
+        sections.collect(),
+    )
+}
+
+fn pool_for_each_partition(log: &JobLog) -> Result<(String, String), Error> {
+    let mut by_partition: Vec<Vec<&LoggedJob>> = vec![Vec::new(); log.partitions.iter().len().max(1)];
+    log.jobs.iter().for_each(|job| by_partition[job.partition as usize].push(job));
+    let mut names: Vec<&str> = log.partitions.iter().collect();
+    names.resize(by_partition.len(), "");
+    // Jobs without a partition go to the first one, so theirs is listed first.
+    let mut pools: Vec<(&str, Vec<&LoggedJob>)> = names.into_iter().zip(by_partition).collect();
+    pools.sort_by_key(|(name, _)| *name);
+
+    let (mut nodes_sections, mut partition_sections, mut first) = (String::new(), String::new(), 0);
+    for (name, jobs) in pools {
+        let largest =
+            |slot: Slot| jobs.iter().map(|job| tasks_of(job).request[slot].div_ceil(Resources::WHOLE)).max();
+        let (cores, gpus) = (largest(Slot::CPU).unwrap_or(1), largest(Slot::GPU).unwrap_or(0));
+        let peak = peak(jobs.iter().copied());
+        let needed = |slot: Slot, each: u64| peak[slot].div_ceil(each.max(1) * Resources::WHOLE);
+        let widest = jobs.iter().filter_map(|job| job.nodes).max().unwrap_or(1);
+        let end = first + needed(Slot::CPU, cores).max(needed(Slot::GPU, gpus)).max(widest.into());
+        if end > MAX_NODES.into() {
+            return Err(Error::in_file(
+                &log.file,
+                format!("its peak needs more than the limit of {MAX_NODES} nodes"),
+            ));
+        }
+        let resources =
+            if gpus > 0 { format!("cpu = {cores}, gpu = {gpus}") } else { format!("cpu = {cores}") };
+        // A log without node counts gives one-core nodes, and those stand for cores.
+        let watts = if cores == 1 && jobs.iter().all(|job| job.nodes.is_none()) {
+            1.0 / CORES_OF_DEFAULT_NODE
+        } else {
+            1.0
+        };
+        nodes_sections += &nodes_section(first, end, &resources, watts);
+        let name = toml_string(if name.is_empty() { "(none)" } else { name });
+        partition_sections +=
+            &format!("\n[[partitions]]\nname = {name}\nnodes = \"{}\"\n", node_names(first, end));
+        first = end;
+    }
+    let basis = "Each partition has nodes as large as its largest request for one node, and as many as its busiest \
+                 moment needs. Memory is not limited, and nodes that the log never needed are not counted.";
+    Ok((basis.into(), nodes_sections + &partition_sections))
+}
+
+/// The most cores, and the most GPUs, that were in use at once.
+fn peak<'a>(jobs: impl Iterator<Item = &'a LoggedJob>) -> Resources {
+    let mut changes: Vec<(Time, i64, i64)> = Vec::new();
+    for job in jobs {
+        let (cores, gpus) = (i64::from(job.allocated_cores), i64::from(job.gpus));
+        changes.extend([(job.start, cores, gpus), (job.start + job.run, -cores, -gpus)]);
+    }
+    // At one instant ends sort before starts, so a job that follows another does not overlap it.
+    changes.sort_unstable();
+    let (mut cores, mut gpus, mut most_cores, mut most_gpus) = (0, 0, 0, 0);
+    for (_, more_cores, more_gpus) in changes {
+        (cores, gpus) = (cores + more_cores, gpus + more_gpus);
+        (most_cores, most_gpus) = (most_cores.max(cores), most_gpus.max(gpus));
+    }
+    Resources::cores(most_cores as u64).with(Slot::GPU, most_gpus as u64 * Resources::WHOLE)
+}
+
+fn nodes_section(first: u64, end: u64, resources: &str, share_of_default_watts: f64) -> String {
+    let Watts { busy, idle, off, .. } = Watts::default();
+    let [busy, idle, off] =
+        [busy, idle, off].map(|watts| (watts * share_of_default_watts * 1e6).round() / 1e6);
+    format!(
+        "\n[[nodes]]\nnames = \"{}\"\nresources = {{ {resources} }}\n\
+         watts = {{ busy = {busy}, idle = {idle}, off = {off} }}\ndraw = \"linear\"\nboot = \"5m\"\n",
+        node_names(first, end)
+    )
+}
+
+fn node_names(first: u64, end: u64) -> String {
+    if end == first + 1 { format!("n{end}") } else { format!("n[{}-{end}]", first + 1) }
+}
+
+fn toml_string(text: &str) -> String {
+    toml::Value::from(text).to_string()
+}

@@ -1,0 +1,70 @@
+//! What the cluster draws at one instant. It follows the scheduler's decisions, not its state.
+
+use ebbtide_core::{Allocation, Cluster, Draw, NodeGroup, NodeRange, Resources, Slot};
+
+use crate::Parts;
+
+pub(crate) struct Meter<'a> {
+    groups: Vec<(&'a NodeGroup, NodeRange)>,
+    /// On each node that draws in one step, the running jobs that leave room for others.
+    sharers: Vec<u32>,
+    pub(crate) watts: Parts,
+    pub(crate) rent_per_hour: f64,
+    /// Those that are on or booting.
+    pub(crate) awake_nodes: f64,
+}
+
+impl<'a> Meter<'a> {
+    /// Every node is on and idle.
+    pub(crate) fn new(cluster: &'a Cluster) -> Meter<'a> {
+        let (watts, sharers) = (Parts::default(), vec![0; cluster.node_count() as usize]);
+        let mut meter = Meter {
+            groups: cluster.group_ranges().collect(),
+            sharers,
+            watts,
+            rent_per_hour: 0.0,
+            awake_nodes: 0.0,
+        };
+        for (group, nodes) in cluster.group_ranges() {
+            meter.watts.off += group.watts.off * f64::from(group.count);
+            meter.switch(nodes, true);
+        }
+        meter
+    }
+
+    pub(crate) fn group_of(&self, nodes: NodeRange) -> &'a NodeGroup {
+        self.groups[self.groups.partition_point(|(_, range)| range.end <= nodes.start)].0
+    }
+
+    pub(crate) fn switch(&mut self, nodes: NodeRange, on: bool) {
+        let (group, count) = (self.group_of(nodes), sign(on) * f64::from(nodes.count()));
+        self.awake_nodes += count;
+        self.watts.idle += count * group.watts.idle;
+        self.watts.off -= count * group.watts.off;
+        self.rent_per_hour += count * group.price_per_hour;
+    }
+
+    /// A job with `request` for each task starts, or else ends.
+    pub(crate) fn run(&mut self, allocation: &Allocation, request: &Resources, starts: bool) {
+        for span in allocation.spans() {
+            let (group, count) = (self.group_of(span.nodes), f64::from(span.nodes.count()));
+            let used = |slot: Slot| request[slot] * u64::from(span.tasks);
+            let busy_nodes = match group.draw {
+                _ if used(Slot::CPU) == group.capacity[Slot::CPU] => count,
+                Draw::Linear => count * used(Slot::CPU) as f64 / group.capacity[Slot::CPU] as f64,
+                Draw::Step => {
+                    let sharers = &mut self.sharers[span.nodes.indices()];
+                    sharers.iter_mut().for_each(|jobs| *jobs = if starts { *jobs + 1 } else { *jobs - 1 });
+                    sharers.iter().filter(|&&jobs| jobs == u32::from(starts)).count() as f64
+                }
+            };
+            let gpus = count * used(Slot::GPU) as f64 / Resources::WHOLE as f64;
+            self.watts.work += sign(starts)
+                * (busy_nodes * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu);
+        }
+    }
+}
+
+fn sign(positive: bool) -> f64 {
+    if positive { 1.0 } else { -1.0 }
+}

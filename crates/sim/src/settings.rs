@@ -1,0 +1,57 @@
+//! What to replay, and how.
+
+use ebbtide_core::{Backfill, Duration, Placement};
+use jiff::civil;
+
+/// A way to run the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Policy {
+    /// Every node stays on.
+    AlwaysOn,
+    /// Idle nodes are switched off.
+    PowerDown,
+    /// As `PowerDown`, and the planner holds jobs for cheaper hours.
+    Planner,
+}
+
+/// The choices of a replay. Every policy runs with every placement.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// If empty, all that the inputs allow.
+    pub policies: Vec<Policy>,
+    /// If empty, the default.
+    pub placements: Vec<Placement>,
+    /// Who may pass a blocked job.
+    pub backfill: Backfill,
+    /// The date to which the log's first job is moved.
+    pub start: Option<civil::Date>,
+    /// The longest that the planner may hold a job.
+    pub max_delay: Duration,
+    /// The limit of a job that has none, in a partition without a maximum.
+    pub default_limit: Option<Duration>,
+    /// When the next day's prices come out, by the cluster's clocks.
+    pub publication: civil::Time,
+    /// Whether to fill gaps in the prices, and times beyond them, by repeating them.
+    pub repeat_prices: bool,
+    /// What the cluster really used over the log's period, with every node on.
+    pub metered_kwh: Option<f64>,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            policies: Vec::new(),
+            placements: Vec::new(),
+            backfill: Backfill::default(),
+            start: None,
+            max_delay: Duration::DAY,
+            default_limit: None,
+            publication: civil::time(13, 0, 0, 0),
+            repeat_prices: false,
+            metered_kwh: None,
+        }
+    }
+}
