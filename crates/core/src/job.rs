@@ -67,7 +67,7 @@ pub enum Rejection {
     /// The cluster has no such partition.
     #[error("its partition does not exist")]
     UnknownPartition,
-    /// It has no tasks, or they ask for nothing.
+    /// It has no tasks, or they ask for nothing but memory.
     #[error("it asks for nothing")]
     EmptyRequest,
     /// Its limit is over its partition's maximum.

@@ -83,7 +83,8 @@ impl Layout {
 
     /// Checks that the tasks would fit their partition if it were empty.
     pub(crate) fn check_fit(&self, shape: &Shape, tasks: u32) -> Result<(), Rejection> {
-        if tasks == 0 || shape.request == Resources::default() {
+        // Memory may be unlimited, so a task that asked for nothing else would fit without end.
+        if tasks == 0 || shape.request.with(Slot::MEMORY, 0).is_used_up() {
             return Err(Rejection::EmptyRequest);
         }
         let classes = self.classes_of(shape.partition);

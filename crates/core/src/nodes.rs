@@ -37,9 +37,18 @@ pub(crate) struct Change {
 #[derive(Debug)]
 struct Entry {
     kind: Kind,
-    members: NodeSet,
-    /// Its position in [`Nodes::occupied`], while it has members.
+    population: u32,
+    /// Absent for a kind with nothing free. No search looks for those nodes, and on a busy cluster
+    /// they are the largest and most scattered set.
+    members: Option<NodeSet>,
+    /// Its position in [`Nodes::with_room`], while it is there.
     position: usize,
+}
+
+impl Entry {
+    fn new(kind: Kind) -> Entry {
+        Entry { kind, population: 0, members: (!kind.free.is_used_up()).then(NodeSet::default), position: 0 }
+    }
 }
 
 #[derive(Debug)]
@@ -48,27 +57,26 @@ pub(crate) struct Nodes {
     kind_of: Vec<KindId>,
     entries: Vec<Entry>,
     ids: FxHashMap<Kind, KindId>,
-    /// For each class, its kinds that have members, in no meaningful order.
-    occupied: Vec<Vec<KindId>>,
-    occupied_count: usize,
+    /// For each class, the kinds that some node has and that have anything free, in no order.
+    with_room: Vec<Vec<KindId>>,
+    populated_kinds: usize,
     vacant: Vec<KindId>,
 }
 
 impl Nodes {
     /// Every node starts on and idle.
     pub(crate) fn new(layout: Layout) -> Nodes {
-        let mut kind_of =
-            vec![KindId(0); layout.classes.iter().map(|class| class.nodes.count() as usize).sum()];
-        let (mut entries, mut ids, mut occupied) = (Vec::new(), FxHashMap::default(), Vec::new());
-        for (index, class) in layout.classes.iter().enumerate() {
-            let (id, kind) =
-                (KindId(index as u32), Kind { class: index, power: Power::On, free: class.group.capacity });
-            class.nodes.ranges().iter().for_each(|range| kind_of[range.indices()].fill(id));
-            entries.push(Entry { kind, members: class.nodes.clone(), position: 0 });
-            ids.insert(kind, id);
-            occupied.push(vec![id]);
+        let kind_of = vec![KindId(0); layout.classes.iter().map(|class| class.nodes.count() as usize).sum()];
+        let with_room = vec![Vec::new(); layout.classes.len()];
+        let (entries, ids, vacant) = Default::default();
+        let mut nodes = Nodes { layout, kind_of, entries, ids, with_room, populated_kinds: 0, vacant };
+        for class in 0..nodes.layout.classes.len() {
+            let Class { group, nodes: members, .. } = &nodes.layout.classes[class];
+            let (idle, members) = (Kind { class, power: Power::On, free: group.capacity }, members.clone());
+            let idle = nodes.intern(idle);
+            members.ranges().iter().for_each(|&range| nodes.join(range, idle));
         }
-        Nodes { layout, kind_of, occupied_count: entries.len(), entries, ids, occupied, vacant: Vec::new() }
+        nodes
     }
 
     pub(crate) fn count(&self) -> u32 {
@@ -91,18 +99,18 @@ impl Nodes {
         kind.power == Power::On && kind.free == self.class(kind).group.capacity
     }
 
-    /// The kinds of a class that have members, with those members.
+    /// The nodes of a class that have anything free, kind by kind.
     pub(crate) fn kinds_in(&self, class: ClassId) -> impl Iterator<Item = (&Kind, &NodeSet)> {
-        let entries = self.occupied[class].iter().map(|id| &self.entries[id.0 as usize]);
-        entries.map(|entry| (&entry.kind, &entry.members))
+        let entries = self.with_room[class].iter().map(|id| &self.entries[id.0 as usize]);
+        entries.filter_map(|entry| Some((&entry.kind, entry.members.as_ref()?)))
     }
 
-    /// The kinds in the partition of `shape`, whether or not they have room for it.
+    /// The same for the partition of `shape`, whether or not what is free suits it.
     pub(crate) fn kinds_for(&self, shape: &Shape) -> impl Iterator<Item = (&Kind, &NodeSet)> {
         self.layout.class_ids(shape.partition).iter().flat_map(|&class| self.kinds_in(class))
     }
 
-    /// The kinds in all partitions that compete with that of `shape`.
+    /// The same for all partitions that compete with that of `shape`.
     pub(crate) fn kinds_in_pool_of(&self, shape: &Shape) -> impl Iterator<Item = (&Kind, &NodeSet)> {
         self.layout.pool_of(shape.partition).classes.iter().flat_map(|&class| self.kinds_in(class))
     }
@@ -144,11 +152,11 @@ impl Nodes {
     pub(crate) fn intern(&mut self, kind: Kind) -> KindId {
         *self.ids.entry(kind).or_insert_with(|| match self.vacant.pop() {
             Some(id) => {
-                self.entries[id.0 as usize].kind = kind;
+                self.entries[id.0 as usize] = Entry::new(kind);
                 id
             }
             None => {
-                self.entries.push(Entry { kind, members: NodeSet::default(), position: 0 });
+                self.entries.push(Entry::new(kind));
                 KindId(self.entries.len() as u32 - 1)
             }
         })
@@ -156,35 +164,44 @@ impl Nodes {
 
     /// Only a transaction calls this, so that every change can be undone.
     pub(crate) fn apply(&mut self, Change { nodes, before, after }: Change) {
-        self.kind_of[nodes.indices()].fill(after);
-
-        let left = &mut self.entries[before.0 as usize];
-        left.members.remove(nodes);
-        let occupied = &mut self.occupied[left.kind.class];
-        if left.members.is_empty() {
-            let position = left.position;
-            occupied.swap_remove(position);
-            self.occupied_count -= 1;
-            if let Some(moved) = occupied.get(position) {
-                self.entries[moved.0 as usize].position = position;
-            }
-        }
-
-        let joined = &mut self.entries[after.0 as usize];
-        if joined.members.is_empty() {
-            joined.position = occupied.len();
-            occupied.push(after);
-            self.occupied_count += 1;
-        }
-        joined.members.insert(nodes);
+        self.leave(nodes, before);
+        self.join(nodes, after);
     }
 
     /// Kinds without members mostly come back, so they are kept until they far outnumber the rest.
     pub(crate) fn forget_unused_kinds(&mut self) {
-        if self.ids.len() > 4 * self.occupied_count + 64 {
-            self.ids.retain(|_, id| !self.entries[id.0 as usize].members.is_empty());
-            let unused = (0..).zip(&self.entries).filter(|(_, entry)| entry.members.is_empty());
+        if self.ids.len() > 4 * self.populated_kinds + 256 {
+            self.ids.retain(|_, id| self.entries[id.0 as usize].population > 0);
+            let unused = (0..).zip(&self.entries).filter(|(_, entry)| entry.population == 0);
             self.vacant = unused.map(|(index, _)| KindId(index)).collect();
         }
+    }
+
+    fn leave(&mut self, nodes: NodeRange, id: KindId) {
+        let entry = &mut self.entries[id.0 as usize];
+        entry.population -= nodes.count();
+        self.populated_kinds -= usize::from(entry.population == 0);
+        let Some(members) = &mut entry.members else { return };
+        members.remove(nodes);
+        if members.is_empty() {
+            let (listed, position) = (&mut self.with_room[entry.kind.class], entry.position);
+            listed.swap_remove(position);
+            if let Some(moved) = listed.get(position) {
+                self.entries[moved.0 as usize].position = position;
+            }
+        }
+    }
+
+    fn join(&mut self, nodes: NodeRange, id: KindId) {
+        self.kind_of[nodes.indices()].fill(id);
+        let entry = &mut self.entries[id.0 as usize];
+        self.populated_kinds += usize::from(entry.population == 0);
+        entry.population += nodes.count();
+        let Some(members) = &mut entry.members else { return };
+        if members.is_empty() {
+            entry.position = self.with_room[entry.kind.class].len();
+            self.with_room[entry.kind.class].push(id);
+        }
+        members.insert(nodes);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
 
 use crate::nodes::{Kind, Nodes, Power};
 use crate::shape::Shape;
@@ -90,12 +91,15 @@ impl Placement {
         };
         let mut bids: BinaryHeap<Bid> =
             offers.filter(|offer| offer.room > 0).map(|offer| bid(offer, 0)).collect();
-        let (mut spans, mut unplaced) = (Vec::with_capacity(16), tasks);
+        let (mut spans, mut unplaced) = (Vec::with_capacity(32), tasks);
         while unplaced > 0 {
-            let Bid { score, mut offer, taken } = bids.pop()?;
-            if let Some((&nodes, more_nodes)) = offer.more_nodes.split_first() {
-                bids.push(Bid { score, offer: Offer { nodes, more_nodes, ..offer }, taken });
-                offer.more_nodes = &[];
+            let mut best = bids.peek_mut()?;
+            let (offer, taken) = (Offer { more_nodes: &[], ..best.offer }, best.taken);
+            if let Some((&nodes, more_nodes)) = best.offer.more_nodes.split_first() {
+                best.offer = Offer { nodes, more_nodes, ..offer };
+                drop(best);
+            } else {
+                PeekMut::pop(best);
             }
             // A task makes its node a better choice for the next one, unless we are spreading.
             let step = if self == Placement::Spread { 1 } else { offer.room };
@@ -120,7 +124,7 @@ impl Placement {
         }
         let partly_used = bids.iter().filter(|bid| bid.taken > 0);
         spans.extend(partly_used.map(|bid| Span { nodes: bid.offer.nodes, tasks: bid.taken }));
-        spans.sort_unstable_by_key(|span| span.nodes.start);
+
         Some(Allocation::new(&spans))
     }
 

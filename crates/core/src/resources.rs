@@ -57,6 +57,11 @@ impl Resources {
         fewest
     }
 
+    /// Whether `request` fits at all.
+    pub(crate) fn covers(&self, request: &Resources) -> bool {
+        self.0.iter().zip(&request.0).all(|(free, wanted)| free >= wanted)
+    }
+
     /// The largest share of `whole` that any one resource takes.
     pub fn dominant_share(&self, whole: &Resources) -> f64 {
         let limited = self.0.iter().zip(whole.0).filter(|(_, all)| (1..Resources::UNLIMITED).contains(all));
@@ -66,6 +71,11 @@ impl Resources {
     /// The sum of `count` of these.
     pub fn times(&self, count: u32) -> Resources {
         Resources(self.0.map(|amount| amount.saturating_mul(count.into())))
+    }
+
+    /// Whether nothing is left of any resource that is limited.
+    pub(crate) fn is_used_up(&self) -> bool {
+        self.0.iter().all(|&amount| amount == 0 || amount == Resources::UNLIMITED)
     }
 
     pub(crate) fn min(&self, other: &Resources) -> Resources {

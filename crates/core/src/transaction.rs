@@ -1,7 +1,7 @@
 //! The only way to change nodes: step by step with an undo log, and never by copying the state.
 
 use crate::nodes::{Change, Kind, Nodes, Power};
-use crate::{Allocation, NodeRange, Resources};
+use crate::{Allocation, NodeRange, Resources, Span};
 
 /// Changes that are undone when it is dropped, unless it is committed.
 pub(crate) struct Transaction<'a> {
@@ -24,33 +24,32 @@ impl<'a> Transaction<'a> {
     /// Takes `request` for each task, and starts to boot the nodes that are off.
     pub(crate) fn claim(&mut self, allocation: &Allocation, request: &Resources) -> Result<(), Overfilled> {
         let mut outcome = Ok(());
-        for span in allocation.spans() {
-            let claimed = request.times(span.tasks);
-            self.update(span.nodes, |kind| {
-                if kind.free.holds(&claimed) == 0 {
-                    outcome = Err(Overfilled);
-                }
-                Kind { free: kind.free - claimed, power: kind.power.min(Power::Booting), ..*kind }
-            });
-        }
+        self.update(allocation.spans(), |kind, tasks| {
+            let claimed = request.times(tasks);
+            if !kind.free.covers(&claimed) {
+                outcome = Err(Overfilled);
+            }
+            Kind { free: kind.free - claimed, power: kind.power.min(Power::Booting), ..*kind }
+        });
         outcome
     }
 
     pub(crate) fn release(&mut self, allocation: &Allocation, request: &Resources) {
-        for span in allocation.spans() {
-            self.update(span.nodes, |kind| Kind { free: kind.free + request.times(span.tasks), ..*kind });
-        }
+        self.update(allocation.spans(), |kind, tasks| Kind {
+            free: kind.free + request.times(tasks),
+            ..*kind
+        });
     }
 
     pub(crate) fn finish_booting(&mut self, nodes: NodeRange) {
-        self.update(nodes, |kind| match kind.power {
+        self.update(&[Span { nodes, tasks: 0 }], |kind, _| match kind.power {
             Power::Booting => Kind { power: Power::On, ..*kind },
             Power::On | Power::Off => *kind,
         });
     }
 
     pub(crate) fn switch_off(&mut self, nodes: NodeRange) {
-        self.update(nodes, |kind| Kind { power: Power::Off, ..*kind });
+        self.update(&[Span { nodes, tasks: 0 }], |kind, _| Kind { power: Power::Off, ..*kind });
     }
 
     /// Keeps the changes. They stay in the log, for whatever must follow them.
@@ -58,16 +57,24 @@ impl<'a> Transaction<'a> {
         self.committed = true;
     }
 
-    fn update(&mut self, mut rest: NodeRange, mut changed: impl FnMut(&Kind) -> Kind) {
-        while rest.count() > 0 {
-            let (nodes, before) = self.nodes.first_run(rest);
-            let after = changed(self.nodes.kind(before));
-            let change = Change { nodes, before, after: self.nodes.intern(after) };
-            if change.after != before {
-                self.nodes.apply(change);
-                self.log.push(change);
+    /// `changed` gives the new kind of a node from its old one and its span's tasks.
+    fn update(&mut self, spans: &[Span], mut changed: impl FnMut(&Kind, u32) -> Kind) {
+        // One run of nodes mostly changes as the last one did, which saves looking its new kind up.
+        let mut last = None;
+        for &Span { nodes: mut rest, tasks } in spans {
+            while rest.count() > 0 {
+                let (nodes, before) = self.nodes.first_run(rest);
+                let after = match last {
+                    Some((case, after)) if case == (before, tasks) => after,
+                    _ => self.nodes.intern(changed(self.nodes.kind(before), tasks)),
+                };
+                last = Some(((before, tasks), after));
+                if after != before {
+                    self.nodes.apply(Change { nodes, before, after });
+                    self.log.push(Change { nodes, before, after });
+                }
+                rest.start = nodes.end;
             }
-            rest.start = nodes.end;
         }
     }
 }
@@ -86,7 +93,7 @@ impl Drop for Transaction<'_> {
 mod tests {
     use super::*;
     use crate::layout::Layout;
-    use crate::{Cluster, NodeGroup, Span};
+    use crate::{Cluster, NodeGroup};
 
     fn tasks_on(start: u32, end: u32, tasks: u32) -> Allocation {
         Allocation::new(&[Span { nodes: NodeRange { start, end }, tasks }])

@@ -41,7 +41,8 @@ pub fn zone_name(zone: &TimeZone) -> &str {
 /// A time as a file gives it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Stamp {
-    Exact(Time),
+    Unix(Time),
+    WithOffset(DateTime, Offset),
     /// Without an offset, and so ambiguous when the clocks go back.
     Local(DateTime),
 }
@@ -52,8 +53,8 @@ impl Stamp {
         let unreadable =
             || format!("{} is not a time like 2023-01-31T14:00 or 2023-01-31T14:00+01:00", quoted(text));
         let stamp = match (text.len(), text.parse::<i64>()) {
-            (9 | 10, Ok(seconds)) => Stamp::Exact(Time::from_seconds(seconds)),
-            (12 | 13, Ok(milliseconds)) => Stamp::Exact(Time::from_seconds(milliseconds / 1000)),
+            (9 | 10, Ok(seconds)) => Stamp::Unix(Time::from_seconds(seconds)),
+            (12 | 13, Ok(milliseconds)) => Stamp::Unix(Time::from_seconds(milliseconds / 1000)),
             (_, Ok(_)) => return Err(unreadable()),
             (_, Err(_)) => match Stamp::parse_iso(text).or_else(|| Stamp::parse_spreadsheet(text)) {
                 Some(stamp) => stamp,
@@ -65,8 +66,8 @@ impl Stamp {
             },
         };
         let in_range = match stamp {
-            Stamp::Exact(time) => (Time::default()..LATEST_TIME).contains(&time),
-            Stamp::Local(local) => (1970..2200).contains(&local.year()),
+            Stamp::Unix(time) => (Time::default()..LATEST_TIME).contains(&time),
+            Stamp::WithOffset(local, _) | Stamp::Local(local) => (1970..2200).contains(&local.year()),
         };
         if in_range { Ok(stamp) } else { Err(format!("the time {} is not from 1970 to 2199", quoted(text))) }
     }
@@ -76,7 +77,7 @@ impl Stamp {
         let pieces = Pieces::parse(utc.unwrap_or(text)).ok()?;
         let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
         match pieces.to_numeric_offset().or(utc.map(|_| Offset::UTC)) {
-            Some(offset) => Some(Stamp::Exact(offset.to_timestamp(local).ok()?.into())),
+            Some(offset) => Some(Stamp::WithOffset(local, offset)),
             None => Some(Stamp::Local(local)),
         }
     }
@@ -92,16 +93,17 @@ impl Stamp {
 
     /// The instant meant. Of the two in an hour that repeats, the first that is not before `floor`.
     pub(crate) fn resolve(self, zone: &TimeZone, floor: Option<Time>) -> Time {
+        let at = |local, offset: Offset| offset.to_timestamp(local).map_or(LATEST_TIME, Time::from);
         let local = match self {
-            Stamp::Exact(time) => return time,
+            Stamp::Unix(time) => return time,
+            Stamp::WithOffset(local, offset) => return at(local, offset),
             Stamp::Local(local) => local,
         };
-        let at = |offset: Offset| offset.to_timestamp(local).map_or(LATEST_TIME, Time::from);
         match zone.to_ambiguous_timestamp(local).offset() {
-            AmbiguousOffset::Fold { before, after } if Some(at(before)) < floor => at(after),
+            AmbiguousOffset::Fold { before, after } if Some(at(local, before)) < floor => at(local, after),
             AmbiguousOffset::Unambiguous { offset }
             | AmbiguousOffset::Gap { before: offset, .. }
-            | AmbiguousOffset::Fold { before: offset, .. } => at(offset),
+            | AmbiguousOffset::Fold { before: offset, .. } => at(local, offset),
         }
     }
 }

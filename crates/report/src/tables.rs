@@ -44,7 +44,7 @@ impl<'a> Report<'a> {
         table.row("  weighted by core-hours", |saving| added_wait(saving.added_waits.weighted_mean_s));
         table.row("  95th percentile", |saving| added_wait(saving.added_waits.p95.as_seconds()));
         table.row("  longest", |saving| added_wait(saving.added_waits.max.as_seconds()));
-        let late = format!("Jobs over {} later", self.replay.scenario.settings.max_delay);
+        let late = format!("Jobs delayed over {}", self.replay.scenario.settings.max_delay);
         table.row(&late, |saving| percent(saving.added_waits.late_share));
         (!savings.is_empty()).then_some(table.grid)
     }

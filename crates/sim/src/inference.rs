@@ -56,11 +56,11 @@ fn whole_machine(log: &JobLog) -> (String, String) {
         }
     };
     let stated = log.machine.and_then(|machine| machine.nodes).filter(|&nodes| nodes <= cores);
-    let nodes = stated.unwrap_or(cores).min(MAX_NODES);
-    // The first nodes take one core more, so that the total is exact.
-    let (each, larger) = (cores / nodes, cores % nodes);
+    // Sites buy nodes of one size, so the cores that are left over form a single smaller one.
+    let each = stated.map_or(1, |nodes| cores / nodes).max(cores.div_ceil(MAX_NODES));
+    let whole = cores / each;
     let groups =
-        [(0, larger, each + 1), (larger, nodes, each)].into_iter().filter(|(first, end, _)| first < end);
+        [(0, whole, each), (whole, whole + 1, cores % each)].into_iter().filter(|&(.., cores)| cores > 0);
     let sections = groups.map(|(first, end, cores)| {
         let watts = f64::from(cores) / CORES_OF_DEFAULT_NODE;
         nodes_section(first.into(), end.into(), &format!("cpu = {cores}"), watts)

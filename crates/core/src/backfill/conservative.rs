@@ -60,10 +60,11 @@ impl Room {
             ends.for_each(|(end, placed)| profile.give_back(end, placed.tasks.into()));
             return Room::Tasks(profile);
         }
-        let kinds = view.nodes.kinds_in_pool_of(view.shape(any_job));
-        let mut nodes: Vec<(NodeId, Profile<Resources>)> = kinds
-            .flat_map(|(kind, members)| members.nodes().map(|node| (node, Profile::new(view.now, kind.free))))
-            .collect();
+        let layout = &view.nodes.layout;
+        let classes = layout.pool_of(view.shape(any_job).partition).classes.iter();
+        let members = classes.flat_map(|&class| layout.classes[class].nodes.nodes());
+        let mut nodes: Vec<_> =
+            members.map(|node| (node, Profile::new(view.now, view.nodes.kind_of(node).free))).collect();
         nodes.sort_unstable_by_key(|&(node, _)| node);
         for (end, placed) in ends {
             for (node, amount) in placed.allocation.amounts(&view.pool.shapes[placed.shape].request) {
@@ -103,7 +104,7 @@ impl Room {
             Room::Nodes(nodes) => {
                 let amounts = || allocation.amounts(&view.shape(job).request);
                 if amounts().any(|(node, amount)| {
-                    least(profile_of(nodes, node), view.now, latest_end).holds(&amount) == 0
+                    !least(profile_of(nodes, node), view.now, latest_end).covers(&amount)
                 }) {
                     return None;
                 }
@@ -114,10 +115,11 @@ impl Room {
     }
 
     fn reserve(&mut self, view: &View, job: &Ticket) {
+        // Without a limit, a job needs room for good, as it would to start now.
         let length = job.planned_run();
         match self {
             Room::Tasks(profile) => {
-                let start = profile.earliest(length, |free| free >= job.tasks.into());
+                let start = profile.earliest(job.limit, |free| free >= job.tasks.into());
                 profile.take(start, start + length, job.tasks.into());
             }
             Room::Nodes(nodes) => {
@@ -125,7 +127,7 @@ impl Room {
                 let mut unplaced = job.tasks;
                 for (node, profile) in nodes {
                     let tasks =
-                        room_on(view, job, *node, &least(profile, start, start + length)).min(unplaced);
+                        room_on(view, job, *node, &least(profile, start, start + job.limit)).min(unplaced);
                     if tasks > 0 {
                         profile.take(start, start + length, view.shape(job).request.times(tasks));
                         unplaced -= tasks;
@@ -141,7 +143,7 @@ impl Room {
 
 /// The earliest time from which enough nodes have room for the job's whole run.
 fn earliest_on_nodes(view: &View, nodes: &[(NodeId, Profile<Resources>)], job: &Ticket) -> Time {
-    let length = job.planned_run();
+    let length = job.limit;
     // A node's room for a whole run changes when the run's start or its end crosses a step.
     let mut changes: Vec<(Time, i64)> = Vec::new();
     let mut starts = Vec::new();

@@ -4,11 +4,12 @@
 use rustc_hash::FxHashMap;
 
 use super::{Guard, View};
+use crate::nodes::Nodes;
 use crate::placement::Offer;
-use crate::pool::Placed;
+use crate::pool::{Placed, Pool};
 use crate::queue::Ticket;
 use crate::shape::Shape;
-use crate::{Allocation, Duration, NodeId, Resources, Slot, Time};
+use crate::{Allocation, Duration, NodeId, Placement, Resources, Slot, Time};
 
 /// The earliest time at which the blocked job fits, going by deadlines. It names no nodes.
 #[derive(Debug)]
@@ -87,6 +88,20 @@ impl Reservation {
             }
         }
         true
+    }
+
+    /// Whether it is what would be worked out afresh, or will not be used again anyway.
+    pub(crate) fn is_sound(&self, nodes: &Nodes, pool: &Pool) -> bool {
+        let view = View { now: self.time - self.window, nodes, pool, placement: Placement::default() };
+        let by_count = pool.shapes.all_interchangeable_with(self.job.shape);
+        if !self.reusable || self.by_node.is_none() != by_count {
+            return true;
+        }
+        let fresh = Reservation::new(&view, self.job, by_count);
+        let same_nodes = self.by_node.as_ref().zip(fresh.by_node.as_ref()).is_none_or(|(kept, fresh)| {
+            (0..nodes.count()).all(|node| kept.free_then(&view, node) == fresh.free_then(&view, node))
+        });
+        (self.time, self.spare) == (fresh.time, fresh.spare) && same_nodes
     }
 
     /// Books `allocation` unless it would delay the blocked job.

@@ -49,7 +49,11 @@ impl Scheduler {
                     ensure!(right, "node {node} is indexed under the wrong kind");
                 }
             }
-            ensure!(indexed == class.nodes.count(), "class {id} has lost or gained nodes");
+            let full = class.nodes.nodes().filter(|&node| self.nodes.kind_of(node).free.is_used_up());
+            ensure!(
+                indexed + full.count() as u32 == class.nodes.count(),
+                "class {id} has lost or gained nodes"
+            );
         }
         Ok(())
     }
@@ -66,7 +70,7 @@ impl Scheduler {
         for (node, used) in (0..).zip(used) {
             let kind = self.nodes.kind_of(node);
             let capacity = self.nodes.class(kind).group.capacity;
-            ensure!(capacity.holds(&used) > 0, "node {node} is overfilled");
+            ensure!(capacity.covers(&used), "node {node} is overfilled");
             ensure!(kind.free == capacity - used, "node {node} has the wrong amount free");
             ensure!(
                 kind.power != Power::Off || used == Resources::default(),
@@ -78,6 +82,10 @@ impl Scheduler {
 
     fn audit_queue(&self, pool: &Pool) -> Result<(), AuditError> {
         ensure!(pool.queue.lanes_are_consistent(), "a queue and its lanes disagree");
+        ensure!(
+            pool.reservation.as_ref().is_none_or(|kept| kept.is_sound(&self.nodes, pool)),
+            "a reservation is stale"
+        );
         for demand in pool.queue.demands() {
             let shape = &pool.shapes[demand.shape];
             ensure!(demand.room == self.nodes.room(shape), "the room for {shape:?} is miscounted");

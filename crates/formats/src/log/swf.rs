@@ -185,21 +185,33 @@ fn header_entry(line: &str) -> Option<(&str, &str)> {
 
 /// Fractions are dropped. Fields past the eighteenth, which some tools add, are ignored.
 fn parse_fields(line: &[u8]) -> Result<[i64; FIELDS], String> {
-    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-    let mut fields = [0; FIELDS];
+    let (mut fields, mut rest) = ([0; FIELDS], line);
     for (index, field) in fields.iter_mut().enumerate() {
-        let word = words
-            .next()
-            .ok_or_else(|| format!("an SWF job has {FIELDS} fields, but this line has {index}"))?;
-        *field = parse_number(word)
-            .ok_or_else(|| format!("field {} is {}, not a number", index + 1, quoted(word)))?;
+        rest = rest.trim_ascii_start();
+        if rest.is_empty() {
+            return Err(format!("an SWF job has {FIELDS} fields, but this line has {index}"));
+        }
+        (*field, rest) = whole_number(rest).map_or_else(|| any_number(rest, index), Ok)?;
     }
     Ok(fields)
 }
 
-fn parse_number(word: &[u8]) -> Option<i64> {
-    let text = str::from_utf8(word).ok()?;
-    text.parse()
-        .ok()
-        .or_else(|| text.parse::<f64>().ok().filter(|number| number.is_finite()).map(|number| number as i64))
+/// The first word and what follows it, if that word is a plain integer. Nearly all are, and reading
+/// them without a detour through text takes a tenth off a whole replay.
+fn whole_number(text: &[u8]) -> Option<(i64, &[u8])> {
+    let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
+    let (mut number, mut length) = (0, 0);
+    while let Some(digit) = digits.get(length).filter(|digit| digit.is_ascii_digit() && length < 18) {
+        (number, length) = (number * 10 + i64::from(digit - b'0'), length + 1);
+    }
+    let rest = &digits[length..];
+    (length > 0 && rest.first().is_none_or(u8::is_ascii_whitespace)).then_some((sign * number, rest))
+}
+
+fn any_number(text: &[u8], index: usize) -> Result<(i64, &[u8]), String> {
+    let (word, rest) = text.split_at(text.iter().position(u8::is_ascii_whitespace).unwrap_or(text.len()));
+    match str::from_utf8(word).ok().and_then(|word| word.parse::<f64>().ok()) {
+        Some(number) if number.is_finite() => Ok((number as i64, rest)),
+        _ => Err(format!("field {} is {}, not a number", index + 1, quoted(word))),
+    }
 }

@@ -2,6 +2,7 @@
 
 mod steps;
 mod table;
+mod timeline;
 mod unit;
 
 use ebbtide_core::{PriceInterval, Time};

@@ -1,14 +1,14 @@
 //! Reads a table with the start of each interval in its first column, and a column of prices.
 
 use csv::StringRecord;
-use ebbtide_core::{Duration, Time};
 use jiff::tz::TimeZone;
 
-use super::steps::{Point, intervals_and_gaps};
+use super::steps::intervals_and_gaps;
+use super::timeline::{self, Row};
 use super::{PriceSeries, PriceUnit};
 use crate::error::quoted;
 use crate::values::{Stamp, has_slashed_day_and_month};
-use crate::{Error, ReadOptions, Source, zone_name};
+use crate::{Error, ReadOptions, Source};
 
 /// The comma is last, because a file that has another separator may use it for decimals.
 const SEPARATORS: [u8; 4] = [b';', b'\t', b'|', b','];
@@ -44,8 +44,7 @@ pub(crate) fn read(mut source: Source, options: &ReadOptions) -> Result<PriceSer
         })?,
     };
 
-    let mut rows =
-        Rows { zone: options.zone.clone().unwrap_or(TimeZone::UTC), rows: Vec::new(), decimal_mark: None };
+    let mut rows = Rows::default();
     loop {
         let fields = splitter.split(source.line());
         let repeats_header = header.as_ref().is_some_and(|header| header.iter().eq(fields));
@@ -60,7 +59,9 @@ pub(crate) fn read(mut source: Source, options: &ReadOptions) -> Result<PriceSer
         }
     }
 
-    let points = rows.points(source.name())?;
+    let zone = options.zone.clone().unwrap_or(TimeZone::UTC);
+    let mut assumptions = Vec::new();
+    let points = timeline::points(rows.rows, &zone, source.name(), &mut assumptions)?;
     let (Some(first), Some(last)) = (points.first(), points.last()) else {
         return Err(Error::at(
             source.name(),
@@ -68,18 +69,11 @@ pub(crate) fn read(mut source: Source, options: &ReadOptions) -> Result<PriceSer
             "the file ends here without a single price",
         ));
     };
-    let mut assumptions = Vec::new();
     if unit.is_none() {
         assumptions.push(
             "The price file names no unit, so its prices are read as EUR/MWh. Give --price-unit for another."
                 .into(),
         );
-    }
-    if rows.rows.iter().any(|(stamp, ..)| matches!(stamp, Stamp::Local(_))) {
-        assumptions.push(format!(
-            "The price file's times have no offset, and are read as {}.",
-            zone_name(&rows.zone)
-        ));
     }
     let (intervals, gaps) = intervals_and_gaps(&points);
     let (file, unit) = (source.name().into(), unit.unwrap_or_default());
@@ -179,10 +173,10 @@ impl Splitter {
     }
 }
 
+#[derive(Default)]
 struct Rows {
-    zone: TimeZone,
     /// A row without a price is left out, and so shows as a gap.
-    rows: Vec<(Stamp, f64, u64)>,
+    rows: Vec<Row>,
     /// Once a file has used one mark for decimals, the other is an error and not a second guess.
     decimal_mark: Option<char>,
 }
@@ -204,7 +198,7 @@ impl Rows {
             return Err(format!("the file has more than the limit of {MAX_PRICES} prices"));
         }
         let price = self.number(text)?;
-        self.rows.push((stamp, price, line));
+        self.rows.push(Row { stamp, price, line });
         Ok(())
     }
 
@@ -226,34 +220,5 @@ impl Rows {
             .replace(',', ".")
             .replace('\u{2212}', "-");
         plain.parse().ok().filter(|price: &f64| price.abs() < MAX_PRICE).ok_or_else(unreadable)
-    }
-
-    /// In order of time, with each time once.
-    fn points(&mut self, file: &str) -> Result<Vec<Point>, Error> {
-        let time = |row: Option<&(Stamp, f64, u64)>| row.map(|(stamp, ..)| stamp.resolve(&self.zone, None));
-        if time(self.rows.first()) > time(self.rows.last()) {
-            self.rows.reverse();
-        }
-        // When the clocks go back, only the order of the rows tells the two hours apart.
-        let mut floor: Option<Time> = None;
-        let mut points: Vec<Point> = (self.rows.iter())
-            .map(|&(stamp, price, line)| {
-                let time = stamp.resolve(&self.zone, floor);
-                floor = Some(time + Duration::MILLISECOND);
-                Point { time, price, line }
-            })
-            .collect();
-        points.sort_by_key(|point| point.time);
-        if let Some(pair) =
-            points.windows(2).find(|pair| pair[0].time == pair[1].time && pair[0].price != pair[1].price)
-        {
-            let cause = format!(
-                "{} already has another price, on line {}. If the times are local and the clocks went back, give --timezone",
-                pair[1].time, pair[0].line
-            );
-            return Err(Error::at(file, pair[1].line, cause));
-        }
-        points.dedup_by_key(|point| point.time);
-        Ok(points)
     }
 }

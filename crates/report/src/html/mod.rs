@@ -132,7 +132,7 @@ impl Report<'_> {
                     dt { (self.qualified(if share < 0.0 { "Lost" } else { "Saved" })) } dd { (self.amount_saved(saving)) }
                     @if let Some(steady) = steady { dt { "Saving without warm-up and drain" } dd { (percent(steady)) } }
                     dt { "Wait, weighted by core-hours" } dd { (added_wait(waits.weighted_mean_s)) }
-                    dt { "Jobs over " (self.replay.scenario.settings.max_delay) " later" } dd { (percent(waits.late_share)) }
+                    dt { "Jobs delayed over " (self.replay.scenario.settings.max_delay) } dd { (percent(waits.late_share)) }
                 }
             }
         }

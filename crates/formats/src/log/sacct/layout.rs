@@ -56,10 +56,13 @@ impl Layout {
                 if let Some(range) =
                     ranges.iter().find(|range| line.get(range.end).is_some_and(|&byte| byte != b' '))
                 {
-                    return Err(format!(
-                        "the row does not line up with the header at character {}",
-                        range.end + 1
-                    ));
+                    // Exports of other widths get pasted under one header. A row with one word for
+                    // each column still has only one reading.
+                    let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+                    let words: Vec<Cow<str>> = words.map(String::from_utf8_lossy).collect();
+                    let cause =
+                        || format!("the row does not line up with the header at character {}", range.end + 1);
+                    return if words.len() == ranges.len() { Ok(words) } else { Err(cause()) };
                 }
                 let cell =
                     |range: &Range<usize>| &line[range.start.min(line.len())..range.end.min(line.len())];

@@ -1,0 +1,10 @@
+//! Drives the scheduler through its public interface, and audits it after every step.
+
+mod backfill;
+mod driver;
+mod events;
+mod models;
+mod placement;
+mod planner;
+mod power;
+mod properties;

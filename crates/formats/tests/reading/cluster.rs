@@ -1,0 +1,81 @@
+use ebbtide_core::{Draw, Duration, Resources, Slot, Watts};
+use ebbtide_formats::read_cluster;
+
+use crate::{assert_refused, source};
+
+pub(crate) const SAMPLE: &str = r#"name = "demo"
+timezone = "Europe/Berlin"
+
+[[nodes]]
+names = "n[1-100]"
+resources = { cpu = 96, memory = "256GiB", gpu = 4 }
+watts = { busy = 500, idle = 100, per_gpu = 300 }
+draw = "linear"
+boot = "90s"
+price_per_hour = 0.24
+labels = { rack = "r1" }
+
+[[partitions]]
+name = "batch"
+nodes = "n[1-10,50]"
+max_time = "7d"
+
+[power]
+idle_timeout = "0s"
+"#;
+
+#[test]
+fn every_key_is_read() {
+    let file = read_cluster(source(SAMPLE)).unwrap();
+    let (group, partition) = (&file.cluster.groups[0], &file.cluster.partitions[0]);
+    assert_eq!(group.capacity, Resources::cores(96).with(Slot::MEMORY, 256 << 30).with(Slot::GPU, 4000));
+    assert_eq!(group.watts, Watts { busy: 500.0, idle: 100.0, off: 0.0, per_gpu: 300.0 });
+    assert_eq!(
+        (group.count, group.draw, group.boot.seconds(), group.price_per_hour),
+        (100, Draw::Linear, 90, 0.24)
+    );
+    assert_eq!(
+        (partition.nodes.count(), partition.nodes.contains(49), partition.max_time),
+        (11, true, Some(Duration::DAY * 7))
+    );
+    assert_eq!(
+        (file.zone.unwrap().iana_name(), file.idle_timeout, file.assumed_watts),
+        (Some("Europe/Berlin"), Duration::ZERO, false)
+    );
+}
+
+#[test]
+fn the_smallest_file_gets_the_defaults() {
+    let file = read_cluster(source("name = 'x'\n[[nodes]]\nnames = 'a,b'\nresources = { cpu = 2 }")).unwrap();
+    let group = &file.cluster.groups[0];
+    assert_eq!((group.watts, group.draw, group.boot.seconds()), (Watts::default(), Draw::Step, 300));
+    assert_eq!(
+        (group.capacity[Slot::MEMORY], file.cluster.partitions[0].nodes.count()),
+        (Resources::UNLIMITED, 2)
+    );
+    assert_eq!((file.idle_timeout.seconds(), file.assumed_watts), (600, true));
+}
+
+#[test]
+fn faults_are_named_with_their_line() {
+    for (old, new, line, cause) in [
+        ("\"demo\"", "\"  \"", 1, "name is blank"),
+        ("name = \"demo\"", "", 1, "name is missing"),
+        ("name = \"demo\"", "version = 2\nname = 'x'", 1, "not version 2"),
+        ("Berlin", "Bärlin", 2, "not a time zone"),
+        ("n[1-100]", "n[1-100],n7", 5, "`n7` is listed twice"),
+        ("n[1-100]", "n[1-2000000]", 5, "limit"),
+        ("gpu = 4", "gpus = 4", 6, "unknown resource `gpus`"),
+        ("cpu = 96, ", "", 6, "no cores"),
+        ("\"256GiB\"", "256", 6, "needs quotes and a unit"),
+        ("busy = 500", "busy = 50", 7, "must not fall"),
+        ("busy = 500", "busy = nan", 7, "not from 0"),
+        ("busy =", "bussy =", 7, "unknown key `bussy`"),
+        ("\"90s\"", "90", 9, "needs quotes and a unit"),
+        ("1-10,50", "1-10,500", 15, "`n500` is in no [[nodes]]"),
+        ("idle_timeout", "idle_time", 19, "unknown key `idle_time`"),
+        ("\"0s\"\n", "\"0", 19, "string"),
+    ] {
+        assert_refused(SAMPLE.replace(old, new), line, cause);
+    }
+}

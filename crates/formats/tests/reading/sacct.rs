@@ -1,0 +1,153 @@
+use ebbtide_formats::{JobLog, LogFormat, ReadOptions, SkipReason, parse_zone, read_log};
+
+use crate::{assert_refused, log, source};
+
+pub(crate) const PARSABLE: &str = "\
+JobID|JobName|User|Partition|Submit|Start|End|Elapsed|Timelimit|NCPUS|NNodes
+7|two words|u1|batch|2024-03-04T08:00:00|2024-03-04T08:10:00|2024-03-04T09:10:00|01:00:00|1-00:00:00|64|2
+7.batch|batch|||2024-03-04T08:10:00|2024-03-04T08:10:00|2024-03-04T09:10:00|01:00:00||32|1
+8_1|é|u2|batch|2024-03-04T08:30:00|2024-03-04T09:00:00|Unknown|00:30:00|UNLIMITED|4|1
+";
+
+pub(crate) const FIXED: &str = "\
+JobID       JobName  User Partition              Submit               Start                 End  Elapsed  Timelimit NCPUS NNodes
+-------- ---------- ----- --------- ------------------- ------------------- ------------------- -------- ---------- ----- ------
+7         two words    u1     batch 2024-03-04T08:00:00 2024-03-04T08:10:00 2024-03-04T09:10:00 01:00:00 1-00:00:00    64      2
+1234567+      batch                 2024-03-04T08:10:00 2024-03-04T08:10:00 2024-03-04T09:10:00 01:00:00               32      1
+8_1              é    u2     batch 2024-03-04T08:30:00 2024-03-04T09:00:00             Unknown 00:30:00  UNLIMITED     4      1
+";
+
+fn fixture(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/tests/fixtures/{name}.txt", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn totals(log: &JobLog) -> (usize, f64) {
+    (log.jobs.len(), log.core_hours())
+}
+
+#[test]
+fn steps_are_left_out_and_a_running_job_keeps_its_elapsed_time() {
+    let log = log(PARSABLE);
+    assert_eq!(totals(&log), (2, 66.0));
+    let jobs: Vec<_> = log
+        .jobs
+        .iter()
+        .map(|job| (job.nodes, job.limit.map(|limit| limit.seconds()), job.still_running))
+        .collect();
+    assert_eq!(jobs, [(Some(2), Some(86_400), false), (Some(1), None, true)]);
+}
+
+#[test]
+fn fixed_width_reads_like_parsable() {
+    assert_eq!((log(FIXED).format, log(FIXED).jobs), (LogFormat::SacctFixedWidth, log(PARSABLE).jobs));
+}
+
+#[test]
+fn a_row_pasted_from_a_wider_export_still_reads() {
+    assert_eq!(log(FIXED.replace("    u2", "      u2")).jobs, log(PARSABLE).jobs);
+}
+
+#[test]
+fn other_ways_to_save_the_same_table_read_alike() {
+    for variant in [
+        PARSABLE.replace('\n', "|\n"),
+        PARSABLE.replace('|', ";"),
+        PARSABLE.replace('|', ",").replace("two words", "\"two, words\""),
+        PARSABLE.replace("JobID|JobName|User", "jobid|JOBNAME|user"),
+        format!("$ sacct -P -o JobID,JobName,User,Submit,Start\n\n{PARSABLE}||||||||||\n"),
+    ] {
+        assert_eq!(log(&variant).jobs, log(PARSABLE).jobs, "{variant}");
+    }
+}
+
+#[test]
+fn a_header_that_is_repeated_in_joined_exports_is_no_job() {
+    assert_eq!(
+        log([PARSABLE, PARSABLE].concat().replacen("\n7|", "\n9|", 1).replacen("\n8_1", "\n8_2", 1))
+            .jobs
+            .len(),
+        4
+    );
+}
+
+#[test]
+fn fields_name_the_columns_of_a_log_without_a_header() {
+    let ((header, rows), mut options) = (PARSABLE.split_once('\n').unwrap(), ReadOptions::default());
+    options.fields = Some(header.split('|').map(String::from).collect());
+    assert_eq!(read_log(source(rows), &options).unwrap().jobs, log(PARSABLE).jobs);
+    assert_refused(rows, 1, "--fields");
+}
+
+#[test]
+fn a_job_arrives_when_it_became_eligible() {
+    let log = log("JobID|Submit|Eligible|Start|ElapsedRaw|NCPUS\n1|1700000000|1700000500|1700000600|10|1\n");
+    assert_eq!(log.jobs[0].submit.seconds(), 1_700_000_500);
+}
+
+#[test]
+fn without_elapsed_times_a_running_job_lasts_until_the_logs_last_time() {
+    let log = log(
+        "JobID|Submit|Start|End|NCPUS\n1|1700000000|1700000000|Unknown|1\n2|1700000000|1700000000|1700007200|1\n",
+    );
+    assert_eq!(totals(&log), (2, 4.0));
+}
+
+#[test]
+fn a_bar_in_a_job_name_loses_nothing() {
+    let log = log(fixture("pipe-in-job-name"));
+    let job = &log.jobs[1];
+    assert_eq!(
+        (totals(&log), log.users.get(job.user), job.cores, (job.start - job.submit).seconds()),
+        ((2, 20.0), "u2", 8, 1200)
+    );
+}
+
+#[test]
+fn a_command_may_run_over_several_lines() {
+    assert_eq!(totals(&log(fixture("line-break-in-submit-line"))), (2, 5.0));
+}
+
+#[test]
+fn words_in_time_columns_mean_never_started_or_no_limit() {
+    let log = log(fixture("words-for-times"));
+    assert_eq!(
+        (totals(&log), log.jobs[0].limit, log.skipped[&SkipReason::NeverStarted]),
+        ((1, 6.0), None, 2)
+    );
+}
+
+#[test]
+fn each_run_of_a_requeued_job_counts() {
+    assert_eq!(totals(&log(fixture("requeued-job"))), (2, 12.0));
+}
+
+#[test]
+fn gpus_are_counted_once_however_they_are_listed() {
+    assert_eq!(log(fixture("typed-gpus")).jobs.iter().map(|job| job.gpus).collect::<Vec<_>>(), [1, 2, 4, 3]);
+}
+
+#[test]
+fn a_job_that_runs_while_the_clocks_go_back_has_its_true_length() {
+    let mut options = ReadOptions::default();
+    options.zone = Some(parse_zone("Europe/Berlin").unwrap());
+    let text = String::from_utf8(fixture("times-without-offset")).unwrap();
+    for text in [text.replace("Elapsed", "CPUTime"), text] {
+        let job = read_log(source(text), &options).unwrap().jobs.remove(0);
+        assert_eq!((job.start.to_string().as_str(), job.run.seconds()), ("2024-10-27T00:40:00Z", 1800));
+    }
+}
+
+#[test]
+fn a_short_row_never_swallows_the_next_one() {
+    assert_refused(PARSABLE.replacen("|u1|batch|2024-03-04T08:00:00", "", 1), 2, "this row has 8");
+}
+
+#[test]
+fn faults_are_named_with_their_line() {
+    assert_refused(&PARSABLE[..PARSABLE.len() - 12], 4, "may be cut off");
+    assert_refused(&FIXED[..FIXED.len() - 3], 5, "may be cut off");
+    assert_refused(PARSABLE.replace("|64|", "|many|"), 2, "NCPUS is `many`");
+    assert_refused(PARSABLE.replace("03-04T08:30", "03-34T08:30"), 4, "in Submit");
+    assert_refused("JobID|User|Start|State\n", 1, "lacks: Submit, ElapsedRaw (or Start and End), NCPUS");
+    assert_refused(PARSABLE.lines().next().unwrap(), 1, "without a single job");
+}
