@@ -5,7 +5,7 @@
 
   const HOUR = 3600;
   const DAY = 24 * HOUR;
-  const MOST_POINTS = 420;
+  const MOST_POINTS = 250;
 
   const data = JSON.parse(document.getElementById("data").textContent);
   const whole = { min: data.start, max: data.start + data.step * data.policies[0].kw.length };
@@ -76,7 +76,7 @@
     const start = Math.min(Math.max(min, whole.min), whole.max - length);
     view = { min: start, max: start + length };
 
-    const sizes = [data.step, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY].filter((size) => size >= data.step);
+    const sizes = [data.step, HOUR, 3 * HOUR, 6 * HOUR, DAY, 3 * DAY, 7 * DAY].filter((size) => size >= data.step);
     const stride = Math.round((sizes.find((size) => length / size <= MOST_POINTS) ?? sizes.at(-1)) / data.step);
     const index = (seconds) => (seconds - data.start) / data.step;
     const starts = [];

@@ -41,9 +41,10 @@ pub(super) fn by_name(jobs: &[LoggedJob], names: &Names, key: fn(&LoggedJob) -> 
 /// In bands that each end at a power of four.
 pub(super) fn by_size(jobs: &[LoggedJob]) -> Vec<Group> {
     let band = |job: &LoggedJob| job.cores.next_power_of_two().ilog2().div_ceil(2);
-    let label = |band: u32| match 4u64.pow(band) {
-        1 => "1 core".into(),
-        most => format!("{} to {} cores", count(most / 4 + 1), count(most)),
+    let widest = jobs.iter().map(|job| u64::from(job.cores)).max().unwrap_or(1);
+    let label = |band: u32| match (4u64.pow(band) / 4 + 1, 4u64.pow(band).min(widest)) {
+        (least, most) if least == most => counted(most, "core"),
+        (least, most) => format!("{} to {} cores", count(least), count(most)),
     };
     grouped(jobs, band).map(|(band, members)| Group { label: label(band), jobs: members }).collect()
 }

@@ -1,0 +1,71 @@
+//! Opens the report in headless Chromium, which is found through `CHROMIUM` or on the `PATH`.
+
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::Sandbox;
+
+/// Runs before the page's own scripts, and leaves its findings in place of the page.
+const PROBE: &str = include_str!("probe.js");
+
+fn probe(sandbox: &Sandbox, report: &str) -> Value {
+    sandbox.write(
+        "probed.html",
+        sandbox.read(report).replacen("<head>", &format!("<head><script>{PROBE}</script>"), 1),
+    );
+    let mut chromium = Command::new(std::env::var("CHROMIUM").unwrap_or("chromium".into()));
+    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
+    chromium.args(["--disable-background-networking", "--disable-component-update"]);
+    chromium.args(["--window-size=1280,900", "--virtual-time-budget=10000", "--dump-dom"]);
+    // Chromium refuses to use its sandbox as root.
+    if sandbox.path("probed.html").metadata().unwrap().uid() == 0 {
+        chromium.arg("--no-sandbox");
+    }
+    chromium.arg(format!("--user-data-dir={}", sandbox.path("profile").display()));
+    let output = chromium.arg(sandbox.path("probed.html")).output().expect("Chromium is installed");
+    let page = String::from_utf8_lossy(&output.stdout);
+    let findings = page.split_once("<body>").and_then(|(_, rest)| rest.split_once("</body>"));
+    serde_json::from_str(findings.map_or("", |(body, _)| body))
+        .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_report_draws_its_charts_offline_and_zooms() {
+    let page = probe(&Sandbox::with_demo(), "demo.html");
+    assert_eq!(
+        (&page["errors"], &page["requests"], &page["overflows"]),
+        (&Value::Array(vec![]), &0.into(), &false.into())
+    );
+    assert_eq!(
+        page["sections"],
+        serde_json::json!(["summary", "timeline", "savings", "waits", "figures", "assumptions"])
+    );
+    assert_eq!(page["drawn"], serde_json::json!(["price", "power", "queue", "cumulative"]));
+    assert_eq!(page["redrawn"], page["drawn"]);
+    let view = |moment: &str| page["views"][moment].as_str().unwrap();
+    assert!(
+        view("first").ends_with("over one day.") && view("dragged").ends_with("over one hour."),
+        "{page}"
+    );
+    assert_eq!(view("reset"), view("first"));
+    assert!(
+        view("week").ends_with("over one hour.")
+            && view("week") != view("dragged")
+            && view("later") != view("week")
+    );
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_report_without_prices_has_no_price_chart_and_no_errors() {
+    let sandbox = Sandbox::new();
+    sandbox.succeed("replay job-on-sleeping-node.swf --report short.html");
+    let page = probe(&sandbox, "short.html");
+    assert_eq!(
+        (&page["errors"], &page["drawn"]),
+        (&Value::Array(vec![]), &serde_json::json!(["power", "queue", "cumulative"]))
+    );
+}

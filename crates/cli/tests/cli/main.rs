@@ -1,0 +1,8 @@
+//! Runs the binary as a user would, each time in an empty directory.
+
+mod bad_input;
+#[cfg(unix)]
+mod browser;
+mod real_data;
+mod replay;
+mod support;

@@ -1,0 +1,125 @@
+//! Public logs and prices, which are not in the repository. `docs/figures.md` lists them.
+
+use crate::support::{Sandbox, number};
+
+const KTH: &str = "$DATA/traces/KTH-SP2.swf.gz";
+const CTC: &str = "$DATA/traces/CTC-SP2-1996-3.1-cln.swf.gz";
+const NASA: &str = "$DATA/traces/NASA-iPSC-1993-3.1-cln.swf.gz";
+const CURIE: &str = "$DATA/traces/CEA-Curie-2011-2.1-cln.swf.gz";
+const GPU: &str = "$DATA/sacct/gpu-partition-fixed-width.log";
+const PRICES: &str = "$DATA/prices/germany-2023.csv";
+
+/// The means over three starts of the saving, the added wait in hours and the share of late jobs.
+fn planner_results(log: &str, processors: u32) -> [f64; 3] {
+    let sandbox = Sandbox::new();
+    sandbox.write_pool(processors);
+    let results = ["2023-01-02", "2023-01-09", "2023-01-16"].map(|start| {
+        let result = sandbox.json(&format!(
+            "replay {log} --prices {PRICES} --cluster pool.toml --start {start} --policy power-down,planner"
+        ));
+        let (plain, planned) = (&result["runs"][0], &result["runs"][1]);
+        [
+            1.0 - number(&planned["cost"]) / number(&plain["cost"]),
+            number(&planned["mean_added_wait_s"]) / 3600.0,
+            number(&planned["late_share"]),
+        ]
+    });
+    [0, 1, 2].map(|figure| results.iter().map(|result| result[figure]).sum::<f64>() / 3.0)
+}
+
+#[test]
+#[ignore = "needs EBBTIDE_TEST_DATA"]
+fn total_waits_equal_those_of_independent_simulators_to_the_second() {
+    for (log, jobs, without_backfill, easy) in [
+        (KTH, 28_481, 10_075_905_909_u64, 194_655_880),
+        (CTC, 77_205, 50_611_618_661, 1_076_389_438),
+        (NASA, 18_066, 145_997, 73_468),
+        (CURIE, 295_540, 4_298_879_454, 379_401_685),
+    ] {
+        for (backfill, total) in [("none", without_backfill), ("easy", easy)] {
+            let run = &Sandbox::new().json(&format!("replay {log} --policy always-on --backfill {backfill}"))
+                ["runs"][0];
+            assert_eq!(
+                (&run["completed"], &run["total_wait_s"]),
+                (&jobs.into(), &total.into()),
+                "{log} with {backfill}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs EBBTIDE_TEST_DATA"]
+fn the_planner_meets_its_targets_on_kth() {
+    let [saving, added_hours, late] = planner_results(KTH, 100);
+    assert!(saving >= 0.058 && added_hours <= 2.1 && late <= 0.004, "{saving}, {added_hours} h, {late}");
+}
+
+#[test]
+#[ignore = "needs EBBTIDE_TEST_DATA"]
+fn the_planner_meets_its_targets_on_ctc() {
+    let [saving, added_hours, late] = planner_results(CTC, 338);
+    assert!(saving >= 0.020 && added_hours <= 1.4 && late <= 0.005, "{saving}, {added_hours} h, {late}");
+}
+
+#[test]
+#[ignore = "needs EBBTIDE_TEST_DATA"]
+fn the_planner_holds_no_real_job_on_a_flat_price() {
+    let sandbox = Sandbox::new();
+    sandbox.write("flat.csv", "time,price\n2023-01-01T00:00Z,95.18\n");
+    for log in [KTH, CTC, GPU] {
+        let result = sandbox
+            .json(&format!("replay {log} --prices flat.csv --repeat-prices --policy power-down,planner"));
+        assert_eq!(
+            (&result["runs"][1]["held"], &result["runs"][1]["max_added_wait_s"]),
+            (&0.into(), &0.into()),
+            "{log}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs EBBTIDE_TEST_DATA"]
+fn a_years_costs_follow_from_the_jobs_csv_and_the_prices() {
+    let sandbox = Sandbox::new();
+    sandbox.write_pool(100);
+    let result = sandbox.json(&format!(
+        "replay {KTH} --prices {PRICES} --cluster pool.toml --start 2023-01-02 --jobs-csv jobs.csv"
+    ));
+    let prices = PRICES.replace("$DATA", &std::env::var("EBBTIDE_TEST_DATA").unwrap());
+    sandbox.assert_costs_follow_from_jobs(&result, &std::fs::read_to_string(prices).unwrap());
+}
+
+#[test]
+#[ignore = "needs EBBTIDE_TEST_DATA"]
+fn inspect_gives_the_known_figures_of_each_file() {
+    let sandbox = Sandbox::new();
+    for (log, jobs, skipped, core_hours) in [
+        (KTH, 28_481, 8, 562_394.1),
+        (CTC, 77_205, 17, 2_315_235.6),
+        (NASA, 18_066, 173, 131_732.8),
+        (CURIE, 295_540, 17_286, 356_656_338.9),
+        (GPU, 3295, 24, 2_232_169.79),
+    ] {
+        let facts = sandbox.json(&format!("inspect {log}"));
+        assert_eq!((&facts["jobs"], &facts["skipped"]), (&jobs.into(), &skipped.into()), "{log}");
+        assert!((number(&facts["core_hours"]) - core_hours).abs() < 0.06, "{log}: {}", facts["core_hours"]);
+    }
+    let facts = sandbox.json(&format!("inspect {PRICES}"));
+    assert_eq!(
+        ["values", "gaps", "min", "max"].map(|key| number(&facts[key])),
+        [8760.0, 0.0, -500.0, 524.27]
+    );
+    assert!((number(&facts["mean"]) - 95.1755).abs() < 1e-4);
+}
+
+#[test]
+#[ignore = "needs EBBTIDE_TEST_DATA"]
+fn a_log_without_limits_replays_whole_on_its_inferred_cluster() {
+    let result = Sandbox::new().json(&format!("replay {GPU} --prices {PRICES} --start 2023-04-16"));
+    assert_eq!(
+        (&result["workload"]["still_running"], &result["runs"][2]["completed"]),
+        (&255.into(), &3295.into())
+    );
+    assert!((number(&result["workload"]["core_hours"]) - 2_232_169.79).abs() < 0.01);
+}
