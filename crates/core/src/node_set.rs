@@ -37,6 +37,9 @@ impl NodeRange {
 
     /// The longest prefix over which `values`, one for each node, stay the same.
     pub(crate) fn uniform_prefix<T: Copy + Eq>(self, values: &[T]) -> NodeRange {
+        if self.count() == 1 {
+            return self;
+        }
         let values = &values[self.indices()];
         let first = values[0];
         // Whole blocks are compared without branching, which lets the compiler vectorise them.
@@ -99,13 +102,17 @@ impl NodeSet {
             self.ranges.insert(first, merged);
         } else {
             self.ranges[first] = merged;
-            self.ranges.drain(first + 1..last);
+            if last > first + 1 {
+                self.ranges.drain(first + 1..last);
+            }
         }
     }
 
     /// Takes out `removed`, which must lie wholly within the set.
     pub(crate) fn remove(&mut self, removed: NodeRange) {
-        let index = self.first_ending_after(removed.start);
+        // Placement takes the lowest nodes, so the first range is the usual one.
+        let index =
+            if removed.start < self.ranges[0].end { 0 } else { self.first_ending_after(removed.start) };
         let around = self.ranges[index];
         debug_assert!(around.start <= removed.start && removed.end <= around.end);
         self.count -= removed.count();

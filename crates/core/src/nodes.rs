@@ -193,7 +193,11 @@ impl Nodes {
     }
 
     fn join(&mut self, nodes: NodeRange, id: KindId) {
-        self.kind_of[nodes.indices()].fill(id);
+        match &mut self.kind_of[nodes.indices()] {
+            // Most runs on a busy cluster are single nodes, for which `fill` is mostly overhead.
+            [only] => *only = id,
+            run => run.fill(id),
+        }
         let entry = &mut self.entries[id.0 as usize];
         self.populated_kinds += usize::from(entry.population == 0);
         entry.population += nodes.count();

@@ -1,10 +1,10 @@
 //! The place stage: on which nodes a job's tasks go. It only proposes, and changes nothing.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
-use crate::nodes::{Kind, Nodes, Power};
+use crate::nodes::{Kind, Nodes};
 use crate::shape::Shape;
 use crate::{Allocation, NodeId, NodeRange, Resources, Slot, Span};
 
@@ -60,17 +60,11 @@ impl<'a> Offer<'a> {
     }
 }
 
-/// Lower is better, field by field.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Score {
-    power: Power,
-    strands_gpus: bool,
-    fit: u64,
-}
-
 /// An offer in the running, with the tasks that each of its nodes has taken so far.
 struct Bid<'a> {
-    score: Score,
+    /// Lower is better. From the top, its bits are the power state, whether GPUs would be stranded,
+    /// the fit and the first node. One number compares much faster than a tuple of four.
+    rank: u128,
     offer: Offer<'a>,
     taken: u32,
 }
@@ -84,11 +78,8 @@ impl Placement {
         tasks: u32,
         offers: impl Iterator<Item = Offer<'a>>,
     ) -> Option<Allocation> {
-        let bid = |offer: Offer<'a>, taken| Bid {
-            score: self.score(nodes, shape, offer.kind, taken),
-            offer,
-            taken,
-        };
+        let bid =
+            |offer: Offer<'a>, taken| Bid { rank: self.rank(nodes, shape, &offer, taken), offer, taken };
         let mut bids: BinaryHeap<Bid> =
             offers.filter(|offer| offer.room > 0).map(|offer| bid(offer, 0)).collect();
         let (mut spans, mut unplaced) = (Vec::with_capacity(32), tasks);
@@ -96,6 +87,7 @@ impl Placement {
             let mut best = bids.peek_mut()?;
             let (offer, taken) = (Offer { more_nodes: &[], ..best.offer }, best.taken);
             if let Some((&nodes, more_nodes)) = best.offer.more_nodes.split_first() {
+                best.rank += u128::from(nodes.start - offer.nodes.start);
                 best.offer = Offer { nodes, more_nodes, ..offer };
                 drop(best);
             } else {
@@ -128,7 +120,8 @@ impl Placement {
         Some(Allocation::new(&spans))
     }
 
-    fn score(self, nodes: &Nodes, shape: &Shape, kind: &Kind, taken: u32) -> Score {
+    fn rank(self, nodes: &Nodes, shape: &Shape, offer: &Offer, taken: u32) -> u128 {
+        let kind = offer.kind;
         let capacity = &nodes.class(kind).group.capacity;
         let slot = if shape.request[Slot::GPU] > 0 { Slot::GPU } else { Slot::CPU };
         let free = kind.free[slot] - shape.request[slot] * u64::from(taken);
@@ -141,15 +134,17 @@ impl Placement {
                 ((u128::from(capacity[slot] - free) << 60) / u128::from(capacity[slot].max(1))) as u64
             }
         };
-        Score { power: kind.power, strands_gpus, fit }
+        (kind.power as u128) << 97
+            | u128::from(strands_gpus) << 96
+            | u128::from(fit) << 32
+            | u128::from(offer.nodes.start)
     }
 }
 
 impl Ord for Bid<'_> {
     /// The best bid is the greatest, so that a heap yields it first.
     fn cmp(&self, other: &Self) -> Ordering {
-        let key = |bid: &Self| Reverse((bid.score, bid.offer.nodes.start));
-        key(self).cmp(&key(other))
+        other.rank.cmp(&self.rank)
     }
 }
 

@@ -42,6 +42,9 @@ impl Pool {
 
     /// Brings the room of each queued shape up to date.
     pub(crate) fn follow(&mut self, changes: &[Change], nodes: &Nodes) {
+        if self.queue.len() == 0 {
+            return;
+        }
         for alike in changes.chunk_by(|one, next| (one.before, one.after) == (next.before, next.after)) {
             let (before, after) = (nodes.kind(alike[0].before), nodes.kind(alike[0].after));
             let count: u64 = alike.iter().map(|change| u64::from(change.nodes.count())).sum();

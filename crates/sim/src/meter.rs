@@ -1,6 +1,6 @@
 //! What the cluster draws at one instant. It follows the scheduler's decisions, not its state.
 
-use ebbtide_core::{Allocation, Cluster, Draw, NodeGroup, NodeRange, Resources, Slot};
+use ebbtide_core::{Allocation, Cluster, Draw, NodeGroup, NodeRange, Resources, Slot, Span};
 
 use crate::Parts;
 
@@ -33,7 +33,7 @@ impl<'a> Meter<'a> {
     }
 
     pub(crate) fn group_of(&self, nodes: NodeRange) -> &'a NodeGroup {
-        self.groups[self.groups.partition_point(|(_, range)| range.end <= nodes.start)].0
+        self.locate(nodes).0
     }
 
     pub(crate) fn switch(&mut self, nodes: NodeRange, on: bool) {
@@ -46,22 +46,37 @@ impl<'a> Meter<'a> {
 
     /// A job with `request` for each task starts, or else ends.
     pub(crate) fn run(&mut self, allocation: &Allocation, request: &Resources, starts: bool) {
-        for span in allocation.spans() {
-            let (group, count) = (self.group_of(span.nodes), f64::from(span.nodes.count()));
-            let used = |slot: Slot| request[slot] * u64::from(span.tasks);
+        let mut rest = allocation.spans();
+        while let Some(first) = rest.first() {
+            let (group, members) = self.locate(first.nodes);
+            let in_group = rest.iter().take_while(|span| members.nodes().contains(&span.nodes.start)).count();
+            let spans;
+            (spans, rest) = rest.split_at(in_group);
+            let tasks = f64::from(spans.iter().map(|span| span.nodes.count() * span.tasks).sum::<u32>());
             let busy_nodes = match group.draw {
-                _ if used(Slot::CPU) == group.capacity[Slot::CPU] => count,
-                Draw::Linear => count * used(Slot::CPU) as f64 / group.capacity[Slot::CPU] as f64,
+                Draw::Linear => tasks * request[Slot::CPU] as f64 / group.capacity[Slot::CPU] as f64,
                 Draw::Step => {
-                    let sharers = &mut self.sharers[span.nodes.indices()];
-                    sharers.iter_mut().for_each(|jobs| *jobs = if starts { *jobs + 1 } else { *jobs - 1 });
-                    sharers.iter().filter(|&&jobs| jobs == u32::from(starts)).count() as f64
+                    spans.iter().map(|span| self.step(span, request, group, starts)).sum::<u32>().into()
                 }
             };
-            let gpus = count * used(Slot::GPU) as f64 / Resources::WHOLE as f64;
+            let gpus = tasks * request[Slot::GPU] as f64 / Resources::WHOLE as f64;
             self.watts.work += sign(starts)
                 * (busy_nodes * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu);
         }
+    }
+
+    /// How many of the span's nodes get their first job, or else lose their last.
+    fn step(&mut self, span: &Span, request: &Resources, group: &NodeGroup, starts: bool) -> u32 {
+        if request[Slot::CPU] * u64::from(span.tasks) == group.capacity[Slot::CPU] {
+            return span.nodes.count();
+        }
+        let sharers = &mut self.sharers[span.nodes.indices()];
+        sharers.iter_mut().for_each(|jobs| *jobs = if starts { *jobs + 1 } else { *jobs - 1 });
+        sharers.iter().filter(|&&jobs| jobs == u32::from(starts)).count() as u32
+    }
+
+    fn locate(&self, nodes: NodeRange) -> (&'a NodeGroup, NodeRange) {
+        self.groups[self.groups.partition_point(|(_, range)| range.end <= nodes.start)]
     }
 }
 

@@ -17,8 +17,11 @@ const MAX_PRICES: usize = 10_000_000;
 const MAX_PRICE: f64 = 1e9;
 
 pub(crate) fn recognises(line: &str) -> bool {
-    let heading = line.to_lowercase();
-    separator_of_row(line).is_some() || heading.replace([' ', '"'], "").starts_with("time,price")
+    let heading = line.to_lowercase().replace('"', "");
+    let is_heading = heading.split_once(SEPARATORS.map(char::from)).is_some_and(|(first, rest)| {
+        ["time", "date", "datetime", "timestamp"].contains(&first.trim()) && rest.trim().starts_with("price")
+    });
+    is_heading || separator_of_row(line).is_some()
 }
 
 pub(crate) fn read(mut source: Source, options: &ReadOptions) -> Result<PriceSeries, Error> {
@@ -75,6 +78,9 @@ pub(crate) fn read(mut source: Source, options: &ReadOptions) -> Result<PriceSer
                 .into(),
         );
     }
+    assumptions.extend(
+        rows.first_blank.map(|line| format!("Rows without a price are left out, the first on line {line}.")),
+    );
     let (intervals, gaps) = intervals_and_gaps(&points);
     let (file, unit) = (source.name().into(), unit.unwrap_or_default());
     Ok(PriceSeries { file, intervals, unit, gaps, first_line: first.line, last_line: last.line, assumptions })
@@ -177,6 +183,7 @@ impl Splitter {
 struct Rows {
     /// A row without a price is left out, and so shows as a gap.
     rows: Vec<Row>,
+    first_blank: Option<u64>,
     /// Once a file has used one mark for decimals, the other is an error and not a second guess.
     decimal_mark: Option<char>,
 }
@@ -192,6 +199,7 @@ impl Rows {
             ));
         }
         if ["", "-", "n/a", "n/e", "nan", "null"].contains(&text.to_lowercase().as_str()) {
+            self.first_blank.get_or_insert(line);
             return Ok(());
         }
         if self.rows.len() == MAX_PRICES {

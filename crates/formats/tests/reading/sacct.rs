@@ -52,6 +52,8 @@ fn other_ways_to_save_the_same_table_read_alike() {
     for variant in [
         PARSABLE.replace('\n', "|\n"),
         PARSABLE.replace('|', ";"),
+        PARSABLE.lines().map(|line| format!("\"{}\"\n", line.replace('|', "\"|\""))).collect(),
+        PARSABLE.replace("Timelimit", "Time Limit"),
         PARSABLE.replace('|', ",").replace("two words", "\"two, words\""),
         PARSABLE.replace("JobID|JobName|User", "jobid|JOBNAME|user"),
         format!("$ sacct -P -o JobID,JobName,User,Submit,Start\n\n{PARSABLE}||||||||||\n"),

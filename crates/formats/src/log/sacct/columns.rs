@@ -65,7 +65,9 @@ impl Columns {
         let bare =
             |name: &str| name.split('%').next().unwrap_or_default().trim().trim_matches('"').to_owned();
         let names: Vec<String> = names.into_iter().map(|name| bare(name.as_ref())).collect();
-        let find = |known: &str| names.iter().position(|name| name.eq_ignore_ascii_case(known));
+        let keys: Vec<String> =
+            names.iter().map(|name| name.replace([' ', '_'], "").to_lowercase()).collect();
+        let find = |known: &str| keys.iter().position(|key| key == known);
         let mut positions = [None; _];
         for (name, column) in NAMES {
             positions[column as usize] = positions[column as usize].or(find(name));

@@ -28,7 +28,8 @@ pub(super) fn clock_duration(text: &str) -> Option<Duration> {
 
 /// A whole number of `unit`s, as in the columns that end in `Raw`.
 pub(super) fn raw_duration(text: &str, unit: Duration) -> Option<Duration> {
-    Some(unit * text.parse::<u32>().ok()?.into()).filter(|&duration| duration <= LONGEST_DURATION)
+    let number: u32 = text.strip_suffix(".0").unwrap_or(text).parse().ok()?;
+    Some(unit * number.into()).filter(|&duration| duration <= LONGEST_DURATION)
 }
 
 /// A count, which sacct may shorten as in `1.50K`.

@@ -40,7 +40,9 @@ impl Layout {
     pub(super) fn split<'a>(&self, line: &'a [u8]) -> Result<Vec<Cow<'a, str>>, String> {
         match self {
             // A spreadsheet quotes fields that hold its separator. sacct never quotes.
-            Layout::Separated(separator) if *separator != '|' && line.contains(&b'"') => {
+            Layout::Separated(separator)
+                if line.starts_with(b"\"") || *separator != '|' && line.contains(&b'"') =>
+            {
                 let mut reader = csv::ReaderBuilder::new()
                     .has_headers(false)
                     .delimiter(*separator as u8)
