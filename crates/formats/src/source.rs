@@ -25,6 +25,7 @@ pub struct Source {
     /// The current line, with its line break.
     line: Vec<u8>,
     line_number: u64,
+    ends_mid_line: bool,
     bytes_read: u64,
 }
 
@@ -54,6 +55,7 @@ impl Source {
             ahead: VecDeque::new(),
             line: Vec::new(),
             line_number: 0,
+            ends_mid_line: false,
             bytes_read: 0,
         })
     }
@@ -106,10 +108,18 @@ impl Source {
         Error::at(&self.name, self.line_number, format!("{cause}{hint}"))
     }
 
+    /// For a file that has been read to its end without fault. A number that is cut short is still a
+    /// number, so a missing line break is the only sign.
+    pub(crate) fn unfinished_line_note(&self) -> Option<String> {
+        let Source { name, line_number, .. } = self;
+        self.ends_mid_line.then(|| format!("{name} ends without a line break. Its line {line_number} is taken to be whole, and not cut off."))
+    }
+
     fn read_line(&mut self, line: &mut Vec<u8>) -> Result<(), Error> {
         line.clear();
         let read = (&mut self.reader).take(MAX_LINE_BYTES + 1).read_until(b'\n', line);
         self.bytes_read += line.len() as u64;
+        self.ends_mid_line |= line.last().is_some_and(|&last| last != b'\n');
         let cause = match read {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => "the gzip data is cut off".into(),
             Err(error) => format!("cannot read it: {error}"),

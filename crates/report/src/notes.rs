@@ -122,12 +122,13 @@ impl Report<'_> {
                 date(workload.start(), zone)
             ));
         }
-        if workload.merges_partitions {
-            notes.push(format!(
-                "All the log's partitions share one queue, the partition {:?}.",
-                site.cluster.partitions[0].name
-            ));
-        }
+        notes.extend(workload.stand_in_partition.map(|id| match site.declares_partitions {
+            true => format!(
+                "Jobs that the log puts in none of the cluster's partitions run in the largest, {:?}.",
+                site.cluster.partitions[id.0 as usize].name
+            ),
+            false => "All the log's partitions share all the nodes, in one queue.".into(),
+        }));
         let jobs_where = |test: fn(&ebbtide_formats::LoggedJob) -> bool| {
             workload.jobs().iter().filter(|job| test(job)).count() as u64
         };
@@ -206,7 +207,7 @@ impl Report<'_> {
             notes.push(match self.replay.steady_period() {
                 Some(period) => format!(
                     "Figures without warm-up and drain cover {} to {}, when the cluster is as full as it really was, \
-                     and compare the cost of a core-hour.",
+                     and charge each policy for the same work.",
                     date(period.start, zone),
                     date(period.end, zone)
                 ),

@@ -50,16 +50,16 @@ pub struct Saving<'a> {
 
 /// A saving without the warm-up and the final drain.
 ///
-/// Runs may do different amounts of work in that period, so it compares what they use for each
-/// core-hour done. Work that is pushed past the period's end then saves nothing.
+/// Runs may do different amounts of work in that period. The run with the change is charged for any
+/// that it does less, at its own mean rate, so work that is pushed past the end saves nothing.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SteadySaving {
-    /// The money saved on the work that the run with the change did in the period.
+    /// The money saved.
     pub cost: f64,
-    /// The share of the cost of a core-hour that is saved.
+    /// That as a share of the cost before.
     pub cost_share: Option<f64>,
-    /// The share of the energy of a core-hour that is saved.
+    /// The share of the energy that is saved.
     pub energy_share: Option<f64>,
     /// For the jobs submitted in the period.
     pub added_waits: Waits,
@@ -123,11 +123,16 @@ impl Replay {
         let with_work =
             |run: &Run| Some(run.ledger.between(period)).filter(|account: &Account| account.core_hours > 0.0);
         let (old, new) = (with_work(before)?, with_work(after)?);
-        let same_work = new.core_hours / old.core_hours;
+        // What the cluster would draw with every node off does not grow with the work.
+        let groups = self.scenario.site.cluster.groups.iter();
+        let floor_kw = groups.map(|group| group.watts.off * f64::from(group.count)).sum::<f64>() / 1000.0;
+        let for_same_work = |used: f64, floor: f64| floor + (used - floor) * old.core_hours / new.core_hours;
+        let cost = for_same_work(new.cost(), floor_kw * new.price_hours / 1000.0);
+        let kwh = for_same_work(new.kwh.total(), floor_kw * new.hours);
         Some(SteadySaving {
-            cost: old.cost() * same_work - new.cost(),
-            cost_share: share_saved(old.cost() * same_work, new.cost()),
-            energy_share: share_saved(old.kwh.total() * same_work, new.kwh.total()),
+            cost: old.cost() - cost,
+            cost_share: share_saved(old.cost(), cost),
+            energy_share: share_saved(old.kwh.total(), kwh),
             added_waits: self.waits_between(before, after, |job| period.contains(&job.submit)),
         })
     }

@@ -10,7 +10,7 @@ use ebbtide_formats::{
 };
 use jiff::tz::TimeZone;
 
-use crate::workload::tasks_of;
+use crate::workload::{UNNAMED_PARTITION, tasks_of};
 
 /// The default watts are for a node of this many cores.
 const CORES_OF_DEFAULT_NODE: f64 = 96.0;
@@ -76,7 +76,7 @@ fn pool_for_each_partition(log: &JobLog) -> Result<(String, String), Error> {
     log.jobs.iter().for_each(|job| by_partition[job.partition as usize].push(job));
     let mut names: Vec<&str> = log.partitions.iter().collect();
     names.resize(by_partition.len(), "");
-    // Jobs without a partition go to the first one, so theirs is listed first.
+
     let mut pools: Vec<(&str, Vec<&LoggedJob>)> = names.into_iter().zip(by_partition).collect();
     pools.sort_by_key(|(name, _)| *name);
 
@@ -104,7 +104,7 @@ fn pool_for_each_partition(log: &JobLog) -> Result<(String, String), Error> {
             1.0
         };
         nodes_sections += &nodes_section(first, end, &resources, watts);
-        let name = toml_string(if name.is_empty() { "(none)" } else { name });
+        let name = toml_string(if name.is_empty() { UNNAMED_PARTITION } else { name });
         partition_sections +=
             &format!("\n[[partitions]]\nname = {name}\nnodes = \"{}\"\n", node_names(first, end));
         first = end;

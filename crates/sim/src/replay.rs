@@ -69,7 +69,7 @@ impl Scenario {
         if let Some((tariff, end)) = tariff.as_ref().zip(soonest_end).filter(|_| !settings.repeat_prices)
             && (workload.start() < tariff.series().start() || end > tariff.series().end())
         {
-            return Err(tariff.not_covered(workload.start(), end, &zone).into());
+            return Err(tariff.not_covered("the log", workload.start(), end, &zone).into());
         }
         Ok(Scenario { workload, site, zone, tariff, settings, days_moved })
     }

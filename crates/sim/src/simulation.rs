@@ -131,7 +131,7 @@ impl<'a> Simulation<'a> {
             if let (Err(NoPrice), Some(tariff)) =
                 (books.advance(now, &self.meter, self.busy_cores, self.scheduler.queue_depth()), tariff)
             {
-                return Err(tariff.not_covered(start, now, zone));
+                return Err(tariff.not_covered(&format!("the replay of {}", self.policy), start, now, zone));
             }
             self.report_events(now);
             self.scheduler.pass(now, &mut decisions);

@@ -1,5 +1,6 @@
 //! Fits a log to a cluster: which jobs can run there, in which partition, and for how long.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use ebbtide_core::{
@@ -9,6 +10,9 @@ use ebbtide_core::{
 use ebbtide_formats::{ClusterFile, JobLog, LogFormat, LoggedJob};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
+
+/// What an inferred cluster calls the partition of jobs that were logged without one.
+pub(crate) const UNNAMED_PARTITION: &str = "(none)";
 
 /// The jobs of a replay.
 #[derive(Clone, Debug)]
@@ -27,8 +31,8 @@ pub struct Workload {
     pub cut_core_hours: f64,
     /// The jobs that have no limit of their own, and take their partition's or the default.
     pub borrowed_limits: u64,
-    /// Whether jobs go to the first partition because the log's are not the cluster's.
-    pub merges_partitions: bool,
+    /// Where jobs go whose partition is not logged or not used, if that is worth telling.
+    pub stand_in_partition: Option<PartitionId>,
     /// For each of the log's partitions, the cluster's.
     partitions: Vec<Option<PartitionId>>,
     limits_memory: bool,
@@ -37,7 +41,7 @@ pub struct Workload {
 impl Workload {
     pub(crate) fn new(mut log: JobLog, site: &ClusterFile, default_limit: Option<Duration>) -> Workload {
         let mut jobs = std::mem::take(&mut log.jobs);
-        let (partitions, merges_partitions) = match_partitions(&log, site);
+        let (partitions, stand_in_partition) = match_partitions(&log, site);
         let mut workload = Workload {
             skipped: log.skipped.iter().map(|(reason, &count)| (reason.to_string(), count)).collect(),
             log,
@@ -45,7 +49,7 @@ impl Workload {
             cut_jobs: 0,
             cut_core_hours: 0.0,
             borrowed_limits: 0,
-            merges_partitions,
+            stand_in_partition,
             partitions,
             limits_memory: site
                 .cluster
@@ -165,10 +169,11 @@ pub(crate) fn tasks_of(job: &LoggedJob) -> TaskGroup {
     }
 }
 
-/// The cluster's partition for each of the log's, and whether they all had to go to the first.
-fn match_partitions(log: &JobLog, site: &ClusterFile) -> (Vec<Option<PartitionId>>, bool) {
+/// The cluster's partition for each of the log's, and any that had to stand in.
+fn match_partitions(log: &JobLog, site: &ClusterFile) -> (Vec<Option<PartitionId>>, Option<PartitionId>) {
+    let declared = || (0..).map(PartitionId).zip(&site.cluster.partitions);
     let find = |logged: &str| {
-        let declared = || (0..).map(PartitionId).zip(&site.cluster.partitions);
+        let logged = if logged.is_empty() { UNNAMED_PARTITION } else { logged };
         let exact = declared().find(|(_, partition)| partition.name == logged);
         // Fixed-width sacct output cuts a long name short, and ends it with a plus.
         let stem = logged.strip_suffix('+');
@@ -179,8 +184,9 @@ fn match_partitions(log: &JobLog, site: &ClusterFile) -> (Vec<Option<PartitionId
     // An SWF log describes one machine, and its partitions count only if the cluster names some.
     let names_any = log.partitions.iter().any(|name| find(name).is_some());
     let merges = !site.declares_partitions || log.format == LogFormat::Swf && !names_any;
-    let first = Some(PartitionId::default());
-    let matched =
-        log.partitions.iter().map(|name| if merges || name.is_empty() { first } else { find(name) });
-    (matched.collect(), merges && log.partitions.iter().filter(|name| !name.is_empty()).count() > 1)
+    let largest = declared().min_by_key(|(_, partition)| Reverse(partition.nodes.count())).map(|(id, _)| id);
+    let stands_in = |name: &str| merges || name.is_empty() && find(name).is_none();
+    let matched = log.partitions.iter().map(|name| if stands_in(name) { largest } else { find(name) });
+    let had_a_choice = site.cluster.partitions.len() > 1 || merges && log.partitions.iter().len() > 1;
+    (matched.collect(), largest.filter(|_| had_a_choice && log.partitions.iter().any(stands_in)))
 }

@@ -7,10 +7,15 @@ use crate::placement::Offer;
 use crate::queue::{Rank, Ticket};
 use crate::{Allocation, Duration, NodeId, Resources, Time};
 
+/// Planning node by node costs more than the square of the reservations, so it stops at this many.
+/// Jobs behind them wait, which keeps every reservation safe.
+const MOST_RESERVATIONS_BY_NODE: usize = 128;
+
 /// The reservations of one pass. They are made only as far as a job that asks to pass needs them.
 pub(crate) struct Plan {
     /// The first job without a reservation has this rank or a later one.
     unplanned: Rank,
+    reservations: usize,
     /// Built when the first job asks.
     room: Option<Room>,
 }
@@ -25,11 +30,15 @@ enum Room {
 
 impl Plan {
     pub(crate) fn new(first_blocked: &Ticket) -> Plan {
-        Plan { unplanned: first_blocked.rank, room: None }
+        Plan { unplanned: first_blocked.rank, reservations: 0, room: None }
     }
 }
 
 impl Guard for Plan {
+    fn longest_limit(&self, _tasks: u32) -> Duration {
+        let full = matches!(self.room, Some(Room::Nodes(_))) && self.reservations > MOST_RESERVATIONS_BY_NODE;
+        if full { Duration::ZERO } else { Duration::FOREVER }
+    }
     fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation> {
         let room = self.room.get_or_insert_with(|| Room::new(view, job));
         // Reservations only take room away, so a job that fails now would fail with all of them.
@@ -41,6 +50,10 @@ impl Guard for Plan {
             }
             for _ in 0..batch {
                 let Some(blocked) = earlier.next_if(|next| next.rank < job.rank) else { break };
+                self.reservations += 1;
+                if matches!(room, Room::Nodes(_)) && self.reservations > MOST_RESERVATIONS_BY_NODE {
+                    return None;
+                }
                 room.reserve(view, blocked);
                 self.unplanned = earlier.peek().map_or(job.rank, |next| next.rank);
             }

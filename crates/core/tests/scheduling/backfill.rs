@@ -66,3 +66,14 @@ fn a_blocked_job_holds_up_only_partitions_that_share_nodes_with_its_own() {
     cluster.partitions = vec![partition(0, 2), partition(1, 4)];
     assert_eq!(run(&cluster, config(Backfill::None), &jobs).starts(), [0, 100, 100]);
 }
+
+#[test]
+fn conservative_lets_no_job_pass_more_blocked_jobs_than_it_plans_node_by_node() {
+    let start_behind = |blocked| {
+        let jobs =
+            [vec![job(1, 100).each(cores(3))], vec![job(1, 1).each(cores(4)); blocked], vec![job(1, 1)]]
+                .concat();
+        run(&cluster(&[(1, cores(4))]), config(Backfill::Conservative), &jobs).starts()[blocked + 1]
+    };
+    assert_eq!([start_behind(128), start_behind(129)], [0, 229]);
+}

@@ -36,6 +36,9 @@ pub(crate) fn read(mut source: Source, options: &ReadOptions) -> Result<PriceSer
     let column = price_column(header.as_ref(), &first_row, options).map_err(|cause| source.error(cause))?;
     let width = header.as_ref().map_or(first_row.len(), StringRecord::len);
     let heading = header.as_ref().and_then(|header| header.get(column)).unwrap_or_default();
+    if ["co2", "co₂", "carbon"].iter().any(|word| heading.to_lowercase().contains(word)) {
+        return Err(source.error(format!("the column {} holds emissions, not prices", quoted(heading))));
+    }
     let unit = match &options.price_unit {
         Some(unit) => Some(unit.clone()),
         None => PriceUnit::from_heading(heading).transpose().map_err(|cause| {
@@ -81,6 +84,12 @@ pub(crate) fn read(mut source: Source, options: &ReadOptions) -> Result<PriceSer
     assumptions.extend(
         rows.first_blank.map(|line| format!("Rows without a price are left out, the first on line {line}.")),
     );
+    if rows.decimal_mark == Some(',') && !rows.decimal_mark_is_certain {
+        assumptions.push(
+            "The comma in a price like 41,250 is read as a decimal mark, not as grouping thousands.".into(),
+        );
+    }
+    assumptions.extend(source.unfinished_line_note());
     let (intervals, gaps) = intervals_and_gaps(&points);
     let (file, unit) = (source.name().into(), unit.unwrap_or_default());
     Ok(PriceSeries { file, intervals, unit, gaps, first_line: first.line, last_line: last.line, assumptions })
@@ -146,7 +155,7 @@ fn price_column(
     };
     let candidates: Vec<usize> = (1..names.len().max(row.len())).filter(could_be_prices).collect();
     match (&candidates[..], &named("price")[..]) {
-        (&[only], _) | (_, &[only]) => Ok(only),
+        (_, &[only]) | (&[only], _) => Ok(only),
         ([], _) => Ok(1),
         _ if names.is_empty() => {
             Err("the row has several values, and no header says which is the price".into())
@@ -186,6 +195,8 @@ struct Rows {
     first_blank: Option<u64>,
     /// Once a file has used one mark for decimals, the other is an error and not a second guess.
     decimal_mark: Option<char>,
+    /// Whether some price has other than three digits after its mark.
+    decimal_mark_is_certain: bool,
 }
 
 impl Rows {
@@ -222,6 +233,8 @@ impl Rows {
                 quoted(text)
             ));
         }
+        self.decimal_mark_is_certain |=
+            text.rsplit_once(['.', ',']).is_some_and(|(_, digits)| digits.len() != 3);
         let grouping = if mark == Some(',') { '.' } else { ',' };
         let plain = text
             .replace([grouping, ' ', '\u{a0}', '\u{202f}'], "")

@@ -91,6 +91,21 @@ fn one_of_several_columns_must_be_named() {
 }
 
 #[test]
+fn the_column_named_price_is_read_even_if_it_starts_without_one() {
+    assert_eq!(
+        prices(&in_berlin("time,price,volume\n2023-01-01T00:00Z,n/a,500\n2023-01-01T01:00Z,7,600\n")),
+        [7.0]
+    );
+}
+
+#[test]
+fn a_reading_that_could_be_wrong_is_stated() {
+    let notes = |text| in_berlin(text).assumptions.concat();
+    assert!(notes("2023-01-01T00:00Z,\"41,250\"\n").contains("read as a decimal mark"));
+    assert!(notes("2023-01-01T00:00Z,4").contains("line 1 is taken to be whole"));
+}
+
+#[test]
 fn faults_are_named_with_their_line() {
     assert_refused(&SAMPLE[..SAMPLE.len() - 3], 5, "may be cut off");
     assert_refused(SAMPLE.replace(",7", ",inf"), 5, "not a number");
@@ -98,5 +113,6 @@ fn faults_are_named_with_their_line() {
     assert_refused(SAMPLE.replace("01-01T00", "13-01T00"), 2, "not a time");
     assert_refused(SAMPLE.replace("2023-01-01T", "01/02/2023 "), 2, "the day or the month first");
     assert_refused(SAMPLE.replace("price", "price per kWh"), 1, "--price-unit");
+    assert_refused(SAMPLE.replace("price", "gCO2eq"), 2, "emissions, not prices");
     assert_refused("time,price\n", 1, "without a single price");
 }

@@ -63,13 +63,10 @@ fn other_ways_to_save_the_same_table_read_alike() {
 }
 
 #[test]
-fn a_header_that_is_repeated_in_joined_exports_is_no_job() {
-    assert_eq!(
-        log([PARSABLE, PARSABLE].concat().replacen("\n7|", "\n9|", 1).replacen("\n8_1", "\n8_2", 1))
-            .jobs
-            .len(),
-        4
-    );
+fn exports_that_overlap_count_each_run_once_as_last_seen() {
+    let later = PARSABLE.replace("Unknown|00:30:00", "2024-03-04T10:00:00|01:00:00");
+    assert_eq!(log([PARSABLE, &later].concat()).jobs, log(&later).jobs);
+    assert_eq!(totals(&log([&later, PARSABLE].concat())), (2, 68.0));
 }
 
 #[test]
@@ -84,6 +81,7 @@ fn fields_name_the_columns_of_a_log_without_a_header() {
 fn a_job_arrives_when_it_became_eligible() {
     let log = log("JobID|Submit|Eligible|Start|ElapsedRaw|NCPUS\n1|1700000000|1700000500|1700000600|10|1\n");
     assert_eq!(log.jobs[0].submit.seconds(), 1_700_000_500);
+    assert!(log.assumptions[0].contains("eligible"));
 }
 
 #[test]
@@ -152,4 +150,10 @@ fn faults_are_named_with_their_line() {
     assert_refused(PARSABLE.replace("03-04T08:30", "03-34T08:30"), 4, "in Submit");
     assert_refused("JobID|User|Start|State\n", 1, "lacks: Submit, ElapsedRaw (or Start and End), NCPUS");
     assert_refused(PARSABLE.lines().next().unwrap(), 1, "without a single job");
+}
+
+#[test]
+fn the_readme_gives_the_same_export_command_as_the_error_messages() {
+    let readme = include_str!("../../../../README.md").replace("\\\n    ", "");
+    assert!(readme.contains(ebbtide_formats::SACCT_COMMAND));
 }

@@ -73,6 +73,18 @@ fn the_steady_saving_leaves_out_an_empty_warm_up_and_drain() {
 }
 
 #[test]
+fn work_that_is_pushed_past_the_steady_period_neither_saves_nor_loses_there() {
+    // The price is flat until the last submission, and the third job is held for what follows.
+    let jobs = [(0, 3600, 4), (24 * 3600, 3600, 4), (64 * 3600, 3600, 8), (68 * 3600, 60, 1)];
+    let prices = hourly((0..120).map(|hour| if hour < 70 { 100.0 } else { 10.0 }));
+    let instant = TWO_NODES.replace("30m", "0s").replace("1h", "0s");
+    let replay = replay(scenario(&swf(&jobs), &instant, Some(&prices), Settings::default()));
+    let shift = &replay.savings()[1];
+    assert!(shift.cost > 0.0 && shift.after.jobs[2].start > replay.steady_period().unwrap().end);
+    assert_close(shift.steady.as_ref().unwrap().cost, 0.0);
+}
+
+#[test]
 fn the_two_savings_add_up_to_both() {
     let example = short_example();
     let replay = replay(scenario(&example.log, &example.cluster, Some(&example.prices), Settings::default()));

@@ -36,7 +36,7 @@ fn an_swf_log_without_a_size_gets_its_peak() {
 #[test]
 fn each_sacct_partition_gets_a_pool_for_its_own_peak() {
     let row = |start: i64, partition: &str, tres: &str| {
-        format!("1|{ORIGIN}|{}|100|{partition}|{tres}\n", ORIGIN + start)
+        format!("{ORIGIN}|{}|100|{partition}|{tres}\n", ORIGIN + start)
     };
     let rows = [
         row(0, "cpu", "cpu=64,node=2"),
@@ -46,7 +46,7 @@ fn each_sacct_partition_gets_a_pool_for_its_own_peak() {
         row(0, "say \"gpu\"", "cpu=8,node=1,gres/gpu=1"),
         row(0, "say \"gpu\"", "cpu=2,node=1,gres/gpu=4"),
     ];
-    let cluster = inferred(&format!("JobID|Submit|Start|ElapsedRaw|Partition|AllocTRES\n{}", rows.concat()));
+    let cluster = inferred(&format!("Submit|Start|ElapsedRaw|Partition|AllocTRES\n{}", rows.concat()));
     assert_eq!(sizes(&cluster), [(3, 32, 0), (3, 8, 4)]);
     let partitions: Vec<_> =
         cluster.partitions.iter().map(|each| (each.name.as_str(), each.nodes.count())).collect();

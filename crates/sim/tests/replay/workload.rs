@@ -39,6 +39,12 @@ fn jobs_stay_in_their_logged_partition_while_another_stands_empty() {
 }
 
 #[test]
+fn a_job_without_a_partition_goes_to_the_largest() {
+    let workload = fitted(&["|100|5|cpu=24,node=3"], Settings::default()).workload;
+    assert_eq!((workload.jobs().len(), workload.stand_in_partition), (1, Some(ebbtide_core::PartitionId(1))));
+}
+
+#[test]
 fn memory_keeps_jobs_apart_where_cores_would_not() {
     let replay = replay(fitted(&["short|100|5|cpu=1,mem=16G,node=1"; 2], only(Policy::AlwaysOn)));
     assert_eq!(replay.waits(&replay.runs[0]).total.seconds(), 100);

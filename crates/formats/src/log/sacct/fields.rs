@@ -13,10 +13,10 @@ pub(super) fn is_absent(text: &str) -> bool {
         && (text.is_empty() || WORDS.iter().any(|word| word.eq_ignore_ascii_case(text)))
 }
 
-/// `[[days-]hours:]minutes:seconds`, perhaps with a fraction of a second, which is dropped.
+/// `[[days-]hours:]minutes:seconds`. Only the columns of CPU time have fractions of a second.
 pub(super) fn clock_duration(text: &str) -> Option<Duration> {
     let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let clock = clock.split_once('.').map_or(clock, |(whole, _)| whole);
+
     let number = |part: &str| part.parse::<u32>().ok().map(i64::from);
     // A short last field is how a line looks when it is cut off.
     let (rest, seconds) = clock.rsplit_once(':').filter(|(_, seconds)| seconds.len() == 2)?;
@@ -85,10 +85,13 @@ mod tests {
 
     #[test]
     fn clock_durations_have_two_three_or_four_parts() {
-        let read = ["05:30", "00:15.057", "02:00:00", "3-00:00:01"]
-            .map(|text| clock_duration(text).unwrap().seconds());
-        assert_eq!(read, [330, 15, 7200, 259_201]);
-        assert!(["90", "1-02:00", "02:00:0", "a:bc"].iter().all(|text| clock_duration(text).is_none()));
+        let read = ["05:30", "02:00:00", "3-00:00:01"].map(|text| clock_duration(text).unwrap().seconds());
+        assert_eq!(read, [330, 7200, 259_201]);
+        assert!(
+            ["90", "00:15.057", "1-02:00", "02:00:0", "a:bc"]
+                .iter()
+                .all(|text| clock_duration(text).is_none())
+        );
     }
 
     #[test]

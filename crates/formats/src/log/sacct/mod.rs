@@ -1,5 +1,6 @@
 //! The output of Slurm's `sacct`, parsable or fixed-width.
 
+mod collector;
 mod columns;
 mod fields;
 mod layout;
@@ -7,15 +8,14 @@ mod record;
 
 use std::borrow::Cow;
 
-use compact_str::{CompactString, format_compact};
-use ebbtide_core::{Duration, Time};
 use jiff::tz::TimeZone;
 
-use super::{JobLog, LogFormat, LoggedJob, SACCT_COMMAND};
-use crate::{Error, ReadOptions, Source, zone_name};
+use super::{JobLog, LogFormat, SACCT_COMMAND};
+use crate::{Error, ReadOptions, Source};
+use collector::Collector;
 use columns::{Column, Columns};
 use layout::Layout;
-use record::{Record, Row, Run};
+use record::{Record, Row};
 
 /// The most lines that one job's name or command may run over.
 const MAX_RECORD_LINES: usize = 100;
@@ -30,12 +30,7 @@ pub(crate) fn read(mut source: Source, options: &ReadOptions) -> Result<JobLog, 
         Layout::Separated(_) => LogFormat::SacctParsable,
         Layout::FixedWidth(_) => LogFormat::SacctFixedWidth,
     };
-    let mut reader = Reader {
-        log: JobLog::new(source.name(), format),
-        open_ended: vec![],
-        cut_tres: 0,
-        local_times: false,
-    };
+    let mut collector = Collector::new(JobLog::new(source.name(), format));
     let mut text = Vec::new();
     while source.advance()? {
         if table.is_filler(source.line()) {
@@ -46,16 +41,21 @@ pub(crate) fn read(mut source: Source, options: &ReadOptions) -> Result<JobLog, 
         let fields = table.layout.split(&text).map_err(|cause| source.error(cause))?;
         match table.parse(&text, &fields).map_err(|cause| source.error(cause))? {
             Record::Step => {}
-            Record::Skipped(reason) => reader.log.skip(reason),
-            Record::Run(run) => reader.add(&run, line_number),
+            Record::Skipped(reason) => collector.log.skip(reason),
+            Record::Run(run) => collector.add(&run, line_number),
         }
     }
-    if reader.log.jobs.is_empty() && reader.log.skipped.is_empty() {
+    if collector.log.jobs.is_empty() && collector.log.skipped.is_empty() {
         let cause =
             "the log ends here without a single job; sacct lists only today's jobs unless given --starttime";
         return Err(Error::at(source.name(), source.line_number().max(1), cause));
     }
-    Ok(reader.finish(options))
+    if !table.columns.has(Column::Start) {
+        let note = "The log has no Start, so an inferred cluster is sized as if no job had waited, which is too large.";
+        collector.log.assumptions.push(note.into());
+    }
+    collector.log.assumptions.extend(source.unfinished_line_note());
+    Ok(collector.finish(options))
 }
 
 struct Table {
@@ -169,70 +169,5 @@ impl Table {
                 wrong_count()
             )),
         }
-    }
-}
-
-struct Reader {
-    log: JobLog,
-    /// The positions of running jobs whose elapsed time the log does not give.
-    open_ended: Vec<usize>,
-    cut_tres: u64,
-    local_times: bool,
-}
-
-impl Reader {
-    fn add(&mut self, run: &Run, line_number: u64) {
-        self.cut_tres += u64::from(run.has_cut_tres);
-        self.local_times |= run.has_local_times;
-        self.open_ended.extend(run.elapsed.is_none().then_some(self.log.jobs.len()));
-        self.log.jobs.push(LoggedJob {
-            id: if run.id.is_empty() {
-                format_compact!("line {line_number}")
-            } else {
-                CompactString::new(run.id)
-            },
-            user: self.log.users.number(run.user),
-            partition: self.log.partitions.number(run.partition),
-            submit: run.submit,
-            start: run.start,
-            run: run.elapsed.unwrap_or_default(),
-            limit: run.limit,
-            cores: run.cores,
-            allocated_cores: run.cores,
-            nodes: run.nodes,
-            gpus: run.tres.gpus,
-            memory: run.tres.memory,
-            still_running: run.still_running,
-        });
-    }
-
-    fn finish(self, options: &ReadOptions) -> JobLog {
-        let Reader { mut log, open_ended, cut_tres, local_times } = self;
-        if local_times {
-            log.assumptions.push(match &options.zone {
-                Some(zone) => format!("The log's times have no offset, and are read as {}.", zone_name(zone)),
-                None => {
-                    "The log's times have no offset, and are read as UTC. If they are local, give --timezone."
-                        .into()
-                }
-            });
-        }
-        if !open_ended.is_empty() {
-            let taken = log.jobs.iter().map(|job| job.start + job.run).max().unwrap_or(Time::default());
-            for index in open_ended {
-                log.jobs[index].run = (taken - log.jobs[index].start).max(Duration::SECOND);
-            }
-            log.assumptions.push(format!(
-                "Jobs with neither an end nor an elapsed time run until the log's last time, {taken}."
-            ));
-        }
-        if cut_tres > 0 {
-            log.assumptions.push(format!(
-                "sacct cut AllocTRES short for {cut_tres} of {} jobs, so their memory and GPUs are unknown and taken \
-                 as none. Export with --parsable2 to keep them.",
-                log.jobs.len()
-            ));
-        }
-        log
     }
 }

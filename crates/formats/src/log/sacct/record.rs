@@ -31,6 +31,7 @@ pub(super) struct Run<'a> {
     pub(super) nodes: Option<u32>,
     pub(super) tres: Tres,
     pub(super) still_running: bool,
+    pub(super) was_eligible_later: bool,
     pub(super) has_local_times: bool,
     pub(super) has_cut_tres: bool,
 }
@@ -104,6 +105,7 @@ impl<'a> Row<'a, '_> {
             } else {
                 state.eq_ignore_ascii_case("RUNNING")
             },
+            was_eligible_later: arrival > submit,
             has_local_times: matches!(submit_stamp, Some(Stamp::Local(_))),
             has_cut_tres,
         }))
