@@ -112,6 +112,12 @@ class Bench:
         plain = self.replay(self.scaled("CTC"), *always_on, *self.pool(size))
         for name, log, nodes in (
             ("10 times the jobs, over 10 years", self.scaled("CTC", copies=10), size),
+            (
+                "10 times the jobs at once, on 10 times the nodes",
+                self.scaled("CTC", copies=10, spacing=3 * 86_400),
+                10 * size,
+            ),
+            ("10 times the jobs at once, on the same nodes", self.scaled("CTC", copies=10, spacing=3 * 86_400), size),
             ("10 times the nodes, jobs 10 times as wide", self.scaled("CTC", width=10), 10 * size),
         ):
             yield Case(f"{name} / CTC", self.replay(log, *always_on, *self.pool(nodes)), plain, 12)

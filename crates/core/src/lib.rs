@@ -8,6 +8,7 @@ mod allocation;
 mod backfill;
 mod cluster;
 mod job;
+mod lane;
 mod layout;
 mod node_set;
 mod nodes;

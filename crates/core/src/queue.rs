@@ -3,8 +3,9 @@
 //! Jobs with the same shape and number of tasks stand in one lane. Whether a lane fits is one
 //! comparison with a count that is kept up to date, so a pass never walks the whole queue.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
+use crate::lane::Lane;
 use crate::shape::ShapeId;
 use crate::{Duration, JobId, Time};
 
@@ -30,29 +31,6 @@ impl Ticket {
     /// with one. A job that they block then has no start time, but nodes still drain for it.
     pub(crate) fn planned_run(&self) -> Duration {
         self.limit.min(Duration::DAY * 36_500)
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Lane {
-    pub(crate) tasks: u32,
-    /// No job in the lane has a shorter limit. It lags behind when that job leaves.
-    shortest: Duration,
-    jobs: VecDeque<Ticket>,
-}
-
-impl Lane {
-    /// The first job whose limit is at most `longest`, of those ranked after `after`.
-    pub(crate) fn next(&mut self, after: Option<Rank>, longest: Duration) -> Option<Ticket> {
-        if longest < self.shortest {
-            return None;
-        }
-        let from = after.map_or(0, |rank| self.jobs.partition_point(|job| job.rank <= rank));
-        let found = self.jobs.range(from..).find(|job| job.limit <= longest).copied();
-        if found.is_none() {
-            self.shortest = self.jobs.iter().map(|job| job.limit).min().unwrap_or(Duration::FOREVER);
-        }
-        found
     }
 }
 
@@ -109,17 +87,16 @@ impl Queue {
     }
 
     /// The lanes whose jobs would fit now.
-    pub(crate) fn fitting_lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
-        self.demands.iter_mut().flat_map(|Demand { room, lanes, .. }| {
-            lanes.iter_mut().take_while(|lane| u64::from(lane.tasks) <= *room)
+    pub(crate) fn fitting_lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.demands.iter().flat_map(|Demand { room, lanes, .. }| {
+            lanes.iter().take_while(|lane| u64::from(lane.tasks) <= *room)
         })
     }
 
     /// The lane that `job` stands in, or stood in if others still do.
-    pub(crate) fn lane_of(&mut self, job: &Ticket) -> Option<&mut Lane> {
-        let demand = self.find_demand(job.shape).ok()?;
-        let demand = &mut self.demands[demand];
-        demand.find_lane(job.tasks).ok().map(|lane| &mut demand.lanes[lane])
+    pub(crate) fn lane_of(&self, job: &Ticket) -> Option<&Lane> {
+        let demand = &self.demands[self.find_demand(job.shape).ok()?];
+        demand.find_lane(job.tasks).ok().map(|lane| &demand.lanes[lane])
     }
 
     /// `count_room` is called only if no other job of this shape is queued.
@@ -131,12 +108,10 @@ impl Queue {
         });
         let demand = &mut self.demands[demand];
         let lane = demand.find_lane(job.tasks).unwrap_or_else(|index| {
-            demand.lanes.insert(index, Lane { tasks: job.tasks, shortest: job.limit, jobs: VecDeque::new() });
+            demand.lanes.insert(index, Lane::new(job.tasks));
             index
         });
-        let lane = &mut demand.lanes[lane];
-        lane.shortest = lane.shortest.min(job.limit);
-        lane.jobs.insert(lane.jobs.partition_point(|other| other.rank < job.rank), job);
+        demand.lanes[lane].insert(job);
     }
 
     /// `job` must be in the queue.
@@ -145,9 +120,8 @@ impl Queue {
         let demand_index = self.find_demand(job.shape).expect("a queued job has a demand");
         let demand = &mut self.demands[demand_index];
         let lane_index = demand.find_lane(job.tasks).expect("a queued job has a lane");
-        let jobs = &mut demand.lanes[lane_index].jobs;
-        jobs.remove(jobs.partition_point(|other| other.rank < job.rank));
-        if jobs.is_empty() {
+        demand.lanes[lane_index].remove(job);
+        if demand.lanes[lane_index].is_empty() {
             demand.lanes.remove(lane_index);
             if demand.lanes.is_empty() {
                 self.demands.remove(demand_index);
@@ -160,11 +134,10 @@ impl Queue {
         let lanes =
             self.demands.iter().flat_map(|demand| demand.lanes.iter().map(|lane| (demand.shape, lane)));
         let sound = |(shape, lane): (ShapeId, &Lane)| {
-            let belongs =
-                |job: &Ticket| (job.shape, job.tasks) == (shape, lane.tasks) && job.limit >= lane.shortest;
-            lane.jobs.iter().is_sorted() && lane.jobs.iter().all(|job| belongs(job) && self.contains(job))
+            let belongs = |job: &Ticket| (job.shape, job.tasks) == (shape, lane.tasks) && self.contains(job);
+            lane.jobs().is_sorted_by_key(|job| (job.limit, job.rank)) && lane.jobs().all(belongs)
         };
-        lanes.clone().all(sound) && lanes.map(|(_, lane)| lane.jobs.len()).sum::<usize>() == self.len()
+        lanes.clone().all(sound) && lanes.map(|(_, lane)| lane.jobs().count()).sum::<usize>() == self.len()
     }
 
     fn find_demand(&self, shape: ShapeId) -> Result<usize, usize> {

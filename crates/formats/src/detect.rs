@@ -120,6 +120,10 @@ fn detect(source: &mut Source, has_fields: bool) -> Result<(Option<Format>, usiz
             let cause = "its lines end in a lone carriage return; save it with Unix or Windows line ends";
             return Err(Error::at(source.name(), index as u64 + 1, cause));
         }
+        if first_text.is_none() && (line.starts_with(['{', '<']) || line.starts_with("[{")) {
+            let cause = "this is JSON, XML or HTML, which is not read; give logs as SWF or sacct text, and prices as CSV";
+            return Err(Error::at(source.name(), index as u64 + 1, cause));
+        }
         first_text.get_or_insert(index);
         let format = match line {
             _ if line.starts_with('#') => continue,

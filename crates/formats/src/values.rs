@@ -7,15 +7,19 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{Span, SpanRelativeTo};
 
 use crate::error::quoted;
+use crate::log::sacct::clock_duration;
 
 /// Ten years. No job runs that long, and a longer duration is a fault in the file.
 pub(crate) const LONGEST_DURATION: Duration = Duration::from_seconds(3653 * 86_400);
 /// The start of the year 2200. Every time in a file is from 1970 up to this.
 pub(crate) const LATEST_TIME: Time = Time::from_seconds(7_258_118_400);
 
-/// Reads a duration like `90s`, `5m`, `1h30m` or `7d`, to the second.
+/// Reads a duration like `90s`, `5m`, `1h30m`, `7d` or Slurm's `7-00:00:00`, to the second.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let text = if text.trim() == "0" { "0s" } else { text.trim() };
+    if let Some(duration) = clock_duration(text).filter(|_| text.contains('-')) {
+        return Ok(duration);
+    }
     let exact = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     match exact.map(|exact| (exact.is_negative(), Duration::from_seconds(exact.as_secs()))) {
         Ok((true, _)) => Err(format!("the duration {} is negative", quoted(text))),
@@ -56,14 +60,13 @@ impl Stamp {
             (9 | 10, Ok(seconds)) => Stamp::Unix(Time::from_seconds(seconds)),
             (12 | 13, Ok(milliseconds)) => Stamp::Unix(Time::from_seconds(milliseconds / 1000)),
             (_, Ok(_)) => return Err(unreadable()),
-            (_, Err(_)) => match Stamp::parse_iso(text).or_else(|| Stamp::parse_spreadsheet(text)) {
-                Some(stamp) => stamp,
-                None if has_slashed_day_and_month(text) => {
-                    let cause = "could have the day or the month first; write dates like 2023-01-31";
-                    return Err(format!("the date in {} {cause}", quoted(text)));
-                }
-                None => return Err(unreadable()),
-            },
+            _ if has_slashed_day_and_month(text) => {
+                let cause = "could have the day or the month first; write dates like 2023-01-31";
+                return Err(format!("the date in {} {cause}", quoted(text)));
+            }
+            (_, Err(_)) => {
+                Stamp::parse_iso(text).or_else(|| Stamp::parse_spreadsheet(text)).ok_or_else(unreadable)?
+            }
         };
         let in_range = match stamp {
             Stamp::Unix(time) => (Time::default()..LATEST_TIME).contains(&time),
@@ -111,7 +114,9 @@ impl Stamp {
 pub(crate) fn has_slashed_day_and_month(text: &str) -> bool {
     let short_number = |part: &str| part.len() <= 2 && part.parse::<u8>().is_ok();
     let mut parts = text.split('/');
-    parts.by_ref().take(2).all(short_number) && parts.next().is_some()
+    matches!(text.as_bytes(), [_, b'/', ..] | [_, _, b'/', ..])
+        && parts.by_ref().take(2).all(short_number)
+        && parts.next().is_some()
 }
 
 #[cfg(test)]
@@ -120,9 +125,9 @@ mod tests {
 
     #[test]
     fn durations_are_read_in_their_usual_spellings() {
-        let seconds = ["0", "0s", "5m", "1h30m", "1.5h", "7d", "2 weeks"]
+        let seconds = ["0", "0s", "5m", "1h30m", "1.5h", "7d", "2 weeks", "7-00:00:01"]
             .map(|text| parse_duration(text).unwrap().seconds());
-        assert_eq!(seconds, [0, 0, 300, 5400, 5400, 604_800, 1_209_600]);
+        assert_eq!(seconds, [0, 0, 300, 5400, 5400, 604_800, 1_209_600, 604_801]);
     }
 
     #[test]

@@ -101,11 +101,11 @@
 
   const eachPolicy = (key) => data.policies.map((policy) => ({ label: policy.name, colour: policy.name, values: policy[key] }));
   const held = data.policies.filter((policy) => policy.held).map((policy) => ({
-    label: "held", colour: policy.name, values: policy.held, width: 0.5, dash: [2, 2], fill: "rgb(11 110 128 / 18%)",
+    label: "held by the planner", colour: "held", values: policy.held, width: 1, fill: colour("held"),
   }));
   addChart("price", 140, [{ label: "price", colour: "price", values: data.price }]);
   addChart("power", 200, eachPolicy("kw"));
-  addChart("queue", 150, [...eachPolicy("waiting"), ...held]);
+  addChart("queue", 150, [...held, ...eachPolicy("waiting")]);
   addChart("cumulative", 210, data.savings.map(({ name, policy, values }) => ({ label: name, colour: policy, values })),
     { cumulative: true });
   show(whole);

@@ -1,13 +1,16 @@
 //! The result in a few sentences.
 
-use ebbtide_core::{Placement, Resources, Slot};
+use ebbtide_core::{Placement, Resources, Slot, Watts};
 use ebbtide_sim::{Lever, Saving};
 
-use crate::Report;
 use crate::figures::{amount, counted, date, energy, money, percent, wait};
+use crate::{Provenance, Report};
 
 /// A change smaller than this is within what moving the log by a day would change.
 const NEGLIGIBLE_SHARE: f64 = 0.005;
+
+/// When the warm-up and the drain move a saving by more than this, both figures are given up front.
+const NOTABLE_DIFFERENCE: f64 = 0.01;
 
 impl Report<'_> {
     /// What was replayed.
@@ -27,17 +30,32 @@ impl Report<'_> {
         );
         let Some(last) = workload.jobs().last() else { return format!("0 jobs ran on {machine}.") };
         format!(
-            "{} and {} core-hours, submitted from {} to {}, on {machine}.",
+            "{} and {} core-hours, {} {} to {}, on {}{machine}.",
             counted(workload.jobs().len() as u64, "job"),
             amount(workload.core_hours()),
+            if scenario.days_moved == 0 { "submitted from" } else { "replayed as if submitted from" },
             date(workload.start(), &scenario.zone),
             date(last.submit, &scenario.zone),
+            if matches!(self.provenance, Provenance::Inferred(_)) { "an inferred cluster of " } else { "" },
         )
     }
 
     /// The saving in money if anything has a price, and otherwise in energy.
     pub(crate) fn share_saved(&self, saving: &Saving) -> Option<f64> {
         if self.has_costs() { saving.cost_share } else { saving.energy_share }
+    }
+
+    pub(crate) fn steady_share_saved(&self, saving: &Saving) -> Option<f64> {
+        saving
+            .steady
+            .as_ref()
+            .and_then(|steady| if self.has_costs() { steady.cost_share } else { steady.energy_share })
+    }
+
+    /// The saving without the warm-up and the drain, if they make a difference to it.
+    pub(crate) fn notable_steady_share(&self, saving: &Saving) -> Option<f64> {
+        let whole = self.share_saved(saving)?;
+        self.steady_share_saved(saving).filter(|steady| (steady - whole).abs() > NOTABLE_DIFFERENCE)
     }
 
     pub(crate) fn amount_saved(&self, saving: &Saving) -> String {
@@ -51,6 +69,9 @@ impl Report<'_> {
     /// One sentence for each change on its own, or for both if that is all that was compared.
     pub(crate) fn findings(&self, placement: Placement) -> Vec<String> {
         let savings = self.savings_with(placement);
+        if savings.is_empty() {
+            return vec!["Only one policy ran, so there is no saving to show.".into()];
+        }
         let apart = savings.iter().filter(|saving| saving.lever != Lever::Both || savings.len() == 1);
         apart.filter_map(|saving| self.finding(saving)).collect()
     }
@@ -77,17 +98,32 @@ impl Report<'_> {
             added if added <= -0.5 => format!("jobs wait {} less on average", wait(-added)),
             _ => "jobs wait no longer on average".into(),
         };
-        let verdict = match saving.lever {
-            Lever::Shift if share < NEGLIGIBLE_SHARE => " On this log that is too little to count on.",
-            _ => "",
+        let verdict = match self.notable_steady_share(saving) {
+            Some(steady) => format!(
+                " Expect {} in steady operation: the replay's warm-up and final drain are emptier than the real cluster was.",
+                percent(steady)
+            ),
+            None if saving.lever == Lever::Shift && share < NEGLIGIBLE_SHARE => {
+                " On this log that is no saving to count on.".into()
+            }
+            None => String::new(),
         };
         Some(format!("{change} {size}, and {waiting}.{verdict}"))
     }
 
-    /// Present while the watts are only defaults.
-    pub(crate) fn money_caveat(&self) -> Option<&'static str> {
-        self.is_illustrative().then_some(
-            "The watts are defaults, so go by the percentages: amounts of money and energy are illustrative.",
-        )
+    /// Present while the watts are not the site's own. A meter fixes their scale, but not their ratio.
+    pub(crate) fn watts_caveat(&self) -> Option<String> {
+        let site = &self.replay.scenario.site;
+        let sum = |watts: fn(&Watts) -> f64| {
+            site.cluster.groups.iter().map(|group| watts(&group.watts) * f64::from(group.count)).sum::<f64>()
+        };
+        let ratio = percent(sum(|watts| watts.idle) / sum(|watts| watts.busy).max(f64::MIN_POSITIVE));
+        let money =
+            self.is_illustrative().then_some("The watts are assumed, so money and energy are illustrative.");
+        let shares = (site.assumed_watts && !self.savings.is_empty()).then(|| {
+            format!("The percentages take an idle node to draw {ratio} of a busy one; if it draws less, switching off saves less.")
+        });
+        Some(money.into_iter().chain(shares.as_deref()).collect::<Vec<_>>().join(" "))
+            .filter(|text| !text.is_empty())
     }
 }

@@ -13,6 +13,7 @@ mod json;
 mod notes;
 mod tables;
 mod terminal;
+mod warnings;
 
 use ebbtide_sim::{Replay, Saving};
 

@@ -1,48 +1,15 @@
-//! The small print: everything that was assumed, left out or might surprise.
+//! The small print: everything that was assumed or left out.
 
 use ebbtide_core::{Draw, NodeGroup, Resources, Slot};
 use ebbtide_formats::zone_name;
 use ebbtide_sim::{Policy, Scenario};
-use jiff::civil::Weekday;
 
-use crate::figures::{amount, counted, date, energy, percent, wait, watts};
+use crate::figures::{amount, counted, date, energy, wait, watts};
 use crate::{Provenance, Report};
 
-/// Leaving out more of the work than this changes the result enough to warn of.
-const NOTABLE_SHARE_OF_WORK: f64 = 0.01;
 const GROUPS_DESCRIBED: usize = 6;
 
 impl Report<'_> {
-    /// What a user should see even when the result goes to a program.
-    pub fn warnings(&self) -> Vec<String> {
-        let Scenario { workload, zone, days_moved, .. } = &self.replay.scenario;
-        let mut warnings = Vec::new();
-        if workload.jobs().is_empty() {
-            warnings.push(format!("0 jobs ran. {}", self.skipped().unwrap_or_default()));
-            return warnings;
-        }
-        let all_work = workload.core_hours() + workload.rejected_core_hours + workload.cut_core_hours;
-        for (core_hours, fate) in [
-            (workload.rejected_core_hours, "belong to jobs that do not fit this cluster, and are left out"),
-            (workload.cut_core_hours, "lie past a job's time limit, and are cut off"),
-        ] {
-            if core_hours > NOTABLE_SHARE_OF_WORK * all_work {
-                warnings.push(format!("{} of the log's core-hours {fate}.", percent(core_hours / all_work)));
-            }
-        }
-        if days_moved % 7 != 0 {
-            let moved = zone.to_datetime(workload.start().timestamp()).date();
-            let logged: Weekday = moved.weekday().wrapping_sub(*days_moved);
-            let keeping = moved.saturating_add(jiff::Span::new().days(logged.since(moved.weekday())));
-            warnings.push(format!(
-                "--start moves the first job from a {logged:?} to a {:?}, so the log's weekends no longer meet \
-                 the prices' weekends. --start {keeping} would keep the weekday.",
-                moved.weekday()
-            ));
-        }
-        warnings
-    }
-
     /// The jobs and the work that no policy runs, and that therefore save nothing.
     pub(crate) fn left_out(&self) -> Vec<String> {
         let workload = &self.replay.scenario.workload;
@@ -55,7 +22,7 @@ impl Report<'_> {
         self.skipped().into_iter().chain(cut).collect()
     }
 
-    fn skipped(&self) -> Option<String> {
+    pub(crate) fn skipped(&self) -> Option<String> {
         let workload = &self.replay.scenario.workload;
         let reasons: Vec<String> = workload
             .skipped
@@ -100,11 +67,12 @@ impl Report<'_> {
             Some((factor, metered)) => notes.push(format!(
                 "Those watts are scaled by {} so that always-on uses the metered {}. That takes the meter to cover \
                  the log's period, with every node on.",
-                amount(factor),
+                format_args!("{factor:.4}"),
                 energy(metered)
             )),
             None if site.assumed_watts => notes.push(
-                "The watts are defaults, not measurements. Put the site's own in a cluster file, or give --metered-kwh.".into(),
+                "The watts are assumed, not measured. Give the site's own busy and idle watts in a cluster file that \
+                 has no assumed_watts line, or give --metered-kwh.".into(),
             ),
             None => {}
         }
@@ -148,7 +116,7 @@ impl Report<'_> {
             (
                 jobs_where(|job| job.limit.is_none()),
                 "Without any time limit",
-                "No reservation counts on their end, so little is backfilled. --default-limit gives them one.",
+                "No reservation counts on their end, so little is backfilled. --default-limit gives them one, and cuts off any that ran longer.",
             ),
         ] {
             notes.extend((jobs > 0).then(|| format!("{state}: {}. {treatment}", counted(jobs, "job"))));

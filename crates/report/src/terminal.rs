@@ -17,9 +17,8 @@ impl Report<'_> {
             if scenario.settings.placements.len() > 1 {
                 blocks.push(format!("With placement {placement}"));
             }
-            let findings = self.findings(placement);
-            let sentences = findings.iter().map(String::as_str).chain(self.money_caveat());
-            blocks.push(sentences.map(paragraph).collect::<Vec<_>>().join("\n"));
+            let sentences = self.findings(placement).into_iter().chain(self.watts_caveat());
+            blocks.push(sentences.map(|sentence| paragraph(&sentence)).collect::<Vec<_>>().join("\n"));
             blocks.extend(self.savings_table(placement).map(draw));
             blocks.push(draw(self.policy_table(placement)));
         }

@@ -94,7 +94,9 @@ impl Replay {
             left -= run.as_hours() * f64::from(cores);
             left <= 0.0
         })?;
-        let period = (first + warm_up + Ledger::PERIOD).floor(Ledger::PERIOD)..last.floor(Ledger::PERIOD);
+        // An export has no job that ended before it begins, so any earlier submissions are stragglers.
+        let warm = (first + warm_up).max(workload.first_logged_end);
+        let period = (warm + Ledger::PERIOD).floor(Ledger::PERIOD)..last.floor(Ledger::PERIOD);
         (period.end - period.start >= SHORTEST_STEADY_PERIOD).then_some(period)
     }
 

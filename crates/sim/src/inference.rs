@@ -33,8 +33,9 @@ pub fn infer_cluster(log: &JobLog, zone: Option<&TimeZone>) -> Result<InferredCl
         LogFormat::Swf => whole_machine(log),
         _ => pool_for_each_partition(log)?,
     };
-    let stem = Path::new(&log.file).file_prefix().map(|stem| stem.to_string_lossy());
-    let name = toml_string(stem.as_deref().filter(|stem| !stem.trim().is_empty()).unwrap_or("cluster"));
+    let file_name = Path::new(&log.file).file_name().unwrap_or_default().to_string_lossy();
+    let stem = Path::new(file_name.trim_end_matches(".gz")).file_stem().unwrap_or_default().to_string_lossy();
+    let name = toml_string(if stem.trim().is_empty() { "cluster" } else { &stem });
     let zone = zone.map(|zone| format!("timezone = {}\n", toml_string(zone_name(zone)))).unwrap_or_default();
     let text = format!(
         "# Inferred from a job log. Correct it, and pass it to `ebbtide replay --cluster`.\n\
@@ -135,9 +136,10 @@ fn nodes_section(first: u64, end: u64, resources: &str, share_of_default_watts: 
     let Watts { busy, idle, off, .. } = Watts::default();
     let [busy, idle, off] =
         [busy, idle, off].map(|watts| (watts * share_of_default_watts * 1e6).round() / 1e6);
+    let per_gpu = if resources.contains("gpu") { ", per_gpu = 0" } else { "" };
     format!(
         "\n[[nodes]]\nnames = \"{}\"\nresources = {{ {resources} }}\n\
-         watts = {{ busy = {busy}, idle = {idle}, off = {off} }}\ndraw = \"linear\"\nboot = \"5m\"\n",
+         watts = {{ busy = {busy}, idle = {idle}, off = {off}{per_gpu} }}\ndraw = \"linear\"\nboot = \"5m\"\n",
         node_names(first, end)
     )
 }

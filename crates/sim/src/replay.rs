@@ -1,11 +1,12 @@
 //! Puts a log, a cluster and prices together, and runs each policy on them.
 
-use ebbtide_core::{Placement, Watts};
-use ebbtide_formats::{ClusterFile, JobLog, PriceSeries};
+use ebbtide_core::{Duration, Placement, Time, Watts};
+use ebbtide_formats::{ClusterFile, Error, JobLog, PriceSeries};
 use jiff::tz::TimeZone;
 use rayon::prelude::*;
 
 use crate::simulation::Simulation;
+use crate::workload::move_log;
 use crate::{Policy, ReplayError, Run, Settings, Step, Tariff, Workload};
 
 /// All that the policies of a replay have in common.
@@ -24,6 +25,8 @@ pub struct Scenario {
     pub settings: Settings,
     /// By how many days the log was moved.
     pub days_moved: i64,
+    /// The log's first submission, before that move.
+    pub first_logged: Time,
 }
 
 /// A scenario, and what each policy made of it.
@@ -41,7 +44,7 @@ pub struct Replay {
 impl Scenario {
     /// Fits the log to the cluster, and checks that the prices can cover it.
     pub fn new(
-        log: JobLog,
+        mut log: JobLog,
         site: ClusterFile,
         prices: Option<PriceSeries>,
         mut settings: Settings,
@@ -59,19 +62,46 @@ impl Scenario {
             (distinct(&settings.policies), distinct(&settings.placements));
 
         let zone = site.zone.clone().unwrap_or(TimeZone::UTC);
-        let mut workload = Workload::new(log, &site, settings.default_limit);
-        let days_moved = settings
-            .start
-            .filter(|_| !workload.jobs().is_empty())
-            .map_or(0, |date| workload.move_to(date, &zone));
+        // Before any job is rejected, so that two clusters meet the same prices.
+        let first_logged = log.jobs.iter().map(|job| job.submit).min().unwrap_or_default();
+        let days_moved = settings.start.map_or(0, |date| move_log(&mut log, date, &zone));
+        let workload = Workload::new(log, &site, settings.default_limit);
         let tariff = prices.map(|series| Tariff::new(series, settings.repeat_prices)).transpose()?;
         let soonest_end = workload.jobs().iter().map(|job| job.submit + job.run).max();
-        if let Some((tariff, end)) = tariff.as_ref().zip(soonest_end).filter(|_| !settings.repeat_prices)
-            && (workload.start() < tariff.series().start() || end > tariff.series().end())
+        let scenario = Scenario { workload, site, zone, tariff, settings, days_moved, first_logged };
+        if let Some((tariff, end)) =
+            scenario.tariff.as_ref().zip(soonest_end).filter(|_| !scenario.settings.repeat_prices)
+            && (scenario.workload.start() < tariff.series().start() || end > tariff.series().end())
         {
-            return Err(tariff.not_covered("the log", workload.start(), end, &zone).into());
+            return Err(scenario.not_covered(tariff.series(), "the log", end).into());
         }
-        Ok(Scenario { workload, site, zone, tariff, settings, days_moved })
+        Ok(scenario)
+    }
+
+    /// The error for `what`, which needs prices until `end` or later.
+    pub(crate) fn not_covered(&self, prices: &PriceSeries, what: &str, end: Time) -> Error {
+        let (start, week) = (self.workload.start(), Duration::DAY * 7);
+        // The first priced date on which the log would begin on its own weekday.
+        let earliest = self.first_logged - week * (self.first_logged - prices.start()).whole(week);
+        let first = self.first_logged + Duration::DAY * self.days_moved;
+        let date = self.zone.to_datetime(earliest.timestamp()).date();
+        let overlaps = start < prices.end() && end > prices.start();
+        let advice = match (overlaps, earliest + (end - first) <= prices.end()) {
+            (true, true) => format!("Add the missing prices, give --repeat-prices, or move the log with --start {date}"),
+            (true, false) => "Add the missing prices, or give --repeat-prices; no --start fits the log in on its own weekday".into(),
+            (false, true) => format!("Move the log into the priced period with --start {date}, or give --repeat-prices"),
+            (false, false) => format!("The log is too long for them; repeat them with --repeat-prices --start {date}"),
+        };
+        let cause = format!(
+            "the prices run from {} to {}, and do not cover {what}, which runs from {start} to {end} or later. {advice}",
+            prices.start(),
+            prices.end()
+        );
+        Error::at(
+            &prices.file,
+            if start < prices.start() { prices.first_line } else { prices.last_line },
+            cause,
+        )
     }
 
     /// How many times [`Scenario::replay`] goes through the workload.

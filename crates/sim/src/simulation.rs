@@ -116,7 +116,7 @@ impl<'a> Simulation<'a> {
     }
 
     pub(crate) fn run(mut self, watch: &impl Fn(&Step)) -> Result<Run, Error> {
-        let Scenario { workload, tariff, zone, .. } = self.scenario;
+        let Scenario { workload, tariff, .. } = self.scenario;
         let start = workload.start();
         let (mut books, mut now, mut decisions) =
             (Bookkeeper::new(tariff.as_ref(), start), start, Vec::new());
@@ -131,7 +131,11 @@ impl<'a> Simulation<'a> {
             if let (Err(NoPrice), Some(tariff)) =
                 (books.advance(now, &self.meter, self.busy_cores, self.scheduler.queue_depth()), tariff)
             {
-                return Err(tariff.not_covered(&format!("the replay of {}", self.policy), start, now, zone));
+                return Err(self.scenario.not_covered(
+                    tariff.series(),
+                    &format!("the replay of {}", self.policy),
+                    now,
+                ));
             }
             self.report_events(now);
             self.scheduler.pass(now, &mut decisions);

@@ -62,43 +62,6 @@ impl Tariff {
             end = end.min(time + (first + period - source));
         }
     }
-
-    /// The error for `what`, which runs from `start` and needs prices until `end` or later.
-    pub(crate) fn not_covered(&self, what: &str, start: Time, end: Time, zone: &TimeZone) -> Error {
-        let series = &self.series;
-        let date = |time: Time| zone.to_datetime(time.timestamp()).date();
-        // The first date on which the log would begin on its own weekday.
-        let week = Duration::DAY * 7;
-        let earliest = start - week * (start - series.start()).whole(week);
-        let fits_there = earliest != start && earliest + (end - start) <= series.end();
-        let advice = match ((series.start()..series.end()).contains(&start), fits_there) {
-            (true, true) => format!(
-                "Add later prices, give --repeat-prices, or move the log with --start {}",
-                date(earliest)
-            ),
-            (true, false) => {
-                "Add later prices, give --repeat-prices, or move the log with an earlier --start".into()
-            }
-            (false, true) => format!(
-                "Move the log into the priced period with --start {}, or give --repeat-prices",
-                date(earliest)
-            ),
-            (false, false) => format!(
-                "The log is too long for them; repeat them with --repeat-prices --start {}",
-                date(earliest)
-            ),
-        };
-        let cause = format!(
-            "the prices run from {} to {}, and do not cover {what}, which runs from {start} to {end} or later. {advice}",
-            series.start(),
-            series.end()
-        );
-        Error::at(
-            &series.file,
-            if start < series.start() { series.first_line } else { series.last_line },
-            cause,
-        )
-    }
 }
 
 /// As much of `length` as is whole weeks, or else whole days, so that a repeat keeps the rhythm.

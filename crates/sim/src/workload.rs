@@ -33,6 +33,8 @@ pub struct Workload {
     pub borrowed_limits: u64,
     /// Where jobs go whose partition is not logged or not used, if that is worth telling.
     pub stand_in_partition: Option<PartitionId>,
+    /// When a job first ended at the site.
+    pub(crate) first_logged_end: Time,
     /// For each of the log's partitions, the cluster's.
     partitions: Vec<Option<PartitionId>>,
     limits_memory: bool,
@@ -40,6 +42,7 @@ pub struct Workload {
 
 impl Workload {
     pub(crate) fn new(mut log: JobLog, site: &ClusterFile, default_limit: Option<Duration>) -> Workload {
+        let first_logged_end = log.jobs.iter().map(|job| job.start + job.run).min().unwrap_or_default();
         let mut jobs = std::mem::take(&mut log.jobs);
         let (partitions, stand_in_partition) = match_partitions(&log, site);
         let mut workload = Workload {
@@ -49,6 +52,7 @@ impl Workload {
             cut_jobs: 0,
             cut_core_hours: 0.0,
             borrowed_limits: 0,
+            first_logged_end,
             stand_in_partition,
             partitions,
             limits_memory: site
@@ -110,20 +114,6 @@ impl Workload {
         job
     }
 
-    /// Moves every job by whole days so that the first falls on `date`, and returns how many.
-    pub(crate) fn move_to(&mut self, date: Date, zone: &TimeZone) -> i64 {
-        let start = self.start();
-        let date_after = |days: i64| zone.to_datetime((start + Duration::DAY * days).timestamp()).date();
-        let days = date.duration_since(date_after(0)).as_hours() / 24;
-        // Summer time can tip a job that is near midnight into the neighbouring day.
-        let days =
-            [days, days - 1, days + 1].into_iter().find(|&days| date_after(days) == date).unwrap_or(days);
-        for job in &mut self.log.jobs {
-            (job.submit, job.start) = (job.submit + Duration::DAY * days, job.start + Duration::DAY * days);
-        }
-        days
-    }
-
     fn apply_limit(&mut self, job: &mut LoggedJob, limit: Option<Duration>) {
         self.borrowed_limits += u64::from(job.limit != limit);
         job.limit = limit;
@@ -152,6 +142,19 @@ impl Workload {
         *self.skipped.entry(reason).or_default() += 1;
         self.rejected_core_hours += job.replayed_core_hours();
     }
+}
+
+/// Moves every job by whole days so that the first falls on `date`, and returns how many.
+pub(crate) fn move_log(log: &mut JobLog, date: Date, zone: &TimeZone) -> i64 {
+    let Some(first) = log.jobs.iter().map(|job| job.submit).min() else { return 0 };
+    let date_after = |days: i64| zone.to_datetime((first + Duration::DAY * days).timestamp()).date();
+    let days = date.duration_since(date_after(0)).as_hours() / 24;
+    // Summer time can tip a job that is near midnight into the neighbouring day.
+    let days = [days, days - 1, days + 1].into_iter().find(|&days| date_after(days) == date).unwrap_or(days);
+    for job in &mut log.jobs {
+        (job.submit, job.start) = (job.submit + Duration::DAY * days, job.start + Duration::DAY * days);
+    }
+    days
 }
 
 /// A job is an even share of its request on each of its nodes or, if the log gives no nodes, one

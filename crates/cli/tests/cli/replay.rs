@@ -130,6 +130,27 @@ fn start_warns_when_it_changes_the_weekday() {
 }
 
 #[test]
+fn inputs_that_look_like_slips_get_a_warning() {
+    let sandbox = Sandbox::with_demo();
+    let cluster = sandbox.read("demo-cluster.toml");
+    sandbox.write("spare.toml", cluster.replace("names = \"g[01-12]", "names = \"g[01-15]"));
+    sandbox.write("small.toml", cluster.replace("2d", "9h"));
+    sandbox.write("no-gpus.txt", sandbox.read("demo-jobs.txt").replace("gres/gpu", "other"));
+    sandbox.write("kwh.csv", "2025-01-01T00:00Z,0.12\n");
+    for (arguments, warning) in [
+        ("demo-jobs.txt --cluster spare.toml", "3 nodes in no partition"),
+        ("demo-jobs.txt --cluster small.toml", "belong to jobs that do not fit"),
+        ("no-gpus.txt --cluster demo-cluster.toml", "never drawn"),
+        ("demo-jobs.txt --metered-kwh 90", "--metered-kwh in MWh"),
+        ("demo-jobs.txt --prices kwh.csv --repeat-prices", "--price-unit EUR/kWh"),
+    ] {
+        let stderr = sandbox.succeed(&format!("replay {arguments} --policy always-on")).stderr;
+        assert!(stderr.contains(warning), "{arguments}: {stderr}");
+    }
+    assert_eq!(sandbox.json("demo")["warnings"], Value::Array(vec![]));
+}
+
+#[test]
 fn inspect_says_what_a_file_was_read_as() {
     let sandbox = Sandbox::new();
     sandbox.write("prices", "time,price [ct/kWh]\n2023-01-01T00:00+01:00,-1\n2023-01-01T01:00+01:00,4\n");

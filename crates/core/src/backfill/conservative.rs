@@ -9,7 +9,7 @@ use crate::{Allocation, Duration, NodeId, Resources, Time};
 
 /// Planning node by node costs more than the square of the reservations, so it stops at this many.
 /// Jobs behind them wait, which keeps every reservation safe.
-const MOST_RESERVATIONS_BY_NODE: usize = 128;
+const MOST_RESERVATIONS_BY_NODE: usize = 64;
 
 /// The reservations of one pass. They are made only as far as a job that asks to pass needs them.
 pub(crate) struct Plan {

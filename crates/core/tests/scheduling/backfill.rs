@@ -75,5 +75,5 @@ fn conservative_lets_no_job_pass_more_blocked_jobs_than_it_plans_node_by_node() 
                 .concat();
         run(&cluster(&[(1, cores(4))]), config(Backfill::Conservative), &jobs).starts()[blocked + 1]
     };
-    assert_eq!([start_behind(128), start_behind(129)], [0, 229]);
+    assert_eq!([start_behind(64), start_behind(65)], [0, 165]);
 }

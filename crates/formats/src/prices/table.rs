@@ -10,8 +10,7 @@ use crate::error::quoted;
 use crate::values::{Stamp, has_slashed_day_and_month};
 use crate::{Error, ReadOptions, Source};
 
-/// The comma is last, because a file that has another separator may use it for decimals.
-const SEPARATORS: [u8; 4] = [b';', b'\t', b'|', b','];
+const SEPARATORS: [u8; 4] = [b';', b'\t', b',', b'|'];
 const MAX_PRICES: usize = 10_000_000;
 /// Far above any market's cap in any currency, and far below where sums lose their precision.
 const MAX_PRICE: f64 = 1e9;
@@ -21,7 +20,10 @@ pub(crate) fn recognises(line: &str) -> bool {
     let is_heading = heading.split_once(SEPARATORS.map(char::from)).is_some_and(|(first, rest)| {
         ["time", "date", "datetime", "timestamp"].contains(&first.trim()) && rest.trim().starts_with("price")
     });
-    is_heading || separator_of_row(line).is_some()
+    // Other logs begin their lines with a time too, but have no field that is just a number.
+    let is_number = |field: &str| field.trim_matches([' ', '"']).parse::<f64>().is_ok();
+    is_heading
+        || separator_of_row(line).is_some() && line.split(SEPARATORS.map(char::from)).skip(1).any(is_number)
 }
 
 pub(crate) fn read(mut source: Source, options: &ReadOptions) -> Result<PriceSeries, Error> {

@@ -51,8 +51,8 @@ pub(super) fn points(
     if !mended.is_empty() {
         let lines: Vec<String> = mended.iter().take(LINES_LISTED).map(u64::to_string).collect();
         assumptions.push(format!(
-            "Some UTC offsets in the price file clash with the rows around them, and those rows' offset is used \
-             instead (line {}{}).",
+            "The price file has UTC offsets that contradict the rows around them (line {}{}). Each is replaced \
+             by its neighbours' offset.",
             lines.join(", "),
             if mended.len() > LINES_LISTED { " and more" } else { "" }
         ));

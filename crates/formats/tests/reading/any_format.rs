@@ -41,7 +41,8 @@ fn a_cut_off_gzip_file_is_refused_even_if_all_its_text_came_out() {
 fn files_that_are_nothing_known_are_refused() {
     assert_refused("", 1, "the file is empty");
     assert_refused(" \r\n\n", 1, "the file is empty");
-    assert_refused("\n<html>\n", 2, "but it begins `<html>`");
+    assert_refused("\n<html>\n", 2, "JSON, XML or HTML");
+    assert_refused("Dear reader\n", 1, "but it begins `Dear reader`");
     assert_refused(b"PK\x03\x04\0\0", 1, "not a text file");
     assert_refused(gzip(&"x".repeat(2 << 20)), 1, "longer than the limit");
 }

@@ -81,7 +81,7 @@ fn fields_name_the_columns_of_a_log_without_a_header() {
 fn a_job_arrives_when_it_became_eligible() {
     let log = log("JobID|Submit|Eligible|Start|ElapsedRaw|NCPUS\n1|1700000000|1700000500|1700000600|10|1\n");
     assert_eq!(log.jobs[0].submit.seconds(), 1_700_000_500);
-    assert!(log.assumptions[0].contains("eligible"));
+    assert!(log.assumptions.concat().contains("eligible"));
 }
 
 #[test]
@@ -100,6 +100,14 @@ fn a_bar_in_a_job_name_loses_nothing() {
         (totals(&log), log.users.get(job.user), job.cores, (job.start - job.submit).seconds()),
         ((2, 20.0), "u2", 8, 1200)
     );
+}
+
+#[test]
+fn two_columns_may_hold_bars_at_once() {
+    let log = log(
+        "JobID|Constraints|NCPUS|Submit|SubmitLine|ElapsedRaw\n1|amd|intel|4|1700000000|a | b | c|3600\n",
+    );
+    assert_eq!(totals(&log), (1, 4.0));
 }
 
 #[test]

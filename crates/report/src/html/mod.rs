@@ -98,40 +98,53 @@ impl Report<'_> {
     }
 
     fn summary(&self, placement: Placement, savings: &[&Saving]) -> Markup {
+        // The large figure is the one that gets quoted, so it is the one that can be expected.
+        let lead_with_steady = savings.iter().any(|saving| self.notable_steady_share(saving).is_some());
         html! {
             section #summary {
-                div .cards { @for saving in savings { (self.card(saving)) } }
-                p .findings { (self.findings(placement).join(" ")) }
-                @if let Some(caveat) = self.money_caveat() { p .note { (caveat) } }
+                div .cards { @for saving in savings { (self.card(saving, lead_with_steady)) } }
+                div .findings { @for finding in self.findings(placement) { p { (finding) } } }
+                @if let Some(caveat) = self.watts_caveat() { p .note { (caveat) } }
                 @if self.replay.scenario.settings.placements.len() > 1 { p .note { "These figures and the charts are for placement " (placement) "." } }
                 @for warning in self.warnings() { p .warning { (warning) } }
             }
         }
     }
 
-    fn card(&self, saving: &Saving) -> Markup {
-        let Some(share) = self.share_saved(saving) else { return html! {} };
+    fn card(&self, saving: &Saving, lead_with_steady: bool) -> Markup {
+        let Some(whole) = self.share_saved(saving) else { return html! {} };
         let (title, base) = match saving.lever {
             Lever::SwitchOff => ("Switch idle nodes off", "the"),
             Lever::Shift => ("Then shift work in time", "the remaining"),
             Lever::Both => ("Both together", "the"),
         };
-        let steady = saving
-            .steady
-            .as_ref()
-            .and_then(|steady| if self.has_costs() { steady.cost_share } else { steady.energy_share });
-        let waits = &saving.added_waits;
+        let steady = self.steady_share_saved(saving).zip(saving.steady.as_ref());
+        let (share, waits, scope, other) = match steady {
+            Some((share, steady)) if lead_with_steady => (
+                share,
+                &steady.added_waits,
+                ", in steady operation",
+                Some(("Saving over the whole replay", whole)),
+            ),
+            _ => (
+                whole,
+                &saving.added_waits,
+                "",
+                steady.map(|(share, _)| ("Saving without warm-up and drain", share)),
+            ),
+        };
+        let is_loss = percent(share).starts_with('-');
         html! {
-            article .card .(saving.lever) .loss[share < 0.0] {
-                h2 { (title) }
+            article .card .(saving.lever) .loss[is_loss] {
+                h2 { (title) span { (scope) } }
                 div .trade {
-                    p { strong { (percent(share.abs())) } (if share < 0.0 { "added to " } else { "off " }) (base) " " (self.what_is_saved()) }
-                    p { strong { (added_wait(waits.mean_s)) } "mean wait" }
+                    p { strong { (percent(share.abs())) } (if is_loss { "added to " } else { "off " }) (base) " " (self.what_is_saved()) }
+                    p { strong { (added_wait(waits.mean_s)) } "mean added wait" }
                 }
                 dl {
-                    dt { (self.qualified(if share < 0.0 { "Lost" } else { "Saved" })) } dd { (self.amount_saved(saving)) }
-                    @if let Some(steady) = steady { dt { "Saving without warm-up and drain" } dd { (percent(steady)) } }
-                    dt { "Wait, weighted by core-hours" } dd { (added_wait(waits.weighted_mean_s)) }
+                    @if let Some((label, share)) = other { dt { (label) } dd { (percent(share)) } }
+                    dt { (self.qualified(if whole < 0.0 { "Lost in all" } else { "Saved in all" })) } dd { (self.amount_saved(saving)) }
+                    dt { "Added wait, by core-hours" } dd { (added_wait(waits.weighted_mean_s)) }
                     dt { "Jobs delayed over " (self.replay.scenario.settings.max_delay) } dd { (percent(waits.late_share)) }
                 }
             }

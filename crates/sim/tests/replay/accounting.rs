@@ -1,7 +1,7 @@
 use ebbtide_core::{Decision, Draw, Slot, Time};
 use ebbtide_sim::{Lever, Policy, Replay, Settings};
 
-use crate::support::{assert_close, hourly, only, replay, scenario, short_example, swf, watched};
+use crate::support::{ORIGIN, assert_close, hourly, only, replay, scenario, short_example, swf, watched};
 
 const TWO_NODES: &str = r#"
 name = "test"
@@ -82,6 +82,16 @@ fn work_that_is_pushed_past_the_steady_period_neither_saves_nor_loses_there() {
     let shift = &replay.savings()[1];
     assert!(shift.cost > 0.0 && shift.after.jobs[2].start > replay.steady_period().unwrap().end);
     assert_close(shift.steady.as_ref().unwrap().cost, 0.0);
+}
+
+#[test]
+fn a_job_that_was_pending_long_before_an_export_began_does_not_start_the_steady_period() {
+    let row = |submit: i64, start: i64| {
+        format!("{}|{}|3600|4\n", ORIGIN + submit * 86_400, ORIGIN + start * 86_400)
+    };
+    let log = format!("Submit|Start|ElapsedRaw|NCPUS\n{}", [row(0, 51), row(50, 50), row(60, 60)].concat());
+    let period = replay(scenario(&log, TWO_NODES, None, Settings::default())).steady_period().unwrap();
+    assert_eq!([period.start, period.end].map(|time| (time.seconds() - ORIGIN) / 86_400), [50, 60]);
 }
 
 #[test]

@@ -91,6 +91,19 @@ impl Columns {
         self.position(column).map_or("", |position| &self.names[position])
     }
 
+    /// The ways in which one or two free-text columns could hold `surplus` separators: the first
+    /// column, how many it holds, and the column with the rest.
+    pub(super) fn ways_to_absorb(&self, surplus: usize) -> impl Iterator<Item = (usize, usize, usize)> {
+        const MOST_IN_THE_FIRST_OF_TWO: usize = 32;
+        self.free_text.iter().flat_map(move |&first| {
+            let later = self.free_text.iter().filter(move |&&second| second > first);
+            let shared = later.flat_map(move |&second| {
+                (1..surplus.min(MOST_IN_THE_FIRST_OF_TWO + 1)).map(move |held| (first, held, second))
+            });
+            shared.chain([(first, surplus, first)])
+        })
+    }
+
     /// Whether these are sacct's headings. `Start`, `End` and `State` head all kinds of table.
     pub(super) fn are_from_sacct(&self) -> bool {
         let telling = [Column::JobId, Column::JobIdRaw, Column::Submit, Column::Cpus, Column::AllocatedTres];

@@ -14,7 +14,7 @@ pub(super) fn is_absent(text: &str) -> bool {
 }
 
 /// `[[days-]hours:]minutes:seconds`. Only the columns of CPU time have fractions of a second.
-pub(super) fn clock_duration(text: &str) -> Option<Duration> {
+pub(crate) fn clock_duration(text: &str) -> Option<Duration> {
     let (days, clock) = text.split_once('-').unwrap_or(("0", text));
 
     let number = |part: &str| part.parse::<u32>().ok().map(i64::from);

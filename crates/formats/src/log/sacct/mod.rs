@@ -14,6 +14,7 @@ use super::{JobLog, LogFormat, SACCT_COMMAND};
 use crate::{Error, ReadOptions, Source};
 use collector::Collector;
 use columns::{Column, Columns};
+pub(crate) use fields::clock_duration;
 use layout::Layout;
 use record::{Record, Row};
 
@@ -49,6 +50,12 @@ pub(crate) fn read(mut source: Source, options: &ReadOptions) -> Result<JobLog, 
         let cause =
             "the log ends here without a single job; sacct lists only today's jobs unless given --starttime";
         return Err(Error::at(source.name(), source.line_number().max(1), cause));
+    }
+    if !table.columns.has(Column::AllocatedTres) {
+        collector
+            .log
+            .assumptions
+            .push("The log has no AllocTRES, so jobs are taken to need no memory and no GPUs.".into());
     }
     if !table.columns.has(Column::Start) {
         let note = "The log has no Start, so an inferred cluster is sized as if no job had waited, which is too large.";
@@ -158,9 +165,10 @@ impl Table {
                 false => parse(&fields),
             };
         }
-        // Some free text holds the separator. Which, is known only if all readings that parse agree.
-        let mut readings = self.columns.free_text.iter().filter_map(|&position| {
-            parse(&[&fields[..=position], &fields[position + surplus + 1..]].concat()).ok()
+        // Free text holds the separator. Where, is known only if all readings that parse agree.
+        let mut readings = self.columns.ways_to_absorb(surplus).filter_map(|(first, in_first, second)| {
+            let (before, between) = (&fields[..=first], &fields[first + in_first + 1..second + in_first + 1]);
+            parse(&[before, between, &fields[second + surplus + 1..]].concat()).ok()
         });
         match readings.next() {
             Some(record) if readings.all(|other| other == record) => Ok(record),

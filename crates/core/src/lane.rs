@@ -1,0 +1,83 @@
+//! The queued jobs that have one shape and one number of tasks, and so all fit or all do not.
+
+use std::collections::VecDeque;
+
+use crate::Duration;
+use crate::queue::{Rank, Ticket};
+
+/// Jobs are filed by limit, of which users give few different ones. Backfill asks for the first job
+/// that is short enough, and finds it among the heads of these files however long they are.
+#[derive(Debug)]
+pub(crate) struct Lane {
+    pub(crate) tasks: u32,
+    /// Shortest limit first, and none empty.
+    files: Vec<File>,
+}
+
+#[derive(Debug)]
+struct File {
+    /// Kept here so that a search reads one array.
+    head: Ticket,
+    /// In order.
+    rest: VecDeque<Ticket>,
+}
+
+impl Lane {
+    pub(crate) fn new(tasks: u32) -> Lane {
+        Lane { tasks, files: Vec::new() }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// The first job whose limit is at most `longest`, of those ranked after `after`.
+    pub(crate) fn next(&self, after: Option<Rank>, longest: Duration) -> Option<Ticket> {
+        let short_enough = self.files.iter().take_while(|file| file.head.limit <= longest);
+        let firsts = short_enough.filter_map(|file| match after {
+            Some(after) if file.head.rank <= after => {
+                file.rest.get(file.rest.partition_point(|job| job.rank <= after))
+            }
+            _ => Some(&file.head),
+        });
+        firsts.min_by_key(|job| job.rank).copied()
+    }
+
+    pub(crate) fn insert(&mut self, job: Ticket) {
+        match self.find(&job) {
+            Err(index) => self.files.insert(index, File { head: job, rest: VecDeque::new() }),
+            Ok(index) => {
+                let File { head, rest } = &mut self.files[index];
+                if job.rank < head.rank {
+                    rest.push_front(std::mem::replace(head, job));
+                } else if rest.back().is_none_or(|last| last.rank < job.rank) {
+                    rest.push_back(job);
+                } else {
+                    rest.insert(rest.partition_point(|other| other.rank < job.rank), job);
+                }
+            }
+        }
+    }
+
+    /// `job` must be in the lane.
+    pub(crate) fn remove(&mut self, job: &Ticket) {
+        let index = self.find(job).expect("a queued job has a file");
+        let File { head, rest } = &mut self.files[index];
+        if head.rank != job.rank {
+            rest.remove(rest.partition_point(|other| other.rank < job.rank));
+        } else if let Some(next) = rest.pop_front() {
+            *head = next;
+        } else {
+            self.files.remove(index);
+        }
+    }
+
+    /// By limit, and then in order.
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = &Ticket> + Clone {
+        self.files.iter().flat_map(|file| [&file.head].into_iter().chain(&file.rest))
+    }
+
+    fn find(&self, job: &Ticket) -> Result<usize, usize> {
+        self.files.binary_search_by_key(&job.limit, |file| file.head.limit)
+    }
+}

@@ -1,0 +1,93 @@
+//! Signs that the inputs are not what the user thinks they are.
+
+use ebbtide_core::{NodeSet, Resources, Slot};
+use ebbtide_sim::Scenario;
+
+use crate::Report;
+use crate::figures::{counted, percent};
+
+/// Leaving out more of the work than this changes the result enough to warn of.
+const NOTABLE_SHARE_OF_WORK: f64 = 0.01;
+/// No real core draws less when busy, and no real tariff is less for a MWh. Either is what a slip
+/// by a factor of a thousand looks like.
+const LEAST_WATTS_PER_CORE: f64 = 0.2;
+const LEAST_PRICE_PER_MWH: f64 = 1.0;
+
+impl Report<'_> {
+    /// What a user should see even when the result goes to a program.
+    pub fn warnings(&self) -> Vec<String> {
+        let scenario = &self.replay.scenario;
+        if scenario.workload.jobs().is_empty() {
+            return vec![format!("0 jobs ran. {}", self.skipped().unwrap_or_default())];
+        }
+        let checks =
+            [rejected_work, cut_work, changed_weekday, unused_nodes, unused_gpus, tiny_watts, tiny_prices];
+        checks.into_iter().filter_map(|check| check(scenario)).collect()
+    }
+}
+
+fn rejected_work(scenario: &Scenario) -> Option<String> {
+    lost_work(scenario, scenario.workload.rejected_core_hours, "belong to jobs that do not fit this cluster")
+}
+
+fn cut_work(scenario: &Scenario) -> Option<String> {
+    lost_work(
+        scenario,
+        scenario.workload.cut_core_hours,
+        "lie past a job's limit, max_time or --default-limit",
+    )
+}
+
+fn lost_work(Scenario { workload, .. }: &Scenario, core_hours: f64, why: &str) -> Option<String> {
+    let share = core_hours / (workload.core_hours() + workload.rejected_core_hours + workload.cut_core_hours);
+    (share > NOTABLE_SHARE_OF_WORK).then(|| {
+        format!("{} of the log's core-hours {why}. Without them the cluster is emptier, which flatters switching off.", percent(share))
+    })
+}
+
+fn changed_weekday(Scenario { settings, zone, first_logged, .. }: &Scenario) -> Option<String> {
+    let (start, logged) = (settings.start?, zone.to_datetime(first_logged.timestamp()).weekday());
+    let keeping = start.saturating_add(jiff::Span::new().days(logged.since(start.weekday())));
+    (keeping != start).then(|| {
+        format!(
+            "--start moves the first job from a {logged:?} to a {:?}, so the log's weekends no longer meet the \
+             prices' weekends. --start {keeping} would keep the weekday.",
+            start.weekday()
+        )
+    })
+}
+
+fn unused_nodes(Scenario { site, .. }: &Scenario) -> Option<String> {
+    let usable: NodeSet =
+        site.cluster.partitions.iter().flat_map(|partition| partition.nodes.ranges()).copied().collect();
+    let unused = u64::from(site.cluster.node_count() - usable.count());
+    (unused > 0).then(|| {
+        format!(
+            "The cluster has {} in no partition, drawing power and running nothing.",
+            counted(unused, "node")
+        )
+    })
+}
+
+fn unused_gpus(Scenario { site, workload, .. }: &Scenario) -> Option<String> {
+    let metered = site.cluster.groups.iter().any(|group| group.watts.per_gpu > 0.0);
+    (metered && workload.jobs().iter().all(|job| job.gpus == 0)).then(|| {
+        "No job in the log is recorded with a GPU, so the cluster's per_gpu watts are never drawn.".into()
+    })
+}
+
+fn tiny_watts(Scenario { site, .. }: &Scenario) -> Option<String> {
+    let busy: f64 = site.cluster.groups.iter().map(|group| group.watts.busy * f64::from(group.count)).sum();
+    let per_core = busy / (site.cluster.capacity()[Slot::CPU] as f64 / Resources::WHOLE as f64);
+    (per_core > 0.0 && per_core < LEAST_WATTS_PER_CORE).then(|| {
+        format!("A busy core draws only {per_core:.4} W. Are the watts given in kW, or --metered-kwh in MWh?")
+    })
+}
+
+fn tiny_prices(Scenario { tariff, .. }: &Scenario) -> Option<String> {
+    let series = tariff.as_ref()?.series();
+    let sizes = series.intervals.iter().map(|interval| series.unit.per_mwh(interval.price).abs());
+    let (mean, currency) = (sizes.sum::<f64>() / series.intervals.len() as f64, series.unit.currency());
+    (mean > 0.0 && mean < LEAST_PRICE_PER_MWH)
+        .then(|| format!("Prices average only {mean:.4} {currency}/MWh. If they are for a kWh, give --price-unit {currency}/kWh."))
+}
