@@ -27,22 +27,26 @@ pub(crate) enum Command {
     Replay(Box<Replay>),
     /// Replay a built-in synthetic example, and write its report to demo.html
     Demo(Demo),
+    /// Run one scheduling pass over a snapshot of a cluster, and explain every waiting job
+    Schedule(Schedule),
+    /// Measure how full each placement rule packs a cluster's GPUs
+    Pack(Pack),
     /// Say what a job log, a price file or a cluster file is read as
     Inspect(Inspect),
 }
 
 #[derive(Args)]
 pub(crate) struct Replay {
-    /// The job log: SWF, or sacct output with a header. Any input may be gzipped
+    /// The job log: SWF, sacct output with a header, or a list of pods. Any input may be gzipped
     pub(crate) log: PathBuf,
     /// Electricity prices, as a time,price CSV
     #[arg(long, value_name = "FILE")]
     pub(crate) prices: Option<PathBuf>,
-    /// The cluster file [default: inferred from the log]
+    /// The cluster file, or a list of nodes [default: inferred from the log]
     #[arg(long, value_name = "FILE")]
     pub(crate) cluster: Option<PathBuf>,
-    /// Write the inferred cluster to a new file, for editing
-    #[arg(long, value_name = "FILE", conflicts_with = "cluster")]
+    /// Write the inferred cluster, or a list of nodes, to a new cluster file for editing
+    #[arg(long, value_name = "FILE")]
     pub(crate) write_cluster: Option<PathBuf>,
     /// Move the log by whole days, so that its first job falls on this date
     #[arg(long, value_name = "DATE", value_parser = date)]
@@ -73,8 +77,51 @@ pub(crate) struct Demo {
 }
 
 #[derive(Args)]
+pub(crate) struct Schedule {
+    /// Nodes, queues and jobs, as JSON
+    pub(crate) snapshot: PathBuf,
+    /// How to choose nodes
+    #[arg(long, value_name = "RULE", default_value_t, value_parser = one_of::<Placement>())]
+    pub(crate) placement: Placement,
+    /// Who may pass a blocked job
+    #[arg(long, value_name = "RULE", default_value_t = Backfill::Greedy, value_parser = one_of::<Backfill>())]
+    pub(crate) backfill: Backfill,
+    /// Say for each node why a waiting task does not fit on it
+    #[arg(long, alias = "detailed-fit-errors")]
+    pub(crate) detailed: bool,
+    /// Say how long the pass took, without reading and printing
+    #[arg(long)]
+    pub(crate) time: bool,
+    /// Print JSON in place of text
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Pack {
+    /// A list of pods, as in Alibaba's GPU trace of 2023
+    pub(crate) pods: PathBuf,
+    /// The cluster file, or a list of nodes
+    #[arg(long, value_name = "FILE")]
+    pub(crate) cluster: PathBuf,
+    /// How to choose nodes; repeat it to compare several
+    #[arg(long = "placement", value_name = "RULE", value_delimiter = ',', value_parser = one_of::<Placement>())]
+    #[arg(default_values_t = [Placement::BestFit, Placement::LeastFragmentation])]
+    pub(crate) placements: Vec<Placement>,
+    /// How many random orders of the pods to try
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    pub(crate) seeds: u16,
+    /// The seed of the first order
+    #[arg(long, value_name = "N", default_value_t = 42)]
+    pub(crate) first_seed: u32,
+    /// Print JSON in place of the table
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct Inspect {
-    /// A job log, a price file or a cluster file
+    /// A job log, a price file, a cluster file, or a list of pods or nodes
     pub(crate) file: PathBuf,
     /// Print JSON in place of text
     #[arg(long)]

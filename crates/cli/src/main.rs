@@ -4,8 +4,10 @@ mod arguments;
 mod demo;
 mod inspect;
 mod output;
+mod pack;
 mod progress;
 mod replay;
+mod schedule;
 
 use std::process::ExitCode;
 
@@ -17,6 +19,8 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Replay(arguments) => replay::run(*arguments),
         Command::Demo(arguments) => demo::run(arguments),
+        Command::Schedule(arguments) => schedule::run(&arguments),
+        Command::Pack(arguments) => pack::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
     };
     match outcome {

@@ -9,7 +9,11 @@ use anyhow::{Context, Result, ensure};
 
 /// Writes a result to standard output. A reader such as `head` may stop early.
 pub(crate) fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
+    print_with(|mut stdout| stdout.write_all(text.as_bytes()))
+}
+
+pub(crate) fn print_with(contents: impl FnOnce(io::StdoutLock) -> io::Result<()>) -> Result<()> {
+    match contents(io::stdout().lock()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(error).context("cannot print the result")
         }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::num::NonZeroUsize;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ebbtide_formats::{Source, read_cluster, read_log, read_prices};
 use ebbtide_report::{Provenance, Report};
 use ebbtide_sim::{Scenario, infer_cluster};
@@ -25,7 +25,17 @@ pub(crate) fn run(arguments: arguments::Replay) -> Result<()> {
     options.zone = options.zone.or(described.as_ref().and_then(|site| site.zone.clone()));
     let log = read_log(Source::open(log)?, &options)?;
     let (mut site, provenance) = match described {
-        Some(site) => (site, Provenance::Described),
+        Some(site) => {
+            if let Some(path) = write_cluster {
+                let text = site
+                    .transcript
+                    .as_ref()
+                    .context("--write-cluster has nothing to write: --cluster is a cluster file already")?;
+                output::write_editable(path, text)?;
+                output::tell(format_args!("Wrote the nodes to {}", path.display()));
+            }
+            (site, Provenance::Described)
+        }
         None => {
             options.zone = options.zone.or(log.zone.clone());
             let inferred = infer_cluster(&log, options.zone.as_ref())?;

@@ -1,10 +1,47 @@
 //! Where a job's tasks run.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{NodeId, NodeRange, Resources};
+use crate::shape::ShapeId;
+use crate::{NodeRange, NodeSet};
 
-/// Neighbouring nodes of one group that each run the same number of a job's tasks.
+/// Some of a node's GPUs, by index.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Devices(u64);
+
+impl Devices {
+    /// How many of a node's GPUs can be shared.
+    pub const MOST: u8 = 64;
+
+    /// The same, with one more. `index` is below [`Devices::MOST`].
+    pub fn with(self, index: u8) -> Devices {
+        Devices(self.0 | 1 << index)
+    }
+
+    /// The indices, in order.
+    pub fn iter(self) -> impl Iterator<Item = u8> {
+        let rests = std::iter::successors(Some(self.0), |rest| Some(rest & rest.wrapping_sub(1)));
+        rests.take_while(|&rest| rest != 0).map(|rest| rest.trailing_zeros() as u8)
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub(crate) fn contains(self, index: u8) -> bool {
+        self.0 & 1 << index != 0
+    }
+}
+
+impl FromIterator<u8> for Devices {
+    fn from_iter<I: IntoIterator<Item = u8>>(indices: I) -> Devices {
+        indices.into_iter().fold(Devices::default(), Devices::with)
+    }
+}
+
+/// Neighbouring nodes that are alike, and each run the same number of one group's tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Span {
@@ -12,37 +49,101 @@ pub struct Span {
     pub nodes: NodeRange,
     /// The tasks on each.
     pub tasks: u32,
+    /// A position in [`Job::groups`](crate::Job::groups).
+    pub group: u16,
+    /// The GPUs of which each task has a share. Whole GPUs are counted, not named.
+    pub devices: Devices,
+    pub(crate) shape: ShapeId,
 }
 
-/// The places of all of a job's tasks. It is cheap to clone.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Allocation(Arc<[Span]>);
+impl Span {
+    /// The number of tasks on all its nodes.
+    pub fn task_count(&self) -> u32 {
+        self.nodes.count() * self.tasks
+    }
+
+    /// A span for each of its nodes.
+    pub fn by_node(self) -> impl Iterator<Item = Span> {
+        self.nodes.nodes().map(move |node| Span { nodes: NodeRange::single(node), ..self })
+    }
+
+    fn seat(&self) -> (u32, u16, Devices) {
+        (self.nodes.start, self.group, self.devices)
+    }
+}
+
+/// The places of some of a job's tasks. It is cheap to clone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Allocation(Option<Arc<Vec<Span>>>);
 
 impl Allocation {
-    pub(crate) fn new(spans: &[Span]) -> Allocation {
-        Allocation(spans.into())
+    pub(crate) fn new(spans: Vec<Span>) -> Allocation {
+        Allocation((!spans.is_empty()).then(|| Arc::new(spans)))
     }
 
-    /// No node is in two spans.
+    /// A node may be in several.
     pub fn spans(&self) -> &[Span] {
-        &self.0
+        self.0.as_ref().map_or(&[], |spans| spans)
     }
 
-    /// Each node, with what the tasks on it take if each takes `request`.
-    pub(crate) fn amounts(&self, request: &Resources) -> impl Iterator<Item = (NodeId, Resources)> {
-        self.0.iter().flat_map(|span| {
-            let amount = request.times(span.tasks);
-            span.nodes.nodes().map(move |node| (node, amount))
-        })
+    /// Whether it has no tasks.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
     }
 
-    /// The number of nodes with at least one task.
+    /// The nodes with at least one task.
+    pub fn nodes(&self) -> NodeSet {
+        self.spans().iter().map(|span| span.nodes).collect()
+    }
+
+    /// The number of those nodes.
     pub fn node_count(&self) -> u32 {
-        self.0.iter().map(|span| span.nodes.count()).sum()
+        match self.spans() {
+            spans if spans.is_sorted_by(|one, next| one.nodes.end <= next.nodes.start) => {
+                spans.iter().map(|span| span.nodes.count()).sum()
+            }
+            _ => self.nodes().count(),
+        }
     }
 
     /// The number of tasks.
     pub fn task_count(&self) -> u32 {
-        self.0.iter().map(|span| span.nodes.count() * span.tasks).sum()
+        self.spans().iter().map(Span::task_count).sum()
+    }
+
+    /// The tasks that have no like task in the same place in `other`.
+    pub fn without(&self, other: &Allocation) -> Allocation {
+        self.without_spans(other.spans())
+    }
+
+    pub(crate) fn without_spans(&self, other: &[Span]) -> Allocation {
+        if other.is_empty() {
+            return self.clone();
+        }
+        let mut owed = BTreeMap::new();
+        for span in other.iter().copied().flat_map(Span::by_node) {
+            *owed.entry(span.seat()).or_insert(0) += span.tasks;
+        }
+        let left = self.spans().iter().copied().flat_map(Span::by_node).filter_map(|mut span| {
+            if let Some(owed) = owed.get_mut(&span.seat()) {
+                let paid = span.tasks.min(*owed);
+                (span.tasks, *owed) = (span.tasks - paid, *owed - paid);
+            }
+            (span.tasks > 0).then_some(span)
+        });
+        Allocation::new(left.collect())
+    }
+
+    pub(crate) fn add(&mut self, more: &Allocation) {
+        let Some(spans) = &mut self.0 else { return self.clone_from(more) };
+        let spans = Arc::make_mut(spans);
+        for span in more.spans() {
+            match spans.last_mut() {
+                Some(last) if last.nodes == span.nodes && last.seat() == span.seat() => {
+                    last.tasks += span.tasks
+                }
+                _ => spans.push(*span),
+            }
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! What a cluster is made of, as its operator describes it.
 
-use crate::{Duration, NodeRange, NodeSet, ResourceNames, Resources};
+use std::collections::BTreeMap;
 
-/// Nodes and partitions.
+use crate::{Duration, NodeRange, NodeSet, ResourceNames, Resources, Sharing, Topology};
+
+/// Nodes, partitions and queues.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cluster {
     /// The layout of every resource vector.
@@ -11,6 +13,10 @@ pub struct Cluster {
     pub groups: Vec<NodeGroup>,
     /// They may overlap. A node in none of them runs no jobs.
     pub partitions: Vec<Partition>,
+    /// Which nodes are close to each other.
+    pub topology: Topology,
+    /// The queues, if there are any, and how they share the nodes.
+    pub sharing: Sharing,
 }
 
 impl Cluster {
@@ -21,7 +27,7 @@ impl Cluster {
 
     /// The sum of all nodes' capacities.
     pub fn capacity(&self) -> Resources {
-        self.groups.iter().fold(Resources::default(), |sum, group| sum + group.capacity.times(group.count))
+        self.groups.iter().map(|group| group.capacity.times(group.count)).sum()
     }
 
     /// Each group, with the nodes that it stands for.
@@ -48,13 +54,44 @@ pub struct NodeGroup {
     pub boot: Duration,
     /// The rent of each while it is not off, in the currency of the electricity prices.
     pub price_per_hour: f64,
+    /// What selectors choose by. Groups with different labels are indexed apart, so a label that no
+    /// selector uses is best left out.
+    pub labels: BTreeMap<String, String>,
+    /// The memory of each GPU, of which whole hundreds count. Where it is unknown, no task that asks for GPU
+    /// memory runs.
+    pub gpu_memory_mib: Option<u32>,
+    /// Which GPU tasks the nodes take.
+    pub gpu_mode: GpuMode,
+}
+
+/// How a node's GPUs are set up. A task that wants no GPU runs whatever this says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum GpuMode {
+    /// Whole GPUs, shares of them and MIG instances.
+    #[default]
+    Any,
+    /// No MIG instances, even if the node lists some.
+    NoMig,
+    /// MIG instances alone.
+    MigOnly,
+    /// Whole GPUs alone.
+    WholeOnly,
 }
 
 impl NodeGroup {
+    /// The label that names the model of a node's GPUs.
+    pub const GPU_MODEL: &str = "gpu_model";
+
+    /// The model of the nodes' GPUs, if it is known.
+    pub fn gpu_model(&self) -> Option<&str> {
+        self.labels.get(NodeGroup::GPU_MODEL).map(String::as_str)
+    }
+
     /// `count` owned nodes with the default watts and boot time.
     pub fn new(count: u32, capacity: Resources) -> NodeGroup {
-        let (watts, draw) = Default::default();
-        NodeGroup { count, capacity, watts, draw, boot: Duration::MINUTE * 5, price_per_hour: 0.0 }
+        let (watts, draw, price_per_hour, labels, gpu_memory_mib, gpu_mode) = Default::default();
+        let boot = Duration::MINUTE * 5;
+        NodeGroup { count, capacity, watts, draw, boot, price_per_hour, labels, gpu_memory_mib, gpu_mode }
     }
 }
 
@@ -78,7 +115,7 @@ impl Default for Watts {
 }
 
 /// How a node's draw depends on its use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Draw {
     /// Any job makes it draw `busy`.
     #[default]

@@ -1,6 +1,9 @@
-//! Jobs, and the reasons for which one is refused or kept waiting.
+//! Jobs, as a driver describes them.
 
-use crate::{Duration, PartitionId, Resources, Slot, Time};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{Duration, Locality, PartitionId, QueueId, Resources};
 
 /// Chosen by the driver. Of jobs submitted at the same instant, the lower id goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,95 +23,96 @@ pub struct Job {
     pub user: UserId,
     /// Where it may run.
     pub partition: PartitionId,
-    /// What it runs.
-    pub tasks: TaskGroup,
+    /// The leaf queue that it is charged to. It is ignored on a cluster without queues.
+    pub queue: QueueId,
+    /// Within its queue, a higher one goes first and may preempt a lower one.
+    pub priority: i32,
+    /// Whether it may be evicted. Only such a job may take its queue past its quota.
+    pub preemptible: bool,
+    /// What it runs. Earlier groups get their places first, and lose them last.
+    pub groups: Vec<TaskGroup>,
+    /// How many of the tasks outside subgroups must run together, or `None` for all. The rest are
+    /// elastic: they start and are evicted one at a time.
+    pub minimum: Option<u32>,
+    /// How close together all its tasks must be.
+    pub locality: Locality,
+    /// Parts of the job with a minimum or a locality of their own, parents first.
+    pub subgroups: Vec<Subgroup>,
     /// The longest that it may run.
     pub limit: Option<Duration>,
 }
 
 impl Job {
-    /// A job without a limit, in the first partition.
-    pub fn new(id: JobId, tasks: TaskGroup) -> Job {
-        Job { id, user: UserId::default(), partition: PartitionId::default(), tasks, limit: None }
+    /// The most task groups, and the most subgroups, that a job may have.
+    pub const MOST_GROUPS: usize = 4096;
+    /// The priority of a job that gives none.
+    pub const DEFAULT_PRIORITY: i32 = 50;
+
+    /// A preemptible gang without a limit, in the first partition and queue.
+    pub fn new(id: JobId, groups: Vec<TaskGroup>) -> Job {
+        let (user, partition, queue, minimum, locality, subgroups, limit) = Default::default();
+        let (priority, preemptible) = (Job::DEFAULT_PRIORITY, true);
+        Job { id, user, partition, queue, priority, preemptible, groups, minimum, locality, subgroups, limit }
     }
 }
 
-/// Identical tasks that start together or not at all.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Identical tasks.
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct TaskGroup {
     /// The number of tasks.
     pub count: u32,
-    /// What each needs, all on one node.
+    /// What each needs, all on one node. Less than one GPU is a share of one device.
     pub request: Resources,
+    /// A share of a device given by its memory, in place of GPUs in `request`. 0 for none.
+    pub gpu_memory_mib: u32,
+    /// On how many devices of its node each task needs its share.
+    pub devices: u8,
     /// Whether each needs a different node. Other jobs may still share those nodes.
     pub distinct_nodes: bool,
+    /// The labels that their nodes must have.
+    pub selector: Selector,
+    /// A position in [`Job::subgroups`].
+    pub subgroup: Option<u16>,
 }
 
 impl TaskGroup {
     /// Tasks that may share nodes with each other.
     pub fn anywhere(count: u32, request: Resources) -> TaskGroup {
-        TaskGroup { count, request, distinct_nodes: false }
+        let (gpu_memory_mib, distinct_nodes, selector, subgroup) = Default::default();
+        TaskGroup { count, request, gpu_memory_mib, devices: 1, distinct_nodes, selector, subgroup }
     }
 
     /// One task on each of `nodes` nodes.
     pub fn one_per_node(nodes: u32, request: Resources) -> TaskGroup {
-        TaskGroup { count: nodes, request, distinct_nodes: true }
+        TaskGroup { distinct_nodes: true, ..TaskGroup::anywhere(nodes, request) }
     }
 }
 
-/// Why a job could never run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-#[non_exhaustive]
-pub enum Rejection {
-    /// Another job has this id.
-    #[error("its id is already in use")]
-    DuplicateId,
-    /// The cluster has no such partition.
-    #[error("its partition does not exist")]
-    UnknownPartition,
-    /// It has no tasks, or they ask for nothing but memory.
-    #[error("it asks for nothing")]
-    EmptyRequest,
-    /// Its limit is over its partition's maximum.
-    #[error("its limit is over its partition's maximum")]
-    LimitTooLong,
-    /// No node of its partition has enough of this resource for even one task.
-    #[error("no node of its partition is large enough")]
-    TaskTooLarge(Slot),
-    /// Its partition would not hold all its tasks even when empty.
-    #[error("it is too wide for its partition")]
-    TooWide,
+/// A part of a job. The job starts only when every part can have its minimum.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Subgroup {
+    /// An earlier position in [`Job::subgroups`], or `None` directly under the job.
+    pub parent: Option<u16>,
+    /// How many of its own tasks must run together, or `None` for all.
+    pub minimum: Option<u32>,
+    /// How close together its tasks and those of its subgroups must be, within what its parent chose.
+    pub locality: Locality,
 }
 
-/// Why a job has not started.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum WaitReason {
-    /// Something has changed since the last pass.
-    AwaitingPass,
-    /// The planner expects a cheaper start.
-    HeldForPrice {
-        /// When it plans to release the job. It thinks again each hour.
-        release: Time,
-    },
-    /// Too little is free.
-    NoRoom {
-        /// How many tasks must start together.
-        needed: u32,
-        /// How many would fit now.
-        room: u32,
-    },
-    /// It fits, but backfill is off and an earlier job is blocked.
-    Behind {
-        /// The first blocked job.
-        job: JobId,
-    },
-    /// It fits, but could delay the reservation of an earlier job.
-    WouldDelayReservation {
-        /// The first job with a reservation.
-        first: JobId,
-    },
-    /// It has its nodes, and some are still booting.
-    NodesBooting,
+/// For each of some labels, the values that a node may have. The default accepts every node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Selector(Option<Arc<BTreeMap<String, Vec<String>>>>);
+
+impl Selector {
+    /// Accepts the nodes that have, for every label, one of its values.
+    pub fn new(values: BTreeMap<String, Vec<String>>) -> Selector {
+        Selector((!values.is_empty()).then(|| Arc::new(values)))
+    }
+
+    pub(crate) fn accepts(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.0.as_ref().is_none_or(|wanted| {
+            wanted.iter().all(|(label, values)| labels.get(label).is_some_and(|value| values.contains(value)))
+        })
+    }
 }

@@ -1,15 +1,32 @@
-//! The queued jobs that have one shape and one number of tasks, and so all fit or all do not.
+//! The queued jobs that have one queue and the same next step, and so all fit or all do not.
 
 use std::collections::VecDeque;
 
-use crate::Duration;
-use crate::queue::{Rank, Ticket};
+use crate::backlog::{Form, Rank, Ticket};
+use crate::{Duration, QueueId};
+
+/// What the jobs of a lane have in common, besides their shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LaneKey {
+    pub(crate) tasks: u32,
+    queue: QueueId,
+    form: Form,
+    preemptible: bool,
+    essential: bool,
+}
+
+impl LaneKey {
+    pub(crate) fn of(job: &Ticket) -> LaneKey {
+        let Ticket { tasks, queue, form, preemptible, .. } = *job;
+        LaneKey { tasks, queue, form, preemptible, essential: job.is_essential() }
+    }
+}
 
 /// Jobs are filed by limit, of which users give few different ones. Backfill asks for the first job
 /// that is short enough, and finds it among the heads of these files however long they are.
 #[derive(Debug)]
 pub(crate) struct Lane {
-    pub(crate) tasks: u32,
+    pub(crate) key: LaneKey,
     /// Shortest limit first, and none empty.
     files: Vec<File>,
 }
@@ -23,8 +40,8 @@ struct File {
 }
 
 impl Lane {
-    pub(crate) fn new(tasks: u32) -> Lane {
-        Lane { tasks, files: Vec::new() }
+    pub(crate) fn new(key: LaneKey) -> Lane {
+        Lane { key, files: Vec::new() }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

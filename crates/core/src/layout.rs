@@ -1,25 +1,22 @@
 //! The fixed structure that follows from a cluster: classes of node, and pools of partitions.
 
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 
-use crate::shape::Shape;
-use crate::{Cluster, Duration, NodeGroup, NodeRange, NodeSet, PartitionId, Rejection, Resources, Slot};
+use crate::{Cluster, Duration, NodeGroup, NodeRange, NodeSet, PartitionId, Resources, Slot, Topology};
 
 pub(crate) type ClassId = usize;
 pub(crate) type PoolId = usize;
 
-/// The nodes of one group that are in the same partitions.
+/// The nodes that are alike in all but their topology, and are in the same partitions.
 #[derive(Debug)]
 pub(crate) struct Class {
     pub(crate) group: NodeGroup,
     pub(crate) nodes: NodeSet,
-    partitions: Vec<PartitionId>,
-}
-
-impl Class {
-    pub(crate) fn serves(&self, partition: PartitionId) -> bool {
-        self.partitions.contains(&partition)
-    }
+    pub(crate) partitions: Vec<PartitionId>,
+    /// Whether it has GPUs or MIG instances.
+    pub(crate) has_gpus: bool,
+    /// Where queues count its GPUs a second time, if any queue names their model.
+    pub(crate) model: Option<Slot>,
 }
 
 #[derive(Debug)]
@@ -42,11 +39,15 @@ pub(crate) struct Layout {
     pub(crate) classes: Vec<Class>,
     partitions: Vec<PartitionLayout>,
     pub(crate) pools: Vec<PoolLayout>,
+    pub(crate) topology: Topology,
+    /// Each with the GPUs of quota that an instance costs.
+    pub(crate) mig_profiles: Vec<(Slot, u64)>,
 }
 
 impl Layout {
     pub(crate) fn new(cluster: &Cluster) -> Layout {
-        let classes = classes(cluster);
+        let mig_profiles: Vec<(Slot, u64)> = cluster.resource_names.mig_profiles().collect();
+        let classes = classes(cluster, &mig_profiles);
         let pool_ids = pool_ids(cluster.partitions.len(), &classes);
         let mut partitions: Vec<PartitionLayout> = (cluster.partitions.iter().zip(&pool_ids))
             .map(|(partition, &pool)| PartitionLayout { classes: vec![], pool, max_time: partition.max_time })
@@ -62,7 +63,7 @@ impl Layout {
                 pool.capacity = pool.capacity + class.group.capacity.times(class.nodes.count());
             }
         }
-        Layout { classes, partitions, pools }
+        Layout { classes, partitions, pools, topology: cluster.topology.clone(), mig_profiles }
     }
 
     pub(crate) fn partition(&self, id: PartitionId) -> Option<&PartitionLayout> {
@@ -81,29 +82,22 @@ impl Layout {
         self.class_ids(partition).iter().map(|&id| &self.classes[id])
     }
 
-    /// Checks that the tasks would fit their partition if it were empty.
-    pub(crate) fn check_fit(&self, shape: &Shape, tasks: u32) -> Result<(), Rejection> {
-        // Memory may be unlimited, so a task that asked for nothing else would fit without end.
-        if tasks == 0 || shape.request.with(Slot::MEMORY, 0).is_used_up() {
-            return Err(Rejection::EmptyRequest);
-        }
-        let classes = self.classes_of(shape.partition);
-        let room =
-            |class: &Class| u64::from(shape.room(&class.group.capacity)) * u64::from(class.nodes.count());
-        match classes.clone().map(room).sum::<u64>() {
-            0 => {
-                let classes_short_of = |slot: &Slot| {
-                    classes.clone().filter(|class| class.group.capacity[*slot] < shape.request[*slot]).count()
-                };
-                Err(Rejection::TaskTooLarge(Slot::all().max_by_key(classes_short_of).unwrap_or(Slot::CPU)))
-            }
-            room if room < tasks.into() => Err(Rejection::TooWide),
-            _ => Ok(()),
-        }
+    /// What `amounts` count as in a queue, leaving the GPUs' model aside.
+    pub(crate) fn charge(&self, amounts: &Resources) -> Resources {
+        let instances = self.mig_profiles.iter().map(|&(slot, gpus)| amounts[slot].saturating_mul(gpus));
+        let gpus = instances.fold(amounts[Slot::GPU], u64::saturating_add);
+        let charge = Resources::default().with(Slot::CPU, amounts[Slot::CPU]).with(Slot::GPU, gpus);
+        charge.with(Slot::MEMORY, amounts[Slot::MEMORY])
+    }
+
+    /// What `amounts` on a node of `class` count as in a queue.
+    pub(crate) fn charge_on(&self, class: &Class, amounts: &Resources) -> Resources {
+        let charge = self.charge(amounts);
+        class.model.map_or(charge, |model| charge.with(model, charge[Slot::GPU]))
     }
 }
 
-fn classes(cluster: &Cluster) -> Vec<Class> {
+fn classes(cluster: &Cluster, mig_profiles: &[(Slot, u64)]) -> Vec<Class> {
     let partition_ranges =
         cluster.partitions.iter().flat_map(|partition| partition.nodes.ranges().iter().copied());
     let ranges = partition_ranges.chain(cluster.group_ranges().map(|(_, range)| range));
@@ -111,17 +105,29 @@ fn classes(cluster: &Cluster) -> Vec<Class> {
     edges.sort_unstable();
     edges.dedup();
 
-    let mut classes = Vec::new();
+    let (mut classes, mut ids) = (Vec::<Class>::new(), FxHashMap::default());
     for (group, range) in cluster.group_ranges() {
-        let mut by_partitions = BTreeMap::<Vec<PartitionId>, NodeSet>::new();
         let within = &edges[edges.partition_point(|&edge| edge < range.start)..];
         for pair in within.windows(2).take_while(|pair| pair[1] <= range.end) {
             let members = (0..).zip(&cluster.partitions).filter(|(_, each)| each.nodes.contains(pair[0]));
-            let nodes = by_partitions.entry(members.map(|(id, _)| PartitionId(id)).collect()).or_default();
-            nodes.insert(NodeRange { start: pair[0], end: pair[1] });
+            let partitions: Vec<PartitionId> = members.map(|(id, _)| PartitionId(id)).collect();
+            let NodeGroup { capacity, watts, draw, boot, labels, gpu_memory_mib, gpu_mode, .. } = group;
+            let figures = [watts.busy, watts.idle, watts.off, watts.per_gpu, group.price_per_hour];
+            let hardware =
+                (capacity, figures.map(f64::to_bits), draw, boot, labels, gpu_memory_mib, gpu_mode);
+            let id = *ids.entry((hardware, partitions)).or_insert_with_key(|(_, partitions)| {
+                classes.push(Class {
+                    group: group.clone(),
+                    nodes: NodeSet::default(),
+                    partitions: partitions.clone(),
+                    has_gpus: capacity[Slot::GPU] > 0
+                        || mig_profiles.iter().any(|&(slot, _)| capacity[slot] > 0),
+                    model: group.gpu_model().and_then(|model| cluster.sharing.model_slot(model)),
+                });
+                classes.len() - 1
+            });
+            classes[id].nodes.insert(NodeRange { start: pair[0], end: pair[1] });
         }
-        let class = |(partitions, nodes)| Class { group: group.clone(), nodes, partitions };
-        classes.extend(by_partitions.into_iter().map(class));
     }
     classes
 }

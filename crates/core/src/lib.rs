@@ -6,7 +6,11 @@
 
 mod allocation;
 mod backfill;
+mod backlog;
+mod clearing;
 mod cluster;
+mod gang;
+mod interner;
 mod job;
 mod lane;
 mod layout;
@@ -16,21 +20,31 @@ mod placement;
 mod planner;
 mod pool;
 mod power;
-mod queue;
+mod reason;
 mod resources;
 mod scheduler;
 mod shape;
+mod sharing;
+mod sketch;
+mod space;
 mod time;
+mod topology;
 mod transaction;
 
-pub use allocation::{Allocation, Span};
+pub use allocation::{Allocation, Devices, Span};
 pub use backfill::Backfill;
-pub use cluster::{Cluster, Draw, NodeGroup, Partition, PartitionId, Watts};
-pub use job::{Job, JobId, Rejection, TaskGroup, UserId, WaitReason};
+pub use cluster::{Cluster, Draw, GpuMode, NodeGroup, Partition, PartitionId, Watts};
+pub use job::{Job, JobId, Selector, Subgroup, TaskGroup, UserId};
 pub use node_set::{NodeId, NodeRange, NodeSet};
 pub use placement::Placement;
 pub use planner::{PlannerConfig, PriceInterval};
 pub use power::PowerPolicy;
+pub use reason::{Breach, Cap, Misfit, Obstacle, Rejection, Shortfall, WaitReason};
 pub use resources::{ResourceError, ResourceNames, Resources, Slot};
-pub use scheduler::{AuditError, Config, Decision, QueueDepth, Scheduler, UnknownJob};
+pub use scheduler::{
+    AdoptionError, AuditError, Config, Decision, Eviction, Existing, FreeGpus, QueueDepth, Resident,
+    Scheduler, UnknownJob,
+};
+pub use sharing::{History, MinRuntimeFrom, Queue, QueueId, QueueState, Sharing, Window};
 pub use time::{Duration, Time};
+pub use topology::{DomainId, Level, Locality, Topology};

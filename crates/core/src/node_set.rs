@@ -35,6 +35,14 @@ impl NodeRange {
         self.start as usize..self.end as usize
     }
 
+    /// What is left of the range without the sorted `holes`.
+    pub(crate) fn without(self, holes: &[NodeId]) -> impl Iterator<Item = NodeRange> {
+        let [first, last] = [self.start, self.end].map(|edge| holes.partition_point(|&hole| hole < edge));
+        let starts = [self.start].into_iter().chain(holes[first..last].iter().map(|hole| hole + 1));
+        let ends = holes[first..last].iter().copied().chain([self.end]);
+        starts.zip(ends).filter(|(start, end)| start < end).map(|(start, end)| NodeRange { start, end })
+    }
+
     /// The longest prefix over which `values`, one for each node, stay the same.
     pub(crate) fn uniform_prefix<T: Copy + Eq>(self, values: &[T]) -> NodeRange {
         if self.count() == 1 {
@@ -52,7 +60,7 @@ impl NodeRange {
 }
 
 /// Any set of nodes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeSet {
     /// Sorted, and neither overlapping nor touching.
     ranges: Vec<NodeRange>,
@@ -83,6 +91,11 @@ impl NodeSet {
     /// Whether `node` is in the set.
     pub fn contains(&self, node: NodeId) -> bool {
         self.ranges.get(self.first_ending_after(node)).is_some_and(|range| range.start <= node)
+    }
+
+    /// Whether any of `nodes` is in the set.
+    pub(crate) fn meets(&self, nodes: NodeRange) -> bool {
+        self.ranges.get(self.first_ending_after(nodes.start)).is_some_and(|range| range.start < nodes.end)
     }
 
     /// Adds the nodes of `added`.

@@ -1,10 +1,14 @@
 //! The state of every node, indexed by kind so that a search visits kinds of node, not nodes.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use crate::layout::{Class, ClassId, Layout};
-use crate::shape::Shape;
-use crate::{Allocation, Duration, NodeId, NodeRange, NodeSet, Resources};
+use crate::shape::{Shape, Shapes};
+use crate::space::{Load, Shared, Space};
+use crate::{Duration, JobId, NodeId, NodeRange, NodeSet, PartitionId, Resources, Span};
 
 /// In the order in which placement prefers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,11 +19,21 @@ pub(crate) enum Power {
 }
 
 /// Nodes of one kind are interchangeable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Kind {
     pub(crate) class: ClassId,
     pub(crate) power: Power,
-    pub(crate) free: Resources,
+    /// What is promised to no task, with [anonymous](Space::anonymous) devices.
+    pub(crate) space: Space,
+    /// Whether some of that is still in use by tasks on their way out.
+    pub(crate) has_leavers: bool,
+}
+
+/// Tasks that have lost their place on a node, and have yet to stop.
+#[derive(Debug)]
+pub(crate) struct Leaver {
+    pub(crate) job: JobId,
+    pub(crate) load: Load,
 }
 
 /// Stays valid until [`Nodes::forget_unused_kinds`].
@@ -47,14 +61,19 @@ struct Entry {
 
 impl Entry {
     fn new(kind: Kind) -> Entry {
-        Entry { kind, population: 0, members: (!kind.free.is_used_up()).then(NodeSet::default), position: 0 }
+        Entry { population: 0, members: (!kind.space.is_used_up()).then(NodeSet::default), position: 0, kind }
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Nodes {
-    pub(crate) layout: Layout,
+    pub(crate) layout: Arc<Layout>,
     kind_of: Vec<KindId>,
+    /// The shared GPUs of each node that has any, under their own indices.
+    devices: FxHashMap<NodeId, Vec<Shared>>,
+    pub(crate) leavers: FxHashMap<NodeId, Vec<Leaver>>,
+    /// How many nodes are off or booting.
+    asleep: u32,
     entries: Vec<Entry>,
     ids: FxHashMap<Kind, KindId>,
     /// For each class, the kinds that some node has and that have anything free, in no order.
@@ -65,15 +84,22 @@ pub(crate) struct Nodes {
 
 impl Nodes {
     /// Every node starts on and idle.
-    pub(crate) fn new(layout: Layout) -> Nodes {
-        let kind_of = vec![KindId(0); layout.classes.iter().map(|class| class.nodes.count() as usize).sum()];
-        let with_room = vec![Vec::new(); layout.classes.len()];
-        let (entries, ids, vacant) = Default::default();
-        let mut nodes = Nodes { layout, kind_of, entries, ids, with_room, populated_kinds: 0, vacant };
-        for class in 0..nodes.layout.classes.len() {
-            let Class { group, nodes: members, .. } = &nodes.layout.classes[class];
-            let (idle, members) = (Kind { class, power: Power::On, free: group.capacity }, members.clone());
-            let idle = nodes.intern(idle);
+    pub(crate) fn new(layout: Arc<Layout>) -> Nodes {
+        let mut nodes = Nodes {
+            kind_of: vec![KindId(0); layout.classes.iter().map(|class| class.nodes.count() as usize).sum()],
+            devices: FxHashMap::default(),
+            leavers: FxHashMap::default(),
+            asleep: 0,
+            entries: Vec::new(),
+            ids: FxHashMap::default(),
+            with_room: vec![Vec::new(); layout.classes.len()],
+            populated_kinds: 0,
+            vacant: Vec::new(),
+            layout: layout.clone(),
+        };
+        for (class, Class { group, nodes: members, .. }) in layout.classes.iter().enumerate() {
+            let space = Space::new(group.capacity);
+            let idle = nodes.intern(Kind { class, power: Power::On, space, has_leavers: false });
             members.ranges().iter().for_each(|&range| nodes.join(range, idle));
         }
         nodes
@@ -95,8 +121,48 @@ impl Nodes {
         &self.layout.classes[kind.class]
     }
 
+    pub(crate) fn class_of(&self, node: NodeId) -> &Class {
+        self.class(self.kind_of(node))
+    }
+
+    /// With the devices under their own indices.
+    pub(crate) fn space_of(&self, node: NodeId) -> Cow<'_, Space> {
+        let space = &self.kind_of(node).space;
+        match space.shared[..] {
+            [] => Cow::Borrowed(space),
+            _ => Cow::Owned(Space { free: space.free, shared: self.devices[&node].clone() }),
+        }
+    }
+
+    /// What is free and not in use by leaving tasks, or `None` if some task waits for those to go.
+    pub(crate) fn unused_space_of(&self, node: NodeId) -> Option<Space> {
+        let mut space = self.space_of(node).into_owned();
+        self.leavers.get(&node).into_iter().flatten().all(|leaver| space.take(&leaver.load)).then_some(space)
+    }
+
+    /// Each node of the span, with what the span takes of it.
+    pub(crate) fn loads(&self, shapes: &Shapes, span: &Span) -> impl Iterator<Item = (NodeId, Load)> + use<> {
+        let load = shapes[span.shape].load(self.class_of(span.nodes.start), span.tasks, span.devices);
+        span.nodes.nodes().map(move |node| (node, load))
+    }
+
+    /// What the tasks count as in their queue.
+    pub(crate) fn charge(&self, shapes: &Shapes, spans: &[Span]) -> Resources {
+        let charge = |span: &Span| {
+            let class = self.class_of(span.nodes.start);
+            self.layout.charge_on(class, &shapes[span.shape].request_on(class)).times(span.task_count())
+        };
+        spans.iter().map(charge).sum()
+    }
+
     pub(crate) fn is_idle(&self, kind: &Kind) -> bool {
-        kind.power == Power::On && kind.free == self.class(kind).group.capacity
+        let is_empty = kind.space.free == self.class(kind).group.capacity && kind.space.shared.is_empty();
+        kind.power == Power::On && is_empty && !kind.has_leavers
+    }
+
+    /// Every kind that some node has, with how many do.
+    pub(crate) fn census(&self) -> impl Iterator<Item = (&Kind, u32)> {
+        self.entries.iter().filter(|entry| entry.population > 0).map(|entry| (&entry.kind, entry.population))
     }
 
     /// The nodes of a class that have anything free, kind by kind.
@@ -105,25 +171,22 @@ impl Nodes {
         entries.filter_map(|entry| Some((&entry.kind, entry.members.as_ref()?)))
     }
 
-    /// The same for the partition of `shape`, whether or not what is free suits it.
+    /// The same for the classes that suit `shape`, whether or not what is free does.
     pub(crate) fn kinds_for(&self, shape: &Shape) -> impl Iterator<Item = (&Kind, &NodeSet)> {
-        self.layout.class_ids(shape.partition).iter().flat_map(|&class| self.kinds_in(class))
+        let classes = self.layout.class_ids(shape.partition).iter();
+        let suitable = classes.filter(|&&class| shape.mismatch(&self.layout.classes[class]).is_none());
+        suitable.flat_map(|&class| self.kinds_in(class))
     }
 
-    /// The same for all partitions that compete with that of `shape`.
-    pub(crate) fn kinds_in_pool_of(&self, shape: &Shape) -> impl Iterator<Item = (&Kind, &NodeSet)> {
-        self.layout.pool_of(shape.partition).classes.iter().flat_map(|&class| self.kinds_in(class))
+    /// The same for all partitions that compete with this one.
+    pub(crate) fn kinds_in_pool_of(&self, partition: PartitionId) -> impl Iterator<Item = (&Kind, &NodeSet)> {
+        self.layout.pool_of(partition).classes.iter().flat_map(|&class| self.kinds_in(class))
     }
 
     /// How many tasks of `shape` would fit now. Sleeping nodes count, since a job may wake them.
     pub(crate) fn room(&self, shape: &Shape) -> u64 {
-        let kinds = self.kinds_for(shape);
-        kinds.map(|(kind, members)| u64::from(shape.room(&kind.free)) * u64::from(members.count())).sum()
-    }
-
-    /// How many tasks of `shape` fit on a node of this kind if it has `free` left.
-    pub(crate) fn room_on(&self, kind: &Kind, free: &Resources, shape: &Shape) -> u32 {
-        if self.class(kind).serves(shape.partition) { shape.room(free) } else { 0 }
+        let room = |kind: &Kind| u64::from(shape.room(self.class(kind), &kind.space));
+        self.kinds_for(shape).map(|(kind, members)| room(kind) * u64::from(members.count())).sum()
     }
 
     /// The first nodes of `range` that are all of one kind.
@@ -132,10 +195,10 @@ impl Nodes {
     }
 
     /// The longest that a job may have to wait for these nodes to boot, or `None` if all are on.
-    pub(crate) fn boot_wait(&self, allocation: &Allocation) -> Option<Duration> {
+    pub(crate) fn boot_wait(&self, spans: &[Span]) -> Option<Duration> {
         // A span is placed on nodes of one kind, but they may finish booting at different times.
         let mut longest = None;
-        for span in allocation.spans() {
+        for span in spans.iter().take_while(|_| self.asleep > 0) {
             let mut rest = span.nodes;
             while rest.count() > 0 {
                 let (run, id) = self.first_run(rest);
@@ -150,13 +213,13 @@ impl Nodes {
     }
 
     pub(crate) fn intern(&mut self, kind: Kind) -> KindId {
-        *self.ids.entry(kind).or_insert_with(|| match self.vacant.pop() {
+        *self.ids.entry(kind).or_insert_with_key(|kind| match self.vacant.pop() {
             Some(id) => {
-                self.entries[id.0 as usize] = Entry::new(kind);
+                self.entries[id.0 as usize] = Entry::new(kind.clone());
                 id
             }
             None => {
-                self.entries.push(Entry::new(kind));
+                self.entries.push(Entry::new(kind.clone()));
                 KindId(self.entries.len() as u32 - 1)
             }
         })
@@ -166,6 +229,13 @@ impl Nodes {
     pub(crate) fn apply(&mut self, Change { nodes, before, after }: Change) {
         self.leave(nodes, before);
         self.join(nodes, after);
+    }
+
+    /// Only a transaction calls this. It returns what it replaced.
+    pub(crate) fn name_devices(&mut self, node: NodeId, shared: Vec<Shared>) -> Vec<Shared> {
+        let earlier =
+            if shared.is_empty() { self.devices.remove(&node) } else { self.devices.insert(node, shared) };
+        earlier.unwrap_or_default()
     }
 
     /// Kinds without members mostly come back, so they are kept until they far outnumber the rest.
@@ -180,6 +250,7 @@ impl Nodes {
     fn leave(&mut self, nodes: NodeRange, id: KindId) {
         let entry = &mut self.entries[id.0 as usize];
         entry.population -= nodes.count();
+        self.asleep -= if entry.kind.power == Power::On { 0 } else { nodes.count() };
         self.populated_kinds -= usize::from(entry.population == 0);
         let Some(members) = &mut entry.members else { return };
         members.remove(nodes);
@@ -201,6 +272,7 @@ impl Nodes {
         let entry = &mut self.entries[id.0 as usize];
         self.populated_kinds += usize::from(entry.population == 0);
         entry.population += nodes.count();
+        self.asleep += if entry.kind.power == Power::On { 0 } else { nodes.count() };
         let Some(members) = &mut entry.members else { return };
         if members.is_empty() {
             entry.position = self.with_room[entry.kind.class].len();

@@ -1,9 +1,10 @@
 //! Resource vectors, and the names of their slots.
 
 use std::array;
+use std::iter::Sum;
 use std::ops::{Add, Index, IndexMut, Sub};
 
-const SLOTS: usize = 8;
+const SLOTS: usize = 12;
 
 /// A position in every [`Resources`] of one cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,11 +15,15 @@ impl Slot {
     pub const CPU: Slot = Slot(0);
     /// Counted in bytes.
     pub const MEMORY: Slot = Slot(1);
-    /// Counted in thousandths of a device.
+    /// Counted in thousandths of a device, as every further resource is in thousandths of one.
     pub const GPU: Slot = Slot(2);
 
     pub(crate) fn all() -> impl Iterator<Item = Slot> {
         (0..SLOTS as u8).map(Slot)
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0.into()
     }
 }
 
@@ -78,8 +83,28 @@ impl Resources {
         self.0.iter().all(|&amount| amount == 0 || amount == Resources::UNLIMITED)
     }
 
+    /// The slots that are not zero.
+    pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> {
+        Slot::all().filter(|&slot| self[slot] > 0)
+    }
+
+    /// The same amount in every slot.
+    pub fn all(amount: u64) -> Resources {
+        Resources([amount; SLOTS])
+    }
+
+    pub(crate) fn max(&self, other: &Resources) -> Resources {
+        Resources(array::from_fn(|slot| self.0[slot].max(other.0[slot])))
+    }
+
     pub(crate) fn min(&self, other: &Resources) -> Resources {
         Resources(array::from_fn(|slot| self.0[slot].min(other.0[slot])))
+    }
+}
+
+impl Sum for Resources {
+    fn sum<I: Iterator<Item = Resources>>(amounts: I) -> Resources {
+        amounts.fold(Resources::default(), Resources::add)
     }
 }
 
@@ -166,6 +191,19 @@ impl ResourceNames {
     /// The name of a slot from this map.
     pub fn name(&self, slot: Slot) -> &str {
         &self.0[usize::from(slot.0)]
+    }
+
+    /// Every declared slot with its name.
+    pub fn iter(&self) -> impl Iterator<Item = (Slot, &str)> {
+        Slot::all().zip(self.0.iter().map(String::as_str))
+    }
+
+    /// The slots of MIG profiles such as `mig-3g.20gb`, each with the GPUs of quota that an instance costs.
+    pub fn mig_profiles(&self) -> impl Iterator<Item = (Slot, u64)> {
+        self.iter().filter_map(|(slot, name)| {
+            let (gpus, memory) = name.rsplit('/').next()?.strip_prefix("mig-")?.split_once("g.")?;
+            memory.contains("gb").then_some((slot, gpus.parse::<u8>().ok()?.into()))
+        })
     }
 }
 

@@ -1,14 +1,25 @@
 //! The only way to change nodes: step by step with an undo log, and never by copying the state.
 
-use crate::nodes::{Change, Kind, Nodes, Power};
-use crate::{Allocation, NodeRange, Resources, Span};
+use crate::nodes::{Change, Kind, Leaver, Nodes, Power};
+use crate::shape::Shapes;
+use crate::space::{Load, Shared, Space};
+use crate::{JobId, NodeId, NodeRange, Span};
 
 /// Changes that are undone when it is dropped, unless it is committed.
 pub(crate) struct Transaction<'a> {
     nodes: &'a mut Nodes,
     /// Borrowed, so that one buffer serves all transactions.
     log: &'a mut Vec<Change>,
+    /// What the shared GPUs of a node were before a change.
+    device_log: Vec<(NodeId, Vec<Shared>)>,
     committed: bool,
+}
+
+/// A point that a transaction can go back to.
+#[derive(Clone, Copy, Default)]
+struct Checkpoint {
+    changes: usize,
+    device_changes: usize,
 }
 
 /// A node has less free than was claimed of it.
@@ -18,38 +29,61 @@ pub(crate) struct Overfilled;
 impl<'a> Transaction<'a> {
     pub(crate) fn begin(nodes: &'a mut Nodes, log: &'a mut Vec<Change>) -> Transaction<'a> {
         log.clear();
-        Transaction { nodes, log, committed: false }
+        Transaction { nodes, log, device_log: Vec::new(), committed: false }
     }
 
-    /// Takes `request` for each task, and starts to boot the nodes that are off.
-    pub(crate) fn claim(&mut self, allocation: &Allocation, request: &Resources) -> Result<(), Overfilled> {
-        let mut outcome = Ok(());
-        self.update(allocation.spans(), |kind, tasks| {
-            let claimed = request.times(tasks);
-            if !kind.free.covers(&claimed) {
-                outcome = Err(Overfilled);
-            }
-            Kind { free: kind.free - claimed, power: kind.power.min(Power::Booting), ..*kind }
-        });
-        outcome
+    /// The nodes with the changes so far.
+    pub(crate) fn nodes(&self) -> &Nodes {
+        self.nodes
     }
 
-    pub(crate) fn release(&mut self, allocation: &Allocation, request: &Resources) {
-        self.update(allocation.spans(), |kind, tasks| Kind {
-            free: kind.free + request.times(tasks),
-            ..*kind
-        });
+    /// Takes what the tasks need, or nothing, and starts to boot the nodes that are off.
+    pub(crate) fn claim(&mut self, shapes: &Shapes, spans: &[Span]) -> Result<(), Overfilled> {
+        let before = Checkpoint { changes: self.log.len(), device_changes: self.device_log.len() };
+        let mut fits = true;
+        self.shift(shapes, spans, Power::Booting, |space, load| fits &= space.take(load));
+        if !fits {
+            self.roll_back(before);
+        }
+        fits.then_some(()).ok_or(Overfilled)
+    }
+
+    pub(crate) fn release(&mut self, shapes: &Shapes, spans: &[Span]) {
+        self.shift(shapes, spans, Power::Off, Space::give_back);
     }
 
     pub(crate) fn finish_booting(&mut self, nodes: NodeRange) {
-        self.update(&[Span { nodes, tasks: 0 }], |kind, _| match kind.power {
-            Power::Booting => Kind { power: Power::On, ..*kind },
-            Power::On | Power::Off => *kind,
+        self.update(nodes, |kind| {
+            kind.power = if kind.power == Power::Booting { Power::On } else { kind.power }
         });
     }
 
     pub(crate) fn switch_off(&mut self, nodes: NodeRange) {
-        self.update(&[Span { nodes, tasks: 0 }], |kind, _| Kind { power: Power::Off, ..*kind });
+        self.update(nodes, |kind| kind.power = Power::Off);
+    }
+
+    /// Notes that tasks whose room has been released are still there. It commits the transaction.
+    pub(crate) fn commit_leavers(mut self, job: JobId, shapes: &Shapes, spans: &[Span]) {
+        for span in spans {
+            for (node, load) in self.nodes.loads(shapes, span) {
+                self.nodes.leavers.entry(node).or_default().push(Leaver { job, load });
+            }
+            self.update(span.nodes, |kind| kind.has_leavers = true);
+        }
+        self.commit();
+    }
+
+    /// Notes that the job's leaving tasks have gone. It commits the transaction.
+    pub(crate) fn commit_departure(mut self, job: JobId, spans: &[Span]) {
+        for node in spans.iter().flat_map(|span| span.nodes.nodes()) {
+            let Some(leavers) = self.nodes.leavers.get_mut(&node) else { continue };
+            leavers.retain(|leaver| leaver.job != job);
+            if leavers.is_empty() {
+                self.nodes.leavers.remove(&node);
+                self.update(NodeRange::single(node), |kind| kind.has_leavers = false);
+            }
+        }
+        self.commit();
     }
 
     /// Keeps the changes. They stay in the log, for whatever must follow them.
@@ -57,34 +91,79 @@ impl<'a> Transaction<'a> {
         self.committed = true;
     }
 
-    /// `changed` gives the new kind of a node from its old one and its span's tasks.
-    fn update(&mut self, spans: &[Span], mut changed: impl FnMut(&Kind, u32) -> Kind) {
+    /// Applies each span's load to its nodes, and brings their power up to `awake`.
+    fn shift(
+        &mut self,
+        shapes: &Shapes,
+        spans: &[Span],
+        awake: Power,
+        mut apply: impl FnMut(&mut Space, &Load),
+    ) {
         // One run of nodes mostly changes as the last one did, which saves looking its new kind up.
         let mut last = None;
-        for &Span { nodes: mut rest, tasks } in spans {
+        for span in spans {
+            let mut rest = span.nodes;
             while rest.count() > 0 {
-                let (nodes, before) = self.nodes.first_run(rest);
+                let (mut nodes, before) = self.nodes.first_run(rest);
+                let case = (before, span.shape, span.tasks);
                 let after = match last {
-                    Some((case, after)) if case == (before, tasks) => after,
-                    _ => self.nodes.intern(changed(self.nodes.kind(before), tasks)),
+                    Some((last_case, after)) if last_case == case => after,
+                    _ => {
+                        let mut kind = self.nodes.kind(before).clone();
+                        let load = shapes[span.shape].load(self.nodes.class(&kind), span.tasks, span.devices);
+                        kind.power = kind.power.min(awake);
+                        if span.devices.is_empty() {
+                            apply(&mut kind.space, &load);
+                        } else {
+                            nodes = NodeRange::single(nodes.start);
+                            let mut named = self.nodes.space_of(nodes.start).into_owned();
+                            apply(&mut named, &load);
+                            let earlier = self.nodes.name_devices(nodes.start, named.shared.clone());
+                            self.device_log.push((nodes.start, earlier));
+                            kind.space = named.anonymous();
+                        }
+                        self.nodes.intern(kind)
+                    }
                 };
-                last = Some(((before, tasks), after));
-                if after != before {
-                    self.nodes.apply(Change { nodes, before, after });
-                    self.log.push(Change { nodes, before, after });
-                }
+                last = span.devices.is_empty().then_some((case, after));
+                self.record(Change { nodes, before, after });
                 rest.start = nodes.end;
             }
+        }
+    }
+
+    fn update(&mut self, mut rest: NodeRange, change: impl Fn(&mut Kind)) {
+        while rest.count() > 0 {
+            let (nodes, before) = self.nodes.first_run(rest);
+            let mut kind = self.nodes.kind(before).clone();
+            change(&mut kind);
+            let after = self.nodes.intern(kind);
+            self.record(Change { nodes, before, after });
+            rest.start = nodes.end;
+        }
+    }
+
+    fn record(&mut self, change: Change) {
+        if change.after != change.before {
+            self.nodes.apply(change);
+            self.log.push(change);
+        }
+    }
+
+    fn roll_back(&mut self, to: Checkpoint) {
+        for Change { nodes, before, after } in self.log.drain(to.changes..).rev() {
+            self.nodes.apply(Change { nodes, before: after, after: before });
+        }
+        for (node, shared) in self.device_log.drain(to.device_changes..).rev() {
+            self.nodes.name_devices(node, shared);
         }
     }
 }
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        while !self.committed
-            && let Some(Change { nodes, before, after }) = self.log.pop()
-        {
-            self.nodes.apply(Change { nodes, before: after, after: before });
+        if !self.committed {
+            self.roll_back(Checkpoint::default());
         }
     }
 }
@@ -93,33 +172,40 @@ impl Drop for Transaction<'_> {
 mod tests {
     use super::*;
     use crate::layout::Layout;
-    use crate::{Cluster, NodeGroup};
+    use crate::shape::Shape;
+    use crate::{Cluster, Devices, NodeGroup, PartitionId, Resources, Slot, TaskGroup};
 
-    fn tasks_on(start: u32, end: u32, tasks: u32) -> Allocation {
-        Allocation::new(&[Span { nodes: NodeRange { start, end }, tasks }])
-    }
-
-    fn kinds(nodes: &Nodes) -> Vec<Kind> {
-        (0..nodes.count()).map(|node| *nodes.kind_of(node)).collect()
+    fn state(nodes: &Nodes) -> Vec<(Kind, Space)> {
+        (0..nodes.count())
+            .map(|node| (nodes.kind_of(node).clone(), nodes.space_of(node).into_owned()))
+            .collect()
     }
 
     #[test]
-    fn a_transaction_that_overfills_a_node_is_undone_whole() {
-        let cluster = Cluster { groups: vec![NodeGroup::new(4, Resources::cores(2))], ..Cluster::default() };
-        let (mut nodes, mut log, core) = (Nodes::new(Layout::new(&cluster)), Vec::new(), Resources::cores(1));
+    fn a_failed_claim_changes_nothing_and_a_dropped_transaction_is_undone_whole() {
+        let groups = vec![NodeGroup::new(4, Resources::cores(2).with(Slot::GPU, 2000))];
+        let mut nodes = Nodes::new(Layout::new(&Cluster { groups, ..Cluster::default() }).into());
+        let (mut log, mut shapes) = (Vec::new(), Shapes::default());
+        let half_gpu = TaskGroup::anywhere(1, Resources::cores(1).with(Slot::GPU, 500));
+        let shape = shapes.acquire(Shape::of(&half_gpu, PartitionId(0), &nodes.layout), None);
+        let devices = Devices::from_iter([1]);
+        let on =
+            |start, end, tasks| [Span { nodes: NodeRange { start, end }, tasks, group: 0, devices, shape }];
+
         let mut kept = Transaction::begin(&mut nodes, &mut log);
-        kept.claim(&tasks_on(2, 3, 1), &core).unwrap();
+        kept.claim(&shapes, &on(2, 3, 1)).unwrap();
         kept.switch_off(NodeRange::single(0));
         kept.commit();
-        let before = kinds(&nodes);
-        assert_eq!((before[0].power, before[2].free), (Power::Off, core));
+        let before = state(&nodes);
+        assert_eq!((before[0].0.power, before[2].1.shared[0].device), (Power::Off, 1));
 
-        let mut failed = Transaction::begin(&mut nodes, &mut log);
-        failed.release(&tasks_on(2, 3, 1), &core);
-        failed.claim(&tasks_on(0, 4, 1), &core).unwrap();
-        assert_eq!(failed.claim(&tasks_on(1, 3, 2), &core), Err(Overfilled));
-        drop(failed);
-        assert_eq!(kinds(&nodes), before);
+        let mut dropped = Transaction::begin(&mut nodes, &mut log);
+        assert_eq!(dropped.claim(&shapes, &on(0, 4, 2)), Err(Overfilled));
+        assert_eq!(state(dropped.nodes()), before);
+        dropped.release(&shapes, &on(2, 3, 1));
+        dropped.claim(&shapes, &on(0, 4, 2)).unwrap();
+        drop(dropped);
+        assert_eq!(state(&nodes), before);
         assert_eq!(nodes.kinds_in(0).map(|(_, members)| members.count()).sum::<u32>(), 4);
     }
 }

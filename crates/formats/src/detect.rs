@@ -2,9 +2,12 @@
 
 use jiff::tz::TimeZone;
 
+use crate::cluster::node_list;
 use crate::error::quoted;
-use crate::log::{sacct, swf};
-use crate::{ClusterFile, Error, JobLog, PriceSeries, PriceUnit, SACCT_COMMAND, Source, cluster, prices};
+use crate::log::{pods, sacct, swf};
+use crate::{
+    ClusterFile, Error, JobLog, PodList, PriceSeries, PriceUnit, SACCT_COMMAND, Source, cluster, prices,
+};
 
 /// How many lines, such as a title or a shell prompt, may stand above a header.
 const LINES_SEARCHED: usize = 200;
@@ -26,12 +29,14 @@ pub struct ReadOptions {
 /// Any file that ebbtide reads.
 #[derive(Clone, Debug)]
 pub enum Document {
-    /// An SWF or `sacct` log.
-    Log(JobLog),
+    /// An SWF or `sacct` log, or a list of pods with their times.
+    Log(Box<JobLog>),
+    /// A list of pods without times.
+    Pods(PodList),
     /// A price series.
     Prices(PriceSeries),
-    /// A cluster file.
-    Cluster(ClusterFile),
+    /// A cluster file, or a list of nodes.
+    Cluster(Box<ClusterFile>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +45,8 @@ enum Format {
     Sacct,
     Prices,
     Cluster,
+    Pods { timed: bool },
+    Nodes,
 }
 
 impl Format {
@@ -49,6 +56,11 @@ impl Format {
             Format::Sacct => "a sacct job log",
             Format::Prices => "a price series",
             Format::Cluster => "a cluster file",
+            Format::Pods { timed: true } => "a list of pods",
+            Format::Pods { timed: false } => {
+                "a list of pods without times, which only `ebbtide pack` can use"
+            }
+            Format::Nodes => "a list of nodes",
         }
     }
 }
@@ -56,9 +68,12 @@ impl Format {
 /// Reads a file of any known format.
 pub fn read_any(mut source: Source, options: &ReadOptions) -> Result<Document, Error> {
     Ok(match detect(&mut source, options.fields.is_some())? {
-        (Some(Format::Swf | Format::Sacct), _) => Document::Log(read_log(source, options)?),
+        (Some(Format::Pods { timed: false }), _) => Document::Pods(pods::read_list(source)?),
+        (Some(Format::Swf | Format::Sacct | Format::Pods { .. }), _) => {
+            Document::Log(read_log(source, options)?.into())
+        }
         (Some(Format::Prices), _) => Document::Prices(prices::read(source, options)?),
-        (Some(Format::Cluster), _) => Document::Cluster(cluster::read(source)?),
+        (Some(Format::Cluster | Format::Nodes), _) => Document::Cluster(read_cluster(source)?.into()),
         (None, line) => {
             let expected = "an SWF log, sacct output with a header, a time,price CSV or a cluster file";
             return Err(unrecognised(&mut source, line, expected, NO_HEADER_HINT));
@@ -68,11 +83,12 @@ pub fn read_any(mut source: Source, options: &ReadOptions) -> Result<Document, E
 
 const NO_HEADER_HINT: &str = "For sacct output without a header, name its columns with --fields";
 
-/// Reads an SWF or `sacct` log.
+/// Reads an SWF or `sacct` log, or a list of pods with their times.
 pub fn read_log(mut source: Source, options: &ReadOptions) -> Result<JobLog, Error> {
     match detect(&mut source, options.fields.is_some())? {
         (Some(Format::Swf), _) => swf::read(source),
         (Some(Format::Sacct), _) => sacct::read(source, options),
+        (Some(Format::Pods { timed: true }), _) => pods::read_log(source),
         (Some(other), line) => Err(wrong_kind(&source, line, other, "a job log")),
         (None, line) => {
             let hint = format!("{NO_HEADER_HINT}. To export a log from Slurm, run:\n  {SACCT_COMMAND}");
@@ -93,11 +109,24 @@ pub fn read_prices(mut source: Source, options: &ReadOptions) -> Result<PriceSer
     }
 }
 
-/// Reads a cluster file.
+/// Reads a list of pods, leaving any times aside.
+pub fn read_pods(mut source: Source) -> Result<PodList, Error> {
+    match detect(&mut source, false)? {
+        (Some(Format::Pods { .. }), _) => pods::read_list(source),
+        (Some(other), line) => Err(wrong_kind(&source, line, other, "a list of pods")),
+        (None, line) => {
+            let hint = "Its header should have name,cpu_milli,memory_mib,num_gpu,gpu_milli";
+            Err(unrecognised(&mut source, line, "a list of pods", hint))
+        }
+    }
+}
+
+/// Reads a cluster file, or a list of nodes.
 pub fn read_cluster(mut source: Source) -> Result<ClusterFile, Error> {
     match detect(&mut source, false)? {
         // The TOML parser says best what is wrong with a file that looks like nothing.
         (Some(Format::Cluster) | None, _) => cluster::read(source),
+        (Some(Format::Nodes), _) => node_list::read(source),
         (Some(other), line) => Err(wrong_kind(&source, line, other, Format::Cluster.description())),
     }
 }
@@ -121,13 +150,15 @@ fn detect(source: &mut Source, has_fields: bool) -> Result<(Option<Format>, usiz
             return Err(Error::at(source.name(), index as u64 + 1, cause));
         }
         if first_text.is_none() && (line.starts_with(['{', '<']) || line.starts_with("[{")) {
-            let cause = "this is JSON, XML or HTML, which is not read; give logs as SWF or sacct text, and prices as CSV";
+            let cause = "this is JSON, XML or HTML; give logs as SWF or sacct text, prices as CSV, and a snapshot to `ebbtide schedule`";
             return Err(Error::at(source.name(), index as u64 + 1, cause));
         }
         first_text.get_or_insert(index);
         let format = match line {
             _ if line.starts_with('#') => continue,
             _ if swf::recognises(line) => Format::Swf,
+            _ if pods::is_header(line) => Format::Pods { timed: pods::has_times(line) },
+            _ if node_list::is_header(line) => Format::Nodes,
             _ if has_fields || sacct::is_header(line) => Format::Sacct,
             _ if cluster::recognises(line) => Format::Cluster,
             _ if prices::recognises(line) => Format::Prices,

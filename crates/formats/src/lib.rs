@@ -1,4 +1,4 @@
-//! The files that ebbtide reads: job logs, price series and the cluster file.
+//! The files that ebbtide reads: job logs, price series, the cluster file and snapshots.
 //!
 //! Any of them may be gzipped, and a file's format is told from its content, never from its name.
 //! Bad input gives an [`Error`] with the file, the line and the cause.
@@ -6,16 +6,23 @@
 mod cluster;
 mod detect;
 mod error;
+mod hardware;
 mod hostlist;
 mod log;
 mod prices;
+mod rows;
+mod scalars;
+mod sharing;
+mod snapshot;
 mod source;
 mod values;
 
-pub use cluster::{ClusterFile, MAX_NODES};
-pub use detect::{Document, ReadOptions, read_any, read_cluster, read_log, read_prices};
+pub use cluster::{ClusterFile, JobClass, MAX_NODES, Membership, Origin};
+pub use detect::{Document, ReadOptions, read_any, read_cluster, read_log, read_pods, read_prices};
 pub use error::Error;
+pub use log::pods::{Pod, PodList};
 pub use log::{JobLog, LogFormat, LoggedJob, Machine, Names, SACCT_COMMAND, SkipReason};
 pub use prices::{Gap, PriceSeries, PriceUnit};
+pub use snapshot::{Snapshot, SnapshotJob, read_snapshot};
 pub use source::Source;
 pub use values::{parse_duration, parse_zone, zone_name};

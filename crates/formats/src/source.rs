@@ -98,6 +98,19 @@ impl Source {
         Ok(Some(without_break(&self.ahead[distance])))
     }
 
+    /// All of a file whose lines have no meaning, and so no limit on their length.
+    pub(crate) fn read_whole(&mut self, most_mebibytes: u64) -> Result<Vec<u8>, Error> {
+        let mut text = Vec::new();
+        let cause = match (&mut self.reader).take((most_mebibytes << 20) + 1).read_to_end(&mut text) {
+            Err(error) => unreadable(&error),
+            Ok(length) if length as u64 > most_mebibytes << 20 => {
+                format!("the text is larger than the limit of {most_mebibytes} MiB")
+            }
+            Ok(_) => return Ok(text),
+        };
+        Err(Error::in_file(&self.name, cause))
+    }
+
     /// A fault on the current line. If the file ends within that line, that is the likely reason.
     pub(crate) fn error(&self, cause: impl Display) -> Error {
         let hint = if self.line.ends_with(b"\n") {
@@ -121,8 +134,7 @@ impl Source {
         self.bytes_read += line.len() as u64;
         self.ends_mid_line |= line.last().is_some_and(|&last| last != b'\n');
         let cause = match read {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => "the gzip data is cut off".into(),
-            Err(error) => format!("cannot read it: {error}"),
+            Err(error) => unreadable(&error),
             Ok(length) if length as u64 > MAX_LINE_BYTES => {
                 "the line is longer than the limit of 1 MiB".into()
             }
@@ -130,6 +142,13 @@ impl Source {
             Ok(_) => return Ok(()),
         };
         Err(Error::at(&self.name, self.line_number + self.ahead.len() as u64 + 1, cause))
+    }
+}
+
+fn unreadable(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => "the gzip data is cut off".into(),
+        _ => format!("cannot read it: {error}"),
     }
 }
 

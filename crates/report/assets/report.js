@@ -26,7 +26,8 @@
   let view = whole;
 
   // Each line is { label, colour, values }, and any other key is passed on to uPlot.
-  function addChart(id, height, lines, { cumulative = false } = {}) {
+  // Its values are for the steps of `grid`, which has a start and a step in seconds.
+  function addChart(id, height, lines, { cumulative = false, grid = data } = {}) {
     const figure = document.getElementById(id);
     if (!figure) return;
     const axis = { stroke: colour("muted"), font: "12px Inter, system-ui, sans-serif", ticks: { show: false },
@@ -55,7 +56,7 @@
         })),
       ],
     };
-    charts.push({ figure, lines, cumulative, plot: new uPlot(options, [[], ...lines.map(() => [])], figure) });
+    charts.push({ figure, lines, cumulative, grid, plot: new uPlot(options, [[], ...lines.map(() => [])], figure) });
   }
 
   function zoomToSelection(plot) {
@@ -83,10 +84,13 @@
     for (let at = Math.floor(index(view.min) / stride) * stride; at < index(view.max) + stride; at += stride) {
       starts.push(Math.min(at, index(whole.max)));
     }
-    for (const { plot, lines, cumulative } of charts) {
+    for (const { plot, lines, cumulative, grid } of charts) {
+      const own = (at) => (data.start + at * data.step - grid.start) / grid.step;
       // The point at the very end repeats the last value, so that the last step has a width.
-      const point = (values, at) =>
-        cumulative ? (values[at - 1] ?? 0) : mean(values.slice(Math.min(at, values.length - 1), at + stride));
+      const point = (values, at) => {
+        const first = Math.max(Math.floor(own(at)), 0) - (at === index(whole.max));
+        return cumulative ? (values[at - 1] ?? 0) : mean(values.slice(first, Math.ceil(own(at + stride))));
+      };
       const columns = lines.map(({ values }) => starts.map((at) => point(values, at)));
       plot.setSelect({ left: 0, width: 0, top: 0, height: 0 }, false);
       plot.setData([starts.map((at) => data.start + at * data.step), ...columns]);
@@ -108,6 +112,17 @@
   addChart("queue", 150, [...held, ...eachPolicy("waiting")]);
   addChart("cumulative", 210, data.savings.map(({ name, policy, values }) => ({ label: name, colour: policy, values })),
     { cumulative: true });
+  const { sharing } = data;
+  for (const { id, held, share } of sharing.queues) {
+    addChart(id, 140, [
+      { label: "held", colour: "held", values: held, width: 1, fill: colour("held") },
+      { label: "fair share", colour: "planner", values: share },
+    ], { grid: sharing });
+  }
+  addChart("fragmentation", 170, [
+    { label: "whole GPUs", colour: "power-down", values: sharing.wholeGpus },
+    { label: "remainders of shared GPUs", colour: "price", values: sharing.remainders },
+  ], { grid: sharing });
   show(whole);
 
   for (const button of document.querySelectorAll("nav button")) {

@@ -1,7 +1,9 @@
 //! Says what a file was read as.
 
+use std::collections::BTreeSet;
+
 use ebbtide_core::{Resources, Slot, Time};
-use ebbtide_formats::{ClusterFile, Document, JobLog, LogFormat, PriceSeries, zone_name};
+use ebbtide_formats::{ClusterFile, Document, JobLog, LogFormat, PodList, PriceSeries, zone_name};
 use serde_json::{Map, Value, json};
 
 use crate::figures::{amount, count, counted};
@@ -25,6 +27,7 @@ impl Inspection {
         let mut inspection = Inspection::default();
         match document {
             Document::Log(log) => inspection.log(log),
+            Document::Pods(list) => inspection.pods(list),
             Document::Prices(series) => inspection.prices(series),
             Document::Cluster(file) => inspection.cluster(file),
         }
@@ -51,6 +54,7 @@ impl Inspection {
         let (format, description) = match log.format {
             LogFormat::Swf => ("swf", "a job log in the Standard Workload Format"),
             LogFormat::SacctFixedWidth => ("sacct-fixed-width", "a job log from sacct, fixed-width"),
+            LogFormat::Pods => ("pods", "a list of pods, with their times"),
             _ => ("sacct-parsable", "a job log from sacct, parsable"),
         };
         self.kind("log", format, description);
@@ -80,10 +84,21 @@ impl Inspection {
             "partitions",
             log.partitions.iter().filter(|name| !name.is_empty()).collect(),
         );
+        for (label, key, names) in [("Accounts", "accounts", &log.accounts), ("QoS", "qos", &log.qos)] {
+            self.names(label, key, names.iter().filter(|name| !name.is_empty()).collect());
+        }
         if let Some(machine) = log.machine {
             self.count("Processors", "processors", machine.cores.into());
         }
         self.assumptions.clone_from(&log.assumptions);
+    }
+
+    fn pods(&mut self, list: &PodList) {
+        self.kind("pods", "pods", "a list of pods without times, for `ebbtide pack`");
+        self.count("Pods", "pods", list.pods.len() as u64);
+        let gpus =
+            list.pods.iter().map(|pod| pod.request[Slot::GPU] as f64).sum::<f64>() / Resources::WHOLE as f64;
+        self.fact("GPUs requested", "gpus", gpus, &amount(gpus));
     }
 
     fn prices(&mut self, series: &PriceSeries) {
@@ -106,7 +121,10 @@ impl Inspection {
     }
 
     fn cluster(&mut self, file: &ClusterFile) {
-        self.kind("cluster", "toml", "a cluster file");
+        match file.transcript {
+            Some(_) => self.kind("cluster", "nodes", "a list of nodes"),
+            None => self.kind("cluster", "toml", "a cluster file"),
+        }
         let (cluster, zone) = (&file.cluster, file.zone.as_ref().map_or("UTC", zone_name));
         self.fact("Name", "name", file.name.as_str(), &file.name);
         self.fact("Time zone", "timezone", zone, zone);
@@ -119,6 +137,13 @@ impl Inspection {
             "Partitions",
             "partitions",
             cluster.partitions.iter().map(|partition| partition.name.as_str()).collect(),
+        );
+        let models: BTreeSet<&str> = cluster.groups.iter().filter_map(|group| group.gpu_model()).collect();
+        self.names("GPU models", "gpu_models", models.into_iter().collect());
+        self.names(
+            "Queues",
+            "queues",
+            cluster.sharing.queues.iter().map(|queue| queue.name.as_str()).collect(),
         );
         self.fact(
             "Idle timeout",

@@ -1,4 +1,4 @@
-//! One row for each job under each policy.
+//! One row for each run of a job under each policy.
 
 use std::borrow::Cow;
 use std::io;
@@ -6,25 +6,42 @@ use std::io;
 use crate::Report;
 
 impl Report<'_> {
-    /// Times are Unix seconds, after any move by `--start`.
+    /// Times are Unix seconds, after any move by `--start`. On a cluster with queues, two more columns give
+    /// the job's queue and, for a run that was evicted, the cause.
     pub fn write_jobs_csv(&self, output: impl io::Write) -> io::Result<()> {
-        let mut csv = csv::Writer::from_writer(output);
-        csv.write_record(["policy", "placement", "job", "submit", "start", "end", "nodes", "cores"])?;
+        let (mut csv, workload) = (csv::Writer::from_writer(output), &self.replay.scenario.workload);
+        let header =
+            ["policy", "placement", "job", "submit", "start", "end", "nodes", "cores", "queue", "evicted"];
+        csv.write_record(&header[..if self.has_queues() { 10 } else { 8 }])?;
         for run in &self.replay.runs {
             let (policy, placement) = (run.policy.to_string(), run.placement.to_string());
-            for (job, outcome) in self.replay.scenario.workload.jobs().iter().zip(&run.jobs) {
-                let [submit, start, end] =
-                    [job.submit, outcome.start, outcome.start + job.run].map(|time| time.seconds());
-                csv.serialize((
+            let finished = workload
+                .jobs()
+                .iter()
+                .zip(&run.jobs)
+                .map(|(job, outcome)| (job, outcome.start, outcome.start + job.run, outcome.nodes, None));
+            let evicted = run
+                .interruptions
+                .iter()
+                .map(|cut| (&workload.jobs()[cut.job], cut.start, cut.end, cut.nodes, Some(cut.cause)));
+            for (job, start, end, nodes, cause) in finished.chain(evicted) {
+                let [submit, start, end] = [job.submit, start, end].map(|time| time.seconds());
+                let row = (
                     &policy,
                     &placement,
                     as_text(&job.id),
                     submit,
                     start,
                     end,
-                    outcome.nodes,
-                    job.cores,
-                ))?;
+                    nodes,
+                    job.exact_cores().to_string(),
+                );
+                match workload.queue_of(job).map(|queue| &self.sharing().queues[queue.0 as usize].name) {
+                    Some(queue) => {
+                        csv.serialize((row, as_text(queue), cause.map(|cause| cause.to_string())))?
+                    }
+                    None => csv.serialize(row)?,
+                }
             }
         }
         csv.flush()

@@ -67,7 +67,9 @@ impl Report<'_> {
             "electricity_cost_by_use": parts(&total.electricity),
             "rent": total.rent,
         });
-        with_added_waits(fields, self.replay.added_waits(run).as_ref())
+        let mut fields = with_added_waits(fields, self.replay.added_waits(run).as_ref());
+        self.add_sharing_json(run, &mut fields);
+        fields
     }
 }
 

@@ -3,6 +3,7 @@
 //! The terminal and the HTML page take their sentences and tables from the same place, so they
 //! cannot disagree.
 
+mod cycle;
 mod figures;
 mod grid;
 mod headline;
@@ -11,13 +12,17 @@ mod inspect;
 mod jobs_csv;
 mod json;
 mod notes;
+mod packing;
+mod sharing;
 mod tables;
 mod terminal;
 mod warnings;
 
 use ebbtide_sim::{Replay, Saving};
 
+pub use cycle::CycleReport;
 pub use inspect::Inspection;
+pub use packing::PackingReport;
 
 /// Where the inputs of a replay came from, which changes how far its figures can be trusted.
 #[derive(Clone, Debug)]

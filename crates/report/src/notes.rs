@@ -19,7 +19,11 @@ impl Report<'_> {
                 "Stopped at the time limit: {jobs}, which leaves {work} core-hours undone under every policy."
             )
         });
-        self.skipped().into_iter().chain(cut).collect()
+        let evicted = self.replay.runs.iter().any(|run| !run.interruptions.is_empty()).then(|| {
+            "An evicted job starts again from the beginning. Its lost run is paid for, and counts as waiting. The energy lost is \
+             what its cores and GPUs drew above idle.".into()
+        });
+        self.skipped().into_iter().chain(cut).chain(evicted).collect()
     }
 
     pub(crate) fn skipped(&self) -> Option<String> {
@@ -97,6 +101,12 @@ impl Report<'_> {
             ),
             false => "All the log's partitions share all the nodes, in one queue.".into(),
         }));
+        let names_models = site.cluster.groups.iter().any(|group| group.gpu_model().is_some());
+        if !names_models && workload.log.gpu_models.iter().any(|models| !models.is_empty()) {
+            notes.push(
+                "The log names models of GPU and the cluster has no gpu_model, so any GPU will do.".into(),
+            );
+        }
         let jobs_where = |test: fn(&ebbtide_formats::LoggedJob) -> bool| {
             workload.jobs().iter().filter(|job| test(job)).count() as u64
         };
@@ -147,14 +157,22 @@ impl Report<'_> {
 
     fn method_assumptions(&self) -> Vec<String> {
         let Scenario { workload, site, settings, zone, .. } = &self.replay.scenario;
-        let mut notes =
-            vec![format!("Jobs go in order of submission, with backfill set to {}.", settings.backfill)];
+        let order = match (self.has_queues(), site.class_of.is_empty()) {
+            (true, true) => "by their queue's fair share, and all may be evicted",
+            (true, false) => "by their queue's fair share and their class's priority",
+            (false, true) => "in order of submission",
+            (false, false) => "by their class's priority and then in order of submission",
+        };
+        let mut notes = vec![format!("Jobs go {order}, with backfill set to {}.", settings.backfill)];
         let logged_wait: f64 = workload.jobs().iter().map(|job| (job.start - job.submit).as_seconds()).sum();
         if logged_wait > 0.0 {
             let mean = wait(logged_wait / workload.jobs().len() as f64);
-            notes[0] += &format!(
-                " The site's own priorities and quotas are not modelled; under them the mean wait was {mean}."
-            );
+            notes[0] += &match self.has_queues() || !site.class_of.is_empty() {
+                true => format!(" At the site the mean wait was {mean}."),
+                false => format!(
+                    " The site's own priorities and quotas are not modelled; under them the mean wait was {mean}."
+                ),
+            };
         }
         if settings.policies.iter().any(|&policy| policy != Policy::AlwaysOn) {
             notes.push(format!(
@@ -196,6 +214,7 @@ pub(crate) fn describe_group(group: &NodeGroup) -> String {
     if group.capacity[Slot::GPU] > 0 {
         size +=
             &format!(" and {} {}", whole(Slot::GPU), if whole(Slot::GPU) == 1.0 { "GPU" } else { "GPUs" });
+        size += &group.gpu_model().map(|model| format!(" ({model})")).unwrap_or_default();
         draw += &format!(", and {} more for each GPU in use", watts(group.watts.per_gpu));
     }
     let rent = if group.price_per_hour > 0.0 {

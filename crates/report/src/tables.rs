@@ -4,7 +4,7 @@ use ebbtide_core::Placement;
 use ebbtide_sim::{Account, Lever, Policy, Run, Saving, Waits};
 
 use crate::Report;
-use crate::figures::{added_wait, count, energy, money, percent, wait};
+use crate::figures::{added_wait, amount, count, energy, money, percent, wait};
 use crate::grid::{Columns, Grid};
 
 pub(crate) fn lever_name(lever: Lever) -> &'static str {
@@ -70,6 +70,15 @@ impl<'a> Report<'a> {
         table.row_if_any("  held for a cheaper hour", |(run, ..)| {
             (run.policy == Policy::Planner).then(|| count(run.held_jobs()))
         });
+        if self.has_queues() {
+            let losses = |run: &Run| self.losses(&run.interruptions);
+            table.row("Evictions", |(run, ..)| count(losses(run).evictions));
+            table.row("  core-hours lost", |(run, ..)| amount(losses(run).core_hours));
+            table.row_if_any("  GPU-hours lost", |(run, ..)| {
+                run.samples.follows_gpus.then(|| amount(losses(run).gpu_hours))
+            });
+            table.row("  energy lost", |(run, ..)| energy(losses(run).kwh));
+        }
         table.row("Wait, mean", |(.., waits)| wait(waits.mean_s));
         table.row("  95th percentile", |(.., waits)| wait(waits.p95.as_seconds()));
         let start = self.replay.scenario.workload.start();

@@ -21,6 +21,9 @@ impl Report<'_> {
             blocks.push(sentences.map(|sentence| paragraph(&sentence)).collect::<Vec<_>>().join("\n"));
             blocks.extend(self.savings_table(placement).map(draw));
             blocks.push(draw(self.policy_table(placement)));
+            let run = self.runs_with(placement)[0];
+            let heading = format!("Under {}, as means over the replay:", run.policy);
+            blocks.extend(self.queue_table(run).map(|queues| format!("{heading}\n{}", draw(queues))));
         }
         blocks.extend([list("Left out", &self.left_out()), list("Assumptions", &self.assumptions())]);
         joined(blocks)
@@ -40,7 +43,7 @@ pub(crate) fn list(title: &str, items: &[String]) -> String {
     if items.is_empty() { lines } else { format!("{title}{lines}") }
 }
 
-fn paragraph(text: &str) -> String {
+pub(crate) fn paragraph(text: &str) -> String {
     textwrap::fill(text, wrapping())
 }
 
@@ -49,7 +52,7 @@ fn wrapping() -> textwrap::Options<'static> {
     textwrap::Options::new(WIDTH).word_splitter(textwrap::WordSplitter::NoHyphenation).break_words(false)
 }
 
-fn draw(grid: Grid) -> String {
+pub(crate) fn draw(grid: Grid) -> String {
     let mut table = Table::new();
     table.load_style(TableStyle::new().header_separator(LineStyle::none().fill('─').junction('─')));
     table.set_header(grid.header).add_rows(grid.rows);

@@ -1,6 +1,8 @@
 //! Signs that the inputs are not what the user thinks they are.
 
-use ebbtide_core::{NodeSet, Resources, Slot};
+use std::collections::BTreeSet;
+
+use ebbtide_core::{NodeSet, QueueId, Resources, Slot};
 use ebbtide_sim::Scenario;
 
 use crate::Report;
@@ -20,8 +22,17 @@ impl Report<'_> {
         if scenario.workload.jobs().is_empty() {
             return vec![format!("0 jobs ran. {}", self.skipped().unwrap_or_default())];
         }
-        let checks =
-            [rejected_work, cut_work, changed_weekday, unused_nodes, unused_gpus, tiny_watts, tiny_prices];
+        let checks = [
+            rejected_work,
+            cut_work,
+            changed_weekday,
+            unused_nodes,
+            unused_gpus,
+            unknown_members,
+            overbooked_quotas,
+            tiny_watts,
+            tiny_prices,
+        ];
         checks.into_iter().filter_map(|check| check(scenario)).collect()
     }
 }
@@ -73,6 +84,37 @@ fn unused_gpus(Scenario { site, workload, .. }: &Scenario) -> Option<String> {
     let metered = site.cluster.groups.iter().any(|group| group.watts.per_gpu > 0.0);
     (metered && workload.jobs().iter().all(|job| job.gpus == 0)).then(|| {
         "No job in the log is recorded with a GPU, so the cluster's per_gpu watts are never drawn.".into()
+    })
+}
+
+fn unknown_members(Scenario { site, workload, .. }: &Scenario) -> Option<String> {
+    let log = &workload.log;
+    let logged = [&log.users, &log.accounts, &log.qos, &log.partitions]
+        .map(|names| names.iter().collect::<BTreeSet<_>>());
+    let listed = site.queue_of.names().chain(site.class_of.names());
+    let unknown: BTreeSet<_> =
+        listed.filter(|&(position, _, name)| !logged[position].contains(name)).collect();
+    let &(_, kind, name) = unknown.first()?;
+    let others = if unknown.len() > 1 {
+        format!(" and {}", counted(unknown.len() as u64 - 1, "other name"))
+    } else {
+        String::new()
+    };
+    Some(format!(
+        "The cluster file lists the {kind} {name:?}{others}, which no job in the log has. `ebbtide inspect` shows the log's names."
+    ))
+}
+
+fn overbooked_quotas(Scenario { site, .. }: &Scenario) -> Option<String> {
+    let (sharing, capacity) = (&site.cluster.sharing, site.cluster.capacity());
+    let parents = [None].into_iter().chain((0..sharing.queues.len() as u32).map(|id| Some(QueueId(id))));
+    parents.flat_map(|parent| [(parent, Slot::GPU), (parent, Slot::CPU)]).find_map(|(parent, slot)| {
+        let quotas = sharing.queues.iter().filter(|queue| queue.parent == parent).map(|queue| queue.quota[slot]);
+        let promised = quotas.filter(|&quota| quota != Resources::UNLIMITED).fold(0, u64::saturating_add);
+        let parent = parent.map(|id| &sharing.queues[id.0 as usize]);
+        let (owner, had) = parent.map_or(("the cluster has".into(), capacity[slot]), |queue| (format!("the quota of their parent {:?} is", queue.name), queue.quota[slot]));
+        let [promised_whole, had_whole] = [promised, had].map(|amount| amount as f64 / Resources::WHOLE as f64);
+        (promised > had).then(|| format!("Quotas of {} add up to {promised_whole}, but {owner} {had_whole}, so they cannot all be kept.", sharing.resource_names.name(slot)))
     })
 }
 

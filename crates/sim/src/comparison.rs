@@ -87,11 +87,12 @@ impl Replay {
     pub fn steady_period(&self) -> Option<Range<Time>> {
         let workload = &self.scenario.workload;
         let (first, last) = (workload.start(), workload.jobs().last()?.submit);
-        let mut runs: Vec<(Duration, u32)> = workload.jobs().iter().map(|job| (job.run, job.cores)).collect();
+        let mut runs: Vec<(Duration, u64)> =
+            workload.jobs().iter().map(|job| (job.run, job.millicores())).collect();
         runs.sort_unstable();
         let mut left = WARM_UP_WORK_SHARE * workload.core_hours();
-        let (warm_up, _) = runs.into_iter().find(|&(run, cores)| {
-            left -= run.as_hours() * f64::from(cores);
+        let (warm_up, _) = runs.into_iter().find(|&(run, millicores)| {
+            left -= run.as_hours() * millicores as f64 / 1000.0;
             left <= 0.0
         })?;
         // An export has no job that ended before it begins, so any earlier submissions are stragglers.

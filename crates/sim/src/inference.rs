@@ -10,7 +10,7 @@ use ebbtide_formats::{
 };
 use jiff::tz::TimeZone;
 
-use crate::workload::{UNNAMED_PARTITION, tasks_of};
+use crate::requests::{UNNAMED_PARTITION, tasks_of};
 
 /// The default watts are for a node of this many cores.
 const CORES_OF_DEFAULT_NODE: f64 = 96.0;

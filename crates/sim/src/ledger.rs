@@ -46,7 +46,7 @@ pub struct Account {
     pub rent: f64,
     /// The price for each MWh, times the hours.
     pub price_hours: f64,
-    /// The work done.
+    /// The time that cores were in use, work that was later lost to an eviction included.
     pub core_hours: f64,
     /// The time that nodes were on or booting.
     pub awake_node_hours: f64,
@@ -131,7 +131,7 @@ impl<'a> Bookkeeper<'a> {
         &mut self,
         until: Time,
         meter: &Meter,
-        busy_cores: u64,
+        busy_cores: f64,
         queue: QueueDepth,
     ) -> Result<(), NoPrice> {
         while self.now < until {
@@ -150,7 +150,7 @@ impl<'a> Bookkeeper<'a> {
             account.electricity.add(&meter.watts, hours * 1e-6 * self.price.price);
             account.rent += hours * meter.rent_per_hour;
             account.price_hours += hours * self.price.price;
-            account.core_hours += hours * busy_cores as f64;
+            account.core_hours += hours * busy_cores;
             account.awake_node_hours += hours * meter.awake_nodes;
             account.held_job_hours += hours * queue.held as f64;
             account.waiting_job_hours += hours * queue.waiting as f64;

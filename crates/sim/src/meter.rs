@@ -65,6 +65,18 @@ impl<'a> Meter<'a> {
         }
     }
 
+    /// What the tasks add to the draw, taking a node's rise to be shared out by cores.
+    pub(crate) fn watts_of(&self, allocation: &Allocation, request: &Resources) -> f64 {
+        let watts = |span: &Span| {
+            let group = self.group_of(span.nodes);
+            let cores = request[Slot::CPU] as f64 / group.capacity[Slot::CPU] as f64;
+            let gpus = request[Slot::GPU] as f64 / Resources::WHOLE as f64;
+            f64::from(span.task_count())
+                * (cores * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu)
+        };
+        allocation.spans().iter().map(watts).sum()
+    }
+
     /// How many of the span's nodes get their first job, or else lose their last.
     fn step(&mut self, span: &Span, request: &Resources, group: &NodeGroup, starts: bool) -> u32 {
         if request[Slot::CPU] * u64::from(span.tasks) == group.capacity[Slot::CPU] {

@@ -4,15 +4,16 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use ebbtide_core::{
-    Allocation, Cluster, Config, Decision, Duration, JobId, NodeRange, Placement, PlannerConfig, PowerPolicy,
-    Scheduler, Time,
+    Allocation, Cluster, Config, Decision, Duration, Eviction, JobId, NodeRange, Placement, PlannerConfig,
+    PowerPolicy, Scheduler, Time,
 };
 use ebbtide_formats::Error;
 
 use crate::ledger::{Bookkeeper, NoPrice};
 use crate::meter::Meter;
+use crate::requests::tasks_of;
 use crate::tariff::Publisher;
-use crate::{Ledger, Policy, Scenario};
+use crate::{Ledger, Policy, Samples, Scenario};
 
 /// The longest that a replay may last, which bounds the size of its ledger.
 pub(crate) const LONGEST_REPLAY_YEARS: i64 = 30;
@@ -33,6 +34,10 @@ pub struct Run {
     pub boots: u64,
     /// What it used and cost.
     pub ledger: Ledger,
+    /// The runs that an eviction cut short, in the order of their ends.
+    pub interruptions: Vec<Interruption>,
+    /// How its queues and its GPUs stood over time.
+    pub samples: Samples,
 }
 
 impl Run {
@@ -46,12 +51,30 @@ impl Run {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct JobOutcome {
-    /// When it began to run.
+    /// When it began the run that finished.
     pub start: Time,
     /// On how many nodes.
     pub nodes: u32,
     /// Whether the planner ever held it.
     pub was_held: bool,
+}
+
+/// A run that was evicted. Its job starts again from the beginning, so all its work is lost.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Interruption {
+    /// The job's position in the workload.
+    pub job: usize,
+    /// When the run began.
+    pub start: Time,
+    /// When it was evicted.
+    pub end: Time,
+    /// On how many nodes it ran.
+    pub nodes: u32,
+    /// Why it was evicted.
+    pub cause: Eviction,
+    /// What it added to the idle draw of its nodes, for its cores and its GPUs.
+    pub kwh: f64,
 }
 
 /// One pass of a run, for whoever watches it.
@@ -76,13 +99,15 @@ pub(crate) struct Simulation<'a> {
     publisher: Option<Publisher<'a>>,
     submitted: usize,
     finished: usize,
-    busy_cores: u64,
+    busy_millicores: u64,
+    /// The end of a run that was evicted stays here until it is the first.
     ends: BinaryHeap<Reverse<(Time, usize)>>,
     boots: BinaryHeap<Reverse<(Time, NodeRange)>>,
     boot_count: u64,
     /// For each job, while it runs.
     allocations: Vec<Option<Allocation>>,
     outcomes: Vec<JobOutcome>,
+    interruptions: Vec<Interruption>,
 }
 
 impl<'a> Simulation<'a> {
@@ -106,7 +131,8 @@ impl<'a> Simulation<'a> {
                 .map(|tariff| Publisher::new(tariff, zone, settings.publication, workload.start())),
             submitted: 0,
             finished: 0,
-            busy_cores: 0,
+            busy_millicores: 0,
+            interruptions: Vec::new(),
             ends: BinaryHeap::new(),
             boots: BinaryHeap::new(),
             boot_count: 0,
@@ -120,33 +146,56 @@ impl<'a> Simulation<'a> {
         let start = workload.start();
         let (mut books, mut now, mut decisions) =
             (Bookkeeper::new(tariff.as_ref(), start), start, Vec::new());
+        let (mut samples, mut evicted) = (Samples::new(self.scenario), false);
         while self.finished < workload.jobs().len() {
-            now = self.next_event();
+            // Evicted tasks stop at once, and what waited for them starts in another pass at the same instant.
+            now = if evicted { now } else { self.next_event() };
             if now - start > Duration::DAY * 366 * LONGEST_REPLAY_YEARS {
                 let cause = format!(
                     "on this cluster its replay would last over the limit of {LONGEST_REPLAY_YEARS} years"
                 );
                 return Err(Error::in_file(&workload.log.file, cause));
             }
-            if let (Err(NoPrice), Some(tariff)) =
-                (books.advance(now, &self.meter, self.busy_cores, self.scheduler.queue_depth()), tariff)
-            {
+            if let (Err(NoPrice), Some(tariff)) = (
+                books.advance(
+                    now,
+                    &self.meter,
+                    self.busy_millicores as f64 / 1000.0,
+                    self.scheduler.queue_depth(),
+                ),
+                tariff,
+            ) {
                 return Err(self.scenario.not_covered(
                     tariff.series(),
                     &format!("the replay of {}", self.policy),
                     now,
                 ));
             }
+            samples.take_until(now, &self.scheduler);
             self.report_events(now);
             self.scheduler.pass(now, &mut decisions);
             watch(&Step { policy: self.policy, now, decisions: &decisions, scheduler: &self.scheduler });
+            let earlier = self.interruptions.len();
             decisions.drain(..).for_each(|decision| self.carry_out(now, decision));
+            evicted = self.interruptions.len() > earlier;
         }
-        let Simulation { policy, placement, outcomes, boot_count, .. } = self;
-        Ok(Run { policy, placement, jobs: outcomes, end: now, boots: boot_count, ledger: books.close() })
+        let Simulation { policy, placement, outcomes, boot_count, interruptions, .. } = self;
+        Ok(Run {
+            policy,
+            placement,
+            jobs: outcomes,
+            end: now,
+            boots: boot_count,
+            ledger: books.close(),
+            interruptions,
+            samples,
+        })
     }
 
-    fn next_event(&self) -> Time {
+    fn next_event(&mut self) -> Time {
+        while self.ends.peek().is_some_and(|&Reverse((end, index))| !self.ends_at(index, end)) {
+            self.ends.pop();
+        }
         let events = [
             self.scenario.workload.jobs().get(self.submitted).map(|job| job.submit),
             self.ends.peek().map(|&Reverse((time, _))| time),
@@ -157,16 +206,31 @@ impl<'a> Simulation<'a> {
         events.into_iter().fold(Time::NEVER, |first, event| first.min(event.unwrap_or(Time::NEVER)))
     }
 
+    fn ends_at(&self, index: usize, time: Time) -> bool {
+        self.allocations[index].is_some()
+            && self.outcomes[index].start + self.scenario.workload.jobs()[index].run == time
+    }
+
+    /// Takes a running job off the meter.
+    fn stop(&mut self, index: usize) {
+        let job = &self.scenario.workload.jobs()[index];
+        self.meter.run(
+            &self.allocations[index].take().expect("it is running"),
+            &tasks_of(job).request,
+            false,
+        );
+        self.busy_millicores -= job.millicores();
+    }
+
     fn report_events(&mut self, now: Time) {
         let workload = &self.scenario.workload;
         while let Some(&Reverse((_, index))) = self.ends.peek().filter(|Reverse((time, _))| *time == now) {
             self.ends.pop();
-            let (job, allocation) =
-                (&workload.jobs()[index], self.allocations[index].take().expect("it is running"));
-            self.meter.run(&allocation, &workload.request(index, job).tasks.request, false);
-            self.busy_cores -= u64::from(job.cores);
-            self.finished += 1;
-            self.scheduler.end(now, JobId(index as u64)).expect("the scheduler started it");
+            if self.ends_at(index, now) {
+                self.stop(index);
+                self.finished += 1;
+                self.scheduler.end(now, JobId(index as u64)).expect("the scheduler started it");
+            }
         }
         while let Some(&Reverse((_, nodes))) = self.boots.peek().filter(|Reverse((time, _))| *time == now) {
             self.boots.pop();
@@ -189,11 +253,20 @@ impl<'a> Simulation<'a> {
         match decision {
             Decision::Start { job: JobId(id), allocation, .. } => {
                 let (index, job) = (id as usize, &workload.jobs()[id as usize]);
-                self.meter.run(&allocation, &workload.request(index, job).tasks.request, true);
-                self.busy_cores += u64::from(job.cores);
+                self.meter.run(&allocation, &tasks_of(job).request, true);
+                self.busy_millicores += job.millicores();
                 self.ends.push(Reverse((now + job.run, index)));
                 (self.outcomes[index].start, self.outcomes[index].nodes) = (now, allocation.node_count());
                 self.allocations[index] = Some(allocation);
+            }
+            // No logged job is elastic, so each is evicted whole.
+            Decision::Evict { job: id, allocation, cause, .. } => {
+                let (job, JobOutcome { start, nodes, .. }) = (id.0 as usize, self.outcomes[id.0 as usize]);
+                let watts = self.meter.watts_of(&allocation, &tasks_of(&workload.jobs()[job]).request);
+                let kwh = watts * (now - start).as_hours() / 1000.0;
+                self.interruptions.push(Interruption { job, start, end: now, nodes, cause, kwh });
+                self.stop(job);
+                self.scheduler.stopped(now, id).expect("the scheduler evicted it");
             }
             Decision::Hold(JobId(id)) => self.outcomes[id as usize].was_held = true,
             Decision::Release(_) => {}

@@ -49,7 +49,7 @@ impl Waits {
 }
 
 impl Replay {
-    /// From each job's submission to its start.
+    /// From each job's submission to the start of its run that finished.
     pub fn waits(&self, run: &Run) -> Waits {
         let jobs = self.scenario.workload.jobs().iter().zip(&run.jobs);
         Waits::of(

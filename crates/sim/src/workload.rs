@@ -1,18 +1,13 @@
 //! Fits a log to a cluster: which jobs can run there, in which partition, and for how long.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use ebbtide_core::{
-    Cluster, Config, Duration, Job, JobId, PartitionId, Rejection, Resources, Scheduler, Slot, TaskGroup,
-    Time, UserId,
-};
-use ebbtide_formats::{ClusterFile, JobLog, LogFormat, LoggedJob};
+use ebbtide_core::{Cap, Cluster, Config, Duration, Job, PartitionId, QueueId, Rejection, Scheduler, Time};
+use ebbtide_formats::{ClusterFile, JobLog, LoggedJob};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-/// What an inferred cluster calls the partition of jobs that were logged without one.
-pub(crate) const UNNAMED_PARTITION: &str = "(none)";
+use crate::requests::Requests;
 
 /// The jobs of a replay.
 #[derive(Clone, Debug)]
@@ -35,16 +30,14 @@ pub struct Workload {
     pub stand_in_partition: Option<PartitionId>,
     /// When a job first ended at the site.
     pub(crate) first_logged_end: Time,
-    /// For each of the log's partitions, the cluster's.
-    partitions: Vec<Option<PartitionId>>,
-    limits_memory: bool,
+    requests: Requests,
 }
 
 impl Workload {
     pub(crate) fn new(mut log: JobLog, site: &ClusterFile, default_limit: Option<Duration>) -> Workload {
         let first_logged_end = log.jobs.iter().map(|job| job.start + job.run).min().unwrap_or_default();
         let mut jobs = std::mem::take(&mut log.jobs);
-        let (partitions, stand_in_partition) = match_partitions(&log, site);
+        let (requests, stand_in_partition) = Requests::new(&log, site);
         let mut workload = Workload {
             skipped: log.skipped.iter().map(|(reason, &count)| (reason.to_string(), count)).collect(),
             log,
@@ -54,12 +47,7 @@ impl Workload {
             borrowed_limits: 0,
             first_logged_end,
             stand_in_partition,
-            partitions,
-            limits_memory: site
-                .cluster
-                .groups
-                .iter()
-                .any(|group| group.capacity[Slot::MEMORY] != Resources::UNLIMITED),
+            requests,
         };
         let mut config = Config::default();
         config.default_limit = default_limit;
@@ -104,14 +92,12 @@ impl Workload {
 
     /// What the scheduler is told of the job at `index`.
     pub(crate) fn request(&self, index: usize, logged: &LoggedJob) -> Job {
-        let mut tasks = tasks_of(logged);
-        // Without its memory, a task has the same shape as many others, which is faster.
-        tasks.request[Slot::MEMORY] *= u64::from(self.limits_memory);
-        let mut job = Job::new(JobId(index as u64), tasks);
-        job.user = UserId(logged.user);
-        job.partition = self.partitions[logged.partition as usize].unwrap_or(PartitionId(u32::MAX));
-        job.limit = logged.limit;
-        job
+        self.requests.job(index, logged, &self.log)
+    }
+
+    /// The queue that one of its jobs is in, on a cluster with queues.
+    pub fn queue_of(&self, job: &LoggedJob) -> Option<QueueId> {
+        self.requests.queue(job, &self.log)
     }
 
     fn apply_limit(&mut self, job: &mut LoggedJob, limit: Option<Duration>) {
@@ -119,7 +105,7 @@ impl Workload {
         job.limit = limit;
         if let Some(limit) = limit.filter(|&limit| job.run > limit) {
             self.cut_jobs += 1;
-            self.cut_core_hours += f64::from(job.cores) * (job.run - limit).as_hours();
+            self.cut_core_hours += job.exact_cores() * (job.run - limit).as_hours();
             job.run = limit;
         }
     }
@@ -137,6 +123,18 @@ impl Workload {
                     self.log.partitions.get(job.partition)
                 )
             }
+            Rejection::NoSuchNode => "with a GPU model that no node has".into(),
+            Rejection::NotInLeafQueue => "that no queue lists, with no default queue to take them".into(),
+            Rejection::OverCap(breach) => format!(
+                "{} of {} in the queue {:?}",
+                if breach.cap == Cap::Limit {
+                    "larger than the limit"
+                } else {
+                    "not preemptible and larger than the quota"
+                },
+                cluster.sharing.resource_names.name(breach.resource),
+                cluster.sharing.queues[breach.queue.0 as usize].name
+            ),
             other => format!("refused because {other}"),
         };
         *self.skipped.entry(reason).or_default() += 1;
@@ -155,41 +153,4 @@ pub(crate) fn move_log(log: &mut JobLog, date: Date, zone: &TimeZone) -> i64 {
         (job.submit, job.start) = (job.submit + Duration::DAY * days, job.start + Duration::DAY * days);
     }
     days
-}
-
-/// A job is an even share of its request on each of its nodes or, if the log gives no nodes, one
-/// task for each core. GPUs cannot be shared out like that, so a job with some takes one node.
-pub(crate) fn tasks_of(job: &LoggedJob) -> TaskGroup {
-    let nodes = job.nodes.or((job.gpus > 0).then_some(1));
-    let each = |total: u64| total / u64::from(nodes.unwrap_or(job.cores));
-    let request = Resources::default()
-        .with(Slot::CPU, each(u64::from(job.cores) * Resources::WHOLE).max(1))
-        .with(Slot::MEMORY, each(job.memory))
-        .with(Slot::GPU, each(u64::from(job.gpus) * Resources::WHOLE));
-    match nodes {
-        Some(nodes) => TaskGroup::one_per_node(nodes, request),
-        None => TaskGroup::anywhere(job.cores, request),
-    }
-}
-
-/// The cluster's partition for each of the log's, and any that had to stand in.
-fn match_partitions(log: &JobLog, site: &ClusterFile) -> (Vec<Option<PartitionId>>, Option<PartitionId>) {
-    let declared = || (0..).map(PartitionId).zip(&site.cluster.partitions);
-    let find = |logged: &str| {
-        let logged = if logged.is_empty() { UNNAMED_PARTITION } else { logged };
-        let exact = declared().find(|(_, partition)| partition.name == logged);
-        // Fixed-width sacct output cuts a long name short, and ends it with a plus.
-        let stem = logged.strip_suffix('+');
-        let mut longer =
-            declared().filter(|(_, partition)| stem.is_some_and(|stem| partition.name.starts_with(stem)));
-        exact.or_else(|| longer.next().filter(|_| longer.next().is_none())).map(|(id, _)| id)
-    };
-    // An SWF log describes one machine, and its partitions count only if the cluster names some.
-    let names_any = log.partitions.iter().any(|name| find(name).is_some());
-    let merges = !site.declares_partitions || log.format == LogFormat::Swf && !names_any;
-    let largest = declared().min_by_key(|(_, partition)| Reverse(partition.nodes.count())).map(|(id, _)| id);
-    let stands_in = |name: &str| merges || name.is_empty() && find(name).is_none();
-    let matched = log.partitions.iter().map(|name| if stands_in(name) { largest } else { find(name) });
-    let had_a_choice = site.cluster.partitions.len() > 1 || merges && log.partitions.iter().len() > 1;
-    (matched.collect(), largest.filter(|_| had_a_choice && log.partitions.iter().any(stands_in)))
 }

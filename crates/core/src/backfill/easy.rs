@@ -1,136 +1,155 @@
 //! EASY backfill. A job may pass the first blocked one if, with it placed, the pool still holds the
 //! blocked job's tasks at the reservation time.
 
-use rustc_hash::FxHashMap;
-
 use super::{Guard, View};
-use crate::nodes::Nodes;
-use crate::placement::Offer;
-use crate::pool::{Placed, Pool};
-use crate::queue::Ticket;
-use crate::shape::Shape;
-use crate::{Allocation, Duration, NodeId, Placement, Resources, Slot, Time};
+use crate::backlog::Ticket;
+use crate::clearing::Clearing;
+use crate::layout::Class;
+use crate::placement::Supply;
+use crate::sketch::Sketch;
+use crate::space::Space;
+use crate::{Allocation, Duration, Slot, Time};
 
-/// The earliest time at which the blocked job fits, going by deadlines. It names no nodes.
+/// The earliest time at which the blocked job fits, going by deadlines.
 #[derive(Debug)]
 pub(crate) struct Reservation {
     pub(crate) job: Ticket,
+    /// [`Time::NEVER`] if no end makes room for it.
     time: Time,
     /// From this pass to `time`.
     window: Duration,
-    /// How many more tasks than the job has would fit at `time`.
-    spare: u64,
-    /// Absent while all tasks are interchangeable, and the count in `spare` says everything.
-    by_node: Option<NodeOutlook>,
+    outlook: Outlook,
+    /// What is free now and of no use to the blocked job then. Worked out when first needed.
+    leftovers: Option<Sketch>,
     /// False once it differs from what the next pass would work out afresh.
     reusable: bool,
 }
 
-#[derive(Debug, Default)]
-struct NodeOutlook {
-    /// What each node gets back by the reservation time.
-    returning: FxHashMap<NodeId, Resources>,
-    /// What is free now and of no use to the blocked job then. Worked out when first needed.
-    leftovers: Option<Vec<(NodeId, Resources)>>,
+/// What will be free at the reservation time.
+#[derive(Debug)]
+enum Outlook {
+    /// All tasks are interchangeable, and this many more than the job has will fit.
+    Spare(u64),
+    /// Any nodes will do that have enough room between them.
+    Nodes(Clearing),
+    /// Room alone does not make the job fit, so it has been placed. This is what it leaves.
+    Around(Sketch),
 }
 
 impl Reservation {
     /// The reservation for `job`, which is `kept` from an earlier pass if that one still holds.
     pub(crate) fn for_job(view: &View, job: Ticket, kept: Option<Reservation>) -> Reservation {
-        let by_count = view.pool.shapes.all_interchangeable_with(job.shape);
         match kept {
-            Some(kept)
-                if kept.reusable
-                    && kept.job == job
-                    && kept.time > view.now
-                    && kept.by_node.is_none() == by_count =>
-            {
-                Reservation { window: kept.time - view.now, ..kept }
+            Some(kept) if kept.job == job && kept.time > view.now && kept.may_be_reused(view) => {
+                Reservation { window: kept.time - view.now, leftovers: None, ..kept }
             }
-            _ => Reservation::new(view, job, by_count),
+            _ => Reservation::new(view, job),
         }
     }
 
-    fn new(view: &View, job: Ticket, by_count: bool) -> Reservation {
-        let mut by_node = (!by_count).then(NodeOutlook::default);
-        let (mut time, mut room) = (view.now, view.pool.queue.room(job.shape));
-        for (&(deadline, _), placed) in &view.pool.placed {
-            // Every job that is due at the reservation time adds to the spare.
-            if room >= job.tasks.into() && deadline > time {
-                break;
-            }
-            time = time.max(deadline);
-            room += match &mut by_node {
-                None => placed.tasks.into(),
-                Some(outlook) => outlook.count_on(view, view.shape(&job), placed),
-            };
-        }
+    fn new(view: &View, job: Ticket) -> Reservation {
+        let (time, outlook) =
+            if counts_suffice(view, &job) { by_count(view, &job) } else { by_node(view, &job) };
         Reservation {
             job,
             time,
             window: time - view.now,
-            spare: room - u64::from(job.tasks),
-            by_node,
-            reusable: true,
+            outlook,
+            leftovers: None,
+            reusable: time != Time::NEVER,
         }
     }
 
-    /// Takes note that a job has given its resources back, and says whether the reservation holds.
-    pub(crate) fn survives_end(&mut self, deadline: Time, placed: &Placed, request: &Resources) -> bool {
-        // Any other end was already counted on, and the room that it brings sooner was too little.
-        if deadline >= self.time {
-            return false;
-        }
-        if let Some(outlook) = &mut self.by_node {
-            outlook.leftovers = None;
-            for (node, amount) in placed.allocation.amounts(request) {
-                outlook.returning.entry(node).and_modify(|returning| *returning = *returning - amount);
-            }
-        }
-        true
+    fn may_be_reused(&self, view: &View) -> bool {
+        self.reusable && matches!(self.outlook, Outlook::Spare(_)) == counts_suffice(view, &self.job)
+    }
+
+    /// Whether it still holds when a job with this deadline has ended. An end before the reservation
+    /// time was already counted on, and the room that it brings sooner was too little.
+    pub(crate) fn survives_end(&self, deadline: Time) -> bool {
+        deadline < self.time
     }
 
     /// Whether it is what would be worked out afresh, or will not be used again anyway.
-    pub(crate) fn is_sound(&self, nodes: &Nodes, pool: &Pool) -> bool {
-        let view = View { now: self.time - self.window, nodes, pool, placement: Placement::default() };
-        let by_count = pool.shapes.all_interchangeable_with(self.job.shape);
-        if !self.reusable || self.by_node.is_none() != by_count {
+    pub(crate) fn is_sound(&self, view: &View) -> bool {
+        let view = View { now: self.time - self.window, ..*view };
+        if !self.may_be_reused(&view) {
             return true;
         }
-        let fresh = Reservation::new(&view, self.job, by_count);
-        let same_nodes = self.by_node.as_ref().zip(fresh.by_node.as_ref()).is_none_or(|(kept, fresh)| {
-            (0..nodes.count()).all(|node| kept.free_then(&view, node) == fresh.free_then(&view, node))
-        });
-        (self.time, self.spare) == (fresh.time, fresh.spare) && same_nodes
+        let fresh = Reservation::new(&view, self.job);
+        match (&self.outlook, &fresh.outlook) {
+            (Outlook::Spare(kept), Outlook::Spare(spare)) => (self.time, kept) == (fresh.time, spare),
+            (Outlook::Nodes(kept), Outlook::Nodes(clearing)) => {
+                let same =
+                    |node| kept.sketch.space(view.nodes, node) == clearing.sketch.space(view.nodes, node);
+                (self.time, kept.room()) == (fresh.time, clearing.room()) && (0..view.nodes.count()).all(same)
+            }
+            // It may have been placed elsewhere, which is as good.
+            _ => true,
+        }
     }
 
     /// Books `allocation` unless it would delay the blocked job.
     fn book(&mut self, view: &View, job: &Ticket, allocation: Allocation) -> Option<Allocation> {
-        let request = &view.shape(job).request;
-        let start = view.start_on(&allocation);
+        let (start, spans) = (view.start_on(&allocation), allocation.spans());
         let outlasts = start + job.limit > self.time;
-        if outlasts {
-            let lost = match &self.by_node {
-                None => job.tasks.into(),
-                Some(outlook) => outlook.room_lost(view, view.shape(&self.job), &allocation, request),
-            };
-            self.spare = self.spare.checked_sub(lost)?;
-            // A job without a limit outlasts every reservation, even one that is after its deadline.
-            self.reusable &= start + job.planned_run() > self.time;
-        }
-        if let Some(outlook) = &mut self.by_node {
-            outlook.leftovers = None;
-            if !outlasts {
-                allocation.amounts(request).for_each(|(node, amount)| outlook.expect_back(node, amount));
+        match &mut self.outlook {
+            Outlook::Spare(spare) if outlasts => {
+                *spare = spare.checked_sub(allocation.task_count().into())?
+            }
+            Outlook::Spare(_) => {}
+            Outlook::Nodes(clearing) if outlasts => {
+                clearing.occupy(view.site(), spans);
+                if !clearing.may_fit() {
+                    clearing.clear(view.site(), spans);
+                    return None;
+                }
+            }
+            Outlook::Around(sketch) if outlasts => {
+                sketch.take(view.nodes, &view.pool.shapes, spans).then_some(())?
+            }
+            Outlook::Nodes(Clearing { sketch, .. }) | Outlook::Around(sketch) => {
+                spans
+                    .iter()
+                    .flat_map(|span| span.nodes.nodes())
+                    .for_each(|node| _ = sketch.detach(view.nodes, node));
             }
         }
+        // A job without a limit outlasts every reservation, even one that is after its deadline. An
+        // elastic job's deadline comes from its first start.
+        self.reusable &= job.is_essential() && (!outlasts || start + job.planned_run() > self.time);
+        self.leftovers = None;
         Some(allocation)
+    }
+
+    fn leftovers(&mut self, view: &View) -> Option<&Sketch> {
+        let (then, blocked) = match &self.outlook {
+            Outlook::Spare(_) => return None,
+            Outlook::Nodes(clearing) => (&clearing.sketch, Some(view.pool.step(&self.job).parts[0].clone())),
+            Outlook::Around(sketch) => (sketch, None),
+        };
+        let kinds = view.nodes.kinds_in_pool_of(view.pool.shapes[self.job.shape].partition);
+        // A node whose cores are all taken is of no use to almost any task, and most nodes are such.
+        let nodes = kinds
+            .filter(|(kind, _)| has_cores(view.nodes.class(kind), &kind.space))
+            .flat_map(|(_, members)| members.nodes());
+        let leftovers = nodes.map(|node| {
+            let mut usable = then.space(view.nodes, node).into_owned();
+            blocked.iter().for_each(|part| view.site().fill_node(part, node, &mut usable));
+            usable.narrow_to(&view.nodes.space_of(node));
+            (node, usable)
+        });
+        let leftovers = leftovers.filter(|(node, usable)| has_cores(view.nodes.class_of(*node), usable));
+        Some(self.leftovers.get_or_insert_with(|| leftovers.collect()))
     }
 }
 
 impl Guard for Reservation {
     fn longest_limit(&self, tasks: u32) -> Duration {
-        if self.by_node.is_none() && u64::from(tasks) > self.spare { self.window } else { Duration::FOREVER }
+        match self.outlook {
+            Outlook::Spare(spare) if u64::from(tasks) > spare => self.window,
+            _ => Duration::FOREVER,
+        }
     }
 
     fn longest_limit_after_refusing(&self, job: &Ticket) -> Duration {
@@ -139,62 +158,58 @@ impl Guard for Reservation {
 
     fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation> {
         // With nothing to spare, only leftovers can take a job that outlasts the reservation.
-        if (job.limit <= self.window || self.spare > 0)
-            && let Some(allocation) = self.book(view, job, view.place(job)?)
+        let is_tight =
+            matches!(&self.outlook, Outlook::Nodes(clearing) if clearing.room() == self.job.tasks.into());
+        if (job.limit <= self.window || !is_tight)
+            && let Some(allocation) = self.book(view, job, view.place(job, Supply::Present)?)
         {
             return Some(allocation);
         }
-        let leftovers = self.by_node.as_mut()?.leftovers(view, view.shape(&self.job));
-        let offers =
-            leftovers.iter().map(|(node, usable)| Offer::part(view.nodes, *node, usable, view.shape(job)));
-        let allocation = view.place_on(job, offers)?;
+        let allocation = view.place(job, Supply::Only(self.leftovers(view)?))?;
         self.book(view, job, allocation)
     }
 }
 
-impl NodeOutlook {
-    fn expect_back(&mut self, node: NodeId, amount: Resources) {
-        let returning = self.returning.entry(node).or_default();
-        *returning = *returning + amount;
-    }
+fn counts_suffice(view: &View, job: &Ticket) -> bool {
+    job.is_plain() && view.pool.shapes.all_interchangeable_with(job.shape)
+}
 
-    fn free_then(&self, view: &View, node: NodeId) -> Resources {
-        view.nodes.kind_of(node).free + self.returning.get(&node).copied().unwrap_or_default()
+fn by_count(view: &View, job: &Ticket) -> (Time, Outlook) {
+    let (mut time, mut room) = (view.now, view.pool.backlog.room(job.shape));
+    for (&(deadline, _), placed) in &view.pool.placed {
+        // Every job that is due at the reservation time adds to the spare.
+        if room >= job.tasks.into() && deadline > time {
+            break;
+        }
+        (time, room) = (time.max(deadline), room + u64::from(placed.tasks));
     }
+    room.checked_sub(job.tasks.into())
+        .map_or((Time::NEVER, Outlook::Spare(0)), |spare| (time, Outlook::Spare(spare)))
+}
 
-    /// How many tasks of `blocked` the node would lose if `amount` of it stayed in use.
-    fn worth(&self, view: &View, blocked: &Shape, node: NodeId, amount: Resources) -> u64 {
-        let (kind, free) = (view.nodes.kind_of(node), self.free_then(view, node));
-        (view.nodes.room_on(kind, &free, blocked) - view.nodes.room_on(kind, &(free - amount), blocked))
-            .into()
+fn by_node(view: &View, job: &Ticket) -> (Time, Outlook) {
+    let (site, step) = (view.site(), view.pool.step(job));
+    let (mut clearing, mut time) = (Clearing::new(site, &step), view.now);
+    let mut ends = view.pool.placed.iter().peekable();
+    loop {
+        while let Some((_, placed)) = ends.next_if(|((deadline, _), _)| *deadline <= time) {
+            clearing.clear(site, placed.allocation.spans());
+        }
+        if clearing.may_fit() && job.is_plain() {
+            return (time, Outlook::Nodes(clearing));
+        }
+        let place = clearing.may_fit().then(|| site.place(&step, Supply::Sketched(&clearing.sketch), None));
+        if let Some(allocation) = place.flatten() {
+            clearing.occupy(site, allocation.spans());
+            return (time, Outlook::Around(clearing.sketch));
+        }
+        match ends.peek() {
+            Some(((deadline, _), _)) => time = *deadline,
+            None => return (Time::NEVER, Outlook::Around(Sketch::default())),
+        }
     }
+}
 
-    /// Counts on the end of `placed`, and returns how many more tasks of `blocked` then fit.
-    fn count_on(&mut self, view: &View, blocked: &Shape, placed: &Placed) -> u64 {
-        let gain = |(node, amount)| {
-            self.expect_back(node, amount);
-            self.worth(view, blocked, node, amount)
-        };
-        placed.allocation.amounts(&view.pool.shapes[placed.shape].request).map(gain).sum()
-    }
-
-    fn room_lost(&self, view: &View, blocked: &Shape, allocation: &Allocation, request: &Resources) -> u64 {
-        allocation.amounts(request).map(|(node, amount)| self.worth(view, blocked, node, amount)).sum()
-    }
-
-    fn leftovers(&mut self, view: &View, blocked: &Shape) -> &[(NodeId, Resources)] {
-        let leftovers = self.leftovers.take().unwrap_or_else(|| {
-            // A node without a free core is of no use to almost any task, and most nodes are such.
-            let has_cores = |free: &Resources| free[Slot::CPU] > 0;
-            let kinds = view.nodes.kinds_in_pool_of(blocked).filter(|(kind, _)| has_cores(&kind.free));
-            let nodes = kinds.flat_map(|(kind, members)| members.nodes().map(move |node| (kind, node)));
-            let leftovers = nodes.map(|(kind, node)| {
-                let free_then = self.free_then(view, node);
-                let reserved = blocked.request.times(view.nodes.room_on(kind, &free_then, blocked));
-                (node, kind.free.min(&(free_then - reserved)))
-            });
-            leftovers.filter(|(_, usable)| has_cores(usable)).collect()
-        });
-        self.leftovers.insert(leftovers)
-    }
+fn has_cores(class: &Class, space: &Space) -> bool {
+    space.free[Slot::CPU] > 0 || class.group.capacity[Slot::CPU] == 0
 }

@@ -3,16 +3,17 @@
 mod conservative;
 mod easy;
 mod profile;
+mod timetable;
 
 pub(crate) use conservative::Plan;
 pub(crate) use easy::Reservation;
 
+use crate::backlog::Ticket;
 use crate::nodes::Nodes;
-use crate::placement::Offer;
+use crate::placement::{Placer, Site, Supply};
 use crate::pool::Pool;
-use crate::queue::Ticket;
-use crate::shape::Shape;
-use crate::{Allocation, Duration, Placement, Time};
+use crate::sharing::Tree;
+use crate::{Allocation, Duration, Resources, Time};
 
 /// Who may start while an earlier job of the same pool is blocked.
 #[derive(
@@ -38,25 +39,34 @@ pub(crate) struct View<'a> {
     pub(crate) now: Time,
     pub(crate) nodes: &'a Nodes,
     pub(crate) pool: &'a Pool,
-    pub(crate) placement: Placement,
+    pub(crate) placer: &'a Placer,
+    pub(crate) tree: Option<&'a Tree>,
 }
 
 impl<'a> View<'a> {
-    pub(crate) fn place(&self, job: &Ticket) -> Option<Allocation> {
-        self.place_on(job, Offer::all(self.nodes, self.shape(job)))
+    pub(crate) fn site(&self) -> Site<'a> {
+        Site { nodes: self.nodes, shapes: &self.pool.shapes, placer: self.placer }
     }
 
-    fn place_on(&self, job: &Ticket, offers: impl Iterator<Item = Offer<'a>>) -> Option<Allocation> {
-        self.placement.place(self.nodes, self.shape(job), job.tasks, offers)
+    /// A place for the job's next step, within what its queues' caps leave of each GPU model.
+    pub(crate) fn place(&self, job: &Ticket, supply: Supply) -> Option<Allocation> {
+        self.site().place(&self.pool.step(job), supply, self.model_allowance(job))
     }
 
-    fn shape(&self, job: &Ticket) -> &'a Shape {
-        &self.pool.shapes[job.shape]
+    pub(crate) fn model_allowance(&self, job: &Ticket) -> Option<Resources> {
+        self.tree.and_then(|tree| tree.model_allowance(&tree.holdings, job.queue, job.preemptible))
+    }
+
+    /// Whether the step could start now, reservations aside.
+    pub(crate) fn has_place_within_caps(&self, job: &Ticket) -> bool {
+        self.pool.backlog.may_fit(job)
+            && self.tree.is_none_or(|tree| tree.breach(&tree.holdings, &self.pool.claim(job)).is_none())
+            && self.place(job, Supply::Present).is_some()
     }
 
     /// When a job placed there now would start at the latest.
     fn start_on(&self, allocation: &Allocation) -> Time {
-        self.now + self.nodes.boot_wait(allocation).unwrap_or_default()
+        self.now + self.nodes.boot_wait(allocation.spans()).unwrap_or_default()
     }
 }
 
@@ -72,16 +82,26 @@ pub(crate) trait Guard {
         job.limit - Duration::MILLISECOND
     }
 
-    /// A place for `job` that harms no one, if there is one. Jobs ask in queue order, and the guard
+    /// A place for `job` that harms no one, if there is one. Jobs ask in their turn, and the guard
     /// takes it that a job with a place starts.
     fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation>;
+
+    /// `job` has had its turn and stays waiting. Returns whether the guard must hear of the jobs
+    /// behind it in its lane too, even if they cannot start.
+    fn pass_over(&mut self, _job: &Ticket) -> bool {
+        false
+    }
 }
 
 /// Protects no one.
 pub(crate) struct Unguarded;
 
 impl Guard for Unguarded {
+    fn longest_limit_after_refusing(&self, _job: &Ticket) -> Duration {
+        Duration::ZERO
+    }
+
     fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation> {
-        view.place(job)
+        view.place(job, Supply::Present)
     }
 }

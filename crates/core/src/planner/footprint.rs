@@ -1,7 +1,10 @@
 //! What a job takes and draws, before anyone knows on which nodes it will run.
 
+use smallvec::SmallVec;
+
 use crate::layout::{Layout, PoolId};
 use crate::shape::Shape;
+use crate::space::Space;
 use crate::{Draw, Duration, Job, PowerPolicy, Resources, Slot};
 
 /// Figures for nodes are means over those that could run the job, weighted by their room for it.
@@ -20,12 +23,20 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     pub(crate) fn of(job: &Job, layout: &Layout, pool: PoolId, power: PowerPolicy) -> Footprint {
-        let shape = Shape::of(job);
-        let total = shape.request.times(job.tasks.count);
-        let (mut all_room, mut watts, mut boot_hours, mut nap_watt_hours) = (0.0, 0.0, 0.0, 0.0);
+        let shapes = job.groups.iter().map(|tasks| (Shape::of(tasks, job.partition, layout), tasks.count));
+        let shapes: SmallVec<[(Shape, u32); 1]> = shapes.collect();
+        let mut share = 0.0;
+        let (mut all_room, mut watts, mut boot_hours, mut nap_watt_hours) = (0.0_f64, 0.0, 0.0, 0.0);
         for class in layout.classes_of(job.partition) {
             let group = &class.group;
-            let room = f64::from(shape.room(&group.capacity)) * f64::from(class.nodes.count());
+            let total: Resources =
+                shapes.iter().map(|(shape, count)| shape.request_on(class).times(*count)).sum();
+            let room =
+                shapes.iter().map(|(shape, _)| shape.room_on(class, &Space::new(group.capacity))).max();
+            let room = f64::from(room.unwrap_or(0)) * f64::from(class.nodes.count());
+            if room > 0.0 {
+                share = total.dominant_share(&layout.pools[pool].capacity).max(share);
+            }
             let nodes = total.dominant_share(&group.capacity);
             let busy_nodes = match group.draw {
                 Draw::Step => nodes,
@@ -41,9 +52,10 @@ impl Footprint {
                 nap_watt_hours += room * awake_watts * (timeout + group.boot).as_hours();
             }
         }
+        let all_room = all_room.max(1.0);
         Footprint {
             pool,
-            share: total.dominant_share(&layout.pools[pool].capacity),
+            share,
             watts: watts / all_room,
             boot: Duration::from_seconds((boot_hours / all_room * 3600.0).round() as i64),
             nap_watt_hours: nap_watt_hours / all_room,

@@ -19,7 +19,7 @@ use jiff::tz::TimeZone;
 pub(crate) use footprint::Footprint;
 pub use prices::PriceInterval;
 
-use crate::queue::Rank;
+use crate::backlog::Rank;
 use crate::{Duration, JobId, Time, UserId};
 use choice::Choice;
 use load::{HourKind, Load};
@@ -138,7 +138,15 @@ impl Planner {
 
     /// The job has its nodes, and can no longer be held.
     pub(crate) fn on_placed(&mut self, rank: Rank) {
-        self.placed.extend(self.waiting.remove_entry(&rank));
+        let job = self.waiting.remove_entry(&rank).or_else(|| self.arrivals.remove_entry(&rank));
+        self.placed.extend(job);
+    }
+
+    /// The job has been evicted whole. A run that was cut short says nothing about run times.
+    pub(crate) fn on_evicted(&mut self, rank: Rank) {
+        if let Some(job) = self.placed.remove(&rank) {
+            self.waiting.insert(rank, Tracked { started: None, ..job });
+        }
     }
 
     pub(crate) fn on_start(&mut self, now: Time, rank: Rank) {

@@ -1,9 +1,13 @@
 //! Checks every index against the facts that it was built from. Tests run it after each step.
 
-use super::{Record, Scheduler, Stage};
+use super::Scheduler;
+use super::record::Record;
+use crate::gang::Standing;
+use crate::layout::PoolId;
 use crate::nodes::Power;
-use crate::pool::Pool;
-use crate::{JobId, Resources};
+use crate::sharing::Holdings;
+use crate::space::Space;
+use crate::{Allocation, JobId, NodeSet, Time};
 
 /// A broken invariant, which is always a bug in the scheduler.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,20 +27,17 @@ impl Scheduler {
     pub fn audit(&self) -> Result<(), AuditError> {
         self.audit_node_index()?;
         self.audit_node_use()?;
-        self.pools.iter().try_for_each(|pool| self.audit_queue(pool))?;
+        (0..self.pools.len()).try_for_each(|pool| self.audit_pool(pool))?;
         self.jobs.iter().try_for_each(|(&id, record)| self.audit_job(id, record))?;
-
-        let placed: usize = self.pools.iter().map(|pool| pool.placed.len()).sum();
-        let queued: usize = self.pools.iter().map(|pool| pool.queue.len()).sum();
-        let count =
-            |stage: fn(&Stage) -> bool| self.jobs.values().filter(|record| stage(&record.stage)).count();
-        ensure!(count(|stage| *stage == Stage::Held) == self.held_count, "held jobs are miscounted");
         ensure!(
-            count(|stage| matches!(stage, Stage::Booting { .. })) == self.booting.len(),
-            "a boot is awaited in vain"
+            self.jobs.values().filter(|record| record.held).count() == self.held_count,
+            "held jobs are miscounted"
         );
-        ensure!(placed + queued + self.held_count == self.jobs.len(), "a job that has ended is still listed");
-        Ok(())
+        ensure!(
+            self.jobs.values().filter(|record| record.is_awaiting).count() == self.awaiting.len(),
+            "a start is awaited in vain"
+        );
+        self.audit_queues()
     }
 
     fn audit_node_index(&self) -> Result<(), AuditError> {
@@ -49,7 +50,7 @@ impl Scheduler {
                     ensure!(right, "node {node} is indexed under the wrong kind");
                 }
             }
-            let full = class.nodes.nodes().filter(|&node| self.nodes.kind_of(node).free.is_used_up());
+            let full = class.nodes.nodes().filter(|&node| self.nodes.kind_of(node).space.is_used_up());
             ensure!(
                 indexed + full.count() as u32 == class.nodes.count(),
                 "class {id} has lost or gained nodes"
@@ -59,58 +60,118 @@ impl Scheduler {
     }
 
     fn audit_node_use(&self) -> Result<(), AuditError> {
-        let mut used = vec![Resources::default(); self.nodes.count() as usize];
-        for pool in &self.pools {
-            for placed in pool.placed.values() {
-                for (node, amount) in placed.allocation.amounts(&pool.shapes[placed.shape].request) {
-                    used[node as usize] = used[node as usize] + amount;
-                }
+        let promised = self.spaces_beside(|record| [&record.placed])?;
+        for ((node, promised), unused) in
+            (0..).zip(promised).zip(self.spaces_beside(|record| [&record.running, &record.leaving])?)
+        {
+            let kind = self.nodes.kind_of(node);
+            ensure!(*self.nodes.space_of(node) == promised, "node {node} has the wrong amount free");
+            ensure!(kind.space == promised.clone().anonymous(), "node {node} is of the wrong kind");
+            ensure!(
+                kind.has_leavers == self.nodes.leavers.contains_key(&node),
+                "node {node} and its leavers disagree"
+            );
+            let empty = Space::new(self.nodes.class(kind).group.capacity);
+            ensure!(kind.power != Power::Off || promised == empty, "node {node} is off but promised");
+            ensure!(kind.power == Power::On || unused == empty, "node {node} runs tasks but is not on");
+        }
+        Ok(())
+    }
+
+    /// What each node has left beside these tasks of every job.
+    fn spaces_beside<const N: usize>(
+        &self,
+        tasks: impl Fn(&Record) -> [&Allocation; N],
+    ) -> Result<Vec<Space>, AuditError> {
+        let mut spaces: Vec<Space> = (0..self.nodes.count())
+            .map(|node| Space::new(self.nodes.class_of(node).group.capacity))
+            .collect();
+        for record in self.jobs.values() {
+            let spans = tasks(record).into_iter().flat_map(Allocation::spans);
+            for (node, load) in spans.flat_map(|span| self.nodes.loads(&self.pools[record.pool].shapes, span))
+            {
+                ensure!(spaces[node as usize].take(&load), "node {node} is overfilled");
             }
         }
-        for (node, used) in (0..).zip(used) {
-            let kind = self.nodes.kind_of(node);
-            let capacity = self.nodes.class(kind).group.capacity;
-            ensure!(capacity.covers(&used), "node {node} is overfilled");
-            ensure!(kind.free == capacity - used, "node {node} has the wrong amount free");
+        Ok(spaces)
+    }
+
+    fn audit_pool(&self, id: PoolId) -> Result<(), AuditError> {
+        let (view, pool) = (self.view(Time::default(), id), &self.pools[id]);
+        ensure!(pool.backlog.lanes_are_consistent(), "a backlog and its lanes disagree");
+        ensure!(pool.reservation.as_ref().is_none_or(|kept| kept.is_sound(&view)), "a reservation is stale");
+        for demand in pool.backlog.demands() {
+            let shape = &pool.shapes[demand.shape];
+            ensure!(demand.room == self.nodes.room(shape), "the room for {shape:?} is miscounted");
+        }
+        let count = |is_listed: &dyn Fn(&Record) -> bool| {
+            self.jobs.values().filter(|record| record.pool == id && is_listed(record)).count()
+        };
+        let evictable: usize = pool.evictable.values().map(|ranks| ranks.len()).sum();
+        ensure!(count(&|record| record.ticket.is_some()) == pool.backlog.len(), "a job is queued in vain");
+        ensure!(
+            count(&|record| !record.placed.is_empty()) == pool.placed.len(),
+            "a job that has gone still has a place"
+        );
+        ensure!(
+            count(&|record| self.tree.is_some() && record.is_evictable()) == evictable,
+            "victims are miscounted"
+        );
+        Ok(())
+    }
+
+    fn audit_job(&self, id: JobId, record: &Record) -> Result<(), AuditError> {
+        let (pool, Record { gang, placed, running, .. }) = (&self.pools[record.pool], record);
+        ensure!(
+            record.ticket.is_none_or(|ticket| pool.backlog.contains(&ticket)),
+            "{id:?} and its backlog disagree"
+        );
+        ensure!(gang.active() == placed.task_count(), "{id:?} has miscounted its tasks");
+        ensure!(running.without(placed).is_empty(), "{id:?} runs where it has no place");
+        ensure!(
+            record.is_awaiting == (running.task_count() < gang.active()),
+            "{id:?} is awaiting, or should be"
+        );
+        let tasks: u32 = gang.groups.iter().map(|group| group.count).sum();
+        ensure!(
+            running.task_count() == tasks || matches!(self.wait_reason(id), Ok(Some(_))),
+            "{id:?} waits without a reason"
+        );
+        if placed.is_empty() {
+            return Ok(());
+        }
+        let listed = pool.placed.get(&(record.deadline, id));
+        ensure!(listed.is_some_and(|listed| listed.allocation == *placed), "{id:?} has lost its allocation");
+        if record.was_adopted {
+            return Ok(());
+        }
+        let is_whole = |tasks: &Allocation| {
+            tasks.is_empty() || gang.with_only(tasks.spans()).standing() != Standing::Below
+        };
+        ensure!(is_whole(placed) && is_whole(running), "{id:?} is placed in part");
+        for (index, group) in (0..).zip(&gang.groups) {
+            let (shape, spans) =
+                (&pool.shapes[group.shape], placed.spans().iter().filter(|span| span.group == index));
+            let nodes: NodeSet = spans.map(|span| span.nodes).collect();
+            ensure!(!shape.distinct_nodes || nodes.count() == group.active, "{id:?} doubles up");
             ensure!(
-                kind.power != Power::Off || used == Resources::default(),
-                "node {node} is off but in use"
+                nodes.nodes().all(|node| shape.suits(self.nodes.class_of(node))),
+                "{id:?} is on a node that does not suit it"
             );
         }
         Ok(())
     }
 
-    fn audit_queue(&self, pool: &Pool) -> Result<(), AuditError> {
-        ensure!(pool.queue.lanes_are_consistent(), "a queue and its lanes disagree");
-        ensure!(
-            pool.reservation.as_ref().is_none_or(|kept| kept.is_sound(&self.nodes, pool)),
-            "a reservation is stale"
-        );
-        for demand in pool.queue.demands() {
-            let shape = &pool.shapes[demand.shape];
-            ensure!(demand.room == self.nodes.room(shape), "the room for {shape:?} is miscounted");
+    fn audit_queues(&self) -> Result<(), AuditError> {
+        let Some(tree) = &self.tree else { return Ok(()) };
+        let mut holdings = Holdings::none(tree.len());
+        for record in self.jobs.values() {
+            holdings.add(
+                tree,
+                &record.claim(self.nodes.charge(&self.pools[record.pool].shapes, record.placed.spans())),
+            );
         }
-        Ok(())
-    }
-
-    fn audit_job(&self, id: JobId, Record { ticket, pool, stage }: &Record) -> Result<(), AuditError> {
-        let pool = &self.pools[*pool];
-        ensure!(pool.queue.contains(ticket) == (*stage == Stage::Queued), "{id:?} and its queue disagree");
-        let running = matches!(stage, Stage::Running { .. });
-        ensure!(running || matches!(self.wait_reason(id), Ok(Some(_))), "{id:?} waits without a reason");
-        let (Stage::Booting { deadline } | Stage::Running { deadline }) = *stage else { return Ok(()) };
-
-        let Some(placed) = pool.placed.get(&(deadline, id)) else {
-            return Err(AuditError(format!("{id:?} has lost its allocation")));
-        };
-        let shape = &pool.shapes[ticket.shape];
-        ensure!(placed.allocation.task_count() == ticket.tasks, "{id:?} is placed in part");
-        ensure!(!shape.distinct_nodes || placed.allocation.node_count() == ticket.tasks, "{id:?} doubles up");
-        for (node, _) in placed.allocation.amounts(&shape.request) {
-            let kind = self.nodes.kind_of(node);
-            ensure!(self.nodes.class(kind).serves(shape.partition), "{id:?} is outside its partition");
-            ensure!(!running || kind.power == Power::On, "{id:?} runs on node {node}, which is not on");
-        }
+        ensure!(holdings == tree.holdings, "the queues' holdings are miscounted");
         Ok(())
     }
 }

@@ -1,27 +1,43 @@
 //! The scheduler's state, and the events that change it.
 
+mod admission;
+mod adoption;
+mod allocate;
 mod audit;
+mod decision;
+mod evict;
 mod explain;
 mod pass;
+mod record;
+mod seniority;
+mod settle;
+mod status;
+mod turns;
 
-use std::collections::hash_map::Entry;
+use std::cell::OnceCell;
+use std::mem;
 
 use rustc_hash::FxHashMap;
 
+pub use adoption::{AdoptionError, Existing, Resident};
 pub use audit::AuditError;
+pub use decision::{Decision, Eviction};
+pub use status::{FreeGpus, QueueDepth};
 
+use crate::backfill::View;
 use crate::layout::{Layout, PoolId};
 use crate::nodes::{Change, Nodes};
-use crate::planner::{Footprint, Planner};
+use crate::placement::Placer;
+use crate::planner::Planner;
 use crate::pool::Pool;
 use crate::power::IdleTimers;
-use crate::queue::{Rank, Ticket};
-use crate::shape::Shape;
+use crate::sharing::Tree;
 use crate::transaction::Transaction;
 use crate::{
-    Allocation, Backfill, Cluster, Duration, Job, JobId, NodeRange, Placement, PlannerConfig, PowerPolicy,
-    PriceInterval, Rejection, Time,
+    Backfill, Cluster, Duration, Job, JobId, NodeRange, Placement, PlannerConfig, PowerPolicy, PriceInterval,
+    Rejection, Time,
 };
+use record::Record;
 
 /// The choice made at each stage of a pass.
 #[derive(Clone, Debug, Default)]
@@ -39,56 +55,10 @@ pub struct Config {
     pub default_limit: Option<Duration>,
 }
 
-/// What a pass asks its driver to do.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Decision {
-    /// The job is kept out of the queue for a cheaper start.
-    Hold(JobId),
-    /// The job joins the queue again, in its old place.
-    Release(JobId),
-    /// Run the job now. All its nodes are on.
-    Start {
-        /// The job.
-        job: JobId,
-        /// Where its tasks go.
-        allocation: Allocation,
-        /// The limit for the driver to enforce: the job's own, its partition's or the default.
-        limit: Option<Duration>,
-    },
-    /// Switch on these nodes of one group, and call [`Scheduler::booted`] when they are up.
-    PowerOn(NodeRange),
-    /// Switch off these idle nodes of one group.
-    PowerOff(NodeRange),
-}
-
 /// An event named a job that was never accepted, or has already ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("there is no job {}", .0.0)]
 pub struct UnknownJob(pub JobId);
-
-/// How many jobs have not started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct QueueDepth {
-    /// Those that the planner holds.
-    pub held: usize,
-    /// Those that wait for room, for their turn or for a boot.
-    pub waiting: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Stage {
-    Held,
-    Queued,
-    Booting { deadline: Time },
-    Running { deadline: Time },
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Record {
-    ticket: Ticket,
-    pool: PoolId,
-    stage: Stage,
-}
 
 /// One cluster's scheduler.
 ///
@@ -99,12 +69,22 @@ struct Record {
 pub struct Scheduler {
     config: Config,
     nodes: Nodes,
+    /// The cluster without any job, to tell whether an intricate one could ever run.
+    vacant_nodes: OnceCell<Nodes>,
     pools: Vec<Pool>,
+    tree: Option<Tree>,
+    placer: Placer,
     jobs: FxHashMap<JobId, Record>,
     held_count: usize,
-    /// The jobs that wait for a boot, in the order in which they were placed.
-    booting: Vec<JobId>,
-    nodes_have_booted: bool,
+    /// The jobs with tasks that have a place and do not run yet, in the order in which they got it.
+    awaiting: Vec<JobId>,
+    /// Whether nodes have booted, or tasks have left, since those were last looked at.
+    may_be_ready: bool,
+    /// The gangs that run below their minimum, each with the time at which it is evicted for that.
+    stale: Vec<(Time, JobId)>,
+    stale_after: Duration,
+    /// When time alone next changes what a queue may do.
+    alarm: Time,
     planner: Option<Planner>,
     idle_timers: Option<IdleTimers>,
     /// The changes of the latest transaction.
@@ -114,14 +94,20 @@ pub struct Scheduler {
 impl Scheduler {
     /// A scheduler without jobs, with every node on and idle since `now`.
     pub fn new(cluster: &Cluster, config: Config, now: Time) -> Scheduler {
-        let nodes = Nodes::new(Layout::new(cluster));
+        let nodes = Nodes::new(Layout::new(cluster).into());
         let pool_count = nodes.layout.pools.len();
         Scheduler {
+            vacant_nodes: OnceCell::new(),
             pools: (0..pool_count).map(|_| Pool::default()).collect(),
+            tree: Tree::new(&cluster.sharing, &nodes.layout, now),
+            placer: Placer::new(config.placement),
             jobs: FxHashMap::default(),
             held_count: 0,
-            booting: Vec::new(),
-            nodes_have_booted: false,
+            awaiting: Vec::new(),
+            may_be_ready: false,
+            stale: Vec::new(),
+            stale_after: cluster.sharing.stale_after,
+            alarm: Time::NEVER,
             planner: config.planner.clone().map(|planner| Planner::new(planner, pool_count, now)),
             idle_timers: match config.power {
                 PowerPolicy::AlwaysOn => None,
@@ -133,52 +119,54 @@ impl Scheduler {
         }
     }
 
-    /// The limit that `job` would run under, or why [`Scheduler::submit`] would refuse it.
-    pub fn check(&self, job: &Job) -> Result<Option<Duration>, Rejection> {
-        let partition = self.nodes.layout.partition(job.partition).ok_or(Rejection::UnknownPartition)?;
-        self.nodes.layout.check_fit(&Shape::of(job), job.tasks.count)?;
-        if job.limit.zip(partition.max_time).is_some_and(|(limit, most)| limit > most) {
-            return Err(Rejection::LimitTooLong);
-        }
-        Ok(job.limit.or(partition.max_time).or(self.config.default_limit))
-    }
-
     /// A job has been submitted. It is refused if it could never run.
     pub fn submit(&mut self, now: Time, job: &Job) -> Result<(), Rejection> {
         let limit = self.check(job)?;
-        let Entry::Vacant(entry) = self.jobs.entry(job.id) else { return Err(Rejection::DuplicateId) };
-        let pool = self.nodes.layout.partition(job.partition).ok_or(Rejection::UnknownPartition)?.pool;
-        let ticket = Ticket {
-            rank: Rank { submitted: now, id: job.id },
-            shape: self.pools[pool].shapes.acquire(Shape::of(job)),
-            tasks: job.tasks.count,
-            limit: limit.map_or(Duration::FOREVER, |limit| limit.max(Duration::MILLISECOND)),
-        };
-        entry.insert(Record { ticket, pool, stage: Stage::Queued });
-        self.pools[pool].enqueue(ticket, &self.nodes);
+        if self.jobs.contains_key(&job.id) {
+            return Err(Rejection::DuplicateId);
+        }
+        let record = self.new_record(now, job, limit);
+        self.admit(job, record);
+        Ok(())
+    }
+
+    /// A job has ended, or was cancelled at any stage. None of its tasks is left on any node.
+    pub fn end(&mut self, now: Time, id: JobId) -> Result<(), UnknownJob> {
+        if !self.nodes.leavers.is_empty() {
+            self.stopped(now, id)?;
+        }
+        self.advance(now);
+        let mut record = self.jobs.remove(&id).ok_or(UnknownJob(id))?;
+        let pool = &mut self.pools[record.pool];
+        record.withdraw(pool, self.tree.as_mut());
+        self.held_count -= usize::from(record.held);
+        if record.is_awaiting {
+            self.awaiting.retain(|&job| job != id);
+        }
+        if !record.placed.is_empty() {
+            let mut transaction = Transaction::begin(&mut self.nodes, &mut self.changes);
+            transaction.release(&pool.shapes, record.placed.spans());
+            transaction.commit();
+            pool.reservation.take_if(|reservation| !reservation.survives_end(record.deadline));
+            pool.follow(&self.changes, &self.nodes);
+            self.start_idle_timers(now);
+            self.may_be_ready |= !self.nodes.leavers.is_empty();
+        }
+        record.release_shapes(&mut self.pools[record.pool]);
         if let Some(planner) = &mut self.planner {
-            let footprint = Footprint::of(job, &self.nodes.layout, pool, self.config.power);
-            planner.on_submit(ticket.rank, job.user, limit, footprint);
+            planner.on_end(now, record.rank);
         }
         Ok(())
     }
 
-    /// A job has ended, or was cancelled at any stage.
-    pub fn end(&mut self, now: Time, id: JobId) -> Result<(), UnknownJob> {
-        let Record { ticket, pool, stage } = self.jobs.remove(&id).ok_or(UnknownJob(id))?;
-        match stage {
-            Stage::Held => self.held_count -= 1,
-            Stage::Queued => self.pools[pool].dequeue(&ticket),
-            Stage::Booting { deadline } => {
-                self.booting.retain(|&job| job != id);
-                self.free(now, pool, deadline, id);
-            }
-            Stage::Running { deadline } => self.free(now, pool, deadline, id),
-        }
-        self.pools[pool].shapes.release(ticket.shape);
-        if let Some(planner) = &mut self.planner {
-            planner.on_end(now, ticket.rank);
-        }
+    /// The job's tasks that were evicted, or adopted on their way out, have all stopped.
+    pub fn stopped(&mut self, now: Time, id: JobId) -> Result<(), UnknownJob> {
+        let record = self.jobs.get_mut(&id).ok_or(UnknownJob(id))?;
+        let leaving = mem::take(&mut record.leaving);
+        record.is_being_evicted = false;
+        Transaction::begin(&mut self.nodes, &mut self.changes).commit_departure(id, leaving.spans());
+        self.start_idle_timers(now);
+        self.may_be_ready |= !leaving.is_empty();
         Ok(())
     }
 
@@ -189,7 +177,7 @@ impl Scheduler {
         transaction.finish_booting(NodeRange { start: nodes.start.min(end), end });
         transaction.commit();
         self.start_idle_timers(now);
-        self.nodes_have_booted = true;
+        self.may_be_ready = true;
     }
 
     /// Prices have been published. They come in order, and any that are already known are ignored.
@@ -202,26 +190,21 @@ impl Scheduler {
     /// When the next pass is due if no event comes first.
     pub fn next_wake_up(&self) -> Option<Time> {
         let gate = self.planner.as_ref().map(Planner::next_wake_up);
-        gate.into_iter().chain(self.idle_timers.as_ref().and_then(IdleTimers::next_expiry)).min()
+        let power = self.idle_timers.as_ref().and_then(IdleTimers::next_expiry);
+        let others = self.stale.iter().map(|&(due, _)| due).chain([self.alarm]);
+        gate.into_iter().chain(power).chain(others).min().filter(|&time| time != Time::NEVER)
     }
 
-    /// How many jobs have not started.
-    pub fn queue_depth(&self) -> QueueDepth {
-        let queued: usize = self.pools.iter().map(|pool| pool.queue.len()).sum();
-        QueueDepth { held: self.held_count, waiting: queued + self.booting.len() }
+    /// Brings the usage history up to `now`. It must come before any change in what queues hold.
+    fn advance(&mut self, now: Time) {
+        if self.tree.as_mut().is_some_and(|tree| tree.advance(now)) {
+            self.alarm = now;
+        }
     }
 
-    fn free(&mut self, now: Time, pool: PoolId, deadline: Time, id: JobId) {
-        let pool = &mut self.pools[pool];
-        let placed = pool.placed.remove(&(deadline, id)).expect("a placed job is filed under its deadline");
-        let request = &pool.shapes[placed.shape].request;
-        let mut transaction = Transaction::begin(&mut self.nodes, &mut self.changes);
-        transaction.release(&placed.allocation, request);
-        transaction.commit();
-        pool.reservation.take_if(|reservation| !reservation.survives_end(deadline, &placed, request));
-        pool.follow(&self.changes, &self.nodes);
-        pool.changed = true;
-        self.start_idle_timers(now);
+    fn view(&self, now: Time, pool: PoolId) -> View<'_> {
+        let Scheduler { nodes, pools, placer, tree, .. } = self;
+        View { now, nodes, pool: &pools[pool], placer, tree: tree.as_ref() }
     }
 
     fn start_idle_timers(&mut self, now: Time) {

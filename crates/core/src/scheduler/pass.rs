@@ -1,147 +1,114 @@
-//! One pass, stage by stage: gate, order, place, backfill, power.
+//! One pass, stage by stage: gate, order, place, backfill, evict, power.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::mem;
 
-use super::{Decision, Scheduler, Stage};
-use crate::backfill::{Guard, Plan, Reservation, Unguarded, View};
+use rustc_hash::FxHashMap;
+
+use super::seniority::Headroom;
+use super::{Decision, Eviction, Scheduler};
+use crate::backfill::View;
+use crate::backlog::{Ticket, planned_run};
 use crate::layout::PoolId;
 use crate::nodes::Power;
 use crate::planner::Verdict;
-use crate::pool::Placed;
-use crate::queue::Ticket;
 use crate::transaction::Transaction;
-use crate::{Allocation, Backfill, Duration, JobId, Time};
+use crate::{Allocation, JobId, QueueId, Span, Time};
 
 impl Scheduler {
     /// Decides what to do at `now`, and appends that to `decisions`.
     pub fn pass(&mut self, now: Time, decisions: &mut Vec<Decision>) {
-        let mut pass = Pass { scheduler: self, now, decisions };
-        pass.start_booted_jobs();
+        self.advance(now);
+        self.placer.begin_pass();
+        let (displaced, headrooms) = Default::default();
+        let mut pass = Pass { scheduler: self, now, decisions, displaced, headrooms, awaiting_before: 0 };
+        pass.start_ready_jobs();
         pass.gate();
-        for pool in 0..pass.scheduler.pools.len() {
-            if pass.scheduler.pools[pool].changed {
-                if let Some(blocked) = pass.start_in_order(pool) {
-                    pass.backfill(pool, blocked);
-                }
-                pass.scheduler.pools[pool].changed = false;
+        // What an eviction frees beyond need is given out at once, so the next pass finds nothing to do.
+        loop {
+            pass.fill_pools();
+            if !pass.evict_stale_gangs() {
+                break;
             }
         }
+        pass.settle();
         pass.switch_off_idle_nodes();
         self.nodes.forget_unused_kinds();
     }
 }
 
-struct Pass<'a> {
-    scheduler: &'a mut Scheduler,
-    now: Time,
-    decisions: &'a mut Vec<Decision>,
+/// The stages change only where tasks should be. The driver hears the net result when the pass settles.
+pub(super) struct Pass<'a> {
+    pub(super) scheduler: &'a mut Scheduler,
+    pub(super) now: Time,
+    pub(super) decisions: &'a mut Vec<Decision>,
+    /// The jobs that have lost a place in this pass.
+    pub(super) displaced: FxHashMap<JobId, Displacement>,
+    /// Worked out when first needed, and again after any job has gained or lost a place.
+    pub(super) headrooms: FxHashMap<QueueId, Headroom>,
+    /// How many of the scheduler's awaiting jobs this pass has already found not to be ready.
+    pub(super) awaiting_before: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Displacement {
+    pub(super) cause: Eviction,
+    pub(super) by: Option<JobId>,
+    pub(super) times: u32,
 }
 
 impl Pass<'_> {
-    fn start_booted_jobs(&mut self) {
-        if !mem::take(&mut self.scheduler.nodes_have_booted) {
-            return;
-        }
-        for id in mem::take(&mut self.scheduler.booting) {
-            let record = self.scheduler.jobs[&id];
-            let Stage::Booting { deadline: planned } = record.stage else {
-                unreachable!("it is listed as booting")
-            };
-            let pool = &mut self.scheduler.pools[record.pool];
-            let allocation = pool.placed[&(planned, id)].allocation.clone();
-            if self.scheduler.nodes.boot_wait(&allocation).is_some() {
-                self.scheduler.booting.push(id);
-                continue;
-            }
-            // Its nodes may have come up sooner or later than planned.
-            let deadline = self.now + record.ticket.planned_run();
-            if deadline != planned
-                && let Some(placed) = pool.placed.remove(&(planned, id))
-            {
-                pool.placed.insert((deadline, id), placed);
-                pool.reservation = None;
-                pool.changed = true;
-            }
-            self.run(&record.ticket, deadline, allocation);
-        }
-    }
-
     fn gate(&mut self) {
-        let Scheduler { planner: Some(planner), jobs, pools, nodes, held_count, .. } = self.scheduler else {
-            return;
-        };
+        let Some(planner) = &mut self.scheduler.planner else { return };
         for (id, verdict) in planner.decide(self.now) {
-            let record = jobs.get_mut(&id).expect("the planner forgets jobs that end");
-            match verdict {
-                Verdict::Hold => {
-                    pools[record.pool].dequeue(&record.ticket);
-                    (record.stage, *held_count) = (Stage::Held, *held_count + 1);
-                    self.decisions.push(Decision::Hold(id));
+            let held = matches!(verdict, Verdict::Hold);
+            self.scheduler.update(id, |record, _, _| record.held = held);
+            let count = &mut self.scheduler.held_count;
+            *count = if held { *count + 1 } else { *count - 1 };
+            self.decisions.push(if held { Decision::Hold(id) } else { Decision::Release(id) });
+        }
+    }
+
+    fn fill_pools(&mut self) {
+        let Scheduler { pools, tree, alarm, .. } = self.scheduler;
+        if tree.is_none() {
+            for pool in 0..pools.len() {
+                if self.scheduler.pools[pool].changed {
+                    self.allocate(pool);
+                    self.scheduler.pools[pool].changed = false;
                 }
-                Verdict::Release => {
-                    pools[record.pool].enqueue(record.ticket, nodes);
-                    (record.stage, *held_count) = (Stage::Queued, *held_count - 1);
-                    self.decisions.push(Decision::Release(id));
-                }
             }
+        // Queues span pools, so a change in one concerns them all.
+        } else if *alarm <= self.now || pools.iter().any(|pool| pool.changed) {
+            self.share_pools();
         }
     }
 
-    /// Starts jobs in queue order, and returns the first that does not fit.
-    fn start_in_order(&mut self, pool: PoolId) -> Option<Ticket> {
-        loop {
-            let view = self.view(pool);
-            let job = view.pool.queue.first()?;
-            if !view.pool.queue.fits(&job) {
-                return Some(job);
+    fn share_pools(&mut self) {
+        let pools = 0..self.scheduler.pools.len();
+        let mut made_room = true;
+        while mem::take(&mut made_room) {
+            self.scheduler.alarm = Time::NEVER;
+            self.refresh_shares();
+            pools.clone().for_each(|pool| self.allocate(pool));
+            self.refresh_shares();
+            for action in [Eviction::Consolidation, Eviction::Reclaim, Eviction::Preemption] {
+                pools.clone().for_each(|pool| made_room |= self.make_room(pool, action));
             }
-            let allocation = view.place(&job).expect("a job that fits has a place");
-            self.scheduler.pools[pool].reservation = None;
-            self.commit(pool, &job, allocation);
+        }
+        let Scheduler { pools, tree: Some(tree), alarm, .. } = self.scheduler else { return };
+        pools.iter_mut().for_each(|pool| pool.changed = false);
+        if pools.iter().any(|pool| pool.backlog.len() > 0) {
+            let seniors = pools.iter().map(|pool| &pool.senior).chain(&tree.seniors).flatten();
+            let starvations = seniors.map(|senior| senior.since + tree.rules.starvation_limit);
+            *alarm = starvations
+                .chain(tree.next_refresh())
+                .filter(|&time| time > self.now)
+                .fold(*alarm, Time::min);
         }
     }
 
-    fn backfill(&mut self, pool: PoolId, blocked: Ticket) {
-        if self.scheduler.pools[pool].queue.fitting_lanes().next().is_none() {
-            return;
-        }
-        match self.scheduler.config.backfill {
-            Backfill::None => {}
-            Backfill::Greedy => self.let_jobs_pass(pool, &mut Unguarded),
-            Backfill::Conservative => self.let_jobs_pass(pool, &mut Plan::new(&blocked)),
-            Backfill::Easy => {
-                let kept = self.scheduler.pools[pool].reservation.take();
-                let mut reservation = Reservation::for_job(&self.view(pool), blocked, kept);
-                self.let_jobs_pass(pool, &mut reservation);
-                self.scheduler.pools[pool].reservation = Some(reservation);
-            }
-        }
-    }
-
-    /// Offers `guard` each job that has a chance, in queue order, and starts those that it admits.
-    fn let_jobs_pass(&mut self, pool: PoolId, guard: &mut impl Guard) {
-        let lanes = self.scheduler.pools[pool].queue.fitting_lanes();
-        let firsts = lanes.filter_map(|lane| lane.next(None, guard.longest_limit(lane.tasks)));
-        let mut turns: BinaryHeap<_> = firsts.map(|job| Reverse((job, Duration::FOREVER))).collect();
-        while let Some(Reverse((job, mut longest))) = turns.pop() {
-            let view = self.view(pool);
-            if !view.pool.queue.fits(&job) {
-                continue;
-            }
-            if job.limit <= guard.longest_limit(job.tasks)
-                && let Some(allocation) = guard.admit(&view, &job)
-            {
-                self.commit(pool, &job, allocation);
-            } else {
-                longest = guard.longest_limit_after_refusing(&job);
-            }
-            let lane = self.scheduler.pools[pool].queue.lane_of(&job);
-            let next =
-                lane.and_then(|lane| lane.next(Some(job.rank), longest.min(guard.longest_limit(job.tasks))));
-            turns.extend(next.map(|next| Reverse((next, longest))));
-        }
+    fn refresh_shares(&mut self) {
+        self.scheduler.tree.iter_mut().for_each(|tree| tree.refresh_shares());
     }
 
     fn switch_off_idle_nodes(&mut self) {
@@ -153,60 +120,60 @@ impl Pass<'_> {
         self.decisions.extend(changes.iter().map(|change| Decision::PowerOff(change.nodes)));
     }
 
-    fn view(&self, pool: PoolId) -> View<'_> {
-        let Scheduler { nodes, pools, config, .. } = &*self.scheduler;
-        View { now: self.now, nodes, pool: &pools[pool], placement: config.placement }
+    pub(super) fn view(&self, pool: PoolId) -> View<'_> {
+        self.scheduler.view(self.now, pool)
     }
 
-    /// Gives `job` its nodes. It runs at once if they are on, and otherwise when they have booted.
-    fn commit(&mut self, pool: PoolId, job: &Ticket, allocation: Allocation) {
-        let Scheduler { nodes, pools, changes, planner, .. } = self.scheduler;
-        let pool = &mut pools[pool];
+    /// Gives the job's step its place, and returns the job's next step.
+    pub(super) fn commit(&mut self, pool: PoolId, job: &Ticket, allocation: Allocation) -> Option<Ticket> {
+        let Scheduler { nodes, pools, changes, jobs, .. } = self.scheduler;
         let mut transaction = Transaction::begin(nodes, changes);
-        transaction
-            .claim(&allocation, &pool.shapes[job.shape].request)
-            .expect("placement offers only free room");
+        transaction.claim(&pools[pool].shapes, allocation.spans()).expect("placement offers only free room");
         transaction.commit();
-        pool.queue.remove(job);
-        pool.follow(changes, nodes);
+        // With the ticket gone, the backlog is often empty and has nothing to follow.
+        jobs.get_mut(&job.rank.id).expect("a queued job has a record").leave_backlog(&mut pools[pool]);
+        self.follow_nodes(pool);
+        self.reassign(job.rank.id, &[], &allocation)
+    }
 
-        let mut boot_wait = None;
-        for change in changes.iter() {
-            let kind = nodes.kind(change.before);
-            if kind.power == Power::Off {
-                self.decisions.push(Decision::PowerOn(change.nodes));
-            }
-            if kind.power != Power::On {
-                boot_wait = boot_wait.max(Some(nodes.class(kind).group.boot));
-            }
-        }
-        let start = self.now + boot_wait.unwrap_or_default();
-        let (id, deadline) = (job.rank.id, start + job.planned_run());
-        pool.placed.insert(
-            (deadline, id),
-            Placed { shape: job.shape, tasks: job.tasks, allocation: allocation.clone() },
-        );
-        if let Some(planner) = planner {
-            planner.on_placed(job.rank);
-        }
-        if boot_wait.is_some() {
-            self.scheduler.booting.push(id);
-            self.set_stage(id, Stage::Booting { deadline });
-        } else {
-            self.run(job, deadline, allocation);
+    /// Draws the consequences of the latest transaction.
+    pub(super) fn follow_nodes(&mut self, pool: PoolId) {
+        let Scheduler { nodes, pools, changes, idle_timers, .. } = self.scheduler;
+        pools[pool].follow(changes, nodes);
+        if idle_timers.is_some() {
+            let is_off = |kind| nodes.kind(kind).power == Power::Off;
+            let woken = changes.iter().filter(|change| is_off(change.before) && !is_off(change.after));
+            self.decisions.extend(woken.map(|change| Decision::PowerOn(change.nodes)));
         }
     }
 
-    fn run(&mut self, job: &Ticket, deadline: Time, allocation: Allocation) {
-        if let Some(planner) = &mut self.scheduler.planner {
-            planner.on_start(self.now, job.rank);
+    /// Records that a job has lost and gained these places on the nodes, and returns its next step.
+    pub(super) fn reassign(&mut self, id: JobId, lost: &[Span], gained: &Allocation) -> Option<Ticket> {
+        let (now, mut had_a_place) = (self.now, false);
+        let record = self.scheduler.update(id, |record, nodes, shapes| {
+            had_a_place = !record.placed.is_empty();
+            if !lost.is_empty() {
+                record.lose(lost, nodes, shapes);
+            }
+            if record.placed.is_empty() {
+                record.deadline =
+                    now + nodes.boot_wait(gained.spans()).unwrap_or_default() + planned_run(record.limit);
+            }
+            record.gain(gained, nodes, shapes);
+        });
+        let (rank, ticket, has_a_place) = (record.rank, record.ticket, !record.placed.is_empty());
+        if !mem::replace(&mut record.is_awaiting, true) {
+            self.scheduler.awaiting.push(id);
         }
-        self.set_stage(job.rank.id, Stage::Running { deadline });
-        let limit = Some(job.limit).filter(|&limit| limit != Duration::FOREVER);
-        self.decisions.push(Decision::Start { job: job.rank.id, allocation, limit });
-    }
-
-    fn set_stage(&mut self, id: JobId, stage: Stage) {
-        self.scheduler.jobs.get_mut(&id).expect("a job has a record until it ends").stage = stage;
+        match (&mut self.scheduler.planner, had_a_place, has_a_place) {
+            (Some(planner), false, true) => planner.on_placed(rank),
+            (Some(planner), true, false) => planner.on_evicted(rank),
+            _ => {}
+        }
+        if self.scheduler.tree.is_some() {
+            self.headrooms.clear();
+            self.shield_if_starved(id);
+        }
+        ticket
     }
 }

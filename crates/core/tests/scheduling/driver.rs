@@ -80,7 +80,7 @@ impl Case {
     }
 
     pub(crate) fn with_id(&self, id: usize) -> Job {
-        let mut job = Job::new(JobId(id as u64), self.tasks);
+        let mut job = Job::new(JobId(id as u64), vec![self.tasks.clone()]);
         (job.limit, job.partition) = (self.limit.map(seconds), PartitionId(self.partition));
         job
     }

@@ -188,7 +188,7 @@ proptest! {
                     prop_assert!(ready[node as usize].is_some_and(|time| time <= now));
                     busy_until[node as usize] = busy_until[node as usize].max(now + jobs[job.0 as usize].run);
                 },
-                Decision::Hold(_) | Decision::Release(_) => prop_assert!(false, "there is no planner"),
+                other => prop_assert!(false, "there is no planner and no queue, but {other:?}"),
             }
         }
     }

@@ -1,19 +1,24 @@
-//! The cluster file: one TOML file that describes nodes, partitions and power.
+//! The cluster file: one TOML file that describes nodes, partitions, queues and power.
 
+mod membership;
+pub(crate) mod node_list;
+mod queues;
 mod schema;
 
 use std::fmt::Display;
 use std::ops::Range;
 
 use ebbtide_core::{
-    Cluster, Draw, Duration, NodeGroup, NodeRange, NodeSet, Partition, Resources, Slot, Watts,
+    Cluster, Draw, Duration, NodeGroup, NodeRange, NodeSet, Partition, QueueId, ResourceNames, Resources,
+    Slot, Watts,
 };
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 use rustc_hash::FxBuildHasher;
 
 use crate::error::quoted;
-use crate::{Error, Source, hostlist};
+use crate::{Error, Source, hardware, hostlist, scalars};
+pub use membership::{JobClass, Membership, Origin};
 
 /// The most nodes that a cluster may have.
 pub const MAX_NODES: u32 = 1_000_000;
@@ -28,7 +33,7 @@ pub struct ClusterFile {
     pub name: String,
     /// Absent if the file names none, which means UTC.
     pub zone: Option<TimeZone>,
-    /// Its nodes and partitions.
+    /// Its nodes, partitions and queues.
     pub cluster: Cluster,
     /// False if the file lists no partitions, and so has one of all nodes.
     pub declares_partitions: bool,
@@ -36,11 +41,17 @@ pub struct ClusterFile {
     pub idle_timeout: Duration,
     /// Whether the busy or idle watts of some nodes are not the site's own figures.
     pub assumed_watts: bool,
+    /// Which queue a logged job is in.
+    pub queue_of: Membership<QueueId>,
+    /// How a logged job is treated in its queue.
+    pub class_of: Membership<JobClass>,
+    /// For a cluster that was read from a list of nodes, the cluster file that says the same.
+    pub transcript: Option<String>,
 }
 
 pub(crate) fn recognises(line: &str) -> bool {
     let key = line.split_once('=').map(|(key, _)| key.trim());
-    line.starts_with("[[nodes]]") || matches!(key, Some("name" | "version" | "timezone"))
+    line.starts_with("[[nodes]]") || matches!(key, Some("name" | "version" | "timezone" | "topology_levels"))
 }
 
 pub(crate) fn read(mut source: Source) -> Result<ClusterFile, Error> {
@@ -51,7 +62,11 @@ pub(crate) fn read(mut source: Source) -> Result<ClusterFile, Error> {
             return Err(source.error("a cluster file is limited to 16 MiB"));
         }
     }
-    Builder { file: source.name(), text: &text, node_names: IndexSet::default() }.build()
+    parse(source.name(), &text)
+}
+
+fn parse(file: &str, text: &str) -> Result<ClusterFile, Error> {
+    Builder { file, text, node_names: IndexSet::default() }.build()
 }
 
 struct Builder<'a> {
@@ -69,7 +84,7 @@ impl Builder<'_> {
                 error.message().replace("unknown field", "unknown key"),
             )
         })?;
-        let name = file.name.ok_or_else(|| {
+        let name = file.name.as_ref().ok_or_else(|| {
             self.error(0..0, "the cluster's name is missing; add a line like name = \"demo\"")
         })?;
         if name.get_ref().trim().is_empty() {
@@ -79,10 +94,25 @@ impl Builder<'_> {
             return Err(self.error(self.text.len() - 1..0, "the file ends here without any [[nodes]]"));
         }
         let mut cluster = Cluster::default();
+        for name in &file.extended_resources {
+            cluster.resource_names.declare(name.get_ref()).map_err(|cause| self.error(name.span(), cause))?;
+        }
         for nodes in &file.nodes {
-            let group = self.group(nodes, &cluster)?;
+            let group = self.group(nodes, &mut cluster.resource_names)?;
             cluster.groups.push(group);
         }
+        if let Some(levels) = &file.topology_levels {
+            cluster.topology = hardware::topology(levels.get_ref(), &cluster.groups)
+                .map_err(|cause| self.error(levels.span(), cause))?;
+            // Nodes that differ only in their rack are then indexed together.
+            cluster
+                .groups
+                .iter_mut()
+                .for_each(|group| group.labels.retain(|label, _| !levels.get_ref().contains(label)));
+        }
+        cluster.sharing = self.sharing(&file, &cluster)?;
+        let (queue_of, class_of) =
+            (self.queue_members(&file, &cluster)?, self.class_members(&file, &cluster)?);
         for partition in &file.partitions {
             let partition = self.partition(partition, &cluster)?;
             cluster.partitions.push(partition);
@@ -96,7 +126,10 @@ impl Builder<'_> {
         };
         Ok(ClusterFile {
             name: name.get_ref().trim().into(),
-            zone: file.timezone.map(|zone| zone.0),
+            zone: file.timezone.as_ref().map(|zone| zone.0.clone()),
+            queue_of,
+            class_of,
+            transcript: None,
             cluster,
             declares_partitions: !file.partitions.is_empty(),
             idle_timeout: file.power.idle_timeout.map_or(Duration::MINUTE * 10, |timeout| timeout.0),
@@ -104,7 +137,11 @@ impl Builder<'_> {
         })
     }
 
-    fn group(&mut self, nodes: &schema::Nodes, cluster: &Cluster) -> Result<NodeGroup, Error> {
+    fn group(
+        &mut self,
+        nodes: &schema::Nodes,
+        resource_names: &mut ResourceNames,
+    ) -> Result<NodeGroup, Error> {
         let names = hostlist::expand(nodes.names.get_ref(), MAX_NODES as usize - self.node_names.len());
         let names = names.map_err(|cause| self.error(nodes.names.span(), cause))?;
         let count = names.len() as u32;
@@ -120,8 +157,15 @@ impl Builder<'_> {
 
         let mut capacity = Resources::default().with(Slot::MEMORY, Resources::UNLIMITED);
         for (name, value) in nodes.resources.get_ref() {
-            let slot = cluster.resource_names.slot(name).map_err(|cause| self.error(value.span(), cause))?;
-            let read = if slot == Slot::MEMORY { schema::bytes } else { schema::thousandths };
+            // Any other new name is more likely a slip than a resource.
+            let slot = match name.contains('/') || name.starts_with("mig-") {
+                true => hardware::declare(resource_names, name),
+                false => resource_names
+                    .slot(name)
+                    .map_err(|cause| format!("{cause}; list any other in extended_resources")),
+            };
+            let slot = slot.map_err(|cause| self.error(value.span(), cause))?;
+            let read = if slot == Slot::MEMORY { scalars::bytes } else { scalars::thousandths };
             capacity[slot] = read(value.get_ref()).map_err(|cause| self.error(value.span(), cause))?;
         }
         if capacity[Slot::CPU] == 0 {
@@ -129,7 +173,18 @@ impl Builder<'_> {
                 .error(nodes.resources.span(), "these nodes have no cores; give `cpu`, like { cpu = 96 }"));
         }
 
-        let defaults = NodeGroup::new(count, capacity);
+        let defaults = hardware::group(
+            count,
+            capacity,
+            nodes.labels.clone(),
+            nodes.gpu_model.as_deref(),
+            resource_names,
+        );
+        let defaults = defaults.map_err(|cause| self.error(nodes.resources.span(), cause))?;
+        let gpu_memory = nodes
+            .gpu_memory
+            .as_ref()
+            .map(|size| scalars::bytes(size.get_ref()).map_err(|cause| self.error(size.span(), cause)));
         Ok(NodeGroup {
             watts: nodes.watts.as_ref().map_or(Ok(defaults.watts), |watts| self.watts(watts))?,
             draw: match nodes.draw {
@@ -138,13 +193,17 @@ impl Builder<'_> {
             },
             boot: nodes.boot.map_or(defaults.boot, |boot| boot.0),
             price_per_hour: nodes.price_per_hour.map_or(0.0, |price| price.0),
+            gpu_memory_mib: gpu_memory
+                .transpose()?
+                .map(|bytes| (bytes >> 20).min(u32::MAX.into()) as u32)
+                .or(defaults.gpu_memory_mib),
             ..defaults
         })
     }
 
     fn watts(&self, written: &toml::Spanned<schema::Watts>) -> Result<Watts, Error> {
         let (given, defaults) = (written.get_ref(), Watts::default());
-        let or = |amount: Option<schema::Amount>, default| amount.map_or(default, |amount| amount.0);
+        let or = |amount: Option<scalars::Amount>, default| amount.map_or(default, |amount| amount.0);
         let (busy, idle, off) =
             (or(given.busy, defaults.busy), or(given.idle, defaults.idle), or(given.off, defaults.off));
         if off > idle || idle > busy {

@@ -1,5 +1,6 @@
 //! Job logs: what a site really ran.
 
+pub(crate) mod pods;
 pub(crate) mod sacct;
 pub(crate) mod swf;
 
@@ -7,14 +8,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use compact_str::CompactString;
-use ebbtide_core::{Duration, Time};
+use ebbtide_core::{Duration, Resources, Time};
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 use rustc_hash::FxBuildHasher;
 
 /// The command that exports a log with every column that a replay uses.
 pub const SACCT_COMMAND: &str = "sacct --allusers --allocations --duplicates --parsable2 --starttime 2025-01-01 \
-    --endtime now --format JobID,User,Partition,Submit,Eligible,Start,End,ElapsedRaw,Timelimit,NCPUS,NNodes,AllocTRES,State \
+    --endtime now --format JobID,User,Account,QOS,Partition,Submit,Eligible,Start,End,ElapsedRaw,Timelimit,NCPUS,NNodes,AllocTRES,State \
     > jobs.txt";
 
 /// The most processors, nodes or GPUs that a job or a machine may have.
@@ -36,6 +37,12 @@ pub struct JobLog {
     pub users: Names,
     /// The names behind [`LoggedJob::partition`].
     pub partitions: Names,
+    /// The names behind [`LoggedJob::account`].
+    pub accounts: Names,
+    /// The names behind [`LoggedJob::qos`].
+    pub qos: Names,
+    /// The names behind [`LoggedJob::gpu_models`], each with bars between its models.
+    pub gpu_models: Names,
     /// The machine, if the log describes it.
     pub machine: Option<Machine>,
     /// The site's zone, if the log names it.
@@ -46,7 +53,7 @@ pub struct JobLog {
 
 impl JobLog {
     fn new(file: &str, format: LogFormat) -> JobLog {
-        let (jobs, skipped, users, partitions, assumptions) = Default::default();
+        let (jobs, skipped, users, partitions, accounts, qos, gpu_models, assumptions) = Default::default();
         JobLog {
             file: file.into(),
             format,
@@ -54,6 +61,9 @@ impl JobLog {
             skipped,
             users,
             partitions,
+            accounts,
+            qos,
+            gpu_models,
             machine: None,
             zone: None,
             assumptions,
@@ -66,16 +76,16 @@ impl JobLog {
 
     /// The allocated cores times the run time, over all jobs.
     pub fn core_hours(&self) -> f64 {
-        self.hours_of(|job| job.allocated_cores)
+        self.hours_of(|job| job.pod.map_or(job.allocated_cores.into(), |_| job.exact_cores()))
     }
 
     /// The GPUs times the run time, over all jobs.
     pub fn gpu_hours(&self) -> f64 {
-        self.hours_of(|job| job.gpus)
+        self.hours_of(LoggedJob::exact_gpus)
     }
 
-    fn hours_of(&self, count: impl Fn(&LoggedJob) -> u32) -> f64 {
-        self.jobs.iter().fold(0.0, |sum, job| sum + f64::from(count(job)) * job.run.as_seconds()) / 3600.0
+    fn hours_of(&self, count: impl Fn(&LoggedJob) -> f64) -> f64 {
+        self.jobs.iter().fold(0.0, |sum, job| sum + count(job) * job.run.as_seconds()) / 3600.0
     }
 }
 
@@ -89,6 +99,8 @@ pub enum LogFormat {
     SacctParsable,
     /// `sacct` in its default columns of fixed width.
     SacctFixedWidth,
+    /// The pod list of Alibaba's GPU trace of 2023.
+    Pods,
 }
 
 /// One run of a job.
@@ -101,6 +113,12 @@ pub struct LoggedJob {
     pub user: u32,
     /// A position in [`JobLog::partitions`].
     pub partition: u32,
+    /// A position in [`JobLog::accounts`]. SWF calls it the group.
+    pub account: u32,
+    /// A position in [`JobLog::qos`]. SWF calls it the queue.
+    pub qos: u32,
+    /// A position in [`JobLog::gpu_models`]: those that it may run on.
+    pub gpu_models: u32,
     /// When it joined the queue.
     pub submit: Time,
     /// When it really started, or `submit` if the log does not say.
@@ -121,12 +139,34 @@ pub struct LoggedJob {
     pub memory: u64,
     /// Whether it had not ended when the log was taken.
     pub still_running: bool,
+    /// A pod's thousandths of cores and of GPUs, which `cores` and `gpus` round up.
+    pod: Option<(u32, u32)>,
 }
 
 impl LoggedJob {
+    /// The thousandths of cores that a scheduler must find.
+    pub fn millicores(&self) -> u64 {
+        self.pod.map_or(u64::from(self.cores) * Resources::WHOLE, |(cores, _)| cores.into())
+    }
+
+    /// The same of GPUs.
+    pub fn milligpus(&self) -> u64 {
+        self.pod.map_or(u64::from(self.gpus) * Resources::WHOLE, |(_, gpus)| gpus.into())
+    }
+
+    /// Its cores, with their fraction.
+    pub fn exact_cores(&self) -> f64 {
+        self.millicores() as f64 / Resources::WHOLE as f64
+    }
+
+    /// Its GPUs, with their fraction.
+    pub fn exact_gpus(&self) -> f64 {
+        self.milligpus() as f64 / Resources::WHOLE as f64
+    }
+
     /// Its run time times the cores that a scheduler must find.
     pub fn replayed_core_hours(&self) -> f64 {
-        f64::from(self.cores) * self.run.as_hours()
+        self.exact_cores() * self.run.as_hours()
     }
 }
 

@@ -23,6 +23,8 @@ const ALLOCATED: usize = 4;
 const REQUESTED: usize = 7;
 const LIMIT: usize = 8;
 const USER: usize = 11;
+const GROUP: usize = 12;
+const QUEUE: usize = 14;
 const PARTITION: usize = 15;
 
 pub(crate) fn recognises(line: &str) -> bool {
@@ -37,6 +39,8 @@ pub(crate) fn read(mut source: Source) -> Result<JobLog, Error> {
         log: JobLog::new(source.name(), LogFormat::Swf),
         header: Header::default(),
         users: FxHashMap::default(),
+        groups: FxHashMap::default(),
+        queues: FxHashMap::default(),
         partitions: FxHashMap::default(),
         without_limit: 0,
     };
@@ -98,6 +102,8 @@ struct Reader {
     header: Header,
     /// The log's own numbers, to ours.
     users: FxHashMap<i64, u32>,
+    groups: FxHashMap<i64, u32>,
+    queues: FxHashMap<i64, u32>,
     partitions: FxHashMap<i64, u32>,
     without_limit: u64,
 }
@@ -134,6 +140,10 @@ impl Reader {
         let label =
             |number: i64| if number < 0 { CompactString::default() } else { number.to_compact_string() };
         let user = *self.users.entry(fields[USER]).or_insert_with_key(|&user| log.users.number(&label(user)));
+        let account =
+            *self.groups.entry(fields[GROUP]).or_insert_with_key(|&group| log.accounts.number(&label(group)));
+        let qos =
+            *self.queues.entry(fields[QUEUE]).or_insert_with_key(|&queue| log.qos.number(&label(queue)));
         let partition = *self.partitions.entry(fields[PARTITION]).or_insert_with_key(|number| {
             log.partitions.number(names.get(number).map_or(&label(*number), String::as_str))
         });
@@ -141,6 +151,9 @@ impl Reader {
             id: fields[ID].to_compact_string(),
             user,
             partition,
+            account,
+            qos,
+            gpu_models: 0,
             submit,
             start: submit + wait,
             run,
@@ -151,12 +164,14 @@ impl Reader {
             gpus: 0,
             memory: 0,
             still_running: false,
+            pod: None,
         });
         Ok(())
     }
 
     fn finish(self) -> JobLog {
         let Reader { mut log, header, without_limit, .. } = self;
+        log.gpu_models.number("");
         let shift = header.origin.unwrap_or_default() - Time::default();
         for job in &mut log.jobs {
             (job.submit, job.start) = (job.submit + shift, job.start + shift);

@@ -21,7 +21,7 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Document, Error> {
 #[track_caller]
 fn log(bytes: impl AsRef<[u8]>) -> JobLog {
     match read(bytes) {
-        Ok(Document::Log(log)) => log,
+        Ok(Document::Log(log)) => *log,
         other => panic!("not a log: {other:?}"),
     }
 }

@@ -3,6 +3,7 @@
 mod groups;
 mod months;
 mod series;
+mod sharing;
 
 use std::path::Path;
 
@@ -75,6 +76,7 @@ impl Report<'_> {
                 div .scrolls { (self.monthly_table(&runs, &savings)) }
                 p .note { "Work that moves across the end of a month takes its cost with it, so single months swing more than the total." }
             } }
+            (self.sharing_sections(runs[0]))
             section #waits {
                 h2 { "Who waits" }
                 (waits_table("User", groups::by_name(&log.jobs, &log.users, |job| job.user)))
@@ -183,7 +185,8 @@ fn table(grid: &Grid) -> Markup {
         div .scrolls { table {
             thead { tr { @for heading in &grid.header { th { (heading) } } } }
             tbody { @for row in &grid.rows {
-                tr .detail[row[0].starts_with(' ')] { th { (row[0].trim()) } @for cell in &row[1..] { td { (cell) } } }
+                @let depth = (row[0].len() - row[0].trim_start().len()) / 2;
+                tr .detail[depth > 0] { th style=[(depth > 1).then(|| format!("padding-left:{depth}em"))] { (row[0].trim()) } @for cell in &row[1..] { td { (cell) } } }
             } }
         } }
     }

@@ -70,12 +70,13 @@ impl Report<'_> {
             "price": longest.map(|run| means(&accounts(run), |account| account.price_hours)),
             "policies": policies.collect::<Value>(),
             "savings": cumulative.collect::<Value>(),
+            "sharing": self.sharing_data(runs[0]),
         });
         data.to_string().replace('<', "\\u003c")
     }
 }
 
 /// To five figures, which is more than a chart can show and far shorter than a float in full.
-fn rounded(value: f64) -> f64 {
+pub(super) fn rounded(value: f64) -> f64 {
     if value.abs() < 1e-6 { 0.0 } else { format!("{value:.4e}").parse().unwrap_or(value) }
 }

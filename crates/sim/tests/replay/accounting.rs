@@ -145,6 +145,7 @@ fn the_ledger_equals_a_bill_worked_out_node_by_node() {
                 }
             }
             Decision::Hold(_) | Decision::Release(_) => {}
+            Decision::Evict { .. } => panic!("there are no queues"),
         }
     }
     let price_hours = |from: Time, until: Time| -> f64 {

@@ -117,7 +117,7 @@ fn no_job_is_held_past_its_submission_plus_the_maximum_delay() {
                     assert!(now <= replay.scenario.workload.jobs()[job.0 as usize].submit + max_delay);
                 }
                 Decision::Start { job, .. } => assert!(!held.contains_key(&job)),
-                Decision::PowerOn(_) | Decision::PowerOff(_) => {}
+                _ => {}
             }
         }
         assert!(held.is_empty() && replay.runs[0].held_jobs() > 0, "{max_delay}");

@@ -33,6 +33,9 @@ impl Collector {
             },
             user: self.log.users.number(run.user),
             partition: self.log.partitions.number(run.partition),
+            account: self.log.accounts.number(run.account),
+            qos: self.log.qos.number(run.qos),
+            gpu_models: self.log.gpu_models.number(run.gpu_model),
             submit: run.submit,
             start: run.start,
             run: run.elapsed.unwrap_or_default(),
@@ -43,6 +46,7 @@ impl Collector {
             gpus: run.tres.gpus,
             memory: run.tres.memory,
             still_running: run.still_running,
+            pod: None,
         });
     }
 

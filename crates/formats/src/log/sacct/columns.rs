@@ -6,6 +6,8 @@ pub(super) enum Column {
     JobId,
     JobIdRaw,
     User,
+    Account,
+    Qos,
     Partition,
     State,
     Submit,
@@ -22,10 +24,12 @@ pub(super) enum Column {
     AllocatedTres,
 }
 
-const NAMES: [(&str, Column); 21] = [
+const NAMES: [(&str, Column); 23] = [
     ("jobid", Column::JobId),
     ("jobidraw", Column::JobIdRaw),
     ("user", Column::User),
+    ("account", Column::Account),
+    ("qos", Column::Qos),
     ("partition", Column::Partition),
     ("state", Column::State),
     ("submit", Column::Submit),

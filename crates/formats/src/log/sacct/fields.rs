@@ -79,6 +79,12 @@ impl Tres {
     }
 }
 
+/// The model of a job's GPUs, or nothing unless its resources name exactly one.
+pub(super) fn gpu_model(tres: &str) -> &str {
+    let mut models = tres.split(',').filter_map(|entry| entry.strip_prefix("gres/gpu:")?.split('=').next());
+    models.next().filter(|_| models.next().is_none()).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

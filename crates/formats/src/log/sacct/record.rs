@@ -21,6 +21,9 @@ pub(super) enum Record<'a> {
 pub(super) struct Run<'a> {
     pub(super) id: &'a str,
     pub(super) user: &'a str,
+    pub(super) account: &'a str,
+    pub(super) qos: &'a str,
+    pub(super) gpu_model: &'a str,
     pub(super) partition: &'a str,
     pub(super) submit: Time,
     pub(super) start: Time,
@@ -92,6 +95,9 @@ impl<'a> Row<'a, '_> {
         Ok(Record::Run(Run {
             id: self.id(),
             user: self.text(Column::User),
+            account: self.text(Column::Account),
+            qos: self.text(Column::Qos),
+            gpu_model: if tres.gpus > 0 { fields::gpu_model(self.text(Column::AllocatedTres)) } else { "" },
             partition: self.text(Column::Partition),
             submit: arrival,
             start: start.unwrap_or(arrival),

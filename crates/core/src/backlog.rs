@@ -1,37 +1,67 @@
-//! The order stage: the jobs of one pool that the gate has let through, and whose turn it is.
+//! The jobs of one pool that the gate has let through, and that want a place.
 //!
-//! Jobs with the same shape and number of tasks stand in one lane. Whether a lane fits is one
-//! comparison with a count that is kept up to date, so a pass never walks the whole queue.
+//! Jobs that are alike stand in one lane. Whether a lane may fit is one comparison with a count
+//! that is kept up to date, so a pass never walks the whole backlog.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::lane::Lane;
+use crate::gang::Standing;
+use crate::lane::{Lane, LaneKey};
 use crate::shape::ShapeId;
-use crate::{Duration, JobId, Time};
+use crate::{Duration, JobId, QueueId, Time};
 
-/// A job's place in the queue: lower goes first.
+/// A job's place within its queue: lower goes first, and is evicted last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
+    pub(crate) priority: Reverse<i32>,
+    pub(crate) standing: Standing,
     pub(crate) submitted: Time,
     pub(crate) id: JobId,
 }
 
-/// What a pass needs to know of a job. Tickets sort by rank.
+/// What a pass needs to know of a job's next step. Tickets sort by rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket {
     pub(crate) rank: Rank,
+    /// The shape and the number of tasks of the step's first part.
     pub(crate) shape: ShapeId,
     pub(crate) tasks: u32,
+    pub(crate) form: Form,
+    pub(crate) queue: QueueId,
+    pub(crate) preemptible: bool,
     /// [`Duration::FOREVER`] for a job without one.
     pub(crate) limit: Duration,
 }
 
+/// The rest of a ticket's step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Form {
+    /// The step is [plain](crate::gang::Step::is_plain), and its tasks are of this group.
+    Plain { group: u16 },
+    /// The pool keeps the step under this number.
+    Intricate(u32),
+}
+
 impl Ticket {
-    /// Jobs without a limit are planned to end a century after their start, and so after every job
-    /// with one. A job that they block then has no start time, but nodes still drain for it.
-    pub(crate) fn planned_run(&self) -> Duration {
-        self.limit.min(Duration::DAY * 36_500)
+    /// Whether the job cannot run without the step.
+    pub(crate) fn is_essential(&self) -> bool {
+        self.rank.standing == Standing::Below
     }
+
+    pub(crate) fn is_plain(&self) -> bool {
+        matches!(self.form, Form::Plain { .. })
+    }
+
+    pub(crate) fn planned_run(&self) -> Duration {
+        planned_run(self.limit)
+    }
+}
+
+/// Jobs without a limit are planned to end a century after their start, and so after every job with
+/// one. A job that they block then has no start time, but nodes still drain for it.
+pub(crate) fn planned_run(limit: Duration) -> Duration {
+    limit.min(Duration::DAY * 36_500)
 }
 
 /// All lanes of one shape.
@@ -45,19 +75,23 @@ pub(crate) struct Demand {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Queue {
+pub(crate) struct Backlog {
     in_order: BTreeMap<Rank, Ticket>,
     /// Sorted by shape, and none without lanes.
     demands: Vec<Demand>,
 }
 
-impl Queue {
+impl Backlog {
     pub(crate) fn len(&self) -> usize {
         self.in_order.len()
     }
 
-    pub(crate) fn first(&self) -> Option<Ticket> {
-        self.in_order.first_key_value().map(|(_, job)| *job)
+    /// The first job, or the first that is ranked after `after`.
+    pub(crate) fn next(&self, after: Option<Rank>) -> Option<Ticket> {
+        match after {
+            None => self.in_order.first_key_value().map(|(_, job)| *job),
+            Some(after) => self.starting_at(after).find(|job| job.rank != after).copied(),
+        }
     }
 
     /// The jobs ranked `first` or later, in order.
@@ -82,21 +116,26 @@ impl Queue {
         self.find_demand(shape).map_or(0, |index| self.demands[index].room)
     }
 
-    pub(crate) fn fits(&self, job: &Ticket) -> bool {
+    /// Whether the first part of the step would fit now, which for a plain one is all of it.
+    pub(crate) fn may_fit(&self, job: &Ticket) -> bool {
         self.room(job.shape) >= job.tasks.into()
     }
 
-    /// The lanes whose jobs would fit now.
+    pub(crate) fn lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.demands.iter().flat_map(|demand| &demand.lanes)
+    }
+
+    /// The lanes whose jobs [may fit](Backlog::may_fit).
     pub(crate) fn fitting_lanes(&self) -> impl Iterator<Item = &Lane> {
         self.demands.iter().flat_map(|Demand { room, lanes, .. }| {
-            lanes.iter().take_while(|lane| u64::from(lane.tasks) <= *room)
+            lanes.iter().take_while(|lane| u64::from(lane.key.tasks) <= *room)
         })
     }
 
     /// The lane that `job` stands in, or stood in if others still do.
     pub(crate) fn lane_of(&self, job: &Ticket) -> Option<&Lane> {
         let demand = &self.demands[self.find_demand(job.shape).ok()?];
-        demand.find_lane(job.tasks).ok().map(|lane| &demand.lanes[lane])
+        demand.find_lane(job).ok().map(|lane| &demand.lanes[lane])
     }
 
     /// `count_room` is called only if no other job of this shape is queued.
@@ -107,19 +146,19 @@ impl Queue {
             index
         });
         let demand = &mut self.demands[demand];
-        let lane = demand.find_lane(job.tasks).unwrap_or_else(|index| {
-            demand.lanes.insert(index, Lane::new(job.tasks));
+        let lane = demand.find_lane(&job).unwrap_or_else(|index| {
+            demand.lanes.insert(index, Lane::new(LaneKey::of(&job)));
             index
         });
         demand.lanes[lane].insert(job);
     }
 
-    /// `job` must be in the queue.
+    /// `job` must be in the backlog.
     pub(crate) fn remove(&mut self, job: &Ticket) {
         self.in_order.remove(&job.rank);
         let demand_index = self.find_demand(job.shape).expect("a queued job has a demand");
         let demand = &mut self.demands[demand_index];
-        let lane_index = demand.find_lane(job.tasks).expect("a queued job has a lane");
+        let lane_index = demand.find_lane(job).expect("a queued job has a lane");
         demand.lanes[lane_index].remove(job);
         if demand.lanes[lane_index].is_empty() {
             demand.lanes.remove(lane_index);
@@ -134,7 +173,8 @@ impl Queue {
         let lanes =
             self.demands.iter().flat_map(|demand| demand.lanes.iter().map(|lane| (demand.shape, lane)));
         let sound = |(shape, lane): (ShapeId, &Lane)| {
-            let belongs = |job: &Ticket| (job.shape, job.tasks) == (shape, lane.tasks) && self.contains(job);
+            let belongs =
+                |job: &Ticket| (job.shape, LaneKey::of(job)) == (shape, lane.key) && self.contains(job);
             lane.jobs().is_sorted_by_key(|job| (job.limit, job.rank)) && lane.jobs().all(belongs)
         };
         lanes.clone().all(sound) && lanes.map(|(_, lane)| lane.jobs().count()).sum::<usize>() == self.len()
@@ -146,7 +186,7 @@ impl Queue {
 }
 
 impl Demand {
-    fn find_lane(&self, tasks: u32) -> Result<usize, usize> {
-        self.lanes.binary_search_by_key(&tasks, |lane| lane.tasks)
+    fn find_lane(&self, job: &Ticket) -> Result<usize, usize> {
+        self.lanes.binary_search_by_key(&LaneKey::of(job), |lane| lane.key)
     }
 }

@@ -1,0 +1,25 @@
+//! `ebbtide schedule`
+
+use anyhow::Result;
+use ebbtide_core::Config;
+use ebbtide_formats::{Source, read_snapshot};
+use ebbtide_report::CycleReport;
+use ebbtide_sim::Cycle;
+
+use crate::{arguments, output};
+
+pub(crate) fn run(arguments: &arguments::Schedule) -> Result<()> {
+    let mut config = Config::default();
+    (config.placement, config.backfill) = (arguments.placement, arguments.backfill);
+    let cycle = Cycle::run(read_snapshot(Source::open(&arguments.snapshot)?)?, config)?;
+    let report = CycleReport::new(&cycle, arguments.detailed);
+    if arguments.json {
+        output::print_with(|stdout| report.write_json(stdout))?;
+    } else {
+        output::print(&report.text())?;
+    }
+    if arguments.time {
+        output::tell(format_args!("The pass took {:.3} ms.", 1000.0 * cycle.elapsed.as_secs_f64()));
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! What will be free on each node of a pool over time, for conservative backfill.
+
+use itertools::Itertools;
+
+use super::View;
+use super::profile::Profile;
+use crate::backlog::Ticket;
+use crate::placement::{Placer, Site, Supply};
+use crate::pool::Placed;
+use crate::sketch::Sketch;
+use crate::space::Space;
+use crate::{Allocation, Duration, NodeId, Placement, Time};
+
+/// By node.
+pub(super) struct Timetable(Vec<(NodeId, Profile<Space>)>);
+
+impl Timetable {
+    /// `ends` are the pool's placed jobs, earliest first.
+    pub(super) fn new<'a>(
+        view: &View,
+        any_job: &Ticket,
+        ends: impl Iterator<Item = (Time, &'a Placed)>,
+    ) -> Timetable {
+        let (layout, shapes) = (&view.nodes.layout, &view.pool.shapes);
+        let classes = layout.pool_of(shapes[any_job.shape].partition).classes.iter();
+        let nodes = classes.flat_map(|&class| layout.classes[class].nodes.nodes()).sorted_unstable();
+        let profile = |node| (node, Profile::new(view.now, view.nodes.space_of(node).into_owned()));
+        let mut timetable = Timetable(nodes.map(profile).collect());
+        for (end, placed) in ends {
+            for (node, load) in
+                placed.allocation.spans().iter().flat_map(|span| view.nodes.loads(shapes, span))
+            {
+                let index = timetable.find(node);
+                timetable.0[index].1.change(end, Time::NEVER, |space| space.give_back(&load));
+            }
+        }
+        timetable
+    }
+
+    /// How many tasks like the job's first could run from now to its limit.
+    pub(super) fn room_now(&self, view: &View, job: &Ticket) -> u64 {
+        let usable =
+            self.0.iter().filter(|(node, _)| room(view, job, *node, &view.nodes.kind_of(*node).space) > 0);
+        usable
+            .map(|(node, profile)| room(view, job, *node, &least(profile, view.now, view.now + job.limit)))
+            .sum()
+    }
+
+    pub(super) fn free_from_now(&self, view: &View, job: &Ticket) -> Sketch {
+        let usable = self.0.iter().filter(|(node, _)| !view.nodes.kind_of(*node).space.is_used_up());
+        usable.map(|(node, profile)| (*node, least(profile, view.now, view.now + job.limit))).collect()
+    }
+
+    /// Whether `allocation` is free from now to `until`.
+    pub(super) fn holds(&self, view: &View, allocation: &Allocation, until: Time) -> bool {
+        let nodes = allocation.nodes();
+        let mut free: Sketch =
+            nodes.nodes().map(|node| (node, least(&self.0[self.find(node)].1, view.now, until))).collect();
+        free.take(view.nodes, &view.pool.shapes, allocation.spans())
+    }
+
+    pub(super) fn take(&mut self, view: &View, allocation: &Allocation, from: Time, until: Time) {
+        for (node, load) in
+            allocation.spans().iter().flat_map(|span| view.nodes.loads(&view.pool.shapes, span))
+        {
+            let index = self.find(node);
+            self.0[index]
+                .1
+                .change(from, until, |space| assert!(space.take(&load), "only free room is booked"));
+        }
+    }
+
+    /// Books the first nodes that have room at the earliest time. Without a limit, a job needs room
+    /// for good, as it would to start now.
+    pub(super) fn reserve(&mut self, view: &View, job: &Ticket) {
+        let Some(earliest) = self.earliest_room(view, job) else { return };
+        let (step, site) =
+            (view.pool.step(job), Site { placer: &Placer::new(Placement::InOrder), ..view.site() });
+        let place_at = |start: Time| {
+            let free = self.0.iter().map(|(node, profile)| (*node, least(profile, start, start + job.limit)));
+            let free: Sketch = free.filter(|(_, space)| !space.is_used_up()).collect();
+            Some((start, site.place(&step, Supply::Only(&free), None)?))
+        };
+        // Room for its first part is not always enough for a step.
+        let later = || self.0.iter().flat_map(|(_, profile)| profile.times()).filter(|&time| time > earliest);
+        if let Some((start, allocation)) =
+            place_at(earliest).or_else(|| later().sorted_unstable().dedup().find_map(place_at))
+        {
+            self.take(view, &allocation, start, start + job.planned_run());
+        }
+    }
+
+    /// The earliest time from which enough nodes have room for the job's first part, for its whole run.
+    fn earliest_room(&self, view: &View, job: &Ticket) -> Option<Time> {
+        // A node's room for a whole run changes when the run's start or its end crosses a step.
+        let (mut changes, mut starts) = (Vec::<(Time, i64)>::new(), Vec::new());
+        for (node, profile) in &self.0 {
+            let ending_just_after = profile.times().map(|time| time - job.limit + Duration::MILLISECOND);
+            starts.clear();
+            starts.extend(profile.times().chain(ending_just_after.filter(|&start| start > view.now)));
+            starts.sort_unstable();
+            let mut before = 0;
+            for &start in &starts {
+                let room = room(view, job, *node, &least(profile, start, start + job.limit)) as i64;
+                if room != before {
+                    changes.push((start, room - before));
+                    before = room;
+                }
+            }
+        }
+        changes.sort_unstable();
+        let mut room = 0;
+        let enough = changes.chunk_by(|one, next| one.0 == next.0).find(|at_once| {
+            room += at_once.iter().map(|(_, change)| change).sum::<i64>();
+            room >= job.tasks.into()
+        });
+        enough.map(|at_once| at_once[0].0)
+    }
+
+    fn find(&self, node: NodeId) -> usize {
+        self.0.partition_point(|&(other, _)| other < node)
+    }
+}
+
+fn room(view: &View, job: &Ticket, node: NodeId, space: &Space) -> u64 {
+    view.pool.shapes[job.shape].room_on(view.nodes.class_of(node), space).into()
+}
+
+fn least(profile: &Profile<Space>, from: Time, until: Time) -> Space {
+    let mut spaces = profile.between(from, until);
+    let mut least = spaces.next().cloned().unwrap_or_default();
+    spaces.for_each(|space| least.narrow_to(space));
+    least
+}

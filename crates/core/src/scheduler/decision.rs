@@ -1,0 +1,52 @@
+//! What a pass asks its driver to do.
+
+use crate::{Allocation, Duration, JobId, NodeRange};
+
+/// Decisions are to be carried out in their order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// The job is kept out of the queue for a cheaper start.
+    Hold(JobId),
+    /// The job joins the queue again, in its old place.
+    Release(JobId),
+    /// Run these tasks now. Their nodes are on and have the room. An elastic job may get more later.
+    Start {
+        /// The job.
+        job: JobId,
+        /// Where the tasks go.
+        allocation: Allocation,
+        /// The limit for the driver to enforce: the job's own, its partition's or the default.
+        limit: Option<Duration>,
+    },
+    /// Stop these tasks, and call [`Scheduler::stopped`](crate::Scheduler::stopped) when they have
+    /// gone. They wait for a place again, if they have not been given one already.
+    Evict {
+        /// The job.
+        job: JobId,
+        /// All its running tasks, unless it is elastic and keeps its minimum.
+        allocation: Allocation,
+        /// Why.
+        cause: Eviction,
+        /// The job that they make way for.
+        by: Option<JobId>,
+    },
+    /// Switch on these like nodes, and call [`Scheduler::booted`](crate::Scheduler::booted) when they are up.
+    PowerOn(NodeRange),
+    /// Switch off these like nodes, which are idle.
+    PowerOff(NodeRange),
+}
+
+/// Why tasks lose their place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Eviction {
+    /// They move, so that scattered room comes together.
+    Consolidation,
+    /// Another queue takes back what it had lent.
+    Reclaim,
+    /// A job of the same queue has a higher priority.
+    Preemption,
+    /// Their gang has run below its minimum for too long.
+    Stale,
+}

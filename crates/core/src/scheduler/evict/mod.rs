@@ -1,0 +1,158 @@
+//! The evict stage: who makes room. Consolidation, reclaim and preemption share one search.
+//!
+//! Victims are drawn in order and imagined gone, which costs a few additions each. Only when the
+//! counts say that the claimant could fit is it placed, and only the victims in its way then leave.
+//! So a search takes time in proportion to its victims, not to their product with the claimant's tasks.
+
+mod search;
+mod trial;
+mod victims;
+
+use std::mem;
+
+use super::pass::{Displacement, Pass};
+use super::turns::Turns;
+use super::{Eviction, Scheduler};
+use crate::backlog::Ticket;
+use crate::gang::Standing;
+use crate::layout::PoolId;
+use crate::transaction::Transaction;
+use crate::{Allocation, Backfill, Duration, JobId, Resources, Span};
+use search::Search;
+
+/// A job that has lost its place this often in one pass evicts no one in it, which ends any circle.
+const MOST_DISPLACEMENTS: u32 = 4;
+
+impl Pass<'_> {
+    /// Lets each waiting job in its turn try to make room by `action`, and says whether any did.
+    pub(super) fn make_room(&mut self, pool: PoolId, action: Eviction) -> bool {
+        let view = self.view(pool);
+        if view.pool.backlog.len() == 0 || view.pool.evictable.is_empty() {
+            return false;
+        }
+        let (mut turns, mut made_room) = (Turns::of_all(&view), false);
+        let firsts = self.senior_of(pool).map(|(_, ticket)| ticket).filter(|_| self.has_starved_senior(pool));
+        if let Some(starved) = firsts {
+            turns = Turns::new(&view, [starved].into_iter());
+        }
+        // The jobs behind one that fails ask the same with no better right, so its lane ends there.
+        while let Some((job, _)) = turns.next(&self.view(pool)) {
+            if !self.may_claim(pool, &job, action) {
+                continue;
+            }
+            let Some(next_step) = self.claim(pool, &job, action, &mut turns) else { continue };
+            made_room = true;
+            turns.come_back(next_step);
+            turns.continue_lane(&self.view(pool), &job, Duration::FOREVER);
+        }
+        made_room
+    }
+
+    fn has_starved_senior(&self, pool: PoolId) -> bool {
+        self.senior_of(pool).is_some_and(|(senior, _)| self.scheduler.is_starved(self.now, senior))
+    }
+
+    fn may_claim(&self, pool: PoolId, job: &Ticket, action: Eviction) -> bool {
+        let view = self.view(pool);
+        let (Some(tree), claim) = (view.tree, view.pool.claim(job)) else { return false };
+        if self.displaced.get(&job.rank.id).is_some_and(|lost| lost.times >= MOST_DISPLACEMENTS)
+            || tree.exceeds_quota(&claim)
+        {
+            return false;
+        }
+        match action {
+            Eviction::Consolidation => {
+                let kinds = view.nodes.kinds_in_pool_of(view.pool.shapes[job.shape].partition);
+                let free = kinds.map(|(kind, nodes)| {
+                    view.nodes
+                        .layout
+                        .charge_on(view.nodes.class(kind), &kind.space.total())
+                        .times(nodes.count())
+                });
+                job.preemptible
+                    && self.may_move_for(pool, job)
+                    && tree.breach(&tree.holdings, &claim).is_none()
+                    && free.sum::<Resources>().covers(&claim.charge)
+            }
+            Eviction::Reclaim => tree.may_reclaim(&claim),
+            _ => {
+                let last = view.pool.evictable.get(&job.queue).and_then(|ranks| ranks.last());
+                last.is_some_and(|last| last.priority > job.rank.priority)
+            }
+        }
+    }
+
+    /// A moved job takes free room, which under a reservation only its holder may give away.
+    fn may_move_for(&self, pool: PoolId, job: &Ticket) -> bool {
+        self.scheduler.pools[pool].blocked.is_none_or(|holder| holder == job.rank.id)
+    }
+
+    /// If the step gets a place, returns the job's next.
+    fn claim(
+        &mut self,
+        pool: PoolId,
+        job: &Ticket,
+        action: Eviction,
+        turns: &mut Turns,
+    ) -> Option<Option<Ticket>> {
+        if self.view(pool).has_place_within_caps(job) {
+            // Earlier evictions have left room, or else the job waits for a reservation and not for room.
+            return (self.scheduler.config.backfill == Backfill::Greedy)
+                .then(|| self.start(pool, job).ok())?;
+        }
+        let may_move = self.may_move_for(pool, job);
+        let Scheduler { nodes, changes, pools, jobs, tree, placer, alarm, .. } = self.scheduler;
+        let (tree, claimant) = (tree.as_ref()?, *job);
+        let search =
+            Search { now: self.now, pool: &pools[pool], jobs, tree, placer, claimant, action, may_move };
+        let outcome = search.run(nodes, changes, alarm)?;
+
+        self.follow_nodes(pool);
+        self.scheduler.start_idle_timers(self.now);
+        self.scheduler.pools[pool].reservation = None;
+        for victim in outcome.victims {
+            turns.rank_again(self.scheduler.jobs[&victim.job].queue);
+            self.displace(victim.job, &victim.lost, &victim.gained, action, Some(job.rank.id));
+        }
+        Some(self.reassign(job.rank.id, &[], &outcome.allocation))
+    }
+
+    /// Evicts the gangs that have been below their minimum for too long, and says whether there were any.
+    pub(super) fn evict_stale_gangs(&mut self) -> bool {
+        let mut evicted = false;
+        for (due, id) in mem::take(&mut self.scheduler.stale) {
+            let Scheduler { jobs, pools, nodes, changes, stale, .. } = self.scheduler;
+            let Some(record) = jobs.get(&id).filter(|record| !record.placed.is_empty()) else { continue };
+            match record.gang.standing() {
+                Standing::Below if due > self.now => stale.push((due, id)),
+                Standing::Below => {
+                    let (pool, placed) = (record.pool, record.placed.clone());
+                    let mut transaction = Transaction::begin(nodes, changes);
+                    transaction.release(&pools[pool].shapes, placed.spans());
+                    transaction.commit();
+                    pools[pool].reservation = None;
+                    self.follow_nodes(pool);
+                    self.displace(id, placed.spans(), &Allocation::default(), Eviction::Stale, None);
+                    evicted = true;
+                }
+                _ => {}
+            }
+        }
+        evicted
+    }
+
+    fn displace(
+        &mut self,
+        id: JobId,
+        lost: &[Span],
+        gained: &Allocation,
+        cause: Eviction,
+        by: Option<JobId>,
+    ) {
+        let times = self.displaced.get(&id).map_or(0, |earlier| earlier.times);
+        self.reassign(id, lost, gained);
+        // An elastic job that shrinks task by task is not going in circles.
+        let whole = self.scheduler.jobs[&id].placed.task_count() == gained.task_count();
+        self.displaced.insert(id, Displacement { cause, by, times: times + u32::from(whole) });
+    }
+}

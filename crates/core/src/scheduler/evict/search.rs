@@ -1,0 +1,90 @@
+//! Draws victims for one claimant until a trial succeeds.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::trial::{Outcome, Trial};
+use super::victims::{Unit, Victims};
+use crate::backlog::Ticket;
+use crate::clearing::Clearing;
+use crate::nodes::{Change, Nodes};
+use crate::placement::{Placer, Site, Supply};
+use crate::pool::Pool;
+use crate::scheduler::record::Record;
+use crate::sharing::Tree;
+use crate::transaction::Transaction;
+use crate::{Eviction, JobId, Time};
+
+/// A trial follows every draw until trials have handled this many units between them. After that
+/// one follows only when the units have doubled, which keeps a hopeless search near linear.
+const EAGER_EFFORT: usize = 8192;
+
+pub(super) struct Search<'a> {
+    pub(super) now: Time,
+    pub(super) pool: &'a Pool,
+    pub(super) jobs: &'a FxHashMap<JobId, Record>,
+    pub(super) tree: &'a Tree,
+    pub(super) placer: &'a Placer,
+    pub(super) claimant: Ticket,
+    pub(super) action: Eviction,
+    /// Whether victims may be given free room elsewhere.
+    pub(super) may_move: bool,
+}
+
+impl Search<'_> {
+    /// On success the nodes have been changed. Otherwise `alarm` is brought forward to the time at which
+    /// more jobs can be evicted.
+    pub(super) fn run(
+        &self,
+        nodes: &mut Nodes,
+        changes: &mut Vec<Change>,
+        alarm: &mut Time,
+    ) -> Option<Outcome> {
+        let (tree, step, claim) =
+            (self.tree, self.pool.step(&self.claimant), self.pool.claim(&self.claimant));
+        let mut victims = Victims::new(self, nodes)?;
+        let mut clearing = Clearing::new(self.site(nodes), &step);
+        let (mut drawn, mut spared) = (Vec::<Unit>::new(), FxHashSet::default());
+        let (mut effort, mut next_trial, mut is_tried) = (0, 0, true);
+        loop {
+            let unit = if is_tried || drawn.len() < next_trial { victims.draw(nodes) } else { None };
+            match unit {
+                Some(unit) if spared.contains(&unit.job) => victims.holdings.add(tree, &unit.claim),
+                Some(unit) => {
+                    clearing.clear(self.site(nodes), &unit.spans);
+                    drawn.push(unit);
+                    is_tried = false;
+                }
+                None if is_tried => break,
+                None => {
+                    is_tried = true;
+                    if !clearing.may_fit() || tree.breach(&victims.holdings, &claim).is_some() {
+                        continue;
+                    }
+                    let allowance = tree.model_allowance(&victims.holdings, claim.queue, claim.preemptible);
+                    let place = self.site(nodes).place(&step, Supply::Sketched(&clearing.sketch), allowance);
+                    let trial = place
+                        .map(|place| Trial::run(self, Transaction::begin(nodes, changes), place, &drawn));
+                    effort += drawn.len();
+                    let offenders = match trial {
+                        Some(Ok(outcome)) => return Some(outcome),
+                        Some(Err(offenders)) => offenders,
+                        None => Vec::new(),
+                    };
+                    is_tried = offenders.is_empty() || effort > EAGER_EFFORT;
+                    next_trial = if effort > EAGER_EFFORT { 2 * drawn.len() } else { 0 };
+                    spared.extend(offenders);
+                    for unit in drawn.extract_if(.., |unit| spared.contains(&unit.job)) {
+                        clearing.occupy(self.site(nodes), &unit.spans);
+                        victims.holdings.add(tree, &unit.claim);
+                    }
+                }
+            }
+        }
+        *alarm = victims.protected_until.min(*alarm);
+        None
+    }
+
+    pub(super) fn site<'a>(&'a self, nodes: &'a Nodes) -> Site<'a> {
+        Site { nodes, shapes: &self.pool.shapes, placer: self.placer }
+    }
+}

@@ -1,0 +1,225 @@
+//! All that is known of one job, and the indexes that list it.
+//!
+//! A job is withdrawn from the indexes before it changes and entered again afterwards, so no change
+//! needs to know which of them it touches.
+
+use std::cmp::Reverse;
+
+use super::Scheduler;
+use crate::backlog::{Form, Rank, Ticket};
+use crate::gang::{Gang, Standing};
+use crate::layout::PoolId;
+use crate::nodes::Nodes;
+use crate::planner::Footprint;
+use crate::pool::{Placed, Pool};
+use crate::shape::{Shape, Shapes};
+use crate::sharing::{Claim, Tree};
+use crate::{Allocation, Duration, Job, JobId, QueueId, Resources, Span, Time};
+
+#[derive(Debug)]
+pub(super) struct Record {
+    /// Its rank while it is below its minimum, which also names it to the planner.
+    pub(super) rank: Rank,
+    pub(super) pool: PoolId,
+    pub(super) queue: QueueId,
+    pub(super) preemptible: bool,
+    /// [`Duration::FOREVER`] for a job without one.
+    pub(super) limit: Duration,
+    pub(super) gang: Gang,
+    /// False for an adopted job that the cluster could not start even when empty.
+    pub(super) is_viable: bool,
+    /// Then it may run in ways that no pass would have chosen.
+    pub(super) was_adopted: bool,
+    pub(super) held: bool,
+    /// Set while it is in the backlog.
+    pub(super) ticket: Option<Ticket>,
+    /// Where its tasks should be. The nodes and the queues count these.
+    pub(super) placed: Allocation,
+    /// Where the driver has been told to run them.
+    pub(super) running: Allocation,
+    /// Where it has been told to stop them, and has not yet said that they are gone.
+    pub(super) leaving: Allocation,
+    pub(super) is_being_evicted: bool,
+    /// Whether it is listed in [`Scheduler::awaiting`].
+    pub(super) is_awaiting: bool,
+    /// When it has surely ended, while it has a place.
+    pub(super) deadline: Time,
+    pub(super) started: Option<Time>,
+    /// Absent on a cluster without queues.
+    pub(super) account: Option<Box<Account>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Account {
+    /// What its placed tasks count as.
+    pub(super) charge: Resources,
+    /// How often it has had to start again, and the time that it had run by then.
+    pub(super) restarts: u32,
+    pub(super) lost: Duration,
+    /// For how long after its start nothing may evict it, because it has been starved.
+    pub(super) safe_for: Duration,
+}
+
+impl Record {
+    pub(super) fn current_rank(&self) -> Rank {
+        Rank { standing: self.gang.standing(), ..self.rank }
+    }
+
+    pub(super) fn claim(&self, charge: Resources) -> Claim {
+        Claim { queue: self.queue, charge, preemptible: self.preemptible }
+    }
+
+    /// What its placed tasks count as in its queue.
+    pub(super) fn charge(&self) -> Resources {
+        self.account.as_ref().map_or_else(Resources::default, |account| account.charge)
+    }
+
+    pub(super) fn limit(&self) -> Option<Duration> {
+        Some(self.limit).filter(|&limit| limit != Duration::FOREVER)
+    }
+
+    pub(super) fn gain(&mut self, tasks: &Allocation, nodes: &Nodes, shapes: &Shapes) {
+        self.gang.add(tasks.spans());
+        self.placed.add(tasks);
+        if let Some(account) = &mut self.account {
+            account.charge = account.charge + nodes.charge(shapes, tasks.spans());
+        }
+    }
+
+    pub(super) fn lose(&mut self, tasks: &[Span], nodes: &Nodes, shapes: &Shapes) {
+        self.gang.remove(tasks);
+        self.placed =
+            if self.gang.active() == 0 { Allocation::default() } else { self.placed.without_spans(tasks) };
+        if let Some(account) = &mut self.account {
+            account.charge = account.charge - nodes.charge(shapes, tasks);
+        }
+    }
+
+    pub(super) fn enter(&mut self, pool: &mut Pool, nodes: &Nodes, tree: Option<&mut Tree>) {
+        let Record { queue, preemptible, limit, .. } = *self;
+        let rank = self.current_rank();
+        if !self.placed.is_empty() {
+            let placed = Placed { tasks: self.gang.active(), allocation: self.placed.clone() };
+            pool.placed.insert((self.deadline, rank.id), placed);
+        }
+        if !self.held
+            && (self.is_viable || rank.standing != Standing::Below)
+            && let Some(step) = self.gang.next_step(&self.placed, &pool.shapes, &nodes.layout.topology)
+        {
+            let (group, shape, tasks) = (step.parts[0].group, step.parts[0].shape, step.parts[0].tasks);
+            let is_plain = step.is_plain(&pool.shapes);
+            let form =
+                if is_plain { Form::Plain { group } } else { Form::Intricate(pool.steps.acquire(step).0) };
+            let ticket = *self.ticket.insert(Ticket { rank, shape, tasks, form, queue, preemptible, limit });
+            pool.backlog.insert(ticket, || nodes.room(&pool.shapes[shape]));
+        }
+        if let Some(tree) = tree {
+            tree.count(queue, preemptible, &self.charge(), &self.demand(&pool.shapes), true);
+            if self.is_evictable() {
+                pool.evictable.entry(queue).or_default().insert(rank);
+            }
+        }
+        pool.changed = true;
+    }
+
+    pub(super) fn withdraw(&mut self, pool: &mut Pool, tree: Option<&mut Tree>) {
+        self.leave_backlog(pool);
+        if !self.placed.is_empty() {
+            pool.placed.remove(&(self.deadline, self.rank.id));
+        }
+        if let Some(tree) = tree {
+            tree.count(self.queue, self.preemptible, &self.charge(), &self.demand(&pool.shapes), false);
+            if let Some(ranks) = pool.evictable.get_mut(&self.queue).filter(|_| self.is_evictable()) {
+                ranks.remove(&self.current_rank());
+                if ranks.is_empty() {
+                    pool.evictable.remove(&self.queue);
+                }
+            }
+        }
+        pool.changed = true;
+    }
+
+    pub(super) fn leave_backlog(&mut self, pool: &mut Pool) {
+        let Some(ticket) = self.ticket.take() else { return };
+        pool.backlog.remove(&ticket);
+        pool.reservation.take_if(|reservation| reservation.job.rank.id == ticket.rank.id);
+        if let Form::Intricate(step) = ticket.form {
+            pool.steps.release(step);
+        }
+    }
+
+    pub(super) fn release_shapes(&self, pool: &mut Pool) {
+        self.gang.groups.iter().for_each(|group| pool.shapes.release(group.shape));
+    }
+
+    pub(super) fn is_evictable(&self) -> bool {
+        self.preemptible && !self.placed.is_empty()
+    }
+
+    /// What it asks of its queue beyond what it holds. A held job leaves its share to the others.
+    fn demand(&self, shapes: &Shapes) -> Resources {
+        if self.held { Resources::default() } else { self.gang.pending_charge(shapes) }
+    }
+}
+
+impl Scheduler {
+    /// `job` must be well formed. The record holds its shapes, and is in no index yet.
+    pub(super) fn new_record(&mut self, submitted: Time, job: &Job, limit: Option<Duration>) -> Record {
+        let layout = &*self.nodes.layout;
+        let pool = layout.partition(job.partition).expect("the job has been checked").pool;
+        let (shapes, charged_on) = (&mut self.pools[pool].shapes, self.tree.as_ref().map(|_| layout));
+        let ids = job
+            .groups
+            .iter()
+            .map(|tasks| shapes.acquire(Shape::of(tasks, job.partition, layout), charged_on));
+        Record {
+            rank: Rank { priority: Reverse(job.priority), standing: Standing::Below, submitted, id: job.id },
+            pool,
+            queue: if self.tree.is_some() { job.queue } else { QueueId::default() },
+            preemptible: job.preemptible,
+            limit: limit.map_or(Duration::FOREVER, |limit| limit.max(Duration::MILLISECOND)),
+            gang: Gang::new(job, ids),
+            is_viable: true,
+            was_adopted: false,
+            held: false,
+            ticket: None,
+            placed: Allocation::default(),
+            running: Allocation::default(),
+            leaving: Allocation::default(),
+            is_being_evicted: false,
+            is_awaiting: false,
+            deadline: Time::NEVER,
+            started: None,
+            account: self.tree.as_ref().map(|_| Box::default()),
+        }
+    }
+
+    pub(super) fn admit(&mut self, job: &Job, mut record: Record) {
+        let pool = &mut self.pools[record.pool];
+        record.enter(pool, &self.nodes, self.tree.as_mut());
+        record
+            .gang
+            .groups
+            .iter()
+            .for_each(|group| self.placer.note_arrival(&pool.shapes[group.shape], group.count));
+        if let Some(planner) = &mut self.planner {
+            let footprint = Footprint::of(job, &self.nodes.layout, record.pool, self.config.power);
+            planner.on_submit(record.rank, job.user, record.limit(), footprint);
+        }
+        self.jobs.insert(job.id, record);
+    }
+
+    /// Changes a job, and keeps the indexes true. The backlog must have followed the nodes so far.
+    pub(super) fn update(
+        &mut self,
+        id: JobId,
+        change: impl FnOnce(&mut Record, &Nodes, &Shapes),
+    ) -> &mut Record {
+        let record = self.jobs.get_mut(&id).expect("a job has a record until it ends");
+        let pool = &mut self.pools[record.pool];
+        record.withdraw(pool, self.tree.as_mut());
+        change(record, &self.nodes, &pool.shapes);
+        record.enter(pool, &self.nodes, self.tree.as_mut());
+        record
+    }
+}

@@ -1,0 +1,173 @@
+//! Turns the difference between where tasks should be and where they run into evictions and starts.
+
+use std::mem;
+
+use itertools::Itertools;
+
+use super::pass::{Displacement, Pass};
+use super::record::Record;
+use super::{Decision, Scheduler};
+use crate::backlog::planned_run;
+use crate::gang::Standing;
+use crate::nodes::{Nodes, Power};
+use crate::shape::Shapes;
+use crate::sketch::Sketch;
+use crate::transaction::Transaction;
+use crate::{Allocation, JobId, Span};
+
+impl Pass<'_> {
+    /// Starts the tasks that earlier passes placed, if their nodes are ready now.
+    pub(super) fn start_ready_jobs(&mut self) {
+        if mem::take(&mut self.scheduler.may_be_ready) {
+            self.start_awaiting(0);
+        }
+        self.awaiting_before = self.scheduler.awaiting.len();
+    }
+
+    pub(super) fn settle(&mut self) {
+        if !self.displaced.is_empty() {
+            for (id, displacement) in
+                mem::take(&mut self.displaced).into_iter().sorted_unstable_by_key(|&(id, _)| id)
+            {
+                self.evict(id, displacement);
+            }
+        }
+        // Under queues, a job that was waiting may have been moved or have grown.
+        self.start_awaiting(if self.scheduler.tree.is_some() { 0 } else { self.awaiting_before });
+    }
+
+    fn evict(&mut self, id: JobId, Displacement { cause, by, .. }: Displacement) {
+        let Scheduler { jobs, pools, nodes, changes, .. } = self.scheduler;
+        let record = jobs.get_mut(&id).expect("no job ends during a pass");
+        let mut lost = record.running.without(&record.placed);
+        if lost.is_empty() {
+            return;
+        }
+        record.running = record.running.without(&lost);
+        // A gang does not run in part, even while the rest of it moves.
+        if record.gang.with_only(record.running.spans()).standing() == Standing::Below {
+            lost.add(&mem::take(&mut record.running));
+            if let (Some(account), Some(started)) = (&mut record.account, record.started.take()) {
+                (account.restarts, account.lost) =
+                    (account.restarts + 1, account.lost + (self.now - started));
+            }
+        }
+        Transaction::begin(nodes, changes).commit_leavers(id, &pools[record.pool].shapes, lost.spans());
+        record.leaving.add(&lost);
+        record.is_being_evicted = true;
+        self.decisions.push(Decision::Evict { job: id, allocation: lost, cause, by });
+    }
+
+    /// Starts what is ready of the awaiting jobs, from position `first` on.
+    fn start_awaiting(&mut self, first: usize) {
+        if self.scheduler.awaiting.len() == first {
+            return;
+        }
+        let mut unused = self.scheduler.unused_beside_leavers();
+        let (mut awaiting, mut position) = (mem::take(&mut self.scheduler.awaiting), 0);
+        awaiting.retain(|&id| {
+            position += 1;
+            position <= first || self.start_tasks(id, &mut unused)
+        });
+        self.scheduler.awaiting = awaiting;
+    }
+
+    /// Returns whether some of the job's tasks must wait on.
+    fn start_tasks(&mut self, id: JobId, unused: &mut Sketch) -> bool {
+        let Scheduler { jobs, pools, nodes, planner, .. } = self.scheduler;
+        let record = jobs.get_mut(&id).expect("a job that ends is no longer awaiting");
+        let waiting = record.placed.without(&record.running);
+        let ready = ready_tasks(record, &waiting, nodes, &pools[record.pool].shapes, unused);
+        let waits_on = ready.task_count() < waiting.task_count();
+        record.is_awaiting = waits_on;
+        if ready.is_empty() {
+            return waits_on;
+        }
+        record.running.add(&ready);
+        self.decisions.push(Decision::Start { job: id, allocation: ready, limit: record.limit() });
+        if record.started.is_none() {
+            record.started = Some(self.now);
+            planner.iter_mut().for_each(|planner| planner.on_start(self.now, record.rank));
+            // Its nodes may have been ready sooner or later than planned.
+            let deadline = self.now + planned_run(record.limit);
+            if deadline != record.deadline {
+                pools[record.pool].reservation = None;
+                self.scheduler.update(id, |record, _, _| record.deadline = deadline);
+            }
+        }
+        waits_on
+    }
+}
+
+impl Scheduler {
+    /// For each node with leaving tasks, what no task is really using.
+    fn unused_beside_leavers(&self) -> Sketch {
+        let (mut unused, nodes) = (Sketch::default(), &self.nodes);
+        if nodes.leavers.is_empty() {
+            return unused;
+        }
+        for record in self.awaiting.iter().map(|id| &self.jobs[id]) {
+            let waiting = record.placed.without(&record.running);
+            let loads =
+                waiting.spans().iter().flat_map(|span| nodes.loads(&self.pools[record.pool].shapes, span));
+            for (node, load) in loads.filter(|(node, _)| nodes.leavers.contains_key(node)) {
+                unused.detach(nodes, node).give_back(&load);
+            }
+        }
+        for (&node, leavers) in &nodes.leavers {
+            let space = unused.detach(nodes, node);
+            assert!(
+                leavers.iter().all(|leaver| space.take(&leaver.load)),
+                "a task starts only in unused room"
+            );
+        }
+        unused
+    }
+}
+
+/// Those of the `waiting` tasks that can run now, or none if they would leave the job below its minimum.
+fn ready_tasks(
+    record: &Record,
+    waiting: &Allocation,
+    nodes: &Nodes,
+    shapes: &Shapes,
+    unused: &mut Sketch,
+) -> Allocation {
+    if record.is_being_evicted {
+        return Allocation::default();
+    }
+    match nodes.boot_wait(waiting.spans()) {
+        None if nodes.leavers.is_empty() => return waiting.clone(),
+        Some(_) if record.running.is_empty() && record.gang.standing() != Standing::Above => {
+            return Allocation::default();
+        }
+        _ => {}
+    }
+    let on = waiting
+        .spans()
+        .iter()
+        .copied()
+        .flat_map(Span::by_node)
+        .filter(|span| nodes.kind_of(span.nodes.start).power == Power::On);
+    let fitting = on.map(|span| match unused.contains(span.nodes.start) {
+        true => Span {
+            tasks: (0..span.tasks)
+                .take_while(|_| unused.take(nodes, shapes, &[Span { tasks: 1, ..span }]))
+                .count() as u32,
+            ..span
+        },
+        false => span,
+    });
+    let ready: Vec<Span> = fitting.filter(|span| span.tasks > 0).collect();
+    let mut gang = record.gang.with_only(record.running.spans());
+    gang.add(&ready);
+    if gang.standing() != Standing::Below {
+        return Allocation::new(ready);
+    }
+    for span in ready {
+        if unused.contains(span.nodes.start) {
+            unused.give_back(nodes, shapes, &[span]);
+        }
+    }
+    Allocation::default()
+}

@@ -1,0 +1,63 @@
+//! How the cluster stands.
+
+use super::{Scheduler, UnknownJob};
+use crate::sharing::Tree;
+use crate::{Allocation, JobId, QueueState, Slot};
+
+/// How many jobs have tasks that have not started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QueueDepth {
+    /// Those that the planner holds.
+    pub held: usize,
+    /// Those that wait for room, for their turn or for their nodes.
+    pub waiting: usize,
+}
+
+/// The GPUs that are promised to no task, in thousandths, by how freely they can be used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FreeGpus {
+    /// On nodes whose GPUs are all free.
+    pub on_free_nodes: u64,
+    /// Whole GPUs beside others that are in use.
+    pub on_used_nodes: u64,
+    /// What is left of shared GPUs.
+    pub in_shared_gpus: u64,
+}
+
+impl Scheduler {
+    /// How many jobs have tasks that have not started.
+    pub fn queue_depth(&self) -> QueueDepth {
+        let queued: usize = self.pools.iter().map(|pool| pool.backlog.len()).sum();
+        QueueDepth { held: self.held_count, waiting: queued + self.awaiting.len() }
+    }
+
+    /// How each queue stands now, in the order of [`Sharing::queues`](crate::Sharing::queues).
+    pub fn queues(&self) -> Vec<QueueState> {
+        self.tree.as_ref().map(Tree::states).unwrap_or_default()
+    }
+
+    /// Where the job's tasks have a place, whether or not they run there yet.
+    pub fn placed(&self, id: JobId) -> Result<&Allocation, UnknownJob> {
+        self.jobs.get(&id).map(|record| &record.placed).ok_or(UnknownJob(id))
+    }
+
+    /// Where its tasks have been started, and not evicted.
+    pub fn running(&self, id: JobId) -> Result<&Allocation, UnknownJob> {
+        self.jobs.get(&id).map(|record| &record.running).ok_or(UnknownJob(id))
+    }
+
+    /// It takes time in proportion to the kinds of node.
+    pub fn free_gpus(&self) -> FreeGpus {
+        let mut free = FreeGpus::default();
+        for (kind, nodes) in
+            self.nodes.census().filter(|(kind, _)| !self.nodes.class(kind).partitions.is_empty())
+        {
+            let (idle, nodes) = (kind.space.idle_gpus(), u64::from(nodes));
+            let is_free = idle == self.nodes.class(kind).group.capacity[Slot::GPU];
+            *(if is_free { &mut free.on_free_nodes } else { &mut free.on_used_nodes }) += idle * nodes;
+            free.in_shared_gpus += kind.space.gpu_remainders() * nodes;
+        }
+        free
+    }
+}

@@ -1,0 +1,99 @@
+//! The order stage: whose turn it is. By rank within a queue, and by fair share between queues.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use smallvec::SmallVec;
+
+use crate::backfill::View;
+use crate::backlog::Ticket;
+use crate::sharing::{Direction, Ranking};
+use crate::{Duration, QueueId, Resources};
+
+/// A job, with the longest limit that is still worth trying in its lane.
+type Turn = (Ticket, Duration);
+
+/// One job of each lane stands here. The next of its lane gets a turn only when asked for.
+pub(super) struct Turns {
+    /// By leaf.
+    heaps: SmallVec<[BinaryHeap<Reverse<Turn>>; 1]>,
+    ranking: Option<Ranking>,
+    /// The leaves whose first job or holdings may have changed since they were ranked.
+    unranked: SmallVec<[QueueId; 2]>,
+}
+
+impl Turns {
+    pub(super) fn new(view: &View, firsts: impl Iterator<Item = Ticket>) -> Turns {
+        let firsts = firsts.map(|job| Reverse((job, Duration::FOREVER)));
+        let Some(tree) = view.tree else {
+            return Turns { heaps: [firsts.collect()].into(), ranking: None, unranked: SmallVec::new() };
+        };
+        let mut turns = Turns {
+            heaps: SmallVec::from_elem(BinaryHeap::new(), tree.len()),
+            ranking: None,
+            unranked: SmallVec::new(),
+        };
+        firsts.for_each(|first| turns.heaps[first.0.0.queue.index()].push(first));
+        let candidates =
+            (0..tree.len() as u32).map(QueueId).filter_map(|leaf| Some((leaf, turns.candidate(view, leaf)?)));
+        let ranking = Ranking::new(tree, &tree.holdings, Direction::Serve, candidates);
+        Turns { ranking: Some(ranking), ..turns }
+    }
+
+    /// The first job of every lane.
+    pub(super) fn of_all(view: &View) -> Turns {
+        Turns::new(view, view.pool.backlog.lanes().filter_map(|lane| lane.next(None, Duration::FOREVER)))
+    }
+
+    pub(super) fn next(&mut self, view: &View) -> Option<Turn> {
+        let mut leaf = QueueId::default();
+        if let Some(tree) = view.tree {
+            while let Some(leaf) = self.unranked.pop() {
+                let candidate = self.candidate(view, leaf);
+                self.ranking.as_mut()?.update(tree, &tree.holdings, leaf, candidate);
+            }
+            leaf = self.ranking.as_ref()?.winner()?;
+            self.unranked.push(leaf);
+        }
+        let heap = &mut self.heaps[leaf.index()];
+        loop {
+            let Reverse((job, longest)) = heap.pop()?;
+            // An elastic job comes back both by itself and as the next of its lane.
+            while heap.peek().is_some_and(|Reverse((same, _))| *same == job) {
+                heap.pop();
+            }
+            if job.is_essential() || view.pool.backlog.contains(&job) {
+                return Some((job, longest));
+            }
+        }
+    }
+
+    /// Gives a turn to the next job in the lane of `job` whose limit is at most `longest`.
+    pub(super) fn continue_lane(&mut self, view: &View, job: &Ticket, longest: Duration) {
+        let next = view.pool.backlog.lane_of(job).and_then(|lane| lane.next(Some(job.rank), longest));
+        self.heaps[job.queue.index()].extend(next.map(|next| Reverse((next, longest))));
+    }
+
+    /// Gives a turn to the next step of the job whose turn it just was.
+    pub(super) fn come_back(&mut self, step: Option<Ticket>) {
+        if let Some(step) = step {
+            self.heaps[step.queue.index()].push(Reverse((step, Duration::FOREVER)));
+        }
+    }
+
+    /// A job of this leaf has lost tasks.
+    pub(super) fn rank_again(&mut self, leaf: QueueId) {
+        if !self.unranked.contains(&leaf) {
+            self.unranked.push(leaf);
+        }
+    }
+
+    /// What the leaf's first job would add to it.
+    fn candidate(&mut self, view: &View, leaf: QueueId) -> Option<Resources> {
+        let heap = &mut self.heaps[leaf.index()];
+        while !view.pool.backlog.contains(&heap.peek()?.0.0) {
+            heap.pop();
+        }
+        heap.peek().map(|Reverse((job, _))| view.pool.claim(job).charge)
+    }
+}

@@ -1,0 +1,63 @@
+//! What the cluster file and snapshots both say of nodes: resources, GPU labels and topology.
+
+use std::collections::BTreeMap;
+
+use ebbtide_core::{GpuMode, NodeGroup, ResourceNames, Resources, Slot, Topology};
+
+use crate::error::quoted;
+
+// NVIDIA's operator sets these on Kubernetes nodes.
+const MIG_ENABLED: &str = "node-role.kubernetes.io/mig-enabled";
+const MIG_STRATEGY: &str = "nvidia.com/mig.strategy";
+const GPU_MEMORY: &str = "nvidia.com/gpu.memory";
+
+/// The slot of a resource, new if need be. GPUs count alike whichever vendor's name they have.
+pub(crate) fn declare(names: &mut ResourceNames, name: &str) -> Result<Slot, String> {
+    if name.ends_with("/gpu") {
+        Ok(Slot::GPU)
+    } else {
+        names.declare(name).map_err(|cause| cause.to_string())
+    }
+}
+
+/// Nodes with the default watts, and what their labels say of their GPUs.
+pub(crate) fn group(
+    count: u32,
+    capacity: Resources,
+    mut labels: BTreeMap<String, String>,
+    gpu_model: Option<&str>,
+    names: &ResourceNames,
+) -> Result<NodeGroup, String> {
+    if !capacity[Slot::GPU].is_multiple_of(Resources::WHOLE) {
+        return Err("a node has a whole number of GPUs".into());
+    }
+    labels.extend(gpu_model.map(|model| (NodeGroup::GPU_MODEL.into(), model.into())));
+    let label = |name: &str| labels.get(name).map(String::as_str);
+    let lists_a_profile = names.mig_profiles().any(|(slot, _)| capacity[slot] > 0);
+    let gpu_mode =
+        match (label(MIG_ENABLED).map_or(lists_a_profile, |value| value == "true"), label(MIG_STRATEGY)) {
+            (true, Some("mixed")) => GpuMode::MigOnly,
+            (true, Some("single")) => GpuMode::WholeOnly,
+            (false, _) if lists_a_profile => GpuMode::NoMig,
+            _ => GpuMode::Any,
+        };
+    let mebibytes = |text: &str| {
+        text.parse().map_err(|_| format!("the label {GPU_MEMORY} is {}, not a number of MiB", quoted(text)))
+    };
+    let gpu_memory_mib = label(GPU_MEMORY).map(mebibytes).transpose()?;
+    Ok(NodeGroup { labels, gpu_mode, gpu_memory_mib, ..NodeGroup::new(count, capacity) })
+}
+
+pub(crate) fn topology(levels: &[String], groups: &[NodeGroup]) -> Result<Topology, String> {
+    if levels.len() > Topology::MOST_LEVELS {
+        return Err(format!("a topology has at most {} levels", Topology::MOST_LEVELS));
+    }
+    if let Some((_, level)) =
+        levels.iter().enumerate().find(|(index, level)| levels[..*index].contains(level))
+    {
+        return Err(format!("the topology level {} is listed twice", quoted(level)));
+    }
+    let labels =
+        groups.iter().map(|group| (group.count, |level: &str| group.labels.get(level).map(String::as_str)));
+    Ok(Topology::new(levels.to_vec(), labels))
+}

@@ -1,0 +1,108 @@
+//! A CSV file whose columns are found by their headings.
+
+use std::str::FromStr;
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+
+use crate::error::quoted;
+use crate::{Error, Source};
+
+const SEPARATORS: [u8; 3] = *b",;\t";
+
+pub(crate) struct Rows {
+    pub(crate) source: Source,
+    separator: u8,
+    headings: StringRecord,
+    fields: StringRecord,
+}
+
+/// Whether `line` is a header with all these headings.
+pub(crate) fn has_headings(line: &str, headings: &[&str]) -> bool {
+    separator_of(line.as_bytes(), headings).is_some()
+}
+
+impl Rows {
+    /// Skips to the first line that has the `telling` headings, and checks that it has the `needed` ones.
+    pub(crate) fn new(mut source: Source, telling: &[&str], needed: &[&str]) -> Result<Rows, Error> {
+        while source.advance()? {
+            if let Some(separator) = separator_of(source.line(), telling) {
+                let rows = Rows {
+                    headings: split(source.line(), separator),
+                    fields: StringRecord::new(),
+                    separator,
+                    source,
+                };
+                return match needed.iter().find(|heading| position(&rows.headings, heading).is_none()) {
+                    Some(heading) => Err(rows.source.error(format!("the header has no column {heading}"))),
+                    None => Ok(rows),
+                };
+            }
+        }
+        Err(Error::at(source.name(), 1, format!("no header has {}", telling.join(" and "))))
+    }
+
+    /// Moves to the next row, past empty ones and repeats of the header.
+    pub(crate) fn advance(&mut self) -> Result<bool, Error> {
+        while self.source.advance()? {
+            self.fields = split(self.source.line(), self.separator);
+            if self.fields.iter().all(|field| field.is_empty() || field == "\x1a")
+                || self.fields == self.headings
+            {
+                continue;
+            }
+            let (headings, fields) = (self.headings.len(), self.fields.len());
+            if fields < headings || self.fields.iter().skip(headings).any(|field| !field.is_empty()) {
+                return Err(self
+                    .source
+                    .error(format!("the header has {headings} fields, but this row has {fields}")));
+            }
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// Empty if there is no such column.
+    pub(crate) fn text(&self, heading: &str) -> &str {
+        position(&self.headings, heading).map_or("", |index| &self.fields[index])
+    }
+
+    /// A whole number, or `None` for an empty field.
+    pub(crate) fn optional<T: FromStr>(&self, heading: &str) -> Result<Option<T>, Error> {
+        (!self.text(heading).is_empty()).then(|| self.number(heading)).transpose()
+    }
+
+    pub(crate) fn number<T: FromStr>(&self, heading: &str) -> Result<T, Error> {
+        let text = self.text(heading);
+        // pandas writes a column with gaps as floats.
+        let number = text.strip_suffix(".0").unwrap_or(text).parse();
+        number.map_err(|_| {
+            self.source.error(format!(
+                "{heading} is {}, not a whole number from 0 to {}",
+                quoted(text),
+                u32::MAX
+            ))
+        })
+    }
+}
+
+fn separator_of(line: &[u8], headings: &[&str]) -> Option<u8> {
+    let has_all = |fields: StringRecord| headings.iter().all(|heading| position(&fields, heading).is_some());
+    SEPARATORS
+        .into_iter()
+        .filter(|separator| line.contains(separator))
+        .find(|&separator| has_all(split(line, separator)))
+}
+
+fn position(headings: &StringRecord, heading: &str) -> Option<usize> {
+    headings.iter().position(|written| written.eq_ignore_ascii_case(heading))
+}
+
+fn split(line: &[u8], separator: u8) -> StringRecord {
+    let mut reader = ReaderBuilder::new()
+        .has_headers(false)
+        .delimiter(separator)
+        .trim(Trim::All)
+        .buffer_capacity(256)
+        .from_reader(line);
+    reader.byte_records().flatten().next().map(StringRecord::from_byte_record_lossy).unwrap_or_default()
+}
