@@ -38,7 +38,7 @@ impl Report<'_> {
 }
 
 fn rejected_work(scenario: &Scenario) -> Option<String> {
-    lost_work(scenario, scenario.workload.rejected_core_hours, "belong to jobs that do not fit this cluster")
+    lost_work(scenario, scenario.workload.rejected_core_hours, "belong to jobs that this cluster or its queues refuse")
 }
 
 fn cut_work(scenario: &Scenario) -> Option<String> {

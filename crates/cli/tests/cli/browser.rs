@@ -41,9 +41,9 @@ fn the_report_draws_its_charts_offline_and_zooms() {
     );
     assert_eq!(
         page["sections"],
-        serde_json::json!(["summary", "timeline", "savings", "waits", "figures", "assumptions"])
+        serde_json::json!(["summary", "timeline", "savings", "gpus", "waits", "figures", "assumptions"])
     );
-    assert_eq!(page["drawn"], serde_json::json!(["price", "power", "queue", "cumulative"]));
+    assert_eq!(page["drawn"], serde_json::json!(["price", "power", "queue", "cumulative", "fragmentation"]));
     assert_eq!(page["redrawn"], page["drawn"]);
     let view = |moment: &str| page["views"][moment].as_str().unwrap();
     assert!(
@@ -68,4 +68,15 @@ fn a_report_without_prices_has_no_price_chart_and_no_errors() {
         (&page["errors"], &page["drawn"]),
         (&Value::Array(vec![]), &serde_json::json!(["power", "queue", "cumulative"]))
     );
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_report_with_queues_draws_each_against_its_share() {
+    let sandbox = crate::queues::lab();
+    sandbox.succeed("replay log.txt --cluster lab.toml --report lab.html");
+    let page = probe(&sandbox, "lab.html");
+    let drawn = page["drawn"].as_array().unwrap();
+    assert!(["queue-0-0", "queue-1-0"].iter().all(|&chart| drawn.contains(&chart.into())), "{page}");
+    assert_eq!((&page["errors"], &page["overflows"]), (&Value::Array(vec![]), &false.into()));
 }

@@ -3,6 +3,8 @@
 mod bad_input;
 #[cfg(unix)]
 mod browser;
+mod queues;
 mod real_data;
 mod replay;
+mod schedule;
 mod support;

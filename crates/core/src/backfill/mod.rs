@@ -45,7 +45,7 @@ pub(crate) struct View<'a> {
 
 impl<'a> View<'a> {
     pub(crate) fn site(&self) -> Site<'a> {
-        Site { nodes: self.nodes, shapes: &self.pool.shapes, placer: self.placer }
+        Site { nodes: self.nodes, shapes: &self.pool.shapes, placer: self.placer, avoids_leavers: true }
     }
 
     /// A place for the job's next step, within what its queues' caps leave of each GPU model.

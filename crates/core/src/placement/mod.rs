@@ -11,7 +11,7 @@ pub(crate) use domains::Survey;
 pub(crate) use offer::Supply;
 
 use crate::gang::{Part, Step};
-use crate::nodes::Nodes;
+use crate::nodes::{Leaver, Nodes};
 use crate::shape::{GpuUse, Shape, Shapes};
 use crate::sketch::Sketch;
 use crate::space::Space;
@@ -74,6 +74,8 @@ pub(crate) struct Site<'a> {
     pub(crate) nodes: &'a Nodes,
     pub(crate) shapes: &'a Shapes,
     pub(crate) placer: &'a Placer,
+    /// Whether to prefer room that no leaving task still uses.
+    pub(crate) avoids_leavers: bool,
 }
 
 impl<'a> Site<'a> {
@@ -87,7 +89,11 @@ impl<'a> Site<'a> {
         if let ([part], [], None) = (&step.parts[..], &step.scopes[..], allowance) {
             return self.fill(part, part.tasks, self.offers(part, supply)).map(Allocation::new);
         }
-        Draft::new(self, step, supply, allowance).finish().or_else(|| {
+        let found = Draft::new(self, step, supply, allowance).finish();
+        if found.is_none() && self.avoids_leavers && !self.nodes.leavers.is_empty() {
+            return Site { avoids_leavers: false, ..self }.place(step, supply, allowance);
+        }
+        found.or_else(|| {
             // An easy task may have taken the only node that suits a hard one.
             (step.parts.len() > 1).then_some(())?;
             let mut hardest_first = step.clone();
@@ -126,12 +132,17 @@ impl<'a> Site<'a> {
 
     fn fill(self, part: &Part, tasks: u32, mut offers: Vec<Offer>) -> Option<Vec<Span>> {
         offers.retain(|offer| offer.room > 0);
-        let is_simple = self.shapes[part.shape].devices == 0 && self.nodes.leavers.is_empty();
+        let is_simple =
+            self.shapes[part.shape].devices == 0 && (!self.avoids_leavers || self.nodes.leavers.is_empty());
         if is_simple && self.placer.fragmentation.is_none() {
             bulk::fill(self, part, tasks, offers)
         } else {
             one_by_one::fill(self, part, tasks, offers)
         }
+    }
+
+    fn leavers_to_avoid(self, node: NodeId) -> Option<&'a Vec<Leaver>> {
+        self.nodes.leavers.get(&node).filter(|_| self.avoids_leavers)
     }
 
     /// How well a node with `space` left suits one more task, after `taken` that are not yet in `space`.

@@ -36,8 +36,9 @@ pub(super) fn fill(site: Site, part: &Part, tasks: u32, offers: Vec<Offer>) -> O
         let devices = choose_devices(site, shape, &offer, space);
         space.take(&shape.load(class, 1, devices)).then_some(())?;
         *seats.entry((node, devices)).or_insert(0) += 1;
-        if !shape.distinct_nodes && shape.room(class, space) > 0 {
-            heap.push(Offer { rank: ranked(offer, space), ..offer });
+        // Shares of several devices may fit beyond the room that was counted, which the backlog relies on.
+        if offer.taken + 1 < offer.room && shape.room(class, space) > 0 {
+            heap.push(Offer { rank: ranked(offer, space), taken: offer.taken + 1, ..offer });
         }
     }
     let span = |((node, devices), tasks)| Span {
@@ -69,7 +70,7 @@ fn without_first_node<'a>(offer: &Offer<'a>) -> Option<Offer<'a>> {
 
 fn rank(site: Site, shape: &Shape, offer: &Offer, space: &Space) -> Rank {
     let (class, mut rank) = (site.nodes.class(offer.kind), site.fit(shape, offer, space, 0));
-    if let Some(leavers) = site.nodes.leavers.get(&offer.nodes.start) {
+    if let Some(leavers) = site.leavers_to_avoid(offer.nodes.start) {
         let mut idle = space.clone();
         rank.must_wait =
             !leavers.iter().all(|leaver| idle.take(&leaver.load)) || shape.room(class, &idle) == 0;
@@ -106,7 +107,7 @@ fn choices(site: Site, shape: &Shape, offer: &Offer, space: &Space) -> impl Iter
     }
     let (class, wanted) = (site.nodes.class(offer.kind), usize::from(shape.devices));
     // An index that leaving tasks still use would make the task wait for them.
-    let leavers = site.nodes.leavers.get(&offer.nodes.start).into_iter().flatten();
+    let leavers = site.leavers_to_avoid(offer.nodes.start).into_iter().flatten();
     let leaving: Devices = leavers.flat_map(|leaver| leaver.load.devices.iter()).collect();
     let installed = space
         .unnamed_devices()

@@ -75,7 +75,7 @@ impl Scheduler {
             return Ok(());
         }
         let nodes = self.vacant_nodes.get_or_init(|| Nodes::new(self.nodes.layout.clone()));
-        let site = Site { nodes, shapes: &shapes, placer: &self.placer };
+        let site = Site { nodes, shapes: &shapes, placer: &self.placer, avoids_leavers: false };
         if site.place(&step, Supply::Present, allowance).is_some() {
             return Ok(());
         }

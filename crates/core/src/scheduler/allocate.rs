@@ -53,18 +53,24 @@ impl Pass<'_> {
 
     /// The same by fair share, in which the job that was blocked first keeps its turn.
     fn start_by_share(&mut self, pool: PoolId) -> Option<Ticket> {
-        if let Some((senior, ticket)) = self.senior_of(pool) {
-            let overtakes = |pass: &Pass, job: &Ticket| pass.scheduler.overtakes(pass.now, job, senior);
-            if let Some(blocked) = self.start_in_turn(pool, overtakes) {
-                return Some(blocked);
+        loop {
+            let senior = self.senior_of(pool);
+            if let Some((senior, ticket)) = senior {
+                let overtakes = |pass: &Pass, job: &Ticket| pass.scheduler.overtakes(pass.now, job, senior);
+                if let Some(blocked) = self.start_in_turn(pool, overtakes) {
+                    return Some(blocked);
+                }
+                if self.ask_queues(pool, &ticket) == Leave::Granted && self.start(pool, &ticket).is_err() {
+                    return Some(ticket);
+                }
             }
-            if self.ask_queues(pool, &ticket) == Leave::Granted && self.start(pool, &ticket).is_err() {
-                return Some(ticket);
+            let blocked = self.start_in_turn(pool, |_, _| true);
+            self.appoint_senior(pool, blocked);
+            // A new senior is overtaken by the same jobs now as in any later pass.
+            if blocked.is_none() || blocked == senior.map(|(_, ticket)| ticket) {
+                return blocked;
             }
         }
-        let blocked = self.start_in_turn(pool, |_, _| true);
-        self.appoint_senior(pool, blocked);
-        blocked
     }
 
     fn start_in_turn(&mut self, pool: PoolId, takes_part: impl Fn(&Pass, &Ticket) -> bool) -> Option<Ticket> {

@@ -122,7 +122,7 @@ impl Scheduler {
     }
 
     fn site_of(&self, record: &Record) -> Site<'_> {
-        self.view(Time::default(), record.pool).site()
+        Site { avoids_leavers: false, ..self.view(Time::default(), record.pool).site() }
     }
 }
 

@@ -4,6 +4,7 @@ use std::mem;
 
 use rustc_hash::FxHashMap;
 
+use super::evict::Attempt;
 use super::seniority::Headroom;
 use super::{Decision, Eviction, Scheduler};
 use crate::backfill::View;
@@ -20,7 +21,8 @@ impl Scheduler {
         self.advance(now);
         self.placer.begin_pass();
         let (displaced, headrooms) = Default::default();
-        let mut pass = Pass { scheduler: self, now, decisions, displaced, headrooms, awaiting_before: 0 };
+        let mut pass =
+            Pass { scheduler: self, now, decisions, displaced, attempt: None, headrooms, awaiting_before: 0 };
         pass.start_ready_jobs();
         pass.gate();
         // What an eviction frees beyond need is given out at once, so the next pass finds nothing to do.
@@ -43,6 +45,8 @@ pub(super) struct Pass<'a> {
     pub(super) decisions: &'a mut Vec<Decision>,
     /// The jobs that have lost a place in this pass.
     pub(super) displaced: FxHashMap<JobId, Displacement>,
+    /// Set while the evict stage runs.
+    pub(super) attempt: Option<Attempt>,
     /// Worked out when first needed, and again after any job has gained or lost a place.
     pub(super) headrooms: FxHashMap<QueueId, Headroom>,
     /// How many of the scheduler's awaiting jobs this pass has already found not to be ready.
@@ -53,7 +57,6 @@ pub(super) struct Pass<'a> {
 pub(super) struct Displacement {
     pub(super) cause: Eviction,
     pub(super) by: Option<JobId>,
-    pub(super) times: u32,
 }
 
 impl Pass<'_> {
@@ -84,19 +87,9 @@ impl Pass<'_> {
     }
 
     fn share_pools(&mut self) {
-        let pools = 0..self.scheduler.pools.len();
-        let mut made_room = true;
-        while mem::take(&mut made_room) {
-            self.scheduler.alarm = Time::NEVER;
-            self.refresh_shares();
-            pools.clone().for_each(|pool| self.allocate(pool));
-            self.refresh_shares();
-            for action in [Eviction::Consolidation, Eviction::Reclaim, Eviction::Preemption] {
-                pools.clone().for_each(|pool| made_room |= self.make_room(pool, action));
-            }
-        }
+        self.allocate_everywhere();
+        self.evict_until_stable();
         let Scheduler { pools, tree: Some(tree), alarm, .. } = self.scheduler else { return };
-        pools.iter_mut().for_each(|pool| pool.changed = false);
         if pools.iter().any(|pool| pool.backlog.len() > 0) {
             let seniors = pools.iter().map(|pool| &pool.senior).chain(&tree.seniors).flatten();
             let starvations = seniors.map(|senior| senior.since + tree.rules.starvation_limit);
@@ -107,8 +100,17 @@ impl Pass<'_> {
         }
     }
 
-    fn refresh_shares(&mut self) {
-        self.scheduler.tree.iter_mut().for_each(|tree| tree.refresh_shares());
+    /// A start changes whose turn it is, and with that who is blocked, so it goes on until none starts.
+    pub(super) fn allocate_everywhere(&mut self) {
+        self.scheduler.alarm = Time::NEVER;
+        loop {
+            self.scheduler.pools.iter_mut().for_each(|pool| pool.changed = false);
+            self.scheduler.tree.iter_mut().for_each(|tree| tree.refresh_shares());
+            (0..self.scheduler.pools.len()).for_each(|pool| self.allocate(pool));
+            if !self.scheduler.pools.iter().any(|pool| pool.changed) {
+                break;
+            }
+        }
     }
 
     fn switch_off_idle_nodes(&mut self) {
@@ -149,26 +151,31 @@ impl Pass<'_> {
 
     /// Records that a job has lost and gained these places on the nodes, and returns its next step.
     pub(super) fn reassign(&mut self, id: JobId, lost: &[Span], gained: &Allocation) -> Option<Ticket> {
-        let (now, mut had_a_place) = (self.now, false);
-        let record = self.scheduler.update(id, |record, nodes, shapes| {
-            had_a_place = !record.placed.is_empty();
+        let Pass { now, attempt, scheduler, .. } = self;
+        let record = scheduler.update(id, |record, nodes, shapes| {
+            if let Some(attempt) = attempt {
+                let tasks_lost: u32 = lost.iter().map(Span::task_count).sum();
+                attempt.note_change(
+                    id,
+                    &record.placed,
+                    record.gang.active() - tasks_lost + gained.task_count(),
+                );
+            }
             if !lost.is_empty() {
                 record.lose(lost, nodes, shapes);
             }
             if record.placed.is_empty() {
-                record.deadline =
-                    now + nodes.boot_wait(gained.spans()).unwrap_or_default() + planned_run(record.limit);
+                // A job that gets its own place back has never stopped.
+                let started = record.started.filter(|_| !record.would_restart_on(gained));
+                let start =
+                    started.unwrap_or_else(|| *now + nodes.boot_wait(gained.spans()).unwrap_or_default());
+                record.deadline = start + planned_run(record.limit);
             }
             record.gain(gained, nodes, shapes);
         });
-        let (rank, ticket, has_a_place) = (record.rank, record.ticket, !record.placed.is_empty());
+        let ticket = record.ticket;
         if !mem::replace(&mut record.is_awaiting, true) {
             self.scheduler.awaiting.push(id);
-        }
-        match (&mut self.scheduler.planner, had_a_place, has_a_place) {
-            (Some(planner), false, true) => planner.on_placed(rank),
-            (Some(planner), true, false) => planner.on_evicted(rank),
-            _ => {}
         }
         if self.scheduler.tree.is_some() {
             self.headrooms.clear();

@@ -78,6 +78,14 @@ impl Record {
         Some(self.limit).filter(|&limit| limit != Duration::FOREVER)
     }
 
+    /// Whether too few of its running tasks are in `place` for it to go on. A gang does not run in part,
+    /// even while the rest of it moves.
+    pub(super) fn would_restart_on(&self, place: &Allocation) -> bool {
+        let kept = self.running.without(&self.running.without(place));
+        kept.task_count() < self.running.task_count()
+            && self.gang.with_only(kept.spans()).standing() == Standing::Below
+    }
+
     pub(super) fn gain(&mut self, tasks: &Allocation, nodes: &Nodes, shapes: &Shapes) {
         self.gang.add(tasks.spans());
         self.placed.add(tasks);

@@ -2,7 +2,9 @@
 
 use std::mem;
 
+use super::Eviction;
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 use super::pass::{Displacement, Pass};
 use super::record::Record;
@@ -26,14 +28,34 @@ impl Pass<'_> {
 
     pub(super) fn settle(&mut self) {
         if !self.displaced.is_empty() {
-            for (id, displacement) in
-                mem::take(&mut self.displaced).into_iter().sorted_unstable_by_key(|&(id, _)| id)
-            {
-                self.evict(id, displacement);
+            let displaced = mem::take(&mut self.displaced);
+            for &id in displaced.keys().sorted_unstable() {
+                self.evict(id, self.final_cause(id, &displaced));
             }
         }
         // Under queues, a job that was waiting may have been moved or have grown.
         self.start_awaiting(if self.scheduler.tree.is_some() { 0 } else { self.awaiting_before });
+        // A start can move a deadline, and with it a reservation.
+        if self.scheduler.tree.is_some() && self.scheduler.pools.iter().any(|pool| pool.changed) {
+            self.scheduler.alarm = self.now;
+        }
+    }
+
+    /// A job makes way for whoever has its room in the end, which need not be the first to claim it.
+    fn final_cause(&self, id: JobId, displaced: &FxHashMap<JobId, Displacement>) -> Displacement {
+        let (jobs, first) = (&self.scheduler.jobs, displaced[&id]);
+        let mut claimants =
+            std::iter::successors(first.by, |by| displaced.get(by)?.by).take(displaced.len() + 1);
+        match claimants.find(|by| !jobs[by].placed.is_empty()) {
+            Some(by) if first.by != Some(by) && first.cause != Eviction::Consolidation => {
+                let is_rival = jobs[&by].queue != jobs[&id].queue;
+                Displacement {
+                    cause: if is_rival { Eviction::Reclaim } else { Eviction::Preemption },
+                    by: Some(by),
+                }
+            }
+            by => Displacement { by: by.or(first.by), ..first },
+        }
     }
 
     fn evict(&mut self, id: JobId, Displacement { cause, by, .. }: Displacement) {
@@ -43,9 +65,9 @@ impl Pass<'_> {
         if lost.is_empty() {
             return;
         }
+        let restarts = record.would_restart_on(&record.placed);
         record.running = record.running.without(&lost);
-        // A gang does not run in part, even while the rest of it moves.
-        if record.gang.with_only(record.running.spans()).standing() == Standing::Below {
+        if restarts {
             lost.add(&mem::take(&mut record.running));
             if let (Some(account), Some(started)) = (&mut record.account, record.started.take()) {
                 (account.restarts, account.lost) =
@@ -76,6 +98,11 @@ impl Pass<'_> {
     fn start_tasks(&mut self, id: JobId, unused: &mut Sketch) -> bool {
         let Scheduler { jobs, pools, nodes, planner, .. } = self.scheduler;
         let record = jobs.get_mut(&id).expect("a job that ends is no longer awaiting");
+        match planner {
+            Some(planner) if record.placed.is_empty() => planner.on_evicted(record.rank),
+            Some(planner) if record.started.is_none() => planner.on_placed(record.rank),
+            _ => {}
+        }
         let waiting = record.placed.without(&record.running);
         let ready = ready_tasks(record, &waiting, nodes, &pools[record.pool].shapes, unused);
         let waits_on = ready.task_count() < waiting.task_count();

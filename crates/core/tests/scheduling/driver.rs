@@ -1,8 +1,10 @@
 //! A small driver, and builders that keep a case to a few lines. All times are in seconds.
 
+use std::collections::BTreeMap;
+
 use ebbtide_core::{
-    Allocation, Backfill, Cluster, Config, Decision, Duration, Job, JobId, NodeGroup, NodeRange, NodeSet,
-    Partition, PartitionId, Resources, Scheduler, Slot, TaskGroup, Time,
+    Allocation, Backfill, Cluster, Config, Decision, Duration, Eviction, Job, JobId, Locality, NodeGroup,
+    NodeRange, NodeSet, Partition, PartitionId, QueueId, Resources, Scheduler, Slot, TaskGroup, Time,
 };
 
 pub(crate) fn at(seconds: i64) -> Time {
@@ -51,11 +53,27 @@ pub(crate) struct Case {
     pub(crate) limit: Option<i64>,
     pub(crate) tasks: TaskGroup,
     pub(crate) partition: u32,
+    pub(crate) terms: Terms,
+}
+
+/// What matters of a job only where there are queues.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Terms {
+    pub(crate) queue: u32,
+    pub(crate) priority: i32,
+    pub(crate) is_firm: bool,
+    pub(crate) minimum: Option<u32>,
+    pub(crate) locality: Locality,
+    /// Tasks of a second shape.
+    pub(crate) helpers: Option<TaskGroup>,
+    /// How long its tasks take to stop when they are evicted.
+    pub(crate) grace: i64,
 }
 
 /// One-core tasks that are submitted at 0 and run to their limit.
 pub(crate) fn job(tasks: u32, run: i64) -> Case {
-    Case { submit: 0, run, limit: Some(run), tasks: TaskGroup::anywhere(tasks, cores(1)), partition: 0 }
+    let tasks = TaskGroup::anywhere(tasks, cores(1));
+    Case { submit: 0, run, limit: Some(run), tasks, partition: 0, terms: Terms::default() }
 }
 
 impl Case {
@@ -79,8 +97,27 @@ impl Case {
         Case { partition, ..self }
     }
 
+    pub(crate) fn in_queue(self, queue: u32) -> Case {
+        Case { terms: Terms { queue, ..self.terms }, ..self }
+    }
+
+    pub(crate) fn priority(self, priority: i32) -> Case {
+        Case { terms: Terms { priority, ..self.terms }, ..self }
+    }
+
+    pub(crate) fn firm(self) -> Case {
+        Case { terms: Terms { is_firm: true, ..self.terms }, ..self }
+    }
+
+    pub(crate) fn grace(self, grace: i64) -> Case {
+        Case { terms: Terms { grace, ..self.terms }, ..self }
+    }
+
     pub(crate) fn with_id(&self, id: usize) -> Job {
-        let mut job = Job::new(JobId(id as u64), vec![self.tasks.clone()]);
+        let Terms { queue, priority, is_firm, minimum, locality, helpers, .. } = self.terms.clone();
+        let mut job = Job::new(JobId(id as u64), [self.tasks.clone()].into_iter().chain(helpers).collect());
+        (job.queue, job.priority, job.preemptible) = (QueueId(queue), priority, !is_firm);
+        (job.minimum, job.locality) = (minimum, locality);
         (job.limit, job.partition) = (self.limit.map(seconds), PartitionId(self.partition));
         job
     }
@@ -101,11 +138,18 @@ impl History {
         self.0.iter().flat_map(|(now, decisions)| decisions.iter().map(|decision| (*now, decision)))
     }
 
-    /// By job.
+    /// Each job's last start, by job.
     pub(crate) fn starts(&self) -> Vec<i64> {
-        let mut starts: Vec<_> = self.started().map(|(now, id, _)| (id, now)).collect();
-        starts.sort_unstable();
-        starts.into_iter().map(|(_, now)| now).collect()
+        self.started().map(|(now, id, _)| (id, now)).collect::<BTreeMap<_, _>>().into_values().collect()
+    }
+
+    /// When which job was evicted, and why.
+    pub(crate) fn evictions(&self) -> Vec<(i64, usize, Eviction)> {
+        let eviction = |(now, decision): (i64, &Decision)| match *decision {
+            Decision::Evict { job, cause, .. } => Some((now, job.0 as usize, cause)),
+            _ => None,
+        };
+        self.decisions().filter_map(eviction).collect()
     }
 
     /// The node of each of a job's tasks, in order.
@@ -126,27 +170,38 @@ pub(crate) fn run(cluster: &Cluster, config: Config, cases: &[Case]) -> History 
     drive(Scheduler::new(cluster, config, at(0)), cluster, cases)
 }
 
-/// Runs until every job has ended. Nodes take their group's time to boot.
-pub(crate) fn drive(mut scheduler: Scheduler, cluster: &Cluster, cases: &[Case]) -> History {
+pub(crate) fn drive(scheduler: Scheduler, cluster: &Cluster, cases: &[Case]) -> History {
+    drive_watched(scheduler, cluster, cases, |_, _, _| {})
+}
+
+/// Runs until every job has ended, and shows `watch` each pass. Nodes take their group's time to
+/// boot, and a job that loses all its tasks starts again from the beginning.
+pub(crate) fn drive_watched(
+    mut scheduler: Scheduler,
+    cluster: &Cluster,
+    cases: &[Case],
+    mut watch: impl FnMut(&mut Scheduler, i64, &[Decision]),
+) -> History {
+    #[derive(PartialEq)]
     enum Event {
         End(JobId),
+        Stopped(JobId),
         Booted(NodeRange),
         Submit(Job),
     }
     let submit = |(id, case): (usize, &Case)| (at(case.submit), Event::Submit(case.with_id(id)));
     let mut events: Vec<(Time, Event)> = cases.iter().enumerate().map(submit).collect();
-    let (mut history, mut unfinished) = (Vec::new(), cases.len());
+    let (mut history, mut unfinished, mut running) = (Vec::new(), cases.len(), vec![0; cases.len()]);
     while unfinished > 0 {
-        let now = events
-            .iter()
-            .map(|(time, _)| *time)
-            .chain(scheduler.next_wake_up())
-            .min()
-            .expect("a job is stuck");
+        let times = events.iter().map(|(time, _)| *time);
+        let now = times.chain(scheduler.next_wake_up()).min().expect("a job is stuck");
+        assert!(history.len() < 3000, "the jobs never finish");
         for (_, event) in events.extract_if(.., |(time, _)| *time == now) {
             match event {
                 Event::Submit(job) => scheduler.submit(now, &job).unwrap(),
                 Event::Booted(nodes) => scheduler.booted(now, nodes),
+                // An elastic job may have ended while a task that it lost was stopping.
+                Event::Stopped(id) => _ = scheduler.stopped(now, id),
                 Event::End(id) => {
                     scheduler.end(now, id).unwrap();
                     unfinished -= 1;
@@ -157,8 +212,19 @@ pub(crate) fn drive(mut scheduler: Scheduler, cluster: &Cluster, cases: &[Case])
         let decisions = pass(&mut scheduler, now.seconds());
         for decision in &decisions {
             match *decision {
-                Decision::Start { job, .. } => {
-                    events.push((now + seconds(cases[job.0 as usize].run), Event::End(job)))
+                Decision::Start { job, ref allocation, .. } => {
+                    let id = job.0 as usize;
+                    events
+                        .extend((running[id] == 0).then(|| (now + seconds(cases[id].run), Event::End(job))));
+                    running[id] += allocation.task_count();
+                }
+                Decision::Evict { job, ref allocation, .. } => {
+                    let id = job.0 as usize;
+                    running[id] -= allocation.task_count();
+                    events.retain(|(_, event)| {
+                        *event != Event::Stopped(job) && (running[id] > 0 || *event != Event::End(job))
+                    });
+                    events.push((now + seconds(cases[id].terms.grace), Event::Stopped(job)));
                 }
                 Decision::PowerOn(nodes) => {
                     let (group, _) =
@@ -168,6 +234,7 @@ pub(crate) fn drive(mut scheduler: Scheduler, cluster: &Cluster, cases: &[Case])
                 _ => {}
             }
         }
+        watch(&mut scheduler, now.seconds(), &decisions);
         history.push((now.seconds(), decisions));
     }
     History(history)

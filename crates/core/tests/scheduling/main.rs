@@ -8,3 +8,5 @@ mod placement;
 mod planner;
 mod power;
 mod properties;
+mod sharing;
+mod sharing_properties;

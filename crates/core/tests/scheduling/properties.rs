@@ -8,10 +8,13 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use crate::driver::{Case, History, at, cluster, config, cores, job, partition, run, seconds, task_nodes};
+use crate::driver::{
+    Case, History, Terms, at, cluster, config, cores, job, partition, run, seconds, task_nodes,
+};
 use crate::models::{Bookings, planned_run, starts_on_a_pool};
 
-const BACKFILLS: &[Backfill] = &[Backfill::None, Backfill::Greedy, Backfill::Easy, Backfill::Conservative];
+pub(crate) const BACKFILLS: &[Backfill] =
+    &[Backfill::None, Backfill::Greedy, Backfill::Easy, Backfill::Conservative];
 const PLACEMENTS: &[Placement] = &[Placement::BestFit, Placement::InOrder, Placement::Spread];
 
 /// Small times, so that many events share an instant.
@@ -23,6 +26,7 @@ fn log(tasks: impl Strategy<Value = (TaskGroup, u32)>, limited: f64) -> impl Str
             limit: slack.map(|slack| run + slack),
             tasks,
             partition,
+            terms: Terms::default(),
         },
     );
     vec(case, 1..28).prop_map(|mut cases| {

@@ -4,6 +4,7 @@
 //! counts say that the claimant could fit is it placed, and only the victims in its way then leave.
 //! So a search takes time in proportion to its victims, not to their product with the claimant's tasks.
 
+mod attempt;
 mod search;
 mod trial;
 mod victims;
@@ -16,16 +17,14 @@ use super::{Eviction, Scheduler};
 use crate::backlog::Ticket;
 use crate::gang::Standing;
 use crate::layout::PoolId;
-use crate::transaction::Transaction;
-use crate::{Allocation, Backfill, Duration, JobId, Resources, Span};
+use crate::{Backfill, Duration, Resources};
 use search::Search;
 
-/// A job that has lost its place this often in one pass evicts no one in it, which ends any circle.
-const MOST_DISPLACEMENTS: u32 = 4;
+pub(super) use attempt::Attempt;
 
 impl Pass<'_> {
     /// Lets each waiting job in its turn try to make room by `action`, and says whether any did.
-    pub(super) fn make_room(&mut self, pool: PoolId, action: Eviction) -> bool {
+    fn make_room(&mut self, pool: PoolId, action: Eviction) -> bool {
         let view = self.view(pool);
         if view.pool.backlog.len() == 0 || view.pool.evictable.is_empty() {
             return false;
@@ -55,7 +54,7 @@ impl Pass<'_> {
     fn may_claim(&self, pool: PoolId, job: &Ticket, action: Eviction) -> bool {
         let view = self.view(pool);
         let (Some(tree), claim) = (view.tree, view.pool.claim(job)) else { return false };
-        if self.displaced.get(&job.rank.id).is_some_and(|lost| lost.times >= MOST_DISPLACEMENTS)
+        if self.attempt.as_ref().is_some_and(|attempt| attempt.is_barred(job.rank.id))
             || tree.exceeds_quota(&claim)
         {
             return false;
@@ -112,8 +111,13 @@ impl Pass<'_> {
         self.scheduler.pools[pool].reservation = None;
         for victim in outcome.victims {
             turns.rank_again(self.scheduler.jobs[&victim.job].queue);
-            self.displace(victim.job, &victim.lost, &victim.gained, action, Some(job.rank.id));
+            self.reassign(victim.job, &victim.lost, &victim.gained);
+            // A move does not explain the tasks that the job has lost before.
+            if action != Eviction::Consolidation || !self.displaced.contains_key(&victim.job) {
+                self.displaced.insert(victim.job, Displacement { cause: action, by: Some(job.rank.id) });
+            }
         }
+        self.attempt.iter_mut().for_each(|attempt| attempt.note_claim(job.rank.id));
         Some(self.reassign(job.rank.id, &[], &outcome.allocation))
     }
 
@@ -121,38 +125,18 @@ impl Pass<'_> {
     pub(super) fn evict_stale_gangs(&mut self) -> bool {
         let mut evicted = false;
         for (due, id) in mem::take(&mut self.scheduler.stale) {
-            let Scheduler { jobs, pools, nodes, changes, stale, .. } = self.scheduler;
+            let Scheduler { jobs, stale, .. } = self.scheduler;
             let Some(record) = jobs.get(&id).filter(|record| !record.placed.is_empty()) else { continue };
             match record.gang.standing() {
                 Standing::Below if due > self.now => stale.push((due, id)),
                 Standing::Below => {
-                    let (pool, placed) = (record.pool, record.placed.clone());
-                    let mut transaction = Transaction::begin(nodes, changes);
-                    transaction.release(&pools[pool].shapes, placed.spans());
-                    transaction.commit();
-                    pools[pool].reservation = None;
-                    self.follow_nodes(pool);
-                    self.displace(id, placed.spans(), &Allocation::default(), Eviction::Stale, None);
+                    self.take_place_from(id);
+                    self.displaced.insert(id, Displacement { cause: Eviction::Stale, by: None });
                     evicted = true;
                 }
                 _ => {}
             }
         }
         evicted
-    }
-
-    fn displace(
-        &mut self,
-        id: JobId,
-        lost: &[Span],
-        gained: &Allocation,
-        cause: Eviction,
-        by: Option<JobId>,
-    ) {
-        let times = self.displaced.get(&id).map_or(0, |earlier| earlier.times);
-        self.reassign(id, lost, gained);
-        // An elastic job that shrinks task by task is not going in circles.
-        let whole = self.scheduler.jobs[&id].placed.task_count() == gained.task_count();
-        self.displaced.insert(id, Displacement { cause, by, times: times + u32::from(whole) });
     }
 }

@@ -85,6 +85,7 @@ impl Search<'_> {
     }
 
     pub(super) fn site<'a>(&'a self, nodes: &'a Nodes) -> Site<'a> {
-        Site { nodes, shapes: &self.pool.shapes, placer: self.placer }
+        // These tasks must wait anyway, and the next pass, which sees more leavers, must find the same.
+        Site { nodes, shapes: &self.pool.shapes, placer: self.placer, avoids_leavers: false }
     }
 }
