@@ -10,26 +10,18 @@ import argparse
 import gzip
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from timing import HEADER, ROOT, Command, measure, row
+
 LOGS = {"KTH": "KTH-SP2", "CTC": "CTC-SP2-1996-3.1-cln", "Curie": "CEA-Curie-2011-2.1-cln"}
 PROCESSORS = {"KTH": 100, "CTC": 338, "Curie": 93_312}
 SUBMIT, ALLOCATED, REQUESTED = 1, 4, 7
 
-Command = tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Usage:
-    seconds: float
-    megabytes: float
-    output: str
 
 
 @dataclass(frozen=True)
@@ -40,17 +32,6 @@ class Case:
     most_ratio: float
     # Whether both sides must give the same total wait, so that they are known to do the same job.
     same_waits: bool = False
-
-
-def measure(command: Command) -> Usage:
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{output}")
-    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * bytes_per_unit / 1e6, output)
 
 
 def total_wait(output: str) -> int:
@@ -127,14 +108,8 @@ class Bench:
         yield Case("10 times the nodes, jobs 10 times as wide / Curie", wider, plain, 12, same_waits=True)
 
 
-def row(name: str, figures: str, value: float, budget: float) -> bool:
-    met = value <= budget
-    print(f"| {name} | {figures} | {value:.3g} | {budget:g}{'' if met else ' MISSED'} |", flush=True)
-    return met
-
-
 def run(bench: Bench, rounds: int) -> bool:
-    print("| Case | Measured | Result | Budget |\n|---|---|---|---|")
+    print(HEADER)
     all_met = True
     for case in bench.cases():
         pairs = [(measure(case.measured), measure(case.against)) for _ in range(rounds)]

@@ -1,0 +1,36 @@
+"""What the benchmarks share: timing a whole process, and printing a result beside its budget."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+HEADER = "| Case | Measured | Result | Budget |\n|---|---|---|---|"
+
+Command = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    megabytes: float
+    output: str
+
+
+def measure(command: Command) -> Usage:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{output}")
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * bytes_per_unit / 1e6, output)
+
+
+def row(name: str, figures: str, value: float, budget: float) -> bool:
+    met = value <= budget
+    print(f"| {name} | {figures} | {value:.3g} | {budget:g}{'' if met else ' MISSED'} |", flush=True)
+    return met
