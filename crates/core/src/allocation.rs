@@ -74,16 +74,37 @@ impl Span {
 
 /// The places of some of a job's tasks. It is cheap to clone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Allocation(Option<Arc<Vec<Span>>>);
+pub struct Allocation(Option<Arc<Spans>>);
+
+#[derive(Clone, Debug, Eq)]
+struct Spans {
+    list: Vec<Span>,
+    /// False if no node can be in two spans, which makes nodes cheap to count.
+    may_overlap: bool,
+}
+
+impl PartialEq for Spans {
+    fn eq(&self, other: &Spans) -> bool {
+        self.list == other.list
+    }
+}
 
 impl Allocation {
     pub(crate) fn new(spans: Vec<Span>) -> Allocation {
-        Allocation((!spans.is_empty()).then(|| Arc::new(spans)))
+        Allocation::of(spans, true)
+    }
+
+    pub(crate) fn of(list: Vec<Span>, may_overlap: bool) -> Allocation {
+        Allocation((!list.is_empty()).then(|| Arc::new(Spans { list, may_overlap })))
+    }
+
+    pub(crate) fn is_clone_of(&self, other: &Allocation) -> bool {
+        std::ptr::eq(self.spans(), other.spans())
     }
 
     /// A node may be in several.
     pub fn spans(&self) -> &[Span] {
-        self.0.as_ref().map_or(&[], |spans| spans)
+        self.0.as_ref().map_or(&[], |spans| &spans.list)
     }
 
     /// Whether it has no tasks.
@@ -98,10 +119,8 @@ impl Allocation {
 
     /// The number of those nodes.
     pub fn node_count(&self) -> u32 {
-        match self.spans() {
-            spans if spans.is_sorted_by(|one, next| one.nodes.end <= next.nodes.start) => {
-                spans.iter().map(|span| span.nodes.count()).sum()
-            }
+        match &self.0 {
+            Some(spans) if !spans.may_overlap => spans.list.iter().map(|span| span.nodes.count()).sum(),
             _ => self.nodes().count(),
         }
     }
@@ -136,7 +155,8 @@ impl Allocation {
 
     pub(crate) fn add(&mut self, more: &Allocation) {
         let Some(spans) = &mut self.0 else { return self.clone_from(more) };
-        let spans = Arc::make_mut(spans);
+        let Spans { list: spans, may_overlap } = Arc::make_mut(spans);
+        *may_overlap = true;
         for span in more.spans() {
             match spans.last_mut() {
                 Some(last) if last.nodes == span.nodes && last.seat() == span.seat() => {

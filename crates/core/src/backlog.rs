@@ -187,6 +187,14 @@ impl Backlog {
 
 impl Demand {
     fn find_lane(&self, job: &Ticket) -> Result<usize, usize> {
-        self.lanes.binary_search_by_key(&LaneKey::of(job), |lane| lane.key)
+        // The number of tasks alone nearly always tells lanes apart.
+        let (first, key) = (self.lanes.partition_point(|lane| lane.key.tasks < job.tasks), LaneKey::of(job));
+        match self.lanes.get(first) {
+            Some(lane) if lane.key == key => Ok(first),
+            Some(lane) if lane.key.tasks == job.tasks => {
+                self.lanes.binary_search_by_key(&key, |lane| lane.key)
+            }
+            _ => Err(first),
+        }
     }
 }

@@ -107,7 +107,30 @@ impl Gang {
         self.tally(|group| group.count).iter().zip(&self.scopes).any(|(&count, scope)| count < scope.minimum)
     }
 
+    /// Its tasks, if they are all alike and run all together or not at all, anywhere. Most jobs are such,
+    /// and need no tally.
+    pub(crate) fn rigid_group(&self) -> Option<&Group> {
+        let ([group], [scope]) = (&self.groups[..], &self.scopes[..]) else { return None };
+        let is_whole = group.active == 0 || group.active == group.count;
+        (is_whole && group.count > 0 && scope.minimum == group.count && scope.locality.is_free())
+            .then_some(group)
+    }
+
+    #[inline]
     pub(crate) fn standing(&self) -> Standing {
+        match self.rigid_group() {
+            Some(group) => {
+                if group.active == 0 {
+                    Standing::Below
+                } else {
+                    Standing::At
+                }
+            }
+            None => self.tallied_standing(),
+        }
+    }
+
+    fn tallied_standing(&self) -> Standing {
         let active = self.tally(|group| group.active);
         let surpluses = || active.iter().zip(&self.scopes).map(|(active, scope)| active.cmp(&scope.minimum));
         match () {

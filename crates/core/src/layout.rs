@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::space::Space;
 use crate::{Cluster, Duration, NodeGroup, NodeRange, NodeSet, PartitionId, Resources, Slot, Topology};
 
 pub(crate) type ClassId = usize;
@@ -12,6 +13,8 @@ pub(crate) type PoolId = usize;
 pub(crate) struct Class {
     pub(crate) group: NodeGroup,
     pub(crate) nodes: NodeSet,
+    /// What is free on one of them without any job.
+    pub(crate) vacant: Space,
     pub(crate) partitions: Vec<PartitionId>,
     /// Whether it has GPUs or MIG instances.
     pub(crate) has_gpus: bool,
@@ -119,6 +122,7 @@ fn classes(cluster: &Cluster, mig_profiles: &[(Slot, u64)]) -> Vec<Class> {
                 classes.push(Class {
                     group: group.clone(),
                     nodes: NodeSet::default(),
+                    vacant: Space::new(*capacity),
                     partitions: partitions.clone(),
                     has_gpus: capacity[Slot::GPU] > 0
                         || mig_profiles.iter().any(|&(slot, _)| capacity[slot] > 0),

@@ -5,6 +5,7 @@ use std::iter::Sum;
 use std::ops::{Add, Index, IndexMut, Sub};
 
 const SLOTS: usize = 12;
+const FIXED_SLOTS: usize = 3;
 
 /// A position in every [`Resources`] of one cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,17 +50,15 @@ impl Resources {
     }
 
     /// How many times `request` fits. Every question of room comes down to this division.
+    #[inline]
     pub fn holds(&self, request: &Resources) -> u64 {
-        let mut fewest = u64::MAX;
-        for (&free, &wanted) in self.0.iter().zip(&request.0) {
-            if free < wanted {
-                return 0;
-            }
-            if wanted > 0 && free != Resources::UNLIMITED {
-                fewest = fewest.min(free / wanted);
-            }
+        // Most requests leave all but the fixed slots empty, which one sweep without branches finds out.
+        let (fixed, further) = request.0.split_at(FIXED_SLOTS);
+        let fewest = fewest_fitting(&self.0, fixed);
+        match further.iter().fold(0, |any, wanted| any | wanted) {
+            0 => fewest,
+            _ => fewest.min(fewest_fitting(&self.0[FIXED_SLOTS..], further)),
         }
-        fewest
     }
 
     /// Whether `request` fits at all.
@@ -100,6 +99,20 @@ impl Resources {
     pub(crate) fn min(&self, other: &Resources) -> Resources {
         Resources(array::from_fn(|slot| self.0[slot].min(other.0[slot])))
     }
+}
+
+#[inline]
+fn fewest_fitting(free: &[u64], request: &[u64]) -> u64 {
+    let mut fewest = u64::MAX;
+    for (&free, &wanted) in free.iter().zip(request) {
+        if free < wanted {
+            return 0;
+        }
+        if wanted > 0 && free != Resources::UNLIMITED {
+            fewest = fewest.min(free / wanted);
+        }
+    }
+    fewest
 }
 
 impl Sum for Resources {

@@ -33,6 +33,7 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
+    #[inline]
     pub(crate) fn of(tasks: &TaskGroup, partition: PartitionId, layout: &Layout) -> Shape {
         let (request, mut profiles) = (tasks.request, layout.mig_profiles.iter());
         let gpu = match request[Slot::GPU] {
@@ -55,6 +56,7 @@ impl Shape {
     }
 
     /// What keeps it off the nodes of a class in its partition, however empty they are.
+    #[inline]
     pub(crate) fn mismatch(&self, class: &Class) -> Option<Obstacle> {
         if !self.selector.accepts(&class.group.labels) {
             return Some(Obstacle::Selector);
@@ -71,6 +73,7 @@ impl Shape {
         }
     }
 
+    #[inline]
     pub(crate) fn suits(&self, class: &Class) -> bool {
         class.partitions.contains(&self.partition) && self.mismatch(class).is_none()
     }
@@ -90,6 +93,7 @@ impl Shape {
 
     /// How many tasks of one job fit on a node of a class that [suits](Shape::suits) them. Placement,
     /// topology, backfill, eviction and explanations all ask this.
+    #[inline]
     pub(crate) fn room(&self, class: &Class, space: &Space) -> u32 {
         let room = match self.gpu {
             GpuUse::Whole if !space.shared.is_empty() => space.unshared().holds(&self.amounts),
@@ -140,7 +144,7 @@ impl Shape {
     /// against a GPU model only if it has no choice of model.
     pub(crate) fn estimated_charge(&self, layout: &Layout) -> Resources {
         let classes = layout.classes_of(self.partition);
-        let able = classes.clone().filter(|class| self.room_on(class, &Space::new(class.group.capacity)) > 0);
+        let able = classes.clone().filter(|class| self.room_on(class, &class.vacant) > 0);
         let charges = able.map(|class| layout.charge_on(class, &self.request_on(class)));
         let range = charges
             .map(|charge| (charge, charge))

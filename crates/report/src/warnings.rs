@@ -38,7 +38,11 @@ impl Report<'_> {
 }
 
 fn rejected_work(scenario: &Scenario) -> Option<String> {
-    lost_work(scenario, scenario.workload.rejected_core_hours, "belong to jobs that this cluster or its queues refuse")
+    lost_work(
+        scenario,
+        scenario.workload.rejected_core_hours,
+        "belong to jobs that this cluster or its queues refuse",
+    )
 }
 
 fn cut_work(scenario: &Scenario) -> Option<String> {
@@ -50,6 +54,9 @@ fn cut_work(scenario: &Scenario) -> Option<String> {
 }
 
 fn lost_work(Scenario { workload, .. }: &Scenario, core_hours: f64, why: &str) -> Option<String> {
+    if core_hours == 0.0 {
+        return None;
+    }
     let share = core_hours / (workload.core_hours() + workload.rejected_core_hours + workload.cut_core_hours);
     (share > NOTABLE_SHARE_OF_WORK).then(|| {
         format!("{} of the log's core-hours {why}. Without them the cluster is emptier, which flatters switching off.", percent(share))

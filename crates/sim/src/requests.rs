@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
 
 use ebbtide_core::{
     Cluster, Job, JobId, NodeGroup, PartitionId, QueueId, Resources, Selector, Slot, TaskGroup, UserId,
@@ -59,6 +60,25 @@ impl Requests {
         job
     }
 
+    /// Equal for jobs that the scheduler accepts or refuses alike. A log has few different ones.
+    pub(crate) fn likeness(&self, job: &LoggedJob) -> impl Hash + Eq + use<> {
+        let origin_matters = !(self.queue_of.is_empty() && self.class_of.is_empty());
+        let size = (
+            job.cores,
+            job.nodes,
+            job.millicores(),
+            job.milligpus(),
+            self.limits_memory.then_some(job.memory),
+        );
+        (
+            size,
+            job.limit,
+            job.partition,
+            job.gpu_models,
+            origin_matters.then_some((job.user, job.account, job.qos)),
+        )
+    }
+
     pub(crate) fn queue(&self, logged: &LoggedJob, log: &JobLog) -> Option<QueueId> {
         find(&self.queue_of, logged, log)
     }
@@ -94,6 +114,7 @@ pub(crate) fn model_selector(wanted: &str, models: &BTreeSet<&str>, is_binding: 
 
 /// A job is an even share of its request on each of its nodes or, if the log gives no nodes, one
 /// task for each core. GPUs cannot be shared out like that, so a job with some takes one node.
+#[inline(always)]
 pub(crate) fn tasks_of(job: &LoggedJob) -> TaskGroup {
     let nodes = job.nodes.or((job.gpus > 0).then_some(1));
     let each = |total: u64| total / u64::from(nodes.unwrap_or(job.cores));

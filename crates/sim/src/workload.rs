@@ -7,6 +7,8 @@ use ebbtide_formats::{ClusterFile, JobLog, LoggedJob};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
+use rustc_hash::FxHashMap;
+
 use crate::requests::Requests;
 
 /// The jobs of a replay.
@@ -52,7 +54,13 @@ impl Workload {
         let mut config = Config::default();
         config.default_limit = default_limit;
         let scheduler = Scheduler::new(&site.cluster, config, Time::default());
-        jobs.retain_mut(|job| match scheduler.check(&workload.request(0, job)) {
+        let mut verdicts = FxHashMap::default();
+        let mut check = |workload: &Workload, job: &LoggedJob| {
+            *verdicts
+                .entry(workload.requests.likeness(job))
+                .or_insert_with(|| scheduler.check(&workload.request(0, job)))
+        };
+        jobs.retain_mut(|job| match check(&workload, job) {
             Ok(limit) => {
                 workload.apply_limit(job, limit);
                 true

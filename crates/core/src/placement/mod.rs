@@ -87,7 +87,10 @@ impl<'a> Site<'a> {
         allowance: Option<Resources>,
     ) -> Option<Allocation> {
         if let ([part], [], None) = (&step.parts[..], &step.scopes[..], allowance) {
-            return self.fill(part, part.tasks, self.offers(part, supply)).map(Allocation::new);
+            let may_overlap = !self.fills_in_bulk(part);
+            return self
+                .fill(part, part.tasks, self.offers(part, supply))
+                .map(|spans| Allocation::of(spans, may_overlap));
         }
         let found = Draft::new(self, step, supply, allowance).finish();
         if found.is_none() && self.avoids_leavers && !self.nodes.leavers.is_empty() {
@@ -132,13 +135,16 @@ impl<'a> Site<'a> {
 
     fn fill(self, part: &Part, tasks: u32, mut offers: Vec<Offer>) -> Option<Vec<Span>> {
         offers.retain(|offer| offer.room > 0);
-        let is_simple =
-            self.shapes[part.shape].devices == 0 && (!self.avoids_leavers || self.nodes.leavers.is_empty());
-        if is_simple && self.placer.fragmentation.is_none() {
+        if self.fills_in_bulk(part) {
             bulk::fill(self, part, tasks, offers)
         } else {
             one_by_one::fill(self, part, tasks, offers)
         }
+    }
+
+    fn fills_in_bulk(self, part: &Part) -> bool {
+        let has_no_leavers = !self.avoids_leavers || self.nodes.leavers.is_empty();
+        self.shapes[part.shape].devices == 0 && has_no_leavers && self.placer.fragmentation.is_none()
     }
 
     fn leavers_to_avoid(self, node: NodeId) -> Option<&'a Vec<Leaver>> {

@@ -68,7 +68,11 @@ impl<'a> Site<'a> {
         });
         let mut offers = Vec::new();
         let sketch = match supply {
-            Supply::Present if part.taken.is_empty() => return present.collect(),
+            Supply::Present if part.taken.is_empty() => {
+                // Nested iterators run much faster when they drive the loop themselves.
+                present.for_each(|offer| offers.push(offer));
+                return offers;
+            }
             Supply::Present => None,
             Supply::Sketched(sketch) | Supply::Only(sketch) => Some(sketch),
         };

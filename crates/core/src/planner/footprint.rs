@@ -4,7 +4,6 @@ use smallvec::SmallVec;
 
 use crate::layout::{Layout, PoolId};
 use crate::shape::Shape;
-use crate::space::Space;
 use crate::{Draw, Duration, Job, PowerPolicy, Resources, Slot};
 
 /// Figures for nodes are means over those that could run the job, weighted by their room for it.
@@ -31,8 +30,7 @@ impl Footprint {
             let group = &class.group;
             let total: Resources =
                 shapes.iter().map(|(shape, count)| shape.request_on(class).times(*count)).sum();
-            let room =
-                shapes.iter().map(|(shape, _)| shape.room_on(class, &Space::new(group.capacity))).max();
+            let room = shapes.iter().map(|(shape, _)| shape.room_on(class, &class.vacant)).max();
             let room = f64::from(room.unwrap_or(0)) * f64::from(class.nodes.count());
             if room > 0.0 {
                 share = total.dominant_share(&layout.pools[pool].capacity).max(share);

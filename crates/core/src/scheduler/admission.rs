@@ -7,7 +7,6 @@ use crate::nodes::Nodes;
 use crate::placement::{Site, Supply};
 use crate::shape::{Shape, Shapes};
 use crate::sharing::{Claim, Holdings};
-use crate::space::Space;
 use crate::{Allocation, Devices, Duration, Job, Locality, Rejection, Resources, Slot, TaskGroup};
 
 impl Scheduler {
@@ -86,9 +85,9 @@ impl Scheduler {
 
 fn check_room(shape: &Shape, tasks: u32, layout: &Layout) -> Result<(), Rejection> {
     let suitable = layout.classes_of(shape.partition).filter(|class| shape.mismatch(class).is_none());
-    let rooms = suitable.clone().map(|class| {
-        u64::from(shape.room(class, &Space::new(class.group.capacity))) * u64::from(class.nodes.count())
-    });
+    let rooms = suitable
+        .clone()
+        .map(|class| u64::from(shape.room(class, &class.vacant)) * u64::from(class.nodes.count()));
     match rooms.reduce(u64::saturating_add) {
         None => Err(Rejection::NoSuchNode),
         Some(0) => {

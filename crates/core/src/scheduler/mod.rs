@@ -37,7 +37,7 @@ use crate::{
     Backfill, Cluster, Duration, Job, JobId, NodeRange, Placement, PlannerConfig, PowerPolicy, PriceInterval,
     Rejection, Time,
 };
-use record::Record;
+use record::Records;
 
 /// The choice made at each stage of a pass.
 #[derive(Clone, Debug, Default)]
@@ -74,7 +74,7 @@ pub struct Scheduler {
     pools: Vec<Pool>,
     tree: Option<Tree>,
     placer: Placer,
-    jobs: FxHashMap<JobId, Record>,
+    jobs: Records,
     held_count: usize,
     /// The jobs with tasks that have a place and do not run yet, in the order in which they got it.
     awaiting: Vec<JobId>,
@@ -196,6 +196,7 @@ impl Scheduler {
     }
 
     /// Brings the usage history up to `now`. It must come before any change in what queues hold.
+    #[inline]
     fn advance(&mut self, now: Time) {
         if self.tree.as_mut().is_some_and(|tree| tree.advance(now)) {
             self.alarm = now;

@@ -7,14 +7,17 @@ use std::cmp::Reverse;
 
 use super::Scheduler;
 use crate::backlog::{Form, Rank, Ticket};
-use crate::gang::{Gang, Standing};
+use crate::gang::{Gang, Part, Standing};
 use crate::layout::PoolId;
 use crate::nodes::Nodes;
 use crate::planner::Footprint;
 use crate::pool::{Placed, Pool};
-use crate::shape::{Shape, Shapes};
+use crate::shape::{Shape, ShapeId, Shapes};
 use crate::sharing::{Claim, Tree};
 use crate::{Allocation, Duration, Job, JobId, QueueId, Resources, Span, Time};
+
+/// Boxed, since a record is large and the table moves its entries.
+pub(super) type Records = rustc_hash::FxHashMap<JobId, Box<Record>>;
 
 #[derive(Debug)]
 pub(super) struct Record {
@@ -112,12 +115,8 @@ impl Record {
         }
         if !self.held
             && (self.is_viable || rank.standing != Standing::Below)
-            && let Some(step) = self.gang.next_step(&self.placed, &pool.shapes, &nodes.layout.topology)
+            && let Some((shape, tasks, form)) = self.next_step(pool, nodes)
         {
-            let (group, shape, tasks) = (step.parts[0].group, step.parts[0].shape, step.parts[0].tasks);
-            let is_plain = step.is_plain(&pool.shapes);
-            let form =
-                if is_plain { Form::Plain { group } } else { Form::Intricate(pool.steps.acquire(step).0) };
             let ticket = *self.ticket.insert(Ticket { rank, shape, tasks, form, queue, preemptible, limit });
             pool.backlog.insert(ticket, || nodes.room(&pool.shapes[shape]));
         }
@@ -128,6 +127,21 @@ impl Record {
             }
         }
         pool.changed = true;
+    }
+
+    /// What its ticket says of its next step.
+    fn next_step(&self, pool: &mut Pool, nodes: &Nodes) -> Option<(ShapeId, u32, Form)> {
+        if let Some(group) = self.gang.rigid_group().filter(|group| pool.shapes[group.shape].devices <= 1) {
+            return (group.active == 0).then_some((group.shape, group.count, Form::Plain { group: 0 }));
+        }
+        let step = self.gang.next_step(&self.placed, &pool.shapes, &nodes.layout.topology)?;
+        let Part { group, shape, tasks, .. } = step.parts[0];
+        let is_plain = step.is_plain(&pool.shapes);
+        Some((
+            shape,
+            tasks,
+            if is_plain { Form::Plain { group } } else { Form::Intricate(pool.steps.acquire(step).0) },
+        ))
     }
 
     pub(super) fn withdraw(&mut self, pool: &mut Pool, tree: Option<&mut Tree>) {
@@ -172,7 +186,7 @@ impl Record {
 
 impl Scheduler {
     /// `job` must be well formed. The record holds its shapes, and is in no index yet.
-    pub(super) fn new_record(&mut self, submitted: Time, job: &Job, limit: Option<Duration>) -> Record {
+    pub(super) fn new_record(&mut self, submitted: Time, job: &Job, limit: Option<Duration>) -> Box<Record> {
         let layout = &*self.nodes.layout;
         let pool = layout.partition(job.partition).expect("the job has been checked").pool;
         let (shapes, charged_on) = (&mut self.pools[pool].shapes, self.tree.as_ref().map(|_| layout));
@@ -180,7 +194,7 @@ impl Scheduler {
             .groups
             .iter()
             .map(|tasks| shapes.acquire(Shape::of(tasks, job.partition, layout), charged_on));
-        Record {
+        Box::new(Record {
             rank: Rank { priority: Reverse(job.priority), standing: Standing::Below, submitted, id: job.id },
             pool,
             queue: if self.tree.is_some() { job.queue } else { QueueId::default() },
@@ -199,10 +213,10 @@ impl Scheduler {
             deadline: Time::NEVER,
             started: None,
             account: self.tree.as_ref().map(|_| Box::default()),
-        }
+        })
     }
 
-    pub(super) fn admit(&mut self, job: &Job, mut record: Record) {
+    pub(super) fn admit(&mut self, job: &Job, mut record: Box<Record>) {
         let pool = &mut self.pools[record.pool];
         record.enter(pool, &self.nodes, self.tree.as_mut());
         record

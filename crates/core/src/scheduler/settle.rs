@@ -105,7 +105,7 @@ impl Pass<'_> {
         }
         let waiting = record.placed.without(&record.running);
         let ready = ready_tasks(record, &waiting, nodes, &pools[record.pool].shapes, unused);
-        let waits_on = ready.task_count() < waiting.task_count();
+        let waits_on = !ready.is_clone_of(&waiting) && ready.task_count() < waiting.task_count();
         record.is_awaiting = waits_on;
         if ready.is_empty() {
             return waits_on;

@@ -35,7 +35,7 @@ fn a_stream_of_small_jobs_starves_a_gang_only_under_greedy_backfill() {
     // Nothing may be evicted for an hour, so the gang can only wait for the nodes to drain.
     cluster.sharing.queues.iter_mut().for_each(|queue| queue.reclaim_min_runtime = Some(seconds(3600)));
     // Another queue gets one more job in first, at the instant at which the gang comes.
-for (queue, drained) in [(0, 35), (1, 25)] {
+    for (queue, drained) in [(0, 35), (1, 25)] {
         jobs[0].terms.queue = queue;
         let start = |backfill| run(&cluster, config(backfill), &jobs).starts()[0];
         assert_eq!([Backfill::Easy, Backfill::Conservative, Backfill::None].map(start), [drained; 3]);

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::{
-    Allocation, Cluster, Config, Decision, Eviction, History, JobId, Locality, NodeGroup,
-    Placement, PlannerConfig, PowerPolicy, PriceInterval, Queue, QueueId, Resources, Scheduler, Selector,
-    Slot, Span, TaskGroup, Topology, WaitReason, Window,
+    Allocation, Cluster, Config, Decision, Eviction, History, JobId, Locality, NodeGroup, Placement,
+    PlannerConfig, PowerPolicy, PriceInterval, Queue, QueueId, Resources, Scheduler, Selector, Slot, Span,
+    TaskGroup, Topology, WaitReason, Window,
 };
 use jiff::tz::TimeZone;
 use proptest::collection::vec;

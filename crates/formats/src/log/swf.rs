@@ -202,28 +202,37 @@ fn header_entry(line: &str) -> Option<(&str, &str)> {
 fn parse_fields(line: &[u8]) -> Result<[i64; FIELDS], String> {
     let (mut fields, mut rest) = ([0; FIELDS], line);
     for (index, field) in fields.iter_mut().enumerate() {
-        rest = rest.trim_ascii_start();
-        if rest.is_empty() {
-            return Err(format!("an SWF job has {FIELDS} fields, but this line has {index}"));
+        while let [b' ', after @ ..] = rest {
+            rest = after;
         }
         (*field, rest) = whole_number(rest).map_or_else(|| any_number(rest, index), Ok)?;
     }
     Ok(fields)
 }
 
-/// The first word and what follows it, if that word is a plain integer. Nearly all are, and reading
-/// them without a detour through text takes a tenth off a whole replay.
+/// The first word and what follows it, if that word is a plain integer before a space. Nearly all are,
+/// and reading them without a detour through text takes a tenth off a whole replay.
 fn whole_number(text: &[u8]) -> Option<(i64, &[u8])> {
-    let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
-    let (mut number, mut length) = (0, 0);
-    while let Some(digit) = digits.get(length).filter(|digit| digit.is_ascii_digit() && length < 18) {
-        (number, length) = (number * 10 + i64::from(digit - b'0'), length + 1);
+    let (is_negative, [first @ b'0'..=b'9', after @ ..]) = (match text {
+        [b'-', digits @ ..] => (true, digits),
+        digits => (false, digits),
+    }) else {
+        return None;
+    };
+    let (mut number, mut rest) = (i64::from(first - b'0'), after);
+    while let [digit @ b'0'..=b'9', after @ ..] = rest {
+        (number, rest) = (number.wrapping_mul(10).wrapping_add((digit - b'0').into()), after);
     }
-    let rest = &digits[length..];
-    (length > 0 && rest.first().is_none_or(u8::is_ascii_whitespace)).then_some((sign * number, rest))
+    let is_exact = text.len() - rest.len() <= 18 && matches!(rest, [] | [b' ', ..]);
+    is_exact.then(|| (if is_negative { -number } else { number }, rest))
 }
 
+#[cold]
 fn any_number(text: &[u8], index: usize) -> Result<(i64, &[u8]), String> {
+    let text = text.trim_ascii_start();
+    if text.is_empty() {
+        return Err(format!("an SWF job has {FIELDS} fields, but this line has {index}"));
+    }
     let (word, rest) = text.split_at(text.iter().position(u8::is_ascii_whitespace).unwrap_or(text.len()));
     match str::from_utf8(word).ok().and_then(|word| word.parse::<f64>().ok()) {
         Some(number) if number.is_finite() => Ok((number as i64, rest)),

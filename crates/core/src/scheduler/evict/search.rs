@@ -1,6 +1,6 @@
 //! Draws victims for one claimant until a trial succeeds.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::trial::{Outcome, Trial};
 use super::victims::{Unit, Victims};
@@ -9,10 +9,10 @@ use crate::clearing::Clearing;
 use crate::nodes::{Change, Nodes};
 use crate::placement::{Placer, Site, Supply};
 use crate::pool::Pool;
-use crate::scheduler::record::Record;
+use crate::scheduler::record::Records;
 use crate::sharing::Tree;
 use crate::transaction::Transaction;
-use crate::{Eviction, JobId, Time};
+use crate::{Eviction, Time};
 
 /// A trial follows every draw until trials have handled this many units between them. After that
 /// one follows only when the units have doubled, which keeps a hopeless search near linear.
@@ -21,7 +21,7 @@ const EAGER_EFFORT: usize = 8192;
 pub(super) struct Search<'a> {
     pub(super) now: Time,
     pub(super) pool: &'a Pool,
-    pub(super) jobs: &'a FxHashMap<JobId, Record>,
+    pub(super) jobs: &'a Records,
     pub(super) tree: &'a Tree,
     pub(super) placer: &'a Placer,
     pub(super) claimant: Ticket,
