@@ -135,13 +135,17 @@ pub struct Shortfall {
     pub group: usize,
     /// What keeps that task off how many nodes, most first. A node may count several times.
     pub obstacles: Vec<(Obstacle, u32)>,
-    /// If all find a node but not close enough together: the level, and the subgroup that requires it.
+    /// If no domain holds them: the level, and the subgroup that requires it.
     pub required: Option<(Level, Option<u16>)>,
     /// Then also how many of those tasks there are, and each domain's room for them, most first.
     pub domains: (u32, Vec<(DomainId, u32)>),
     /// If other queues have jobs that can be evicted: the resource in which these tasks would take their
     /// own queue past its fair share, so that they may not reclaim.
     pub beyond_share: Option<Slot>,
+    /// If its last search for victims passed over some that are too young: when the first may be evicted.
+    pub victims_protected_until: Option<Time>,
+    /// Whether it would not start even on the empty cluster.
+    pub is_hopeless: bool,
 }
 
 /// Why one node does not take a task.

@@ -100,15 +100,34 @@ impl Report<'_> {
         };
         let verdict = match self.notable_steady_share(saving) {
             Some(steady) => format!(
-                " Expect {} in steady operation: the replay's warm-up and final drain are emptier than the real cluster was.",
-                percent(steady)
+                " Expect a {} of {} in steady operation: the replay's warm-up and final drain are emptier than the real cluster was.",
+                if steady < 0.0 { "loss" } else { "saving" },
+                percent(steady.abs())
             ),
             None if saving.lever == Lever::Shift && share < NEGLIGIBLE_SHARE => {
                 " On this log that is no saving to count on.".into()
             }
             None => String::new(),
         };
-        Some(format!("{change} {size}, and {waiting}.{verdict}"))
+        Some(format!(
+            "{change} {size}, and {waiting}.{}{verdict}",
+            self.eviction_caveat(saving).unwrap_or_default()
+        ))
+    }
+
+    /// A few evictions of long jobs can outweigh all that a policy does on purpose.
+    fn eviction_caveat(&self, saving: &Saving) -> Option<String> {
+        let [before, after] =
+            [saving.before, saving.after].map(|run| self.losses(&run.interruptions).core_hours);
+        ((after - before).abs() > NOTABLE_DIFFERENCE * self.replay.scenario.workload.core_hours()).then(
+            || {
+                format!(
+                    " Part of that comes from evictions, which lose {} core-hours instead of {}.",
+                    amount(after),
+                    amount(before)
+                )
+            },
+        )
     }
 
     /// Present while the watts are not the site's own. A meter fixes their scale, but not their ratio.

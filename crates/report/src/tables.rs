@@ -1,6 +1,6 @@
 //! The two main tables: what each change saves, and what each policy uses.
 
-use ebbtide_core::Placement;
+use ebbtide_core::{Eviction, Placement};
 use ebbtide_sim::{Account, Lever, Policy, Run, Saving, Waits};
 
 use crate::Report;
@@ -73,6 +73,12 @@ impl<'a> Report<'a> {
         if self.has_queues() {
             let losses = |run: &Run| self.losses(&run.interruptions);
             table.row("Evictions", |(run, ..)| count(losses(run).evictions));
+            for cause in [Eviction::Consolidation, Eviction::Reclaim, Eviction::Preemption] {
+                table.row_if_any(&format!("  by {cause}"), |(run, ..)| {
+                    let evictions = run.interruptions.iter().filter(|lost| lost.cause == cause).count();
+                    (evictions > 0).then(|| count(evictions as u64))
+                });
+            }
             table.row("  core-hours lost", |(run, ..)| amount(losses(run).core_hours));
             table.row_if_any("  GPU-hours lost", |(run, ..)| {
                 run.samples.follows_gpus.then(|| amount(losses(run).gpu_hours))

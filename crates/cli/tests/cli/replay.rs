@@ -139,7 +139,7 @@ fn inputs_that_look_like_slips_get_a_warning() {
     sandbox.write("kwh.csv", "2025-01-01T00:00Z,0.12\n");
     for (arguments, warning) in [
         ("demo-jobs.txt --cluster spare.toml", "3 nodes in no partition"),
-        ("demo-jobs.txt --cluster small.toml", "belong to jobs that do not fit"),
+        ("demo-jobs.txt --cluster small.toml", "belong to jobs that this cluster or its queues refuse"),
         ("no-gpus.txt --cluster demo-cluster.toml", "never drawn"),
         ("demo-jobs.txt --metered-kwh 90", "--metered-kwh in MWh"),
         ("demo-jobs.txt --prices kwh.csv --repeat-prices", "--price-unit EUR/kWh"),

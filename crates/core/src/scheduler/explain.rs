@@ -43,6 +43,8 @@ impl Scheduler {
         let mut shortfall = Shortfall {
             beyond_share: tree
                 .and_then(|tree| tree.beyond_share(&record.claim(step.estimated_charge(site.shapes)))),
+            victims_protected_until: record.account.as_ref().and_then(|account| account.more_victims_at),
+            is_hopeless: !record.is_viable,
             needed: step.tasks(),
             room,
             group: step.parts[0].group.into(),
@@ -52,7 +54,10 @@ impl Scheduler {
         };
         match stuck {
             Some(part) => {
-                (shortfall.group, shortfall.obstacles) = (part.group.into(), tally(site, part, &sketch))
+                (shortfall.group, shortfall.obstacles) = (part.group.into(), tally(site, part, &sketch));
+                if step.scopes.iter().any(|(scope, _)| scope.locality.required.is_some()) {
+                    describe_topology(site, &step, &mut shortfall);
+                }
             }
             None => describe_topology(site, &step, &mut shortfall),
         }
@@ -176,7 +181,7 @@ fn tally(site: Site, part: &Part, sketch: &Sketch) -> Vec<(Obstacle, u32)> {
     counts.sorted_by_key(|&(_, count)| Reverse(count)).collect()
 }
 
-/// For a step whose tasks all find a node, but not close enough together.
+/// For a step that no domain holds.
 fn describe_topology(site: Site, step: &Step, shortfall: &mut Shortfall) {
     let topology = &site.nodes.layout.topology;
     let surveys = (0..).zip(&step.scopes).filter_map(|(index, (scope, anchor))| {

@@ -61,6 +61,8 @@ pub(super) struct Account {
     pub(super) lost: Duration,
     /// For how long after its start nothing may evict it, because it has been starved.
     pub(super) safe_for: Duration,
+    /// When more jobs can be evicted for it than its last search found.
+    pub(super) more_victims_at: Option<Time>,
 }
 
 impl Record {

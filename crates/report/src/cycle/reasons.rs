@@ -1,6 +1,7 @@
 //! The scheduler's reasons, as sentences.
 
 use ebbtide_core::{Breach, Cap, Eviction, Misfit, Obstacle, Shortfall, Slot, TaskGroup, WaitReason};
+use ebbtide_formats::Snapshot;
 
 use super::{CycleReport, named_quantity, quantity};
 use crate::figures::{count, counted};
@@ -99,8 +100,8 @@ impl CycleReport<'_> {
                 .unwrap_or_default()
         };
         let tasks = &job.job.groups[shortfall.group];
-        let mut text = match (shortfall.required, &shortfall.domains) {
-            (Some((level, scope)), (wanted, domains)) => {
+        let (wanted, domains) = &shortfall.domains;
+        let no_domain = shortfall.required.map(|(level, scope)| {
                 let rooms = domains.iter().take(DOMAINS_NAMED).map(|&(domain, room)| {
                     format!("{} holds {}", cluster.topology.domain_name(domain), count(room.into()))
                 });
@@ -124,8 +125,8 @@ impl CycleReport<'_> {
                         "It needs one {level} for {wanted}{scope}, and none holds them together with the rest of the job. Taken alone, {rooms}."
                     ),
                 }
-            }
-            (None, _) => {
+            });
+        let no_node = (shortfall.room < shortfall.needed || no_domain.is_none()).then(|| {
                 let tally = shortfall.obstacles.iter().map(|&(obstacle, nodes)| {
                     format!("{} on {}", self.obstacle(obstacle), counted(nodes.into(), "node"))
                 });
@@ -143,8 +144,17 @@ impl CycleReport<'_> {
                         count(needed.into())
                     ),
                 }
-            }
-        };
+            });
+        let mut text = no_node.into_iter().chain(no_domain).collect::<Vec<_>>().join(" ");
+        if shortfall.is_hopeless {
+            return text + " It would not start even on the empty cluster.";
+        }
+        if let Some(time) = shortfall.victims_protected_until {
+            text += &format!(
+                " A minimum run time protects a job that it could evict, for another {}.",
+                time - Snapshot::TIME
+            );
+        }
         if let Some(slot) = shortfall.beyond_share {
             let share = self.cycle.queues_after[job.job.queue.0 as usize].fair_share[slot];
             let share = named_quantity(&cluster.sharing.resource_names, slot, share);

@@ -144,10 +144,10 @@ impl Report<'_> {
                     p { strong { (added_wait(waits.mean_s)) } "mean added wait" }
                 }
                 dl {
-                    @if let Some((label, share)) = other { dt { (label) } dd { (percent(share)) } }
-                    dt { (self.qualified(if whole < 0.0 { "Lost in all" } else { "Saved in all" })) } dd { (self.amount_saved(saving)) }
                     dt { "Added wait, by core-hours" } dd { (added_wait(waits.weighted_mean_s)) }
                     dt { "Jobs delayed over " (self.replay.scenario.settings.max_delay) } dd { (percent(waits.late_share)) }
+                    @if let Some((label, share)) = other { dt { (label) } dd { (percent(share)) } }
+                    dt { (self.qualified(if whole < 0.0 { "Lost in all" } else { "Saved in all" })) } dd { (self.amount_saved(saving)) }
                 }
             }
         }

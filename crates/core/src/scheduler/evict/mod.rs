@@ -17,7 +17,7 @@ use super::{Eviction, Scheduler};
 use crate::backlog::Ticket;
 use crate::gang::Standing;
 use crate::layout::PoolId;
-use crate::{Backfill, Duration, Resources};
+use crate::{Backfill, Duration, Resources, Time};
 use search::Search;
 
 pub(super) use attempt::Attempt;
@@ -104,7 +104,14 @@ impl Pass<'_> {
         let (tree, claimant) = (tree.as_ref()?, *job);
         let search =
             Search { now: self.now, pool: &pools[pool], jobs, tree, placer, claimant, action, may_move };
-        let outcome = search.run(nodes, changes, alarm)?;
+        let mut more_victims_at = Time::NEVER;
+        let outcome = search.run(nodes, changes, &mut more_victims_at);
+        *alarm = more_victims_at.min(*alarm);
+        if let Some(account) = jobs.get_mut(&job.rank.id).and_then(|record| record.account.as_mut()) {
+            let known = account.more_victims_at.into_iter().chain([more_victims_at]);
+            account.more_victims_at = known.filter(|&time| self.now < time && time < Time::NEVER).min();
+        }
+        let outcome = outcome?;
 
         self.follow_nodes(pool);
         self.scheduler.start_idle_timers(self.now);
