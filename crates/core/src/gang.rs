@@ -34,6 +34,7 @@ pub(crate) struct Scope {
 pub(crate) struct Gang {
     pub(crate) groups: SmallVec<[Group; 1]>,
     scopes: SmallVec<[Scope; 1]>,
+    groups_apart: bool,
 }
 
 /// Tasks of one job that are placed together or not at all: all that its minimums lack or, once
@@ -43,6 +44,8 @@ pub(crate) struct Step {
     pub(crate) parts: SmallVec<[Part; 1]>,
     /// Empty unless some scope has a locality. With each, the required domain that it is already in.
     pub(crate) scopes: Vec<(Scope, Option<DomainId>)>,
+    /// Whether no two parts may share a node.
+    pub(crate) parts_apart: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -51,7 +54,7 @@ pub(crate) struct Part {
     pub(crate) shape: ShapeId,
     pub(crate) tasks: u32,
     pub(crate) scope: u16,
-    /// Where the group already runs, if its tasks need distinct nodes.
+    /// The nodes that its selector excludes and, if its tasks need distinct nodes, where the group already runs.
     pub(crate) taken: NodeSet,
 }
 
@@ -67,7 +70,7 @@ impl Gang {
             })
             .collect();
         let subgroups = job.subgroups.iter().map(|each| (scope_of(each.parent), each.locality, each.minimum));
-        let mut gang = Gang { groups, scopes: SmallVec::new() };
+        let mut gang = Gang { groups, scopes: SmallVec::new(), groups_apart: job.groups_apart };
         for (parent, locality, minimum) in [(0, job.locality, job.minimum)].into_iter().chain(subgroups) {
             let minimum = minimum.unwrap_or_else(|| gang.sum(gang.scopes.len(), |group| group.count));
             gang.scopes.push(Scope { parent, locality, minimum });
@@ -163,14 +166,15 @@ impl Gang {
                 self.groups.iter().filter(|group| group.active < group.count).map(|group| group.scope);
             lacking[usize::from(scopes.min_by(self.by_fullness())?)] = 1;
         }
-        let mut step = Step::default();
+        let mut step = Step { parts_apart: self.groups_apart, ..Step::default() };
         for (index, group) in (0..).zip(&self.groups) {
             let lacking = &mut lacking[usize::from(group.scope)];
             let tasks = (group.count - group.active).min(*lacking);
             if tasks > 0 {
                 *lacking -= tasks;
                 let spans = if shapes[group.shape].distinct_nodes { placed.spans() } else { &[] };
-                let taken = spans.iter().filter(|span| span.group == index).map(|span| span.nodes).collect();
+                let own = spans.iter().filter(|span| span.group == index).map(|span| span.nodes);
+                let taken = shapes[group.shape].excluded().ranges().iter().copied().chain(own).collect();
                 step.parts.push(Part { group: index, shape: group.shape, tasks, scope: group.scope, taken });
             }
         }

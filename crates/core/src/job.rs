@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Duration, Locality, PartitionId, QueueId, Resources};
+use crate::{Duration, Locality, NodeSet, PartitionId, QueueId, Resources};
 
 /// Chosen by the driver. Of jobs submitted at the same instant, the lower id goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,6 +40,10 @@ pub struct Job {
     pub subgroups: Vec<Subgroup>,
     /// The longest that it may run.
     pub limit: Option<Duration>,
+    /// Whether no two of its groups may share a node. That binds the tasks that start together.
+    pub groups_apart: bool,
+    /// How long the planner may hold it, or `None` for as long as other jobs.
+    pub max_delay: Option<Duration>,
 }
 
 impl Job {
@@ -52,7 +56,21 @@ impl Job {
     pub fn new(id: JobId, groups: Vec<TaskGroup>) -> Job {
         let (user, partition, queue, minimum, locality, subgroups, limit) = Default::default();
         let (priority, preemptible) = (Job::DEFAULT_PRIORITY, true);
-        Job { id, user, partition, queue, priority, preemptible, groups, minimum, locality, subgroups, limit }
+        Job {
+            id,
+            user,
+            partition,
+            queue,
+            priority,
+            preemptible,
+            groups,
+            minimum,
+            locality,
+            subgroups,
+            limit,
+            groups_apart: false,
+            max_delay: None,
+        }
     }
 }
 
@@ -100,19 +118,42 @@ pub struct Subgroup {
     pub locality: Locality,
 }
 
-/// For each of some labels, the values that a node may have. The default accepts every node.
+/// Which nodes a task may run on, by their labels and by name. The default accepts every node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Selector(Option<Arc<BTreeMap<String, Vec<String>>>>);
+pub struct Selector(Option<Arc<Conditions>>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Conditions {
+    labels: BTreeMap<String, Vec<String>>,
+    excluded: NodeSet,
+}
 
 impl Selector {
     /// Accepts the nodes that have, for every label, one of its values.
-    pub fn new(values: BTreeMap<String, Vec<String>>) -> Selector {
-        Selector((!values.is_empty()).then(|| Arc::new(values)))
+    pub fn new(labels: BTreeMap<String, Vec<String>>) -> Selector {
+        Selector((!labels.is_empty()).then(|| Arc::new(Conditions { labels, excluded: NodeSet::EMPTY })))
+    }
+
+    /// The same, but for these nodes.
+    pub fn excluding(mut self, nodes: &NodeSet) -> Selector {
+        for &range in nodes.ranges() {
+            Arc::make_mut(self.0.get_or_insert_default()).excluded.insert(range);
+        }
+        self
+    }
+
+    /// No index knows of these, so placement must be told to pass them over.
+    pub(crate) fn excluded(&self) -> &NodeSet {
+        static NONE: NodeSet = NodeSet::EMPTY;
+        self.0.as_ref().map_or(&NONE, |conditions| &conditions.excluded)
     }
 
     pub(crate) fn accepts(&self, labels: &BTreeMap<String, String>) -> bool {
         self.0.as_ref().is_none_or(|wanted| {
-            wanted.iter().all(|(label, values)| labels.get(label).is_some_and(|value| values.contains(value)))
+            wanted
+                .labels
+                .iter()
+                .all(|(label, values)| labels.get(label).is_some_and(|value| values.contains(value)))
         })
     }
 }

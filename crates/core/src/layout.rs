@@ -9,7 +9,7 @@ pub(crate) type ClassId = usize;
 pub(crate) type PoolId = usize;
 
 /// The nodes that are alike in all but their topology, and are in the same partitions.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Class {
     pub(crate) group: NodeGroup,
     pub(crate) nodes: NodeSet,
@@ -20,6 +20,10 @@ pub(crate) struct Class {
     pub(crate) has_gpus: bool,
     /// Where queues count its GPUs a second time, if any queue names their model.
     pub(crate) model: Option<Slot>,
+    /// A closed class is where the nodes of its twin go while they are out of service. It lists neither
+    /// nodes nor partitions.
+    pub(crate) is_closed: bool,
+    pub(crate) twin: ClassId,
 }
 
 #[derive(Debug)]
@@ -123,6 +127,8 @@ fn classes(cluster: &Cluster, mig_profiles: &[(Slot, u64)]) -> Vec<Class> {
                     group: group.clone(),
                     nodes: NodeSet::default(),
                     vacant: Space::new(*capacity),
+                    is_closed: false,
+                    twin: 0,
                     partitions: partitions.clone(),
                     has_gpus: capacity[Slot::GPU] > 0
                         || mig_profiles.iter().any(|&(slot, _)| capacity[slot] > 0),
@@ -132,6 +138,11 @@ fn classes(cluster: &Cluster, mig_profiles: &[(Slot, u64)]) -> Vec<Class> {
             });
             classes[id].nodes.insert(NodeRange { start: pair[0], end: pair[1] });
         }
+    }
+    for id in 0..classes.len() {
+        classes[id].twin = classes.len();
+        let (nodes, partitions) = Default::default();
+        classes.push(Class { nodes, partitions, is_closed: true, twin: id, ..classes[id].clone() });
     }
     classes
 }

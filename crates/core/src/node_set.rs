@@ -68,6 +68,8 @@ pub struct NodeSet {
 }
 
 impl NodeSet {
+    pub(crate) const EMPTY: NodeSet = NodeSet { ranges: Vec::new(), count: 0 };
+
     /// The fewest ranges that cover the set, in order.
     pub fn ranges(&self) -> &[NodeRange] {
         &self.ranges
@@ -119,6 +121,17 @@ impl NodeSet {
                 self.ranges.drain(first + 1..last);
             }
         }
+    }
+
+    /// The others of the first `count` nodes.
+    pub fn complement(&self, count: u32) -> NodeSet {
+        let starts = [0].into_iter().chain(self.ranges.iter().map(|range| range.end));
+        let ends = self.ranges.iter().map(|range| range.start).chain([count]);
+        starts
+            .zip(ends)
+            .filter(|(start, end)| start < end)
+            .map(|(start, end)| NodeRange { start, end })
+            .collect()
     }
 
     /// Takes out `removed`, which must lie wholly within the set.

@@ -74,6 +74,8 @@ pub(crate) struct Nodes {
     pub(crate) leavers: FxHashMap<NodeId, Vec<Leaver>>,
     /// How many nodes are off or booting.
     asleep: u32,
+    /// How many are out of service.
+    pub(crate) closed: u32,
     entries: Vec<Entry>,
     ids: FxHashMap<Kind, KindId>,
     /// For each class, the kinds that some node has and that have anything free, in no order.
@@ -90,6 +92,7 @@ impl Nodes {
             devices: FxHashMap::default(),
             leavers: FxHashMap::default(),
             asleep: 0,
+            closed: 0,
             entries: Vec::new(),
             ids: FxHashMap::default(),
             with_room: vec![Vec::new(); layout.classes.len()],
@@ -97,7 +100,9 @@ impl Nodes {
             vacant: Vec::new(),
             layout: layout.clone(),
         };
-        for (class, Class { group, nodes: members, .. }) in layout.classes.iter().enumerate() {
+        for (class, Class { group, nodes: members, .. }) in
+            layout.classes.iter().enumerate().filter(|(_, class)| !class.is_closed)
+        {
             let space = Space::new(group.capacity);
             let idle = nodes.intern(Kind { class, power: Power::On, space, has_leavers: false });
             members.ranges().iter().for_each(|&range| nodes.join(range, idle));
@@ -157,7 +162,7 @@ impl Nodes {
 
     pub(crate) fn is_idle(&self, kind: &Kind) -> bool {
         let is_empty = kind.space.free == self.class(kind).group.capacity && kind.space.shared.is_empty();
-        kind.power == Power::On && is_empty && !kind.has_leavers
+        kind.power == Power::On && is_empty && !kind.has_leavers && !self.class(kind).is_closed
     }
 
     /// Every kind that some node has, with how many do.

@@ -47,7 +47,7 @@ impl Pool {
             Form::Plain { group } => {
                 let part =
                     Part { group, shape: job.shape, tasks: job.tasks, scope: 0, taken: NodeSet::default() };
-                Cow::Owned(Step { parts: smallvec![part], scopes: Vec::new() })
+                Cow::Owned(Step { parts: smallvec![part], ..Step::default() })
             }
         }
     }

@@ -1,9 +1,9 @@
 //! The power stage: which nodes sleep. Waking needs no policy, since a job wakes the nodes it gets.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use crate::nodes::{Change, Nodes};
-use crate::{Duration, NodeRange, Time};
+use crate::{Duration, NodeId, NodeRange, Time};
 
 /// What happens to a node without work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,18 +24,34 @@ pub(crate) struct IdleTimers {
     expires: Vec<Time>,
     /// Earliest first. A node that got work since stays in its entry, and is passed over then.
     pending: VecDeque<(Time, NodeRange)>,
+    /// The nodes that must stay on.
+    pinned: BTreeSet<NodeId>,
 }
 
 impl IdleTimers {
     pub(crate) fn new(timeout: Duration, node_count: u32, now: Time) -> IdleTimers {
         let pending = [(now + timeout, NodeRange { start: 0, end: node_count })].into();
-        IdleTimers { timeout, expires: vec![now + timeout; node_count as usize], pending }
+        IdleTimers {
+            timeout,
+            expires: vec![now + timeout; node_count as usize],
+            pending,
+            pinned: BTreeSet::new(),
+        }
     }
 
     pub(crate) fn follow(&mut self, now: Time, changes: &[Change], nodes: &Nodes) {
         for change in changes.iter().filter(|change| nodes.is_idle(nodes.kind(change.after))) {
             self.expires[change.nodes.indices()].fill(now + self.timeout);
             self.pending.push_back((now + self.timeout, change.nodes));
+        }
+    }
+
+    pub(crate) fn pin(&mut self, now: Time, node: NodeId, pinned: bool) {
+        if pinned {
+            self.pinned.insert(node);
+        } else if self.pinned.remove(&node) {
+            self.expires[node as usize] = now + self.timeout;
+            self.pending.push_back((now + self.timeout, NodeRange::single(node)));
         }
     }
 
@@ -52,7 +68,8 @@ impl IdleTimers {
                 if nodes.is_idle(nodes.kind(kind)) {
                     run = run.uniform_prefix(&self.expires);
                     if self.expires[run.start as usize] == expiry {
-                        expired.push(run);
+                        let pinned: Vec<NodeId> = self.pinned.range(run.nodes()).copied().collect();
+                        expired.extend(run.without(&pinned));
                     }
                 }
                 rest.start = run.end;

@@ -5,7 +5,7 @@ use std::ops::Index;
 use crate::interner::Interner;
 use crate::layout::{Class, Layout};
 use crate::space::{DEVICE, Load, Space};
-use crate::{Devices, GpuMode, Obstacle, PartitionId, Resources, Selector, Slot, TaskGroup};
+use crate::{Devices, GpuMode, NodeSet, Obstacle, PartitionId, Resources, Selector, Slot, TaskGroup};
 
 /// What a task wants of GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -76,6 +76,15 @@ impl Shape {
     #[inline]
     pub(crate) fn suits(&self, class: &Class) -> bool {
         class.partitions.contains(&self.partition) && self.mismatch(class).is_none()
+    }
+
+    pub(crate) fn excluded(&self) -> &NodeSet {
+        self.selector.excluded()
+    }
+
+    /// Whether room for it, wherever that is, is all that its tasks need.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.devices <= 1 && self.excluded().is_empty()
     }
 
     /// What it takes of each GPU that it shares. Over [`DEVICE`] where that cannot be had.

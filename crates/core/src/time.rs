@@ -22,6 +22,16 @@ impl Time {
         Time(seconds.saturating_mul(1000))
     }
 
+    /// The instant this many milliseconds after the epoch.
+    pub const fn from_milliseconds(milliseconds: i64) -> Time {
+        Time(milliseconds)
+    }
+
+    /// Milliseconds since the epoch.
+    pub const fn milliseconds(self) -> i64 {
+        self.0
+    }
+
     /// Whole seconds since the epoch, rounded down.
     pub const fn seconds(self) -> i64 {
         self.0.div_euclid(1000)
@@ -71,6 +81,16 @@ impl Duration {
     /// This many seconds.
     pub const fn from_seconds(seconds: i64) -> Duration {
         Duration(seconds.saturating_mul(1000))
+    }
+
+    /// This many milliseconds.
+    pub const fn from_milliseconds(milliseconds: i64) -> Duration {
+        Duration(milliseconds)
+    }
+
+    /// Its milliseconds.
+    pub const fn milliseconds(self) -> i64 {
+        self.0
     }
 
     /// Whole seconds, rounded toward zero.

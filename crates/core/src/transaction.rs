@@ -132,7 +132,7 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    fn update(&mut self, mut rest: NodeRange, change: impl Fn(&mut Kind)) {
+    pub(crate) fn update(&mut self, mut rest: NodeRange, change: impl Fn(&mut Kind)) {
         while rest.count() > 0 {
             let (nodes, before) = self.nodes.first_run(rest);
             let mut kind = self.nodes.kind(before).clone();

@@ -6,7 +6,7 @@ const MAX_LIST_BYTES: usize = 1 << 16;
 const MAX_NAME_BYTES: usize = 255;
 
 /// Every name in `list`, in order, unless there are more than `most`.
-pub(crate) fn expand(list: &str, most: usize) -> Result<Vec<String>, String> {
+pub fn expand(list: &str, most: usize) -> Result<Vec<String>, String> {
     let mut names = Vec::new();
     let mut depth = 0;
     let patterns = list.split(|character| {
@@ -18,6 +18,36 @@ pub(crate) fn expand(list: &str, most: usize) -> Result<Vec<String>, String> {
         names.extend(expanded.map_err(|cause| format!("the host list {} {cause}", quoted(list)))?);
     }
     Ok(names)
+}
+
+/// The list that [expands](expand) to these names, in their order.
+pub fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    // Each stem with its runs of numbers, as the first and the last are written.
+    let mut patterns: Vec<(&str, Vec<(&str, &str)>)> = Vec::new();
+    for name in names {
+        let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        let (stem, digits) =
+            if name.len() - stem.len() > 9 { (name, "") } else { (stem, &name[stem.len()..]) };
+        match patterns.last_mut() {
+            Some((last, runs)) if *last == stem && !digits.is_empty() && !runs[0].0.is_empty() => {
+                let follows = |(first, last): &&mut (&str, &str)| {
+                    last.parse::<u32>().is_ok_and(|last| format!("{:01$}", last + 1, first.len()) == digits)
+                };
+                match runs.last_mut().filter(follows) {
+                    Some(run) => run.1 = digits,
+                    None => runs.push((digits, digits)),
+                }
+            }
+            _ => patterns.push((stem, vec![(digits, digits)])),
+        }
+    }
+    let run =
+        |&(first, last): &(&str, &str)| if first == last { first.into() } else { format!("{first}-{last}") };
+    let patterns = patterns.iter().map(|(stem, runs)| match runs[..] {
+        [(first, last)] if first == last => format!("{stem}{first}"),
+        _ => format!("{stem}[{}]", runs.iter().map(run).collect::<Vec<_>>().join(",")),
+    });
+    patterns.collect::<Vec<_>>().join(",")
 }
 
 fn expand_pattern(pattern: &str, most: usize) -> Result<Vec<String>, &'static str> {
@@ -66,6 +96,13 @@ fn expand_pattern(pattern: &str, most: usize) -> Result<Vec<String>, &'static st
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_compressed_list_expands_to_the_same_names() {
+        for list in ["n[1-3,5,9-10]", "login,g[08-11],g", "a1,b[1,01],7,n12345678901", "r1n[1-2],r2n[1-2]"] {
+            assert_eq!(compress(expand(list, 100).unwrap().iter().map(String::as_str)), list);
+        }
+    }
 
     #[test]
     fn ranges_keep_their_padding_and_multiply() {

@@ -7,7 +7,7 @@ mod cluster;
 mod detect;
 mod error;
 mod hardware;
-mod hostlist;
+pub mod hostlist;
 mod log;
 mod prices;
 mod rows;
@@ -17,7 +17,7 @@ mod snapshot;
 mod source;
 mod values;
 
-pub use cluster::{ClusterFile, JobClass, MAX_NODES, Membership, Origin};
+pub use cluster::{ClusterFile, JobClass, MAX_NODES, Membership, NodeOperation, Operation, Origin};
 pub use detect::{Document, ReadOptions, read_any, read_cluster, read_log, read_pods, read_prices};
 pub use error::Error;
 pub use log::pods::{Pod, PodList};

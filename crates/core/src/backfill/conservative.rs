@@ -112,7 +112,7 @@ impl Room {
         // A job that is past its deadline has not given anything back yet.
         let soon = view.now + Duration::MILLISECOND;
         let ends = view.pool.placed.iter().map(|(&(deadline, _), placed)| (deadline.max(soon), placed));
-        if view.pool.steps.len() > 0 || !view.pool.shapes.all_interchangeable_with(any_job.shape) {
+        if view.pool.steps.len() > 0 || !view.room_is_a_count(any_job) {
             return Room::Nodes(Timetable::new(view, any_job, ends));
         }
         let mut profile = Profile::new(view.now, view.pool.backlog.room(any_job.shape));

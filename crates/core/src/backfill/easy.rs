@@ -171,7 +171,7 @@ impl Guard for Reservation {
 }
 
 fn counts_suffice(view: &View, job: &Ticket) -> bool {
-    job.is_plain() && view.pool.shapes.all_interchangeable_with(job.shape)
+    job.is_plain() && view.room_is_a_count(job)
 }
 
 fn by_count(view: &View, job: &Ticket) -> (Time, Outlook) {

@@ -64,6 +64,11 @@ impl<'a> View<'a> {
             && self.place(job, Supply::Present).is_some()
     }
 
+    /// Whether each task that ends makes room for one of this job's, which one on a closed node does not.
+    fn room_is_a_count(&self, job: &Ticket) -> bool {
+        self.nodes.closed == 0 && self.pool.shapes.all_interchangeable_with(job.shape)
+    }
+
     /// When a job placed there now would start at the latest.
     fn start_on(&self, allocation: &Allocation) -> Time {
         self.now + self.nodes.boot_wait(allocation.spans()).unwrap_or_default()

@@ -105,7 +105,13 @@ impl<'a> Draft<'a> {
 
     fn place_part(&mut self, part: &Part, area: Area) -> bool {
         let Site { nodes, shapes, .. } = self.site;
-        let Some(spans) = self.fill_within_allowance(part, self.offers_in(part, area)) else { return false };
+        let mut part = Cow::Borrowed(part);
+        if self.step.parts_apart {
+            self.spans.iter().for_each(|span| part.to_mut().taken.insert(span.nodes));
+        }
+        let Some(spans) = self.fill_within_allowance(&part, self.offers_in(&part, area)) else {
+            return false;
+        };
         self.allowance = self.allowance.map(|left| left - nodes.charge(shapes, &spans));
         let fits = self.step.parts.len() == 1 || self.sketch.to_mut().take(nodes, shapes, &spans);
         self.spans.extend(spans.into_iter().filter(|_| fits));

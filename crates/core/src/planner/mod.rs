@@ -35,6 +35,8 @@ const HELD_WEIGHT: f64 = 1.51;
 #[derive(Clone, Debug)]
 pub struct PlannerConfig {
     max_delay: Duration,
+    /// The most that a job may choose for itself.
+    longest_delay: Duration,
     zone: TimeZone,
 }
 
@@ -45,11 +47,17 @@ impl PlannerConfig {
     /// A planner that holds no job past its submission plus `max_delay`, which is capped at
     /// [`PlannerConfig::LONGEST_DELAY`]. It learns the site's daily rhythm by the clocks of `zone`.
     pub fn new(max_delay: Duration, zone: TimeZone) -> PlannerConfig {
-        PlannerConfig { max_delay: max_delay.clamp(Duration::ZERO, PlannerConfig::LONGEST_DELAY), zone }
+        let max_delay = max_delay.clamp(Duration::ZERO, PlannerConfig::LONGEST_DELAY);
+        PlannerConfig { max_delay, longest_delay: max_delay, zone }
+    }
+
+    /// The same, but looking far enough ahead for jobs whose own [`max_delay`](crate::Job::max_delay) is this long.
+    pub fn allowing(self, delay: Duration) -> PlannerConfig {
+        PlannerConfig { longest_delay: delay.clamp(self.max_delay, PlannerConfig::LONGEST_DELAY), ..self }
     }
 
     fn hours_ahead(&self) -> usize {
-        self.max_delay.as_hours().ceil() as usize + HOURS_PAST_DELAY
+        self.longest_delay.as_hours().ceil() as usize + HOURS_PAST_DELAY
     }
 
     fn kind_of(&self, hour: Time) -> HourKind {
@@ -71,6 +79,7 @@ struct Tracked {
     traits: Traits,
     footprint: Footprint,
     samples: Samples,
+    max_delay: Duration,
     /// Set while the job is held.
     release: Option<Time>,
     /// Set once it runs.
@@ -128,12 +137,15 @@ impl Planner {
         rank: Rank,
         user: UserId,
         limit: Option<Duration>,
+        max_delay: Option<Duration>,
         footprint: Footprint,
     ) {
         let traits =
             Traits { user, limit: limit.map(|limit| limit.max(Duration::SECOND)), share: footprint.share };
         let samples = self.run_times.sample(&traits);
-        self.arrivals.insert(rank, Tracked { traits, footprint, samples, release: None, started: None });
+        let max_delay = max_delay.unwrap_or(self.config.max_delay).min(self.config.longest_delay);
+        self.arrivals
+            .insert(rank, Tracked { traits, footprint, samples, max_delay, release: None, started: None });
     }
 
     /// The job has its nodes, and can no longer be held.
@@ -222,7 +234,7 @@ impl Planner {
 
     /// Picks the job's start, and books its load so that later jobs see it.
     fn plan(&mut self, now: Time, rank: Rank, job: &mut Tracked) -> Option<(JobId, Verdict)> {
-        let (hour, max_delay, load) = (self.hour, self.config.max_delay, &mut self.loads[job.footprint.pool]);
+        let (hour, max_delay, load) = (self.hour, job.max_delay, &mut self.loads[job.footprint.pool]);
         let later = (self.outlook.as_ref()).and_then(|outlook| {
             Choice { now, hour, max_delay, outlook, load }.later_start(job, rank.submitted)
         });

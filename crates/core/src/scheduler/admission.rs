@@ -46,7 +46,10 @@ impl Scheduler {
     /// Whether the job's minimum would start on the empty cluster.
     pub(super) fn check_fit(&self, job: &Job) -> Result<(), Rejection> {
         let layout = &*self.nodes.layout;
-        let is_simple = job.minimum.is_none() && job.subgroups.is_empty() && job.locality.is_free();
+        let is_simple = job.minimum.is_none()
+            && job.subgroups.is_empty()
+            && job.locality.is_free()
+            && job.groups[0].selector.excluded().is_empty();
         if let ([tasks @ TaskGroup { devices: 1, .. }], true, None) = (&job.groups[..], is_simple, &self.tree)
         {
             return check_room(&Shape::of(tasks, job.partition, layout), tasks.count, layout);

@@ -42,17 +42,18 @@ impl Scheduler {
 
     fn audit_node_index(&self) -> Result<(), AuditError> {
         for (id, class) in self.nodes.layout.classes.iter().enumerate() {
-            let mut indexed = 0;
+            let (mut indexed, own) =
+                (0, &self.nodes.layout.classes[if class.is_closed { class.twin } else { id }].nodes);
             for (kind, members) in self.nodes.kinds_in(id) {
                 indexed += members.count();
                 for node in members.nodes() {
-                    let right = self.nodes.kind_of(node) == kind && class.nodes.contains(node);
+                    let right = self.nodes.kind_of(node) == kind && own.contains(node);
                     ensure!(right, "node {node} is indexed under the wrong kind");
                 }
             }
-            let full = class.nodes.nodes().filter(|&node| self.nodes.kind_of(node).space.is_used_up());
+            let kinds = own.nodes().map(|node| self.nodes.kind_of(node));
             ensure!(
-                indexed + full.count() as u32 == class.nodes.count(),
+                indexed == kinds.filter(|kind| kind.class == id && !kind.space.is_used_up()).count() as u32,
                 "class {id} has lost or gained nodes"
             );
         }
@@ -155,7 +156,8 @@ impl Scheduler {
             let nodes: NodeSet = spans.map(|span| span.nodes).collect();
             ensure!(!shape.distinct_nodes || nodes.count() == group.active, "{id:?} doubles up");
             ensure!(
-                nodes.nodes().all(|node| shape.suits(self.nodes.class_of(node))),
+                nodes.nodes().all(|node| !shape.excluded().contains(node)
+                    && (self.nodes.class_of(node).is_closed || shape.suits(self.nodes.class_of(node)))),
                 "{id:?} is on a node that does not suit it"
             );
         }

@@ -145,7 +145,7 @@ impl Filling<'_> {
         for part in &step.parts {
             let tasks = site.room(part, Supply::Sketched(&filling.sketch)).min(part.tasks.into()) as u32;
             let alone =
-                Step { parts: smallvec![Part { tasks, scope: 0, ..part.clone() }], scopes: Vec::new() };
+                Step { parts: smallvec![Part { tasks, scope: 0, ..part.clone() }], ..Step::default() };
             let place = site.place(&alone, Supply::Sketched(&filling.sketch), None).unwrap_or_default();
             assert!(
                 filling.sketch.take(site.nodes, site.shapes, place.spans()),

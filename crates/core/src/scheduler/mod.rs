@@ -10,6 +10,7 @@ mod explain;
 mod pass;
 mod record;
 mod seniority;
+mod service;
 mod settle;
 mod status;
 mod turns;

@@ -20,9 +20,7 @@ impl Scheduler {
     pub fn pass(&mut self, now: Time, decisions: &mut Vec<Decision>) {
         self.advance(now);
         self.placer.begin_pass();
-        let (displaced, headrooms) = Default::default();
-        let mut pass =
-            Pass { scheduler: self, now, decisions, displaced, attempt: None, headrooms, awaiting_before: 0 };
+        let mut pass = self.begin_pass(now, decisions);
         pass.start_ready_jobs();
         pass.gate();
         // What an eviction frees beyond need is given out at once, so the next pass finds nothing to do.
@@ -35,6 +33,11 @@ impl Scheduler {
         pass.settle();
         pass.switch_off_idle_nodes();
         self.nodes.forget_unused_kinds();
+    }
+
+    pub(super) fn begin_pass<'a>(&'a mut self, now: Time, decisions: &'a mut Vec<Decision>) -> Pass<'a> {
+        let (displaced, headrooms) = Default::default();
+        Pass { scheduler: self, now, decisions, displaced, attempt: None, headrooms, awaiting_before: 0 }
     }
 }
 

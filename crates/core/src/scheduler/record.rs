@@ -133,7 +133,7 @@ impl Record {
 
     /// What its ticket says of its next step.
     fn next_step(&self, pool: &mut Pool, nodes: &Nodes) -> Option<(ShapeId, u32, Form)> {
-        if let Some(group) = self.gang.rigid_group().filter(|group| pool.shapes[group.shape].devices <= 1) {
+        if let Some(group) = self.gang.rigid_group().filter(|group| pool.shapes[group.shape].is_plain()) {
             return (group.active == 0).then_some((group.shape, group.count, Form::Plain { group: 0 }));
         }
         let step = self.gang.next_step(&self.placed, &pool.shapes, &nodes.layout.topology)?;
@@ -228,7 +228,7 @@ impl Scheduler {
             .for_each(|group| self.placer.note_arrival(&pool.shapes[group.shape], group.count));
         if let Some(planner) = &mut self.planner {
             let footprint = Footprint::of(job, &self.nodes.layout, record.pool, self.config.power);
-            planner.on_submit(record.rank, job.user, record.limit(), footprint);
+            planner.on_submit(record.rank, job.user, record.limit(), job.max_delay, footprint);
         }
         self.jobs.insert(job.id, record);
     }

@@ -42,6 +42,11 @@ impl Scheduler {
         self.jobs.get(&id).map(|record| &record.placed).ok_or(UnknownJob(id))
     }
 
+    /// Whether the job is the first of its pool that is blocked, or else nobody keeps room for anyone.
+    pub fn is_next(&self, id: JobId) -> bool {
+        self.jobs.get(&id).is_some_and(|record| self.pools[record.pool].blocked.is_none_or(|job| job == id))
+    }
+
     /// Where its tasks have been started, and not evicted.
     pub fn running(&self, id: JobId) -> Result<&Allocation, UnknownJob> {
         self.jobs.get(&id).map(|record| &record.running).ok_or(UnknownJob(id))

@@ -11,7 +11,7 @@ pub(crate) struct Tree {
     pub(crate) rules: Sharing,
     /// For each queue and, last, for the top level.
     children: Vec<Vec<QueueId>>,
-    /// All that the nodes offer.
+    /// All that the nodes in service offer.
     pub(super) total: Resources,
     pub(crate) holdings: Holdings,
     /// What the waiting tasks under each queue ask for. A sum of large requests must not saturate.
@@ -89,6 +89,12 @@ impl Tree {
                     if joins { *sum + u128::from(waiting[slot]) } else { *sum - u128::from(waiting[slot]) };
             }
         }
+        self.shares_are_stale = true;
+    }
+
+    /// A node with this capacity has come into service, or else left it.
+    pub(crate) fn resize(&mut self, capacity: &Resources, joins: bool) {
+        self.total = if joins { self.total + *capacity } else { self.total - *capacity };
         self.shares_are_stale = true;
     }
 

@@ -8,5 +8,6 @@ mod placement;
 mod planner;
 mod power;
 mod properties;
+mod service;
 mod sharing;
 mod sharing_properties;

@@ -2,6 +2,7 @@
 
 mod membership;
 pub(crate) mod node_list;
+mod operation;
 mod queues;
 mod schema;
 
@@ -19,6 +20,7 @@ use rustc_hash::FxBuildHasher;
 use crate::error::quoted;
 use crate::{Error, Source, hardware, hostlist, scalars};
 pub use membership::{JobClass, Membership, Origin};
+pub use operation::{NodeOperation, Operation};
 
 /// The most nodes that a cluster may have.
 pub const MAX_NODES: u32 = 1_000_000;
@@ -47,6 +49,8 @@ pub struct ClusterFile {
     pub class_of: Membership<JobClass>,
     /// For a cluster that was read from a list of nodes, the cluster file that says the same.
     pub transcript: Option<String>,
+    /// What only a live cluster needs.
+    pub operation: Operation,
 }
 
 pub(crate) fn recognises(line: &str) -> bool {
@@ -130,6 +134,7 @@ impl Builder<'_> {
             queue_of,
             class_of,
             transcript: None,
+            operation: self.operation(&file, &cluster)?,
             cluster,
             declares_partitions: !file.partitions.is_empty(),
             idle_timeout: file.power.idle_timeout.map_or(Duration::MINUTE * 10, |timeout| timeout.0),

@@ -26,6 +26,8 @@ pub(super) struct File {
     #[serde(default)]
     pub(super) power: Power,
     #[serde(default)]
+    pub(super) controller: Controller,
+    #[serde(default)]
     pub(super) extended_resources: Vec<Spanned<String>>,
     pub(super) topology_levels: Option<Spanned<Vec<String>>>,
     #[serde(default)]
@@ -67,6 +69,11 @@ pub(super) struct Nodes {
     #[serde(default)]
     pub(super) labels: BTreeMap<String, String>,
     pub(super) gpu_model: Option<String>,
+    #[serde(default)]
+    pub(super) keep_on: bool,
+    #[serde(default)]
+    pub(super) features: Vec<String>,
+    pub(super) gpu_devices: Option<Spanned<Vec<String>>>,
     pub(super) gpu_memory: Option<Spanned<Value>>,
 }
 
@@ -93,12 +100,32 @@ pub(super) struct Partition {
     pub(super) name: Spanned<String>,
     pub(super) nodes: Spanned<String>,
     pub(super) max_time: Option<Spanned<Span>>,
+    #[serde(default)]
+    pub(super) default: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Power {
     pub(super) idle_timeout: Option<Span>,
+    pub(super) off_command: Option<Spanned<String>>,
+    pub(super) on_command: Option<Spanned<String>>,
+    pub(super) boot_timeout: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Controller {
+    pub(super) prices: Option<String>,
+    pub(super) price_unit: Option<Spanned<String>>,
+    pub(super) price_column: Option<String>,
+    pub(super) max_delay: Option<Spanned<Span>>,
+    pub(super) backfill: Option<Spanned<String>>,
+    pub(super) placement: Option<Spanned<String>>,
+    pub(super) default_limit: Option<Span>,
+    pub(super) node_timeout: Option<Span>,
+    pub(super) kill_wait: Option<Span>,
+    pub(super) max_jobs: Option<u32>,
 }
 
 #[derive(Deserialize)]

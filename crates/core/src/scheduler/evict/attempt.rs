@@ -101,7 +101,7 @@ impl Pass<'_> {
         transaction.commit();
     }
 
-    pub(super) fn take_place_from(&mut self, id: JobId) {
+    pub(in crate::scheduler) fn take_place_from(&mut self, id: JobId) {
         let Scheduler { jobs, pools, nodes, changes, .. } = self.scheduler;
         let (pool, place) = (jobs[&id].pool, jobs[&id].placed.clone());
         let mut transaction = Transaction::begin(nodes, changes);

@@ -1,0 +1,144 @@
+//! The keys of the cluster file that only a live cluster uses.
+
+use std::str::FromStr;
+
+use ebbtide_core::{Backfill, Cluster, Duration, PartitionId, Placement, Resources, Slot};
+use toml::Spanned;
+
+use super::{Builder, schema};
+use crate::error::quoted;
+use crate::{Error, PriceUnit};
+
+/// How a live cluster is run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Operation {
+    /// One for each of the cluster's groups of nodes.
+    pub groups: Vec<NodeOperation>,
+    /// Where a job goes that names none.
+    pub default_partition: PartitionId,
+    /// The words of the commands that switch a node off and on. Without them, nodes stay on.
+    pub power_commands: Option<[Vec<String>; 2]>,
+    /// How much longer than its boot time a node may take, before it counts as down.
+    pub boot_timeout: Duration,
+    /// The price file to follow, as the cluster file names it.
+    pub prices: Option<String>,
+    /// Its unit, if it names none.
+    pub price_unit: Option<PriceUnit>,
+    /// Its column, if it has several.
+    pub price_column: Option<String>,
+    /// How long the planner may hold a job that does not say.
+    pub max_delay: Duration,
+    /// Who may pass a blocked job.
+    pub backfill: Backfill,
+    /// Which nodes a job gets.
+    pub placement: Placement,
+    /// The limit of a job that gives none, in a partition without a maximum.
+    pub default_limit: Option<Duration>,
+    /// How long a node may be out of reach before its jobs are given up.
+    pub node_timeout: Duration,
+    /// How long a task has between SIGTERM and SIGKILL.
+    pub kill_wait: Duration,
+    /// The most jobs that may be pending or running.
+    pub max_jobs: u32,
+}
+
+/// How the nodes of one group are run.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct NodeOperation {
+    /// Their names, as a host list.
+    pub names: String,
+    /// Whether they are never switched off.
+    pub keep_on: bool,
+    /// What `--constraint` chooses by: their features, and the values of their labels.
+    pub features: Vec<String>,
+    /// The device file of each GPU, unless the agent is to find them.
+    pub gpu_devices: Vec<String>,
+}
+
+impl Operation {
+    /// The longest that a live job may be held. Prices further ahead would be guesswork.
+    pub const LONGEST_DELAY: Duration = Duration::from_seconds(7 * 86_400);
+}
+
+impl Builder<'_> {
+    pub(super) fn operation(&self, file: &schema::File, cluster: &Cluster) -> Result<Operation, Error> {
+        let (controller, power) = (&file.controller, &file.power);
+        let power_commands = match (&power.off_command, &power.on_command) {
+            (None, None) => None,
+            (Some(off), Some(on)) => Some([self.command(off)?, self.command(on)?]),
+            (Some(one), None) | (None, Some(one)) => {
+                return Err(self.error(one.span(), "off_command and on_command must both be given"));
+            }
+        };
+        let mut defaults = (0..).zip(&file.partitions).filter(|(_, partition)| partition.default);
+        let default_partition = PartitionId(defaults.next().map_or(0, |(index, _)| index));
+        if let Some((_, second)) = defaults.next() {
+            return Err(self.error(second.name.span(), "only one partition can be the default"));
+        }
+        if let Some(delay) =
+            controller.max_delay.as_ref().filter(|delay| delay.get_ref().0 > Operation::LONGEST_DELAY)
+        {
+            return Err(
+                self.error(delay.span(), format!("max_delay is at most {}", Operation::LONGEST_DELAY))
+            );
+        }
+        let groups = file
+            .nodes
+            .iter()
+            .zip(&cluster.groups)
+            .map(|(nodes, group)| self.node_operation(nodes, &group.capacity));
+        Ok(Operation {
+            groups: groups.collect::<Result<_, _>>()?,
+            default_partition,
+            power_commands,
+            boot_timeout: power.boot_timeout.map_or(Duration::MINUTE * 10, |timeout| timeout.0),
+            prices: controller.prices.clone(),
+            price_unit: self.word(&controller.price_unit, "price unit")?,
+            price_column: controller.price_column.clone(),
+            max_delay: controller.max_delay.as_ref().map_or(Duration::DAY, |delay| delay.get_ref().0),
+            backfill: self.word(&controller.backfill, "backfill rule")?.unwrap_or_default(),
+            placement: self.word(&controller.placement, "placement rule")?.unwrap_or_default(),
+            default_limit: controller
+                .default_limit
+                .map(|limit| limit.0)
+                .filter(|&limit| limit > Duration::ZERO),
+            node_timeout: controller.node_timeout.map_or(Duration::MINUTE * 5, |timeout| timeout.0),
+            kill_wait: controller.kill_wait.map_or(Duration::SECOND * 30, |wait| wait.0),
+            max_jobs: controller.max_jobs.unwrap_or(2_000_000),
+        })
+    }
+
+    fn node_operation(&self, nodes: &schema::Nodes, capacity: &Resources) -> Result<NodeOperation, Error> {
+        let gpus = capacity[Slot::GPU] / Resources::WHOLE;
+        if let Some(devices) =
+            nodes.gpu_devices.as_ref().filter(|devices| devices.get_ref().len() as u64 != gpus)
+        {
+            let cause =
+                format!("gpu_devices lists {}, but these nodes have {gpus} GPUs", devices.get_ref().len());
+            return Err(self.error(devices.span(), cause));
+        }
+        let features = nodes.features.iter().chain(&nodes.gpu_model).chain(nodes.labels.values());
+        Ok(NodeOperation {
+            names: nodes.names.get_ref().clone(),
+            keep_on: nodes.keep_on,
+            features: features.cloned().collect(),
+            gpu_devices: nodes.gpu_devices.clone().map(Spanned::into_inner).unwrap_or_default(),
+        })
+    }
+
+    fn command(&self, text: &Spanned<String>) -> Result<Vec<String>, Error> {
+        let words = shlex::split(text.get_ref()).filter(|words| !words.is_empty());
+        words.ok_or_else(|| self.error(text.span(), "the command is blank, or has an open quote"))
+    }
+
+    fn word<T: FromStr>(&self, text: &Option<Spanned<String>>, what: &str) -> Result<Option<T>, Error> {
+        let parse = |text: &Spanned<String>| {
+            text.get_ref()
+                .parse()
+                .map_err(|_| self.error(text.span(), format!("{} is not a {what}", quoted(text.get_ref()))))
+        };
+        text.as_ref().map(parse).transpose()
+    }
+}
