@@ -16,6 +16,7 @@ use strum::VariantNames;
 /// A cluster scheduler that knows what computing costs
 #[derive(Parser)]
 #[command(version, max_term_width = 100, after_help = "To see what it does, run `ebbtide demo`.")]
+#[cfg_attr(target_os = "linux", command(after_help = crate::live::AFTER_HELP))]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -33,6 +34,9 @@ pub(crate) enum Command {
     Pack(Pack),
     /// Say what a job log, a price file or a cluster file is read as
     Inspect(Inspect),
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    Live(crate::live::Command),
 }
 
 #[derive(Args)]

@@ -3,6 +3,8 @@
 mod arguments;
 mod demo;
 mod inspect;
+#[cfg(target_os = "linux")]
+mod live;
 mod output;
 mod pack;
 mod progress;
@@ -16,13 +18,23 @@ use clap::Parser;
 use arguments::{Arguments, Command};
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    if let Some(code) = live::run_directly(&std::env::args_os().collect::<Vec<_>>()) {
+        return code;
+    }
     let outcome = match Arguments::parse().command {
         Command::Replay(arguments) => replay::run(*arguments),
         Command::Demo(arguments) => demo::run(arguments),
         Command::Schedule(arguments) => schedule::run(&arguments),
         Command::Pack(arguments) => pack::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
+        #[cfg(target_os = "linux")]
+        Command::Live(command) => live::run(command),
     };
+    exit_code(outcome)
+}
+
+fn exit_code(outcome: anyhow::Result<()>) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

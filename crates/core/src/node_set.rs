@@ -96,7 +96,7 @@ impl NodeSet {
     }
 
     /// Whether any of `nodes` is in the set.
-    pub(crate) fn meets(&self, nodes: NodeRange) -> bool {
+    pub fn meets(&self, nodes: NodeRange) -> bool {
         self.ranges.get(self.first_ending_after(nodes.start)).is_some_and(|range| range.start < nodes.end)
     }
 

@@ -1,0 +1,15 @@
+//! Compiles the protocol, without needing `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let files = protox::compile(["jobs.proto", "commands.proto", "agents.proto"], ["proto"])?;
+    let boxed = [
+        ".ebbtide.v1.Order.kind.launch",
+        ".ebbtide.v1.Request.kind.submit",
+        ".ebbtide.v1.Request.kind.start_step",
+    ];
+    Ok(boxed
+        .into_iter()
+        .fold(tonic_prost_build::configure(), |builder, field| builder.boxed(field))
+        .compile_fds(files)?)
+}

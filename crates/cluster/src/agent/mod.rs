@@ -1,0 +1,207 @@
+//! The agent of one machine. It dials the controller, starts supervisors, and lets commands in.
+//!
+//! It keeps nothing that matters in memory: a new agent finds its steps by their journals.
+
+mod cgroups;
+mod device_filter;
+mod hardware;
+mod join;
+mod link;
+mod meter;
+mod steps;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::gateway;
+use crate::protocol::{Hardware, Hello, Order, Report, StepKey, Welcome, order, report};
+use crate::state_dir::StateDir;
+pub(crate) use cgroups::claim_unified;
+pub(crate) use hardware::Machine;
+pub(crate) use join::has_joined;
+pub use join::{Membership, enrol};
+use meter::Meter;
+use steps::Steps;
+
+/// How often energy and logins are looked at.
+const TICK: Duration = Duration::from_secs(5);
+
+/// How to run an agent.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Its own state directory.
+    pub state: PathBuf,
+    /// The controller's host and port. It is remembered.
+    pub controller: Option<String>,
+    /// From `ebbtide token`. It is needed only once.
+    pub token: Option<String>,
+    /// The name to join under, in place of the host's.
+    pub name: Option<String>,
+    /// Whether to join without resources.
+    pub login: bool,
+    /// Whether it is one of several nodes that this machine pretends to be. Then the machine's GPUs, meters
+    /// and logins are not its own.
+    pub emulated: bool,
+}
+
+enum Event {
+    /// A new link, which waits for its hello.
+    Linking(mpsc::UnboundedSender<Report>),
+    Order(Order),
+    /// The step's supervisor has gone, and its cgroups can be cleared if it was the job's last.
+    Ended(StepKey),
+    Logins(bool),
+}
+
+/// Runs until SIGTERM or SIGINT, which leave its jobs running, or SIGUSR1, which stops them to be requeued.
+pub fn run(options: &Options) -> Result<()> {
+    ensure!(
+        !options.state.join("controller").exists(),
+        "{} is a controller's directory; give the agent its own",
+        options.state.display()
+    );
+    let directory = StateDir::open(&options.state, "agent")?;
+    crate::block_on(async {
+        let (stop, mut stop_jobs) = (crate::termination()?, signal(SignalKind::user_defined1())?);
+        let machine = if options.emulated { Machine::default() } else { Machine::detect() };
+        let (events, inbox) = mpsc::unbounded_channel();
+        let serve = async {
+            let hardware = if options.login { Hardware::default() } else { machine.hardware() };
+            let membership = join::resume_or_join(&directory, options, hardware).await?;
+            directory.link_commands()?;
+            let (steps, controller) =
+                (Steps::find(&directory, &membership.name, events.clone())?, membership.dial()?);
+            let commands = gateway::serve(&directory.path, controller.clone())?;
+            let (incarnation, meter) = (join::incarnation(&directory)?, Meter::new(&machine));
+            let mut agent = Agent {
+                options,
+                machine: &machine,
+                incarnation,
+                steps,
+                meter,
+                reports: None,
+                welcome: None,
+                has_logins: false,
+                events,
+            };
+            let linked = link::maintain(controller, agent.events.clone());
+            let mut inbox = inbox;
+            tokio::select! {
+                outcome = commands => return outcome,
+                outcome = linked => return outcome,
+                () = agent.serve(&mut inbox) => {}
+                _ = stop_jobs.recv() => {}
+            }
+            agent.steps.stop_all(&mut inbox).await;
+            Ok(())
+        };
+        tokio::select! {
+            outcome = serve => outcome,
+            () = stop => Ok(()),
+        }
+    })
+}
+
+struct Agent<'a> {
+    options: &'a Options,
+    machine: &'a Machine,
+    incarnation: String,
+    steps: Steps,
+    meter: Meter<'a>,
+    reports: Option<mpsc::UnboundedSender<Report>>,
+    welcome: Option<Welcome>,
+    has_logins: bool,
+    events: mpsc::UnboundedSender<Event>,
+}
+
+impl Agent<'_> {
+    async fn serve(&mut self, inbox: &mut mpsc::UnboundedReceiver<Event>) {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                Some(event) = inbox.recv() => self.handle(event).await,
+                _ = ticks.tick() => self.tick(),
+            }
+        }
+    }
+
+    async fn handle(&mut self, event: Event) {
+        match event {
+            Event::Linking(reports) => self.say_hello(reports).await,
+            Event::Order(Order { kind: Some(order) }) => self.obey(order),
+            Event::Order(_) => {}
+            Event::Ended(key) => {
+                self.read_meter();
+                let result = self.steps.conclude(key);
+                result.into_iter().for_each(|result| self.report(report::Kind::Result(result)));
+            }
+            Event::Logins(has_logins) if has_logins != self.has_logins => {
+                self.has_logins = has_logins;
+                self.report(report::Kind::HasLogins(has_logins));
+            }
+            Event::Logins(_) => {}
+        }
+    }
+
+    async fn say_hello(&mut self, reports: mpsc::UnboundedSender<Report>) {
+        self.reports = Some(reports);
+        if self.welcome.is_none() && !self.options.emulated {
+            self.has_logins = hardware::has_logins().await;
+        }
+        self.report(report::Kind::Hello(Hello {
+            incarnation: self.incarnation.clone(),
+            host: if self.options.emulated { String::new() } else { crate::host_name() },
+            isolation: self.steps.isolation(),
+            steps: self.steps.keys(),
+            has_logins: self.has_logins,
+        }));
+        self.steps.results().for_each(|result| self.report(report::Kind::Result(result.clone())));
+    }
+
+    fn obey(&mut self, order: order::Kind) {
+        match order {
+            order::Kind::Welcome(welcome) => {
+                if self.welcome.as_ref() != Some(&welcome) && !self.options.emulated {
+                    tracing::info!("in the cluster {}, with {}", welcome.cluster, self.steps.isolation());
+                    self.machine.warn_if_short_of(&welcome.hardware.clone().unwrap_or_default());
+                }
+                self.steps.gpus = self.machine.gpus_for(&welcome);
+                self.welcome = Some(welcome);
+            }
+            order::Kind::Launch(launch) => {
+                // What was used before now is not the new job's.
+                self.read_meter();
+                let failure = self.steps.launch(*launch);
+                failure.into_iter().for_each(|result| self.report(report::Kind::Result(result)));
+            }
+            order::Kind::Instruction(instruction) => self.steps.instruct(instruction, self.reports.clone()),
+            order::Kind::Forget(key) => self.steps.forget(key),
+        }
+    }
+
+    fn tick(&mut self) {
+        self.read_meter();
+        if !self.options.emulated && self.welcome.as_ref().is_some_and(|welcome| welcome.reports_logins) {
+            let events = self.events.clone();
+            tokio::spawn(async move { events.send(Event::Logins(hardware::has_logins().await)).is_ok() });
+        }
+    }
+
+    fn read_meter(&mut self) {
+        if let Some(reading) = self.meter.read().filter(|_| self.steps.is_busy()) {
+            self.report(report::Kind::Reading(reading));
+        }
+    }
+
+    /// What matters of a report that finds no link is in the next hello.
+    fn report(&self, kind: report::Kind) {
+        if let Some(reports) = &self.reports {
+            let _ = reports.send(Report { kind: Some(kind) });
+        }
+    }
+}

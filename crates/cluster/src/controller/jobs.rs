@@ -1,0 +1,259 @@
+//! The jobs in memory: those that have not ended, and those that have only just.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::{Index, Range};
+use std::sync::Arc;
+
+use ebbtide_core::{Duration, Time};
+use rustc_hash::FxHashMap;
+
+use super::gate::Gate;
+use super::{Alarm, Controller, instant};
+use crate::protocol::{Spec, State, Status, Step, Target};
+
+/// How long a finished job can still be listed by `squeue`, and requeued.
+pub(super) const MIN_JOB_AGE: Duration = Duration::from_seconds(300);
+/// Past this many, the oldest go sooner, though never while their submitter could still be asking again.
+const MOST_FINISHED: usize = 20_000;
+const RETRY_WINDOW: Duration = Duration::from_seconds(30);
+
+pub(super) struct Job {
+    pub(super) status: Status,
+    /// Those that have not ended.
+    pub(super) steps: Vec<Step>,
+    /// What keeps it from the core, while it is pending.
+    pub(super) gate: Gate,
+    pub(super) is_in_core: bool,
+    /// Set while it stops because the core has evicted it. The core then queues it again by itself.
+    pub(super) is_evicted: bool,
+    /// When the command behind an interactive job was last known to be there.
+    pub(super) attended: Time,
+    alarm: Option<Time>,
+}
+
+/// One job, or the tasks of an array. They come into memory together, and leave together.
+pub(super) struct Submission {
+    pub(super) spec: Arc<Spec>,
+    pub(super) jobs: Box<[Job]>,
+    pub(super) pending: u32,
+    pub(super) unfinished: u32,
+    /// Those that have ended, but not well.
+    pub(super) unsuccessful: u32,
+    pub(super) in_core: u32,
+    /// The tasks that only the array's throttle holds back.
+    pub(super) throttled: BTreeSet<u64>,
+    /// Whether it had left memory, and is back only because a job depends on it.
+    pub(super) is_recalled: bool,
+    finished_at: Time,
+}
+
+#[derive(Default)]
+pub(super) struct Jobs {
+    submissions: BTreeMap<u64, Box<Submission>>,
+    pub(super) next_id: u64,
+    pub(super) unfinished: u64,
+    by_nonce: FxHashMap<(u32, u64), u64>,
+    /// Pairs of a job or an array, and a job that waits for it.
+    pub(super) dependants: BTreeSet<(u64, u64)>,
+    /// Submissions, oldest first, each with its size. One that was requeued since is passed over.
+    finished: VecDeque<(Time, u64, usize)>,
+    finished_count: usize,
+    unsaved: BTreeSet<u64>,
+}
+
+/// An array's own id is that of none of its tasks, so that an id always means one or the other.
+pub(super) fn ids_of(submission: u64, spec: &Spec) -> Range<u64> {
+    spec.array
+        .as_ref()
+        .map_or(submission..submission + 1, |array| submission + 1..submission + 1 + array.count())
+}
+
+impl Submission {
+    fn count(&mut self, state: State, change: i32) {
+        let counters = [
+            (&mut self.pending, state == State::Pending),
+            (&mut self.unfinished, !state.is_final()),
+            (&mut self.unsuccessful, state.is_final() && state != State::Completed),
+        ];
+        for (counter, _) in counters.into_iter().filter(|&(_, applies)| applies) {
+            *counter = counter.strict_add_signed(change);
+        }
+    }
+
+    fn position(&self, id: u64) -> Option<usize> {
+        id.checked_sub(self.jobs[0].status.id)
+            .map(|position| position as usize)
+            .filter(|&position| position < self.jobs.len())
+    }
+}
+
+impl Jobs {
+    pub(super) fn insert(&mut self, now: Time, spec: Spec, statuses: Vec<Status>, is_recalled: bool) {
+        let (id, last_end) =
+            (statuses[0].submission, statuses.iter().map(|status| status.ended).max().unwrap_or(0));
+        let job = |status| Job {
+            status,
+            steps: Vec::new(),
+            gate: Gate::Open,
+            is_in_core: false,
+            is_evicted: false,
+            attended: now,
+            alarm: None,
+        };
+        self.by_nonce.insert((spec.uid, spec.nonce), id);
+        let (pending, unfinished, unsuccessful, in_core, throttled, finished_at) = Default::default();
+        let (spec, jobs) = (spec.into(), statuses.into_iter().map(job).collect());
+        let mut submission = Submission {
+            spec,
+            jobs,
+            pending,
+            unfinished,
+            unsuccessful,
+            in_core,
+            throttled,
+            is_recalled,
+            finished_at,
+        };
+        (0..submission.jobs.len())
+            .for_each(|position| submission.count(submission.jobs[position].status.state(), 1));
+        self.unfinished += u64::from(submission.unfinished);
+        self.submissions.insert(id, submission.into());
+        self.note_if_finished(id, if is_recalled { now } else { instant(last_end) });
+    }
+
+    pub(super) fn submitted_with(&self, uid: u32, nonce: u64) -> Option<u64> {
+        self.by_nonce.get(&(uid, nonce)).copied().filter(|_| nonce != 0)
+    }
+
+    /// The submission with this id, or with a job of this id.
+    pub(super) fn submission(&self, id: u64) -> Option<&Submission> {
+        let (&own_id, submission) = self.submissions.range(..=id).next_back()?;
+        (own_id == id || submission.position(id).is_some()).then_some(submission)
+    }
+
+    pub(super) fn submission_mut(&mut self, id: u64) -> &mut Submission {
+        self.submissions.range_mut(..=id).next_back().expect("the job is in memory").1
+    }
+
+    pub(super) fn spec(&self, id: u64) -> Arc<Spec> {
+        self.submission(id).expect("the job is in memory").spec.clone()
+    }
+
+    pub(super) fn get(&self, id: u64) -> Option<&Job> {
+        self.submission(id).and_then(|submission| Some(&submission.jobs[submission.position(id)?]))
+    }
+
+    /// For what is not stored.
+    pub(super) fn get_mut(&mut self, id: u64) -> &mut Job {
+        let submission = self.submission_mut(id);
+        let position = submission.position(id).expect("the job is in memory");
+        &mut submission.jobs[position]
+    }
+
+    /// It will be saved with this batch. Its state is for [`Jobs::set_state`] to change.
+    pub(super) fn edit(&mut self, id: u64) -> &mut Status {
+        self.unsaved.insert(id);
+        &mut self.get_mut(id).status
+    }
+
+    /// The jobs that `target` names. For a whole array, those are all its tasks.
+    pub(super) fn named_by(&self, target: &Target) -> &[Job] {
+        let Some(submission) = self.submission(target.job) else { return &[] };
+        let position = match (target.task, submission.position(target.job)) {
+            (None, None) => return &submission.jobs,
+            (None, position) => position,
+            (Some(_), _) => submission.jobs.binary_search_by_key(&target.task, |job| job.status.task).ok(),
+        };
+        let named = position.filter(|&position| target.names(&submission.jobs[position].status));
+        named.map_or(&[], |position| &submission.jobs[position..=position])
+    }
+
+    /// From this job on, in order.
+    pub(super) fn from(&self, first: u64) -> impl Iterator<Item = (&Submission, &Job)> {
+        let start = self.submissions.range(..=first).next_back().map_or(first, |(&id, _)| id);
+        self.submissions.range(start..).flat_map(move |(_, submission)| {
+            let skipped = submission.jobs.partition_point(|job| job.status.id < first);
+            submission.jobs[skipped..].iter().map(move |job| (&**submission, job))
+        })
+    }
+
+    /// Returns the jobs whose dependencies this may have settled.
+    #[must_use]
+    pub(super) fn set_state(&mut self, now: Time, id: u64, state: State) -> Vec<u64> {
+        let status = self.edit(id);
+        let (before, whole) = (status.state(), status.submission);
+        status.set_state(state);
+        self.unfinished = self.unfinished + u64::from(before.is_final()) - u64::from(state.is_final());
+        let submission = self.submission_mut(id);
+        submission.count(before, -1);
+        submission.count(state, 1);
+        let is_milestone = before == State::Pending && submission.pending == 0 || submission.unfinished == 0;
+        self.note_if_finished(whole, now);
+        let targets = [id].into_iter().chain(is_milestone.then_some(whole));
+        let waiting = targets.flat_map(|target| {
+            self.dependants.extract_if((target, 0)..=(target, u64::MAX), |_| true).collect::<Vec<_>>()
+        });
+        waiting.map(|(_, dependant)| dependant).collect()
+    }
+
+    fn note_if_finished(&mut self, id: u64, time: Time) {
+        let submission = self.submission_mut(id);
+        if submission.unfinished == 0 {
+            submission.finished_at = time;
+            let size = submission.jobs.len();
+            self.finished.push_back((time, id, size));
+            self.finished_count += size;
+        }
+    }
+}
+
+impl Index<u64> for Jobs {
+    type Output = Job;
+
+    fn index(&self, id: u64) -> &Job {
+        self.get(id).expect("the job is in memory")
+    }
+}
+
+impl Controller {
+    pub(super) fn set_state(&mut self, id: u64, state: State) {
+        self.to_review.extend(self.jobs.set_state(self.now, id, state));
+        self.to_review.push(id);
+    }
+
+    /// When the job is next reviewed if nothing happens to it.
+    pub(super) fn set_job_alarm(&mut self, id: u64, time: Time) {
+        let time = Some(time).filter(|&time| time != Time::NEVER);
+        if let Some(earlier) = std::mem::replace(&mut self.jobs.get_mut(id).alarm, time) {
+            self.alarms.remove(&(earlier, Alarm::Job(id)));
+        }
+        self.alarms.extend(time.map(|time| (time, Alarm::Job(id))));
+    }
+
+    /// Returns the submissions that have changed.
+    pub(super) fn save_jobs(&mut self) -> Vec<u64> {
+        let mut changed = Vec::new();
+        for id in std::mem::take(&mut self.jobs.unsaved) {
+            let status = &self.jobs[id].status;
+            self.store.put_run(status);
+            changed.extend((changed.last() != Some(&status.submission)).then_some(status.submission));
+        }
+        changed
+    }
+
+    pub(super) fn retire_jobs(&mut self) {
+        let jobs = &mut self.jobs;
+        while let Some(&(time, id, size)) = jobs.finished.front()
+            && self.now - time > if jobs.finished_count > MOST_FINISHED { RETRY_WINDOW } else { MIN_JOB_AGE }
+        {
+            jobs.finished.pop_front();
+            jobs.finished_count -= size;
+            let is_still_over =
+                jobs.submissions.get(&id).is_some_and(|own| own.unfinished == 0 && own.finished_at == time);
+            if is_still_over && let Some(submission) = jobs.submissions.remove(&id) {
+                jobs.by_nonce.remove(&(submission.spec.uid, submission.spec.nonce));
+                self.store.retire(id);
+            }
+        }
+    }
+}

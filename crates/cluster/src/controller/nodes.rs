@@ -1,0 +1,248 @@
+//! Each node's state, what runs on it, and whether the core may use it.
+
+use std::collections::BTreeSet;
+
+use ebbtide_core::{Allocation, Devices, NodeId, Resident, Resources, Time};
+use tonic::Status;
+
+use super::membership::Link;
+use super::power::Power;
+use super::{Controller, refusal};
+use crate::protocol::node_record::Service;
+use crate::protocol::{self, Caller, NodeRecord, Order, Reply, SetNodes, Share, Spec, State};
+
+pub(super) struct Node {
+    pub(super) record: NodeRecord,
+    pub(super) link: Option<Link>,
+    /// Since when it has been on and out of reach.
+    pub(super) silent_since: Time,
+    pub(super) power: Power,
+    /// After the command to switch it off has failed, it is left on until then.
+    pub(super) spared_until: Time,
+    /// Whether the core waits for it to boot.
+    pub(super) is_wanted: bool,
+    /// What the core has been told.
+    pub(super) is_open: bool,
+    pub(super) jobs: BTreeSet<u64>,
+    gpus: Vec<Gpu>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Gpu {
+    holders: u32,
+    /// The core numbers only the devices that are shared, and in its own way.
+    shared_as: Option<u8>,
+}
+
+impl Node {
+    pub(super) fn new(record: NodeRecord, gpus: u32, now: Time) -> Node {
+        let power = if record.is_off { Power::Off { since: now } } else { Power::On };
+        let (jobs, gpus) = (BTreeSet::new(), vec![Gpu::default(); gpus as usize]);
+        Node {
+            record,
+            link: None,
+            silent_since: now,
+            power,
+            spared_until: now,
+            is_wanted: false,
+            is_open: true,
+            jobs,
+            gpus,
+        }
+    }
+
+    /// An order that finds no link is worked out again when there is one.
+    pub(super) fn send(&self, order: Order) {
+        if let Some(link) = &self.link {
+            let _ = link.orders.send(Ok(order));
+        }
+    }
+
+    /// A free device, or the one that the core already shares under this number.
+    fn take_gpu(&mut self, shared_as: Option<u8>) -> Option<u32> {
+        let begun = self
+            .gpus
+            .iter()
+            .position(|gpu| gpu.holders > 0 && shared_as.is_some() && gpu.shared_as == shared_as);
+        let index = begun.or_else(|| self.gpus.iter().position(|gpu| gpu.holders == 0))?;
+        self.gpus[index] = Gpu { holders: self.gpus[index].holders + 1, shared_as };
+        Some(index as u32)
+    }
+
+    pub(super) fn gpus_in_use(&self) -> u32 {
+        self.gpus.iter().filter(|gpu| gpu.holders > 0).count() as u32
+    }
+}
+
+impl Controller {
+    /// Names the devices of an allocation, and returns what the job has of each node.
+    pub(super) fn occupy(&mut self, id: u64, spec: &Spec, allocation: &Allocation) -> Vec<Share> {
+        let mut spans: Vec<_> = allocation.spans().iter().flat_map(|span| span.by_node()).collect();
+        spans.sort_by_key(|span| span.nodes.start);
+        let share = |spans: &[ebbtide_core::Span]| {
+            let (node_id, portion) = (spans[0].nodes.start, spec.portions[usize::from(spans[0].group)]);
+            let (node, units) =
+                (&mut self.nodes[node_id as usize], spans.iter().map(|span| span.tasks).sum::<u32>());
+            node.jobs.insert(id);
+            let whole = (0..portion.gpus / Resources::WHOLE * u64::from(units)).map(|_| None);
+            let devices = whole.chain(spans.iter().flat_map(|span| span.devices.iter()).map(Some));
+            Share {
+                node: node.record.name.clone(),
+                tasks: portion.tasks * units,
+                cpus: if spec.shape().exclusive {
+                    self.site.hardware(node_id).cpus
+                } else {
+                    portion.cpus * units
+                },
+                memory: portion.memory.saturating_mul(units.into()),
+                gpus: devices.filter_map(|device| node.take_gpu(device)).collect(),
+                portion: spans[0].group.into(),
+                units,
+                ..Share::default()
+            }
+        };
+        spans.chunk_by(|one, next| one.nodes == next.nodes).map(share).collect()
+    }
+
+    /// Takes up again what a stored job has of its nodes.
+    pub(super) fn reoccupy(&mut self, id: u64) {
+        for share in &self.jobs[id].status.shares {
+            let Some(node) = self.site.node(&share.node).map(|node| &mut self.nodes[node as usize]) else {
+                continue;
+            };
+            node.jobs.insert(id);
+            for &index in &share.gpus {
+                node.gpus.get_mut(index as usize).into_iter().for_each(|gpu| gpu.holders += 1);
+            }
+        }
+    }
+
+    /// A new core is told of shared devices under their own indices.
+    pub(super) fn renumber_shared_gpus(&mut self) {
+        let shared = self
+            .jobs
+            .from(0)
+            .filter(|(submission, job)| job.status.state().is_active() && submission.spec.shares_a_gpu());
+        self.nodes.iter_mut().flat_map(|node| &mut node.gpus).for_each(|gpu| gpu.shared_as = None);
+        for share in shared.flat_map(|(_, job)| &job.status.shares) {
+            let node = self.site.node(&share.node).zip(share.gpus.first());
+            if let Some((gpu, &index)) = node.and_then(|(node, index)| {
+                Some((self.nodes[node as usize].gpus.get_mut(*index as usize)?, index))
+            }) {
+                gpu.shared_as = Some(index as u8);
+            }
+        }
+    }
+
+    pub(super) fn vacate(&mut self, id: u64) {
+        for share in &self.jobs[id].status.shares {
+            let Some(node) = self.site.node(&share.node).map(|node| &mut self.nodes[node as usize]) else {
+                continue;
+            };
+            node.jobs.remove(&id);
+            for &index in &share.gpus {
+                node.gpus.get_mut(index as usize).into_iter().for_each(|gpu| gpu.holders -= 1);
+            }
+        }
+    }
+
+    pub(super) fn residents(&self, job: &protocol::Status, spec: &Spec) -> Result<Vec<Resident>, String> {
+        let resident = |share: &Share| {
+            let mut resident = Resident::default();
+            resident.node =
+                self.site.node(&share.node).ok_or_else(|| format!("the node {} is gone", share.node))?;
+            (resident.group, resident.tasks) = (share.portion as u16, share.units);
+            resident.devices =
+                share.gpus.iter().filter(|_| spec.shares_a_gpu()).map(|&gpu| gpu as u8).collect::<Devices>();
+            Ok(resident)
+        };
+        job.shares.iter().map(resident).collect()
+    }
+
+    /// Does what is due for the node, and tells the core whether it may be used.
+    pub(super) fn review_node(&mut self, id: NodeId) {
+        self.advance_power(id);
+        let node = &self.nodes[id as usize];
+        let lost_at = node.silent_since + self.site.file.operation.node_timeout;
+        if node.link.is_none()
+            && node.power == Power::On
+            && (node.record.service() == Service::Up || !node.jobs.is_empty())
+        {
+            if self.now >= lost_at {
+                self.lose_node(id, "Not responding")
+            } else {
+                self.set_node_alarm(id, lost_at)
+            }
+        }
+        let node = &mut self.nodes[id as usize];
+        let is_usable =
+            node.record.service() == Service::Up && (node.link.is_some() || node.power != Power::On);
+        match (std::mem::replace(&mut node.is_open, is_usable), is_usable) {
+            (true, false) => {
+                node.is_wanted = false;
+                self.scheduler.close(self.now, id);
+            }
+            (false, true) => self.scheduler.open(self.now, id, node.power == Power::On),
+            _ => {}
+        }
+        self.scheduler.keep_on(self.now, id, self.is_kept_on(id));
+    }
+
+    /// Marks it down until its agent is heard from, and gives up what ran there.
+    pub(super) fn lose_node(&mut self, id: NodeId, reason: &str) {
+        if self.nodes[id as usize].record.service() == Service::Up {
+            tracing::warn!("the node {} is down: {reason}", self.site.names[id as usize]);
+            self.set_service(id, Service::Lost, reason, "ebbtide");
+        }
+        self.abandon_jobs(id, reason, true);
+    }
+
+    /// Interrupts the node's jobs. If it `is_gone`, nothing waits for its word that they have stopped.
+    pub(super) fn abandon_jobs(&mut self, id: NodeId, reason: &str, is_gone: bool) {
+        let name = self.site.names[id as usize].clone();
+        let note = format!("{name}: {reason}");
+        for job in self.nodes[id as usize].jobs.clone() {
+            self.interrupt(job, State::NodeFail, &note);
+            if is_gone {
+                self.lose_parts(&name, job, &note);
+            }
+        }
+    }
+
+    pub(super) fn set_service(&mut self, id: NodeId, service: Service, reason: &str, by: &str) {
+        let record = &mut self.nodes[id as usize].record;
+        record.set_service(service);
+        (record.reason, record.reason_by, record.reason_at) =
+            (reason.into(), by.into(), self.now.milliseconds());
+        self.store.put_node(record);
+    }
+
+    pub(super) fn set_nodes(&mut self, caller: Caller, request: &SetNodes) -> Result<Reply, Status> {
+        if !caller.is_operator() {
+            return Err(Status::permission_denied(
+                "Access/permission denied: only an operator may change a node",
+            ));
+        }
+        let (nodes, by) = (self.site.nodes(&request.nodes).map_err(refusal)?, self.user_name(caller.uid));
+        for id in nodes.nodes() {
+            self.set_service(id, request.service(), &request.reason, &by);
+            let node = &mut self.nodes[id as usize];
+            match request.service() {
+                Service::Up if node.link.is_none() => node.silent_since = self.now,
+                Service::Down => {
+                    let is_gone = node.link.is_none();
+                    self.abandon_jobs(id, &request.reason, is_gone);
+                }
+                _ => {}
+            }
+            self.review_node(id);
+        }
+        Ok(Reply::default())
+    }
+}
+
+impl Spec {
+    pub(super) fn shares_a_gpu(&self) -> bool {
+        self.portions.iter().any(|portion| (1..Resources::WHOLE).contains(&portion.gpus))
+    }
+}

@@ -1,0 +1,152 @@
+//! Runs the site's commands to switch nodes off and on, as the core decides.
+
+use std::process::{Command, Stdio};
+
+use ebbtide_core::{Duration, NodeId, NodeRange, Time};
+
+use super::engine::Event;
+use super::{Controller, Effect};
+
+/// How long a node that was told to go off may stay in touch, before it is taken to have stayed on.
+const LONGEST_SHUTDOWN: Duration = Duration::from_seconds(120);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Power {
+    On,
+    /// The command to switch it off is running.
+    Stopping,
+    Off {
+        since: Time,
+    },
+    Booting {
+        until: Time,
+        is_command_done: bool,
+    },
+}
+
+impl Controller {
+    pub(super) fn is_kept_on(&self, id: NodeId) -> bool {
+        let (node, own_host) = (&self.nodes[id as usize], &self.site.own_host);
+        self.site.operation(id).keep_on
+            || node.record.name == *own_host
+            || node.link.as_ref().is_some_and(|link| link.has_logins || link.host == *own_host)
+            || self.now < node.spared_until
+    }
+
+    pub(super) fn put_to_sleep(&mut self, id: NodeId) {
+        self.set_power(id, Power::Stopping);
+        self.effects.push(Effect::Switch { node: id, on: false });
+    }
+
+    pub(super) fn wake(&mut self, id: NodeId) {
+        self.nodes[id as usize].is_wanted = true;
+        // Not within this pass, whose other decisions are yet to be carried out.
+        self.set_node_alarm(id, self.now);
+    }
+
+    pub(super) fn advance_power(&mut self, id: NodeId) {
+        let (node, boot) = (&self.nodes[id as usize], self.site.group(id).boot);
+        match node.power {
+            Power::Off { since } if node.is_wanted => {
+                // A command that only asks for a shutdown ends before the node has gone.
+                let gone_by = since + boot.min(LONGEST_SHUTDOWN);
+                if node.link.is_some() && self.now < gone_by {
+                    return self.set_node_alarm(id, gone_by);
+                }
+                let until = self.now + boot + self.site.file.operation.boot_timeout;
+                self.set_power(id, Power::Booting { until, is_command_done: false });
+                self.set_node_alarm(id, until);
+                self.effects.push(Effect::Switch { node: id, on: true });
+            }
+            Power::Booting { is_command_done: true, .. } if node.link.is_some() => self.note_awake(id),
+            Power::Booting { until, .. } if self.now >= until => {
+                self.fail_boot(id, "it did not boot in time")
+            }
+            _ => {}
+        }
+    }
+
+    /// An agent that has only lost its link while the node shuts down does not make it awake.
+    pub(super) fn notice_link(&mut self, id: NodeId, has_restarted: bool) {
+        match self.nodes[id as usize].power {
+            Power::Off { since } if has_restarted || self.now - since > LONGEST_SHUTDOWN => {
+                self.note_awake(id)
+            }
+            Power::Booting { .. } => self.note_awake(id),
+            _ => {}
+        }
+    }
+
+    pub(super) fn switched(&mut self, name: &str, on: bool, failure: Option<String>) {
+        let Some(id) = self.site.node(name) else { return };
+        match (self.nodes[id as usize].power, on, failure) {
+            (Power::Stopping, false, None) => self.set_power(id, Power::Off { since: self.now }),
+            (Power::Stopping, false, Some(failure)) => {
+                tracing::warn!("{name} stays on for an hour: off_command {failure}");
+                self.nodes[id as usize].spared_until = self.now + Duration::HOUR;
+                self.set_node_alarm(id, self.now + Duration::HOUR);
+                self.note_awake(id);
+            }
+            (Power::Booting { until, .. }, true, None) => {
+                self.set_power(id, Power::Booting { until, is_command_done: true })
+            }
+            (Power::Booting { .. }, true, Some(failure)) => {
+                self.fail_boot(id, &format!("on_command {failure}"))
+            }
+            _ => {}
+        }
+        self.review_node(id);
+    }
+
+    fn note_awake(&mut self, id: NodeId) {
+        self.set_power(id, Power::On);
+        let node = &mut self.nodes[id as usize];
+        node.silent_since = self.now;
+        if std::mem::take(&mut node.is_wanted) {
+            self.scheduler.booted(self.now, NodeRange::single(id));
+        } else if std::mem::take(&mut node.is_open) {
+            // The core takes it to be off. It is opened again as a node that is on.
+            self.scheduler.close(self.now, id);
+        }
+    }
+
+    /// It stays off, so that an operator's `resume` has the next job try it again.
+    fn fail_boot(&mut self, id: NodeId, reason: &str) {
+        self.set_power(id, Power::Off { since: self.now - LONGEST_SHUTDOWN });
+        self.nodes[id as usize].is_wanted = false;
+        self.lose_node(id, reason);
+    }
+
+    fn set_power(&mut self, id: NodeId, power: Power) {
+        let node = &mut self.nodes[id as usize];
+        (node.power, node.record.is_off) = (power, power != Power::On);
+        self.store.put_node(&node.record);
+    }
+
+    /// The node's name is the command's last argument. No shell is involved.
+    pub(super) fn run_power_command(&self, id: NodeId, on: bool) {
+        let Some(commands) = &self.site.file.operation.power_commands else { return };
+        let (words, node) = (commands[usize::from(on)].clone(), self.site.names[id as usize].clone());
+        let (events, directory) = (self.surroundings.events.clone(), self.site.directory.clone());
+        tracing::info!("switching {node} {}", if on { "on" } else { "off" });
+        std::thread::spawn(move || {
+            let mut command = Command::new(if words[0].contains('/') {
+                directory.join(&words[0])
+            } else {
+                (&words[0]).into()
+            });
+            let failure = match command
+                .args(&words[1..])
+                .arg(&node)
+                .current_dir(directory)
+                .stdin(Stdio::null())
+                .status()
+            {
+                Ok(status) if status.success() => None,
+                Ok(status) => Some(format!("failed with {status}")),
+                Err(error) => Some(format!("could not be run: {error}")),
+            };
+            let _ = events.send(Event::Switched { node, on, failure });
+        });
+    }
+}

@@ -1,0 +1,147 @@
+//! Builds the controller's memory from its store. A restart is the same as a first start.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use ebbtide_core::{NodeId, Scheduler};
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::jobs::{Jobs, ids_of};
+use super::nodes::Node;
+use super::prices::Prices;
+use super::site::Site;
+use super::store::Store;
+use super::{Controller, Surroundings, instant};
+use crate::protocol::{NodeRecord, Spec, State};
+
+impl Controller {
+    pub(super) fn recover(
+        mut site: Site,
+        prices: Prices,
+        store: Store,
+        surroundings: Arc<Surroundings>,
+    ) -> Result<Controller> {
+        let (now, mut records) = (instant(crate::now()), FxHashMap::default());
+        for record in store.nodes()? {
+            if let (None, Some(hardware)) = (site.node(&record.name), &record.joined_with) {
+                site.add(&record.name, hardware);
+            }
+            records.insert(record.name.clone(), record);
+        }
+        let node = |(id, name): (NodeId, &String)| {
+            let mut record = records
+                .remove(name)
+                .unwrap_or_else(|| NodeRecord { name: name.clone(), ..NodeRecord::default() });
+            record.is_off &= site.file.operation.power_commands.is_some();
+            Node::new(record, site.hardware(id).gpus, now)
+        };
+        let nodes: Vec<Node> = (0..).zip(&site.names).map(node).collect();
+        surroundings
+            .roster
+            .set(nodes.iter().map(|node| (node.record.fingerprint.clone(), node.record.name.clone())));
+        let (alarms, to_review, watchers, exchanges, user_names, effects, stalled) = Default::default();
+        let (scheduler, jobs) = (Scheduler::new(&site.cluster, site.config(false), now), Jobs::default());
+        let mut controller = Controller {
+            surroundings,
+            site,
+            prices,
+            store,
+            scheduler,
+            jobs,
+            nodes,
+            now,
+            alarms,
+            to_review,
+            watchers,
+            exchanges,
+            user_names,
+            effects,
+            stalled,
+        };
+        controller.jobs.next_id = controller.store.last_job()? + 1;
+        for (id, spec) in controller.store.current_submissions()? {
+            controller.load(id, spec, false)?;
+        }
+        controller.restart_core();
+        Ok(controller)
+    }
+
+    /// Drops every link and every call, and starts again from what has been committed.
+    pub(super) fn reload(self) -> Result<Controller> {
+        let Controller { site, prices, store, surroundings, .. } = self;
+        Controller::recover(Site::of(site.file, &site.directory)?, prices, store, surroundings)
+    }
+
+    /// Brings a job that has left memory back for a while.
+    pub(super) fn recall(&mut self, job: u64) -> Result<()> {
+        if self.jobs.submission(job).is_none()
+            && let Some((id, spec)) = self.store.submission_of(job)?
+        {
+            self.load(id, spec, true)?;
+        }
+        Ok(())
+    }
+
+    fn load(&mut self, id: u64, spec: Spec, is_recalled: bool) -> Result<()> {
+        let ids = ids_of(id, &spec);
+        let runs = self.store.runs(ids.clone())?.into_iter();
+        let mut latest = runs.rev().dedup_by(|one, earlier| one.id == earlier.id).collect_vec();
+        latest.reverse();
+        ensure!(
+            latest.iter().map(|run| run.id).eq(ids.clone()),
+            "the controller's state lacks part of job {id}"
+        );
+        self.jobs.insert(self.now, spec, latest, is_recalled);
+        for id in ids {
+            if self.jobs[id].status.state().is_active() {
+                let steps = self.store.steps(&self.jobs[id].status)?;
+                self.jobs.get_mut(id).steps = steps.into_iter().filter(|step| step.ended == 0).collect();
+                self.reoccupy(id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces the core, whose nodes and past prices are fixed, and tells the new one all that stands.
+    pub(super) fn restart_core(&mut self) {
+        self.scheduler =
+            Scheduler::new(&self.site.cluster, self.site.config(self.prices.end().is_some()), self.now);
+        self.scheduler.publish_prices(self.prices.for_planner(self.now));
+        self.renumber_shared_gpus();
+        let live = self
+            .jobs
+            .from(0)
+            .map(|(_, job)| &job.status)
+            .filter(|job| !job.state().is_final())
+            .map(|job| job.id)
+            .collect_vec();
+        for &id in &live {
+            let job = self.jobs.get_mut(id);
+            (job.is_in_core, job.is_evicted) = (false, false);
+            self.jobs.submission_mut(id).in_core = 0;
+        }
+        for &id in &live {
+            if self.jobs[id].status.state().is_active()
+                && let Err(cause) = self.enter_core(id, &self.jobs.spec(id))
+            {
+                let note = format!("the cluster has changed: {cause}");
+                self.interrupt(id, State::NodeFail, &note);
+                let gone =
+                    self.jobs[id].status.shares.iter().filter(|share| self.site.node(&share.node).is_none());
+                gone.map(|share| share.node.clone())
+                    .collect_vec()
+                    .iter()
+                    .for_each(|node| self.lose_parts(node, id, &note));
+            }
+        }
+        self.to_review.extend(live);
+        for id in 0..self.nodes.len() as NodeId {
+            // Each is opened again as what it is.
+            self.scheduler.close(self.now, id);
+            let node = &mut self.nodes[id as usize];
+            (node.is_open, node.is_wanted) = (false, false);
+            self.review_node(id);
+        }
+    }
+}

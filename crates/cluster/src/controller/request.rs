@@ -1,0 +1,223 @@
+//! From Slurm's options to the core's groups of tasks.
+
+use std::collections::BTreeMap;
+
+use ebbtide_core::{
+    Duration, Job, JobId, NodeGroup, NodeSet, PartitionId, QueueId, Rejection, Resources, Scheduler,
+    Selector, Slot, TaskGroup, UserId,
+};
+use itertools::Itertools;
+
+use super::site::{SEATS, Site};
+use crate::limits;
+use crate::protocol::{Portion, Shape, Spec};
+
+const UNAVAILABLE: &str = "Requested node configuration is not available";
+
+impl Site {
+    /// Divides the job among nodes, and returns the limit that it will have. An error says why it can never run.
+    pub(super) fn lay_out(&self, spec: &mut Spec, scheduler: &Scheduler) -> Result<Option<Duration>, String> {
+        let shape = spec.shape().clone();
+        let listed = self.nodes(&shape.nodelist)?.count();
+        let is_by_node = shape.nodes > 0
+            || listed > 0
+            || shape.exclusive
+            || [shape.tasks_per_node.into(), shape.memory_per_node, shape.gpus_per_node, shape.gpus]
+                != [0; 4];
+        let mut attempt = |portions: Vec<Portion>| {
+            spec.portions = portions;
+            let outcome = scheduler.check(&self.job(spec, 0)?);
+            Ok::<_, String>(outcome.map_err(|rejection| (rejection, self.explain(rejection, spec))))
+        };
+        if !is_by_node {
+            return attempt(vec![portion(&shape, shape.tasks.max(1), 1, 0)?])?.map_err(|(_, cause)| cause);
+        }
+        let given = shape.nodes.max(listed);
+        let fewest = match shape.tasks_per_node {
+            0 => given.max(1),
+            each => given.max(shape.tasks.div_ceil(each)).max(1),
+        };
+        if shape.nodes > 0 && fewest > shape.nodes {
+            return Err(format!(
+                "the node list or the tasks need {fewest} nodes, but --nodes is {}",
+                shape.nodes
+            ));
+        }
+        // Without a number of nodes, the fewest that hold the job.
+        let could_use = shape.tasks.max(if shape.tasks == 0 {
+            (shape.gpus / Resources::WHOLE).min(u32::MAX.into()) as u32
+        } else {
+            0
+        });
+        let most = if shape.nodes > 0 { fewest } else { could_use.min(self.names.len() as u32).max(fewest) };
+        let mut first_cause = None;
+        for nodes in fewest..=most {
+            match spread(&shape, nodes, listed).and_then(&mut attempt) {
+                Ok(Ok(limit)) => return Ok(limit),
+                Ok(Err((Rejection::TaskTooLarge(_) | Rejection::TooWide, cause))) | Err(cause) => {
+                    first_cause = first_cause.or(Some(cause))
+                }
+                Ok(Err((_, cause))) => return Err(cause),
+            }
+        }
+        Err(first_cause.unwrap_or_default())
+    }
+
+    /// What the core is told of a job that has been laid out.
+    pub(super) fn job(&self, spec: &Spec, id: u64) -> Result<Job, String> {
+        let partition = self.partition(&spec.partition).ok_or_else(|| {
+            let names = self.cluster.partitions.iter().map(|partition| &partition.name).join(", ");
+            format!("Invalid partition name specified: {} (there are: {names})", spec.partition)
+        })?;
+        let (shape, count) = (spec.shape(), self.names.len() as u32);
+        let selector = self
+            .model_selector(&shape.gpu_model)?
+            .excluding(&self.nodes(&shape.exclude)?)
+            .excluding(&self.lacking(&shape.constraint)?);
+        let listed = self.nodes(&shape.nodelist)?;
+        let group = |portion: &Portion| {
+            let cpus =
+                u64::from(portion.cpus).max(if shape.exclusive { self.fewest_cpus(partition) } else { 0 });
+            let request =
+                Resources::cores(cpus).with(Slot::MEMORY, portion.memory).with(Slot::GPU, portion.gpus);
+            let mut tasks = TaskGroup::anywhere(
+                portion.count,
+                request.with(self.seats, if shape.exclusive { SEATS } else { 1 }),
+            );
+            tasks.distinct_nodes = portion.distinct_nodes;
+            tasks.selector = match portion.listed {
+                true => selector.clone().excluding(&listed.complement(count)),
+                false => selector.clone().excluding(&listed),
+            };
+            tasks
+        };
+        let mut job = Job::new(JobId(id), spec.portions.iter().map(group).collect());
+        let origin = [spec.user.as_str(), &spec.account, &spec.qos, &spec.partition];
+        if let Some(class) = self.file.class_of.of(origin) {
+            (job.priority, job.preemptible, job.locality) =
+                (class.priority, class.preemptible, class.locality);
+        }
+        job.priority = job.priority.saturating_sub_unsigned(spec.nice);
+        job.queue = self.file.queue_of.of(origin).unwrap_or(QueueId(u32::MAX));
+        (job.user, job.partition, job.groups_apart) = (UserId(spec.uid), partition, spec.portions.len() > 1);
+        job.limit = spec.limit.map(Duration::from_milliseconds);
+        job.max_delay = if spec.interactive {
+            Some(Duration::ZERO)
+        } else {
+            spec.max_delay.map(Duration::from_milliseconds)
+        };
+        Ok(job)
+    }
+
+    /// What an exclusive job surely takes of each node, and so is charged.
+    fn fewest_cpus(&self, partition: PartitionId) -> u64 {
+        let members = &self.cluster.partitions[partition.0 as usize].nodes;
+        let groups = self.cluster.group_ranges().filter(|&(_, nodes)| members.meets(nodes));
+        groups.map(|(group, _)| group.capacity[Slot::CPU] / Resources::WHOLE).min().unwrap_or(0)
+    }
+
+    /// As in Slurm, part of a model's name is enough if no model has just that name.
+    fn model_selector(&self, wanted: &str) -> Result<Selector, String> {
+        if wanted.is_empty() {
+            return Ok(Selector::default());
+        }
+        let (models, lower) =
+            (self.cluster.groups.iter().filter_map(NodeGroup::gpu_model).unique(), wanted.to_lowercase());
+        let mut matching: Vec<String> =
+            models.clone().filter(|model| model.to_lowercase() == lower).map(String::from).collect();
+        if matching.is_empty() {
+            matching.extend(
+                models
+                    .filter(|model| model.to_lowercase().split(['_', '-', ' ']).contains(&lower.as_str()))
+                    .map(String::from),
+            );
+        }
+        if matching.is_empty() {
+            return Err(format!("{UNAVAILABLE}: no node has GPUs of the type {wanted}"));
+        }
+        Ok(Selector::new(BTreeMap::from([(NodeGroup::GPU_MODEL.into(), matching)])))
+    }
+
+    /// The nodes that fail a constraint like `a&b|c`.
+    fn lacking(&self, constraint: &str) -> Result<NodeSet, String> {
+        if constraint.is_empty() {
+            return Ok(NodeSet::default());
+        }
+        let ranges = self.cluster.group_ranges().map(|(_, nodes)| nodes).collect_vec();
+        let has = |node, feature: &str| self.operation(node).features.iter().any(|own| own == feature);
+        if let Some(unknown) = constraint
+            .split(['|', '&', ','])
+            .find(|feature| !ranges.iter().any(|nodes| has(nodes.start, feature)))
+        {
+            return Err(format!("Invalid feature specification: no node has the feature `{unknown}`"));
+        }
+        let meets =
+            |node| constraint.split('|').any(|all| all.split(['&', ',']).all(|feature| has(node, feature)));
+        Ok(ranges.iter().filter(|nodes| !meets(nodes.start)).copied().collect())
+    }
+
+    fn explain(&self, rejection: Rejection, spec: &Spec) -> String {
+        let partition = &spec.partition;
+        match rejection {
+            Rejection::TaskTooLarge(slot) => {
+                format!(
+                    "{UNAVAILABLE}: no node of the partition {partition} has that much {}",
+                    self.cluster.resource_names.name(slot)
+                )
+            }
+            Rejection::TooWide | Rejection::NoSuchNode => {
+                format!("{UNAVAILABLE}: too few nodes of the partition {partition} suit the job")
+            }
+            Rejection::LimitTooLong => {
+                format!(
+                    "Requested time limit is invalid: it is over the maximum of the partition {partition}"
+                )
+            }
+            Rejection::NotInLeafQueue => {
+                "Invalid account or qos: no queue takes this job, and none is the default".into()
+            }
+            Rejection::OverCap(breach) => {
+                let sharing = &self.cluster.sharing;
+                let (queue, resource) = (
+                    &sharing.queues[breach.queue.0 as usize].name,
+                    sharing.resource_names.name(breach.resource),
+                );
+                format!(
+                    "Job violates accounting/QOS policy: it needs more {resource} than the queue {queue} may hold"
+                )
+            }
+            other => format!("{UNAVAILABLE}: {other}"),
+        }
+    }
+}
+
+/// `count` parts of `tasks` tasks each, which have `gpus` of those that the job asked for as a whole.
+fn portion(shape: &Shape, count: u32, tasks: u32, gpus: u64) -> Result<Portion, String> {
+    if tasks > limits::TASKS_PER_NODE {
+        return Err(format!("{UNAVAILABLE}: a node runs at most {} tasks of a job", limits::TASKS_PER_NODE));
+    }
+    let cpus = tasks.saturating_mul(shape.cpus_per_task.max(1));
+    let memory = shape.memory_per_node.max(shape.memory_per_cpu.saturating_mul(cpus.into()));
+    // The three options describe the same GPUs, so the largest counts.
+    let gpus = gpus.max(shape.gpus_per_node).max(shape.gpus_per_task.saturating_mul(tasks.into()));
+    Ok(Portion { count, tasks, cpus, memory, gpus, distinct_nodes: false, listed: false })
+}
+
+/// Tasks and GPUs as evenly as may be, with the earlier nodes taking what is over.
+fn spread(shape: &Shape, nodes: u32, listed: u32) -> Result<Vec<Portion>, String> {
+    let tasks = if shape.tasks > 0 { shape.tasks } else { nodes.saturating_mul(shape.tasks_per_node.max(1)) };
+    let unit = if shape.gpus < Resources::WHOLE { shape.gpus.max(1) } else { Resources::WHOLE };
+    let gpus = shape.gpus / unit;
+    if tasks < nodes || (1..nodes.into()).contains(&gpus) {
+        return Err(format!("each of {nodes} nodes needs a task, and a GPU if --gpus is given"));
+    }
+    let (more_tasks, more_gpus) = (tasks % nodes, (gpus % u64::from(nodes)) as u32);
+    let edges = [0, more_tasks, more_gpus, listed, nodes].into_iter().sorted_unstable().dedup();
+    let between = |(start, end): (u32, u32)| {
+        let own_gpus = gpus / u64::from(nodes) + u64::from(start < more_gpus);
+        let portion =
+            portion(shape, end - start, tasks / nodes + u32::from(start < more_tasks), own_gpus * unit)?;
+        Ok(Portion { distinct_nodes: true, listed: start < listed, ..portion })
+    };
+    edges.tuple_windows().map(between).collect()
+}

@@ -1,0 +1,155 @@
+//! The cluster as the controller sees it: the file's nodes, and the machines that have joined.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use ebbtide_core::{
+    Cluster, Config, NodeGroup, NodeId, NodeRange, NodeSet, PartitionId, PlannerConfig, PowerPolicy,
+    Resources, Slot,
+};
+use ebbtide_formats::{ClusterFile, MAX_NODES, NodeOperation, Operation, Source, hostlist, read_cluster};
+use indexmap::IndexSet;
+use jiff::tz::TimeZone;
+
+use crate::protocol::Hardware;
+
+/// Every part of a job takes one of its node's seats, and an exclusive one takes them all.
+pub(super) const SEATS: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub(super) struct Site {
+    pub(super) file: ClusterFile,
+    /// Where the file's own paths begin.
+    pub(super) directory: PathBuf,
+    pub(super) own_host: String,
+    /// The file's, with seats and with the machines that have joined.
+    pub(super) cluster: Cluster,
+    pub(super) seats: Slot,
+    /// A node's position is its id.
+    pub(super) names: IndexSet<String>,
+    /// For each node, the position of its group.
+    groups: Vec<u32>,
+    operations: Vec<NodeOperation>,
+}
+
+impl Site {
+    pub(super) fn read(path: &Path) -> Result<Site> {
+        let (file, directory) =
+            (read_cluster(Source::open(path)?)?, std::path::absolute(path)?.with_file_name(""));
+        Site::of(file, &directory).with_context(|| path.display().to_string())
+    }
+
+    pub(super) fn of(file: ClusterFile, directory: &Path) -> Result<Site> {
+        let (mut cluster, operations) = (file.cluster.clone(), file.operation.groups.clone());
+        let seats = cluster
+            .resource_names
+            .declare("whole nodes")
+            .context("a live cluster needs one kind for itself")?;
+        let (mut names, mut groups) = (IndexSet::new(), Vec::new());
+        for (index, (group, operation)) in (0..).zip(cluster.groups.iter_mut().zip(&operations)) {
+            ensure!(
+                group.capacity[Slot::CPU].is_multiple_of(Resources::WHOLE),
+                "a live node has a whole number of cores"
+            );
+            ensure!(group.capacity[Slot::GPU] <= 64 * Resources::WHOLE, "a live node has at most 64 GPUs");
+            group.capacity[seats] = SEATS;
+            names.extend(hostlist::expand(&operation.names, MAX_NODES as usize).map_err(anyhow::Error::msg)?);
+            groups.resize(names.len(), index);
+        }
+        Ok(Site {
+            file,
+            directory: directory.into(),
+            own_host: crate::host_name(),
+            cluster,
+            seats,
+            names,
+            groups,
+            operations,
+        })
+    }
+
+    /// Whether a machine that the file does not list can run jobs. The file must not say where nodes belong.
+    pub(super) fn takes_unlisted_nodes(&self) -> bool {
+        !self.file.declares_partitions && self.cluster.topology == Default::default()
+    }
+
+    /// A login node has no cores, and is in no partition.
+    pub(super) fn add(&mut self, name: &str, hardware: &Hardware) {
+        let capacity = Resources::cores(hardware.cpus.into())
+            .with(Slot::MEMORY, hardware.memory)
+            .with(self.seats, SEATS);
+        let mut group =
+            NodeGroup::new(1, capacity.with(Slot::GPU, u64::from(hardware.gpus) * Resources::WHOLE));
+        let (mut operation, node) =
+            (NodeOperation::default(), self.names.insert_full(name.into()).0 as NodeId);
+        if !hardware.gpu_model.is_empty() {
+            group.labels.insert(NodeGroup::GPU_MODEL.into(), hardware.gpu_model.clone());
+            operation.features.push(hardware.gpu_model.clone());
+        }
+        if hardware.cpus > 0 && self.takes_unlisted_nodes() {
+            self.cluster.partitions[0].nodes.insert(NodeRange::single(node));
+        }
+        // The site's commands cannot be expected to know it.
+        operation.keep_on = true;
+        self.groups.push(self.cluster.groups.len() as u32);
+        self.cluster.groups.push(group);
+        self.operations.push(operation);
+    }
+
+    pub(super) fn config(&self, has_prices: bool) -> Config {
+        let (mut config, operation) = (Config::default(), &self.file.operation);
+        (config.placement, config.backfill) = (operation.placement, operation.backfill);
+        config.default_limit = operation.default_limit;
+        if operation.power_commands.is_some() {
+            config.power = PowerPolicy::OffWhenIdle(self.file.idle_timeout);
+        }
+        let planner = PlannerConfig::new(operation.max_delay, self.zone()).allowing(Operation::LONGEST_DELAY);
+        config.planner = has_prices.then_some(planner);
+        config
+    }
+
+    pub(super) fn zone(&self) -> TimeZone {
+        self.file.zone.clone().unwrap_or(TimeZone::UTC)
+    }
+
+    pub(super) fn node(&self, name: &str) -> Option<NodeId> {
+        self.names.get_index_of(name).map(|index| index as NodeId)
+    }
+
+    pub(super) fn nodes(&self, list: &str) -> Result<NodeSet, String> {
+        let names = if list.is_empty() { Vec::new() } else { hostlist::expand(list, MAX_NODES as usize)? };
+        let find =
+            |name: &String| self.node(name).ok_or_else(|| format!("Invalid node name specified: {name}"));
+        names.iter().map(|name| find(name).map(NodeRange::single)).collect()
+    }
+
+    pub(super) fn group(&self, node: NodeId) -> &NodeGroup {
+        &self.cluster.groups[self.groups[node as usize] as usize]
+    }
+
+    pub(super) fn operation(&self, node: NodeId) -> &NodeOperation {
+        &self.operations[self.groups[node as usize] as usize]
+    }
+
+    pub(super) fn partition(&self, name: &str) -> Option<PartitionId> {
+        self.cluster
+            .partitions
+            .iter()
+            .position(|partition| partition.name == name)
+            .map(|id| PartitionId(id as u32))
+    }
+
+    /// Memory that is not limited is 0.
+    pub(super) fn hardware(&self, node: NodeId) -> Hardware {
+        let group = self.group(node);
+        let [cpus, gpus] =
+            [Slot::CPU, Slot::GPU].map(|slot| (group.capacity[slot] / Resources::WHOLE) as u32);
+        let memory = Some(group.capacity[Slot::MEMORY]).filter(|&memory| memory != Resources::UNLIMITED);
+        Hardware {
+            cpus,
+            memory: memory.unwrap_or(0),
+            gpus,
+            gpu_model: group.gpu_model().unwrap_or_default().into(),
+        }
+    }
+}

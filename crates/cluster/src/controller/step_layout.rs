@@ -1,0 +1,121 @@
+//! Where in its job's allocation a step's tasks go.
+
+use ebbtide_formats::{MAX_NODES, hostlist};
+
+use crate::limits;
+use crate::protocol::{BATCH_STEP, Part, Share, Status, Step, StepRequest};
+
+/// What a step may use of one node.
+struct Room<'a> {
+    share: &'a Share,
+    cpus: u32,
+    gpus: Vec<u32>,
+}
+
+/// `None` while other steps are in the way, and an error if the step would not fit without them.
+pub(super) fn place(
+    job: &Status,
+    steps: &[Step],
+    request: &StepRequest,
+) -> Result<Option<Vec<Part>>, String> {
+    let shape = request.shape();
+    let expand = |list: &str| {
+        if list.is_empty() { Ok(Vec::new()) } else { hostlist::expand(list, MAX_NODES as usize) }
+    };
+    let (listed, excluded) = (expand(&shape.nodelist)?, expand(&shape.exclude)?);
+    if let Some(name) = listed.iter().find(|&name| job.shares.iter().all(|share| share.node != *name)) {
+        return Err(format!(
+            "Requested node configuration is not available: {name} is not one of the job's nodes"
+        ));
+    }
+    let shares = job.shares.iter().filter(|share| {
+        (listed.is_empty() || listed.contains(&share.node)) && !excluded.contains(&share.node)
+    });
+    let beside = |others: &[&Step]| {
+        let rooms: Vec<Room> = shares.clone().map(|share| room(share, others)).collect();
+        divide(rooms, request, listed.len() as u32)
+    };
+    let rivals = steps
+        .iter()
+        .filter(|step| step.key().step != BATCH_STEP && !step.request().overlap && !request.overlap);
+    match beside(&rivals.collect::<Vec<_>>()) {
+        None if beside(&[]).is_none() => {
+            Err("More processors, nodes or GPUs requested than the job has".into())
+        }
+        parts => Ok(parts),
+    }
+}
+
+fn room<'a>(share: &'a Share, others: &[&Step]) -> Room<'a> {
+    let parts = others.iter().flat_map(|step| step.parts.iter().map(move |part| (step, part)));
+    let mut room = Room { share, cpus: share.cpus, gpus: share.gpus.clone() };
+    for (step, part) in parts.filter(|(_, part)| part.node == share.node && !part.ended) {
+        room.cpus = room.cpus.saturating_sub(part.cpus);
+        // A step that asks for no GPU sees all the job's, and keeps none from the others.
+        let shape = step.request().shape();
+        if shape.gpus + shape.gpus_per_node + shape.gpus_per_task > 0 {
+            room.gpus.retain(|gpu| !part.gpus.contains(gpu));
+        }
+    }
+    room
+}
+
+fn divide(mut rooms: Vec<Room>, request: &StepRequest, listed: u32) -> Option<Vec<Part>> {
+    let shape = request.shape();
+    let (cpus_each, whole) =
+        (shape.cpus_per_task.max(1), |thousandths: u64| thousandths.div_ceil(1000) as usize);
+    let most_on = |room: &Room| {
+        let by_gpus =
+            room.gpus.len().checked_div(whole(shape.gpus_per_task)).map_or(u32::MAX, |tasks| tasks as u32);
+        let by_option = if shape.tasks_per_node > 0 { shape.tasks_per_node } else { u32::MAX };
+        let has_gpus = room.gpus.len() >= whole(shape.gpus_per_node).max(usize::from(shape.gpus > 0));
+        (room.cpus / cpus_each).min(by_gpus).min(by_option).min(limits::TASKS_PER_NODE) * u32::from(has_gpus)
+    };
+    // Without a number of nodes, as many of the job's as there are tasks for.
+    let given = if shape.nodes > 0 { shape.nodes } else { listed } as usize;
+    let nodes = match (given, shape.tasks as usize) {
+        (0, 0) => rooms.len(),
+        (0, tasks) => rooms.iter().filter(|room| most_on(room) > 0).count().min(tasks),
+        (given, 0) => given,
+        (given, tasks) => given.min(tasks),
+    };
+    rooms.retain(|room| most_on(room) > 0);
+    // The roomiest, in the job's order.
+    while rooms.len() > nodes {
+        let (tightest, _) = rooms.iter().enumerate().rev().min_by_key(|(_, room)| most_on(room))?;
+        rooms.remove(tightest);
+    }
+    if nodes == 0 || rooms.len() < nodes {
+        return None;
+    }
+    let mut tasks = vec![0; nodes];
+    match (shape.tasks, shape.tasks_per_node) {
+        (0, 0) if given == 0 => tasks = rooms.iter().map(|room| room.share.tasks).collect(),
+        (0, each) => tasks.fill(each.max(1)),
+        (mut left, _) => {
+            while left > 0 {
+                let open = tasks.iter_mut().zip(&rooms).filter(|(tasks, room)| **tasks < most_on(room));
+                left -= Some(open.take(left as usize).map(|(tasks, _)| *tasks += 1).count() as u32)
+                    .filter(|&dealt| dealt > 0)?;
+            }
+        }
+    }
+    let part = |(position, (room, tasks)): (usize, (&Room, u32))| {
+        let of_the_total = whole(shape.gpus) / nodes + usize::from(position < whole(shape.gpus) % nodes);
+        let gpus = match of_the_total
+            .max(whole(shape.gpus_per_node))
+            .max(whole(shape.gpus_per_task) * tasks as usize)
+        {
+            0 => &room.share.gpus,
+            wanted => room.gpus.get(..wanted)?,
+        };
+        (tasks <= most_on(room)).then(|| Part {
+            node: room.share.node.clone(),
+            tasks,
+            cpus: tasks * cpus_each,
+            gpus: gpus.into(),
+            ended: false,
+        })
+    };
+    rooms.iter().zip(tasks).enumerate().map(part).collect()
+}

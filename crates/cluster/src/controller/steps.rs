@@ -1,0 +1,290 @@
+//! Steps: what each node is told to run, and what it reports back.
+//!
+//! An order may be lost with its link. Each therefore follows from the stored state, and is worked out again
+//! from that when the node says which steps it knows.
+
+use ebbtide_core::NodeId;
+use rustc_hash::FxHashMap;
+use tonic::Status;
+
+use super::submit::check_payload;
+use super::{Controller, Effect, Responder, refusal, step_layout};
+use crate::limits;
+use crate::protocol::instruction::Kind;
+use crate::protocol::node_record::Service;
+use crate::protocol::{
+    Answer, BATCH_STEP, Caller, Exchange, Instruction, Launch, Order, Output, Reply, State, Step, StepKey,
+    StepRequest, StepResult, order,
+};
+
+/// The exchanges that a node has yet to answer.
+#[derive(Default)]
+pub(super) struct Exchanges {
+    last_id: u64,
+    open: FxHashMap<(NodeId, u64), Responder>,
+}
+
+impl Controller {
+    /// The reply comes when the job has room for the step.
+    pub(super) fn start_step(&mut self, caller: Caller, request: StepRequest, responder: Responder) {
+        match self.try_step(caller, &request).transpose() {
+            Some(step) => {
+                self.reply(responder, step.map(|step| Reply { step: Some(step), ..Reply::default() }))
+            }
+            None => self.wait_for_room(caller, request, responder),
+        }
+    }
+
+    pub(super) fn try_step(&mut self, caller: Caller, request: &StepRequest) -> Result<Option<Step>, Status> {
+        let job = self
+            .jobs
+            .get(request.job)
+            .filter(|job| matches!(job.status.state(), State::Running | State::Suspended));
+        let job = job.ok_or_else(|| refusal(format!("job {} is not running", request.job)))?;
+        // Not even an operator runs a command as somebody else.
+        if self.jobs.spec(request.job).uid != caller.uid {
+            return Err(Status::permission_denied(format!(
+                "Access/permission denied: job {} is another user's",
+                request.job
+            )));
+        }
+        // A step does not end before its `srun` has read its output, so one whose reply was lost is still here.
+        if let Some(earlier) = job.steps.iter().find(|step| step.nonce == request.nonce && request.nonce != 0)
+        {
+            return Ok(Some(Step { request: None, ..earlier.clone() }));
+        }
+        let payload = request.payload.as_ref().filter(|payload| !payload.arguments.is_empty());
+        payload.ok_or("a step needs a command".into()).and_then(check_payload).map_err(refusal)?;
+        if job.status.steps_started >= limits::STEPS || request.name.len() > limits::NAME_BYTES {
+            return Err(refusal(format!(
+                "a job has at most {} steps, with names of at most 1 KiB",
+                limits::STEPS
+            )));
+        }
+        let parts = step_layout::place(&job.status, &job.steps, request).map_err(refusal)?;
+        let Some(parts) = parts.filter(|_| job.status.state() == State::Running) else { return Ok(None) };
+        let status = self.jobs.edit(request.job);
+        let key = Some(StepKey { job: status.id, run: status.run, step: status.steps_started });
+        status.steps_started += 1;
+        let step = Step { key, name: request.name.clone(), nonce: request.nonce, parts, ..Step::default() };
+        self.launch(Step { request: Some(request.clone()), ..step.clone() });
+        Ok(Some(step))
+    }
+
+    pub(super) fn launch(&mut self, step: Step) {
+        let (key, step) =
+            (*step.key(), Step { state: State::Running.into(), started: self.now.milliseconds(), ..step });
+        self.effects.extend((0..step.parts.len()).map(|part| Effect::Launch(key, part)));
+        self.store.put_step(&step);
+        self.jobs.get_mut(key.job).steps.push(step);
+    }
+
+    pub(super) fn send_launch(&self, key: StepKey, part: usize) {
+        let Some(step) = self.step(key) else { return };
+        let (status, node) = (&self.jobs[key.job].status, self.site.node(&step.parts[part].node));
+        let payload = (key.step == BATCH_STEP).then(|| self.store.payload(status.submission)).transpose();
+        // Without its script the step fails on the node, and so ends like any other.
+        let payload =
+            payload.inspect_err(|error| tracing::error!("the script of job {}: {error:#}", key.job));
+        let launch = Launch {
+            cluster: self.site.file.name.clone(),
+            spec: Some((*self.jobs.spec(key.job)).clone()),
+            status: Some(status.clone()),
+            step: Some(step.clone()),
+            part: part as u32,
+            payload: payload.ok().flatten(),
+            time_left: status.time_left(self.now),
+            kill_wait: self.site.file.operation.kill_wait.milliseconds(),
+        };
+        if let Some(node) = node {
+            self.nodes[node as usize].send(Order { kind: Some(order::Kind::Launch(launch.into())) });
+        }
+    }
+
+    pub(super) fn step(&self, key: StepKey) -> Option<&Step> {
+        self.jobs.get(key.job)?.steps.iter().find(|step| *step.key() == key)
+    }
+
+    pub(super) fn stop_step(&mut self, key: StepKey, cause: State) {
+        let mut steps = self.jobs.get_mut(key.job).steps.iter_mut();
+        if let Some(step) = steps.find(|step| *step.key() == key && step.stopping.is_none()) {
+            step.set_stopping(cause);
+            self.store.put_step(step);
+            self.instruct_steps(key.job, |step| step == key.step, Kind::Stop(cause.into()));
+        }
+    }
+
+    pub(super) fn instruct_steps(&mut self, job: u64, is_chosen: impl Fn(u32) -> bool, kind: Kind) {
+        for step in self.jobs[job].steps.iter().filter(|step| is_chosen(step.key().step)) {
+            let nodes =
+                step.parts.iter().filter(|part| !part.ended).filter_map(|part| self.site.node(&part.node));
+            self.effects
+                .extend(nodes.map(|node| Effect::Order(node, instruction(*step.key(), 0, kind.clone()))));
+        }
+    }
+
+    /// A report may come twice, or be about a run that has been given up.
+    pub(super) fn record_result(&mut self, node: NodeId, result: &StepResult) {
+        let key = *result.key();
+        self.effects.push(Effect::Order(node, Order { kind: Some(order::Kind::Forget(key)) }));
+        if result.is_node_at_fault && self.step(key).is_some() {
+            self.set_service(node, Service::Drain, &result.failure, "ebbtide");
+            self.review_node(node);
+        }
+        self.end_part(&self.site.names[node as usize].clone(), result);
+    }
+
+    /// The node will never report on its part of these steps.
+    pub(super) fn lose_parts(&mut self, node: &str, job: u64, failure: &str) {
+        let keys: Vec<StepKey> = self.jobs[job].steps.iter().map(|step| *step.key()).collect();
+        for key in keys {
+            let stopped_for = Some(State::NodeFail.into());
+            self.end_part(
+                node,
+                &StepResult { key: Some(key), stopped_for, failure: failure.into(), ..StepResult::default() },
+            );
+        }
+    }
+
+    fn end_part(&mut self, node: &str, result: &StepResult) {
+        let key = *result.key();
+        let Some(part) = self
+            .step(key)
+            .and_then(|step| step.parts.iter().position(|part| part.node == node && !part.ended))
+        else {
+            return;
+        };
+        let steps = &mut self.jobs.get_mut(key.job).steps;
+        let position = steps.iter().position(|step| *step.key() == key).expect("it was just found");
+        let step = &mut steps[position];
+        step.absorb(part, result);
+        let stops_the_rest = result.stopped_for.is_some()
+            || !result.failure.is_empty()
+            || step.request().kill_on_bad_exit && step.exit().status() != 0;
+        if step.parts.iter().any(|part| !part.ended) {
+            self.store.put_step(step);
+            if stops_the_rest {
+                self.stop_step(key, State::Cancelled);
+            }
+            return;
+        }
+        let mut step = steps.remove(position);
+        step.conclude(self.now.milliseconds(), result);
+        self.store.put_step(&step);
+        // Whoever waits for the step, or for its room, hears when the job is saved.
+        let ran_out_of_memory = self.jobs.edit(key.job).outcome() == State::OutOfMemory;
+        if key.step == BATCH_STEP {
+            self.follow_batch_step(
+                key.job,
+                &StepResult { out_of_memory: result.out_of_memory || ran_out_of_memory, ..result.clone() },
+            );
+        } else if result.out_of_memory && self.jobs[key.job].status.state() != State::Completing {
+            self.jobs.edit(key.job).set_outcome(State::OutOfMemory);
+        }
+        self.finish_if_idle(key.job);
+    }
+
+    /// Brings a node that has just connected in line with the store. `known` are the steps that it has.
+    pub(super) fn reconcile(&mut self, node: NodeId, known: &[StepKey]) {
+        let (name, mut unwanted, mut never_begun) =
+            (self.site.names[node as usize].clone(), known.to_vec(), Vec::new());
+        let tell = |effects: &mut Vec<Effect>, key, kind| {
+            effects.push(Effect::Order(node, instruction(key, 0, kind)))
+        };
+        for job in self.nodes[node as usize].jobs.iter().map(|&id| &self.jobs[id]) {
+            for step in &job.steps {
+                let Some(part) = step.parts.iter().position(|part| part.node == name && !part.ended) else {
+                    continue;
+                };
+                let key = *step.key();
+                let is_known = unwanted.extract_if(.., |other| *other == key).count() > 0;
+                match step.stopping {
+                    Some(cause) if is_known => tell(&mut self.effects, key, Kind::Stop(cause)),
+                    Some(cause) => never_begun.push(StepResult {
+                        key: Some(key),
+                        stopped_for: Some(cause),
+                        ..StepResult::default()
+                    }),
+                    None => {
+                        self.effects.extend((!is_known).then_some(Effect::Launch(key, part)));
+                        tell(&mut self.effects, key, Kind::Suspended(job.status.state() == State::Suspended));
+                    }
+                }
+            }
+        }
+        unwanted.into_iter().for_each(|key| tell(&mut self.effects, key, Kind::Stop(State::NodeFail.into())));
+        never_begun.iter().for_each(|result| self.end_part(&name, result));
+    }
+
+    /// Passes the request on to the step's supervisor. It changes nothing here.
+    pub(super) fn exchange(&mut self, caller: Caller, exchange: Exchange, responder: Responder) {
+        let key = exchange.key.unwrap_or_default();
+        let is_running = self
+            .step(key)
+            .is_some_and(|step| step.parts.iter().any(|part| part.node == exchange.node && !part.ended));
+        let reply = match self.site.node(&exchange.node).filter(|_| is_running) {
+            None => Ok(Reply { output: Some(Output { frames: Vec::new(), over: true }), ..Reply::default() }),
+            Some(_) if self.jobs.spec(key.job).uid != caller.uid => {
+                Err(Status::permission_denied("Access/permission denied"))
+            }
+            Some(node) if self.nodes[node as usize].link.is_none() => {
+                Err(Status::unavailable("the node is out of reach"))
+            }
+            Some(node) => {
+                self.exchanges.last_id += 1;
+                self.exchanges.open.insert((node, self.exchanges.last_id), responder);
+                let order = instruction(key, self.exchanges.last_id, Kind::Exchange(exchange));
+                return self.effects.push(Effect::Order(node, order));
+            }
+        };
+        self.reply(responder, reply);
+    }
+
+    pub(super) fn pass_answer(&mut self, node: NodeId, answer: Answer) {
+        if let Some(responder) = self.exchanges.open.remove(&(node, answer.id)) {
+            let reply = answer.output.map(|output| Reply { output: Some(output), ..Reply::default() });
+            let _ =
+                responder.send(reply.ok_or_else(|| Status::unavailable("the supervisor does not answer")));
+        }
+    }
+
+    /// Their callers ask again.
+    pub(super) fn drop_exchanges(&mut self, node: NodeId) {
+        self.exchanges.open.retain(|&(other, _), _| other != node);
+    }
+}
+
+fn instruction(key: StepKey, id: u64, kind: Kind) -> Order {
+    Order { kind: Some(order::Kind::Instruction(Instruction { key: Some(key), id, kind: Some(kind) })) }
+}
+
+impl Step {
+    fn absorb(&mut self, part: usize, result: &StepResult) {
+        self.parts[part].ended = true;
+        self.exit = Some(self.exit().worst(result.exit.unwrap_or_default()));
+        (self.cpu_time, self.max_rss) =
+            (self.cpu_time.saturating_add(result.cpu_time), self.max_rss.max(result.max_rss));
+        if self.note.is_empty() {
+            self.note.clone_from(&result.failure);
+        }
+        // The first part to fare badly says why. The others may only have been stopped for it.
+        if self.state() == State::Running {
+            self.set_state(match result.stopped_for.map(|_| result.stopped_for()) {
+                Some(State::NodeFail) => State::NodeFail,
+                Some(_) => State::Cancelled,
+                None if result.out_of_memory => State::OutOfMemory,
+                None if self.exit().signal != 0 => State::Cancelled,
+                None if self.exit().code != 0 => State::Failed,
+                None => State::Running,
+            });
+        }
+    }
+
+    fn conclude(&mut self, now: i64, last: &StepResult) {
+        self.ended = if last.ended == 0 { now } else { last.ended.clamp(self.started.min(now), now) };
+        if self.state() == State::Running {
+            self.set_state(State::Completed);
+        }
+        self.request = None;
+    }
+}

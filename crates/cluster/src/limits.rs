@@ -1,0 +1,20 @@
+//! The sizes past which a request is refused.
+
+/// Of a batch script.
+pub const SCRIPT_BYTES: usize = 4 << 20;
+/// Of the environment and the arguments together.
+pub const ENVIRONMENT_BYTES: usize = 1 << 20;
+/// Of all of a job's options together.
+pub(crate) const OPTION_BYTES: usize = 1 << 20;
+/// Of a name, an account or the like.
+pub(crate) const NAME_BYTES: usize = 1024;
+/// The tasks of one array.
+pub const ARRAY_TASKS: u64 = 100_000;
+/// The steps of one run of a job.
+pub(crate) const STEPS: u32 = 40_000;
+/// A step's tasks on one node.
+pub(crate) const TASKS_PER_NODE: u32 = 1024;
+/// How often a job starts again after its node has failed.
+pub(crate) const NODE_FAILURES: u32 = 20;
+/// Of a request, which holds a script, an environment and options at most.
+pub(crate) const REQUEST_BYTES: usize = 8 << 20;

@@ -1,0 +1,214 @@
+//! The supervisor of one step on one node. It owns the tasks, their time limit and their output, and
+//! needs neither its agent nor the controller to see them through.
+//!
+//! Its standard input is the step's journal, locked for as long as it lives. Its standard output is the
+//! socket on which it takes instructions.
+
+mod clock;
+mod owner;
+mod processes;
+mod streams;
+mod tasks;
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
+use prost::Message;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::protocol::instruction::Kind;
+use crate::protocol::{BATCH_STEP, Confinement, Exit, Instruction, Journal, Launch, State, StepResult};
+use clock::{Clock, Due};
+use streams::Streams;
+use tasks::Tasks;
+
+/// How long the output of a step that was stopped waits for its reader.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// Runs the step, and appends its result to the journal.
+pub fn run() -> Result<()> {
+    nix::unistd::setsid()?;
+    // Whatever the tasks leave behind becomes its child, and so can be found.
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let (mut file, mut bytes) = (File::from(io::stdin().as_fd().try_clone_to_owned()?), Vec::new());
+    file.rewind().and_then(|()| file.read_to_end(&mut bytes))?;
+    let journal = Journal::decode(&*bytes)?;
+    let (launch, confinement) =
+        journal.launch.zip(journal.confinement).context("the journal has no launch")?;
+    append(&file, &Journal { begun: true, ..Journal::default() })?;
+    let result = crate::block_on(supervise(&launch, &confinement, &file))?;
+    let ending = Journal { result: Some(result), ..Journal::default() };
+    // A full disk delays the result, and does not lose it.
+    while append(&file, &ending).is_err() {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    Ok(())
+}
+
+/// All of it, or nothing.
+fn append(mut file: &File, entry: &Journal) -> io::Result<()> {
+    let length = file.metadata()?.len();
+    file.write_all(&entry.encode_to_vec()).inspect_err(|_| drop(file.set_len(length)))
+}
+
+async fn supervise(launch: &Launch, confinement: &Confinement, journal: &File) -> Result<StepResult> {
+    let (mut children, mut terminations) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+    let (streams, oom_kills) = (Streams::default(), processes::oom_kills(&confinement.oom_file));
+    let mut instructions = listen(&streams)?;
+    let mut step = Supervision {
+        tasks: Tasks::new(launch, confinement, streams.clone()),
+        clock: Clock::new(launch),
+        result: StepResult::default(),
+        launch,
+    };
+    if let Err(error) = step.tasks.start() {
+        step.result.failure = format!("{error:#}");
+        step.tasks.say(&format!("ebbtide: error: {error:#}"));
+        processes::signal_descendants(Signal::SIGKILL);
+    }
+    let _ = append(journal, &Journal { process_groups: step.tasks.process_ids(), ..Journal::default() });
+
+    while step.reap(&streams) {
+        tokio::select! {
+            _ = children.recv() => {}
+            _ = terminations.recv() => step.stop(State::NodeFail),
+            Some(instruction) = instructions.recv() => step.obey(instruction),
+            due = step.clock.next() => step.act_on(due),
+        }
+    }
+    let mut result = step.finish(processes::oom_kills(&confinement.oom_file) > oom_kills);
+
+    streams.close();
+    let is_cut_short = result.stopped_for.is_some() || !result.failure.is_empty();
+    let given_up = async {
+        while !is_cut_short && !matches!(instructions.recv().await, Some(Kind::Stop(_))) {}
+        tokio::time::sleep(LINGER).await;
+    };
+    if launch.key().step != BATCH_STEP {
+        tokio::select! {
+            () = streams.drained() => {}
+            () = given_up => {}
+        }
+    }
+    result.key = Some(launch.key());
+    Ok(result)
+}
+
+struct Supervision<'a> {
+    launch: &'a Launch,
+    tasks: Tasks<'a>,
+    clock: Clock,
+    result: StepResult,
+}
+
+impl Supervision<'_> {
+    /// Returns whether any process is left.
+    fn reap(&mut self, streams: &Streams) -> bool {
+        let (ended, any_left) = processes::reap();
+        for (process, exit) in ended {
+            let Some(rank) = self.tasks.note_exit(process) else { continue };
+            streams.report_exit(rank, exit);
+            self.result.exit = Some(self.result.exit.unwrap_or_default().worst(exit));
+            if exit.status() != 0 && self.launch.step().request().kill_on_bad_exit {
+                self.terminate(self.launch.kill_wait);
+            }
+        }
+        // A process that was told to stop has its time to do so, even if the shell above it has gone.
+        if any_left && self.tasks.process_ids().is_empty() && !self.clock.is_counting_down() {
+            self.act_on(Due::Kill);
+        }
+        any_left
+    }
+
+    fn obey(&mut self, instruction: Kind) {
+        match instruction {
+            Kind::Stop(cause) => self.stop(State::try_from(cause).unwrap_or(State::Cancelled)),
+            Kind::Signal(number) => {
+                Signal::try_from(number).into_iter().for_each(|signal| self.tasks.signal(signal))
+            }
+            Kind::SignalAll(number) => {
+                Signal::try_from(number).into_iter().for_each(processes::signal_descendants)
+            }
+            Kind::Suspended(suspended) if self.clock.set_paused(suspended) => {
+                processes::signal_descendants(if suspended { Signal::SIGSTOP } else { Signal::SIGCONT });
+            }
+            Kind::Suspended(_) | Kind::Exchange(_) => {}
+        }
+    }
+
+    fn act_on(&mut self, due: Due) {
+        match due {
+            Due::Warning(signal) => self.obey(Kind::Signal(signal)),
+            Due::Limit => self.stop(State::Timeout),
+            Due::Kill => {
+                processes::signal_descendants(Signal::SIGKILL);
+                // One may have forked in the meantime.
+                self.clock.kill_after(20);
+            }
+        }
+    }
+
+    fn stop(&mut self, cause: State) {
+        // Its job may already be running again elsewhere.
+        let wait =
+            if cause == State::NodeFail { self.launch.kill_wait.min(2000) } else { self.launch.kill_wait };
+        if self.result.stopped_for.is_none() {
+            self.result.set_stopped_for(cause);
+            self.tasks.announce_stop(cause);
+        }
+        self.terminate(wait);
+    }
+
+    fn terminate(&mut self, wait: i64) {
+        if !self.clock.is_counting_down() {
+            [Signal::SIGTERM, Signal::SIGCONT].into_iter().for_each(processes::signal_descendants);
+        }
+        self.clock.kill_after(wait);
+    }
+
+    fn finish(self, out_of_memory: bool) -> StepResult {
+        let (cpu_time, max_rss) = processes::usage();
+        let exit =
+            if self.result.failure.is_empty() { self.result.exit } else { Some(Exit { code: 1, signal: 0 }) };
+        if out_of_memory {
+            self.tasks.say("ebbtide: error: a process was killed, as the job went over its memory limit");
+        }
+        StepResult { exit, out_of_memory, ended: crate::now(), cpu_time, max_rss, ..self.result }
+    }
+}
+
+/// Each connection carries one instruction. Exchanges are answered here, and the rest are passed on.
+fn listen(streams: &Streams) -> io::Result<mpsc::UnboundedReceiver<Kind>> {
+    let listener = std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
+    listener.set_nonblocking(true)?;
+    let (listener, (sender, instructions), streams) =
+        (UnixListener::from_std(listener)?, mpsc::unbounded_channel(), streams.clone());
+    tokio::spawn(async move {
+        while let Ok((connection, _)) = listener.accept().await {
+            tokio::spawn(serve(connection, streams.clone(), sender.clone()));
+        }
+    });
+    Ok(instructions)
+}
+
+async fn serve(
+    mut connection: UnixStream,
+    streams: Streams,
+    sender: mpsc::UnboundedSender<Kind>,
+) -> Result<()> {
+    let mut bytes = Vec::new();
+    connection.read_to_end(&mut bytes).await?;
+    match Instruction::decode(&*bytes)?.kind.context("unknown instruction")? {
+        Kind::Exchange(exchange) => Ok(connection
+            .write_all(&streams.exchange(exchange).await.encode_length_delimited_to_vec())
+            .await?),
+        other => Ok(sender.send(other)?),
+    }
+}

@@ -1,0 +1,72 @@
+//! The user whose job it is. Every path that the job names is opened with that user's rights.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{self, Gid, Uid, User};
+
+use crate::protocol::Spec;
+
+#[derive(Clone)]
+pub(super) struct Owner {
+    pub(super) uid: Uid,
+    gid: Gid,
+    /// `None` if the supervisor is that user already.
+    groups: Option<Vec<Gid>>,
+}
+
+impl Owner {
+    pub(super) fn of(spec: &Spec) -> Result<Owner> {
+        let (uid, gid, own) = (Uid::from(spec.uid), Gid::from(spec.gid), unistd::geteuid());
+        if uid == own {
+            return Ok(Owner { uid, gid, groups: None });
+        }
+        ensure!(
+            own.is_root(),
+            "this node's agent does not run as root, so it cannot run a job of {}",
+            spec.user
+        );
+        let groups = match User::from_uid(uid).context("cannot look up the job's owner")? {
+            Some(user) => unistd::getgrouplist(&CString::new(user.name)?, gid)?,
+            None => vec![gid],
+        };
+        Ok(Owner { uid, gid, groups: Some(groups) })
+    }
+
+    /// The process has one thread, so nothing else runs with these rights meanwhile.
+    pub(super) fn act<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Some(groups) = &self.groups else { return action() };
+        unistd::setgroups(groups)
+            .and_then(|()| unistd::setegid(self.gid))
+            .and_then(|()| unistd::seteuid(self.uid))?;
+        let outcome = action();
+        unistd::seteuid(unistd::getuid()).and_then(|()| unistd::setegid(unistd::getgid()))?;
+        outcome
+    }
+
+    /// The command will run in a session of its own, in the cgroups of these files, and as the owner for good.
+    #[allow(unsafe_code, reason = "the standard library has no other way to act between fork and exec")]
+    pub(super) fn confine(&self, command: &mut Command, cgroups: Vec<File>, has_terminal: bool) {
+        let owner = self.clone();
+        let prepare = move || -> io::Result<()> {
+            cgroups.iter().try_for_each(|mut file| file.write_all(b"0"))?;
+            unistd::setsid()?;
+            if has_terminal {
+                // SAFETY: the request takes no pointer.
+                nix::Error::result(unsafe { nix::libc::ioctl(0, nix::libc::TIOCSCTTY, 0) })?;
+            }
+            if let Some(groups) = &owner.groups {
+                unistd::setgroups(groups)
+                    .and_then(|()| unistd::setgid(owner.gid))
+                    .and_then(|()| unistd::setuid(owner.uid))?;
+            }
+            Ok(())
+        };
+        // SAFETY: `prepare` makes only system calls, and the process that forks has one thread.
+        unsafe { command.pre_exec(prepare) };
+    }
+}

@@ -1,0 +1,54 @@
+//! Slurm's commands, on an ebbtide controller. `docs/commands.md` lists what each one takes.
+
+#![cfg(target_os = "linux")]
+
+mod allocation;
+mod arguments;
+mod jobs;
+mod options;
+mod printing;
+mod relay;
+mod sacct;
+mod salloc;
+mod sbatch;
+mod scancel;
+mod scontrol;
+mod sinfo;
+mod squeue;
+mod srun;
+mod template;
+mod values;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use ebbtide_cluster::block_on;
+
+/// Runs the command of this name, if there is one.
+pub fn run(name: &str, words: &[OsString]) -> Option<ExitCode> {
+    let outcome = match name {
+        "sacct" => block_on(sacct::run(words)),
+        "salloc" => block_on(salloc::run(words)),
+        "sbatch" => block_on(sbatch::run(words)),
+        "scancel" => block_on(scancel::run(words)),
+        "scontrol" => block_on(scontrol::run(words)),
+        "sinfo" => block_on(sinfo::run(words)),
+        "squeue" => block_on(squeue::run(words)),
+        "srun" => block_on(srun::run(words)),
+        _ => return None,
+    };
+    let status = outcome.unwrap_or_else(|error| match error.downcast_ref() {
+        Some(arguments::Exit::Help(text)) => printing::print(text).map_or(1, |()| 0),
+        exit => {
+            tell(name, format_args!("error: {error:#}"));
+            if matches!(exit, Some(arguments::Exit::BadTime(_))) { 255 } else { 1 }
+        }
+    });
+    Some(ExitCode::from(status as u8))
+}
+
+/// Writes a line to standard error. If that fails, there is nowhere left to say so.
+fn tell(command: &str, message: impl std::fmt::Display) {
+    let _ = io::stderr().write_all(format!("{command}: {message}\n").as_bytes());
+}

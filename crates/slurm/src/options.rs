@@ -1,0 +1,246 @@
+//! The options that `sbatch`, `srun` and `salloc` share. The comments are their help text.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use ebbtide_cluster::protocol::{Dependency, Setting, Shape, Spec, Warning};
+use nix::sys::stat::{Mode, umask};
+
+use crate::values::{self, Gpus};
+
+/// What makes sense for a step too.
+#[derive(Args)]
+pub(crate) struct Tasks {
+    /// The name to show
+    #[arg(short = 'J', long, value_name = "NAME", allow_hyphen_values = true)]
+    pub(crate) job_name: Option<String>,
+    /// How many nodes. Of a range, the fewest
+    #[arg(short = 'N', long, value_name = "N", value_parser = values::nodes)]
+    nodes: Option<u32>,
+    /// How many tasks
+    #[arg(short, long, value_name = "N", value_parser = values::count)]
+    ntasks: Option<u32>,
+    /// How many tasks on each node
+    #[arg(long, alias = "tasks-per-node", value_name = "N", value_parser = values::count)]
+    ntasks_per_node: Option<u32>,
+    /// How many cores for each task
+    #[arg(short, long, value_name = "N", value_parser = values::count)]
+    cpus_per_task: Option<u32>,
+    /// Memory on each node, like 500M or 4G. Without it, none is reserved and there is no limit
+    #[arg(long, value_name = "SIZE", value_parser = values::memory, overrides_with = "mem_per_cpu")]
+    mem: Option<u64>,
+    /// Memory for each core
+    #[arg(long, value_name = "SIZE", value_parser = values::memory)]
+    mem_per_cpu: Option<u64>,
+    /// GPUs on each node, like gpu:2, gpu:a100:2 or gpu:0.5
+    #[arg(long, value_name = "LIST", value_parser = values::gres)]
+    gres: Option<Gpus>,
+    /// GPUs in all, like 4 or a100:4
+    #[arg(short = 'G', long, value_name = "[TYPE:]N", value_parser = values::gpus)]
+    gpus: Option<Gpus>,
+    /// GPUs on each node
+    #[arg(long, value_name = "[TYPE:]N", value_parser = values::gpus)]
+    gpus_per_node: Option<Gpus>,
+    /// GPUs for each task
+    #[arg(long, value_name = "[TYPE:]N", value_parser = values::gpus)]
+    gpus_per_task: Option<Gpus>,
+    /// Share no node with another job
+    #[arg(long)]
+    exclusive: bool,
+    /// Nodes that must be used, like n[1-2]
+    #[arg(short = 'w', long, value_name = "NODES")]
+    nodelist: Option<String>,
+    /// Nodes that must not be used
+    #[arg(short = 'x', long, value_name = "NODES")]
+    exclude: Option<String>,
+    /// The time limit: minutes, HH:MM:SS or D-HH:MM:SS
+    #[arg(short, long, value_parser = values::limit)]
+    time: Option<i64>,
+    /// The working directory
+    #[arg(short = 'D', long, value_name = "DIR")]
+    chdir: Option<PathBuf>,
+    /// Print only errors
+    #[arg(short = 'Q', long)]
+    pub(crate) quiet: bool,
+}
+
+/// What only a job has.
+#[derive(Args)]
+pub(crate) struct Job {
+    /// The partition
+    #[arg(short, long, value_name = "NAME")]
+    partition: Option<String>,
+    /// The account, which may choose the queue
+    #[arg(short = 'A', long, value_name = "NAME")]
+    account: Option<String>,
+    /// The quality of service, which may choose the queue and the priority
+    #[arg(short, long, value_name = "NAME")]
+    qos: Option<String>,
+    /// Any text
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    comment: Option<String>,
+    /// A key for accounting
+    #[arg(long, value_name = "TEXT")]
+    wckey: Option<String>,
+    /// The features that its nodes must have, like a100&ib|h100
+    #[arg(short = 'C', long, value_name = "FEATURES")]
+    constraint: Option<String>,
+    /// The earliest start, like now+1hour or 2026-01-31T16:00
+    #[arg(short, long, value_name = "TIME", value_parser = values::future_time)]
+    begin: Option<i64>,
+    /// Give up if it cannot end by then
+    #[arg(long, value_name = "TIME", value_parser = values::future_time)]
+    deadline: Option<i64>,
+    /// Wait for other jobs, like afterok:7:8,afterany:9
+    #[arg(short, long, value_name = "LIST", value_parser = values::dependency)]
+    dependency: Option<Dependency>,
+    /// Cancel it if its dependency can never be met
+    #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    kill_on_invalid_dep: Option<bool>,
+    /// Submit it held
+    #[arg(short = 'H', long)]
+    hold: bool,
+    /// A signal ahead of the limit, like USR2@30. With B: in front, for the batch shell
+    #[arg(long, value_name = "[B:]SIG[@SECONDS]", value_parser = values::warning)]
+    signal: Option<Warning>,
+    /// Lower its priority by this much
+    #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "100")]
+    nice: Option<u32>,
+}
+
+/// What only something that starts tasks has.
+#[derive(Args)]
+pub(crate) struct Streams {
+    /// The file for standard output. It may have %j, %J, %A, %a, %x, %u, %N, %n, %s and %t
+    #[arg(short, long, value_name = "PATTERN")]
+    output: Option<String>,
+    /// The file for standard error [default: that for output]
+    #[arg(short, long, value_name = "PATTERN")]
+    error: Option<String>,
+    /// The file for standard input
+    #[arg(short, long, value_name = "PATTERN")]
+    input: Option<String>,
+    /// Whether to keep what the files hold
+    #[arg(long, value_name = "MODE", value_parser = ["append", "truncate"])]
+    open_mode: Option<String>,
+    /// Which variables to pass on: ALL, NONE, or a list like ALL,NAME=value,OTHER
+    #[arg(long, value_name = "LIST", default_value = "ALL")]
+    export: String,
+}
+
+impl Tasks {
+    pub(crate) fn shape(&self) -> Result<Shape> {
+        let all = [&self.gpus, &self.gres, &self.gpus_per_node, &self.gpus_per_task];
+        let model = all
+            .into_iter()
+            .flatten()
+            .try_fold(String::new(), |model, gpus| values::one_model(&model, &gpus.model));
+        let [gpus, gres, gpus_per_node, gpus_per_task] =
+            all.map(|gpus| gpus.as_ref().map_or(0, |gpus| gpus.thousandths));
+        Ok(Shape {
+            nodes: self.nodes.unwrap_or(0),
+            tasks: self.ntasks.unwrap_or(0),
+            tasks_per_node: self.ntasks_per_node.unwrap_or(0),
+            cpus_per_task: self.cpus_per_task.unwrap_or(0),
+            memory_per_node: self.mem.unwrap_or(0),
+            memory_per_cpu: self.mem_per_cpu.unwrap_or(0),
+            gpus,
+            gpus_per_node: gres.max(gpus_per_node),
+            gpus_per_task,
+            gpu_model: model.map_err(anyhow::Error::msg)?,
+            exclusive: self.exclusive,
+            nodelist: self.nodelist.clone().unwrap_or_default(),
+            exclude: self.exclude.clone().unwrap_or_default(),
+            constraint: String::new(),
+        })
+    }
+
+    pub(crate) fn limit(&self) -> Option<i64> {
+        self.time.filter(|&limit| limit > 0)
+    }
+
+    pub(crate) fn setting(&self, streams: Option<&Streams>) -> Result<Setting> {
+        let mask = umask(Mode::empty());
+        umask(mask);
+        let pattern = |pick: fn(&Streams) -> &Option<String>| match streams
+            .and_then(|streams| pick(streams).as_deref())
+        {
+            Some("none") => "/dev/null".into(),
+            pattern => pattern.unwrap_or_default().into(),
+        };
+        Ok(Setting {
+            work_dir: absolute(self.chdir.as_deref().unwrap_or(Path::new(".")))?,
+            stdin: pattern(|streams| &streams.input),
+            stdout: pattern(|streams| &streams.output),
+            stderr: pattern(|streams| &streams.error),
+            append: streams.is_some_and(|streams| streams.open_mode.as_deref() == Some("append")),
+            umask: mask.bits(),
+        })
+    }
+}
+
+impl Job {
+    /// `name` is for a job that is given none.
+    pub(crate) fn spec(&self, tasks: &Tasks, streams: Option<&Streams>, name: &Path) -> Result<Spec> {
+        let text = |option: &Option<String>| option.clone().unwrap_or_default();
+        let kill_on_invalid = self.kill_on_invalid_dep.unwrap_or(false);
+        Ok(Spec {
+            nonce: ebbtide_cluster::nonce(),
+            name: tasks.job_name.clone().unwrap_or_else(|| base_name(name)),
+            partition: text(&self.partition),
+            account: text(&self.account),
+            qos: text(&self.qos),
+            comment: text(&self.comment),
+            wckey: text(&self.wckey),
+            submit_host: ebbtide_cluster::host_name(),
+            submit_dir: absolute(Path::new("."))?,
+            setting: Some(tasks.setting(streams)?),
+            shape: Some(Shape { constraint: text(&self.constraint), ..tasks.shape()? }),
+            limit: tasks.limit(),
+            begin: self.begin.unwrap_or(0),
+            deadline: self.deadline.unwrap_or(0),
+            dependency: self
+                .dependency
+                .clone()
+                .map(|dependency| Dependency { kill_on_invalid, ..dependency }),
+            warning: self.signal,
+            hold: self.hold,
+            nice: self.nice.unwrap_or(0),
+            ..Spec::default()
+        })
+    }
+}
+
+impl Streams {
+    /// Without `ALL`, a task still learns who it is and where its programs are.
+    pub(crate) fn environment(&self) -> Vec<Vec<u8>> {
+        let entries: Vec<&str> = self.export.split(',').collect();
+        let has = |word: &str| entries.iter().any(|entry| entry.eq_ignore_ascii_case(word));
+        let is_kept = |name: &OsString| {
+            has("ALL")
+                || entries
+                    .iter()
+                    .chain(&["HOME", "USER", "LOGNAME", "SHELL", "PATH"])
+                    .any(|kept| name == kept)
+        };
+        let given = entries.iter().filter(|entry| entry.contains('=')).map(|entry| entry.as_bytes().to_vec());
+        std::env::vars_os().filter(|(name, _)| is_kept(name)).map(entry).chain(given).collect()
+    }
+}
+
+pub(crate) fn entry((name, value): (OsString, OsString)) -> Vec<u8> {
+    [name.into_vec(), value.into_vec()].join(&b'=')
+}
+
+pub(crate) fn base_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+pub(crate) fn absolute(path: &Path) -> Result<String> {
+    let path = std::path::absolute(path).context("cannot tell the current directory")?;
+    let path: PathBuf = path.components().collect();
+    path.to_str().map(String::from).with_context(|| format!("the path {} is not UTF-8", path.display()))
+}

@@ -1,0 +1,100 @@
+//! The `-o` and `-O` formats of `squeue` and `sinfo`.
+
+use std::fmt::Write;
+
+use anyhow::{Context, Result};
+
+use crate::printing::harmless;
+
+/// Its letter for `-o`, its name for `-O`, its heading, and how to get its value.
+pub(crate) type Field<Getter> = (char, &'static str, &'static str, Getter);
+
+pub(crate) struct Column<Getter: 'static> {
+    /// The text before it.
+    lead: String,
+    pub(crate) field: &'static Field<Getter>,
+    /// A value is padded or cut to this. 0 leaves it as it is.
+    pub(crate) width: usize,
+    is_right_aligned: bool,
+}
+
+pub(crate) struct Template<Getter: 'static> {
+    pub(crate) columns: Vec<Column<Getter>>,
+    tail: String,
+}
+
+impl<Getter> Template<Getter> {
+    /// From a format like `%.18i %j`.
+    pub(crate) fn of_letters(fields: &'static [Field<Getter>], format: &str) -> Result<Template<Getter>> {
+        let (mut columns, mut lead, mut rest) = (Vec::new(), String::new(), format);
+        while let Some((text, after)) = rest.split_once('%') {
+            lead += text;
+            let (width, is_right_aligned, after) = layout(after);
+            let mut letters = after.chars();
+            match letters.next().context("the format ends in the middle of a field")? {
+                '%' => lead.push('%'),
+                letter => {
+                    let field = fields
+                        .iter()
+                        .find(|field| field.0 == letter)
+                        .with_context(|| format!("the format field %{letter} is not supported"))?;
+                    columns.push(Column {
+                        lead: std::mem::take(&mut lead),
+                        field,
+                        width: width.unwrap_or(0),
+                        is_right_aligned,
+                    });
+                }
+            }
+            rest = letters.as_str();
+        }
+        Ok(Template { columns, tail: lead + rest })
+    }
+
+    /// From a format like `JobID:.10|,Name`.
+    pub(crate) fn of_names(fields: &'static [Field<Getter>], format: &str) -> Result<Template<Getter>> {
+        let (mut columns, mut lead) = (Vec::new(), "");
+        for entry in format.split(',') {
+            let (name, given) = entry.split_once(':').unwrap_or((entry, "20"));
+            let field = fields
+                .iter()
+                .find(|field| field.1.eq_ignore_ascii_case(name))
+                .with_context(|| format!("the format field {name} is not supported"))?;
+            let (width, is_right_aligned, suffix) = layout(given);
+            columns.push(Column {
+                lead: std::mem::replace(&mut lead, suffix).into(),
+                field,
+                width: width.unwrap_or(0),
+                is_right_aligned,
+            });
+        }
+        Ok(Template { columns, tail: lead.into() })
+    }
+
+    pub(crate) fn write_header(&self, text: &mut String) {
+        self.write_line(text, self.columns.iter().map(|column| column.field.2));
+    }
+
+    pub(crate) fn write_line(&self, text: &mut String, values: impl Iterator<Item = impl AsRef<str>>) {
+        for (Column { lead, width, is_right_aligned, .. }, value) in self.columns.iter().zip(values) {
+            let value = harmless(value.as_ref());
+            let _ = match (width, is_right_aligned) {
+                (0, _) => write!(text, "{lead}{value}"),
+                (_, true) => write!(text, "{lead}{value:>width$.width$}"),
+                (_, false) => write!(text, "{lead}{value:<width$.width$}"),
+            };
+        }
+        text.extend([&self.tail, "\n"]);
+    }
+}
+
+/// Reads a width like `.10` from the front.
+fn layout(text: &str) -> (Option<usize>, bool, &str) {
+    let digits = text.trim_start_matches(['.', '#']);
+    let rest = digits.trim_start_matches(|letter: char| letter.is_ascii_digit());
+    (
+        digits[..digits.len() - rest.len()].parse().ok().map(|width: usize| width.min(4096)),
+        text.starts_with('.'),
+        rest,
+    )
+}
