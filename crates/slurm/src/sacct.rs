@@ -237,10 +237,7 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         }
     }
     // As in Slurm, a job that has yet to become eligible is shown only by its id.
-    for job in jobs::of(&reply, false)
-        .iter()
-        .filter(|job| by_id || !is_ineligible(job))
-    {
+    for job in jobs::of(&reply, false).iter().filter(|job| by_id || !is_ineligible(job)) {
         let wants = |step: Option<u32>| {
             !by_id
                 || filter
@@ -326,7 +323,9 @@ fn state(job: &Job) -> String {
 
 fn is_ineligible(job: &Job) -> bool {
     let depends = !job.spec.dependency().terms.is_empty() && !job.status.dependency_met;
-    job.status.state() == State::Pending && job.status.eligible == 0 && (depends || job.status.hold != 0 || job.spec.begin > job.now)
+    job.status.state() == State::Pending
+        && job.status.eligible == 0
+        && (depends || job.status.hold != 0 || job.spec.begin > job.now)
 }
 
 fn eligible(job: &Job) -> i64 {

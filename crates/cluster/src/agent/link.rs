@@ -55,7 +55,11 @@ pub(super) async fn maintain(
 pub(super) fn cause(status: &Status) -> String {
     let sources = std::iter::successors(std::error::Error::source(status), |error| error.source());
     match sources.last() {
-        Some(error) if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::UnexpectedEof) => {
+        Some(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::UnexpectedEof) =>
+        {
             "it has closed the connection".into()
         }
         error => error.map_or(status.message().into(), |error| error.to_string()),

@@ -79,8 +79,15 @@ pub fn run(options: &Options) -> Result<()> {
     let controller =
         Controller::recover(site, prices, Store::open(&surroundings.database)?, surroundings.clone())?;
     crate::block_on(async {
-        let (stop, served) =
-            (crate::termination()?, server::serve(options.listen, &directory.path, controller.site.file.operation.node_timeout, surroundings.clone())?);
+        let (stop, served) = (
+            crate::termination()?,
+            server::serve(
+                options.listen,
+                &directory.path,
+                controller.site.file.operation.node_timeout,
+                surroundings.clone(),
+            )?,
+        );
         tracing::info!("the controller of {} listens on {}", controller.site.file.name, options.listen);
         let mut engine = tokio::task::spawn_blocking(move || engine::run(controller, &inbox));
         tokio::select! {

@@ -32,7 +32,7 @@ const KEEPALIVE: RangeInclusive<i64> = 1..=15;
 pub(super) fn serve(
     address: SocketAddr,
     directory: &Path,
-node_timeout: ebbtide_core::Duration,
+    node_timeout: ebbtide_core::Duration,
     surroundings: Arc<Surroundings>,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     // Each agent takes a descriptor.
@@ -43,8 +43,10 @@ node_timeout: ebbtide_core::Duration,
         .with_context(|| format!("cannot listen on {address}"))?
         .with_nodelay(Some(true));
     let server = Server::builder().tls_config(surroundings.authority.server()?)?.max_concurrent_streams(None);
-    let keepalive = Some(Duration::from_secs((node_timeout.seconds() / 4).clamp(*KEEPALIVE.start(), *KEEPALIVE.end()) as u64));
-let server = server.http2_keepalive_interval(keepalive).http2_keepalive_timeout(keepalive);
+    let keepalive = Some(Duration::from_secs(
+        (node_timeout.seconds() / 4).clamp(*KEEPALIVE.start(), *KEEPALIVE.end()) as u64,
+    ));
+    let server = server.http2_keepalive_interval(keepalive).http2_keepalive_timeout(keepalive);
     let service =
         AgentsServer::new(Front(surroundings.clone())).max_decoding_message_size(2 * limits::REQUEST_BYTES);
     let (agents, commands) =

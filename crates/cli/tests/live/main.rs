@@ -1,0 +1,12 @@
+//! The live system, through its real binary, its real daemons and real jobs.
+
+#![cfg(target_os = "linux")]
+
+mod commands;
+mod environment;
+mod faults;
+mod isolation;
+mod machines;
+mod power;
+mod steps;
+mod support;

@@ -1,0 +1,59 @@
+//! Prices, the planner and the site's power commands.
+
+use crate::support::{Lab, NODES};
+
+/// Dear for this hour and the next two, and then as given.
+fn prices(later: u32) -> String {
+    let hour = jiff::Timestamp::now().as_second() / 3600;
+    (-200..60)
+        .map(|offset| format!("{},{}\n", (hour + offset) * 3600, if offset < 3 { 500 } else { later }))
+        .collect()
+}
+
+#[test]
+fn a_large_job_waits_for_cheap_power_unless_it_opts_out_or_prices_change() {
+    let lab = Lab::up(&format!("{NODES}[controller]\nprices = 'prices.csv'"));
+    lab.sh("sbatch -W -N3 -c4 -t 4:00:00 --wrap true && kill -KILL $(cat state/controller.pid)");
+    lab.write("prices.csv", &prices(10));
+    lab.wait_for("scontrol show config | grep -c 'PricesUntil.*null'", "0");
+    let job = lab.submit("-N3 -c4 -t 4:00:00 --wrap true");
+    let row = lab.sh("squeue -h -o '%t %r %S %R'");
+    let release = row.split(' ').nth(2).unwrap();
+    assert_eq!(row, format!("PD HeldForPrice {release} (HeldForPrice until {release})"));
+    let wait =
+        format!("{release}Z").parse::<jiff::Timestamp>().unwrap().duration_since(jiff::Timestamp::now());
+    assert!((1..3).contains(&wait.as_hours()), "{wait}");
+
+    lab.sh("sbatch -W --max-delay 0 -N3 -c4 -t 3:00:00 --wrap 'sleep 1' && srun -N3 -c4 -t 4:00:00 true");
+    let row = lab.sh(&format!("sacct -nXP -j {} -o EnergySource,Currency,ConsumedEnergyRaw,Cost", job + 1));
+    let [joules, cost] = [2, 3].map(|column| row.split('|').nth(column).unwrap().parse::<f64>().unwrap());
+    assert!(
+        row.starts_with("estimated|EUR|")
+            && joules >= 3.0 * 450.0
+            && (cost / (joules / 3.6e9 * 500.0) - 1.0).abs() < 0.01,
+        "{row}"
+    );
+
+    lab.write("prices.csv", "time,price\nnot,prices\n");
+    lab.wait_for("grep -c 'prices.csv, line' up.log | tr 2-9 1", "1");
+    lab.write("prices.csv", &prices(500));
+    lab.wait_for_job(job, "State", "COMPLETED");
+}
+
+#[test]
+fn idle_nodes_sleep_and_a_job_whose_node_fails_to_boot_goes_elsewhere() {
+    let mut lab = Lab::new();
+    let head = "boot = '0s'\n[[nodes]]\nnames = 'head'\nresources = { cpu = 1 }\nkeep_on = true\n";
+    let power =
+        "[power]\nidle_timeout = '1s'\noff_command = 'sh switch.sh off'\non_command = 'sh switch.sh on'";
+    lab.write("cluster.toml", &format!("{NODES}{head}{power}"));
+    lab.write("switch.sh", "echo $* >> switched; [ \"$*\" != 'on n1' ]");
+    lab.start_up("");
+    lab.wait_for("sinfo -h -o '%t %N'", "idle~ n[1-3]\nidle head");
+    lab.sh("kill -KILL $(cat state/controller.pid); sbatch -W -c2 --wrap true");
+    assert_eq!(
+        lab.sh("sacct -nXPD -o State,NodeList; sinfo -hR -o '%N %t %E'"),
+        "COMPLETED|n2\nn1 down~ on_command failed with exit status: 1"
+    );
+    lab.wait_for("sort switched | xargs", "off n1 off n2 off n2 off n3 on n1 on n2");
+}

@@ -1,0 +1,130 @@
+//! A directory with daemons in it, and a shell to use them from.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+pub(crate) const NODES: &str = "name = 'lab'\n[[nodes]]\nnames = 'n[1-3]'\nresources = { cpu = 4, memory = '8GiB', gpu = 2 }\ngpu_model = 'a100'\n";
+
+pub(crate) struct Lab {
+    directory: TempDir,
+    daemons: Vec<(String, Child)>,
+}
+
+impl Lab {
+    /// Any user may work in it, and has the binary there.
+    pub(crate) fn new() -> Lab {
+        let lab = Lab { directory: TempDir::new().unwrap(), daemons: Vec::new() };
+        fs::set_permissions(lab.path(""), Permissions::from_mode(0o1777)).unwrap();
+        let binary = env!("CARGO_BIN_EXE_ebbtide");
+        lab.sh(&format!("mkdir bin && (ln '{binary}' bin/ || cp '{binary}' bin/) && ebbtide link bin"));
+        lab
+    }
+
+    pub(crate) fn up(cluster: &str) -> Lab {
+        let mut lab = Lab::new();
+        lab.write("cluster.toml", cluster);
+        lab.start_up("");
+        lab
+    }
+
+    /// `prefix` goes before the command.
+    pub(crate) fn start_up(&mut self, prefix: &str) {
+        self.write("up.log", "");
+        self.start("up", &format!("{prefix} ebbtide up --cluster cluster.toml"));
+        self.wait_for("grep -c 'the cluster is up' up.log", "1");
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, contents: &str) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    fn shell(&self, line: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", line]).current_dir(self.path("")).stdin(Stdio::null()).env_clear();
+        command.env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", self.path("bin").display()));
+        command.env("EBBTIDE_STATE", self.path("state")).env("TZ", "UTC");
+        command
+    }
+
+    /// Its output goes to `NAME.log`.
+    pub(crate) fn start(&mut self, name: &str, line: &str) {
+        let log = File::options().append(true).create(true).open(self.path(&format!("{name}.log"))).unwrap();
+        let child =
+            self.shell(&format!("exec {line}")).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        self.daemons.push((name.into(), child));
+    }
+
+    pub(crate) fn process_id(&self, name: &str) -> u32 {
+        self.daemons.iter().find(|(own, _)| own == name).unwrap().1.id()
+    }
+
+    /// Returns whether it then ended well.
+    pub(crate) fn signal(&mut self, name: &str, signal: &str) -> bool {
+        let (_, mut child) =
+            self.daemons.remove(self.daemons.iter().position(|(own, _)| own == name).unwrap());
+        self.run(&format!("kill -{signal} {}", child.id()));
+        child.wait().unwrap().success()
+    }
+
+    /// The status, and both streams without their last line break.
+    pub(crate) fn run(&self, line: &str) -> (i32, String) {
+        let output = self.shell("exec timeout -s KILL 120 sh -c \"$0\" 2>&1").arg(line).output().unwrap();
+        (output.status.code().unwrap_or(-1), String::from_utf8_lossy(&output.stdout).trim_end().into())
+    }
+
+    #[track_caller]
+    pub(crate) fn sh(&self, line: &str) -> String {
+        let (status, output) = self.run(line);
+        assert_eq!(status, 0, "{line}\n{output}");
+        output
+    }
+
+    #[track_caller]
+    pub(crate) fn refuses(&self, line: &str, cause: &str) {
+        let (status, output) = self.run(line);
+        assert!(status == 1 && output.contains(cause), "{line}\nexpected {cause:?}, got {status}: {output}");
+    }
+
+    #[track_caller]
+    pub(crate) fn submit(&self, arguments: &str) -> u64 {
+        self.sh(&format!("sbatch --parsable {arguments}")).parse().unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for(&self, line: &str, expected: &str) {
+        let begun = Instant::now();
+        while let (_, output) = self.run(line)
+            && output != expected
+        {
+            assert!(
+                begun.elapsed().as_secs() < 60,
+                "{line}\nexpected {expected:?}, got {output:?}\n{}",
+                self.run("tail -n 20 *.log").1
+            );
+            std::thread::sleep(Duration::from_millis(40));
+        }
+    }
+
+    /// `fields` are those of `sacct`.
+    #[track_caller]
+    pub(crate) fn wait_for_job(&self, job: impl std::fmt::Display, fields: &str, expected: &str) {
+        self.wait_for(&format!("sacct -nXPD -j {job} -o {fields}"), expected);
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        while let Some(name) = self.daemons.first().map(|(name, _)| name.clone()) {
+            self.signal(&name, if name.starts_with("agent") { "USR1" } else { "TERM" });
+        }
+    }
+}
