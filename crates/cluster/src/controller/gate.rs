@@ -64,6 +64,7 @@ impl Controller {
             _ => self.leave_core(id),
         }
         self.jobs.get_mut(id).gate = gate;
+        self.jobs.submission_mut(id).throttled.extend((gate == Gate::JobArrayTaskLimit).then_some(id));
         let begin = if gate == Gate::BeginTime { instant(spec.begin) } else { Time::NEVER };
         self.set_job_alarm(id, begin.min(last_start + Duration::MILLISECOND).min(attendance_due));
         self.fill_throttle(id);
@@ -83,11 +84,7 @@ impl Controller {
             Verdict::Met => {}
         }
         let (is_in_core, submission) = (self.jobs[id].is_in_core, self.jobs.submission_mut(id));
-        if !is_in_core && submission.in_core >= throttle(spec) {
-            submission.throttled.insert(id);
-            return Gate::JobArrayTaskLimit;
-        }
-        Gate::Open
+        if !is_in_core && submission.in_core >= throttle(spec) { Gate::JobArrayTaskLimit } else { Gate::Open }
     }
 
     fn judge_dependency(&mut self, id: u64, spec: &Spec) -> Verdict {
