@@ -15,6 +15,9 @@ use crate::state_dir::{self, SOCKET, STATE_VARIABLE};
 /// Long enough for a daemon to be restarted.
 const BRIEF: Duration = Duration::from_secs(10);
 
+/// Long enough for an `ebbtide up &` just before to open its socket.
+const START_UP: Duration = Duration::from_secs(2);
+
 /// How long to keep asking while the controller is out of reach.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Patience {
@@ -50,7 +53,12 @@ impl Client {
         let directory = PathBuf::from(directory.with_context(|| {
             format!("{STATE_VARIABLE} is not set; set it to the state directory of `ebbtide up` or of this machine's agent")
         })?);
-        if let Err(error) = directory.join(SOCKET).metadata() {
+        let begun = Instant::now();
+        while let Err(error) = directory.join(SOCKET).metadata() {
+            if begun.elapsed() < START_UP {
+                std::thread::sleep(START_UP / 100);
+                continue;
+            }
             bail!("no cluster is running in {}, which {STATE_VARIABLE} names: {error}", directory.display());
         }
         Ok(Client::new(&directory))

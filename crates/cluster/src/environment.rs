@@ -11,15 +11,33 @@ use crate::protocol::{BATCH_STEP, Launch, Share, Spec, Status};
 
 /// What CraneSched's variables give for a job without a limit, as Slurm's end time does.
 const NO_LIMIT: i64 = 365 * 86_400_000;
-const GPU_VARIABLES: [&str; 5] = [
+/// NVIDIA's take names, the next takes indices, and the rest count the devices that a task can see.
+const GPU_VARIABLES: [&str; 7] = [
     "CUDA_VISIBLE_DEVICES",
     "NVIDIA_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
     "GPU_DEVICE_ORDINAL",
+    "ASCEND_VISIBLE_DEVICES",
+    "ASCEND_RT_VISIBLE_DEVICES",
 ];
-/// Inherited variables that begin so are the user's own settings, and no word about some other job.
-const SETTINGS: [&str; 4] = ["SLURM_CONF", "SLURM_TIME_FORMAT", "SLURM_CPU_BIND", "CRANE_PMIX_"];
+/// How the variables begin, after `SLURM_` or `CRANE_`, that not every job sets. Inherited ones are about
+/// some other job.
+const OCCASIONAL: [&str; 13] = [
+    "ARRAY_",
+    "CPUS_",
+    "GPUS",
+    "GTIDS",
+    "JOB_",
+    "LOCALID",
+    "MEM_PER_",
+    "NODEID",
+    "NPROCS",
+    "NTASKS",
+    "PROC",
+    "RESTART_COUNT",
+    "STEP",
+];
 
 /// A process's whole environment.
 #[derive(Clone, Default)]
@@ -30,9 +48,8 @@ impl Environment {
     pub fn inherit(entries: &[Vec<u8>]) -> Environment {
         let pairs = entries.iter().filter_map(|entry| entry.splitn(2, |&byte| byte == b'=').collect_tuple());
         let is_stale = |name: &[u8]| {
-            let begins =
-                |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
-            begins(&["SLURM_", "SLURMD_", "CRANE_"]) && !begins(&SETTINGS)
+            let rest = name.strip_prefix(b"SLURM_").or(name.strip_prefix(b"CRANE_")).unwrap_or_default();
+            name == b"SLURMD_NODENAME" || OCCASIONAL.iter().any(|start| rest.starts_with(start.as_bytes()))
         };
         let text = |bytes| OsStr::from_bytes(bytes).to_owned();
         Environment(
@@ -95,6 +112,7 @@ impl Environment {
         self.set_if_given("SLURM_RESTART_COUNT", job.run);
         self.set_if_given("SLURM_NTASKS_PER_NODE", shape.tasks_per_node);
         self.set_if_given("SLURM_CPUS_PER_TASK", shape.cpus_per_task);
+        self.set_if_given("SLURM_GPUS_PER_TASK", shape.gpus_per_task / 1000);
         self.set_if_given("SLURM_MEM_PER_NODE", shape.memory_per_node >> 20);
         self.set_if_given("SLURM_MEM_PER_CPU", shape.memory_per_cpu >> 20);
         if shape.tasks > 0 || shape.tasks_per_node > 0 {
@@ -137,30 +155,13 @@ impl Environment {
         self.set("CRANE_NODEID", -1);
     }
 
-    /// All that a step's tasks on one node have in common. `gpu_names` are those of all the node's GPUs.
-    pub(crate) fn describe_launch(&mut self, launch: &Launch, gpu_names: &[String]) {
+    /// All that a step's tasks on one node have in common.
+    pub(crate) fn describe_launch(&mut self, launch: &Launch) {
         self.describe_job(&launch.cluster, launch.spec(), launch.status(), launch.time_left);
         let ((position, share), part, step) = (launch.own_share(), launch.own_part(), launch.step());
         self.describe_node(position, share);
         self.set("SLURM_NODEID", launch.part);
         self.set("SLURM_GTIDS", launch.ranks().join(","));
-        let names = part
-            .gpus
-            .iter()
-            .map(|&gpu| gpu_names.get(gpu as usize).map_or(gpu.to_string(), String::clone))
-            .join(",");
-        for variable in GPU_VARIABLES {
-            self.0.remove(OsStr::new(variable));
-        }
-        if !gpu_names.is_empty() {
-            // An empty list hides every GPU, where a missing one would show them all.
-            self.set_all(&GPU_VARIABLES[..2], names);
-        }
-        if !part.gpus.is_empty() {
-            // AMD's runtime applies the first list and then the others, which must count from 0.
-            self.set("ROCR_VISIBLE_DEVICES", part.gpus.iter().join(","));
-            self.set_all(&["HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"], (0..part.gpus.len()).join(","));
-        }
         if launch.key().step == BATCH_STEP {
             return;
         }
@@ -195,9 +196,29 @@ impl Environment {
         }
     }
 
-    pub(crate) fn describe_task(&mut self, rank: u32, local_rank: usize) {
-        self.set_all(&["SLURM_PROCID", "CRANE_PROCID", "CRANE_PROC_ID"], rank);
+    /// `gpu_names` are those of all the node's GPUs.
+    pub(crate) fn describe_task(&mut self, launch: &Launch, local_rank: usize, gpu_names: &[String]) {
+        self.set_all(
+            &["SLURM_PROCID", "CRANE_PROCID", "CRANE_PROC_ID"],
+            launch.ranks().start as usize + local_rank,
+        );
         self.set("SLURM_LOCALID", local_rank);
+        let gpus = match launch.step().request().shape().gpus_per_task as usize / 1000 {
+            0 => &launch.own_part().gpus,
+            each => &launch.own_part().gpus[local_rank * each..][..each],
+        };
+        for variable in GPU_VARIABLES {
+            self.0.remove(OsStr::new(variable));
+        }
+        if !gpu_names.is_empty() {
+            let name = |&gpu: &u32| gpu_names.get(gpu as usize).map_or(gpu.to_string(), String::clone);
+            // An empty list hides every GPU, where a missing one would show them all.
+            self.set_all(&GPU_VARIABLES[..2], gpus.iter().map(name).join(","));
+        }
+        if !gpus.is_empty() {
+            self.set(GPU_VARIABLES[2], gpus.iter().join(","));
+            self.set_all(&GPU_VARIABLES[3..], (0..gpus.len()).join(","));
+        }
     }
 }
 

@@ -10,6 +10,8 @@ pub(crate) const OPTION_BYTES: usize = 1 << 20;
 pub(crate) const NAME_BYTES: usize = 1024;
 /// The tasks of one array.
 pub const ARRAY_TASKS: u64 = 100_000;
+/// The jobs that a submission waits for, counted once for each of its tasks.
+pub(crate) const DEPENDENCIES: usize = 1_000_000;
 /// The steps of one run of a job.
 pub(crate) const STEPS: u32 = 40_000;
 /// A step's tasks on one node.

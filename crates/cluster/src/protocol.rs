@@ -157,7 +157,7 @@ impl Array {
 impl Target {
     /// A job, or all the tasks of an array.
     pub fn job(job: u64) -> Target {
-        Target { job, task: None, step: None }
+        Target { job, ..Target::default() }
     }
 
     /// Whether it names the job, or a step of it.
@@ -166,6 +166,13 @@ impl Target {
             Some(_) => (self.job, self.task) == (job.submission, job.task),
             None => self.job == job.id || self.job == job.submission,
         }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}", self.job)?;
+        self.task.map_or(Ok(()), |task| write!(formatter, "_{task}"))
     }
 }
 

@@ -48,6 +48,7 @@ pub(crate) fn matches<T: Parser>(words: &[OsString]) -> Result<ArgMatches> {
             (_, Some(cause)) if option == "--time" => {
                 Exit::BadTime(format!("Invalid --time specification: {cause}")).into()
             }
+            (_, Some(cause)) if !option.starts_with('-') => anyhow!("{cause}"),
             (_, Some(cause)) => anyhow!("Invalid {option} specification: {cause}"),
             _ => {
                 let text = error.to_string();

@@ -179,8 +179,10 @@ impl Job<'_> {
         let unmet = dependency.terms.iter().filter(|_| !self.status.dependency_met).map(|term| {
             let (kind, target) =
                 (term.kind().as_str_name()["KIND_".len()..].to_lowercase(), term.target.unwrap_or_default());
-            format!("{kind}:{}{}", target.job, target.task.map(|task| format!("_{task}")).unwrap_or_default())
+            format!("{kind}:{target}")
         });
+        let unmet =
+            unmet.chain((dependency.singleton && !self.status.dependency_met).then(|| "singleton".into()));
         or(&unmet.collect_vec().join(if dependency.any { "?" } else { "," }), "(null)")
     }
 

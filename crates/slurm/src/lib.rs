@@ -40,6 +40,10 @@ pub fn run(name: &str, words: &[OsString]) -> Option<ExitCode> {
     };
     let status = outcome.unwrap_or_else(|error| match error.downcast_ref() {
         Some(arguments::Exit::Help(text)) => printing::print(text).map_or(1, |()| 0),
+        // Whoever read the tasks' output has had enough of it.
+        _ if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {
+            128 + nix::libc::SIGPIPE
+        }
         exit => {
             tell(name, format_args!("error: {error:#}"));
             if matches!(exit, Some(arguments::Exit::BadTime(_))) { 255 } else { 1 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use ebbtide_cluster::protocol::{Dependency, Setting, Shape, Spec, Warning};
 use nix::sys::stat::{Mode, umask};
@@ -17,9 +17,9 @@ pub(crate) struct Tasks {
     /// The name to show
     #[arg(short = 'J', long, value_name = "NAME", allow_hyphen_values = true)]
     pub(crate) job_name: Option<String>,
-    /// How many nodes. Of a range, the fewest
+    /// How many nodes. Of a range, the fewest that hold the job
     #[arg(short = 'N', long, value_name = "N", value_parser = values::nodes)]
-    nodes: Option<u32>,
+    nodes: Option<(u32, u32)>,
     /// How many tasks
     #[arg(short, long, value_name = "N", value_parser = values::count)]
     ntasks: Option<u32>,
@@ -30,11 +30,11 @@ pub(crate) struct Tasks {
     #[arg(short, long, value_name = "N", value_parser = values::count)]
     cpus_per_task: Option<u32>,
     /// Memory on each node, like 500M or 4G. Without it, none is reserved and there is no limit
-    #[arg(long, value_name = "SIZE", value_parser = values::memory, overrides_with = "mem_per_cpu")]
-    mem: Option<u64>,
+    #[arg(long, value_name = "SIZE", value_parser = values::memory)]
+    pub(crate) mem: Option<u64>,
     /// Memory for each core
     #[arg(long, value_name = "SIZE", value_parser = values::memory)]
-    mem_per_cpu: Option<u64>,
+    pub(crate) mem_per_cpu: Option<u64>,
     /// GPUs on each node, like gpu:2, gpu:a100:2 or gpu:0.5
     #[arg(long, value_name = "LIST", value_parser = values::gres)]
     gres: Option<Gpus>,
@@ -57,7 +57,7 @@ pub(crate) struct Tasks {
     #[arg(short = 'x', long, value_name = "NODES")]
     exclude: Option<String>,
     /// The time limit: minutes, HH:MM:SS or D-HH:MM:SS
-    #[arg(short, long, value_parser = values::limit)]
+    #[arg(short, long, value_parser = values::limit, allow_negative_numbers = true)]
     time: Option<i64>,
     /// The working directory
     #[arg(short = 'D', long, value_name = "DIR")]
@@ -98,8 +98,8 @@ pub(crate) struct Job {
     #[arg(short, long, value_name = "LIST", value_parser = values::dependency)]
     dependency: Option<Dependency>,
     /// Cancel it if its dependency can never be met
-    #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
-    kill_on_invalid_dep: Option<bool>,
+    #[arg(long, value_name = "yes|no", value_parser = ["yes", "no"], hide_possible_values = true)]
+    kill_on_invalid_dep: Option<String>,
     /// Submit it held
     #[arg(short = 'H', long)]
     hold: bool,
@@ -133,6 +133,10 @@ pub(crate) struct Streams {
 
 impl Tasks {
     pub(crate) fn shape(&self) -> Result<Shape> {
+        ensure!(
+            self.mem.is_none() || self.mem_per_cpu.is_none(),
+            "--mem and --mem-per-cpu are mutually exclusive"
+        );
         let all = [&self.gpus, &self.gres, &self.gpus_per_node, &self.gpus_per_task];
         let model = all
             .into_iter()
@@ -141,7 +145,10 @@ impl Tasks {
         let [gpus, gres, gpus_per_node, gpus_per_task] =
             all.map(|gpus| gpus.as_ref().map_or(0, |gpus| gpus.thousandths));
         Ok(Shape {
-            nodes: self.nodes.unwrap_or(0),
+            nodes: self.nodes.map_or(0, |(fewest, _)| fewest),
+            most_nodes: self.nodes.map_or(0, |(_, most)| most),
+            hides_gpus: all.iter().any(|gpus| gpus.is_some())
+                && gpus + gres + gpus_per_node + gpus_per_task == 0,
             tasks: self.ntasks.unwrap_or(0),
             tasks_per_node: self.ntasks_per_node.unwrap_or(0),
             cpus_per_task: self.cpus_per_task.unwrap_or(0),
@@ -186,7 +193,7 @@ impl Job {
     /// `name` is for a job that is given none.
     pub(crate) fn spec(&self, tasks: &Tasks, streams: Option<&Streams>, name: &Path) -> Result<Spec> {
         let text = |option: &Option<String>| option.clone().unwrap_or_default();
-        let kill_on_invalid = self.kill_on_invalid_dep.unwrap_or(false);
+        let kill_on_invalid = self.kill_on_invalid_dep.as_deref() == Some("yes");
         Ok(Spec {
             nonce: ebbtide_cluster::nonce(),
             name: tasks.job_name.clone().unwrap_or_else(|| base_name(name)),
@@ -217,13 +224,14 @@ impl Job {
 impl Streams {
     /// Without `ALL`, a task still learns who it is and where its programs are.
     pub(crate) fn environment(&self) -> Vec<Vec<u8>> {
-        let entries: Vec<&str> = self.export.split(',').collect();
+        let entries = values::entries(&self.export);
         let has = |word: &str| entries.iter().any(|entry| entry.eq_ignore_ascii_case(word));
         let is_kept = |name: &OsString| {
             has("ALL")
                 || entries
                     .iter()
-                    .chain(&["HOME", "USER", "LOGNAME", "SHELL", "PATH"])
+                    .map(String::as_str)
+                    .chain(["HOME", "USER", "LOGNAME", "SHELL", "PATH"])
                     .any(|kept| name == kept)
         };
         let given = entries.iter().filter(|entry| entry.contains('=')).map(|entry| entry.as_bytes().to_vec());

@@ -104,7 +104,8 @@ impl Relay<'_> {
     }
 
     fn target(&self) -> Target {
-        Target { job: self.step.key().job, task: None, step: Some(self.step.key().step) }
+        let key = self.step.key();
+        Target { job: key.job, task: None, step: Some(key.step), run: Some(key.run) }
     }
 }
 

@@ -322,7 +322,8 @@ fn state(job: &Job) -> String {
 }
 
 fn is_ineligible(job: &Job) -> bool {
-    let depends = !job.spec.dependency().terms.is_empty() && !job.status.dependency_met;
+    let dependency = job.spec.dependency();
+    let depends = (dependency.singleton || !dependency.terms.is_empty()) && !job.status.dependency_met;
     job.status.state() == State::Pending
         && job.status.eligible == 0
         && (depends || job.status.hold != 0 || job.spec.begin > job.now)

@@ -65,7 +65,12 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     if given.wrap.is_none()
         && let directives @ [_, ..] = &directives(&script, name)?[..]
     {
+        let memory = (given.tasks.mem, given.tasks.mem_per_cpu);
         given = arguments::parse(&[directives, words].concat())?;
+        // Either one on the command line replaces both of the script's.
+        if memory != (None, None) {
+            (given.tasks.mem, given.tasks.mem_per_cpu) = memory;
+        }
     }
     let spec = Spec {
         command: path.as_ref().map(|path| options::absolute(path.as_ref())).transpose()?.unwrap_or_default(),

@@ -73,7 +73,8 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         let _ = allocation.ended().await;
         std::future::pending().await
     });
-    let whole_job = Shape { cpus_per_task: shape.cpus_per_task, ..Shape::default() };
+    let whole_job =
+        Shape { cpus_per_task: shape.cpus_per_task, gpus_per_task: shape.gpus_per_task, ..Shape::default() };
     let outcome = tokio::select! {
         outcome = run_step(&client, &given, allocation.job.id, whole_job, None) => outcome,
         never = &mut attendance => never,
@@ -102,7 +103,15 @@ fn step_shape(given: &Srun, mut shape: Shape, matches: &ArgMatches) -> Result<Sh
         tell("srun", "warning: a step has no memory limit of its own; its job's applies");
     }
     if given.jobid.is_none() && shape.cpus_per_task == 0 {
-        shape.cpus_per_task = inherited("SLURM_CPUS_PER_TASK").unwrap_or(0);
+        shape.cpus_per_task =
+            inherited("SRUN_CPUS_PER_TASK").or(inherited("SLURM_CPUS_PER_TASK")).unwrap_or(0);
+    }
+    if given.jobid.is_none()
+        && !shape.hides_gpus
+        && shape.gpus + shape.gpus_per_node + shape.gpus_per_task == 0
+    {
+        shape.gpus_per_task =
+            inherited::<u16>("SLURM_GPUS_PER_TASK").map_or(0, |gpus| 1000 * u64::from(gpus));
     }
     if given.jobid.is_none() && shape.tasks == 0 && shape.tasks_per_node == 0 && shape.nodes > 0 {
         shape.tasks_per_node = inherited("SLURM_NTASKS_PER_NODE").unwrap_or(0);
@@ -137,6 +146,7 @@ async fn run_step(client: &Client, given: &Srun, job: u64, shape: Shape, limit: 
         overlap: given.overlap || given.pty,
         kill_on_bad_exit: given.kill_on_bad_exit.is_some_and(|kill| kill != 0),
         terminal: given.pty.then(relay::window),
+        run: (inherited("SLURM_JOB_ID") == Some(job)).then(|| inherited("SLURM_RESTART_COUNT").unwrap_or(0)),
     };
     let mut started = std::pin::pin!(client.call(Kind::StartStep(request.into()), Patience::Endless));
     let reply = match tokio::time::timeout(Duration::from_secs(5), &mut started).await {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::printing::harmless;
 
@@ -30,6 +30,7 @@ impl<Getter> Template<Getter> {
         while let Some((text, after)) = rest.split_once('%') {
             lead += text;
             let (width, is_right_aligned, after) = layout(after);
+            ensure!(!after.starts_with("all"), "the format field %all is not supported");
             let mut letters = after.chars();
             match letters.next().context("the format ends in the middle of a field")? {
                 '%' => lead.push('%'),

@@ -24,12 +24,27 @@ pub(crate) fn count(text: &str) -> Parsed<u32> {
     digits(text).filter(|&count| count > 0).ok_or_else(|| not(text, "a number from 1"))
 }
 
-/// Of a range, the job gets the fewest.
-pub(crate) fn nodes(text: &str) -> Parsed<u32> {
+/// The fewest and the most.
+pub(crate) fn nodes(text: &str) -> Parsed<(u32, u32)> {
     let (fewest, most) = text.split_once('-').unwrap_or((text, text));
-    Some(count(fewest)?)
-        .filter(|&fewest| count(most).is_ok_and(|most| most >= fewest))
+    Some((count(fewest)?, count(most)?))
+        .filter(|(fewest, most)| fewest <= most)
         .ok_or_else(|| not(text, "a range of nodes"))
+}
+
+/// The entries of a list, in which quotes keep commas as text.
+pub(crate) fn entries(text: &str) -> Vec<String> {
+    let (mut entries, mut quote) = (vec![String::new()], None);
+    for letter in text.chars() {
+        let entry = entries.last_mut().expect("there is always one");
+        match (letter, quote) {
+            (',', None) => entries.push(String::new()),
+            ('"' | '\'', None) if entry.is_empty() || entry.ends_with('=') => quote = Some(letter),
+            _ if Some(letter) == quote => quote = None,
+            _ => entry.push(letter),
+        }
+    }
+    entries
 }
 
 /// 0 for no limit.
@@ -181,7 +196,7 @@ pub(crate) fn targets(text: &str) -> Parsed<Targets> {
             }
         };
         let job = digits(job)?;
-        Some(tasks.into_iter().map(move |task| Target { job, task, step }))
+        Some(tasks.into_iter().map(move |task| Target { job, task, step, run: None }))
     };
     let lists = entries
         .filter(|entry| !entry.is_empty())
@@ -258,7 +273,7 @@ fn time(text: &str, now: &ZonedDateTime, is_ahead: bool) -> Parsed<i64> {
         "noon" => at(civil::time(12, 0, 0, 0)),
         "teatime" => at(civil::time(16, 0, 0, 0)),
         _ if lower.starts_with("now") => from_now(&lower[3..]),
-        _ if !lower.contains('-') => ["%H:%M:%S", "%H:%M"]
+        _ if !lower.contains('-') => ["%H:%M:%S", "%H:%M", "%I:%M%p", "%I%p"]
             .into_iter()
             .find_map(|form| civil::Time::strptime(form, text).ok())
             .and_then(at),

@@ -190,3 +190,31 @@ fn a_replay_reads_the_clusters_own_accounting() {
         assert_eq!((&workload["jobs"], &workload["skipped"]), (&1.into(), &1.into()), "{result}");
     }
 }
+
+#[test]
+fn singletons_run_in_turn_even_if_one_between_them_is_cancelled() {
+    let lab = Lab::up(NODES);
+    lab.sh("sbatch -H --wrap true; for n in 2 3 4; do sbatch -d singleton --wrap \"echo $n >> order\"; done; scancel 3");
+    assert_eq!(
+        lab.sh("squeue -h -o '%i %r %E'"),
+        "1 JobHeldUser (null)\n2 Dependency singleton\n4 Dependency singleton"
+    );
+    lab.sh("scontrol release 1");
+    lab.wait_for("xargs < order", "2 4");
+    lab.refuses("sbatch -a 1-20000 -d 'afterok:1_[1-1000]' --wrap true", "at most 1000000");
+}
+
+#[test]
+fn a_range_of_nodes_gives_the_fewest_that_hold_the_job() {
+    let lab = Lab::up(NODES);
+    assert_eq!(lab.sh("srun -N1-3 -n6 printenv SLURM_JOB_NUM_NODES | uniq"), "2");
+    lab.refuses("sbatch -N1-2 -n9 --wrap true", "not available");
+}
+
+#[test]
+fn both_kinds_of_memory_are_refused_unless_the_command_line_replaces_the_scripts() {
+    let lab = Lab::up(NODES);
+    lab.refuses("sbatch --mem=1G --mem-per-cpu=10M --wrap true", "mutually exclusive");
+    lab.write("job.sh", "#!/bin/sh\n#SBATCH --mem=1G\nprintenv CRANE_MEM_PER_NODE");
+    assert_eq!(lab.sh("sbatch -QW --mem-per-cpu=100M job.sh; cat slurm-1.out"), "100M");
+}

@@ -97,3 +97,22 @@ fn a_missing_working_directory_fails_the_job_with_that_cause() {
         format!("FAILED|{cause}\nebbtide: error: {cause}")
     );
 }
+
+#[test]
+fn each_task_gets_its_own_gpu_and_a_step_may_ask_for_none() {
+    let lab = Lab::up(NODES);
+    let show = "printenv CUDA_VISIBLE_DEVICES";
+    lab.sh(&format!(
+        "sbatch -W -n2 --gpus-per-task=1 --wrap 'srun -l {show} | sort; srun -n1 -l --gres=none {show}'"
+    ));
+    assert_eq!(lab.sh("cat slurm-1.out"), "0: 0\n1: 1\n0:");
+}
+
+#[test]
+fn a_users_own_variables_and_quoted_commas_are_passed_on() {
+    let lab = Lab::up(NODES);
+    assert_eq!(
+        lab.sh("SLURM_TMPDIR=/x srun --export='ALL,LIST=\"a,b\"' printenv SLURM_TMPDIR LIST"),
+        "/x\na,b"
+    );
+}

@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod changes;
 mod commands;
 mod environment;
 mod faults;

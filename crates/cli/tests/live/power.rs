@@ -34,6 +34,10 @@ fn a_large_job_waits_for_cheap_power_unless_it_opts_out_or_prices_change() {
         "{row}"
     );
 
+    let urgent = lab.submit("-N3 -c4 -t 4:00:00 --wrap true");
+    assert_eq!(lab.sh(&format!("squeue -h -j {urgent} -o %r; scontrol release {urgent}")), "HeldForPrice");
+    lab.wait_for_job(urgent, "State", "COMPLETED");
+
     lab.write("prices.csv", "time,price\nnot,prices\n");
     lab.wait_for("grep -c 'prices.csv, line' up.log | tr 2-9 1", "1");
     lab.write("prices.csv", &prices(500));
@@ -56,4 +60,11 @@ fn idle_nodes_sleep_and_a_job_whose_node_fails_to_boot_goes_elsewhere() {
         "COMPLETED|n2\nn1 down~ on_command failed with exit status: 1"
     );
     lab.wait_for("sort switched | xargs", "off n1 off n2 off n2 off n3 on n1 on n2");
+}
+
+#[test]
+fn a_command_that_hangs_is_killed_and_its_node_stays_on() {
+    let power = "boot = '0s'\n[power]\nidle_timeout = '0s'\nboot_timeout = '1s'\noff_command = \"sh -c 'exec sleep 100'\"\non_command = 'false'";
+    let lab = Lab::up(&format!("{NODES}{power}"));
+    lab.sh("sbatch -W --wrap true && grep 'off_command was killed after 1s' up.log");
 }

@@ -96,3 +96,25 @@ fn mpirun_starts_a_rank_for_each_task() {
         .0;
     assert_eq!((status, lab.sh("xargs < slurm-1.out")), (0, "6 6 6 6".into()), "{}", lab.sh("cat errors"));
 }
+
+#[test]
+fn a_task_that_a_real_time_signal_kills_has_failed() {
+    let lab = Lab::up(NODES);
+    assert_eq!(lab.run("srun sh -c 'kill -35 $$'").0, 128 + 35);
+}
+
+#[test]
+fn output_that_nobody_reads_does_not_put_off_the_limit() {
+    let lab = Lab::up(NODES);
+    lab.sh("mkfifo pipe; exec 3<>pipe; ! sbatch -W -t 0:01 -o pipe --wrap yes");
+    lab.wait_for_job(1, "State", "TIMEOUT");
+}
+
+#[test]
+fn a_wide_step_with_a_slow_reader_loses_nothing_under_the_usual_limit_on_descriptors() {
+    let mut lab = Lab::new();
+    lab.write("cluster.toml", "name = 'wide'\n[[nodes]]\nnames = 'n1'\nresources = { cpu = 400 }");
+    lab.start_up("prlimit --nofile=1024:");
+    assert_eq!(lab.sh("srun -n400 -u head -c 100000 /dev/zero | (sleep 3; wc -c)"), "40000000");
+    assert_eq!(lab.sh("srun sh -c 'ulimit -n'"), "1024");
+}

@@ -41,6 +41,8 @@ pub(super) async fn maintain(
                     status.message()
                 );
             }
+            // A controller that is only being restarted is not worth a warning.
+            Err(_) if pause < LONGEST_PAUSE => {}
             Err(status) if std::mem::replace(&mut last_cause, cause(&status)) != last_cause => {
                 tracing::warn!("the controller is out of reach, and jobs run on: {last_cause}");
             }

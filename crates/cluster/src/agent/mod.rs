@@ -90,14 +90,15 @@ pub fn run(options: &Options) -> Result<()> {
             };
             let linked = link::maintain(controller, agent.events.clone());
             let mut inbox = inbox;
-            tokio::select! {
+            let outcome = tokio::select! {
                 outcome = commands => return outcome,
-                outcome = linked => return outcome,
-                () = agent.serve(&mut inbox) => {}
-                _ = stop_jobs.recv() => {}
-            }
+                // The controller has given up the jobs of a node that it turns away.
+                outcome = linked => outcome,
+                () = agent.serve(&mut inbox) => Ok(()),
+                _ = stop_jobs.recv() => Ok(()),
+            };
             agent.steps.stop_all(&mut inbox).await;
-            Ok(())
+            outcome
         };
         tokio::select! {
             outcome = serve => outcome,

@@ -1,9 +1,11 @@
 //! What `scancel` and `scontrol` do to jobs.
 
+use ebbtide_core::{JobId, WaitReason};
+
 use super::Controller;
 use crate::protocol::control::Action;
 use crate::protocol::instruction::Kind;
-use crate::protocol::{BATCH_STEP, Caller, Control, Hold, Reply, State, StepKey, Target};
+use crate::protocol::{BATCH_STEP, Caller, Control, Hold, Reply, State, StepKey};
 
 const DENIED: &str = "Access/permission denied";
 const FINISHED: &str = "Job has already finished";
@@ -37,8 +39,10 @@ impl Controller {
             messages.extend(denied.min().map(|id| format!("{DENIED} for job {id}")));
         }
         for target in &filter.targets {
-            let named = self.jobs.named_by(target).iter().map(|job| job.status.id);
-            let (is_known, ids) = (named.len() > 0, named.filter(|&id| admits(self, id)).collect::<Vec<_>>());
+            let named = self.jobs.named_by(target);
+            let meant = named.iter().filter(|job| target.run.is_none_or(|run| run == job.status.run));
+            let ids: Vec<u64> = meant.map(|job| job.status.id).filter(|&id| admits(self, id)).collect();
+            let is_known = !named.is_empty();
             let outcomes: Vec<_> =
                 ids.into_iter().map(|id| self.apply(caller, control, id, target.step)).collect();
             // For an array it is enough that the action suits some of its tasks.
@@ -46,7 +50,7 @@ impl Controller {
                 _ if !is_known && control.action() != Action::Cancel => Some("Invalid job id specified"),
                 fault => fault.filter(|_| !outcomes.contains(&Ok(()))),
             };
-            messages.extend(fault.map(|fault| format!("{fault} for job {}", label(target))));
+            messages.extend(fault.map(|fault| format!("{fault} for job {target}")));
         }
         Reply { messages, ..Reply::default() }
     }
@@ -95,6 +99,11 @@ impl Controller {
                 let kind = if control.to_batch && control.to_steps { Kind::SignalAll } else { Kind::Signal };
                 self.instruct_steps(id, is_chosen, kind(control.signal));
             }
+            (Action::Release, ..) if self.is_held_for_price(id) => {
+                self.jobs.edit(id).is_urgent = true;
+                self.leave_core(id);
+                self.to_review.push(id);
+            }
             (Action::Hold | Action::UserHold | Action::Release, ..) => {
                 self.jobs.edit(id).set_hold(if action == Action::Release { Hold::None } else { own_hold });
                 self.to_review.push(id);
@@ -105,6 +114,10 @@ impl Controller {
             (Action::Signal | Action::Suspend, ..) => return Err("Job is not running"),
         }
         Ok(())
+    }
+
+    fn is_held_for_price(&self, id: u64) -> bool {
+        matches!(self.scheduler.wait_reason(JobId(id)), Ok(Some(WaitReason::HeldForPrice { .. })))
     }
 
     fn cancel(&mut self, caller: Caller, id: u64) {
@@ -128,8 +141,4 @@ impl Controller {
         }
         Ok(())
     }
-}
-
-fn label(target: &Target) -> String {
-    target.task.map_or(target.job.to_string(), |task| format!("{}_{task}", target.job))
 }

@@ -13,7 +13,7 @@ impl Controller {
         for &id in &self.nodes[node as usize].jobs {
             let (spec, status) = (self.jobs.spec(id), &mut self.jobs.get_mut(id).status);
             let duration = reading.duration.min(self.now.milliseconds() - status.started);
-            let mut shares = status.shares.iter_mut().filter(|_| duration > 0);
+            let mut shares = status.shares.iter_mut().filter(|_| duration > 0 && status.suspended_since == 0);
             let Some(share) = shares.find(|share| share.node == self.site.names[node as usize]) else {
                 continue;
             };

@@ -4,10 +4,10 @@ use std::mem;
 
 use ebbtide_core::{Duration, Existing, JobId, Time};
 
+use super::dependencies::Verdict;
 use super::jobs::Job;
 use super::{Controller, instant};
-use crate::protocol::dependency::{Kind, Term};
-use crate::protocol::{Exit, Hold, Spec, State, Target};
+use crate::protocol::{Exit, Hold, Spec, State};
 
 /// The names are Slurm's reasons.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,14 +21,6 @@ pub(super) enum Gate {
     JobArrayTaskLimit,
     /// The cluster has changed, and no longer has what the job names.
     BadConstraints,
-}
-
-/// From worst to best.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Verdict {
-    Never,
-    NotYet,
-    Met,
 }
 
 impl Controller {
@@ -87,70 +79,40 @@ impl Controller {
         if !is_in_core && submission.in_core >= throttle(spec) { Gate::JobArrayTaskLimit } else { Gate::Open }
     }
 
-    fn judge_dependency(&mut self, id: u64, spec: &Spec) -> Verdict {
-        let dependency = spec.dependency();
-        if dependency.terms.is_empty() || self.jobs[id].status.dependency_met {
-            return Verdict::Met;
-        }
-        let verdicts = dependency.terms.iter().map(|term| self.judge_term(id, term));
-        let verdict = if dependency.any { verdicts.max() } else { verdicts.min() }.unwrap_or(Verdict::Met);
-        if verdict == Verdict::Met {
-            self.jobs.edit(id).dependency_met = true;
-        }
-        verdict
-    }
-
-    /// Unless it is met, the job is reviewed when the term's target next changes.
-    fn judge_term(&mut self, id: u64, term: &Term) -> Verdict {
-        let mut target = term.target.unwrap_or_default();
-        if let Err(error) = self.recall(target.job) {
-            tracing::error!("job {id} depends on job {}: {error:#}", target.job);
-        }
-        let counterpart = Target { task: self.jobs[id].status.task, ..target };
-        if term.kind() == Kind::Aftercorr && !self.jobs.named_by(&counterpart).is_empty() {
-            target = counterpart;
-        }
-        let (subject, is_pending, has_ended, has_failed) =
-            match (self.jobs.named_by(&target), self.jobs.submission(target.job)) {
-                ([Job { status, .. }], _) => (
-                    status.id,
-                    status.state() == State::Pending,
-                    status.state().is_final(),
-                    status.state() != State::Completed,
-                ),
-                ([_, ..], Some(array)) => {
-                    (target.job, array.pending > 0, array.unfinished == 0, array.unsuccessful > 0)
-                }
-                _ => return Verdict::Never,
-            };
-        let verdict = match term.kind() {
-            Kind::After if !is_pending => Verdict::Met,
-            _ if !has_ended => Verdict::NotYet,
-            Kind::Afterok | Kind::Aftercorr if has_failed => Verdict::Never,
-            Kind::Afternotok if !has_failed => Verdict::Never,
-            _ => Verdict::Met,
-        };
-        self.jobs.dependants.extend((verdict != Verdict::Met).then_some((subject, id)));
-        verdict
-    }
-
     /// Tells the core of a pending job, or of one that already runs.
     pub(super) fn enter_core(&mut self, id: u64, spec: &Spec) -> Result<(), String> {
         if self.jobs[id].status.eligible == 0 {
             self.jobs.edit(id).eligible = self.now.milliseconds();
         }
-        let (mut job, mut existing, own) = (self.site.job(spec, id)?, Existing::default(), &self.jobs[id]);
+        let status = &self.jobs[id].status;
+        // The cluster file may have changed the limit of a job that gave none.
+        if status.state() == State::Pending && status.limit != self.site.limit_of(spec) {
+            self.jobs.edit(id).limit = self.site.limit_of(spec);
+        }
+        let (mut existing, own) = (Existing::default(), &self.jobs[id]);
         (existing.submitted, existing.residents) =
             (instant(own.status.eligible), self.residents(&own.status, spec)?);
         existing.started = instant(own.status.started + own.status.suspended_for);
-        job.limit = own.status.limit.map(Duration::from_milliseconds);
-        if spec.deadline != 0 {
-            // The rest is left for waiting in the queue.
-            let half_the_slack = (last_start(spec, own) - existing.submitted).scaled(0.5);
-            job.max_delay =
-                Some(job.max_delay.unwrap_or(self.site.file.operation.max_delay).min(half_the_slack));
+        let job = self.site.job(spec, id).map(|mut job| {
+            job.limit = own.status.limit.map(Duration::from_milliseconds);
+            if own.status.is_urgent {
+                job.max_delay = Some(Duration::ZERO);
+            } else if spec.deadline != 0 {
+                // The rest is left for waiting in the queue.
+                let half_the_slack = (last_start(spec, own) - existing.submitted).scaled(0.5);
+                job.max_delay =
+                    Some(job.max_delay.unwrap_or(self.site.file.operation.max_delay).min(half_the_slack));
+            }
+            job
+        });
+        let mut adopt =
+            |job| self.scheduler.adopt(self.now, &job, &existing).map_err(|error| error.to_string());
+        match job.and_then(&mut adopt) {
+            Err(_) if own.status.state().is_active() => {
+                self.site.outdated_job(spec, &own.status).and_then(adopt)?
+            }
+            outcome => outcome?,
         }
-        self.scheduler.adopt(self.now, &job, &existing).map_err(|error| error.to_string())?;
         self.jobs.get_mut(id).is_in_core = true;
         self.jobs.submission_mut(id).in_core += 1;
         Ok(())

@@ -1,11 +1,12 @@
 //! The jobs in memory: those that have not ended, and those that have only just.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::BuildHasher;
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
 use ebbtide_core::{Duration, Time};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::gate::Gate;
 use super::{Alarm, Controller, instant};
@@ -53,6 +54,8 @@ pub(super) struct Jobs {
     pub(super) next_id: u64,
     pub(super) unfinished: u64,
     by_nonce: FxHashMap<(u32, u64), u64>,
+    /// The submissions that have not ended, by their owner and a hash of their name.
+    by_name: BTreeSet<(u32, u64, u64)>,
     /// Pairs of a job or an array, and a job that waits for it.
     pub(super) dependants: BTreeSet<(u64, u64)>,
     /// Submissions, oldest first, each with its size. One that was requeued since is passed over.
@@ -78,6 +81,10 @@ impl Submission {
         for (counter, _) in counters.into_iter().filter(|&(_, applies)| applies) {
             *counter = counter.strict_add_signed(change);
         }
+    }
+
+    fn name_key(&self) -> (u32, u64, u64) {
+        (self.spec.uid, FxBuildHasher.hash_one(&self.spec.name), self.jobs[0].status.submission)
     }
 
     fn position(&self, id: u64) -> Option<usize> {
@@ -123,6 +130,12 @@ impl Jobs {
 
     pub(super) fn submitted_with(&self, uid: u32, nonce: u64) -> Option<u64> {
         self.by_nonce.get(&(uid, nonce)).copied().filter(|_| nonce != 0)
+    }
+
+    /// The latest submission before the job's that has its owner and name, and has not ended.
+    pub(super) fn earlier_namesake(&self, id: u64) -> Option<u64> {
+        let key @ (owner, name, _) = self.submission(id)?.name_key();
+        self.by_name.range((owner, name, 0)..key).next_back().map(|&(.., submission)| submission)
     }
 
     /// The submission with this id, or with a job of this id.
@@ -198,11 +211,15 @@ impl Jobs {
 
     fn note_if_finished(&mut self, id: u64, time: Time) {
         let submission = self.submission_mut(id);
+        let key = submission.name_key();
         if submission.unfinished == 0 {
             submission.finished_at = time;
             let size = submission.jobs.len();
             self.finished.push_back((time, id, size));
             self.finished_count += size;
+            self.by_name.remove(&key);
+        } else {
+            self.by_name.insert(key);
         }
     }
 }

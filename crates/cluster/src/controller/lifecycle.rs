@@ -26,10 +26,11 @@ impl Controller {
         }
     }
 
-    /// Supervisors enforce the limit themselves, but an interactive job may have none.
+    /// A batch job's supervisor enforces its limit, and alone knows whether it was reached.
     pub(super) fn review_running(&mut self, id: u64) {
         let status = &self.jobs[id].status;
-        let left = status.time_left(self.now).filter(|_| status.state() == State::Running);
+        let is_timed = status.state() == State::Running && self.jobs.spec(id).interactive;
+        let left = status.time_left(self.now).filter(|_| is_timed);
         if left.is_some_and(|left| left <= 0) {
             return self.stop(id, State::Timeout, "");
         }
@@ -139,8 +140,7 @@ impl Controller {
             submitted: now,
             ..Status::default()
         };
-        // A limit may have come from the time that was left until the deadline.
-        status.limit = if spec.deadline == 0 { ended.limit } else { spec.limit };
+        status.limit = self.site.limit_of(&spec);
         // A job that was interrupted keeps its place in the queue.
         status.eligible =
             if matches!(outcome, State::NodeFail | State::Preempted) { ended.eligible } else { 0 };

@@ -75,6 +75,7 @@ impl Controller {
                         "QueueQuota"
                     }
                 }
+                Some(WaitReason::NoRoom { .. }) if self.needs_a_closed_node(job) => "ReqNodeNotAvail",
                 Some(WaitReason::NoRoom { .. }) if self.scheduler.is_next(id) => "Resources",
                 Some(WaitReason::Pipelined) => "Resources",
                 Some(WaitReason::AwaitingPass) | None => "None",
@@ -91,6 +92,11 @@ impl Controller {
             .map(|step| Step { request: None, ..step.clone() })
             .collect();
         Row { status: Some(status), steps, reason, release }
+    }
+
+    fn needs_a_closed_node(&self, job: &Job) -> bool {
+        let listed = self.site.nodes(&self.jobs.spec(job.status.id).shape().nodelist).unwrap_or_default();
+        listed.nodes().any(|node| !self.nodes[node as usize].is_open)
     }
 
     pub(super) fn describe(&self) -> Reply {

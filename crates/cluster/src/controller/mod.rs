@@ -4,6 +4,7 @@
 //! then is anything answered or ordered. So whatever the outside has seen is on disk.
 
 mod control;
+mod dependencies;
 mod energy;
 mod engine;
 mod gate;

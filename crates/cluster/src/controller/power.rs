@@ -1,6 +1,8 @@
 //! Runs the site's commands to switch nodes off and on, as the core decides.
 
-use std::process::{Command, Stdio};
+use std::io;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Instant;
 
 use ebbtide_core::{Duration, NodeId, NodeRange, Time};
 
@@ -128,6 +130,7 @@ impl Controller {
         let Some(commands) = &self.site.file.operation.power_commands else { return };
         let (words, node) = (commands[usize::from(on)].clone(), self.site.names[id as usize].clone());
         let (events, directory) = (self.surroundings.events.clone(), self.site.directory.clone());
+        let patience = self.site.group(id).boot + self.site.file.operation.boot_timeout;
         tracing::info!("switching {node} {}", if on { "on" } else { "off" });
         std::thread::spawn(move || {
             let mut command = Command::new(if words[0].contains('/') {
@@ -135,18 +138,26 @@ impl Controller {
             } else {
                 (&words[0]).into()
             });
-            let failure = match command
-                .args(&words[1..])
-                .arg(&node)
-                .current_dir(directory)
-                .stdin(Stdio::null())
-                .status()
-            {
-                Ok(status) if status.success() => None,
-                Ok(status) => Some(format!("failed with {status}")),
+            let child =
+                command.args(&words[1..]).arg(&node).current_dir(directory).stdin(Stdio::null()).spawn();
+            let failure = match child.and_then(|child| wait_at_most(child, patience)) {
+                Ok(Some(status)) if status.success() => None,
+                Ok(Some(status)) => Some(format!("failed with {status}")),
+                Ok(None) => Some(format!("was killed after {patience}")),
                 Err(error) => Some(format!("could not be run: {error}")),
             };
             let _ = events.send(Event::Switched { node, on, failure });
         });
     }
+}
+
+fn wait_at_most(mut child: Child, patience: Duration) -> io::Result<Option<ExitStatus>> {
+    let begun = Instant::now();
+    while begun.elapsed().as_secs_f64() < patience.as_seconds() {
+        match child.try_wait()? {
+            None => std::thread::sleep(std::time::Duration::from_millis(20)),
+            status => return Ok(status),
+        }
+    }
+    child.kill().and_then(|()| child.wait()).map(|_| None)
 }

@@ -126,6 +126,7 @@ impl Controller {
                 && let Err(cause) = self.enter_core(id, &self.jobs.spec(id))
             {
                 let note = format!("the cluster has changed: {cause}");
+                tracing::warn!("job {id} is stopped, as {note}");
                 self.interrupt(id, State::NodeFail, &note);
                 let gone =
                     self.jobs[id].status.shares.iter().filter(|share| self.site.node(&share.node).is_none());

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::{
-    Duration, Job, JobId, NodeGroup, NodeSet, PartitionId, QueueId, Rejection, Resources, Scheduler,
-    Selector, Slot, TaskGroup, UserId,
+    Duration, Job, JobId, NodeGroup, NodeSet, Partition, PartitionId, QueueId, Rejection, Resources,
+    Scheduler, Selector, Slot, TaskGroup, UserId,
 };
 use itertools::Itertools;
 
 use super::site::{SEATS, Site};
 use crate::limits;
-use crate::protocol::{Portion, Shape, Spec};
+use crate::protocol::{Portion, Shape, Spec, Status};
 
 const UNAVAILABLE: &str = "Requested node configuration is not available";
 
 impl Site {
-    /// Divides the job among nodes, and returns the limit that it will have. An error says why it can never run.
-    pub(super) fn lay_out(&self, spec: &mut Spec, scheduler: &Scheduler) -> Result<Option<Duration>, String> {
+    /// Divides the job among nodes. An error says why it can never run.
+    pub(super) fn lay_out(&self, spec: &mut Spec, scheduler: &Scheduler) -> Result<(), String> {
         let shape = spec.shape().clone();
         let listed = self.nodes(&shape.nodelist)?.count();
         let is_by_node = shape.nodes > 0
@@ -27,7 +27,7 @@ impl Site {
         let mut attempt = |portions: Vec<Portion>| {
             spec.portions = portions;
             let outcome = scheduler.check(&self.job(spec, 0)?);
-            Ok::<_, String>(outcome.map_err(|rejection| (rejection, self.explain(rejection, spec))))
+            Ok::<_, String>(outcome.map(drop).map_err(|rejection| (rejection, self.explain(rejection, spec))))
         };
         if !is_by_node {
             return attempt(vec![portion(&shape, shape.tasks.max(1), 1, 0)?])?.map_err(|(_, cause)| cause);
@@ -37,23 +37,21 @@ impl Site {
             0 => given.max(1),
             each => given.max(shape.tasks.div_ceil(each)).max(1),
         };
-        if shape.nodes > 0 && fewest > shape.nodes {
-            return Err(format!(
-                "the node list or the tasks need {fewest} nodes, but --nodes is {}",
-                shape.nodes
-            ));
+        let allowed = if shape.nodes > 0 { shape.nodes.max(shape.most_nodes) } else { u32::MAX };
+        if fewest > allowed {
+            return Err(format!("the node list or the tasks need {fewest} nodes, but --nodes is {allowed}"));
         }
-        // Without a number of nodes, the fewest that hold the job.
+        // It gets the fewest nodes that hold it.
         let could_use = shape.tasks.max(if shape.tasks == 0 {
             (shape.gpus / Resources::WHOLE).min(u32::MAX.into()) as u32
         } else {
             0
         });
-        let most = if shape.nodes > 0 { fewest } else { could_use.min(self.names.len() as u32).max(fewest) };
+        let most = could_use.min(self.names.len() as u32).min(allowed).max(fewest);
         let mut first_cause = None;
         for nodes in fewest..=most {
             match spread(&shape, nodes, listed).and_then(&mut attempt) {
-                Ok(Ok(limit)) => return Ok(limit),
+                Ok(Ok(())) => return Ok(()),
                 Ok(Err((Rejection::TaskTooLarge(_) | Rejection::TooWide, cause))) | Err(cause) => {
                     first_cause = first_cause.or(Some(cause))
                 }
@@ -66,6 +64,9 @@ impl Site {
     /// What the core is told of a job that has been laid out.
     pub(super) fn job(&self, spec: &Spec, id: u64) -> Result<Job, String> {
         let partition = self.partition(&spec.partition).ok_or_else(|| {
+            if spec.partition.contains(',') {
+                return "a list of partitions is not supported; name one".into();
+            }
             let names = self.cluster.partitions.iter().map(|partition| &partition.name).join(", ");
             format!("Invalid partition name specified: {} (there are: {names})", spec.partition)
         })?;
@@ -109,6 +110,35 @@ impl Site {
         Ok(job)
     }
 
+    /// The same for a job that runs where the cluster file has since ceased to allow it. It only keeps its room.
+    pub(super) fn outdated_job(&self, spec: &Spec, status: &Status) -> Result<Job, String> {
+        let holds_it = |partition: &&Partition| {
+            status
+                .shares
+                .iter()
+                .all(|share| self.node(&share.node).is_some_and(|node| partition.nodes.contains(node)))
+        };
+        let partition = self.cluster.partitions.iter().find(holds_it).ok_or("no partition has its nodes")?;
+        let shape = Some(Shape { exclusive: spec.shape().exclusive, ..Shape::default() });
+        let mut job =
+            self.job(&Spec { partition: partition.name.clone(), shape, ..spec.clone() }, status.id)?;
+        job.groups.iter_mut().for_each(|tasks| tasks.selector = Selector::default());
+        let queues = &self.cluster.sharing.queues;
+        let is_leaf = |&id: &QueueId| queues.iter().all(|queue| queue.parent != Some(id));
+        if job.queue.0 as usize >= queues.len() {
+            job.queue = (0..).map(QueueId).find(is_leaf).unwrap_or_default();
+        }
+        (job.preemptible, job.limit) = (false, None);
+        Ok(job)
+    }
+
+    /// The time limit that a new run of the job gets.
+    pub(super) fn limit_of(&self, spec: &Spec) -> Option<i64> {
+        let most =
+            self.partition(&spec.partition).and_then(|id| self.cluster.partitions[id.0 as usize].max_time);
+        spec.limit.or(most.or(self.file.operation.default_limit).map(Duration::milliseconds))
+    }
+
     /// What an exclusive job surely takes of each node, and so is charged.
     fn fewest_cpus(&self, partition: PartitionId) -> u64 {
         let members = &self.cluster.partitions[partition.0 as usize].nodes;
@@ -142,6 +172,11 @@ impl Site {
     fn lacking(&self, constraint: &str) -> Result<NodeSet, String> {
         if constraint.is_empty() {
             return Ok(NodeSet::default());
+        }
+        if constraint.contains(['[', '(', '*']) {
+            return Err(
+                "Invalid feature specification: brackets and counts are not supported, only & and |".into()
+            );
         }
         let ranges = self.cluster.group_ranges().map(|(_, nodes)| nodes).collect_vec();
         let has = |node, feature: &str| self.operation(node).features.iter().any(|own| own == feature);

@@ -31,6 +31,11 @@ pub(super) fn place(
     let shares = job.shares.iter().filter(|share| {
         (listed.is_empty() || listed.contains(&share.node)) && !excluded.contains(&share.node)
     });
+    if shares.clone().next().is_none() {
+        return Err(
+            "Requested node configuration is not available: --exclude leaves none of the job's nodes".into(),
+        );
+    }
     let beside = |others: &[&Step]| {
         let rooms: Vec<Room> = shares.clone().map(|share| room(share, others)).collect();
         divide(rooms, request, listed.len() as u32)
@@ -106,6 +111,7 @@ fn divide(mut rooms: Vec<Room>, request: &StepRequest, listed: u32) -> Option<Ve
             .max(whole(shape.gpus_per_node))
             .max(whole(shape.gpus_per_task) * tasks as usize)
         {
+            0 if shape.hides_gpus => &[][..],
             0 => &room.share.gpus,
             wanted => room.gpus.get(..wanted)?,
         };

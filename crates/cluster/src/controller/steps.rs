@@ -41,6 +41,12 @@ impl Controller {
             .get(request.job)
             .filter(|job| matches!(job.status.state(), State::Running | State::Suspended));
         let job = job.ok_or_else(|| refusal(format!("job {} is not running", request.job)))?;
+        if request.run.is_some_and(|run| run != job.status.run) {
+            return Err(refusal(format!(
+                "job {} has been requeued, and this is an earlier run of it",
+                request.job
+            )));
+        }
         // Not even an operator runs a command as somebody else.
         if self.jobs.spec(request.job).uid != caller.uid {
             return Err(Status::permission_denied(format!(

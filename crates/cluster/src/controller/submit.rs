@@ -1,14 +1,12 @@
 //! Accepts a job, or says why it can never run.
 
-use itertools::Itertools;
 use prost::Message;
 use tonic::Status;
 
 use super::jobs::ids_of;
 use super::{Controller, refusal};
 use crate::limits;
-use crate::protocol::dependency::{Kind, Term};
-use crate::protocol::{self, Caller, Hold, Payload, Reply, Spec, Submit, Target};
+use crate::protocol::{self, Caller, Hold, Payload, Reply, Spec, Submit};
 
 /// Ten years, in milliseconds.
 const LONGEST_LIMIT: i64 = 3653 * 86_400_000;
@@ -30,9 +28,8 @@ impl Controller {
             .and_then(|()| check_payload(&payload))
             .and_then(|()| self.check_capacity(&spec))
             .map_err(refusal)?;
-        let limit =
-            self.site.lay_out(&mut spec, &self.scheduler).map_err(refusal)?.map(|limit| limit.milliseconds());
-        let now = self.now.milliseconds();
+        self.site.lay_out(&mut spec, &self.scheduler).map_err(refusal)?;
+        let (now, limit) = (self.now.milliseconds(), self.site.limit_of(&spec));
         if spec.deadline != 0 && now.max(spec.begin).saturating_add(limit.unwrap_or(0)) > spec.deadline {
             return Err(refusal(
                 "Requested time limit is invalid: the job could not end before its deadline",
@@ -86,29 +83,6 @@ impl Controller {
             Ok(())
         }
     }
-
-    /// Returns a warning for each term that names no job. As in Slurm, such a term counts as met.
-    fn resolve_dependency(&mut self, spec: &mut Spec) -> Result<Vec<String>, Status> {
-        let Some(dependency) = &mut spec.dependency else { return Ok(Vec::new()) };
-        let (mut warnings, mut known) = (Vec::new(), Vec::new());
-        for term in &dependency.terms {
-            let target = term.target.unwrap_or_default();
-            self.recall(target.job).map_err(|error| refusal(format!("{error:#}")))?;
-            match self.jobs.named_by(&target) {
-                [] => warnings.push(format!("there is no job {}, so nothing waits for it", target.job)),
-                _ => known.push(*term),
-            }
-        }
-        dependency.terms = if dependency.any && !warnings.is_empty() { Vec::new() } else { known };
-        if dependency.singleton {
-            let namesakes = self.jobs.from(0).filter(|(other, job)| {
-                !job.status.state().is_final() && other.spec.uid == spec.uid && other.spec.name == spec.name
-            });
-            let term = |job| Term { kind: Kind::Afterany.into(), target: Some(Target::job(job)) };
-            dependency.terms.extend(namesakes.map(|(_, job)| job.status.submission).dedup().map(term));
-        }
-        Ok(warnings)
-    }
 }
 
 fn check_form(spec: &Spec) -> Result<(), String> {
@@ -139,6 +113,12 @@ fn check_form(spec: &Spec) -> Result<(), String> {
     }
     if spec.dependency().any && spec.dependency().singleton {
         return Err("singleton cannot be one of several alternatives".into());
+    }
+    if spec.dependency().terms.len().saturating_mul(ids_of(0, spec).count()) > limits::DEPENDENCIES {
+        return Err(format!(
+            "a job's dependencies times its array's tasks are at most {}",
+            limits::DEPENDENCIES
+        ));
     }
     let Some(array) = &spec.array else { return Ok(()) };
     let is_ordered = array.ranges.iter().all(|range| range.first <= range.last)

@@ -6,9 +6,7 @@ use tonic::Status;
 use super::jobs::Job;
 use super::{Controller, Responder, refusal};
 use crate::protocol::watch::Until;
-use crate::protocol::{
-    self, Caller, ClusterView, Finish, Reply, Row, State, StepKey, StepRequest, Target, Watch,
-};
+use crate::protocol::{Caller, ClusterView, Finish, Reply, Row, State, StepKey, StepRequest, Target, Watch};
 
 /// However short the node timeout, a command gets this long to find the controller again.
 const LEAST_ABSENCE: Duration = Duration::MINUTE;
@@ -73,7 +71,11 @@ impl Controller {
             return Err(refusal("Invalid job id specified"));
         };
         if let (Some(step), [job]) = (target.step, jobs) {
-            return self.step_end(&job.status, step);
+            return self.step_end(StepKey {
+                job: job.status.id,
+                run: target.run.unwrap_or(job.status.run),
+                step,
+            });
         }
         let has_got_there = match (jobs, watch.until()) {
             ([job], Until::Start) => job.status.state() != State::Pending,
@@ -89,8 +91,7 @@ impl Controller {
         }))
     }
 
-    fn step_end(&self, job: &protocol::Status, step: u32) -> Result<Option<Reply>, Status> {
-        let key = StepKey { job: job.id, run: job.run, step };
+    fn step_end(&self, key: StepKey) -> Result<Option<Reply>, Status> {
         if self.step(key).is_some() {
             return Ok(None);
         }

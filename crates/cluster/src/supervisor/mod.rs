@@ -191,8 +191,11 @@ fn listen(streams: &Streams) -> io::Result<mpsc::UnboundedReceiver<Kind>> {
     let (listener, (sender, instructions), streams) =
         (UnixListener::from_std(listener)?, mpsc::unbounded_channel(), streams.clone());
     tokio::spawn(async move {
-        while let Ok((connection, _)) = listener.accept().await {
-            tokio::spawn(serve(connection, streams.clone(), sender.clone()));
+        loop {
+            match listener.accept().await {
+                Ok((connection, _)) => drop(tokio::spawn(serve(connection, streams.clone(), sender.clone()))),
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
         }
     });
     Ok(instructions)

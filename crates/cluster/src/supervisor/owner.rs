@@ -7,6 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::{self, Gid, Uid, User};
 
 use crate::protocol::Spec;
@@ -17,13 +19,18 @@ pub(super) struct Owner {
     gid: Gid,
     /// `None` if the supervisor is that user already.
     groups: Option<Vec<Gid>>,
+    /// The soft and hard limits on descriptors that its tasks get.
+    descriptors: (u64, u64),
 }
 
 impl Owner {
     pub(super) fn of(spec: &Spec) -> Result<Owner> {
         let (uid, gid, own) = (Uid::from(spec.uid), Gid::from(spec.gid), unistd::geteuid());
+        // Each task takes three of the supervisor's.
+        let descriptors @ (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         if uid == own {
-            return Ok(Owner { uid, gid, groups: None });
+            return Ok(Owner { uid, gid, groups: None, descriptors });
         }
         ensure!(
             own.is_root(),
@@ -34,7 +41,7 @@ impl Owner {
             Some(user) => unistd::getgrouplist(&CString::new(user.name)?, gid)?,
             None => vec![gid],
         };
-        Ok(Owner { uid, gid, groups: Some(groups) })
+        Ok(Owner { uid, gid, groups: Some(groups), descriptors })
     }
 
     /// The process has one thread, so nothing else runs with these rights meanwhile.
@@ -55,6 +62,12 @@ impl Owner {
         let prepare = move || -> io::Result<()> {
             cgroups.iter().try_for_each(|mut file| file.write_all(b"0"))?;
             unistd::setsid()?;
+            setrlimit(Resource::RLIMIT_NOFILE, owner.descriptors.0, owner.descriptors.1)?;
+            // A signal that the daemon was started to ignore could not even be trapped.
+            for ignored in Signal::iterator() {
+                // SAFETY: the default is no handler.
+                let _ = unsafe { signal(ignored, SigHandler::SigDfl) };
+            }
             if has_terminal {
                 // SAFETY: the request takes no pointer.
                 nix::Error::result(unsafe { nix::libc::ioctl(0, nix::libc::TIOCSCTTY, 0) })?;

@@ -1,28 +1,26 @@
 //! The processes beneath the supervisor, and what the kernel says of them.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use itertools::Itertools;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::time::TimeValLike;
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use crate::protocol::Exit;
 
 /// The children that have ended, and whether any is left.
+#[allow(unsafe_code, reason = "nix loses the status of a child that a real-time signal has killed")]
 pub(super) fn reap() -> (Vec<(i32, Exit)>, bool) {
-    let mut ended = Vec::new();
+    let (mut ended, mut status) = (Vec::new(), 0);
     loop {
-        match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
-            Ok(WaitStatus::Exited(child, code)) => ended.push((child.as_raw(), Exit { code, signal: 0 })),
-            Ok(WaitStatus::Signaled(child, signal, _)) => {
-                ended.push((child.as_raw(), Exit { code: 0, signal: signal as i32 }))
-            }
-            Ok(WaitStatus::StillAlive) => return (ended, true),
-            Err(nix::Error::ECHILD) => return (ended, false),
-            _ => {}
+        // SAFETY: the pointer is to a live integer.
+        match unsafe { nix::libc::waitpid(-1, &raw mut status, nix::libc::WNOHANG) } {
+            child @ 1.. => ended.push((child, ExitStatus::from_raw(status).into())),
+            none => return (ended, none == 0),
         }
     }
 }

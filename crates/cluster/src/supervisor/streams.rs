@@ -137,7 +137,13 @@ impl Streams {
         let mut output = Output::default();
         self.buffer.send_modify(|buffer| {
             buffer.is_drained = buffer.is_over();
-            output = Output { frames: buffer.frames.iter().cloned().collect(), over: buffer.is_drained };
+            // Each of many tasks may have added a chunk to a full buffer, and a reply has a limit.
+            let mut bytes = 0;
+            let frames = buffer.frames.iter().take_while(|frame| {
+                bytes += frame.encoded_len();
+                bytes - frame.encoded_len() < BUFFER_BYTES
+            });
+            output = Output { frames: frames.cloned().collect(), over: buffer.is_drained };
         });
         output
     }

@@ -68,7 +68,7 @@ impl<'a> Tasks<'a> {
             words.insert(0, self.write_script(&payload.script, &owner)?.into());
         }
         let mut environment = Environment::inherit(&payload.environment);
-        environment.describe_launch(launch, &self.confinement.gpu_names);
+        environment.describe_launch(launch);
         environment.use_state(&self.confinement.state_dir);
         environment.set("PWD", &setting.work_dir);
 
@@ -94,7 +94,7 @@ impl<'a> Tasks<'a> {
                 Some(window) => self.open_terminal(window),
                 None => self.open_streams(rank),
             })?;
-            environment.describe_task(rank, local_rank);
+            environment.describe_task(launch, local_rank, &self.confinement.gpu_names);
             let mut command = Command::new(words.first().context("the step has no command")?);
             command
                 .args(&words[1..])
@@ -232,6 +232,8 @@ impl<'a> Tasks<'a> {
     /// Adds a line to the first task's standard error.
     pub(super) fn say(&self, line: &str) {
         match self.error_file.as_ref() {
+            // A full pipe would hold up the supervisor, and with it the time limit.
+            Some(file) if !file.metadata().is_ok_and(|file| file.is_file()) => {}
             Some(mut file) => drop(file.write_all(format!("{line}\n").as_bytes())),
             None => self.streams.report_error(self.launch.ranks().start, format!("{line}\n")),
         }
