@@ -6,8 +6,9 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use ebbtide_core::{Backfill, Duration, Placement, PlannerConfig};
+use ebbtide_core::{Backfill, Cluster, Duration, Placement, PlannerConfig};
 use ebbtide_formats::{PriceUnit, ReadOptions, parse_duration, parse_zone};
+use ebbtide_learn::{Choice, choose};
 use ebbtide_sim::{Policy, Settings};
 use jiff::civil;
 use jiff::tz::TimeZone;
@@ -34,6 +35,8 @@ pub(crate) enum Command {
     Pack(Pack),
     /// Say what a job log, a price file or a cluster file is read as
     Inspect(Inspect),
+    #[command(flatten)]
+    Learning(crate::learning::Command),
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     Live(crate::live::Command),
@@ -41,7 +44,7 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 pub(crate) struct Replay {
-    /// The job log: SWF, sacct output with a header, or a list of pods. Any input may be gzipped
+    /// The job log: SWF, sacct output with a header, or a list of pods or of jobs with executors. Any input may be gzipped
     pub(crate) log: PathBuf,
     /// Electricity prices, as a time,price CSV
     #[arg(long, value_name = "FILE")]
@@ -137,12 +140,13 @@ pub(crate) struct Inspect {
 #[derive(Args)]
 #[command(next_help_heading = "Scheduling")]
 pub(crate) struct Scheduling {
-    /// A policy to run; repeat it for several [default: all, or the first two without prices]
-    #[arg(long = "policy", value_name = "POLICY", value_delimiter = ',', value_parser = one_of::<Policy>())]
-    policies: Vec<Policy>,
-    /// How to choose nodes; repeat it to compare several [default: best-fit]
-    #[arg(long = "placement", value_name = "RULE", value_delimiter = ',', value_parser = one_of::<Placement>())]
-    placements: Vec<Placement>,
+    /// always-on, power-down, planner or learned:DIR; repeat it for several [default: the first three, or two without prices]
+    #[arg(long = "policy", value_name = "POLICY", value_delimiter = ',')]
+    pub(crate) policies: Vec<Choice<Policy>>,
+    /// best-fit, in-order, spread or least-fragmentation; for rented nodes round-robin, round-robin-consolidate,
+    /// first-fit, ilp, ilp-aware, gio or aep; or learned:DIR. Repeat it to compare several [default: best-fit]
+    #[arg(long = "placement", value_name = "RULE", value_delimiter = ',')]
+    pub(crate) placements: Vec<Choice<Placement>>,
     /// Who may pass a blocked job
     #[arg(long, value_name = "RULE", default_value_t, value_parser = one_of::<Backfill>())]
     backfill: Backfill,
@@ -152,6 +156,9 @@ pub(crate) struct Scheduling {
     /// The limit of jobs that have none, in partitions without a max_time
     #[arg(long, value_name = "DURATION", value_parser = limit)]
     default_limit: Option<Duration>,
+    /// How long after its deadline a job still meets it
+    #[arg(long, value_name = "DURATION", default_value_t, value_parser = parse_duration)]
+    deadline_tolerance: Duration,
     /// When the next day's prices come out, by the cluster's clocks
     #[arg(long, value_name = "HH:MM", default_value_t = Settings::default().publication, value_parser = time_of_day)]
     prices_published: civil::Time,
@@ -161,15 +168,15 @@ pub(crate) struct Scheduling {
 }
 
 impl Scheduling {
-    pub(crate) fn settings(&self) -> Settings {
+    pub(crate) fn settings(&self, cluster: &Cluster) -> anyhow::Result<Settings> {
         let mut settings = Settings::default();
-        settings.policies.clone_from(&self.policies);
-        settings.placements.clone_from(&self.placements);
+        choose(&mut settings, &self.policies, &self.placements, cluster)?;
+        settings.deadline_tolerance = self.deadline_tolerance;
         settings.backfill = self.backfill;
         settings.max_delay = self.max_delay;
         settings.default_limit = self.default_limit;
         settings.publication = self.prices_published;
-        settings
+        Ok(settings)
     }
 }
 
@@ -215,14 +222,16 @@ impl Reading {
     }
 }
 
-fn one_of<T>() -> impl TypedValueParser<Value = T>
+/// A model is never chosen by a bare name.
+pub(crate) fn one_of<T>() -> impl TypedValueParser<Value = T>
 where
     T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
 {
-    PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse::<T>())
+    PossibleValuesParser::new(T::VARIANTS.iter().filter(|&&name| name != "learned"))
+        .try_map(|name| name.parse::<T>())
 }
 
-fn date(text: &str) -> Result<civil::Date, &'static str> {
+pub(crate) fn date(text: &str) -> Result<civil::Date, &'static str> {
     let date = text.parse().ok().filter(|date: &civil::Date| (1970..2200).contains(&date.year()));
     date.ok_or("expected a date like 2023-01-02, from 1970 to 2199")
 }

@@ -25,6 +25,7 @@ pub(crate) fn run(arguments: arguments::Demo) -> Result<()> {
     let [log, prices, cluster] = files.map(|(name, text)| Source::new(name, Cursor::new(text)));
     let options = ReadOptions::default();
     let (log, prices) = (read_log(log?, &options)?, read_prices(prices?, &options)?);
-    let scenario = Scenario::new(log, read_cluster(cluster?)?, Some(prices), scheduling.settings())?;
+    let scenario =
+        Scenario::new(log, read_cluster(cluster?)?, Some(prices), scheduling.settings(&site.cluster)?)?;
     replay::run_and_present(scenario, Provenance::Synthetic, &scheduling, &outputs)
 }

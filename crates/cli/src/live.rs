@@ -9,6 +9,9 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use ebbtide_cluster::protocol::{NewToken, request};
 use ebbtide_cluster::{COMMANDS, Client, Patience, STATE_VARIABLE, agent, controller, supervisor, up};
+use ebbtide_core::Placement;
+use ebbtide_learn::Choice;
+use ebbtide_sim::Policy;
 
 use crate::output;
 
@@ -49,6 +52,18 @@ pub(crate) struct Up {
     /// Where agents connect, like 0.0.0.0:7817 [default: any port on loopback]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+    #[command(flatten)]
+    stages: Stages,
+}
+
+#[derive(Args)]
+struct Stages {
+    /// always-on, power-down, planner or learned:DIR [default: the cluster file's, or planner]
+    #[arg(long, value_parser = |text: &str| text.parse::<Choice<Policy>>().map(|_| text.to_string()))]
+    policy: Option<String>,
+    /// Any placement of a replay, or learned:DIR [default: the cluster file's, or best-fit]
+    #[arg(long, value_name = "RULE", value_parser = |text: &str| text.parse::<Choice<Placement>>().map(|_| text.to_string()))]
+    placement: Option<String>,
 }
 
 #[derive(Args)]
@@ -64,6 +79,8 @@ pub(crate) struct Controller {
     /// Where agents connect. For other machines, give 0.0.0.0:7817
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7817")]
     listen: SocketAddr,
+    #[command(flatten)]
+    stages: Stages,
     #[arg(long, hide = true)]
     single_user: bool,
 }
@@ -123,15 +140,17 @@ pub(crate) fn run(command: Command) -> Result<()> {
         .log_internal_errors(false)
         .init();
     match command {
-        Command::Up(Up { state, cluster, prices, listen }) => {
-            up::run(&up::Options { state, cluster, prices, listen })
+        Command::Up(Up { state, cluster, prices, listen, stages: Stages { policy, placement } }) => {
+            up::run(&up::Options { state, cluster, prices, listen, policy, placement })
         }
-        Command::Controller(Controller { daemon, cluster, prices, listen, single_user }) => {
+        Command::Controller(Controller { daemon, cluster, prices, listen, stages, single_user }) => {
             controller::run(&controller::Options {
                 state: daemon.begin()?,
                 cluster,
                 listen,
                 prices,
+                policy: stages.policy,
+                placement: stages.placement,
                 single_user,
             })
         }

@@ -3,6 +3,7 @@
 mod arguments;
 mod demo;
 mod inspect;
+mod learning;
 #[cfg(target_os = "linux")]
 mod live;
 mod output;
@@ -28,6 +29,7 @@ fn main() -> ExitCode {
         Command::Schedule(arguments) => schedule::run(&arguments),
         Command::Pack(arguments) => pack::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
+        Command::Learning(command) => learning::run(command),
         #[cfg(target_os = "linux")]
         Command::Live(command) => live::run(command),
     };

@@ -4,9 +4,9 @@ use std::io::Write;
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result};
-use ebbtide_formats::{Source, read_cluster, read_log, read_prices};
+use ebbtide_learn::trained_on;
 use ebbtide_report::{Provenance, Report};
-use ebbtide_sim::{Scenario, infer_cluster};
+use ebbtide_sim::{Inputs, Scenario};
 
 use crate::arguments::{self, Outputs, Scheduling};
 use crate::output;
@@ -19,42 +19,37 @@ pub(crate) fn run(arguments: arguments::Replay) -> Result<()> {
         write_cluster.iter().chain(&outputs.report).chain(&outputs.jobs_csv),
     )?;
 
-    // Each file may name the zone that the next is read in.
-    let mut options = arguments.reading.options();
-    let described = cluster.as_deref().map(|path| read_cluster(Source::open(path)?)).transpose()?;
-    options.zone = options.zone.or(described.as_ref().and_then(|site| site.zone.clone()));
-    let log = read_log(Source::open(log)?, &options)?;
-    let (mut site, provenance) = match described {
-        Some(site) => {
-            if let Some(path) = write_cluster {
-                let text = site
-                    .transcript
-                    .as_ref()
-                    .context("--write-cluster has nothing to write: --cluster is a cluster file already")?;
-                output::write_editable(path, text)?;
-                output::tell(format_args!("Wrote the nodes to {}", path.display()));
-            }
-            (site, Provenance::Described)
-        }
-        None => {
-            options.zone = options.zone.or(log.zone.clone());
-            let inferred = infer_cluster(&log, options.zone.as_ref())?;
-            if let Some(path) = write_cluster {
-                output::write_editable(path, &inferred.text)?;
-                output::tell(format_args!("Wrote the inferred cluster to {}", path.display()));
-            }
-            (inferred.file, Provenance::Inferred(inferred.basis))
-        }
-    };
-    site.zone.clone_from(&options.zone);
-    let prices = prices.as_deref().map(|path| read_prices(Source::open(path)?, &options)).transpose()?;
+    let Scheduling { policies, placements, .. } = &arguments.scheduling;
+    let own = if cluster.is_none() { trained_on(policies, placements)? } else { None };
+    own.iter()
+        .for_each(|path| output::tell(format_args!("The cluster is the model's own, {}", path.display())));
+    let Inputs { log, site, basis, prices, .. } = Inputs::read(
+        log,
+        prices.as_deref(),
+        cluster.as_deref().or(own.as_deref()),
+        arguments.reading.options(),
+    )?;
+    if let Some(path) = write_cluster {
+        let text = site
+            .transcript
+            .as_ref()
+            .context("--write-cluster has nothing to write: --cluster is a cluster file already")?;
+        output::write_editable(path, text)?;
+        let what = if basis.is_some() { "inferred cluster" } else { "nodes" };
+        output::tell(format_args!("Wrote the {what} to {}", path.display()));
+    }
 
-    let mut settings = arguments.scheduling.settings();
+    let (mut settings, is_inferred) = (arguments.scheduling.settings(&site.cluster)?, basis.is_some());
     settings.start = arguments.start;
     settings.repeat_prices = arguments.repeat_prices;
     settings.metered_kwh = arguments.metered_kwh;
-    run_and_present(Scenario::new(log, site, prices, settings)?, provenance, &arguments.scheduling, outputs)?;
-    if cluster.is_none() && write_cluster.is_none() {
+    run_and_present(
+        Scenario::new(log, site, prices, settings)?,
+        Provenance::of(basis),
+        &arguments.scheduling,
+        outputs,
+    )?;
+    if is_inferred && write_cluster.is_none() {
         output::tell(
             "To correct the inferred cluster, save it with --write-cluster FILE and pass it to --cluster.",
         );

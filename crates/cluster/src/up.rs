@@ -30,6 +30,10 @@ pub struct Options {
     pub cluster: Option<PathBuf>,
     /// A price file, in place of the one in the cluster file.
     pub prices: Option<PathBuf>,
+    /// A policy as a replay names it, in place of the cluster file's.
+    pub policy: Option<String>,
+    /// The same for the placement.
+    pub placement: Option<String>,
     /// Where agents connect, if other machines are to join.
     pub listen: Option<SocketAddr>,
 }
@@ -86,6 +90,8 @@ async fn serve(
     let mut controller = daemon_command("controller", state)?;
     controller.arg("--cluster").arg(file).arg(format!("--listen={listen}"));
     controller.args(options.prices.iter().flat_map(|prices| ["--prices".as_ref(), prices.as_os_str()]));
+    controller.args(options.policy.iter().map(|policy| format!("--policy={policy}")));
+    controller.args(options.placement.iter().map(|placement| format!("--placement={placement}")));
     controller.args((!nix::unistd::geteuid().is_root()).then_some("--single-user"));
     daemons.push(Daemon::start("the controller".into(), controller)?);
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use crate::gang::Standing;
 use crate::lane::{Lane, LaneKey};
 use crate::shape::ShapeId;
-use crate::{Duration, JobId, QueueId, Time};
+use crate::{Affinity, Duration, JobId, QueueId, Time};
 
 /// A job's place within its queue: lower goes first, and is evicted last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +30,8 @@ pub(crate) struct Ticket {
     pub(crate) form: Form,
     pub(crate) queue: QueueId,
     pub(crate) preemptible: bool,
+    /// Set for a job that declares its duration. Its limit is then the longest that it can run.
+    pub(crate) affinity: Option<Affinity>,
     /// [`Duration::FOREVER`] for a job without one.
     pub(crate) limit: Duration,
 }
@@ -92,6 +94,11 @@ impl Backlog {
             None => self.in_order.first_key_value().map(|(_, job)| *job),
             Some(after) => self.starting_at(after).find(|job| job.rank != after).copied(),
         }
+    }
+
+    /// In order.
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = &Ticket> {
+        self.in_order.values()
     }
 
     /// The jobs ranked `first` or later, in order.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Duration, Locality, NodeSet, PartitionId, QueueId, Resources};
+use crate::{Declared, Duration, Locality, NodeSet, PartitionId, QueueId, Resources};
 
 /// Chosen by the driver. Of jobs submitted at the same instant, the lower id goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,8 +42,10 @@ pub struct Job {
     pub limit: Option<Duration>,
     /// Whether no two of its groups may share a node. That binds the tasks that start together.
     pub groups_apart: bool,
-    /// How long the planner may hold it, or `None` for as long as other jobs.
+    /// How long the planner or an advisor may hold it, or `None` for as long as other jobs.
     pub max_delay: Option<Duration>,
+    /// Its run time, if it says. That takes the place of any limit.
+    pub declared: Option<Declared>,
 }
 
 impl Job {
@@ -70,6 +72,7 @@ impl Job {
             limit,
             groups_apart: false,
             max_delay: None,
+            declared: None,
         }
     }
 }

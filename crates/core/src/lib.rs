@@ -21,6 +21,7 @@ mod planner;
 mod pool;
 mod power;
 mod reason;
+mod rental;
 mod resources;
 mod scheduler;
 mod shape;
@@ -40,10 +41,11 @@ pub use placement::Placement;
 pub use planner::{PlannerConfig, PriceInterval};
 pub use power::PowerPolicy;
 pub use reason::{Breach, Cap, Misfit, Obstacle, Rejection, Shortfall, WaitReason};
+pub use rental::{Affinity, BadProposal, Bid, Declared, Market, PlacementAdvisor, Vacancy};
 pub use resources::{ResourceError, ResourceNames, Resources, Slot};
 pub use scheduler::{
-    AdoptionError, AuditError, Config, Decision, Eviction, Existing, FreeGpus, QueueDepth, Resident,
-    Scheduler, UnknownJob,
+    AdoptionError, AuditError, Config, Decision, Eviction, Existing, FreeGpus, Occupancy, PowerAdvisor,
+    QueueDepth, Resident, Scheduler, Switch, UnknownJob, Waiting,
 };
 pub use sharing::{History, MinRuntimeFrom, Queue, QueueId, QueueState, Sharing, Window};
 pub use time::{Duration, Time};

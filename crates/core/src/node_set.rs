@@ -134,6 +134,16 @@ impl NodeSet {
             .collect()
     }
 
+    /// Its lowest `count` nodes, or all if it has fewer.
+    pub(crate) fn lowest(&self, mut count: u32) -> NodeSet {
+        let cut = |range: &NodeRange| {
+            let taken = range.count().min(count);
+            count -= taken;
+            (taken > 0).then_some(NodeRange { end: range.start + taken, ..*range })
+        };
+        self.ranges().iter().map_while(cut).collect()
+    }
+
     /// Takes out `removed`, which must lie wholly within the set.
     pub(crate) fn remove(&mut self, removed: NodeRange) {
         // Placement takes the lowest nodes, so the first range is the usual one.

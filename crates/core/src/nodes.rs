@@ -161,8 +161,13 @@ impl Nodes {
     }
 
     pub(crate) fn is_idle(&self, kind: &Kind) -> bool {
+        kind.power == Power::On && self.is_unused(kind)
+    }
+
+    /// Whether it is idle, or off and there for any job to wake.
+    pub(crate) fn is_unused(&self, kind: &Kind) -> bool {
         let is_empty = kind.space.free == self.class(kind).group.capacity && kind.space.shared.is_empty();
-        kind.power == Power::On && is_empty && !kind.has_leavers && !self.class(kind).is_closed
+        kind.power != Power::Booting && is_empty && !kind.has_leavers && !self.class(kind).is_closed
     }
 
     /// Every kind that some node has, with how many do.

@@ -36,6 +36,10 @@ pub(crate) struct Pool {
     pub(crate) senior: Option<Senior>,
     /// EASY's reservation from an earlier pass, for as long as it is still right.
     pub(crate) reservation: Option<Reservation>,
+    /// The job that was last offered for placement, and until when it may be kept waiting by choice.
+    pub(crate) hold: Option<(JobId, Time)>,
+    /// Set while an advisor keeps that job waiting: when it is asked again at the latest.
+    pub(crate) resumes: Option<Time>,
     /// Whether a pass might start something that the last one did not.
     pub(crate) changed: bool,
 }

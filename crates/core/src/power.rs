@@ -55,6 +55,15 @@ impl IdleTimers {
         }
     }
 
+    pub(crate) fn pinned(&self) -> impl Iterator<Item = NodeId> {
+        self.pinned.iter().copied()
+    }
+
+    /// When a node that is idle goes off.
+    pub(crate) fn expiry(&self, node: NodeId) -> Time {
+        self.expires[node as usize]
+    }
+
     pub(crate) fn next_expiry(&self) -> Option<Time> {
         self.pending.front().map(|&(expiry, _)| expiry)
     }

@@ -44,7 +44,7 @@ pub enum Rejection {
 pub enum WaitReason {
     /// Something has changed since the last pass.
     AwaitingPass,
-    /// The planner expects a cheaper start.
+    /// The planner or an advisor expects a cheaper start.
     HeldForPrice {
         /// When it plans to release the job. It thinks again each hour.
         release: Time,
@@ -60,6 +60,8 @@ pub enum WaitReason {
         /// How many would fit now, wherever they were. Topology may still stand in their way.
         room: u32,
     },
+    /// Too little is free, and some nodes are kept from jobs.
+    NodesParked,
     /// It fits, but backfill is off and an earlier job is blocked.
     Behind {
         /// The first blocked job.

@@ -1,5 +1,6 @@
 //! The only way to change nodes: step by step with an undo log, and never by copying the state.
 
+use crate::layout::Class;
 use crate::nodes::{Change, Kind, Leaver, Nodes, Power};
 use crate::shape::Shapes;
 use crate::space::{Load, Shared, Space};
@@ -132,14 +133,27 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    pub(crate) fn update(&mut self, mut rest: NodeRange, change: impl Fn(&mut Kind)) {
-        while rest.count() > 0 {
-            let (nodes, before) = self.nodes.first_run(rest);
-            let mut kind = self.nodes.kind(before).clone();
-            change(&mut kind);
-            let after = self.nodes.intern(kind);
-            self.record(Change { nodes, before, after });
-            rest.start = nodes.end;
+    pub(crate) fn update(&mut self, nodes: NodeRange, change: impl Fn(&mut Kind)) {
+        self.update_all(&[nodes], |kind, _| change(kind));
+    }
+
+    pub(crate) fn update_all(&mut self, ranges: &[NodeRange], change: impl Fn(&mut Kind, &Class)) {
+        let mut last = None;
+        for mut rest in ranges.iter().copied() {
+            while rest.count() > 0 {
+                let (nodes, before) = self.nodes.first_run(rest);
+                let after = match last {
+                    Some((same, after)) if same == before => after,
+                    _ => {
+                        let mut kind = self.nodes.kind(before).clone();
+                        change(&mut kind, self.nodes.class(self.nodes.kind(before)));
+                        self.nodes.intern(kind)
+                    }
+                };
+                last = Some((before, after));
+                self.record(Change { nodes, before, after });
+                rest.start = nodes.end;
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 
 use crate::cluster::node_list;
 use crate::error::quoted;
-use crate::log::{pods, sacct, swf};
+use crate::log::{executors, pods, sacct, swf};
 use crate::{
     ClusterFile, Error, JobLog, PodList, PriceSeries, PriceUnit, SACCT_COMMAND, Source, cluster, prices,
 };
@@ -47,6 +47,7 @@ enum Format {
     Cluster,
     Pods { timed: bool },
     Nodes,
+    Executors { has_header: bool },
 }
 
 impl Format {
@@ -61,6 +62,7 @@ impl Format {
                 "a list of pods without times, which only `ebbtide pack` can use"
             }
             Format::Nodes => "a list of nodes",
+            Format::Executors { .. } => "a list of jobs with executors",
         }
     }
 }
@@ -69,7 +71,7 @@ impl Format {
 pub fn read_any(mut source: Source, options: &ReadOptions) -> Result<Document, Error> {
     Ok(match detect(&mut source, options.fields.is_some())? {
         (Some(Format::Pods { timed: false }), _) => Document::Pods(pods::read_list(source)?),
-        (Some(Format::Swf | Format::Sacct | Format::Pods { .. }), _) => {
+        (Some(Format::Swf | Format::Sacct | Format::Pods { .. } | Format::Executors { .. }), _) => {
             Document::Log(read_log(source, options)?.into())
         }
         (Some(Format::Prices), _) => Document::Prices(prices::read(source, options)?),
@@ -83,12 +85,13 @@ pub fn read_any(mut source: Source, options: &ReadOptions) -> Result<Document, E
 
 const NO_HEADER_HINT: &str = "For sacct output without a header, name its columns with --fields";
 
-/// Reads an SWF or `sacct` log, or a list of pods with their times.
+/// Reads an SWF or `sacct` log, a list of pods with their times, or one of jobs with executors.
 pub fn read_log(mut source: Source, options: &ReadOptions) -> Result<JobLog, Error> {
     match detect(&mut source, options.fields.is_some())? {
         (Some(Format::Swf), _) => swf::read(source),
         (Some(Format::Sacct), _) => sacct::read(source, options),
         (Some(Format::Pods { timed: true }), _) => pods::read_log(source),
+        (Some(Format::Executors { has_header }), _) => executors::read(source, has_header),
         (Some(other), line) => Err(wrong_kind(&source, line, other, "a job log")),
         (None, line) => {
             let hint = format!("{NO_HEADER_HINT}. To export a log from Slurm, run:\n  {SACCT_COMMAND}");
@@ -159,6 +162,8 @@ fn detect(source: &mut Source, has_fields: bool) -> Result<(Option<Format>, usiz
             _ if swf::recognises(line) => Format::Swf,
             _ if pods::is_header(line) => Format::Pods { timed: pods::has_times(line) },
             _ if node_list::is_header(line) => Format::Nodes,
+            _ if executors::is_header(line) => Format::Executors { has_header: true },
+            _ if !has_fields && executors::is_row(line) => Format::Executors { has_header: false },
             _ if has_fields || sacct::is_header(line) => Format::Sacct,
             _ if cluster::recognises(line) => Format::Cluster,
             _ if prices::recognises(line) => Format::Prices,

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod detect;
+mod durations;
 mod error;
 mod hardware;
 pub mod hostlist;
@@ -19,9 +20,10 @@ mod values;
 
 pub use cluster::{ClusterFile, JobClass, MAX_NODES, Membership, NodeOperation, Operation, Origin};
 pub use detect::{Document, ReadOptions, read_any, read_cluster, read_log, read_pods, read_prices};
+pub use durations::read_durations;
 pub use error::Error;
 pub use log::pods::{Pod, PodList};
-pub use log::{JobLog, LogFormat, LoggedJob, Machine, Names, SACCT_COMMAND, SkipReason};
+pub use log::{Executors, JobLog, LogFormat, LoggedJob, Machine, Names, SACCT_COMMAND, SkipReason};
 pub use prices::{Gap, PriceSeries, PriceUnit};
 pub use snapshot::{Snapshot, SnapshotJob, read_snapshot};
 pub use source::Source;

@@ -21,6 +21,17 @@ pub(crate) fn has_headings(line: &str, headings: &[&str]) -> bool {
     separator_of(line.as_bytes(), headings).is_some()
 }
 
+/// The fields of a line that has only whole numbers, with one of the separators between them.
+pub(crate) fn numbers_in(line: &[u8]) -> Option<Vec<u64>> {
+    let fields = split(line, SEPARATORS.into_iter().find(|separator| line.contains(separator))?);
+    fields.iter().filter(|field| !field.is_empty()).map(|field| whole(field).parse().ok()).collect()
+}
+
+/// pandas writes a column with gaps as floats.
+fn whole(text: &str) -> &str {
+    text.strip_suffix(".0").unwrap_or(text)
+}
+
 impl Rows {
     /// Skips to the first line that has the `telling` headings, and checks that it has the `needed` ones.
     pub(crate) fn new(mut source: Source, telling: &[&str], needed: &[&str]) -> Result<Rows, Error> {
@@ -41,6 +52,26 @@ impl Rows {
         Err(Error::at(source.name(), 1, format!("no header has {}", telling.join(" and "))))
     }
 
+    /// Skips to just before the first line that begins with a number and a separator.
+    pub(crate) fn without_header(mut source: Source, headings: &[&str]) -> Result<Rows, Error> {
+        while let Some(line) = source.peek(0)? {
+            let begins_a_row = |&separator: &u8| {
+                line.contains(&separator)
+                    && split(line, separator).get(0).is_some_and(|first| first.parse::<f64>().is_ok())
+            };
+            if let Some(separator) = SEPARATORS.into_iter().find(begins_a_row) {
+                return Ok(Rows {
+                    source,
+                    separator,
+                    headings: headings.into(),
+                    fields: StringRecord::new(),
+                });
+            }
+            source.advance()?;
+        }
+        Err(Error::at(source.name(), 1, "no line begins with a number"))
+    }
+
     /// Moves to the next row, past empty ones and repeats of the header.
     pub(crate) fn advance(&mut self) -> Result<bool, Error> {
         while self.source.advance()? {
@@ -54,7 +85,7 @@ impl Rows {
             if fields < headings || self.fields.iter().skip(headings).any(|field| !field.is_empty()) {
                 return Err(self
                     .source
-                    .error(format!("the header has {headings} fields, but this row has {fields}")));
+                    .error(format!("there are {headings} columns, but this row has {fields} fields")));
             }
             return Ok(true);
         }
@@ -73,9 +104,7 @@ impl Rows {
 
     pub(crate) fn number<T: FromStr>(&self, heading: &str) -> Result<T, Error> {
         let text = self.text(heading);
-        // pandas writes a column with gaps as floats.
-        let number = text.strip_suffix(".0").unwrap_or(text).parse();
-        number.map_err(|_| {
+        whole(text).parse().map_err(|_| {
             self.source.error(format!(
                 "{heading} is {}, not a whole number from 0 to {}",
                 quoted(text),

@@ -8,7 +8,7 @@
   const MOST_POINTS = 250;
 
   const data = JSON.parse(document.getElementById("data").textContent);
-  const whole = { min: data.start, max: data.start + data.step * data.policies[0].kw.length };
+  const whole = { min: data.start, max: data.start + data.step * data.steps };
   const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
   const number = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
   const clock = new Intl.DateTimeFormat("en-GB", {
@@ -25,9 +25,8 @@
   const charts = [];
   let view = whole;
 
-  // Each line is { label, colour, values }, and any other key is passed on to uPlot.
-  // Its values are for the steps of `grid`, which has a start and a step in seconds.
-  function addChart(id, height, lines, { cumulative = false, grid = data } = {}) {
+  // Each line has a value for each step of `grid`, which has a start and a step in seconds.
+  function addChart({ id, height, lines, cumulative = false, grid = data }) {
     const figure = document.getElementById(id);
     if (!figure) return;
     const axis = { stroke: colour("muted"), font: "12px Inter, system-ui, sans-serif", ticks: { show: false },
@@ -48,11 +47,11 @@
       hooks: { setSelect: [zoomToSelection] },
       series: [
         { label: " ", value: (_, seconds) => (seconds == null ? "" : clock.format(seconds * 1000)) },
-        ...lines.map(({ colour: name, values, ...style }) => ({
-          stroke: colour(name), width: 1.5, points: { show: false },
+        ...lines.map(({ label, colour: name, filled }) => ({
+          label, stroke: colour(name), width: 1.5, points: { show: false },
           value: (_, value) => (value == null ? "" : number.format(value)),
           ...(cumulative ? { width: 2 } : { paths: uPlot.paths.stepped({ align: 1 }) }),
-          ...style,
+          ...(filled && { width: 1, fill: colour(name) }),
         })),
       ],
     };
@@ -77,7 +76,7 @@
     const start = Math.min(Math.max(min, whole.min), whole.max - length);
     view = { min: start, max: start + length };
 
-    const sizes = [data.step, HOUR, 3 * HOUR, 6 * HOUR, DAY, 3 * DAY, 7 * DAY].filter((size) => size >= data.step);
+    const sizes = [data.step, 10, 60, 900, HOUR, 3 * HOUR, 6 * HOUR, DAY, 3 * DAY, 7 * DAY].filter((size) => size >= data.step);
     const stride = Math.round((sizes.find((size) => length / size <= MOST_POINTS) ?? sizes.at(-1)) / data.step);
     const index = (seconds) => (seconds - data.start) / data.step;
     const starts = [];
@@ -97,32 +96,13 @@
     }
 
     const step = stride * data.step;
-    const [unit, name] = step % DAY === 0 ? [DAY, "day"] : step % HOUR === 0 ? [HOUR, "hour"] : [60, "minute"];
+    const [unit, name] = [[DAY, "day"], [HOUR, "hour"], [60, "minute"], [1, "second"]].find(([size]) => step % size === 0);
     const over = step === unit ? `one ${name}` : `${step / unit} ${name}s`;
     document.getElementById("resolution").textContent =
       `${clock.format(view.min * 1000)} to ${clock.format(view.max * 1000)}, as means over ${over}.`;
   }
 
-  const eachPolicy = (key) => data.policies.map((policy) => ({ label: policy.name, colour: policy.name, values: policy[key] }));
-  const held = data.policies.filter((policy) => policy.held).map((policy) => ({
-    label: "held by the planner", colour: "held", values: policy.held, width: 1, fill: colour("held"),
-  }));
-  addChart("price", 140, [{ label: "price", colour: "price", values: data.price }]);
-  addChart("power", 200, eachPolicy("kw"));
-  addChart("queue", 150, [...held, ...eachPolicy("waiting")]);
-  addChart("cumulative", 210, data.savings.map(({ name, policy, values }) => ({ label: name, colour: policy, values })),
-    { cumulative: true });
-  const { sharing } = data;
-  for (const { id, held, share } of sharing.queues) {
-    addChart(id, 140, [
-      { label: "held", colour: "held", values: held, width: 1, fill: colour("held") },
-      { label: "fair share", colour: "planner", values: share },
-    ], { grid: sharing });
-  }
-  addChart("fragmentation", 170, [
-    { label: "whole GPUs", colour: "power-down", values: sharing.wholeGpus },
-    { label: "remainders of shared GPUs", colour: "price", values: sharing.remainders },
-  ], { grid: sharing });
+  data.charts.forEach(addChart);
   show(whole);
 
   for (const button of document.querySelectorAll("nav button")) {

@@ -23,7 +23,12 @@ pub(crate) fn amount(value: f64) -> String {
 }
 
 pub(crate) fn money(value: f64, currency: &str) -> String {
-    format!("{} {currency}", fixed(value, if value.abs() < 1000.0 { 2 } else { 0 })).trim_end().into()
+    let decimals = match value.abs() {
+        1000.0.. => 0,
+        0.005..2.0 => 4,
+        _ => 2,
+    };
+    format!("{} {currency}", fixed(value, decimals)).trim_end().into()
 }
 
 pub(crate) fn energy(kwh: f64) -> String {
@@ -55,6 +60,15 @@ pub(crate) fn wait(seconds: f64) -> String {
 /// A wait with its sign.
 pub(crate) fn added_wait(seconds: f64) -> String {
     format!("{}{}", if seconds > 0.5 { "+" } else { "" }, wait(seconds))
+}
+
+/// For programs: a whole number, unless the time has a fraction.
+pub(crate) fn exact_seconds(milliseconds: i64) -> serde_json::Value {
+    if milliseconds % 1000 == 0 {
+        (milliseconds / 1000).into()
+    } else {
+        (milliseconds as f64 / 1000.0).into()
+    }
 }
 
 pub(crate) fn date(time: Time, zone: &TimeZone) -> String {

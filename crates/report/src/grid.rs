@@ -6,6 +6,15 @@ pub(crate) struct Grid {
     pub(crate) rows: Vec<Vec<String>>,
 }
 
+impl Grid {
+    pub(crate) fn transposed(self) -> Grid {
+        let line = |column: usize| {
+            [&self.header].into_iter().chain(&self.rows).map(|row| row[column].clone()).collect()
+        };
+        Grid { header: line(0), rows: (1..self.header.len()).map(line).collect() }
+    }
+}
+
 /// Builds a grid with one column for each item.
 pub(crate) struct Columns<'a, T> {
     items: &'a [T],

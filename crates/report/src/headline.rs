@@ -82,6 +82,7 @@ impl Report<'_> {
             Lever::SwitchOff => ("Switching idle nodes off", "the"),
             Lever::Shift => ("Shifting work to cheaper hours", "the remaining"),
             Lever::Both => ("Switching idle nodes off and shifting work to cheaper hours", "the"),
+            Lever::Learned => ("The learned policy", "the remaining"),
         };
         if saving.lever == Lever::Shift && saving.after.held_jobs() == 0 {
             return Some("The planner found no job worth holding, so shifting work changes nothing.".into());
@@ -104,7 +105,7 @@ impl Report<'_> {
                 if steady < 0.0 { "loss" } else { "saving" },
                 percent(steady.abs())
             ),
-            None if saving.lever == Lever::Shift && share < NEGLIGIBLE_SHARE => {
+            None if matches!(saving.lever, Lever::Shift | Lever::Learned) && share < NEGLIGIBLE_SHARE => {
                 " On this log that is no saving to count on.".into()
             }
             None => String::new(),
@@ -133,6 +134,9 @@ impl Report<'_> {
     /// Present while the watts are not the site's own. A meter fixes their scale, but not their ratio.
     pub(crate) fn watts_caveat(&self) -> Option<String> {
         let site = &self.replay.scenario.site;
+        if self.has_only_rent() {
+            return None;
+        }
         let sum = |watts: fn(&Watts) -> f64| {
             site.cluster.groups.iter().map(|group| watts(&group.watts) * f64::from(group.count)).sum::<f64>()
         };

@@ -6,11 +6,13 @@ use ebbtide_core::{Resources, Slot, Time};
 use ebbtide_formats::{ClusterFile, Document, JobLog, LogFormat, PodList, PriceSeries, zone_name};
 use serde_json::{Map, Value, json};
 
+use crate::distribution::{Bin, histogram, percentile};
 use crate::figures::{amount, count, counted};
 use crate::notes::describe_group;
 use crate::terminal::{joined, list};
 
 const NAMES_LISTED: usize = 12;
+const PERCENTILES: [u8; 7] = [1, 5, 25, 50, 75, 95, 99];
 
 /// The facts of one file, for a person or a program.
 #[derive(Default)]
@@ -55,6 +57,7 @@ impl Inspection {
             LogFormat::Swf => ("swf", "a job log in the Standard Workload Format"),
             LogFormat::SacctFixedWidth => ("sacct-fixed-width", "a job log from sacct, fixed-width"),
             LogFormat::Pods => ("pods", "a list of pods, with their times"),
+            LogFormat::Executors => ("executors", "a list of jobs with executors"),
             _ => ("sacct-parsable", "a job log from sacct, parsable"),
         };
         self.kind("log", format, description);
@@ -115,9 +118,32 @@ impl Inspection {
             self.fact(label, key, price, &((price * 1e4).round() / 1e4).to_string());
         }
         self.fact("Unit", "unit", series.unit.to_string(), &series.unit.to_string());
+        self.distribution(prices().collect());
         self.count("Gaps", "gaps", series.gaps.len() as u64);
         self.warnings.extend(series.gaps.first().map(|gap| series.gap_error(gap).to_string()));
         self.assumptions.clone_from(&series.assumptions);
+    }
+
+    fn distribution(&mut self, mut prices: Vec<f64>) {
+        prices.sort_by(f64::total_cmp);
+        let percentiles = PERCENTILES.map(|rank| (rank, percentile(&prices, rank)));
+        let text = percentiles.map(|(rank, price)| format!("{rank}%: {}", amount(price))).join(", ");
+        let by_rank: Value =
+            percentiles.into_iter().map(|(rank, price)| (format!("p{rank}"), price)).collect();
+        self.fact("Percentiles", "percentiles", by_rank, &text);
+        self.count("Negative", "negative", prices.partition_point(|&price| price < 0.0) as u64);
+        let bins = histogram(&prices);
+        let tallest = bins.iter().map(|bin| bin.count).max().unwrap_or(1);
+        for (position, Bin { from, to, count: values }) in bins.iter().enumerate() {
+            let (range, bar) = (
+                format!("{} to {}", amount(*from), amount(*to)),
+                "█".repeat((values * 30).div_ceil(tallest)),
+            );
+            let text = format!("{range:>18} {:>7} {bar}", count(*values as u64));
+            self.lines.push(line(if position == 0 { "Histogram" } else { "" }, text.trim_end()));
+        }
+        let bins = bins.iter().map(|bin| json!({ "from": bin.from, "to": bin.to, "count": bin.count }));
+        self.json.insert("histogram".into(), bins.collect());
     }
 
     fn cluster(&mut self, file: &ClusterFile) {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::io;
 
 use crate::Report;
+use crate::figures::exact_seconds;
 
 impl Report<'_> {
     /// Times are Unix seconds, after any move by `--start`. On a cluster with queues, two more columns give
@@ -14,18 +15,19 @@ impl Report<'_> {
             ["policy", "placement", "job", "submit", "start", "end", "nodes", "cores", "queue", "evicted"];
         csv.write_record(&header[..if self.has_queues() { 10 } else { 8 }])?;
         for run in &self.replay.runs {
-            let (policy, placement) = (run.policy.to_string(), run.placement.to_string());
+            let [policy, placement] = self.replay.scenario.settings.names(run.policy, run.placement);
             let finished = workload
                 .jobs()
                 .iter()
                 .zip(&run.jobs)
-                .map(|(job, outcome)| (job, outcome.start, outcome.start + job.run, outcome.nodes, None));
+                .map(|(job, outcome)| (job, outcome.start, outcome.end(job), outcome.nodes, None));
             let evicted = run
                 .interruptions
                 .iter()
                 .map(|cut| (&workload.jobs()[cut.job], cut.start, cut.end, cut.nodes, Some(cut.cause)));
             for (job, start, end, nodes, cause) in finished.chain(evicted) {
-                let [submit, start, end] = [job.submit, start, end].map(|time| time.seconds());
+                let [submit, start, end] =
+                    [job.submit, start, end].map(|time| exact_seconds(time.milliseconds()));
                 let row = (
                     &policy,
                     &placement,

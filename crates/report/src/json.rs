@@ -2,9 +2,10 @@
 
 use ebbtide_core::{Resources, Slot};
 use ebbtide_formats::zone_name;
-use ebbtide_sim::{Parts, Run, Saving, Scenario, Waits};
+use ebbtide_sim::{Parts, Run, Saving, Scenario, Settings, Waits};
 use serde_json::{Value, json};
 
+use crate::figures::exact_seconds;
 use crate::{Provenance, Report};
 
 impl Report<'_> {
@@ -38,7 +39,7 @@ impl Report<'_> {
             "illustrative": self.is_illustrative(),
             "max_delay_s": settings.max_delay.seconds(),
             "runs": self.replay.runs.iter().map(|run| self.run_json(run)).collect::<Value>(),
-            "savings": self.savings.iter().map(saving_json).collect::<Value>(),
+            "savings": self.savings.iter().map(|saving| saving_json(saving, settings)).collect::<Value>(),
             "steady_period": steady.map(|period| json!({ "from": period.start.to_string(), "to": period.end.to_string() })),
             "assumptions": self.assumptions(),
             "warnings": self.warnings(),
@@ -48,18 +49,19 @@ impl Report<'_> {
 
     fn run_json(&self, run: &Run) -> Value {
         let (total, waits) = (run.ledger.total(), self.replay.waits(run));
+        let [policy, placement] = self.replay.scenario.settings.names(run.policy, run.placement);
         let parts = |parts: &Parts| json!({ "work": parts.work, "idle": parts.idle, "off": parts.off });
         let fields = json!({
-            "policy": run.policy.to_string(),
-            "placement": run.placement.to_string(),
+            "policy": policy,
+            "placement": placement,
             "backfill": self.replay.scenario.settings.backfill.to_string(),
             "completed": run.jobs.len(),
             "held": run.held_jobs(),
-            "total_wait_s": waits.total.seconds(),
+            "total_wait_s": exact_seconds(waits.total.milliseconds()),
             "mean_wait_s": waits.mean_s,
-            "p95_wait_s": waits.p95.seconds(),
-            "max_wait_s": waits.max.seconds(),
-            "makespan_s": (run.end - self.replay.scenario.workload.start()).seconds(),
+            "p95_wait_s": exact_seconds(waits.p95.milliseconds()),
+            "max_wait_s": exact_seconds(waits.max.milliseconds()),
+            "makespan_s": exact_seconds((run.end - self.replay.scenario.workload.start()).milliseconds()),
             "node_boots": run.boots,
             "energy_kwh": total.kwh.total(),
             "cost": total.cost(),
@@ -69,20 +71,22 @@ impl Report<'_> {
         });
         let mut fields = with_added_waits(fields, self.replay.added_waits(run).as_ref());
         self.add_sharing_json(run, &mut fields);
+        self.add_service_json(run, &mut fields);
         fields
     }
 }
 
-fn saving_json(saving: &Saving) -> Value {
+fn saving_json(saving: &Saving, settings: &Settings) -> Value {
+    let [policy, placement] = settings.names(saving.after.policy, saving.after.placement);
     let steady = saving.steady.as_ref().map(|steady| {
         let fields = json!({ "cost": steady.cost, "cost_share": steady.cost_share, "energy_share": steady.energy_share });
         with_added_waits(fields, Some(&steady.added_waits))
     });
     let fields = json!({
         "lever": saving.lever.to_string(),
-        "placement": saving.after.placement.to_string(),
+        "placement": placement,
         "from": saving.before.policy.to_string(),
-        "to": saving.after.policy.to_string(),
+        "to": policy,
         "cost": saving.cost,
         "cost_share": saving.cost_share,
         "energy_kwh": saving.kwh,
@@ -96,8 +100,8 @@ fn saving_json(saving: &Saving) -> Value {
 fn with_added_waits(mut fields: Value, waits: Option<&Waits>) -> Value {
     fields["mean_added_wait_s"] = waits.map(|waits| waits.mean_s).into();
     fields["weighted_added_wait_s"] = waits.map(|waits| waits.weighted_mean_s).into();
-    fields["p95_added_wait_s"] = waits.map(|waits| waits.p95.seconds()).into();
-    fields["max_added_wait_s"] = waits.map(|waits| waits.max.seconds()).into();
+    fields["p95_added_wait_s"] = waits.map(|waits| exact_seconds(waits.p95.milliseconds())).into();
+    fields["max_added_wait_s"] = waits.map(|waits| exact_seconds(waits.max.milliseconds())).into();
     fields["late_share"] = waits.map(|waits| waits.late_share).into();
     fields
 }

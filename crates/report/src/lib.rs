@@ -4,6 +4,7 @@
 //! cannot disagree.
 
 mod cycle;
+mod distribution;
 mod figures;
 mod grid;
 mod headline;
@@ -11,8 +12,10 @@ mod html;
 mod inspect;
 mod jobs_csv;
 mod json;
+mod learning;
 mod notes;
 mod packing;
+mod rental;
 mod sharing;
 mod tables;
 mod terminal;
@@ -22,6 +25,7 @@ use ebbtide_sim::{Replay, Saving};
 
 pub use cycle::CycleReport;
 pub use inspect::Inspection;
+pub use learning::{EvaluationReport, SweepReport};
 pub use packing::PackingReport;
 
 /// Where the inputs of a replay came from, which changes how far its figures can be trusted.
@@ -33,6 +37,13 @@ pub enum Provenance {
     Inferred(String),
     /// The built-in example.
     Synthetic,
+}
+
+impl Provenance {
+    /// `basis` is set for a cluster that was inferred.
+    pub fn of(basis: Option<String>) -> Provenance {
+        basis.map_or(Provenance::Described, Provenance::Inferred)
+    }
 }
 
 /// A replay, ready to be presented.
@@ -55,9 +66,13 @@ impl<'a> Report<'a> {
             || scenario.site.cluster.groups.iter().any(|group| group.price_per_hour > 0.0)
     }
 
+    fn has_only_rent(&self) -> bool {
+        self.has_costs() && self.replay.scenario.tariff.is_none()
+    }
+
     /// Whether amounts of money and energy rest on default watts.
     fn is_illustrative(&self) -> bool {
-        self.replay.scenario.site.assumed_watts && self.replay.calibration.is_none()
+        self.replay.scenario.site.assumed_watts && self.replay.calibration.is_none() && !self.has_only_rent()
     }
 
     /// Empty if there is only rent, whose currency nobody has named.

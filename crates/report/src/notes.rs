@@ -119,12 +119,17 @@ impl Report<'_> {
                 "Each runs for its elapsed time.",
             ),
             (
+                jobs_where(|job| job.executors.is_some()),
+                "With a declared duration",
+                "Each runs 30% longer unless its executors lie as its type wants, and no limit cuts it short.",
+            ),
+            (
                 workload.borrowed_limits,
                 "Without a limit of their own",
                 &format!("Each takes its partition's max_time{default_limit}."),
             ),
             (
-                jobs_where(|job| job.limit.is_none()),
+                jobs_where(|job| job.limit.is_none() && job.executors.is_none()),
                 "Without any time limit",
                 "No reservation counts on their end, so little is backfilled. --default-limit gives them one, and cuts off any that ran longer.",
             ),
@@ -185,6 +190,12 @@ impl Report<'_> {
                 "The planner learns each day's prices at {} the day before, and never knows a run time in advance. \
                  It releases every job within {} of its submission; the job may then still wait for room.",
                 settings.publication.strftime("%H:%M"),
+                settings.max_delay
+            ));
+        }
+        if settings.policies.contains(&Policy::Learned) {
+            notes.push(format!(
+                "The learned policy says each hour how many nodes jobs may use. It is overruled while any job has waited {}.",
                 settings.max_delay
             ));
         }

@@ -12,6 +12,7 @@ pub(crate) fn lever_name(lever: Lever) -> &'static str {
         Lever::SwitchOff => "Switching off",
         Lever::Shift => "Shifting in time",
         Lever::Both => "Both",
+        Lever::Learned => "The learned policy",
     }
 }
 
@@ -87,6 +88,7 @@ impl<'a> Report<'a> {
         }
         table.row("Wait, mean", |(.., waits)| wait(waits.mean_s));
         table.row("  95th percentile", |(.., waits)| wait(waits.p95.as_seconds()));
+        self.add_service_rows(&mut table, |(run, ..)| run);
         let start = self.replay.scenario.workload.start();
         table.row("Last job ends after", |(run, ..)| wait((run.end - start).as_seconds()));
         table

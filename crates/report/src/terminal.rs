@@ -25,6 +25,7 @@ impl Report<'_> {
             let heading = format!("Under {}, as means over the replay:", run.policy);
             blocks.extend(self.queue_table(run).map(|queues| format!("{heading}\n{}", draw(queues))));
         }
+        blocks.extend(self.placement_table().filter(|_| !scenario.workload.jobs().is_empty()).map(draw));
         blocks.extend([list("Left out", &self.left_out()), list("Assumptions", &self.assumptions())]);
         joined(blocks)
     }

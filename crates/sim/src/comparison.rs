@@ -22,6 +22,8 @@ pub enum Lever {
     Shift,
     /// `planner` against `always-on`.
     Both,
+    /// A learned policy against `power-down`.
+    Learned,
 }
 
 /// The difference between two runs with the same placement. A loss is a negative saving.
@@ -72,6 +74,7 @@ impl Replay {
             (Lever::SwitchOff, Policy::AlwaysOn, Policy::PowerDown),
             (Lever::Shift, Policy::PowerDown, Policy::Planner),
             (Lever::Both, Policy::AlwaysOn, Policy::Planner),
+            (Lever::Learned, Policy::PowerDown, Policy::Learned),
         ];
         let pairs = self.scenario.settings.placements.iter().flat_map(|&placement| {
             levers.into_iter().filter_map(move |(lever, before, after)| {

@@ -1,5 +1,7 @@
 //! Why a replay cannot be made.
 
+use crate::Policy;
+
 /// A fault in the inputs, or in how they fit together.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -7,9 +9,9 @@ pub enum ReplayError {
     /// A file is at fault.
     #[error(transparent)]
     File(#[from] ebbtide_formats::Error),
-    /// The planner was asked for, and there are no prices.
-    #[error("the planner needs prices; give --prices FILE")]
-    PlannerWithoutPrices,
+    /// A policy that follows prices was asked for, and there are none.
+    #[error("the {} needs prices; give --prices FILE", if *.0 == Policy::Planner { "planner" } else { "learned policy" })]
+    NeedsPrices(Policy),
     /// There is no draw to scale to the metered energy.
     #[error("--metered-kwh cannot calibrate a replay that uses no energy")]
     NothingToCalibrate,

@@ -15,6 +15,33 @@ use crate::requests::{UNNAMED_PARTITION, tasks_of};
 /// The default watts are for a node of this many cores.
 const CORES_OF_DEFAULT_NODE: f64 = 96.0;
 
+/// The nine virtual machines of Islam et al., which are on only while they host a task.
+pub(crate) const RENTED_CLUSTER: &str = r#"version = 1
+name = "rented"
+assumed_watts = true
+
+[[nodes]]
+names = "small[1-3]"
+resources = { cpu = 4, memory = "12GiB" }
+price_per_hour = 0.24
+boot = "0s"
+
+[[nodes]]
+names = "medium[1-3]"
+resources = { cpu = 8, memory = "24GiB" }
+price_per_hour = 0.48
+boot = "0s"
+
+[[nodes]]
+names = "large[1-3]"
+resources = { cpu = 12, memory = "36GiB" }
+price_per_hour = 0.72
+boot = "0s"
+
+[power]
+idle_timeout = "0s"
+"#;
+
 /// A cluster that could have run a log.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -31,6 +58,11 @@ pub struct InferredCluster {
 pub fn infer_cluster(log: &JobLog, zone: Option<&TimeZone>) -> Result<InferredCluster, Error> {
     let (basis, sections) = match log.format {
         LogFormat::Swf => whole_machine(log),
+        LogFormat::Executors => {
+            let file = read_cluster(Source::new("the default cluster", RENTED_CLUSTER.as_bytes())?)?;
+            let basis = "A list of executors says nothing of its nodes, so these are nine rented ones of three sizes.";
+            return Ok(InferredCluster { text: RENTED_CLUSTER.into(), file, basis: basis.into() });
+        }
         _ => pool_for_each_partition(log)?,
     };
     let file_name = Path::new(&log.file).file_name().unwrap_or_default().to_string_lossy();

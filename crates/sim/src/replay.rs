@@ -52,8 +52,10 @@ impl Scenario {
         if settings.policies.is_empty() {
             settings.policies = vec![Policy::AlwaysOn, Policy::PowerDown];
             settings.policies.extend(prices.as_ref().map(|_| Policy::Planner));
-        } else if prices.is_none() && settings.policies.contains(&Policy::Planner) {
-            return Err(ReplayError::PlannerWithoutPrices);
+        } else if let Some(&policy) =
+            settings.policies.iter().find(|policy| policy.follows_prices() && prices.is_none())
+        {
+            return Err(ReplayError::NeedsPrices(policy));
         }
         if settings.placements.is_empty() {
             settings.placements.push(Placement::default());

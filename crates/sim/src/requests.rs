@@ -52,7 +52,7 @@ impl Requests {
         job.user = UserId(logged.user);
         job.partition = self.partitions[logged.partition as usize].unwrap_or(PartitionId(u32::MAX));
         job.queue = self.queue(logged, log).unwrap_or(QueueId(u32::MAX));
-        job.limit = logged.limit;
+        (job.limit, job.declared) = (logged.limit, logged.declared());
         if let Some(class) = find(&self.class_of, logged, log) {
             (job.priority, job.preemptible, job.locality) =
                 (class.priority, class.preemptible, class.locality);
@@ -66,6 +66,7 @@ impl Requests {
         let size = (
             job.cores,
             job.nodes,
+            job.executors.as_ref().map(|executors| executors.count),
             job.millicores(),
             job.milligpus(),
             self.limits_memory.then_some(job.memory),
@@ -113,11 +114,12 @@ pub(crate) fn model_selector(wanted: &str, models: &BTreeSet<&str>, is_binding: 
 }
 
 /// A job is an even share of its request on each of its nodes or, if the log gives no nodes, one
-/// task for each core. GPUs cannot be shared out like that, so a job with some takes one node.
+/// task for each executor or core. GPUs cannot be shared out like that, so a job with some takes one node.
 #[inline(always)]
 pub(crate) fn tasks_of(job: &LoggedJob) -> TaskGroup {
     let nodes = job.nodes.or((job.gpus > 0).then_some(1));
-    let each = |total: u64| total / u64::from(nodes.unwrap_or(job.cores));
+    let tasks = nodes.or(job.executors.as_ref().map(|executors| executors.count)).unwrap_or(job.cores);
+    let each = |total: u64| total / u64::from(tasks);
     // GPUs that do not divide evenly are still whole on each node.
     let whole_gpus = u64::from(job.gpus.div_ceil(nodes.unwrap_or(1)));
     let request = Resources::default()
@@ -126,7 +128,7 @@ pub(crate) fn tasks_of(job: &LoggedJob) -> TaskGroup {
         .with(Slot::GPU, if nodes > Some(1) { whole_gpus * Resources::WHOLE } else { job.milligpus() });
     match nodes {
         Some(nodes) => TaskGroup::one_per_node(nodes, request),
-        None => TaskGroup::anywhere(job.cores, request),
+        None => TaskGroup::anywhere(tasks, request),
     }
 }
 

@@ -1,6 +1,8 @@
 //! What to replay, and how.
 
-use ebbtide_core::{Backfill, Duration, Placement};
+use std::sync::Arc;
+
+use ebbtide_core::{Backfill, Duration, Placement, PlacementAdvisor, PowerAdvisor};
 use jiff::civil;
 
 /// A way to run the cluster.
@@ -14,6 +16,14 @@ pub enum Policy {
     PowerDown,
     /// As `PowerDown`, and the planner holds jobs for cheaper hours.
     Planner,
+    /// As `PowerDown`, and [an advisor](Settings::learned_policy) says each hour how many nodes jobs may use.
+    Learned,
+}
+
+impl Policy {
+    pub(crate) fn follows_prices(self) -> bool {
+        matches!(self, Policy::Planner | Policy::Learned)
+    }
 }
 
 /// The choices of a replay. Every policy runs with every placement.
@@ -38,6 +48,12 @@ pub struct Settings {
     pub repeat_prices: bool,
     /// What the cluster really used over the log's period, with every node on.
     pub metered_kwh: Option<f64>,
+    /// How long after its deadline a job still meets it.
+    pub deadline_tolerance: Duration,
+    /// What [`Policy::Learned`] stands for, with its name.
+    pub learned_policy: Option<(String, Arc<dyn PowerAdvisor>)>,
+    /// What [`Placement::Learned`] stands for, with its name.
+    pub learned_placement: Option<(String, Arc<dyn PlacementAdvisor>)>,
 }
 
 impl Default for Settings {
@@ -52,6 +68,24 @@ impl Default for Settings {
             publication: civil::time(13, 0, 0, 0),
             repeat_prices: false,
             metered_kwh: None,
+            deadline_tolerance: Duration::ZERO,
+            learned_policy: None,
+            learned_placement: None,
         }
+    }
+}
+
+impl Settings {
+    /// What the user called the policy and the placement.
+    pub fn names(&self, policy: Policy, placement: Placement) -> [String; 2] {
+        let learned = [
+            self.learned_policy.as_ref().filter(|_| policy == Policy::Learned).map(|(name, _)| name.clone()),
+            self.learned_placement
+                .as_ref()
+                .filter(|_| placement == Placement::Learned)
+                .map(|(name, _)| name.clone()),
+        ];
+        let [own_policy, own_placement] = learned;
+        [own_policy.unwrap_or(policy.to_string()), own_placement.unwrap_or(placement.to_string())]
     }
 }

@@ -7,7 +7,7 @@ use ebbtide_core::{
     Allocation, Cluster, Config, Decision, Duration, Eviction, JobId, NodeRange, Placement, PlannerConfig,
     PowerPolicy, Scheduler, Time,
 };
-use ebbtide_formats::Error;
+use ebbtide_formats::{Error, LoggedJob};
 
 use crate::ledger::{Bookkeeper, NoPrice};
 use crate::meter::Meter;
@@ -57,6 +57,13 @@ pub struct JobOutcome {
     pub nodes: u32,
     /// Whether the planner ever held it.
     pub was_held: bool,
+}
+
+impl JobOutcome {
+    /// When `job`, whose outcome this is, ended.
+    pub fn end(&self, job: &LoggedJob) -> Time {
+        self.start + job.run_on(self.nodes)
+    }
 }
 
 /// A run that was evicted. Its job starts again from the beginning, so all its work is lost.
@@ -119,8 +126,13 @@ impl<'a> Simulation<'a> {
         if policy != Policy::AlwaysOn {
             config.power = PowerPolicy::OffWhenIdle(site.idle_timeout);
         }
-        let planned_tariff = tariff.as_ref().filter(|_| policy == Policy::Planner);
-        config.planner = planned_tariff.map(|_| PlannerConfig::new(settings.max_delay, zone.clone()));
+        let planned_tariff = tariff.as_ref().filter(|_| policy.follows_prices());
+        config.planner =
+            (policy == Policy::Planner).then(|| PlannerConfig::new(settings.max_delay, zone.clone()));
+        let advisor = settings.learned_policy.clone().filter(|_| policy == Policy::Learned);
+        config.power_advisor = advisor.map(|(_, advisor)| (advisor, settings.max_delay));
+        let advisor = settings.learned_placement.clone().filter(|_| placement == Placement::Learned);
+        config.placement_advisor = advisor.map(|(_, advisor)| advisor);
         Simulation {
             scenario,
             policy,
@@ -208,7 +220,7 @@ impl<'a> Simulation<'a> {
 
     fn ends_at(&self, index: usize, time: Time) -> bool {
         self.allocations[index].is_some()
-            && self.outcomes[index].start + self.scenario.workload.jobs()[index].run == time
+            && self.outcomes[index].end(&self.scenario.workload.jobs()[index]) == time
     }
 
     /// Takes a running job off the meter.
@@ -255,8 +267,8 @@ impl<'a> Simulation<'a> {
                 let (index, job) = (id as usize, &workload.jobs()[id as usize]);
                 self.meter.run(&allocation, &tasks_of(job).request, true);
                 self.busy_millicores += job.millicores();
-                self.ends.push(Reverse((now + job.run, index)));
                 (self.outcomes[index].start, self.outcomes[index].nodes) = (now, allocation.node_count());
+                self.ends.push(Reverse((self.outcomes[index].end(job), index)));
                 self.allocations[index] = Some(allocation);
             }
             // No logged job is elastic, so each is evicted whole.

@@ -1,6 +1,8 @@
-//! Statistics of waiting.
+//! Statistics of how jobs fared.
 
-use ebbtide_core::Duration;
+use std::ops::Range;
+
+use ebbtide_core::{Duration, Time};
 use ebbtide_formats::LoggedJob;
 
 use crate::{Policy, Replay, Run};
@@ -48,7 +50,46 @@ impl Waits {
     }
 }
 
+/// How jobs that declare their duration fared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Service {
+    /// Their mean run time, in seconds, with the slowdown.
+    pub mean_duration_s: f64,
+    /// How many ran at full speed.
+    pub good_placements: u64,
+    /// How many have a deadline.
+    pub deadlines: u64,
+    /// How many ended by it.
+    pub deadlines_met: u64,
+}
+
+impl Service {
+    /// Counts in one of `jobs` jobs.
+    pub(crate) fn add(&mut self, declared: Duration, run: Range<Time>, deadline: Option<Time>, jobs: usize) {
+        self.mean_duration_s += (run.end - run.start).as_seconds() / jobs as f64;
+        self.good_placements += u64::from(run.end - run.start == declared);
+        self.deadlines += u64::from(deadline.is_some());
+        self.deadlines_met += u64::from(deadline.is_some_and(|deadline| run.end <= deadline));
+    }
+}
+
 impl Replay {
+    /// Run times and deadlines.
+    pub fn service(&self, run: &Run) -> Service {
+        let (mut service, tolerance) = (Service::default(), self.scenario.settings.deadline_tolerance);
+        for (job, outcome) in self.scenario.workload.jobs().iter().zip(&run.jobs) {
+            let deadline = job.executors.as_ref().and_then(|executors| executors.deadline);
+            service.add(
+                job.run,
+                outcome.start..outcome.end(job),
+                deadline.map(|time| time + tolerance),
+                run.jobs.len(),
+            );
+        }
+        service
+    }
+
     /// From each job's submission to the start of its run that finished.
     pub fn waits(&self, run: &Run) -> Waits {
         let jobs = self.scenario.workload.jobs().iter().zip(&run.jobs);

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::{Cap, Cluster, Config, Duration, Job, PartitionId, QueueId, Rejection, Scheduler, Time};
-use ebbtide_formats::{ClusterFile, JobLog, LoggedJob};
+use ebbtide_core::{
+    Cap, Cluster, Config, Duration, Job, PartitionId, QueueId, Rejection, Scheduler, Slot, Time,
+};
+use ebbtide_formats::{ClusterFile, JobLog, LogFormat, LoggedJob};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
@@ -38,6 +40,7 @@ pub struct Workload {
 impl Workload {
     pub(crate) fn new(mut log: JobLog, site: &ClusterFile, default_limit: Option<Duration>) -> Workload {
         let first_logged_end = log.jobs.iter().map(|job| job.start + job.run).min().unwrap_or_default();
+        count_gigabytes_as(&site.cluster, &mut log);
         let mut jobs = std::mem::take(&mut log.jobs);
         let (requests, stand_in_partition) = Requests::new(&log, site);
         let mut workload = Workload {
@@ -61,6 +64,7 @@ impl Workload {
                 .or_insert_with(|| scheduler.check(&workload.request(0, job)))
         };
         jobs.retain_mut(|job| match check(&workload, job) {
+            Ok(_) if job.executors.is_some() => true,
             Ok(limit) => {
                 workload.apply_limit(job, limit);
                 true
@@ -150,6 +154,17 @@ impl Workload {
     }
 }
 
+/// A list of executors says only "GB". They are binary ones unless the cluster's are decimal, so that an
+/// executor of 12 fits a node of 12.
+fn count_gigabytes_as(cluster: &Cluster, log: &mut JobLog) {
+    let mut sizes = cluster.groups.iter().map(|group| group.capacity[Slot::MEMORY]);
+    if log.format == LogFormat::Executors
+        && sizes.all(|size| size.is_multiple_of(1_000_000_000) && !size.is_multiple_of(1 << 20))
+    {
+        log.jobs.iter_mut().for_each(|job| job.memory = (job.memory >> 30) * 1_000_000_000);
+    }
+}
+
 /// Moves every job by whole days so that the first falls on `date`, and returns how many.
 pub(crate) fn move_log(log: &mut JobLog, date: Date, zone: &TimeZone) -> i64 {
     let Some(first) = log.jobs.iter().map(|job| job.submit).min() else { return 0 };
@@ -159,6 +174,8 @@ pub(crate) fn move_log(log: &mut JobLog, date: Date, zone: &TimeZone) -> i64 {
     let days = [days, days - 1, days + 1].into_iter().find(|&days| date_after(days) == date).unwrap_or(days);
     for job in &mut log.jobs {
         (job.submit, job.start) = (job.submit + Duration::DAY * days, job.start + Duration::DAY * days);
+        let deadline = job.executors.as_mut().and_then(|executors| executors.deadline.as_mut());
+        deadline.into_iter().for_each(|deadline| *deadline = *deadline + Duration::DAY * days);
     }
     days
 }

@@ -117,7 +117,10 @@ impl Controller {
     }
 
     fn is_held_for_price(&self, id: u64) -> bool {
-        matches!(self.scheduler.wait_reason(JobId(id)), Ok(Some(WaitReason::HeldForPrice { .. })))
+        matches!(
+            self.scheduler.wait_reason(JobId(id)),
+            Ok(Some(WaitReason::HeldForPrice { .. } | WaitReason::NodesParked))
+        )
     }
 
     fn cancel(&mut self, caller: Caller, id: u64) {

@@ -77,6 +77,7 @@ impl Controller {
                 }
                 Some(WaitReason::NoRoom { .. }) if self.needs_a_closed_node(job) => "ReqNodeNotAvail",
                 Some(WaitReason::NoRoom { .. }) if self.scheduler.is_next(id) => "Resources",
+                Some(WaitReason::NodesParked) => "NodesKeptOff",
                 Some(WaitReason::Pipelined) => "Resources",
                 Some(WaitReason::AwaitingPass) | None => "None",
                 Some(_) => "Priority",
@@ -145,7 +146,8 @@ impl Controller {
             format!("MaxJobCount={}", operation.max_jobs),
             format!("MaxStepCount={}", limits::STEPS),
             format!("MinJobAge={} sec", MIN_JOB_AGE.seconds()),
-            format!("Placement={}", operation.placement),
+            format!("Placement={}", site.stages.placement),
+            format!("Policy={}", site.stages.policy),
             format!("PricesUntil={}", self.prices.end().map_or("(null)".into(), |end| end.to_string())),
             format!("SlurmdTimeout={} sec", operation.node_timeout.seconds()),
         ];

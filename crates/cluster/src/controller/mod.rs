@@ -19,6 +19,7 @@ mod recovery;
 mod request;
 mod server;
 mod site;
+mod stages;
 mod step_layout;
 mod steps;
 mod store;
@@ -58,13 +59,17 @@ pub struct Options {
     pub listen: SocketAddr,
     /// A price file, in place of the one in the cluster file.
     pub prices: Option<PathBuf>,
+    /// A policy as a replay names it, in place of the cluster file's.
+    pub policy: Option<String>,
+    /// The same for the placement.
+    pub placement: Option<String>,
     /// Whether to refuse the jobs of other users, which agents that are not root could not run.
     pub single_user: bool,
 }
 
 /// Runs until SIGTERM or SIGINT. Jobs run on without it.
 pub fn run(options: &Options) -> Result<()> {
-    let site = Site::read(&options.cluster)?;
+    let site = Site::read(options)?;
     let directory = StateDir::open(&options.state, "controller")?;
     let private = directory.subdirectory("controller", 0o700)?;
     directory.link_commands()?;

@@ -70,7 +70,7 @@ impl Controller {
     /// Drops every link and every call, and starts again from what has been committed.
     pub(super) fn reload(self) -> Result<Controller> {
         let Controller { site, prices, store, surroundings, .. } = self;
-        Controller::recover(Site::of(site.file, &site.directory)?, prices, store, surroundings)
+        Controller::recover(Site::of(site.file, &site.directory, site.stages)?, prices, store, surroundings)
     }
 
     /// Brings a job that has left memory back for a while.

@@ -8,9 +8,12 @@ use ebbtide_core::{
     Resources, Slot,
 };
 use ebbtide_formats::{ClusterFile, MAX_NODES, NodeOperation, Operation, Source, hostlist, read_cluster};
+use ebbtide_sim::Policy;
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 
+use super::Options;
+use super::stages::Stages;
 use crate::protocol::Hardware;
 
 /// Every part of a job takes one of its node's seats, and an exclusive one takes them all.
@@ -21,6 +24,7 @@ pub(super) struct Site {
     pub(super) file: ClusterFile,
     /// Where the file's own paths begin.
     pub(super) directory: PathBuf,
+    pub(super) stages: Stages,
     pub(super) own_host: String,
     /// The file's, with seats and with the machines that have joined.
     pub(super) cluster: Cluster,
@@ -33,13 +37,15 @@ pub(super) struct Site {
 }
 
 impl Site {
-    pub(super) fn read(path: &Path) -> Result<Site> {
+    pub(super) fn read(options: &Options) -> Result<Site> {
+        let path = &options.cluster;
         let (file, directory) =
             (read_cluster(Source::open(path)?)?, std::path::absolute(path)?.with_file_name(""));
-        Site::of(file, &directory).with_context(|| path.display().to_string())
+        let stages = Stages::choose(options, &file, &directory)?;
+        Site::of(file, &directory, stages).with_context(|| path.display().to_string())
     }
 
-    pub(super) fn of(file: ClusterFile, directory: &Path) -> Result<Site> {
+    pub(super) fn of(file: ClusterFile, directory: &Path, stages: Stages) -> Result<Site> {
         let (mut cluster, operations) = (file.cluster.clone(), file.operation.groups.clone());
         let seats = cluster
             .resource_names
@@ -59,6 +65,7 @@ impl Site {
         Ok(Site {
             file,
             directory: directory.into(),
+            stages,
             own_host: crate::host_name(),
             cluster,
             seats,
@@ -98,13 +105,16 @@ impl Site {
 
     pub(super) fn config(&self, has_prices: bool) -> Config {
         let (mut config, operation) = (Config::default(), &self.file.operation);
-        (config.placement, config.backfill) = (operation.placement, operation.backfill);
+        (config.placement, config.backfill) = (self.stages.placement, operation.backfill);
+        config.placement_advisor = self.stages.placement_advisor.clone();
+        config.power_advisor =
+            self.stages.power_advisor.clone().map(|advisor| (advisor, operation.max_delay));
         config.default_limit = operation.default_limit;
-        if operation.power_commands.is_some() {
+        if operation.power_commands.is_some() && self.stages.policy != Policy::AlwaysOn {
             config.power = PowerPolicy::OffWhenIdle(self.file.idle_timeout);
         }
         let planner = PlannerConfig::new(operation.max_delay, self.zone()).allowing(Operation::LONGEST_DELAY);
-        config.planner = has_prices.then_some(planner);
+        config.planner = (has_prices && self.stages.policy == Policy::Planner).then_some(planner);
         config
     }
 

@@ -116,8 +116,10 @@ impl Reservation {
             }
         }
         // A job without a limit outlasts every reservation, even one that is after its deadline. An
-        // elastic job's deadline comes from its first start.
-        self.reusable &= job.is_essential() && (!outlasts || start + job.planned_run() > self.time);
+        // elastic job's deadline comes from its first start, and a declared one from its place.
+        self.reusable &= job.is_essential()
+            && job.affinity.is_none()
+            && (!outlasts || start + job.planned_run() > self.time);
         self.leftovers = None;
         Some(allocation)
     }

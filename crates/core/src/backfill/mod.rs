@@ -12,8 +12,9 @@ use crate::backlog::Ticket;
 use crate::nodes::Nodes;
 use crate::placement::{Placer, Site, Supply};
 use crate::pool::Pool;
+use crate::power::IdleTimers;
 use crate::sharing::Tree;
-use crate::{Allocation, Duration, Resources, Time};
+use crate::{Allocation, Duration, Market, Resources, Time, rental};
 
 /// Who may start while an earlier job of the same pool is blocked.
 #[derive(
@@ -41,6 +42,7 @@ pub(crate) struct View<'a> {
     pub(crate) pool: &'a Pool,
     pub(crate) placer: &'a Placer,
     pub(crate) tree: Option<&'a Tree>,
+    pub(crate) idle_timers: Option<&'a IdleTimers>,
 }
 
 impl<'a> View<'a> {
@@ -50,6 +52,11 @@ impl<'a> View<'a> {
 
     /// A place for the job's next step, within what its queues' caps leave of each GPU model.
     pub(crate) fn place(&self, job: &Ticket, supply: Supply) -> Option<Allocation> {
+        if let Some(rule) = self.placer.rental.filter(|_| self.is_for_rent(job)) {
+            let mut market = Market::default();
+            self.survey(job, supply, &mut market);
+            return market.has_room().then(|| rental::allocation(job, &market.propose(rule)));
+        }
         self.site().place(&self.pool.step(job), supply, self.model_allowance(job))
     }
 

@@ -20,7 +20,7 @@ use draft::Draft;
 use fragmentation::Fragmentation;
 use offer::Offer;
 
-/// How to choose among the nodes with room. Every rule takes nodes that are on before those that
+/// How to choose among the nodes with room. The first four rules take nodes that are on before those that
 /// are booting, and those before nodes that are off. The lower node wins a tie.
 ///
 /// `BestFit` and `Spread` judge a node by its GPUs for a task that wants one, and otherwise by its
@@ -41,6 +41,37 @@ pub enum Placement {
     Spread,
     /// Each task goes where it strands the least GPU for tasks like those seen so far.
     LeastFragmentation,
+    /// One task to each node in turn. This and the rest are for rented nodes, and follow only their own
+    /// words. They leave shares of GPUs, topology and gangs of unlike tasks to `BestFit`.
+    RoundRobin,
+    /// Fills the nodes with the fewest free cores first.
+    RoundRobinConsolidate,
+    /// Fills the nodes that are on first, and of those the cheapest and then the fullest.
+    FirstFit,
+    /// Switches on the cheapest set of nodes that makes enough room.
+    Ilp,
+    /// Adds the least to the bill, counting longer rents and the slowdown.
+    IlpAware,
+    /// Fills the nodes first whose rent the job would raise least.
+    Gio,
+    /// `RoundRobinConsolidate` for tasks that belong together, and `RoundRobin` for others.
+    Aep,
+    /// The scheduler's [advisor](crate::Config::placement_advisor) places each job in its turn, and `IlpAware`
+    /// those that backfill lets pass.
+    Learned,
+}
+
+impl Placement {
+    /// The baselines for rented nodes.
+    pub const RENTAL: [Placement; 7] = [
+        Placement::RoundRobin,
+        Placement::RoundRobinConsolidate,
+        Placement::FirstFit,
+        Placement::Ilp,
+        Placement::IlpAware,
+        Placement::Gio,
+        Placement::Aep,
+    ];
 }
 
 /// A rule, with what it has learned.
@@ -48,11 +79,19 @@ pub enum Placement {
 pub(crate) struct Placer {
     rule: Placement,
     fragmentation: Option<Fragmentation>,
+    /// The rule for the steps that it can place, in place of `rule`.
+    pub(crate) rental: Option<Placement>,
 }
 
 impl Placer {
     pub(crate) fn new(rule: Placement) -> Placer {
-        Placer { rule, fragmentation: (rule == Placement::LeastFragmentation).then(Fragmentation::default) }
+        let rental =
+            Some(rule).filter(|rule| *rule == Placement::Learned || Placement::RENTAL.contains(rule));
+        Placer {
+            rule: rental.map_or(rule, |_| Placement::BestFit),
+            fragmentation: (rule == Placement::LeastFragmentation).then(Fragmentation::default),
+            rental,
+        }
     }
 
     pub(crate) fn note_arrival(&mut self, shape: &Shape, tasks: u32) {
@@ -163,12 +202,12 @@ impl<'a> Site<'a> {
         Rank {
             strands_gpus: rule != Placement::InOrder && shape.gpu == GpuUse::None && class.has_gpus,
             fit: match rule {
-                Placement::BestFit | Placement::LeastFragmentation => free,
                 Placement::InOrder => 0,
                 // The share in use, in fixed point.
                 Placement::Spread => {
                     ((u128::from(capacity - free) << 60) / u128::from(capacity.max(1))) as u64
                 }
+                _ => free,
             },
             ..Rank::default()
         }

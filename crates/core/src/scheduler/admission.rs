@@ -37,6 +37,9 @@ impl Scheduler {
         if let Some(contradiction) = contradiction(job, layout) {
             return Err(Rejection::Malformed(contradiction));
         }
+        if let Some(declared) = job.declared {
+            return Ok(Some(declared.longest()));
+        }
         if job.limit.zip(partition.max_time).is_some_and(|(limit, most)| limit > most) {
             return Err(Rejection::LimitTooLong);
         }
@@ -118,6 +121,8 @@ fn contradiction(job: &Job, layout: &Layout) -> Option<&'static str> {
         Some("it has more than 4096 kinds of task, or more than 4096 subgroups")
     } else if job.groups.iter().try_fold(0_u32, |sum, tasks| sum.checked_add(tasks.count)).is_none() {
         Some("it has more tasks than can be counted")
+    } else if job.declared.is_some() && (job.groups.len() > 1 || job.minimum.is_some()) {
+        Some("it declares its duration, but is not one gang of like tasks")
     } else if !is_known(job.locality) || !job.subgroups.iter().all(|subgroup| is_known(subgroup.locality)) {
         Some("it names a level that the topology does not have")
     } else if (0..).zip(&job.subgroups).any(|(index, subgroup)| subgroup.parent >= Some(index)) {

@@ -2,7 +2,6 @@
 
 use super::Scheduler;
 use super::record::Record;
-use crate::backlog::planned_run;
 use crate::gang::Standing;
 use crate::transaction::Transaction;
 use crate::{Allocation, Devices, Job, NodeId, NodeRange, Obstacle, Rejection, Resources, Slot, Span, Time};
@@ -81,7 +80,7 @@ impl Scheduler {
         if runs {
             record.was_adopted = true;
             (record.started, record.deadline) =
-                (Some(existing.started), existing.started + planned_run(record.limit));
+                (Some(existing.started), existing.started + record.planned_run_on(&record.running));
             if record.gang.standing() == Standing::Below && existing.succeeded.is_empty() {
                 self.stale.push((existing.below_minimum_since.unwrap_or(now) + self.stale_after, job.id));
             }

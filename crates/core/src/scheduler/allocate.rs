@@ -12,13 +12,16 @@ use crate::{Backfill, Duration};
 impl Pass<'_> {
     pub(super) fn allocate(&mut self, pool: PoolId) {
         let backfill = self.scheduler.config.backfill;
+        self.scheduler.pools[pool].resumes = None;
         let blocked = match (&self.scheduler.tree, backfill) {
             (None, _) => self.start_by_rank(pool),
             (Some(_), Backfill::Greedy) => None,
             (Some(_), _) => self.start_by_share(pool),
         };
         self.scheduler.pools[pool].blocked = blocked.map(|job| job.rank.id);
-        if self.scheduler.pools[pool].backlog.fitting_lanes().next().is_none() {
+        let own = &self.scheduler.pools[pool];
+        // Nobody passes a job that waits by choice.
+        if own.resumes.is_some() || own.backlog.fitting_lanes().next().is_none() {
             return;
         }
         match (backfill, blocked) {
@@ -100,6 +103,12 @@ impl Pass<'_> {
     /// Places the step without regard to reservations, and returns the job's next.
     pub(super) fn start(&mut self, pool: PoolId, job: &Ticket) -> Result<Option<Ticket>, NoPlace> {
         let view = self.view(pool);
+        if let Some(advisor) = &self.scheduler.config.placement_advisor
+            && view.pool.backlog.may_fit(job)
+            && view.is_for_rent(job)
+        {
+            return self.start_as_advised(pool, job, &*advisor.clone());
+        }
         let allocation = view
             .pool
             .backlog

@@ -66,6 +66,14 @@ impl Scheduler {
             (0..).zip(promised).zip(self.spaces_beside(|record| [&record.running, &record.leaving])?)
         {
             let kind = self.nodes.kind_of(node);
+            if self.is_parked(node) {
+                ensure!(promised == self.nodes.class(kind).vacant, "node {node} is parked but promised");
+                ensure!(
+                    kind.space.is_used_up() && kind.power == Power::Off,
+                    "node {node} is parked but on offer"
+                );
+                continue;
+            }
             ensure!(*self.nodes.space_of(node) == promised, "node {node} has the wrong amount free");
             ensure!(kind.space == promised.clone().anonymous(), "node {node} is of the wrong kind");
             ensure!(

@@ -92,8 +92,14 @@ impl Scheduler {
             return WaitReason::Capped(breach);
         }
         let Some(place) = site.place(step, Supply::Present, None) else {
+            if !self.parked.is_empty() {
+                return WaitReason::NodesParked;
+            }
             return WaitReason::NoRoom { needed: step.tasks(), room: Filling::of(site, step).room };
         };
+        if let (Some(until), true) = (pool.resumes, pool.blocked == Some(id)) {
+            return WaitReason::HeldForPrice { release: until };
+        }
         let allowance = self
             .tree
             .as_ref()

@@ -7,7 +7,9 @@ mod audit;
 mod decision;
 mod evict;
 mod explain;
+mod parking;
 mod pass;
+mod proposals;
 mod record;
 mod seniority;
 mod service;
@@ -17,12 +19,14 @@ mod turns;
 
 use std::cell::OnceCell;
 use std::mem;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 pub use adoption::{AdoptionError, Existing, Resident};
 pub use audit::AuditError;
 pub use decision::{Decision, Eviction};
+pub use parking::{Occupancy, PowerAdvisor, Switch, Waiting};
 pub use status::{FreeGpus, QueueDepth};
 
 use crate::backfill::View;
@@ -35,9 +39,10 @@ use crate::power::IdleTimers;
 use crate::sharing::Tree;
 use crate::transaction::Transaction;
 use crate::{
-    Backfill, Cluster, Duration, Job, JobId, NodeRange, Placement, PlannerConfig, PowerPolicy, PriceInterval,
-    Rejection, Time,
+    Backfill, Cluster, Duration, Job, JobId, NodeRange, NodeSet, Placement, PlacementAdvisor, PlannerConfig,
+    PowerPolicy, PriceInterval, Rejection, Time,
 };
+use parking::Governor;
 use record::Records;
 
 /// The choice made at each stage of a pass.
@@ -54,6 +59,10 @@ pub struct Config {
     pub power: PowerPolicy,
     /// The limit of a job that gives none, in a partition without a maximum.
     pub default_limit: Option<Duration>,
+    /// Who places each job in its turn, under [`Placement::Learned`].
+    pub placement_advisor: Option<Arc<dyn PlacementAdvisor>>,
+    /// Who keeps nodes from jobs, and the longest that this may hold up a job that gives no delay of its own.
+    pub power_advisor: Option<(Arc<dyn PowerAdvisor>, Duration)>,
 }
 
 /// An event named a job that was never accepted, or has already ended.
@@ -88,6 +97,8 @@ pub struct Scheduler {
     alarm: Time,
     planner: Option<Planner>,
     idle_timers: Option<IdleTimers>,
+    governor: Option<Box<Governor>>,
+    parked: NodeSet,
     /// The changes of the latest transaction.
     changes: Vec<Change>,
 }
@@ -114,6 +125,9 @@ impl Scheduler {
                 PowerPolicy::AlwaysOn => None,
                 PowerPolicy::OffWhenIdle(timeout) => Some(IdleTimers::new(timeout, nodes.count(), now)),
             },
+            governor: (config.power_advisor.clone())
+                .map(|(advisor, max_delay)| Governor::new(advisor, max_delay, now).into()),
+            parked: NodeSet::default(),
             changes: Vec::new(),
             nodes,
             config,
@@ -186,6 +200,9 @@ impl Scheduler {
         if let Some(planner) = &mut self.planner {
             planner.on_prices(prices);
         }
+        if let Some(governor) = &mut self.governor {
+            governor.on_prices(prices);
+        }
     }
 
     /// When the next pass is due if no event comes first.
@@ -193,7 +210,10 @@ impl Scheduler {
         let gate = self.planner.as_ref().map(Planner::next_wake_up);
         let power = self.idle_timers.as_ref().and_then(IdleTimers::next_expiry);
         let others = self.stale.iter().map(|&(due, _)| due).chain([self.alarm]);
-        gate.into_iter().chain(power).chain(others).min().filter(|&time| time != Time::NEVER)
+        let holds =
+            self.config.placement_advisor.iter().flat_map(|_| &self.pools).filter_map(|pool| pool.resumes);
+        let advisors = holds.chain(self.governor.as_ref().map(|governor| governor.wake_up)).min();
+        gate.into_iter().chain(power).chain(advisors).chain(others).min().filter(|&time| time != Time::NEVER)
     }
 
     /// Brings the usage history up to `now`. It must come before any change in what queues hold.
@@ -205,8 +225,15 @@ impl Scheduler {
     }
 
     fn view(&self, now: Time, pool: PoolId) -> View<'_> {
-        let Scheduler { nodes, pools, placer, tree, .. } = self;
-        View { now, nodes, pool: &pools[pool], placer, tree: tree.as_ref() }
+        let Scheduler { nodes, pools, placer, tree, idle_timers, .. } = self;
+        View {
+            now,
+            nodes,
+            pool: &pools[pool],
+            placer,
+            tree: tree.as_ref(),
+            idle_timers: idle_timers.as_ref(),
+        }
     }
 
     fn start_idle_timers(&mut self, now: Time) {

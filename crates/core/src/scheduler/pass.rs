@@ -8,7 +8,7 @@ use super::evict::Attempt;
 use super::seniority::Headroom;
 use super::{Decision, Eviction, Scheduler};
 use crate::backfill::View;
-use crate::backlog::{Ticket, planned_run};
+use crate::backlog::Ticket;
 use crate::layout::PoolId;
 use crate::nodes::Power;
 use crate::planner::Verdict;
@@ -23,6 +23,7 @@ impl Scheduler {
         let mut pass = self.begin_pass(now, decisions);
         pass.start_ready_jobs();
         pass.gate();
+        pass.govern();
         // What an eviction frees beyond need is given out at once, so the next pass finds nothing to do.
         loop {
             pass.fill_pools();
@@ -75,7 +76,10 @@ impl Pass<'_> {
     }
 
     fn fill_pools(&mut self) {
-        let Scheduler { pools, tree, alarm, .. } = self.scheduler;
+        let Scheduler { pools, tree, alarm, config, .. } = self.scheduler;
+        for pool in pools.iter_mut().filter(|_| config.placement_advisor.is_some()) {
+            pool.changed |= pool.resumes.is_some_and(|time| time <= self.now);
+        }
         if tree.is_none() {
             for pool in 0..pools.len() {
                 if self.scheduler.pools[pool].changed {
@@ -172,7 +176,7 @@ impl Pass<'_> {
                 let started = record.started.filter(|_| !record.would_restart_on(gained));
                 let start =
                     started.unwrap_or_else(|| *now + nodes.boot_wait(gained.spans()).unwrap_or_default());
-                record.deadline = start + planned_run(record.limit);
+                record.deadline = start + record.planned_run_on(gained);
             }
             record.gain(gained, nodes, shapes);
         });

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use super::Scheduler;
-use crate::backlog::{Form, Rank, Ticket};
+use crate::backlog::{Form, Rank, Ticket, planned_run};
 use crate::gang::{Gang, Part, Standing};
 use crate::layout::PoolId;
 use crate::nodes::Nodes;
@@ -14,7 +14,7 @@ use crate::planner::Footprint;
 use crate::pool::{Placed, Pool};
 use crate::shape::{Shape, ShapeId, Shapes};
 use crate::sharing::{Claim, Tree};
-use crate::{Allocation, Duration, Job, JobId, QueueId, Resources, Span, Time};
+use crate::{Allocation, Declared, Duration, Job, JobId, QueueId, Resources, Span, Time};
 
 /// Boxed, since a record is large and the table moves its entries.
 pub(super) type Records = rustc_hash::FxHashMap<JobId, Box<Record>>;
@@ -28,6 +28,9 @@ pub(super) struct Record {
     pub(super) preemptible: bool,
     /// [`Duration::FOREVER`] for a job without one.
     pub(super) limit: Duration,
+    pub(super) declared: Option<Declared>,
+    /// The end of its own patience, if it has any.
+    pub(super) due: Time,
     pub(super) gang: Gang,
     /// False for an adopted job that the cluster could not start even when empty.
     pub(super) is_viable: bool,
@@ -83,6 +86,15 @@ impl Record {
         Some(self.limit).filter(|&limit| limit != Duration::FOREVER)
     }
 
+    /// How long it runs there at most.
+    #[inline]
+    pub(super) fn planned_run_on(&self, place: &Allocation) -> Duration {
+        match self.declared {
+            Some(declared) => planned_run(declared.run_time(place.task_count(), place.node_count())),
+            None => planned_run(self.limit),
+        }
+    }
+
     /// Whether too few of its running tasks are in `place` for it to go on. A gang does not run in part,
     /// even while the rest of it moves.
     pub(super) fn would_restart_on(&self, place: &Allocation) -> bool {
@@ -119,7 +131,9 @@ impl Record {
             && (self.is_viable || rank.standing != Standing::Below)
             && let Some((shape, tasks, form)) = self.next_step(pool, nodes)
         {
-            let ticket = *self.ticket.insert(Ticket { rank, shape, tasks, form, queue, preemptible, limit });
+            let affinity = self.declared.map(|declared| declared.affinity);
+            let ticket =
+                *self.ticket.insert(Ticket { rank, shape, tasks, form, queue, preemptible, affinity, limit });
             pool.backlog.insert(ticket, || nodes.room(&pool.shapes[shape]));
         }
         if let Some(tree) = tree {
@@ -202,6 +216,8 @@ impl Scheduler {
             queue: if self.tree.is_some() { job.queue } else { QueueId::default() },
             preemptible: job.preemptible,
             limit: limit.map_or(Duration::FOREVER, |limit| limit.max(Duration::MILLISECOND)),
+            declared: job.declared,
+            due: job.max_delay.map_or(Time::NEVER, |delay| submitted + delay),
             gang: Gang::new(job, ids),
             is_viable: true,
             was_adopted: false,
@@ -229,6 +245,9 @@ impl Scheduler {
         if let Some(planner) = &mut self.planner {
             let footprint = Footprint::of(job, &self.nodes.layout, record.pool, self.config.power);
             planner.on_submit(record.rank, job.user, record.limit(), job.max_delay, footprint);
+        }
+        if let Some(governor) = &mut self.governor {
+            governor.on_submit(job.id, record.rank.submitted, job.max_delay);
         }
         self.jobs.insert(job.id, record);
     }

@@ -15,6 +15,9 @@ impl Scheduler {
         if node >= self.nodes.count() || self.nodes.class_of(node).is_closed {
             return;
         }
+        if self.is_parked(node) {
+            self.unpark(now, &[NodeRange::single(node)]);
+        }
         let waits_for_it = |id: &&JobId| {
             let record = &self.jobs[id];
             record.running.is_empty()

@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 use super::pass::{Displacement, Pass};
 use super::record::Record;
 use super::{Decision, Scheduler};
-use crate::backlog::planned_run;
 use crate::gang::Standing;
 use crate::nodes::{Nodes, Power};
 use crate::shape::Shapes;
@@ -111,12 +110,13 @@ impl Pass<'_> {
             return waits_on;
         }
         record.running.add(&ready);
-        self.decisions.push(Decision::Start { job: id, allocation: ready, limit: record.limit() });
+        let limit = record.limit().filter(|_| record.declared.is_none());
+        self.decisions.push(Decision::Start { job: id, allocation: ready, limit });
         if record.started.is_none() {
             record.started = Some(self.now);
             planner.iter_mut().for_each(|planner| planner.on_start(self.now, record.rank));
             // Its nodes may have been ready sooner or later than planned.
-            let deadline = self.now + planned_run(record.limit);
+            let deadline = self.now + record.planned_run_on(&record.placed);
             if deadline != record.deadline {
                 pools[record.pool].reservation = None;
                 self.scheduler.update(id, |record, _, _| record.deadline = deadline);

@@ -47,7 +47,7 @@ pub struct ClusterFile {
     pub queue_of: Membership<QueueId>,
     /// How a logged job is treated in its queue.
     pub class_of: Membership<JobClass>,
-    /// For a cluster that was read from a list of nodes, the cluster file that says the same.
+    /// For a cluster that was inferred, or read from a list of nodes, the cluster file that says the same.
     pub transcript: Option<String>,
     /// What only a live cluster needs.
     pub operation: Operation,

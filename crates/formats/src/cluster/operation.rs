@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use ebbtide_core::{Backfill, Cluster, Duration, PartitionId, Placement, Resources, Slot};
+use strum::VariantNames;
 use toml::Spanned;
 
 use super::{Builder, schema};
@@ -31,8 +32,10 @@ pub struct Operation {
     pub max_delay: Duration,
     /// Who may pass a blocked job.
     pub backfill: Backfill,
-    /// Which nodes a job gets.
-    pub placement: Placement,
+    /// A policy as a replay names it.
+    pub policy: String,
+    /// Which nodes a job gets, in the same way.
+    pub placement: String,
     /// The limit of a job that gives none, in a partition without a maximum.
     pub default_limit: Option<Duration>,
     /// How long a node may be out of reach before its jobs are given up.
@@ -99,7 +102,8 @@ impl Builder<'_> {
             price_column: controller.price_column.clone(),
             max_delay: controller.max_delay.as_ref().map_or(Duration::DAY, |delay| delay.get_ref().0),
             backfill: self.word(&controller.backfill, "backfill rule")?.unwrap_or_default(),
-            placement: self.word(&controller.placement, "placement rule")?.unwrap_or_default(),
+            policy: self.stage(&controller.policy, "policy", &["planner", "always-on", "power-down"])?,
+            placement: self.stage(&controller.placement, "placement rule", Placement::VARIANTS)?,
             default_limit: controller
                 .default_limit
                 .map(|limit| limit.0)
@@ -131,6 +135,19 @@ impl Builder<'_> {
     fn command(&self, text: &Spanned<String>) -> Result<Vec<String>, Error> {
         let words = shlex::split(text.get_ref()).filter(|words| !words.is_empty());
         words.ok_or_else(|| self.error(text.span(), "the command is blank, or has an open quote"))
+    }
+
+    /// One of `names`, of which the first is the default, or else a model's directory.
+    fn stage(&self, text: &Option<Spanned<String>>, what: &str, names: &[&str]) -> Result<String, Error> {
+        let is_known = |name: &str| {
+            name.strip_prefix("learned")
+                .map_or(names.contains(&name), |rest| rest.len() > 1 && rest.starts_with(':'))
+        };
+        match text {
+            Some(text) if is_known(text.get_ref()) => Ok(text.get_ref().clone()),
+            Some(text) => Err(self.error(text.span(), format!("{} is not a {what}", quoted(text.get_ref())))),
+            None => Ok(names[0].into()),
+        }
     }
 
     fn word<T: FromStr>(&self, text: &Option<Spanned<String>>, what: &str) -> Result<Option<T>, Error> {

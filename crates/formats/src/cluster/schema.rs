@@ -121,6 +121,7 @@ pub(super) struct Controller {
     pub(super) price_column: Option<String>,
     pub(super) max_delay: Option<Spanned<Span>>,
     pub(super) backfill: Option<Spanned<String>>,
+    pub(super) policy: Option<Spanned<String>>,
     pub(super) placement: Option<Spanned<String>>,
     pub(super) default_limit: Option<Span>,
     pub(super) node_timeout: Option<Span>,

@@ -1,5 +1,6 @@
 //! Job logs: what a site really ran.
 
+pub(crate) mod executors;
 pub(crate) mod pods;
 pub(crate) mod sacct;
 pub(crate) mod swf;
@@ -8,7 +9,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use compact_str::CompactString;
-use ebbtide_core::{Duration, Resources, Time};
+use ebbtide_core::{Affinity, Declared, Duration, Resources, Time};
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 use rustc_hash::FxBuildHasher;
@@ -101,6 +102,8 @@ pub enum LogFormat {
     SacctFixedWidth,
     /// The pod list of Alibaba's GPU trace of 2023.
     Pods,
+    /// Jobs of identical executors that declare their duration.
+    Executors,
 }
 
 /// One run of a job.
@@ -141,9 +144,34 @@ pub struct LoggedJob {
     pub still_running: bool,
     /// A pod's thousandths of cores and of GPUs, which `cores` and `gpus` round up.
     pod: Option<(u32, u32)>,
+    /// Set for a job that declares its duration. Then `run` is that at full speed.
+    pub executors: Option<Box<Executors>>,
+}
+
+/// The identical tasks among which a job's cores and memory are shared.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Executors {
+    /// How many there are.
+    pub count: u32,
+    /// How they must lie for it to run at full speed.
+    pub affinity: Affinity,
+    /// When it should have ended.
+    pub deadline: Option<Time>,
 }
 
 impl LoggedJob {
+    /// What it tells the scheduler of its run time.
+    pub fn declared(&self) -> Option<Declared> {
+        self.executors.as_ref().map(|executors| Declared { duration: self.run, affinity: executors.affinity })
+    }
+
+    /// How long it runs on this many nodes.
+    pub fn run_on(&self, nodes: u32) -> Duration {
+        let tasks = self.executors.as_ref().map(|executors| executors.count);
+        self.declared().zip(tasks).map_or(self.run, |(declared, tasks)| declared.run_time(tasks, nodes))
+    }
+
     /// The thousandths of cores that a scheduler must find.
     pub fn millicores(&self) -> u64 {
         self.pod.map_or(u64::from(self.cores) * Resources::WHOLE, |(cores, _)| cores.into())

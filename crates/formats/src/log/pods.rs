@@ -112,6 +112,7 @@ fn job(rows: &Rows, log: &mut JobLog) -> Result<Result<LoggedJob, SkipReason>, E
         memory,
         still_running: false,
         pod: Some((millicores, milligpus)),
+        executors: None,
     }))
 }
 

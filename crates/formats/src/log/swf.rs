@@ -165,6 +165,7 @@ impl Reader {
             memory: 0,
             still_running: false,
             pod: None,
+            executors: None,
         });
         Ok(())
     }

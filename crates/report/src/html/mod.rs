@@ -2,6 +2,7 @@
 
 mod groups;
 mod months;
+pub(crate) mod page;
 mod series;
 mod sharing;
 
@@ -9,23 +10,11 @@ use std::path::Path;
 
 use ebbtide_core::Placement;
 use ebbtide_sim::{Lever, Policy, Run, Saving};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 
 use crate::Report;
 use crate::figures::{added_wait, percent};
-use crate::grid::Grid;
-
-const STYLE: &str =
-    concat!(include_str!("../../assets/uplot/uPlot.min.css"), include_str!("../../assets/report.css"));
-const SCRIPT: &str = concat!(
-    "/* uPlot\n",
-    include_str!("../../assets/uplot/LICENSE"),
-    "*/\n",
-    include_str!("../../assets/uplot/uPlot.iife.min.js"),
-    include_str!("../../assets/report.js")
-);
-/// Whatever a name in a log might hold, the page can load nothing and send nothing.
-const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+use page::{notes, page, table, zoom_controls};
 
 impl Report<'_> {
     /// The whole page. With several placements, the charts and breakdowns follow the first.
@@ -34,36 +23,23 @@ impl Report<'_> {
         let title = format!("{}: what each policy would have cost", scenario.site.name);
         let file_name =
             |path: &str| Path::new(path).file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy" content=(CONTENT_POLICY);
-                    title { (title) }
-                    style { (PreEscaped(STYLE)) }
-                }
-                body { main {
-                    header { h1 { (title) } p .subject { (self.subject()) } }
-                    @if !scenario.workload.jobs().is_empty() { (self.results()) }
-                    (notes("left-out", "Left out", &self.left_out()))
-                    (notes("assumptions", "Assumptions", &self.assumptions()))
-                    footer {
-                        "Replayed by ebbtide " (env!("CARGO_PKG_VERSION")) " from " (file_name(&scenario.workload.log.file))
-                        @if let Some(tariff) = &scenario.tariff { " and " (file_name(&tariff.series().file)) } "."
-                    }
-                } }
+        let contents = html! {
+            @if !scenario.workload.jobs().is_empty() { (self.results()) }
+            (notes("left-out", "Left out", &self.left_out()))
+            (notes("assumptions", "Assumptions", &self.assumptions()))
+            footer {
+                "Replayed by ebbtide " (env!("CARGO_PKG_VERSION")) " from " (file_name(&scenario.workload.log.file))
+                @if let Some(tariff) = &scenario.tariff { " and " (file_name(&tariff.series().file)) } "."
             }
         };
-        page.into_string()
+        page(&title, &self.subject(), contents)
     }
 
     fn results(&self) -> Markup {
         let scenario = &self.replay.scenario;
         let (placements, log) = (&scenario.settings.placements, &scenario.workload.log);
         let (runs, savings) = (self.runs_with(placements[0]), self.savings_with(placements[0]));
-        let change = [Lever::Shift, Lever::SwitchOff, Lever::Both]
+        let change = [Lever::Learned, Lever::Shift, Lever::SwitchOff, Lever::Both]
             .into_iter()
             .find_map(|lever| savings.iter().copied().find(|saving| saving.lever == lever));
         let waits_table = |title, groups: Vec<groups::Group>| html! { div .scrolls { (self.waits_table(title, &groups, &runs, change)) } };
@@ -85,6 +61,7 @@ impl Report<'_> {
             }
             section #figures {
                 h2 { "All the figures" }
+                @if let Some(placements) = self.placement_table() { (table(&placements)) }
                 @for &placement in placements {
                     @if placements.len() > 1 { h3 { "With placement " (placement) } }
                     div .pair {
@@ -94,8 +71,7 @@ impl Report<'_> {
                 }
                 p .note { "always-on keeps every node on. power-down switches idle nodes off. planner does that too, and holds jobs for cheaper hours." }
             }
-            script #data type="application/json" { (PreEscaped(self.chart_data(&runs, &savings))) }
-            script { (PreEscaped(SCRIPT)) }
+            (self.charts(&runs, &savings))
         }
     }
 
@@ -119,6 +95,7 @@ impl Report<'_> {
             Lever::SwitchOff => ("Switch idle nodes off", "the"),
             Lever::Shift => ("Then shift work in time", "the remaining"),
             Lever::Both => ("Both together", "the"),
+            Lever::Learned => ("Then follow the learned policy", "the remaining"),
         };
         let steady = self.steady_share_saved(saving).zip(saving.steady.as_ref());
         let (share, waits, scope, other) = match steady {
@@ -156,39 +133,12 @@ impl Report<'_> {
     fn timeline(&self, runs: &[&Run]) -> Markup {
         html! {
             section #timeline {
-                div .heading {
-                    h2 { @if self.replay.scenario.tariff.is_some() { "Price, power" } @else { "Power" } " and queue" }
-                    nav aria-label="Zoom" {
-                        button data-move="-1" aria-label="Earlier" { "←" }
-                        button data-days="7" { "Week" }
-                        button data-days="30" { "Month" }
-                        button data-days="Infinity" { "All" }
-                        button data-move="1" aria-label="Later" { "→" }
-                    }
-                }
-                p .note { span #resolution {} " Drag across a chart to zoom in, and double-click to zoom out." }
-                noscript { p .warning { "The charts need JavaScript." } }
+                (zoom_controls(if self.replay.scenario.tariff.is_some() { "Price, power and queue" } else { "Power and queue" }))
                 @if self.replay.scenario.tariff.is_some() { figure #price { figcaption { "Price, " (self.currency()) "/MWh" } } }
                 figure #power { figcaption { (self.qualified("Power")) ", kW" } }
                 figure #queue { figcaption { "Jobs waiting" @if runs.iter().any(|run| run.held_jobs() > 0) { ", held ones included" } } }
             }
         }
-    }
-}
-
-fn notes(id: &str, title: &str, items: &[String]) -> Markup {
-    html! { @if !items.is_empty() { section #(id) { h2 { (title) } ul { @for item in items { li { (item) } } } } } }
-}
-
-fn table(grid: &Grid) -> Markup {
-    html! {
-        div .scrolls { table {
-            thead { tr { @for heading in &grid.header { th { (heading) } } } }
-            tbody { @for row in &grid.rows {
-                @let depth = (row[0].len() - row[0].trim_start().len()) / 2;
-                tr .detail[depth > 0] { th style=[(depth > 1).then(|| format!("padding-left:{depth}em"))] { (row[0].trim()) } @for cell in &row[1..] { td { (cell) } } }
-            } }
-        } }
     }
 }
 

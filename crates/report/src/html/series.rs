@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use ebbtide_core::{Duration, Time};
-use ebbtide_formats::zone_name;
 use ebbtide_sim::{Account, Ledger, Lever, Run, Saving};
-use serde_json::{Value, json};
+use maud::Markup;
+use serde_json::Value;
 
+use super::page::{area, chart, cumulative, line, rounded, scripts};
 use crate::Report;
 use crate::tables::lever_name;
 
@@ -25,8 +26,7 @@ impl Report<'_> {
         if self.has_costs() { account.cost() } else { account.kwh.total() }
     }
 
-    /// Safe to put inside a `script` element.
-    pub(super) fn chart_data(&self, runs: &[&Run], savings: &[&Saving]) -> String {
+    pub(super) fn charts(&self, runs: &[&Run], savings: &[&Saving]) -> Markup {
         let extent = self.extent(runs);
         let length = extent.end - extent.start;
         let hours = Duration::HOUR * (length.whole(Duration::HOUR * MOST_POINTS) + 1);
@@ -46,37 +46,41 @@ impl Report<'_> {
         };
 
         let longest = runs.iter().max_by_key(|run| run.end).filter(|_| self.replay.scenario.tariff.is_some());
-        let policies = runs.iter().map(|run| {
-            let accounts = accounts(run);
-            json!({
-                "name": run.policy.to_string(),
-                "kw": means(&accounts, |account| account.kwh.total()),
-                "waiting": means(&accounts, |account| account.waiting_job_hours + account.held_job_hours),
-                "held": (run.held_jobs() > 0).then(|| means(&accounts, |account| account.held_job_hours)),
+        let each_policy = |sum: fn(&Account) -> f64| {
+            runs.iter().map(move |run| {
+                line(&run.policy.to_string(), &run.policy.to_string(), means(&accounts(run), sum))
             })
+        };
+        let held = runs.iter().filter(|run| run.held_jobs() > 0);
+        let held = held.map(|run| {
+            area("held by the planner", "held", means(&accounts(run), |account| account.held_job_hours))
         });
-        let cumulative = savings.iter().filter(|saving| saving.lever != Lever::Both || savings.len() == 1).map(|saving| {
-            let mut sum = 0.0;
-            let saved = accounts(saving.before).into_iter().zip(accounts(saving.after)).map(|(before, after)| {
-                sum += self.spent(&before) - self.spent(&after);
-                rounded(sum)
+        let totals =
+            savings.iter().filter(|saving| saving.lever != Lever::Both || savings.len() == 1).map(|saving| {
+                let mut sum = 0.0;
+                let saved =
+                    accounts(saving.before).into_iter().zip(accounts(saving.after)).map(|(before, after)| {
+                        sum += self.spent(&before) - self.spent(&after);
+                        rounded(sum)
+                    });
+                line(lever_name(saving.lever), &saving.after.policy.to_string(), saved.collect())
             });
-            json!({ "name": lever_name(saving.lever), "policy": saving.after.policy.to_string(), "values": saved.collect::<Value>() })
-        });
-        let data = json!({
-            "start": origin.seconds(),
-            "step": step.seconds(),
-            "zone": zone_name(&self.replay.scenario.zone),
-            "price": longest.map(|run| means(&accounts(run), |account| account.price_hours)),
-            "policies": policies.collect::<Value>(),
-            "savings": cumulative.collect::<Value>(),
-            "sharing": self.sharing_data(runs[0]),
-        });
-        data.to_string().replace('<', "\\u003c")
+        let mut charts = vec![
+            chart(
+                "price",
+                140,
+                longest
+                    .map(|run| line("price", "price", means(&accounts(run), |account| account.price_hours))),
+            ),
+            chart("power", 200, each_policy(|account| account.kwh.total())),
+            chart(
+                "queue",
+                150,
+                held.chain(each_policy(|account| account.waiting_job_hours + account.held_job_hours)),
+            ),
+            cumulative(chart("cumulative", 210, totals)),
+        ];
+        charts.extend(self.sharing_charts(runs[0]));
+        scripts(origin, step, steps as usize, &self.replay.scenario.zone, charts)
     }
-}
-
-/// To five figures, which is more than a chart can show and far shorter than a float in full.
-pub(super) fn rounded(value: f64) -> f64 {
-    if value.abs() < 1e-6 { 0.0 } else { format!("{value:.4e}").parse().unwrap_or(value) }
 }

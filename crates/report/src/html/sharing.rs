@@ -4,8 +4,7 @@ use ebbtide_sim::{Run, Sample};
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
-use super::series::rounded;
-use super::table;
+use super::page::{area, chart, line, rounded, table};
 use crate::Report;
 use crate::figures::amount;
 use crate::sharing::outline;
@@ -42,24 +41,27 @@ impl Report<'_> {
         }
     }
 
-    pub(super) fn sharing_data(&self, run: &Run) -> Value {
+    pub(super) fn sharing_charts(&self, run: &Run) -> Vec<Value> {
         let series = |figure: &dyn Fn(&Sample) -> f64| {
             run.samples.steps().iter().map(|step| rounded(figure(step))).collect::<Value>()
         };
         let queues = self.charted(run).into_iter().map(|(index, position)| {
-            json!({
-                "id": chart_id(index, position),
-                "held": series(&|step| step.held(index, position).allocated),
-                "share": series(&|step| step.held(index, position).fair_share),
-            })
+            let held = area("held", "held", series(&|step| step.held(index, position).allocated));
+            let share = line("fair share", "planner", series(&|step| step.held(index, position).fair_share));
+            chart(&chart_id(index, position), 140, [held, share])
         });
-        json!({
-            "start": run.samples.origin.seconds(),
-            "step": run.samples.step.seconds(),
-            "queues": queues.collect::<Value>(),
-            "wholeGpus": run.samples.follows_gpus.then(|| series(&|step| step.free_gpus()[1])),
-            "remainders": run.samples.follows_gpus.then(|| series(&|step| step.free_gpus()[2])),
-        })
+        let fragmentation = run.samples.follows_gpus.then(|| {
+            let whole = line("whole GPUs", "power-down", series(&|step| step.free_gpus()[1]));
+            chart(
+                "fragmentation",
+                170,
+                [whole, line("remainders of shared GPUs", "price", series(&|step| step.free_gpus()[2]))],
+            )
+        });
+        let mut charts: Vec<Value> = queues.chain(fragmentation).collect();
+        let grid = json!({ "start": run.samples.origin.seconds(), "step": run.samples.step.seconds() });
+        charts.iter_mut().for_each(|chart| chart["grid"] = grid.clone());
+        charts
     }
 
     /// Each chart's queue, and its position among the resources followed.

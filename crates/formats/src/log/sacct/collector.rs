@@ -47,6 +47,7 @@ impl Collector {
             memory: run.tres.memory,
             still_running: run.still_running,
             pod: None,
+            executors: None,
         });
     }
 

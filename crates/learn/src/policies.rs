@@ -1,0 +1,75 @@
+//! A network behind the traits of the environments and of the core. Each takes its best legal action.
+
+use ebbtide_core::{
+    Duration, Market, Occupancy, Placement, PlacementAdvisor, PowerAdvisor, PriceInterval, Switch, Time,
+};
+use ebbtide_sim::hourly::HourlyLens;
+use ebbtide_sim::placement::{Draft, PlacementLens};
+
+use crate::network::{Network, Spaces, best};
+
+pub(crate) const HOURLY_SPACES: Spaces =
+    Spaces { shared: HourlyLens::FEATURES, items: 0, per_item: 0, actions: HourlyLens::LEVELS };
+
+pub(crate) fn placement_spaces(lens: &PlacementLens) -> Spaces {
+    Spaces {
+        shared: PlacementLens::SHARED,
+        items: lens.actions() - 1,
+        per_item: PlacementLens::PER_NODE,
+        actions: lens.actions(),
+    }
+}
+
+/// Of the levels that come to the same switch, only the first is a choice.
+pub(crate) fn distinct_levels(lens: &HourlyLens, observation: &[f32]) -> [bool; HourlyLens::LEVELS] {
+    std::array::from_fn(|level| {
+        level == 0 || lens.switch_for(observation, level) != lens.switch_for(observation, level - 1)
+    })
+}
+
+#[derive(Debug)]
+pub(crate) struct Learned<Lens> {
+    pub(crate) lens: Lens,
+    pub(crate) network: Network,
+}
+
+impl Learned<HourlyLens> {
+    pub(crate) fn act(&self, observation: &[f32]) -> Switch {
+        let level =
+            best(&self.network.scores(HOURLY_SPACES, observation), &distinct_levels(&self.lens, observation));
+        self.lens.switch_for(observation, level)
+    }
+}
+
+impl PowerAdvisor for Learned<HourlyLens> {
+    fn advise(&self, now: Time, prices: &[PriceInterval], occupancy: &Occupancy) -> Switch {
+        self.act(&self.lens.observe(now, prices, occupancy))
+    }
+}
+
+impl Learned<PlacementLens> {
+    pub(crate) fn act(&self, observation: &[f32], legal: &[bool]) -> usize {
+        best(&self.network.scores(placement_spaces(&self.lens), observation), legal)
+    }
+}
+
+impl PlacementAdvisor for Learned<PlacementLens> {
+    fn longest_hold(&self) -> Duration {
+        self.lens.longest_hold()
+    }
+
+    fn advise(&self, market: &Market) -> Option<Vec<u32>> {
+        // Machines may have joined a live cluster.
+        if market.nodes.len() + 1 != self.lens.actions() {
+            return Some(market.propose(Placement::IlpAware));
+        }
+        let (mut draft, mut observation, mut legal) =
+            (Draft::default(), vec![0.0; self.lens.features()], vec![false; self.lens.actions()]);
+        draft.begin(market);
+        while draft.finished().is_none() {
+            self.lens.observe(market, &draft, &mut observation, &mut legal);
+            draft.add(market, self.act(&observation, &legal).checked_sub(1)?);
+        }
+        draft.finished().map(Vec::from)
+    }
+}

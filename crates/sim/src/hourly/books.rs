@@ -1,0 +1,231 @@
+//! What an hour costs and is rewarded with, and what an episode adds up to.
+
+use std::ops::AddAssign;
+
+use ebbtide_core::{Draw, Watts};
+use serde::{Deserialize, Serialize};
+
+use super::HourlySetup;
+use super::floor::Remains;
+
+/// The five terms of the reward, or their weights. The terms are in shares of the whole cluster for one hour.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HourlyTerms {
+    /// Less the cores that are unused on nodes with a job. From -1 to 0.
+    pub efficiency: f64,
+    /// The power drawn, times how much cheaper than usual the hour is.
+    pub price: f64,
+    /// Less the nodes that are on without a job. From -1 to 0.
+    pub idle: f64,
+    /// Less the nodes that jobs wait for, times their age as a share of the greatest. From -1 to 0, and 0 while
+    /// every node is on.
+    pub age: f64,
+    /// Less the work that is rejected, dropped or never started, at the price that it is charged.
+    pub drop: f64,
+}
+
+impl HourlyTerms {
+    /// In the order of [`HourlyTerms::values`].
+    pub const NAMES: [&str; 5] = ["efficiency", "price", "idle", "age", "drop"];
+
+    /// All five.
+    pub fn values(&self) -> [f64; 5] {
+        [self.efficiency, self.price, self.idle, self.age, self.drop]
+    }
+
+    pub(super) fn weighted(&self, weights: &HourlyTerms) -> f64 {
+        self.values().into_iter().zip(weights.values()).map(|(term, weight)| term * weight).sum()
+    }
+}
+
+/// One hour on one cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct HourlyTally {
+    /// The jobs that joined the queue.
+    pub accepted: u32,
+    /// Those that found it full.
+    pub rejected: u32,
+    /// Those that started.
+    pub launched: u32,
+    /// Those that had waited too long.
+    pub dropped: u32,
+    /// Those that had finished when the hour began.
+    pub completed: u32,
+    /// The hours that the launched ones had waited.
+    pub wait_sum: u64,
+    /// The nodes with a job.
+    pub used: u32,
+    /// Those that were on.
+    pub on: u32,
+    /// The jobs that still wait, the backlog included.
+    pub queue: u32,
+    /// At the true price.
+    pub cost: f64,
+    /// The same if idle nodes had been off.
+    pub idle_off_cost: f64,
+    #[serde(skip)]
+    pub(super) busy_cores: u64,
+    #[serde(skip)]
+    pub(super) finished_core_hours: f64,
+    #[serde(skip)]
+    pub(super) undone_node_hours: f64,
+    #[serde(skip)]
+    pub(super) waited_node_hours: u64,
+}
+
+/// What a policy did over one or more episodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct HourlyOutcome {
+    /// All that it paid, with the run-out of its last jobs and `undone_cost`.
+    pub cost: f64,
+    /// What it was charged for work that was rejected, dropped or never started.
+    pub undone_cost: f64,
+    /// The jobs that arrived, rejected ones included.
+    pub submitted: u64,
+    /// Those that found the queue full.
+    pub rejected: u64,
+    /// Those that waited too long.
+    pub dropped: u64,
+    /// Those that still waited at the end.
+    pub unstarted: u64,
+    /// Those that started.
+    pub launched: u64,
+    /// Those that finished, within the episode or in its run-out.
+    pub completed: u64,
+    /// Those of them that needed the run-out.
+    pub ran_out: u64,
+    /// The work of the completed ones.
+    pub finished_core_hours: f64,
+    /// The hours that the launched ones waited.
+    pub wait_sum: u64,
+    /// The most that waited at once.
+    pub max_queue: u32,
+    #[serde(skip)]
+    idle_cost: f64,
+}
+
+impl HourlyOutcome {
+    /// Absent if it finished nothing.
+    pub fn cost_per_core_hour(&self) -> Option<f64> {
+        (self.finished_core_hours > 0.0).then(|| self.cost / self.finished_core_hours)
+    }
+
+    /// In hours, of the launched jobs.
+    pub fn mean_wait(&self) -> f64 {
+        self.wait_sum as f64 / self.launched.max(1) as f64
+    }
+
+    /// The same schedule, with only the nodes in use charged.
+    pub(super) fn with_idle_nodes_off(self) -> HourlyOutcome {
+        HourlyOutcome { cost: self.cost - self.idle_cost, idle_cost: 0.0, ..self }
+    }
+}
+
+impl AddAssign for HourlyOutcome {
+    fn add_assign(&mut self, other: HourlyOutcome) {
+        self.cost += other.cost;
+        self.undone_cost += other.undone_cost;
+        self.idle_cost += other.idle_cost;
+        self.submitted += other.submitted;
+        self.rejected += other.rejected;
+        self.dropped += other.dropped;
+        self.unstarted += other.unstarted;
+        self.launched += other.launched;
+        self.completed += other.completed;
+        self.ran_out += other.ran_out;
+        self.finished_core_hours += other.finished_core_hours;
+        self.wait_sum += other.wait_sum;
+        self.max_queue = self.max_queue.max(other.max_queue);
+    }
+}
+
+/// The rates of one episode.
+pub(super) struct Books<'a> {
+    pub(super) setup: &'a HourlySetup,
+    /// The highest price that any of its work could have met, and at least 0. Undone work is charged at this, on
+    /// nodes of its own, so it never costs less than doing it would have.
+    pub(super) ceiling: f64,
+}
+
+impl Books<'_> {
+    /// Prices the tally.
+    pub(super) fn enter(&self, hour: usize, tally: &mut HourlyTally) -> (HourlyOutcome, HourlyTerms) {
+        let (Watts { idle, off, busy, .. }, nodes) =
+            (self.setup.nodes().watts, f64::from(self.setup.nodes().count));
+        let (hour, idle_nodes) = (self.setup.hour(hour), f64::from(tally.on - tally.used));
+        let needed = self.watts(tally.used, tally.busy_cores) + off * (nodes - f64::from(tally.used));
+        let watts = needed + (idle - off) * idle_nodes;
+        (tally.cost, tally.idle_off_cost) = (watts * 1e-6 * hour.price, needed * 1e-6 * hour.price);
+        let undone_cost = self.charge(tally.undone_node_hours);
+        let outcome = HourlyOutcome {
+            cost: tally.cost + undone_cost,
+            undone_cost,
+            idle_cost: tally.cost - tally.idle_off_cost,
+            submitted: u64::from(tally.accepted + tally.rejected),
+            rejected: tally.rejected.into(),
+            dropped: tally.dropped.into(),
+            launched: tally.launched.into(),
+            completed: tally.completed.into(),
+            finished_core_hours: tally.finished_core_hours,
+            wait_sum: tally.wait_sum,
+            max_queue: tally.queue,
+            ..HourlyOutcome::default()
+        };
+        let ages = tally.waited_node_hours as f64 / (nodes * f64::from(self.setup.settings().max_age));
+        let terms = HourlyTerms {
+            efficiency: (self.full_nodes(tally.busy_cores) - f64::from(tally.used)) / nodes,
+            price: (hour.outlook.usual - hour.price) / hour.outlook.level * watts / (nodes * busy.max(1e-9)),
+            idle: -idle_nodes / nodes,
+            age: if f64::from(tally.on) < nodes { -ages.min(1.0) } else { 0.0 },
+            drop: -tally.undone_node_hours / nodes * (self.ceiling / hour.outlook.level).max(1.0),
+        };
+        (outcome, terms)
+    }
+
+    /// From `hour` on, running jobs run out at the true prices, and waiting ones are charged.
+    pub(super) fn settle(&self, hour: usize, remains: &Remains) -> (HourlyOutcome, HourlyTerms) {
+        let (outlook, group) = (&self.setup.hour(hour - 1).outlook, self.setup.nodes());
+        let (mut cost, mut full_node_hours) = (0.0, 0.0);
+        for (later, &(used, cores)) in (hour..).zip(&remains.run_out) {
+            cost += self.watts(used, cores) * 1e-6 * self.setup.hour(later).price;
+            full_node_hours += self.full_nodes(cores);
+        }
+        let undone_cost = self.charge(remains.unstarted_node_hours);
+        let outcome = HourlyOutcome {
+            cost: cost + undone_cost,
+            undone_cost,
+            unstarted: remains.unstarted,
+            completed: remains.running,
+            ran_out: remains.running,
+            finished_core_hours: remains.running_core_hours,
+            ..HourlyOutcome::default()
+        };
+        let nodes = f64::from(group.count);
+        let terms = HourlyTerms {
+            price: (outlook.usual * full_node_hours - cost * 1e6 / group.watts.busy.max(1e-9))
+                / outlook.level
+                / nodes,
+            drop: -remains.unstarted_node_hours / nodes * (self.ceiling / outlook.level).max(1.0),
+            ..HourlyTerms::default()
+        };
+        (outcome, terms)
+    }
+
+    fn charge(&self, node_hours: f64) -> f64 {
+        node_hours * self.setup.nodes().watts.busy * 1e-6 * self.ceiling
+    }
+
+    fn full_nodes(&self, cores: u64) -> f64 {
+        cores as f64 / f64::from(self.setup.lens().cores_per_node)
+    }
+
+    fn watts(&self, used: u32, cores: u64) -> f64 {
+        let Watts { busy, idle, .. } = self.setup.nodes().watts;
+        match self.setup.nodes().draw {
+            Draw::Step => busy * f64::from(used),
+            Draw::Linear => idle * f64::from(used) + (busy - idle) * self.full_nodes(cores),
+        }
+    }
+}

@@ -1,0 +1,325 @@
+//! The settings of an hourly experiment, and all that its environments share.
+
+use std::io::Cursor;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ebbtide_core::{Cluster, Duration, NodeGroup, NodeRange, NodeSet, Partition, Resources, Slot, Time};
+use ebbtide_formats::{
+    ClusterFile, MAX_NODES, ReadOptions, Source, parse_zone, read_cluster, read_prices, zone_name,
+};
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use super::prices::{self, Hour};
+use super::{HourlyLens, HourlyTerms};
+use crate::agent::{checksum, require, require_within};
+use crate::arrivals::Arrivals;
+use crate::simulation::LONGEST_REPLAY_YEARS;
+use crate::{Demand, ExperimentError, Tariff};
+
+/// Prices are published up to this far ahead, so training stops this long before what is held out.
+const GAP_HOURS: usize = 48;
+
+/// `docs/learning.md` describes each field.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct HourlySettings {
+    #[serde(flatten)]
+    pub demand: Demand,
+    pub prices: Option<PathBuf>,
+    pub column: Option<String>,
+    pub repeat_prices: bool,
+    pub timezone: Option<String>,
+    pub cluster: Option<PathBuf>,
+    pub nodes: u32,
+    pub cores_per_node: u32,
+    pub hours: u32,
+    pub queue_slots: u32,
+    pub max_age: u32,
+    pub patience: u32,
+    pub backlog: bool,
+    pub carry_over: bool,
+    pub held_out: f64,
+    pub weights: HourlyTerms,
+}
+
+impl Default for HourlySettings {
+    fn default() -> HourlySettings {
+        HourlySettings {
+            demand: Demand::default(),
+            prices: None,
+            column: None,
+            repeat_prices: false,
+            timezone: None,
+            cluster: None,
+            nodes: 335,
+            cores_per_node: 96,
+            hours: 336,
+            queue_slots: 1000,
+            max_age: 168,
+            patience: 24,
+            backlog: false,
+            carry_over: false,
+            held_out: 0.25,
+            // With an idle node drawing a third of a busy one, the first three add up to the bill.
+            weights: HourlyTerms { efficiency: 0.3, price: 0.3, idle: 0.1, age: 0.05, drop: 0.25 },
+        }
+    }
+}
+
+/// Which of the prices episodes are drawn from.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumString, strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Period {
+    /// The first part.
+    Training,
+    /// The last part, which training never sees.
+    HeldOut,
+    /// Both.
+    All,
+}
+
+/// An experiment whose files have been read. It is cheap to clone.
+#[derive(Clone, Debug)]
+pub struct HourlySetup {
+    pub(super) shared: Arc<Shared>,
+    /// In the hours of the prices.
+    pub(super) period: Range<usize>,
+}
+
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub(super) settings: HourlySettings,
+    /// One group of nodes with nothing but cores, which boot at once.
+    pub(super) cluster: Cluster,
+    pub(super) lens: HourlyLens,
+    pub(super) arrivals: Arrivals,
+    pub(super) longest_job: usize,
+    pub(super) origin: Time,
+    pub(super) hours: Vec<Hour>,
+    pub(super) currency: String,
+    pub(super) assumptions: Vec<String>,
+}
+
+impl HourlySetup {
+    /// Reads the files. Its episodes are from the training period.
+    pub fn new(settings: &HourlySettings) -> Result<HourlySetup, ExperimentError> {
+        let settings = settings.clone();
+        require_within("hours", settings.hours, 1..=87_600)?;
+        require_within("queue_slots", settings.queue_slots, 1..=1_000_000)?;
+        require_within("max_age", settings.max_age, 1..=87_600)?;
+        require_within("patience", settings.patience, 0..=settings.max_age)?;
+        require_within("held_out", settings.held_out, 0.0..=0.9)?;
+        HourlyTerms::NAMES
+            .into_iter()
+            .zip(settings.weights.values())
+            .try_for_each(|(name, weight)| require_within(name, weight, 0.0..=1e6))?;
+        let site = settings.site()?;
+        let mut options = ReadOptions::default();
+        options.zone = settings
+            .timezone
+            .as_deref()
+            .map(parse_zone)
+            .transpose()
+            .map_err(ExperimentError::Invalid)?
+            .or(site.zone.clone());
+        options.column.clone_from(&settings.column);
+        let (group, zone) = (
+            like_nodes(&site.cluster).map_err(ExperimentError::Invalid)?,
+            options.zone.clone().unwrap_or(TimeZone::UTC),
+        );
+        let cores = (group.capacity[Slot::CPU] / Resources::WHOLE) as u32;
+        let arrivals = Arrivals::new(&settings.demand, &options, group.count, cores)?;
+
+        let source = match &settings.prices {
+            Some(path) => Source::open(path)?,
+            None => Source::new("the daily wave", Cursor::new(prices::daily_wave()))?,
+        };
+        let series = read_prices(source, &options)?;
+        let hours = (series.end() - series.start()).whole(Duration::HOUR);
+        require(
+            (24..=8784 * LONGEST_REPLAY_YEARS).contains(&hours),
+            format!("{} must cover from a day to {LONGEST_REPLAY_YEARS} years", series.file),
+        )?;
+        let mut assumptions = [&arrivals.assumptions[..], &series.assumptions].concat();
+        assumptions.extend(
+            settings.prices.is_none().then(|| {
+                "There is no price file, so the price is one daily wave from 16 to 24 EUR/MWh.".into()
+            }),
+        );
+        assumptions.extend(
+            site.assumed_watts.then(|| "The watts are assumed, so amounts of money are illustrative.".into()),
+        );
+        assumptions
+            .push(format!("Each day's prices come out at 13:00 the day before, in {}.", zone_name(&zone)));
+        let (currency, tariff) =
+            (series.unit.currency().into(), Tariff::new(series, settings.repeat_prices)?);
+        let (origin, hours) = prices::hours_of(&tariff, &zone);
+
+        let nodes = NodeSet::from_iter([NodeRange { start: 0, end: group.count }]);
+        let lens = HourlyLens {
+            nodes: group.count,
+            cores_per_node: cores,
+            patience: settings.patience,
+            timezone: zone_name(&zone).into(),
+        };
+        let cluster = Cluster {
+            groups: vec![group],
+            partitions: vec![Partition { name: "all".into(), nodes, max_time: None }],
+            ..Cluster::default()
+        };
+        let longest_job = arrivals.longest_hours() as usize;
+        let shared = Arc::new(Shared {
+            settings,
+            cluster,
+            lens,
+            arrivals,
+            longest_job,
+            origin,
+            hours,
+            currency,
+            assumptions,
+        });
+        Ok(HourlySetup { shared, period: 0..0 }.during(Period::Training))
+    }
+
+    /// The same experiment in another period. If the prices are too short to split, every period is all of them.
+    pub fn during(&self, period: Period) -> HourlySetup {
+        let (all, episode) = (self.shared.hours.len(), self.settings().hours as usize);
+        let held_out = (all as f64 * self.settings().held_out) as usize / 24 * 24;
+        let can_split = held_out >= episode && all - held_out >= episode + GAP_HOURS;
+        let period = match period {
+            Period::Training if can_split => 0..all - held_out - GAP_HOURS,
+            Period::HeldOut if can_split => all - held_out..all,
+            _ => 0..all,
+        };
+        HourlySetup { shared: self.shared.clone(), period }
+    }
+
+    /// What it was made from.
+    pub fn settings(&self) -> &HourlySettings {
+        &self.shared.settings
+    }
+
+    /// Its nodes, with nothing but their cores and watts.
+    pub fn cluster(&self) -> &Cluster {
+        &self.shared.cluster
+    }
+
+    /// Which prices are held out, as a sentence.
+    pub fn describe_split(&self) -> String {
+        match self.during(Period::HeldOut).period.start {
+            0 => "No prices are held out, so evaluate it on others.".into(),
+            first => format!("The prices from {} on are held out.", self.time(first)),
+        }
+    }
+
+    /// How its observations are made.
+    pub fn lens(&self) -> &HourlyLens {
+        &self.shared.lens
+    }
+
+    /// What was assumed of the files, as sentences.
+    pub fn assumptions(&self) -> &[String] {
+        &self.shared.assumptions
+    }
+
+    /// Stands for its log, if it has one.
+    pub fn jobs_checksum(&self) -> Option<u32> {
+        self.shared.arrivals.checksum()
+    }
+
+    /// One for the prices of each whole day of its period, by which an evaluation knows them again.
+    pub fn price_checksums(&self) -> Vec<u32> {
+        self.checksums(self.period.clone()).collect()
+    }
+
+    pub(super) fn checksums(&self, hours: Range<usize>) -> impl Iterator<Item = u32> {
+        let end = hours.end.min(self.period.end);
+        let midnights = hours
+            .filter(move |&hour| self.time(hour).floor(Duration::DAY) == self.time(hour) && hour + 24 <= end);
+        midnights.map(|first| {
+            checksum(self.shared.hours[first..][..24].iter().map(|hour| (hour.price * 100.0).round() as i64))
+        })
+    }
+
+    pub(super) fn time(&self, hour: usize) -> Time {
+        self.shared.origin + Duration::HOUR * hour as i64
+    }
+
+    /// Past the period's end its last whole weeks repeat, so that nothing outside it is ever paid.
+    pub(super) fn hour(&self, hour: usize) -> &Hour {
+        if hour < self.period.end {
+            return &self.shared.hours[hour];
+        }
+        let length = self.period.len();
+        let cycle =
+            [168, 24].into_iter().find(|&unit| unit <= length).map_or(length, |unit| length / unit * unit);
+        &self.shared.hours[self.period.end - cycle + (hour - self.period.end) % cycle]
+    }
+
+    pub(super) fn nodes(&self) -> &NodeGroup {
+        &self.shared.cluster.groups[0]
+    }
+}
+
+impl HourlySettings {
+    /// The cluster file that `nodes` and `cores_per_node` stand for.
+    pub fn cluster_text(&self) -> String {
+        let zone = self
+            .timezone
+            .as_deref()
+            .map(|zone| format!("timezone = {}\n", toml::Value::from(zone)))
+            .unwrap_or_default();
+        format!(
+            "version = 1\nname = \"hourly\"\n{zone}assumed_watts = true\n\n[[nodes]]\nnames = \"n[1-{}]\"\nresources = {{ cpu = {} }}\n",
+            self.nodes, self.cores_per_node
+        )
+    }
+
+    fn site(&self) -> Result<ClusterFile, ExperimentError> {
+        require_within("nodes", self.nodes, 1..=MAX_NODES)?;
+        require_within("cores_per_node", self.cores_per_node, 1..=1_000_000)?;
+        Ok(read_cluster(match &self.cluster {
+            Some(path) => Source::open(path)?,
+            None => Source::new("the default cluster", Cursor::new(self.cluster_text()))?,
+        })?)
+    }
+}
+
+/// The nodes that run jobs, as one group with nothing but cores. An agent only counts them, so they must be alike.
+pub(super) fn like_nodes(cluster: &Cluster) -> Result<NodeGroup, String> {
+    let members = match &cluster.partitions[..] {
+        [first, others @ ..] if others.iter().all(|other| other.nodes == first.nodes) => &first.nodes,
+        _ => {
+            return Err(
+                "the cluster's partitions have different nodes, and an hourly agent only counts nodes".into(),
+            );
+        }
+    };
+    let mut groups =
+        cluster.group_ranges().filter(|&(_, nodes)| members.meets(nodes)).map(|(group, _)| group);
+    let first = groups
+        .next()
+        .filter(|first| first.capacity[Slot::CPU] >= Resources::WHOLE)
+        .ok_or("the cluster has no node with a whole core")?;
+    if groups
+        .any(|other| (other.capacity, other.watts, other.draw) != (first.capacity, first.watts, first.draw))
+    {
+        return Err("the cluster has several kinds of node, and an hourly agent only counts nodes".into());
+    }
+    let cores = Resources::cores(first.capacity[Slot::CPU] / Resources::WHOLE);
+    Ok(NodeGroup {
+        watts: first.watts,
+        draw: first.draw,
+        boot: Duration::ZERO,
+        ..NodeGroup::new(members.count(), cores)
+    })
+}
