@@ -25,7 +25,8 @@ pub(crate) fn run(arguments: arguments::Demo) -> Result<()> {
     let [log, prices, cluster] = files.map(|(name, text)| Source::new(name, Cursor::new(text)));
     let options = ReadOptions::default();
     let (log, prices) = (read_log(log?, &options)?, read_prices(prices?, &options)?);
-    let scenario =
-        Scenario::new(log, read_cluster(cluster?)?, Some(prices), scheduling.settings(&site.cluster)?)?;
+    let site = read_cluster(cluster?)?;
+    let settings = scheduling.settings(&site.cluster)?;
+    let scenario = Scenario::new(log, site, Some(prices), settings)?;
     replay::run_and_present(scenario, Provenance::Synthetic, &scheduling, &outputs)
 }

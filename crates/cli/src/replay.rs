@@ -4,51 +4,33 @@ use std::io::Write;
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result};
-use ebbtide_learn::trained_on;
+use ebbtide_options::Scheduling;
 use ebbtide_report::{Provenance, Report};
-use ebbtide_sim::{Inputs, Scenario};
+use ebbtide_sim::Scenario;
 
-use crate::arguments::{self, Outputs, Scheduling};
+use crate::arguments::{self, Outputs};
 use crate::output;
 use crate::progress::Progress;
 
 pub(crate) fn run(arguments: arguments::Replay) -> Result<()> {
-    let arguments::Replay { log, prices, cluster, write_cluster, outputs, .. } = &arguments;
+    let arguments::Replay { options, write_cluster, outputs } = &arguments;
     output::check_paths(
-        [log].into_iter().chain(prices).chain(cluster),
+        options.files(),
         write_cluster.iter().chain(&outputs.report).chain(&outputs.jobs_csv),
     )?;
-
-    let Scheduling { policies, placements, .. } = &arguments.scheduling;
-    let own = if cluster.is_none() { trained_on(policies, placements)? } else { None };
-    own.iter()
-        .for_each(|path| output::tell(format_args!("The cluster is the model's own, {}", path.display())));
-    let Inputs { log, site, basis, prices, .. } = Inputs::read(
-        log,
-        prices.as_deref(),
-        cluster.as_deref().or(own.as_deref()),
-        arguments.reading.options(),
-    )?;
+    let inputs = options.read()?;
+    let (provenance, is_inferred) = (Provenance::of(inputs.basis.clone()), inputs.basis.is_some());
     if let Some(path) = write_cluster {
-        let text = site
-            .transcript
-            .as_ref()
-            .context("--write-cluster has nothing to write: --cluster is a cluster file already")?;
-        output::write_editable(path, text)?;
-        let what = if basis.is_some() { "inferred cluster" } else { "nodes" };
+        let text = inputs.site.transcript.as_ref();
+        output::write_editable(
+            path,
+            text.context("--write-cluster has nothing to write: --cluster is a cluster file already")?,
+        )?;
+        let what = if is_inferred { "inferred cluster" } else { "nodes" };
         output::tell(format_args!("Wrote the {what} to {}", path.display()));
     }
 
-    let (mut settings, is_inferred) = (arguments.scheduling.settings(&site.cluster)?, basis.is_some());
-    settings.start = arguments.start;
-    settings.repeat_prices = arguments.repeat_prices;
-    settings.metered_kwh = arguments.metered_kwh;
-    run_and_present(
-        Scenario::new(log, site, prices, settings)?,
-        Provenance::of(basis),
-        &arguments.scheduling,
-        outputs,
-    )?;
+    run_and_present(options.scenario(inputs)?, provenance, &options.scheduling, outputs)?;
     if is_inferred && write_cluster.is_none() {
         output::tell(
             "To correct the inferred cluster, save it with --write-cluster FILE and pass it to --cluster.",

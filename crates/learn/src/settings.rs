@@ -75,7 +75,7 @@ impl Training {
             environments: if algorithm == Algorithm::Reinforce { 8 } else { 32 },
             hidden: vec![64, 64],
             learning_rate: if algorithm == Algorithm::Reinforce { 3e-3 } else { 1e-3 },
-            discount: if task == Task::Hourly { 0.95 } else { 0.99 },
+            discount: 0.95,
             gae_lambda: 0.9,
             clip: 0.2,
             entropy: 0.01,

@@ -8,11 +8,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use ebbtide_learn::{Algorithm, Task};
+use ebbtide_options::{date, one_of};
 use ebbtide_sim::Pattern;
 use ebbtide_sim::hourly::Period;
 use serde::{Serialize, Serializer};
-
-use crate::arguments::one_of;
 
 #[derive(Args)]
 pub(crate) struct Train {
@@ -97,7 +96,7 @@ pub(crate) struct Generate {
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(super) seed: u64,
     /// The first day of hourly jobs [default: 2023-01-02]
-    #[arg(long, value_name = "DATE", value_parser = crate::arguments::date)]
+    #[arg(long, value_name = "DATE", value_parser = date)]
     pub(super) start: Option<jiff::civil::Date>,
     #[command(flatten)]
     pub(super) workload: Workload,
@@ -218,7 +217,7 @@ pub(super) struct Training {
     /// Adam's rate at first; it falls to 0 [default: 0.001, or 0.003 for reinforce]
     #[arg(long, value_name = "RATE", value_parser = finite)]
     learning_rate: Option<f64>,
-    /// For each real choice [default: 0.95 hourly, 0.99 for placement]
+    /// For each hour with a real choice, or each job placed [default: 0.95]
     #[arg(long, value_parser = finite)]
     discount: Option<f64>,
     /// ppo: how far advantages look ahead [default: 0.9]

@@ -80,3 +80,22 @@ fn a_report_with_queues_draws_each_against_its_share() {
     assert!(["queue-0-0", "queue-1-0"].iter().all(|&chart| drawn.contains(&chart.into())), "{page}");
     assert_eq!((&page["errors"], &page["overflows"]), (&Value::Array(vec![]), &false.into()));
 }
+
+#[test]
+#[cfg(feature = "learn")]
+#[ignore = "needs Chromium"]
+fn an_evaluation_draws_prices_nodes_queue_terms_and_savings() {
+    let sandbox = crate::learning::trained();
+    for (model, charts) in [
+        ("hourly", &["price", "power", "queue", "terms", "cumulative"][..]),
+        ("placer", &["power", "queue", "cumulative"]),
+    ] {
+        sandbox.succeed(&format!("evaluate {model} --seeds 1"));
+        let page = probe(&sandbox, &format!("{model}/evaluation.html"));
+        assert!(
+            charts.iter().all(|&chart| page["drawn"].as_array().unwrap().contains(&chart.into())),
+            "{page}"
+        );
+        assert_eq!((&page["errors"], &page["overflows"]), (&Value::Array(vec![]), &false.into()));
+    }
+}

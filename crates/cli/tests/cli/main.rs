@@ -3,8 +3,11 @@
 mod bad_input;
 #[cfg(unix)]
 mod browser;
+#[cfg(feature = "learn")]
+mod learning;
 mod queues;
 mod real_data;
+mod rental;
 mod replay;
 mod schedule;
 mod support;

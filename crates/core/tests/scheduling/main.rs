@@ -1,5 +1,6 @@
 //! Drives the scheduler through its public interface, and audits it after every step.
 
+mod advisors;
 mod backfill;
 mod driver;
 mod events;

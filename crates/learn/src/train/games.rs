@@ -8,6 +8,15 @@ use crate::policies::distinct_levels;
 /// Named figures of an episode, for the logs.
 pub(super) type Figures = Vec<(&'static str, f64)>;
 
+/// What a learner gets for an action.
+pub(super) struct Feedback {
+    /// The reward, less a part that no action changes. That leaves the best policy as it is, and removes most of
+    /// the luck with prices and jobs.
+    pub(super) signal: f64,
+    /// Whether the future is discounted across this step. If it were across a wait, putting costs off would pay.
+    pub(super) is_progress: bool,
+}
+
 pub(super) trait Game {
     /// The episode depends on nothing but the seed.
     fn reset(&mut self, seed: u64);
@@ -15,8 +24,8 @@ pub(super) trait Game {
     /// Returns false, and nothing else, once the episode is over.
     fn observe(&mut self, observation: &mut [f32], legal: &mut [bool]) -> bool;
 
-    /// `action` is legal. Returns the signal to learn from.
-    fn step(&mut self, action: usize) -> f64;
+    /// `action` is legal.
+    fn step(&mut self, action: usize) -> Feedback;
 
     /// The first is the episode's reward.
     fn figures(&self) -> Figures;
@@ -62,13 +71,11 @@ impl Game for Hourly {
         !self.env.is_over()
     }
 
-    /// Most of a reward is luck with prices and arrivals. The baseline has the same luck whatever the agent does,
-    /// so taking its reward off leaves the best policy as it is, and removes most of the noise.
-    fn step(&mut self, level: usize) -> f64 {
+    fn step(&mut self, level: usize) -> Feedback {
         let step = self.env.step(self.setup.lens().switch_for(&self.observation, level));
         self.reward += step.reward;
         self.terms.iter_mut().zip(step.terms.values()).for_each(|(sum, term)| *sum += term);
-        step.reward - step.baseline_reward
+        Feedback { signal: step.reward - step.baseline_reward, is_progress: true }
     }
 
     fn figures(&self) -> Figures {
@@ -107,10 +114,10 @@ impl Game for Placing {
         !self.env.is_over()
     }
 
-    fn step(&mut self, action: usize) -> f64 {
-        let reward = self.env.step(action).expect("the action is legal").reward;
-        self.reward += reward;
-        reward
+    fn step(&mut self, action: usize) -> Feedback {
+        let step = self.env.step(action).expect("the action is legal");
+        self.reward += step.reward;
+        Feedback { signal: step.reward - step.baseline_reward, is_progress: step.has_started }
     }
 
     fn figures(&self) -> Figures {

@@ -189,9 +189,10 @@ impl Learner {
                 .zip(next.legal.chunks(spaces.actions))
                 .map(|(scores, legal)| best(scores, legal));
             let later = choices.zip(target.chunks(spaces.actions)).map(|(action, values)| values[action]);
-            let aims = rows.iter().zip(later).map(|(&row, later)| {
-                moves[row].signal + if moves[row].is_last { 0.0 } else { discount * later }
-            });
+            let aims = rows
+                .iter()
+                .zip(later)
+                .map(|(&row, later)| moves[row].signal + moves[row].carry(discount) * later);
             let (aims, present) =
                 (matrix(aims.collect(), 1), situations.select(spaces, rows.iter().copied()));
             loss = self.policy.descend(rate, |policy| {
@@ -266,6 +267,7 @@ fn standardised(values: &[f32]) -> Vec<f32> {
 mod tests {
     use super::*;
     use crate::Task;
+    use crate::train::games::Feedback;
 
     const SPACES: Spaces = Spaces { shared: 2, items: 2, per_item: 1, actions: 3 };
 
@@ -293,14 +295,14 @@ mod tests {
             self.stage < 2
         }
 
-        fn step(&mut self, action: usize) -> f64 {
+        fn step(&mut self, action: usize) -> Feedback {
             assert_ne!(action, if self.stage == 0 { 2 } else { 0 }, "it is not legal");
             (self.stage, self.reward) = match (self.stage, action) {
                 (0, 0) => (2, 1.0),
                 (0, _) => (1, 0.0),
                 _ => (2, if action == self.marked { 3.0 } else { -3.0 }),
             };
-            self.reward
+            Feedback { signal: self.reward, is_progress: true }
         }
 
         fn figures(&self) -> Figures {

@@ -5,7 +5,7 @@
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 
-use super::games::{Figures, Game};
+use super::games::{Feedback, Figures, Game};
 use crate::network::Spaces;
 
 /// Situations, one after the other.
@@ -39,7 +39,24 @@ pub(super) struct Move {
     pub(super) action: usize,
     pub(super) log_probability: f32,
     pub(super) signal: f32,
+    is_progress: bool,
     pub(super) is_last: bool,
+}
+
+impl Move {
+    fn follow(&mut self, feedback: Feedback) {
+        self.signal += feedback.signal as f32;
+        self.is_progress |= feedback.is_progress;
+    }
+
+    /// How much the next situation counts.
+    pub(super) fn carry(&self, discount: f32) -> f32 {
+        match (self.is_last, self.is_progress) {
+            (true, _) => 0.0,
+            (_, true) => discount,
+            _ => 1.0,
+        }
+    }
 }
 
 /// Episodes, one after the other, without the steps at which only one action was legal.
@@ -68,8 +85,8 @@ impl Experience {
         let (mut advantages, value) =
             (vec![0.0; self.moves.len() + 1], |row: usize| values.get(row).copied().unwrap_or(0.0));
         for (row, step) in self.moves.iter().enumerate().rev() {
-            let later = if step.is_last { 0.0 } else { value(row + 1) + lambda * advantages[row + 1] };
-            advantages[row] = step.signal + discount * later - value(row);
+            let later = value(row + 1) + lambda * advantages[row + 1];
+            advantages[row] = step.signal + step.carry(discount) * later - value(row);
         }
         advantages.pop();
         advantages
@@ -108,8 +125,10 @@ pub(super) fn play(
                     episode.situations.append(&one);
                     return true;
                 };
-                let signal = game.step(forced) as f32;
-                episode.moves.last_mut().into_iter().for_each(|last| last.signal += signal);
+                let feedback = game.step(forced);
+                if let Some(last) = episode.moves.last_mut() {
+                    last.follow(feedback);
+                }
             }
             episode.moves.last_mut().into_iter().for_each(|last| last.is_last = true);
             false
@@ -118,10 +137,12 @@ pub(super) fn play(
             break;
         }
         for (&index, (action, log_probability)) in playing.iter().zip(choose(&batch, random)) {
+            let Feedback { signal, is_progress } = games[index].step(action);
             episodes[index].moves.push(Move {
                 action,
                 log_probability,
-                signal: games[index].step(action) as f32,
+                signal: signal as f32,
+                is_progress,
                 is_last: false,
             });
         }

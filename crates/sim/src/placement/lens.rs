@@ -159,6 +159,15 @@ impl PlacementLens {
         (price * self.mean_duration / 3600.0, self.mean_duration)
     }
 
+    /// For one executor's share of a node, at full speed.
+    pub(super) fn least_rent(&self, bid: &Bid) -> f64 {
+        let price = |node: &Node| {
+            let memory = node.memory.map_or(0.0, |bytes| bid.memory as f64 / bytes as f64);
+            node.price_per_hour * memory.max(bid.millicores as f64 / node.millicores as f64)
+        };
+        self.nodes.iter().map(price).fold(f64::INFINITY, f64::min) * bid.duration.as_hours()
+    }
+
     /// Fills `observation` and `legal`. The market has one vacancy for each of the lens's nodes.
     pub fn observe(&self, market: &Market, draft: &Draft, observation: &mut [f32], legal: &mut [bool]) {
         let (bid, left) = (&market.bid, draft.left.max(1) as f32);

@@ -53,7 +53,12 @@ pub struct PlacementStep {
     pub reward: f64,
     /// The terms.
     pub terms: PlacementTerms,
-    /// Whether the last job has started.
+    /// The reward if the executor paid for no more than its own share of the node that suits it best. No choice of
+    /// node changes it.
+    pub baseline_reward: f64,
+    /// Whether a job has started.
+    pub has_started: bool,
+    /// Whether the last one has.
     pub is_over: bool,
 }
 
@@ -169,10 +174,12 @@ impl PlacementEnv {
             return Err(ExperimentError::Invalid(format!("the action {action} is not legal now")));
         }
         let ((money, seconds), mut terms) = (self.setup.lens().units(), PlacementTerms::default());
+        let (started, mut least_rent) = (self.launches.len(), 0.0);
         if action == 0 {
             terms.wait = -self.advance(self.next_event().min(self.now + self.market.may_wait)) / seconds;
         } else {
             self.draft.add(&self.market, action - 1);
+            least_rent = self.setup.lens().least_rent(&self.market.bid);
             let rent = self.draft.rent(&self.market);
             terms.cost = (std::mem::replace(&mut self.drafted_rent, rent) - rent) / money;
             if let Some(counts) = self.draft.finished() {
@@ -195,7 +202,9 @@ impl PlacementEnv {
         }
         let weights = self.setup.settings().weights.values();
         let reward = terms.values().into_iter().zip(weights).map(|(term, weight)| term * weight).sum();
-        Ok(PlacementStep { reward, terms, is_over: self.is_over() })
+        let (baseline_reward, has_started) =
+            (-weights[0] * least_rent / money, self.launches.len() > started);
+        Ok(PlacementStep { reward, terms, baseline_reward, has_started, is_over: self.is_over() })
     }
 
     fn next_event(&self) -> Time {

@@ -1,0 +1,149 @@
+//! The options of a replay, which the command line and Python share. The comments on fields are their help text.
+
+mod values;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use ebbtide_core::{Backfill, Cluster, Duration, Placement};
+use ebbtide_formats::{PriceUnit, ReadOptions, parse_duration, parse_zone};
+use ebbtide_learn::{Choice, choose, trained_on};
+use ebbtide_sim::{Inputs, Policy, Scenario, Settings};
+use jiff::civil;
+use jiff::tz::TimeZone;
+
+pub use values::{date, one_of};
+use values::{delay, energy, limit, time_of_day};
+
+/// What to replay, and how.
+#[derive(Args)]
+pub struct Replay {
+    /// The job log: SWF, sacct output with a header, or a list of pods or of jobs with executors. Any input may be gzipped
+    log: PathBuf,
+    /// Electricity prices, as a time,price CSV
+    #[arg(long, value_name = "FILE")]
+    prices: Option<PathBuf>,
+    /// The cluster file, or a list of nodes [default: inferred from the log]
+    #[arg(long, value_name = "FILE")]
+    cluster: Option<PathBuf>,
+    /// Move the log by whole days, so that its first job falls on this date
+    #[arg(long, value_name = "DATE", value_parser = date)]
+    start: Option<civil::Date>,
+    /// Fill gaps in the prices, and times beyond them, by repeating them
+    #[arg(long, requires = "prices")]
+    repeat_prices: bool,
+    /// Scale the watts so that always-on uses this much over the log's period
+    #[arg(long, value_name = "KWH", value_parser = energy, allow_negative_numbers = true)]
+    metered_kwh: Option<f64>,
+    /// How jobs are scheduled.
+    #[command(flatten)]
+    pub scheduling: Scheduling,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Replay {
+    /// Those that it names.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.log].into_iter().chain(&self.prices).chain(&self.cluster)
+    }
+
+    /// Without a cluster file, a model runs on the cluster that it was trained on.
+    pub fn read(&self) -> Result<Inputs> {
+        let Scheduling { policies, placements, .. } = &self.scheduling;
+        let own = if self.cluster.is_none() { trained_on(policies, placements)? } else { None };
+        let cluster = self.cluster.as_deref().or(own.as_deref());
+        let mut inputs = Inputs::read(&self.log, self.prices.as_deref(), cluster, self.reading.options())?;
+        inputs
+            .log
+            .assumptions
+            .extend(own.map(|path| format!("The cluster is the model's own, {}.", path.display())));
+        Ok(inputs)
+    }
+
+    /// `inputs` are those that were [read](Replay::read).
+    pub fn scenario(&self, inputs: Inputs) -> Result<Scenario> {
+        let mut settings = self.scheduling.settings(&inputs.site.cluster)?;
+        settings.start = self.start;
+        settings.repeat_prices = self.repeat_prices;
+        settings.metered_kwh = self.metered_kwh;
+        Ok(Scenario::new(inputs.log, inputs.site, inputs.prices, settings)?)
+    }
+}
+
+/// How jobs are scheduled.
+#[derive(Args)]
+#[command(next_help_heading = "Scheduling")]
+pub struct Scheduling {
+    /// always-on, power-down, planner or learned:DIR; repeat it for several [default: the first three, or two without prices]
+    #[arg(long = "policy", value_name = "POLICY", value_delimiter = ',')]
+    policies: Vec<Choice<Policy>>,
+    /// best-fit, in-order, spread or least-fragmentation; for rented nodes round-robin, round-robin-consolidate,
+    /// first-fit, ilp, ilp-aware, gio or aep; or learned:DIR. Repeat it to compare several [default: best-fit]
+    #[arg(long = "placement", value_name = "RULE", value_delimiter = ',')]
+    placements: Vec<Choice<Placement>>,
+    /// Who may pass a blocked job
+    #[arg(long, value_name = "RULE", default_value_t, value_parser = one_of::<Backfill>())]
+    backfill: Backfill,
+    /// The planner releases every job within this time of its submission
+    #[arg(long, value_name = "DURATION", default_value_t = Settings::default().max_delay, value_parser = delay)]
+    max_delay: Duration,
+    /// The limit of jobs that have none, in partitions without a max_time
+    #[arg(long, value_name = "DURATION", value_parser = limit)]
+    default_limit: Option<Duration>,
+    /// How long after its deadline a job still meets it
+    #[arg(long, value_name = "DURATION", default_value_t, value_parser = parse_duration)]
+    deadline_tolerance: Duration,
+    /// When the next day's prices come out, by the cluster's clocks
+    #[arg(long, value_name = "HH:MM", default_value_t = Settings::default().publication, value_parser = time_of_day)]
+    prices_published: civil::Time,
+    /// How many policies to run at once [default: one for each core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+}
+
+impl Scheduling {
+    /// Opens any models, and checks that they fit `cluster`.
+    pub fn settings(&self, cluster: &Cluster) -> Result<Settings> {
+        let mut settings = Settings::default();
+        choose(&mut settings, &self.policies, &self.placements, cluster)?;
+        settings.deadline_tolerance = self.deadline_tolerance;
+        settings.backfill = self.backfill;
+        settings.max_delay = self.max_delay;
+        settings.default_limit = self.default_limit;
+        settings.publication = self.prices_published;
+        Ok(settings)
+    }
+}
+
+/// What a file may leave unsaid.
+#[derive(Args)]
+#[command(next_help_heading = "Reading files")]
+pub struct Reading {
+    /// The cluster's zone, and that of times without an offset [default: the cluster file's, the SWF header's, or UTC]
+    #[arg(long, value_name = "ZONE", value_parser = parse_zone)]
+    timezone: Option<TimeZone>,
+    /// The columns of a parsable sacct log that has no header
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
+    fields: Option<Vec<String>>,
+    /// The price column, in a file with several
+    #[arg(long, value_name = "NAME")]
+    column: Option<String>,
+    /// The unit of the prices, like USD/MWh or ct/kWh [default: the heading's, or EUR/MWh]
+    #[arg(long, value_name = "UNIT")]
+    price_unit: Option<PriceUnit>,
+}
+
+impl Reading {
+    /// As the readers take them.
+    pub fn options(&self) -> ReadOptions {
+        let mut options = ReadOptions::default();
+        options.zone.clone_from(&self.timezone);
+        options.fields.clone_from(&self.fields);
+        options.column.clone_from(&self.column);
+        options.price_unit.clone_from(&self.price_unit);
+        options
+    }
+}

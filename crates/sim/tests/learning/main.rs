@@ -1,0 +1,7 @@
+//! The two learning environments and their workloads.
+
+mod arrivals;
+mod hourly;
+mod placement;
+mod support;
+mod vectors;
