@@ -1,5 +1,7 @@
 //! Environments that step together, so that one call from Python serves them all.
 
+use std::sync::Mutex;
+
 use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -8,11 +10,13 @@ use crate::environment::{Environment, Layout, Setup, check};
 use crate::invalid;
 
 const MOST_ENVIRONMENTS: usize = 65_536;
+const UNHARMED: &str = "no earlier call has panicked";
 
 type Rows<'py, T> = Bound<'py, PyArray2<T>>;
 
 struct Member {
-    env: Box<dyn Environment>,
+    /// Python may share an object between threads, and the core's caches may not be shared.
+    env: Mutex<Box<dyn Environment>>,
     observation: Vec<f32>,
     legal: Vec<bool>,
 }
@@ -37,7 +41,7 @@ impl Batch {
         let setup = Setup::new(task, settings, period).map_err(invalid)?;
         let layout = setup.layout();
         let member = |_| Member {
-            env: setup.environment(),
+            env: Mutex::new(setup.environment()),
             observation: vec![0.0; layout.features],
             legal: vec![false; layout.masked],
         };
@@ -64,6 +68,7 @@ impl Batch {
 
     fn reset(&mut self, seeds: Vec<Option<u64>>) {
         for (Member { env, observation, legal }, seed) in self.members.iter_mut().zip(seeds) {
+            let env = env.get_mut().expect(UNHARMED);
             env.reset(seed);
             env.observe(observation, legal);
         }
@@ -84,7 +89,7 @@ impl Batch {
         py: Python<'py>,
         actions: PyReadonlyArray2<i64>,
     ) -> PyResult<(Rows<'py, f64>, Vec<usize>)> {
-        let (count, &[rows, width @ 1..]) = (self.members.len(), actions.shape()) else {
+        let (count, &[rows, width @ 1..=usize::MAX]) = (self.members.len(), actions.shape()) else {
             return Err(PyValueError::new_err("the action is empty"));
         };
         if rows != count {
@@ -96,6 +101,7 @@ impl Batch {
         let (mut numbers, mut ended) = (vec![0.0; count * columns], Vec::new());
         let work = self.members.iter_mut().zip(actions.chunks(width)).zip(numbers.chunks_mut(columns));
         for (position, ((Member { env, observation, legal }, action), numbers)) in work.enumerate() {
+            let env = env.get_mut().expect(UNHARMED);
             if env.is_over() {
                 env.reset(None);
             } else {
@@ -109,7 +115,7 @@ impl Batch {
 
     /// As JSON.
     fn outcome(&self, position: usize) -> Option<String> {
-        self.members.get(position).map(|member| member.env.outcome().to_string())
+        self.members.get(position).map(|member| member.env.lock().expect(UNHARMED).outcome().to_string())
     }
 }
 

@@ -90,7 +90,7 @@ impl Setup {
     }
 }
 
-pub(crate) trait Environment: Send + Sync {
+pub(crate) trait Environment: Send {
     fn reset(&mut self, seed: Option<u64>);
 
     fn is_over(&self) -> bool;

@@ -49,6 +49,8 @@ pub(crate) fn run(command: Command) -> Result<()> {
     }
 }
 
+type Writer<'a> = Box<dyn Fn(&mut dyn Write) -> std::io::Result<()> + 'a>;
+
 fn generate(arguments: &Generate) -> Result<()> {
     let Generate { format, out, seed, start, workload, executors } = arguments;
     output::check_paths(workload.jobs.iter().chain(&workload.durations), out)?;
@@ -58,7 +60,7 @@ fn generate(arguments: &Generate) -> Result<()> {
         part.as_object().into_iter().flatten().for_each(|(name, value)| changes[name] = value.clone());
     }
     let start = Time::from(TimeZone::UTC.to_timestamp(start.unwrap_or(date(2023, 1, 2)).into())?);
-    let write: Box<dyn Fn(&mut dyn Write) -> std::io::Result<()>> = match format {
+    let write: Writer = match format {
         Format::Executors | Format::Deadlines => {
             let text = amended(&ExecutorDemand::default(), &changes)?
                 .generate(*seed, *format == Format::Deadlines)?;

@@ -30,8 +30,8 @@ impl PowerAdvisor for Always<Switch> {
 
 fn placed(advice: Option<&[u32]>, cases: &[Case]) -> History {
     let mut config = config(Backfill::Easy);
-    (config.placement, config.placement_advisor) =
-        (Placement::Learned, Some(Arc::new(Always(advice.map(Vec::from)))));
+    config.placement = Placement::Learned;
+    config.placement_advisor = Some(Arc::new(Always(advice.map(Vec::from))));
     run(&cluster(&[(3, cores(2))]), config, cases)
 }
 
