@@ -9,14 +9,13 @@ the rounds, since a busy machine only ever adds time. Exits with 1 if a budget i
 import argparse
 import gzip
 import json
-import os
 import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from timing import HEADER, ROOT, Command, measure, row
+from timing import HEADER, ROOT, Command, data_directory, measure, row
 
 LOGS = {"KTH": "KTH-SP2", "CTC": "CTC-SP2-1996-3.1-cln", "Curie": "CEA-Curie-2011-2.1-cln"}
 PROCESSORS = {"KTH": 100, "CTC": 338, "Curie": 93_312}
@@ -130,11 +129,8 @@ def main() -> None:
     parser.add_argument("--binary", type=Path, default=ROOT / "target" / "release" / "ebbtide")
     parser.add_argument("--peer", type=Path, default=ROOT / "bench" / "easy.py")
     arguments = parser.parse_args()
-    data = os.environ.get("EBBTIDE_TEST_DATA")
-    if data is None:
-        sys.exit("EBBTIDE_TEST_DATA must name the data directory; see docs/figures.md")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.binary, arguments.peer, Path(data), Path(scratch))
+        bench = Bench(arguments.binary, arguments.peer, data_directory(), Path(scratch))
         sys.exit(0 if run(bench, arguments.rounds) else 1)
 
 

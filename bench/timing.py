@@ -19,6 +19,13 @@ class Usage:
     output: str
 
 
+def data_directory() -> Path:
+    data = os.environ.get("EBBTIDE_TEST_DATA")
+    if data is None:
+        sys.exit("EBBTIDE_TEST_DATA must name the data directory; see docs/figures.md")
+    return Path(data)
+
+
 def measure(command: Command) -> Usage:
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         assert process.stdout is not None

@@ -7,6 +7,8 @@ mod commands;
 mod environment;
 mod faults;
 mod isolation;
+#[cfg(feature = "learn")]
+mod learned;
 mod machines;
 mod power;
 mod steps;

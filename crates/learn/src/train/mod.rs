@@ -285,3 +285,28 @@ fn replace(path: &Path, contents: &[u8]) -> Result<()> {
         .and_then(|()| fs::rename(&draft, path))
         .with_context(|| format!("cannot write {}", path.display()))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_run_that_is_stopped_and_resumed_ends_with_the_same_network() {
+        for (task, settings, algorithm) in [
+            (Task::Placement, json!({}), "ppo"),
+            (Task::Hourly, json!({ "nodes": 40, "hours": 48, "carry_over": true }), "reinforce"),
+        ] {
+            let training = json!({ "algorithm": algorithm, "steps": 1500, "environments": 2, "hidden": [8] });
+            let run = |directory: &Path, after_an_update: ControlFlow<()>| {
+                Trainer::new(directory, task, &settings, &training).unwrap().run(|_| after_an_update).unwrap()
+            };
+            let [straight, stopped] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+            let whole = run(straight.path(), ControlFlow::Continue(()));
+            let begun = run(stopped.path(), ControlFlow::Break(()));
+            assert!(begun.steps_done < whole.steps_done && begun.network != whole.network);
+            assert!(run(stopped.path(), ControlFlow::Continue(())).network == whole.network, "{algorithm}");
+        }
+    }
+}
