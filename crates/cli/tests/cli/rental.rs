@@ -57,7 +57,7 @@ fn inspect_gives_the_percentiles_and_the_histogram_of_prices() {
     );
     let result = sandbox.json("inspect prices.csv");
     assert_eq!([1, 50, 99].map(|rank| number(&result["percentiles"][format!("p{rank}")])), [1.0, 50.0, 99.0]);
-    let hours: f64 = result["histogram"].as_array().unwrap().iter().map(|bin| number(&bin["hours"])).sum();
+    let hours: f64 = result["histogram"].as_array().unwrap().iter().map(|bin| number(&bin["count"])).sum();
     assert_eq!(hours, 101.0);
 }
 

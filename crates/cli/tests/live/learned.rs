@@ -29,7 +29,10 @@ fn a_learned_placement_runs_real_jobs_and_is_refused_on_another_cluster() {
 fn a_learned_policy_switches_real_nodes_and_starves_no_job() {
     let mut lab = Lab::new();
     let power = "boot = '0s'\n[power]\noff_command = 'sh switch.sh off'\non_command = 'sh switch.sh on'\n";
-    lab.write("cluster.toml", &format!("{NODES}{power}[controller]\nprices = 'prices.csv'\nmax_delay = '2s'"));
+    lab.write(
+        "cluster.toml",
+        &format!("{NODES}{power}[controller]\nprices = 'prices.csv'\nmax_delay = '2s'"),
+    );
     lab.write("switch.sh", "echo $* >> switched");
     let hour = jiff::Timestamp::now().as_second() / 3600;
     let prices = (-200..60).map(|offset| format!("{},{}\n", (hour + offset) * 3600, 50 + offset % 24));
