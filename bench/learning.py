@@ -84,7 +84,15 @@ def powersched(checkout: Path, log: Path) -> tuple[float, float]:
     )
     with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
         env = environment.ComputeClusterEnv(
-            weights.Weights(0.3, 0.3, 0.1, 0.05, 0.25), "", "none", None, None, str(log), None, plots.PlotConfig(), 10**9
+            weights.Weights(0.3, 0.3, 0.1, 0.05, 0.25),
+            "",
+            "none",
+            None,
+            None,
+            str(log),
+            None,
+            plots.PlotConfig(),
+            10**9,
         )
         return single(env), baselines_ppo("MultiInputPolicy", env, n_steps=64, batch_size=64)
 

@@ -144,9 +144,14 @@ def main() -> None:
     parser.add_argument("--binary", type=Path, default=ROOT / "target" / "release" / "ebbtide")
     arguments = parser.parse_args()
     if "EBBTIDE_BENCH_ISOLATED" not in os.environ:
-        os.execvp(ROOT / "rigs" / "isolate.sh", ("isolate.sh", "env", "EBBTIDE_BENCH_ISOLATED=1", sys.executable, *sys.argv))
+        os.execvp(
+            ROOT / "rigs" / "isolate.sh", ("isolate.sh", "env", "EBBTIDE_BENCH_ISOLATED=1", sys.executable, *sys.argv)
+        )
     # Unlike /tmp, /var/tmp is on a disk, so commits cost what they would at a site.
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch, ebbtide(Path(scratch), arguments.binary.resolve()) as system:
+    with (
+        tempfile.TemporaryDirectory(dir="/var/tmp") as scratch,
+        ebbtide(Path(scratch), arguments.binary.resolve()) as system,
+    ):
         ours = measure(system, arguments.pending)
     with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch, slurm(Path(scratch)) as system:
         theirs = measure(system, arguments.pending)

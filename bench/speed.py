@@ -22,7 +22,6 @@ PROCESSORS = {"KTH": 100, "CTC": 338, "Curie": 93_312}
 SUBMIT, ALLOCATED, REQUESTED = 1, 4, 7
 
 
-
 @dataclass(frozen=True)
 class Case:
     name: str

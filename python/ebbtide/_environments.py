@@ -53,7 +53,7 @@ class _Experiment:
     def named(self, numbers: Sequence[Any]) -> tuple[Any, Info]:
         """The reward and the info, from one environment's numbers or from an array for each number."""
         terms = dict(zip(self.terms, numbers[1:], strict=False))
-        info = dict(zip(self.figures, numbers[1 + len(terms) :], strict=True), terms=terms)
+        info: Info = dict(zip(self.figures, numbers[1 + len(terms) :], strict=True), terms=terms)
         if not self.is_hourly:
             info["illegal"] = info["illegal"] > 0
         return self.reward(terms) if self.reward else numbers[0], info
