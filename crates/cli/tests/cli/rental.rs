@@ -10,7 +10,7 @@ const PLAIN: &str = "--policy power-down --backfill none";
 fn a_list_without_types_says_what_it_assumed_and_deadlines_are_counted() {
     let sandbox = Sandbox::new();
     // Both executors land on one node, so the jobs take 130 s.
-    sandbox.write("jobs.txt", "job-id,C,M,E,T_A,T_est,T_D\na,1,1,2,0,100,131\nb,1,1,2,500,100,630\n");
+    sandbox.write("jobs.txt", "job-id,C,M,E,T_A,T_est,T_D\na,1,1,2,0,100,130\nb,1,1,2,500,100,629\n");
     let result = sandbox.json(&format!("replay jobs.txt {PLAIN} --placement first-fit,round-robin"));
     let met = |result: &Value, run: usize| result["runs"][run]["deadlines_met"].clone();
     assert_eq!((met(&result, 0), met(&result, 1)), (1.into(), 2.into()));

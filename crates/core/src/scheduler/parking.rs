@@ -65,8 +65,8 @@ pub struct Waiting {
     pub distinct_nodes: bool,
 }
 
-/// Decides each hour how many nodes jobs may use. The scheduler overrules it and gives back every node while no
-/// price is known, and while any job has waited past its maximum delay.
+/// Decides how many nodes jobs may use, each hour and when a node comes into service. The scheduler overrules it
+/// and gives back every node while no price is known, and while any job has waited past its maximum delay.
 pub trait PowerAdvisor: Debug + Send + Sync {
     /// `prices` are those that have been published, from a week ago on.
     fn advise(&self, now: Time, prices: &[PriceInterval], occupancy: &Occupancy) -> Switch;
@@ -99,6 +99,11 @@ impl Governor {
         let known = self.prices.last().map(|last| last.end);
         self.prices
             .extend(prices.iter().filter(|interval| known.is_none_or(|known| interval.start >= known)));
+    }
+
+    /// Otherwise a node that joins just after a review would idle for an hour.
+    pub(super) fn on_node_opened(&mut self, now: Time) {
+        (self.next_review, self.wake_up) = (now, now);
     }
 
     pub(super) fn on_submit(&mut self, id: JobId, submitted: Time, max_delay: Option<Duration>) {

@@ -41,6 +41,7 @@ impl Scheduler {
             let is_off = !is_on && kind.space == self.nodes.class(kind).vacant && !kind.has_leavers;
             self.advance(now);
             self.change_service(now, node, if is_off { Power::Off } else { Power::On });
+            self.governor.iter_mut().for_each(|governor| governor.on_node_opened(now));
         }
     }
 

@@ -36,7 +36,8 @@ fn placed(advice: Option<&[u32]>, cases: &[Case]) -> History {
 }
 
 fn governed(advice: Switch, priced_hours: i64, cases: &[Case]) -> History {
-    let (cluster, mut config) = (cluster(&[(3, cores(2))]), Config::default());
+    let (mut cluster, mut config) = (cluster(&[(3, cores(2))]), Config::default());
+    cluster.groups.iter_mut().for_each(|group| group.boot = Duration::ZERO);
     config.power = PowerPolicy::OffWhenIdle(Duration::ZERO);
     config.power_advisor = Some((Arc::new(Always(advice)), seconds(5 * 3600 + 7)));
     let mut scheduler = Scheduler::new(&cluster, config, at(0));

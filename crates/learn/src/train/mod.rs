@@ -296,7 +296,11 @@ mod tests {
     fn a_run_that_is_stopped_and_resumed_ends_with_the_same_network() {
         for (task, settings, algorithm) in [
             (Task::Placement, json!({}), "ppo"),
-            (Task::Hourly, json!({ "nodes": 40, "hours": 48, "carry_over": true }), "reinforce"),
+            (
+                Task::Hourly,
+                json!({ "nodes": 40, "hours": 48, "carry_over": true, "rate": 0.5, "max_job_nodes": 2 }),
+                "reinforce",
+            ),
         ] {
             let training = json!({ "algorithm": algorithm, "steps": 1500, "environments": 2, "hidden": [8] });
             let run = |directory: &Path, after_an_update: ControlFlow<()>| {
