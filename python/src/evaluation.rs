@@ -82,7 +82,7 @@ pub(crate) fn evaluate<'py>(
         return Err(invalid(anyhow::anyhow!("an evaluation needs at least one seed")));
     };
     let mut agent = Callbacks { policy, reward, layout: setup.layout(), lens: None, exception: None };
-    let evaluation = match setup {
+    let mut evaluation = match setup {
         Setup::Hourly(setup) => {
             let (days, jobs) = if let [Setup::Hourly(own)] = trained_on {
                 (own.price_checksums(), own.jobs_checksum())
@@ -98,6 +98,11 @@ pub(crate) fn evaluate<'py>(
             Evaluation::Placement(PlacementEvaluation::run(setup, &mut agent, &seeds, jobs).map_err(invalid)?)
         }
     };
+    let (Evaluation::Hourly(HourlyEvaluation { assumptions, .. })
+    | Evaluation::Placement(PlacementEvaluation { assumptions, .. })) = &mut evaluation;
+    if trained_on.is_empty() {
+        assumptions.push("Without trained_on, the policy is taken to have been trained on nothing.".into());
+    }
     let report = EvaluationReport::new("policy", &evaluation);
     agent.exception.map_or_else(|| Ok([report.json(), report.text(), report.html()]), Err)
 }

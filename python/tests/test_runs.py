@@ -39,7 +39,7 @@ def test_replay_takes_the_commands_options_and_returns_plain_data(tmp_path):
 def test_a_policy_that_does_nothing_is_the_always_on_baseline_and_its_own_reward_is_reported():
     result = ebbtide.evaluate("hourly", lambda _: (1, 0), reward=lambda _: 1.0, seeds=[0], hours=48)
     assert costs(result)["agent"] == costs(result)["always-on"] > costs(result)["idle-off"]
-    assert result["episodes"][0]["reward"] == 48 and not result["in_sample"]
+    assert result["episodes"][0]["reward"] == 48 and "Without trained_on" in result["text"]
 
 
 def test_a_result_is_in_sample_only_for_what_the_policy_was_trained_on():

@@ -18,6 +18,7 @@ use crate::policies::{HOURLY_SPACES, Learned, placement_spaces};
 use crate::{Task, Training, amended};
 
 pub(crate) const MODEL: &str = "model.json";
+pub(crate) const CHECKPOINT: &str = "checkpoint.json";
 pub(crate) const CLUSTER: &str = "cluster.toml";
 /// It stands for the meaning of each feature and action too.
 pub(crate) const VERSION: u64 = 1;
@@ -32,6 +33,16 @@ pub(crate) enum Subject {
 }
 
 impl Subject {
+    pub(crate) fn inputs(&self) -> Vec<&PathBuf> {
+        let paths = match self {
+            Subject::Hourly { settings: own, .. } => {
+                vec![&own.demand.jobs, &own.demand.durations, &own.prices, &own.cluster]
+            }
+            Subject::Placement { settings: own, .. } => vec![&own.jobs, &own.cluster],
+        };
+        paths.into_iter().flatten().collect()
+    }
+
     pub(crate) fn spaces(&self) -> Spaces {
         match self {
             Subject::Hourly { .. } => HOURLY_SPACES,
@@ -92,6 +103,12 @@ impl Model {
     /// A copy of the cluster file that it was trained on.
     pub fn cluster_file(&self) -> PathBuf {
         self.directory.join(CLUSTER)
+    }
+
+    /// Its own files, and those that it was trained on.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let own = [MODEL, CHECKPOINT, CLUSTER].map(|name| self.directory.join(name));
+        self.subject.inputs().into_iter().cloned().chain(own).collect()
     }
 
     /// The model as the power stage of `cluster`, or why it cannot be that.

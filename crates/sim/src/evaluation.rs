@@ -36,10 +36,20 @@ pub struct SweepPoint {
     pub weights: Vec<(&'static str, f64)>,
     /// Its own, and then the baselines'.
     pub standings: Vec<Standing>,
+    /// Whether it was trained on any episode that they come from.
+    pub in_sample: bool,
 }
 
 impl Evaluation {
-    /// Over all episodes, with the agent first.
+    /// Whether the agent was trained on any episode that its [standing](Evaluation::standings) comes from.
+    pub fn is_in_sample(&self) -> bool {
+        match self {
+            Evaluation::Hourly(own) => own.episodes.iter().any(|episode| episode.in_sample),
+            Evaluation::Placement(own) => own.episodes.len() == 1 && own.episodes[0].in_sample,
+        }
+    }
+
+    /// With the agent first. The file's own order of a placement counts only if there are no shuffles.
     pub fn standings(&self) -> Vec<Standing> {
         match self {
             Evaluation::Hourly(HourlyEvaluation { episodes, .. }) => {
@@ -55,9 +65,9 @@ impl Evaluation {
                     .collect()
             }
             Evaluation::Placement(PlacementEvaluation { episodes, .. }) => {
-                let means = PlacementEvaluation::policies()
-                    .into_iter()
-                    .zip(crate::placement::PlacementEpisode::mean(episodes));
+                let means = PlacementEvaluation::policies().into_iter().zip(
+                    crate::placement::PlacementEpisode::mean(&episodes[usize::from(episodes.len() > 1)..]),
+                );
                 means
                     .map(|(policy, mean)| Standing { policy, cost: mean.cost, mean_wait_s: mean.mean_wait_s })
                     .collect()

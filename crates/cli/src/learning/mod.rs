@@ -88,9 +88,10 @@ fn generate(arguments: &Generate) -> Result<()> {
 
 fn evaluate(arguments: &Evaluate) -> Result<()> {
     let (model, changes) = (Model::open(&arguments.model)?, to_value(&arguments.environment)?);
-    let inputs: Vec<_> = ["jobs", "prices", "cluster"]
+    let inputs: Vec<_> = ["jobs", "durations", "prices", "cluster"]
         .iter()
         .filter_map(|name| changes[name].as_str().map(Into::into))
+        .chain(model.files())
         .collect();
     output::check_paths(&inputs, &arguments.report)?;
     let seeds: Vec<u64> = (arguments.seeds.seed.into()..).take(arguments.seeds.seeds.into()).collect();

@@ -83,6 +83,10 @@ fn a_run_resumes_with_its_own_settings_and_refuses_others() {
     assert_refused(&sandbox, "train placement --out hourly", "another task");
     sandbox.succeed("generate --format executors --out jobs.txt");
     assert_refused(&sandbox, "train placement --out placer --steps 9000", "have changed");
+    sandbox.write("durations.txt", "01:00:00\n");
+    sandbox.succeed(&format!("{HOURLY} --durations durations.txt --out sampled --steps 100"));
+    sandbox.write("durations.txt", "02:00:00\n");
+    assert_refused(&sandbox, "train hourly --out sampled --steps 9000", "have changed");
 }
 
 #[test]
@@ -107,6 +111,10 @@ fn an_evaluation_has_every_baseline_and_labels_what_the_agent_has_seen() {
     assert!(held_out["in_sample"] == false && held_out["year"]["savings"]["always-on"]["cost"].is_number());
     sandbox.write("copy.csv", sandbox.read("prices.csv"));
     assert!(sandbox.succeed("evaluate priced --seeds 1 --prices copy.csv").stdout.contains("IN SAMPLE"));
+    let short = sandbox.json("evaluate priced --seeds 1 --period training --hours 5");
+    assert!(short["episodes"][1]["in_sample"] == true);
+    assert_refused(&sandbox, "evaluate priced --report priced/model.json", "already reads or writes");
+    assert_refused(&sandbox, "evaluate priced --report prices.csv", "already reads or writes");
 }
 
 #[test]

@@ -8,7 +8,7 @@ mod sweep;
 mod tensors;
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -21,19 +21,20 @@ use serde_json::Value;
 
 pub use sweep::Sweep;
 
-use crate::model::{CLUSTER, MODEL, Subject, VERSION, read_versioned};
+use crate::model::{CHECKPOINT, CLUSTER, MODEL, Subject, VERSION, read_versioned};
 use crate::{Model, Task, Training, amended};
 use events::EventLog;
 use games::{Game, Hourly, Placing};
 use learner::{Learner, Memory};
 
-const CHECKPOINT: &str = "checkpoint.json";
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 struct Checkpoint {
     version: u64,
     model: Model,
+    /// A checksum of each input file.
+    inputs: Vec<u32>,
     memory: Memory,
 }
 
@@ -50,6 +51,7 @@ pub struct Progress {
 /// A run that is ready to go.
 pub struct Trainer {
     model: Model,
+    inputs: Vec<u32>,
     learner: Learner,
     assumptions: Vec<String>,
     /// Keeps a second run out of the directory.
@@ -77,9 +79,9 @@ impl Trainer {
         check(&training)?;
         let Experiment { subject, games, cluster, assumptions } =
             Experiment::new(task, own.map(|own| &own.subject), settings, training.environments)?;
-        let spaces = subject.spaces();
+        let (spaces, inputs) = (subject.spaces(), checksums(&subject)?);
         let memory = match earlier {
-            Some(Checkpoint { model, memory, .. }) => {
+            Some(Checkpoint { model, inputs: own_inputs, memory, .. }) => {
                 let (before, after) =
                     (describe(&model.subject, &model.training)?, describe(&subject, &training)?);
                 if let Some((name, value)) =
@@ -90,7 +92,7 @@ impl Trainer {
                     );
                 }
                 ensure!(
-                    model.subject == subject,
+                    model.subject == subject && own_inputs == inputs,
                     "the files that the run in {shown} began with have changed; choose another directory"
                 );
                 ensure!(
@@ -123,6 +125,7 @@ impl Trainer {
         Ok(Trainer {
             learner: Learner::new(spaces, &model.training, games, &memory),
             model,
+            inputs,
             assumptions,
             _lock: lock,
         })
@@ -171,6 +174,7 @@ impl Trainer {
         let checkpoint = Checkpoint {
             version: VERSION,
             model: Model { network: Default::default(), ..self.model.clone() },
+            inputs: self.inputs.clone(),
             memory,
         };
         replace(&self.model.directory.join(CHECKPOINT), &serde_json::to_vec(&checkpoint)?)?;
@@ -240,6 +244,17 @@ impl Experiment {
     }
 }
 
+/// A pipe has been read already, and is left out.
+fn checksums(subject: &Subject) -> Result<Vec<u32>> {
+    let of = |path: &Path| -> io::Result<u32> {
+        let mut writer = crc32c::Crc32cWriter::new(io::sink());
+        io::copy(&mut File::open(path)?, &mut writer)?;
+        Ok(writer.crc32c())
+    };
+    let files = subject.inputs().into_iter().filter(|path| path.is_file());
+    files.map(|path| of(path).with_context(|| format!("cannot read {}", path.display()))).collect()
+}
+
 /// Every setting by its name.
 fn describe(subject: &Subject, training: &Training) -> Result<serde_json::Map<String, Value>> {
     let parts = [serde_json::to_value(subject)?["settings"].take(), serde_json::to_value(training)?];
@@ -252,7 +267,8 @@ fn describe(subject: &Subject, training: &Training) -> Result<serde_json::Map<St
 }
 
 fn check(training: &Training) -> Result<()> {
-    let widths = training.hidden.iter().map(|&width| ("each width in hidden", width as f64, 1.0..=1024.0));
+    // Wider layers would make a checkpoint that is too large to be read again.
+    let widths = training.hidden.iter().map(|&width| ("each width in hidden", width as f64, 1.0..=512.0));
     let ranges = [
         ("steps", training.steps as f64, 1.0..=1e15),
         ("environments", training.environments as f64, 1.0..=1024.0),

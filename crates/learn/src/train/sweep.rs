@@ -90,10 +90,12 @@ impl Sweep {
             settings["weights"] = weights.iter().copied().collect();
             let model =
                 Trainer::new(&own, self.task, &settings, training)?.run(|_| ControlFlow::Continue(()))?;
+            let evaluation = model.evaluate(&Value::Null, None, seeds)?;
             let point = SweepPoint {
                 directory: own,
                 weights: weights.clone(),
-                standings: model.evaluate(&Value::Null, None, seeds)?.standings(),
+                standings: evaluation.standings(),
+                in_sample: evaluation.is_in_sample(),
             };
             watch(&point);
             Ok(point)

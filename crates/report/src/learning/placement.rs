@@ -1,7 +1,7 @@
 //! A placing agent's evaluation.
 
-use ebbtide_core::{Duration, Time};
-use ebbtide_sim::placement::{Launch, PlacementEpisode, PlacementEvaluation, PlacementMeans};
+use ebbtide_core::{Duration, NodeSet, Time};
+use ebbtide_sim::placement::{Launch, PlacementEpisode, PlacementEvaluation, PlacementMeans, PlacementTerms};
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
 use serde_json::{Value, json};
@@ -16,6 +16,17 @@ const MOST_STEPS: i64 = 2000;
 /// The position of the baseline that costs least.
 fn cheapest(means: &[PlacementMeans]) -> usize {
     (1..means.len()).min_by(|&one, &other| means[one].cost.total_cmp(&means[other].cost)).unwrap_or(0)
+}
+
+fn nodes_on(launches: &[Launch], now: Time) -> usize {
+    let running = launches.iter().filter(|launch| (launch.start..launch.end).contains(&now));
+    let nodes: NodeSet =
+        running.flat_map(|launch| launch.allocation.spans()).map(|span| span.nodes).collect();
+    nodes.count() as usize
+}
+
+fn jobs_waiting(launches: &[Launch], now: Time) -> usize {
+    launches.iter().filter(|launch| (launch.arrival..launch.start).contains(&now)).count()
 }
 
 fn runs_json<T: serde::Serialize>(outcomes: &[T]) -> Value {
@@ -110,21 +121,20 @@ impl Findings for PlacementEvaluation {
         );
         let step = Duration::SECOND * ((end - start).seconds() / MOST_STEPS + 1);
         let times = || (0..=(end - start).whole(step)).map(|index| start + step * index);
-        let count = |launches: &[Launch], is_counted: fn(&Launch, Time) -> bool| {
-            times()
-                .map(|now| launches.iter().filter(|launch| is_counted(launch, now)).count())
-                .collect::<Value>()
-        };
-        let both = |id, is_counted| {
+        let both = |id, count: fn(&[Launch], Time) -> usize| {
+            let series = |launches| times().map(|now| count(launches, now)).collect::<Value>();
             chart(
                 id,
                 160,
-                [
-                    line("agent", "learned", count(agent, is_counted)),
-                    line(name, "power-down", count(baseline, is_counted)),
-                ],
+                [line("agent", "learned", series(agent)), line(name, "power-down", series(baseline))],
             )
         };
+        let terms = (0..).zip(["price", "power-down", "loss"]).map(|(term, colour): (usize, _)| {
+            let started = |now| agent.iter().take_while(move |launch| launch.start <= now);
+            let sums =
+                times().map(|now| rounded(started(now).map(|launch| launch.terms.values()[term]).sum()));
+            line(PlacementTerms::NAMES[term], colour, sums.collect())
+        });
         // A job counts once it has arrived, so that putting it off does not look like a saving.
         let saved = |now| {
             agent
@@ -135,8 +145,9 @@ impl Findings for PlacementEvaluation {
                 .sum()
         };
         let charts = vec![
-            both("power", |launch, now| (launch.start..launch.end).contains(&now)),
-            both("queue", |launch, now| (launch.arrival..launch.start).contains(&now)),
+            both("power", nodes_on),
+            both("queue", jobs_waiting),
+            chart("terms", 190, terms),
             cumulative(chart(
                 "cumulative",
                 200,
@@ -145,8 +156,9 @@ impl Findings for PlacementEvaluation {
         ];
         html! {
             (zoom_controls("The file's order"))
-            figure #power { figcaption { "Jobs running" } }
+            figure #power { figcaption { "Nodes on" } }
             figure #queue { figcaption { "Jobs waiting" } }
+            figure #terms { figcaption { "Reward terms so far, before weighting" } }
             figure #cumulative { figcaption { "Saved on the jobs that have arrived" } }
             (scripts(start, step, times().count(), &TimeZone::UTC, charts))
         }

@@ -37,6 +37,13 @@ impl<'a> SweepReport<'a> {
         &self.points[0].standings[1..]
     }
 
+    fn sample(&self) -> &'static str {
+        match self.points[0].in_sample {
+            true => "IN SAMPLE: the agents were trained on the episodes that they are judged by.",
+            false => "The agents never saw the episodes that they are judged by.",
+        }
+    }
+
     fn grids(&self) -> [Grid; 2] {
         let mut points = Columns::new("Frontier", &self.points, |point| {
             if self.is_on_frontier(point) { "yes" } else { "" }.into()
@@ -54,7 +61,7 @@ impl<'a> SweepReport<'a> {
 
     /// The points, and the baselines.
     pub fn text(&self) -> String {
-        joined(self.grids().map(draw).into())
+        joined(self.grids().map(draw).into_iter().chain([self.sample().into()]).collect())
     }
 
     /// The keys are listed in `docs/learning.md`.
@@ -70,15 +77,16 @@ impl<'a> SweepReport<'a> {
         };
         format!(
             "{:#}\n",
-            json!({ "points": self.points.iter().map(point).collect::<Value>(), "baselines": self.baselines() })
+            json!({ "points": self.points.iter().map(point).collect::<Value>(), "baselines": self.baselines(), "in_sample": self.points[0].in_sample })
         )
     }
 
     /// The whole page.
     pub fn html(&self) -> String {
         let subject = format!(
-            "{} of the reward's weights. Costs are means of an episode, with undone work charged.",
-            counted(self.points.len() as u64, "setting")
+            "{} of the reward's weights. Costs are means of an episode, with undone work charged. {}",
+            counted(self.points.len() as u64, "setting"),
+            self.sample()
         );
         page(
             "Cost against waiting",

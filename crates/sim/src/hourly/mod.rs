@@ -61,6 +61,8 @@ struct Player {
     episode: HourlyOutcome,
     /// The episodes that were carried over into this one.
     earlier: HourlyOutcome,
+    /// The `drop` term that work which was carried over has been charged already.
+    charged: f64,
 }
 
 /// One environment.
@@ -130,16 +132,18 @@ impl HourlyEnv {
             floor: Floor::new(&self.setup, hour, planner),
             episode: HourlyOutcome::default(),
             earlier: HourlyOutcome::default(),
+            charged: 0.0,
         };
-        self.players = planners.map(player).collect();
+        (self.players, self.ceiling) = (planners.map(player).collect(), 0.0);
         self.begin_episode(hour);
     }
 
     fn begin_episode(&mut self, hour: usize) {
         (self.hour, self.last_hour) = (hour, hour + self.setup.settings().hours as usize - 1);
         let reach = self.setup.shared.longest_job.min(self.setup.period.len());
-        self.ceiling =
-            (hour..=self.last_hour + reach).map(|hour| self.setup.hour(hour).price).fold(0.0, f64::max);
+        // Work that was carried over could have met the earlier episodes' prices too.
+        let prices = (hour..=self.last_hour + reach).map(|hour| self.setup.hour(hour).price);
+        self.ceiling = prices.fold(self.ceiling, f64::max);
         self.begin_hour();
     }
 
@@ -181,17 +185,20 @@ impl HourlyEnv {
             return step;
         }
         let (books, settings) = (Books { setup, ceiling: self.ceiling }, setup.settings());
-        for (position, Player { floor, episode, .. }) in self.players.iter_mut().enumerate() {
+        for (position, Player { floor, episode, charged, .. }) in self.players.iter_mut().enumerate() {
             let mut tally = floor.finish_hour(setup, hour, if position == 0 { switch } else { Switch::Stay });
             let (outcome, mut terms) = books.enter(hour, &mut tally);
             *episode += outcome;
             if position > 0 {
                 terms = books.enter(hour, &mut HourlyTally { on: tally.used, ..tally }).1;
             }
-            if step.is_over && !settings.carry_over {
+            if step.is_over {
                 let (outcome, rest) = books.settle(hour + 1, &floor.remains(setup, hour + 1));
-                *episode += outcome;
-                (terms.price, terms.drop) = (terms.price + rest.price, terms.drop + rest.drop);
+                terms.drop += rest.drop - std::mem::replace(charged, rest.drop);
+                if !settings.carry_over {
+                    *episode += outcome;
+                    terms.price += rest.price;
+                }
             }
             match position {
                 0 => {

@@ -19,7 +19,7 @@ pub(super) const BOUND: f32 = 4.0;
 pub(super) struct Outlook {
     /// The mean price of the week up to this hour, which holds none that is yet to be paid.
     pub(super) usual: f64,
-    /// The mean size of those prices, which stays positive when they do not.
+    /// The mean size of those prices, and at least 1, since the reward divides by it.
     pub(super) level: f64,
     pub(super) features: [f32; FEATURES],
 }
@@ -29,7 +29,7 @@ impl Outlook {
         let hour = now.floor(Duration::HOUR);
         let week = hour - Duration::HOUR * 167..hour + Duration::HOUR;
         let usual = mean(published, &week, |price| price).unwrap_or(0.0);
-        let level = mean(published, &week, f64::abs).unwrap_or(0.0).max(1e-6);
+        let level = mean(published, &week, f64::abs).unwrap_or(0.0).max(1.0);
         let coming = (0..HOURS_SHOWN as i64).map(|ahead| hour + Duration::HOUR * ahead);
         let known =
             coming.map_while(|start| mean(published, &(start..start + Duration::HOUR), |price| price));

@@ -65,8 +65,9 @@ impl Default for HourlySettings {
             backlog: false,
             carry_over: false,
             held_out: 0.25,
-            // With an idle node drawing a third of a busy one, the first three add up to the bill.
-            weights: HourlyTerms { efficiency: 0.3, price: 0.3, idle: 0.1, age: 0.05, drop: 0.25 },
+            // With an idle node drawing a third of a busy one, the first three add up to the bill. `drop` is above
+            // them, or leaving a nearly empty node's work undone would earn more than doing it.
+            weights: HourlyTerms { efficiency: 0.27, price: 0.27, idle: 0.09, age: 0.05, drop: 0.32 },
         }
     }
 }
@@ -147,6 +148,13 @@ impl HourlySetup {
         require(
             (24..=8784 * LONGEST_REPLAY_YEARS).contains(&hours),
             format!("{} must cover from a day to {LONGEST_REPLAY_YEARS} years", series.file),
+        )?;
+        require(
+            settings.repeat_prices || hours >= settings.hours.into(),
+            format!(
+                "{} covers {hours} hours, and an episode has {}; shorten it with hours, or allow repeat_prices",
+                series.file, settings.hours
+            ),
         )?;
         let mut assumptions = [&arrivals.assumptions[..], &series.assumptions].concat();
         assumptions.extend(
@@ -238,13 +246,14 @@ impl HourlySetup {
 
     /// One for the prices of each whole day of its period, by which an evaluation knows them again.
     pub fn price_checksums(&self) -> Vec<u32> {
-        self.checksums(self.period.clone()).collect()
+        self.checksums(self.period.start + 23..self.period.end.saturating_sub(23)).collect()
     }
 
+    /// Of each day that any of `hours` lies in.
     pub(super) fn checksums(&self, hours: Range<usize>) -> impl Iterator<Item = u32> {
-        let end = hours.end.min(self.period.end);
-        let midnights = hours
-            .filter(move |&hour| self.time(hour).floor(Duration::DAY) == self.time(hour) && hour + 24 <= end);
+        let end = hours.end.min(self.period.end).min(self.shared.hours.len().saturating_sub(23));
+        let midnights = (hours.start.saturating_sub(23)..end)
+            .filter(|&hour| self.time(hour).floor(Duration::DAY) == self.time(hour));
         midnights.map(|first| {
             checksum(self.shared.hours[first..][..24].iter().map(|hour| (hour.price * 100.0).round() as i64))
         })

@@ -11,7 +11,7 @@ use crate::{Agent, ExperimentError};
 pub struct PlacementEpisode {
     /// The seed of its shuffle, or `None` for the file's order.
     pub shuffle: Option<u64>,
-    /// Whether the agent was trained on these jobs in this order.
+    /// Whether these are the jobs that the agent was trained on, in their own order.
     pub in_sample: bool,
     /// The agent's.
     pub reward: f64,
@@ -104,7 +104,7 @@ impl PlacementEvaluation {
                 outcomes.push(env.episode());
                 trace.extend(shuffle.is_none().then(|| env.launches.clone()));
             }
-            let in_sample = has_seen_jobs && shuffle.is_none() && setup.settings().shuffled < 1.0;
+            let in_sample = has_seen_jobs && shuffle.is_none();
             episodes.push(PlacementEpisode { shuffle, in_sample, reward, outcomes });
         }
         Ok(PlacementEvaluation { episodes, trace, has_seen_jobs, assumptions: setup.assumptions() })

@@ -37,7 +37,7 @@ pub struct PlacementLens {
     largest: Node,
     /// The seconds by which times are scaled.
     mean_duration: f64,
-    longest_hold: u32,
+    pub(super) longest_hold: u32,
 }
 
 /// A placement that is made one executor at a time.

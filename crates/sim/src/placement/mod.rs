@@ -9,7 +9,7 @@ mod setup;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use ebbtide_core::{Config, Decision, Job, JobId, Market, Scheduler, Time};
+use ebbtide_core::{Allocation, Config, Decision, Job, JobId, Market, Scheduler, Time};
 use rand::{Rng, RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
@@ -78,7 +78,7 @@ pub struct PlacementOutcome {
 }
 
 /// One job of an episode.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Launch {
     /// When it arrived.
@@ -89,6 +89,10 @@ pub struct Launch {
     pub end: Time,
     /// What it added to the rent.
     pub rent: f64,
+    /// Where it runs.
+    pub allocation: Allocation,
+    /// Its part of each term of the reward.
+    pub terms: PlacementTerms,
 }
 
 /// One environment.
@@ -189,14 +193,15 @@ impl PlacementEnv {
                 };
                 let (position, run) =
                     (self.launches.len(), self.market.bid.run_time(allocation.node_count()));
-                self.launches.push(Launch {
-                    arrival: self.setup.arrival(position),
-                    start: self.now,
-                    end: self.now + run,
-                    rent,
-                });
-                self.ends.push(Reverse((self.now + run, position)));
+                let (arrival, start, end) = (self.setup.arrival(position), self.now, self.now + run);
                 terms.slowdown = (self.market.bid.duration - run).as_seconds() / seconds;
+                let own = PlacementTerms {
+                    cost: -rent / money,
+                    wait: (arrival - start).as_seconds() / seconds,
+                    slowdown: terms.slowdown,
+                };
+                self.launches.push(Launch { arrival, start, end, rent, allocation, terms: own });
+                self.ends.push(Reverse((end, position)));
                 terms.wait = -self.advance(self.now) / seconds;
             }
         }

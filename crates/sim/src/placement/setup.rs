@@ -121,14 +121,11 @@ impl PlacementSetup {
     pub fn seen_through(&self, lens: &PlacementLens) -> Result<PlacementSetup, String> {
         let Shared { settings, cluster, workload, .. } = &*self.0;
         lens.misfit(cluster).map_or(Ok(()), Err)?;
+        let mut lens = lens.clone();
+        lens.longest_hold = settings.longest_hold;
         Ok(PlacementSetup(
-            Shared {
-                settings: settings.clone(),
-                cluster: cluster.clone(),
-                lens: lens.clone(),
-                workload: workload.clone(),
-            }
-            .into(),
+            Shared { settings: settings.clone(), cluster: cluster.clone(), lens, workload: workload.clone() }
+                .into(),
         ))
     }
 

@@ -81,6 +81,32 @@ fn switching_everything_off_never_costs_less_or_earns_more() {
 }
 
 #[test]
+fn switching_everything_off_loses_on_a_nearly_empty_node_too() {
+    let steps = play(&mut day(&[100.0], &[[0, 600, 1, 1]], |_| {}), |_| ALL_OFF);
+    assert!(reward(&steps) < steps.iter().map(|step| step.baseline_reward).sum());
+}
+
+#[test]
+fn switching_everything_off_loses_when_work_is_carried_into_cheaper_days() {
+    let prices = [vec![300.0; 24], vec![10.0]].concat();
+    let mut env = day(&prices, &[[0, 600, 4, 8]], |own| (own.carry_over, own.backlog) = (true, true));
+    let mut steps = play(&mut env, |_| ALL_OFF);
+    env.reset(None);
+    steps.extend(play(&mut env, |_| ALL_OFF));
+    assert!(env.timeline().agent.cost >= env.timeline().idle_off.cost);
+    assert!(steps.iter().map(|step| step.terms.drop).sum::<f64>() <= -10.0);
+}
+
+#[test]
+fn prices_that_are_shorter_than_an_episode_repeat_only_on_request() {
+    let (files, mut settings) = (Files::new(), HourlySettings::default());
+    settings.prices = files.prices([50.0; 48]);
+    assert!(HourlySetup::new(&settings).unwrap_err().to_string().contains("covers 48 hours"));
+    settings.repeat_prices = true;
+    assert!(HourlySetup::new(&settings).is_ok());
+}
+
+#[test]
 fn following_demand_earns_more_than_keeping_one_node_on() {
     let jobs = Vec::from_iter((0..24).map(|hour| [hour, 180, 1, 8]));
     let [one, following] = [0, 2].map(|more| {
@@ -115,7 +141,7 @@ fn observations_and_terms_stay_bounded_at_extreme_prices() {
         let terms =
             env.step([Switch::Off, Switch::On][random.random_range(0..2)](random.random_range(0..99))).terms;
         assert!([terms.efficiency, terms.idle, terms.age].iter().all(|term| (-1.0..=0.0).contains(term)));
-        assert!(terms.price.is_finite() && terms.drop <= 0.0);
+        assert!(terms.price.abs() <= 4500.0 && terms.drop <= 0.0);
     }
 }
 
