@@ -20,7 +20,7 @@ def costs(result):
 
 
 def test_replay_takes_the_commands_options_and_returns_plain_data(tmp_path):
-    (tmp_path / "jobs.csv").write_text("0,a,3,4,1,2,3600\n")
+    (tmp_path / "jobs.csv").write_text("0,1,3,4,1,2,3600\n")
     result = ebbtide.replay(
         tmp_path / "jobs.csv",
         policy="power-down",
