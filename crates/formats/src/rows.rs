@@ -52,12 +52,12 @@ impl Rows {
         Err(Error::at(source.name(), 1, format!("no header has {}", telling.join(" and "))))
     }
 
-    /// Skips to just before the first line that begins with a number and a separator.
+    /// Skips to just before the first line that has mostly numbers. A row with one bad field is thus no title.
     pub(crate) fn without_header(mut source: Source, headings: &[&str]) -> Result<Rows, Error> {
         while let Some(line) = source.peek(0)? {
             let begins_a_row = |&separator: &u8| {
-                line.contains(&separator)
-                    && split(line, separator).get(0).is_some_and(|first| first.parse::<f64>().is_ok())
+                let fields = split(line, separator);
+                2 * fields.iter().filter(|field| field.parse::<f64>().is_ok()).count() > headings.len()
             };
             if let Some(separator) = SEPARATORS.into_iter().find(begins_a_row) {
                 return Ok(Rows {
@@ -69,7 +69,7 @@ impl Rows {
             }
             source.advance()?;
         }
-        Err(Error::at(source.name(), 1, "no line begins with a number"))
+        Err(Error::at(source.name(), 1, "no line is a row of numbers"))
     }
 
     /// Moves to the next row, past empty ones and repeats of the header.

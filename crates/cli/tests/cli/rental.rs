@@ -21,6 +21,18 @@ fn a_list_without_types_says_what_it_assumed_and_deadlines_are_counted() {
 }
 
 #[test]
+fn a_faulty_first_row_is_not_taken_for_a_title() {
+    let sandbox = Sandbox::new();
+    sandbox.write("jobs.txt", "Jobs, 2024\nn/a,1,1,1,1,2,1000\n5,2,1,1,1,2,1000\n");
+    let output = sandbox.run("inspect jobs.txt");
+    assert!(
+        output.code == Some(1) && output.stderr.contains("line 2: arrival is `n/a`"),
+        "{}",
+        output.stderr
+    );
+}
+
+#[test]
 fn no_limit_cuts_a_declared_duration() {
     let sandbox = Sandbox::new();
     sandbox.write("jobs.txt", "0,1,1,1,1,2,1000\n");
