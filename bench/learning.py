@@ -11,6 +11,7 @@ import argparse
 import importlib
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -64,6 +65,11 @@ def vector(env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> float:
     return rate(lambda: sum(env.num_envs - int(np.count_nonzero(env.step(action)[2:4])) for action in actions))
 
 
+def in_rust() -> dict[str, float]:
+    command = ("cargo", "bench", "--quiet", "--package", "ebbtide-sim", "--bench", "steps")
+    return dict(json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout))
+
+
 def baselines_ppo(policy: str, env: Env, **options: Any) -> float:  # noqa: ANN401
     model = PPO(policy, env, seed=0, device="cpu", **options)
     return rate(lambda: model.learn(2048).num_timesteps)
@@ -101,6 +107,7 @@ def run(binary: Path, data: Path, checkout: Path | None) -> bool:
     log, prices = data / "sacct" / "gpu-partition-fixed-width.log", data / "prices" / "germany-2023.csv"
     jobs = data / "placement" / "jobs.csv"
     hourly: dict[str, Any] = {"jobs": log, "prices": prices}
+    rust = in_rust()
     stepping = {"CartPole": single(gymnasium.make("CartPole-v1").unwrapped)}
     training = {"PPO on CartPole": baselines_ppo("MlpPolicy", gymnasium.make("CartPole-v1"))}
     hourly_stepping, hourly_training = dict(stepping), dict(training)
@@ -110,10 +117,13 @@ def run(binary: Path, data: Path, checkout: Path | None) -> bool:
     least_training = 100 * hourly_training.get("powersched", 95)
     train_hourly = ("hourly", "--jobs", str(log), "--prices", str(prices))
     cases = (
-        (f"Hourly, {WIDTH} at once", vector(ebbtide.HourlyVectorEnv(WIDTH, **hourly)), hourly_stepping, 200_000),
-        ("Hourly, one", single(ebbtide.HourlyEnv(**hourly)), hourly_stepping, 0),
-        (f"Placement, {WIDTH} at once", vector(ebbtide.PlacementVectorEnv(WIDTH, jobs=jobs)), stepping, 1_000_000),
-        ("Placement, one", single(ebbtide.PlacementEnv(jobs=jobs)), stepping, 0),
+        ("Hourly in Rust", rust["hourly"], hourly_stepping, 200_000),
+        ("The same without baselines", rust["hourly_alone"], hourly_stepping, 0),
+        (f"Hourly in Python, {WIDTH} at once", vector(ebbtide.HourlyVectorEnv(WIDTH, **hourly)), hourly_stepping, 0),
+        ("Hourly in Python, one", single(ebbtide.HourlyEnv(**hourly)), hourly_stepping, 0),
+        ("Placement in Rust", rust["placement"], stepping, 1_000_000),
+        (f"Placement in Python, {WIDTH} at once", vector(ebbtide.PlacementVectorEnv(WIDTH, jobs=jobs)), stepping, 0),
+        ("Placement in Python, one", single(ebbtide.PlacementEnv(jobs=jobs)), stepping, 0),
         ("train hourly", own_ppo(binary, *train_hourly), hourly_training, least_training),
         ("train placement", own_ppo(binary, "placement", "--jobs", str(jobs)), training, 0),
         ("stable-baselines3, hourly", baselines_ppo("MlpPolicy", ebbtide.HourlyEnv(**hourly)), hourly_training, 0),
