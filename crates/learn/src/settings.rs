@@ -70,7 +70,7 @@ impl Training {
     pub fn new(task: Task, algorithm: Algorithm) -> Training {
         Training {
             algorithm,
-            steps: if task == Task::Hourly { 8_000_000 } else { 4_000_000 },
+            steps: if task == Task::Hourly { 6_000_000 } else { 4_000_000 },
             seed: 0,
             environments: if algorithm == Algorithm::Reinforce { 8 } else { 32 },
             hidden: vec![64, 64],

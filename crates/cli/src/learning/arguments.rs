@@ -202,7 +202,7 @@ pub(super) struct Training {
     /// How to learn [default: ppo]
     #[arg(long, value_parser = one_of::<Algorithm>())]
     algorithm: Option<Algorithm>,
-    /// Steps of the environments in all [default: 8000000 hourly, 4000000 for placement]
+    /// Steps of the environments in all [default: 6000000 hourly, 4000000 for placement]
     #[arg(long, value_name = "N")]
     pub(super) steps: Option<u64>,
     /// The same seed gives the same model [default: 0]

@@ -84,7 +84,8 @@ impl HourlyLens {
     ) {
         let Occupancy { used, idle, parked, gaps, waiting, .. } = occupancy;
         let (nodes, node) = (self.nodes as f32, u64::from(self.cores_per_node) * Resources::WHOLE);
-        let patience = if hours_left == 0 { Duration::ZERO } else { Duration::HOUR * self.patience.into() };
+        // Patience runs out with the episode, or more work could be left for its last hour than the nodes hold.
+        let patience = Duration::HOUR * self.patience.min(hours_left).into();
         let (mut by_limit, mut by_age, mut work) = ([0.0; LIMITS.len() + 1], [0.0; 4], 0.0);
         let quarter = (patience.milliseconds() / 4).max(1);
         for job in waiting {

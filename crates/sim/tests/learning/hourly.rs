@@ -238,3 +238,19 @@ fn training_meets_no_held_out_price_and_an_evaluation_knows_the_days_that_it_did
     assert_eq!(labels(Period::HeldOut), [false; 5]);
     assert_eq!(labels(Period::All), [vec![true; 15], vec![false; 5]].concat());
 }
+
+#[test]
+fn the_lowest_level_leaves_no_more_for_the_last_hour_than_the_nodes_hold() {
+    let (files, mut settings) = (Files::new(), HourlySettings::default());
+    (settings.nodes, settings.cores_per_node, settings.hours) = (4, 8, 24);
+    settings.demand.jobs = files.log((0..24).map(|hour| [hour, 60, 1, 8]));
+    let setup = HourlySetup::new(&settings).unwrap();
+    let mut env = HourlyEnv::new(&setup, false);
+    while !env.is_over() {
+        let switch = setup.lens().switch_for(&observe(&mut env), 0);
+        env.step(switch);
+    }
+    let outcome = env.episode().agent;
+    assert_eq!((outcome.submitted, outcome.completed), (24, 24));
+    assert!(outcome.mean_wait() > 5.0);
+}
