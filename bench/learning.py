@@ -65,8 +65,10 @@ def vector(env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> float:
     return rate(lambda: sum(env.num_envs - int(np.count_nonzero(env.step(action)[2:4])) for action in actions))
 
 
-def in_rust() -> dict[str, float]:
-    command = ("cargo", "bench", "--quiet", "--package", "ebbtide-sim", "--bench", "steps")
+def in_rust(log: Path, prices: Path, jobs: Path) -> dict[str, float]:
+    # Cargo runs a benchmark in its package's directory.
+    files = (str(path.resolve()) for path in (log, prices, jobs))
+    command = ("cargo", "bench", "--quiet", "--package", "ebbtide-sim", "--bench", "steps", "--", *files)
     return dict(json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout))
 
 
@@ -107,7 +109,7 @@ def run(binary: Path, data: Path, checkout: Path | None) -> bool:
     log, prices = data / "sacct" / "gpu-partition-fixed-width.log", data / "prices" / "germany-2023.csv"
     jobs = data / "placement" / "jobs.csv"
     hourly: dict[str, Any] = {"jobs": log, "prices": prices}
-    rust = in_rust()
+    rust = in_rust(log, prices, jobs)
     stepping = {"CartPole": single(gymnasium.make("CartPole-v1").unwrapped)}
     training = {"PPO on CartPole": baselines_ppo("MlpPolicy", gymnasium.make("CartPole-v1"))}
     hourly_stepping, hourly_training = dict(stepping), dict(training)

@@ -58,11 +58,14 @@ fn placement(setup: &PlacementSetup) -> f64 {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let data = PathBuf::from(std::env::var_os("EBBTIDE_TEST_DATA").ok_or("EBBTIDE_TEST_DATA is not set")?);
+    let arguments = Vec::from_iter(std::env::args_os().skip(1).map(PathBuf::from));
+    let [log, prices, jobs, ..] = &arguments[..] else {
+        return Err("the arguments are a log, a file of prices and a list of jobs with executors".into());
+    };
     let (mut switching, mut placing) = (HourlySettings::default(), PlacementSettings::default());
-    switching.demand.jobs = Some(data.join("sacct/gpu-partition-fixed-width.log"));
-    switching.prices = Some(data.join("prices/germany-2023.csv"));
-    placing.jobs = Some(data.join("placement/jobs.csv"));
+    switching.demand.jobs = Some(log.clone());
+    switching.prices = Some(prices.clone());
+    placing.jobs = Some(jobs.clone());
     let (switching, placing) = (HourlySetup::new(&switching)?, PlacementSetup::new(&placing)?);
     let rates = serde_json::json!({
         "hourly": hourly(&switching, true),
