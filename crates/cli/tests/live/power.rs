@@ -1,5 +1,11 @@
 //! Prices, the planner and the site's power commands.
 
+use std::time::Duration;
+
+use ebbtide_cluster::protocol::Nothing;
+use ebbtide_cluster::protocol::request::Kind;
+use ebbtide_cluster::{Client, Patience};
+
 use crate::support::{Lab, NODES};
 
 /// Dear for this hour and the next two, and then as given.
@@ -8,6 +14,22 @@ fn prices(later: u32) -> String {
     (-200..60)
         .map(|offset| format!("{},{}\n", (hour + offset) * 3600, if offset < 3 { 500 } else { later }))
         .collect()
+}
+
+/// No command shows whether the agent of a node that counts as off is in touch.
+#[tokio::main(flavor = "current_thread")]
+async fn wait_for_agents(lab: &Lab) {
+    let client = Client::new(&lab.path("state"));
+    let all_in_touch = async {
+        loop {
+            let reply = client.call(Kind::Cluster(Nothing {}), Patience::Endless).await.unwrap();
+            if reply.cluster.unwrap().nodes.iter().all(|node| node.is_reachable) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(40)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), all_in_touch).await.unwrap();
 }
 
 #[test]
@@ -54,7 +76,10 @@ fn idle_nodes_sleep_and_a_job_whose_node_fails_to_boot_goes_elsewhere() {
     lab.write("switch.sh", "echo $* >> switched; [ \"$*\" != 'on n1' ]");
     lab.start_up("");
     lab.wait_for("sinfo -h -o '%t %N'", "idle~ n[1-3]\nidle head");
-    lab.sh("kill -KILL $(cat state/controller.pid); sbatch -W -c2 --wrap true");
+    lab.sh("kill -KILL $(cat state/controller.pid)");
+    // The agents outlive this off_command, and one that came back later would pass for a node that has booted.
+    wait_for_agents(&lab);
+    lab.sh("sbatch -W -c2 --wrap true");
     assert_eq!(
         lab.sh("sacct -nXPD -o State,NodeList; sinfo -hR -o '%N %t %E'"),
         "COMPLETED|n2\nn1 down~ on_command failed with exit status: 1"
