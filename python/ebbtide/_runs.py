@@ -56,13 +56,14 @@ def evaluate(
     return dict(json.loads(document), text=text)
 
 
-def replay(log: Path, *, jobs: bool = False, report: Path | None = None, **options: object) -> dict[str, Any]:
+def replay(log: Path, *more: Path, jobs: bool = False, report: Path | None = None, **options: object) -> dict[str, Any]:
     """Replays a job log. `options` are the command's, like `prices="prices.csv", policy=["power-down", "planner"]`.
 
-    With `jobs`, the key `jobs` has a row for each job under each policy, as `--jobs-csv` writes them.
+    `more` are other exports of the same log. With `jobs`, the key `jobs` has a row for each job under each policy, as
+    `--jobs-csv` writes them.
     """
     flags = [flag for name, value in options.items() for flag in _flags(name, value)]
-    document, page, table = _native.replay([*flags, "--", os.fspath(log)], report is not None, jobs)
+    document, page, table = _native.replay([*flags, "--", *map(os.fspath, (log, *more))], report is not None, jobs)
     result: dict[str, Any] = json.loads(document)
     if jobs:
         rows = csv.DictReader(io.StringIO(table, newline=""))

@@ -25,7 +25,7 @@ pub(crate) enum Command {
     Schedule(Schedule),
     /// Measure how full each placement rule packs a cluster's GPUs
     Pack(Pack),
-    /// Say what a job log, a price file or a cluster file is read as
+    /// Say what a job log, a series of prices or carbon intensity, or a cluster file is read as
     Inspect(Inspect),
     #[command(flatten)]
     Learning(crate::learning::Command),
@@ -102,8 +102,9 @@ pub(crate) struct Pack {
 
 #[derive(Args)]
 pub(crate) struct Inspect {
-    /// A job log, a price file, a cluster file, or a list of pods or nodes
-    pub(crate) file: PathBuf,
+    /// A job log, prices, carbon intensity, a cluster file, or a list of pods or nodes. Several are exports of one log
+    #[arg(value_name = "FILE", required = true)]
+    pub(crate) files: Vec<PathBuf>,
     /// Print JSON in place of text
     #[arg(long)]
     pub(crate) json: bool,

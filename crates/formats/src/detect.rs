@@ -1,12 +1,15 @@
 //! Tells a file's format from its first lines, and hands it to the right reader.
 
+use std::path::Path;
+
 use jiff::tz::TimeZone;
 
 use crate::cluster::node_list;
 use crate::error::quoted;
-use crate::log::{executors, pods, sacct, swf};
+use crate::log::{Collector, executors, pbs, pods, sacct, swf};
 use crate::{
-    ClusterFile, Error, JobLog, PodList, PriceSeries, PriceUnit, SACCT_COMMAND, Source, cluster, prices,
+    CarbonSeries, ClusterFile, DateOrder, Error, JobLog, PodList, PriceSeries, PriceUnit, SACCT_COMMAND,
+    SeriesFormat, Source, cluster, series,
 };
 
 /// How many lines, such as a title or a shell prompt, may stand above a header.
@@ -18,9 +21,13 @@ const LINES_SEARCHED: usize = 200;
 pub struct ReadOptions {
     /// The zone of times without an offset. UTC if absent.
     pub zone: Option<TimeZone>,
+    /// The same for a series alone. It goes before any zone that the file or its publisher implies.
+    pub price_zone: Option<TimeZone>,
+    /// The order of day and month, where a file's dates do not show it.
+    pub date_order: Option<DateOrder>,
     /// The columns of a `sacct` log without a header.
     pub fields: Option<Vec<String>>,
-    /// The price column, where a file has several.
+    /// The heading or the label of a series, where a file has several.
     pub column: Option<String>,
     /// The unit of prices, where a file does not name it or names it wrongly.
     pub price_unit: Option<PriceUnit>,
@@ -29,12 +36,14 @@ pub struct ReadOptions {
 /// Any file that ebbtide reads.
 #[derive(Clone, Debug)]
 pub enum Document {
-    /// An SWF or `sacct` log, or a list of pods with their times.
+    /// A job log, or a list of pods with their times.
     Log(Box<JobLog>),
     /// A list of pods without times.
     Pods(PodList),
     /// A price series.
     Prices(PriceSeries),
+    /// A series of carbon intensity.
+    Carbon(CarbonSeries),
     /// A cluster file, or a list of nodes.
     Cluster(Box<ClusterFile>),
 }
@@ -43,7 +52,9 @@ pub enum Document {
 enum Format {
     Swf,
     Sacct,
-    Prices,
+    SacctJson,
+    Pbs,
+    Series(SeriesFormat),
     Cluster,
     Pods { timed: bool },
     Nodes,
@@ -54,8 +65,11 @@ impl Format {
     fn description(self) -> &'static str {
         match self {
             Format::Swf => "an SWF job log",
-            Format::Sacct => "a sacct job log",
-            Format::Prices => "a price series",
+            Format::Sacct | Format::SacctJson => "a sacct job log",
+            Format::Pbs => "a PBS job log",
+            Format::Series(SeriesFormat::Csv) => "a price series",
+            Format::Series(SeriesFormat::Json) => "JSON without jobs",
+            Format::Series(SeriesFormat::Xml) => "XML or HTML",
             Format::Cluster => "a cluster file",
             Format::Pods { timed: true } => "a list of pods",
             Format::Pods { timed: false } => {
@@ -71,43 +85,96 @@ impl Format {
 pub fn read_any(mut source: Source, options: &ReadOptions) -> Result<Document, Error> {
     Ok(match detect(&mut source, options.fields.is_some())? {
         (Some(Format::Pods { timed: false }), _) => Document::Pods(pods::read_list(source)?),
-        (Some(Format::Swf | Format::Sacct | Format::Pods { .. } | Format::Executors { .. }), _) => {
-            Document::Log(read_log(source, options)?.into())
-        }
-        (Some(Format::Prices), _) => Document::Prices(prices::read(source, options)?),
+        (Some(Format::Series(format)), _) => series::read(source, format, options)?,
         (Some(Format::Cluster | Format::Nodes), _) => Document::Cluster(read_cluster(source)?.into()),
+        (Some(_), _) => Document::Log(read_log(source, options)?.into()),
         (None, line) => {
-            let expected = "an SWF log, sacct output with a header, a time,price CSV or a cluster file";
-            return Err(unrecognised(&mut source, line, expected, NO_HEADER_HINT));
+            let expected = "a job log, a series of prices or carbon intensity, or a cluster file";
+            return Err(unrecognised(&mut source, line, expected, &log_hint()));
         }
     })
 }
 
-const NO_HEADER_HINT: &str = "For sacct output without a header, name its columns with --fields";
+fn log_hint() -> String {
+    format!(
+        "For sacct output without a header, name its columns with --fields. A replay needs Submit, ElapsedRaw (or \
+         Start and End) and NCPUS (or AllocTRES). To export a log from Slurm, run:\n  {SACCT_COMMAND}"
+    )
+}
 
-/// Reads an SWF or `sacct` log, a list of pods with their times, or one of jobs with executors.
+/// Reads a job log, a list of pods with their times, or one of jobs with executors.
 pub fn read_log(mut source: Source, options: &ReadOptions) -> Result<JobLog, Error> {
     match detect(&mut source, options.fields.is_some())? {
         (Some(Format::Swf), _) => swf::read(source),
-        (Some(Format::Sacct), _) => sacct::read(source, options),
         (Some(Format::Pods { timed: true }), _) => pods::read_log(source),
         (Some(Format::Executors { has_header }), _) => executors::read(source, has_header),
-        (Some(other), line) => Err(wrong_kind(&source, line, other, "a job log")),
-        (None, line) => {
-            let hint = format!("{NO_HEADER_HINT}. To export a log from Slurm, run:\n  {SACCT_COMMAND}");
-            Err(unrecognised(&mut source, line, "an SWF log or sacct output with a header", &hint))
+        _ => read_exports(&source.name().to_owned(), [Ok(source)], options),
+    }
+}
+
+/// Reads one log as [`read_log`] does, or several exports of `sacct` or PBS as one log.
+pub fn read_logs(paths: &[impl AsRef<Path>], options: &ReadOptions) -> Result<JobLog, Error> {
+    let name = match paths {
+        [] => return Err(Error::in_file("the job log", "no file is given")),
+        [only] => return read_log(Source::open(only.as_ref())?, options),
+        [first, others @ ..] => format!("{} and {} more", first.as_ref().display(), others.len()),
+    };
+    // A year of PBS is 365 files, so each is opened only in its turn.
+    read_exports(&name, paths.iter().map(|path| Source::open(path.as_ref())), options)
+}
+
+fn read_exports(
+    name: &str,
+    sources: impl IntoIterator<Item = Result<Source, Error>>,
+    options: &ReadOptions,
+) -> Result<JobLog, Error> {
+    let mut collector = Collector::new(name);
+    for source in sources {
+        let mut source = source?;
+        if source.head().is_empty() {
+            collector.note_empty(Error::at(source.name(), 1, "the file is empty"));
+            continue;
+        }
+        match detect(&mut source, options.fields.is_some())? {
+            (Some(Format::Sacct), _) => sacct::read(source, options, &mut collector)?,
+            (Some(Format::SacctJson), _) => sacct::json::read(source, &mut collector)?,
+            (Some(Format::Pbs), _) => pbs::read(source, &mut collector)?,
+            (Some(other @ (Format::Swf | Format::Pods { timed: true } | Format::Executors { .. })), line) => {
+                return Err(wrong_kind(
+                    &source,
+                    line,
+                    other,
+                    "an export of sacct or PBS, as each of several logs must be",
+                ));
+            }
+            (Some(other), line) => return Err(wrong_kind(&source, line, other, "a job log")),
+            (None, line) => {
+                return Err(unrecognised(
+                    &mut source,
+                    line,
+                    "a log of sacct or PBS, or an SWF log",
+                    &log_hint(),
+                ));
+            }
         }
     }
+    collector.finish()
 }
 
 /// Reads a price series.
 pub fn read_prices(mut source: Source, options: &ReadOptions) -> Result<PriceSeries, Error> {
     match detect(&mut source, false)? {
-        (Some(Format::Prices), _) => prices::read(source, options),
-        (Some(other), line) => Err(wrong_kind(&source, line, other, Format::Prices.description())),
+        (Some(Format::Series(format)), _) => {
+            let name = source.name().to_owned();
+            match series::read(source, format, options)? {
+                Document::Prices(series) => Ok(series),
+                _ => Err(Error::at(&name, 1, "this series holds emissions, not prices")),
+            }
+        }
+        (Some(other), line) => Err(wrong_kind(&source, line, other, "a price series")),
         (None, line) => {
             let hint = "Its rows should look like `2023-01-01T00:00+01:00,95.20`";
-            Err(unrecognised(&mut source, line, "a time,price CSV", hint))
+            Err(unrecognised(&mut source, line, "a price series", hint))
         }
     }
 }
@@ -136,6 +203,9 @@ pub fn read_cluster(mut source: Source) -> Result<ClusterFile, Error> {
 
 /// The format, and the line that gave it away or else the first with any text, counted from 0.
 fn detect(source: &mut Source, has_fields: bool) -> Result<(Option<Format>, usize), Error> {
+    if let Some(format) = structured(source.head()) {
+        return Ok((Some(format), 0));
+    }
     let mut first_text = None;
     for index in 0..LINES_SEARCHED {
         let Some(line) = source.peek(index)? else { break };
@@ -152,13 +222,10 @@ fn detect(source: &mut Source, has_fields: bool) -> Result<(Option<Format>, usiz
             let cause = "its lines end in a lone carriage return; save it with Unix or Windows line ends";
             return Err(Error::at(source.name(), index as u64 + 1, cause));
         }
-        if first_text.is_none() && (line.starts_with(['{', '<']) || line.starts_with("[{")) {
-            let cause = "this is JSON, XML or HTML; give logs as SWF or sacct text, prices as CSV, and a snapshot to `ebbtide schedule`";
-            return Err(Error::at(source.name(), index as u64 + 1, cause));
-        }
         first_text.get_or_insert(index);
         let format = match line {
             _ if line.starts_with('#') => continue,
+            _ if pbs::recognises(line) => Format::Pbs,
             _ if swf::recognises(line) => Format::Swf,
             _ if pods::is_header(line) => Format::Pods { timed: pods::has_times(line) },
             _ if node_list::is_header(line) => Format::Nodes,
@@ -166,7 +233,7 @@ fn detect(source: &mut Source, has_fields: bool) -> Result<(Option<Format>, usiz
             _ if !has_fields && executors::is_row(line) => Format::Executors { has_header: false },
             _ if has_fields || sacct::is_header(line) => Format::Sacct,
             _ if cluster::recognises(line) => Format::Cluster,
-            _ if prices::recognises(line) => Format::Prices,
+            _ if series::recognises(line) => Format::Series(SeriesFormat::Csv),
             _ => continue,
         };
         return Ok((Some(format), index));
@@ -176,6 +243,18 @@ fn detect(source: &mut Source, has_fields: bool) -> Result<(Option<Format>, usiz
             Err(Error::at(source.name(), 1, "the file is empty"))
         }
         _ => Ok((None, first_text.unwrap_or(0))),
+    }
+}
+
+/// JSON and XML may be one long line, so they are told by their first bytes.
+fn structured(head: &[u8]) -> Option<Format> {
+    let mut marks = head.iter().copied().filter(|byte| !byte.is_ascii_whitespace());
+    match [marks.next()?, marks.next().unwrap_or(0), marks.next().unwrap_or(0)] {
+        [b'<', ..] => Some(Format::Series(SeriesFormat::Xml)),
+        [b'{', ..] if memchr::memmem::find(head, b"\"jobs\"").is_some() => Some(Format::SacctJson),
+        // A table of TOML, or a shell's prompt, has a letter after its brackets.
+        [b'{', ..] | [b'[', b'{' | b']', _] | [b'[', b'[', b'['] => Some(Format::Series(SeriesFormat::Json)),
+        _ => None,
     }
 }
 

@@ -8,17 +8,27 @@ pub struct Error {
     file: String,
     line: Option<u64>,
     cause: String,
+    is_empty_series: bool,
 }
 
 impl Error {
     /// A fault on a line, counted from 1.
     pub fn at(file: &str, line: u64, cause: impl fmt::Display) -> Error {
-        Error { file: file.into(), line: Some(line), cause: cause.to_string() }
+        Error { file: file.into(), line: Some(line), cause: cause.to_string(), is_empty_series: false }
     }
 
     /// A fault of the file as a whole.
     pub fn in_file(file: &str, cause: impl fmt::Display) -> Error {
-        Error { file: file.into(), line: None, cause: cause.to_string() }
+        Error { file: file.into(), line: None, cause: cause.to_string(), is_empty_series: false }
+    }
+
+    pub(crate) fn empty_series(file: &str, line: u64, cause: impl fmt::Display) -> Error {
+        Error { is_empty_series: true, ..Error::at(file, line, cause) }
+    }
+
+    /// Whether the input is a sound series without values, as a publisher sends for a day that is not out yet.
+    pub fn is_empty_series(&self) -> bool {
+        self.is_empty_series
     }
 }
 

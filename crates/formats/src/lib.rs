@@ -1,4 +1,4 @@
-//! The files that ebbtide reads: job logs, price series, the cluster file and snapshots.
+//! The files that ebbtide reads: job logs, price and carbon series, the cluster file and snapshots.
 //!
 //! Any of them may be gzipped, and a file's format is told from its content, never from its name.
 //! Bad input gives an [`Error`] with the file, the line and the cause.
@@ -9,22 +9,27 @@ mod durations;
 mod error;
 mod hardware;
 pub mod hostlist;
+mod json;
 mod log;
-mod prices;
 mod rows;
 mod scalars;
+mod series;
 mod sharing;
 mod snapshot;
 mod source;
+mod stamp;
 mod values;
 
 pub use cluster::{ClusterFile, JobClass, MAX_NODES, Membership, NodeOperation, Operation, Origin};
-pub use detect::{Document, ReadOptions, read_any, read_cluster, read_log, read_pods, read_prices};
+pub use detect::{
+    Document, ReadOptions, read_any, read_cluster, read_log, read_logs, read_pods, read_prices,
+};
 pub use durations::read_durations;
 pub use error::Error;
 pub use log::pods::{Pod, PodList};
 pub use log::{Executors, JobLog, LogFormat, LoggedJob, Machine, Names, SACCT_COMMAND, SkipReason};
-pub use prices::{Gap, PriceSeries, PriceUnit};
+pub use series::{CarbonSeries, CarbonUnit, Gap, PriceSeries, PriceUnit, Series, SeriesFormat};
 pub use snapshot::{Snapshot, SnapshotJob, read_snapshot};
 pub use source::Source;
+pub use stamp::DateOrder;
 pub use values::{parse_duration, parse_zone, zone_name};

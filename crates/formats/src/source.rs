@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -11,19 +11,24 @@ use flate2::bufread::MultiGzDecoder;
 
 use crate::Error;
 
-const MAX_LINE_BYTES: u64 = 1 << 20;
-const MAX_TEXT_BYTES: u64 = 16 << 30;
+pub(crate) const MAX_LINE_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_TEXT_BYTES: u64 = 16 << 30;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const BUFFER_BYTES: usize = 1 << 16;
+pub(crate) const CUT_OFF_HINT: &str = "; the file ends in this line, so it may be cut off";
+pub(crate) const TOO_LARGE: &str = "the text is larger than the limit of 16 GiB";
 
 /// An input that has been opened but not yet read.
 pub struct Source {
     name: String,
+    head: Vec<u8>,
     reader: BufReader<Box<dyn Read>>,
     /// Lines that were looked at early, with their line breaks.
     ahead: VecDeque<Vec<u8>>,
     /// The current line, with its line break.
     line: Vec<u8>,
+    /// The memory of a line that has been passed, for the next one that is looked at early.
+    spare: Vec<u8>,
     line_number: u64,
     ends_mid_line: bool,
     bytes_read: u64,
@@ -48,12 +53,18 @@ impl Source {
         } else {
             Box::new(bytes)
         };
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        let mut head = Vec::new();
+        if let Err(error) = (&mut text).take(BUFFER_BYTES as u64).read_to_end(&mut head) {
+            return Err(Error::at(name, Lines::of(&head).at(head.len()), unreadable(&error)));
+        }
         Ok(Source {
             name: name.into(),
-            reader: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)),
+            reader: BufReader::with_capacity(BUFFER_BYTES, Box::new(Cursor::new(head.clone()).chain(text))),
+            head,
             ahead: VecDeque::new(),
             line: Vec::new(),
+            spare: Vec::new(),
             line_number: 0,
             ends_mid_line: false,
             bytes_read: 0,
@@ -64,11 +75,21 @@ impl Source {
         &self.name
     }
 
+    /// The first 64 KiB, however long its lines are.
+    pub(crate) fn head(&self) -> &[u8] {
+        &self.head
+    }
+
+    /// For a format whose lines have no meaning. No line may have been looked at.
+    pub(crate) fn into_stream(self) -> impl Read {
+        self.reader
+    }
+
     /// Moves to the next line, or says that there is none.
     pub(crate) fn advance(&mut self) -> Result<bool, Error> {
         let mut line = std::mem::take(&mut self.line);
         match self.ahead.pop_front() {
-            Some(next) => line = next,
+            Some(next) => self.spare = std::mem::replace(&mut line, next),
             None => self.read_line(&mut line)?,
         }
         self.line = line;
@@ -85,10 +106,14 @@ impl Source {
         self.line_number
     }
 
+    pub(crate) fn bytes_read(&self) -> u64 {
+        self.bytes_read
+    }
+
     /// The line `distance` after the next one, without moving.
     pub(crate) fn peek(&mut self, distance: usize) -> Result<Option<&[u8]>, Error> {
         while self.ahead.len() <= distance {
-            let mut line = Vec::new();
+            let mut line = std::mem::take(&mut self.spare);
             self.read_line(&mut line)?;
             if line.is_empty() {
                 return Ok(None);
@@ -96,6 +121,18 @@ impl Source {
             self.ahead.push_back(line);
         }
         Ok(Some(without_break(&self.ahead[distance])))
+    }
+
+    /// As many of the next lines as it is safe to hold, without moving.
+    pub(crate) fn peek_far(&mut self) -> Result<Vec<&[u8]>, Error> {
+        const MOST_BYTES: u64 = 16 << 20;
+        const MOST_LINES: usize = 100_000;
+        let start = self.bytes_read;
+        while self.ahead.len() < MOST_LINES
+            && self.bytes_read - start < MOST_BYTES
+            && self.peek(self.ahead.len())?.is_some()
+        {}
+        Ok(self.ahead.iter().map(|line| without_break(line)).collect())
     }
 
     /// All of a file whose lines have no meaning, and so no limit on their length.
@@ -113,11 +150,7 @@ impl Source {
 
     /// A fault on the current line. If the file ends within that line, that is the likely reason.
     pub(crate) fn error(&self, cause: impl Display) -> Error {
-        let hint = if self.line.ends_with(b"\n") {
-            ""
-        } else {
-            "; the file ends in this line, so it may be cut off"
-        };
+        let hint = if self.line.ends_with(b"\n") { "" } else { CUT_OFF_HINT };
         Error::at(&self.name, self.line_number, format!("{cause}{hint}"))
     }
 
@@ -138,14 +171,37 @@ impl Source {
             Ok(length) if length as u64 > MAX_LINE_BYTES => {
                 "the line is longer than the limit of 1 MiB".into()
             }
-            Ok(_) if self.bytes_read > MAX_TEXT_BYTES => "the text is larger than the limit of 16 GiB".into(),
+            Ok(_) if self.bytes_read > MAX_TEXT_BYTES => TOO_LARGE.into(),
             Ok(_) => return Ok(()),
         };
         Err(Error::at(&self.name, self.line_number + self.ahead.len() as u64 + 1, cause))
     }
 }
 
-fn unreadable(error: &io::Error) -> String {
+/// Finds the line of a place in a text.
+pub(crate) struct Lines<'a> {
+    text: &'a [u8],
+    offset: usize,
+    line: u64,
+}
+
+impl<'a> Lines<'a> {
+    pub(crate) fn of(text: &'a [u8]) -> Lines<'a> {
+        Lines { text, offset: 0, line: 1 }
+    }
+
+    /// Counts from the place last asked for, so that a walk through the text stays linear.
+    pub(crate) fn at(&mut self, offset: usize) -> u64 {
+        let offset = offset.min(self.text.len());
+        let between = &self.text[offset.min(self.offset)..offset.max(self.offset)];
+        let breaks = memchr::memchr_iter(b'\n', between).count() as u64;
+        self.line = if offset < self.offset { self.line - breaks } else { self.line + breaks };
+        self.offset = offset;
+        self.line
+    }
+}
+
+pub(crate) fn unreadable(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::UnexpectedEof => "the gzip data is cut off".into(),
         _ => format!("cannot read it: {error}"),

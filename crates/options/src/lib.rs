@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use ebbtide_core::{Backfill, Cluster, Duration, Placement};
-use ebbtide_formats::{PriceUnit, ReadOptions, parse_duration, parse_zone};
+use ebbtide_formats::{DateOrder, PriceUnit, ReadOptions, parse_duration, parse_zone};
 use ebbtide_learn::{Choice, choose, trained_on};
 use ebbtide_sim::{Inputs, Policy, Scenario, Settings};
 use jiff::civil;
@@ -20,9 +20,11 @@ use values::{delay, energy, limit, time_of_day};
 /// What to replay, and how.
 #[derive(Args)]
 pub struct Replay {
-    /// The job log: SWF, sacct output with a header, or a list of pods or of jobs with executors. Any input may be gzipped
-    log: PathBuf,
-    /// Electricity prices, as a time,price CSV
+    /// The job log: one or more exports of sacct or PBS, an SWF log, or a list of pods or of jobs with executors. Any
+    /// input may be gzipped
+    #[arg(value_name = "LOG", required = true)]
+    logs: Vec<PathBuf>,
+    /// Electricity prices: a publisher's export, or a time,price CSV
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
     /// The cluster file, or a list of nodes [default: inferred from the log]
@@ -47,7 +49,7 @@ pub struct Replay {
 impl Replay {
     /// Those that it names.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.log].into_iter().chain(&self.prices).chain(&self.cluster)
+        self.logs.iter().chain(&self.prices).chain(&self.cluster)
     }
 
     /// Without a cluster file, a model runs on the cluster that it was trained on.
@@ -55,7 +57,7 @@ impl Replay {
         let Scheduling { policies, placements, .. } = &self.scheduling;
         let own = if self.cluster.is_none() { trained_on(policies, placements)? } else { None };
         let cluster = self.cluster.as_deref().or(own.as_deref());
-        let mut inputs = Inputs::read(&self.log, self.prices.as_deref(), cluster, self.reading.options())?;
+        let mut inputs = Inputs::read(&self.logs, self.prices.as_deref(), cluster, self.reading.options())?;
         inputs
             .log
             .assumptions
@@ -125,10 +127,16 @@ pub struct Reading {
     /// The cluster's zone, and that of times without an offset [default: the cluster file's, the SWF header's, or UTC]
     #[arg(long, value_name = "ZONE", value_parser = parse_zone)]
     timezone: Option<TimeZone>,
-    /// The columns of a parsable sacct log that has no header
+    /// The zone of the prices' times alone, where they have no offset [default: the file's, its publisher's, or --timezone]
+    #[arg(long, value_name = "ZONE", value_parser = parse_zone)]
+    price_timezone: Option<TimeZone>,
+    /// Whether a date like 01/02/2023 has the day or the month first, where the file does not show it
+    #[arg(long, value_name = "ORDER", value_parser = one_of::<DateOrder>())]
+    date_order: Option<DateOrder>,
+    /// The columns of a sacct log that has no header
     #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
     fields: Option<Vec<String>>,
-    /// The price column, in a file with several
+    /// The series to read from a file with several: a column, or a label such as a zone or a sequence
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
     /// The unit of the prices, like USD/MWh or ct/kWh [default: the heading's, or EUR/MWh]
@@ -141,6 +149,8 @@ impl Reading {
     pub fn options(&self) -> ReadOptions {
         let mut options = ReadOptions::default();
         options.zone.clone_from(&self.timezone);
+        options.price_zone.clone_from(&self.price_timezone);
+        options.date_order = self.date_order;
         options.fields.clone_from(&self.fields);
         options.column.clone_from(&self.column);
         options.price_unit.clone_from(&self.price_unit);

@@ -1,15 +1,17 @@
 //! Says what a file was read as.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use ebbtide_core::{Resources, Slot, Time};
-use ebbtide_formats::{ClusterFile, Document, JobLog, LogFormat, PodList, PriceSeries, zone_name};
+use ebbtide_formats::{ClusterFile, Document, JobLog, LogFormat, PodList, Series, zone_name};
 use serde_json::{Map, Value, json};
 
 use crate::distribution::{Bin, histogram, percentile};
 use crate::figures::{amount, count, counted};
 use crate::notes::describe_group;
 use crate::terminal::{joined, list};
+use crate::warnings::skipped_work;
 
 const NAMES_LISTED: usize = 12;
 const PERCENTILES: [u8; 7] = [1, 5, 25, 50, 75, 95, 99];
@@ -30,7 +32,8 @@ impl Inspection {
         match document {
             Document::Log(log) => inspection.log(log),
             Document::Pods(list) => inspection.pods(list),
-            Document::Prices(series) => inspection.prices(series),
+            Document::Prices(series) => inspection.series(series, "prices", "a price series"),
+            Document::Carbon(series) => inspection.series(series, "carbon", "a series of carbon intensity"),
             Document::Cluster(file) => inspection.cluster(file),
         }
         inspection.json.insert("assumptions".into(), json!(inspection.assumptions));
@@ -47,7 +50,7 @@ impl Inspection {
         format!("{:#}\n", Value::from(self.json.clone()))
     }
 
-    /// What would stop a replay.
+    /// What would stop or mislead a replay.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -56,6 +59,8 @@ impl Inspection {
         let (format, description) = match log.format {
             LogFormat::Swf => ("swf", "a job log in the Standard Workload Format"),
             LogFormat::SacctFixedWidth => ("sacct-fixed-width", "a job log from sacct, fixed-width"),
+            LogFormat::SacctJson => ("sacct-json", "a job log from sacct, in JSON"),
+            LogFormat::Pbs => ("pbs", "an accounting log of PBS or Torque"),
             LogFormat::Pods => ("pods", "a list of pods, with their times"),
             LogFormat::Executors => ("executors", "a list of jobs with executors"),
             _ => ("sacct-parsable", "a job log from sacct, parsable"),
@@ -78,6 +83,8 @@ impl Inspection {
             log.jobs.iter().filter(|job| job.limit.is_none()).count() as u64,
         );
         self.fact("Core-hours", "core_hours", log.core_hours(), &amount(log.core_hours()));
+        self.json.insert("skipped_core_hours".into(), log.skipped_core_hours.into());
+        self.warnings.extend(skipped_work(log, 0.0));
         self.fact("GPU-hours", "gpu_hours", log.gpu_hours(), &amount(log.gpu_hours()));
         self.time("First submitted", "first", log.jobs.iter().map(|job| job.submit).min());
         self.time("Last submitted", "last", log.jobs.iter().map(|job| job.submit).max());
@@ -104,8 +111,11 @@ impl Inspection {
         self.fact("GPUs requested", "gpus", gpus, &amount(gpus));
     }
 
-    fn prices(&mut self, series: &PriceSeries) {
-        self.kind("prices", "csv", "a price series");
+    fn series(&mut self, series: &Series<impl Display>, kind: &str, description: &str) {
+        let from = series.publisher.map(|publisher| format!(" from {publisher}")).unwrap_or_default();
+        self.kind(kind, &series.format.to_string(), &format!("{description}{from}"));
+        self.json.insert("publisher".into(), series.publisher.into());
+        self.fact("Column", "column", series.column.as_str(), &series.column);
         let prices = || series.intervals.iter().map(|interval| interval.price);
         self.count("Values", "values", series.intervals.len() as u64);
         self.time("First", "first", Some(series.start()));
@@ -118,6 +128,9 @@ impl Inspection {
             self.fact(label, key, price, &((price * 1e4).round() / 1e4).to_string());
         }
         self.fact("Unit", "unit", series.unit.to_string(), &series.unit.to_string());
+        if let Some(licence) = &series.licence {
+            self.fact("Licence", "licence", licence.as_str(), licence);
+        }
         self.distribution(prices().collect());
         self.count("Gaps", "gaps", series.gaps.len() as u64);
         self.warnings.extend(series.gaps.first().map(|gap| series.gap_error(gap).to_string()));

@@ -1,6 +1,5 @@
 //! One row for each run of a job under each policy.
 
-use std::borrow::Cow;
 use std::io;
 
 use crate::Report;
@@ -50,8 +49,22 @@ impl Report<'_> {
     }
 }
 
-/// Keeps a spreadsheet from running a cell as a formula.
-fn as_text(cell: &str) -> Cow<'_, str> {
-    let is_formula = cell.starts_with(['=', '+', '-', '@']) && cell.parse::<i64>().is_err();
-    if is_formula { format!("'{cell}").into() } else { cell.into() }
+/// Keeps a spreadsheet from running a cell as a formula, even one that divides the line at other marks than commas.
+fn as_text(cell: &str) -> String {
+    let guarded = |part: &str| {
+        let is_formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '\t', '\r']);
+        if is_formula && part.parse::<i64>().is_err() { format!("'{part}") } else { part.into() }
+    };
+    cell.split_inclusive([';', '\t', '\r', '\n']).map(guarded).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_part_of_a_cell_begins_a_formula() {
+        assert_eq!(
+            ["-1", "7+1", "=1+1", " @SUM(A1)", "a;=1", "\t-2+3"].map(super::as_text),
+            ["-1", "7+1", "'=1+1", "' @SUM(A1)", "a;'=1", "'\t'-2+3"]
+        );
+    }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use ebbtide_core::{NodeSet, QueueId, Resources, Slot};
+use ebbtide_formats::JobLog;
 use ebbtide_sim::Scenario;
 
 use crate::Report;
@@ -23,6 +24,7 @@ impl Report<'_> {
             return vec![format!("0 jobs ran. {}", self.skipped().unwrap_or_default())];
         }
         let checks = [
+            |scenario: &Scenario| skipped_work(&scenario.workload.log, scenario.workload.rejected_core_hours),
             rejected_work,
             cut_work,
             changed_weekday,
@@ -35,6 +37,15 @@ impl Report<'_> {
         ];
         checks.into_iter().filter_map(|check| check(scenario)).collect()
     }
+}
+
+/// `rejected` core-hours are no longer in `log`, and count towards the threshold too.
+pub(crate) fn skipped_work(log: &JobLog, rejected: f64) -> Option<String> {
+    let all = log.core_hours() + log.skipped_core_hours + rejected;
+    (log.skipped_core_hours > 0.0 && (log.skipped_core_hours + rejected) / all > NOTABLE_SHARE_OF_WORK).then(|| {
+        let share = percent(log.skipped_core_hours / all);
+        format!("{share} of the log's core-hours are skipped, in jobs that lack a submit time, a start or a size.")
+    })
 }
 
 fn rejected_work(scenario: &Scenario) -> Option<String> {

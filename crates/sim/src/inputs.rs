@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ebbtide_formats::{
-    ClusterFile, Error, JobLog, PriceSeries, ReadOptions, Source, read_cluster, read_log, read_prices,
+    ClusterFile, Error, JobLog, PriceSeries, ReadOptions, Source, read_cluster, read_logs, read_prices,
 };
 
 use crate::infer_cluster;
@@ -25,14 +25,14 @@ pub struct Inputs {
 impl Inputs {
     /// Without a cluster file, the cluster is inferred from the log.
     pub fn read(
-        log: &Path,
+        logs: &[impl AsRef<Path>],
         prices: Option<&Path>,
         cluster: Option<&Path>,
         mut options: ReadOptions,
     ) -> Result<Inputs, Error> {
         let described = cluster.map(|path| read_cluster(Source::open(path)?)).transpose()?;
         options.zone = options.zone.or(described.as_ref().and_then(|site| site.zone.clone()));
-        let log = read_log(Source::open(log)?, &options)?;
+        let log = read_logs(logs, &options)?;
         let (mut site, basis) = match described {
             Some(site) => (site, None),
             None => {

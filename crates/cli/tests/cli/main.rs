@@ -7,6 +7,7 @@ mod browser;
 mod learning;
 mod queues;
 mod real_data;
+mod real_files;
 mod rental;
 mod replay;
 mod schedule;

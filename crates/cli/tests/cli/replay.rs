@@ -183,3 +183,21 @@ fn text_from_a_log_stays_text() {
     assert!(page.contains("&lt;img src=x&gt;") && page.contains("&lt;/script&gt;") && !page.contains("<img"));
     assert!(sandbox.succeed("inspect log").stdout.contains("</script>?[2J"));
 }
+
+#[test]
+fn exports_given_together_count_each_run_once_and_skipped_work_is_warned_of() {
+    let (sandbox, header) =
+        (Sandbox::new(), "JobID|Submit|Start|ElapsedRaw|NCPUS\n1|1700000000|1700000000|3600|98\n");
+    sandbox.write("one.txt", format!("{header}2|Unknown|1700000000|3600|1\n"));
+    sandbox.write("two.txt", format!("{header}3|1700000000|1700000000|3600|2\n"));
+    assert_eq!(sandbox.json("replay one.txt two.txt")["runs"][0]["completed"], 2);
+    for command in ["inspect", "replay"] {
+        assert!(
+            sandbox
+                .succeed(&format!("{command} one.txt"))
+                .stderr
+                .contains("of the log's core-hours are skipped")
+        );
+        assert!(!sandbox.succeed(&format!("{command} one.txt two.txt")).stderr.contains("skipped"));
+    }
+}

@@ -37,7 +37,7 @@ pub(crate) fn read(source: Source, has_header: bool) -> Result<JobLog, Error> {
         untyped += u64::from(rows.text("type").is_empty());
         match job(&rows, headings, &mut log)? {
             Ok(job) => log.jobs.push(job),
-            Err(reason) => log.skip(reason),
+            Err(reason) => log.skip(reason, 0.0),
         }
     }
     if log.jobs.is_empty() && log.skipped.is_empty() {

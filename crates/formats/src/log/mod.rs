@@ -1,7 +1,10 @@
 //! Job logs: what a site really ran.
 
+mod collector;
 pub(crate) mod executors;
+pub(crate) mod pbs;
 pub(crate) mod pods;
+mod record;
 pub(crate) mod sacct;
 pub(crate) mod swf;
 
@@ -13,6 +16,8 @@ use ebbtide_core::{Affinity, Declared, Duration, Resources, Time};
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 use rustc_hash::FxBuildHasher;
+
+pub(crate) use collector::Collector;
 
 /// The command that exports a log with every column that a replay uses.
 pub const SACCT_COMMAND: &str = "sacct --allusers --allocations --duplicates --parsable2 --starttime 2025-01-01 \
@@ -34,6 +39,8 @@ pub struct JobLog {
     pub jobs: Vec<LoggedJob>,
     /// How many other jobs there were, by reason.
     pub skipped: BTreeMap<SkipReason, u64>,
+    /// What those other jobs used. One of unknown size counts as one core.
+    pub skipped_core_hours: f64,
     /// The names behind [`LoggedJob::user`].
     pub users: Names,
     /// The names behind [`LoggedJob::partition`].
@@ -60,6 +67,7 @@ impl JobLog {
             format,
             jobs,
             skipped,
+            skipped_core_hours: 0.0,
             users,
             partitions,
             accounts,
@@ -71,8 +79,9 @@ impl JobLog {
         }
     }
 
-    fn skip(&mut self, reason: SkipReason) {
+    fn skip(&mut self, reason: SkipReason, core_hours: f64) {
         *self.skipped.entry(reason).or_default() += 1;
+        self.skipped_core_hours += core_hours;
     }
 
     /// The allocated cores times the run time, over all jobs.
@@ -100,6 +109,10 @@ pub enum LogFormat {
     SacctParsable,
     /// `sacct` in its default columns of fixed width.
     SacctFixedWidth,
+    /// `sacct --json`, or the same from `slurmrestd`.
+    SacctJson,
+    /// The accounting log of PBS Professional, OpenPBS or Torque.
+    Pbs,
     /// The pod list of Alibaba's GPU trace of 2023.
     Pods,
     /// Jobs of identical executors that declare their duration.

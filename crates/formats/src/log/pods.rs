@@ -62,7 +62,7 @@ pub(crate) fn read_log(source: Source) -> Result<JobLog, Error> {
     while rows.advance()? {
         match job(&rows, &mut log)? {
             Ok(job) => log.jobs.push(job),
-            Err(reason) => log.skip(reason),
+            Err(reason) => log.skip(reason, 0.0),
         }
     }
     if log.jobs.is_empty() && log.skipped.is_empty() {

@@ -120,7 +120,7 @@ impl Reader {
             _ => None,
         };
         if let Some(reason) = skip {
-            self.log.skip(reason);
+            self.log.skip(reason, cores.max(1) as f64 * fields[RUN].max(0) as f64 / 3600.0);
             return Ok(());
         }
         let submit = Time::from_seconds(fields[SUBMIT]);

@@ -8,9 +8,25 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use crate::{assert_refused, cluster, prices, read, sacct, source, swf};
+use crate::{assert_refused, cluster, exports, pbs, prices, publishers, read, sacct, source, swf};
 
-const SAMPLES: [&str; 5] = [swf::SAMPLE, sacct::PARSABLE, sacct::FIXED, prices::SAMPLE, cluster::SAMPLE];
+const SAMPLES: [&str; 15] = [
+    swf::SAMPLE,
+    sacct::PARSABLE,
+    sacct::FIXED,
+    exports::JSON,
+    exports::MEMORY,
+    pbs::SAMPLE,
+    prices::SAMPLE,
+    publishers::ENTSOE_XML,
+    publishers::ENTSOE_CSV,
+    publishers::ENERGY_CHARTS,
+    publishers::NORD_POOL,
+    publishers::NYISO,
+    publishers::SMARD,
+    publishers::UK_CARBON,
+    cluster::SAMPLE,
+];
 
 fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
@@ -25,7 +41,7 @@ fn gzip_and_windows_encodings_change_nothing() {
         let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let in_two_members = [gzip(&sample[..40]), gzip(&sample[40..])].concat();
         for bytes in [gzip(sample), in_two_members, windows.into_bytes(), utf16] {
-            assert_eq!(format!("{:?}", read(bytes).unwrap()), format!("{:?}", read(sample).unwrap()));
+            assert_eq!(format!("{:?}", read(bytes)), format!("{:?}", read(sample)));
         }
     }
 }
@@ -41,7 +57,7 @@ fn a_cut_off_gzip_file_is_refused_even_if_all_its_text_came_out() {
 fn files_that_are_nothing_known_are_refused() {
     assert_refused("", 1, "the file is empty");
     assert_refused(" \r\n\n", 1, "the file is empty");
-    assert_refused("\n<html>\n", 2, "JSON, XML or HTML");
+    assert_refused("\n<html>\n", 2, "XML or HTML document `html`");
     assert_refused("Dear reader\n", 1, "but it begins `Dear reader`");
     assert_refused(b"PK\x03\x04\0\0", 1, "not a text file");
     assert_refused(gzip(&"x".repeat(2 << 20)), 1, "longer than the limit");
@@ -66,12 +82,12 @@ fn a_file_of_the_wrong_kind_is_called_what_it_is() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 5000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 30_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn a_damaged_file_is_read_or_refused_with_its_line(
         sample in select(&SAMPLES[..]),
-        edits in vec((any::<Index>(), 0..12usize, select(&["", "\n", "|", ",", ";", "\"", "-", " ", "é", "[", "0", "+", "99999999999999999999"][..])), 1..4),
+        edits in vec((any::<Index>(), 0..12usize, select(&["", "\n", "|", ",", ";", "\"", "-", " ", "é", "[", "0", "+", "9", "/", ":", "=", "{", "}", "]", "<", ">", "null", "4294967295", "99999999999999999999"][..])), 1..4),
     ) {
         let mut bytes = sample.as_bytes().to_vec();
         for (place, length, replacement) in edits {

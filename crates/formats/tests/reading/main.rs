@@ -2,7 +2,11 @@
 
 mod any_format;
 mod cluster;
+mod exports;
+mod limits;
+mod pbs;
 mod prices;
+mod publishers;
 mod sacct;
 mod swf;
 
@@ -14,8 +18,12 @@ fn source(bytes: impl AsRef<[u8]>) -> Source {
     Source::new("file", Cursor::new(bytes.as_ref().to_vec())).unwrap()
 }
 
+fn fixture(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
 fn read(bytes: impl AsRef<[u8]>) -> Result<Document, Error> {
-    read_any(source(bytes), &ReadOptions::default())
+    read_any(Source::new("file", Cursor::new(bytes.as_ref().to_vec()))?, &ReadOptions::default())
 }
 
 #[track_caller]

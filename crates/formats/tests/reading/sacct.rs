@@ -1,6 +1,6 @@
 use ebbtide_formats::{JobLog, LogFormat, ReadOptions, SkipReason, parse_zone, read_log};
 
-use crate::{assert_refused, log, source};
+use crate::{assert_refused, fixture, log, source};
 
 pub(crate) const PARSABLE: &str = "\
 JobID|JobName|User|Partition|Submit|Start|End|Elapsed|Timelimit|NCPUS|NNodes
@@ -17,11 +17,7 @@ JobID       JobName  User Partition              Submit               Start     
 8_1              é    u2     batch 2024-03-04T08:30:00 2024-03-04T09:00:00             Unknown 00:30:00  UNLIMITED     4      1
 ";
 
-fn fixture(name: &str) -> Vec<u8> {
-    std::fs::read(format!("{}/tests/fixtures/{name}.txt", env!("CARGO_MANIFEST_DIR"))).unwrap()
-}
-
-fn totals(log: &JobLog) -> (usize, f64) {
+pub(crate) fn totals(log: &JobLog) -> (usize, f64) {
     (log.jobs.len(), log.core_hours())
 }
 
@@ -73,7 +69,10 @@ fn exports_that_overlap_count_each_run_once_as_last_seen() {
 fn fields_name_the_columns_of_a_log_without_a_header() {
     let ((header, rows), mut options) = (PARSABLE.split_once('\n').unwrap(), ReadOptions::default());
     options.fields = Some(header.split('|').map(String::from).collect());
-    assert_eq!(read_log(source(rows), &options).unwrap().jobs, log(PARSABLE).jobs);
+    let fixed = FIXED.split_inclusive('\n').skip(2).collect::<String>().replace("two words", "two-words");
+    for rows in [rows.into(), rows.replace('\n', "|\n"), rows.replace('|', ";"), fixed, PARSABLE.into()] {
+        assert_eq!(read_log(source(&rows), &options).unwrap().jobs, log(PARSABLE).jobs, "{rows}");
+    }
     assert_refused(rows, 1, "--fields");
 }
 
@@ -94,7 +93,7 @@ fn without_elapsed_times_a_running_job_lasts_until_the_logs_last_time() {
 
 #[test]
 fn a_bar_in_a_job_name_loses_nothing() {
-    let log = log(fixture("pipe-in-job-name"));
+    let log = log(fixture("pipe-in-job-name.txt"));
     let job = &log.jobs[1];
     assert_eq!(
         (totals(&log), log.users.get(job.user), job.cores, (job.start - job.submit).seconds()),
@@ -111,13 +110,30 @@ fn two_columns_may_hold_bars_at_once() {
 }
 
 #[test]
+fn three_columns_may_hold_bars_and_a_command_line_breaks_too() {
+    let header = "Constraints|JobID|JobName|NCPUS|Submit|SubmitLine|ElapsedRaw|User";
+    let log =
+        log(format!("{header}\na|b|1|c|2|4|1700000000|x | y | z\nw|3600|u1\n|2||1|1700000000||3600|u2\n"));
+    assert_eq!((totals(&log), log.jobs[0].id.as_str()), ((2, 5.0), "1"));
+}
+
+#[test]
+fn a_row_with_two_readings_is_refused() {
+    assert_refused(
+        "JobID|JobName|User|Comment|Submit|ElapsedRaw|NCPUS\n1|a|b|c|d|1700000000|60|1\n",
+        2,
+        "holds the separator",
+    );
+}
+
+#[test]
 fn a_command_may_run_over_several_lines() {
-    assert_eq!(totals(&log(fixture("line-break-in-submit-line"))), (2, 5.0));
+    assert_eq!(totals(&log(fixture("line-break-in-submit-line.txt"))), (2, 5.0));
 }
 
 #[test]
 fn words_in_time_columns_mean_never_started_or_no_limit() {
-    let log = log(fixture("words-for-times"));
+    let log = log(fixture("words-for-times.txt"));
     assert_eq!(
         (totals(&log), log.jobs[0].limit, log.skipped[&SkipReason::NeverStarted]),
         ((1, 6.0), None, 2)
@@ -126,19 +142,22 @@ fn words_in_time_columns_mean_never_started_or_no_limit() {
 
 #[test]
 fn each_run_of_a_requeued_job_counts() {
-    assert_eq!(totals(&log(fixture("requeued-job"))), (2, 12.0));
+    assert_eq!(totals(&log(fixture("requeued-job.txt"))), (2, 12.0));
 }
 
 #[test]
 fn gpus_are_counted_once_however_they_are_listed() {
-    assert_eq!(log(fixture("typed-gpus")).jobs.iter().map(|job| job.gpus).collect::<Vec<_>>(), [1, 2, 4, 3]);
+    assert_eq!(
+        log(fixture("typed-gpus.txt")).jobs.iter().map(|job| job.gpus).collect::<Vec<_>>(),
+        [1, 2, 4, 3]
+    );
 }
 
 #[test]
 fn a_job_that_runs_while_the_clocks_go_back_has_its_true_length() {
     let mut options = ReadOptions::default();
     options.zone = Some(parse_zone("Europe/Berlin").unwrap());
-    let text = String::from_utf8(fixture("times-without-offset")).unwrap();
+    let text = String::from_utf8(fixture("times-without-offset.txt")).unwrap();
     for text in [text.replace("Elapsed", "CPUTime"), text] {
         let job = read_log(source(text), &options).unwrap().jobs.remove(0);
         assert_eq!((job.start.to_string().as_str(), job.run.seconds()), ("2024-10-27T00:40:00Z", 1800));

@@ -129,7 +129,7 @@ fn every_baseline_costs_the_same_in_a_replay_as_in_the_environment() {
     for seed in 0..4 {
         let text = demand.generate(seed, true).unwrap();
         let Inputs { log, site, .. } =
-            Inputs::read(&files.write("jobs.csv", &text).unwrap(), None, None, Default::default()).unwrap();
+            Inputs::read(&[files.write("jobs.csv", &text).unwrap()], None, None, Default::default()).unwrap();
         let mut settings = Settings::default();
         (settings.policies, settings.backfill) = (vec![Policy::PowerDown], ebbtide_core::Backfill::None);
         settings.placements = ebbtide_core::Placement::RENTAL.into();

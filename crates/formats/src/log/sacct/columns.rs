@@ -5,6 +5,7 @@
 pub(super) enum Column {
     JobId,
     JobIdRaw,
+    Cluster,
     User,
     Account,
     Qos,
@@ -21,10 +22,13 @@ pub(super) enum Column {
     Cpus,
     RequestedCpus,
     Nodes,
+    RequestedMemory,
+    AllocatedGres,
+    RequestedTres,
     AllocatedTres,
 }
 
-const NAMES: [(&str, Column); 23] = [
+const NAMES: [(&str, Column); 28] = [
     ("jobid", Column::JobId),
     ("jobidraw", Column::JobIdRaw),
     ("user", Column::User),
@@ -48,6 +52,11 @@ const NAMES: [(&str, Column); 23] = [
     ("nnodes", Column::Nodes),
     ("allocnodes", Column::Nodes),
     ("alloctres", Column::AllocatedTres),
+    ("reqtres", Column::RequestedTres),
+    ("allocgres", Column::AllocatedGres),
+    ("reqmem", Column::RequestedMemory),
+    ("cluster", Column::Cluster),
+    ("reqnodes", Column::Nodes),
     ("uid", Column::User),
 ];
 
@@ -61,6 +70,8 @@ pub(super) struct Columns {
     names: Vec<String>,
     positions: [Option<usize>; Column::AllocatedTres as usize + 1],
     pub(super) free_text: Vec<usize>,
+    /// Every column with a known heading, by position, even one that another goes before.
+    pub(super) known: Vec<(usize, Column)>,
 }
 
 impl Columns {
@@ -76,7 +87,11 @@ impl Columns {
         for (name, column) in NAMES {
             positions[column as usize] = positions[column as usize].or(find(name));
         }
-        Columns { free_text: FREE_TEXT.into_iter().filter_map(find).collect(), positions, names }
+        let known = |(position, key): (usize, &String)| {
+            Some((position, NAMES.iter().find(|(name, _)| name == key)?.1))
+        };
+        let known = keys.iter().enumerate().filter_map(known).collect();
+        Columns { known, free_text: FREE_TEXT.into_iter().filter_map(find).collect(), positions, names }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -95,19 +110,6 @@ impl Columns {
         self.position(column).map_or("", |position| &self.names[position])
     }
 
-    /// The ways in which one or two free-text columns could hold `surplus` separators: the first
-    /// column, how many it holds, and the column with the rest.
-    pub(super) fn ways_to_absorb(&self, surplus: usize) -> impl Iterator<Item = (usize, usize, usize)> {
-        const MOST_IN_THE_FIRST_OF_TWO: usize = 32;
-        self.free_text.iter().flat_map(move |&first| {
-            let later = self.free_text.iter().filter(move |&&second| second > first);
-            let shared = later.flat_map(move |&second| {
-                (1..surplus.min(MOST_IN_THE_FIRST_OF_TWO + 1)).map(move |held| (first, held, second))
-            });
-            shared.chain([(first, surplus, first)])
-        })
-    }
-
     /// Whether these are sacct's headings. `Start`, `End` and `State` head all kinds of table.
     pub(super) fn are_from_sacct(&self) -> bool {
         let telling = [Column::JobId, Column::JobIdRaw, Column::Submit, Column::Cpus, Column::AllocatedTres];
@@ -124,7 +126,7 @@ impl Columns {
                 any(&[Elapsed, ElapsedRaw]) || self.has(Start) && self.has(End),
                 "ElapsedRaw (or Start and End)",
             ),
-            (any(&[Cpus, AllocatedTres, RequestedCpus]), "NCPUS (or AllocTRES)"),
+            (any(&[Cpus, AllocatedTres, RequestedCpus, RequestedTres]), "NCPUS (or AllocTRES)"),
         ];
         needs.into_iter().filter(|(present, _)| !present).map(|(_, name)| name).collect()
     }

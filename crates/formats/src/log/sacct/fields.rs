@@ -3,7 +3,10 @@
 use ebbtide_core::Duration;
 
 use crate::log::MAX_COUNT;
+use crate::log::record::Size;
 use crate::values::LONGEST_DURATION;
+
+pub(super) const MEBIBYTE: u64 = 1 << 20;
 
 /// The words that sacct prints where there is no time, duration or limit.
 pub(super) fn is_absent(text: &str) -> bool {
@@ -33,12 +36,12 @@ pub(super) fn raw_duration(text: &str, unit: Duration) -> Option<Duration> {
 }
 
 /// A count, which sacct may shorten as in `1.50K`.
-pub(super) fn count(text: &str) -> Option<u32> {
+pub(crate) fn count(text: &str) -> Option<u32> {
     u32::try_from(scaled(text, 1)?).ok().filter(|&count| count <= MAX_COUNT)
 }
 
 /// A number with a binary suffix, or in `bare_unit`s without one.
-fn scaled(text: &str, bare_unit: u64) -> Option<u64> {
+pub(crate) fn scaled(text: &str, bare_unit: u64) -> Option<u64> {
     if let Ok(whole) = text.parse::<u64>() {
         return whole.checked_mul(bare_unit);
     }
@@ -51,32 +54,56 @@ fn scaled(text: &str, bare_unit: u64) -> Option<u64> {
 }
 
 /// The trackable resources of a job, like `cpu=4,gres/gpu:h100=2,gres/gpu=2,mem=16G,node=1`.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Tres {
-    pub(super) cpus: Option<u32>,
-    pub(super) nodes: Option<u32>,
-    pub(super) memory: u64,
-    pub(super) gpus: u32,
+pub(super) fn tres(text: &str) -> Option<Size> {
+    let (mut size, mut typed_gpus) = (Size::default(), 0u32);
+    for entry in text.split(',') {
+        match entry.split_once('=')? {
+            ("cpu", amount) => size.cores = count(amount)?,
+            ("node", amount) => size.nodes = count(amount)?,
+            ("mem", amount) => size.memory = scaled(amount, MEBIBYTE)?,
+            ("gres/gpu", amount) => size.gpus = count(amount)?,
+            (name, amount) if name.starts_with("gres/gpu:") => {
+                typed_gpus = typed_gpus.checked_add(count(amount)?)?
+            }
+            _ => {}
+        }
+    }
+    Some(settled(size, typed_gpus))
 }
 
-impl Tres {
-    pub(super) fn parse(text: &str) -> Option<Tres> {
-        let (mut tres, mut typed_gpus) = (Tres::default(), 0u32);
-        for entry in text.split(',') {
-            match entry.split_once('=')? {
-                ("cpu", amount) => tres.cpus = Some(count(amount)?),
-                ("node", amount) => tres.nodes = Some(count(amount)?),
-                ("mem", amount) => tres.memory = scaled(amount, 1 << 20)?,
-                ("gres/gpu", amount) => tres.gpus = count(amount)?,
-                (name, amount) if name.starts_with("gres/gpu:") => {
-                    typed_gpus = typed_gpus.checked_add(count(amount)?)?
-                }
-                _ => {}
-            }
-        }
+/// A size as a list of resources gives it, with the GPUs that were listed by their model.
+pub(super) fn settled(size: Size, typed_gpus: u32) -> Size {
+    let per_node = size.memory / u64::from(size.nodes.max(1));
+    Size {
         // The plain entry is the total. Sites that track only models leave it out.
-        Some(Tres { gpus: tres.gpus.max(typed_gpus), ..tres })
+        gpus: size.gpus.max(typed_gpus),
+        memory: flagged_per_cpu(per_node, size).unwrap_or(size.memory),
+        ..size
     }
+}
+
+/// The GPUs in `AllocGRES`, like `gpu:2` or `gpu:v100:2,mic:1`, which Slurm had until 20.02.
+pub(super) fn gres_gpus(text: &str) -> Option<u32> {
+    let mut gpus = text.split(',').filter_map(|entry| entry.strip_prefix("gpu:")?.rsplit(':').next());
+    gpus.try_fold(0u32, |sum, amount| sum.checked_add(count(amount)?))
+}
+
+/// A whole job's bytes, from a `ReqMem` like `3000Mc` for each CPU, `250Gn` for each node, or `16G` in all.
+pub(super) fn requested_memory(text: &str, size: Size) -> Option<u64> {
+    let (amount, times) = match text.as_bytes().last() {
+        Some(b'c') => (&text[..text.len() - 1], size.cores),
+        Some(b'n') => (&text[..text.len() - 1], size.nodes.max(1)),
+        Some(b'?') => (&text[..text.len() - 1], 1),
+        _ => (text, 1),
+    };
+    let bytes = scaled(amount, MEBIBYTE)?;
+    flagged_per_cpu(bytes, size).or(bytes.checked_mul(times.into()))
+}
+
+/// Slurm once kept mebibytes in 32 bits, of which the highest meant "for each CPU". Old records still show it.
+fn flagged_per_cpu(bytes: u64, size: Size) -> Option<u64> {
+    const FLAG: u64 = MEBIBYTE << 31;
+    (FLAG..2 * FLAG).contains(&bytes).then(|| (bytes - FLAG).saturating_mul(size.cores.into()))
 }
 
 /// The model of a job's GPUs, or nothing unless its resources name exactly one.
@@ -106,11 +133,11 @@ mod tests {
             [count("96"), count("1.50K"), count("-1"), count("é")],
             [Some(96), Some(1536), None, None]
         );
-        assert_eq!(Tres::parse("mem=1.5G").unwrap().memory, 3 << 29);
+        assert_eq!(tres("mem=1.5G").unwrap().memory, 3 << 29);
     }
 
     #[test]
     fn gpu_memory_and_use_are_not_gpus() {
-        assert_eq!(Tres::parse("gres/gpu=1,gres/gpumem=40G,gres/gpuutil=90").unwrap().gpus, 1);
+        assert_eq!(tres("gres/gpu=1,gres/gpumem=40G,gres/gpuutil=90").unwrap().gpus, 1);
     }
 }

@@ -6,20 +6,40 @@ use std::ops::Range;
 use super::columns::Columns;
 
 /// sacct's own, then those of `--delimiter` and of spreadsheets.
-const SEPARATORS: [char; 4] = ['|', '\t', ';', ','];
+const SEPARATORS: [u8; 4] = *b"|\t;,";
+
+/// The fields of one row. The next row uses the same memory.
+#[derive(Default)]
+pub(super) struct Fields {
+    pub(super) text: String,
+    pub(super) bounds: Vec<Range<usize>>,
+}
+
+impl Fields {
+    fn push(&mut self, field: &[u8]) {
+        let start = self.text.len();
+        self.text.push_str(&String::from_utf8_lossy(field));
+        self.bounds.push(start..self.text.len());
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &str> {
+        self.bounds.iter().map(|bounds| &self.text[bounds.clone()])
+    }
+}
 
 #[derive(Debug)]
 pub(super) enum Layout {
-    Separated(char),
+    Separated(u8),
     /// The bytes of each column. sacct pads by bytes, not by characters.
     FixedWidth(Vec<Range<usize>>),
 }
 
 impl Layout {
     /// The separator under which `line` is a header, and its columns.
-    pub(super) fn separated_header(line: &str) -> Option<(char, Columns)> {
-        let candidates =
-            SEPARATORS.into_iter().map(|separator| (separator, Columns::new(line.split(separator))));
+    pub(super) fn separated_header(line: &str) -> Option<(u8, Columns)> {
+        let candidates = SEPARATORS
+            .into_iter()
+            .map(|separator| (separator, Columns::new(line.split(char::from(separator)))));
         candidates.into_iter().find(|(_, columns)| columns.are_from_sacct())
     }
 
@@ -37,40 +57,69 @@ impl Layout {
         (ranges.len() > 1).then_some(Layout::FixedWidth(ranges))
     }
 
-    pub(super) fn split<'a>(&self, line: &'a [u8]) -> Result<Vec<Cow<'a, str>>, String> {
-        match self {
+    /// The layout of `count` columns without a header, as far as these lines show it.
+    pub(super) fn from_rows(lines: &[&[u8]], count: usize) -> Option<Layout> {
+        let divides = |separator: &u8| {
+            lines.iter().any(|line| memchr::memchr_iter(*separator, line).count() + 1 >= count)
+        };
+        if let Some(separator) = SEPARATORS.into_iter().find(divides) {
+            return Some(Layout::Separated(separator));
+        }
+        let mut ruler = vec![b' '; lines.iter().map(|line| line.len()).max()?];
+        for line in lines {
+            ruler.iter_mut().zip(*line).filter(|(_, byte)| **byte != b' ').for_each(|(mark, _)| *mark = b'-');
+        }
+        let Layout::FixedWidth(mut ranges) = Layout::from_ruler(&ruler)? else { return None };
+        // A later value may be longer than any seen, and sacct aligns it to the right.
+        (1..ranges.len()).for_each(|index| ranges[index].start = ranges[index - 1].end + 1);
+        (ranges.len() == count).then_some(Layout::FixedWidth(ranges))
+    }
+
+    pub(super) fn split(&self, line: &[u8], fields: &mut Fields) -> Result<(), String> {
+        fields.text.clear();
+        fields.bounds.clear();
+        match *self {
             // A spreadsheet quotes fields that hold its separator. sacct never quotes.
             Layout::Separated(separator)
-                if line.starts_with(b"\"") || *separator != '|' && line.contains(&b'"') =>
+                if line.starts_with(b"\"") || separator != b'|' && line.contains(&b'"') =>
             {
-                let mut reader = csv::ReaderBuilder::new()
-                    .has_headers(false)
-                    .delimiter(*separator as u8)
-                    .from_reader(line);
-                let record = reader.byte_records().next().and_then(Result::ok).unwrap_or_default();
-                Ok(record.iter().map(|field| String::from_utf8_lossy(field).into_owned().into()).collect())
+                let mut builder = csv::ReaderBuilder::new();
+                let mut reader =
+                    builder.has_headers(false).delimiter(separator).buffer_capacity(256).from_reader(line);
+                reader.byte_records().flatten().next().iter().flatten().for_each(|field| fields.push(field));
             }
-            Layout::Separated(separator) => Ok(match String::from_utf8_lossy(line) {
-                Cow::Borrowed(line) => line.split(*separator).map(Cow::Borrowed).collect(),
-                Cow::Owned(line) => line.split(*separator).map(|field| field.to_owned().into()).collect(),
-            }),
-            Layout::FixedWidth(ranges) => {
-                if let Some(range) =
-                    ranges.iter().find(|range| line.get(range.end).is_some_and(|&byte| byte != b' '))
-                {
-                    // Exports of other widths get pasted under one header. A row with one word for
-                    // each column still has only one reading.
-                    let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-                    let words: Vec<Cow<str>> = words.map(String::from_utf8_lossy).collect();
-                    let cause =
-                        || format!("the row does not line up with the header at character {}", range.end + 1);
-                    return if words.len() == ranges.len() { Ok(words) } else { Err(cause()) };
+            Layout::Separated(separator) => {
+                fields.text.push_str(
+                    &str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed),
+                );
+                let mut start = 0;
+                for end in memchr::memchr_iter(separator, fields.text.as_bytes()).chain([fields.text.len()]) {
+                    fields.bounds.push(start..end);
+                    start = end + 1;
                 }
-                let cell =
-                    |range: &Range<usize>| &line[range.start.min(line.len())..range.end.min(line.len())];
-                Ok(ranges.iter().map(|range| String::from_utf8_lossy(cell(range))).collect())
+            }
+            Layout::FixedWidth(ref ranges) => {
+                match ranges.iter().find(|range| line.get(range.end).is_some_and(|&byte| byte != b' ')) {
+                    None => ranges.iter().for_each(|range| {
+                        fields.push(&line[range.start.min(line.len())..range.end.min(line.len())])
+                    }),
+                    // Exports of other widths get pasted under one header. A row with one word for each column still
+                    // has only one reading.
+                    Some(range) => {
+                        line.split(u8::is_ascii_whitespace)
+                            .filter(|word| !word.is_empty())
+                            .for_each(|word| fields.push(word));
+                        if fields.bounds.len() != ranges.len() {
+                            return Err(format!(
+                                "the row does not line up with the columns at character {}",
+                                range.end + 1
+                            ));
+                        }
+                    }
+                }
             }
         }
+        Ok(())
     }
 
     /// Whether `line` ends before or within a column that sacct always fills, the last of which is

@@ -1,181 +1,122 @@
-//! The output of Slurm's `sacct`, parsable or fixed-width.
+//! The output of Slurm's `sacct`: parsable, fixed-width or JSON.
 
-mod collector;
 mod columns;
 mod fields;
+pub(crate) mod json;
 mod layout;
-mod record;
+mod row;
+mod surplus;
+mod table;
 
-use std::borrow::Cow;
-
-use jiff::tz::TimeZone;
-
-use super::{JobLog, LogFormat, SACCT_COMMAND};
-use crate::{Error, ReadOptions, Source};
-use collector::Collector;
+use super::{Collector, LogFormat, SACCT_COMMAND};
+use crate::source::MAX_LINE_BYTES;
+use crate::{Error, ReadOptions, Source, zone_name};
 use columns::{Column, Columns};
 pub(crate) use fields::clock_duration;
-use layout::Layout;
-use record::{Record, Row};
+pub(super) use fields::{count, scaled};
+use layout::{Fields, Layout};
+use table::Table;
 
 /// The most lines that one job's name or command may run over.
-const MAX_RECORD_LINES: usize = 100;
+const MAX_RECORD_LINES: u64 = 100;
+const NO_JOBS: &str =
+    "the log ends here without a single job; sacct lists only today's jobs unless given --starttime";
+
+fn lacks(columns: &str) -> String {
+    format!("a replay needs columns that this log lacks: {columns}. Export it with:\n  {SACCT_COMMAND}")
+}
 
 pub(crate) fn is_header(line: &str) -> bool {
     Layout::separated_header(line).is_some() || Columns::new(line.split_whitespace()).are_from_sacct()
 }
 
-pub(crate) fn read(mut source: Source, options: &ReadOptions) -> Result<JobLog, Error> {
-    let table = Table::from_header(&mut source, options)?;
-    let format = match table.layout {
+pub(crate) fn read(
+    mut source: Source,
+    options: &ReadOptions,
+    collector: &mut Collector,
+) -> Result<(), Error> {
+    let mut table = Table::first_in(&mut source, options)?;
+    collector.begin_export(match table.layout {
         Layout::Separated(_) => LogFormat::SacctParsable,
         Layout::FixedWidth(_) => LogFormat::SacctFixedWidth,
-    };
-    let mut collector = Collector::new(JobLog::new(source.name(), format));
-    let mut text = Vec::new();
+    });
+    note_missing_columns(&table.columns, collector);
+    let (mut text, mut fields) = (Vec::new(), Fields::default());
+    let (mut rows, mut cut_tres, mut has_local_times) = (0, 0, false);
     while source.advance()? {
-        if table.is_filler(source.line()) {
+        if table::is_filler(source.line()) {
             continue;
         }
-        let line_number = source.line_number();
-        table.gather_record(&mut source, &mut text)?;
-        let fields = table.layout.split(&text).map_err(|cause| source.error(cause))?;
-        match table.parse(&text, &fields).map_err(|cause| source.error(cause))? {
-            Record::Step => {}
-            Record::Skipped(reason) => collector.log.skip(reason),
-            Record::Run(run) => collector.add(&run, line_number),
+        // Exports that were joined need not have the same columns.
+        if table::begins_export(source.line()) {
+            table = Table::under_header(&mut source, options, table.date_order)?;
+            note_missing_columns(&table.columns, collector);
+            continue;
         }
-    }
-    if collector.log.jobs.is_empty() && collector.log.skipped.is_empty() {
-        let cause =
-            "the log ends here without a single job; sacct lists only today's jobs unless given --starttime";
-        return Err(Error::at(source.name(), source.line_number().max(1), cause));
-    }
-    if !table.columns.has(Column::AllocatedTres) {
-        collector
-            .log
-            .assumptions
-            .push("The log has no AllocTRES, so jobs are taken to need no memory and no GPUs.".into());
-    }
-    if !table.columns.has(Column::Start) {
-        let note = "The log has no Start, so an inferred cluster is sized as if no job had waited, which is too large.";
-        collector.log.assumptions.push(note.into());
-    }
-    collector.log.assumptions.extend(source.unfinished_line_note());
-    Ok(collector.finish(options))
-}
-
-struct Table {
-    layout: Layout,
-    columns: Columns,
-    /// Exports that were joined repeat it.
-    header: Vec<u8>,
-    zone: TimeZone,
-}
-
-impl Table {
-    /// Leaves `source` on the header's line.
-    fn from_header(source: &mut Source, options: &ReadOptions) -> Result<Table, Error> {
-        let zone = options.zone.clone().unwrap_or(TimeZone::UTC);
-        let first = String::from_utf8_lossy(source.peek(0)?.unwrap_or_default()).into_owned();
-        let (layout, columns) = match &options.fields {
-            Some(names) if !is_header(&first) => {
-                // `sacct --parsable` ends each line with a bar, which makes one more, empty, field.
-                let trailing =
-                    (first.ends_with('|') && first.matches('|').count() == names.len()).then_some("");
-                (Layout::Separated('|'), Columns::new(names.iter().map(String::as_str).chain(trailing)))
-            }
-            _ => Table::find_header(source)?,
-        };
-        let missing = columns.missing();
-        if !missing.is_empty() {
-            let cause = format!(
-                "a replay needs columns that this log lacks: {}. Export it with:\n  {SACCT_COMMAND}",
-                missing.join(", ")
-            );
-            return Err(Error::at(source.name(), source.line_number().max(1), cause));
-        }
-        Ok(Table { layout, columns, header: source.line().into(), zone })
-    }
-
-    fn find_header(source: &mut Source) -> Result<(Layout, Columns), Error> {
-        while source.advance()? {
-            let line = String::from_utf8_lossy(source.line()).into_owned();
-            // A pasted command names the same columns as the header below it.
-            if !is_header(&line) || line.contains("sacct ") || line.starts_with('#') {
-                continue;
-            }
-            if let Some((separator, columns)) = Layout::separated_header(&line) {
-                return Ok((Layout::Separated(separator), columns));
-            }
-            let layout = source.peek(0)?.and_then(Layout::from_ruler);
-            let layout = layout
-                .ok_or_else(|| source.error("a fixed-width header needs sacct's row of dashes below it"))?;
-            let columns = Columns::new(layout.split(source.line()).map_err(|cause| source.error(cause))?);
-            return Ok((layout, columns));
-        }
-        Err(Error::at(source.name(), 1, "the log has no header; name its columns with --fields"))
-    }
-
-    fn is_filler(&self, line: &[u8]) -> bool {
-        // Joined files keep their byte-order marks.
-        let unmarked = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-        line.iter().all(|byte| b" \t-|,;\"\x1a".contains(byte)) || unmarked == self.header
-    }
-
-    /// Puts the current line into `text`, with the lines that continue a free-text field of it.
-    fn gather_record(&self, source: &mut Source, text: &mut Vec<u8>) -> Result<(), Error> {
+        let first_line = source.line_number();
         text.clear();
         text.extend(source.line());
-        let Layout::Separated(separator) = self.layout else { return Ok(()) };
-        let separators = |line: &[u8]| line.iter().filter(|&&byte| byte == separator as u8).count();
-        let (whole, mut seen) = (self.columns.count() - 1, separators(text));
-        let Some(&first_text) = self.columns.free_text.iter().min() else { return Ok(()) };
-        for _ in 1..MAX_RECORD_LINES {
-            if seen < first_text || seen >= whole && !self.columns.free_text.contains(&whole) {
-                break;
+        let may_go_on = |source: &Source, text: &[u8]| {
+            source.line_number() - first_line < MAX_RECORD_LINES && text.len() as u64 <= MAX_LINE_BYTES
+        };
+        let parsed = loop {
+            match table.parse(&text, &mut fields) {
+                Ok(parsed) => break parsed,
+                Err(_)
+                    if may_go_on(&source, &text)
+                        && table.continue_record(&mut source, &mut text, false)? => {}
+                Err(cause) if source.line_number() == first_line => return Err(source.error(cause)),
+                Err(cause) => {
+                    return Err(source.error(format!("in the record from line {first_line} on, {cause}")));
+                }
             }
-            // A line that could be a row is never joined on, or it would vanish into a name.
-            let is_fragment = |line: &[u8]| {
-                separators(line) < whole && (seen < whole || !line.contains(&(separator as u8)))
-            };
-            if !source.peek(0)?.is_some_and(is_fragment) {
-                break;
-            }
-            source.advance()?;
-            seen += separators(source.line());
-            text.push(b' ');
-            text.extend(source.line());
+        };
+        if let Some(parsed) = parsed {
+            collector.add(&parsed.record, first_line);
+            rows += 1;
+            cut_tres += u64::from(parsed.has_cut_tres);
+            has_local_times |= parsed.has_local_times;
         }
-        Ok(())
+        while may_go_on(&source, &text) && table.continue_record(&mut source, &mut text, true)? {}
     }
+    if rows == 0 {
+        collector.note_empty(Error::at(source.name(), source.line_number().max(1), NO_JOBS));
+    }
+    let zone = has_local_times.then(|| match &options.zone {
+        Some(zone) => format!("The log's times have no offset, and are read as {}.", zone_name(zone)),
+        None => {
+            "The log's times have no offset, and are read as UTC. If they are local, give --timezone.".into()
+        }
+    });
+    let cut_tres = (cut_tres > 0).then(|| {
+        format!(
+            "sacct cut AllocTRES short for {cut_tres} of {rows} jobs, so their memory and GPUs are known only where \
+             other columns give them. Export with --parsable2 to keep it whole."
+        )
+    });
+    [zone, cut_tres, source.unfinished_line_note()]
+        .into_iter()
+        .flatten()
+        .for_each(|note| collector.assume(note));
+    Ok(())
+}
 
-    fn parse<'a>(&self, text: &[u8], fields: &'a [Cow<str>]) -> Result<Record<'a>, String> {
-        let parse = |fields: &[&'a str]| Row { columns: &self.columns, fields }.parse(&self.zone);
-        let fields: Vec<&str> = fields.iter().map(AsRef::as_ref).collect();
-        let wrong_count =
-            || format!("the header has {} fields, but this row has {}", self.columns.count(), fields.len());
-        let surplus = fields.len().checked_sub(self.columns.count()).ok_or_else(wrong_count)?;
-        if surplus == 0 {
-            use Column::*;
-            let always_filled = [Submit, Start, End, Elapsed, ElapsedRaw, Cpus, Nodes, State];
-            let last = always_filled.into_iter().filter_map(|column| self.columns.position(column)).max();
-            return match last.is_some_and(|last| self.layout.ends_early(text, last)) {
-                true => Err("the row is shorter than the header".into()),
-                false => parse(&fields),
-            };
+fn note_missing_columns(columns: &Columns, collector: &mut Collector) {
+    let lacking = [("memory", Column::RequestedMemory), ("GPUs", Column::AllocatedGres)];
+    let lacking: Vec<&str> =
+        lacking.iter().filter(|(_, column)| !columns.has(*column)).map(|(name, _)| *name).collect();
+    match (columns.has(Column::AllocatedTres), columns.has(Column::RequestedTres)) {
+        (false, true) => collector
+            .assume("The log has no AllocTRES, so jobs are taken to hold what ReqTRES asks for.".into()),
+        (false, false) if !lacking.is_empty() => {
+            collector.assume(format!(
+                "The log has no AllocTRES, so jobs are taken to need no {}.",
+                lacking.join(" and no ")
+            ));
         }
-        // Free text holds the separator. Where, is known only if all readings that parse agree.
-        let mut readings = self.columns.ways_to_absorb(surplus).filter_map(|(first, in_first, second)| {
-            let (before, between) = (&fields[..=first], &fields[first + in_first + 1..second + in_first + 1]);
-            parse(&[before, between, &fields[second + surplus + 1..]].concat()).ok()
-        });
-        match readings.next() {
-            Some(record) if readings.all(|other| other == record) => Ok(record),
-            _ => Err(format!(
-                "{}; if a name or a command holds the separator, export without that column",
-                wrong_count()
-            )),
-        }
+        _ => {}
+    }
+    if !columns.has(Column::Start) {
+        collector.assume("The log has no Start, so an inferred cluster is sized as if no job had waited, which is too large.".into());
     }
 }

@@ -1,4 +1,4 @@
-//! Works out how long each price lasts, and where some are missing, from start times alone.
+//! Works out how long each value lasts, and where some are missing.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,14 +10,17 @@ use super::Gap;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Point {
     pub(super) time: Time,
-    pub(super) price: f64,
+    /// As the file gives it, and after `time`.
+    pub(super) end: Option<Time>,
+    pub(super) value: f64,
     pub(super) line: u64,
 }
 
 /// `points` rise strictly in time.
 ///
-/// A series may change its step, as markets did when they went from hours to quarter hours. So a
-/// step is a gap if it is longer than those on both sides, or than an hour and the usual step.
+/// A value lasts until its own end, but never past the next start. Without an end, the steps decide. A series
+/// may change its step, as markets did when they went from hours to quarter hours. So a step is a gap if
+/// it is longer than those on both sides, or than an hour and the usual step.
 pub(super) fn intervals_and_gaps(points: &[Point]) -> (Vec<PriceInterval>, Vec<Gap>) {
     let steps: Vec<Duration> = points.windows(2).map(|pair| pair[1].time - pair[0].time).collect();
     let usual = most_common(&steps).unwrap_or(Duration::HOUR);
@@ -25,23 +28,23 @@ pub(super) fn intervals_and_gaps(points: &[Point]) -> (Vec<PriceInterval>, Vec<G
     let exceeds = |step: Duration, other: Duration| step > other.scaled(1.15);
     let (mut intervals, mut gaps, mut length) = (Vec::with_capacity(points.len()), Vec::new(), usual);
     for (index, point) in points.iter().enumerate() {
-        if let Some(&step) = steps.get(index) {
-            let before = if index == 0 { usual } else { length };
-            // A longer step is a change of step only if it goes on for three in a row, or to the end.
-            let following = &steps[index + 1..steps.len().min(index + 3)];
-            let goes_on = !following.is_empty() && following.iter().all(|&next| !exceeds(step, next));
-            if exceeds(step, usual.max(Duration::HOUR)) || exceeds(step, before) && !goes_on {
-                length = before.min(step);
-                gaps.push(Gap {
-                    start: point.time + length,
-                    end: point.time + step,
-                    line: points[index + 1].line,
-                });
-            } else {
-                length = step;
+        let step = steps.get(index).copied();
+        length = match (point.end, step) {
+            (Some(end), _) => (end - point.time).min(step.unwrap_or(Duration::FOREVER)),
+            (None, None) => length,
+            (None, Some(step)) => {
+                let before = if index == 0 { usual } else { length };
+                // A longer step is a change of step only if it goes on for three in a row, or to the end.
+                let following = &steps[index + 1..steps.len().min(index + 3)];
+                let goes_on = !following.is_empty() && following.iter().all(|&next| !exceeds(step, next));
+                let is_gap = exceeds(step, usual.max(Duration::HOUR)) || exceeds(step, before) && !goes_on;
+                if is_gap { before.min(step) } else { step }
             }
-        }
-        intervals.push(PriceInterval { start: point.time, end: point.time + length, price: point.price });
+        };
+        let end = point.time + length;
+        let resumed = points.get(index + 1).filter(|next| end < next.time);
+        gaps.extend(resumed.map(|next| Gap { start: end, end: next.time, line: next.line }));
+        intervals.push(PriceInterval { start: point.time, end, price: point.value });
     }
     (intervals, gaps)
 }
@@ -57,7 +60,8 @@ mod tests {
     use super::*;
 
     fn gaps_in(minutes: &[i64]) -> Vec<(i64, i64)> {
-        let point = |&minute: &i64| Point { time: Time::from_seconds(minute * 60), price: 1.0, line: 0 };
+        let point =
+            |&minute: &i64| Point { time: Time::from_seconds(minute * 60), end: None, value: 1.0, line: 0 };
         let (_, gaps) = intervals_and_gaps(&minutes.iter().map(point).collect::<Vec<_>>());
         gaps.iter().map(|gap| (gap.start.seconds() / 60, gap.end.seconds() / 60)).collect()
     }

@@ -1,4 +1,4 @@
-//! The unit that prices are quoted in.
+//! The units of prices and of carbon intensity.
 
 use std::fmt;
 use std::str::FromStr;
@@ -45,15 +45,7 @@ impl PriceUnit {
     /// The unit that a heading such as `Price [EUR/MWh]` or `price_ct_per_kwh` names, if it names
     /// an amount of energy. It is an error if the money cannot be made out.
     pub(super) fn from_heading(heading: &str) -> Option<Result<PriceUnit, String>> {
-        let words =
-            heading.split(|character: char| !character.is_alphabetic() && !"€$£¢".contains(character));
-        let words: Vec<&str> =
-            words.filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("per")).collect();
-        let position =
-            words.iter().position(|word| ["mwh", "kwh"].contains(&word.to_lowercase().as_str()))?;
-        let (energy, per_mwh) =
-            if words[position].eq_ignore_ascii_case("kwh") { ("kWh", 1000.0) } else { ("MWh", 1.0) };
-        let money = position.checked_sub(1).map_or("", |before| words[before]);
+        let (money, energy, per_mwh) = per_energy(heading)?;
         let lower = money.to_lowercase();
         let is_code = COMMON_CODES.contains(&lower.as_str())
             || money.len() == 3 && money.bytes().all(|byte| byte.is_ascii_uppercase());
@@ -65,6 +57,20 @@ impl PriceUnit {
         let label = format!("{}/{energy}", if worth < 1.0 { &lower } else { &currency });
         Some(Ok(PriceUnit { label, currency, to_per_mwh: worth * per_mwh }))
     }
+}
+
+/// The word before the amount of energy that `heading` names, that amount, and how many make a MWh.
+fn per_energy(heading: &str) -> Option<(&str, &'static str, f64)> {
+    let words = heading.split(|character: char| !character.is_alphabetic() && !"€$£¢".contains(character));
+    let mut before = "";
+    for word in words.filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("per")) {
+        match word.to_lowercase().as_str() {
+            "mwh" | "mwhr" => return Some((before, "MWh", 1.0)),
+            "kwh" => return Some((before, "kWh", 1000.0)),
+            _ => before = word,
+        }
+    }
+    None
 }
 
 /// The unit of European wholesale markets.
@@ -89,6 +95,49 @@ impl fmt::Display for PriceUnit {
     }
 }
 
+/// A mass of CO₂ for energy, like `gCO2eq/kWh`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CarbonUnit {
+    label: String,
+    to_grams_per_kwh: f64,
+}
+
+impl CarbonUnit {
+    /// An intensity in this unit, as grams for each kWh.
+    pub fn grams_per_kwh(&self, intensity: f64) -> f64 {
+        intensity * self.to_grams_per_kwh
+    }
+
+    /// As [`PriceUnit::from_heading`].
+    pub(super) fn from_heading(heading: &str) -> Option<Result<CarbonUnit, String>> {
+        const MASSES: [(&str, f64); 5] =
+            [("g", 1.0), ("kg", 1e3), ("t", 1e6), ("lb", 453.592_37), ("lbs", 453.592_37)];
+        let plain = heading.to_lowercase().replace('₂', "2");
+        let gas = if plain.contains("co2e") { "CO2eq" } else { "CO2" };
+        let plain = plain.replace("co2eq", " ").replace("co2e", " ").replace("co2", " ");
+        let (mass, energy, per_mwh) = per_energy(&plain)?;
+        Some(match MASSES.iter().find(|(name, _)| *name == mass) {
+            Some((_, grams)) => Ok(CarbonUnit {
+                label: format!("{mass}{gas}/{energy}"),
+                to_grams_per_kwh: grams * per_mwh / 1000.0,
+            }),
+            None => Err(format!("{} names no mass like g, kg or lb", quoted(heading))),
+        })
+    }
+}
+
+impl Default for CarbonUnit {
+    fn default() -> CarbonUnit {
+        CarbonUnit { label: "gCO2eq/kWh".into(), to_grams_per_kwh: 1.0 }
+    }
+}
+
+impl fmt::Display for CarbonUnit {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.label)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,6 +156,13 @@ mod tests {
                 (label, currency, per_mwh)
             );
         }
+    }
+
+    #[test]
+    fn carbon_comes_out_in_grams_for_a_kwh() {
+        let grams = ["Intensity gCO₂eq/kWh (LCA)", "co2 [kg/MWh]", "kgCO2e per kWh", "CO2 lbs/MWh"]
+            .map(|heading| CarbonUnit::from_heading(heading).unwrap().unwrap().grams_per_kwh(1000.0).round());
+        assert_eq!(grams, [1000.0, 1000.0, 1e6, 454.0]);
     }
 
     #[test]

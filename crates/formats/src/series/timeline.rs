@@ -1,18 +1,18 @@
 //! Puts rows in order of time, through clock changes and slips of the pen.
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_core::Duration;
 use jiff::tz::{Offset, TimeZone};
 
 use super::steps::Point;
-use crate::values::Stamp;
-use crate::{Error, zone_name};
+use crate::stamp::Stamp;
 
 const LINES_LISTED: usize = 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Row {
     pub(super) stamp: Stamp,
-    pub(super) price: f64,
+    pub(super) end: Option<Stamp>,
+    pub(super) value: Option<f64>,
     pub(super) line: u64,
 }
 
@@ -32,52 +32,71 @@ impl Row {
     }
 }
 
-/// The rows in order of time, with each time once.
+/// The rows that have a value, in order of time, with each time once. A fault comes with its line.
 pub(super) fn points(
     mut rows: Vec<Row>,
     zone: &TimeZone,
-    file: &str,
     assumptions: &mut Vec<String>,
-) -> Result<Vec<Point>, Error> {
-    let time = |row: Option<&Row>| row.map(|row| row.stamp.resolve(zone, None));
-    if time(rows.first()) > time(rows.last()) {
+) -> Result<Vec<Point>, (u64, String)> {
+    let steps = rows.array_windows().map(|pair| pair.map(|row: Row| row.stamp.resolve(zone, None)));
+    if 2 * steps.filter(|[one, next]| next < one).count() >= rows.len() {
         rows.reverse();
-    }
-    if rows.iter().any(|row| matches!(row.stamp, Stamp::Local(_))) {
-        assumptions
-            .push(format!("The price file's times have no offset, and are read as {}.", zone_name(zone)));
     }
     let mended = mend_stray_offsets(&mut rows);
     if !mended.is_empty() {
-        let lines: Vec<String> = mended.iter().take(LINES_LISTED).map(u64::to_string).collect();
         assumptions.push(format!(
-            "The price file has UTC offsets that contradict the rows around them (line {}{}). Each is replaced \
-             by its neighbours' offset.",
-            lines.join(", "),
-            if mended.len() > LINES_LISTED { " and more" } else { "" }
+            "Some UTC offsets contradict the rows around them ({}). Each is replaced by its neighbours' offset.",
+            listed(&mended)
         ));
     }
 
     // When the clocks go back, only the order of the rows tells the two hours apart.
-    let mut floor: Option<Time> = None;
-    let point = |Row { stamp, price, line }| {
+    let (mut floor, mut points, mut blank) = (None, Vec::new(), Vec::new());
+    for Row { stamp, end, value, line } in rows {
         let time = stamp.resolve(zone, floor);
         floor = Some(time + Duration::MILLISECOND);
-        Point { time, price, line }
-    };
-    let mut points: Vec<Point> = rows.into_iter().map(point).collect();
+        let end = end.map(|end| end.resolve(zone, floor)).filter(|&end| end > time);
+        match value {
+            Some(value) => points.push(Point { time, end, value, line }),
+            None if stamp.is_skipped_in(zone) => {}
+            None => blank.push(line),
+        }
+    }
+    assumptions.extend(blank.iter().min().map(|line| {
+        format!("Rows without a value are left out: {}, the first on line {line}.", blank.len())
+    }));
     points.sort_by_key(|point| point.time);
     if let Some([one, other]) =
-        points.array_windows().find(|[one, other]| one.time == other.time && one.price != other.price)
+        points.array_windows().find(|[one, other]| one.time == other.time && one.value != other.value)
     {
         let cause = format!(
-            "{} already has another price, on line {}. If the times are local and the clocks went back, give --timezone",
+            "{} already has another value, on line {}. If the clocks changed then, give the file's zone with \
+             --timezone or --price-timezone",
             other.time, one.line
         );
-        return Err(Error::at(file, other.line, cause));
+        return Err((other.line, cause));
     }
     points.dedup_by_key(|point| point.time);
+    let stretched = points.array_windows().filter(|[before, point, next]| {
+        let length = next.time - point.time;
+        point.end == Some(next.time) && length == point.time - before.time + Duration::HOUR && {
+            let [from, to] = [point.time, next.time].map(|time| zone.to_offset(time.timestamp()));
+            to < from
+        }
+    });
+    let stretched: Vec<u64> = stretched.map(|[_, point, _]| point.line).collect();
+    if !stretched.is_empty() {
+        assumptions.push(format!(
+            "The hour that repeats in autumn has no rows of its own, and takes the value before it ({}).",
+            listed(&stretched)
+        ));
+    }
     Ok(points)
+}
+
+fn listed(lines: &[u64]) -> String {
+    let shown: Vec<String> = lines.iter().take(LINES_LISTED).map(u64::to_string).collect();
+    format!("line {}{}", shown.join(", "), if lines.len() > LINES_LISTED { " and more" } else { "" })
 }
 
 /// Finds rows whose offset differs from the one on both sides of them. If time does not run forward

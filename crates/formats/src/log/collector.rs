@@ -1,0 +1,208 @@
+//! Gathers the records of one or more exports into a log, and settles what only the whole log can tell.
+
+use compact_str::{CompactString, format_compact};
+use ebbtide_core::{Duration, Time};
+use rustc_hash::FxHashMap;
+
+use super::record::Record;
+use super::{JobLog, LogFormat, LoggedJob, Names, SkipReason};
+use crate::Error;
+
+pub(crate) struct Collector {
+    log: JobLog,
+    clusters: Names,
+    /// For each job, a position in `clusters`.
+    cluster_of: Vec<u32>,
+    skipped: Vec<Skipped>,
+    eligible_later: u64,
+    components: u64,
+    /// The fault of an export without jobs, which counts only if no other has any.
+    empty: Option<Error>,
+}
+
+/// Kept until the end, since a later export may repeat the record, or show that the job ran after all.
+struct Skipped {
+    id: CompactString,
+    submit: Option<Time>,
+    start: Option<Time>,
+    reason: SkipReason,
+    core_hours: f64,
+}
+
+impl Collector {
+    pub(crate) fn new(name: &str) -> Collector {
+        let (clusters, cluster_of, skipped, eligible_later, components, empty) = Default::default();
+        Collector {
+            log: JobLog::new(name, LogFormat::SacctParsable),
+            clusters,
+            cluster_of,
+            skipped,
+            eligible_later,
+            components,
+            empty,
+        }
+    }
+
+    pub(super) fn records(&self) -> usize {
+        self.log.jobs.len() + self.skipped.len()
+    }
+
+    /// The log has the format of its first export with jobs.
+    pub(super) fn begin_export(&mut self, format: LogFormat) {
+        if self.records() == 0 {
+            self.log.format = format;
+        }
+    }
+
+    pub(super) fn assume(&mut self, assumption: String) {
+        if !self.log.assumptions.contains(&assumption) {
+            self.log.assumptions.push(assumption);
+        }
+    }
+
+    pub(crate) fn note_empty(&mut self, fault: Error) {
+        self.empty.get_or_insert(fault);
+    }
+
+    /// `line_number` stands in for a missing id.
+    pub(super) fn add(&mut self, record: &Record, line_number: u64) {
+        let id = if record.id.is_empty() {
+            format_compact!("line {line_number}")
+        } else {
+            CompactString::new(record.id)
+        };
+        let (size, run) = (record.size, record.elapsed.unwrap_or_default());
+        let arrival = match record.arrival() {
+            Ok(arrival) => arrival,
+            Err(reason) => {
+                let core_hours = f64::from(size.cores.max(size.nodes).max(1)) * run.as_hours().max(0.0);
+                return self.skipped.push(Skipped {
+                    id,
+                    submit: record.submit,
+                    start: record.start,
+                    reason,
+                    core_hours,
+                });
+            }
+        };
+        self.eligible_later += u64::from(Some(arrival) > record.submit);
+        self.components += u64::from(record.id.trim_end_matches('+').contains('+'));
+        self.cluster_of.push(self.clusters.number(record.cluster));
+        self.log.jobs.push(LoggedJob {
+            id,
+            user: self.log.users.number(record.user),
+            partition: self.log.partitions.number(record.partition),
+            account: self.log.accounts.number(record.account),
+            qos: self.log.qos.number(record.qos),
+            gpu_models: self.log.gpu_models.number(record.gpu_model),
+            submit: arrival,
+            start: record.start.unwrap_or(arrival),
+            run,
+            limit: record.limit.filter(|&limit| limit > Duration::ZERO),
+            cores: size.cores,
+            allocated_cores: size.cores,
+            nodes: (size.nodes > 0).then_some(size.nodes),
+            gpus: size.gpus,
+            memory: size.memory,
+            still_running: record.still_running,
+            pod: None,
+            executors: None,
+        });
+    }
+
+    pub(crate) fn finish(mut self) -> Result<JobLog, Error> {
+        if let Some(fault) = self.empty.clone().filter(|_| self.records() == 0) {
+            return Err(fault);
+        }
+        let rows = self.log.jobs.len();
+        let repeats = self.drop_repeated_runs() + self.count_skipped();
+        self.end_open_runs();
+        let clusters: Vec<&str> = self.clusters.iter().filter(|name| !name.is_empty()).take(10).collect();
+        let notes = [
+            self.empty.as_ref().map(|fault| format!("An export adds no jobs. {fault}.")),
+            (self.eligible_later > 0).then(|| {
+                format!("A job counts as submitted when it became eligible to run, which is later for {} of {rows}.", self.eligible_later)
+            }),
+            (self.components > 0).then(|| "Each component of a heterogeneous job is replayed as a job of its own.".into()),
+            (clusters.len() > 1).then(|| format!("The jobs of several clusters ({}) are taken as those of one.", clusters.join(", "))),
+            (repeats > 0).then(|| format!("Rows that repeat a run, as in exports that overlap, count once ({repeats} left out).")),
+        ];
+        self.log.assumptions.extend(notes.into_iter().flatten());
+        Ok(self.log)
+    }
+
+    /// Keeps one of the rows with the same id and start: the latest view, which has run the longest. Returns how
+    /// many it dropped.
+    fn drop_repeated_runs(&mut self) -> usize {
+        let (jobs, cluster_of) = (&mut self.log.jobs, &self.cluster_of);
+        // An id that sacct cut short may stand for several tasks of an array.
+        let identified = jobs.iter().zip(0u32..).filter(|(job, _)| !job.id.ends_with('+'));
+        let mut by_start: Vec<(Time, u32)> = identified.map(|(job, index)| (job.start, index)).collect();
+        by_start.sort_unstable();
+        let named = |index: usize| Some(self.clusters.get(cluster_of[index])).filter(|name| !name.is_empty());
+        let mut repeated = vec![false; jobs.len()];
+        for together in by_start.chunk_by_mut(|one, next| one.0 == next.0) {
+            together.sort_unstable_by_key(|&(_, index)| {
+                let job = &jobs[index as usize];
+                (&job.id, job.run, !job.still_running, job.submit, index)
+            });
+            for &[(_, earlier), (_, later)] in together.array_windows() {
+                let (earlier, later) = (earlier as usize, later as usize);
+                repeated[earlier] = jobs[earlier].id == jobs[later].id
+                    && named(earlier).zip(named(later)).is_none_or(|(one, other)| one == other);
+            }
+        }
+        let (before, mut repeated) = (jobs.len(), repeated.into_iter());
+        jobs.retain(|_| repeated.next() == Some(false));
+        before - jobs.len()
+    }
+
+    /// Returns how many records it left uncounted, because another tells of the same job.
+    fn count_skipped(&mut self) -> usize {
+        let (skipped, log) = (&mut self.skipped, &mut self.log);
+        let before = skipped.len();
+        // Of one job's records, that without a start comes last, and is an earlier view of the others.
+        skipped.sort_unstable_by(|one, other| {
+            (one.submit, &one.id, other.start).cmp(&(other.submit, &other.id, one.start))
+        });
+        skipped.dedup_by(|next, one| {
+            next.id == one.id
+                && !next.id.ends_with('+')
+                && next.submit == one.submit
+                && (next.start.is_none() || next.start == one.start)
+        });
+        let waiting = skipped
+            .iter()
+            .filter(|record| record.reason == SkipReason::NeverStarted && !record.id.ends_with('+'));
+        let mut last_start: FxHashMap<&str, Option<Time>> =
+            waiting.map(|record| (record.id.as_str(), None)).collect();
+        for job in &log.jobs {
+            if let Some(last) = last_start.get_mut(job.id.as_str()) {
+                *last = Some(job.start).max(*last);
+            }
+        }
+        let ran_later = |record: &Skipped| {
+            record.reason == SkipReason::NeverStarted
+                && last_start.get(record.id.as_str()).is_some_and(|&start| start >= record.submit)
+        };
+        skipped
+            .iter()
+            .filter(|record| !ran_later(record))
+            .for_each(|record| log.skip(record.reason, record.core_hours));
+        before - log.skipped.values().sum::<u64>() as usize
+    }
+
+    /// Running jobs whose elapsed time the log does not give have a run time of zero until here.
+    fn end_open_runs(&mut self) {
+        let jobs = &mut self.log.jobs;
+        if jobs.iter().any(|job| job.run == Duration::ZERO) {
+            let taken = jobs.iter().map(|job| job.start + job.run).max().unwrap_or_default();
+            for job in jobs.iter_mut().filter(|job| job.run == Duration::ZERO) {
+                job.run = (taken - job.start).max(Duration::SECOND);
+            }
+            self.assume(format!(
+                "Jobs with neither an end nor an elapsed time run until the log's last time, {taken}."
+            ));
+        }
+    }
+}

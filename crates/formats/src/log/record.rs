@@ -1,0 +1,73 @@
+//! What an accounting record says of a job, whichever scheduler wrote it.
+
+use ebbtide_core::{Duration, Time};
+
+use super::SkipReason;
+use crate::values::LONGEST_DURATION;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Record<'a> {
+    /// Empty if the log has none.
+    pub(super) id: &'a str,
+    pub(super) cluster: &'a str,
+    pub(super) user: &'a str,
+    pub(super) account: &'a str,
+    pub(super) qos: &'a str,
+    pub(super) gpu_model: &'a str,
+    pub(super) partition: &'a str,
+    pub(super) submit: Option<Time>,
+    pub(super) eligible: Option<Time>,
+    pub(super) start: Option<Time>,
+    pub(super) has_started: bool,
+    pub(super) still_running: bool,
+    pub(super) elapsed: Option<Duration>,
+    pub(super) limit: Option<Duration>,
+    pub(super) size: Size,
+}
+
+/// What a job holds, over all its nodes. Zero stands for "not recorded".
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Size {
+    pub(super) cores: u32,
+    pub(super) nodes: u32,
+    pub(super) gpus: u32,
+    pub(super) memory: u64,
+}
+
+impl Size {
+    /// Fills what is not recorded from a less certain source.
+    pub(super) fn or(self, other: Size) -> Size {
+        let either = |own: u32, other: u32| if own > 0 { own } else { other };
+        Size {
+            cores: either(self.cores, other.cores),
+            nodes: either(self.nodes, other.nodes),
+            gpus: either(self.gpus, other.gpus),
+            memory: if self.memory > 0 { self.memory } else { other.memory },
+        }
+    }
+}
+
+impl Record<'_> {
+    pub(super) fn check(&self) -> Result<(), String> {
+        match self.elapsed.filter(|_| self.has_started) {
+            Some(elapsed) if elapsed < Duration::ZERO => Err("the job ends before it starts".into()),
+            Some(elapsed) if elapsed > LONGEST_DURATION => Err("the job runs for over ten years".into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// When it joined the queue, or why it gives no job to replay.
+    pub(super) fn arrival(&self) -> Result<Time, SkipReason> {
+        let submit = self.submit.ok_or(SkipReason::NoSubmitTime)?;
+        match self.elapsed {
+            _ if !self.has_started => return Err(SkipReason::NeverStarted),
+            Some(Duration::ZERO) => return Err(SkipReason::NoRunTime),
+            None if self.start.is_none() || !self.still_running => return Err(SkipReason::NoRunTime),
+            _ if self.size.cores == 0 => return Err(SkipReason::NoProcessors),
+            _ => {}
+        }
+        // Until it was eligible, the job waited for a dependency or a begin time, not for the cluster.
+        let eligible = self.eligible.filter(|&eligible| self.start.is_none_or(|start| eligible <= start));
+        Ok(eligible.map_or(submit, |eligible| eligible.max(submit)))
+    }
+}

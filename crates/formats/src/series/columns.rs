@@ -1,0 +1,146 @@
+//! Which columns of a table hold times, units and labels, and how its times are to be read.
+
+use std::borrow::Cow;
+
+use jiff::tz::{Offset, TimeZone};
+
+use super::cells::{is_blank, start_and_end};
+use super::publishers::{ENDS, LABELS, LICENCES, Publisher, UNITS};
+use super::table::{Row, Table};
+use crate::error::quoted;
+use crate::stamp::{Stamp, offset_named, time_of_day};
+use crate::{DateOrder, Error, ReadOptions};
+
+/// Words in the heading of times, and the zone that each stands for.
+const ZONE_WORDS: [(&str, &str); 9] = [
+    ("utc", "UTC"),
+    ("hourutc", "UTC"),
+    ("gmt", "UTC"),
+    ("cet", "CET"),
+    ("mez", "CET"),
+    ("eet", "EET"),
+    ("wet", "WET"),
+    ("ept", "America/New_York"),
+    ("eastern", "America/New_York"),
+];
+
+pub(super) struct Columns {
+    pub(super) publisher: Option<&'static Publisher>,
+    /// The headings in lower case.
+    pub(super) keys: Vec<String>,
+    pub(super) start: usize,
+    /// The time of day, where `start` has only the date.
+    clock: Option<usize>,
+    end: Option<usize>,
+    /// Abbreviations like `EDT`.
+    offset: Option<usize>,
+    pub(super) unit: Option<usize>,
+    pub(super) licence: Option<usize>,
+    /// Each with parts of its default labels.
+    pub(super) labels: Vec<(usize, &'static [&'static str])>,
+}
+
+impl Columns {
+    /// `first` is the table's first row.
+    pub(super) fn of(table: &Table, first: &Row) -> Result<Columns, Error> {
+        let keys: Vec<String> = table.headings.iter().map(|heading| heading.to_lowercase()).collect();
+        let known = Publisher::of(&keys);
+        let first_time = || first.cells.iter().position(|cell| Stamp::is_one(start_and_end(cell).0));
+        let Some(start) = known.map(|(_, start)| start).or_else(first_time) else {
+            let fields: Vec<String> = table
+                .headings
+                .iter()
+                .zip(&first.cells)
+                .take(5)
+                .map(|(key, cell)| quoted(format!("{key}: {cell}")))
+                .collect();
+            return Err(table.error(
+                first.line,
+                format!("expected prices or carbon intensity, but found no time among {}", fields.join(", ")),
+            ));
+        };
+        let named = |name: &str| keys.iter().position(|key| key.split(" (").next() == Some(name));
+        let among = |names: &[&str]| names.iter().find_map(|name| named(name));
+        let is_date_alone = !first.cell(start).contains(':') && first.cell(start).parse::<i64>().is_err();
+        Ok(Columns {
+            publisher: known.map(|(publisher, _)| publisher),
+            start,
+            clock: Some(start + 1)
+                .filter(|&next| is_date_alone && time_of_day(start_and_end(first.cell(next)).0).is_some()),
+            end: among(&ENDS).filter(|&end| end != start && time_of_day(first.cell(end)).is_none()),
+            offset: keys.iter().position(|key| key.ends_with("time zone") || key == "timezone"),
+            unit: among(&UNITS),
+            licence: among(&LICENCES),
+            labels: LABELS.iter().filter_map(|&(name, usual)| Some((named(name)?, usual))).collect(),
+            keys,
+        })
+    }
+
+    /// Whether `column` has none of these roles.
+    pub(super) fn is_free(&self, column: usize) -> bool {
+        ![Some(self.start), self.clock, self.end, self.offset, self.unit, self.licence]
+            .contains(&Some(column))
+            && self.labels.iter().all(|&(label, _)| label != column)
+    }
+
+    /// A row's start, and its end if it has one.
+    pub(super) fn stamps(
+        &self,
+        row: &Row,
+        order: Option<DateOrder>,
+    ) -> Result<(Stamp, Option<Stamp>), String> {
+        let (start, end) = start_and_end(row.cell(self.start));
+        let start = match self.clock {
+            Some(clock) => Cow::Owned(format!("{start} {}", start_and_end(row.cell(clock)).0)),
+            None => Cow::Borrowed(start),
+        };
+        let end = end
+            .or(self.end.map(|end| row.cell(end)))
+            .filter(|end| !is_blank(end) && time_of_day(end).is_none());
+        let offset = self.offset.and_then(|column| offset_named(row.cell(column)));
+        Ok((
+            Stamp::parse(&start, order)?.at_offset(offset),
+            end.map(|end| Stamp::parse(end, order)).transpose()?,
+        ))
+    }
+
+    /// The order of day and month, if it matters and can be told.
+    pub(super) fn date_order(
+        &self,
+        rows: &[&Row],
+        options: &ReadOptions,
+        assumptions: &mut Vec<String>,
+    ) -> Option<DateOrder> {
+        let starts = || rows.iter().map(|row| row.cell(self.start));
+        let evident = options.date_order.or_else(|| starts().find_map(DateOrder::evident_in));
+        if evident.is_some() || !starts().any(DateOrder::matters_for) {
+            return evident;
+        }
+        // A spreadsheet may have swapped the publisher's order. Its rows are days apart, never months.
+        let usual = self.publisher?.dates?;
+        let span = |&order: &DateOrder| {
+            let times = rows
+                .iter()
+                .filter_map(|row| Some(self.stamps(row, Some(order)).ok()?.0.resolve(&TimeZone::UTC, None)));
+            times.clone().max().zip(times.min()).map(|(last, first)| last - first)
+        };
+        let order = [usual, DateOrder::DayFirst, DateOrder::MonthFirst].into_iter().min_by_key(span)?;
+        assumptions
+            .push(format!("Its dates are read in the order {order}. Give --date-order for the other."));
+        Some(order)
+    }
+
+    /// The zone that the file's heading names, or else its publisher keeps.
+    pub(super) fn own_zone(&self) -> Option<TimeZone> {
+        let heading = self.keys.get(self.start)?;
+        let fixed = ["gmt", "utc"].iter().find_map(|word| {
+            let hours = heading.split_once(word)?.1.trim_end_matches(')');
+            Offset::from_hours(hours.starts_with(['+', '-']).then(|| hours.split(':').next()?.parse().ok())??)
+                .ok()
+        });
+        let mut words = heading.split(|character: char| !character.is_alphabetic());
+        let named =
+            words.find_map(|word| ZONE_WORDS.iter().find(|(known, _)| *known == word)).map(|(_, zone)| *zone);
+        fixed.map(TimeZone::fixed).or_else(|| TimeZone::get(named.or_else(|| self.publisher?.zone)?).ok())
+    }
+}

@@ -1,0 +1,152 @@
+//! Series of prices and of carbon intensity, interval by interval.
+//!
+//! CSV, JSON and XML each become a [`table::Table`]. One reader takes a series out of that, guided by the
+//! list in [`publishers`].
+
+mod cells;
+mod choice;
+mod columns;
+mod csv;
+mod json;
+mod publishers;
+mod quantity;
+mod reader;
+mod steps;
+mod table;
+mod timeline;
+mod unit;
+mod xml;
+
+use ebbtide_core::{PriceInterval, Time};
+
+pub(crate) use self::csv::recognises;
+pub use unit::{CarbonUnit, PriceUnit};
+
+use crate::{Document, Error, ReadOptions, Source};
+
+/// What electricity cost.
+pub type PriceSeries = Series<PriceUnit>;
+/// What electricity emitted.
+pub type CarbonSeries = Series<CarbonUnit>;
+
+/// How a series is written down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum SeriesFormat {
+    /// A table, with any of the usual separators.
+    Csv,
+    /// A list of records, or lists of equal length.
+    Json,
+    /// ENTSO-E's market document.
+    Xml,
+}
+
+/// Returns [`Document::Prices`] or [`Document::Carbon`].
+pub(crate) fn read(source: Source, format: SeriesFormat, options: &ReadOptions) -> Result<Document, Error> {
+    let table = match format {
+        SeriesFormat::Csv => csv::tabulate(source)?,
+        SeriesFormat::Json => json::tabulate(source)?,
+        SeriesFormat::Xml => xml::tabulate(source)?,
+    };
+    reader::read(&table, format, options)
+}
+
+/// Values as a file gives them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Series<Unit> {
+    /// The file's name, for messages.
+    pub file: String,
+    /// What it was read as.
+    pub format: SeriesFormat,
+    /// Whose layout it has, if that is a known one.
+    pub publisher: Option<&'static str>,
+    /// The heading of the values.
+    pub column: String,
+    /// The terms of use, if the file states them.
+    pub licence: Option<String>,
+    /// At least one, in order of time, with values in `unit`.
+    pub intervals: Vec<PriceInterval>,
+    /// What the values are quoted in.
+    pub unit: Unit,
+    /// Where an interval does not begin as the one before it ends.
+    pub gaps: Vec<Gap>,
+    /// The line of the earliest value.
+    pub first_line: u64,
+    /// The line of the latest value.
+    pub last_line: u64,
+    /// What the reader had to assume, as sentences for the user.
+    pub assumptions: Vec<String>,
+}
+
+impl<Unit> Series<Unit> {
+    /// When the first value begins.
+    pub fn start(&self) -> Time {
+        self.intervals[0].start
+    }
+
+    /// When the last value ends.
+    pub fn end(&self) -> Time {
+        self.intervals[self.intervals.len() - 1].end
+    }
+
+    /// The error that names `gap`.
+    pub fn gap_error(&self, gap: &Gap) -> Error {
+        let others = match self.gaps.len() {
+            ..=1 => String::new(),
+            count => format!(", one of {count} gaps"),
+        };
+        let cause = format!(
+            "there is a gap from {} to {} ({}{others}). Add the missing rows, or give --repeat-prices to fill gaps \
+             from earlier days",
+            gap.start,
+            gap.end,
+            gap.end - gap.start
+        );
+        Error::at(&self.file, gap.line, cause)
+    }
+}
+
+impl Series<()> {
+    fn with_unit<Unit>(self, unit: Unit) -> Series<Unit> {
+        let Series {
+            file,
+            format,
+            publisher,
+            column,
+            licence,
+            intervals,
+            gaps,
+            first_line,
+            last_line,
+            assumptions,
+            ..
+        } = self;
+        Series {
+            file,
+            format,
+            publisher,
+            column,
+            licence,
+            intervals,
+            unit,
+            gaps,
+            first_line,
+            last_line,
+            assumptions,
+        }
+    }
+}
+
+/// A time without a value, between two times with one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gap {
+    /// The first instant without a value.
+    pub start: Time,
+    /// The first instant with a value again.
+    pub end: Time,
+    /// The line of that value.
+    pub line: u64,
+}

@@ -1,0 +1,196 @@
+//! What each publisher's files look like. To add one, add an entry.
+//!
+//! Headings are written here in lower case. Those of JSON are its keys, with dots between nested ones.
+
+use crate::DateOrder;
+
+pub(super) struct Publisher {
+    pub(super) name: &'static str,
+    /// How the heading of the start times begins.
+    pub(super) start: &'static [&'static str],
+    /// Part of some heading that other files with such a start lack.
+    pub(super) sign: &'static [&'static str],
+    /// Part of the heading of the values that are read by default, best first.
+    pub(super) values: &'static [&'static str],
+    /// For a file that names no unit.
+    pub(super) unit: Option<&'static str>,
+    /// For times that have no offset, under a heading that names no zone.
+    pub(super) zone: Option<&'static str>,
+    /// For a file whose dates all fall on the first twelve days of a month.
+    pub(super) dates: Option<DateOrder>,
+}
+
+const ANY: Publisher =
+    Publisher { name: "", start: &[], sign: &[], values: &[], unit: None, zone: None, dates: None };
+
+const PUBLISHERS: [Publisher; 12] = [
+    Publisher {
+        name: "ENTSO-E",
+        start: &["mtu"],
+        sign: &["price"],
+        values: &["day-ahead price"],
+        dates: Some(DateOrder::DayFirst),
+        ..ANY
+    },
+    Publisher {
+        name: "SMARD",
+        start: &["datum", "start date", "date"],
+        sign: &[
+            "deutschland/luxemburg",
+            "germany/luxembourg",
+            "originalaufl",
+            "berechnete aufl",
+            "original resolutions",
+            "calculated resolutions",
+        ],
+        values: &["deutschland/luxemburg", "germany/luxembourg", "de/at/lu"],
+        unit: Some("EUR/MWh"),
+        zone: Some("Europe/Berlin"),
+        dates: Some(DateOrder::DayFirst),
+    },
+    Publisher {
+        name: "Energy-Charts",
+        start: &["date (", "datum (", "timestamp"],
+        sign: &["day ahead auction", "day ahead auktion", "values.day_ahead_price"],
+        values: &["day ahead au", "day_ahead_price"],
+        unit: Some("EUR/MWh"),
+        ..ANY
+    },
+    Publisher {
+        name: "Energy-Charts",
+        start: &["unix_seconds"],
+        sign: &["price"],
+        unit: Some("EUR/MWh"),
+        ..ANY
+    },
+    Publisher {
+        name: "aWATTar",
+        start: &["start_timestamp"],
+        sign: &["marketprice"],
+        values: &["marketprice"],
+        ..ANY
+    },
+    Publisher {
+        name: "Nord Pool",
+        start: &["deliverystart", "delivery start"],
+        sign: &["entryperarea.", "price"],
+        values: &["entryperarea."],
+        unit: Some("EUR/MWh"),
+        dates: Some(DateOrder::DayFirst),
+        ..ANY
+    },
+    Publisher {
+        name: "Octopus",
+        start: &["period from", "valid_from"],
+        sign: &["agile", "value_inc_vat"],
+        values: &["import", "value_inc_vat"],
+        unit: Some("p/kWh"),
+        zone: Some("Europe/London"),
+        dates: Some(DateOrder::DayFirst),
+    },
+    Publisher {
+        name: "NYISO",
+        start: &["eastern date hour", "time stamp"],
+        sign: &["lbmp"],
+        values: &["lbmp"],
+        unit: Some("USD/MWh"),
+        zone: Some("America/New_York"),
+        dates: Some(DateOrder::MonthFirst),
+    },
+    Publisher {
+        name: "PJM",
+        start: &["datetime_beginning"],
+        sign: &["total_lmp"],
+        values: &["total_lmp"],
+        unit: Some("USD/MWh"),
+        dates: Some(DateOrder::MonthFirst),
+        ..ANY
+    },
+    Publisher {
+        name: "Electricity Maps",
+        start: &["datetime"],
+        sign: &["(lca)", "(life cycle)", "(direct)"],
+        values: &["(lca)", "(life cycle)"],
+        unit: Some("gCO2eq/kWh"),
+        ..ANY
+    },
+    Publisher {
+        name: "Electricity Maps",
+        start: &["datetime"],
+        sign: &["carbonintensity"],
+        values: &["carbonintensity"],
+        unit: Some("gCO2eq/kWh"),
+        ..ANY
+    },
+    Publisher {
+        name: "UK Carbon Intensity API",
+        start: &["from"],
+        sign: &["intensity.forecast", "intensity.actual"],
+        values: &["intensity.actual", "intensity.forecast"],
+        unit: Some("gCO2/kWh"),
+        ..ANY
+    },
+];
+
+/// The keys of JSON under which the records lie.
+pub(super) const LIST_KEYS: [&str; 9] = [
+    "data",
+    "results",
+    "multiAreaEntries",
+    "multiIndexEntries",
+    "prices",
+    "history",
+    "forecast",
+    "records",
+    "regions",
+];
+/// The headings of end times.
+pub(super) const ENDS: [&str; 11] = [
+    "end",
+    "to",
+    "end date",
+    "end time",
+    "datum bis",
+    "period to",
+    "valid_to",
+    "end_timestamp",
+    "deliveryend",
+    "delivery end",
+    "datetime_ending",
+];
+/// The headings of columns that give each row's unit, or its currency.
+pub(super) const UNITS: [&str; 2] = ["unit", "currency"];
+/// The headings of columns that state terms of use.
+pub(super) const LICENCES: [&str; 3] = ["license_info", "license", "licence"];
+/// The headings of columns that tell several series in one table apart. Each has parts of the labels
+/// that are read by default, if there are such.
+pub(super) const LABELS: [(&str, &[&str]); 14] = [
+    ("row_is_current", &["true"]),
+    ("market", &["day-ahead", "dayahead"]),
+    ("area", &[]),
+    ("deliveryarea", &[]),
+    ("pricearea", &[]),
+    ("zone name", &[]),
+    ("pnode_name", &[]),
+    ("name", &[]),
+    ("zone", &[]),
+    ("region", &[]),
+    ("shortname", &[]),
+    ("sequence", &["sequence 1", "without sequence"]),
+    ("auction", &["main"]),
+    ("payment_method", &[]),
+];
+
+impl Publisher {
+    /// The publisher of a table with these headings, which are in lower case, and its column of start times.
+    pub(super) fn of(headings: &[String]) -> Option<(&'static Publisher, usize)> {
+        PUBLISHERS.iter().find_map(|publisher| {
+            let start = headings
+                .iter()
+                .position(|heading| publisher.start.iter().any(|start| heading.starts_with(start)))?;
+            let is_signed =
+                headings.iter().any(|heading| publisher.sign.iter().any(|sign| heading.contains(sign)));
+            is_signed.then_some((publisher, start))
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! Reads one series out of a table.
+
+use jiff::tz::TimeZone;
+
+use super::cells::{Numbers, is_blank};
+use super::choice::{Choice, choose};
+use super::columns::Columns;
+use super::quantity::{Unit, unit_of};
+use super::steps::intervals_and_gaps;
+use super::table::Table;
+use super::{Series, SeriesFormat, timeline};
+use crate::stamp::Stamp;
+use crate::{Document, Error, ReadOptions, zone_name};
+
+pub(super) fn read(table: &Table, format: SeriesFormat, options: &ReadOptions) -> Result<Document, Error> {
+    let no_values =
+        |line| Error::empty_series(&table.file, line, "the series ends here without a single value");
+    let columns = Columns::of(table, table.rows.first().ok_or_else(|| no_values(table.header_line))?)?;
+    let mut notes = Vec::new();
+    let choice = choose(table, &columns, options.column.as_deref(), &mut notes)?;
+    let rows = parse_rows(table, &columns, &choice, options, &mut notes)?;
+
+    let own_zone = options.price_zone.clone().or_else(|| columns.own_zone());
+    let zone = own_zone.clone().or(options.zone.clone()).unwrap_or(TimeZone::UTC);
+    if own_zone.is_none() && rows.iter().any(|row| matches!(row.stamp, Stamp::Local(_))) {
+        notes.push(format!(
+            "Its times have no offset, and are read as {}. Give --timezone for another zone, or --price-timezone if \
+             the cluster's differs.",
+            zone_name(&zone)
+        ));
+    }
+    let last_line = rows.last().map_or(table.header_line, |row| row.line);
+    let points =
+        timeline::points(rows, &zone, &mut notes).map_err(|(line, cause)| table.error(line, cause))?;
+    let (first, last) = points.first().zip(points.last()).ok_or_else(|| no_values(last_line))?;
+    let (intervals, gaps) = intervals_and_gaps(&points);
+
+    let unit = unit_of(table, &columns, &choice, options, &mut notes)?;
+    let licence = columns.licence.map(|column| choice.rows[0].cell(column).into()).or(table.licence.clone());
+    let notes = notes.into_iter().map(|note| format!("{}: {note}", table.file));
+    let series = Series {
+        file: table.file.clone(),
+        format,
+        publisher: columns.publisher.map(|publisher| publisher.name),
+        column: table.heading(choice.column).into(),
+        licence,
+        intervals,
+        unit: (),
+        gaps,
+        first_line: first.line,
+        last_line: last.line,
+        assumptions: notes.chain(table.unfinished.iter().map(|(_, note)| note.clone())).collect(),
+    };
+    Ok(match unit {
+        Unit::Price(unit) => Document::Prices(series.with_unit(unit)),
+        Unit::Carbon(unit) => Document::Carbon(series.with_unit(unit)),
+    })
+}
+
+fn parse_rows(
+    table: &Table,
+    columns: &Columns,
+    choice: &Choice,
+    options: &ReadOptions,
+    notes: &mut Vec<String>,
+) -> Result<Vec<timeline::Row>, Error> {
+    let (order, mut numbers) = (columns.date_order(&choice.rows, options, notes), Numbers::default());
+    let width = table.width();
+    let rows = choice.rows.iter().map(|row| {
+        let mut parse = || {
+            let (stamp, end) = columns.stamps(row, order)?;
+            let text = row.cells.get(choice.column).ok_or("the row has a time but no value")?;
+            if row.cells.iter().skip(width).any(|cell| !cell.is_empty()) {
+                let fields = row.cells.len();
+                return Err(format!(
+                    "the row has {fields} fields, not {width}; a value with a decimal comma needs quotes"
+                ));
+            }
+            let value = (!is_blank(text)).then(|| numbers.parse(text)).transpose()?;
+            Ok(timeline::Row { stamp, end, value, line: row.line })
+        };
+        parse().map_err(|cause: String| table.error(row.line, cause))
+    });
+    let rows = rows.collect();
+    notes.extend(numbers.assumption());
+    rows
+}
