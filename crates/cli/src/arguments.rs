@@ -27,6 +27,9 @@ pub(crate) enum Command {
     Pack(Pack),
     /// Say what a job log, a series of prices or carbon intensity, or a cluster file is read as
     Inspect(Inspect),
+    /// Get electricity prices from a public service
+    #[command(subcommand)]
+    Prices(crate::prices::Command),
     #[command(flatten)]
     Learning(crate::learning::Command),
     #[cfg(target_os = "linux")]

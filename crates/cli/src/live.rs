@@ -46,7 +46,7 @@ pub(crate) struct Up {
     /// The cluster file [default: this machine alone]
     #[arg(long, value_name = "FILE")]
     cluster: Option<PathBuf>,
-    /// Electricity prices to follow, as a time,price CSV [default: those of the cluster file]
+    /// Electricity prices to follow [default: those of the cluster file]
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
     /// Where agents connect, like 0.0.0.0:7817 [default: any port on loopback]
@@ -73,7 +73,7 @@ pub(crate) struct Controller {
     /// The cluster file
     #[arg(long, value_name = "FILE")]
     cluster: PathBuf,
-    /// Electricity prices to follow, as a time,price CSV [default: those of the cluster file]
+    /// Electricity prices to follow [default: those of the cluster file]
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
     /// Where agents connect. For other machines, give 0.0.0.0:7817

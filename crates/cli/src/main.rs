@@ -8,6 +8,7 @@ mod learning;
 mod live;
 mod output;
 mod pack;
+mod prices;
 mod progress;
 mod replay;
 mod schedule;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
         Command::Schedule(arguments) => schedule::run(&arguments),
         Command::Pack(arguments) => pack::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
+        Command::Prices(command) => prices::run(command),
         Command::Learning(command) => learning::run(command),
         #[cfg(target_os = "linux")]
         Command::Live(command) => live::run(command),

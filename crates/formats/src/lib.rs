@@ -20,7 +20,9 @@ mod source;
 mod stamp;
 mod values;
 
-pub use cluster::{ClusterFile, JobClass, MAX_NODES, Membership, NodeOperation, Operation, Origin};
+pub use cluster::{
+    ClusterFile, Feed, JobClass, MAX_NODES, Membership, NodeOperation, Operation, Origin, PriceService,
+};
 pub use detect::{
     Document, ReadOptions, read_any, read_cluster, read_log, read_logs, read_pods, read_prices,
 };

@@ -44,6 +44,10 @@ pub(crate) fn watts(watts: f64) -> String {
     format!("{} W", if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { &text })
 }
 
+pub(crate) fn kilowatts(kilowatts: f64) -> String {
+    format!("{} kW", amount(kilowatts))
+}
+
 pub(crate) fn percent(share: f64) -> String {
     format!("{}%", fixed(100.0 * share, if share != 0.0 && share.abs() < 0.01 { 2 } else { 1 }))
 }

@@ -4,6 +4,7 @@ use ebbtide_core::{Placement, Resources, Slot, Watts};
 use ebbtide_sim::{Lever, Saving};
 
 use crate::figures::{amount, counted, date, energy, money, percent, wait};
+use crate::tariff::NOTHING_TO_GAIN;
 use crate::{Provenance, Report};
 
 /// A change smaller than this is within what moving the log by a day would change.
@@ -77,6 +78,9 @@ impl Report<'_> {
     }
 
     fn finding(&self, saving: &Saving) -> Option<String> {
+        if saving.lever == Lever::Shift && !self.replay.scenario.site.rates.rewards_shifting() {
+            return Some(NOTHING_TO_GAIN.into());
+        }
         let share = self.share_saved(saving)?;
         let (change, base) = match saving.lever {
             Lever::SwitchOff => ("Switching idle nodes off", "the"),

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::distribution::{Bin, histogram, percentile};
 use crate::figures::{amount, count, counted};
 use crate::notes::describe_group;
+use crate::tariff::{NOTHING_TO_GAIN, describe};
 use crate::terminal::{joined, list};
 use crate::warnings::skipped_work;
 
@@ -190,6 +191,9 @@ impl Inspection {
             file.idle_timeout.seconds(),
             &file.idle_timeout.to_string(),
         );
+        let mut tariff = describe(&file.rates, file.currency.as_deref().unwrap_or_default());
+        tariff.extend((!file.rates.rewards_shifting()).then(|| NOTHING_TO_GAIN.into()));
+        self.fact("Tariff", "tariff", tariff.clone(), &tariff.join(&format!("\n{}", line("", ""))));
         self.assumptions
             .extend(file.assumed_watts.then(|| "Some watts are defaults, not measurements.".into()));
     }

@@ -36,6 +36,7 @@ impl Report<'_> {
                 "calibration": self.replay.calibration,
             },
             "currency": tariff.as_ref().map(|_| self.currency()),
+            "rewards_shifting": tariff.as_ref().map(|_| site.rates.rewards_shifting()),
             "illustrative": self.is_illustrative(),
             "max_delay_s": settings.max_delay.seconds(),
             "runs": self.replay.runs.iter().map(|run| self.run_json(run)).collect::<Value>(),
@@ -67,6 +68,8 @@ impl Report<'_> {
             "cost": total.cost(),
             "energy_kwh_by_use": parts(&total.kwh),
             "electricity_cost_by_use": parts(&total.electricity),
+            "demand_charge": total.demand,
+            "peak_kw": total.peak_kw,
             "rent": total.rent,
         });
         let mut fields = with_added_waits(fields, self.replay.added_waits(run).as_ref());

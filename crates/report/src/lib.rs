@@ -18,6 +18,7 @@ mod packing;
 mod rental;
 mod sharing;
 mod tables;
+mod tariff;
 mod terminal;
 mod warnings;
 
@@ -77,6 +78,6 @@ impl<'a> Report<'a> {
 
     /// Empty if there is only rent, whose currency nobody has named.
     fn currency(&self) -> &str {
-        self.replay.scenario.tariff.as_ref().map_or("", |tariff| tariff.series().unit.currency())
+        self.replay.scenario.tariff.as_ref().map_or("", |tariff| tariff.currency())
     }
 }

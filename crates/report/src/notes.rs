@@ -1,10 +1,11 @@
 //! The small print: everything that was assumed or left out.
 
-use ebbtide_core::{Draw, NodeGroup, Resources, Slot};
+use ebbtide_core::{Draw, NodeGroup, Rates, Resources, Slot};
 use ebbtide_formats::zone_name;
 use ebbtide_sim::{Policy, Scenario};
 
 use crate::figures::{amount, counted, date, energy, wait, watts};
+use crate::tariff::{cooling, describe};
 use crate::{Provenance, Report};
 
 const GROUPS_DESCRIBED: usize = 6;
@@ -140,16 +141,20 @@ impl Report<'_> {
     }
 
     fn price_assumptions(&self) -> Vec<String> {
-        let Scenario { tariff, settings, zone, .. } = &self.replay.scenario;
-        let Some(series) = tariff.as_ref().map(|tariff| tariff.series()) else {
-            return vec!["There are no prices, so electricity costs nothing here. Give --prices for the bill and the planner.".into()];
+        let Scenario { tariff, site, settings, zone, .. } = &self.replay.scenario;
+        let Some(tariff) = tariff else {
+            let free = "There are no prices, so electricity costs nothing here. Give --prices for the bill and the planner.";
+            return [free.into()].into_iter().chain(cooling(&site.rates)).collect();
         };
-        let mut notes = series.assumptions.clone();
-        notes.push(format!(
-            "The site pays these prices, in {}, with no fees, taxes or cooling on top.",
-            series.unit
-        ));
-        if settings.repeat_prices {
+        let mut notes = tariff.series().map_or(Vec::new(), |series| series.assumptions.clone());
+        match tariff.series().filter(|_| site.rates == Rates::default()) {
+            Some(series) => notes.push(format!(
+                "The site pays these prices, in {}, with no fees, taxes or cooling on top. A [tariff] in the cluster file adds them.",
+                series.unit
+            )),
+            None => notes.extend(describe(&site.rates, tariff.currency())),
+        }
+        if let Some(series) = tariff.series().filter(|_| settings.repeat_prices) {
             notes.push(format!(
                 "Prices are repeated outside {} to {}, and in {}.",
                 date(series.start(), zone),
@@ -186,10 +191,16 @@ impl Report<'_> {
             ));
         }
         if settings.policies.contains(&Policy::Planner) {
+            let prices = match site.rates.follows_market() {
+                true => format!(
+                    "learns each day's prices at {} the day before",
+                    settings.publication.strftime("%H:%M")
+                ),
+                false => "knows the tariff".into(),
+            };
             notes.push(format!(
-                "The planner learns each day's prices at {} the day before, and never knows a run time in advance. \
-                 It releases every job within {} of its submission; the job may then still wait for room.",
-                settings.publication.strftime("%H:%M"),
+                "The planner {prices}, and never knows a run time in advance. It releases every job within {} of its \
+                 submission; the job may then still wait for room.",
                 settings.max_delay
             ));
         }

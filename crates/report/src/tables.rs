@@ -4,7 +4,7 @@ use ebbtide_core::{Eviction, Placement};
 use ebbtide_sim::{Account, Lever, Policy, Run, Saving, Waits};
 
 use crate::Report;
-use crate::figures::{added_wait, amount, count, energy, money, percent, wait};
+use crate::figures::{added_wait, amount, count, energy, kilowatts, money, percent, wait};
 use crate::grid::{Columns, Grid};
 
 pub(crate) fn lever_name(lever: Lever) -> &'static str {
@@ -56,11 +56,17 @@ impl<'a> Report<'a> {
         let mut table = Columns::new("Policy", &runs, |(run, ..)| run.policy.to_string());
         if self.has_costs() {
             table.row(&self.qualified("Cost"), |(_, total, _)| money(total.cost(), self.currency()));
+            table.row_if_any("  of which for peak demand", |(_, total, _)| {
+                (total.demand > 0.0).then(|| money(total.demand, self.currency()))
+            });
             table.row_if_any("  of which rent", |(_, total, _)| {
                 (total.rent > 0.0).then(|| money(total.rent, self.currency()))
             });
         }
         table.row(&self.qualified("Energy"), |(_, total, _)| energy(total.kwh.total()));
+        table.row_if_any("Highest quarter hour", |(_, total, _)| {
+            (total.demand > 0.0).then(|| kilowatts(total.peak_kw))
+        });
         if self.replay.scenario.tariff.is_some() {
             table.row_if_any(&format!("Mean price paid, {}/MWh", self.currency()), |(_, total, _)| {
                 (total.kwh.total() > 0.0)

@@ -34,6 +34,7 @@ impl Report<'_> {
             overbooked_quotas,
             tiny_watts,
             tiny_prices,
+            unused_tariff,
         ];
         checks.into_iter().filter_map(|check| check(scenario)).collect()
     }
@@ -144,8 +145,13 @@ fn tiny_watts(Scenario { site, .. }: &Scenario) -> Option<String> {
     })
 }
 
+fn unused_tariff(Scenario { site, tariff, .. }: &Scenario) -> Option<String> {
+    (tariff.is_none() && site.currency.is_some())
+        .then(|| "The cluster's tariff follows the market, so none of it is billed without --prices.".into())
+}
+
 fn tiny_prices(Scenario { tariff, .. }: &Scenario) -> Option<String> {
-    let series = tariff.as_ref()?.series();
+    let series = tariff.as_ref()?.series()?;
     let sizes = series.intervals.iter().map(|interval| series.unit.per_mwh(interval.price).abs());
     let (mean, currency) = (sizes.sum::<f64>() / series.intervals.len() as f64, series.unit.currency());
     (mean > 0.0 && mean < LEAST_PRICE_PER_MWH)

@@ -129,11 +129,12 @@ impl Replay {
         let with_work =
             |run: &Run| Some(run.ledger.between(period)).filter(|account: &Account| account.core_hours > 0.0);
         let (old, new) = (with_work(before)?, with_work(after)?);
-        // What the cluster would draw with every node off does not grow with the work.
+        // What the cluster would draw with every node off does not grow with the work, nor does its peak.
         let groups = self.scenario.site.cluster.groups.iter();
-        let floor_kw = groups.map(|group| group.watts.off * f64::from(group.count)).sum::<f64>() / 1000.0;
+        let floor_watts: f64 = groups.map(|group| group.watts.off * f64::from(group.count)).sum();
+        let floor_kw = self.scenario.site.rates.pue * floor_watts / 1000.0;
         let for_same_work = |used: f64, floor: f64| floor + (used - floor) * old.core_hours / new.core_hours;
-        let cost = for_same_work(new.cost(), floor_kw * new.price_hours / 1000.0);
+        let cost = for_same_work(new.cost(), floor_kw * new.price_hours / 1000.0 + new.demand);
         let kwh = for_same_work(new.kwh.total(), floor_kw * new.hours);
         Some(SteadySaving {
             cost: old.cost() - cost,

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use ebbtide_core::{Duration, PriceInterval, QueueDepth, Time};
+use ebbtide_core::{Duration, PriceInterval, QueueDepth, Rates, Time};
 
 use crate::Tariff;
 use crate::meter::Meter;
+use crate::tariff::Month;
 
 /// An amount of power, energy or money, by what it is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -38,10 +39,14 @@ impl Parts {
 pub struct Account {
     /// How much of the stretch lies within the run.
     pub hours: f64,
-    /// The energy used.
+    /// The energy at the site's meter.
     pub kwh: Parts,
     /// What that energy cost.
     pub electricity: Parts,
+    /// Its share, by time, of each month's charge on peak demand.
+    pub demand: f64,
+    /// The highest mean draw of a quarter hour. This one is no sum.
+    pub peak_kw: f64,
     /// The rent of rented nodes.
     pub rent: f64,
     /// The price for each MWh, times the hours.
@@ -57,15 +62,17 @@ pub struct Account {
 }
 
 impl Account {
-    /// Electricity plus rent.
+    /// Electricity, the demand charge and rent.
     pub fn cost(&self) -> f64 {
-        self.electricity.total() + self.rent
+        self.electricity.total() + self.demand + self.rent
     }
 
     fn add(mut self, other: &Account) -> Account {
         self.hours += other.hours;
         self.kwh.add(&other.kwh, 1.0);
         self.electricity.add(&other.electricity, 1.0);
+        self.demand += other.demand;
+        self.peak_kw = self.peak_kw.max(other.peak_kw);
         self.rent += other.rent;
         self.price_hours += other.price_hours;
         self.core_hours += other.core_hours;
@@ -85,7 +92,7 @@ pub struct Ledger {
 
 impl Ledger {
     /// Every zone's midnight falls on a multiple of this, so days and months add up exactly.
-    pub const PERIOD: Duration = Duration::from_seconds(900);
+    pub const PERIOD: Duration = Rates::STEP;
 
     /// The sums over the whole run.
     pub fn total(&self) -> Account {
@@ -105,7 +112,9 @@ pub(crate) struct NoPrice;
 
 /// Keeps a ledger as time passes.
 pub(crate) struct Bookkeeper<'a> {
-    tariff: Option<&'a Tariff>,
+    /// With the present month.
+    tariff: Option<(&'a Tariff, Month)>,
+    rates: &'a Rates,
     ledger: Ledger,
     now: Time,
     period_end: Time,
@@ -113,12 +122,13 @@ pub(crate) struct Bookkeeper<'a> {
 }
 
 impl<'a> Bookkeeper<'a> {
-    pub(crate) fn new(tariff: Option<&'a Tariff>, start: Time) -> Bookkeeper<'a> {
+    pub(crate) fn new(tariff: Option<&'a Tariff>, rates: &'a Rates, start: Time) -> Bookkeeper<'a> {
         let origin = start.floor(Ledger::PERIOD);
         let price =
             PriceInterval { start, end: if tariff.is_some() { start } else { Time::NEVER }, price: 0.0 };
         Bookkeeper {
-            tariff,
+            tariff: tariff.map(|tariff| (tariff, tariff.month_of(start))),
+            rates,
             ledger: Ledger { origin, periods: Vec::new() },
             now: start,
             period_end: origin,
@@ -136,7 +146,11 @@ impl<'a> Bookkeeper<'a> {
     ) -> Result<(), NoPrice> {
         while self.now < until {
             if self.now >= self.price.end {
-                self.price = self.tariff.and_then(|tariff| tariff.at(self.now)).ok_or(NoPrice)?;
+                let (tariff, month) = self.tariff.as_mut().ok_or(NoPrice)?;
+                if self.now >= month.span.end {
+                    *month = tariff.month_of(self.now);
+                }
+                self.price = tariff.at(self.now, month).ok_or(NoPrice)?;
             }
             if self.now >= self.period_end {
                 self.ledger.periods.push(Account::default());
@@ -146,8 +160,8 @@ impl<'a> Bookkeeper<'a> {
             let hours = (end - self.now).as_hours();
             let account = self.ledger.periods.last_mut().expect("a period has been opened");
             account.hours += hours;
-            account.kwh.add(&meter.watts, hours * 1e-3);
-            account.electricity.add(&meter.watts, hours * 1e-6 * self.price.price);
+            account.kwh.add(&meter.watts, self.rates.pue * hours * 1e-3);
+            account.electricity.add(&meter.watts, self.rates.pue * hours * 1e-6 * self.price.price);
             account.rent += hours * meter.rent_per_hour;
             account.price_hours += hours * self.price.price;
             account.core_hours += hours * busy_cores;
@@ -159,7 +173,18 @@ impl<'a> Bookkeeper<'a> {
         Ok(())
     }
 
-    pub(crate) fn close(self) -> Ledger {
+    pub(crate) fn close(mut self) -> Ledger {
+        let Ledger { origin, periods } = &mut self.ledger;
+        periods.iter_mut().for_each(|period| period.peak_kw = period.kwh.total() / Ledger::PERIOD.as_hours());
+        let mut first = 0;
+        while let Some((tariff, _)) = self.tariff.as_ref().filter(|_| first < periods.len()) {
+            let month = tariff.month_of(*origin + Ledger::PERIOD * first as i64).span;
+            let end = ((month.end - *origin).whole(Ledger::PERIOD) as usize).clamp(first + 1, periods.len());
+            let peak_kw = periods[first..end].iter().fold(0.0, |peak, period| period.peak_kw.max(peak));
+            let for_an_hour = self.rates.demand_charge * peak_kw / (month.end - month.start).as_hours();
+            periods[first..end].iter_mut().for_each(|period| period.demand = for_an_hour * period.hours);
+            first = end;
+        }
         self.ledger
     }
 }

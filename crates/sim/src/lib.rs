@@ -16,6 +16,7 @@ pub mod hourly;
 mod inference;
 mod inputs;
 mod ledger;
+mod market;
 mod meter;
 mod packing;
 pub mod placement;

@@ -49,12 +49,20 @@ impl Scenario {
         prices: Option<PriceSeries>,
         mut settings: Settings,
     ) -> Result<Scenario, ReplayError> {
+        if let Some(unused) = prices.as_ref().filter(|_| !site.rates.follows_market()) {
+            log.assumptions
+                .push(format!("The tariff does not follow the market, so {} is not used.", unused.file));
+        }
+        let tariff = Tariff::new(&site, prices, settings.repeat_prices)?;
+        // The planner can follow a tariff alone. A learned policy knows only a market's prices.
+        let lacks_prices = |policy: &&Policy| match policy {
+            Policy::Planner => tariff.is_none(),
+            _ => policy.follows_prices() && tariff.as_ref().and_then(Tariff::series).is_none(),
+        };
         if settings.policies.is_empty() {
             settings.policies = vec![Policy::AlwaysOn, Policy::PowerDown];
-            settings.policies.extend(prices.as_ref().map(|_| Policy::Planner));
-        } else if let Some(&policy) =
-            settings.policies.iter().find(|policy| policy.follows_prices() && prices.is_none())
-        {
+            settings.policies.extend(tariff.as_ref().map(|_| Policy::Planner));
+        } else if let Some(&policy) = settings.policies.iter().find(lacks_prices) {
             return Err(ReplayError::NeedsPrices(policy));
         }
         if settings.placements.is_empty() {
@@ -68,14 +76,17 @@ impl Scenario {
         let first_logged = log.jobs.iter().map(|job| job.submit).min().unwrap_or_default();
         let days_moved = settings.start.map_or(0, |date| move_log(&mut log, date, &zone));
         let workload = Workload::new(log, &site, settings.default_limit);
-        let tariff = prices.map(|series| Tariff::new(series, settings.repeat_prices)).transpose()?;
         let soonest_end = workload.jobs().iter().map(|job| job.submit + job.run).max();
         let scenario = Scenario { workload, site, zone, tariff, settings, days_moved, first_logged };
-        if let Some((tariff, end)) =
-            scenario.tariff.as_ref().zip(soonest_end).filter(|_| !scenario.settings.repeat_prices)
-            && (scenario.workload.start() < tariff.series().start() || end > tariff.series().end())
+        if let Some((series, end)) = scenario
+            .tariff
+            .as_ref()
+            .and_then(Tariff::series)
+            .zip(soonest_end)
+            .filter(|_| !scenario.settings.repeat_prices)
+            && (scenario.workload.start() < series.start() || end > series.end())
         {
-            return Err(scenario.not_covered(tariff.series(), "the log", end).into());
+            return Err(scenario.not_covered(series, "the log", end).into());
         }
         Ok(scenario)
     }

@@ -10,10 +10,10 @@ use ebbtide_core::{
 use ebbtide_formats::{Error, LoggedJob};
 
 use crate::ledger::{Bookkeeper, NoPrice};
+use crate::market::Publisher;
 use crate::meter::Meter;
 use crate::requests::tasks_of;
-use crate::tariff::Publisher;
-use crate::{Ledger, Policy, Samples, Scenario};
+use crate::{Ledger, Policy, Samples, Scenario, Tariff};
 
 /// The longest that a replay may last, which bounds the size of its ledger.
 pub(crate) const LONGEST_REPLAY_YEARS: i64 = 30;
@@ -126,9 +126,10 @@ impl<'a> Simulation<'a> {
         if policy != Policy::AlwaysOn {
             config.power = PowerPolicy::OffWhenIdle(site.idle_timeout);
         }
-        let planned_tariff = tariff.as_ref().filter(|_| policy.follows_prices());
-        config.planner =
-            (policy == Policy::Planner).then(|| PlannerConfig::new(settings.max_delay, zone.clone()));
+        let market =
+            tariff.as_ref().and_then(|tariff| tariff.market.as_ref()).filter(|_| policy.follows_prices());
+        config.planner = (policy == Policy::Planner)
+            .then(|| PlannerConfig::new(settings.max_delay, zone.clone()).paying(site.rates.clone()));
         let advisor = settings.learned_policy.clone().filter(|_| policy == Policy::Learned);
         config.power_advisor = advisor.map(|(_, advisor)| (advisor, settings.max_delay));
         let advisor = settings.learned_placement.clone().filter(|_| placement == Placement::Learned);
@@ -139,8 +140,8 @@ impl<'a> Simulation<'a> {
             placement,
             scheduler: Scheduler::new(cluster, config, workload.start()),
             meter: Meter::new(cluster),
-            publisher: planned_tariff
-                .map(|tariff| Publisher::new(tariff, zone, settings.publication, workload.start())),
+            publisher: market
+                .map(|market| Publisher::new(market, zone, settings.publication, workload.start())),
             submitted: 0,
             finished: 0,
             busy_millicores: 0,
@@ -154,10 +155,10 @@ impl<'a> Simulation<'a> {
     }
 
     pub(crate) fn run(mut self, watch: &impl Fn(&Step)) -> Result<Run, Error> {
-        let Scenario { workload, tariff, .. } = self.scenario;
+        let Scenario { workload, tariff, site, .. } = self.scenario;
         let start = workload.start();
         let (mut books, mut now, mut decisions) =
-            (Bookkeeper::new(tariff.as_ref(), start), start, Vec::new());
+            (Bookkeeper::new(tariff.as_ref(), &site.rates, start), start, Vec::new());
         let (mut samples, mut evicted) = (Samples::new(self.scenario), false);
         while self.finished < workload.jobs().len() {
             // Evicted tasks stop at once, and what waited for them starts in another pass at the same instant.
@@ -168,17 +169,17 @@ impl<'a> Simulation<'a> {
                 );
                 return Err(Error::in_file(&workload.log.file, cause));
             }
-            if let (Err(NoPrice), Some(tariff)) = (
+            if let (Err(NoPrice), Some(series)) = (
                 books.advance(
                     now,
                     &self.meter,
                     self.busy_millicores as f64 / 1000.0,
                     self.scheduler.queue_depth(),
                 ),
-                tariff,
+                tariff.as_ref().and_then(Tariff::series),
             ) {
                 return Err(self.scenario.not_covered(
-                    tariff.series(),
+                    series,
                     &format!("the replay of {}", self.policy),
                     now,
                 ));
@@ -275,7 +276,7 @@ impl<'a> Simulation<'a> {
             Decision::Evict { job: id, allocation, cause, .. } => {
                 let (job, JobOutcome { start, nodes, .. }) = (id.0 as usize, self.outcomes[id.0 as usize]);
                 let watts = self.meter.watts_of(&allocation, &tasks_of(&workload.jobs()[job]).request);
-                let kwh = watts * (now - start).as_hours() / 1000.0;
+                let kwh = self.scenario.site.rates.pue * watts * (now - start).as_hours() / 1000.0;
                 self.interruptions.push(Interruption { job, start, end: now, nodes, cause, kwh });
                 self.stop(job);
                 self.scheduler.stopped(now, id).expect("the scheduler evicted it");

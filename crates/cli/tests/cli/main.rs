@@ -3,6 +3,7 @@
 mod bad_input;
 #[cfg(unix)]
 mod browser;
+mod fetch;
 #[cfg(feature = "learn")]
 mod learning;
 mod queues;

@@ -123,3 +123,17 @@ fn a_log_without_limits_replays_whole_on_its_inferred_cluster() {
     );
     assert!((number(&result["workload"]["core_hours"]) - 2_232_169.79).abs() < 0.01);
 }
+
+#[test]
+#[ignore = "needs EBBTIDE_TEST_DATA"]
+fn under_a_demand_charge_the_planner_lowers_the_peaks_that_it_would_otherwise_raise() {
+    let sandbox = Sandbox::new();
+    sandbox.write_pool(400);
+    let [bare, charged] = ["", "demand_charge = 10"].map(|charge| {
+        sandbox.write("site.toml", format!("{}\n[tariff]\nunit = 'EUR/MWh'\n{charge}", sandbox.read("pool.toml")));
+        let result = sandbox.json(&format!("replay {KTH} --prices {PRICES} --cluster site.toml --start 2023-01-02 --policy power-down,planner"));
+        let key = if charge.is_empty() { "peak_kw" } else { "demand_charge" };
+        number(&result["runs"][1][key]) / number(&result["runs"][0][key])
+    });
+    assert!(bare > 1.0 && charged < 0.85, "{bare}, {charged}");
+}

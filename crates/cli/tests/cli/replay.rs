@@ -201,3 +201,24 @@ fn exports_given_together_count_each_run_once_and_skipped_work_is_warned_of() {
         assert!(!sandbox.succeed(&format!("{command} one.txt two.txt")).stderr.contains("skipped"));
     }
 }
+
+#[test]
+fn a_tariff_that_leaves_nothing_to_gain_is_called_that_and_currencies_are_not_mixed() {
+    let sandbox = Sandbox::with_demo();
+    let with_tariff = |tariff: &str| {
+        sandbox.write("site.toml", format!("{}\n[tariff]\n{tariff}", sandbox.read("demo-cluster.toml")))
+    };
+    with_tariff("unit = 'p/kWh'\nprice = 25");
+    for command in ["replay demo-jobs.txt --cluster site.toml", "inspect site.toml"] {
+        assert!(sandbox.succeed(command).stdout.replace('\n', " ").contains("nothing to gain from shifting"));
+    }
+    let result = sandbox.json("replay demo-jobs.txt --cluster site.toml");
+    assert_eq!((&result["currency"], &result["rewards_shifting"]), (&"GBP".into(), &false.into()));
+    with_tariff("unit = 'p/kWh'\nsurcharge = 5");
+    let mixed = sandbox.run("replay demo-jobs.txt --cluster site.toml --prices demo-prices.csv");
+    assert!(
+        mixed.code == Some(1) && mixed.stderr.contains("currencies are never converted"),
+        "{}",
+        mixed.stderr
+    );
+}

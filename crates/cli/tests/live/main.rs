@@ -13,3 +13,4 @@ mod machines;
 mod power;
 mod steps;
 mod support;
+mod tariffs;

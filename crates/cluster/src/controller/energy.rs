@@ -57,7 +57,7 @@ impl Controller {
         let (start, end) = (instant(job.started), instant(job.ended.max(job.started)));
         let (working, held) = (job.elapsed(job.ended) as f64 / 1000.0, end - start);
         let mean_watts = if working > 0.0 { watts * working / held.as_seconds() } else { 0.0 };
-        let electricity = self.prices.cost_of_a_watt(start, end).map(|cost| cost * mean_watts);
+        let electricity = self.prices.cost_of_a_watt(&self.site, start, end).map(|cost| cost * mean_watts);
         // Without any prices, the cost is the rent alone.
         let cost = electricity
             .or((rent > 0.0 && self.prices.end().is_none()).then_some(0.0))
@@ -66,7 +66,7 @@ impl Controller {
             joules: watts * working,
             measured,
             cost,
-            currency: self.prices.currency.clone(),
+            currency: self.site.file.currency.as_ref().unwrap_or(&self.prices.currency).clone(),
         })
     }
 }

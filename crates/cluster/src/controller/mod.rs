@@ -7,6 +7,7 @@ mod control;
 mod dependencies;
 mod energy;
 mod engine;
+mod feed;
 mod gate;
 mod jobs;
 mod lifecycle;
@@ -74,7 +75,7 @@ pub fn run(options: &Options) -> Result<()> {
     let private = directory.subdirectory("controller", 0o700)?;
     directory.link_commands()?;
     let (events, inbox) = mpsc::channel();
-    let prices = prices::follow(options, &site, events.clone());
+    let prices = prices::follow(options, &site, &private, events.clone())?;
     let surroundings = Arc::new(Surroundings {
         authority: Authority::open(&private)?,
         database: private.join("state.db"),

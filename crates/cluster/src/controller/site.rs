@@ -113,7 +113,10 @@ impl Site {
         if operation.power_commands.is_some() && self.stages.policy != Policy::AlwaysOn {
             config.power = PowerPolicy::OffWhenIdle(self.file.idle_timeout);
         }
-        let planner = PlannerConfig::new(operation.max_delay, self.zone()).allowing(Operation::LONGEST_DELAY);
+        let planner = PlannerConfig::new(operation.max_delay, self.zone())
+            .allowing(Operation::LONGEST_DELAY)
+            .paying(self.file.rates.clone());
+        let has_prices = has_prices || self.file.rates.market == 0.0;
         config.planner = (has_prices && self.stages.policy == Policy::Planner).then_some(planner);
         config
     }

@@ -1,6 +1,7 @@
 //! Weighs starting a job now against each later start.
 
 use super::Tracked;
+use super::demand::Demand;
 use super::load::Load;
 use super::prices::Outlook;
 use super::run_times::SAMPLES;
@@ -25,6 +26,7 @@ pub(super) struct Choice<'a> {
     pub(super) max_delay: Duration,
     pub(super) outlook: &'a Outlook,
     pub(super) load: &'a Load,
+    pub(super) demand: Option<&'a Demand>,
 }
 
 impl Choice<'_> {
@@ -37,15 +39,17 @@ impl Choice<'_> {
         let step = Duration::from_seconds(3600 / outlook.steps_per_hour as i64);
         let earliest = (now + footprint.boot).floor(step) + step;
         let wait_watts = JOB_WAIT_COST * self.load.mean_watt_hours() + WORK_WAIT_COST * watt_hours;
-        if earliest > latest || wait_watts >= watt_hours {
+        if earliest > latest || wait_watts >= watt_hours && self.demand.is_none() || watt_hours <= 0.0 {
             return None;
         }
 
         let bill = Bill::new(self.load.marginal_prices(outlook), outlook);
+        let peak_cost = self.demand.map(|demand| demand.cost_by_start(footprint.watts, job.long_run()));
         let energy_cost = |start: Time| {
             let start = (start - hour).as_hours();
             let ends: f64 = job.samples.iter().map(|run| bill.until(start + run)).sum();
             footprint.watts * (ends / SAMPLES as f64 - bill.until(start))
+                + peak_cost.as_ref().map_or(0.0, |cost| cost(start))
         };
         let hold_cost = outlook.level * (LEAST_GAIN * watt_hours + footprint.nap_watt_hours);
         let (mut best, mut least) = (None, energy_cost(now) - hold_cost);

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use crate::layout::{Layout, PoolId};
 use crate::shape::Shape;
-use crate::{Draw, Duration, Job, PowerPolicy, Resources, Slot};
+use crate::{Cluster, Draw, Duration, Job, NodeGroup, PowerPolicy, Resources, Slot};
 
 /// Figures for nodes are means over those that could run the job, weighted by their room for it.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,17 @@ pub(crate) struct Footprint {
 }
 
 impl Footprint {
+    /// The watts of all jobs together, when they fill every node.
+    pub(crate) fn most_watts(cluster: &Cluster, power: PowerPolicy) -> f64 {
+        let of_group = |group: &NodeGroup| {
+            let unused =
+                if matches!(power, PowerPolicy::OffWhenIdle(_)) { group.watts.off } else { group.watts.idle };
+            let gpus = group.capacity[Slot::GPU] as f64 / Resources::WHOLE as f64;
+            f64::from(group.count) * (group.watts.busy - unused + gpus * group.watts.per_gpu)
+        };
+        cluster.groups.iter().map(of_group).sum()
+    }
+
     pub(crate) fn of(job: &Job, layout: &Layout, pool: PoolId, power: PowerPolicy) -> Footprint {
         let shapes = job.groups.iter().map(|tasks| (Shape::of(tasks, job.partition, layout), tasks.count));
         let shapes: SmallVec<[(Shape, u32); 1]> = shapes.collect();

@@ -104,7 +104,8 @@ impl Load {
     }
 }
 
-fn spread(load: &mut [f64], from: f64, until: f64, share: f64) {
+/// Adds `share` from `from` until `until`, which count in entries of `load`.
+pub(super) fn spread(load: &mut [f64], from: f64, until: f64, share: f64) {
     let last = (until as usize + 1).min(load.len());
     for (hour, load) in load[..last].iter_mut().enumerate().skip(from as usize) {
         *load += share * (until.min(hour as f64 + 1.0) - from.max(hour as f64));

@@ -5,6 +5,7 @@
 //! `docs/planner.md` gives the method and where its constants come from.
 
 mod choice;
+mod demand;
 mod footprint;
 mod load;
 mod prices;
@@ -20,8 +21,9 @@ pub(crate) use footprint::Footprint;
 pub use prices::PriceInterval;
 
 use crate::backlog::Rank;
-use crate::{Duration, JobId, Time, UserId};
+use crate::{Duration, JobId, Rates, Time, UserId};
 use choice::Choice;
+use demand::Demand;
 use load::{HourKind, Load};
 use prices::{Outlook, PublishedPrices};
 use run_times::{RunTimes, SAMPLES, Samples, Traits};
@@ -38,6 +40,7 @@ pub struct PlannerConfig {
     /// The most that a job may choose for itself.
     longest_delay: Duration,
     zone: TimeZone,
+    rates: Rates,
 }
 
 impl PlannerConfig {
@@ -48,12 +51,17 @@ impl PlannerConfig {
     /// [`PlannerConfig::LONGEST_DELAY`]. It learns the site's daily rhythm by the clocks of `zone`.
     pub fn new(max_delay: Duration, zone: TimeZone) -> PlannerConfig {
         let max_delay = max_delay.clamp(Duration::ZERO, PlannerConfig::LONGEST_DELAY);
-        PlannerConfig { max_delay, longest_delay: max_delay, zone }
+        PlannerConfig { max_delay, longest_delay: max_delay, zone, rates: Rates::default() }
     }
 
     /// The same, but looking far enough ahead for jobs whose own [`max_delay`](crate::Job::max_delay) is this long.
     pub fn allowing(self, delay: Duration) -> PlannerConfig {
         PlannerConfig { longest_delay: delay.clamp(self.max_delay, PlannerConfig::LONGEST_DELAY), ..self }
+    }
+
+    /// The same, for a site that pays these rates and not the bare market price.
+    pub fn paying(self, rates: Rates) -> PlannerConfig {
+        PlannerConfig { rates, ..self }
     }
 
     fn hours_ahead(&self) -> usize {
@@ -87,6 +95,15 @@ struct Tracked {
 }
 
 impl Tracked {
+    /// In hours. One overlap sets a month's peak, so that is planned with a job's longest likely run.
+    fn long_run(&self) -> f64 {
+        self.samples.into_iter().fold(0.0, f64::max)
+    }
+
+    fn running_watts(&self) -> f64 {
+        self.started.map_or(0.0, |_| self.footprint.watts)
+    }
+
     fn watt_hours(&self) -> f64 {
         self.footprint.watts * self.samples.iter().sum::<f64>() / SAMPLES as f64
     }
@@ -103,6 +120,8 @@ pub(crate) struct Planner {
     outlook: Option<Outlook>,
     /// One for each pool.
     loads: Vec<Load>,
+    /// Present if the tariff charges for it.
+    demand: Option<Demand>,
     /// Submitted since the last pass.
     arrivals: BTreeMap<Rank, Tracked>,
     waiting: BTreeMap<Rank, Tracked>,
@@ -112,8 +131,11 @@ pub(crate) struct Planner {
 }
 
 impl Planner {
-    pub(crate) fn new(config: PlannerConfig, pool_count: usize, now: Time) -> Planner {
+    /// `most_watts` is what jobs add to the site's draw when they fill it.
+    pub(crate) fn new(config: PlannerConfig, pool_count: usize, most_watts: f64, now: Time) -> Planner {
         Planner {
+            demand: (config.rates.demand_charge > 0.0)
+                .then(|| Demand::new(&config.rates, &config.zone, most_watts, config.hours_ahead(), now)),
             prices: PublishedPrices::default(),
             run_times: RunTimes::default(),
             // An hour back, so that the first pass makes a plan.
@@ -157,18 +179,31 @@ impl Planner {
     /// The job has been evicted whole. A run that was cut short says nothing about run times.
     pub(crate) fn on_evicted(&mut self, rank: Rank) {
         if let Some(job) = self.placed.remove(&rank) {
+            self.note_draw(None, -job.running_watts());
             self.waiting.insert(rank, Tracked { started: None, ..job });
         }
     }
 
     pub(crate) fn on_start(&mut self, now: Time, rank: Rank) {
-        self.placed.entry(rank).and_modify(|job| job.started = Some(now));
+        let Some(job) = self.placed.get_mut(&rank) else { return };
+        let added = job.footprint.watts - job.running_watts();
+        job.started = Some(now);
+        self.note_draw(Some(now), added);
+    }
+
+    /// Without `now`, the change is as of the last pass.
+    fn note_draw(&mut self, now: Option<Time>, watts: f64) {
+        if let Some(demand) = &mut self.demand {
+            now.into_iter().for_each(|now| demand.measure_until(now));
+            demand.change(watts);
+        }
     }
 
     pub(crate) fn on_end(&mut self, now: Time, rank: Rank) {
         let job = [&mut self.placed, &mut self.waiting, &mut self.arrivals]
             .into_iter()
             .find_map(|jobs| jobs.remove(&rank));
+        self.note_draw(Some(now), -job.as_ref().map_or(0.0, Tracked::running_watts));
         match job {
             Some(Tracked { traits, started: Some(start), .. }) => self.run_times.record(traits, now - start),
             Some(Tracked { release: Some(release), .. }) => drop(self.releases.remove(&(release, rank))),
@@ -187,6 +222,7 @@ impl Planner {
     /// Decides on each new job, and on each clock hour on all waiting jobs, in queue order.
     pub(crate) fn decide(&mut self, now: Time) -> Vec<(JobId, Verdict)> {
         let mut verdicts = Vec::new();
+        self.note_draw(Some(now), 0.0);
         if now >= self.hour + Duration::HOUR {
             self.begin_hour(now);
             let mut waiting = mem::take(&mut self.waiting);
@@ -215,7 +251,13 @@ impl Planner {
     fn begin_hour(&mut self, now: Time) {
         let ended = self.config.kind_of(self.hour);
         self.hour = now.floor(Duration::HOUR);
-        self.outlook = self.prices.outlook(self.hour, now, self.config.hours_ahead());
+        let PlannerConfig { rates, zone, .. } = &self.config;
+        let market = self.prices.outlook(self.hour, now, self.config.hours_ahead());
+        let market =
+            market.or_else(|| (rates.market == 0.0).then(|| Outlook::free(self.config.hours_ahead())));
+        self.outlook =
+            market.filter(|_| rates.rewards_shifting()).map(|market| market.under(rates, self.hour, zone));
+        self.demand.iter_mut().for_each(Demand::forget_plans);
         self.releases.clear();
         let hours = (0..self.config.hours_ahead()).map(|ahead| self.hour + Duration::HOUR * ahead as i64);
         let coming: Vec<HourKind> = hours.map(|hour| self.config.kind_of(hour)).collect();
@@ -228,6 +270,9 @@ impl Planner {
             // a limit, as long again.
             let overdue = job.traits.limit.map_or(age, |limit| (limit.as_hours() - age).max(0.0) / 2.0);
             let overdue = left.clone().next().is_none().then_some(overdue);
+            self.demand.iter_mut().for_each(|demand| {
+                demand.book(0.0, (job.long_run() - age).max(overdue.unwrap_or(0.0)), job.footprint.watts)
+            });
             self.loads[job.footprint.pool].book(0.0, left.chain(overdue), job.footprint.share);
         }
     }
@@ -236,14 +281,13 @@ impl Planner {
     fn plan(&mut self, now: Time, rank: Rank, job: &mut Tracked) -> Option<(JobId, Verdict)> {
         let (hour, max_delay, load) = (self.hour, job.max_delay, &mut self.loads[job.footprint.pool]);
         let later = (self.outlook.as_ref()).and_then(|outlook| {
-            Choice { now, hour, max_delay, outlook, load }.later_start(job, rank.submitted)
+            Choice { now, hour, max_delay, outlook, load, demand: self.demand.as_ref() }
+                .later_start(job, rank.submitted)
         });
         let weight = if later.is_some() { HELD_WEIGHT } else { 1.0 };
-        load.book(
-            (later.unwrap_or(now) - hour).as_hours(),
-            job.samples.into_iter(),
-            weight * job.footprint.share,
-        );
+        let start = (later.unwrap_or(now) - hour).as_hours();
+        self.demand.iter_mut().for_each(|demand| demand.book(start, job.long_run(), job.footprint.watts));
+        load.book(start, job.samples.into_iter(), weight * job.footprint.share);
 
         let release = later.map(|start| start - job.footprint.boot);
         self.releases.extend(

@@ -1,6 +1,8 @@
 //! The published prices, and a forecast of the rest.
 
-use crate::{Duration, Time};
+use jiff::tz::TimeZone;
+
+use crate::{Duration, Rates, Time};
 
 /// The finest price step that the planner tells apart.
 const TICK: Duration = Duration::from_seconds(900);
@@ -42,6 +44,37 @@ pub(super) struct Outlook {
     pub(super) level: f64,
     /// and its mean distance from `mean`, which is zero for a flat price.
     pub(super) spread: f64,
+}
+
+impl Outlook {
+    /// Of a market that the site does not depend on.
+    pub(super) fn free(hours: usize) -> Outlook {
+        Outlook { steps_per_hour: 1, prices: vec![0.0; hours], mean: 0.0, level: 0.0, spread: 0.0 }
+    }
+
+    /// The site's own prices, from this outlook of the market's that begins at `from`. The month's mean is not yet
+    /// known, so the last week's stands in for it.
+    pub(super) fn under(self, rates: &Rates, from: Time, zone: &TimeZone) -> Outlook {
+        let is_finer = rates.has_periods() || rates.demand_charge > 0.0;
+        let steps_per_hour = if is_finer { TICKS_PER_HOUR } else { self.steps_per_hour };
+        let markets = self
+            .prices
+            .iter()
+            .flat_map(|&price| std::iter::repeat_n(price, steps_per_hour / self.steps_per_hour));
+        let time = |step: i64| from + Duration::from_seconds(step * 3600 / steps_per_hour as i64);
+        let fixed = mean_of(rates.fixed.iter().copied());
+        Outlook {
+            steps_per_hour,
+            prices: (0..)
+                .zip(markets)
+                .map(|(step, market)| rates.price(time(step), zone, market, self.mean))
+                .collect(),
+            mean: (rates.market + rates.monthly_mean) * self.mean + fixed,
+            level: (rates.market + rates.monthly_mean) * self.level + fixed.abs(),
+            spread: rates.market * self.spread
+                + mean_of(rates.fixed.iter().map(|amount| (amount - fixed).abs())),
+        }
+    }
 }
 
 impl PublishedPrices {

@@ -33,7 +33,7 @@ use crate::backfill::View;
 use crate::layout::{Layout, PoolId};
 use crate::nodes::{Change, Nodes};
 use crate::placement::Placer;
-use crate::planner::Planner;
+use crate::planner::{Footprint, Planner};
 use crate::pool::Pool;
 use crate::power::IdleTimers;
 use crate::sharing::Tree;
@@ -120,7 +120,9 @@ impl Scheduler {
             stale: Vec::new(),
             stale_after: cluster.sharing.stale_after,
             alarm: Time::NEVER,
-            planner: config.planner.clone().map(|planner| Planner::new(planner, pool_count, now)),
+            planner: config.planner.clone().map(|planner| {
+                Planner::new(planner, pool_count, Footprint::most_watts(cluster, config.power), now)
+            }),
             idle_timers: match config.power {
                 PowerPolicy::AlwaysOn => None,
                 PowerPolicy::OffWhenIdle(timeout) => Some(IdleTimers::new(timeout, nodes.count(), now)),

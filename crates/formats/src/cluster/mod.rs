@@ -1,17 +1,18 @@
-//! The cluster file: one TOML file that describes nodes, partitions, queues and power.
+//! The cluster file: one TOML file that describes nodes, partitions, queues, power and the tariff.
 
 mod membership;
 pub(crate) mod node_list;
 mod operation;
 mod queues;
 mod schema;
+mod tariff;
 
 use std::fmt::Display;
 use std::ops::Range;
 
 use ebbtide_core::{
-    Cluster, Draw, Duration, NodeGroup, NodeRange, NodeSet, Partition, QueueId, ResourceNames, Resources,
-    Slot, Watts,
+    Cluster, Draw, Duration, NodeGroup, NodeRange, NodeSet, Partition, QueueId, Rates, ResourceNames,
+    Resources, Slot, Watts,
 };
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
@@ -20,7 +21,7 @@ use rustc_hash::FxBuildHasher;
 use crate::error::quoted;
 use crate::{Error, Source, hardware, hostlist, scalars};
 pub use membership::{JobClass, Membership, Origin};
-pub use operation::{NodeOperation, Operation};
+pub use operation::{Feed, NodeOperation, Operation, PriceService};
 
 /// The most nodes that a cluster may have.
 pub const MAX_NODES: u32 = 1_000_000;
@@ -41,6 +42,10 @@ pub struct ClusterFile {
     pub declares_partitions: bool,
     /// How long a node is idle before it is switched off.
     pub idle_timeout: Duration,
+    /// What it pays for electricity.
+    pub rates: Rates,
+    /// The currency of those rates, unless they are only multiples of the market's price.
+    pub currency: Option<String>,
     /// Whether the busy or idle watts of some nodes are not the site's own figures.
     pub assumed_watts: bool,
     /// Which queue a logged job is in.
@@ -128,7 +133,11 @@ impl Builder<'_> {
         let gives_watts = |nodes: &schema::Nodes| {
             nodes.watts.as_ref().is_some_and(|watts| watts.get_ref().busy.and(watts.get_ref().idle).is_some())
         };
+        let (rates, currency) =
+            file.tariff.as_ref().map(|tariff| self.tariff(tariff)).transpose()?.unwrap_or_default();
         Ok(ClusterFile {
+            rates,
+            currency,
             name: name.get_ref().trim().into(),
             zone: file.timezone.as_ref().map(|zone| zone.0.clone()),
             queue_of,

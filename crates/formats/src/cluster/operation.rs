@@ -28,6 +28,8 @@ pub struct Operation {
     pub price_unit: Option<PriceUnit>,
     /// Its column, if it has several.
     pub price_column: Option<String>,
+    /// Where the controller gets prices by itself, if there is no price file.
+    pub feed: Option<Feed>,
     /// How long the planner may hold a job that does not say.
     pub max_delay: Duration,
     /// Who may pass a blocked job.
@@ -44,6 +46,45 @@ pub struct Operation {
     pub kill_wait: Duration,
     /// The most jobs that may be pending or running.
     pub max_jobs: u32,
+}
+
+/// A service that publishes day-ahead prices.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum PriceService {
+    /// Fraunhofer ISE's Energy-Charts.
+    EnergyCharts,
+    /// aWATTar, for Germany and Austria.
+    Awattar,
+    /// ENTSO-E's Transparency Platform.
+    Entsoe,
+}
+
+/// Prices that a controller fetches.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Feed {
+    /// From whom.
+    pub source: PriceService,
+    /// For which bidding zone.
+    pub zone: String,
+    /// A mirror's address, in place of the service's own.
+    pub url: Option<String>,
+    /// The file with ENTSO-E's token, as the cluster file names it.
+    pub token_file: Option<String>,
+    /// How often it checks whether prices are missing.
+    pub every: Duration,
 }
 
 /// How the nodes of one group are run.
@@ -87,6 +128,16 @@ impl Builder<'_> {
                 self.error(delay.span(), format!("max_delay is at most {}", Operation::LONGEST_DELAY))
             );
         }
+        if let Some(fetch) = controller.fetch.as_ref().filter(|_| controller.prices.is_some()) {
+            return Err(self.error(fetch.span(), "prices come from a file or are fetched, not both"));
+        }
+        let feed = controller.fetch.as_ref().map(Spanned::get_ref).map(|fetch| Feed {
+            source: fetch.source,
+            zone: fetch.zone.clone(),
+            url: fetch.url.clone(),
+            token_file: fetch.token_file.clone(),
+            every: fetch.every.map_or(Duration::MINUTE * 20, |every| every.0.max(Duration::SECOND)),
+        });
         let groups = file
             .nodes
             .iter()
@@ -99,6 +150,7 @@ impl Builder<'_> {
             boot_timeout: power.boot_timeout.map_or(Duration::MINUTE * 10, |timeout| timeout.0),
             prices: controller.prices.clone(),
             price_unit: self.word(&controller.price_unit, "price unit")?,
+            feed,
             price_column: controller.price_column.clone(),
             max_delay: controller.max_delay.as_ref().map_or(Duration::DAY, |delay| delay.get_ref().0),
             backfill: self.word(&controller.backfill, "backfill rule")?.unwrap_or_default(),
@@ -150,7 +202,11 @@ impl Builder<'_> {
         }
     }
 
-    fn word<T: FromStr>(&self, text: &Option<Spanned<String>>, what: &str) -> Result<Option<T>, Error> {
+    pub(super) fn word<T: FromStr>(
+        &self,
+        text: &Option<Spanned<String>>,
+        what: &str,
+    ) -> Result<Option<T>, Error> {
         let parse = |text: &Spanned<String>| {
             text.get_ref()
                 .parse()

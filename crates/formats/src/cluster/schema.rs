@@ -6,9 +6,9 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use crate::parse_zone;
 use crate::scalars::{Amount, Span, Version};
 use crate::sharing::{LocalityEntry, QueueEntry, SharingEntry};
+use crate::{PriceService, parse_zone};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,6 +27,7 @@ pub(super) struct File {
     pub(super) power: Power,
     #[serde(default)]
     pub(super) controller: Controller,
+    pub(super) tariff: Option<Spanned<super::tariff::Section>>,
     #[serde(default)]
     pub(super) extended_resources: Vec<Spanned<String>>,
     pub(super) topology_levels: Option<Spanned<Vec<String>>>,
@@ -119,6 +120,7 @@ pub(super) struct Controller {
     pub(super) prices: Option<String>,
     pub(super) price_unit: Option<Spanned<String>>,
     pub(super) price_column: Option<String>,
+    pub(super) fetch: Option<Spanned<Fetch>>,
     pub(super) max_delay: Option<Spanned<Span>>,
     pub(super) backfill: Option<Spanned<String>>,
     pub(super) policy: Option<Spanned<String>>,
@@ -127,6 +129,16 @@ pub(super) struct Controller {
     pub(super) node_timeout: Option<Span>,
     pub(super) kill_wait: Option<Span>,
     pub(super) max_jobs: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Fetch {
+    pub(super) source: PriceService,
+    pub(super) zone: String,
+    pub(super) url: Option<String>,
+    pub(super) token_file: Option<String>,
+    pub(super) every: Option<Span>,
 }
 
 #[derive(Deserialize)]

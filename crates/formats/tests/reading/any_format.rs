@@ -10,7 +10,7 @@ use proptest::test_runner::RngSeed;
 
 use crate::{assert_refused, cluster, exports, pbs, prices, publishers, read, sacct, source, swf};
 
-const SAMPLES: [&str; 15] = [
+const SAMPLES: [&str; 16] = [
     swf::SAMPLE,
     sacct::PARSABLE,
     sacct::FIXED,
@@ -26,6 +26,7 @@ const SAMPLES: [&str; 15] = [
     publishers::SMARD,
     publishers::UK_CARBON,
     cluster::SAMPLE,
+    cluster::WITH_TARIFF,
 ];
 
 fn gzip(text: &str) -> Vec<u8> {

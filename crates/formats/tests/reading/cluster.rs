@@ -79,3 +79,53 @@ fn faults_are_named_with_their_line() {
         assert_refused(SAMPLE.replace(old, new), line, cause);
     }
 }
+
+pub(crate) const WITH_TARIFF: &str = "name = 'x'
+[[nodes]]
+names = 'a'
+resources = { cpu = 2 }
+[tariff]
+unit = 'ct/kWh'
+surcharge = 4
+monthly_mean = 0.25
+hedge = { share = 0.5, price = 10 }
+pue = 1.2
+[[tariff.periods]]
+days = 'fri-mon'
+hours = '22:00-06:00'
+surcharge = 1
+";
+
+#[test]
+fn a_tariff_comes_out_for_each_mwh_and_quarter_hour_of_the_week() {
+    let file = read_cluster(source(WITH_TARIFF)).unwrap();
+    assert_eq!(
+        (file.rates.market, file.rates.monthly_mean, file.currency.as_deref()),
+        (0.25, 0.25, Some("EUR"))
+    );
+    // Monday 05:45 and 06:00, Tuesday 05:45, and Wednesday 05:45.
+    assert_eq!([23, 24, 96 + 23, 192 + 23].map(|step| file.rates.fixed[step]), [60.0, 90.0, 60.0, 90.0]);
+}
+
+#[test]
+fn faults_in_a_tariff_are_named_with_their_line() {
+    for (old, new, line, cause) in [
+        ("unit = 'ct/kWh'", "", 5, "need a unit"),
+        ("ct/kWh", "ct", 6, "not a unit"),
+        ("surcharge = 4", "price = 4", 8, "a price of its own"),
+        ("0.25", "0.75", 5, "more than 1"),
+        ("0.5", "50", 9, "not a share"),
+        ("1.2", "0.2", 10, "from 1 to 10"),
+        ("fri-mon", "weekdays", 12, "mon-fri"),
+        ("22:00", "22:10", 13, "quarter hours"),
+        ("surcharge = 1", "price = 1", 11, "give a surcharge"),
+        (
+            "surcharge = 1",
+            "surcharge = 1\n[[tariff.periods]]\ndays = 'tue'\nsurcharge = 2",
+            15,
+            "on tuesday at 00:00",
+        ),
+    ] {
+        assert_refused(WITH_TARIFF.replace(old, new), line, cause);
+    }
+}

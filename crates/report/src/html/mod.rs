@@ -29,7 +29,7 @@ impl Report<'_> {
             (notes("assumptions", "Assumptions", &self.assumptions()))
             footer {
                 "Replayed by ebbtide " (env!("CARGO_PKG_VERSION")) " from " (file_name(&scenario.workload.log.file))
-                @if let Some(tariff) = &scenario.tariff { " and " (file_name(&tariff.series().file)) } "."
+                @if let Some(series) = scenario.tariff.as_ref().and_then(|tariff| tariff.series()) { " and " (file_name(&series.file)) } "."
             }
         };
         page(&title, &self.subject(), contents)

@@ -6,8 +6,8 @@ use std::ops::Range;
 use ebbtide_core::{Duration, PriceInterval, Time};
 use jiff::tz::TimeZone;
 
-use crate::tariff::Publisher;
-use crate::{Settings, Tariff};
+use crate::Settings;
+use crate::market::{Market, Publisher};
 
 pub(super) const HOURS_SHOWN: usize = 24;
 pub(super) const FEATURES: usize = HOURS_SHOWN + 8;
@@ -81,12 +81,12 @@ pub(super) struct Hour {
     pub(super) outlook: Outlook,
 }
 
-/// Each whole hour of the tariff, with the time of the first.
-pub(super) fn hours_of(tariff: &Tariff, zone: &TimeZone) -> (Time, Vec<Hour>) {
-    let series = tariff.series();
+/// Each whole hour of the market, with the time of the first.
+pub(super) fn hours_of(market: &Market, zone: &TimeZone) -> (Time, Vec<Hour>) {
+    let series = market.series();
     let origin = (series.start() + Duration::HOUR - Duration::MILLISECOND).floor(Duration::HOUR);
     let (mut publisher, mut published) =
-        (Publisher::new(tariff, zone, Settings::default().publication, origin), Vec::new());
+        (Publisher::new(market, zone, Settings::default().publication, origin), Vec::new());
     let hour = |index: i64| {
         let now = origin + Duration::HOUR * index;
         if publisher.next_publication() <= now {

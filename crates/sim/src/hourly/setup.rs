@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ebbtide_core::{Cluster, Duration, NodeGroup, NodeRange, NodeSet, Partition, Resources, Slot, Time};
+use ebbtide_core::{
+    Cluster, Duration, NodeGroup, NodeRange, NodeSet, Partition, Rates, Resources, Slot, Time,
+};
 use ebbtide_formats::{
     ClusterFile, MAX_NODES, ReadOptions, Source, parse_zone, read_cluster, read_prices, zone_name,
 };
@@ -16,8 +18,9 @@ use super::prices::{self, Hour};
 use super::{HourlyLens, HourlyTerms};
 use crate::agent::{checksum, require, require_within};
 use crate::arrivals::Arrivals;
+use crate::market::Market;
 use crate::simulation::LONGEST_REPLAY_YEARS;
-use crate::{Demand, ExperimentError, Tariff};
+use crate::{Demand, ExperimentError};
 
 /// Prices are published up to this far ahead, so training stops this long before what is held out.
 const GAP_HOURS: usize = 48;
@@ -165,11 +168,16 @@ impl HourlySetup {
         assumptions.extend(
             site.assumed_watts.then(|| "The watts are assumed, so amounts of money are illustrative.".into()),
         );
+        assumptions.extend(
+            (site.rates != Rates::default()).then(|| {
+                "Episodes pay the bare prices. The cluster's [tariff] counts only in a replay.".into()
+            }),
+        );
         assumptions
             .push(format!("Each day's prices come out at 13:00 the day before, in {}.", zone_name(&zone)));
-        let (currency, tariff) =
-            (series.unit.currency().into(), Tariff::new(series, settings.repeat_prices)?);
-        let (origin, hours) = prices::hours_of(&tariff, &zone);
+        let (currency, market) =
+            (series.unit.currency().into(), Market::new(series, settings.repeat_prices)?);
+        let (origin, hours) = prices::hours_of(&market, &zone);
 
         let nodes = NodeSet::from_iter([NodeRange { start: 0, end: group.count }]);
         let lens = HourlyLens {

@@ -125,7 +125,7 @@ fn the_ledger_equals_a_bill_worked_out_node_by_node() {
     let (replay, decisions) =
         watched(scenario(&example.log, &cluster, Some(&example.prices), only(Policy::Planner)));
     let (workload, run) = (&replay.scenario.workload, &replay.runs[0]);
-    let prices = &replay.scenario.tariff.as_ref().unwrap().series().intervals;
+    let prices = &replay.scenario.tariff.as_ref().unwrap().series().unwrap().intervals;
 
     // For each node, changes as (time, awake, cores, GPUs).
     let mut changes = vec![vec![(workload.start(), 1, 0, 0), (run.end, 0, 0, 0)]; 132];

@@ -4,4 +4,5 @@ mod accounting;
 mod foresight;
 mod inference;
 mod support;
+mod tariffs;
 mod workload;

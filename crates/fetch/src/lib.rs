@@ -1,0 +1,198 @@
+//! Gets day-ahead prices from Energy-Charts, aWATTar or ENTSO-E.
+//!
+//! Only what the cache lacks is asked for. Replies go through the same readers as files, and no message holds a
+//! token or an address with one.
+
+mod client;
+mod clock;
+mod pace;
+mod prices;
+mod service;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use ebbtide_core::{Duration, Time};
+use ebbtide_formats::PriceService;
+use jiff::civil::Date;
+
+use client::Client;
+use clock::{Clock, SystemClock, day_of, midnight};
+use prices::Prices;
+use service::Service;
+
+/// The planner looks back by a week.
+const DAYS_OF_HISTORY: i32 = 8;
+/// The coupled auction's results for the next day come out this long after midnight, at the earliest.
+const PUBLICATION: Duration = Duration::from_seconds(12 * 3600 + 45 * 60);
+/// ENTSO-E refuses more than a year, and the others are spared the same way.
+const DAYS_PER_REQUEST: i32 = 365;
+
+/// Which prices to get, and from where.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Subscription {
+    /// From whom.
+    pub source: PriceService,
+    /// The bidding zone, like `DE-LU`.
+    pub zone: String,
+    /// A mirror's address, in place of the service's own. The service's path is added to it.
+    pub url: Option<String>,
+    /// Holds ENTSO-E's token. Without it, the token is in the environment's `ENTSOE_TOKEN`.
+    pub token_file: Option<PathBuf>,
+}
+
+impl Subscription {
+    /// From the service's own address.
+    pub fn new(source: PriceService, zone: &str) -> Subscription {
+        Subscription { source, zone: zone.into(), url: None, token_file: None }
+    }
+}
+
+/// Gets the prices of one zone from one service.
+pub struct Fetcher {
+    client: Client,
+    cache_file: PathBuf,
+}
+
+/// The prices of a range of days.
+#[non_exhaustive]
+pub struct Fetched {
+    /// Their terms of use.
+    pub licence: String,
+    /// Times that should have a price and have none.
+    pub missing: Vec<Range<Time>>,
+    /// From when on they are not yet published, if that is within the range.
+    pub unpublished: Option<Time>,
+    /// How many requests it took.
+    pub requests: u32,
+    prices: Prices,
+    title: String,
+}
+
+impl Fetcher {
+    /// Keeps its files beneath `cache`. It sends nothing yet.
+    pub fn new(subscription: &Subscription, cache: &Path) -> Result<Fetcher> {
+        Fetcher::with_clock(subscription, cache, Box::new(SystemClock))
+    }
+
+    fn with_clock(subscription: &Subscription, cache: &Path, clock: Box<dyn Clock>) -> Result<Fetcher> {
+        let service = Service::of(subscription)?;
+        // The number is the version of this layout.
+        let directory = cache.join("prices-1");
+        std::fs::create_dir_all(&directory)
+            .with_context(|| format!("cannot make {}", directory.display()))?;
+        let mirror = subscription.url.as_ref().map(|url| format!("-{:08x}", crc32c::crc32c(url.as_bytes())));
+        let stem = format!("{}{}", subscription.source, mirror.unwrap_or_default());
+        let cache_file = directory.join(format!("{stem}-{}.csv", service.zone));
+        Ok(Fetcher {
+            client: Client::new(service, directory.join(format!("{stem}.requests")), clock),
+            cache_file,
+        })
+    }
+
+    /// A price file with all that was ever fetched. It is replaced whole, so it can be read at any time.
+    pub fn cache_file(&self) -> PathBuf {
+        self.cache_file.clone()
+    }
+
+    /// The market's date today. Its days begin at midnight in Brussels.
+    pub fn today(&self) -> Date {
+        day_of(self.client.now())
+    }
+
+    /// What a planner needs now: the last week, today, and tomorrow once that may be out.
+    pub fn fetch_current(&self, tell: &dyn Fn(&str)) -> Result<Fetched> {
+        let today = self.today();
+        let days_out = i32::from(self.client.now() >= midnight(today) + PUBLICATION);
+        self.fetch(after(today, -DAYS_OF_HISTORY), after(today, days_out), tell)
+    }
+
+    /// Both days are included. `tell` hears of each wait.
+    pub fn fetch(&self, first: Date, last: Date, tell: &dyn Fn(&str)) -> Result<Fetched> {
+        ensure!(first <= last, "the last day, {last}, is before the first, {first}");
+        ensure!(first.year() >= 1990 && last.year() < 2199, "days must be from 1990 to 2198");
+        let (span, tomorrow) = (midnight(first)..midnight(after(last, 1)), after(self.today(), 1));
+        let (mut prices, sent_before) = (self.cached(tell), self.client.requests());
+        let mut day = first;
+        while day <= last.min(tomorrow) {
+            let next = after(day, DAYS_PER_REQUEST).min(after(last.min(tomorrow), 1));
+            self.fill(&mut prices, &(midnight(day)..midnight(next)), tell)?;
+            day = next;
+        }
+
+        let mut missing = prices.missing_in(&span);
+        let due_until = midnight(tomorrow);
+        let open_end = missing.pop_if(|last| last.end == span.end && last.end > due_until);
+        missing.extend(open_end.as_ref().map(|open| open.start..due_until).filter(|due| !due.is_empty()));
+        Ok(Fetched {
+            licence: self.client.service.licence(prices.licence.as_deref()),
+            missing,
+            unpublished: open_end.map(|open| open.start.max(due_until)),
+            requests: self.client.requests() - sent_before,
+            prices: prices.within(&span),
+            title: self.client.service.title(),
+        })
+    }
+
+    /// A reply may be one page, or cut short without a word. So it asks on for as long as that brings more.
+    fn fill(&self, prices: &mut Prices, span: &Range<Time>, tell: &dyn Fn(&str)) -> Result<()> {
+        let service = &self.client.service;
+        let (mut asked, mut page) = (None, 0);
+        loop {
+            let missing = prices.missing_in(span);
+            let Some((first, last)) = missing.first().zip(missing.last()) else { return Ok(()) };
+            let days =
+                midnight(day_of(first.start))..midnight(after(day_of(last.end - Duration::MILLISECOND), 1));
+            let days = match asked.take() {
+                Some(same) if service.pages() => same,
+                Some(same) if same == days => return Ok(()),
+                _ => days,
+            };
+            let Some(reply) = self.client.get(&days, page, tell)? else { return Ok(()) };
+            prices.add(&reply, &days)?;
+            if prices.missing_in(span) == missing {
+                return Ok(());
+            }
+            // Saved after each reply, so that a failure later on loses none of them.
+            prices.save(&self.cache_file, &service.title(), &service.licence(prices.licence.as_deref()))?;
+            (asked, page) = (Some(days), page + 1);
+        }
+    }
+
+    fn cached(&self, tell: &dyn Fn(&str)) -> Prices {
+        let read = self.cache_file.exists().then(|| Prices::read(&self.cache_file));
+        read.and_then(|read| read.inspect_err(|error| tell(&format!("{error}; fetching it afresh"))).ok())
+            .unwrap_or_default()
+    }
+}
+
+impl Fetched {
+    /// How many prices there are.
+    pub fn count(&self) -> usize {
+        self.prices.count()
+    }
+
+    /// As a price file, with the source and the licence above its header.
+    pub fn csv(&self) -> Result<Vec<u8>> {
+        self.prices.csv(&self.title, &self.licence)
+    }
+
+    /// Says what is [missing](Fetched::missing), if anything is.
+    pub fn shortfall(&self) -> Option<String> {
+        let first = self.missing.first()?;
+        let others = if self.missing.len() > 1 {
+            format!(", one of {} gaps", self.missing.len())
+        } else {
+            String::new()
+        };
+        Some(format!("{} has no prices from {} to {}{others}", self.title, first.start, first.end))
+    }
+}
+
+fn after(day: Date, days: i32) -> Date {
+    day.saturating_add(jiff::Span::new().days(days))
+}

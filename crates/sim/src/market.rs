@@ -1,0 +1,183 @@
+//! The market's price at every instant, and when the scheduler may learn it.
+
+use std::ops::Range;
+
+use ebbtide_core::{Duration, PriceInterval, Time};
+use ebbtide_formats::{Error, PriceSeries};
+use jiff::civil;
+use jiff::tz::TimeZone;
+
+/// How far back the prices reach that a scheduler is given when it starts.
+const HISTORY: Duration = Duration::from_seconds(8 * 86_400);
+
+/// Prices in whole units of a currency for each MWh.
+#[derive(Clone, Debug)]
+pub(crate) struct Market {
+    series: PriceSeries,
+    repeats: bool,
+}
+
+impl Market {
+    pub(crate) fn new(series: PriceSeries, repeats: bool) -> Result<Market, Error> {
+        match series.gaps.first() {
+            Some(gap) if !repeats => Err(series.gap_error(gap)),
+            _ => Ok(Market { series, repeats }),
+        }
+    }
+
+    /// The prices as their file gives them.
+    pub(crate) fn series(&self) -> &PriceSeries {
+        &self.series
+    }
+
+    /// The mean over as much of `span` as has prices.
+    pub(crate) fn mean_over(&self, span: &Range<Time>) -> f64 {
+        let start = if self.repeats { span.start } else { span.start.max(self.series.start()) };
+        let (mut time, mut price_hours) = (start, 0.0);
+        while let Some(interval) = self.at(time).filter(|_| time < span.end) {
+            time = interval.end.min(span.end);
+            price_hours += interval.price * (time - interval.start).as_hours();
+        }
+        if time > start { price_hours / (time - start).as_hours() } else { 0.0 }
+    }
+
+    /// The price at `time`, in an interval that starts there and lasts as long as that price.
+    pub(crate) fn at(&self, time: Time) -> Option<PriceInterval> {
+        let (intervals, origin) = (&self.series.intervals, self.series.start());
+        // `source` is the time whose price stands in, and `end` the latest time for which it may.
+        let (mut source, mut end) = (time, Time::NEVER);
+        loop {
+            let next = intervals.partition_point(|interval| interval.start <= source);
+            let previous = next.checked_sub(1).map(|index| intervals[index]);
+            if let Some(found) = previous.filter(|interval| source < interval.end) {
+                let (end, price) =
+                    (end.min(time + (found.end - source)), self.series.unit.per_mwh(found.price));
+                return Some(PriceInterval { start: time, end, price });
+            }
+            if !self.repeats {
+                return None;
+            }
+            if let Some(resumed) = intervals.get(next) {
+                end = end.min(time + (resumed.start - source));
+            }
+            let (first, period) = match previous {
+                None => (origin, whole_period(self.series.end() - origin)),
+                Some(last) if next == intervals.len() => {
+                    let period = whole_period(last.end - origin);
+                    (last.end - period, period)
+                }
+                Some(last) => {
+                    let period = whole_period(last.end - origin).min(Duration::DAY * 7);
+                    (last.end - period, period)
+                }
+            };
+            source = source - period * (source - first).whole(period);
+            end = end.min(time + (first + period - source));
+        }
+    }
+}
+
+/// As much of `length` as is whole weeks, or else whole days, so that a repeat keeps the rhythm.
+fn whole_period(length: Duration) -> Duration {
+    let unit = [Duration::DAY * 7, Duration::DAY].into_iter().find(|&unit| unit <= length);
+    unit.map_or(length, |unit| unit * length.whole(unit))
+}
+
+/// Hands out prices as a day-ahead market does: each day's at a fixed time on the day before.
+pub(crate) struct Publisher<'a> {
+    market: &'a Market,
+    zone: &'a TimeZone,
+    time_of_day: civil::Time,
+    published_until: Time,
+    next: Time,
+}
+
+impl<'a> Publisher<'a> {
+    pub(crate) fn new(
+        market: &'a Market,
+        zone: &'a TimeZone,
+        time_of_day: civil::Time,
+        start: Time,
+    ) -> Publisher<'a> {
+        // Repeated prices from before the file begins are copies of later ones, so they are no history.
+        let published_until = (start - HISTORY).max(market.series.start()).min(start.floor(Duration::HOUR));
+        let published_until =
+            if market.repeats { published_until } else { published_until.max(market.series.start()) };
+        Publisher { market, zone, time_of_day, published_until, next: start }
+    }
+
+    pub(crate) fn next_publication(&self) -> Time {
+        self.next
+    }
+
+    /// The prices that have come out by `now`, and that no earlier call returned.
+    pub(crate) fn publish(&mut self, now: Time) -> Vec<PriceInterval> {
+        let today = self.zone.to_datetime(now.timestamp()).date();
+        let at = |days_on: i32, time: civil::Time| {
+            let date = today.saturating_add(jiff::Span::new().days(days_on));
+            self.zone.to_timestamp(date.to_datetime(time)).map_or(Time::NEVER, Time::from)
+        };
+        let days_out = i32::from(now >= at(0, self.time_of_day));
+        let horizon = at(1 + days_out, civil::Time::midnight());
+        self.next = at(days_out, self.time_of_day);
+
+        let mut prices = Vec::new();
+        while self.published_until < horizon
+            && let Some(interval) = self.market.at(self.published_until)
+        {
+            self.published_until = interval.end.min(horizon);
+            prices.push(PriceInterval { end: self.published_until, ..interval });
+        }
+        prices
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Cursor;
+
+    use ebbtide_formats::{ReadOptions, Source, parse_zone, read_prices};
+
+    use super::*;
+
+    /// 2023-03-20T00:00Z, six days before the clocks go forward in Europe.
+    const ORIGIN: i64 = 1_679_270_400;
+
+    fn hour(hour: i64) -> Time {
+        Time::from_seconds(ORIGIN + hour * 3600)
+    }
+
+    /// Each hour's price is its number.
+    fn repeating(hours: impl Iterator<Item = i64>) -> Market {
+        let rows: String = hours.map(|number| format!("{},{number}\n", hour(number))).collect();
+        let source = Source::new("prices", Cursor::new(rows)).unwrap();
+        Market::new(read_prices(source, &ReadOptions::default()).unwrap(), true).unwrap()
+    }
+
+    #[test]
+    fn a_gap_repeats_the_week_before_or_else_the_day_before() {
+        let market = repeating((0..400).filter(|hour| ![30, 198, 200].contains(hour)));
+        let prices = [30, 198, 200].map(|number| market.at(hour(number)).unwrap());
+        assert_eq!(prices.map(|found| found.price), [6.0, 6.0, 32.0]);
+        assert_eq!(prices[0].end, hour(31));
+    }
+
+    #[test]
+    fn prices_repeat_in_both_directions_by_whole_weeks() {
+        let market = repeating(0..200);
+        assert_eq!(
+            [200, 367, 368, -1].map(|number| market.at(hour(number)).unwrap().price),
+            [32.0, 199.0, 32.0, 167.0]
+        );
+    }
+
+    #[test]
+    fn tomorrow_comes_out_at_one_by_local_clocks() {
+        let (market, berlin) = (repeating(0..400), parse_zone("Europe/Berlin").unwrap());
+        let mut publisher = Publisher::new(&market, &berlin, civil::time(13, 0, 0, 0), hour(125));
+        let mut known_until =
+            |now| (publisher.publish(hour(now)).last().unwrap().end, publisher.next_publication());
+        assert_eq!(known_until(125), (hour(143), hour(132)));
+        assert_eq!(known_until(132), (hour(166), hour(155)), "Sunday has 23 hours");
+    }
+}
