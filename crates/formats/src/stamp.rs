@@ -64,7 +64,9 @@ pub(crate) enum Stamp {
 impl Stamp {
     /// Reads ISO 8601, Unix seconds or milliseconds, or a spreadsheet's date.
     pub(crate) fn parse(text: &str, order: Option<DateOrder>) -> Result<Stamp, String> {
-        let stamp = match (text.len(), text.parse::<i64>()) {
+        // pandas writes a column with gaps as floats.
+        let digits = text.strip_suffix(".0").unwrap_or(text);
+        let stamp = match (digits.len(), digits.parse::<i64>()) {
             (9 | 10, Ok(seconds)) => Some(Stamp::Unix(Time::from_seconds(seconds))),
             (12 | 13, Ok(milliseconds)) => Some(Stamp::Unix(Time::from_seconds(milliseconds / 1000))),
             (_, Ok(_)) => None,

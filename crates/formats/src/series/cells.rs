@@ -7,7 +7,9 @@ const MAX_VALUE: f64 = 1e9;
 
 /// ENTSO-E puts both in one cell.
 pub(super) fn start_and_end(cell: &str) -> (&str, Option<&str>) {
-    cell.split_once(" - ").map_or((cell, None), |(start, end)| (start.trim(), Some(end.trim())))
+    cell.split_once(" - ")
+        .or_else(|| cell.split_once(" – "))
+        .map_or((cell, None), |(start, end)| (start.trim(), Some(end.trim())))
 }
 
 /// Whether a cell says that there is no value.
@@ -41,10 +43,7 @@ impl Numbers {
         self.decimal_mark_is_certain |=
             text.rsplit_once(['.', ',']).is_some_and(|(_, digits)| digits.len() != 3);
         let grouping = if mark == Some(',') { '.' } else { ',' };
-        let plain = text
-            .replace([grouping, ' ', '\u{a0}', '\u{202f}'], "")
-            .replace(',', ".")
-            .replace('\u{2212}', "-");
+        let plain = text.replace([grouping, ' ', '\u{202f}'], "").replace(',', ".").replace('\u{2212}', "-");
         let value = plain.parse().ok().filter(|value: &f64| value.abs() < MAX_VALUE);
         value.ok_or_else(|| format!("the value {} is not a number like 95.20", quoted(text)))
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use jiff::tz::{Offset, TimeZone};
 
 use super::cells::{is_blank, start_and_end};
-use super::publishers::{ENDS, LABELS, LICENCES, Publisher, UNITS};
+use super::publishers::{ENDS, LABELS, LICENCES, Publisher, UNITS, is_among};
 use super::table::{Row, Table};
 use crate::error::quoted;
 use crate::stamp::{Stamp, offset_named, time_of_day};
@@ -45,7 +45,12 @@ impl Columns {
     pub(super) fn of(table: &Table, first: &Row) -> Result<Columns, Error> {
         let keys: Vec<String> = table.headings.iter().map(|heading| heading.to_lowercase()).collect();
         let known = Publisher::of(&keys);
-        let first_time = || first.cells.iter().position(|cell| Stamp::is_one(start_and_end(cell).0));
+        let first_time = || {
+            (0..first.cells.len()).find(|&column| {
+                Stamp::is_one(start_and_end(first.cell(column)).0)
+                    && !keys.get(column).is_some_and(|key| is_among(&ENDS, key))
+            })
+        };
         let Some(start) = known.map(|(_, start)| start).or_else(first_time) else {
             let fields: Vec<String> = table
                 .headings
@@ -59,7 +64,7 @@ impl Columns {
                 format!("expected prices or carbon intensity, but found no time among {}", fields.join(", ")),
             ));
         };
-        let named = |name: &str| keys.iter().position(|key| key.split(" (").next() == Some(name));
+        let named = |name: &str| keys.iter().position(|key| is_among(&[name], key));
         let among = |names: &[&str]| names.iter().find_map(|name| named(name));
         let is_date_alone = !first.cell(start).contains(':') && first.cell(start).parse::<i64>().is_err();
         Ok(Columns {
@@ -115,6 +120,10 @@ impl Columns {
         let evident = options.date_order.or_else(|| starts().find_map(DateOrder::evident_in));
         if evident.is_some() || !starts().any(DateOrder::matters_for) {
             return evident;
+        }
+        let read = |row: &Row, order| self.stamps(row, Some(order)).ok();
+        if rows.iter().all(|row| read(row, DateOrder::DayFirst) == read(row, DateOrder::MonthFirst)) {
+            return Some(DateOrder::DayFirst);
         }
         // A spreadsheet may have swapped the publisher's order. Its rows are days apart, never months.
         let usual = self.publisher?.dates?;

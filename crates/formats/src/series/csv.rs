@@ -61,7 +61,9 @@ fn find_first_row(source: &mut Source) -> Result<(u8, Vec<(u64, String)>), Error
     while above.len() <= MAX_LINES_ABOVE && source.advance()? {
         let line = String::from_utf8_lossy(source.line()).into_owned();
         let is_row = |fields: &StringRecord| is_time(&fields[0]) || has_header && fields.iter().any(is_time);
-        if let Some((separator, _)) = splits(&line).find(|(_, fields)| is_row(fields)) {
+        if let Some((separator, _)) =
+            splits(&line).filter(|(_, fields)| is_row(fields)).min_by_key(|(_, fields)| stray_marks(fields))
+        {
             return Ok((separator, above));
         }
         // A row with a faulty time must not pass for a title, or its value would go missing.
@@ -104,6 +106,11 @@ fn is_header(fields: &StringRecord) -> bool {
             && short().any(|heading| VALUES.iter().any(|word| heading.contains(word)))
 }
 
+/// Under the wrong separator, the right one and its quotes stay inside the fields. A comma may be a decimal one.
+fn stray_marks(fields: &StringRecord) -> usize {
+    fields.as_slice().matches(['"', ';', '\t']).count()
+}
+
 fn is_time(field: &str) -> bool {
     Stamp::is_one(start_and_end(field).0)
 }
@@ -130,8 +137,9 @@ impl Splitter {
     }
 
     fn split(&mut self, line: &[u8]) -> &StringRecord {
-        *self.reader.get_mut() =
-            Cursor::new(String::from_utf8_lossy(line).trim_start_matches('\u{feff}').into());
+        *self.reader.get_mut() = Cursor::new(
+            String::from_utf8_lossy(line).trim_start_matches('\u{feff}').replace('\u{a0}', " ").into(),
+        );
         let rewound = self.reader.seek_raw(SeekFrom::Start(0), csv::Position::new());
         if !matches!(rewound.and_then(|()| self.reader.read_record(&mut self.fields)), Ok(true)) {
             self.fields.clear();

@@ -145,18 +145,19 @@ pub(super) const LIST_KEYS: [&str; 9] = [
     "regions",
 ];
 /// The headings of end times.
-pub(super) const ENDS: [&str; 11] = [
+pub(super) const ENDS: [&str; 12] = [
     "end",
     "to",
     "end date",
     "end time",
     "datum bis",
+    "end_time",
     "period to",
     "valid_to",
     "end_timestamp",
     "deliveryend",
     "delivery end",
-    "datetime_ending",
+    "ende",
 ];
 /// The headings of columns that give each row's unit, or its currency.
 pub(super) const UNITS: [&str; 2] = ["unit", "currency"];
@@ -181,13 +182,19 @@ pub(super) const LABELS: [(&str, &[&str]); 14] = [
     ("payment_method", &[]),
 ];
 
+/// Whether `heading` is one of `names`, apart from what follows it in brackets.
+pub(super) fn is_among(names: &[&str], heading: &str) -> bool {
+    names.contains(&heading.split(" (").next().unwrap_or_default())
+}
+
 impl Publisher {
     /// The publisher of a table with these headings, which are in lower case, and its column of start times.
     pub(super) fn of(headings: &[String]) -> Option<(&'static Publisher, usize)> {
         PUBLISHERS.iter().find_map(|publisher| {
-            let start = headings
-                .iter()
-                .position(|heading| publisher.start.iter().any(|start| heading.starts_with(start)))?;
+            let is_start = |heading: &String| publisher.start.iter().any(|start| heading.starts_with(start));
+            let start = headings.iter().position(|heading| {
+                is_start(heading) && !heading.ends_with("time zone") && !is_among(&ENDS, heading)
+            })?;
             let is_signed =
                 headings.iter().any(|heading| publisher.sign.iter().any(|sign| heading.contains(sign)));
             is_signed.then_some((publisher, start))

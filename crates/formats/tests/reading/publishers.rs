@@ -67,6 +67,7 @@ fn the_same_three_hours_read_alike_from_every_publisher() {
         (ENTSOE_CSV.into(), None, "EUR/MWh"),
         (rows("MTU (CET/CEST),Day-ahead Price [PLN/MWh],Currency,BZN|PL", old_entsoe), None, "PLN/MWh"),
         (SMARD.into(), None, "EUR/MWh"),
+        (rows("Datum bis,Datum von,Deutschland/Luxemburg [€/MWh]", ["-,27.10.2024 01:00", "-,27.10.2024 02:00", "-,27.10.2024 02:00"]), None, "EUR/MWh"),
         (rows("Datum,Anfang,Deutschland/Luxemburg [€/MWh]", ["27.10.2024,01:00", "27.10.2024,02:00", "27.10.2024,02:00"]), None, "EUR/MWh"),
         (NYISO.into(), Some("n.y.c."), "USD/MWh"),
         (rows("datetime_beginning_ept,total_lmp_da", ["10/26/2024 7:00:00 PM", "10/26/2024 8:00:00 PM", "10/26/2024 9:00:00 PM"]), None, "USD/MWh"),
@@ -92,6 +93,8 @@ fn a_publishers_file_may_be_saved_again_by_a_spreadsheet() {
     for variant in [
         unquoted.replace(',', ";").replace("1.5", "1,5"),
         unquoted.to_uppercase(),
+        unquoted.replacen("Sequence 1", "Sequence\u{a0}1", 1).replace(" - ", " – "),
+        ENTSOE_CSV.replace("BZN|", "BZN;"),
         format!("Prices, as exported,,,\n,,,,\n{},,,,\n", unquoted.replace('\n', "\n\n")),
         unquoted.replace("27/10/2024", "10/27/24"),
         [ENTSOE_CSV, "\u{feff}", ENTSOE_CSV].concat(),
