@@ -58,17 +58,26 @@ impl Source {
         if let Err(error) = (&mut text).take(BUFFER_BYTES as u64).read_to_end(&mut head) {
             return Err(Error::at(name, Lines::of(&head).at(head.len()), unreadable(&error)));
         }
-        Ok(Source {
+        Ok(Source { head: head.clone(), ..Source::of_text(name, Cursor::new(head).chain(text), 0) })
+    }
+
+    /// Lines that another source has read, which keep their numbers.
+    pub(crate) fn of_lines(name: &str, lines: Vec<u8>, lines_before: u64) -> Source {
+        Source::of_text(name, Cursor::new(lines), lines_before)
+    }
+
+    fn of_text(name: &str, text: impl Read + 'static, line_number: u64) -> Source {
+        Source {
             name: name.into(),
-            reader: BufReader::with_capacity(BUFFER_BYTES, Box::new(Cursor::new(head.clone()).chain(text))),
-            head,
+            head: Vec::new(),
+            reader: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)),
             ahead: VecDeque::new(),
             line: Vec::new(),
             spare: Vec::new(),
-            line_number: 0,
+            line_number,
             ends_mid_line: false,
             bytes_read: 0,
-        })
+        }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -100,6 +109,10 @@ impl Source {
     /// The current line, without its line break.
     pub(crate) fn line(&self) -> &[u8] {
         without_break(&self.line)
+    }
+
+    pub(crate) fn line_with_break(&self) -> &[u8] {
+        &self.line
     }
 
     pub(crate) fn line_number(&self) -> u64 {

@@ -1,5 +1,7 @@
 //! Dates and times, as publishers and spreadsheets spell them.
 
+use std::cell::Cell;
+
 use ebbtide_core::Time;
 use jiff::civil::{self, Date, DateTime};
 use jiff::fmt::temporal::Pieces;
@@ -64,6 +66,9 @@ pub(crate) enum Stamp {
 impl Stamp {
     /// Reads ISO 8601, Unix seconds or milliseconds, or a spreadsheet's date.
     pub(crate) fn parse(text: &str, order: Option<DateOrder>) -> Result<Stamp, String> {
+        if let Some(local) = plain_iso(text) {
+            return Ok(Stamp::Local(local));
+        }
         // pandas writes a column with gaps as floats.
         let digits = text.strip_suffix(".0").unwrap_or(text);
         let stamp = match (digits.len(), digits.parse::<i64>()) {
@@ -164,6 +169,51 @@ impl Stamp {
     }
 }
 
+/// Exactly `2023-01-31T14:00:00`, from 1970 to 2199. A large log has tens of millions of these.
+fn plain_iso(text: &str) -> Option<DateTime> {
+    let bytes @ [_, _, _, _, b'-', _, _, b'-', _, _, b'T', _, _, b':', _, _, b':', _, _] = text.as_bytes()
+    else {
+        return None;
+    };
+    let pair = |at: usize| {
+        let [tens, ones] = [bytes[at], bytes[at + 1]].map(|digit| digit.wrapping_sub(b'0'));
+        (tens < 10 && ones < 10).then(|| (tens * 10 + ones) as i8)
+    };
+    let year =
+        Some(i16::from(pair(0)?) * 100 + i16::from(pair(2)?)).filter(|year| (1970..2200).contains(year))?;
+    DateTime::new(year, pair(5)?, pair(8)?, pair(11)?, pair(14)?, pair(17)?, 0).ok()
+}
+
+/// A zone that remembers the offsets of recent days, since looking one up costs more than reading a time.
+pub(crate) struct Clocks {
+    zone: TimeZone,
+    /// By the day of the month. The offset is absent for a day on which the clocks change.
+    days: [Cell<(Date, Option<Offset>)>; 32],
+}
+
+impl Clocks {
+    pub(crate) fn new(zone: TimeZone) -> Clocks {
+        Clocks { zone, days: std::array::from_fn(|_| Cell::new((Date::MIN, None))) }
+    }
+
+    /// As [`Stamp::resolve`].
+    pub(crate) fn resolve(&self, stamp: Stamp, floor: Option<Time>) -> Time {
+        let Stamp::Local(local) = stamp else { return stamp.resolve(&self.zone, floor) };
+        let day = &self.days[local.day() as usize];
+        if day.get().0 != local.date() {
+            let ends = [local.start_of_day(), local.end_of_day()]
+                .map(|end| self.zone.to_ambiguous_timestamp(end).offset());
+            day.set(match ends {
+                [AmbiguousOffset::Unambiguous { offset }, last] if ends[0] == last => {
+                    (local.date(), Some(offset))
+                }
+                _ => (local.date(), None),
+            });
+        }
+        stamp.at_offset(day.get().1).resolve(&self.zone, floor)
+    }
+}
+
 /// Like `14:00`, `14:00:30` or `2:00 PM`.
 pub(crate) fn time_of_day(text: &str) -> Option<civil::Time> {
     const CLOCKS: [&str; 4] = ["%H:%M", "%H:%M:%S%.f", "%I:%M %p", "%I:%M:%S %p"];
@@ -248,6 +298,26 @@ mod tests {
         ] {
             let stamp = Stamp::parse(text, Some(DateOrder::MonthFirst)).unwrap();
             assert_eq!(stamp.resolve(&berlin, None).seconds(), 1_675_256_400, "{text}");
+        }
+    }
+
+    #[test]
+    fn remembered_offsets_change_no_time_even_where_the_clocks_change_at_midnight() {
+        for zone in ["Europe/Berlin", "America/Santiago", "Australia/Lord_Howe"]
+            .map(|name| TimeZone::get(name).unwrap())
+        {
+            let clocks = Clocks::new(zone.clone());
+            for local in
+                civil::date(2024, 1, 1).at(0, 15, 0, 0).series(jiff::Span::new().minutes(30)).take(48 * 366)
+            {
+                let stamp = Stamp::parse(&local.to_string(), None).unwrap();
+                assert_eq!(stamp, Stamp::Local(local));
+                assert_eq!(
+                    clocks.resolve(stamp, Some(Time::NEVER)),
+                    stamp.resolve(&zone, Some(Time::NEVER)),
+                    "{local}"
+                );
+            }
         }
     }
 

@@ -86,7 +86,7 @@ impl Collector {
             }
         };
         self.eligible_later += u64::from(Some(arrival) > record.submit);
-        self.components += u64::from(record.id.trim_end_matches('+').contains('+'));
+        self.components += u64::from(record.id.bytes().rev().skip(1).any(|byte| byte == b'+'));
         self.cluster_of.push(self.clusters.number(record.cluster));
         self.log.jobs.push(LoggedJob {
             id,
@@ -108,6 +108,34 @@ impl Collector {
             pod: None,
             executors: None,
         });
+    }
+
+    /// Takes over the records of a later part of the same export.
+    pub(super) fn append(&mut self, part: Collector) {
+        let renumbered = |own: &mut Names, theirs: &Names| {
+            theirs.iter().map(|name| own.number(name)).collect::<Vec<u32>>()
+        };
+        let (log, other) = (&mut self.log, part.log);
+        let (users, partitions) =
+            (renumbered(&mut log.users, &other.users), renumbered(&mut log.partitions, &other.partitions));
+        let (accounts, qos) =
+            (renumbered(&mut log.accounts, &other.accounts), renumbered(&mut log.qos, &other.qos));
+        let (models, clusters) = (
+            renumbered(&mut log.gpu_models, &other.gpu_models),
+            renumbered(&mut self.clusters, &part.clusters),
+        );
+        log.jobs.extend(other.jobs.into_iter().map(|job| LoggedJob {
+            user: users[job.user as usize],
+            partition: partitions[job.partition as usize],
+            account: accounts[job.account as usize],
+            qos: qos[job.qos as usize],
+            gpu_models: models[job.gpu_models as usize],
+            ..job
+        }));
+        self.cluster_of.extend(part.cluster_of.iter().map(|&cluster| clusters[cluster as usize]));
+        self.skipped.extend(part.skipped);
+        self.eligible_later += part.eligible_later;
+        self.components += part.components;
     }
 
     pub(crate) fn finish(mut self) -> Result<JobLog, Error> {

@@ -249,20 +249,28 @@ impl fmt::Display for SkipReason {
 
 /// Distinct names, numbered in order of appearance. The empty name stands for "not recorded".
 #[derive(Clone, Debug, Default)]
-pub struct Names(IndexSet<Box<str>, FxBuildHasher>);
+pub struct Names {
+    names: IndexSet<Box<str>, FxBuildHasher>,
+    /// The number last given out. Neighbouring jobs mostly have the same names.
+    last: usize,
+}
 
 impl Names {
     fn number(&mut self, name: &str) -> u32 {
-        self.0.get_index_of(name).unwrap_or_else(|| self.0.insert_full(name.into()).0) as u32
+        if !self.names.get_index(self.last).is_some_and(|last| last.bytes().eq(name.bytes())) {
+            self.last =
+                self.names.get_index_of(name).unwrap_or_else(|| self.names.insert_full(name.into()).0);
+        }
+        self.last as u32
     }
 
     /// The name with this number.
     pub fn get(&self, number: u32) -> &str {
-        &self.0[number as usize]
+        &self.names[number as usize]
     }
 
     /// Every name, by number.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.0.iter().map(AsRef::as_ref)
+        self.names.iter().map(AsRef::as_ref)
     }
 }

@@ -184,3 +184,19 @@ fn the_readme_gives_the_same_export_command_as_the_error_messages() {
     let readme = include_str!("../../../../README.md").replace("\\\n    ", "");
     assert!(readme.contains(ebbtide_formats::SACCT_COMMAND));
 }
+
+#[test]
+fn a_log_of_several_mebibytes_keeps_its_order_its_names_and_its_line_numbers() {
+    let row = |id: u32| format!("{id}|a name\nof three\nlines|u{}|1700000000|3600|1\n", id % 70_000);
+    let text =
+        format!("JobID|JobName|User|Submit|ElapsedRaw|NCPUS\n{}", (0..100_000).map(row).collect::<String>());
+    let log = log(&text);
+    assert_eq!(totals(&log), (100_000, 100_000.0));
+    assert!(
+        (0..)
+            .zip(&log.jobs)
+            .all(|(id, job)| job.id == id.to_string()
+                && log.users.get(job.user) == format!("u{}", id % 70_000))
+    );
+    assert_refused(text.replace("|u69999|", "|u69999|x").replace("\n99999|", "\n"), 210_001, "in Submit");
+}

@@ -28,6 +28,8 @@ pub(super) enum Column {
     AllocatedTres,
 }
 
+pub(super) const COLUMN_COUNT: usize = Column::AllocatedTres as usize + 1;
+
 const NAMES: [(&str, Column); 28] = [
     ("jobid", Column::JobId),
     ("jobidraw", Column::JobIdRaw),
@@ -68,7 +70,7 @@ const FREE_TEXT: [&str; 8] =
 pub(super) struct Columns {
     /// As the file spells them.
     names: Vec<String>,
-    positions: [Option<usize>; Column::AllocatedTres as usize + 1],
+    positions: [Option<usize>; COLUMN_COUNT],
     pub(super) free_text: Vec<usize>,
     /// Every column with a known heading, by position, even one that another goes before.
     pub(super) known: Vec<(usize, Column)>,
@@ -100,6 +102,11 @@ impl Columns {
 
     pub(super) fn position(&self, column: Column) -> Option<usize> {
         self.positions[column as usize]
+    }
+
+    /// By column.
+    pub(super) fn positions(&self) -> &[Option<usize>; COLUMN_COUNT] {
+        &self.positions
     }
 
     pub(super) fn has(&self, column: Column) -> bool {

@@ -16,14 +16,29 @@ pub(super) fn is_absent(text: &str) -> bool {
         && (text.is_empty() || WORDS.iter().any(|word| word.eq_ignore_ascii_case(text)))
 }
 
+/// As `split_once`, whose search is built for long texts and is slow on short ones.
+fn cut(text: &str, mark: u8) -> Option<(&str, &str)> {
+    text.bytes().position(|byte| byte == mark).map(|at| (&text[..at], &text[at + 1..]))
+}
+
+fn entries(list: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(list);
+    std::iter::from_fn(move || {
+        let text = rest.take()?;
+        let Some((entry, others)) = cut(text, b',') else { return Some(text) };
+        rest = Some(others);
+        Some(entry)
+    })
+}
+
 /// `[[days-]hours:]minutes:seconds`. Only the columns of CPU time have fractions of a second.
 pub(crate) fn clock_duration(text: &str) -> Option<Duration> {
-    let (days, clock) = text.split_once('-').unwrap_or(("0", text));
+    let (days, clock) = cut(text, b'-').unwrap_or(("0", text));
 
     let number = |part: &str| part.parse::<u32>().ok().map(i64::from);
     // A short last field is how a line looks when it is cut off.
-    let (rest, seconds) = clock.rsplit_once(':').filter(|(_, seconds)| seconds.len() == 2)?;
-    let (hours, minutes) = rest.split_once(':').or((days == "0").then_some(("0", rest)))?;
+    let (rest, seconds) = clock.rsplit_once([':']).filter(|(_, seconds)| seconds.len() == 2)?;
+    let (hours, minutes) = cut(rest, b':').or((days == "0").then_some(("0", rest)))?;
     let minutes = (number(days)? * 24 + number(hours)?) * 60 + number(minutes)?;
     Some(Duration::from_seconds(minutes * 60 + number(seconds)?))
         .filter(|&duration| duration <= LONGEST_DURATION)
@@ -42,13 +57,16 @@ pub(crate) fn count(text: &str) -> Option<u32> {
 
 /// A number with a binary suffix, or in `bare_unit`s without one.
 pub(crate) fn scaled(text: &str, bare_unit: u64) -> Option<u64> {
-    if let Ok(whole) = text.parse::<u64>() {
-        return whole.checked_mul(bare_unit);
-    }
-    let (digits, unit) = match "KMGTP".find(text.chars().next_back()?.to_ascii_uppercase()) {
+    let (digits, unit) = match b"KMGTP"
+        .iter()
+        .position(|suffix| text.as_bytes().last().is_some_and(|last| last.eq_ignore_ascii_case(suffix)))
+    {
         Some(power) => (&text[..text.len() - 1], 1 << (10 * (power + 1))),
         None => (text, bare_unit),
     };
+    if let Ok(whole) = digits.parse::<u64>() {
+        return whole.checked_mul(unit);
+    }
     let amount = digits.parse::<f64>().ok()? * unit as f64;
     (0.0..1e19).contains(&amount).then_some(amount.round() as u64)
 }
@@ -56,8 +74,8 @@ pub(crate) fn scaled(text: &str, bare_unit: u64) -> Option<u64> {
 /// The trackable resources of a job, like `cpu=4,gres/gpu:h100=2,gres/gpu=2,mem=16G,node=1`.
 pub(super) fn tres(text: &str) -> Option<Size> {
     let (mut size, mut typed_gpus) = (Size::default(), 0u32);
-    for entry in text.split(',') {
-        match entry.split_once('=')? {
+    for entry in entries(text) {
+        match cut(entry, b'=')? {
             ("cpu", amount) => size.cores = count(amount)?,
             ("node", amount) => size.nodes = count(amount)?,
             ("mem", amount) => size.memory = scaled(amount, MEBIBYTE)?,
@@ -108,7 +126,7 @@ fn flagged_per_cpu(bytes: u64, size: Size) -> Option<u64> {
 
 /// The model of a job's GPUs, or nothing unless its resources name exactly one.
 pub(super) fn gpu_model(tres: &str) -> &str {
-    let mut models = tres.split(',').filter_map(|entry| entry.strip_prefix("gres/gpu:")?.split('=').next());
+    let mut models = entries(tres).filter_map(|entry| Some(cut(entry.strip_prefix("gres/gpu:")?, b'=')?.0));
     models.next().filter(|_| models.next().is_none()).unwrap_or_default()
 }
 

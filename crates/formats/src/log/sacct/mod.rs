@@ -1,5 +1,6 @@
 //! The output of Slurm's `sacct`: parsable, fixed-width or JSON.
 
+mod blocks;
 mod columns;
 mod fields;
 pub(crate) mod json;
@@ -9,16 +10,14 @@ mod surplus;
 mod table;
 
 use super::{Collector, LogFormat, SACCT_COMMAND};
-use crate::source::MAX_LINE_BYTES;
 use crate::{Error, ReadOptions, Source, zone_name};
+use blocks::Tally;
 use columns::{Column, Columns};
 pub(crate) use fields::clock_duration;
 pub(super) use fields::{count, scaled};
-use layout::{Fields, Layout};
+use layout::Layout;
 use table::Table;
 
-/// The most lines that one job's name or command may run over.
-const MAX_RECORD_LINES: u64 = 100;
 const NO_JOBS: &str =
     "the log ends here without a single job; sacct lists only today's jobs unless given --starttime";
 
@@ -41,44 +40,13 @@ pub(crate) fn read(
         Layout::FixedWidth(_) => LogFormat::SacctFixedWidth,
     });
     note_missing_columns(&table.columns, collector);
-    let (mut text, mut fields) = (Vec::new(), Fields::default());
-    let (mut rows, mut cut_tres, mut has_local_times) = (0, 0, false);
-    while source.advance()? {
-        if table::is_filler(source.line()) {
-            continue;
-        }
-        // Exports that were joined need not have the same columns.
-        if table::begins_export(source.line()) {
-            table = Table::under_header(&mut source, options, table.date_order)?;
-            note_missing_columns(&table.columns, collector);
-            continue;
-        }
-        let first_line = source.line_number();
-        text.clear();
-        text.extend(source.line());
-        let may_go_on = |source: &Source, text: &[u8]| {
-            source.line_number() - first_line < MAX_RECORD_LINES && text.len() as u64 <= MAX_LINE_BYTES
-        };
-        let parsed = loop {
-            match table.parse(&text, &mut fields) {
-                Ok(parsed) => break parsed,
-                Err(_)
-                    if may_go_on(&source, &text)
-                        && table.continue_record(&mut source, &mut text, false)? => {}
-                Err(cause) if source.line_number() == first_line => return Err(source.error(cause)),
-                Err(cause) => {
-                    return Err(source.error(format!("in the record from line {first_line} on, {cause}")));
-                }
-            }
-        };
-        if let Some(parsed) = parsed {
-            collector.add(&parsed.record, first_line);
-            rows += 1;
-            cut_tres += u64::from(parsed.has_cut_tres);
-            has_local_times |= parsed.has_local_times;
-        }
-        while may_go_on(&source, &text) && table.continue_record(&mut source, &mut text, true)? {}
+    let mut tally = Tally::default();
+    // Exports that were joined need not have the same columns.
+    while blocks::read_rows(&mut source, &table, collector, &mut tally)? {
+        table = Table::under_header(&mut source, options, table.date_order)?;
+        note_missing_columns(&table.columns, collector);
     }
+    let Tally { rows, cut_tres, has_local_times } = tally;
     if rows == 0 {
         collector.note_empty(Error::at(source.name(), source.line_number().max(1), NO_JOBS));
     }

@@ -3,14 +3,13 @@
 use std::ops::Range;
 
 use ebbtide_core::Duration;
-use jiff::tz::TimeZone;
 
-use super::columns::{Column, Columns};
+use super::columns::{COLUMN_COUNT, Column, Columns};
 use super::fields;
 use crate::DateOrder;
 use crate::error::quoted;
 use crate::log::record::{Record, Size};
-use crate::stamp::Stamp;
+use crate::stamp::{Clocks, Stamp};
 
 /// A job's record, with what is doubtful about it.
 #[derive(Debug, PartialEq)]
@@ -22,22 +21,36 @@ pub(super) struct Parsed<'a> {
 
 /// One field for each column.
 pub(super) struct Row<'a, 'b> {
-    pub(super) columns: &'b Columns,
-    pub(super) text: &'a str,
-    pub(super) bounds: &'b [Range<usize>],
-    pub(super) date_order: Option<DateOrder>,
+    columns: &'b Columns,
+    fields: [&'a str; COLUMN_COUNT],
+    date_order: Option<DateOrder>,
 }
 
-impl<'a> Row<'a, '_> {
+impl<'a, 'b> Row<'a, 'b> {
+    pub(super) fn new(
+        columns: &'b Columns,
+        text: &'a str,
+        bounds: &[Range<usize>],
+        date_order: Option<DateOrder>,
+    ) -> Row<'a, 'b> {
+        let mut fields = [&text[..0]; COLUMN_COUNT];
+        for (field, position) in fields.iter_mut().zip(columns.positions()) {
+            if let Some(position) = *position {
+                *field = text[bounds[position].clone()].trim_ascii();
+            }
+        }
+        Row { columns, fields, date_order }
+    }
+
     /// `None` is a step, which its job's own row already covers.
-    pub(super) fn parse(&self, zone: &TimeZone) -> Result<Option<Parsed<'a>>, String> {
+    pub(super) fn parse(&self, clocks: &Clocks) -> Result<Option<Parsed<'a>>, String> {
         if self.is_step() {
             return Ok(None);
         }
         let submit_stamp = self.stamp(Column::Submit)?;
-        let submit = submit_stamp.map(|stamp| stamp.resolve(zone, None));
+        let submit = submit_stamp.map(|stamp| clocks.resolve(stamp, None));
         let time =
-            |column, floor| Ok::<_, String>(self.stamp(column)?.map(|stamp| stamp.resolve(zone, floor)));
+            |column, floor| Ok::<_, String>(self.stamp(column)?.map(|stamp| clocks.resolve(stamp, floor)));
         let (eligible, start) = (time(Column::Eligible, submit)?, time(Column::Start, submit)?);
         let end = time(Column::End, start)?;
         let elapsed = self.duration(Column::ElapsedRaw, Duration::SECOND, Column::Elapsed)?;
@@ -70,13 +83,14 @@ impl<'a> Row<'a, '_> {
         Ok(Some(Parsed {
             record,
             has_local_times,
-            has_cut_tres: self.text(Column::AllocatedTres).ends_with('+'),
+            has_cut_tres: self.text(Column::AllocatedTres).ends_with(['+']),
         }))
     }
 
     /// What the job was given where the row says, and else what it asked for. With the list of resources used.
     fn size(&self) -> Result<(Size, &'a str), String> {
-        let is_whole = |&column: &Column| !self.text(column).is_empty() && !self.text(column).ends_with('+');
+        let is_whole =
+            |&column: &Column| !self.text(column).is_empty() && !self.text(column).ends_with(['+']);
         let listed = [Column::AllocatedTres, Column::RequestedTres].into_iter().find(is_whole);
         let tres = listed.map(|column| self.value(column, "a list like cpu=4,mem=8G", fields::tres));
         let tres = tres.transpose()?.flatten().unwrap_or_default();
@@ -105,14 +119,13 @@ impl<'a> Row<'a, '_> {
         let id = self.id();
         // Where the id is missing, or cut short before its dot, a step is known by having no owner.
         let blank = |column| self.columns.has(column) && self.text(column).is_empty();
-        let id_is_no_help = id.is_empty() || id.ends_with('+');
-        id.contains('.') || id_is_no_help && (blank(Column::Partition) || blank(Column::User))
+        let id_is_no_help = id.is_empty() || id.ends_with(['+']);
+        id.bytes().any(|byte| byte == b'.')
+            || id_is_no_help && (blank(Column::Partition) || blank(Column::User))
     }
 
     fn text(&self, column: Column) -> &'a str {
-        self.columns
-            .position(column)
-            .map_or("", |position| self.text[self.bounds[position].clone()].trim_ascii())
+        self.fields[column as usize]
     }
 
     fn stamp(&self, column: Column) -> Result<Option<Stamp>, String> {
@@ -144,7 +157,7 @@ impl<'a> Row<'a, '_> {
             return Ok(None);
         }
         let name = self.columns.name(column);
-        parse(text).map(Some).ok_or_else(|| match text.ends_with('+') {
+        parse(text).map(Some).ok_or_else(|| match text.ends_with(['+']) {
             true => format!("sacct cut {name} short to {}; export with --parsable2", quoted(text)),
             false => format!("{name} is {}, not {expected}", quoted(text)),
         })

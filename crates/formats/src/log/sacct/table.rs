@@ -8,13 +8,14 @@ use super::columns::{Column, Columns};
 use super::layout::{Fields, Layout};
 use super::row::{Parsed, Row};
 use super::{is_header, surplus};
+use crate::stamp::Clocks;
 use crate::{DateOrder, Error, ReadOptions, Source};
 
 pub(super) struct Table {
     pub(super) layout: Layout,
     pub(super) columns: Columns,
     pub(super) date_order: Option<DateOrder>,
-    zone: TimeZone,
+    pub(super) zone: TimeZone,
 }
 
 pub(super) fn is_filler(line: &[u8]) -> bool {
@@ -133,6 +134,16 @@ impl Table {
             .collect()
     }
 
+    /// Whether `line` is sure not to continue the record above it.
+    pub(super) fn begins_record(&self, line: &[u8]) -> bool {
+        match self.layout {
+            Layout::Separated(separator) => {
+                memchr::memchr_iter(separator, line).count() + 1 >= self.columns.count()
+            }
+            Layout::FixedWidth(_) => true,
+        }
+    }
+
     /// Joins the next line to `text`, if it may continue a free-text field. `has_parsed` says that `text` is a
     /// whole row as it stands, which only free text in the last column can continue.
     pub(super) fn continue_record(
@@ -153,7 +164,7 @@ impl Table {
             }
             _ => return Ok(false),
         };
-        let continues = source.peek(0)?.is_some_and(|line| separators(line) <= most && !begins_export(line));
+        let continues = source.peek(0)?.is_some_and(|line| separators(line) <= most);
         if continues {
             source.advance()?;
             text.push(b' ');
@@ -167,13 +178,13 @@ impl Table {
         &self,
         line: &[u8],
         fields: &'a mut Fields,
+        clocks: &Clocks,
     ) -> Result<Option<Parsed<'a>>, String> {
         self.layout.split(line, fields)?;
         let fields = &*fields;
         let Fields { text, bounds } = fields;
-        let parse = |bounds: &[Range<usize>]| {
-            Row { columns: &self.columns, text, bounds, date_order: self.date_order }.parse(&self.zone)
-        };
+        let parse =
+            |bounds: &[Range<usize>]| Row::new(&self.columns, text, bounds, self.date_order).parse(clocks);
         let wrong_count = || {
             format!("there are {} columns, but this row has {} fields", self.columns.count(), bounds.len())
         };
@@ -200,8 +211,9 @@ impl Table {
     fn ends_early(&self, line: &[u8]) -> bool {
         use Column::*;
         let always_filled = [Submit, Start, End, Elapsed, ElapsedRaw, Cpus, Nodes, State];
-        let last = always_filled.into_iter().filter_map(|column| self.columns.position(column)).max();
-        last.is_some_and(|last| self.layout.ends_early(line, last))
+        let last = || always_filled.into_iter().filter_map(|column| self.columns.position(column)).max();
+        matches!(self.layout, Layout::FixedWidth(_))
+            && last().is_some_and(|last| self.layout.ends_early(line, last))
     }
 }
 
