@@ -112,6 +112,16 @@ impl Client {
         Ok(())
     }
 
+    /// A `Retry-After` is seconds or a date.
+    fn wait_until(&self, text: &str) -> Option<Duration> {
+        let until_date = || Some(Time::from(jiff::fmt::rfc2822::parse(text).ok()?.timestamp()) - self.now());
+        text.parse::<u32>()
+            .ok()
+            .map(|seconds| Duration::from_seconds(seconds.into()))
+            .or_else(until_date)
+            .map(|wait| wait.max(Duration::ZERO))
+    }
+
     fn attempt(&self, span: &Range<Time>, page: u32) -> Result<Option<PriceSeries>, Failure> {
         let (service, name) = (&self.service, self.service.name());
         let broken = |error: ureq::Error| {
@@ -126,14 +136,12 @@ impl Client {
         let mut reply = self.agent.get(service.url(span, page)).call().map_err(broken)?;
         let body = reply.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec().map_err(broken)?;
         let (status, body) = (reply.status(), service.without_token(&String::from_utf8_lossy(&body)));
-        let wanted = reply
-            .headers()
-            .get("retry-after")
-            .and_then(|wait| wait.to_str().ok()?.trim().parse::<u32>().ok());
-        let wanted = wanted.map(|seconds| Duration::from_seconds(seconds.into()));
+        let wanted =
+            reply.headers().get("retry-after").and_then(|wait| self.wait_until(wait.to_str().ok()?.trim()));
 
         let (refused, words) = (format!("{name} answered {status}"), excerpt(&body));
         let is_entsoes_refusal = body.contains("Acknowledgement_MarketDocument");
+        let is_whole_json = body.trim_start().starts_with('{') && body.trim_end().ends_with('}');
         let read = || {
             read_prices(
                 Source::new(&format!("the reply of {name}"), Cursor::new(body.clone()))?,
@@ -148,7 +156,7 @@ impl Client {
             _ if status.is_success() || is_entsoes_refusal => match read() {
                 Ok(series) => Ok(Some(series)),
                 Err(error) if error.is_empty_series() => Ok(None),
-                Err(error) if is_entsoes_refusal => Err(Failure::Lasting(error.to_string())),
+                Err(error) if is_entsoes_refusal || is_whole_json => Err(Failure::Lasting(error.to_string())),
                 // Such as a page about maintenance, or a reply that a proxy cut off.
                 Err(error) => Err(Failure::Passing(error.to_string(), None)),
             },

@@ -141,25 +141,25 @@ impl Fetcher {
     /// A reply may be one page, or cut short without a word. So it asks on for as long as that brings more.
     fn fill(&self, prices: &mut Prices, span: &Range<Time>, tell: &dyn Fn(&str)) -> Result<()> {
         let service = &self.client.service;
-        let (mut asked, mut page) = (None, 0);
+        let Some(mut days) = days_missing(prices, span) else { return Ok(()) };
+        let mut page = 0;
         loop {
             let missing = prices.missing_in(span);
-            let Some((first, last)) = missing.first().zip(missing.last()) else { return Ok(()) };
-            let days =
-                midnight(day_of(first.start))..midnight(after(day_of(last.end - Duration::MILLISECOND), 1));
-            let days = match asked.take() {
-                Some(same) if service.pages() => same,
-                Some(same) if same == days => return Ok(()),
-                _ => days,
-            };
-            let Some(reply) = self.client.get(&days, page, tell)? else { return Ok(()) };
-            prices.add(&reply, &days)?;
-            if prices.missing_in(span) == missing {
-                return Ok(());
+            self.client.get(&days, page, tell)?.map(|reply| prices.add(&reply, &days)).transpose()?;
+            let brought_more = prices.missing_in(span) != missing;
+            if brought_more {
+                // Saved after each reply, so that a failure later on loses none of them.
+                prices.save(
+                    &self.cache_file,
+                    &service.title(),
+                    &service.licence(prices.licence.as_deref()),
+                )?;
             }
-            // Saved after each reply, so that a failure later on loses none of them.
-            prices.save(&self.cache_file, &service.title(), &service.licence(prices.licence.as_deref()))?;
-            (asked, page) = (Some(days), page + 1);
+            match days_missing(prices, span) {
+                Some(_) if brought_more && service.pages() => page += 1,
+                Some(rest) if rest != days => (days, page) = (rest, 0),
+                _ => return Ok(()),
+            }
         }
     }
 
@@ -191,6 +191,15 @@ impl Fetched {
         };
         Some(format!("{} has no prices from {} to {}{others}", self.title, first.start, first.end))
     }
+}
+
+/// From the first day that lacks a price to the last.
+fn days_missing(prices: &Prices, span: &Range<Time>) -> Option<Range<Time>> {
+    let missing = prices.missing_in(span);
+    Some(
+        midnight(day_of(missing.first()?.start))
+            ..midnight(after(day_of(missing.last()?.end - Duration::MILLISECOND), 1)),
+    )
 }
 
 fn after(day: Date, days: i32) -> Date {

@@ -4,6 +4,7 @@ use ebbtide_core::Duration;
 
 use crate::error::quoted;
 use crate::log::sacct::clock_duration;
+use crate::values::LONGEST_DURATION;
 use crate::{Error, Source};
 
 const MOST: usize = 10_000_000;
@@ -15,7 +16,7 @@ pub fn read_durations(mut source: Source) -> Result<Vec<Duration>, Error> {
         let line = String::from_utf8_lossy(source.line());
         let text = line.trim_matches(|letter: char| letter.is_whitespace() || "|,;\"\x1a".contains(letter));
         let is_heading = durations.is_empty() && !text.contains(|letter: char| letter.is_ascii_digit());
-        match clock_duration(text) {
+        match clock_duration(text).filter(|&duration| duration <= LONGEST_DURATION) {
             Some(_) if durations.len() == MOST => {
                 return Err(source.error(format!("the limit is {MOST} durations")));
             }

@@ -176,18 +176,31 @@ impl Source {
 
     fn read_line(&mut self, line: &mut Vec<u8>) -> Result<(), Error> {
         line.clear();
-        let read = (&mut self.reader).take(MAX_LINE_BYTES + 1).read_until(b'\n', line);
+        let read = append_line(&mut self.reader, line);
         self.bytes_read += line.len() as u64;
         self.ends_mid_line |= line.last().is_some_and(|&last| last != b'\n');
         let cause = match read {
             Err(error) => unreadable(&error),
-            Ok(length) if length as u64 > MAX_LINE_BYTES => {
+            Ok(()) if line.len() as u64 > MAX_LINE_BYTES => {
                 "the line is longer than the limit of 1 MiB".into()
             }
-            Ok(_) if self.bytes_read > MAX_TEXT_BYTES => TOO_LARGE.into(),
-            Ok(_) => return Ok(()),
+            Ok(()) if self.bytes_read > MAX_TEXT_BYTES => TOO_LARGE.into(),
+            Ok(()) => return Ok(()),
         };
         Err(Error::at(&self.name, self.line_number + self.ahead.len() as u64 + 1, cause))
+    }
+}
+
+/// As `read_until`, but with a faster search, and it stops once the line is past its limit.
+fn append_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<()> {
+    loop {
+        let buffer = reader.fill_buf()?;
+        let length = memchr::memchr(b'\n', buffer).map_or(buffer.len(), |at| at + 1);
+        line.extend(&buffer[..length]);
+        reader.consume(length);
+        if length == 0 || line.ends_with(b"\n") || line.len() as u64 > MAX_LINE_BYTES {
+            return Ok(());
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use ebbtide_core::Time;
+use ebbtide_core::{Duration, Time};
 use jiff::civil::{self, Date, DateTime};
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
@@ -73,6 +73,10 @@ impl Stamp {
         let digits = text.strip_suffix(".0").unwrap_or(text);
         let stamp = match (digits.len(), digits.parse::<i64>()) {
             (9 | 10, Ok(seconds)) => Some(Stamp::Unix(Time::from_seconds(seconds))),
+            // As milliseconds, these would be in 1976.
+            (12, Ok(_)) if digits.starts_with("20") => {
+                DateTime::strptime("%Y%m%d%H%M", digits).ok().map(Stamp::Local)
+            }
             (12 | 13, Ok(milliseconds)) => Some(Stamp::Unix(Time::from_seconds(milliseconds / 1000))),
             (_, Ok(_)) => None,
             _ if order.is_none() && DateOrder::matters_for(text) => {
@@ -184,11 +188,11 @@ fn plain_iso(text: &str) -> Option<DateTime> {
     DateTime::new(year, pair(5)?, pair(8)?, pair(11)?, pair(14)?, pair(17)?, 0).ok()
 }
 
-/// A zone that remembers the offsets of recent days, since looking one up costs more than reading a time.
+/// A zone that remembers when recent days began, since looking up an offset costs more than reading a time.
 pub(crate) struct Clocks {
     zone: TimeZone,
-    /// By the day of the month. The offset is absent for a day on which the clocks change.
-    days: [Cell<(Date, Option<Offset>)>; 32],
+    /// Each day with its start, by the day of the month. The start is absent if the clocks change on that day.
+    days: [Cell<(Date, Option<Time>)>; 32],
 }
 
 impl Clocks {
@@ -204,13 +208,16 @@ impl Clocks {
             let ends = [local.start_of_day(), local.end_of_day()]
                 .map(|end| self.zone.to_ambiguous_timestamp(end).offset());
             day.set(match ends {
-                [AmbiguousOffset::Unambiguous { offset }, last] if ends[0] == last => {
-                    (local.date(), Some(offset))
+                [AmbiguousOffset::Unambiguous { .. }, last] if ends[0] == last => {
+                    (local.date(), Some(Stamp::Local(local.start_of_day()).resolve(&self.zone, None)))
                 }
                 _ => (local.date(), None),
             });
         }
-        stamp.at_offset(day.get().1).resolve(&self.zone, floor)
+        let seconds =
+            (i64::from(local.hour()) * 60 + i64::from(local.minute())) * 60 + i64::from(local.second());
+        let since_midnight = Duration::from_milliseconds(seconds * 1000 + i64::from(local.millisecond()));
+        day.get().1.map_or_else(|| stamp.resolve(&self.zone, floor), |start| start + since_midnight)
     }
 }
 
@@ -288,6 +295,7 @@ mod tests {
             "2023-02-01 13:00:00 UTC",
             "2023-02-01T14:00:00",
             "1675256400",
+            "202302011400",
             "1675256400000",
             "01.02.2023 14:00",
             "1.2.23, 14:00",

@@ -15,7 +15,9 @@ pub(crate) const LATEST_TIME: Time = Time::from_seconds(7_258_118_400);
 /// Reads a duration like `90s`, `5m`, `1h30m`, `7d` or Slurm's `7-00:00:00`, to the second.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let text = if text.trim() == "0" { "0s" } else { text.trim() };
-    if let Some(duration) = clock_duration(text).filter(|_| text.contains('-')) {
+    if let Some(duration) =
+        clock_duration(text).filter(|&duration| text.contains('-') && duration <= LONGEST_DURATION)
+    {
         return Ok(duration);
     }
     let exact = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));

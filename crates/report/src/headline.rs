@@ -82,7 +82,9 @@ impl Report<'_> {
             return Some(NOTHING_TO_GAIN.into());
         }
         let share = self.share_saved(saving)?;
+        let has_demand_charge = self.replay.scenario.site.rates.demand_charge > 0.0;
         let (change, base) = match saving.lever {
+            Lever::Shift if has_demand_charge => ("Shifting work in time", "the remaining"),
             Lever::SwitchOff => ("Switching idle nodes off", "the"),
             Lever::Shift => ("Shifting work to cheaper hours", "the remaining"),
             Lever::Both => ("Switching idle nodes off and shifting work to cheaper hours", "the"),

@@ -153,6 +153,14 @@ fn entsoe_is_paged_until_the_range_is_whole() {
 }
 
 #[test]
+fn when_entsoes_pages_run_out_the_missing_days_are_asked_for_by_themselves() {
+    let first = "2023-01-01".parse().unwrap();
+    let rig = Rig::new(Entsoe, move |number, _| entsoe(first, [0..3, 0..0, 3..10][number].clone()));
+    assert_eq!(rig.fetch("2023-01-01", "2023-01-10").unwrap().count(), 240);
+    assert!(rig.server.requests()[2].contains("periodStart=202301032300"));
+}
+
+#[test]
 fn a_short_reply_is_followed_up_and_what_never_comes_is_named() {
     let rig = Rig::new(Awattar, |number, target| {
         awattar(asked_hours(target).take(if number < 2 { 48 } else { 0 }), "Eur/MWh")
@@ -170,6 +178,7 @@ fn each_services_way_to_say_that_it_has_nothing_is_no_failure() {
     for (source, answer) in [
         (EnergyCharts, reply("404 Not Found", "no content available")),
         (EnergyCharts, reply("200 OK", r#"{"unix_seconds": [], "price": []}"#)),
+        (EnergyCharts, reply("200 OK", r#"{"unix_seconds": null, "price": null}"#)),
         (Awattar, reply("200 OK", "")),
         (Entsoe, acknowledgement("200 OK", "No matching data found for Data item")),
     ] {
@@ -210,7 +219,9 @@ fn entsoes_ban_is_sat_out() {
 #[test]
 fn a_failure_is_named_and_never_shows_the_token() {
     type Answer = fn(usize, &str) -> String;
-    let cases: [(Answer, &str, usize); 7] = [
+    let cases: [(Answer, &str, usize); 9] = [
+        (|_, _| reply("200 OK", r#"{"detail": "bad zone"}"#), "`detail: bad zone`", 1),
+        (|_, _| reply("503 Busy\r\nRetry-After: Tue, 10 Jun 2025 20:00:00 GMT", ""), "left alone for 12h", 1),
         (
             |_, target| acknowledgement("200 OK", &target.replace('&', " ")),
             "says: /api?securityToken=(token)",

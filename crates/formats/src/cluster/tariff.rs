@@ -117,7 +117,7 @@ impl TryFrom<String> for Hours {
                 .filter(|&step| minute % 15 == 0 && minute < 60 && step <= Rates::STEPS_PER_DAY)
         };
         match text.split_once('-').and_then(|(from, to)| step(from).zip(step(to))) {
-            Some((from, to)) if from != to => {
+            Some((from, to)) if from != to && from < Rates::STEPS_PER_DAY => {
                 Ok(Hours(from..if to < from { to + Rates::STEPS_PER_DAY } else { to }))
             }
             _ => Err(format!("{} is not a range of quarter hours like \"08:00-20:00\"", quoted(&text))),
@@ -181,8 +181,8 @@ impl Builder<'_> {
         if rates.fixed.iter().all(|&amount| amount == rates.fixed[0]) {
             rates.fixed.truncate(1);
         }
-        if unit.is_none() && !rates.follows_market() {
-            return Err(self.error(place, "with a multiplier of 0 and no price, electricity would be free"));
+        if tariff.price.is_none() && rates.fixed == [0.0] && !rates.follows_market() {
+            return Err(self.error(place, "this tariff leaves electricity without a price"));
         }
         Ok((rates, unit.map(|unit| unit.currency().into())))
     }

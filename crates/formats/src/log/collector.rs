@@ -18,6 +18,8 @@ pub(crate) struct Collector {
     components: u64,
     /// The fault of an export without jobs, which counts only if no other has any.
     empty: Option<Error>,
+    /// Whether the first text export has `JobID` and `Start`, by which runs are matched.
+    keys: Option<[bool; 2]>,
 }
 
 /// Kept until the end, since a later export may repeat the record, or show that the job ran after all.
@@ -31,7 +33,7 @@ struct Skipped {
 
 impl Collector {
     pub(crate) fn new(name: &str) -> Collector {
-        let (clusters, cluster_of, skipped, eligible_later, components, empty) = Default::default();
+        let (clusters, cluster_of, skipped, eligible_later, components, empty, keys) = Default::default();
         Collector {
             log: JobLog::new(name, LogFormat::SacctParsable),
             clusters,
@@ -40,6 +42,7 @@ impl Collector {
             eligible_later,
             components,
             empty,
+            keys,
         }
     }
 
@@ -57,6 +60,12 @@ impl Collector {
     pub(super) fn assume(&mut self, assumption: String) {
         if !self.log.assumptions.contains(&assumption) {
             self.log.assumptions.push(assumption);
+        }
+    }
+
+    pub(super) fn note_keys(&mut self, keys: [bool; 2]) {
+        if *self.keys.get_or_insert(keys) != keys {
+            self.assume("Only some of the exports have JobID and Start, so a run that is in two of them may count twice.".into());
         }
     }
 
@@ -163,8 +172,7 @@ impl Collector {
     /// many it dropped.
     fn drop_repeated_runs(&mut self) -> usize {
         let (jobs, cluster_of) = (&mut self.log.jobs, &self.cluster_of);
-        // An id that sacct cut short may stand for several tasks of an array.
-        let identified = jobs.iter().zip(0u32..).filter(|(job, _)| !job.id.ends_with('+'));
+        let identified = jobs.iter().zip(0u32..).filter(|(job, _)| identifies(&job.id));
         let mut by_start: Vec<(Time, u32)> = identified.map(|(job, index)| (job.start, index)).collect();
         by_start.sort_unstable();
         let named = |index: usize| Some(self.clusters.get(cluster_of[index])).filter(|name| !name.is_empty());
@@ -195,13 +203,13 @@ impl Collector {
         });
         skipped.dedup_by(|next, one| {
             next.id == one.id
-                && !next.id.ends_with('+')
+                && identifies(&next.id)
                 && next.submit == one.submit
                 && (next.start.is_none() || next.start == one.start)
         });
         let waiting = skipped
             .iter()
-            .filter(|record| record.reason == SkipReason::NeverStarted && !record.id.ends_with('+'));
+            .filter(|record| record.reason == SkipReason::NeverStarted && identifies(&record.id));
         let mut last_start: FxHashMap<&str, Option<Time>> =
             waiting.map(|record| (record.id.as_str(), None)).collect();
         for job in &log.jobs {
@@ -233,4 +241,9 @@ impl Collector {
             ));
         }
     }
+}
+
+/// An id that sacct cut short may stand for several tasks of an array, and a line's number for any job.
+fn identifies(id: &str) -> bool {
+    !id.ends_with(['+']) && !id.starts_with("line ")
 }

@@ -251,17 +251,15 @@ impl fmt::Display for SkipReason {
 #[derive(Clone, Debug, Default)]
 pub struct Names {
     names: IndexSet<Box<str>, FxBuildHasher>,
-    /// The number last given out. Neighbouring jobs mostly have the same names.
-    last: usize,
+    /// Most jobs have it for something, and comparing empty strings is slow on some processors.
+    empty: Option<u32>,
 }
 
 impl Names {
     fn number(&mut self, name: &str) -> u32 {
-        if !self.names.get_index(self.last).is_some_and(|last| last.bytes().eq(name.bytes())) {
-            self.last =
-                self.names.get_index_of(name).unwrap_or_else(|| self.names.insert_full(name.into()).0);
-        }
-        self.last as u32
+        let mut find =
+            || self.names.get_index_of(name).unwrap_or_else(|| self.names.insert_full(name.into()).0) as u32;
+        if name.is_empty() { *self.empty.get_or_insert_with(find) } else { find() }
     }
 
     /// The name with this number.

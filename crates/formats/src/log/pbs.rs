@@ -8,7 +8,7 @@ use super::record::{Record, Size};
 use super::sacct::{clock_duration, count, scaled};
 use super::{Collector, LogFormat};
 use crate::error::quoted;
-use crate::values::LATEST_TIME;
+use crate::values::{LATEST_TIME, LONGEST_DURATION};
 use crate::{Error, Source};
 
 /// A line's type, its job and its attributes.
@@ -21,7 +21,9 @@ fn parts(line: &str) -> Option<(u8, &str, &str)> {
 }
 
 pub(crate) fn recognises(line: &str) -> bool {
-    parts(line).is_some_and(|(_, _, attributes)| attributes.contains('='))
+    parts(line).is_some_and(|(kind, _, attributes)| {
+        attributes.contains('=') || kind.is_ascii_uppercase() && attributes.contains(' ')
+    })
 }
 
 pub(crate) fn read(mut source: Source, collector: &mut Collector) -> Result<(), Error> {
@@ -134,7 +136,8 @@ impl<'a> Attributes<'a> {
             elapsed: start.zip(end).map(|(start, end)| end - start),
             // A site may give "unlimited" as thousands of years.
             limit: Some(self.get("Resource_List.walltime"))
-                .and_then(|text| clock_duration(text).or_else(|| seconds(text))),
+                .and_then(|text| clock_duration(text).or_else(|| seconds(text)))
+                .filter(|&limit| limit <= LONGEST_DURATION),
             size: self.size()?,
             ..Record::default()
         };
@@ -150,6 +153,13 @@ impl<'a> Attributes<'a> {
         };
         let gpus =
             [number("Resource_List.ngpus")?, number("Resource_List.gpus")?, number("Resource_List.gpu")?];
+        // On a Cray, the hosts are those that launch the job.
+        let cores = number("Resource_List.mppwidth")?
+            .saturating_mul(number("Resource_List.mppdepth")?.max(1))
+            .min(super::MAX_COUNT);
+        if cores > 0 {
+            return Ok(Size { cores, nodes: number("Resource_List.mppnodect")?, ..Size::default() });
+        }
         let size = listed("exec_vnode", chunks)?
             .or(listed("exec_host", slots)?)
             .or(Size { gpus: self.get("exec_gpus").split_terminator('+').count() as u32, ..Size::default() })
@@ -160,14 +170,16 @@ impl<'a> Attributes<'a> {
                 memory: memory("Resource_List.mem")?,
                 nodes: 0,
             })
+            .or(listed("Resource_List.select", node_request)?)
             .or(listed("Resource_List.nodect", node_request)?);
         Ok(size.or(Size { memory: memory("Resource_List.pmem")?.saturating_mul(size.cores.into()), ..size }))
     }
 }
 
-/// Like `30gb`, `512kb` or `30`.
+/// Like `30gb`, `512kb`, `30`, or `2mw` in words of eight bytes.
 fn bytes(text: &str) -> Option<u64> {
-    scaled(text.trim_end_matches(['b', 'B']), 1)
+    let unit = if text.ends_with(['w', 'W']) { 8 } else { 1 };
+    scaled(text.trim_end_matches(['b', 'B', 'w', 'W']), 1)?.checked_mul(unit)
 }
 
 fn add(sum: &mut u32, amount: u32) -> Option<()> {
@@ -206,7 +218,7 @@ fn slots(text: &str) -> Option<Size> {
     Some(Size { cores, nodes: hosts.len() as u32, ..Size::default() })
 }
 
-/// Torque's `nodes`, like `4:ppn=8:gpus=1+bigmem01:ppn=2`.
+/// Torque's `nodes`, like `4:ppn=8:gpus=1+bigmem01:ppn=2`, or PBS's `select`, like `2:ncpus=8:ngpus=1`.
 fn node_request(text: &str) -> Option<Size> {
     let mut size = Size::default();
     for group in text.split('#').next()?.split('+') {
@@ -217,11 +229,12 @@ fn node_request(text: &str) -> Option<Size> {
         add(&mut size.nodes, nodes)?;
         add(
             &mut size.cores,
-            nodes.checked_mul(each(&["ppn"]).map_or(Some(1), |(_, amount)| count(amount))?)?,
+            nodes.checked_mul(each(&["ppn", "ncpus"]).map_or(Some(1), |(_, amount)| count(amount))?)?,
         )?;
         add(
             &mut size.gpus,
-            nodes.checked_mul(each(&["gpus", "gpu"]).map_or(Some(0), |(_, amount)| count(amount))?)?,
+            nodes
+                .checked_mul(each(&["gpus", "gpu", "ngpus"]).map_or(Some(0), |(_, amount)| count(amount))?)?,
         )?;
     }
     Some(size)

@@ -5,6 +5,9 @@ use ebbtide_core::{Duration, Time};
 use super::SkipReason;
 use crate::values::LONGEST_DURATION;
 
+/// A job that is cancelled as it starts may be recorded as ending a little earlier.
+const CLOCK_SKEW: Duration = Duration::MINUTE;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Record<'a> {
     /// Empty if the log has none.
@@ -50,7 +53,9 @@ impl Size {
 impl Record<'_> {
     pub(super) fn check(&self) -> Result<(), String> {
         match self.elapsed.filter(|_| self.has_started) {
-            Some(elapsed) if elapsed < Duration::ZERO => Err("the job ends before it starts".into()),
+            Some(elapsed) if elapsed + CLOCK_SKEW < Duration::ZERO => {
+                Err("the job ends before it starts; if the clocks went back then, give --timezone".into())
+            }
             Some(elapsed) if elapsed > LONGEST_DURATION => Err("the job runs for over ten years".into()),
             _ => Ok(()),
         }
@@ -61,7 +66,7 @@ impl Record<'_> {
         let submit = self.submit.ok_or(SkipReason::NoSubmitTime)?;
         match self.elapsed {
             _ if !self.has_started => return Err(SkipReason::NeverStarted),
-            Some(Duration::ZERO) => return Err(SkipReason::NoRunTime),
+            Some(elapsed) if elapsed <= Duration::ZERO => return Err(SkipReason::NoRunTime),
             None if self.start.is_none() || !self.still_running => return Err(SkipReason::NoRunTime),
             _ if self.size.cores == 0 => return Err(SkipReason::NoProcessors),
             _ => {}

@@ -19,6 +19,17 @@ pub(super) fn is_blank(cell: &str) -> bool {
         .any(|word| word.eq_ignore_ascii_case(cell))
 }
 
+/// Takes a currency's sign or code off a cell like `56.56 EUR` or `€56.56`. It is empty if there is none.
+pub(super) fn amount_and_currency(cell: &str) -> (String, &str) {
+    let sign = cell.matches(['€', '$', '£']).next();
+    let code = cell
+        .rsplit_once(' ')
+        .map(|(_, code)| code)
+        .filter(|code| code.len() == 3 && code.bytes().all(|byte| byte.is_ascii_uppercase()));
+    sign.or(code)
+        .map_or((cell.into(), ""), |currency| (cell.replacen(currency, "", 1).trim().into(), currency))
+}
+
 /// Reads the numbers of one column.
 #[derive(Default)]
 pub(super) struct Numbers {
@@ -30,6 +41,7 @@ pub(super) struct Numbers {
 
 impl Numbers {
     pub(super) fn parse(&mut self, text: &str) -> Result<f64, String> {
+        let text = &amount_and_currency(text).0;
         // The last mark is the decimal one, and any of the other kind group the thousands.
         let mark = text.chars().rfind(|character| ".,".contains(*character));
         if let Some(mark) = mark
@@ -49,8 +61,9 @@ impl Numbers {
     }
 
     pub(super) fn assumption(&self) -> Option<String> {
-        (self.decimal_mark == Some(',') && !self.decimal_mark_is_certain).then(|| {
-            "The comma in a value like 41,250 is read as a decimal mark, not as grouping thousands.".into()
-        })
+        let mark = self.decimal_mark.filter(|_| !self.decimal_mark_is_certain)?;
+        Some(format!(
+            "The mark in a value like 41{mark}250 is read as a decimal mark, not as grouping thousands."
+        ))
     }
 }

@@ -5,14 +5,15 @@ use std::borrow::Cow;
 use jiff::tz::{Offset, TimeZone};
 
 use super::cells::{is_blank, start_and_end};
-use super::publishers::{ENDS, LABELS, LICENCES, Publisher, UNITS, is_among};
+use super::publishers::{LABELS, LICENCES, Publisher, TIME_WORDS, UNITS, is_among, is_end};
 use super::table::{Row, Table};
 use crate::error::quoted;
 use crate::stamp::{Stamp, offset_named, time_of_day};
 use crate::{DateOrder, Error, ReadOptions};
 
 /// Words in the heading of times, and the zone that each stands for.
-const ZONE_WORDS: [(&str, &str); 9] = [
+const ZONE_WORDS: [(&str, &str); 10] = [
+    ("bst", "Europe/London"),
     ("utc", "UTC"),
     ("hourutc", "UTC"),
     ("gmt", "UTC"),
@@ -45,13 +46,22 @@ impl Columns {
     pub(super) fn of(table: &Table, first: &Row) -> Result<Columns, Error> {
         let keys: Vec<String> = table.headings.iter().map(|heading| heading.to_lowercase()).collect();
         let known = Publisher::of(&keys);
-        let first_time = || {
-            (0..first.cells.len()).find(|&column| {
-                Stamp::is_one(start_and_end(first.cell(column)).0)
-                    && !keys.get(column).is_some_and(|key| is_among(&ENDS, key))
-            })
-        };
-        let Some(start) = known.map(|(_, start)| start).or_else(first_time) else {
+        let key = |column: usize| keys.get(column).map_or("", String::as_str);
+        let times =
+            (0..first.cells.len()).filter(|&column| Stamp::is_one(start_and_end(first.cell(column)).0));
+        // An id can pass for Unix seconds, and a reply may say when it was made.
+        let likeliest = times.clone().filter(|&column| !is_end(key(column))).min_by_key(|&column| {
+            let has = |words: &[&str]| words.iter().any(|word| key(column).contains(word));
+            (has(&["updat", "creat", "publish"]), !has(&TIME_WORDS))
+        });
+        let Some(start) = known.map(|(_, start)| start).or(likeliest) else {
+            if let Some(end) = times.min() {
+                let cause = format!(
+                    "the column {} has the end of each interval, and none has its start",
+                    quoted(table.heading(end))
+                );
+                return Err(table.header_error(cause));
+            }
             let fields: Vec<String> = table
                 .headings
                 .iter()
@@ -72,7 +82,11 @@ impl Columns {
             start,
             clock: Some(start + 1)
                 .filter(|&next| is_date_alone && time_of_day(start_and_end(first.cell(next)).0).is_some()),
-            end: among(&ENDS).filter(|&end| end != start && time_of_day(first.cell(end)).is_none()),
+            // Tables that speak of "ending" give it by several clocks, and the steps tell as much.
+            end: keys
+                .iter()
+                .position(|end| is_end(end) && !end.contains("ending"))
+                .filter(|&end| end != start && time_of_day(first.cell(end)).is_none()),
             offset: keys.iter().position(|key| key.ends_with("time zone") || key == "timezone"),
             unit: among(&UNITS),
             licence: among(&LICENCES),
@@ -143,13 +157,20 @@ impl Columns {
     pub(super) fn own_zone(&self) -> Option<TimeZone> {
         let heading = self.keys.get(self.start)?;
         let fixed = ["gmt", "utc"].iter().find_map(|word| {
-            let hours = heading.split_once(word)?.1.trim_end_matches(')');
-            Offset::from_hours(hours.starts_with(['+', '-']).then(|| hours.split(':').next()?.parse().ok())??)
-                .ok()
+            let rest = heading.split_once(word)?.1.replace(' ', "");
+            let sign = [('+', 1), ('-', -1)].into_iter().find(|(mark, _)| rest.starts_with(*mark))?.1;
+            let mut parts = rest[1..]
+                .split(|character: char| character != ':' && !character.is_ascii_digit())
+                .next()?
+                .split(':');
+            let (hours, minutes) =
+                (parts.next()?.parse::<u8>().ok()?, parts.next().unwrap_or("0").parse::<u8>().ok()?);
+            Offset::from_seconds(sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60)).ok()
         });
-        let mut words = heading.split(|character: char| !character.is_alphabetic());
-        let named =
-            words.find_map(|word| ZONE_WORDS.iter().find(|(known, _)| *known == word)).map(|(_, zone)| *zone);
+        let has_word = |known: &str| {
+            heading.split(|character: char| !character.is_alphabetic()).any(|word| word == known)
+        };
+        let named = ZONE_WORDS.iter().find(|(word, _)| has_word(word)).map(|(_, zone)| *zone);
         fixed.map(TimeZone::fixed).or_else(|| TimeZone::get(named.or_else(|| self.publisher?.zone)?).ok())
     }
 }

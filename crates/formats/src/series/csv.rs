@@ -5,8 +5,8 @@ use std::io::{Cursor, SeekFrom};
 use csv::StringRecord;
 
 use super::cells::start_and_end;
-use super::publishers::Publisher;
-use super::table::{MAX_MEBIBYTES, Table};
+use super::publishers::{Publisher, TIME_WORDS};
+use super::table::{MAX_MEBIBYTES, Row, Table};
 use crate::stamp::Stamp;
 use crate::{Error, Source};
 
@@ -45,6 +45,11 @@ pub(super) fn tabulate(mut source: Source) -> Result<Table, Error> {
             }
             table.push(source.line_number(), fields)?;
         }
+        if !table.headings.is_empty() && fields.iter().eq(&table.headings) {
+            let is_title =
+                |row: &mut Row| !is_time(row.cell(0)) && row.cells.iter().skip(1).all(|cell| cell.is_empty());
+            while table.rows.pop_if(is_title).is_some() {}
+        }
         if source.bytes_read() > MAX_MEBIBYTES << 20 {
             return Err(table.too_large(source.line_number()));
         }
@@ -60,7 +65,10 @@ fn find_first_row(source: &mut Source) -> Result<(u8, Vec<(u64, String)>), Error
     let (mut above, mut has_header) = (Vec::new(), false);
     while above.len() <= MAX_LINES_ABOVE && source.advance()? {
         let line = String::from_utf8_lossy(source.line()).into_owned();
-        let is_row = |fields: &StringRecord| is_time(&fields[0]) || has_header && fields.iter().any(is_time);
+        let has_values = |fields: &StringRecord| fields.iter().skip(1).any(|field| !field.is_empty());
+        let is_row = |fields: &StringRecord| {
+            if has_header { fields.iter().any(is_time) } else { is_time(&fields[0]) && has_values(fields) }
+        };
         if let Some((separator, _)) =
             splits(&line).filter(|(_, fields)| is_row(fields)).min_by_key(|(_, fields)| stray_marks(fields))
         {
@@ -70,7 +78,9 @@ fn find_first_row(source: &mut Source) -> Result<(u8, Vec<(u64, String)>), Error
         let first_field =
             line.split(SEPARATORS.map(char::from)).next().unwrap_or_default().trim_matches([' ', '"']);
         let is_header = splits(&line).any(|(_, fields)| is_header(&fields));
-        if !above.is_empty() && !is_header && first_field.starts_with(|first: char| first.is_ascii_digit()) {
+        let could_be_a_row =
+            has_header || !above.is_empty() && splits(&line).any(|(_, fields)| has_values(&fields));
+        if could_be_a_row && !is_header && first_field.starts_with(|first: char| first.is_ascii_digit()) {
             let cause = Stamp::parse(start_and_end(first_field).0, None).err();
             return Err(source.error(cause.unwrap_or("the row has a time but no value".into())));
         }
@@ -96,13 +106,12 @@ fn header(above: &[(u64, StringRecord)]) -> Option<(u64, Vec<String>)> {
 }
 
 fn is_header(fields: &StringRecord) -> bool {
-    const TIMES: [&str; 7] = ["time", "date", "datum", "start", "from", "hour", "period"];
     const VALUES: [&str; 5] = ["price", "preis", "/mwh", "/kwh", "carbon"];
     let headings: Vec<String> = fields.iter().map(str::to_lowercase).collect();
     // Headings are short. A sentence with a comma in it is no header.
     let short = || headings.iter().filter(|heading| heading.split(' ').count() <= 4);
     Publisher::of(&headings).is_some()
-        || short().any(|heading| TIMES.iter().any(|word| heading.starts_with(word)))
+        || short().any(|heading| TIME_WORDS.iter().any(|word| heading.starts_with(word)))
             && short().any(|heading| VALUES.iter().any(|word| heading.contains(word)))
 }
 

@@ -144,8 +144,10 @@ pub(super) const LIST_KEYS: [&str; 9] = [
     "records",
     "regions",
 ];
+/// Parts of the heading of start times, in a file of no known publisher.
+pub(super) const TIME_WORDS: [&str; 8] = ["time", "date", "datum", "zeit", "start", "from", "hour", "period"];
 /// The headings of end times.
-pub(super) const ENDS: [&str; 12] = [
+const ENDS: [&str; 12] = [
     "end",
     "to",
     "end date",
@@ -165,12 +167,14 @@ pub(super) const UNITS: [&str; 2] = ["unit", "currency"];
 pub(super) const LICENCES: [&str; 3] = ["license_info", "license", "licence"];
 /// The headings of columns that tell several series in one table apart. Each has parts of the labels
 /// that are read by default, if there are such.
-pub(super) const LABELS: [(&str, &[&str]); 14] = [
+pub(super) const LABELS: [(&str, &[&str]); 16] = [
     ("row_is_current", &["true"]),
     ("market", &["day-ahead", "dayahead"]),
     ("area", &[]),
     ("deliveryarea", &[]),
     ("pricearea", &[]),
+    ("mapcode", &[]),
+    ("areaname", &[]),
     ("zone name", &[]),
     ("pnode_name", &[]),
     ("name", &[]),
@@ -187,13 +191,18 @@ pub(super) fn is_among(names: &[&str], heading: &str) -> bool {
     names.contains(&heading.split(" (").next().unwrap_or_default())
 }
 
+pub(super) fn is_end(heading: &str) -> bool {
+    is_among(&ENDS, heading)
+        || ["ending", "interval end", "end time"].iter().any(|words| heading.contains(words))
+}
+
 impl Publisher {
     /// The publisher of a table with these headings, which are in lower case, and its column of start times.
     pub(super) fn of(headings: &[String]) -> Option<(&'static Publisher, usize)> {
         PUBLISHERS.iter().find_map(|publisher| {
             let is_start = |heading: &String| publisher.start.iter().any(|start| heading.starts_with(start));
             let start = headings.iter().position(|heading| {
-                is_start(heading) && !heading.ends_with("time zone") && !is_among(&ENDS, heading)
+                is_start(heading) && !heading.ends_with("time zone") && !is_end(heading)
             })?;
             let is_signed =
                 headings.iter().any(|heading| publisher.sign.iter().any(|sign| heading.contains(sign)));

@@ -1,6 +1,6 @@
 //! Tells whether a series holds prices or emissions, and in which unit.
 
-use super::cells::is_blank;
+use super::cells::{amount_and_currency, is_blank};
 use super::choice::Choice;
 use super::columns::Columns;
 use super::table::Table;
@@ -23,8 +23,9 @@ pub(super) fn unit_of(
     let (heading, beside) = (table.heading(choice.column), unit_beside(table, columns, choice)?);
     let usual = columns.publisher.and_then(|publisher| publisher.unit);
     let everything = format!("{heading} {beside} {}", usual.unwrap_or_default()).to_lowercase();
-    if ["co2", "co₂", "carbon"].iter().any(|word| everything.contains(word)) && !everything.contains("price")
-    {
+    let mentions = |words: &[&str]| words.iter().any(|word| everything.contains(word));
+    let names_money = PriceUnit::from_heading(heading).is_some_and(|unit| unit.is_ok());
+    if mentions(&["co2", "co₂", "carbon"]) && !mentions(&["price", "preis"]) && !names_money {
         let named = [heading, beside].into_iter().chain(usual).find_map(CarbonUnit::from_heading);
         notes.extend(
             named.is_none().then(|| format!("It names no unit, and is read as {}.", CarbonUnit::default())),
@@ -50,41 +51,41 @@ pub(super) fn unit_of(
     Ok(Unit::Price(unit))
 }
 
-/// What the column of units or currencies says, which must be the same for every value.
+/// What the column of units, or else each value itself, says of the currency. It must be the same throughout.
 fn unit_beside<'a>(table: &Table, columns: &Columns, choice: &Choice<'a>) -> Result<&'a str, Error> {
-    let Some(column) = columns.unit else { return Ok("") };
+    let stated = choice.rows.iter().filter(|row| !is_blank(row.cell(choice.column))).map(|&row| {
+        (
+            row.line,
+            columns
+                .unit
+                .map_or_else(|| amount_and_currency(row.cell(choice.column)).1, |column| row.cell(column)),
+        )
+    });
     // Energy-Charts has been seen to send the latter.
-    let names_one = |text: &str| !is_blank(text) && !text.eq_ignore_ascii_case("No Unit");
-    let mut rows =
-        choice.rows.iter().filter(|row| !is_blank(row.cell(choice.column)) && names_one(row.cell(column)));
-    let Some(first) = rows.next() else { return Ok("") };
-    match rows.find(|row| !row.cell(column).eq_ignore_ascii_case(first.cell(column))) {
-        Some(other) => {
-            let (this, that) = (quoted(other.cell(column)), quoted(first.cell(column)));
-            let cause = format!(
-                "this value is in {this}, but that on line {} is in {that}; units are never mixed",
-                first.line
-            );
-            Err(table.error(other.line, cause))
+    let mut stated = stated.filter(|(_, unit)| !is_blank(unit) && !unit.eq_ignore_ascii_case("No Unit"));
+    let Some((first_line, first)) = stated.next() else { return Ok("") };
+    match stated.find(|(_, unit)| !unit.eq_ignore_ascii_case(first)) {
+        Some((line, other)) => {
+            let (this, that) = (quoted(other), quoted(first));
+            Err(table.error(line, format!("this value is in {this}, but that on line {first_line} is in {that}; units are never mixed")))
         }
-        None => Ok(first.cell(column)),
+        None => Ok(first),
     }
 }
 
 /// `beside` may be a whole unit or a currency. `usual` is the publisher's unit.
 fn named_price_unit(heading: &str, beside: &str, usual: Option<&str>) -> Result<Option<PriceUnit>, String> {
     let in_heading = PriceUnit::from_heading(heading);
-    // Nord Pool names only the currency, as in `SE3 Price (SEK)`.
-    let in_brackets = heading
-        .rsplit_once(['(', '['])
-        .map(|(_, rest)| rest.trim_end_matches([')', ']']))
-        .unwrap_or_default();
     let energy = if heading.to_lowercase().contains("kwh") { "kWh" } else { "MWh" };
-    let per_energy = |currency: &str| PriceUnit::from_heading(&format!("{currency}/{energy}"));
     let named_beside = match beside {
-        "" => per_energy(in_brackets).filter(|unit| unit.is_ok() && in_heading.is_none()),
-        _ => PriceUnit::from_heading(beside).or_else(|| per_energy(beside)),
+        "" => None,
+        _ => {
+            PriceUnit::from_heading(beside).or_else(|| PriceUnit::from_heading(&format!("{beside}/{energy}")))
+        }
     };
+    let holds_power = ["mw", "kw", "gw"].iter().any(|unit| {
+        heading.to_lowercase().trim_end_matches([')', ']']).rsplit(['(', '[']).next() == Some(unit)
+    });
     match (in_heading, named_beside) {
         (Some(Ok(one)), Some(Ok(other))) if one.currency() != other.currency() => {
             Err(format!("the heading names {one}, but the rows name {}", quoted(beside)))
@@ -94,9 +95,9 @@ fn named_price_unit(heading: &str, beside: &str, usual: Option<&str>) -> Result<
         // The sign of the currency does not survive every encoding.
         (Some(Err(_)), None) if usual.is_some() && heading.contains(['\u{fffd}', '?']) => Ok(None),
         (Some(Err(cause)), None) => Err(format!("the heading {cause}")),
-        (None, None) if ["mw", "kw", "gw"].contains(&in_brackets.to_lowercase().as_str()) => {
+        (None, None) if holds_power => {
             Err(format!("the column {} seems to hold power. If it holds prices", quoted(heading)))
         }
-        (None, None) => Ok(None),
+        (None, None) => Ok(PriceUnit::from_money_alone(heading)),
     }
 }

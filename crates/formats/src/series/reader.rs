@@ -16,6 +16,9 @@ pub(super) fn read(table: &Table, format: SeriesFormat, options: &ReadOptions) -
     let no_values =
         |line| Error::empty_series(&table.file, line, "the series ends here without a single value");
     let columns = Columns::of(table, table.rows.first().ok_or_else(|| no_values(table.header_line))?)?;
+    if table.rows.iter().all(|row| row.cell(columns.start).is_empty()) {
+        return Err(no_values(table.header_line));
+    }
     let mut notes = Vec::new();
     let choice = choose(table, &columns, options.column.as_deref(), &mut notes)?;
     let rows = parse_rows(table, &columns, &choice, options, &mut notes)?;

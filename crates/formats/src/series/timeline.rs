@@ -70,13 +70,21 @@ pub(super) fn points(
         points.array_windows().find(|[one, other]| one.time == other.time && one.value != other.value)
     {
         let cause = format!(
-            "{} already has another value, on line {}. If the clocks changed then, give the file's zone with \
-             --timezone or --price-timezone",
+            "{} already has another value, on line {}. Each row needs a time of its own; if the clocks changed then, \
+             give the file's zone with --timezone or --price-timezone",
             other.time, one.line
         );
         return Err((other.line, cause));
     }
     points.dedup_by_key(|point| point.time);
+    if let Some([_, next]) =
+        points.array_windows().find(|[one, next]| next.time - one.time < Duration::MINUTE)
+    {
+        return Err((
+            next.line,
+            format!("the time is read as {}, which is under a minute after the one before", next.time),
+        ));
+    }
     let stretched = points.array_windows().filter(|[before, point, next]| {
         let length = next.time - point.time;
         point.end == Some(next.time) && length == point.time - before.time + Duration::HOUR && {

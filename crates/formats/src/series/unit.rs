@@ -21,7 +21,8 @@ const COINS: [(&str, &str, f64); 11] = [
 ];
 
 /// Currencies that are recognised in a heading in lower case too, where other words have three letters.
-const COMMON_CODES: [&str; 10] = ["eur", "usd", "gbp", "chf", "sek", "nok", "dkk", "pln", "cad", "aud"];
+const COMMON_CODES: [&str; 15] =
+    ["czk", "huf", "ron", "bgn", "jpy", "eur", "usd", "gbp", "chf", "sek", "nok", "dkk", "pln", "cad", "aud"];
 
 /// Money for energy, like `EUR/MWh` or `p/kWh`.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,32 +46,69 @@ impl PriceUnit {
     /// The unit that a heading such as `Price [EUR/MWh]` or `price_ct_per_kwh` names, if it names
     /// an amount of energy. It is an error if the money cannot be made out.
     pub(super) fn from_heading(heading: &str) -> Option<Result<PriceUnit, String>> {
-        let (money, energy, per_mwh) = per_energy(heading)?;
-        let lower = money.to_lowercase();
-        let is_code = COMMON_CODES.contains(&lower.as_str())
-            || money.len() == 3 && money.bytes().all(|byte| byte.is_ascii_uppercase());
-        let (currency, worth) = match COINS.iter().find(|(sign, ..)| *sign == lower) {
-            Some(&(_, currency, worth)) => (currency.to_owned(), worth),
-            None if is_code => (money.to_uppercase(), 1.0),
-            None => return Some(Err(format!("{} names no known currency", quoted(heading)))),
-        };
-        let label = format!("{}/{energy}", if worth < 1.0 { &lower } else { &currency });
-        Some(Ok(PriceUnit { label, currency, to_per_mwh: worth * per_mwh }))
+        let (before, energy, per_mwh) = per_energy(heading)?;
+        let unit = money(&before).map(|(label, currency, worth)| PriceUnit {
+            label: format!("{label}/{energy}"),
+            currency,
+            to_per_mwh: worth * per_mwh,
+        });
+        Some(unit.ok_or_else(|| format!("{} names no known currency", quoted(heading))))
+    }
+
+    /// For a heading that ends in money and names no energy, like `SE3 Price (SEK)` or `SpotPriceDKK`. Markets
+    /// quote a currency for a MWh, and bills quote small coins for a kWh.
+    pub(super) fn from_money_alone(heading: &str) -> Option<PriceUnit> {
+        let mut words = words(heading);
+        let last = words.pop()?;
+        let glued = last
+            .len()
+            .checked_sub(3)
+            .and_then(|at| last.get(at..))
+            .filter(|code| COMMON_CODES.contains(&code.to_lowercase().as_str()));
+        let is_bracketed =
+            heading.ends_with([')', ']']) && COINS.iter().any(|(sign, ..)| *sign == last.to_lowercase());
+        words.push(glued.or(is_bracketed.then_some(last))?);
+        let (label, currency, worth) = money(&words)?;
+        let (energy, per_mwh) = if worth < 1.0 { ("kWh", 1000.0) } else { ("MWh", 1.0) };
+        Some(PriceUnit { label: format!("{label}/{energy}"), currency, to_per_mwh: worth * per_mwh })
     }
 }
 
-/// The word before the amount of energy that `heading` names, that amount, and how many make a MWh.
-fn per_energy(heading: &str) -> Option<(&str, &'static str, f64)> {
+/// The money that the last of `words` name: how it is shown, its currency, and its worth in that.
+fn money(words: &[&str]) -> Option<(String, String, f64)> {
+    let code = |word: &str| match word.to_uppercase() {
+        upper if upper == "US" => Some("USD".to_owned()),
+        upper if COMMON_CODES.contains(&word.to_lowercase().as_str()) => Some(upper),
+        _ => None,
+    };
+    let (last, before) = words.split_last()?;
+    let lower = last.to_lowercase();
+    let Some(&(_, usual, worth)) = COINS.iter().find(|(sign, ..)| *sign == lower) else {
+        let looks_like_one = last.len() == 3
+            && last.bytes().all(|byte| byte.is_ascii_uppercase())
+            && !["VAT", "TAX", "LMP"].contains(last);
+        return code(last).or(looks_like_one.then(|| last.to_string())).map(|code| (code.clone(), code, 1.0));
+    };
+    // Many currencies have cents, dollars or öre.
+    Some(match before.last().and_then(|word| code(word)).filter(|named| named != usual) {
+        Some(named) => (if worth < 1.0 { format!("{named} {lower}") } else { named.clone() }, named, worth),
+        None => (if worth < 1.0 { lower } else { usual.into() }, usual.into(), worth),
+    })
+}
+
+fn words(heading: &str) -> Vec<&str> {
     let words = heading.split(|character: char| !character.is_alphabetic() && !"€$£¢".contains(character));
-    let mut before = "";
-    for word in words.filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("per")) {
-        match word.to_lowercase().as_str() {
-            "mwh" | "mwhr" => return Some((before, "MWh", 1.0)),
-            "kwh" => return Some((before, "kWh", 1000.0)),
-            _ => before = word,
-        }
-    }
-    None
+    words.filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("per")).collect()
+}
+
+/// The words before the amount of energy that `heading` names, that amount, and how many make a MWh.
+fn per_energy(heading: &str) -> Option<(Vec<&str>, &'static str, f64)> {
+    let words = words(heading);
+    words.iter().enumerate().find_map(|(position, word)| match word.to_lowercase().as_str() {
+        "mwh" | "mwhr" | "mwhe" => Some((words[..position].to_vec(), "MWh", 1.0)),
+        "kwh" => Some((words[..position].to_vec(), "kWh", 1000.0)),
+        _ => None,
+    })
 }
 
 /// The unit of European wholesale markets.
@@ -115,7 +153,8 @@ impl CarbonUnit {
         let plain = heading.to_lowercase().replace('₂', "2");
         let gas = if plain.contains("co2e") { "CO2eq" } else { "CO2" };
         let plain = plain.replace("co2eq", " ").replace("co2e", " ").replace("co2", " ");
-        let (mass, energy, per_mwh) = per_energy(&plain)?;
+        let (before, energy, per_mwh) = per_energy(&plain)?;
+        let mass = before.last().copied().unwrap_or_default();
         Some(match MASSES.iter().find(|(name, _)| *name == mass) {
             Some((_, grams)) => Ok(CarbonUnit {
                 label: format!("{mass}{gas}/{energy}"),
@@ -149,6 +188,8 @@ mod tests {
             ("price_ct_per_kwh", "ct/kWh", "EUR", 10.0),
             ("Unit rate (p/kWh)", "p/kWh", "GBP", 10.0),
             ("JPY/kWh", "JPY/kWh", "JPY", 1000.0),
+            ("Price (US cent/kWh)", "USD cent/kWh", "USD", 10.0),
+            ("Price (GBP/MWhe)", "GBP/MWh", "GBP", 1.0),
         ] {
             let unit = PriceUnit::from_heading(heading).unwrap().unwrap();
             assert_eq!(
@@ -156,6 +197,16 @@ mod tests {
                 (label, currency, per_mwh)
             );
         }
+    }
+
+    #[test]
+    fn money_alone_is_for_a_mwh_unless_it_is_a_small_coin() {
+        let units = ["SpotPriceDKK", "price_usd", "Preis (Cent)", "Zonal LMP"]
+            .map(|heading| PriceUnit::from_money_alone(heading).map(|unit| unit.label));
+        assert_eq!(
+            units.each_ref().map(Option::as_deref),
+            [Some("DKK/MWh"), Some("USD/MWh"), Some("cent/kWh"), None]
+        );
     }
 
     #[test]
@@ -168,6 +219,7 @@ mod tests {
     #[test]
     fn energy_without_money_is_an_error_and_not_the_default() {
         assert!(PriceUnit::from_heading("price per kWh").unwrap().is_err());
+        assert!(PriceUnit::from_heading("Price incl VAT/kWh").unwrap().is_err());
         assert!(PriceUnit::from_heading("Price").is_none());
     }
 }

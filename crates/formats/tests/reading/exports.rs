@@ -98,6 +98,16 @@ fn a_job_that_waits_in_one_export_and_runs_in_the_next_is_not_skipped() {
 }
 
 #[test]
+fn jobs_without_ids_are_never_taken_for_each_other() {
+    let log = together(&[
+        "Submit|ElapsedRaw|NCPUS\n1700000000|3600|4\n",
+        "Submit|ElapsedRaw|NCPUS\n1700000000|3600|64\n",
+    ])
+    .unwrap();
+    assert!(totals(&log) == (2, 68.0) && log.assumptions.concat().contains("counts twice"));
+}
+
+#[test]
 fn two_clusters_may_use_one_id() {
     let log = log("JobID|Cluster|Submit|ElapsedRaw|NCPUS\n1|a|1700000000|3600|1\n1|b|1700000000|3600|2\n");
     assert_eq!(totals(&log), (2, 3.0));
@@ -106,7 +116,10 @@ fn two_clusters_may_use_one_id() {
 
 #[test]
 fn only_accounting_exports_can_be_given_together() {
-    assert_eq!(together(&[pbs::SAMPLE, pbs::SAMPLE]).unwrap().jobs, log(pbs::SAMPLE).jobs);
+    assert_eq!(
+        together(&[pbs::SAMPLE, "03/05/2024 00:00:01;A;9.head;Job deleted\n", pbs::SAMPLE]).unwrap().jobs,
+        log(pbs::SAMPLE).jobs
+    );
     assert!(together(&[PARSABLE, swf::SAMPLE]).unwrap_err().contains("1, line 1: this is an SWF job log"));
 }
 

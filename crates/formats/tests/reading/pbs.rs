@@ -33,6 +33,19 @@ fn a_size_comes_from_what_was_given_and_else_from_what_was_asked() {
 }
 
 #[test]
+fn a_select_or_a_crays_width_gives_the_size_too() {
+    let size = |keys: &str| {
+        let job =
+            log(format!("03/04/2024 10:00:00;E;1;ctime=1709539200 start=1709542800 end=1709546400 {keys}\n"))
+                .jobs
+                .remove(0);
+        (job.cores, job.gpus, job.memory)
+    };
+    assert_eq!(size("Resource_List.select=2:ncpus=4:ngpus=2 Resource_List.mem=1kw"), (8, 4, 8192));
+    assert_eq!(size("exec_vnode=(login:ncpus=1) Resource_List.mppwidth=512"), (512, 0, 0));
+}
+
+#[test]
 fn a_requeued_job_arrives_again_when_its_first_run_ends() {
     let log = log(SAMPLE);
     let again = &log.jobs[1];

@@ -67,6 +67,10 @@ fn the_same_three_hours_read_alike_from_every_publisher() {
         (ENTSOE_CSV.into(), None, "EUR/MWh"),
         (rows("MTU (CET/CEST),Day-ahead Price [PLN/MWh],Currency,BZN|PL", old_entsoe), None, "PLN/MWh"),
         (SMARD.into(), None, "EUR/MWh"),
+        (rows("Datum (MEZ),Day Ahead Auktion\n,\"Preis (EUR/MWh, EUR/tCO2)\"", ["27.10.2024 01:00", "27.10.2024 02:00", "27.10.2024 02:00"]), None, "EUR/MWh"),
+        (rows("Prices\n2024 export\n26.10.2024 - 27.10.2024,\ntime (UTC +05:30),price_usd", ["2024-10-27 04:30", "2024-10-27 05:30", "2024-10-27 06:30"]), None, "USD/MWh"),
+        (rows("id,Interval Ending,Time (GMT/BST),price", ["1000000001,1729987200,2024-10-27 00:00", "1000000002,1729990800,2024-10-27 01:00", "1000000003,1729994400,2024-10-27 01:00"]), None, "EUR/MWh"),
+        ("MTU (UTC),Price [Currency/MWh]\n26.10.2024 23:00,1.5 PLN\n27.10.2024 00:00,-2 PLN\nMore prices,\nMTU (UTC),Price [Currency/MWh]\n27.10.2024 01:00,1003 PLN\n".into(), None, "PLN/MWh"),
         (rows("Datum bis,Datum von,Deutschland/Luxemburg [€/MWh]", ["-,27.10.2024 01:00", "-,27.10.2024 02:00", "-,27.10.2024 02:00"]), None, "EUR/MWh"),
         (rows("Datum,Anfang,Deutschland/Luxemburg [€/MWh]", ["27.10.2024,01:00", "27.10.2024,02:00", "27.10.2024,02:00"]), None, "EUR/MWh"),
         (NYISO.into(), Some("n.y.c."), "USD/MWh"),
@@ -229,6 +233,8 @@ fn faults_are_named_with_their_line() {
         4,
         "`dear` is not a number",
     );
+    assert_refused("Interval Ending,price\n2024-01-01 01:00,1\n", 1, "none has its start");
+    assert_refused("time,price\n2024010100,1\n2024010101,2\n", 3, "under a minute");
     assert_refused(&NORD_POOL[..200], 3, "cut off");
     assert_refused(ENERGY_CHARTS.replace(", 7.5", ""), 1, "unix_seconds has 4 entries, but price has 3");
     assert_refused(ENTSOE_XML.replace("</Publication_MarketDocument>\n", ""), 42, "cut off");

@@ -118,6 +118,38 @@ fn three_columns_may_hold_bars_and_a_command_line_breaks_too() {
 }
 
 #[test]
+fn a_bar_is_taken_to_be_in_the_column_that_usually_has_one() {
+    let log = log(
+        "JobID|Submit|ElapsedRaw|NCPUS|Constraints|Partition|WorkDir\n1|1700000000|60|1|intel|amd|batch|/home/a\ncat | y\n",
+    );
+    assert_eq!((log.jobs.len(), log.partitions.get(0)), (1, "batch"));
+}
+
+#[test]
+fn a_step_is_known_even_where_its_id_does_not_show_it() {
+    let resaved = "JobID;User;Submit;ElapsedRaw;NCPUS\n100;a;1700000000;3600;4\n100;;1700000060;60;4\n100,1;;1700000120;60;4\n";
+    assert_eq!(totals(&log(resaved)), (1, 4.0));
+    let unnumbered = log("JobName|Submit|ElapsedRaw|NCPUS\nsim|1700000000|3600|4\nbatch|1700000000|3600|4\n");
+    assert!(totals(&unnumbered) == (1, 4.0) && unnumbered.assumptions.concat().contains("--allocations"));
+}
+
+#[test]
+fn odd_but_real_values_do_not_refuse_a_log() {
+    let log = log("JobID|Submit|Start|End|Timelimit|NCPUS|NNodes|AllocGRES|ReqGRES
+1|1700000000|1700000000|1700003600|9999-00:00:00|2|2|7696487:2|
+2|1700000000|1700000000|1700003600||2|2||gpu:v100:2
+3|1700000000|1700000001|1700000000||1|1||
+4|1700000000|Unknown|Unknown||1|1-4||
+");
+    assert_eq!((log.gpu_hours(), log.jobs[0].limit, log.skipped.len()), (6.0, None, 2));
+    assert_refused(
+        "JobID,Submit,Start,End,Elapsed,NCPUS\n1,1700000000,1700000000,1700009000,2:30,4\n",
+        2,
+        "lost its seconds",
+    );
+}
+
+#[test]
 fn a_row_with_two_readings_is_refused() {
     assert_refused(
         "JobID|JobName|User|Comment|Submit|ElapsedRaw|NCPUS\n1|a|b|c|d|1700000000|60|1\n",
@@ -187,7 +219,12 @@ fn the_readme_gives_the_same_export_command_as_the_error_messages() {
 
 #[test]
 fn a_log_of_several_mebibytes_keeps_its_order_its_names_and_its_line_numbers() {
-    let row = |id: u32| format!("{id}|a name\nof three\nlines|u{}|1700000000|3600|1\n", id % 70_000);
+    let row = |id: u32| {
+        format!(
+            "{id}|a name\nof three\nlines, which is long enough for several blocks|u{}|1700000000|3600|1\n",
+            id % 70_000
+        )
+    };
     let text =
         format!("JobID|JobName|User|Submit|ElapsedRaw|NCPUS\n{}", (0..100_000).map(row).collect::<String>());
     let log = log(&text);

@@ -10,7 +10,7 @@ use crate::source::MAX_LINE_BYTES;
 use crate::stamp::Clocks;
 use crate::{Error, Source};
 
-const BLOCK_BYTES: usize = 1 << 20;
+const BLOCK_BYTES: usize = 4 << 20;
 /// Beyond this many, the one thread that reads and merges cannot keep up.
 const MOST_THREADS: usize = 6;
 /// The most lines that one job's name or command may run over.
@@ -22,6 +22,7 @@ pub(super) struct Tally {
     pub(super) rows: u64,
     pub(super) cut_tres: u64,
     pub(super) has_local_times: bool,
+    pub(super) may_have_steps: bool,
 }
 
 /// Reads up to the end, or else stops on the header of another export and returns true.
@@ -50,6 +51,7 @@ pub(super) fn read_rows(
                 tally.rows += own.rows;
                 tally.cut_tres += own.cut_tres;
                 tally.has_local_times |= own.has_local_times;
+                tally.may_have_steps |= own.may_have_steps;
             }
             if !goes_on {
                 return Ok(ending? == Ending::Header);
@@ -112,6 +114,7 @@ fn read_block(mut source: Source, table: &Table) -> Result<(Collector, Tally), E
             tally.rows += 1;
             tally.cut_tres += u64::from(parsed.has_cut_tres);
             tally.has_local_times |= parsed.has_local_times;
+            tally.may_have_steps |= parsed.could_be_a_step;
         }
         while may_go_on(&source, &text) && table.continue_record(&mut source, &mut text, true)? {}
     }

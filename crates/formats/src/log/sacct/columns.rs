@@ -6,7 +6,9 @@ pub(super) enum Column {
     JobId,
     JobIdRaw,
     Cluster,
+    JobName,
     User,
+    Uid,
     Account,
     Qos,
     Partition,
@@ -24,13 +26,14 @@ pub(super) enum Column {
     Nodes,
     RequestedMemory,
     AllocatedGres,
+    RequestedGres,
     RequestedTres,
     AllocatedTres,
 }
 
 pub(super) const COLUMN_COUNT: usize = Column::AllocatedTres as usize + 1;
 
-const NAMES: [(&str, Column); 28] = [
+const NAMES: [(&str, Column); 30] = [
     ("jobid", Column::JobId),
     ("jobidraw", Column::JobIdRaw),
     ("user", Column::User),
@@ -59,12 +62,15 @@ const NAMES: [(&str, Column); 28] = [
     ("reqmem", Column::RequestedMemory),
     ("cluster", Column::Cluster),
     ("reqnodes", Column::Nodes),
-    ("uid", Column::User),
+    ("uid", Column::Uid),
+    ("reqgres", Column::RequestedGres),
+    ("jobname", Column::JobName),
 ];
 
 /// Users write these, and sacct prints them as they are, separators and line breaks included.
-const FREE_TEXT: [&str; 8] =
-    ["jobname", "submitline", "comment", "admincomment", "systemcomment", "constraints", "workdir", "extra"];
+const FREE_TEXT: [&str; 4] = ["jobname", "submitline", "comment", "constraints"];
+/// These could hold them too, but next to never do.
+const TAME_TEXT: [&str; 4] = ["admincomment", "systemcomment", "workdir", "extra"];
 
 #[derive(Debug)]
 pub(super) struct Columns {
@@ -72,6 +78,8 @@ pub(super) struct Columns {
     names: Vec<String>,
     positions: [Option<usize>; COLUMN_COUNT],
     pub(super) free_text: Vec<usize>,
+    /// The part of those that often holds separators.
+    pub(super) wild_text: Vec<usize>,
     /// Every column with a known heading, by position, even one that another goes before.
     pub(super) known: Vec<(usize, Column)>,
 }
@@ -93,7 +101,13 @@ impl Columns {
             Some((position, NAMES.iter().find(|(name, _)| name == key)?.1))
         };
         let known = keys.iter().enumerate().filter_map(known).collect();
-        Columns { known, free_text: FREE_TEXT.into_iter().filter_map(find).collect(), positions, names }
+        Columns {
+            known,
+            free_text: FREE_TEXT.into_iter().chain(TAME_TEXT).filter_map(find).collect(),
+            wild_text: FREE_TEXT.into_iter().filter_map(find).collect(),
+            positions,
+            names,
+        }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -104,13 +118,12 @@ impl Columns {
         self.positions[column as usize]
     }
 
-    /// By column.
-    pub(super) fn positions(&self) -> &[Option<usize>; COLUMN_COUNT] {
-        &self.positions
-    }
-
     pub(super) fn has(&self, column: Column) -> bool {
         self.position(column).is_some()
+    }
+
+    pub(super) fn has_id(&self) -> bool {
+        self.has(Column::JobId) || self.has(Column::JobIdRaw)
     }
 
     pub(super) fn name(&self, column: Column) -> &str {

@@ -4,7 +4,6 @@ use ebbtide_core::Duration;
 
 use crate::log::MAX_COUNT;
 use crate::log::record::Size;
-use crate::values::LONGEST_DURATION;
 
 pub(super) const MEBIBYTE: u64 = 1 << 20;
 
@@ -41,13 +40,12 @@ pub(crate) fn clock_duration(text: &str) -> Option<Duration> {
     let (hours, minutes) = cut(rest, b':').or((days == "0").then_some(("0", rest)))?;
     let minutes = (number(days)? * 24 + number(hours)?) * 60 + number(minutes)?;
     Some(Duration::from_seconds(minutes * 60 + number(seconds)?))
-        .filter(|&duration| duration <= LONGEST_DURATION)
 }
 
 /// A whole number of `unit`s, as in the columns that end in `Raw`.
 pub(super) fn raw_duration(text: &str, unit: Duration) -> Option<Duration> {
     let number: u32 = text.strip_suffix(".0").unwrap_or(text).parse().ok()?;
-    Some(unit * number.into()).filter(|&duration| duration <= LONGEST_DURATION)
+    Some(unit * number.into())
 }
 
 /// A count, which sacct may shorten as in `1.50K`.
@@ -100,10 +98,11 @@ pub(super) fn settled(size: Size, typed_gpus: u32) -> Size {
     }
 }
 
-/// The GPUs in `AllocGRES`, like `gpu:2` or `gpu:v100:2,mic:1`, which Slurm had until 20.02.
+/// The GPUs in `AllocGRES` or `ReqGRES`, like `gpu:2` or `gpu:v100:2,mic:1`, which Slurm had until 20.02.
 pub(super) fn gres_gpus(text: &str) -> Option<u32> {
-    let mut gpus = text.split(',').filter_map(|entry| entry.strip_prefix("gpu:")?.rsplit(':').next());
-    gpus.try_fold(0u32, |sum, amount| sum.checked_add(count(amount)?))
+    // Where the name was not known to sacct, it printed the number that Slurm derives from "gpu".
+    let mut gpus = entries(text).filter(|entry| matches!(entry.split(':').next(), Some("gpu" | "7696487")));
+    gpus.try_fold(0u32, |sum, entry| sum.checked_add(entry.rsplit(':').next().and_then(count).unwrap_or(1)))
 }
 
 /// A whole job's bytes, from a `ReqMem` like `3000Mc` for each CPU, `250Gn` for each node, or `16G` in all.

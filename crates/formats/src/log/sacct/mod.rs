@@ -46,7 +46,7 @@ pub(crate) fn read(
         table = Table::under_header(&mut source, options, table.date_order)?;
         note_missing_columns(&table.columns, collector);
     }
-    let Tally { rows, cut_tres, has_local_times } = tally;
+    let Tally { rows, cut_tres, has_local_times, may_have_steps } = tally;
     if rows == 0 {
         collector.note_empty(Error::at(source.name(), source.line_number().max(1), NO_JOBS));
     }
@@ -62,7 +62,8 @@ pub(crate) fn read(
              other columns give them. Export with --parsable2 to keep it whole."
         )
     });
-    [zone, cut_tres, source.unfinished_line_note()]
+    let steps = may_have_steps.then(|| "Without whole ids, users or partitions, steps cannot be told from jobs. Export with --allocations to leave them out.".into());
+    [zone, cut_tres, steps, source.unfinished_line_note()]
         .into_iter()
         .flatten()
         .for_each(|note| collector.assume(note));
@@ -70,7 +71,13 @@ pub(crate) fn read(
 }
 
 fn note_missing_columns(columns: &Columns, collector: &mut Collector) {
-    let lacking = [("memory", Column::RequestedMemory), ("GPUs", Column::AllocatedGres)];
+    let lacking = [
+        ("memory", Column::RequestedMemory),
+        (
+            "GPUs",
+            if columns.has(Column::RequestedGres) { Column::RequestedGres } else { Column::AllocatedGres },
+        ),
+    ];
     let lacking: Vec<&str> =
         lacking.iter().filter(|(_, column)| !columns.has(*column)).map(|(name, _)| *name).collect();
     match (columns.has(Column::AllocatedTres), columns.has(Column::RequestedTres)) {
@@ -84,6 +91,10 @@ fn note_missing_columns(columns: &Columns, collector: &mut Collector) {
         }
         _ => {}
     }
+    if !columns.has_id() {
+        collector.assume("The log has no JobID, so a run that is in two exports counts twice.".into());
+    }
+    collector.note_keys([columns.has(Column::JobId), columns.has(Column::Start)]);
     if !columns.has(Column::Start) {
         collector.assume("The log has no Start, so an inferred cluster is sized as if no job had waited, which is too large.".into());
     }

@@ -10,6 +10,7 @@ use crate::DateOrder;
 use crate::error::quoted;
 use crate::log::record::{Record, Size};
 use crate::stamp::{Clocks, Stamp};
+use crate::values::LONGEST_DURATION;
 
 /// A job's record, with what is doubtful about it.
 #[derive(Debug, PartialEq)]
@@ -17,6 +18,7 @@ pub(super) struct Parsed<'a> {
     pub(super) record: Record<'a>,
     pub(super) has_local_times: bool,
     pub(super) has_cut_tres: bool,
+    pub(super) could_be_a_step: bool,
 }
 
 /// One field for each column.
@@ -34,10 +36,10 @@ impl<'a, 'b> Row<'a, 'b> {
         date_order: Option<DateOrder>,
     ) -> Row<'a, 'b> {
         let mut fields = [&text[..0]; COLUMN_COUNT];
-        for (field, position) in fields.iter_mut().zip(columns.positions()) {
-            if let Some(position) = *position {
-                *field = text[bounds[position].clone()].trim_ascii();
-            }
+        for &(position, column) in
+            columns.known.iter().filter(|&&(position, column)| columns.position(column) == Some(position))
+        {
+            fields[column as usize] = text[bounds[position].clone()].trim_ascii();
         }
         Row { columns, fields, date_order }
     }
@@ -54,12 +56,14 @@ impl<'a, 'b> Row<'a, 'b> {
         let (eligible, start) = (time(Column::Eligible, submit)?, time(Column::Start, submit)?);
         let end = time(Column::End, start)?;
         let elapsed = self.duration(Column::ElapsedRaw, Duration::SECOND, Column::Elapsed)?;
+        let span = start.zip(end).map(|(start, end)| end - start);
+        self.check_elapsed(elapsed, span)?;
         let (size, tres) = self.size()?;
         let state = self.text(Column::State);
         let record = Record {
             id: self.id(),
             cluster: self.text(Column::Cluster),
-            user: self.text(Column::User),
+            user: self.text(if self.columns.has(Column::User) { Column::User } else { Column::Uid }),
             account: self.text(Column::Account),
             qos: self.text(Column::Qos),
             gpu_model: if size.gpus > 0 { fields::gpu_model(tres) } else { "" },
@@ -74,8 +78,10 @@ impl<'a, 'b> Row<'a, 'b> {
             } else {
                 state.eq_ignore_ascii_case("RUNNING")
             },
-            elapsed: elapsed.or(start.zip(end).map(|(start, end)| end - start)),
-            limit: self.duration(Column::TimelimitRaw, Duration::MINUTE, Column::Timelimit)?,
+            elapsed: elapsed.or(span),
+            limit: self
+                .duration(Column::TimelimitRaw, Duration::MINUTE, Column::Timelimit)?
+                .filter(|&limit| limit <= LONGEST_DURATION),
             size,
         };
         record.check()?;
@@ -83,27 +89,36 @@ impl<'a, 'b> Row<'a, 'b> {
         Ok(Some(Parsed {
             record,
             has_local_times,
+            could_be_a_step: !is_whole(record.id) && !self.has_owner_columns(),
             has_cut_tres: self.text(Column::AllocatedTres).ends_with(['+']),
         }))
     }
 
     /// What the job was given where the row says, and else what it asked for. With the list of resources used.
     fn size(&self) -> Result<(Size, &'a str), String> {
-        let is_whole =
-            |&column: &Column| !self.text(column).is_empty() && !self.text(column).ends_with(['+']);
-        let listed = [Column::AllocatedTres, Column::RequestedTres].into_iter().find(is_whole);
+        let is_filled = |&column: &Column| is_whole(self.text(column));
+        let listed = [Column::AllocatedTres, Column::RequestedTres].into_iter().find(is_filled);
         let tres = listed.map(|column| self.value(column, "a list like cpu=4,mem=8G", fields::tres));
         let tres = tres.transpose()?.flatten().unwrap_or_default();
         let count = |column| self.value(column, "a count", fields::count);
         let counted = Size {
             cores: count(Column::Cpus)?.or(count(Column::RequestedCpus)?).unwrap_or(0),
-            nodes: count(Column::Nodes)?.unwrap_or(0),
+            // A job that waits may show a range.
+            nodes: self
+                .value(Column::Nodes, "a count", |text| {
+                    fields::count(text).or_else(|| fields::count(text.split_once('-')?.0))
+                })?
+                .unwrap_or(0),
             gpus: self.value(Column::AllocatedGres, "a list like gpu:2", fields::gres_gpus)?.unwrap_or(0),
             memory: 0,
         };
         let mut size =
             if listed == Some(Column::AllocatedTres) { tres.or(counted) } else { counted.or(tres) };
-        if size.memory == 0 && is_whole(&Column::RequestedMemory) {
+        if size.gpus == 0 && is_filled(&Column::RequestedGres) {
+            let each = self.value(Column::RequestedGres, "a list like gpu:2", fields::gres_gpus)?;
+            size.gpus = each.unwrap_or(0).saturating_mul(size.nodes.max(1));
+        }
+        if size.memory == 0 && is_filled(&Column::RequestedMemory) {
             let bytes = |text: &str| fields::requested_memory(text, size);
             size.memory =
                 self.value(Column::RequestedMemory, "an amount like 16G or 4000Mc", bytes)?.unwrap_or(0);
@@ -117,11 +132,40 @@ impl<'a, 'b> Row<'a, 'b> {
 
     fn is_step(&self) -> bool {
         let id = self.id();
-        // Where the id is missing, or cut short before its dot, a step is known by having no owner.
+        // An id may be missing, cut short before its dot, or taken for a number by a spreadsheet. A step has no owner.
+        let owners = [Column::User, Column::Uid, Column::Partition];
+        let is_ownerless =
+            self.columns.has(Column::User) && owners.iter().all(|&column| self.text(column).is_empty());
         let blank = |column| self.columns.has(column) && self.text(column).is_empty();
-        let id_is_no_help = id.is_empty() || id.ends_with(['+']);
+        let has_a_steps_name = || ["batch", "extern", "interactive"].contains(&self.text(Column::JobName));
         id.bytes().any(|byte| byte == b'.')
-            || id_is_no_help && (blank(Column::Partition) || blank(Column::User))
+            || is_ownerless && self.text(Column::Timelimit).is_empty()
+            || !is_whole(id)
+                && (blank(Column::Partition)
+                    || blank(Column::User)
+                    || !self.has_owner_columns() && has_a_steps_name())
+    }
+
+    fn has_owner_columns(&self) -> bool {
+        self.columns.has(Column::User) || self.columns.has(Column::Partition)
+    }
+
+    /// A spreadsheet that hides seconds turns 02:30:00 into what reads as two and a half minutes.
+    fn check_elapsed(&self, elapsed: Option<Duration>, span: Option<Duration>) -> Result<(), String> {
+        let text = self.text(Column::Elapsed);
+        let lacks_seconds = |(elapsed, span): (Duration, Duration)| {
+            span > elapsed * 30
+                && elapsed > Duration::SECOND * 2
+                && !self.columns.has(Column::ElapsedRaw)
+                && text.matches(':').count() == 1
+        };
+        match elapsed.zip(span).is_some_and(lacks_seconds) {
+            true => Err(format!(
+                "Elapsed is {}, which by Start and End has lost its seconds; export with ElapsedRaw",
+                quoted(text)
+            )),
+            false => Ok(()),
+        }
     }
 
     fn text(&self, column: Column) -> &'a str {
@@ -138,9 +182,7 @@ impl<'a, 'b> Row<'a, 'b> {
     }
 
     fn duration(&self, raw: Column, unit: Duration, clock: Column) -> Result<Option<Duration>, String> {
-        match self.value(raw, "a whole number that comes to under ten years", |text| {
-            fields::raw_duration(text, unit)
-        })? {
+        match self.value(raw, "a whole number", |text| fields::raw_duration(text, unit))? {
             None => self.value(clock, "a duration like 1-12:00:00", fields::clock_duration),
             duration => Ok(duration),
         }
@@ -162,4 +204,9 @@ impl<'a, 'b> Row<'a, 'b> {
             false => format!("{name} is {}, not {expected}", quoted(text)),
         })
     }
+}
+
+/// Whether sacct printed a value, and did not cut it short.
+fn is_whole(text: &str) -> bool {
+    text.as_bytes().last().is_some_and(|&last| last != b'+')
 }

@@ -156,15 +156,25 @@ impl Table {
             return Ok(false);
         };
         let separators = |line: &[u8]| memchr::memchr_iter(*separator, line).count();
-        let most = match has_parsed {
-            true if self.columns.free_text.contains(&whole) => 0,
-            // A line that could be a row is never joined on, or it would vanish into a name.
-            false if self.columns.free_text.iter().any(|&first| separators(text) >= first) => {
-                whole.saturating_sub(1)
-            }
-            _ => return Ok(false),
+        let may_go_on = match has_parsed {
+            true => self.columns.free_text.contains(&whole),
+            false => self.columns.free_text.iter().any(|&first| separators(text) >= first),
         };
-        let continues = source.peek(0)?.is_some_and(|line| separators(line) <= most);
+        // A line that could be a row, or begin one, is never joined on, or that row would vanish into a name.
+        let is_fragment = |line: &[u8]| {
+            let begins_with_id = (self.columns.position(Column::JobId) == Some(0)).then(|| {
+                let id = line.split(|byte| byte == separator).next().unwrap_or_default();
+                id.first().is_some_and(u8::is_ascii_digit)
+                    && id.iter().all(|byte| byte.is_ascii_digit() || b"_+".contains(byte))
+            });
+            match (separators(line), begins_with_id) {
+                (0, _) => true,
+                (_, Some(true)) => false,
+                (_, None) if has_parsed => false,
+                (own, _) => own < whole && separators(text) + own < 2 * whole,
+            }
+        };
+        let continues = may_go_on && source.peek(0)?.is_some_and(is_fragment);
         if continues {
             source.advance()?;
             text.push(b' ');
@@ -197,15 +207,23 @@ impl Table {
             };
         }
         // Free text holds the separator. Where, is known only if all readings that parse agree.
-        let mut readings =
-            surplus::readings(&self.columns, fields).into_iter().filter_map(|bounds| parse(&bounds).ok());
-        match readings.next() {
-            Some(record) if readings.all(|other| other == record) => Ok(record),
-            _ => Err(format!(
-                "{}; if a name or a command holds the separator, export without that column",
-                wrong_count()
-            )),
+        for free_text in [&self.columns.wild_text, &self.columns.free_text]
+            .into_iter()
+            .filter(|columns| !columns.is_empty())
+        {
+            let mut readings = surplus::readings(&self.columns, free_text, fields)
+                .into_iter()
+                .filter_map(|bounds| parse(&bounds).ok());
+            match readings.next() {
+                Some(record) if readings.all(|other| other == record) => return Ok(record),
+                Some(_) => break,
+                None => {}
+            }
         }
+        Err(format!(
+            "{}; if a name or a command holds the separator, export without that column",
+            wrong_count()
+        ))
     }
 
     fn ends_early(&self, line: &[u8]) -> bool {
