@@ -37,7 +37,9 @@ def write_export(path: Path, rows: int) -> None:
             gpus = ",gres/gpu:a100=2,gres/gpu=2" if user % 5 == 0 else ""
             resources = f"billing={cores},cpu={cores}{gpus},mem={cores * 4}G,node=1"
             end = start + timedelta(seconds=run)
-            output.write(f"{head}|{start.isoformat()}|{end.isoformat()}|{run}|1-00:00:00|{cores}|1|{resources}|COMPLETED\n")
+            output.write(
+                f"{head}|{start.isoformat()}|{end.isoformat()}|{run}|1-00:00:00|{cores}|1|{resources}|COMPLETED\n"
+            )
 
 
 def peer(path: Path) -> None:

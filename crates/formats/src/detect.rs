@@ -108,7 +108,10 @@ pub fn read_log(mut source: Source, options: &ReadOptions) -> Result<JobLog, Err
         (Some(Format::Swf), _) => swf::read(source),
         (Some(Format::Pods { timed: true }), _) => pods::read_log(source),
         (Some(Format::Executors { has_header }), _) => executors::read(source, has_header),
-        _ => read_exports(&source.name().to_owned(), [Ok(source)], options),
+        _ => {
+            let name = source.name().to_owned();
+            read_exports(&name, [Ok(source)], options)
+        }
     }
 }
 
