@@ -101,6 +101,9 @@ pub struct Scheduling {
     /// When the next day's prices come out, by the cluster's clocks
     #[arg(long, value_name = "HH:MM", default_value_t = Settings::default().publication, value_parser = time_of_day)]
     prices_published: civil::Time,
+    /// Also work out a cost that no schedule can beat, and how much of the possible saving each policy gets
+    #[arg(long)]
+    bound: bool,
     /// How many policies to run at once [default: one for each core]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
@@ -112,6 +115,7 @@ impl Scheduling {
         let mut settings = Settings::default();
         choose(&mut settings, &self.policies, &self.placements, cluster)?;
         settings.deadline_tolerance = self.deadline_tolerance;
+        settings.bound = self.bound;
         settings.backfill = self.backfill;
         settings.max_delay = self.max_delay;
         settings.default_limit = self.default_limit;

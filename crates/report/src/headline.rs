@@ -71,10 +71,13 @@ impl Report<'_> {
     pub(crate) fn findings(&self, placement: Placement) -> Vec<String> {
         let savings = self.savings_with(placement);
         if savings.is_empty() {
-            return vec!["Only one policy ran, so there is no saving to show.".into()];
+            return vec![
+                self.bound_finding(placement)
+                    .unwrap_or("Only one policy ran, so there is no saving to show.".into()),
+            ];
         }
         let apart = savings.iter().filter(|saving| saving.lever != Lever::Both || savings.len() == 1);
-        apart.filter_map(|saving| self.finding(saving)).collect()
+        apart.filter_map(|saving| self.finding(saving)).chain(self.bound_finding(placement)).collect()
     }
 
     fn finding(&self, saving: &Saving) -> Option<String> {

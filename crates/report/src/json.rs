@@ -14,7 +14,7 @@ impl Report<'_> {
         let Scenario { workload, site, zone, tariff, settings, .. } = &self.replay.scenario;
         let whole = |slot: Slot| site.cluster.capacity()[slot] / Resources::WHOLE;
         let steady = if self.savings.is_empty() { None } else { self.replay.steady_period() };
-        let document = json!({
+        let mut document = json!({
             "workload": {
                 "jobs": workload.jobs().len(),
                 "skipped": workload.skipped_count(),
@@ -45,6 +45,9 @@ impl Report<'_> {
             "assumptions": self.assumptions(),
             "warnings": self.warnings(),
         });
+        if let Some(bound) = self.bound_json() {
+            document["bound"] = bound;
+        }
         format!("{document:#}\n")
     }
 
@@ -73,6 +76,9 @@ impl Report<'_> {
             "rent": total.rent,
         });
         let mut fields = with_added_waits(fields, self.replay.added_waits(run).as_ref());
+        if self.replay.bound.is_some() {
+            fields["bound_captured"] = self.replay.captured(run).into();
+        }
         self.add_sharing_json(run, &mut fields);
         self.add_service_json(run, &mut fields);
         fields

@@ -3,6 +3,7 @@
 //! The terminal and the HTML page take their sentences and tables from the same place, so they
 //! cannot disagree.
 
+mod bound;
 mod cycle;
 mod distribution;
 mod figures;

@@ -63,6 +63,7 @@ impl<'a> Report<'a> {
                 (total.rent > 0.0).then(|| money(total.rent, self.currency()))
             });
         }
+        table.row_if_any("Share of the possible saving", |(run, ..)| self.replay.captured(run).map(percent));
         table.row(&self.qualified("Energy"), |(_, total, _)| energy(total.kwh.total()));
         table.row_if_any("Highest quarter hour", |(_, total, _)| {
             (total.demand > 0.0).then(|| kilowatts(total.peak_kw))

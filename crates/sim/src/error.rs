@@ -12,6 +12,9 @@ pub enum ReplayError {
     /// A policy that follows prices was asked for, and there are none.
     #[error("the {} needs prices; give --prices FILE", if *.0 == Policy::Planner { "planner" } else { "learned policy" })]
     NeedsPrices(Policy),
+    /// A bound was asked for, and electricity is free.
+    #[error("the bound needs prices; give --prices FILE")]
+    BoundNeedsPrices,
     /// There is no draw to scale to the metered energy.
     #[error("--metered-kwh cannot calibrate a replay that uses no energy")]
     NothingToCalibrate,

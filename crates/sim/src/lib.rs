@@ -6,6 +6,7 @@
 
 mod agent;
 mod arrivals;
+mod bound;
 mod comparison;
 mod cycle;
 mod error;
@@ -31,6 +32,7 @@ mod workload;
 
 pub use agent::{Agent, ExperimentError};
 pub use arrivals::{Demand, Pattern};
+pub use bound::Bound;
 pub use comparison::{Lever, Saving, SteadySaving};
 pub use cycle::{Cycle, JobResult};
 pub use error::ReplayError;

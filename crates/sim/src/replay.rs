@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::simulation::Simulation;
 use crate::workload::move_log;
-use crate::{Policy, ReplayError, Run, Settings, Step, Tariff, Workload};
+use crate::{Bound, Policy, ReplayError, Run, Settings, Step, Tariff, Workload};
 
 /// All that the policies of a replay have in common.
 #[derive(Clone, Debug)]
@@ -39,6 +39,8 @@ pub struct Replay {
     pub runs: Vec<Run>,
     /// By what the watts were multiplied to match the metered energy.
     pub calibration: Option<f64>,
+    /// Present if the settings ask for it.
+    pub bound: Option<Bound>,
 }
 
 impl Scenario {
@@ -65,6 +67,11 @@ impl Scenario {
         } else if let Some(&policy) = settings.policies.iter().find(lacks_prices) {
             return Err(ReplayError::NeedsPrices(policy));
         }
+        if settings.bound && tariff.is_none() {
+            return Err(ReplayError::BoundNeedsPrices);
+        }
+        // Its starts give the bound's windows.
+        settings.policies.extend(settings.bound.then_some(Policy::PowerDown));
         if settings.placements.is_empty() {
             settings.placements.push(Placement::default());
         }
@@ -138,7 +145,19 @@ impl Scenario {
         };
         // Collected whole, so that of several errors the first is always the one reported.
         let runs: Vec<_> = choices.par_iter().with_max_len(1).map(run).collect();
-        Ok(Replay { runs: runs.into_iter().collect::<Result<_, _>>()?, scenario: self, calibration })
+        let mut replay = Replay {
+            runs: runs.into_iter().collect::<Result<_, _>>()?,
+            scenario: self,
+            calibration,
+            bound: None,
+        };
+        let Scenario { tariff, settings, .. } = &replay.scenario;
+        let power_down = replay.run(Policy::PowerDown, settings.placements[0]).filter(|_| settings.bound);
+        replay.bound = tariff
+            .as_ref()
+            .zip(power_down)
+            .map(|(tariff, run)| replay.scenario.bound(tariff, run, settings.max_delay));
+        Ok(replay)
     }
 
     fn calibrate(&mut self, metered_kwh: f64, watch: &impl Fn(&Step)) -> Result<f64, ReplayError> {

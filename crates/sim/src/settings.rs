@@ -48,6 +48,8 @@ pub struct Settings {
     pub repeat_prices: bool,
     /// What the cluster really used over the log's period, with every node on.
     pub metered_kwh: Option<f64>,
+    /// Whether to work out the [`Bound`](crate::Bound).
+    pub bound: bool,
     /// How long after its deadline a job still meets it.
     pub deadline_tolerance: Duration,
     /// What [`Policy::Learned`] stands for, with its name.
@@ -68,6 +70,7 @@ impl Default for Settings {
             publication: civil::time(13, 0, 0, 0),
             repeat_prices: false,
             metered_kwh: None,
+            bound: false,
             deadline_tolerance: Duration::ZERO,
             learned_policy: None,
             learned_placement: None,

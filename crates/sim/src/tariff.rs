@@ -54,6 +54,19 @@ impl Tariff {
         Month { market_mean: market.map_or(0.0, |market| market.mean_over(&span)), span }
     }
 
+    /// The prices from `start`, until `end` or as far as there are any.
+    pub(crate) fn between(&self, start: Time, end: Time) -> Vec<PriceInterval> {
+        let (mut intervals, mut time, mut month) = (Vec::new(), start, self.month_of(start));
+        while let Some(interval) = self.at(time, &month).filter(|_| time < end) {
+            time = interval.end.min(end).min(month.span.end);
+            intervals.push(PriceInterval { end: time, ..interval });
+            if time >= month.span.end {
+                month = self.month_of(time);
+            }
+        }
+        intervals
+    }
+
     /// The price of a metered MWh at `time`, which is in `month`, in an interval that starts there and lasts as
     /// long as that price.
     pub(crate) fn at(&self, time: Time, month: &Month) -> Option<PriceInterval> {

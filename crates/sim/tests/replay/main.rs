@@ -1,6 +1,7 @@
 //! Replays small logs and the built-in example, with the scheduler audited after every pass.
 
 mod accounting;
+mod bound;
 mod foresight;
 mod inference;
 mod support;

@@ -1,0 +1,223 @@
+//! A cost that no schedule can beat, if it keeps idle nodes off and starts each job between its submission and its
+//! start under `power-down` plus a delay.
+//!
+//! Whatever the program cannot express is settled in the schedule's favour. `docs/bound.md` lists those points.
+
+mod dual;
+
+use ebbtide_core::{Cluster, Duration, NodeGroup, NodeSet, Rates, Resources, Slot, Time};
+use ebbtide_formats::LoggedJob;
+
+use crate::requests::tasks_of;
+use crate::{Policy, Replay, Run, Scenario, Tariff};
+
+/// How close the policies come to the best that is possible.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Bound {
+    /// No schedule costs less.
+    pub cost: f64,
+    /// What `power-down` costs with the first placement, whose starts give the windows.
+    pub power_down_cost: f64,
+}
+
+impl Bound {
+    /// The most that can be saved on top of `power-down`.
+    pub fn saving(&self) -> f64 {
+        (self.power_down_cost - self.cost).max(0.0)
+    }
+
+    /// That as a share of its cost.
+    pub fn saving_share(&self) -> Option<f64> {
+        (self.power_down_cost != 0.0).then(|| self.saving() / self.power_down_cost.abs())
+    }
+}
+
+impl Replay {
+    /// The share of the possible saving that `run` gets, if the bound applies to it and leaves any.
+    pub fn captured(&self, run: &Run) -> Option<f64> {
+        let applies = run.policy != Policy::AlwaysOn && run.placement == self.scenario.settings.placements[0];
+        let bound = self.bound.filter(|bound| applies && bound.saving_share() > Some(1e-9))?;
+        Some((bound.power_down_cost - run.ledger.total().cost()) / bound.saving())
+    }
+}
+
+impl Scenario {
+    pub(crate) fn bound(&self, tariff: &Tariff, power_down: &Run, delay: Duration) -> Bound {
+        let (jobs, cluster) = (self.workload.jobs(), &self.site.cluster);
+        let latest_end =
+            jobs.iter().zip(&power_down.jobs).map(|(job, outcome)| outcome.start + delay + job.run).max();
+        let grid =
+            Grid::new(tariff, self.site.rates.pue, self.workload.start(), latest_end.unwrap_or_default());
+        let pools = Pools::of(cluster);
+        let draws: Vec<Draw> = jobs
+            .iter()
+            .enumerate()
+            .map(|(index, job)| pools.draw(job, self.workload.request(index, job).partition.0))
+            .collect();
+
+        // At a negative price, a schedule gains by drawing more. Unless that is fixed, the whole cluster may.
+        let is_exact = draws.iter().all(|draw| draw.is_exact) && power_down.interruptions.is_empty();
+        let prices = grid.prices.iter().map(|&price| if is_exact { price } else { price.max(0.0) }).collect();
+        let rebates = if is_exact { 0.0 } else { grid.prices.iter().map(|price| price.min(0.0)).sum() };
+        let program = dual::Program {
+            prices,
+            resources: 2 * pools.capacities.len(),
+            jobs: (jobs.iter().zip(&power_down.jobs).zip(&draws))
+                .map(|((job, outcome), draw)| dual::Job {
+                    starts: grid.cells(job.submit)
+                        ..=grid.cells((outcome.start + delay).min(grid.end - job.run).max(job.submit)),
+                    length: job.run.as_seconds() / grid.step.as_seconds(),
+                    watts: draw.watts,
+                    shares: draw.shares,
+                })
+                .collect(),
+        };
+        let over_all = |watts: &dyn Fn(&NodeGroup) -> f64| {
+            cluster.groups.iter().map(|group| f64::from(group.count) * watts(group)).sum::<f64>()
+        };
+        let fullest = over_all(&|group| {
+            group.watts.busy - group.watts.off + whole(group.capacity[Slot::GPU]) * group.watts.per_gpu
+        });
+        let soonest_end = jobs.iter().map(|job| job.submit + job.run).max().unwrap_or(self.workload.start());
+        let asleep = over_all(&|group| group.watts.off) * grid.least_cost(self.workload.start(), soonest_end);
+        let rent: f64 =
+            jobs.iter().zip(&draws).map(|(job, draw)| draw.rent_per_hour * job.run.as_hours()).sum();
+        let cost =
+            if jobs.is_empty() { 0.0 } else { program.lower_bound() + fullest * rebates + asleep + rent };
+        Bound { cost, power_down_cost: power_down.ledger.total().cost() }
+    }
+}
+
+fn whole(thousandths: u64) -> f64 {
+    thousandths as f64 / Resources::WHOLE as f64
+}
+
+/// Hours, or quarter hours if prices change within the hour.
+struct Grid {
+    origin: Time,
+    step: Duration,
+    /// No job can run past the prices.
+    end: Time,
+    /// What a watt at the nodes costs for a whole cell, at the lowest price in it.
+    prices: Vec<f64>,
+}
+
+impl Grid {
+    fn new(tariff: &Tariff, pue: f64, start: Time, until: Time) -> Grid {
+        let intervals = tariff.between(start, until);
+        let changes_within_hours = intervals.windows(2).any(|pair| {
+            pair[0].price != pair[1].price && pair[1].start.floor(Duration::HOUR) != pair[1].start
+        });
+        let step = if changes_within_hours { Rates::STEP } else { Duration::HOUR };
+        let (origin, mut prices) = (start.floor(step), Vec::new());
+        for interval in &intervals {
+            let [first, last] = [interval.start, interval.end - Duration::MILLISECOND]
+                .map(|time| (time - origin).whole(step) as usize);
+            prices.resize(last + 1, f64::INFINITY);
+            prices[first..]
+                .iter_mut()
+                .for_each(|price| *price = price.min(interval.price * pue * step.as_hours() / 1e6));
+        }
+        Grid { origin, step, end: intervals.last().map_or(start, |last| last.end), prices }
+    }
+
+    fn cells(&self, time: Time) -> f64 {
+        (time - self.origin).as_seconds() / self.step.as_seconds()
+    }
+
+    /// What a watt costs from `start` until the end that suits it best, which is not before `soonest_end`.
+    fn least_cost(&self, start: Time, soonest_end: Time) -> f64 {
+        let (start, soonest_end) = (self.cells(start), self.cells(soonest_end));
+        let (mut cost, mut least) = (0.0, f64::INFINITY);
+        for (cell, price) in self.prices.iter().enumerate() {
+            let (from, to) = (start.max(cell as f64), cell as f64 + 1.0);
+            if to >= soonest_end {
+                least =
+                    least.min(cost + price * (soonest_end.max(from) - from)).min(cost + price * (to - from));
+            }
+            cost += price * (to - from);
+        }
+        least.min(cost)
+    }
+}
+
+/// Partitions that share nodes are one pool, with one cap on cores and one on GPUs.
+struct Pools<'a> {
+    /// For each partition, its pool and the groups that have nodes in it.
+    partitions: Vec<(usize, Vec<&'a NodeGroup>)>,
+    capacities: Vec<Resources>,
+}
+
+/// The least that a job adds to a cluster whose nodes are off.
+struct Draw {
+    watts: f64,
+    /// Whether it is also the most.
+    is_exact: bool,
+    rent_per_hour: f64,
+    shares: [(usize, f64); 2],
+}
+
+impl<'a> Pools<'a> {
+    fn of(cluster: &'a Cluster) -> Pools<'a> {
+        let mut pools: Vec<NodeSet> = Vec::new();
+        let meet = |one: &NodeSet, other: &NodeSet| {
+            one.ranges().iter().chain(other.ranges()).copied().collect::<NodeSet>().count()
+                < one.count() + other.count()
+        };
+        for partition in &cluster.partitions {
+            let joined: Vec<NodeSet> = pools.extract_if(.., |pool| meet(pool, &partition.nodes)).collect();
+            pools.push(joined.iter().chain([&partition.nodes]).flat_map(NodeSet::ranges).copied().collect());
+        }
+        let groups_in = |nodes: &NodeSet| -> Vec<(&'a NodeGroup, u32)> {
+            let within = |members: ebbtide_core::NodeRange| {
+                nodes
+                    .ranges()
+                    .iter()
+                    .map(|range| range.end.min(members.end).saturating_sub(range.start.max(members.start)))
+                    .sum()
+            };
+            cluster
+                .group_ranges()
+                .map(|(group, members)| (group, within(members)))
+                .filter(|&(_, count)| count > 0)
+                .collect()
+        };
+        let partitions = cluster.partitions.iter().map(|partition| {
+            let pool = pools.iter().position(|pool| meet(pool, &partition.nodes)).unwrap_or(0);
+            (pool, groups_in(&partition.nodes).into_iter().map(|(group, _)| group).collect())
+        });
+        let capacities = pools
+            .iter()
+            .map(|pool| groups_in(pool).into_iter().map(|(group, count)| group.capacity.times(count)).sum());
+        Pools { partitions: partitions.collect(), capacities: capacities.collect() }
+    }
+
+    fn draw(&self, job: &LoggedJob, partition: u32) -> Draw {
+        let ((pool, groups), tasks) = (&self.partitions[partition as usize], tasks_of(job));
+        let total = tasks.request.times(tasks.count);
+        let fitting = || {
+            groups.iter().filter(|group| {
+                [Slot::CPU, Slot::GPU].iter().all(|&slot| group.capacity[slot] >= tasks.request[slot])
+            })
+        };
+        let nodes = |group: &NodeGroup| total[Slot::CPU] as f64 / group.capacity[Slot::CPU] as f64;
+        let watts = |group: &NodeGroup| {
+            nodes(group) * (group.watts.busy - group.watts.off)
+                + whole(total[Slot::GPU]) * group.watts.per_gpu
+        };
+        let least =
+            |of: &dyn Fn(&NodeGroup) -> f64| fitting().map(|group| of(group)).reduce(f64::min).unwrap_or(0.0);
+        let share = |slot: Slot| total[slot] as f64 / self.capacities[*pool][slot].max(1) as f64;
+        let least_watts = least(&watts);
+        Draw {
+            watts: least_watts,
+            is_exact: job.executors.is_none()
+                && fitting().all(|group| {
+                    group.capacity[Slot::CPU] == tasks.request[Slot::CPU] && watts(group) == least_watts
+                }),
+            rent_per_hour: least(&|group| nodes(group) * group.price_per_hour),
+            shares: [(2 * pool, share(Slot::CPU)), (2 * pool + 1, share(Slot::GPU))],
+        }
+    }
+}
