@@ -165,20 +165,37 @@ fn read_exports(
 }
 
 /// Reads a price series.
-pub fn read_prices(mut source: Source, options: &ReadOptions) -> Result<PriceSeries, Error> {
+pub fn read_prices(source: Source, options: &ReadOptions) -> Result<PriceSeries, Error> {
+    let name = source.name().to_owned();
+    match read_series(source, options, "a price series")? {
+        Document::Prices(series) => Ok(series),
+        _ => Err(Error::at(&name, 1, "this series holds emissions, not prices")),
+    }
+}
+
+/// Reads a series of carbon intensity.
+pub fn read_carbon(source: Source, options: &ReadOptions) -> Result<CarbonSeries, Error> {
+    let name = source.name().to_owned();
+    match read_series(source, options, "a series of carbon intensity")? {
+        Document::Carbon(series) => Ok(series),
+        _ => Err(Error::at(
+            &name,
+            1,
+            "this series seems to hold prices; emissions need a heading like `carbon (g/kWh)`",
+        )),
+    }
+}
+
+fn read_series(mut source: Source, options: &ReadOptions, expected: &str) -> Result<Document, Error> {
     match detect(&mut source, false)? {
-        (Some(Format::Series(format)), _) => {
-            let name = source.name().to_owned();
-            match series::read(source, format, options)? {
-                Document::Prices(series) => Ok(series),
-                _ => Err(Error::at(&name, 1, "this series holds emissions, not prices")),
-            }
-        }
-        (Some(other), line) => Err(wrong_kind(&source, line, other, "a price series")),
-        (None, line) => {
-            let hint = "Its rows should look like `2023-01-01T00:00+01:00,95.20`";
-            Err(unrecognised(&mut source, line, "a price series", hint))
-        }
+        (Some(Format::Series(format)), _) => series::read(source, format, options),
+        (Some(other), line) => Err(wrong_kind(&source, line, other, expected)),
+        (None, line) => Err(unrecognised(
+            &mut source,
+            line,
+            expected,
+            "Its rows should look like `2023-01-01T00:00+01:00,95.20`",
+        )),
     }
 }
 

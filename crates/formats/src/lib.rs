@@ -24,7 +24,7 @@ pub use cluster::{
     ClusterFile, Feed, JobClass, MAX_NODES, Membership, NodeOperation, Operation, Origin, PriceService,
 };
 pub use detect::{
-    Document, ReadOptions, read_any, read_cluster, read_log, read_logs, read_pods, read_prices,
+    Document, ReadOptions, read_any, read_carbon, read_cluster, read_log, read_logs, read_pods, read_prices,
 };
 pub use durations::read_durations;
 pub use error::Error;

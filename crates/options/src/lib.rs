@@ -1,12 +1,13 @@
 //! The options of a replay, which the command line and Python share. The comments on fields are their help text.
 
+mod carbon;
 mod values;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{ArgGroup, Args};
 use ebbtide_core::{Backfill, Cluster, Duration, Placement};
 use ebbtide_formats::{DateOrder, PriceUnit, ReadOptions, parse_duration, parse_zone};
 use ebbtide_learn::{Choice, choose, trained_on};
@@ -19,13 +20,14 @@ use values::{delay, energy, limit, time_of_day};
 
 /// What to replay, and how.
 #[derive(Args)]
+#[command(group(ArgGroup::new("series").multiple(true)))]
 pub struct Replay {
     /// The job log: one or more exports of sacct or PBS, an SWF log, or a list of pods or of jobs with executors. Any
     /// input may be gzipped
     #[arg(value_name = "LOG", required = true)]
     logs: Vec<PathBuf>,
     /// Electricity prices: a publisher's export, or a time,price CSV
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = "series")]
     prices: Option<PathBuf>,
     /// The cluster file, or a list of nodes [default: inferred from the log]
     #[arg(long, value_name = "FILE")]
@@ -33,8 +35,8 @@ pub struct Replay {
     /// Move the log by whole days, so that its first job falls on this date
     #[arg(long, value_name = "DATE", value_parser = date)]
     start: Option<civil::Date>,
-    /// Fill gaps in the prices, and times beyond them, by repeating them
-    #[arg(long, requires = "prices")]
+    /// Fill gaps in the prices and the carbon intensity, and times beyond them, by repeating them
+    #[arg(long, requires = "series")]
     repeat_prices: bool,
     /// Scale the watts so that always-on uses this much over the log's period
     #[arg(long, value_name = "KWH", value_parser = energy, allow_negative_numbers = true)]
@@ -43,13 +45,15 @@ pub struct Replay {
     #[command(flatten)]
     pub scheduling: Scheduling,
     #[command(flatten)]
+    carbon: carbon::Carbon,
+    #[command(flatten)]
     reading: Reading,
 }
 
 impl Replay {
     /// Those that it names.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.logs.iter().chain(&self.prices).chain(&self.cluster)
+        self.logs.iter().chain(&self.prices).chain(&self.cluster).chain(&self.carbon.file)
     }
 
     /// Without a cluster file, a model runs on the cluster that it was trained on.
@@ -68,6 +72,7 @@ impl Replay {
     /// `inputs` are those that were [read](Replay::read).
     pub fn scenario(&self, inputs: Inputs) -> Result<Scenario> {
         let mut settings = self.scheduling.settings(&inputs.site.cluster)?;
+        self.carbon.apply(&mut settings, &self.reading.options(), &inputs.site)?;
         settings.start = self.start;
         settings.repeat_prices = self.repeat_prices;
         settings.metered_kwh = self.metered_kwh;

@@ -1,6 +1,6 @@
 //! The result in a few sentences.
 
-use ebbtide_core::{Placement, Resources, Slot, Watts};
+use ebbtide_core::{Objective, Placement, Resources, Slot, Watts};
 use ebbtide_sim::{Lever, Saving};
 
 use crate::figures::{amount, counted, date, energy, money, percent, wait};
@@ -77,17 +77,23 @@ impl Report<'_> {
             ];
         }
         let apart = savings.iter().filter(|saving| saving.lever != Lever::Both || savings.len() == 1);
-        apart.filter_map(|saving| self.finding(saving)).chain(self.bound_finding(placement)).collect()
+        apart
+            .filter_map(|saving| self.finding(saving))
+            .chain(self.carbon_finding(placement))
+            .chain(self.bound_finding(placement))
+            .collect()
     }
 
     fn finding(&self, saving: &Saving) -> Option<String> {
-        if saving.lever == Lever::Shift && !self.replay.scenario.site.rates.rewards_shifting() {
+        let seeks_money = self.replay.scenario.settings.objective == Objective::Money;
+        if saving.lever == Lever::Shift && seeks_money && !self.replay.scenario.site.rates.rewards_shifting()
+        {
             return Some(NOTHING_TO_GAIN.into());
         }
         let share = self.share_saved(saving)?;
         let has_demand_charge = self.replay.scenario.site.rates.demand_charge > 0.0;
         let (change, base) = match saving.lever {
-            Lever::Shift if has_demand_charge => ("Shifting work in time", "the remaining"),
+            Lever::Shift if has_demand_charge || !seeks_money => ("Shifting work in time", "the remaining"),
             Lever::SwitchOff => ("Switching idle nodes off", "the"),
             Lever::Shift => ("Shifting work to cheaper hours", "the remaining"),
             Lever::Both => ("Switching idle nodes off and shifting work to cheaper hours", "the"),
@@ -114,7 +120,10 @@ impl Report<'_> {
                 if steady < 0.0 { "loss" } else { "saving" },
                 percent(steady.abs())
             ),
-            None if matches!(saving.lever, Lever::Shift | Lever::Learned) && share < NEGLIGIBLE_SHARE => {
+            None if seeks_money
+                && matches!(saving.lever, Lever::Shift | Lever::Learned)
+                && share < NEGLIGIBLE_SHARE =>
+            {
                 " On this log that is no saving to count on.".into()
             }
             None => String::new(),

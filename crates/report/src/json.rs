@@ -72,6 +72,7 @@ impl Report<'_> {
             "energy_kwh_by_use": parts(&total.kwh),
             "electricity_cost_by_use": parts(&total.electricity),
             "demand_charge": total.demand,
+            "emissions_kg": self.replay.scenario.carbon.as_ref().map(|_| total.emissions_kg),
             "peak_kw": total.peak_kw,
             "rent": total.rent,
         });
@@ -100,6 +101,8 @@ fn saving_json(saving: &Saving, settings: &Settings) -> Value {
         "cost_share": saving.cost_share,
         "energy_kwh": saving.kwh,
         "energy_share": saving.energy_share,
+        "emissions_kg": saving.emissions_share.map(|_| saving.emissions_kg),
+        "emissions_share": saving.emissions_share,
     });
     let mut fields = with_added_waits(fields, Some(&saving.added_waits));
     fields["steady"] = steady.into();

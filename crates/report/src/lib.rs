@@ -4,6 +4,7 @@
 //! cannot disagree.
 
 mod bound;
+mod carbon;
 mod cycle;
 mod distribution;
 mod figures;

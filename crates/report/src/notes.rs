@@ -47,6 +47,7 @@ impl Report<'_> {
         let mut notes = self.cluster_assumptions();
         notes.extend(self.log_assumptions());
         notes.extend(self.price_assumptions());
+        notes.extend(self.carbon_assumptions());
         notes.extend(self.method_assumptions());
         notes
     }

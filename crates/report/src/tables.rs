@@ -4,6 +4,7 @@ use ebbtide_core::{Eviction, Placement};
 use ebbtide_sim::{Account, Lever, Policy, Run, Saving, Waits};
 
 use crate::Report;
+use crate::carbon::emissions;
 use crate::figures::{added_wait, amount, count, energy, kilowatts, money, percent, wait};
 use crate::grid::{Columns, Grid};
 
@@ -40,6 +41,7 @@ impl<'a> Report<'a> {
         if !self.has_costs() {
             table.row_if_any(steady, |saving| saving.steady.as_ref()?.energy_share.map(percent));
         }
+        table.row_if_any("Emissions saved", |saving| saving.emissions_share.map(percent));
         table.row("Added wait, mean", |saving| added_wait(saving.added_waits.mean_s));
         table.row_if_any(steady, |saving| Some(added_wait(saving.steady.as_ref()?.added_waits.mean_s)));
         table.row("  weighted by core-hours", |saving| added_wait(saving.added_waits.weighted_mean_s));
@@ -65,6 +67,9 @@ impl<'a> Report<'a> {
         }
         table.row_if_any("Share of the possible saving", |(run, ..)| self.replay.captured(run).map(percent));
         table.row(&self.qualified("Energy"), |(_, total, _)| energy(total.kwh.total()));
+        if self.replay.scenario.carbon.is_some() {
+            table.row(&self.qualified("Emissions"), |(_, total, _)| emissions(total.emissions_kg));
+        }
         table.row_if_any("Highest quarter hour", |(_, total, _)| {
             (total.demand > 0.0).then(|| kilowatts(total.peak_kw))
         });

@@ -44,6 +44,10 @@ pub struct Saving<'a> {
     pub kwh: f64,
     /// That as a share of the energy before.
     pub energy_share: Option<f64>,
+    /// The emissions saved.
+    pub emissions_kg: f64,
+    /// That as a share of the emissions before, unless none were counted.
+    pub emissions_share: Option<f64>,
     /// How much later jobs start.
     pub added_waits: Waits,
     /// Absent if the log is too short to have a steady period.
@@ -120,6 +124,8 @@ impl Replay {
             cost_share: share_saved(old.cost(), new.cost()),
             kwh: old.kwh.total() - new.kwh.total(),
             energy_share: share_saved(old.kwh.total(), new.kwh.total()),
+            emissions_kg: old.emissions_kg - new.emissions_kg,
+            emissions_share: share_saved(old.emissions_kg, new.emissions_kg),
             added_waits: self.waits_between(before, after, |_| true),
             steady: period.and_then(|period| self.steady_saving(before, after, period)),
         }

@@ -12,6 +12,9 @@ pub enum ReplayError {
     /// A policy that follows prices was asked for, and there are none.
     #[error("the {} needs prices; give --prices FILE", if *.0 == Policy::Planner { "planner" } else { "learned policy" })]
     NeedsPrices(Policy),
+    /// The planner was to minimise emissions, and they are not known.
+    #[error("to minimise emissions, give --carbon FILE")]
+    NeedsCarbon,
     /// A bound was asked for, and electricity is free.
     #[error("the bound needs prices; give --prices FILE")]
     BoundNeedsPrices,

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use ebbtide_core::{Duration, PriceInterval, QueueDepth, Rates, Time};
 
-use crate::Tariff;
 use crate::meter::Meter;
 use crate::tariff::Month;
+use crate::{Carbon, Tariff};
 
 /// An amount of power, energy or money, by what it is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -47,6 +47,8 @@ pub struct Account {
     pub demand: f64,
     /// The highest mean draw of a quarter hour. This one is no sum.
     pub peak_kw: f64,
+    /// What that energy emitted.
+    pub emissions_kg: f64,
     /// The rent of rented nodes.
     pub rent: f64,
     /// The price for each MWh, times the hours.
@@ -73,6 +75,7 @@ impl Account {
         self.electricity.add(&other.electricity, 1.0);
         self.demand += other.demand;
         self.peak_kw = self.peak_kw.max(other.peak_kw);
+        self.emissions_kg += other.emissions_kg;
         self.rent += other.rent;
         self.price_hours += other.price_hours;
         self.core_hours += other.core_hours;
@@ -107,14 +110,19 @@ impl Ledger {
     }
 }
 
-/// The price at some instant is not known.
-pub(crate) struct NoPrice;
+/// What is not known at some instant.
+pub(crate) enum Uncovered {
+    Price,
+    Carbon,
+}
 
 /// Keeps a ledger as time passes.
 pub(crate) struct Bookkeeper<'a> {
     /// With the present month.
     tariff: Option<(&'a Tariff, Month)>,
     rates: &'a Rates,
+    carbon: Option<&'a Carbon>,
+    intensity: PriceInterval,
     ledger: Ledger,
     now: Time,
     period_end: Time,
@@ -122,13 +130,20 @@ pub(crate) struct Bookkeeper<'a> {
 }
 
 impl<'a> Bookkeeper<'a> {
-    pub(crate) fn new(tariff: Option<&'a Tariff>, rates: &'a Rates, start: Time) -> Bookkeeper<'a> {
+    pub(crate) fn new(
+        tariff: Option<&'a Tariff>,
+        rates: &'a Rates,
+        carbon: Option<&'a Carbon>,
+        start: Time,
+    ) -> Bookkeeper<'a> {
         let origin = start.floor(Ledger::PERIOD);
         let price =
             PriceInterval { start, end: if tariff.is_some() { start } else { Time::NEVER }, price: 0.0 };
         Bookkeeper {
             tariff: tariff.map(|tariff| (tariff, tariff.month_of(start))),
             rates,
+            carbon,
+            intensity: PriceInterval { end: if carbon.is_some() { start } else { Time::NEVER }, ..price },
             ledger: Ledger { origin, periods: Vec::new() },
             now: start,
             period_end: origin,
@@ -143,25 +158,31 @@ impl<'a> Bookkeeper<'a> {
         meter: &Meter,
         busy_cores: f64,
         queue: QueueDepth,
-    ) -> Result<(), NoPrice> {
+    ) -> Result<(), Uncovered> {
         while self.now < until {
             if self.now >= self.price.end {
-                let (tariff, month) = self.tariff.as_mut().ok_or(NoPrice)?;
+                let (tariff, month) = self.tariff.as_mut().ok_or(Uncovered::Price)?;
                 if self.now >= month.span.end {
                     *month = tariff.month_of(self.now);
                 }
-                self.price = tariff.at(self.now, month).ok_or(NoPrice)?;
+                self.price = tariff.at(self.now, month).ok_or(Uncovered::Price)?;
+            }
+            if self.now >= self.intensity.end {
+                self.intensity =
+                    self.carbon.and_then(|carbon| carbon.at(self.now)).ok_or(Uncovered::Carbon)?;
             }
             if self.now >= self.period_end {
                 self.ledger.periods.push(Account::default());
                 self.period_end = self.period_end + Ledger::PERIOD;
             }
-            let end = until.min(self.price.end).min(self.period_end);
+            let end = until.min(self.price.end).min(self.intensity.end).min(self.period_end);
             let hours = (end - self.now).as_hours();
             let account = self.ledger.periods.last_mut().expect("a period has been opened");
             account.hours += hours;
             account.kwh.add(&meter.watts, self.rates.pue * hours * 1e-3);
             account.electricity.add(&meter.watts, self.rates.pue * hours * 1e-6 * self.price.price);
+            account.emissions_kg +=
+                meter.watts.total() * self.rates.pue * hours * 1e-6 * self.intensity.price;
             account.rent += hours * meter.rent_per_hour;
             account.price_hours += hours * self.price.price;
             account.core_hours += hours * busy_cores;

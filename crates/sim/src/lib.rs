@@ -7,6 +7,7 @@
 mod agent;
 mod arrivals;
 mod bound;
+mod carbon;
 mod comparison;
 mod cycle;
 mod error;
@@ -33,6 +34,7 @@ mod workload;
 pub use agent::{Agent, ExperimentError};
 pub use arrivals::{Demand, Pattern};
 pub use bound::Bound;
+pub use carbon::Carbon;
 pub use comparison::{Lever, Saving, SteadySaving};
 pub use cycle::{Cycle, JobResult};
 pub use error::ReplayError;

@@ -3,30 +3,39 @@
 use std::ops::Range;
 
 use ebbtide_core::{Duration, PriceInterval, Time};
-use ebbtide_formats::{Error, PriceSeries};
+use ebbtide_formats::{Error, PriceSeries, PriceUnit, Series};
 use jiff::civil;
 use jiff::tz::TimeZone;
 
 /// How far back the prices reach that a scheduler is given when it starts.
-const HISTORY: Duration = Duration::from_seconds(8 * 86_400);
+pub(crate) const HISTORY: Duration = Duration::from_seconds(8 * 86_400);
 
-/// Prices in whole units of a currency for each MWh.
+/// Prices in whole units of a currency for each MWh, or any other series that is looked up by time.
 #[derive(Clone, Debug)]
-pub(crate) struct Market {
-    series: PriceSeries,
+pub(crate) struct Market<Unit = PriceUnit> {
+    series: Series<Unit>,
+    /// From the series' unit to ours.
+    scale: f64,
     repeats: bool,
 }
 
 impl Market {
     pub(crate) fn new(series: PriceSeries, repeats: bool) -> Result<Market, Error> {
+        let scale = series.unit.per_mwh(1.0);
+        Market::scaled(series, scale, repeats)
+    }
+}
+
+impl<Unit> Market<Unit> {
+    pub(crate) fn scaled(series: Series<Unit>, scale: f64, repeats: bool) -> Result<Market<Unit>, Error> {
         match series.gaps.first() {
             Some(gap) if !repeats => Err(series.gap_error(gap)),
-            _ => Ok(Market { series, repeats }),
+            _ => Ok(Market { series, scale, repeats }),
         }
     }
 
     /// The prices as their file gives them.
-    pub(crate) fn series(&self) -> &PriceSeries {
+    pub(crate) fn series(&self) -> &Series<Unit> {
         &self.series
     }
 
@@ -50,8 +59,7 @@ impl Market {
             let next = intervals.partition_point(|interval| interval.start <= source);
             let previous = next.checked_sub(1).map(|index| intervals[index]);
             if let Some(found) = previous.filter(|interval| source < interval.end) {
-                let (end, price) =
-                    (end.min(time + (found.end - source)), self.series.unit.per_mwh(found.price));
+                let (end, price) = (end.min(time + (found.end - source)), found.price * self.scale);
                 return Some(PriceInterval { start: time, end, price });
             }
             if !self.repeats {

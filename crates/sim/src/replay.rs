@@ -1,13 +1,13 @@
 //! Puts a log, a cluster and prices together, and runs each policy on them.
 
-use ebbtide_core::{Duration, Placement, Time, Watts};
-use ebbtide_formats::{ClusterFile, Error, JobLog, PriceSeries};
+use ebbtide_core::{Duration, Objective, Placement, Time, Watts};
+use ebbtide_formats::{ClusterFile, Error, JobLog, PriceSeries, Series};
 use jiff::tz::TimeZone;
 use rayon::prelude::*;
 
 use crate::simulation::Simulation;
 use crate::workload::move_log;
-use crate::{Bound, Policy, ReplayError, Run, Settings, Step, Tariff, Workload};
+use crate::{Bound, Carbon, Policy, ReplayError, Run, Settings, Step, Tariff, Workload};
 
 /// All that the policies of a replay have in common.
 #[derive(Clone, Debug)]
@@ -21,6 +21,8 @@ pub struct Scenario {
     pub zone: TimeZone,
     /// Without it, electricity is free.
     pub tariff: Option<Tariff>,
+    /// Without it, no emissions are counted.
+    pub carbon: Option<Carbon>,
     /// With the policies and placements filled in, each once.
     pub settings: Settings,
     /// By how many days the log was moved.
@@ -56,14 +58,29 @@ impl Scenario {
                 .push(format!("The tariff does not follow the market, so {} is not used.", unused.file));
         }
         let tariff = Tariff::new(&site, prices, settings.repeat_prices)?;
+        let carbon = settings
+            .carbon
+            .take()
+            .map(|series| Carbon::new(series, settings.carbon_is_forecast, settings.repeat_prices))
+            .transpose()?;
+        match settings.objective {
+            Objective::Carbon | Objective::Both { .. } if carbon.is_none() => {
+                return Err(ReplayError::NeedsCarbon);
+            }
+            Objective::Both { .. } if tariff.is_none() => {
+                return Err(ReplayError::NeedsPrices(Policy::Planner));
+            }
+            _ => {}
+        }
+        let can_plan = tariff.is_some() || settings.objective == Objective::Carbon;
         // The planner can follow a tariff alone. A learned policy knows only a market's prices.
         let lacks_prices = |policy: &&Policy| match policy {
-            Policy::Planner => tariff.is_none(),
+            Policy::Planner => !can_plan,
             _ => policy.follows_prices() && tariff.as_ref().and_then(Tariff::series).is_none(),
         };
         if settings.policies.is_empty() {
             settings.policies = vec![Policy::AlwaysOn, Policy::PowerDown];
-            settings.policies.extend(tariff.as_ref().map(|_| Policy::Planner));
+            settings.policies.extend(can_plan.then_some(Policy::Planner));
         } else if let Some(&policy) = settings.policies.iter().find(lacks_prices) {
             return Err(ReplayError::NeedsPrices(policy));
         }
@@ -84,7 +101,7 @@ impl Scenario {
         let days_moved = settings.start.map_or(0, |date| move_log(&mut log, date, &zone));
         let workload = Workload::new(log, &site, settings.default_limit);
         let soonest_end = workload.jobs().iter().map(|job| job.submit + job.run).max();
-        let scenario = Scenario { workload, site, zone, tariff, settings, days_moved, first_logged };
+        let scenario = Scenario { workload, site, zone, tariff, carbon, settings, days_moved, first_logged };
         if let Some((series, end)) = scenario
             .tariff
             .as_ref()
@@ -93,13 +110,19 @@ impl Scenario {
             .filter(|_| !scenario.settings.repeat_prices)
             && (scenario.workload.start() < series.start() || end > series.end())
         {
-            return Err(scenario.not_covered(series, "the log", end).into());
+            return Err(scenario.not_covered(series, "prices", "the log", end).into());
         }
         Ok(scenario)
     }
 
-    /// The error for `what`, which needs prices until `end` or later.
-    pub(crate) fn not_covered(&self, prices: &PriceSeries, what: &str, end: Time) -> Error {
+    /// The error for `what`, which needs these `values` until `end` or later.
+    pub(crate) fn not_covered<Unit>(
+        &self,
+        prices: &Series<Unit>,
+        values: &str,
+        what: &str,
+        end: Time,
+    ) -> Error {
         let (start, week) = (self.workload.start(), Duration::DAY * 7);
         // The first priced date on which the log would begin on its own weekday.
         let earliest = self.first_logged - week * (self.first_logged - prices.start()).whole(week);
@@ -107,13 +130,21 @@ impl Scenario {
         let date = self.zone.to_datetime(earliest.timestamp()).date();
         let overlaps = start < prices.end() && end > prices.start();
         let advice = match (overlaps, earliest + (end - first) <= prices.end()) {
-            (true, true) => format!("Add the missing prices, give --repeat-prices, or move the log with --start {date}"),
-            (true, false) => "Add the missing prices, or give --repeat-prices; no --start fits the log in on its own weekday".into(),
-            (false, true) => format!("Move the log into the priced period with --start {date}, or give --repeat-prices"),
-            (false, false) => format!("The log is too long for them; repeat them with --repeat-prices --start {date}"),
+            (true, true) => {
+                format!("Add the missing {values}, give --repeat-prices, or move the log with --start {date}")
+            }
+            (true, false) => format!(
+                "Add the missing {values}, or give --repeat-prices; no --start fits the log in on its own weekday"
+            ),
+            (false, true) => {
+                format!("Move the log into their period with --start {date}, or give --repeat-prices")
+            }
+            (false, false) => {
+                format!("The log is too long for them; repeat them with --repeat-prices --start {date}")
+            }
         };
         let cause = format!(
-            "the prices run from {} to {}, and do not cover {what}, which runs from {start} to {end} or later. {advice}",
+            "the {values} run from {} to {}, and do not cover {what}, which runs from {start} to {end} or later. {advice}",
             prices.start(),
             prices.end()
         );

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ebbtide_core::{Backfill, Duration, Placement, PlacementAdvisor, PowerAdvisor};
+use ebbtide_core::{Backfill, Duration, Objective, Placement, PlacementAdvisor, PowerAdvisor};
+use ebbtide_formats::CarbonSeries;
 use jiff::civil;
 
 /// A way to run the cluster.
@@ -48,6 +49,12 @@ pub struct Settings {
     pub repeat_prices: bool,
     /// What the cluster really used over the log's period, with every node on.
     pub metered_kwh: Option<f64>,
+    /// Carbon intensity, which a [`Scenario`](crate::Scenario) takes over.
+    pub carbon: Option<CarbonSeries>,
+    /// Whether that was known in advance, even if its heading does not say so.
+    pub carbon_is_forecast: bool,
+    /// What the planner minimises.
+    pub objective: Objective,
     /// Whether to work out the [`Bound`](crate::Bound).
     pub bound: bool,
     /// How long after its deadline a job still meets it.
@@ -70,6 +77,9 @@ impl Default for Settings {
             publication: civil::time(13, 0, 0, 0),
             repeat_prices: false,
             metered_kwh: None,
+            carbon: None,
+            carbon_is_forecast: false,
+            objective: Objective::Money,
             bound: false,
             deadline_tolerance: Duration::ZERO,
             learned_policy: None,

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use ebbtide_core::{
-    Allocation, Cluster, Config, Decision, Duration, Eviction, JobId, NodeRange, Placement, PlannerConfig,
-    PowerPolicy, Scheduler, Time,
+    Allocation, Cluster, Config, Decision, Duration, Eviction, JobId, NodeRange, Objective, Placement,
+    PlannerConfig, PowerPolicy, Scheduler, Time,
 };
 use ebbtide_formats::{Error, LoggedJob};
 
-use crate::ledger::{Bookkeeper, NoPrice};
+use crate::ledger::{Bookkeeper, Uncovered};
 use crate::market::Publisher;
 use crate::meter::Meter;
 use crate::requests::tasks_of;
@@ -104,6 +104,8 @@ pub(crate) struct Simulation<'a> {
     scheduler: Scheduler,
     meter: Meter<'a>,
     publisher: Option<Publisher<'a>>,
+    /// Set if the planner is told of carbon.
+    carbon_known_until: Option<Time>,
     submitted: usize,
     finished: usize,
     busy_millicores: u64,
@@ -128,8 +130,11 @@ impl<'a> Simulation<'a> {
         }
         let market =
             tariff.as_ref().and_then(|tariff| tariff.market.as_ref()).filter(|_| policy.follows_prices());
-        config.planner = (policy == Policy::Planner)
-            .then(|| PlannerConfig::new(settings.max_delay, zone.clone()).paying(site.rates.clone()));
+        config.planner = (policy == Policy::Planner).then(|| {
+            PlannerConfig::new(settings.max_delay, zone.clone())
+                .paying(site.rates.clone())
+                .minimising(settings.objective)
+        });
         let advisor = settings.learned_policy.clone().filter(|_| policy == Policy::Learned);
         config.power_advisor = advisor.map(|(_, advisor)| (advisor, settings.max_delay));
         let advisor = settings.learned_placement.clone().filter(|_| placement == Placement::Learned);
@@ -142,6 +147,11 @@ impl<'a> Simulation<'a> {
             meter: Meter::new(cluster),
             publisher: market
                 .map(|market| Publisher::new(market, zone, settings.publication, workload.start())),
+            carbon_known_until: (scenario
+                .carbon
+                .as_ref()
+                .filter(|_| policy == Policy::Planner && settings.objective != Objective::Money))
+            .map(|carbon| carbon.history_from(workload.start())),
             submitted: 0,
             finished: 0,
             busy_millicores: 0,
@@ -155,10 +165,10 @@ impl<'a> Simulation<'a> {
     }
 
     pub(crate) fn run(mut self, watch: &impl Fn(&Step)) -> Result<Run, Error> {
-        let Scenario { workload, tariff, site, .. } = self.scenario;
+        let Scenario { workload, tariff, site, carbon, .. } = self.scenario;
         let start = workload.start();
         let (mut books, mut now, mut decisions) =
-            (Bookkeeper::new(tariff.as_ref(), &site.rates, start), start, Vec::new());
+            (Bookkeeper::new(tariff.as_ref(), &site.rates, carbon.as_ref(), start), start, Vec::new());
         let (mut samples, mut evicted) = (Samples::new(self.scenario), false);
         while self.finished < workload.jobs().len() {
             // Evicted tasks stop at once, and what waited for them starts in another pass at the same instant.
@@ -169,21 +179,13 @@ impl<'a> Simulation<'a> {
                 );
                 return Err(Error::in_file(&workload.log.file, cause));
             }
-            if let (Err(NoPrice), Some(series)) = (
-                books.advance(
-                    now,
-                    &self.meter,
-                    self.busy_millicores as f64 / 1000.0,
-                    self.scheduler.queue_depth(),
-                ),
-                tariff.as_ref().and_then(Tariff::series),
-            ) {
-                return Err(self.scenario.not_covered(
-                    series,
-                    &format!("the replay of {}", self.policy),
-                    now,
-                ));
-            }
+            let booked = books.advance(
+                now,
+                &self.meter,
+                self.busy_millicores as f64 / 1000.0,
+                self.scheduler.queue_depth(),
+            );
+            booked.map_err(|uncovered| self.not_covered(uncovered, now))?;
             samples.take_until(now, &self.scheduler);
             self.report_events(now);
             self.scheduler.pass(now, &mut decisions);
@@ -203,6 +205,22 @@ impl<'a> Simulation<'a> {
             interruptions,
             samples,
         })
+    }
+
+    fn not_covered(&self, uncovered: Uncovered, now: Time) -> Error {
+        let (scenario, what) = (self.scenario, format!("the replay of {}", self.policy));
+        let error = match uncovered {
+            Uncovered::Price => scenario
+                .tariff
+                .as_ref()
+                .and_then(Tariff::series)
+                .map(|series| scenario.not_covered(series, "prices", &what, now)),
+            Uncovered::Carbon => scenario
+                .carbon
+                .as_ref()
+                .map(|carbon| scenario.not_covered(carbon.series(), "intensities", &what, now)),
+        };
+        error.expect("only a series can run out")
     }
 
     fn next_event(&mut self) -> Time {
@@ -253,6 +271,11 @@ impl<'a> Simulation<'a> {
             self.publisher.as_mut().filter(|publisher| publisher.next_publication() == now)
         {
             self.scheduler.publish_prices(&publisher.publish(now));
+        }
+        if let Some((carbon, known_until)) =
+            self.scenario.carbon.as_ref().zip(self.carbon_known_until.as_mut())
+        {
+            self.scheduler.publish_carbon(&carbon.publish(known_until, now));
         }
         while let Some(job) = workload.jobs().get(self.submitted).filter(|job| job.submit == now) {
             let request = workload.request(self.submitted, job);

@@ -33,6 +33,21 @@ const HOURS_PAST_DELAY: usize = 49;
 /// A held job books more than its share, because starts never pack perfectly.
 const HELD_WEIGHT: f64 = 1.51;
 
+/// What the planner minimises.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Objective {
+    /// The bill.
+    #[default]
+    Money,
+    /// Emissions.
+    Carbon,
+    /// The bill, plus a price on emissions.
+    Both {
+        /// In the currency of the prices.
+        per_tonne: f64,
+    },
+}
+
 /// The planner's settings.
 #[derive(Clone, Debug)]
 pub struct PlannerConfig {
@@ -41,6 +56,7 @@ pub struct PlannerConfig {
     longest_delay: Duration,
     zone: TimeZone,
     rates: Rates,
+    objective: Objective,
 }
 
 impl PlannerConfig {
@@ -51,7 +67,13 @@ impl PlannerConfig {
     /// [`PlannerConfig::LONGEST_DELAY`]. It learns the site's daily rhythm by the clocks of `zone`.
     pub fn new(max_delay: Duration, zone: TimeZone) -> PlannerConfig {
         let max_delay = max_delay.clamp(Duration::ZERO, PlannerConfig::LONGEST_DELAY);
-        PlannerConfig { max_delay, longest_delay: max_delay, zone, rates: Rates::default() }
+        PlannerConfig {
+            max_delay,
+            longest_delay: max_delay,
+            zone,
+            rates: Rates::default(),
+            objective: Objective::Money,
+        }
     }
 
     /// The same, but looking far enough ahead for jobs whose own [`max_delay`](crate::Job::max_delay) is this long.
@@ -62,6 +84,11 @@ impl PlannerConfig {
     /// The same, for a site that pays these rates and not the bare market price.
     pub fn paying(self, rates: Rates) -> PlannerConfig {
         PlannerConfig { rates, ..self }
+    }
+
+    /// The same, with another goal than the bill.
+    pub fn minimising(self, objective: Objective) -> PlannerConfig {
+        PlannerConfig { objective, ..self }
     }
 
     fn hours_ahead(&self) -> usize {
@@ -113,6 +140,8 @@ impl Tracked {
 pub(crate) struct Planner {
     config: PlannerConfig,
     prices: PublishedPrices,
+    /// In grams for each kWh.
+    carbon: PublishedPrices,
     run_times: RunTimes,
     /// The start of the hour that `outlook` and `loads` were made for.
     hour: Time,
@@ -134,9 +163,10 @@ impl Planner {
     /// `most_watts` is what jobs add to the site's draw when they fill it.
     pub(crate) fn new(config: PlannerConfig, pool_count: usize, most_watts: f64, now: Time) -> Planner {
         Planner {
-            demand: (config.rates.demand_charge > 0.0)
+            demand: (config.rates.demand_charge > 0.0 && config.objective != Objective::Carbon)
                 .then(|| Demand::new(&config.rates, &config.zone, most_watts, config.hours_ahead(), now)),
             prices: PublishedPrices::default(),
+            carbon: PublishedPrices::default(),
             run_times: RunTimes::default(),
             // An hour back, so that the first pass makes a plan.
             hour: now.floor(Duration::HOUR) - Duration::HOUR,
@@ -152,6 +182,10 @@ impl Planner {
 
     pub(crate) fn on_prices(&mut self, intervals: &[PriceInterval]) {
         self.prices.extend(intervals);
+    }
+
+    pub(crate) fn on_carbon(&mut self, intervals: &[PriceInterval]) {
+        self.carbon.extend(intervals);
     }
 
     pub(crate) fn on_submit(
@@ -251,12 +285,7 @@ impl Planner {
     fn begin_hour(&mut self, now: Time) {
         let ended = self.config.kind_of(self.hour);
         self.hour = now.floor(Duration::HOUR);
-        let PlannerConfig { rates, zone, .. } = &self.config;
-        let market = self.prices.outlook(self.hour, now, self.config.hours_ahead());
-        let market =
-            market.or_else(|| (rates.market == 0.0).then(|| Outlook::free(self.config.hours_ahead())));
-        self.outlook =
-            market.filter(|_| rates.rewards_shifting()).map(|market| market.under(rates, self.hour, zone));
+        self.outlook = self.look_out(now);
         self.demand.iter_mut().for_each(Demand::forget_plans);
         self.releases.clear();
         let hours = (0..self.config.hours_ahead()).map(|ahead| self.hour + Duration::HOUR * ahead as i64);
@@ -274,6 +303,28 @@ impl Planner {
                 demand.book(0.0, (job.long_run() - age).max(overdue.unwrap_or(0.0)), job.footprint.watts)
             });
             self.loads[job.footprint.pool].book(0.0, left.chain(overdue), job.footprint.share);
+        }
+    }
+
+    /// What a MWh counts for in each coming step, if that is known and can differ between them.
+    fn look_out(&self, now: Time) -> Option<Outlook> {
+        let (PlannerConfig { rates, zone, objective, .. }, hours) = (&self.config, self.config.hours_ahead());
+        let money = || {
+            let market = self.prices.outlook(self.hour, now, hours);
+            Some(
+                market
+                    .or_else(|| (rates.market == 0.0).then(|| Outlook::free(hours)))?
+                    .under(rates, self.hour, zone),
+            )
+        };
+        let carbon = || self.carbon.measured_outlook(self.hour, now, hours);
+        match *objective {
+            Objective::Money => money().filter(|_| rates.rewards_shifting()),
+            Objective::Carbon => carbon(),
+            // A gram for each kWh is a thousandth of a tonne for each MWh.
+            Objective::Both { per_tonne } => {
+                Some(money()?.plus(&carbon().unwrap_or(Outlook::free(hours)), per_tonne / 1000.0))
+            }
         }
     }
 

@@ -13,6 +13,9 @@ const TICKS_PER_WEEK: usize = 7 * TICKS_PER_DAY;
 /// The weights of the same time of day on the last known day, over the last week, and a week ago.
 const FORECAST_WEIGHTS: [f64; 3] = [0.3, 0.42, 0.28];
 
+/// Wind comes and goes over days, so this much of today's departure from the usual intensity is left an hour on.
+const PERSISTENCE: f64 = 0.96;
+
 /// The price of electricity from `start` up to `end`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PriceInterval {
@@ -47,6 +50,21 @@ pub(super) struct Outlook {
 }
 
 impl Outlook {
+    /// With `weight` times `other` added, which covers the same hours.
+    pub(super) fn plus(self, other: &Outlook, weight: f64) -> Outlook {
+        let steps_per_hour = self.steps_per_hour.max(other.steps_per_hour);
+        let at =
+            |outlook: &Outlook, step: usize| outlook.prices[step * outlook.steps_per_hour / steps_per_hour];
+        let steps = 0..self.prices.len() / self.steps_per_hour * steps_per_hour;
+        Outlook {
+            steps_per_hour,
+            prices: steps.map(|step| at(&self, step) + weight * at(other, step)).collect(),
+            mean: self.mean + weight * other.mean,
+            level: self.level + weight * other.level,
+            spread: self.spread + weight * other.spread,
+        }
+    }
+
     /// Of a market that the site does not depend on.
     pub(super) fn free(hours: usize) -> Outlook {
         Outlook { steps_per_hour: 1, prices: vec![0.0; hours], mean: 0.0, level: 0.0, spread: 0.0 }
@@ -98,16 +116,36 @@ impl PublishedPrices {
 
     /// The outlook for `hours` hours from the full hour `from`, if the price at `now` is known.
     pub(super) fn outlook(&self, from: Time, now: Time, hours: usize) -> Option<Outlook> {
-        if now < self.origin || now >= self.until.floor(TICK) {
-            return None;
+        (self.origin..self.until.floor(TICK)).contains(&now).then(|| self.forecast(from, hours))
+    }
+
+    /// The same of values that may be known only up to the present, or to some hours before it.
+    pub(super) fn measured_outlook(&self, from: Time, now: Time, hours: usize) -> Option<Outlook> {
+        let (&last, earlier) = self.known().split_last().filter(|_| now - self.until < Duration::DAY)?;
+        let departure = last - price_or_forecast(earlier, earlier.len())?;
+        let mut outlook = self.forecast(from, hours);
+        for (step, value) in outlook.prices.iter_mut().enumerate() {
+            let hours_past_known =
+                (from - self.until).as_hours() + step as f64 / outlook.steps_per_hour as f64;
+            if hours_past_known >= 0.0 {
+                *value += departure * PERSISTENCE.powf(hours_past_known);
+            }
         }
-        let known = &self.ticks[..(self.until - self.origin).whole(TICK) as usize];
+        Some(outlook)
+    }
+
+    fn known(&self) -> &[f64] {
+        &self.ticks[..(self.until - self.origin).whole(TICK) as usize]
+    }
+
+    fn forecast(&self, from: Time, hours: usize) -> Outlook {
+        let known = self.known();
         let week = &known[known.len().saturating_sub(TICKS_PER_WEEK)..];
         let mean = mean_of(week.iter().copied());
         let steps_per_hour = if self.changes_within_hours { TICKS_PER_HOUR } else { 1 };
         let first = (from - self.origin).whole(TICK);
         let ticks = (first..).step_by(TICKS_PER_HOUR / steps_per_hour).take(hours * steps_per_hour);
-        Some(Outlook {
+        Outlook {
             steps_per_hour,
             prices: ticks
                 .map(|tick| price_or_forecast(known, tick.max(0) as usize).unwrap_or(mean))
@@ -115,7 +153,7 @@ impl PublishedPrices {
             mean,
             level: mean_of(week.iter().map(|price| price.abs())),
             spread: mean_of(week.iter().map(|price| (price - mean).abs())),
-        })
+        }
     }
 }
 

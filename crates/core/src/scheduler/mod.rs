@@ -207,6 +207,11 @@ impl Scheduler {
         }
     }
 
+    /// The same for carbon intensity, with grams for each kWh as the price.
+    pub fn publish_carbon(&mut self, intensities: &[PriceInterval]) {
+        self.planner.iter_mut().for_each(|planner| planner.on_carbon(intensities));
+    }
+
     /// When the next pass is due if no event comes first.
     pub fn next_wake_up(&self) -> Option<Time> {
         let gate = self.planner.as_ref().map(Planner::next_wake_up);

@@ -27,8 +27,8 @@ pub(super) fn read(table: &Table, format: SeriesFormat, options: &ReadOptions) -
     let zone = own_zone.clone().or(options.zone.clone()).unwrap_or(TimeZone::UTC);
     if own_zone.is_none() && rows.iter().any(|row| matches!(row.stamp, Stamp::Local(_))) {
         notes.push(format!(
-            "Its times have no offset, and are read as {}. Give --timezone for another zone, or --price-timezone if \
-             the cluster's differs.",
+            "Its times have no offset, and are read as {}. Give --timezone for another zone. If the cluster's differs, \
+             give --price-timezone or --carbon-timezone.",
             zone_name(&zone)
         ));
     }

@@ -2,6 +2,7 @@
 
 mod accounting;
 mod bound;
+mod carbon;
 mod foresight;
 mod inference;
 mod support;
