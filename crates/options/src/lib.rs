@@ -109,6 +109,12 @@ pub struct Scheduling {
     /// Also work out a cost that no schedule can beat, and how much of the possible saving each policy gets
     #[arg(long)]
     bound: bool,
+    /// Also try a range of delays and idle timeouts, and name the best setting
+    #[arg(long)]
+    frontier: bool,
+    /// The mean added wait within which --frontier picks that setting
+    #[arg(long, value_name = "DURATION", default_value = "2h", requires = "frontier", value_parser = parse_duration)]
+    max_added_wait: Duration,
     /// How many policies to run at once [default: one for each core]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
@@ -121,6 +127,7 @@ impl Scheduling {
         choose(&mut settings, &self.policies, &self.placements, cluster)?;
         settings.deadline_tolerance = self.deadline_tolerance;
         settings.bound = self.bound;
+        settings.frontier = self.frontier.then_some(self.max_added_wait);
         settings.backfill = self.backfill;
         settings.max_delay = self.max_delay;
         settings.default_limit = self.default_limit;

@@ -48,6 +48,9 @@ impl Report<'_> {
         if let Some(bound) = self.bound_json() {
             document["bound"] = bound;
         }
+        if let Some(frontier) = &self.replay.frontier {
+            document["frontier"] = crate::frontier::json(frontier);
+        }
         format!("{document:#}\n")
     }
 

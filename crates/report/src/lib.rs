@@ -8,6 +8,7 @@ mod carbon;
 mod cycle;
 mod distribution;
 mod figures;
+mod frontier;
 mod grid;
 mod headline;
 mod html;

@@ -2,8 +2,8 @@
 
 use comfy_table::{CellAlignment, LineStyle, Table, TableStyle};
 
-use crate::Report;
 use crate::grid::Grid;
+use crate::{Report, frontier};
 
 const WIDTH: usize = 92;
 
@@ -26,6 +26,16 @@ impl Report<'_> {
             blocks.extend(self.queue_table(run).map(|queues| format!("{heading}\n{}", draw(queues))));
         }
         blocks.extend(self.placement_table().filter(|_| !scenario.workload.jobs().is_empty()).map(draw));
+        if let Some(frontier) = self.replay.frontier.as_ref().filter(|_| !scenario.workload.jobs().is_empty())
+        {
+            blocks.extend([
+                draw(frontier::table(frontier)),
+                paragraph(&frontier::findings(frontier).join(" ")),
+            ]);
+            blocks.extend(
+                frontier::settings(frontier).map(|settings| format!("For the cluster file:\n\n{settings}")),
+            );
+        }
         blocks.extend([list("Left out", &self.left_out()), list("Assumptions", &self.assumptions())]);
         joined(blocks)
     }

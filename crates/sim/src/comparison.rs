@@ -152,6 +152,6 @@ impl Replay {
 }
 
 /// Against the size of `before`, so that a lower bill is a saving even when prices are negative.
-fn share_saved(before: f64, after: f64) -> Option<f64> {
+pub(crate) fn share_saved(before: f64, after: f64) -> Option<f64> {
     (before != 0.0).then(|| (before - after) / before.abs())
 }

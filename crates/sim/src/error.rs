@@ -16,7 +16,7 @@ pub enum ReplayError {
     #[error("to minimise emissions, give --carbon FILE")]
     NeedsCarbon,
     /// A bound was asked for, and electricity is free.
-    #[error("the bound needs prices; give --prices FILE")]
+    #[error("--bound and --frontier need prices; give --prices FILE")]
     BoundNeedsPrices,
     /// There is no draw to scale to the metered energy.
     #[error("--metered-kwh cannot calibrate a replay that uses no energy")]

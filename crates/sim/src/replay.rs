@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::simulation::Simulation;
 use crate::workload::move_log;
-use crate::{Bound, Carbon, Policy, ReplayError, Run, Settings, Step, Tariff, Workload};
+use crate::{Bound, Carbon, Frontier, Policy, ReplayError, Run, Settings, Step, Tariff, Workload};
 
 /// All that the policies of a replay have in common.
 #[derive(Clone, Debug)]
@@ -43,6 +43,8 @@ pub struct Replay {
     pub calibration: Option<f64>,
     /// Present if the settings ask for it.
     pub bound: Option<Bound>,
+    /// The same.
+    pub frontier: Option<Frontier>,
 }
 
 impl Scenario {
@@ -84,6 +86,8 @@ impl Scenario {
         } else if let Some(&policy) = settings.policies.iter().find(lacks_prices) {
             return Err(ReplayError::NeedsPrices(policy));
         }
+        settings.bound |= settings.frontier.is_some();
+        settings.policies.extend(settings.frontier.map(|_| Policy::AlwaysOn));
         if settings.bound && tariff.is_none() {
             return Err(ReplayError::BoundNeedsPrices);
         }
@@ -155,10 +159,11 @@ impl Scenario {
         )
     }
 
-    /// How many times [`Scenario::replay`] goes through the workload.
+    /// How many times [`Scenario::replay`] goes through the workload, at most.
     pub fn run_count(&self) -> usize {
         self.settings.policies.len() * self.settings.placements.len()
             + usize::from(self.settings.metered_kwh.is_some())
+            + self.settings.frontier.map_or(0, |_| Frontier::RUNS)
     }
 
     /// Runs the policies in parallel, and shows `watch` every pass of each. Runs share nothing that
@@ -181,6 +186,7 @@ impl Scenario {
             scenario: self,
             calibration,
             bound: None,
+            frontier: None,
         };
         let Scenario { tariff, settings, .. } = &replay.scenario;
         let power_down = replay.run(Policy::PowerDown, settings.placements[0]).filter(|_| settings.bound);
@@ -188,6 +194,11 @@ impl Scenario {
             .as_ref()
             .zip(power_down)
             .map(|(tariff, run)| replay.scenario.bound(tariff, run, settings.max_delay));
+        if let Some((most_wait, always_on)) =
+            settings.frontier.zip(replay.run(Policy::AlwaysOn, settings.placements[0]))
+        {
+            replay.frontier = Some(Frontier::of(&replay, always_on, most_wait, &watch)?);
+        }
         Ok(replay)
     }
 

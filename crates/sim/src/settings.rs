@@ -57,6 +57,8 @@ pub struct Settings {
     pub objective: Objective,
     /// Whether to work out the [`Bound`](crate::Bound).
     pub bound: bool,
+    /// If set, the [`Frontier`](crate::Frontier) is worked out too, for this much mean added wait.
+    pub frontier: Option<Duration>,
     /// How long after its deadline a job still meets it.
     pub deadline_tolerance: Duration,
     /// What [`Policy::Learned`] stands for, with its name.
@@ -81,6 +83,7 @@ impl Default for Settings {
             carbon_is_forecast: false,
             objective: Objective::Money,
             bound: false,
+            frontier: None,
             deadline_tolerance: Duration::ZERO,
             learned_policy: None,
             learned_placement: None,

@@ -222,3 +222,32 @@ fn a_tariff_that_leaves_nothing_to_gain_is_called_that_and_currencies_are_not_mi
         mixed.stderr
     );
 }
+
+#[test]
+fn the_frontiers_best_setting_gives_the_same_cost_when_it_is_put_to_use() {
+    let sandbox = Sandbox::with_demo();
+    sandbox
+        .write("jobs.txt", sandbox.read("demo-jobs.txt").split_inclusive('\n').take(600).collect::<String>());
+    let replay = "replay jobs.txt --prices demo-prices.csv --cluster";
+    let result = sandbox
+        .json(&format!("{replay} demo-cluster.toml --frontier --max-added-wait 30m --report frontier.html"));
+    let (frontier, figure) =
+        (&result["frontier"], |point: &serde_json::Value, key: &str| point[key].as_f64().unwrap());
+    let (best, points) = (&frontier["best"], frontier["points"].as_array().unwrap());
+    let bearable = points.iter().filter(|point| figure(point, "mean_added_wait_s") <= 1800.0);
+    assert_eq!(bearable.map(|point| figure(point, "cost")).reduce(f64::min), Some(figure(best, "cost")));
+    assert!(
+        points.iter().all(|point| figure(point, "cost") > figure(&result["bound"], "cost"))
+            && frontier["moved"][0].is_object()
+    );
+    assert_eq!(sandbox.read("frontier.html").matches("</title></circle>").count(), points.len());
+
+    let nodes = sandbox.read("demo-cluster.toml");
+    sandbox.write(
+        "best.toml",
+        format!("{}{}", nodes.split("[power]").next().unwrap(), frontier["cluster_file"].as_str().unwrap()),
+    );
+    let again =
+        sandbox.json(&format!("{replay} best.toml --policy planner --max-delay {}s", best["max_delay_s"]));
+    assert_eq!(again["runs"][0]["cost"], best["cost"]);
+}

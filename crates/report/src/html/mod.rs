@@ -1,5 +1,6 @@
 //! The report: one HTML file that needs no network. All but the charts reads without scripts too.
 
+mod frontier;
 mod groups;
 mod months;
 pub(crate) mod page;
@@ -45,6 +46,7 @@ impl Report<'_> {
         let waits_table = |title, groups: Vec<groups::Group>| html! { div .scrolls { (self.waits_table(title, &groups, &runs, change)) } };
         html! {
             (self.summary(placements[0], &savings))
+            @if let Some(frontier) = &self.replay.frontier { (frontier::section(frontier)) }
             (self.timeline(&runs))
             @if !savings.is_empty() { section #savings {
                 h2 { "Savings over time" }
