@@ -63,7 +63,8 @@ def replay(log: Path, *more: Path, jobs: bool = False, report: Path | None = Non
     `--jobs-csv` writes them.
     """
     flags = [flag for name, value in options.items() for flag in _flags(name, value)]
-    document, page, table = _native.replay([*flags, "--", *map(os.fspath, (log, *more))], report is not None, jobs)
+    logs = [os.fspath(path) for path in (log, *more)]
+    document, page, table = _native.replay([*flags, "--", *logs], report is not None, jobs)
     result: dict[str, Any] = json.loads(document)
     if jobs:
         rows = csv.DictReader(io.StringIO(table, newline=""))
