@@ -58,6 +58,9 @@ impl Carbon {
         (options.column, options.price_zone) = (self.carbon_column.clone(), self.carbon_timezone.clone());
         settings.carbon =
             self.file.as_ref().map(|path| read_carbon(Source::open(path)?, &options)).transpose()?;
+        for note in settings.carbon.iter_mut().flat_map(|series| &mut series.assumptions) {
+            *note = note.replace("--column", "--carbon-column");
+        }
         settings.carbon_is_forecast = self.carbon_is_forecast;
         settings.objective = match self.carbon_price {
             Some(per_tonne) => Objective::Both { per_tonne },

@@ -137,3 +137,32 @@ fn under_a_demand_charge_the_planner_lowers_the_peaks_that_it_would_otherwise_ra
     });
     assert!(bare > 1.0 && charged < 0.85, "{bare}, {charged}");
 }
+
+/// Writes days 30 to 59 of KTH, its worst month for the planner, as `month.swf`. As in the independent
+/// program, day 30 begins at midnight CET.
+fn write_kth_month(sandbox: &Sandbox) {
+    let zipped =
+        std::fs::File::open(KTH.replace("$DATA", &std::env::var("EBBTIDE_TEST_DATA").unwrap())).unwrap();
+    let text = std::io::read_to_string(flate2::read::GzDecoder::new(zipped)).unwrap();
+    let day = |line: &str| Some(line.split_whitespace().nth(1)?.parse::<u64>().ok()? / 86_400);
+    let text = text.replace("UnixStartTime: 843480031", "UnixStartTime: 843433200");
+    let kept = text
+        .lines()
+        .filter(|line| line.starts_with(';') || day(line).is_some_and(|day| (30..60).contains(&day)));
+    sandbox.write("month.swf", kept.map(|line| format!("{line}\n")).collect::<String>());
+}
+
+#[test]
+#[ignore = "needs EBBTIDE_TEST_DATA"]
+fn the_bound_on_a_month_of_kth_is_that_of_an_independent_program() {
+    let sandbox = Sandbox::new();
+    sandbox.write_pool(100);
+    write_kth_month(&sandbox);
+    let results = ["2023-01-09", "2023-04-13", "2023-07-03", "2023-10-02"].map(|start| {
+        sandbox.json(&format!("replay month.swf --prices {PRICES} --cluster pool.toml --start {start} --policy power-down --bound"))
+    });
+    let sum =
+        |pointer: &str| results.iter().map(|result| number(result.pointer(pointer).unwrap())).sum::<f64>();
+    let saving = 1.0 - sum("/bound/cost") / sum("/runs/0/cost");
+    assert!((saving - 0.155).abs() < 0.001, "{saving}");
+}
