@@ -68,15 +68,23 @@ def main() -> None:
         export = Path(scratch) / "jobs.txt"
         write_export(export, arguments.rows)
         command = (str(arguments.binary), "inspect", str(export), "--json", "--timezone", ZONE)
-        ours = min((measure(command) for _ in range(3)), key=lambda usage: usage.seconds)
+        ours = min((measure(command) for _ in range(3)), key=lambda usage: usage.wall_seconds)
         theirs = measure((sys.executable, __file__, "--peer", str(export)))
     if abs(json.loads(ours.output)["core_hours"] / float(theirs.output) - 1) > 1e-9:
         sys.exit("the two readers give different core-hours")
     print(HEADER)
-    figures = f"{ours.seconds:.1f} s / {theirs.seconds:.1f} s; {arguments.rows / ours.seconds:,.0f} rows a second"
-    is_fast = row("inspect / Python", figures, ours.seconds / theirs.seconds, 0.2)
-    is_small = row("Peak bytes for a row", f"{ours.megabytes:.0f} MB", ours.megabytes * 1e6 / arguments.rows, 200)
-    sys.exit(0 if is_fast and is_small else 1)
+    rate = f"{ours.wall_seconds:.1f} s; {arguments.rows / ours.wall_seconds:,.0f} rows a second"
+    met = [
+        row(
+            "CPU time, to Python's",
+            f"{ours.seconds:.1f} s / {theirs.seconds:.1f} s",
+            ours.seconds / theirs.seconds,
+            0.2,
+        ),
+        row("Seconds for a million rows", rate, ours.wall_seconds * 1e6 / arguments.rows, 1),
+        row("Peak bytes for a row", f"{ours.megabytes:.0f} MB", ours.megabytes * 1e6 / arguments.rows, 200),
+    ]
+    sys.exit(0 if all(met) else 1)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ class Usage:
     seconds: float
     megabytes: float
     output: str
+    wall_seconds: float
 
 
 def data_directory() -> Path:
@@ -27,6 +29,7 @@ def data_directory() -> Path:
 
 
 def measure(command: Command) -> Usage:
+    begun = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         assert process.stdout is not None
         output = process.stdout.read()
@@ -34,7 +37,8 @@ def measure(command: Command) -> Usage:
     if status != 0:
         sys.exit(f"{' '.join(command)} failed:\n{output}")
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * bytes_per_unit / 1e6, output)
+    megabytes = usage.ru_maxrss * bytes_per_unit / 1e6
+    return Usage(usage.ru_utime + usage.ru_stime, megabytes, output, time.monotonic() - begun)
 
 
 def row(name: str, figures: str, value: float, budget: float) -> bool:
