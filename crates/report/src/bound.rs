@@ -13,11 +13,14 @@ impl Report<'_> {
         let share = self.replay.bound.filter(|_| placement == settings.placements[0])?.saving_share()?;
         let planner = self.replay.run(Policy::Planner, placement).and_then(|run| self.replay.captured(run));
         Some(format!(
-            "Even knowing the future, no schedule that delays each job by {} at most saves over {} of the bill under power-down.{}",
+            "Even knowing the future, no schedule that keeps idle nodes off and delays each job by {} at most saves over {} of the bill under power-down.{}",
             settings.max_delay,
             percent(share),
             planner
-                .map(|captured| format!(" The planner gets {} of that.", percent(captured)))
+                .map(|captured| format!(
+                    " The planner gets {} of that.",
+                    if captured > 0.0 { percent(captured) } else { "none".into() }
+                ))
                 .unwrap_or_default()
         ))
     }

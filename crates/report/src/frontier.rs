@@ -1,7 +1,7 @@
 //! The frontier in words, as a table and as JSON.
 
-use ebbtide_core::Duration;
-use ebbtide_sim::{Frontier, FrontierPoint};
+use ebbtide_core::{Backfill, Duration, Placement};
+use ebbtide_sim::{Frontier, FrontierPoint, Policy, Settings};
 use serde_json::{Value, json};
 
 use crate::figures::{added_wait, count, percent};
@@ -28,6 +28,9 @@ pub(crate) fn findings(frontier: &Frontier) -> Vec<String> {
         [f64::min, f64::max].map(|pick| frontier.moved.iter().map(|&(_, share)| share).reduce(pick));
     let moves: Vec<String> = frontier.moved.iter().map(|(weeks, _)| format!("{weeks:+}")).collect();
     let spread = match least.zip(most) {
+        Some((only, _)) if moves.len() == 1 => {
+            format!("With the log moved by {} weeks, it saves {}.", moves[0], percent(only))
+        }
         Some((least, most)) => format!(
             "With the log moved by {} weeks, it saves from {} to {}.",
             moves.join(", "),
@@ -43,12 +46,19 @@ pub(crate) fn findings(frontier: &Frontier) -> Vec<String> {
 }
 
 /// What to put in the cluster file.
-pub(crate) fn settings(frontier: &Frontier) -> Option<String> {
+pub(crate) fn settings(frontier: &Frontier, replayed: &Settings) -> Option<String> {
     let best = &frontier.points[frontier.best?];
-    let controller = match best.delay {
+    let mut controller: String = match best.delay {
         Duration::ZERO => "policy = \"power-down\"".into(),
         delay => format!("policy = \"planner\"\nmax_delay = \"{delay}\""),
     };
+    if replayed.backfill != Backfill::default() {
+        controller += &format!("\nbackfill = \"{}\"", replayed.backfill);
+    }
+    if replayed.placements[0] != Placement::default() {
+        let [_, placement] = replayed.names(Policy::Planner, replayed.placements[0]);
+        controller += &format!("\nplacement = {}", Value::from(placement));
+    }
     Some(format!("[power]\nidle_timeout = \"{}\"\n\n[controller]\n{controller}", best.idle_timeout))
 }
 
@@ -65,7 +75,7 @@ pub(crate) fn table(frontier: &Frontier) -> Grid {
     table.grid.transposed()
 }
 
-pub(crate) fn json(frontier: &Frontier) -> Value {
+pub(crate) fn json(frontier: &Frontier, replayed: &Settings) -> Value {
     let point = |point: &FrontierPoint| {
         json!({
             "max_delay_s": point.delay.seconds(),
@@ -82,6 +92,6 @@ pub(crate) fn json(frontier: &Frontier) -> Value {
         "best": frontier.best.map(|best| point(&frontier.points[best])),
         "bound_share": frontier.bound_share,
         "moved": frontier.moved.iter().map(|(weeks, share)| json!({ "weeks": weeks, "saving_share": share })).collect::<Value>(),
-        "cluster_file": settings(frontier),
+        "cluster_file": settings(frontier, replayed),
     })
 }

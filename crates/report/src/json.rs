@@ -49,7 +49,7 @@ impl Report<'_> {
             document["bound"] = bound;
         }
         if let Some(frontier) = &self.replay.frontier {
-            document["frontier"] = crate::frontier::json(frontier);
+            document["frontier"] = crate::frontier::json(frontier, settings);
         }
         format!("{document:#}\n")
     }

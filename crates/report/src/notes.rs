@@ -1,6 +1,6 @@
 //! The small print: everything that was assumed or left out.
 
-use ebbtide_core::{Draw, NodeGroup, Rates, Resources, Slot};
+use ebbtide_core::{Draw, NodeGroup, Objective, Rates, Resources, Slot};
 use ebbtide_formats::zone_name;
 use ebbtide_sim::{Policy, Scenario};
 
@@ -193,6 +193,7 @@ impl Report<'_> {
         }
         if settings.policies.contains(&Policy::Planner) {
             let prices = match site.rates.follows_market() {
+                _ if settings.objective == Objective::Carbon => "ignores prices".into(),
                 true => format!(
                     "learns each day's prices at {} the day before",
                     settings.publication.strftime("%H:%M")

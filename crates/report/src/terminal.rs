@@ -33,7 +33,8 @@ impl Report<'_> {
                 paragraph(&frontier::findings(frontier).join(" ")),
             ]);
             blocks.extend(
-                frontier::settings(frontier).map(|settings| format!("For the cluster file:\n\n{settings}")),
+                frontier::settings(frontier, &scenario.settings)
+                    .map(|settings| format!("For the cluster file:\n\n{settings}")),
             );
         }
         blocks.extend([list("Left out", &self.left_out()), list("Assumptions", &self.assumptions())]);

@@ -17,6 +17,12 @@ pub struct Carbon {
 
 impl Carbon {
     pub(crate) fn new(series: CarbonSeries, is_forecast: bool, repeats: bool) -> Result<Carbon, Error> {
+        if let Some(interval) = series.intervals.iter().find(|interval| interval.price < 0.0) {
+            return Err(Error::in_file(
+                &series.file,
+                format!("the intensity at {} is negative", interval.start),
+            ));
+        }
         let (scale, is_forecast) = (
             series.unit.grams_per_kwh(1.0),
             is_forecast || series.column.to_lowercase().contains("forecast"),

@@ -15,6 +15,9 @@ pub enum ReplayError {
     /// The planner was to minimise emissions, and they are not known.
     #[error("to minimise emissions, give --carbon FILE")]
     NeedsCarbon,
+    /// A frontier was asked for, of a planner that weighs emissions.
+    #[error("--frontier ranks settings by money, so it does not go with --minimise carbon or --carbon-price")]
+    FrontierIsOfMoney,
     /// A bound was asked for, and electricity is free.
     #[error("--bound and --frontier need prices; give --prices FILE")]
     BoundNeedsPrices,

@@ -1,11 +1,12 @@
 //! What each setting of the delay and the idle timeout saves, and for how much waiting.
 
 use ebbtide_core::{Duration, Time};
+use ebbtide_formats::Operation;
 use rayon::prelude::*;
 
 use crate::simulation::Simulation;
 use crate::workload::move_log;
-use crate::{Policy, Replay, ReplayError, Run, Scenario, Step, Tariff, Waits};
+use crate::{Policy, Replay, Run, Scenario, Step, Tariff, Waits};
 
 /// As shares of the maximum delay.
 const DELAYS: [f64; 5] = [0.0, 0.125, 0.25, 0.5, 1.0];
@@ -18,7 +19,7 @@ const MOST_MOVES: usize = 6;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Frontier {
-    /// By timeout, and within that by delay.
+    /// By timeout, and within that by delay. A setting that runs past the prices is left out.
     pub points: Vec<FrontierPoint>,
     /// The mean added wait that the user will bear.
     pub most_wait: Duration,
@@ -58,8 +59,10 @@ impl Frontier {
         always_on: &Run,
         most_wait: Duration,
         watch: &(impl Fn(&Step) + Sync),
-    ) -> Result<Frontier, ReplayError> {
-        let scenario = &replay.scenario;
+    ) -> Frontier {
+        // It goes by money alone, so emissions need not cover what it tries.
+        let scenario = &Scenario { carbon: None, ..replay.scenario.clone() };
+        let longest = scenario.settings.max_delay.min(Operation::LONGEST_DELAY);
         let mut timeouts: Vec<Duration> = TIMEOUT_MINUTES.map(|minutes| Duration::MINUTE * minutes).into();
         timeouts.push(scenario.site.idle_timeout);
         timeouts.sort();
@@ -67,7 +70,7 @@ impl Frontier {
         let mut settings: Vec<(Duration, Duration)> = timeouts
             .iter()
             .flat_map(|&timeout| {
-                DELAYS.map(|share| (whole_minutes(scenario.settings.max_delay.scaled(share)), timeout))
+                DELAYS.map(|share| (Duration::from_seconds(longest.scaled(share).seconds()), timeout))
             })
             .collect();
         settings.dedup();
@@ -77,7 +80,7 @@ impl Frontier {
             let run = run_with(scenario.clone(), delay, idle_timeout, watch)?;
             let (cost, added_waits) =
                 (run.ledger.total().cost(), replay.waits_between(always_on, &run, |_| true));
-            Ok(FrontierPoint {
+            Some(FrontierPoint {
                 delay,
                 idle_timeout,
                 cost,
@@ -86,33 +89,32 @@ impl Frontier {
                 boots: run.boots,
             })
         };
-        let points: Vec<Result<FrontierPoint, ReplayError>> =
-            settings.par_iter().with_max_len(1).map(point).collect();
-        let points: Vec<FrontierPoint> = points.into_iter().collect::<Result<_, _>>()?;
+        let points: Vec<FrontierPoint> = settings.par_iter().with_max_len(1).filter_map(point).collect();
         let bearable = (0..points.len()).filter(|&index| {
             points[index].added_waits.mean_s <= most_wait.as_seconds() && points[index].cost < base
         });
         let best = bearable.min_by(|&one, &other| points[one].cost.total_cmp(&points[other].cost));
-        Ok(Frontier {
+        Frontier {
             moved: best
                 .map_or(Vec::new(), |best| in_other_weeks(scenario, always_on.end, &points[best], watch)),
             bound_share: replay.bound.map(|bound| share_saved(base, bound.cost)),
             points,
             most_wait,
             best,
-        })
+        }
     }
 }
 
+/// `None` if it runs past the prices.
 fn run_with(
     mut scenario: Scenario,
     delay: Duration,
     idle_timeout: Duration,
     watch: &impl Fn(&Step),
-) -> Result<Run, ReplayError> {
+) -> Option<Run> {
     (scenario.settings.max_delay, scenario.site.idle_timeout) = (delay, idle_timeout);
     let policy = if delay == Duration::ZERO { Policy::PowerDown } else { Policy::Planner };
-    Ok(Simulation::new(&scenario, policy, scenario.settings.placements[0]).run(watch)?)
+    Simulation::new(&scenario, policy, scenario.settings.placements[0]).run(watch).ok()
 }
 
 /// `end` is when the unmoved replay ends. A move that runs out of prices after all is left out.
@@ -142,7 +144,7 @@ fn in_other_weeks(
         move_log(&mut moved.workload.log, date, &scenario.zone);
         let always_on =
             Simulation::new(&moved, Policy::AlwaysOn, moved.settings.placements[0]).run(watch).ok()?;
-        let run = run_with(moved, point.delay, point.idle_timeout, watch).ok()?;
+        let run = run_with(moved, point.delay, point.idle_timeout, watch)?;
         Some((weeks, share_saved(always_on.ledger.total().cost(), run.ledger.total().cost())))
     };
     moves.par_iter().with_max_len(1).filter_map(saving).collect()
@@ -150,8 +152,4 @@ fn in_other_weeks(
 
 fn share_saved(before: f64, after: f64) -> f64 {
     crate::comparison::share_saved(before, after).unwrap_or(0.0)
-}
-
-fn whole_minutes(duration: Duration) -> Duration {
-    Duration::MINUTE * duration.whole(Duration::MINUTE)
 }

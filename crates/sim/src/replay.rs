@@ -74,6 +74,9 @@ impl Scenario {
             }
             _ => {}
         }
+        if settings.frontier.is_some() && settings.objective != Objective::Money {
+            return Err(ReplayError::FrontierIsOfMoney);
+        }
         let can_plan = tariff.is_some() || settings.objective == Objective::Carbon;
         // The planner can follow a tariff alone. A learned policy knows only a market's prices.
         let lacks_prices = |policy: &&Policy| match policy {
@@ -197,7 +200,7 @@ impl Scenario {
         if let Some((most_wait, always_on)) =
             settings.frontier.zip(replay.run(Policy::AlwaysOn, settings.placements[0]))
         {
-            replay.frontier = Some(Frontier::of(&replay, always_on, most_wait, &watch)?);
+            replay.frontier = Some(Frontier::of(&replay, always_on, most_wait, &watch));
         }
         Ok(replay)
     }

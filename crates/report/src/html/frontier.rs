@@ -1,6 +1,6 @@
 //! The frontier as a picture: saving against added wait, with a line for each idle timeout.
 
-use ebbtide_sim::{Frontier, FrontierPoint};
+use ebbtide_sim::{Frontier, FrontierPoint, Settings};
 use maud::{Markup, html};
 
 use super::page::table;
@@ -11,13 +11,13 @@ use crate::frontier;
 const FRAME: [f64; 4] = [60.0, 16.0, 740.0, 356.0];
 const COLOURS: [&str; 5] = ["planner", "learned", "price", "power-down", "always-on"];
 
-pub(super) fn section(frontier: &Frontier) -> Markup {
+pub(super) fn section(frontier: &Frontier, replayed: &Settings) -> Markup {
     html! {
         section #frontier {
             h2 { "Saving against waiting" }
             div .findings { @for finding in frontier::findings(frontier) { p { (finding) } } }
             figure { figcaption { "Share of the always-on bill that is saved, by mean added wait in hours" } (plot(frontier)) }
-            @if let Some(settings) = frontier::settings(frontier) { p { "For the cluster file:" } pre { (settings) } }
+            @if let Some(settings) = frontier::settings(frontier, replayed) { p { "For the cluster file:" } pre { (settings) } }
             details { summary { "Every setting" } (table(&frontier::table(frontier))) }
         }
     }
@@ -43,7 +43,7 @@ fn plot(frontier: &Frontier) -> Markup {
             @for tick in across.ticks() { text x=(across.at(tick)) y=(bottom + 22.0) text-anchor="middle" { ((tick * 1e6).round() / 1e6) } }
             @if let Some(share) = frontier.bound_share {
                 line .limit x1=(left) x2=(right) y1=(up.at(share)) y2=(up.at(share)) {}
-                text x=(left + 6.0) y=(up.at(share) + 16.0) { "No schedule saves more than " (percent(share)) }
+                text x=(left + 6.0) y=(up.at(share) + 16.0) { "The bound, for the longest delay with idle nodes off: " (percent(share)) }
             }
             @if let Some(x) = limit { line .limit x1=(x) x2=(x) y1=(top) y2=(bottom) {} text x=(x - 6.0) y=(bottom - 8.0) text-anchor="end" { "Your limit" } }
             @for (row, (line, colour)) in frontier.points.chunk_by(|one, next| one.idle_timeout == next.idle_timeout).zip(COLOURS).enumerate() {

@@ -46,7 +46,7 @@ impl Report<'_> {
         let waits_table = |title, groups: Vec<groups::Group>| html! { div .scrolls { (self.waits_table(title, &groups, &runs, change)) } };
         html! {
             (self.summary(placements[0], &savings))
-            @if let Some(frontier) = &self.replay.frontier { (frontier::section(frontier)) }
+            @if let Some(frontier) = &self.replay.frontier { (frontier::section(frontier, &scenario.settings)) }
             (self.timeline(&runs))
             @if !savings.is_empty() { section #savings {
                 h2 { "Savings over time" }

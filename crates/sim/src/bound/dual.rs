@@ -112,6 +112,13 @@ impl Program {
         best
     }
 
+    /// The cost if every job could have its cheapest start.
+    pub(super) fn without_caps(&self) -> f64 {
+        let (prices, tolls) =
+            (Integral::of(&self.prices), Vec::from_iter((0..self.resources).map(|_| Integral::of(&[]))));
+        self.jobs.iter().map(|job| job.cheapest(&prices, &tolls).0).sum()
+    }
+
     /// For each resource, what the spread of the prices is worth to jobs that fill it for a cell.
     fn scales(&self) -> Vec<f64> {
         let mean = self.prices.iter().sum::<f64>() / self.prices.len() as f64;

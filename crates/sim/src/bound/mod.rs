@@ -56,19 +56,15 @@ impl Scenario {
             .map(|(index, job)| pools.draw(job, self.workload.request(index, job).partition.0))
             .collect();
 
-        // At a negative price, a schedule gains by drawing more. Unless that is fixed, the whole cluster may.
-        let is_exact = draws.iter().all(|draw| draw.is_exact) && power_down.interruptions.is_empty();
-        let prices = grid.prices.iter().map(|&price| if is_exact { price } else { price.max(0.0) }).collect();
-        let rebates = if is_exact { 0.0 } else { grid.prices.iter().map(|price| price.min(0.0)).sum() };
-        let program = dual::Program {
-            prices,
+        let program = |price: fn(f64) -> f64, watts: fn(&Draw) -> f64| dual::Program {
+            prices: grid.prices.iter().copied().map(price).collect(),
             resources: 2 * pools.capacities.len(),
             jobs: (jobs.iter().zip(&power_down.jobs).zip(&draws))
                 .map(|((job, outcome), draw)| dual::Job {
                     starts: grid.cells(job.submit)
                         ..=grid.cells((outcome.start + delay).min(grid.end - job.run).max(job.submit)),
                     length: job.run.as_seconds() / grid.step.as_seconds(),
-                    watts: draw.watts,
+                    watts: watts(draw),
                     shares: draw.shares,
                 })
                 .collect(),
@@ -76,16 +72,41 @@ impl Scenario {
         let over_all = |watts: &dyn Fn(&NodeGroup) -> f64| {
             cluster.groups.iter().map(|group| f64::from(group.count) * watts(group)).sum::<f64>()
         };
-        let fullest = over_all(&|group| {
-            group.watts.busy - group.watts.off + whole(group.capacity[Slot::GPU]) * group.watts.per_gpu
+
+        // At a negative price a schedule gains by drawing more, as nodes do while they boot or wait to go off.
+        let (start, timeout) = (self.workload.start(), self.site.idle_timeout);
+        let nap = timeout + cluster.groups.iter().map(|group| group.boot).max().unwrap_or_default();
+        let naps = (jobs.iter().zip(&power_down.jobs).zip(&draws)).map(|((job, outcome), draw)| {
+            draw.idle_watts * grid.most_earned(job.submit, outcome.start + delay + job.run + timeout, nap)
         });
-        let soonest_end = jobs.iter().map(|job| job.submit + job.run).max().unwrap_or(self.workload.start());
-        let asleep = over_all(&|group| group.watts.off) * grid.least_cost(self.workload.start(), soonest_end);
+        let naps = naps.sum::<f64>()
+            + over_all(&|group| group.watts.idle - group.watts.off)
+                * grid.most_earned(start, start + timeout, timeout);
+        let runs_once_as_logged =
+            power_down.interruptions.is_empty() && jobs.iter().all(|job| job.executors.is_none());
+        let electricity = if runs_once_as_logged
+            && draws.iter().all(|draw| draw.least_watts == draw.most_watts)
+        {
+            program(|price| price, |draw| draw.least_watts).lower_bound() + naps
+        } else {
+            // Neither the jobs nor the whole cluster can earn more than they would at their greatest draw.
+            let fullest = over_all(&|group| {
+                group.watts.busy - group.watts.off + whole(group.capacity[Slot::GPU]) * group.watts.per_gpu
+            });
+            let by_cluster = fullest * grid.prices.iter().map(|price| price.min(0.0)).sum::<f64>();
+            let by_jobs = runs_once_as_logged
+                .then(|| program(|price| price.min(0.0), |draw| draw.most_watts).without_caps() + naps);
+            program(|price| price.max(0.0), |draw| draw.least_watts).lower_bound()
+                + by_cluster.max(by_jobs.unwrap_or(by_cluster))
+        };
+        let soonest_end = jobs.iter().map(|job| job.submit + job.run).max().unwrap_or(start);
+        let asleep = over_all(&|group| group.watts.off) * grid.least_cost(start, soonest_end);
         let rent: f64 =
             jobs.iter().zip(&draws).map(|(job, draw)| draw.rent_per_hour * job.run.as_hours()).sum();
-        let cost =
-            if jobs.is_empty() { 0.0 } else { program.lower_bound() + fullest * rebates + asleep + rent };
-        Bound { cost, power_down_cost: power_down.ledger.total().cost() }
+        Bound {
+            cost: if jobs.is_empty() { 0.0 } else { electricity + asleep + rent },
+            power_down_cost: power_down.ledger.total().cost(),
+        }
     }
 }
 
@@ -126,6 +147,12 @@ impl Grid {
         (time - self.origin).as_seconds() / self.step.as_seconds()
     }
 
+    /// What a watt costs for `length` at the lowest price between two times, if that is negative.
+    fn most_earned(&self, from: Time, until: Time, length: Duration) -> f64 {
+        let cells = self.prices.iter().take(self.cells(until) as usize + 1).skip(self.cells(from) as usize);
+        cells.fold(0.0, |least, price| price.min(least)) * length.as_seconds() / self.step.as_seconds()
+    }
+
     /// What a watt costs from `start` until the end that suits it best, which is not before `soonest_end`.
     fn least_cost(&self, start: Time, soonest_end: Time) -> f64 {
         let (start, soonest_end) = (self.cells(start), self.cells(soonest_end));
@@ -149,11 +176,13 @@ struct Pools<'a> {
     capacities: Vec<Resources>,
 }
 
-/// The least that a job adds to a cluster whose nodes are off.
+/// What a job adds to a cluster whose nodes are off.
 struct Draw {
-    watts: f64,
-    /// Whether it is also the most.
-    is_exact: bool,
+    least_watts: f64,
+    /// With each task alone on the node that draws most.
+    most_watts: f64,
+    /// What those nodes draw without it.
+    idle_watts: f64,
     rent_per_hour: f64,
     shares: [(usize, f64); 2],
 }
@@ -209,13 +238,14 @@ impl<'a> Pools<'a> {
         let least =
             |of: &dyn Fn(&NodeGroup) -> f64| fitting().map(|group| of(group)).reduce(f64::min).unwrap_or(0.0);
         let share = |slot: Slot| total[slot] as f64 / self.capacities[*pool][slot].max(1) as f64;
-        let least_watts = least(&watts);
+        let most = |of: &dyn Fn(&NodeGroup) -> f64| fitting().map(|group| of(group)).fold(0.0, f64::max);
+        let (alone, gpus) = (f64::from(tasks.count), whole(total[Slot::GPU]));
         Draw {
-            watts: least_watts,
-            is_exact: job.executors.is_none()
-                && fitting().all(|group| {
-                    group.capacity[Slot::CPU] == tasks.request[Slot::CPU] && watts(group) == least_watts
-                }),
+            least_watts: least(&watts),
+            most_watts: most(&|group| {
+                alone * (group.watts.busy - group.watts.off) + gpus * group.watts.per_gpu
+            }),
+            idle_watts: most(&|group| alone * (group.watts.idle - group.watts.off)),
             rent_per_hour: least(&|group| nodes(group) * group.price_per_hour),
             shares: [(2 * pool, share(Slot::CPU)), (2 * pool + 1, share(Slot::GPU))],
         }

@@ -78,6 +78,18 @@ fn the_bound_meets_the_best_schedule_where_the_program_is_exact() {
 }
 
 #[test]
+fn nodes_that_boot_and_idle_at_negative_prices_do_not_beat_it() {
+    for cores in [1, 4] {
+        let cluster = format!("name = 'c'\n[[nodes]]\nnames = 'n[1-2]'\nresources = {{ cpu = {cores} }}");
+        let mut settings = only(Policy::PowerDown);
+        (settings.bound, settings.max_delay) = (true, Duration::ZERO);
+        let jobs = swf(&[(0, 3600, 1), (10_800, 3600, 1)]);
+        let bound = replay(scenario(&jobs, &cluster, Some(&hourly([-100.0; 8])), settings)).bound.unwrap();
+        assert!(bound.cost <= bound.power_down_cost && bound.saving_share() < Some(0.1), "{bound:?}");
+    }
+}
+
+#[test]
 fn a_flat_price_leaves_nothing_to_capture() {
     let replay = bounded(&[(0, 5000, 2), (100, 700, 1)], 2, 1, &[50.0; 12]);
     assert!(replay.bound.unwrap().saving() < 1e-9 && replay.captured(&replay.runs[0]).is_none());
