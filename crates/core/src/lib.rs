@@ -39,7 +39,7 @@ pub use cluster::{Cluster, Draw, GpuMode, NodeGroup, Partition, PartitionId, Wat
 pub use job::{Job, JobId, Selector, Subgroup, TaskGroup, UserId};
 pub use node_set::{NodeId, NodeRange, NodeSet};
 pub use placement::Placement;
-pub use planner::{Objective, PlannerConfig, PriceInterval};
+pub use planner::{Objective, Patience, PlannerConfig, PriceInterval};
 pub use power::PowerPolicy;
 pub use rates::Rates;
 pub use reason::{Breach, Cap, Misfit, Obstacle, Rejection, Shortfall, WaitReason};

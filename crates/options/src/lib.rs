@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use ebbtide_core::{Backfill, Cluster, Duration, Placement};
+use ebbtide_core::{Backfill, Cluster, Duration, Patience, Placement};
 use ebbtide_formats::{DateOrder, PriceUnit, ReadOptions, parse_duration, parse_zone};
 use ebbtide_learn::{Choice, choose, trained_on};
 use ebbtide_sim::{Inputs, Policy, Scenario, Settings};
@@ -97,6 +97,9 @@ pub struct Scheduling {
     /// The planner releases every job within this time of its submission
     #[arg(long, value_name = "DURATION", default_value_t = Settings::default().max_delay, value_parser = delay)]
     max_delay: Duration,
+    /// How much waiting the planner trades for a saving, within that time
+    #[arg(long, value_name = "LEVEL", default_value_t, value_parser = one_of::<Patience>())]
+    patience: Patience,
     /// The limit of jobs that have none, in partitions without a max_time
     #[arg(long, value_name = "DURATION", value_parser = limit)]
     default_limit: Option<Duration>,
@@ -130,6 +133,7 @@ impl Scheduling {
         settings.frontier = self.frontier.then_some(self.max_added_wait);
         settings.backfill = self.backfill;
         settings.max_delay = self.max_delay;
+        settings.patience = self.patience;
         settings.default_limit = self.default_limit;
         settings.publication = self.prices_published;
         Ok(settings)

@@ -1,6 +1,6 @@
 //! The frontier in words, as a table and as JSON.
 
-use ebbtide_core::{Backfill, Duration, Placement};
+use ebbtide_core::{Backfill, Duration, Patience, Placement};
 use ebbtide_sim::{Frontier, FrontierPoint, Policy, Settings};
 use serde_json::{Value, json};
 
@@ -52,6 +52,9 @@ pub(crate) fn settings(frontier: &Frontier, replayed: &Settings) -> Option<Strin
         Duration::ZERO => "policy = \"power-down\"".into(),
         delay => format!("policy = \"planner\"\nmax_delay = \"{delay}\""),
     };
+    if replayed.patience != Patience::default() && best.delay > Duration::ZERO {
+        controller += &format!("\npatience = \"{}\"", replayed.patience);
+    }
     if replayed.backfill != Backfill::default() {
         controller += &format!("\nbackfill = \"{}\"", replayed.backfill);
     }

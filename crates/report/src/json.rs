@@ -39,6 +39,7 @@ impl Report<'_> {
             "rewards_shifting": tariff.as_ref().map(|_| site.rates.rewards_shifting()),
             "illustrative": self.is_illustrative(),
             "max_delay_s": settings.max_delay.seconds(),
+            "patience": settings.patience.to_string(),
             "runs": self.replay.runs.iter().map(|run| self.run_json(run)).collect::<Value>(),
             "savings": self.savings.iter().map(|saving| saving_json(saving, settings)).collect::<Value>(),
             "steady_period": steady.map(|period| json!({ "from": period.start.to_string(), "to": period.end.to_string() })),

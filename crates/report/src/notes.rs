@@ -201,9 +201,9 @@ impl Report<'_> {
                 false => "knows the tariff".into(),
             };
             notes.push(format!(
-                "The planner {prices}, and never knows a run time in advance. It releases every job within {} of its \
-                 submission; the job may then still wait for room.",
-                settings.max_delay
+                "The planner {prices}, and never knows a run time in advance. Its patience is {}. It releases every job \
+                 within {} of its submission; the job may then still wait for room.",
+                settings.patience, settings.max_delay
             ));
         }
         if settings.policies.contains(&Policy::Learned) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ebbtide_core::{Backfill, Duration, Objective, Placement, PlacementAdvisor, PowerAdvisor};
+use ebbtide_core::{Backfill, Duration, Objective, Patience, Placement, PlacementAdvisor, PowerAdvisor};
 use ebbtide_formats::CarbonSeries;
 use jiff::civil;
 
@@ -41,6 +41,8 @@ pub struct Settings {
     pub start: Option<civil::Date>,
     /// The longest that the planner may hold a job.
     pub max_delay: Duration,
+    /// How much waiting it trades for a saving.
+    pub patience: Patience,
     /// The limit of a job that has none, in a partition without a maximum.
     pub default_limit: Option<Duration>,
     /// When the next day's prices come out, by the cluster's clocks.
@@ -75,6 +77,7 @@ impl Default for Settings {
             backfill: Backfill::default(),
             start: None,
             max_delay: Duration::DAY,
+            patience: Patience::default(),
             default_limit: None,
             publication: civil::time(13, 0, 0, 0),
             repeat_prices: false,

@@ -134,6 +134,7 @@ impl<'a> Simulation<'a> {
             PlannerConfig::new(settings.max_delay, zone.clone())
                 .paying(site.rates.clone())
                 .minimising(settings.objective)
+                .with_patience(settings.patience)
         });
         let advisor = settings.learned_policy.clone().filter(|_| policy == Policy::Learned);
         config.power_advisor = advisor.map(|(_, advisor)| (advisor, settings.max_delay));

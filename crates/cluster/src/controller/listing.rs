@@ -146,6 +146,7 @@ impl Controller {
             format!("MaxJobCount={}", operation.max_jobs),
             format!("MaxStepCount={}", limits::STEPS),
             format!("MinJobAge={} sec", MIN_JOB_AGE.seconds()),
+            format!("Patience={}", operation.patience),
             format!("Placement={}", site.stages.placement),
             format!("Policy={}", site.stages.policy),
             format!("PricesUntil={}", self.prices.end().map_or("(null)".into(), |end| end.to_string())),

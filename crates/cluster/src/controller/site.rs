@@ -115,6 +115,7 @@ impl Site {
         }
         let planner = PlannerConfig::new(operation.max_delay, self.zone())
             .allowing(Operation::LONGEST_DELAY)
+            .with_patience(operation.patience)
             .paying(self.file.rates.clone());
         let has_prices = has_prices || self.file.rates.market == 0.0;
         config.planner = (has_prices && self.stages.policy == Policy::Planner).then_some(planner);

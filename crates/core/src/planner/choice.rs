@@ -1,10 +1,10 @@
-//! Weighs starting a job now against each later start.
+//! Estimates what each start of a job would cost, from the expected load alone.
 
-use super::Tracked;
 use super::demand::Demand;
 use super::load::Load;
-use super::prices::Outlook;
+use super::prices::{Bill, Outlook};
 use super::run_times::SAMPLES;
+use super::{Patience, Tracked};
 use crate::{Duration, Time};
 
 /// An hour of any job's wait costs this share of the mean job's energy bill,
@@ -13,9 +13,11 @@ const JOB_WAIT_COST: f64 = 0.00548;
 /// most of the energy are moved.
 const WORK_WAIT_COST: f64 = 0.00295;
 /// The share of the delay that is left for queueing after the release,
-const QUEUEING_SHARE: f64 = 0.104;
+const QUEUEING_SHARE: f64 = 0.3;
+/// or this much if a rehearsal will see that queueing,
+const REHEARSED_QUEUEING_SHARE: f64 = 0.104;
 /// and how much more for a job that needs the whole pool.
-const WIDE_QUEUEING_SHARE: f64 = 0.158;
+const WIDE_QUEUEING_SHARE: f64 = 0.3;
 /// The least gain that is worth a hold, as a share of the job's bill.
 const LEAST_GAIN: f64 = 0.00047;
 
@@ -23,71 +25,69 @@ pub(super) struct Choice<'a> {
     pub(super) now: Time,
     /// The start of the present hour, where `outlook` and `load` begin.
     pub(super) hour: Time,
-    pub(super) max_delay: Duration,
+    pub(super) patience: Patience,
     pub(super) outlook: &'a Outlook,
     pub(super) load: &'a Load,
     pub(super) demand: Option<&'a Demand>,
 }
 
+/// A time at which a job could start.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Start {
+    /// `None` is now.
+    pub(super) time: Option<Time>,
+    /// Of its energy and its wait.
+    pub(super) estimate: f64,
+    /// What a model of the queue does not see: a higher peak, and nodes that sleep and boot again.
+    pub(super) surcharge: f64,
+}
+
+impl Start {
+    pub(super) fn cost(&self) -> f64 {
+        self.estimate + self.surcharge
+    }
+
+    /// The earliest of the cheapest.
+    pub(super) fn cheapest(starts: &[Start]) -> Option<&Start> {
+        starts.iter().min_by(|one, other| one.cost().total_cmp(&other.cost()))
+    }
+}
+
 impl Choice<'_> {
-    /// The start with the least expected cost, or `None` if that is now.
-    pub(super) fn later_start(&self, job: &Tracked, submitted: Time) -> Option<Time> {
+    /// What an hour of the job's wait costs, in watt-hours at the usual price.
+    pub(super) fn wait_watts(&self, job: &Tracked) -> f64 {
+        let normal = JOB_WAIT_COST * self.load.mean_watt_hours() + WORK_WAIT_COST * job.watt_hours();
+        self.patience.price_of_waiting() * normal
+    }
+
+    /// Now and each later step of the prices, or nothing if the job cannot be worth holding.
+    pub(super) fn starts(&self, job: &Tracked) -> Vec<Start> {
         let Choice { now, hour, outlook, .. } = *self;
-        let (footprint, watt_hours) = (&job.footprint, job.watt_hours());
-        let patience = 1.0 - QUEUEING_SHARE - WIDE_QUEUEING_SHARE * footprint.share;
-        let latest = submitted + self.max_delay.scaled(patience);
+        let (footprint, watt_hours, wait_watts) = (&job.footprint, job.watt_hours(), self.wait_watts(job));
+        let queueing = if job.is_rehearsed { REHEARSED_QUEUEING_SHARE } else { QUEUEING_SHARE };
+        let latest =
+            job.submitted + job.max_delay.scaled(1.0 - queueing - WIDE_QUEUEING_SHARE * footprint.share);
         let step = Duration::from_seconds(3600 / outlook.steps_per_hour as i64);
         let earliest = (now + footprint.boot).floor(step) + step;
-        let wait_watts = JOB_WAIT_COST * self.load.mean_watt_hours() + WORK_WAIT_COST * watt_hours;
         if earliest > latest || wait_watts >= watt_hours && self.demand.is_none() || watt_hours <= 0.0 {
-            return None;
+            return Vec::new();
         }
 
         let bill = Bill::new(self.load.marginal_prices(outlook), outlook);
         let peak_cost = self.demand.map(|demand| demand.cost_by_start(footprint.watts, job.long_run()));
-        let energy_cost = |start: Time| {
-            let start = (start - hour).as_hours();
-            let ends: f64 = job.samples.iter().map(|run| bill.until(start + run)).sum();
-            footprint.watts * (ends / SAMPLES as f64 - bill.until(start))
-                + peak_cost.as_ref().map_or(0.0, |cost| cost(start))
-        };
         let hold_cost = outlook.level * (LEAST_GAIN * watt_hours + footprint.nap_watt_hours);
-        let (mut best, mut least) = (None, energy_cost(now) - hold_cost);
-        let mut start = earliest;
-        while start <= latest {
-            let cost = energy_cost(start) + outlook.level * wait_watts * (start - now).as_hours();
-            if cost < least {
-                (best, least) = (Some(start), cost);
+        let start = |time: Option<Time>| {
+            let hours = (time.unwrap_or(now) - hour).as_hours();
+            let ends: f64 = job.samples.iter().map(|run| bill.until(hours + run)).sum();
+            Start {
+                time,
+                estimate: footprint.watts * (ends / SAMPLES as f64 - bill.until(hours))
+                    + outlook.level * wait_watts * hours,
+                surcharge: peak_cost.as_ref().map_or(0.0, |cost| cost(hours))
+                    + time.map_or(0.0, |_| hold_cost),
             }
-            start = start + step;
-        }
-        best
-    }
-}
-
-/// What one watt costs from the start of the present hour.
-struct Bill {
-    /// For each step, the cost up to its start and its own price. The last goes on for ever.
-    steps: Vec<(f64, f64)>,
-    steps_per_hour: f64,
-}
-
-impl Bill {
-    fn new(prices: Vec<f64>, outlook: &Outlook) -> Bill {
-        let steps_per_hour = outlook.steps_per_hour as f64;
-        let mut paid = 0.0;
-        let steps = prices.into_iter().chain([outlook.mean]).map(|price| {
-            let (before, cost) = (paid, price / steps_per_hour);
-            paid += cost;
-            (before, cost)
-        });
-        Bill { steps: steps.collect(), steps_per_hour }
-    }
-
-    fn until(&self, hours: f64) -> f64 {
-        let position = hours * self.steps_per_hour;
-        let step = (position as usize).min(self.steps.len() - 1);
-        let (before, cost) = self.steps[step];
-        before + cost * (position - step as f64)
+        };
+        let later = (0..=(latest - earliest).whole(step)).map(|steps| Some(earliest + step * steps));
+        [None].into_iter().chain(later).map(start).collect()
     }
 }

@@ -73,9 +73,8 @@ impl Load {
     }
 
     /// Adds a job that starts at `start` and has one of `runs` ahead of it.
-    pub(super) fn book(&mut self, start: f64, runs: impl Iterator<Item = f64> + Clone, share: f64) {
-        let each = share / runs.clone().count() as f64;
-        runs.for_each(|run| spread(&mut self.expected, start, start + run, each));
+    pub(super) fn book(&mut self, start: f64, runs: &Samples, share: f64) {
+        runs.iter().for_each(|run| spread(&mut self.expected, start, start + run, share / SAMPLES as f64));
     }
 
     /// What more work really costs in each step of `outlook`. In a full hour it gets no more done

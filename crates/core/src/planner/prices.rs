@@ -95,6 +95,33 @@ impl Outlook {
     }
 }
 
+/// What one watt costs from the start of the present hour.
+pub(super) struct Bill {
+    /// For each step, the cost up to its start and its own price. The last goes on for ever.
+    steps: Vec<(f64, f64)>,
+    steps_per_hour: f64,
+}
+
+impl Bill {
+    pub(super) fn new(prices: Vec<f64>, outlook: &Outlook) -> Bill {
+        let steps_per_hour = outlook.steps_per_hour as f64;
+        let mut paid = 0.0;
+        let steps = prices.into_iter().chain([outlook.mean]).map(|price| {
+            let (before, cost) = (paid, price / steps_per_hour);
+            paid += cost;
+            (before, cost)
+        });
+        Bill { steps: steps.collect(), steps_per_hour }
+    }
+
+    pub(super) fn until(&self, hours: f64) -> f64 {
+        let position = hours * self.steps_per_hour;
+        let step = (position as usize).min(self.steps.len() - 1);
+        let (before, cost) = self.steps[step];
+        before + cost * (position - step as f64)
+    }
+}
+
 impl PublishedPrices {
     pub(super) fn extend(&mut self, intervals: &[PriceInterval]) {
         for interval in intervals.iter().filter(|interval| interval.price.is_finite()) {

@@ -4,15 +4,24 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
+use super::load::spread;
 use crate::{Duration, UserId};
 
-pub(super) const SAMPLES: usize = 6;
+pub(super) const SAMPLES: usize = 12;
 /// Finished jobs remembered, for each user and for the site.
 const REMEMBERED: usize = 60;
 /// The guess for a job without a limit, before any job has finished.
 const FIRST_GUESS_HOURS: f64 = 1.0;
+/// A past job counts for this much if its size differs, and again if its limit does.
+const UNLIKE: f64 = 0.3;
+/// A past job that is just like the new one takes this share of the weight from all before it.
+const FORGETTING: f64 = 0.25;
+/// What the site's jobs count for together, beside 1 for the user's last like job.
+const SITE_WEIGHT: f64 = 0.4;
+/// What a blind guess counts for among the site's jobs.
+const BLIND_WEIGHT: f64 = 0.2;
 
-/// Equally likely run times, in hours.
+/// Equally likely run times, in hours, shortest first.
 pub(super) type Samples = [f64; SAMPLES];
 
 /// What makes two jobs alike.
@@ -29,43 +38,73 @@ struct Finished {
     hours: f64,
 }
 
+impl Finished {
+    /// What it says of `job`: a run time, and how near their limits are, from 0 to 1. A job with a limit uses as much
+    /// of it as this one used of its own. One without runs as long as this one did.
+    fn suggests(&self, job: &Traits) -> (f64, f64) {
+        match (job.limit.map(Duration::as_hours), self.traits.limit.map(Duration::as_hours)) {
+            (Some(own), Some(theirs)) => {
+                (own * (self.hours / theirs).min(1.0), own.min(theirs) / own.max(theirs))
+            }
+            (Some(own), None) => (self.hours.min(own), UNLIKE),
+            (None, _) => (self.hours, 1.0),
+        }
+    }
+}
+
 /// Newest first.
 #[derive(Debug, Default)]
 pub(super) struct RunTimes {
     by_user: FxHashMap<UserId, VecDeque<Finished>>,
     site: VecDeque<Finished>,
+    /// Most jobs come in batches of like ones, which share an answer until the next job finishes.
+    last_answer: Option<(Traits, Samples)>,
 }
 
 impl RunTimes {
     pub(super) fn record(&mut self, traits: Traits, run: Duration) {
+        self.last_answer = None;
         for history in [self.by_user.entry(traits.user).or_default(), &mut self.site] {
             history.truncate(REMEMBERED - 1);
             history.push_front(Finished { traits, hours: run.as_hours() });
         }
     }
 
-    /// Takes the user's jobs of the same limit and size first, then theirs with a similar limit,
-    /// then anyone's. A job with a limit uses as much of it as they used of theirs. One without
-    /// runs as long as they did.
-    pub(super) fn sample(&self, job: &Traits) -> Samples {
-        let own = self.by_user.get(&job.user).into_iter().flatten();
-        let similar = |past: &&Finished| match (job.limit, past.traits.limit) {
-            (Some(limit), Some(other)) => other * 2 >= limit && other <= limit * 2,
-            (Some(_), None) => false,
-            (None, _) => true,
-        };
-        let same = own.clone().filter(|past| past.traits == *job);
-        let own_similar = own.filter(|past| past.traits != *job).filter(similar);
-        let mut found = same.chain(own_similar).chain(self.site.iter().filter(similar));
-        std::array::from_fn(|_| match (found.next(), job.limit) {
-            (Some(Finished { traits: Traits { limit: Some(theirs), .. }, hours }), Some(limit)) => {
-                limit.as_hours() * (hours / theirs.as_hours()).min(1.0)
-            }
-            (Some(past), _) => past.hours,
-            (None, Some(limit)) => limit.as_hours() / 2.0,
-            (None, None) => FIRST_GUESS_HOURS,
-        })
+    pub(super) fn sample(&mut self, job: &Traits) -> Samples {
+        let known = self.last_answer.filter(|(asked, _)| asked == job);
+        self.last_answer.insert(known.unwrap_or_else(|| (*job, slices_of(self.weighted_runs(job))))).1
     }
+
+    fn weighted_runs(&self, job: &Traits) -> Vec<(f64, f64)> {
+        let blind = job.limit.map_or(FIRST_GUESS_HOURS, |limit| limit.as_hours() / 2.0);
+        let site = self.site.iter().map(|past| past.suggests(job)).map(|(run, near)| (run, near.powi(3)));
+        let mut runs = Vec::with_capacity(2 * REMEMBERED + 1);
+        runs.extend(site.chain([(blind, BLIND_WEIGHT)]));
+        let scale = SITE_WEIGHT / runs.iter().map(|(_, weight)| weight).sum::<f64>();
+        runs.iter_mut().for_each(|(_, weight)| *weight *= scale);
+
+        let mut unclaimed = 1.0;
+        for past in self.by_user.get(&job.user).into_iter().flatten() {
+            let (run, near) = past.suggests(job);
+            let by_limit = if past.traits.limit == job.limit { 1.0 } else { UNLIKE * near * near };
+            let likeness = by_limit * if past.traits.share == job.share { 1.0 } else { UNLIKE };
+            runs.push((run, unclaimed * likeness));
+            unclaimed *= 1.0 - FORGETTING * likeness;
+        }
+        runs
+    }
+}
+
+/// Cuts weighted values into slices of equal weight. Each sample is the mean of its slice, so the whole keeps its mean.
+fn slices_of(mut runs: Vec<(f64, f64)>) -> Samples {
+    runs.sort_unstable_by(|one, other| one.0.total_cmp(&other.0));
+    let scale = SAMPLES as f64 / runs.iter().map(|(_, weight)| weight).sum::<f64>();
+    let (mut samples, mut position) = ([0.0; SAMPLES], 0.0);
+    for (run, weight) in runs {
+        spread(&mut samples, position, position + weight * scale, run);
+        position += weight * scale;
+    }
+    samples
 }
 
 #[cfg(test)]
@@ -76,14 +115,26 @@ mod tests {
         Traits { user: UserId(user), limit: limit_hours.map(|hours| Duration::HOUR * hours), share: 0.1 }
     }
 
+    fn median(samples: Samples) -> f64 {
+        (samples[SAMPLES / 2] * 1e6).round() / 1e6
+    }
+
     #[test]
-    fn the_users_own_like_jobs_come_before_newer_ones() {
+    fn the_users_own_like_jobs_outweigh_newer_ones() {
         let mut history = RunTimes::default();
         history.record(traits(1, Some(8)), Duration::HOUR);
         history.record(traits(1, Some(4)), Duration::HOUR * 3);
-        history.record(traits(1, Some(100)), Duration::HOUR);
         history.record(traits(2, Some(8)), Duration::HOUR * 8);
-        assert_eq!(history.sample(&traits(1, Some(8))), [1.0, 6.0, 8.0, 6.0, 1.0, 4.0]);
+        assert_eq!([1, 2].map(|user| median(history.sample(&traits(user, Some(8))))), [1.0, 8.0]);
+    }
+
+    #[test]
+    fn a_change_of_habit_is_followed_within_three_jobs() {
+        let mut history = RunTimes::default();
+        for hours in [1; 20].into_iter().chain([6; 3]) {
+            history.record(traits(1, Some(8)), Duration::HOUR * hours);
+        }
+        assert_eq!(median(history.sample(&traits(1, Some(8)))), 6.0);
     }
 
     #[test]
@@ -91,6 +142,12 @@ mod tests {
         let mut history = RunTimes::default();
         history.record(traits(1, None), Duration::HOUR * 30);
         history.record(traits(2, Some(8)), Duration::HOUR * 2);
-        assert_eq!(history.sample(&traits(1, None))[..3], [30.0, 2.0, 30.0]);
+        assert_eq!(median(history.sample(&traits(1, None))), 30.0);
+    }
+
+    #[test]
+    fn slices_keep_the_mean() {
+        let samples = slices_of(vec![(100.0, 1.0), (1.0, 99.0)]);
+        assert!((samples.iter().sum::<f64>() / SAMPLES as f64 - 1.99).abs() < 1e-9);
     }
 }

@@ -76,7 +76,7 @@ impl Scheduler {
         record.gain(&staying, &self.nodes, &self.pools[record.pool].shapes);
         (record.running, record.leaving) = (staying, leaving);
 
-        let (rank, runs) = (record.rank, !record.running.is_empty());
+        let (pool, rank, runs) = (record.pool, record.rank, !record.running.is_empty());
         if runs {
             record.was_adopted = true;
             (record.started, record.deadline) =
@@ -87,8 +87,8 @@ impl Scheduler {
         }
         self.admit(job, record);
         if let Some(planner) = self.planner.as_mut().filter(|_| runs) {
-            planner.on_placed(rank);
-            planner.on_start(existing.started, rank);
+            planner.on_placed(pool, rank);
+            planner.on_start(existing.started, pool, rank);
         }
         Ok(())
     }

@@ -18,7 +18,8 @@ impl Scheduler {
     pub fn wait_reason(&self, id: JobId) -> Result<Option<WaitReason>, UnknownJob> {
         let record = self.jobs.get(&id).ok_or(UnknownJob(id))?;
         if record.held {
-            let release = self.planner.as_ref().and_then(|planner| planner.planned_release(record.rank));
+            let release =
+                self.planner.as_ref().and_then(|planner| planner.planned_release(record.pool, record.rank));
             return Ok(release.map(|release| WaitReason::HeldForPrice { release }));
         }
         Ok(match self.next_step(record) {

@@ -171,7 +171,7 @@ impl Scheduler {
         }
         record.release_shapes(&mut self.pools[record.pool]);
         if let Some(planner) = &mut self.planner {
-            planner.on_end(now, record.rank);
+            planner.on_end(now, record.pool, record.rank);
         }
         Ok(())
     }

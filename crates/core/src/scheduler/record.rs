@@ -244,7 +244,7 @@ impl Scheduler {
             .for_each(|group| self.placer.note_arrival(&pool.shapes[group.shape], group.count));
         if let Some(planner) = &mut self.planner {
             let footprint = Footprint::of(job, &self.nodes.layout, record.pool, self.config.power);
-            planner.on_submit(record.rank, job.user, record.limit(), job.max_delay, footprint);
+            planner.on_submit(record.rank, job, record.limit(), footprint);
         }
         if let Some(governor) = &mut self.governor {
             governor.on_submit(job.id, record.rank.submitted, job.max_delay);

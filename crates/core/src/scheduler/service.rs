@@ -3,6 +3,7 @@
 //! A closed node moves to the twin of its class that is in no partition. No task suits it there, so every
 //! search, reservation and count of room passes it by without knowing why.
 
+use super::record::Record;
 use super::{Scheduler, UnknownJob};
 use crate::nodes::Power;
 use crate::transaction::Transaction;
@@ -28,8 +29,8 @@ impl Scheduler {
         for id in stranded {
             self.begin_pass(now, &mut Vec::new()).take_place_from(id);
             self.awaiting.retain(|&other| other != id);
-            let rank = self.update(id, |record, _, _| record.is_awaiting = false).rank;
-            self.planner.iter_mut().for_each(|planner| planner.on_evicted(rank));
+            let &mut Record { pool, rank, .. } = self.update(id, |record, _, _| record.is_awaiting = false);
+            self.planner.iter_mut().for_each(|planner| planner.on_evicted(pool, rank));
         }
         self.change_service(now, node, Power::On);
     }

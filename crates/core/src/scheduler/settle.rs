@@ -98,8 +98,8 @@ impl Pass<'_> {
         let Scheduler { jobs, pools, nodes, planner, .. } = self.scheduler;
         let record = jobs.get_mut(&id).expect("a job that ends is no longer awaiting");
         match planner {
-            Some(planner) if record.placed.is_empty() => planner.on_evicted(record.rank),
-            Some(planner) if record.started.is_none() => planner.on_placed(record.rank),
+            Some(planner) if record.placed.is_empty() => planner.on_evicted(record.pool, record.rank),
+            Some(planner) if record.started.is_none() => planner.on_placed(record.pool, record.rank),
             _ => {}
         }
         let waiting = record.placed.without(&record.running);
@@ -114,7 +114,7 @@ impl Pass<'_> {
         self.decisions.push(Decision::Start { job: id, allocation: ready, limit });
         if record.started.is_none() {
             record.started = Some(self.now);
-            planner.iter_mut().for_each(|planner| planner.on_start(self.now, record.rank));
+            planner.iter_mut().for_each(|planner| planner.on_start(self.now, record.pool, record.rank));
             // Its nodes may have been ready sooner or later than planned.
             let deadline = self.now + record.planned_run_on(&record.placed);
             if deadline != record.deadline {

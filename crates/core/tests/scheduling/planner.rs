@@ -61,7 +61,9 @@ fn jobs_that_would_exhaust_the_gpus_are_spread_over_two_cheap_spells() {
     let cluster = instant(&[(2, gpus(4).with(Slot::CPU, 64_000))]);
     let scheduler = planner(&cluster, Duration::DAY, HOUR, &[(4 * HOUR, 5 * HOUR), (10 * HOUR, 11 * HOUR)]);
     let history = drive(scheduler, &cluster, &vec![job(1, HOUR).limit(Some(2 * HOUR)).each(gpus(4)); 4]);
-    assert_eq!(history.starts(), [4 * HOUR, 4 * HOUR, 10 * HOUR, 10 * HOUR]);
+    let mut starts = history.starts();
+    starts.sort_unstable();
+    assert_eq!(starts, [4 * HOUR, 4 * HOUR, 10 * HOUR, 10 * HOUR]);
 }
 
 #[test]

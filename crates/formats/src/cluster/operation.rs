@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use ebbtide_core::{Backfill, Cluster, Duration, PartitionId, Placement, Resources, Slot};
+use ebbtide_core::{Backfill, Cluster, Duration, PartitionId, Patience, Placement, Resources, Slot};
 use strum::VariantNames;
 use toml::Spanned;
 
@@ -32,6 +32,8 @@ pub struct Operation {
     pub feed: Option<Feed>,
     /// How long the planner may hold a job that does not say.
     pub max_delay: Duration,
+    /// How much waiting it trades for a saving.
+    pub patience: Patience,
     /// Who may pass a blocked job.
     pub backfill: Backfill,
     /// A policy as a replay names it.
@@ -153,6 +155,7 @@ impl Builder<'_> {
             feed,
             price_column: controller.price_column.clone(),
             max_delay: controller.max_delay.as_ref().map_or(Duration::DAY, |delay| delay.get_ref().0),
+            patience: self.word(&controller.patience, "patience: low, normal or high")?.unwrap_or_default(),
             backfill: self.word(&controller.backfill, "backfill rule")?.unwrap_or_default(),
             policy: self.stage(&controller.policy, "policy", &["planner", "always-on", "power-down"])?,
             placement: self.stage(&controller.placement, "placement rule", Placement::VARIANTS)?,

@@ -122,6 +122,7 @@ pub(super) struct Controller {
     pub(super) price_column: Option<String>,
     pub(super) fetch: Option<Spanned<Fetch>>,
     pub(super) max_delay: Option<Spanned<Span>>,
+    pub(super) patience: Option<Spanned<String>>,
     pub(super) backfill: Option<Spanned<String>>,
     pub(super) policy: Option<Spanned<String>>,
     pub(super) placement: Option<Spanned<String>>,

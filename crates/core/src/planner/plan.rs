@@ -1,0 +1,179 @@
+//! The plan of one pool: when each waiting job is to start, and the load that follows from that.
+
+use std::collections::BTreeMap;
+
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+
+use super::choice::{Choice, Start};
+use super::demand::Demand;
+use super::load::{HourKind, Load};
+use super::past::{Arrival, Past};
+use super::prices::Outlook;
+use super::rehearsal::Rehearsal;
+use super::rollout::Player;
+use super::run_times::SAMPLES;
+use super::{PlannerConfig, Tracked};
+use crate::backlog::Rank;
+use crate::{Duration, Time};
+
+/// A held job books more than its share, because starts never pack perfectly.
+const HELD_WEIGHT: f64 = 1.51;
+/// What rehearsals may spend. It caps a year's replay at seconds, whatever the log. Up to a day's worth is saved up.
+const STEPS_PER_HOUR: i64 = 300_000;
+/// A job is rehearsed each hour if its heft is over this many mean jobs,
+const LEAST_HEFT: f64 = 1.0;
+/// and on arrival too if it is this many times that.
+const HEFT_ON_ARRIVAL: f64 = 4.0;
+/// How fast a job moves down the list with each hour until its start.
+const URGENCY_FADES: f64 = 0.3;
+/// With more jobs waiting, one rehearsal would use up many hours' steps.
+const MOST_REHEARSED: usize = 400;
+
+/// What the plans of all pools share at one instant.
+pub(super) struct Setting<'a> {
+    pub(super) config: &'a PlannerConfig,
+    pub(super) now: Time,
+    /// The start of the present hour.
+    pub(super) hour: Time,
+    /// Absent while no price is known, and then nothing is held.
+    pub(super) outlook: Option<&'a Outlook>,
+    pub(super) demand: Option<&'a mut Demand>,
+}
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub(super) waiting: BTreeMap<Rank, Tracked>,
+    pub(super) placed: BTreeMap<Rank, Tracked>,
+    load: Load,
+    past: Past,
+    /// The arrivals of each future, drawn when this hour first needs them.
+    coming: Option<[Vec<Arrival>; SAMPLES]>,
+    player: Player,
+    /// With a fixed seed, so that the same events give the same plan.
+    random: Xoshiro256PlusPlus,
+}
+
+impl Plan {
+    pub(super) fn new(hours: usize) -> Plan {
+        let (waiting, placed, past, coming, player) = Default::default();
+        let random = Xoshiro256PlusPlus::seed_from_u64(0);
+        Plan { waiting, placed, load: Load::new(hours), past, coming, player, random }
+    }
+
+    pub(super) fn remember(&mut self, job: &Tracked, run: Duration) {
+        self.past.record(job, run, &mut self.random);
+    }
+
+    /// Plans a new job around the others.
+    pub(super) fn add(&mut self, rank: Rank, mut job: Tracked, setting: &mut Setting) {
+        let time = (setting.now - setting.hour).as_hours();
+        self.load.note_arrival(time, job.footprint.share, &job.samples, job.watt_hours());
+        job.planned = setting.estimated_start(&self.load, &job);
+        setting.book(&mut self.load, &job, 1.0);
+        let is_hefty = job.heft() > HEFT_ON_ARRIVAL * self.least_heft(setting);
+        self.waiting.insert(rank, job);
+        if is_hefty {
+            self.rehearse(setting, Some(rank));
+        }
+    }
+
+    /// Forgets all load but that of the jobs with a place. `ended` is the hour before, and `coming` are this one and those after it.
+    pub(super) fn begin_hour(&mut self, ended: HourKind, coming: &[HourKind], setting: &mut Setting) {
+        self.load.begin_hour(ended, coming);
+        self.coming = None;
+        self.player.allowance = (self.player.allowance + STEPS_PER_HOUR).min(24 * STEPS_PER_HOUR);
+        for job in self.placed.values() {
+            let left = job.hours_left(setting.hour);
+            self.load.book(0.0, &left, job.footprint.share);
+            setting
+                .demand
+                .iter_mut()
+                .for_each(|demand| demand.book(0.0, left[SAMPLES - 1], job.footprint.watts));
+        }
+    }
+
+    pub(super) fn plan_afresh(&mut self, setting: &mut Setting) {
+        for job in self.waiting.values_mut() {
+            job.is_rehearsed &= setting.outlook.is_some();
+            job.planned = match job.is_rehearsed {
+                true => job.planned.filter(|&start| start - job.footprint.boot > setting.now),
+                false => setting.estimated_start(&self.load, job),
+            };
+            setting.book(&mut self.load, job, 1.0);
+        }
+        self.rehearse(setting, None);
+    }
+
+    fn least_heft(&self, setting: &Setting) -> f64 {
+        LEAST_HEFT * setting.config.patience.price_of_waiting() * self.load.mean_watt_hours()
+    }
+
+    /// Improves the starts of the jobs that matter most, or of `only` one, for as long as the allowance lasts.
+    fn rehearse(&mut self, setting: &mut Setting, only: Option<Rank>) {
+        // On a flat price there is nothing to gain, and jobs would be held only to reorder the queue.
+        let Some(outlook) = setting.outlook.filter(|outlook| outlook.spread > 1e-9 * outlook.level) else {
+            return;
+        };
+        if self.player.allowance <= 0 || self.waiting.len() > MOST_REHEARSED {
+            return;
+        }
+        let mut rehearsal = None;
+        for (position, rank) in self.most_pressing(setting, only) {
+            let job = self.waiting.get_mut(&rank).expect("it was just listed");
+            setting.book(&mut self.load, job, -1.0);
+            job.is_rehearsed = true;
+            let starts = setting.choice(outlook, &self.load).starts(job);
+            if !starts.is_empty() {
+                let planned = job.planned;
+                let rehearsal = rehearsal.get_or_insert_with(|| self.imagine(setting, outlook));
+                let best = rehearsal.improve(position, planned, &starts, &mut self.player, &mut self.random);
+                self.waiting.entry(rank).and_modify(|job| job.planned = best);
+            }
+            setting.book(&mut self.load, &self.waiting[&rank], 1.0);
+            if self.player.allowance <= 0 {
+                break;
+            }
+        }
+    }
+
+    /// With their positions in the queue. A start that is far off can wait for a later hour.
+    fn most_pressing(&self, setting: &Setting, only: Option<Rank>) -> Vec<(usize, Rank)> {
+        let (least, now) = (self.least_heft(setting), setting.now);
+        let urgency = |job: &Tracked| {
+            job.heft() / (1.0 + URGENCY_FADES * (job.planned.unwrap_or(now) - now).as_hours())
+        };
+        let mut jobs: Vec<_> = self.waiting.iter().enumerate().collect();
+        jobs.retain(|(_, (rank, job))| only.is_none_or(|only| only == **rank) && job.heft() > least);
+        jobs.sort_by(|(_, (_, one)), (_, (_, other))| urgency(other).total_cmp(&urgency(one)));
+        jobs.into_iter().map(|(position, (&rank, _))| (position, rank)).collect()
+    }
+
+    fn imagine(&mut self, setting: &Setting, outlook: &Outlook) -> Rehearsal {
+        let Plan { waiting, placed, load, past, coming, player, random } = self;
+        let coming = coming.get_or_insert_with(|| past.draw(setting.hour, setting.config, random));
+        let [placed, waiting] = [placed, waiting].map(|jobs| jobs.values().collect::<Vec<_>>());
+        Rehearsal::new(&setting.choice(outlook, load), &placed, &waiting, coming, player, random)
+    }
+}
+
+impl Setting<'_> {
+    fn choice<'a>(&'a self, outlook: &'a Outlook, load: &'a Load) -> Choice<'a> {
+        let (now, hour, patience) = (self.now, self.hour, self.config.patience);
+        Choice { now, hour, patience, outlook, load, demand: self.demand.as_deref() }
+    }
+
+    fn estimated_start(&self, load: &Load, job: &Tracked) -> Option<Time> {
+        Start::cheapest(&self.choice(self.outlook?, load).starts(job))?.time
+    }
+
+    /// Adds the job's load so that others see it or, with a `sign` of -1, takes it away again.
+    fn book(&mut self, load: &mut Load, job: &Tracked, sign: f64) {
+        let start = (job.planned.unwrap_or(self.now) - self.hour).as_hours();
+        let weight = if job.planned.is_some() { HELD_WEIGHT } else { 1.0 };
+        load.book(start, &job.samples, sign * weight * job.footprint.share);
+        self.demand
+            .iter_mut()
+            .for_each(|demand| demand.book(start, job.long_run(), sign * job.footprint.watts));
+    }
+}

@@ -1,0 +1,68 @@
+//! What the planner knows of one job.
+
+use super::Footprint;
+use super::run_times::{SAMPLES, Samples, Traits};
+use crate::{Duration, Time};
+
+/// What a job as wide as the pool disturbs, in hours of the whole pool. Nodes drain for it however short it is.
+pub(super) const DRAIN_HOURS: f64 = 20.0;
+
+#[derive(Debug)]
+pub(super) struct Tracked {
+    pub(super) traits: Traits,
+    pub(super) footprint: Footprint,
+    pub(super) samples: Samples,
+    pub(super) submitted: Time,
+    pub(super) max_delay: Duration,
+    /// The start that it is held for. It is released one boot earlier.
+    pub(super) planned: Option<Time>,
+    /// Whether that start has been tried against sampled futures, and so outranks a fresh estimate.
+    pub(super) is_rehearsed: bool,
+    /// As of its last verdict.
+    pub(super) is_held: bool,
+    /// When it was last let into the queue.
+    pub(super) released: Time,
+    /// Set once it runs.
+    pub(super) started: Option<Time>,
+}
+
+impl Tracked {
+    pub(super) fn release(&self) -> Option<Time> {
+        self.planned.map(|start| start - self.footprint.boot)
+    }
+
+    /// In hours. One overlap sets a month's peak, so that is planned with a job's longest likely run.
+    pub(super) fn long_run(&self) -> f64 {
+        self.samples[SAMPLES - 1]
+    }
+
+    pub(super) fn running_watts(&self) -> f64 {
+        self.started.map_or(0.0, |_| self.footprint.watts)
+    }
+
+    pub(super) fn watt_hours(&self) -> f64 {
+        self.footprint.watts * self.samples.iter().sum::<f64>() / SAMPLES as f64
+    }
+
+    /// How much its start matters, in watt-hours.
+    pub(super) fn heft(&self) -> f64 {
+        self.watt_hours() + DRAIN_HOURS * self.footprint.share * self.footprint.watts
+    }
+
+    /// How long it has run at `now`, in hours.
+    pub(super) fn age(&self, now: Time) -> f64 {
+        (now - self.started.unwrap_or(now)).as_hours().max(0.0)
+    }
+
+    /// The hours that it may have ahead of it at `now`. One that has outlived its samples may use any part of
+    /// what its limit leaves or, without a limit, run up to twice as long again.
+    pub(super) fn hours_left(&self, now: Time) -> Samples {
+        let age = self.age(now);
+        let longer = &self.samples[self.samples.partition_point(|&run| run <= age)..];
+        let most = self.traits.limit.map_or(2.0 * age, |limit| (limit.as_hours() - age).max(0.0));
+        std::array::from_fn(|index| {
+            let quantile = (index as f64 + 0.5) / SAMPLES as f64;
+            longer.get((quantile * longer.len() as f64) as usize).map_or(quantile * most, |run| run - age)
+        })
+    }
+}
