@@ -130,6 +130,7 @@ pub struct PartitionId(pub u32);
 
 /// The nodes that a job may run on.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Partition {
     /// What users call it.
     pub name: String,
@@ -137,4 +138,13 @@ pub struct Partition {
     pub nodes: NodeSet,
     /// The longest limit that a job may have, and the limit of a job that gives none.
     pub max_time: Option<Duration>,
+    /// The [`pause_cost`](crate::Job::pause_cost) of a job that gives none.
+    pub pause_cost: Option<Duration>,
+}
+
+impl Partition {
+    /// One without a maximum time, whose jobs are not paused.
+    pub fn new(name: impl Into<String>, nodes: NodeSet) -> Partition {
+        Partition { name: name.into(), nodes, max_time: None, pause_cost: None }
+    }
 }

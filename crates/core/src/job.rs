@@ -44,6 +44,8 @@ pub struct Job {
     pub groups_apart: bool,
     /// How long the planner or an advisor may hold it, or `None` for as long as other jobs.
     pub max_delay: Option<Duration>,
+    /// Set if the planner may pause it, to the time that each pause adds to its run. `None` leaves that to its partition.
+    pub pause_cost: Option<Duration>,
     /// Its run time, if it says. That takes the place of any limit.
     pub declared: Option<Declared>,
 }
@@ -72,6 +74,7 @@ impl Job {
             limit,
             groups_apart: false,
             max_delay: None,
+            pause_cost: None,
             declared: None,
         }
     }

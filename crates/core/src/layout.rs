@@ -31,6 +31,7 @@ pub(crate) struct PartitionLayout {
     pub(crate) classes: Vec<ClassId>,
     pub(crate) pool: PoolId,
     pub(crate) max_time: Option<Duration>,
+    pub(crate) pause_cost: Option<Duration>,
 }
 
 /// Partitions that share nodes, directly or through others, form a pool. Jobs of different pools
@@ -57,7 +58,12 @@ impl Layout {
         let classes = classes(cluster, &mig_profiles);
         let pool_ids = pool_ids(cluster.partitions.len(), &classes);
         let mut partitions: Vec<PartitionLayout> = (cluster.partitions.iter().zip(&pool_ids))
-            .map(|(partition, &pool)| PartitionLayout { classes: vec![], pool, max_time: partition.max_time })
+            .map(|(partition, &pool)| PartitionLayout {
+                classes: vec![],
+                pool,
+                max_time: partition.max_time,
+                pause_cost: partition.pause_cost,
+            })
             .collect();
         let mut pools = vec![PoolLayout::default(); pool_ids.iter().max().map_or(0, |last| last + 1)];
         for (id, class) in classes.iter().enumerate() {

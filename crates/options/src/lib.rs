@@ -100,6 +100,9 @@ pub struct Scheduling {
     /// How much waiting the planner trades for a saving, within that time
     #[arg(long, value_name = "LEVEL", default_value_t, value_parser = one_of::<Patience>())]
     patience: Patience,
+    /// Let the planner pause any job through a price peak, which adds this to its run each time
+    #[arg(long, value_name = "DURATION", value_parser = delay)]
+    pause_cost: Option<Duration>,
     /// The limit of jobs that have none, in partitions without a max_time
     #[arg(long, value_name = "DURATION", value_parser = limit)]
     default_limit: Option<Duration>,
@@ -134,6 +137,7 @@ impl Scheduling {
         settings.backfill = self.backfill;
         settings.max_delay = self.max_delay;
         settings.patience = self.patience;
+        settings.pause_cost = self.pause_cost;
         settings.default_limit = self.default_limit;
         settings.publication = self.prices_published;
         Ok(settings)

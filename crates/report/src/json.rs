@@ -65,6 +65,8 @@ impl Report<'_> {
             "backfill": self.replay.scenario.settings.backfill.to_string(),
             "completed": run.jobs.len(),
             "held": run.held_jobs(),
+            "paused": run.paused_jobs(),
+            "pauses": run.jobs.iter().map(|job| u64::from(job.pauses)).sum::<u64>(),
             "total_wait_s": exact_seconds(waits.total.milliseconds()),
             "mean_wait_s": waits.mean_s,
             "p95_wait_s": exact_seconds(waits.p95.milliseconds()),

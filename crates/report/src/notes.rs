@@ -206,6 +206,13 @@ impl Report<'_> {
                 settings.patience, settings.max_delay
             ));
         }
+        if self.replay.runs.iter().any(|run| run.paused_jobs() > 0) {
+            notes.push(
+                "A paused job keeps its nodes, which draw idle power unless another job works there. Its pauses and \
+                 their cost count as waiting, and fit within what its wait has left of the delay."
+                    .into(),
+            );
+        }
         if settings.policies.contains(&Policy::Learned) {
             notes.push(format!(
                 "The learned policy says each hour how many nodes jobs may use. It is overruled while any job has waited {}.",

@@ -83,6 +83,9 @@ impl<'a> Report<'a> {
         table.row_if_any("  held for a cheaper hour", |(run, ..)| {
             (run.policy == Policy::Planner).then(|| count(run.held_jobs()))
         });
+        table.row_if_any("  paused through a peak", |(run, ..)| {
+            Some(run.paused_jobs()).filter(|&jobs| jobs > 0).map(count)
+        });
         if self.has_queues() {
             let losses = |run: &Run| self.losses(&run.interruptions);
             table.row("Evictions", |(run, ..)| count(losses(run).evictions));

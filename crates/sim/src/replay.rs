@@ -51,7 +51,7 @@ impl Scenario {
     /// Fits the log to the cluster, and checks that the prices can cover it.
     pub fn new(
         mut log: JobLog,
-        site: ClusterFile,
+        mut site: ClusterFile,
         prices: Option<PriceSeries>,
         mut settings: Settings,
     ) -> Result<Scenario, ReplayError> {
@@ -102,6 +102,9 @@ impl Scenario {
         (settings.policies, settings.placements) =
             (distinct(&settings.policies), distinct(&settings.placements));
 
+        for partition in &mut site.cluster.partitions {
+            partition.pause_cost = partition.pause_cost.or(settings.pause_cost);
+        }
         let zone = site.zone.clone().unwrap_or(TimeZone::UTC);
         // Before any job is rejected, so that two clusters meet the same prices.
         let first_logged = log.jobs.iter().map(|job| job.submit).min().unwrap_or_default();

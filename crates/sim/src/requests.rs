@@ -54,8 +54,7 @@ impl Requests {
         job.queue = self.queue(logged, log).unwrap_or(QueueId(u32::MAX));
         (job.limit, job.declared) = (logged.limit, logged.declared());
         if let Some(class) = find(&self.class_of, logged, log) {
-            (job.priority, job.preemptible, job.locality) =
-                (class.priority, class.preemptible, class.locality);
+            class.apply(&mut job);
         }
         job
     }

@@ -43,6 +43,8 @@ pub struct Settings {
     pub max_delay: Duration,
     /// How much waiting it trades for a saving.
     pub patience: Patience,
+    /// Set if it may pause all jobs, to what a pause adds to the run of one whose class and partition do not say.
+    pub pause_cost: Option<Duration>,
     /// The limit of a job that has none, in a partition without a maximum.
     pub default_limit: Option<Duration>,
     /// When the next day's prices come out, by the cluster's clocks.
@@ -78,6 +80,7 @@ impl Default for Settings {
             start: None,
             max_delay: Duration::DAY,
             patience: Patience::default(),
+            pause_cost: None,
             default_limit: None,
             publication: civil::time(13, 0, 0, 0),
             repeat_prices: false,

@@ -1,7 +1,7 @@
 //! The event loop: one policy, from the first submission until its last job has finished.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use ebbtide_core::{
     Allocation, Cluster, Config, Decision, Duration, Eviction, JobId, NodeRange, Objective, Placement,
@@ -45,6 +45,11 @@ impl Run {
     pub fn held_jobs(&self) -> u64 {
         self.jobs.iter().filter(|job| job.was_held).count() as u64
     }
+
+    /// How many it paused.
+    pub fn paused_jobs(&self) -> u64 {
+        self.jobs.iter().filter(|job| job.pauses > 0).count() as u64
+    }
 }
 
 /// What became of a job.
@@ -57,12 +62,21 @@ pub struct JobOutcome {
     pub nodes: u32,
     /// Whether the planner ever held it.
     pub was_held: bool,
+    /// How often it paused that run.
+    pub pauses: u32,
+    /// What those pauses lasted and cost together.
+    pub set_back: Duration,
 }
 
 impl JobOutcome {
     /// When `job`, whose outcome this is, ended.
     pub fn end(&self, job: &LoggedJob) -> Time {
-        self.start + job.run_on(self.nodes)
+        self.effective_start() + job.run_on(self.nodes)
+    }
+
+    /// The start that would have given the same end without pauses. Waits go by this.
+    pub fn effective_start(&self) -> Time {
+        self.start + self.set_back
     }
 }
 
@@ -109,10 +123,14 @@ pub(crate) struct Simulation<'a> {
     submitted: usize,
     finished: usize,
     busy_millicores: u64,
-    /// The end of a run that was evicted stays here until it is the first.
+    /// The end of a run that was evicted or paused stays here until it is the first.
     ends: BinaryHeap<Reverse<(Time, usize)>>,
     boots: BinaryHeap<Reverse<(Time, NodeRange)>>,
     boot_count: u64,
+    /// The jobs that are paused, each with when it goes on.
+    paused: BTreeMap<usize, Time>,
+    /// The same by time. A pause that an eviction has ended stays here.
+    resumptions: BinaryHeap<Reverse<(Time, usize)>>,
     /// For each job, while it runs.
     allocations: Vec<Option<Allocation>>,
     outcomes: Vec<JobOutcome>,
@@ -160,6 +178,8 @@ impl<'a> Simulation<'a> {
             ends: BinaryHeap::new(),
             boots: BinaryHeap::new(),
             boot_count: 0,
+            paused: BTreeMap::new(),
+            resumptions: BinaryHeap::new(),
             allocations: vec![None; workload.jobs().len()],
             outcomes: vec![JobOutcome::default(); workload.jobs().len()],
         }
@@ -232,6 +252,7 @@ impl<'a> Simulation<'a> {
             self.scenario.workload.jobs().get(self.submitted).map(|job| job.submit),
             self.ends.peek().map(|&Reverse((time, _))| time),
             self.boots.peek().map(|&Reverse((time, _))| time),
+            self.resumptions.peek().map(|&Reverse((time, _))| time),
             self.publisher.as_ref().map(Publisher::next_publication),
             self.scheduler.next_wake_up(),
         ];
@@ -243,19 +264,32 @@ impl<'a> Simulation<'a> {
             && self.outcomes[index].end(&self.scenario.workload.jobs()[index]) == time
     }
 
-    /// Takes a running job off the meter.
+    /// Puts a job with a place on the meter, or takes it off.
+    fn set_working(&mut self, index: usize, works: bool) {
+        let (job, place) = (&self.scenario.workload.jobs()[index], self.allocations[index].as_ref());
+        self.meter.run(place.expect("it is running"), &tasks_of(job).request, works);
+        let busy = self.busy_millicores;
+        self.busy_millicores = if works { busy + job.millicores() } else { busy - job.millicores() };
+    }
+
     fn stop(&mut self, index: usize) {
-        let job = &self.scenario.workload.jobs()[index];
-        self.meter.run(
-            &self.allocations[index].take().expect("it is running"),
-            &tasks_of(job).request,
-            false,
-        );
-        self.busy_millicores -= job.millicores();
+        if self.paused.remove(&index).is_none() {
+            self.set_working(index, false);
+        }
+        self.allocations[index] = None;
     }
 
     fn report_events(&mut self, now: Time) {
         let workload = &self.scenario.workload;
+        while let Some(&Reverse((_, index))) =
+            self.resumptions.peek().filter(|Reverse((time, _))| *time == now)
+        {
+            self.resumptions.pop();
+            if self.paused.get(&index) == Some(&now) {
+                self.paused.remove(&index);
+                self.set_working(index, true);
+            }
+        }
         while let Some(&Reverse((_, index))) = self.ends.peek().filter(|Reverse((time, _))| *time == now) {
             self.ends.pop();
             if self.ends_at(index, now) {
@@ -290,17 +324,28 @@ impl<'a> Simulation<'a> {
         match decision {
             Decision::Start { job: JobId(id), allocation, .. } => {
                 let (index, job) = (id as usize, &workload.jobs()[id as usize]);
-                self.meter.run(&allocation, &tasks_of(job).request, true);
-                self.busy_millicores += job.millicores();
-                (self.outcomes[index].start, self.outcomes[index].nodes) = (now, allocation.node_count());
+                let (was_held, nodes) = (self.outcomes[index].was_held, allocation.node_count());
+                self.outcomes[index] = JobOutcome { start: now, nodes, was_held, ..JobOutcome::default() };
                 self.ends.push(Reverse((self.outcomes[index].end(job), index)));
                 self.allocations[index] = Some(allocation);
+                self.set_working(index, true);
+            }
+            Decision::Pause { job: JobId(id), until, cost } => {
+                let (index, outcome) = (id as usize, &mut self.outcomes[id as usize]);
+                (outcome.pauses, outcome.set_back) =
+                    (outcome.pauses + 1, outcome.set_back + (until - now) + cost);
+                self.ends.push(Reverse((outcome.end(&workload.jobs()[index]), index)));
+                self.paused.insert(index, until);
+                self.resumptions.push(Reverse((until, index)));
+                self.set_working(index, false);
             }
             // No logged job is elastic, so each is evicted whole.
             Decision::Evict { job: id, allocation, cause, .. } => {
                 let (job, JobOutcome { start, nodes, .. }) = (id.0 as usize, self.outcomes[id.0 as usize]);
                 let watts = self.meter.watts_of(&allocation, &tasks_of(&workload.jobs()[job]).request);
-                let kwh = self.scenario.site.rates.pue * watts * (now - start).as_hours() / 1000.0;
+                let resumed = self.paused.get(&job).copied().unwrap_or(now);
+                let worked = resumed - self.outcomes[job].effective_start();
+                let kwh = self.scenario.site.rates.pue * watts * worked.as_hours().max(0.0) / 1000.0;
                 self.interruptions.push(Interruption { job, start, end: now, nodes, cause, kwh });
                 self.stop(job);
                 self.scheduler.stopped(now, id).expect("the scheduler evicted it");

@@ -90,11 +90,11 @@ impl Replay {
         service
     }
 
-    /// From each job's submission to the start of its run that finished.
+    /// From each job's submission to the start of its run that finished, plus what pauses set that back.
     pub fn waits(&self, run: &Run) -> Waits {
         let jobs = self.scenario.workload.jobs().iter().zip(&run.jobs);
         Waits::of(
-            jobs.map(|(job, outcome)| (job, outcome.start - job.submit)),
+            jobs.map(|(job, outcome)| (job, outcome.effective_start() - job.submit)),
             self.scenario.settings.max_delay,
         )
     }
@@ -111,7 +111,11 @@ impl Replay {
         after: &Run,
         chosen: impl Fn(&LoggedJob) -> bool,
     ) -> Waits {
-        let added = before.jobs.iter().zip(&after.jobs).map(|(before, after)| after.start - before.start);
+        let added = before
+            .jobs
+            .iter()
+            .zip(&after.jobs)
+            .map(|(before, after)| after.effective_start() - before.effective_start());
         let jobs = self.scenario.workload.jobs().iter().zip(added).filter(|(job, _)| chosen(job));
         Waits::of(jobs, self.scenario.settings.max_delay)
     }

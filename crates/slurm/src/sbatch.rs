@@ -30,6 +30,9 @@ struct Sbatch {
     /// How long it may be held for cheaper power, like 6h. 0 opts out
     #[arg(long, value_name = "DURATION", value_parser = values::delay)]
     max_delay: Option<i64>,
+    /// Let it be suspended through price peaks within that delay. Each pause costs it this much time, like 2m or 0
+    #[arg(long, value_name = "DURATION", value_parser = values::delay)]
+    pause_cost: Option<i64>,
     /// Let it start again after a node failure, an eviction or `scontrol requeue` [default]
     #[arg(long, overrides_with = "no_requeue")]
     requeue: bool,
@@ -76,6 +79,7 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         command: path.as_ref().map(|path| options::absolute(path.as_ref())).transpose()?.unwrap_or_default(),
         array: given.array,
         max_delay: given.max_delay,
+        pause_cost: given.pause_cost,
         requeue: !given.no_requeue,
         ..given.job.spec(&given.tasks, Some(&given.streams), name)?
     };

@@ -93,3 +93,28 @@ fn a_command_that_hangs_is_killed_and_its_node_stays_on() {
     let lab = Lab::up(&format!("{NODES}{power}"));
     lab.sh("sbatch -W --wrap true && grep 'off_command was killed after 1s' up.log");
 }
+
+#[test]
+fn a_pausable_job_is_suspended_through_a_peak_even_over_a_restart_and_others_run_on() {
+    let lab = Lab::up(&format!("{NODES}[controller]\nprices = 'prices.csv'"));
+    let counts =
+        |file: &str| format!("-c4 -t 8:00:00 --wrap 'until [ -e go ]; do echo >> {file}; sleep 0.05; done'");
+    let pausable = lab.submit(&format!("--pause-cost 1m {}", counts("paused")));
+    let other = lab.submit(&counts("other"));
+    lab.wait_for("ls paused other | wc -l", "2");
+    lab.write("prices.csv", &prices(10));
+    lab.wait_for("squeue -h -o '%t %r' | sort | xargs", "R None S PausedForPrice");
+    let until = lab.sh(&format!("squeue -h -j {pausable} -o %R"));
+    let hour = jiff::Timestamp::now().as_second() / 3600;
+    let is_until =
+        |hour: i64| until.contains(&jiff::Timestamp::from_second(hour * 3600).unwrap().to_string()[..19]);
+    assert!(is_until(hour + 3) || is_until(hour + 2), "{until}");
+
+    lab.sh("kill -KILL $(cat state/controller.pid)");
+    lab.wait_for(&format!("squeue -h -j {pausable} -o %R"), &until);
+    let grows =
+        |file: &str| lab.sh(&format!("a=$(wc -l < {file}); sleep 0.5; echo $(($(wc -l < {file}) > a))"));
+    assert_eq!([grows("paused"), grows("other")], ["0", "1"]);
+    lab.sh(&format!("touch go; scontrol resume {pausable}"));
+    [pausable, other].into_iter().for_each(|job| lab.wait_for_job(job, "State", "COMPLETED"));
+}

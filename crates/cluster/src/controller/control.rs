@@ -64,7 +64,8 @@ impl Controller {
     ) -> Result<(), &'static str> {
         let (spec, status) = (self.jobs.spec(id), &self.jobs[id].status);
         let (state, action, hold, run) = (status.state(), control.action(), status.hold(), status.run);
-        let needs_an_operator = matches!(action, Action::Suspend | Action::Resume)
+        let needs_an_operator = action == Action::Suspend
+            || action == Action::Resume && status.paused_until == 0
             || hold == Hold::Admin
                 && matches!(action, Action::Release | Action::Hold | Action::UserHold | Action::RequeueHold);
         if !caller.is_operator() && (spec.uid != caller.uid || needs_an_operator) {

@@ -144,6 +144,7 @@ impl Controller {
                 match decision {
                     Decision::Start { job, allocation, .. } => self.start(job.0, &allocation),
                     Decision::Evict { job, cause, by, .. } => self.evict(job.0, cause, by),
+                    Decision::Pause { job, until, cost } => self.pause(job.0, until, cost),
                     Decision::PowerOn(nodes) => nodes.nodes().for_each(|node| self.wake(node)),
                     Decision::PowerOff(nodes) => nodes.nodes().for_each(|node| self.put_to_sleep(node)),
                     Decision::Hold(_) | Decision::Release(_) => {}

@@ -92,7 +92,9 @@ impl Controller {
         let (mut existing, own) = (Existing::default(), &self.jobs[id]);
         (existing.submitted, existing.residents) =
             (instant(own.status.eligible), self.residents(&own.status, spec)?);
-        existing.started = instant(own.status.started + own.status.suspended_for);
+        let pausing = (own.status.paused_until - own.status.suspended_since).max(0);
+        existing.started =
+            instant(own.status.started + own.status.suspended_for + own.status.pause_costs + pausing);
         let job = self.site.job(spec, id).map(|mut job| {
             job.limit = own.status.limit.map(Duration::from_milliseconds);
             if own.status.is_urgent {

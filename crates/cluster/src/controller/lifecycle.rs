@@ -28,6 +28,11 @@ impl Controller {
 
     /// A batch job's supervisor enforces its limit, and alone knows whether it was reached.
     pub(super) fn review_running(&mut self, id: u64) {
+        match self.jobs[id].status.paused_until {
+            0 => {}
+            until if instant(until) > self.now => return self.set_job_alarm(id, instant(until)),
+            _ => self.set_suspended(id, false),
+        }
         let status = &self.jobs[id].status;
         let is_timed = status.state() == State::Running && self.jobs.spec(id).interactive;
         let left = status.time_left(self.now).filter(|_| is_timed);
@@ -70,6 +75,7 @@ impl Controller {
         }
         if state == State::Suspended {
             status.suspended_for += now - mem::take(&mut status.suspended_since);
+            status.paused_until = 0;
         }
         self.set_state(id, State::Completing);
         let keys: Vec<StepKey> = self.jobs[id].steps.iter().map(|step| *step.key()).collect();
@@ -149,6 +155,17 @@ impl Controller {
         self.set_state(id, State::Pending);
     }
 
+    /// A job that an operator has suspended stays theirs to resume.
+    pub(super) fn pause(&mut self, id: u64, until: Time, cost: Duration) {
+        if self.jobs[id].status.state() == State::Running {
+            let status = self.jobs.edit(id);
+            (status.paused_until, status.pause_costs) =
+                (until.milliseconds(), status.pause_costs + cost.milliseconds());
+            self.set_suspended(id, true);
+            self.to_review.push(id);
+        }
+    }
+
     pub(super) fn set_suspended(&mut self, id: u64, suspended: bool) {
         let (now, status) = (self.now, self.jobs.edit(id));
         if suspended {
@@ -156,7 +173,10 @@ impl Controller {
         } else {
             let pause = now - instant(mem::take(&mut status.suspended_since));
             status.suspended_for += pause.milliseconds();
-            let _ = self.scheduler.resumed(JobId(id), pause);
+            // The core has allowed for a pause of its own making.
+            if mem::take(&mut status.paused_until) == 0 {
+                let _ = self.scheduler.resumed(JobId(id), pause);
+            }
         }
         self.set_state(id, if suspended { State::Suspended } else { State::Running });
         self.instruct_steps(id, |_| true, crate::protocol::instruction::Kind::Suspended(suspended));

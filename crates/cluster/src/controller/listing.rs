@@ -84,6 +84,10 @@ impl Controller {
             }
             .into(),
             (State::Pending, gate) => format!("{gate:?}"),
+            _ if status.paused_until != 0 => {
+                release = status.paused_until;
+                "PausedForPrice".into()
+            }
             _ => String::new(),
         };
         let steps = job

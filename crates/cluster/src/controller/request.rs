@@ -95,13 +95,13 @@ impl Site {
         let mut job = Job::new(JobId(id), spec.portions.iter().map(group).collect());
         let origin = [spec.user.as_str(), &spec.account, &spec.qos, &spec.partition];
         if let Some(class) = self.file.class_of.of(origin) {
-            (job.priority, job.preemptible, job.locality) =
-                (class.priority, class.preemptible, class.locality);
+            class.apply(&mut job);
         }
         job.priority = job.priority.saturating_sub_unsigned(spec.nice);
         job.queue = self.file.queue_of.of(origin).unwrap_or(QueueId(u32::MAX));
         (job.user, job.partition, job.groups_apart) = (UserId(spec.uid), partition, spec.portions.len() > 1);
         job.limit = spec.limit.map(Duration::from_milliseconds);
+        job.pause_cost = spec.pause_cost.map(Duration::from_milliseconds).or(job.pause_cost);
         job.max_delay = if spec.interactive {
             Some(Duration::ZERO)
         } else {

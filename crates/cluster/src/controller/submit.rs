@@ -101,7 +101,7 @@ fn check_form(spec: &Spec) -> Result<(), String> {
     if spec.encoded_len() > limits::OPTION_BYTES {
         return Err("a job's options are limited to 1 MiB".into());
     }
-    let durations = [spec.limit, spec.max_delay, spec.warning.map(|warning| warning.lead)];
+    let durations = [spec.limit, spec.max_delay, spec.pause_cost, spec.warning.map(|warning| warning.lead)];
     if durations.into_iter().flatten().any(|duration| !(0..=LONGEST_LIMIT).contains(&duration))
         || spec.begin < 0
         || spec.deadline < 0

@@ -21,6 +21,7 @@ const WIDE_QUEUEING_SHARE: f64 = 0.3;
 /// The least gain that is worth a hold, as a share of the job's bill.
 const LEAST_GAIN: f64 = 0.00047;
 
+#[derive(Clone, Copy)]
 pub(super) struct Choice<'a> {
     pub(super) now: Time,
     /// The start of the present hour, where `outlook` and `load` begin.
@@ -54,16 +55,17 @@ impl Start {
 }
 
 impl Choice<'_> {
-    /// What an hour of the job's wait costs, in watt-hours at the usual price.
-    pub(super) fn wait_watts(&self, job: &Tracked) -> f64 {
-        let normal = JOB_WAIT_COST * self.load.mean_watt_hours() + WORK_WAIT_COST * job.watt_hours();
+    /// What it costs that `jobs` wait for an hour with `watt_hours` of work, in watt-hours at the usual price.
+    pub(super) fn wait_watts(&self, watt_hours: f64, jobs: f64) -> f64 {
+        let normal = JOB_WAIT_COST * jobs * self.load.mean_watt_hours() + WORK_WAIT_COST * watt_hours;
         self.patience.price_of_waiting() * normal
     }
 
     /// Now and each later step of the prices, or nothing if the job cannot be worth holding.
     pub(super) fn starts(&self, job: &Tracked) -> Vec<Start> {
         let Choice { now, hour, outlook, .. } = *self;
-        let (footprint, watt_hours, wait_watts) = (&job.footprint, job.watt_hours(), self.wait_watts(job));
+        let (footprint, watt_hours) = (&job.footprint, job.watt_hours());
+        let wait_watts = self.wait_watts(watt_hours, 1.0);
         let queueing = if job.is_rehearsed { REHEARSED_QUEUEING_SHARE } else { QUEUEING_SHARE };
         let latest =
             job.submitted + job.max_delay.scaled(1.0 - queueing - WIDE_QUEUEING_SHARE * footprint.share);

@@ -14,6 +14,8 @@ pub(crate) struct Footprint {
     pub(super) share: f64,
     /// What the pool draws more with the job than without it.
     pub(super) watts: f64,
+    /// The part of that which stops while it is paused.
+    pub(super) work_watts: f64,
     /// How long before its start a held job is released, since its nodes may be asleep by then.
     pub(super) boot: Duration,
     /// What its nodes use to idle until they sleep, and to boot again.
@@ -35,8 +37,8 @@ impl Footprint {
     pub(crate) fn of(job: &Job, layout: &Layout, pool: PoolId, power: PowerPolicy) -> Footprint {
         let shapes = job.groups.iter().map(|tasks| (Shape::of(tasks, job.partition, layout), tasks.count));
         let shapes: SmallVec<[(Shape, u32); 1]> = shapes.collect();
-        let mut share = 0.0;
-        let (mut all_room, mut watts, mut boot_hours, mut nap_watt_hours) = (0.0_f64, 0.0, 0.0, 0.0);
+        let (mut share, mut work_watts) = (0.0, 0.0);
+        let (mut all_room, mut idle_watts, mut boot_hours, mut nap_watt_hours) = (0.0_f64, 0.0, 0.0, 0.0);
         for class in layout.classes_of(job.partition) {
             let group = &class.group;
             let total: Resources =
@@ -53,10 +55,11 @@ impl Footprint {
             };
             let gpus = total[Slot::GPU] as f64 / Resources::WHOLE as f64;
             all_room += room;
-            watts += room * (busy_nodes * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu);
+            work_watts +=
+                room * (busy_nodes * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu);
             if let PowerPolicy::OffWhenIdle(timeout) = power {
                 let awake_watts = nodes * (group.watts.idle - group.watts.off);
-                watts += room * awake_watts;
+                idle_watts += room * awake_watts;
                 boot_hours += room * group.boot.as_hours();
                 nap_watt_hours += room * awake_watts * (timeout + group.boot).as_hours();
             }
@@ -65,7 +68,8 @@ impl Footprint {
         Footprint {
             pool,
             share,
-            watts: watts / all_room,
+            watts: (work_watts + idle_watts) / all_room,
+            work_watts: work_watts / all_room,
             boot: Duration::from_seconds((boot_hours / all_room * 3600.0).round() as i64),
             nap_watt_hours: nap_watt_hours / all_room,
         }

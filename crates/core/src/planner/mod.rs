@@ -1,4 +1,4 @@
-//! The gate stage: the price planner, which holds jobs for a cheaper start and releases them.
+//! The gate stage: the price planner, which holds jobs for a cheaper start, and pauses those that allow it.
 //!
 //! It does nothing else, so it could stand in front of any scheduler. It learns only from published
 //! prices, from requests and limits, and from the run times of jobs that have finished.
@@ -10,6 +10,7 @@ mod demand;
 mod footprint;
 mod load;
 mod past;
+mod pause;
 mod plan;
 mod prices;
 mod rehearsal;
@@ -33,11 +34,12 @@ use prices::{Outlook, PublishedPrices};
 use run_times::{RunTimes, Traits};
 use tracked::Tracked;
 
-/// A change in whether a job is held.
+/// What is to change for a job.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Verdict {
     Hold,
     Release,
+    PauseUntil(Time),
 }
 
 #[derive(Debug)]
@@ -87,8 +89,15 @@ impl Planner {
         self.carbon.extend(intervals);
     }
 
-    /// `limit` is the one that the job runs under.
-    pub(crate) fn on_submit(&mut self, rank: Rank, job: &Job, limit: Option<Duration>, footprint: Footprint) {
+    /// `limit` and `pause_cost` are those that apply to the job, which may be its partition's.
+    pub(crate) fn on_submit(
+        &mut self,
+        rank: Rank,
+        job: &Job,
+        limit: Option<Duration>,
+        pause_cost: Option<Duration>,
+        footprint: Footprint,
+    ) {
         let limit = limit.map(|limit| limit.max(Duration::SECOND));
         let traits = Traits { user: job.user, limit, share: footprint.share };
         let tracked = Tracked {
@@ -102,6 +111,8 @@ impl Planner {
             is_held: false,
             released: rank.submitted,
             started: None,
+            pause_cost,
+            paused_until: rank.submitted,
         };
         self.arrivals.insert(rank, tracked);
     }
@@ -125,6 +136,13 @@ impl Planner {
         let added = job.footprint.watts - job.running_watts();
         job.started = Some(now);
         self.note_draw(Some(now), added);
+    }
+
+    /// A running job will end this much later than it would have.
+    pub(crate) fn on_set_back(&mut self, pool: PoolId, rank: Rank, lost: Duration) {
+        if let Some(Tracked { started: Some(started), .. }) = self.plans[pool].placed.get_mut(&rank) {
+            *started = *started + lost;
+        }
     }
 
     /// Without `now`, the change is as of the last pass.
@@ -156,12 +174,15 @@ impl Planner {
         self.releases.first().map_or(self.hour + Duration::HOUR, |&(release, ..)| release)
     }
 
-    /// Decides on each new job, and on each clock hour on all waiting jobs.
+    /// Decides on each new job, and on each clock hour on all.
     pub(crate) fn decide(&mut self, now: Time) -> Vec<(JobId, Verdict)> {
         let mut verdicts = Vec::new();
         self.note_draw(Some(now), 0.0);
         if now >= self.hour + Duration::HOUR {
             self.begin_hour(now);
+            let (plans, setting) = self.setting(now);
+            let pauses = plans.iter_mut().flat_map(|plan| plan.pauses(&setting));
+            verdicts.extend(pauses.map(|(rank, until)| (rank.id, Verdict::PauseUntil(until))));
             for (&rank, job) in self.plans.iter_mut().flat_map(|plan| &mut plan.waiting) {
                 verdicts.extend(announce(now, rank, job, &mut self.releases));
             }
@@ -187,6 +208,9 @@ impl Planner {
         self.outlook = self.look_out(now);
         self.demand.iter_mut().for_each(Demand::forget_plans);
         self.releases.clear();
+        for job in self.plans.iter().flat_map(|plan| plan.placed.values()) {
+            self.run_times.note_running(job.traits, job.age(now));
+        }
         let hours = (0..self.config.hours_ahead()).map(|ahead| self.hour + Duration::HOUR * ahead as i64);
         let coming: Vec<HourKind> = hours.map(|hour| self.config.kind_of(hour)).collect();
         let (plans, mut setting) = self.setting(now);

@@ -105,16 +105,25 @@ impl Plan {
         self.rehearse(setting, None);
     }
 
+    /// The running jobs that should sit out a peak, each with the time at which it is to go on.
+    pub(super) fn pauses(&mut self, setting: &Setting) -> Vec<(Rank, Time)> {
+        let Some(outlook) = setting.varying_outlook() else { return Vec::new() };
+        let choice = setting.choice(outlook, &self.load);
+        let queued = self.waiting.values().filter(|job| job.planned.is_none()).count();
+        let pause = |(&rank, job): (&Rank, &mut Tracked)| {
+            job.paused_until = choice.pause(job, queued)?;
+            Some((rank, job.paused_until))
+        };
+        self.placed.iter_mut().filter_map(pause).collect()
+    }
+
     fn least_heft(&self, setting: &Setting) -> f64 {
         LEAST_HEFT * setting.config.patience.price_of_waiting() * self.load.mean_watt_hours()
     }
 
     /// Improves the starts of the jobs that matter most, or of `only` one, for as long as the allowance lasts.
     fn rehearse(&mut self, setting: &mut Setting, only: Option<Rank>) {
-        // On a flat price there is nothing to gain, and jobs would be held only to reorder the queue.
-        let Some(outlook) = setting.outlook.filter(|outlook| outlook.spread > 1e-9 * outlook.level) else {
-            return;
-        };
+        let Some(outlook) = setting.varying_outlook() else { return };
         if self.player.allowance <= 0 || self.waiting.len() > MOST_REHEARSED {
             return;
         }
@@ -157,7 +166,12 @@ impl Plan {
     }
 }
 
-impl Setting<'_> {
+impl<'s> Setting<'s> {
+    /// On a flat price there is nothing to gain, and a rehearsal would hold jobs only to reorder the queue.
+    fn varying_outlook(&self) -> Option<&'s Outlook> {
+        self.outlook.filter(|outlook| outlook.spread > 1e-9 * outlook.level)
+    }
+
     fn choice<'a>(&'a self, outlook: &'a Outlook, load: &'a Load) -> Choice<'a> {
         let (now, hour, patience) = (self.now, self.hour, self.config.patience);
         Choice { now, hour, patience, outlook, load, demand: self.demand.as_deref() }

@@ -114,6 +114,10 @@ impl Bill {
         Bill { steps: steps.collect(), steps_per_hour }
     }
 
+    pub(super) fn between(&self, from: f64, until: f64) -> f64 {
+        self.until(until) - self.until(from)
+    }
+
     pub(super) fn until(&self, hours: f64) -> f64 {
         let position = hours * self.steps_per_hour;
         let step = (position as usize).min(self.steps.len() - 1);

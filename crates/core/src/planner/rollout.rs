@@ -48,7 +48,7 @@ pub(super) struct Costs {
 
 impl Costs {
     fn of(&self, job: &Pending, start: f32) -> f32 {
-        let energy = self.bill.until((start + job.run).into()) - self.bill.until(start.into());
+        let energy = self.bill.between(start.into(), (start + job.run).into());
         let overdue = (start - job.due).max(0.0) / HOURS_TO_LATE;
         job.watts * (energy as f32 + self.work_wait * job.run * start)
             + job.weight

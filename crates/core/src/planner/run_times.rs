@@ -12,6 +12,8 @@ pub(super) const SAMPLES: usize = 12;
 const REMEMBERED: usize = 60;
 /// The guess for a job without a limit, before any job has finished.
 const FIRST_GUESS_HOURS: f64 = 1.0;
+/// See [`RunTimes::note_running`].
+const NOTED_AT_HOURS: [f64; 3] = [8.0, 32.0, 128.0];
 /// A past job counts for this much if its size differs, and again if its limit does.
 const UNLIKE: f64 = 0.3;
 /// A past job that is just like the new one takes this share of the weight from all before it.
@@ -39,17 +41,22 @@ struct Finished {
 }
 
 impl Finished {
-    /// What it says of `job`: a run time, and how near their limits are, from 0 to 1. A job with a limit uses as much
+    /// What it says of `job`: a run time, and how near their limits or else their sizes are. A job with a limit uses as much
     /// of it as this one used of its own. One without runs as long as this one did.
     fn suggests(&self, job: &Traits) -> (f64, f64) {
         match (job.limit.map(Duration::as_hours), self.traits.limit.map(Duration::as_hours)) {
             (Some(own), Some(theirs)) => {
-                (own * (self.hours / theirs).min(1.0), own.min(theirs) / own.max(theirs))
+                (own * (self.hours / theirs).min(1.0), ratio(own, theirs))
             }
             (Some(own), None) => (self.hours.min(own), UNLIKE),
-            (None, _) => (self.hours, 1.0),
+            (None, _) => (self.hours, ratio(job.share, self.traits.share)),
         }
     }
+}
+
+/// From 0 to 1.
+fn ratio(one: f64, other: f64) -> f64 {
+    if one == other { 1.0 } else { one.min(other) / one.max(other) }
 }
 
 /// Newest first.
@@ -70,6 +77,14 @@ impl RunTimes {
         }
     }
 
+    /// Called each hour for each running job. The longest finish last, so for days the history would show only short
+    /// ones, and without limits nothing else tells of them. So they are noted early, as being half done.
+    pub(super) fn note_running(&mut self, traits: Traits, hours: f64) {
+        if traits.limit.is_none() && NOTED_AT_HOURS.contains(&hours.floor()) {
+            self.record(traits, Duration::HOUR.scaled(2.0 * hours));
+        }
+    }
+
     pub(super) fn sample(&mut self, job: &Traits) -> Samples {
         let known = self.last_answer.filter(|(asked, _)| asked == job);
         self.last_answer.insert(known.unwrap_or_else(|| (*job, slices_of(self.weighted_runs(job))))).1
@@ -86,8 +101,8 @@ impl RunTimes {
         let mut unclaimed = 1.0;
         for past in self.by_user.get(&job.user).into_iter().flatten() {
             let (run, near) = past.suggests(job);
-            let by_limit = if past.traits.limit == job.limit { 1.0 } else { UNLIKE * near * near };
-            let likeness = by_limit * if past.traits.share == job.share { 1.0 } else { UNLIKE };
+            let unlike = |differs: bool| if differs { UNLIKE } else { 1.0 };
+            let likeness = near * near * unlike(past.traits.limit != job.limit) * unlike(past.traits.share != job.share);
             runs.push((run, unclaimed * likeness));
             unclaimed *= 1.0 - FORGETTING * likeness;
         }

@@ -22,8 +22,11 @@ pub(super) struct Tracked {
     pub(super) is_held: bool,
     /// When it was last let into the queue.
     pub(super) released: Time,
-    /// Set once it runs.
+    /// Set once it runs. Each pause moves it on, so that run times and the delay that is left come out right.
     pub(super) started: Option<Time>,
+    /// Set if it may be paused.
+    pub(super) pause_cost: Option<Duration>,
+    pub(super) paused_until: Time,
 }
 
 impl Tracked {

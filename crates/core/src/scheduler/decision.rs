@@ -1,6 +1,6 @@
 //! What a pass asks its driver to do.
 
-use crate::{Allocation, Duration, JobId, NodeRange};
+use crate::{Allocation, Duration, JobId, NodeRange, Time};
 
 /// Decisions are to be carried out in their order.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +29,15 @@ pub enum Decision {
         cause: Eviction,
         /// The job that they make way for.
         by: Option<JobId>,
+    },
+    /// Suspend this running job, and let it go on at `until` without asking again. It keeps its place.
+    Pause {
+        /// The job.
+        job: JobId,
+        /// When it goes on. The scheduler has allowed for that, and needs no [`resumed`](crate::Scheduler::resumed).
+        until: Time,
+        /// What the pause adds to its run.
+        cost: Duration,
     },
     /// Switch on these like nodes, and call [`Scheduler::booted`](crate::Scheduler::booted) when they are up.
     PowerOn(NodeRange),

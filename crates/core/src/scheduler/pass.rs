@@ -67,12 +67,27 @@ impl Pass<'_> {
     fn gate(&mut self) {
         let Some(planner) = &mut self.scheduler.planner else { return };
         for (id, verdict) in planner.decide(self.now) {
-            let held = matches!(verdict, Verdict::Hold);
-            self.scheduler.update(id, |record, _, _| record.held = held);
-            let count = &mut self.scheduler.held_count;
-            *count = if held { *count + 1 } else { *count - 1 };
-            self.decisions.push(if held { Decision::Hold(id) } else { Decision::Release(id) });
+            match verdict {
+                Verdict::Hold => self.set_held(id, true),
+                Verdict::Release => self.set_held(id, false),
+                Verdict::PauseUntil(until) => self.pause(id, until),
+            }
         }
+    }
+
+    fn set_held(&mut self, id: JobId, held: bool) {
+        self.scheduler.update(id, |record, _, _| record.held = held);
+        let count = &mut self.scheduler.held_count;
+        *count = if held { *count + 1 } else { *count - 1 };
+        self.decisions.push(if held { Decision::Hold(id) } else { Decision::Release(id) });
+    }
+
+    fn pause(&mut self, id: JobId, until: Time) {
+        let cost = self.scheduler.jobs[&id].pause_cost.unwrap_or_default();
+        self.scheduler
+            .resumed(id, until - self.now + cost)
+            .expect("the planner knows only jobs with a record");
+        self.decisions.push(Decision::Pause { job: id, until, cost });
     }
 
     fn fill_pools(&mut self) {

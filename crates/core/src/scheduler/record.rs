@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use super::Scheduler;
 use crate::backlog::{Form, Rank, Ticket, planned_run};
 use crate::gang::{Gang, Part, Standing};
-use crate::layout::PoolId;
+use crate::layout::{PartitionLayout, PoolId};
 use crate::nodes::Nodes;
 use crate::planner::Footprint;
 use crate::pool::{Placed, Pool};
@@ -29,6 +29,8 @@ pub(super) struct Record {
     /// [`Duration::FOREVER`] for a job without one.
     pub(super) limit: Duration,
     pub(super) declared: Option<Declared>,
+    /// Set if it may be paused.
+    pub(super) pause_cost: Option<Duration>,
     /// The end of its own patience, if it has any.
     pub(super) due: Time,
     pub(super) gang: Gang,
@@ -204,7 +206,8 @@ impl Scheduler {
     /// `job` must be well formed. The record holds its shapes, and is in no index yet.
     pub(super) fn new_record(&mut self, submitted: Time, job: &Job, limit: Option<Duration>) -> Box<Record> {
         let layout = &*self.nodes.layout;
-        let pool = layout.partition(job.partition).expect("the job has been checked").pool;
+        let &PartitionLayout { pool, pause_cost, .. } =
+            layout.partition(job.partition).expect("the job has been checked");
         let (shapes, charged_on) = (&mut self.pools[pool].shapes, self.tree.as_ref().map(|_| layout));
         let ids = job
             .groups
@@ -217,6 +220,8 @@ impl Scheduler {
             preemptible: job.preemptible,
             limit: limit.map_or(Duration::FOREVER, |limit| limit.max(Duration::MILLISECOND)),
             declared: job.declared,
+            // A declared run time is a promise of when the job ends.
+            pause_cost: job.pause_cost.or(pause_cost).filter(|_| job.declared.is_none()),
             due: job.max_delay.map_or(Time::NEVER, |delay| submitted + delay),
             gang: Gang::new(job, ids),
             is_viable: true,
@@ -244,7 +249,7 @@ impl Scheduler {
             .for_each(|group| self.placer.note_arrival(&pool.shapes[group.shape], group.count));
         if let Some(planner) = &mut self.planner {
             let footprint = Footprint::of(job, &self.nodes.layout, record.pool, self.config.power);
-            planner.on_submit(record.rank, job, record.limit(), footprint);
+            planner.on_submit(record.rank, job, record.limit(), record.pause_cost, footprint);
         }
         if let Some(governor) = &mut self.governor {
             governor.on_submit(job.id, record.rank.submitted, job.max_delay);

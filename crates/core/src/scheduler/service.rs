@@ -57,7 +57,8 @@ impl Scheduler {
     pub fn resumed(&mut self, id: JobId, pause: Duration) -> Result<(), UnknownJob> {
         let pool = self.jobs.get(&id).ok_or(UnknownJob(id))?.pool;
         self.pools[pool].reservation = None;
-        self.update(id, |record, _, _| record.deadline = record.deadline + pause);
+        let rank = self.update(id, |record, _, _| record.deadline = record.deadline + pause).rank;
+        self.planner.iter_mut().for_each(|planner| planner.on_set_back(pool, rank, pause));
         Ok(())
     }
 

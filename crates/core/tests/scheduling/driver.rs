@@ -24,11 +24,7 @@ pub(crate) fn gpus(count: u64) -> Resources {
 }
 
 pub(crate) fn partition(start: u32, end: u32) -> Partition {
-    Partition {
-        name: format!("{start}-{end}"),
-        nodes: NodeSet::from_iter([NodeRange { start, end }]),
-        max_time: None,
-    }
+    Partition::new(format!("{start}-{end}"), NodeSet::from_iter([NodeRange { start, end }]))
 }
 
 /// Groups of nodes in one partition.

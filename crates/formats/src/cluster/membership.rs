@@ -1,6 +1,6 @@
 //! Which queue and which class a logged job belongs to.
 
-use ebbtide_core::{Job, Locality};
+use ebbtide_core::{Duration, Job, Locality};
 use rustc_hash::FxHashMap;
 
 use crate::error::quoted;
@@ -65,10 +65,26 @@ pub struct JobClass {
     pub preemptible: bool,
     /// How close together each one's nodes must be.
     pub locality: Locality,
+    /// Set if they may be paused, to the time that each pause adds.
+    pub pause_cost: Option<Duration>,
+}
+
+impl JobClass {
+    /// Puts the job in this class.
+    pub fn apply(self, job: &mut Job) {
+        let JobClass { priority, preemptible, locality, pause_cost } = self;
+        (job.priority, job.preemptible, job.locality, job.pause_cost) =
+            (priority, preemptible, locality, pause_cost);
+    }
 }
 
 impl Default for JobClass {
     fn default() -> JobClass {
-        JobClass { priority: Job::DEFAULT_PRIORITY, preemptible: true, locality: Locality::default() }
+        JobClass {
+            priority: Job::DEFAULT_PRIORITY,
+            preemptible: true,
+            locality: Locality::default(),
+            pause_cost: None,
+        }
     }
 }

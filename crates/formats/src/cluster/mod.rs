@@ -128,7 +128,7 @@ impl Builder<'_> {
         }
         if file.partitions.is_empty() {
             let nodes = NodeSet::from_iter([NodeRange { start: 0, end: cluster.node_count() }]);
-            cluster.partitions.push(Partition { name: "all".into(), nodes, max_time: None });
+            cluster.partitions.push(Partition::new("all", nodes));
         }
         let gives_watts = |nodes: &schema::Nodes| {
             nodes.watts.as_ref().is_some_and(|watts| watts.get_ref().busy.and(watts.get_ref().idle).is_some())
@@ -254,11 +254,11 @@ impl Builder<'_> {
         };
         let nodes = hostlist::expand(partition.nodes.get_ref(), MAX_NODES as usize)
             .and_then(|names| names.iter().map(node).collect());
-        Ok(Partition {
-            name: name.into(),
-            nodes: nodes.map_err(|cause| self.error(partition.nodes.span(), cause))?,
-            max_time: partition.max_time.as_ref().map(|most| most.get_ref().0),
-        })
+        let mut built =
+            Partition::new(name, nodes.map_err(|cause| self.error(partition.nodes.span(), cause))?);
+        built.max_time = partition.max_time.as_ref().map(|most| most.get_ref().0);
+        built.pause_cost = partition.pause_cost.map(|cost| cost.0);
+        Ok(built)
     }
 
     fn error(&self, span: Range<usize>, cause: impl Display) -> Error {

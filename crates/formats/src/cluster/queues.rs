@@ -72,6 +72,7 @@ impl Builder<'_> {
             let schema::JobClass {
                 priority,
                 preemptible,
+                pause_cost,
                 topology,
                 users,
                 accounts,
@@ -88,7 +89,8 @@ impl Builder<'_> {
                     );
                 }
                 let preemptible = preemptible.unwrap_or(priority < LOWEST_FIRM_PRIORITY);
-                members.add(names, *default, JobClass { priority, preemptible, locality })
+                let pause_cost = pause_cost.map(|cost| cost.0);
+                members.add(names, *default, JobClass { priority, preemptible, locality, pause_cost })
             });
             outcome.map_err(|cause| self.error(entry.span(), format!("in this job class, {cause}")))?;
         }

@@ -43,6 +43,7 @@ pub(super) struct File {
 pub(super) struct JobClass {
     pub(super) priority: Option<i32>,
     pub(super) preemptible: Option<bool>,
+    pub(super) pause_cost: Option<Span>,
     #[serde(default)]
     pub(super) topology: LocalityEntry,
     #[serde(default)]
@@ -101,6 +102,7 @@ pub(super) struct Partition {
     pub(super) name: Spanned<String>,
     pub(super) nodes: Spanned<String>,
     pub(super) max_time: Option<Spanned<Span>>,
+    pub(super) pause_cost: Option<Span>,
     #[serde(default)]
     pub(super) default: bool,
 }

@@ -83,7 +83,7 @@ pub fn read_snapshot(mut source: Source) -> Result<Snapshot, Error> {
         .map_err(|cause| text.error("topology_levels", 0, cause))?;
     keep_selected_labels(&mut cluster.groups, &file.jobs);
     let nodes = NodeSet::from_iter([NodeRange { start: 0, end: cluster.node_count() }]);
-    cluster.partitions.push(Partition { name: "all".into(), nodes, max_time: None });
+    cluster.partitions.push(Partition::new("all", nodes));
 
     cluster.sharing = file.sharing.rules(&TimeZone::UTC).map_err(|cause| text.error("sharing", 0, cause))?;
     if cluster.sharing.history.is_some() {

@@ -4,9 +4,10 @@
 //! a price of at least zero. Then the sum of every job's cheapest start, less the worth of all caps, is a lower bound.
 //! So the search for good prices can make the bound loose, but never wrong.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use rayon::prelude::*;
+use smallvec::{SmallVec, smallvec};
 
 const ITERATIONS: usize = 1200;
 /// The first and the last step, as shares of the spread of the prices. Those between fall geometrically.
@@ -26,9 +27,17 @@ pub(super) struct Program {
 pub(super) struct Job {
     pub(super) starts: RangeInclusive<f64>,
     pub(super) length: f64,
+    /// Then it runs at any times between its first start and its last end.
+    pub(super) can_pause: bool,
     pub(super) watts: f64,
     /// Its share of two resources, by their numbers.
     pub(super) shares: [(usize, f64); 2],
+}
+
+/// When a job runs, and what that costs with the tolls.
+struct Choice {
+    cost: f64,
+    runs: SmallVec<[Range<f64>; 1]>,
 }
 
 /// The integral of a value that is constant within each cell.
@@ -57,22 +66,44 @@ impl Integral {
 }
 
 impl Job {
-    /// The cost is linear between the starts at which the job begins or ends on the edge of a cell.
-    fn cheapest(&self, prices: &Integral, tolls: &[Integral]) -> (f64, f64) {
+    fn cheapest(&self, prices: &Integral, tolls: &[Integral]) -> Choice {
         let [(one, of_one), (other, of_other)] = self.shares;
         let until = |time: f64| {
             let second = if of_other > 0.0 { of_other * tolls[other].until(time) } else { 0.0 };
             self.watts * prices.until(time) + of_one * tolls[one].until(time) + second
         };
+        if self.can_pause { self.cheapest_cells(until) } else { self.cheapest_start(until) }
+    }
+
+    fn cheapest_cells(&self, until: impl Fn(f64) -> f64) -> Choice {
+        let (first, end) = (*self.starts.start(), self.starts.end() + self.length);
+        let cell = |cell: f64| (until(cell + 1.0) - until(cell), first.max(cell)..end.min(cell + 1.0));
+        let mut cells: Vec<_> = (first as usize..=end as usize).map(|index| cell(index as f64)).collect();
+        // The cheapest are taken whole, so only the order of the rest matters.
+        let by_cost = |one: &(f64, _), other: &(f64, _)| one.0.total_cmp(&other.0);
+        let surely_taken = (self.length as usize).min(cells.len() - 1);
+        cells.select_nth_unstable_by(surely_taken, by_cost).2.sort_unstable_by(by_cost);
+        let (mut choice, mut left) = (Choice { cost: 0.0, runs: SmallVec::new() }, self.length);
+        for (price, cell) in cells {
+            let taken = left.min(cell.end - cell.start);
+            (choice.cost, left) = (choice.cost + price * taken, left - taken);
+            choice.runs.extend((taken > 0.0).then_some(cell.start..cell.start + taken));
+        }
+        choice
+    }
+
+    /// The cost is linear between the starts at which the job begins or ends on the edge of a cell.
+    fn cheapest_start(&self, until: impl Fn(f64) -> f64) -> Choice {
         let (first, last) = (*self.starts.start(), *self.starts.end());
         let edges = |shift: f64| {
             ((first + shift).ceil() as i64..=(last + shift) as i64).map(move |edge| edge as f64 - shift)
         };
         let starts = [first, last].into_iter().chain(edges(0.0)).chain(edges(self.length));
-        starts.fold((f64::INFINITY, first), |best, start| {
+        let (cost, start) = starts.fold((f64::INFINITY, first), |best, start| {
             let cost = until(start + self.length) - until(start);
             if cost < best.0 { (cost, start) } else { best }
-        })
+        });
+        Choice { cost, runs: smallvec![start..start + self.length] }
     }
 }
 
@@ -86,14 +117,10 @@ impl Program {
         let mut best = f64::NEG_INFINITY;
         for iteration in 0..ITERATIONS {
             let integrals: Vec<Integral> = tolls.iter().map(|tolls| Integral::of(tolls)).collect();
-            let choices: Vec<(f64, f64)> = self
-                .jobs
-                .par_iter()
-                .with_min_len(1024)
-                .map(|job| job.cheapest(&prices, &integrals))
-                .collect();
+            let choices: Vec<Choice> =
+                self.jobs.par_iter().with_min_len(256).map(|job| job.cheapest(&prices, &integrals)).collect();
             let worth: f64 = tolls.iter().flatten().sum();
-            best = best.max(choices.iter().map(|(cost, _)| cost).sum::<f64>() - worth);
+            best = best.max(choices.iter().map(|choice| choice.cost).sum::<f64>() - worth);
 
             let step = STEPS[0] * (STEPS[1] / STEPS[0]).powf(iteration as f64 / ITERATIONS as f64);
             for (resource, loads) in self.loads(&choices).iter().enumerate() {
@@ -116,7 +143,7 @@ impl Program {
     pub(super) fn without_caps(&self) -> f64 {
         let (prices, tolls) =
             (Integral::of(&self.prices), Vec::from_iter((0..self.resources).map(|_| Integral::of(&[]))));
-        self.jobs.iter().map(|job| job.cheapest(&prices, &tolls).0).sum()
+        self.jobs.iter().map(|job| job.cheapest(&prices, &tolls).cost).sum()
     }
 
     /// For each resource, what the spread of the prices is worth to jobs that fill it for a cell.
@@ -135,11 +162,16 @@ impl Program {
     }
 
     /// For each resource and cell.
-    fn loads(&self, choices: &[(f64, f64)]) -> Vec<Vec<f64>> {
+    fn loads(&self, choices: &[Choice]) -> Vec<Vec<f64>> {
         let mut changes = vec![vec![0.0; self.prices.len() + 2]; self.resources];
-        for (job, &(_, start)) in self.jobs.iter().zip(choices) {
+        let runs = self
+            .jobs
+            .iter()
+            .zip(choices)
+            .flat_map(|(job, choice)| choice.runs.iter().map(move |run| (job, run)));
+        for (job, run) in runs {
             for (resource, share) in job.shares {
-                for (time, change) in [(start, share), (start + job.length, -share)] {
+                for (time, change) in [(run.start, share), (run.end, -share)] {
                     let (cell, changes) = ((time as usize).min(self.prices.len()), &mut changes[resource]);
                     changes[cell] += change * (1.0 - time.fract());
                     changes[cell + 1] += change * time.fract();

@@ -5,7 +5,7 @@
 
 mod dual;
 
-use ebbtide_core::{Cluster, Duration, NodeGroup, NodeSet, Rates, Resources, Slot, Time};
+use ebbtide_core::{Cluster, Duration, Job, NodeGroup, NodeSet, Rates, Resources, Slot, Time};
 use ebbtide_formats::LoggedJob;
 
 use crate::requests::tasks_of;
@@ -53,19 +53,23 @@ impl Scenario {
         let draws: Vec<Draw> = jobs
             .iter()
             .enumerate()
-            .map(|(index, job)| pools.draw(job, self.workload.request(index, job).partition.0))
+            .map(|(index, job)| pools.draw(job, &self.workload.request(index, job)))
             .collect();
 
-        let program = |price: fn(f64) -> f64, watts: fn(&Draw) -> f64| dual::Program {
+        let program = |price: fn(f64) -> f64, watts: fn(&Draw) -> f64, pauses: Duration| dual::Program {
             prices: grid.prices.iter().copied().map(price).collect(),
             resources: 2 * pools.capacities.len(),
             jobs: (jobs.iter().zip(&power_down.jobs).zip(&draws))
-                .map(|((job, outcome), draw)| dual::Job {
-                    starts: grid.cells(job.submit)
-                        ..=grid.cells((outcome.start + delay).min(grid.end - job.run).max(job.submit)),
-                    length: job.run.as_seconds() / grid.step.as_seconds(),
-                    watts: watts(draw),
-                    shares: draw.shares,
+                .map(|((job, outcome), draw)| {
+                    let last = (outcome.start + delay).min(grid.end - job.run).max(job.submit);
+                    let longer = if draw.can_pause { pauses.min(last - job.submit) } else { Duration::ZERO };
+                    dual::Job {
+                        starts: grid.cells(job.submit)..=grid.cells(last - longer),
+                        length: (job.run + longer).as_seconds() / grid.step.as_seconds(),
+                        can_pause: draw.can_pause,
+                        watts: watts(draw),
+                        shares: draw.shares,
+                    }
                 })
                 .collect(),
         };
@@ -85,18 +89,21 @@ impl Scenario {
         let runs_once_as_logged =
             power_down.interruptions.is_empty() && jobs.iter().all(|job| job.executors.is_none());
         let electricity = if runs_once_as_logged
-            && draws.iter().all(|draw| draw.least_watts == draw.most_watts)
+            && draws.iter().all(|draw| draw.least_watts == draw.most_watts && !draw.can_pause)
         {
-            program(|price| price, |draw| draw.least_watts).lower_bound() + naps
+            program(|price| price, |draw| draw.least_watts, Duration::ZERO).lower_bound() + naps
         } else {
             // Neither the jobs nor the whole cluster can earn more than they would at their greatest draw.
             let fullest = over_all(&|group| {
                 group.watts.busy - group.watts.off + whole(group.capacity[Slot::GPU]) * group.watts.per_gpu
             });
             let by_cluster = fullest * grid.prices.iter().map(|price| price.min(0.0)).sum::<f64>();
-            let by_jobs = runs_once_as_logged
-                .then(|| program(|price| price.min(0.0), |draw| draw.most_watts).without_caps() + naps);
-            program(|price| price.max(0.0), |draw| draw.least_watts).lower_bound()
+            // A job draws something while it is paused too.
+            let by_jobs = runs_once_as_logged.then(|| {
+                program(|price| price.min(0.0), |draw| draw.most_watts, Duration::FOREVER).without_caps()
+                    + naps
+            });
+            program(|price| price.max(0.0), |draw| draw.least_watts, Duration::ZERO).lower_bound()
                 + by_cluster.max(by_jobs.unwrap_or(by_cluster))
         };
         let soonest_end = jobs.iter().map(|job| job.submit + job.run).max().unwrap_or(start);
@@ -174,6 +181,7 @@ struct Pools<'a> {
     /// For each partition, its pool and the groups that have nodes in it.
     partitions: Vec<(usize, Vec<&'a NodeGroup>)>,
     capacities: Vec<Resources>,
+    cluster: &'a Cluster,
 }
 
 /// What a job adds to a cluster whose nodes are off.
@@ -184,6 +192,7 @@ struct Draw {
     /// What those nodes draw without it.
     idle_watts: f64,
     rent_per_hour: f64,
+    can_pause: bool,
     shares: [(usize, f64); 2],
 }
 
@@ -219,11 +228,12 @@ impl<'a> Pools<'a> {
         let capacities = pools
             .iter()
             .map(|pool| groups_in(pool).into_iter().map(|(group, count)| group.capacity.times(count)).sum());
-        Pools { partitions: partitions.collect(), capacities: capacities.collect() }
+        Pools { partitions: partitions.collect(), capacities: capacities.collect(), cluster }
     }
 
-    fn draw(&self, job: &LoggedJob, partition: u32) -> Draw {
-        let ((pool, groups), tasks) = (&self.partitions[partition as usize], tasks_of(job));
+    fn draw(&self, job: &LoggedJob, request: &Job) -> Draw {
+        let partition = request.partition.0 as usize;
+        let ((pool, groups), tasks) = (&self.partitions[partition], tasks_of(job));
         let total = tasks.request.times(tasks.count);
         let fitting = || {
             groups.iter().filter(|group| {
@@ -247,6 +257,7 @@ impl<'a> Pools<'a> {
             }),
             idle_watts: most(&|group| alone * (group.watts.idle - group.watts.off)),
             rent_per_hour: least(&|group| nodes(group) * group.price_per_hour),
+            can_pause: request.pause_cost.or(self.cluster.partitions[partition].pause_cost).is_some(),
             shares: [(2 * pool, share(Slot::CPU)), (2 * pool + 1, share(Slot::GPU))],
         }
     }

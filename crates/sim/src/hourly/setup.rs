@@ -188,7 +188,7 @@ impl HourlySetup {
         };
         let cluster = Cluster {
             groups: vec![group],
-            partitions: vec![Partition { name: "all".into(), nodes, max_time: None }],
+            partitions: vec![Partition::new("all", nodes)],
             ..Cluster::default()
         };
         let longest_job = arrivals.longest_hours() as usize;

@@ -94,7 +94,7 @@ impl PlacementSetup {
             cluster.partitions.iter().all(|partition| partition.nodes == nodes),
             "in the placement environment every job may use every node",
         )?;
-        site.cluster.partitions = vec![Partition { name: "all".into(), nodes, max_time: None }];
+        site.cluster.partitions = vec![Partition::new("all", nodes)];
         site.cluster.groups.iter_mut().for_each(|group| group.boot = Duration::ZERO);
         (site.declares_partitions, site.class_of) = Default::default();
 

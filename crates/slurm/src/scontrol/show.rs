@@ -154,6 +154,7 @@ fn job(job: &Job) -> Record {
         ("Comment", Some(spec.comment.clone())),
         ("WCKey", Some(spec.wckey.clone())),
         ("MaxDelay", spec.max_delay.map(clock)),
+        ("PauseCost", spec.pause_cost.map(clock)),
         ("TresPerNode", job.gpus_per_node()),
     ];
     lines.extend(
