@@ -40,7 +40,7 @@ pub use job::{Job, JobId, Selector, Subgroup, TaskGroup, UserId};
 pub use node_set::{NodeId, NodeRange, NodeSet};
 pub use placement::Placement;
 pub use planner::{Objective, Patience, PlannerConfig, PriceInterval};
-pub use power::PowerPolicy;
+pub use power::{PowerCap, PowerPolicy};
 pub use rates::Rates;
 pub use reason::{Breach, Cap, Misfit, Obstacle, Rejection, Shortfall, WaitReason};
 pub use rental::{Affinity, BadProposal, Bid, Declared, Market, PlacementAdvisor, Vacancy};

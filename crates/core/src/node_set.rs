@@ -134,6 +134,15 @@ impl NodeSet {
             .collect()
     }
 
+    pub(crate) fn without(&self, others: &NodeSet) -> NodeSet {
+        let gaps = self.complement(NodeId::MAX);
+        gaps.ranges
+            .into_iter()
+            .chain(others.ranges.iter().copied())
+            .collect::<NodeSet>()
+            .complement(NodeId::MAX)
+    }
+
     /// Its lowest `count` nodes, or all if it has fewer.
     pub(crate) fn lowest(&self, mut count: u32) -> NodeSet {
         let cut = |range: &NodeRange| {

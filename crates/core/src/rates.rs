@@ -54,12 +54,14 @@ impl Rates {
 
     /// The price of a metered MWh at `time`.
     pub fn price(&self, time: Time, zone: &TimeZone, market: f64, monthly_mean: f64) -> f64 {
-        let step = self.has_periods().then(|| {
-            let local = zone.to_datetime(time.timestamp());
-            let day = local.weekday().to_monday_zero_offset() as usize;
-            day * Rates::STEPS_PER_DAY + local.hour() as usize * 4 + local.minute() as usize / 15
-        });
-        self.market * market + self.monthly_mean * monthly_mean + self.fixed[step.unwrap_or(0)]
+        let step = if self.has_periods() { Rates::step_of_week(time, zone) } else { 0 };
+        self.market * market + self.monthly_mean * monthly_mean + self.fixed[step]
+    }
+
+    pub(crate) fn step_of_week(time: Time, zone: &TimeZone) -> usize {
+        let local = zone.to_datetime(time.timestamp());
+        let day = local.weekday().to_monday_zero_offset() as usize;
+        day * Rates::STEPS_PER_DAY + local.hour() as usize * 4 + local.minute() as usize / 15
     }
 
     /// The calendar month that `time` falls in.

@@ -36,6 +36,9 @@ pub enum Rejection {
     /// A queue's cap would stop it even if the queue held nothing.
     #[error("it is larger than its queue's cap")]
     OverCap(Breach),
+    /// Even alone it would break the power cap, whenever it started.
+    #[error("it would draw more than the power cap allows")]
+    OverPowerCap,
 }
 
 /// Why a job, or the rest of an elastic one, has not started.
@@ -62,6 +65,8 @@ pub enum WaitReason {
     },
     /// Too little is free, and some nodes are kept from jobs.
     NodesParked,
+    /// It fits, but would break the power cap, or take watts that are kept for an earlier job.
+    PowerCapped,
     /// It fits, but backfill is off and an earlier job is blocked.
     Behind {
         /// The first blocked job.

@@ -21,7 +21,8 @@ mod stamp;
 mod values;
 
 pub use cluster::{
-    ClusterFile, Feed, JobClass, MAX_NODES, Membership, NodeOperation, Operation, Origin, PriceService,
+    ClusterFile, Feed, JobClass, MAX_NODES, Membership, NodeOperation, Operation, Origin, PowerRules,
+    PriceService,
 };
 pub use detect::{
     Document, ReadOptions, read_any, read_carbon, read_cluster, read_log, read_logs, read_pods, read_prices,

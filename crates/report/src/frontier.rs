@@ -82,7 +82,7 @@ pub(crate) fn json(frontier: &Frontier, replayed: &Settings) -> Value {
     let point = |point: &FrontierPoint| {
         json!({
             "max_delay_s": point.delay.seconds(),
-            "idle_timeout_s": point.idle_timeout.seconds(),
+            "idle_timeout_s": point.idle_timeout.timeout().map(Duration::seconds),
             "cost": point.cost,
             "saving_share": point.saving_share,
             "mean_added_wait_s": point.added_waits.mean_s,

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::distribution::{Bin, histogram, percentile};
 use crate::figures::{amount, count, counted};
 use crate::notes::describe_group;
+use crate::power::describe_cap;
 use crate::tariff::{NOTHING_TO_GAIN, describe};
 use crate::terminal::{joined, list};
 use crate::warnings::skipped_work;
@@ -188,9 +189,12 @@ impl Inspection {
         self.fact(
             "Idle timeout",
             "idle_timeout_s",
-            file.idle_timeout.seconds(),
-            &file.idle_timeout.to_string(),
+            file.power.idle_timeout.timeout().map(|timeout| timeout.seconds()),
+            &file.power.idle_timeout.to_string(),
         );
+        if let Some((lowest, highest)) = file.power.cap_range() {
+            self.fact("Power cap", "lowest_cap_kw", lowest, &describe_cap(lowest, highest));
+        }
         let mut tariff = describe(&file.rates, file.currency.as_deref().unwrap_or_default());
         tariff.extend((!file.rates.rewards_shifting()).then(|| NOTHING_TO_GAIN.into()));
         self.fact("Tariff", "tariff", tariff.clone(), &tariff.join(&format!("\n{}", line("", ""))));

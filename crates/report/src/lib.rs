@@ -18,6 +18,7 @@ mod json;
 mod learning;
 mod notes;
 mod packing;
+mod power;
 mod rental;
 mod sharing;
 mod tables;

@@ -185,12 +185,8 @@ impl Report<'_> {
                 ),
             };
         }
-        if settings.policies.iter().any(|&policy| policy != Policy::AlwaysOn) {
-            notes.push(format!(
-                "A node is switched off after {} idle, and woken when a job needs it.",
-                site.idle_timeout
-            ));
-        }
+        let sleeps = settings.policies.iter().any(|&policy| policy != Policy::AlwaysOn);
+        notes.extend(crate::power::assumptions(&site.power, sleeps));
         if settings.policies.contains(&Policy::Planner) {
             let prices = match site.rates.follows_market() {
                 _ if settings.objective == Objective::Carbon => "ignores prices".into(),

@@ -106,8 +106,16 @@ impl<'a> Report<'a> {
         self.add_service_rows(&mut table, |(run, ..)| run);
         let start = self.replay.scenario.workload.start();
         table.row("Last job ends after", |(run, ..)| wait((run.end - start).as_seconds()));
-        table
-            .row_if_any("Node boots", |(run, ..)| (run.policy != Policy::AlwaysOn).then(|| count(run.boots)));
+        table.row_if_any("Node boots", |(run, ..)| {
+            (run.policy != Policy::AlwaysOn).then(|| count(run.boots()))
+        });
+        table.row_if_any("  most for one node", |(run, ..)| {
+            run.boots_by_node
+                .iter()
+                .max()
+                .filter(|_| run.policy != Policy::AlwaysOn)
+                .map(|&most| count(most.into()))
+        });
         table.grid
     }
 

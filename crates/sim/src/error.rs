@@ -21,6 +21,11 @@ pub enum ReplayError {
     /// A bound was asked for, and electricity is free.
     #[error("--bound and --frontier need prices; give --prices FILE")]
     BoundNeedsPrices,
+    /// Calibration would change which jobs fit under the cap.
+    #[error(
+        "--metered-kwh does not go with a power cap; calibrate without the cap, and put those watts in the cluster file"
+    )]
+    CapNeedsTrueWatts,
     /// There is no draw to scale to the metered energy.
     #[error("--metered-kwh cannot calibrate a replay that uses no energy")]
     NothingToCalibrate,

@@ -1,6 +1,6 @@
 //! What each setting of the delay and the idle timeout saves, and for how much waiting.
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_core::{Duration, PowerPolicy, Time};
 use ebbtide_formats::Operation;
 use rayon::prelude::*;
 
@@ -10,7 +10,7 @@ use crate::{Policy, Replay, Run, Scenario, Step, Tariff, Waits};
 
 /// As shares of the maximum delay.
 const DELAYS: [f64; 5] = [0.0, 0.125, 0.25, 0.5, 1.0];
-const TIMEOUT_MINUTES: [i64; 4] = [0, 5, 15, 60];
+const TIMEOUT_MINUTES: [i64; 3] = [0, 15, 60];
 /// The furthest that the prices cover are used.
 const WEEKS: [i64; 12] = [1, -1, 2, -2, 4, -4, 8, -8, 13, -13, 26, -26];
 const MOST_MOVES: usize = 6;
@@ -38,7 +38,7 @@ pub struct FrontierPoint {
     /// The maximum delay. Zero is `power-down`.
     pub delay: Duration,
     /// How long a node is idle before it is switched off.
-    pub idle_timeout: Duration,
+    pub idle_timeout: PowerPolicy,
     /// The bill.
     pub cost: f64,
     /// The share of the bill that it saves.
@@ -51,7 +51,7 @@ pub struct FrontierPoint {
 
 impl Frontier {
     /// At most.
-    pub(crate) const RUNS: usize = DELAYS.len() * (TIMEOUT_MINUTES.len() + 1) + 2 * MOST_MOVES;
+    pub(crate) const RUNS: usize = DELAYS.len() * (TIMEOUT_MINUTES.len() + 2) + 2 * MOST_MOVES;
 
     /// `always_on` is that run of `replay`.
     pub(crate) fn of(
@@ -63,11 +63,12 @@ impl Frontier {
         // It goes by money alone, so emissions need not cover what it tries.
         let scenario = &Scenario { carbon: None, ..replay.scenario.clone() };
         let longest = scenario.settings.max_delay.min(Operation::LONGEST_DELAY);
-        let mut timeouts: Vec<Duration> = TIMEOUT_MINUTES.map(|minutes| Duration::MINUTE * minutes).into();
-        timeouts.push(scenario.site.idle_timeout);
+        let mut timeouts: Vec<_> =
+            TIMEOUT_MINUTES.map(|minutes| PowerPolicy::OffWhenIdle(Duration::MINUTE * minutes)).into();
+        timeouts.extend([scenario.site.power.idle_timeout, PowerPolicy::Adaptive]);
         timeouts.sort();
         timeouts.dedup();
-        let mut settings: Vec<(Duration, Duration)> = timeouts
+        let mut settings: Vec<(Duration, PowerPolicy)> = timeouts
             .iter()
             .flat_map(|&timeout| {
                 DELAYS.map(|share| (Duration::from_seconds(longest.scaled(share).seconds()), timeout))
@@ -76,7 +77,7 @@ impl Frontier {
         settings.dedup();
 
         let base = always_on.ledger.total().cost();
-        let point = |&(delay, idle_timeout): &(Duration, Duration)| {
+        let point = |&(delay, idle_timeout): &(Duration, PowerPolicy)| {
             let run = run_with(scenario.clone(), delay, idle_timeout, watch)?;
             let (cost, added_waits) =
                 (run.ledger.total().cost(), replay.waits_between(always_on, &run, |_| true));
@@ -86,7 +87,7 @@ impl Frontier {
                 cost,
                 saving_share: share_saved(base, cost),
                 added_waits,
-                boots: run.boots,
+                boots: run.boots(),
             })
         };
         let points: Vec<FrontierPoint> = settings.par_iter().with_max_len(1).filter_map(point).collect();
@@ -109,10 +110,10 @@ impl Frontier {
 fn run_with(
     mut scenario: Scenario,
     delay: Duration,
-    idle_timeout: Duration,
+    idle_timeout: PowerPolicy,
     watch: &impl Fn(&Step),
 ) -> Option<Run> {
-    (scenario.settings.max_delay, scenario.site.idle_timeout) = (delay, idle_timeout);
+    (scenario.settings.max_delay, scenario.site.power.idle_timeout) = (delay, idle_timeout);
     let policy = if delay == Duration::ZERO { Policy::PowerDown } else { Policy::Planner };
     Simulation::new(&scenario, policy, scenario.settings.placements[0]).run(watch).ok()
 }

@@ -77,6 +77,9 @@ impl Scenario {
         if settings.frontier.is_some() && settings.objective != Objective::Money {
             return Err(ReplayError::FrontierIsOfMoney);
         }
+        if settings.metered_kwh.is_some() && site.power.cap_range().is_some() {
+            return Err(ReplayError::CapNeedsTrueWatts);
+        }
         let can_plan = tariff.is_some() || settings.objective == Objective::Carbon;
         // The planner can follow a tariff alone. A learned policy knows only a market's prices.
         let lacks_prices = |policy: &&Policy| match policy {
@@ -109,7 +112,7 @@ impl Scenario {
         // Before any job is rejected, so that two clusters meet the same prices.
         let first_logged = log.jobs.iter().map(|job| job.submit).min().unwrap_or_default();
         let days_moved = settings.start.map_or(0, |date| move_log(&mut log, date, &zone));
-        let workload = Workload::new(log, &site, settings.default_limit);
+        let workload = Workload::new(log, &site, &settings);
         let soonest_end = workload.jobs().iter().map(|job| job.submit + job.run).max();
         let scenario = Scenario { workload, site, zone, tariff, carbon, settings, days_moved, first_logged };
         if let Some((series, end)) = scenario

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use ebbtide_core::{
-    Allocation, Cluster, Config, Decision, Duration, Eviction, JobId, NodeRange, Objective, Placement,
-    PlannerConfig, PowerPolicy, Scheduler, Time,
+    Allocation, Cluster, Decision, Duration, Eviction, JobId, NodeRange, Objective, Placement, PlannerConfig,
+    Scheduler, Time,
 };
 use ebbtide_formats::{Error, LoggedJob};
 
@@ -30,8 +30,8 @@ pub struct Run {
     pub jobs: Vec<JobOutcome>,
     /// When the last job finished.
     pub end: Time,
-    /// How many times a node was switched on.
-    pub boots: u64,
+    /// For each node, how many times it was switched on.
+    pub boots_by_node: Vec<u32>,
     /// What it used and cost.
     pub ledger: Ledger,
     /// The runs that an eviction cut short, in the order of their ends.
@@ -41,6 +41,11 @@ pub struct Run {
 }
 
 impl Run {
+    /// How many times any node was switched on.
+    pub fn boots(&self) -> u64 {
+        self.boots_by_node.iter().copied().map(u64::from).sum()
+    }
+
     /// How many jobs the planner held at some time.
     pub fn held_jobs(&self) -> u64 {
         self.jobs.iter().filter(|job| job.was_held).count() as u64
@@ -126,7 +131,7 @@ pub(crate) struct Simulation<'a> {
     /// The end of a run that was evicted or paused stays here until it is the first.
     ends: BinaryHeap<Reverse<(Time, usize)>>,
     boots: BinaryHeap<Reverse<(Time, NodeRange)>>,
-    boot_count: u64,
+    boots_by_node: Vec<u32>,
     /// The jobs that are paused, each with when it goes on.
     paused: BTreeMap<usize, Time>,
     /// The same by time. A pause that an eviction has ended stays here.
@@ -141,11 +146,8 @@ impl<'a> Simulation<'a> {
     pub(crate) fn new(scenario: &'a Scenario, policy: Policy, placement: Placement) -> Simulation<'a> {
         let Scenario { workload, site, settings, zone, tariff, .. } = scenario;
         let cluster: &Cluster = &site.cluster;
-        let mut config = Config::default();
+        let mut config = site.power_config(policy != Policy::AlwaysOn);
         (config.placement, config.backfill) = (placement, settings.backfill);
-        if policy != Policy::AlwaysOn {
-            config.power = PowerPolicy::OffWhenIdle(site.idle_timeout);
-        }
         let market =
             tariff.as_ref().and_then(|tariff| tariff.market.as_ref()).filter(|_| policy.follows_prices());
         config.planner = (policy == Policy::Planner).then(|| {
@@ -177,7 +179,7 @@ impl<'a> Simulation<'a> {
             interruptions: Vec::new(),
             ends: BinaryHeap::new(),
             boots: BinaryHeap::new(),
-            boot_count: 0,
+            boots_by_node: vec![0; cluster.node_count() as usize],
             paused: BTreeMap::new(),
             resumptions: BinaryHeap::new(),
             allocations: vec![None; workload.jobs().len()],
@@ -215,13 +217,13 @@ impl<'a> Simulation<'a> {
             decisions.drain(..).for_each(|decision| self.carry_out(now, decision));
             evicted = self.interruptions.len() > earlier;
         }
-        let Simulation { policy, placement, outcomes, boot_count, interruptions, .. } = self;
+        let Simulation { policy, placement, outcomes, boots_by_node, interruptions, .. } = self;
         Ok(Run {
             policy,
             placement,
             jobs: outcomes,
             end: now,
-            boots: boot_count,
+            boots_by_node,
             ledger: books.close(),
             interruptions,
             samples,
@@ -354,7 +356,7 @@ impl<'a> Simulation<'a> {
             Decision::Release(_) => {}
             Decision::PowerOn(nodes) => {
                 self.meter.switch(nodes, true);
-                self.boot_count += u64::from(nodes.count());
+                self.boots_by_node[nodes.indices()].iter_mut().for_each(|boots| *boots += 1);
                 self.boots.push(Reverse((now + self.meter.group_of(nodes).boot, nodes)));
             }
             Decision::PowerOff(nodes) => self.meter.switch(nodes, false),

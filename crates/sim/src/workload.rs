@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::{
-    Cap, Cluster, Config, Duration, Job, PartitionId, QueueId, Rejection, Scheduler, Slot, Time,
-};
+use ebbtide_core::{Cap, Cluster, Duration, Job, PartitionId, QueueId, Rejection, Scheduler, Slot, Time};
 use ebbtide_formats::{ClusterFile, JobLog, LogFormat, LoggedJob};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -12,6 +10,7 @@ use jiff::tz::TimeZone;
 use rustc_hash::FxHashMap;
 
 use crate::requests::Requests;
+use crate::{Policy, Settings};
 
 /// The jobs of a replay.
 #[derive(Clone, Debug)]
@@ -38,7 +37,7 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub(crate) fn new(mut log: JobLog, site: &ClusterFile, default_limit: Option<Duration>) -> Workload {
+    pub(crate) fn new(mut log: JobLog, site: &ClusterFile, settings: &Settings) -> Workload {
         let first_logged_end = log.jobs.iter().map(|job| job.start + job.run).min().unwrap_or_default();
         count_gigabytes_as(&site.cluster, &mut log);
         let mut jobs = std::mem::take(&mut log.jobs);
@@ -54,8 +53,9 @@ impl Workload {
             stand_in_partition,
             requests,
         };
-        let mut config = Config::default();
-        config.default_limit = default_limit;
+        // All policies run the same jobs, and idle nodes that stay on leave least of a power cap.
+        let mut config = site.power_config(!settings.policies.contains(&Policy::AlwaysOn));
+        config.default_limit = settings.default_limit;
         let scheduler = Scheduler::new(&site.cluster, config, Time::default());
         let mut verdicts = FxHashMap::default();
         let mut check = |workload: &Workload, job: &LoggedJob| {
@@ -135,6 +135,7 @@ impl Workload {
                     self.log.partitions.get(job.partition)
                 )
             }
+            Rejection::OverPowerCap => "that would break the power cap even alone".into(),
             Rejection::NoSuchNode => "with a GPU model that no node has".into(),
             Rejection::NotInLeafQueue => "that no queue lists, with no default queue to take them".into(),
             Rejection::OverCap(breach) => format!(

@@ -118,3 +118,14 @@ fn a_pausable_job_is_suspended_through_a_peak_even_over_a_restart_and_others_run
     lab.sh(&format!("touch go; scontrol resume {pausable}"));
     [pausable, other].into_iter().for_each(|job| lab.wait_for_job(job, "State", "COMPLETED"));
 }
+
+#[test]
+fn a_power_cap_keeps_a_job_waiting_and_refuses_one_that_could_never_run() {
+    let lab = Lab::up(&format!("{NODES}[power]\ncap_kw = 1.1"));
+    assert!(lab.sh("sbatch -N3 --wrap true 2>&1 || true").contains("more than the power cap allows"));
+    let first = lab.submit("-N2 -c4 --wrap 'until [ -e go ]; do sleep 0.05; done'");
+    let second = lab.submit("-c4 --wrap true");
+    lab.wait_for("squeue -h -o '%t %r' | sort | xargs", "PD PowerNotAvail R None");
+    lab.sh("touch go");
+    [first, second].into_iter().for_each(|job| lab.wait_for_job(job, "State", "COMPLETED"));
+}

@@ -77,6 +77,7 @@ impl Controller {
                 }
                 Some(WaitReason::NoRoom { .. }) if self.needs_a_closed_node(job) => "ReqNodeNotAvail",
                 Some(WaitReason::NoRoom { .. }) if self.scheduler.is_next(id) => "Resources",
+                Some(WaitReason::PowerCapped) => "PowerNotAvail",
                 Some(WaitReason::NodesParked) => "NodesKeptOff",
                 Some(WaitReason::Pipelined) => "Resources",
                 Some(WaitReason::AwaitingPass) | None => "None",

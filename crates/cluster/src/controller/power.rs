@@ -56,6 +56,7 @@ impl Controller {
                     return self.set_node_alarm(id, gone_by);
                 }
                 let until = self.now + boot + self.site.file.operation.boot_timeout;
+                self.nodes[id as usize].record.boots += 1;
                 self.set_power(id, Power::Booting { until, is_command_done: false });
                 self.set_node_alarm(id, until);
                 self.effects.push(Effect::Switch { node: id, on: true });

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ebbtide_core::{
-    Cluster, Config, NodeGroup, NodeId, NodeRange, NodeSet, PartitionId, PlannerConfig, PowerPolicy,
-    Resources, Slot,
+    Cluster, Config, NodeGroup, NodeId, NodeRange, NodeSet, PartitionId, PlannerConfig, Resources, Slot,
 };
 use ebbtide_formats::{ClusterFile, MAX_NODES, NodeOperation, Operation, Source, hostlist, read_cluster};
 use ebbtide_sim::Policy;
@@ -104,15 +103,14 @@ impl Site {
     }
 
     pub(super) fn config(&self, has_prices: bool) -> Config {
-        let (mut config, operation) = (Config::default(), &self.file.operation);
+        let operation = &self.file.operation;
+        let sleeps = operation.power_commands.is_some() && self.stages.policy != Policy::AlwaysOn;
+        let mut config = self.file.power_config(sleeps);
         (config.placement, config.backfill) = (self.stages.placement, operation.backfill);
         config.placement_advisor = self.stages.placement_advisor.clone();
         config.power_advisor =
             self.stages.power_advisor.clone().map(|advisor| (advisor, operation.max_delay));
         config.default_limit = operation.default_limit;
-        if operation.power_commands.is_some() && self.stages.policy != Policy::AlwaysOn {
-            config.power = PowerPolicy::OffWhenIdle(self.file.idle_timeout);
-        }
         let planner = PlannerConfig::new(operation.max_delay, self.zone())
             .allowing(Operation::LONGEST_DELAY)
             .with_patience(operation.patience)

@@ -47,6 +47,12 @@ impl Reservation {
         }
     }
 
+    /// When `job` will fit at the latest.
+    pub(crate) fn time_of(view: &View, job: Ticket) -> Time {
+        let kept = view.pool.reservation.as_ref().filter(|kept| kept.job == job && kept.may_be_reused(view));
+        kept.map_or_else(|| Reservation::new(view, job).time, |kept| kept.time)
+    }
+
     fn new(view: &View, job: Ticket) -> Reservation {
         let (time, outlook) =
             if counts_suffice(view, &job) { by_count(view, &job) } else { by_node(view, &job) };

@@ -12,7 +12,7 @@ use crate::backlog::Ticket;
 use crate::nodes::Nodes;
 use crate::placement::{Placer, Site, Supply};
 use crate::pool::Pool;
-use crate::power::IdleTimers;
+use crate::power::{Budget, IdleTimers};
 use crate::sharing::Tree;
 use crate::{Allocation, Duration, Market, Resources, Time, rental};
 
@@ -43,6 +43,7 @@ pub(crate) struct View<'a> {
     pub(crate) placer: &'a Placer,
     pub(crate) tree: Option<&'a Tree>,
     pub(crate) idle_timers: Option<&'a IdleTimers>,
+    pub(crate) budget: Option<Budget<'a>>,
 }
 
 impl<'a> View<'a> {
@@ -50,8 +51,17 @@ impl<'a> View<'a> {
         Site { nodes: self.nodes, shapes: &self.pool.shapes, placer: self.placer, avoids_leavers: true }
     }
 
-    /// A place for the job's next step, within what its queues' caps leave of each GPU model.
+    /// A place for the job's next step, within the power cap and what its queues' caps leave of each GPU model.
     pub(crate) fn place(&self, job: &Ticket, supply: Supply) -> Option<Allocation> {
+        self.find_room(job, supply).filter(|place| self.can_power(job, place))
+    }
+
+    pub(crate) fn can_power(&self, job: &Ticket, place: &Allocation) -> bool {
+        self.budget.is_none_or(|budget| budget.admits(&self.pool.shapes, job, place))
+    }
+
+    /// The same without regard to power.
+    pub(crate) fn find_room(&self, job: &Ticket, supply: Supply) -> Option<Allocation> {
         if let Some(rule) = self.placer.rental.filter(|_| self.is_for_rent(job)) {
             let mut market = Market::default();
             self.survey(job, supply, &mut market);
@@ -64,11 +74,11 @@ impl<'a> View<'a> {
         self.tree.and_then(|tree| tree.model_allowance(&tree.holdings, job.queue, job.preemptible))
     }
 
-    /// Whether the step could start now, reservations aside.
+    /// Whether the step could start now, reservations and power aside.
     pub(crate) fn has_place_within_caps(&self, job: &Ticket) -> bool {
         self.pool.backlog.may_fit(job)
             && self.tree.is_none_or(|tree| tree.breach(&tree.holdings, &self.pool.claim(job)).is_none())
-            && self.place(job, Supply::Present).is_some()
+            && self.find_room(job, Supply::Present).is_some()
     }
 
     /// Whether each task that ends makes room for one of this job's, which one on a closed node does not.

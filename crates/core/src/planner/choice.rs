@@ -4,6 +4,7 @@ use super::demand::Demand;
 use super::load::Load;
 use super::prices::{Bill, Outlook};
 use super::run_times::SAMPLES;
+use super::tracked::LONGEST_WEIGHED;
 use super::{Patience, Tracked};
 use crate::{Duration, Time};
 
@@ -65,7 +66,7 @@ impl Choice<'_> {
     pub(super) fn starts(&self, job: &Tracked) -> Vec<Start> {
         let Choice { now, hour, outlook, .. } = *self;
         let (footprint, watt_hours) = (&job.footprint, job.watt_hours());
-        let wait_watts = self.wait_watts(watt_hours, 1.0);
+        let wait_watts = self.wait_watts(watt_hours.min(footprint.watts * LONGEST_WEIGHED), 1.0);
         let queueing = if job.is_rehearsed { REHEARSED_QUEUEING_SHARE } else { QUEUEING_SHARE };
         let latest =
             job.submitted + job.max_delay.scaled(1.0 - queueing - WIDE_QUEUEING_SHARE * footprint.share);

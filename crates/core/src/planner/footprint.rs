@@ -26,8 +26,7 @@ impl Footprint {
     /// The watts of all jobs together, when they fill every node.
     pub(crate) fn most_watts(cluster: &Cluster, power: PowerPolicy) -> f64 {
         let of_group = |group: &NodeGroup| {
-            let unused =
-                if matches!(power, PowerPolicy::OffWhenIdle(_)) { group.watts.off } else { group.watts.idle };
+            let unused = if power.sleeps() { group.watts.off } else { group.watts.idle };
             let gpus = group.capacity[Slot::GPU] as f64 / Resources::WHOLE as f64;
             f64::from(group.count) * (group.watts.busy - unused + gpus * group.watts.per_gpu)
         };
@@ -57,11 +56,12 @@ impl Footprint {
             all_room += room;
             work_watts +=
                 room * (busy_nodes * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu);
-            if let PowerPolicy::OffWhenIdle(timeout) = power {
+            if power.sleeps() {
                 let awake_watts = nodes * (group.watts.idle - group.watts.off);
                 idle_watts += room * awake_watts;
                 boot_hours += room * group.boot.as_hours();
-                nap_watt_hours += room * awake_watts * (timeout + group.boot).as_hours();
+                nap_watt_hours +=
+                    room * awake_watts * (power.timeout().unwrap_or_default() + group.boot).as_hours();
             }
         }
         let all_room = all_room.max(1.0);

@@ -4,6 +4,7 @@ use super::Tracked;
 use super::choice::Choice;
 use super::prices::Bill;
 use super::run_times::SAMPLES;
+use super::tracked::LONGEST_WEIGHED;
 use crate::{Duration, Time};
 
 /// The peak is certain and the price at the job's end is not, so that counts as higher by this share of the spread.
@@ -19,7 +20,7 @@ impl Choice<'_> {
         let step = Duration::from_seconds(3600 / outlook.steps_per_hour as i64);
         let (left, first) = (job.hours_left(now), (now - hour).whole(step) as usize);
         let mean_left = left.iter().sum::<f64>() / SAMPLES as f64;
-        if spare < step || mean_left <= 0.0 {
+        if spare < step || mean_left <= 0.0 || footprint.work_watts <= 0.0 {
             return None;
         }
 
@@ -27,20 +28,23 @@ impl Choice<'_> {
         let prices = Bill::new(outlook.prices.clone(), outlook);
         let marginal = Bill::new(self.load.marginal_prices(outlook), outlook);
         let present = (now - hour).as_hours();
-        let wait_watts =
-            self.wait_watts(footprint.watts * mean_left.min(24.0), 1.0 + footprint.share * queued as f64);
+        let wait_watts = self.wait_watts(
+            footprint.watts * mean_left.min(LONGEST_WEIGHED),
+            1.0 + footprint.share * queued as f64,
+        );
+        let holding_on = |hours: f64| {
+            let later = left.iter().map(|left| marginal.between(present + left, present + left + hours));
+            footprint.watts * (later.sum::<f64>() / SAMPLES as f64 + CAUTION * outlook.spread * hours)
+                + outlook.level * wait_watts * hours
+        };
         let change = |until: Time| {
-            let (pause, longer) = ((until - now).as_hours(), (until - now + cost).as_hours());
-            let by_run = left.iter().map(|left| {
-                let (end, resumed) = (present + left, present + pause);
-                let held_on = marginal.between(end, end + longer) + CAUTION * outlook.spread * longer;
-                footprint.watts * held_on - footprint.work_watts * prices.between(present, resumed)
-            });
-            by_run.sum::<f64>() / SAMPLES as f64 + outlook.level * wait_watts * longer
+            let saved = footprint.work_watts * prices.between(present, (until - hour).as_hours());
+            holding_on((until - now + cost).as_hours()) - saved
         };
         let ahead = &outlook.prices[first..];
         let least =
             least_worth_a_pause(ahead, mean_left / step.as_hours(), spare.as_hours() / step.as_hours());
+        let least = least.max(holding_on(1.0) / footprint.work_watts);
         let peak = (1..).zip(ahead).take_while(|&(_, &price)| price >= least);
         let ends =
             peak.map(|(steps, _)| now.floor(step) + step * steps).take_while(|&end| end - now <= spare);

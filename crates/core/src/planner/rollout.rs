@@ -4,6 +4,7 @@
 //! the present hour, and widths are shares of the pool.
 
 use super::prices::Bill;
+use super::tracked::LONGEST_WEIGHED;
 
 /// Lateness goes by a start under `power-down`, which is not known. So its chance rises over this many hours,
 const HOURS_TO_LATE: f32 = 4.0;
@@ -50,7 +51,7 @@ impl Costs {
     fn of(&self, job: &Pending, start: f32) -> f32 {
         let energy = self.bill.between(start.into(), (start + job.run).into());
         let overdue = (start - job.due).max(0.0) / HOURS_TO_LATE;
-        job.watts * (energy as f32 + self.work_wait * job.run * start)
+        job.watts * (energy as f32 + self.work_wait * job.run.min(LONGEST_WEIGHED as f32) * start)
             + job.weight
                 * (self.job_wait * start + self.lateness * (overdue.min(1.0) + LATER_STILL * overdue))
     }

@@ -45,9 +45,7 @@ impl Finished {
     /// of it as this one used of its own. One without runs as long as this one did.
     fn suggests(&self, job: &Traits) -> (f64, f64) {
         match (job.limit.map(Duration::as_hours), self.traits.limit.map(Duration::as_hours)) {
-            (Some(own), Some(theirs)) => {
-                (own * (self.hours / theirs).min(1.0), ratio(own, theirs))
-            }
+            (Some(own), Some(theirs)) => (own * (self.hours / theirs).min(1.0), ratio(own, theirs)),
             (Some(own), None) => (self.hours.min(own), UNLIKE),
             (None, _) => (self.hours, ratio(job.share, self.traits.share)),
         }
@@ -102,7 +100,8 @@ impl RunTimes {
         for past in self.by_user.get(&job.user).into_iter().flatten() {
             let (run, near) = past.suggests(job);
             let unlike = |differs: bool| if differs { UNLIKE } else { 1.0 };
-            let likeness = near * near * unlike(past.traits.limit != job.limit) * unlike(past.traits.share != job.share);
+            let likeness =
+                near * near * unlike(past.traits.limit != job.limit) * unlike(past.traits.share != job.share);
             runs.push((run, unclaimed * likeness));
             unclaimed *= 1.0 - FORGETTING * likeness;
         }

@@ -6,6 +6,8 @@ use crate::{Duration, Time};
 
 /// What a job as wide as the pool disturbs, in hours of the whole pool. Nodes drain for it however short it is.
 pub(super) const DRAIN_HOURS: f64 = 20.0;
+/// The price of a job's wait grows with its run up to this many hours. An hour matters no more to a longer one.
+pub(super) const LONGEST_WEIGHED: f64 = 24.0;
 
 #[derive(Debug)]
 pub(super) struct Tracked {

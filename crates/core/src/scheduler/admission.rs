@@ -20,7 +20,7 @@ impl Scheduler {
         if job.groups.iter().any(asks_for_nothing) {
             return Err(Rejection::EmptyRequest);
         }
-        self.check_fit(job)?;
+        self.check_fit(job, limit)?;
         Ok(limit)
     }
 
@@ -47,9 +47,10 @@ impl Scheduler {
     }
 
     /// Whether the job's minimum would start on the empty cluster.
-    pub(super) fn check_fit(&self, job: &Job) -> Result<(), Rejection> {
+    pub(super) fn check_fit(&self, job: &Job, limit: Option<Duration>) -> Result<(), Rejection> {
         let layout = &*self.nodes.layout;
         let is_simple = job.minimum.is_none()
+            && self.limiter.is_none()
             && job.subgroups.is_empty()
             && job.locality.is_free()
             && job.groups[0].selector.excluded().is_empty();
@@ -76,13 +77,16 @@ impl Scheduler {
         let allowance = caps
             .as_ref()
             .and_then(|(tree, nothing)| tree.model_allowance(nothing, job.queue, job.preemptible));
-        if step.is_plain(&shapes) && allowance.is_none() {
+        if step.is_plain(&shapes) && allowance.is_none() && self.limiter.is_none() {
             return Ok(());
         }
         let nodes = self.vacant_nodes.get_or_init(|| Nodes::new(self.nodes.layout.clone()));
         let site = Site { nodes, shapes: &shapes, placer: &self.placer, avoids_leavers: false };
-        if site.place(&step, Supply::Present, allowance).is_some() {
-            return Ok(());
+        if let Some(place) = site.place(&step, Supply::Present, allowance) {
+            let limit = limit.unwrap_or(Duration::FOREVER);
+            let admits =
+                self.limiter.iter().all(|limiter| limiter.could_ever_admit(nodes, &shapes, &place, limit));
+            return admits.then_some(()).ok_or(Rejection::OverPowerCap);
         }
         let uncapped = site.place(&step, Supply::Present, None).ok_or(Rejection::TooWide)?;
         check_caps(nodes.charge(&shapes, uncapped.spans())).and(Err(Rejection::TooWide))

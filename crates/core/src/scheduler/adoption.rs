@@ -72,7 +72,7 @@ impl Scheduler {
         let succeeded =
             existing.succeeded.iter().filter(|&&(group, _)| usize::from(group) < job.groups.len());
         succeeded.for_each(|&(group, tasks)| record.gang.count_succeeded(group.into(), tasks));
-        record.is_viable = !existing.succeeded.is_empty() || self.check_fit(job).is_ok();
+        record.is_viable = !existing.succeeded.is_empty() || self.check_fit(job, limit).is_ok();
         record.gain(&staying, &self.nodes, &self.pools[record.pool].shapes);
         (record.running, record.leaving) = (staying, leaving);
 

@@ -7,12 +7,15 @@ use crate::backfill::{Guard, Plan, Reservation, Unguarded};
 use crate::backlog::Ticket;
 use crate::layout::PoolId;
 use crate::placement::Supply;
-use crate::{Backfill, Duration};
+use crate::{Allocation, Backfill, Duration};
 
 impl Pass<'_> {
     pub(super) fn allocate(&mut self, pool: PoolId) {
         let backfill = self.scheduler.config.backfill;
         self.scheduler.pools[pool].resumes = None;
+        if let Some(limiter) = &mut self.scheduler.limiter {
+            limiter.earmark.take_if(|earmark| earmark.pool == pool);
+        }
         let blocked = match (&self.scheduler.tree, backfill) {
             (None, _) => self.start_by_rank(pool),
             (Some(_), Backfill::Greedy) => None,
@@ -113,11 +116,29 @@ impl Pass<'_> {
             .pool
             .backlog
             .may_fit(job)
-            .then(|| view.place(job, Supply::Present))
+            .then(|| view.find_room(job, Supply::Present))
             .flatten()
             .ok_or(NoPlace)?;
+        self.start_on(pool, job, allocation)
+    }
+
+    /// The same in this place. If the power cap forbids that, it keeps watts for the job, unless it does for another.
+    pub(super) fn start_on(
+        &mut self,
+        pool: PoolId,
+        job: &Ticket,
+        place: Allocation,
+    ) -> Result<Option<Ticket>, NoPlace> {
+        let view = self.view(pool);
+        if let Some(budget) = view.budget.filter(|_| !view.can_power(job, &place)) {
+            if budget.limiter.earmark.is_none() && job.is_essential() {
+                let earmark = budget.earmark(pool, job, &place);
+                self.scheduler.limiter.iter_mut().for_each(|limiter| limiter.earmark = earmark.clone());
+            }
+            return Err(NoPlace);
+        }
         self.scheduler.pools[pool].reservation = None;
-        Ok(self.commit(pool, job, allocation))
+        Ok(self.commit(pool, job, place))
     }
 
     /// Offers `guard` each job that has a chance, in its turn, and starts those that it admits.

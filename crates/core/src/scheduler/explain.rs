@@ -101,6 +101,10 @@ impl Scheduler {
         if let (Some(until), true) = (pool.resumes, pool.blocked == Some(id)) {
             return WaitReason::HeldForPrice { release: until };
         }
+        let view = self.view(self.last_pass, record.pool);
+        if record.ticket.is_some_and(|job| !view.can_power(&job, &place)) {
+            return WaitReason::PowerCapped;
+        }
         let allowance = self
             .tree
             .as_ref()

@@ -14,6 +14,7 @@ mod record;
 mod seniority;
 mod service;
 mod settle;
+mod sleep;
 mod status;
 mod turns;
 
@@ -35,12 +36,12 @@ use crate::nodes::{Change, Nodes};
 use crate::placement::Placer;
 use crate::planner::{Footprint, Planner};
 use crate::pool::Pool;
-use crate::power::IdleTimers;
+use crate::power::{Budget, IdleTimers, Limiter, Spares};
 use crate::sharing::Tree;
 use crate::transaction::Transaction;
 use crate::{
     Backfill, Cluster, Duration, Job, JobId, NodeRange, NodeSet, Placement, PlacementAdvisor, PlannerConfig,
-    PowerPolicy, PriceInterval, Rejection, Time,
+    PowerCap, PowerPolicy, PriceInterval, Rejection, Time,
 };
 use parking::Governor;
 use record::Records;
@@ -57,6 +58,10 @@ pub struct Config {
     pub backfill: Backfill,
     /// What happens to idle nodes.
     pub power: PowerPolicy,
+    /// How often that may switch one node off within any 24 hours.
+    pub most_cycles: Option<u32>,
+    /// What no start or boot may take the nodes' draw past.
+    pub power_cap: Option<PowerCap>,
     /// The limit of a job that gives none, in a partition without a maximum.
     pub default_limit: Option<Duration>,
     /// Who places each job in its turn, under [`Placement::Learned`].
@@ -93,10 +98,16 @@ pub struct Scheduler {
     /// The gangs that run below their minimum, each with the time at which it is evicted for that.
     stale: Vec<(Time, JobId)>,
     stale_after: Duration,
+    last_pass: Time,
     /// When time alone next changes what a queue may do.
     alarm: Time,
     planner: Option<Planner>,
     idle_timers: Option<IdleTimers>,
+    /// One for each class, under [`PowerPolicy::Adaptive`].
+    spares: Vec<Spares>,
+    /// When nodes must next be woken to be up for a reservation.
+    next_wake_ahead: Time,
+    limiter: Option<Limiter>,
     governor: Option<Box<Governor>>,
     parked: NodeSet,
     /// The changes of the latest transaction.
@@ -119,14 +130,20 @@ impl Scheduler {
             may_be_ready: false,
             stale: Vec::new(),
             stale_after: cluster.sharing.stale_after,
+            last_pass: now,
             alarm: Time::NEVER,
             planner: config.planner.clone().map(|planner| {
                 Planner::new(planner, pool_count, Footprint::most_watts(cluster, config.power), now)
             }),
-            idle_timers: match config.power {
-                PowerPolicy::AlwaysOn => None,
-                PowerPolicy::OffWhenIdle(timeout) => Some(IdleTimers::new(timeout, nodes.count(), now)),
-            },
+            idle_timers: config.power.sleeps().then(|| {
+                let timeout = config.power.timeout().unwrap_or(Spares::LEAST_TIMEOUT);
+                IdleTimers::new(timeout, config.most_cycles, nodes.count(), now)
+            }),
+            spares: (nodes.layout.classes.iter().filter(|_| config.power == PowerPolicy::Adaptive))
+                .map(|class| Spares::new(class.group.boot, now))
+                .collect(),
+            next_wake_ahead: Time::NEVER,
+            limiter: config.power_cap.clone().map(|cap| Limiter::new(cap, config.power.sleeps(), now)),
             governor: (config.power_advisor.clone())
                 .map(|(advisor, max_delay)| Governor::new(advisor, max_delay, now).into()),
             parked: NodeSet::default(),
@@ -216,7 +233,8 @@ impl Scheduler {
     pub fn next_wake_up(&self) -> Option<Time> {
         let gate = self.planner.as_ref().map(Planner::next_wake_up);
         let power = self.idle_timers.as_ref().and_then(IdleTimers::next_expiry);
-        let others = self.stale.iter().map(|&(due, _)| due).chain([self.alarm]);
+        let others = self.stale.iter().map(|&(due, _)| due).chain([self.alarm, self.next_wake_ahead]);
+        let others = others.chain(self.limiter.as_ref().map(|limiter| limiter.review));
         let holds =
             self.config.placement_advisor.iter().flat_map(|_| &self.pools).filter_map(|pool| pool.resumes);
         let advisors = holds.chain(self.governor.as_ref().map(|governor| governor.wake_up)).min();
@@ -232,7 +250,7 @@ impl Scheduler {
     }
 
     fn view(&self, now: Time, pool: PoolId) -> View<'_> {
-        let Scheduler { nodes, pools, placer, tree, idle_timers, .. } = self;
+        let Scheduler { nodes, pools, placer, tree, idle_timers, limiter, .. } = self;
         View {
             now,
             nodes,
@@ -240,6 +258,7 @@ impl Scheduler {
             placer,
             tree: tree.as_ref(),
             idle_timers: idle_timers.as_ref(),
+            budget: limiter.as_ref().map(|limiter| Budget { now, limiter, nodes, pools }),
         }
     }
 

@@ -19,6 +19,7 @@ impl Scheduler {
     /// Decides what to do at `now`, and appends that to `decisions`.
     pub fn pass(&mut self, now: Time, decisions: &mut Vec<Decision>) {
         self.advance(now);
+        self.last_pass = now;
         self.placer.begin_pass();
         let mut pass = self.begin_pass(now, decisions);
         pass.start_ready_jobs();
@@ -32,7 +33,7 @@ impl Scheduler {
             }
         }
         pass.settle();
-        pass.switch_off_idle_nodes();
+        pass.switch_nodes();
         self.nodes.forget_unused_kinds();
     }
 
@@ -91,7 +92,17 @@ impl Pass<'_> {
     }
 
     fn fill_pools(&mut self) {
-        let Scheduler { pools, tree, alarm, config, .. } = self.scheduler;
+        let Scheduler { pools, tree, alarm, config, limiter, jobs, .. } = self.scheduler;
+        // Pools share the cap, so a change in one concerns them all.
+        if let Some(limiter) = limiter
+            && (limiter.review <= self.now || pools.iter().any(|pool| pool.changed))
+        {
+            limiter
+                .earmark
+                .take_if(|earmark| jobs.get(&earmark.job).is_none_or(|record| record.ticket.is_none()));
+            limiter.review = limiter.next_change(self.now);
+            pools.iter_mut().for_each(|pool| pool.changed = true);
+        }
         for pool in pools.iter_mut().filter(|_| config.placement_advisor.is_some()) {
             pool.changed |= pool.resumes.is_some_and(|time| time <= self.now);
         }
@@ -133,15 +144,6 @@ impl Pass<'_> {
                 break;
             }
         }
-    }
-
-    fn switch_off_idle_nodes(&mut self) {
-        let Scheduler { idle_timers: Some(timers), nodes, changes, .. } = self.scheduler else { return };
-        let expired = timers.take_expired(self.now, nodes);
-        let mut transaction = Transaction::begin(nodes, changes);
-        expired.into_iter().for_each(|range| transaction.switch_off(range));
-        transaction.commit();
-        self.decisions.extend(changes.iter().map(|change| Decision::PowerOff(change.nodes)));
     }
 
     pub(super) fn view(&self, pool: PoolId) -> View<'_> {

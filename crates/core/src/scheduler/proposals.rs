@@ -86,7 +86,6 @@ impl Pass<'_> {
             Some(counts) if rental::check(&counts, job.tasks, rooms()).is_ok() => counts,
             _ => market.propose(Placement::IlpAware),
         };
-        self.scheduler.pools[pool].reservation = None;
-        Ok(self.commit(pool, job, rental::allocation(job, &counts)))
+        self.start_on(pool, job, rental::allocation(job, &counts))
     }
 }

@@ -11,10 +11,11 @@ use super::record::Record;
 use super::{Decision, Scheduler};
 use crate::gang::Standing;
 use crate::nodes::{Nodes, Power};
+use crate::power::Limiter;
 use crate::shape::Shapes;
 use crate::sketch::Sketch;
 use crate::transaction::Transaction;
-use crate::{Allocation, JobId, Span};
+use crate::{Allocation, Duration, JobId, Span};
 
 impl Pass<'_> {
     /// Starts the tasks that earlier passes placed, if their nodes are ready now.
@@ -95,12 +96,17 @@ impl Pass<'_> {
 
     /// Returns whether some of the job's tasks must wait on.
     fn start_tasks(&mut self, id: JobId, unused: &mut Sketch) -> bool {
-        let Scheduler { jobs, pools, nodes, planner, .. } = self.scheduler;
+        let Scheduler { jobs, pools, nodes, planner, limiter, .. } = self.scheduler;
         let record = jobs.get_mut(&id).expect("a job that ends is no longer awaiting");
         match planner {
             Some(planner) if record.placed.is_empty() => planner.on_evicted(record.pool, record.rank),
             Some(planner) if record.started.is_none() => planner.on_placed(record.pool, record.rank),
             _ => {}
+        }
+        // It may have been given the watts of tasks that have yet to stop.
+        let overdraws = |limiter: &Limiter| !limiter.bears(nodes, self.now, Duration::ZERO);
+        if !nodes.leavers.is_empty() && !record.placed.is_empty() && limiter.as_ref().is_some_and(overdraws) {
+            return true;
         }
         let waiting = record.placed.without(&record.running);
         let ready = ready_tasks(record, &waiting, nodes, &pools[record.pool].shapes, unused);

@@ -3,9 +3,11 @@
 mod membership;
 pub(crate) mod node_list;
 mod operation;
+mod power;
 mod queues;
 mod schema;
 mod tariff;
+mod week;
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -22,6 +24,7 @@ use crate::error::quoted;
 use crate::{Error, Source, hardware, hostlist, scalars};
 pub use membership::{JobClass, Membership, Origin};
 pub use operation::{Feed, NodeOperation, Operation, PriceService};
+pub use power::PowerRules;
 
 /// The most nodes that a cluster may have.
 pub const MAX_NODES: u32 = 1_000_000;
@@ -40,8 +43,8 @@ pub struct ClusterFile {
     pub cluster: Cluster,
     /// False if the file lists no partitions, and so has one of all nodes.
     pub declares_partitions: bool,
-    /// How long a node is idle before it is switched off.
-    pub idle_timeout: Duration,
+    /// When nodes sleep, and what they may draw.
+    pub power: PowerRules,
     /// What it pays for electricity.
     pub rates: Rates,
     /// The currency of those rates, unless they are only multiples of the market's price.
@@ -136,6 +139,7 @@ impl Builder<'_> {
         let (rates, currency) =
             file.tariff.as_ref().map(|tariff| self.tariff(tariff)).transpose()?.unwrap_or_default();
         Ok(ClusterFile {
+            power: self.power(&file.power, &cluster, rates.pue)?,
             rates,
             currency,
             name: name.get_ref().trim().into(),
@@ -146,7 +150,6 @@ impl Builder<'_> {
             operation: self.operation(&file, &cluster)?,
             cluster,
             declares_partitions: !file.partitions.is_empty(),
-            idle_timeout: file.power.idle_timeout.map_or(Duration::MINUTE * 10, |timeout| timeout.0),
             assumed_watts: file.assumed_watts || !file.nodes.iter().all(gives_watts),
         })
     }

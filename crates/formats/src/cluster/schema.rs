@@ -24,7 +24,7 @@ pub(super) struct File {
     #[serde(default)]
     pub(super) partitions: Vec<Partition>,
     #[serde(default)]
-    pub(super) power: Power,
+    pub(super) power: super::power::Section,
     #[serde(default)]
     pub(super) controller: Controller,
     pub(super) tariff: Option<Spanned<super::tariff::Section>>,
@@ -105,15 +105,6 @@ pub(super) struct Partition {
     pub(super) pause_cost: Option<Span>,
     #[serde(default)]
     pub(super) default: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Power {
-    pub(super) idle_timeout: Option<Span>,
-    pub(super) off_command: Option<Spanned<String>>,
-    pub(super) on_command: Option<Spanned<String>>,
-    pub(super) boot_timeout: Option<Span>,
 }
 
 #[derive(Default, Deserialize)]

@@ -5,12 +5,10 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::Builder;
+use super::week::{Days, Hours};
 use crate::error::quoted;
 use crate::scalars::{Amount, number};
 use crate::{ClusterFile, Error, PriceSeries, PriceUnit};
-
-const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
-const STEPS_PER_WEEK: usize = DAYS.len() * Rates::STEPS_PER_DAY;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -74,57 +72,6 @@ impl TryFrom<f64> for Share {
     }
 }
 
-/// Numbered from Monday.
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Days(Vec<usize>);
-
-impl TryFrom<String> for Days {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Days, String> {
-        let day = |name: &str| {
-            DAYS.iter().position(|day| name.trim().len() >= 3 && day.starts_with(&name.trim().to_lowercase()))
-        };
-        let mut days = Vec::new();
-        for range in text.split(',') {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let (first, last) = day(first)
-                .zip(day(last))
-                .ok_or_else(|| format!("{} is not like \"mon-fri\" or \"sat,sun\"", quoted(&text)))?;
-            days.extend(
-                (first..=if last < first { last + DAYS.len() } else { last }).map(|day| day % DAYS.len()),
-            );
-        }
-        Ok(Days(days))
-    }
-}
-
-/// Quarter hours from the start of a day. A range that passes midnight goes on into the next.
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Hours(std::ops::Range<usize>);
-
-impl TryFrom<String> for Hours {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Hours, String> {
-        let step = |time: &str| {
-            let (hour, minute) = time.trim().split_once(':').unwrap_or((time.trim(), "0"));
-            let (hour, minute) =
-                (usize::from(hour.parse::<u8>().ok()?), usize::from(minute.parse::<u8>().ok()?));
-            Some(hour * 4 + minute / 15)
-                .filter(|&step| minute % 15 == 0 && minute < 60 && step <= Rates::STEPS_PER_DAY)
-        };
-        match text.split_once('-').and_then(|(from, to)| step(from).zip(step(to))) {
-            Some((from, to)) if from != to && from < Rates::STEPS_PER_DAY => {
-                Ok(Hours(from..if to < from { to + Rates::STEPS_PER_DAY } else { to }))
-            }
-            _ => Err(format!("{} is not a range of quarter hours like \"08:00-20:00\"", quoted(&text))),
-        }
-    }
-}
-
 impl Builder<'_> {
     /// With the currency of its amounts, if it has any.
     pub(super) fn tariff(&self, section: &Spanned<Section>) -> Result<(Rates, Option<String>), Error> {
@@ -177,7 +124,9 @@ impl Builder<'_> {
             let surcharge = or_zero(period.and_then(|period| period.surcharge).or(tariff.surcharge));
             unit.as_ref().map_or(0.0, |unit| unit.per_mwh(exposed * own + hedged * hedge_price + surcharge))
         };
-        rates.fixed = self.week(tariff)?.into_iter().map(amount).collect();
+        self.check_periods(tariff)?;
+        let week = self.week(&tariff.periods, |period| (&period.days, &period.hours))?;
+        rates.fixed = week.into_iter().map(amount).collect();
         if rates.fixed.iter().all(|&amount| amount == rates.fixed[0]) {
             rates.fixed.truncate(1);
         }
@@ -187,9 +136,7 @@ impl Builder<'_> {
         Ok((rates, unit.map(|unit| unit.currency().into())))
     }
 
-    /// The period that each quarter hour of the week is in.
-    fn week<'a>(&self, tariff: &'a Section) -> Result<Vec<Option<&'a Period>>, Error> {
-        let mut week: Vec<Option<&Period>> = vec![None; STEPS_PER_WEEK];
+    fn check_periods(&self, tariff: &Section) -> Result<(), Error> {
         for entry in &tariff.periods {
             let (period, fault) = (entry.get_ref(), |cause: &str| Err(self.error(entry.span(), cause)));
             match (period.price, period.surcharge) {
@@ -201,23 +148,8 @@ impl Builder<'_> {
                 }
                 _ => {}
             }
-            let hours = period.hours.as_ref().map_or(0..Rates::STEPS_PER_DAY, |hours| hours.0.clone());
-            for day in
-                (0..DAYS.len()).filter(|day| period.days.as_ref().is_none_or(|days| days.0.contains(day)))
-            {
-                for step in hours.clone().map(|step| (day * Rates::STEPS_PER_DAY + step) % STEPS_PER_WEEK) {
-                    if week[step].replace(period).is_some() {
-                        let (day, step) = (DAYS[step / Rates::STEPS_PER_DAY], step % Rates::STEPS_PER_DAY);
-                        return fault(&format!(
-                            "this period overlaps an earlier one on {day} at {:02}:{:02}",
-                            step / 4,
-                            step % 4 * 15
-                        ));
-                    }
-                }
-            }
         }
-        Ok(week)
+        Ok(())
     }
 }
 

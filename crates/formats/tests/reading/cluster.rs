@@ -39,7 +39,7 @@ fn every_key_is_read() {
         (11, true, Some(Duration::DAY * 7))
     );
     assert_eq!(
-        (file.zone.unwrap().iana_name(), file.idle_timeout, file.assumed_watts),
+        (file.zone.unwrap().iana_name(), file.power.idle_timeout.timeout().unwrap(), file.assumed_watts),
         (Some("Europe/Berlin"), Duration::ZERO, false)
     );
 }
@@ -53,7 +53,7 @@ fn the_smallest_file_gets_the_defaults() {
         (group.capacity[Slot::MEMORY], file.cluster.partitions[0].nodes.count()),
         (Resources::UNLIMITED, 2)
     );
-    assert_eq!((file.idle_timeout.seconds(), file.assumed_watts), (600, true));
+    assert_eq!((file.power.idle_timeout.timeout().unwrap().seconds(), file.assumed_watts), (600, true));
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn plot(frontier: &Frontier) -> Markup {
                         }
                     }
                     circle cx=(right + 24.0) cy=(top + 30.0 + 20.0 * row as f64) r="4" {}
-                    text x=(right + 34.0) y=(top + 34.0 + 20.0 * row as f64) { "Off after " (line[0].idle_timeout) }
+                    text x=(right + 34.0) y=(top + 34.0 + 20.0 * row as f64) { "Timeout " (line[0].idle_timeout) }
                 }
             }
             @if let Some(best) = frontier.best.map(|best| &frontier.points[best]) {

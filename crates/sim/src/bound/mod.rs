@@ -78,7 +78,9 @@ impl Scenario {
         };
 
         // At a negative price a schedule gains by drawing more, as nodes do while they boot or wait to go off.
-        let (start, timeout) = (self.workload.start(), self.site.idle_timeout);
+        let (start, power) = (self.workload.start(), &self.site.power);
+        let fixed_timeout = power.idle_timeout.timeout().filter(|_| power.most_cycles.is_none());
+        let timeout = fixed_timeout.unwrap_or_default();
         let nap = timeout + cluster.groups.iter().map(|group| group.boot).max().unwrap_or_default();
         let naps = (jobs.iter().zip(&power_down.jobs).zip(&draws)).map(|((job, outcome), draw)| {
             draw.idle_watts * grid.most_earned(job.submit, outcome.start + delay + job.run + timeout, nap)
@@ -86,9 +88,10 @@ impl Scenario {
         let naps = naps.sum::<f64>()
             + over_all(&|group| group.watts.idle - group.watts.off)
                 * grid.most_earned(start, start + timeout, timeout);
-        let runs_once_as_logged =
-            power_down.interruptions.is_empty() && jobs.iter().all(|job| job.executors.is_none());
-        let electricity = if runs_once_as_logged
+        let jobs_bound_the_draw = fixed_timeout.is_some()
+            && power_down.interruptions.is_empty()
+            && jobs.iter().all(|job| job.executors.is_none());
+        let electricity = if jobs_bound_the_draw
             && draws.iter().all(|draw| draw.least_watts == draw.most_watts && !draw.can_pause)
         {
             program(|price| price, |draw| draw.least_watts, Duration::ZERO).lower_bound() + naps
@@ -99,7 +102,7 @@ impl Scenario {
             });
             let by_cluster = fullest * grid.prices.iter().map(|price| price.min(0.0)).sum::<f64>();
             // A job draws something while it is paused too.
-            let by_jobs = runs_once_as_logged.then(|| {
+            let by_jobs = jobs_bound_the_draw.then(|| {
                 program(|price| price.min(0.0), |draw| draw.most_watts, Duration::FOREVER).without_caps()
                     + naps
             });

@@ -98,7 +98,7 @@ impl PlacementSetup {
         site.cluster.groups.iter_mut().for_each(|group| group.boot = Duration::ZERO);
         (site.declares_partitions, site.class_of) = Default::default();
 
-        let workload = Workload::new(log, &site, None);
+        let workload = Workload::new(log, &site, &crate::Settings::default());
         let (jobs, file) = (workload.jobs(), &workload.log.file);
         require(!jobs.is_empty(), format!("no job of {file} can run on this cluster"))?;
         let executors: u64 = jobs

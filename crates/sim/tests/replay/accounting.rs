@@ -144,7 +144,7 @@ fn the_ledger_equals_a_bill_worked_out_node_by_node() {
                     changes[node].extend([(now, 0, cores, gpus), (now + job.run, 0, -cores, -gpus)]);
                 }
             }
-            Decision::Hold(_) | Decision::Release(_) => {}
+            Decision::Pause { .. } | Decision::Hold(_) | Decision::Release(_) => {}
             Decision::Evict { .. } => panic!("there are no queues"),
         }
     }

@@ -201,7 +201,7 @@ fn node(cluster: &ClusterView, position: usize) -> Record {
         format!("AvailableFeatures={}", or(&node.features.join(","), "(null)")),
         format!("Gres={} GresUsed={}", sinfo::gres(node, hardware.gpus), sinfo::gres(node, allocated.gpus)),
         format!("RealMemory={} AllocMem={}", hardware.memory >> 20, allocated.memory >> 20),
-        format!("State={base}{drain}{power} KeepOn={}", yes_or_no(node.is_kept_on)),
+        format!("State={base}{drain}{power} KeepOn={} Boots={}", yes_or_no(node.is_kept_on), record.boots),
         format!("Partitions={}", partitions.map(|partition| &partition.name).join(",")),
         format!("Isolation={}", or(&node.isolation, "(null)")),
     ];

@@ -100,10 +100,19 @@ impl Pass<'_> {
                 .then(|| self.start(pool, job).ok())?;
         }
         let may_move = self.may_move_for(pool, job);
-        let Scheduler { nodes, changes, pools, jobs, tree, placer, alarm, .. } = self.scheduler;
+        let Scheduler { nodes, changes, pools, jobs, tree, placer, alarm, limiter, .. } = self.scheduler;
         let (tree, claimant) = (tree.as_ref()?, *job);
-        let search =
-            Search { now: self.now, pool: &pools[pool], jobs, tree, placer, claimant, action, may_move };
+        let search = Search {
+            now: self.now,
+            pool: &pools[pool],
+            jobs,
+            tree,
+            placer,
+            claimant,
+            action,
+            may_move,
+            limiter: limiter.as_ref(),
+        };
         let mut more_victims_at = Time::NEVER;
         let outcome = search.run(nodes, changes, &mut more_victims_at);
         *alarm = more_victims_at.min(*alarm);

@@ -9,6 +9,7 @@ use crate::clearing::Clearing;
 use crate::nodes::{Change, Nodes};
 use crate::placement::{Placer, Site, Supply};
 use crate::pool::Pool;
+use crate::power::Limiter;
 use crate::scheduler::record::Records;
 use crate::sharing::Tree;
 use crate::transaction::Transaction;
@@ -28,6 +29,7 @@ pub(super) struct Search<'a> {
     pub(super) action: Eviction,
     /// Whether victims may be given free room elsewhere.
     pub(super) may_move: bool,
+    pub(super) limiter: Option<&'a Limiter>,
 }
 
 impl Search<'_> {

@@ -62,7 +62,10 @@ impl<'a> Trial<'a> {
         victims.iter_mut().rev().for_each(|victim| trial.move_or_evict(victim));
 
         let offenders = trial.offenders(&victims);
-        if !offenders.is_empty() || tree.breach(&trial.holdings, &claim).is_some() {
+        let nodes = trial.transaction.nodes();
+        let length = nodes.boot_wait(allocation.spans()).unwrap_or_default() + search.claimant.limit;
+        let overdraws = search.limiter.is_some_and(|limiter| !limiter.bears(nodes, search.now, length));
+        if !offenders.is_empty() || overdraws || tree.breach(&trial.holdings, &claim).is_some() {
             return Err(offenders);
         }
         trial.transaction.commit();

@@ -1,0 +1,207 @@
+//! A ceiling on what the nodes draw, and which starts it allows.
+//!
+//! A job may start only if the cap holds for its whole limit, going by the limits of those that run. The first job
+//! that the cap stops gets a reservation of watts, or smaller ones would take each watt that comes free.
+
+use std::ops::Range;
+
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Span as Calendar};
+
+use crate::backlog::Ticket;
+use crate::layout::PoolId;
+use crate::nodes::Nodes;
+use crate::pool::Pool;
+use crate::shape::Shapes;
+use crate::{Allocation, Duration, JobId, NodeSet, Rates, Time};
+
+/// A week, and a day for the clocks to change in. After that the caps repeat.
+const PERIOD: Duration = Duration::from_seconds(8 * 86_400);
+/// Sums of watts that equal the cap must pass despite rounding.
+const ROUNDING: f64 = 1e-6;
+
+/// The most that the nodes may draw together.
+#[derive(Clone, Debug)]
+pub struct PowerCap {
+    watts: Vec<f64>,
+    /// The quarter hours of the week in which it differs from the one before.
+    changes: Vec<usize>,
+    zone: TimeZone,
+}
+
+impl PowerCap {
+    /// `watts` has one value for all times, or one for each quarter hour of the week from Monday 00:00 by the clocks
+    /// of `zone`. Infinity is no cap. `None` if there is none at any time.
+    pub fn new(watts: Vec<f64>, zone: TimeZone) -> Option<PowerCap> {
+        let differs = |&step: &usize| watts[step] != watts[(step + watts.len() - 1) % watts.len()];
+        let changes = (0..watts.len()).filter(differs).collect();
+        watts.iter().any(|watts| watts.is_finite()).then_some(PowerCap { watts, changes, zone })
+    }
+
+    /// In watts.
+    pub fn at(&self, time: Time) -> f64 {
+        self.watts[Rates::step_of_week(time, &self.zone) % self.watts.len()]
+    }
+
+    /// When it changes, after the start of `during` and for at most one period.
+    fn changes(&self, during: Range<Time>) -> impl Iterator<Item = Time> {
+        let date = self.zone.to_datetime(during.start.timestamp()).date();
+        let monday = date.saturating_sub(Calendar::new().days(date.weekday().to_monday_zero_offset()));
+        let steps =
+            (0..3).flat_map(move |week| self.changes.iter().map(move |step| week * self.watts.len() + step));
+        let locals = steps.map(move |step| {
+            monday.at(0, 0, 0, 0).saturating_add(SignedDuration::from_mins(15 * step as i64))
+        });
+        let times = locals.filter_map(|local| self.zone.to_timestamp(local).ok().map(Time::from));
+        let end = during.end.min(during.start + PERIOD);
+        times.skip_while(move |&time| time <= during.start).take_while(move |&time| time < end)
+    }
+
+    fn lowest(&self, during: Range<Time>) -> f64 {
+        let first = self.at(during.start);
+        self.changes(during).map(|time| self.at(time)).fold(first, f64::min)
+    }
+
+    /// The highest that holds for `length` on end, in a week in which the clocks do not change.
+    fn best_for(&self, length: Duration) -> f64 {
+        let steps = (length.min(PERIOD) - Duration::MILLISECOND).whole(Rates::STEP) as usize + 1;
+        let lowest = |first: usize| {
+            self.watts.iter().cycle().skip(first).take(steps).copied().fold(f64::INFINITY, f64::min)
+        };
+        self.changes.iter().copied().chain([0]).map(lowest).fold(0.0, f64::max)
+    }
+}
+
+/// Watts that are kept for the first job that the cap has stopped.
+#[derive(Clone, Debug)]
+pub(crate) struct Earmark {
+    pub(crate) pool: PoolId,
+    pub(crate) job: JobId,
+    /// The nodes that it was offered.
+    pub(crate) nodes: NodeSet,
+    pub(crate) during: Range<Time>,
+    watts: f64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Limiter {
+    cap: PowerCap,
+    /// Whether nodes without work go off.
+    sleeps: bool,
+    pub(crate) earmark: Option<Earmark>,
+    /// When waiting jobs must be looked at again, even if nothing ends.
+    pub(crate) review: Time,
+}
+
+impl Limiter {
+    pub(crate) fn new(cap: PowerCap, sleeps: bool, now: Time) -> Limiter {
+        Limiter { cap, sleeps, earmark: None, review: now }
+    }
+
+    pub(crate) fn next_change(&self, now: Time) -> Time {
+        self.cap.changes(now..Time::NEVER).next().unwrap_or(Time::NEVER)
+    }
+
+    /// Whether the nodes could go on drawing what they do for this long.
+    pub(crate) fn bears(&self, nodes: &Nodes, now: Time, length: Duration) -> bool {
+        nodes.draw() <= self.cap.lowest(now..now + length) + ROUNDING
+    }
+
+    /// Whether tasks that are placed like this on the empty cluster can run for `limit` at some time of the week.
+    pub(crate) fn could_ever_admit(
+        &self,
+        nodes: &Nodes,
+        shapes: &Shapes,
+        place: &Allocation,
+        limit: Duration,
+    ) -> bool {
+        let boots = place.spans().iter().map(|span| nodes.class_of(span.nodes.start).group.boot);
+        let boot = boots.max().filter(|_| self.sleeps).unwrap_or_default();
+        nodes.floor(self.sleeps) + nodes.draw_alone(shapes, place.spans(), self.sleeps)
+            <= self.cap.best_for(limit.min(PERIOD) + boot) + ROUNDING
+    }
+}
+
+/// The cap, beside all that draws on it.
+#[derive(Clone, Copy)]
+pub(crate) struct Budget<'a> {
+    pub(crate) now: Time,
+    pub(crate) limiter: &'a Limiter,
+    pub(crate) nodes: &'a Nodes,
+    pub(crate) pools: &'a [Pool],
+}
+
+impl Budget<'_> {
+    /// Whether the step may take this place now.
+    pub(crate) fn admits(&self, shapes: &Shapes, job: &Ticket, place: &Allocation) -> bool {
+        let (Budget { now, limiter, nodes, .. }, cap) = (*self, &self.limiter.cap);
+        let present = nodes.draw() + nodes.draw_added(shapes, place.spans());
+        if present > cap.at(now) + ROUNDING {
+            return false;
+        }
+        let end = now + nodes.boot_wait(place.spans()).unwrap_or_default() + job.limit;
+        let (alone, ends) = (
+            nodes.draw_alone(shapes, place.spans(), limiter.sleeps),
+            std::cell::LazyCell::new(|| self.ends()),
+        );
+        // Jobs that share a node each count all of it, so what is drawn now may be the lower ceiling.
+        let holds = |time: Time, kept: f64| {
+            let left = cap.at(time) - kept + ROUNDING;
+            present <= left || ends.draw_at(time) + alone <= left
+        };
+        let earmark = limiter
+            .earmark
+            .as_ref()
+            .filter(|earmark| earmark.job != job.rank.id && earmark.during.start < end);
+        cap.changes(now..end).all(|time| holds(time, 0.0))
+            && earmark.is_none_or(|Earmark { during, watts, .. }| {
+                let start = during.start.max(now);
+                cap.changes(start..during.end.min(end)).chain([start]).all(|time| holds(time, *watts))
+            })
+    }
+
+    /// From the first time at which the cap would allow the step, if there is one.
+    pub(crate) fn earmark(&self, pool: PoolId, job: &Ticket, place: &Allocation) -> Option<Earmark> {
+        let (Budget { now, limiter, nodes, pools }, cap, ends) = (*self, &self.limiter.cap, self.ends());
+        let watts = nodes.draw_alone(&pools[pool].shapes, place.spans(), limiter.sleeps);
+        let boot = nodes.boot_wait(place.spans()).unwrap_or_default();
+        let fits = |&start: &Time| {
+            let mut times = [start].into_iter().chain(cap.changes(start..start + boot + job.limit));
+            times.all(|time| ends.draw_at(time) + watts <= cap.at(time) + ROUNDING)
+        };
+        // Between two ends only the cap changes.
+        let deadlines = || ends.0.iter().map(|&(deadline, _)| deadline).filter(|&deadline| deadline > now);
+        let spells = [now].into_iter().chain(deadlines()).zip(deadlines().chain([Time::NEVER]));
+        let start =
+            spells.flat_map(|(from, until)| [from].into_iter().chain(cap.changes(from..until))).find(fits)?;
+        Some(Earmark {
+            pool,
+            job: job.rank.id,
+            nodes: place.nodes(),
+            during: start..start + boot + job.limit,
+            watts,
+        })
+    }
+
+    fn ends(&self) -> Ends {
+        let (nodes, sleeps) = (self.nodes, self.limiter.sleeps);
+        let mut ends = vec![(Time::NEVER, nodes.floor(sleeps))];
+        for pool in self.pools {
+            ends.extend(pool.placed.iter().map(|(&(deadline, _), placed)| {
+                (deadline, nodes.draw_alone(&pool.shapes, placed.allocation.spans(), sleeps))
+            }));
+        }
+        ends.sort_by_key(|&(deadline, _)| deadline);
+        (1..ends.len()).rev().for_each(|index| ends[index - 1].1 += ends[index].1);
+        Ends(ends)
+    }
+}
+
+/// The deadlines of the jobs with a place, in order, each with the most that is drawn just before it.
+struct Ends(Vec<(Time, f64)>);
+
+impl Ends {
+    fn draw_at(&self, time: Time) -> f64 {
+        self.0[self.0.partition_point(|&(deadline, _)| deadline <= time).min(self.0.len() - 1)].1
+    }
+}

@@ -1,0 +1,85 @@
+//! What nodes draw by their stated watts, once every task that has a place runs.
+
+use crate::nodes::{Kind, Nodes, Power};
+use crate::shape::Shapes;
+use crate::{Draw, NodeGroup, Resources, Slot, Span};
+
+impl NodeGroup {
+    /// What one node draws above idle with this much in use, which is not nothing.
+    fn working_watts(&self, used: &Resources) -> f64 {
+        let busy = match self.draw {
+            Draw::Step => 1.0,
+            Draw::Linear => used[Slot::CPU] as f64 / self.capacity[Slot::CPU].max(1) as f64,
+        };
+        busy * (self.watts.busy - self.watts.idle)
+            + used[Slot::GPU] as f64 / Resources::WHOLE as f64 * self.watts.per_gpu
+    }
+
+    fn resting_watts(&self, sleeps: bool) -> f64 {
+        if sleeps { self.watts.off } else { self.watts.idle }
+    }
+}
+
+impl Nodes {
+    /// A node with tasks on their way out counts as full.
+    pub(crate) fn draw(&self) -> f64 {
+        let of = |kind: &Kind| {
+            let class = self.class(kind);
+            let (group, all) = (&class.group, class.group.capacity);
+            match kind.power {
+                Power::Off => group.watts.off,
+                _ if kind.has_leavers => group.watts.idle + group.working_watts(&all),
+                _ if kind.space == class.vacant => group.watts.idle,
+                _ => group.watts.idle + group.working_watts(&(all - kind.space.total())),
+            }
+        };
+        self.census().map(|(kind, count)| of(kind) * f64::from(count)).sum()
+    }
+
+    /// The draw without any job.
+    pub(super) fn floor(&self, sleeps: bool) -> f64 {
+        let classes = self.layout.classes.iter();
+        classes.map(|class| class.group.resting_watts(sleeps) * f64::from(class.nodes.count())).sum()
+    }
+
+    /// What the tasks add to the floor if they have their nodes to themselves.
+    pub(super) fn draw_alone(&self, shapes: &Shapes, spans: &[Span], sleeps: bool) -> f64 {
+        let of = |span: &Span| {
+            let group = &self.class_of(span.nodes.start).group;
+            let each = group.watts.idle - group.resting_watts(sleeps) + self.work_of(shapes, span);
+            each * f64::from(span.nodes.count())
+        };
+        spans.iter().map(of).sum()
+    }
+
+    /// What tasks that have just been offered these places would add to the present draw, at most.
+    pub(super) fn draw_added(&self, shapes: &Shapes, spans: &[Span]) -> f64 {
+        let of = |span: &Span| {
+            let kind = self.kind_of(span.nodes.start);
+            let (class, work) = (self.class(kind), self.work_of(shapes, span));
+            let each = match kind.power {
+                Power::Off => work + class.group.watts.idle - class.group.watts.off,
+                _ if kind.space == class.vacant => work,
+                _ => work - class.group.working_watts(&Resources::default()),
+            };
+            each * f64::from(span.nodes.count())
+        };
+        spans.iter().flat_map(|span| self.runs_of(span)).map(|span| of(&span)).sum()
+    }
+
+    /// The span in parts whose nodes are of one kind.
+    fn runs_of(&self, span: &Span) -> impl Iterator<Item = Span> {
+        let mut rest = span.nodes;
+        std::iter::from_fn(move || {
+            let (nodes, _) = (rest.count() > 0).then(|| self.first_run(rest))?;
+            rest.start = nodes.end;
+            Some(Span { nodes, ..*span })
+        })
+    }
+
+    /// On each of its nodes.
+    fn work_of(&self, shapes: &Shapes, span: &Span) -> f64 {
+        let class = self.class_of(span.nodes.start);
+        class.group.working_watts(&shapes[span.shape].request_on(class).times(span.tasks))
+    }
+}

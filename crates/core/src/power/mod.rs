@@ -1,0 +1,50 @@
+//! The power stage: which nodes sleep, and how much the cluster may draw. A job wakes the nodes that it gets.
+
+mod cap;
+mod draw;
+mod spares;
+mod timers;
+
+use std::fmt;
+
+pub use cap::PowerCap;
+pub(crate) use cap::{Budget, Limiter};
+pub(crate) use spares::Spares;
+pub(crate) use timers::IdleTimers;
+
+use crate::Duration;
+
+/// What happens to a node without work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum PowerPolicy {
+    /// It stays on.
+    #[default]
+    AlwaysOn,
+    /// It is switched off once it has been idle for this long.
+    OffWhenIdle(Duration),
+    /// It is on for as long as recent demand makes that worth while, and is woken ahead of a reservation.
+    Adaptive,
+}
+
+impl PowerPolicy {
+    /// The timeout, if it is a fixed one.
+    pub fn timeout(self) -> Option<Duration> {
+        if let PowerPolicy::OffWhenIdle(timeout) = self { Some(timeout) } else { None }
+    }
+
+    pub(crate) fn sleeps(self) -> bool {
+        self != PowerPolicy::AlwaysOn
+    }
+}
+
+/// As an idle timeout.
+impl fmt::Display for PowerPolicy {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            PowerPolicy::AlwaysOn => formatter.write_str("never"),
+            PowerPolicy::OffWhenIdle(timeout) => timeout.fmt(formatter),
+            PowerPolicy::Adaptive => formatter.write_str("auto"),
+        }
+    }
+}

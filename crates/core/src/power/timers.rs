@@ -1,0 +1,115 @@
+//! When each idle node is due to go off, and whether it may.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use rustc_hash::FxHashMap;
+
+use crate::nodes::{Change, Nodes};
+use crate::{Duration, NodeId, NodeRange, NodeSet, Time};
+
+/// Tracks how long each node has been idle.
+#[derive(Debug)]
+pub(crate) struct IdleTimers {
+    timeout: Duration,
+    /// When each node's latest idle spell times out.
+    expires: Vec<Time>,
+    /// Earliest first. A node that got work since stays in its entry, and is passed over then.
+    pending: VecDeque<(Time, NodeRange)>,
+    /// The nodes that must stay on.
+    pinned: BTreeSet<NodeId>,
+    /// How often a node may go off within any one day.
+    most_cycles: Option<u32>,
+    /// Under that limit, when each node did so in the last day.
+    switched_off: FxHashMap<NodeId, VecDeque<Time>>,
+}
+
+impl IdleTimers {
+    pub(crate) fn new(timeout: Duration, most_cycles: Option<u32>, node_count: u32, now: Time) -> IdleTimers {
+        let (pending, pinned, switched_off) = Default::default();
+        let expires = vec![now; node_count as usize];
+        let mut timers = IdleTimers { timeout, expires, pending, pinned, most_cycles, switched_off };
+        timers.expire_at(now + timeout, NodeRange { start: 0, end: node_count });
+        timers
+    }
+
+    pub(crate) fn follow(&mut self, now: Time, changes: &[Change], nodes: &Nodes) {
+        for change in changes.iter().filter(|change| nodes.is_idle(nodes.kind(change.after))) {
+            self.expire_at(now + self.timeout, change.nodes);
+        }
+    }
+
+    pub(crate) fn expire_at(&mut self, time: Time, nodes: NodeRange) {
+        self.expires[nodes.indices()].fill(time);
+        match self.pending.back() {
+            Some(&(last, _)) if last > time => {
+                self.pending.insert(self.pending.partition_point(|&(other, _)| other <= time), (time, nodes))
+            }
+            _ => self.pending.push_back((time, nodes)),
+        }
+    }
+
+    pub(crate) fn pin(&mut self, now: Time, node: NodeId, pinned: bool) {
+        if pinned {
+            self.pinned.insert(node);
+        } else if self.pinned.remove(&node) {
+            self.expire_at(now + self.timeout, NodeRange::single(node));
+        }
+    }
+
+    pub(crate) fn pinned(&self) -> impl Iterator<Item = NodeId> {
+        self.pinned.iter().copied()
+    }
+
+    /// When a node that is idle goes off.
+    pub(crate) fn expiry(&self, node: NodeId) -> Time {
+        self.expires[node as usize]
+    }
+
+    pub(crate) fn next_expiry(&self) -> Option<Time> {
+        self.pending.front().map(|&(expiry, _)| expiry)
+    }
+
+    /// The nodes whose time is up. One may be listed twice.
+    pub(crate) fn take_expired(&mut self, now: Time, nodes: &Nodes) -> Vec<NodeRange> {
+        let mut expired = Vec::new();
+        while let Some((expiry, mut rest)) = self.pending.pop_front_if(|(expiry, _)| *expiry <= now) {
+            while rest.count() > 0 {
+                let (mut run, kind) = nodes.first_run(rest);
+                if nodes.is_idle(nodes.kind(kind)) {
+                    run = run.uniform_prefix(&self.expires);
+                    if self.expires[run.start as usize] == expiry {
+                        expired.push(run);
+                    }
+                }
+                rest.start = run.end;
+            }
+        }
+        expired
+    }
+
+    /// Those of these idle nodes that may go off, which it takes them to do.
+    pub(crate) fn let_go(&mut self, now: Time, idle: Vec<NodeRange>) -> Vec<NodeRange> {
+        if self.pinned.is_empty() && self.most_cycles.is_none() {
+            return idle;
+        }
+        let nodes = NodeSet::from_iter(idle);
+        let going = nodes.nodes().filter(|&node| !self.pinned.contains(&node) && self.take_cycle(now, node));
+        going.map(NodeRange::single).collect::<NodeSet>().ranges().to_vec()
+    }
+
+    /// A node without one left is due again when it has.
+    fn take_cycle(&mut self, now: Time, node: NodeId) -> bool {
+        let Some(most) = self.most_cycles else { return true };
+        let times = self.switched_off.entry(node).or_default();
+        while times.pop_front_if(|time| *time + Duration::DAY <= now).is_some() {}
+        if times.len() < most as usize {
+            times.push_back(now);
+            return true;
+        }
+        let renewed = times.front().map_or(Time::NEVER, |&first| first + Duration::DAY);
+        if self.expires[node as usize] != renewed {
+            self.expire_at(renewed, NodeRange::single(node));
+        }
+        false
+    }
+}

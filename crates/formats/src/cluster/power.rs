@@ -1,0 +1,109 @@
+//! The `[power]` section: when nodes sleep, and what the site may draw.
+
+use ebbtide_core::{Cluster, Config, Duration, PowerCap, PowerPolicy};
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+use toml::{Spanned, Value};
+
+use super::week::{Days, Hours};
+use super::{Builder, ClusterFile};
+use crate::Error;
+use crate::scalars::{Amount, Span};
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Section {
+    idle_timeout: Option<IdleTimeout>,
+    max_cycles_per_day: Option<Spanned<u32>>,
+    cap_kw: Option<Spanned<Amount>>,
+    #[serde(default)]
+    caps: Vec<Spanned<Window>>,
+    pub(super) off_command: Option<Spanned<String>>,
+    pub(super) on_command: Option<Spanned<String>>,
+    pub(super) boot_timeout: Option<Span>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Window {
+    days: Option<Days>,
+    hours: Option<Hours>,
+    kw: Spanned<Amount>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+struct IdleTimeout(PowerPolicy);
+
+impl TryFrom<Value> for IdleTimeout {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<IdleTimeout, String> {
+        if value.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case("auto")) {
+            return Ok(IdleTimeout(PowerPolicy::Adaptive));
+        }
+        let timeout = Span::try_from(value).map_err(|cause| format!("{cause}; or give \"auto\""))?;
+        Ok(IdleTimeout(PowerPolicy::OffWhenIdle(timeout.0)))
+    }
+}
+
+/// How a site treats power.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PowerRules {
+    /// When an idle node is switched off, under the policies that do so.
+    pub idle_timeout: PowerPolicy,
+    /// How often that may happen to one node within any 24 hours.
+    pub most_cycles: Option<u32>,
+    /// The most that the site's meter may show: one value for all times, or one for each quarter hour of the week
+    /// from Monday 00:00. Infinity is no cap.
+    pub cap_kw: Vec<f64>,
+}
+
+impl PowerRules {
+    /// The lowest and the highest cap, if there is one at any time.
+    pub fn cap_range(&self) -> Option<(f64, f64)> {
+        let [lowest, highest] = [f64::min, f64::max].map(|pick| self.cap_kw.iter().copied().reduce(pick));
+        lowest.filter(|kw| kw.is_finite()).zip(highest)
+    }
+}
+
+impl ClusterFile {
+    /// The scheduler's settings for power, with idle nodes switched off or not. All else is the default.
+    pub fn power_config(&self, sleeps: bool) -> Config {
+        let mut config = Config::default();
+        config.power = if sleeps { self.power.idle_timeout } else { PowerPolicy::AlwaysOn };
+        config.most_cycles = self.power.most_cycles;
+        let watts = self.power.cap_kw.iter().map(|kw| 1000.0 * kw / self.rates.pue);
+        config.power_cap = PowerCap::new(watts.collect(), self.zone.clone().unwrap_or(TimeZone::UTC));
+        config
+    }
+}
+
+impl Builder<'_> {
+    pub(super) fn power(&self, section: &Section, cluster: &Cluster, pue: f64) -> Result<PowerRules, Error> {
+        if let Some(none) = section.max_cycles_per_day.as_ref().filter(|cycles| *cycles.get_ref() == 0) {
+            return Err(self.error(none.span(), "max_cycles_per_day is at least 1; keep_on keeps nodes on"));
+        }
+        let off_watts: f64 =
+            cluster.groups.iter().map(|group| f64::from(group.count) * group.watts.off).sum();
+        let off_kw = pue * off_watts / 1000.0;
+        let mut caps = section.cap_kw.iter().chain(section.caps.iter().map(|window| &window.get_ref().kw));
+        if let Some(cap) = caps.find(|cap| cap.get_ref().0 < off_kw) {
+            return Err(self.error(
+                cap.span(),
+                format!("this cap is below the {off_kw} kW that the nodes draw when off"),
+            ));
+        }
+        let usual = section.cap_kw.as_ref().map_or(f64::INFINITY, |cap| cap.get_ref().0);
+        let week = self.week(&section.caps, |window| (&window.days, &window.hours))?;
+        let cap_kw = week.iter().map(|window| window.map_or(usual, |window| window.kw.get_ref().0));
+        Ok(PowerRules {
+            idle_timeout: section
+                .idle_timeout
+                .map_or(PowerPolicy::OffWhenIdle(Duration::MINUTE * 10), |timeout| timeout.0),
+            most_cycles: section.max_cycles_per_day.as_ref().map(|cycles| *cycles.get_ref()),
+            cap_kw: if section.caps.is_empty() { vec![usual] } else { cap_kw.collect() },
+        })
+    }
+}
