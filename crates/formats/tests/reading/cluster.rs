@@ -1,4 +1,4 @@
-use ebbtide_core::{Draw, Duration, Resources, Slot, Watts};
+use ebbtide_core::{Draw, Duration, PowerPolicy, Resources, Slot, Watts};
 use ebbtide_formats::read_cluster;
 
 use crate::{assert_refused, source};
@@ -127,5 +127,42 @@ fn faults_in_a_tariff_are_named_with_their_line() {
         ),
     ] {
         assert_refused(WITH_TARIFF.replace(old, new), line, cause);
+    }
+}
+
+pub(crate) const WITH_CAPS: &str = "name = 'x'
+[[nodes]]
+names = 'a,b'
+resources = { cpu = 2 }
+watts = { off = 50 }
+[power]
+idle_timeout = 'auto'
+max_cycles_per_day = 4
+cap_kw = 0.9
+[[power.caps]]
+days = 'tue'
+hours = '17:00-20:00'
+kw = 0.5
+";
+
+#[test]
+fn a_cap_comes_out_for_each_quarter_hour_of_the_week() {
+    let power = read_cluster(source(WITH_CAPS)).unwrap().power;
+    assert_eq!((power.idle_timeout, power.most_cycles), (PowerPolicy::Adaptive, Some(4)));
+    // Monday 17:00, and Tuesday 16:45, 17:00 and 20:00.
+    assert_eq!([68, 96 + 67, 96 + 68, 96 + 80].map(|step| power.cap_kw[step]), [0.9, 0.9, 0.5, 0.9]);
+}
+
+#[test]
+fn faults_in_the_power_rules_are_named_with_their_line() {
+    for (old, new, line, cause) in [
+        ("'auto'", "'automatic'", 7, "or give \"auto\""),
+        ("= 4", "= 0", 8, "at least 1"),
+        ("0.9", "-1", 9, "not from 0"),
+        ("kw = 0.5", "kw = 0.05", 13, "below the 0.1 kW"),
+        ("kw = 0.5", "", 10, "kw"),
+        ("kw = 0.5", "kw = 0.5\n[[power.caps]]\nkw = 1", 14, "on tuesday at 17:00"),
+    ] {
+        assert_refused(WITH_CAPS.replace(old, new), line, cause);
     }
 }
