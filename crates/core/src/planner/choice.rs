@@ -9,16 +9,16 @@ use super::{Patience, Tracked};
 use crate::{Duration, Time};
 
 /// An hour of any job's wait costs this share of the mean job's energy bill,
-const JOB_WAIT_COST: f64 = 0.00548;
+const JOB_WAIT_COST: f64 = 0.003;
 /// plus this share of its own. Small jobs therefore start at once, and the few large ones that hold
 /// most of the energy are moved.
-const WORK_WAIT_COST: f64 = 0.00295;
+const WORK_WAIT_COST: f64 = 0.008;
 /// The share of the delay that is left for queueing after the release,
-const QUEUEING_SHARE: f64 = 0.3;
+const QUEUEING_SHARE: f64 = 0.25;
 /// or this much if a rehearsal will see that queueing,
-const REHEARSED_QUEUEING_SHARE: f64 = 0.104;
+const REHEARSED_QUEUEING_SHARE: f64 = 0.06;
 /// and how much more for a job that needs the whole pool.
-const WIDE_QUEUEING_SHARE: f64 = 0.3;
+const WIDE_QUEUEING_SHARE: f64 = 0.1;
 /// The least gain that is worth a hold, as a share of the job's bill.
 const LEAST_GAIN: f64 = 0.00047;
 

@@ -46,8 +46,14 @@ impl Patience {
         match self {
             Patience::Low => 4.0,
             Patience::Normal => 1.0,
-            Patience::High => 0.2,
+            Patience::High => 0.1,
         }
+    }
+
+    /// What a pool's rehearsals may spend, which caps the time of a replay whatever the log. A patient planner holds
+    /// more jobs, so it has more starts to try and each takes longer.
+    pub(super) fn steps_per_hour(self) -> i64 {
+        if self == Patience::High { 1_000_000 } else { 320_000 }
     }
 }
 

@@ -4,7 +4,7 @@ use super::prices::Outlook;
 use super::run_times::{SAMPLES, Samples};
 
 /// The expected load, as a share of the pool, at which an hour is as likely full as not.
-const HALF_FULL: f64 = 1.062;
+const HALF_FULL: f64 = 1.15;
 /// How gradually an hour goes from empty to full around that load.
 const FULL_WIDTH: f64 = 0.2344;
 /// The cost of pushing work into the next hour, as a share of the price's spread.

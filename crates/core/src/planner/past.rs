@@ -13,9 +13,9 @@ use crate::{Duration, Time};
 
 const DAYS_REMEMBERED: i64 = 28;
 /// How far into a future jobs arrive.
-const HOURS_AHEAD: i64 = 30;
+const HOURS_AHEAD: i64 = 16;
 /// More would make each future truer, but leave steps for fewer of them.
-const JOBS_OF_A_FUTURE: usize = 20;
+const JOBS_OF_A_FUTURE: usize = 30;
 /// As a share of the mean. It keeps a few small jobs, whose waits count as much as anyone's.
 const LEAST_HEFT: f32 = 0.1;
 /// An hour that brought twice as many jobs is thinned to this many.

@@ -19,10 +19,8 @@ use crate::{Duration, Time};
 
 /// A held job books more than its share, because starts never pack perfectly.
 const HELD_WEIGHT: f64 = 1.51;
-/// What rehearsals may spend. It caps a year's replay at seconds, whatever the log. Up to a day's worth is saved up.
-const STEPS_PER_HOUR: i64 = 300_000;
 /// A job is rehearsed each hour if its heft is over this many mean jobs,
-const LEAST_HEFT: f64 = 1.0;
+const LEAST_HEFT: f64 = 0.7;
 /// and on arrival too if it is this many times that.
 const HEFT_ON_ARRIVAL: f64 = 4.0;
 /// How fast a job moves down the list with each hour until its start.
@@ -82,7 +80,9 @@ impl Plan {
     pub(super) fn begin_hour(&mut self, ended: HourKind, coming: &[HourKind], setting: &mut Setting) {
         self.load.begin_hour(ended, coming);
         self.coming = None;
-        self.player.allowance = (self.player.allowance + STEPS_PER_HOUR).min(24 * STEPS_PER_HOUR);
+        // Up to a day's worth is saved up.
+        let steps = setting.config.patience.steps_per_hour();
+        self.player.allowance = (self.player.allowance + steps).min(24 * steps);
         for job in self.placed.values() {
             let left = job.hours_left(setting.hour);
             self.load.book(0.0, &left, job.footprint.share);

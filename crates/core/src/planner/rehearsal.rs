@@ -12,19 +12,19 @@ use super::run_times::{SAMPLES, Samples};
 use crate::{Duration, Time};
 
 /// As in the estimate, but borne by every job that a start delays.
-const JOB_WAIT_COST: f64 = 0.005;
+const JOB_WAIT_COST: f64 = 0.006;
 /// The same.
 const WORK_WAIT_COST: f64 = 0.002;
 /// What a late job costs, as a share of the mean job's energy bill.
-const LATENESS_COST: f64 = 0.6;
+const LATENESS_COST: f64 = 0.7;
 /// A job may be late once it has waited this share of its delay. One that opts out of any is given a day.
-const SAFE_SHARE: f64 = 0.84;
+const SAFE_SHARE: f64 = 0.86;
 /// The estimate is biased and a few futures are noisy, so a blend beats either.
-const ESTIMATE_WEIGHT: f64 = 0.3;
+const ESTIMATE_WEIGHT: f64 = 0.2;
 /// A start is tried in this many futures before it can be given up.
 const FEWEST_FUTURES: f64 = 4.0;
 /// How many starts are tried at random.
-const CHANCE_STARTS: usize = 1;
+const CHANCE_STARTS: usize = 6;
 /// Beyond this many, running jobs are merged.
 const MOST_RUNNING: usize = 48;
 /// What stands for the limit of a job that has none, in hours.

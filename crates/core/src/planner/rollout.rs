@@ -9,7 +9,7 @@ use super::tracked::LONGEST_WEIGHED;
 /// Lateness goes by a start under `power-down`, which is not known. So its chance rises over this many hours,
 const HOURS_TO_LATE: f32 = 4.0;
 /// and its cost goes on rising at this share of that pace, or a late job would be given up for lost.
-const LATER_STILL: f32 = 0.1;
+const LATER_STILL: f32 = 0.4;
 /// An event takes about as long as looking at this many queued jobs.
 const STEPS_PER_EVENT: i64 = 10;
 /// Shares that add up to the whole pool must fit it despite rounding.

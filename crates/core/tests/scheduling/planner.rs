@@ -1,6 +1,6 @@
 use ebbtide_core::{
-    Cluster, Config, Decision, Duration, JobId, PlannerConfig, PowerPolicy, PriceInterval, Resources,
-    Scheduler, Slot, WaitReason,
+    Cluster, Config, Decision, Duration, JobId, Patience, PlannerConfig, PowerPolicy, PriceInterval,
+    Resources, Scheduler, Slot, WaitReason,
 };
 use jiff::tz::TimeZone;
 
@@ -37,6 +37,26 @@ fn starts_with_cheap_hours(cluster: &Cluster, from: i64, until: i64, jobs: &[Cas
 fn a_large_job_moves_to_the_cheap_hours_and_a_tiny_one_starts_at_once() {
     let jobs = [job(50, 2 * HOUR), job(1, 60)];
     assert_eq!(starts_with_cheap_hours(&instant(&[(100, cores(1))]), 6, 9, &jobs), [6 * HOUR, 0]);
+}
+
+#[test]
+fn the_more_patient_the_planner_the_smaller_the_gain_that_it_waits_for() {
+    let cluster = instant(&[(100, cores(1))]);
+    let waits_for = |patience, price| {
+        let mut config = Config::default();
+        config.planner = Some(PlannerConfig::new(Duration::DAY, TimeZone::UTC).with_patience(patience));
+        let mut scheduler = Scheduler::new(&cluster, config, at(0));
+        let interval = |hour: i64| PriceInterval {
+            start: at(hour * HOUR),
+            end: at((hour + 1) * HOUR),
+            price: if (10..14).contains(&hour) { price } else { 100.0 },
+        };
+        scheduler.publish_prices(&(0..72).map(interval).collect::<Vec<_>>());
+        drive(scheduler, &cluster, &[job(20, HOUR)]).starts()[0] > 0
+    };
+    let gains = [Patience::Low, Patience::Normal, Patience::High]
+        .map(|patience| [40.0, 80.0, 97.0].into_iter().filter(|&price| waits_for(patience, price)).count());
+    assert_eq!(gains, [1, 2, 3]);
 }
 
 #[test]
