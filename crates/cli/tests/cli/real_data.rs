@@ -59,7 +59,7 @@ fn the_planner_meets_its_targets_on_kth() {
 #[ignore = "needs EBBTIDE_TEST_DATA"]
 fn the_planner_saves_on_ctc_with_few_late_jobs() {
     let [saving, added_hours, late] = planner_results(CTC, 338);
-    assert!(saving >= 0.026 && added_hours <= 2.0 && late <= 0.005, "{saving}, {added_hours} h, {late}");
+    assert!(saving >= 0.025 && added_hours <= 2.0 && late <= 0.005, "{saving}, {added_hours} h, {late}");
 }
 
 #[test]

@@ -50,6 +50,11 @@ impl Patience {
         }
     }
 
+    /// What a late job costs, as a multiple of the mean job's energy bill.
+    pub(super) fn price_of_lateness(self) -> f64 {
+        if self == Patience::High { 0.7 } else { 1.7 }
+    }
+
     /// What a pool's rehearsals may spend, which caps the time of a replay whatever the log. A patient planner holds
     /// more jobs, so it has more starts to try and each takes longer.
     pub(super) fn steps_per_hour(self) -> i64 {

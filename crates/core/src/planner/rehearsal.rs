@@ -15,8 +15,6 @@ use crate::{Duration, Time};
 const JOB_WAIT_COST: f64 = 0.006;
 /// The same.
 const WORK_WAIT_COST: f64 = 0.002;
-/// What a late job costs, as a share of the mean job's energy bill.
-const LATENESS_COST: f64 = 0.7;
 /// A job may be late once it has waited this share of its delay. One that opts out of any is given a day.
 const SAFE_SHARE: f64 = 0.86;
 /// The estimate is biased and a few futures are noisy, so a blend beats either.
@@ -75,7 +73,7 @@ impl Rehearsal {
             bill: Bill::new(outlook.prices.clone(), outlook),
             job_wait: (patience.price_of_waiting() * JOB_WAIT_COST * mean_bill) as f32,
             work_wait: (patience.price_of_waiting() * WORK_WAIT_COST * outlook.level) as f32,
-            lateness: (LATENESS_COST * mean_bill) as f32,
+            lateness: (patience.price_of_lateness() * mean_bill) as f32,
         };
         let shares: Vec<f32> = placed.iter().map(|job| job.footprint.share as f32).collect();
         let kept = placed.iter().zip(sample_by_size(&shares, MOST_RUNNING, random));
