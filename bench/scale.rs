@@ -67,7 +67,8 @@ async fn start_agent(
 ) -> Result<()> {
     let token = client.call(Kind::NewToken(NewToken::default()), Patience::Brief).await?.token;
     let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519)?;
-    let mut controller = agent::enrol(&address, &token, &name, Hardware::default(), &key).await?.dial()?;
+    let mut controller =
+        agent::enrol(&address, &token, &name, Hardware::default(), &key).await?.dial()?.remove(0);
     let (reports, stream) = mpsc::unbounded_channel();
     let hello = Hello { incarnation: "first".into(), ..Hello::default() };
     reports.send(Report { kind: Some(report::Kind::Hello(hello)) })?;

@@ -35,6 +35,8 @@ pub(crate) enum Command {
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     Live(crate::live::Command),
+    #[command(flatten)]
+    MovingIn(crate::moving_in::Command),
 }
 
 #[derive(Args)]

@@ -7,16 +7,17 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use ebbtide_cluster::protocol::{NewToken, request};
+use ebbtide_cluster::controller::DATABASE_VARIABLE;
+use ebbtide_cluster::protocol::{ApiToken, NewToken, request};
 use ebbtide_cluster::{COMMANDS, Client, Patience, STATE_VARIABLE, agent, controller, supervisor, up};
-use ebbtide_core::Placement;
+use ebbtide_core::{Duration, Placement};
 use ebbtide_learn::Choice;
 use ebbtide_sim::Policy;
 
 use crate::output;
 
 pub(crate) const AFTER_HELP: &str = "Slurm's commands work on a live cluster: ebbtide sbatch, srun, salloc, squeue, sinfo, scancel, \
-    scontrol and sacct. They find it through EBBTIDE_STATE.\n\nTo see what a replay does, run `ebbtide demo`.";
+    scontrol, sacct, sacctmgr, sshare and sprio. They find it through EBBTIDE_STATE.\n\nTo see what a replay does, run `ebbtide demo`.";
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -26,16 +27,81 @@ pub(crate) enum Command {
     Controller(Controller),
     /// Run this machine's agent
     Agent(Agent),
-    /// Print a token with which one machine can join, within a day
-    Token {
-        /// The only name under which it may join, even if that one has joined before
-        node: Option<String>,
+    /// Print a token with which one machine can join within a day, or one for the dashboard and the JSON API
+    Token(Token),
+    /// Show what each account has used in each month, and what that cost
+    Statement(crate::statement::Arguments),
+    /// Copy all of a cluster's state to a new file, while it runs
+    Backup {
+        /// It holds the cluster's key and its users' scripts
+        file: PathBuf,
+        #[command(flatten)]
+        state: State,
+    },
+    /// Make a controller's new state directory from a backup
+    Restore {
+        /// From `ebbtide backup`
+        file: PathBuf,
+        #[command(flatten)]
+        state: State,
+        #[command(flatten)]
+        database: Database,
+    },
+    /// Move a stopped controller's state from SQLite to PostgreSQL. Jobs run on
+    Migrate {
+        #[command(flatten)]
+        state: State,
+        /// An empty database, like postgresql://USER:PASSWORD@HOST/NAME
+        #[arg(long, value_name = "URL", env = DATABASE_VARIABLE, hide_env_values = true)]
+        database: String,
     },
     /// Make Slurm's command names in a directory, as links to this binary
     Link {
         /// Like ~/.local/bin or /usr/local/bin
         directory: PathBuf,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct Token {
+    /// The only name under which it may join, even if that one has joined before
+    #[arg(conflicts_with = "api")]
+    node: Option<String>,
+    /// A token with which you act through the JSON API. It replaces your last one
+    #[arg(long)]
+    api: bool,
+    /// For root: whose token it is
+    #[arg(long, requires = "api", value_name = "NAME")]
+    user: Option<String>,
+    /// How long it lasts
+    #[arg(long, requires = "api", value_name = "DURATION", default_value = "90d", value_parser = ebbtide_formats::parse_duration)]
+    lifetime: Duration,
+    /// End the last one, and make no other
+    #[arg(long, requires = "api")]
+    revoke: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct State {
+    /// The controller's state directory
+    #[arg(long, value_name = "DIR", env = STATE_VARIABLE)]
+    state: PathBuf,
+}
+
+#[derive(Args)]
+pub(crate) struct Database {
+    /// Keep the state in PostgreSQL, like postgresql://USER:PASSWORD@HOST/NAME [default: the one given last, or SQLite]
+    #[arg(long, value_name = "URL", env = DATABASE_VARIABLE, hide_env_values = true)]
+    database: Option<String>,
+}
+
+#[derive(Args)]
+struct Services {
+    /// Where the dashboard and the JSON API listen. Beyond loopback, even reading needs a token [default: 127.0.0.1:7818, or any port there]
+    #[arg(long, value_name = "ADDRESS")]
+    http: Option<SocketAddr>,
+    #[command(flatten)]
+    database: Database,
 }
 
 #[derive(Args)]
@@ -52,6 +118,8 @@ pub(crate) struct Up {
     /// Where agents connect, like 0.0.0.0:7817 [default: any port on loopback]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+    #[command(flatten)]
+    services: Services,
     #[command(flatten)]
     stages: Stages,
 }
@@ -79,6 +147,11 @@ pub(crate) struct Controller {
     /// Where agents connect. For other machines, give 0.0.0.0:7817
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7817")]
     listen: SocketAddr,
+    /// Where other controllers reach this one [default: --listen, with this host's name for 0.0.0.0]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    #[command(flatten)]
+    services: Services,
     #[command(flatten)]
     stages: Stages,
     #[arg(long, hide = true)]
@@ -89,7 +162,7 @@ pub(crate) struct Controller {
 pub(crate) struct Agent {
     #[command(flatten)]
     daemon: Daemon,
-    /// The controller's address [default: the one given last]
+    /// The controller's address, or each one's with commas between them [default: as given last]
     #[arg(long, value_name = "HOST:PORT")]
     controller: Option<String>,
     /// To join, a token from `ebbtide token`
@@ -140,11 +213,32 @@ pub(crate) fn run(command: Command) -> Result<()> {
         .log_internal_errors(false)
         .init();
     match command {
-        Command::Up(Up { state, cluster, prices, listen, stages: Stages { policy, placement } }) => {
-            up::run(&up::Options { state, cluster, prices, listen, policy, placement })
+        Command::Up(Up {
+            state,
+            cluster,
+            prices,
+            listen,
+            services,
+            stages: Stages { policy, placement },
+        }) => {
+            let (http, database) = (services.http, services.database.database);
+            up::run(&up::Options { state, cluster, prices, listen, http, database, policy, placement })
         }
-        Command::Controller(Controller { daemon, cluster, prices, listen, stages, single_user }) => {
-            controller::run(&controller::Options {
+        Command::Controller(Controller {
+            daemon,
+            cluster,
+            prices,
+            listen,
+            advertise,
+            services,
+            stages,
+            single_user,
+        }) => {
+            let web = ebbtide_web::listen(services.http)?;
+            let options = controller::Options {
+                advertise,
+                database: services.database.database,
+                dashboard: format!("http://{}", web.local_addr()?),
                 state: daemon.begin()?,
                 cluster,
                 listen,
@@ -152,14 +246,31 @@ pub(crate) fn run(command: Command) -> Result<()> {
                 policy: stages.policy,
                 placement: stages.placement,
                 single_user,
-            })
+            };
+            controller::run(&options, |handle| ebbtide_web::serve(web, handle))
         }
         Command::Agent(Agent { daemon, controller, token, name, login, emulated }) => {
             agent::run(&agent::Options { state: daemon.begin()?, controller, token, name, login, emulated })
         }
-        Command::Token { node } => ebbtide_cluster::block_on(async {
-            let request = request::Kind::NewToken(NewToken { node: node.unwrap_or_default() });
-            output::print(&(Client::from_environment()?.call(request, Patience::Brief).await?.token + "\n"))
+        Command::Token(Token { node, api, user, lifetime, revoke }) => ebbtide_cluster::block_on(async {
+            let lifetime = if revoke { 0 } else { lifetime.milliseconds() };
+            let request = match api {
+                true => request::Kind::ApiToken(ApiToken { user: user.unwrap_or_default(), lifetime }),
+                false => request::Kind::NewToken(NewToken { node: node.unwrap_or_default() }),
+            };
+            let token = Client::from_environment()?.call(request, Patience::Brief).await?.token;
+            if token.is_empty() { Ok(()) } else { output::print(&(token + "\n")) }
+        }),
+        Command::Statement(arguments) => ebbtide_cluster::block_on(crate::statement::run(arguments)),
+        Command::Backup { file, state } => controller::back_up(&state.state, &file),
+        Command::Restore { file, state, database } => {
+            controller::restore(&file, &state.state, database.database.as_deref())
+        }
+        Command::Migrate { state, database } => controller::migrate(&state.state, &database).map(|kept| {
+            output::tell(format_args!(
+                "The controller will use the database from its next start. Its old file is {}",
+                kept.display()
+            ))
         }),
         Command::Link { directory } => ebbtide_cluster::link_commands(&directory, &COMMANDS),
     }

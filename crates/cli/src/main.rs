@@ -6,12 +6,15 @@ mod inspect;
 mod learning;
 #[cfg(target_os = "linux")]
 mod live;
+mod moving_in;
 mod output;
 mod pack;
 mod prices;
 mod progress;
 mod replay;
 mod schedule;
+#[cfg(target_os = "linux")]
+mod statement;
 
 use std::process::ExitCode;
 
@@ -31,6 +34,7 @@ fn main() -> ExitCode {
         Command::Pack(arguments) => pack::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Prices(command) => prices::run(command),
+        Command::MovingIn(command) => moving_in::run(command),
         Command::Learning(command) => learning::run(command),
         #[cfg(target_os = "linux")]
         Command::Live(command) => live::run(command),

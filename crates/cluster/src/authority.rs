@@ -1,6 +1,7 @@
 //! The cluster's own certificate authority, and the tokens by which a machine gets a certificate.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::Engine;
@@ -12,13 +13,16 @@ use rcgen::{
 };
 use ring::digest::{SHA256, digest};
 use ring::rand::SystemRandom;
-use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, ServerTlsConfig};
 
 use crate::protocol::Token;
+use crate::protocol::agents_client::AgentsClient;
 use crate::state_dir::write_secret;
 
 /// The name in the controller's certificate. It is no address, so the controller can move.
 const CONTROLLER: &str = "controller.ebbtide";
+/// A link that has been silent for twice this long is broken.
+const KEEPALIVE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -26,9 +30,14 @@ pub(crate) struct Authority {
 }
 
 impl Authority {
+    /// As PEM.
+    pub(crate) fn new_key() -> Result<String> {
+        Ok(KeyPair::generate_for(&PKCS_ED25519)?.serialize_pem())
+    }
+
     /// Only the key is kept. Signatures with it are deterministic, so the certificate is always the same.
-    pub(crate) fn open(directory: &Path) -> Result<Authority> {
-        let key = key_in(&directory.join("authority.key"))?;
+    pub(crate) fn with_key(key: &str) -> Result<Authority> {
+        let key = KeyPair::from_pem(key).context("the authority's key is damaged")?;
         let mut params = named("ebbtide");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         let certificate = params.self_signed(&key)?.der().to_vec();
@@ -49,6 +58,16 @@ impl Authority {
         let mut params = named(node);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         Ok(params.signed_by(&PublicKey(public_key), &self.issuer)?.der().to_vec())
+    }
+
+    /// What every controller shows to the one that leads.
+    pub(crate) fn peer_certificate(&self) -> Result<Vec<u8>> {
+        self.certify(CONTROLLER, self.issuer.key().der_bytes())
+    }
+
+    pub(crate) fn dial_peer(&self, address: &str) -> Result<AgentsClient<Channel>> {
+        let identity = Identity::from_pem(pem(&self.peer_certificate()?), self.issuer.key().serialize_pem());
+        dial(address, client(&pem(&self.certificate)).identity(identity))
     }
 
     pub(crate) fn token(&self, secret: &[u8]) -> String {
@@ -84,7 +103,7 @@ pub(crate) fn read_token(text: &str) -> Result<Token> {
 /// The key in this file, which is made if there is none.
 pub(crate) fn key_in(path: &Path) -> Result<KeyPair> {
     if !path.exists() {
-        write_secret(path, KeyPair::generate_for(&PKCS_ED25519)?.serialize_pem().as_bytes())?;
+        write_secret(path, Authority::new_key()?.as_bytes())?;
     }
     let cannot = || format!("cannot read the key {}", path.display());
     KeyPair::from_pem(&std::fs::read_to_string(path).with_context(cannot)?).with_context(cannot)
@@ -93,6 +112,18 @@ pub(crate) fn key_in(path: &Path) -> Result<KeyPair> {
 /// Trusts only a controller of this authority, which is given as PEM.
 pub(crate) fn client(authority: &str) -> ClientTlsConfig {
     ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority)).domain_name(CONTROLLER)
+}
+
+/// It connects when it is first used, and again whenever the connection has broken.
+pub(crate) fn dial(controller: &str, tls: ClientTlsConfig) -> Result<AgentsClient<Channel>> {
+    let endpoint = Endpoint::from_shared(format!("https://{controller}"))
+        .ok()
+        .filter(|endpoint| endpoint.uri().port().is_some());
+    let endpoint =
+        endpoint.with_context(|| format!("the controller's address `{controller}` is not like HOST:PORT"))?;
+    let endpoint = endpoint.tls_config(tls.timeout(KEEPALIVE))?.connect_timeout(Duration::from_secs(3));
+    let channel = endpoint.http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE).connect_lazy();
+    Ok(AgentsClient::new(channel).max_decoding_message_size(usize::MAX))
 }
 
 pub(crate) fn pem(certificate: &[u8]) -> String {

@@ -113,6 +113,7 @@ impl Client {
             let page = self.call(kind(filter.clone()), Patience::Brief).await?;
             all.specs.extend(page.specs);
             all.rows.extend(page.rows);
+            all.cluster_name = page.cluster_name;
             if page.next == 0 {
                 return Ok(all);
             }
@@ -121,8 +122,8 @@ impl Client {
     }
 }
 
-/// Any other code comes from a broken connection.
-pub(crate) fn is_refusal(status: &Status) -> bool {
+/// Whether the controller has understood and said no. Any other error comes from a broken connection.
+pub fn is_refusal(status: &Status) -> bool {
     use Code::{
         FailedPrecondition, InvalidArgument, NotFound, OutOfRange, PermissionDenied, Unauthenticated,
         Unimplemented,

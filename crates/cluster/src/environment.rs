@@ -23,11 +23,12 @@ const GPU_VARIABLES: [&str; 7] = [
 ];
 /// How the variables begin, after `SLURM_` or `CRANE_`, that not every job sets. Inherited ones are about
 /// some other job.
-const OCCASIONAL: [&str; 13] = [
+const OCCASIONAL: [&str; 14] = [
     "ARRAY_",
     "CPUS_",
     "GPUS",
     "GTIDS",
+    "HET_",
     "JOB_",
     "LOCALID",
     "MEM_PER_",
@@ -92,14 +93,27 @@ impl Environment {
 
     /// What is the same on all of the job's nodes. `time_left` is until its limit.
     pub fn describe_job(&mut self, cluster: &str, spec: &Spec, job: &Status, time_left: Option<i64>) {
-        let (shape, shares) = (spec.shape(), &job.shares);
+        let of = |component| job.shares.iter().filter(move |share| spec.component_of(share) == component);
+        let node_list = |component| hostlist::compress(of(component).map(|share| share.node.as_str()));
+        // Of a heterogeneous job, the plain variables describe the first component.
+        for (component, shape) in (0..).zip(spec.shapes()).filter(|_| !spec.components.is_empty()) {
+            self.set("SLURM_HET_SIZE", spec.shapes().count());
+            self.set(&format!("SLURM_JOB_NODELIST_HET_GROUP_{component}"), node_list(component));
+            self.set(&format!("SLURM_JOB_NUM_NODES_HET_GROUP_{component}"), of(component).count());
+            self.set(
+                &format!("SLURM_NTASKS_HET_GROUP_{component}"),
+                of(component).map(|share| share.tasks).sum::<u32>(),
+            );
+            self.set_if_given(&format!("SLURM_CPUS_PER_TASK_HET_GROUP_{component}"), shape.cpus_per_task);
+        }
+        let (shape, shares) = (spec.shape(), of(0).collect_vec());
         let tasks: u32 = shares.iter().map(|share| share.tasks).sum();
         self.set_all(&["SLURM_CLUSTER_NAME", "CRANE_CLUSTER_NAME"], cluster);
         self.set_all(&["SLURM_JOB_ID", "SLURM_JOBID", "CRANE_JOB_ID"], job.id);
         self.set_all(&["SLURM_JOB_NAME", "CRANE_JOB_NAME"], &spec.name);
         self.set_all(&["SLURM_JOB_PARTITION", "CRANE_JOB_PARTITION"], &spec.partition);
         self.set_all(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES", "CRANE_JOB_NUM_NODES"], shares.len());
-        self.set_all(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"], job.node_list());
+        self.set_all(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"], node_list(0));
         self.set_all(&["SLURM_SUBMIT_DIR", "CRANE_SUBMIT_DIR"], &spec.submit_dir);
         self.set_all(&["SLURM_SUBMIT_HOST", "CRANE_SUBMIT_HOST"], &spec.submit_host);
         self.set("SLURM_JOB_USER", &spec.user);
@@ -109,6 +123,8 @@ impl Environment {
         self.set("SLURM_JOB_CPUS_PER_NODE", repeats(shares.iter().map(|share| share.cpus)));
         self.set_if_given("SLURM_JOB_ACCOUNT", &spec.account);
         self.set_if_given("SLURM_JOB_QOS", &spec.qos);
+        self.set_if_given("SLURM_JOB_RESERVATION", &spec.reservation);
+        self.set_if_given("SLURM_JOB_LICENSES", spec.license_list());
         self.set_if_given("SLURM_RESTART_COUNT", job.run);
         self.set_if_given("SLURM_NTASKS_PER_NODE", shape.tasks_per_node);
         self.set_if_given("SLURM_CPUS_PER_TASK", shape.cpus_per_task);
@@ -157,12 +173,13 @@ impl Environment {
 
     /// All that a step's tasks on one node have in common.
     pub(crate) fn describe_launch(&mut self, launch: &Launch) {
-        self.describe_job(&launch.cluster, launch.spec(), launch.status(), launch.time_left);
+        let time_left = launch.status().limit.map(|limit| limit - launch.elapsed);
+        self.describe_job(&launch.cluster, launch.spec(), launch.status(), time_left);
         let ((position, share), part, step) = (launch.own_share(), launch.own_part(), launch.step());
         self.describe_node(position, share);
         self.set("SLURM_NODEID", launch.part);
         self.set("SLURM_GTIDS", launch.ranks().join(","));
-        if launch.key().step == BATCH_STEP {
+        if launch.key().step == BATCH_STEP || launch.key().is_hook() {
             return;
         }
         let tasks: u32 = step.parts.iter().map(|part| part.tasks).sum();

@@ -16,7 +16,7 @@ mod state_dir;
 pub mod supervisor;
 pub mod up;
 
-pub use client::{Client, Patience, Refusal};
+pub use client::{Client, Patience, Refusal, is_refusal};
 pub use state_dir::{COMMANDS, STATE_VARIABLE, link_commands};
 
 /// Runs `work` on this thread.

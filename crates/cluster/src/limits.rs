@@ -12,6 +12,8 @@ pub(crate) const NAME_BYTES: usize = 1024;
 pub const ARRAY_TASKS: u64 = 100_000;
 /// The jobs that a submission waits for, counted once for each of its tasks.
 pub(crate) const DEPENDENCIES: usize = 1_000_000;
+/// Of a heterogeneous job.
+pub(crate) const COMPONENTS: usize = 128;
 /// The steps of one run of a job.
 pub(crate) const STEPS: u32 = 40_000;
 /// A step's tasks on one node.

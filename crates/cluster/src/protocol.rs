@@ -14,6 +14,8 @@ pub use generated::*;
 
 /// The number of the step that runs the batch script.
 pub const BATCH_STEP: u32 = u32::MAX;
+pub(crate) const PROLOG_STEP: u32 = u32::MAX - 1;
+pub(crate) const EPILOG_STEP: u32 = u32::MAX - 2;
 
 /// Gives a message's optional part as if it were always there.
 macro_rules! always {
@@ -44,6 +46,129 @@ always!(Launch.step: Step);
 always!(NodeView.record: NodeRecord);
 always!(NodeView.hardware: Hardware);
 always!(NodeView.allocated: Hardware);
+always!(Status.derived_exit: Exit);
+always!(Reply.cluster: ClusterView);
+always!(Reply.overview: Overview);
+always!(Overview.totals: Totals);
+always!(QueueView.held: Amounts);
+always!(QueueView.wanted: Amounts);
+always!(QueueView.fair_share: Amounts);
+
+impl Spec {
+    /// That of each component. A job that is not heterogeneous has one.
+    pub fn shapes(&self) -> impl Iterator<Item = &Shape> {
+        [self.shape()].into_iter().chain(&self.components)
+    }
+
+    /// The component that a share of the job belongs to.
+    pub fn component_of(&self, share: &Share) -> u32 {
+        self.portions.get(share.portion as usize).map_or(0, |portion| portion.component)
+    }
+
+    pub(crate) fn shape_of(&self, portion: &Portion) -> &Shape {
+        self.shapes().nth(portion.component as usize).unwrap_or(self.shape())
+    }
+
+    /// Like `matlab:2,ansys:1`.
+    pub fn license_list(&self) -> String {
+        self.licenses.iter().map(|(name, seats)| format!("{name}:{seats}")).collect::<Vec<_>>().join(",")
+    }
+
+    /// Tasks that may share nodes count as one node.
+    pub fn requested(&self) -> Amounts {
+        let sum = |each: fn(&Portion) -> u64| {
+            self.portions
+                .iter()
+                .map(|portion| each(portion).saturating_mul(portion.count.into()))
+                .fold(0, u64::saturating_add)
+        };
+        Amounts {
+            nodes: self
+                .portions
+                .iter()
+                .map(|portion| if portion.distinct_nodes { portion.count.into() } else { 1 })
+                .sum(),
+            tasks: sum(|portion| portion.tasks.into()),
+            cpus: sum(|portion| portion.cpus.into()),
+            memory: sum(|portion| portion.memory),
+            gpus: sum(|portion| portion.gpus),
+        }
+    }
+
+    /// What the run has or had, or else asks for.
+    pub fn held_by(&self, run: &Status) -> Amounts {
+        let cpus = run.shares.iter().map(|share| u64::from(share.cpus)).sum();
+        if run.shares.is_empty() {
+            self.requested()
+        } else {
+            Amounts { nodes: run.shares.len() as u64, cpus, ..self.requested() }
+        }
+    }
+}
+
+impl Accounting {
+    /// The account at the top, and its one first user.
+    pub const ROOT: &str = "root";
+    /// The QoS that is always there.
+    pub const NORMAL: &str = "normal";
+
+    /// That of a new cluster.
+    pub(crate) fn first() -> Accounting {
+        let [root, normal] = [Accounting::ROOT, Accounting::NORMAL].map(String::from);
+        let own =
+            Association { account: root.clone(), user: root.clone(), share: 1, ..Association::default() };
+        let (description, qos) = ("default root account".into(), vec![normal.clone()]);
+        Accounting {
+            associations: vec![
+                Association {
+                    user: String::new(),
+                    description,
+                    organization: root.clone(),
+                    qos,
+                    ..own.clone()
+                },
+                own,
+            ],
+            users: vec![User {
+                name: root.clone(),
+                default_account: root,
+                level: user::Level::Administrator.into(),
+            }],
+            qos: vec![Qos { name: normal, description: "Normal QOS default".into(), ..Qos::default() }],
+            ..Accounting::default()
+        }
+    }
+}
+
+impl Association {
+    /// The account that it is directly under.
+    pub fn above(&self) -> &str {
+        if self.user.is_empty() { &self.parent } else { &self.account }
+    }
+}
+
+/// Each with its depth. A queue comes before those under it, and users before accounts.
+pub fn in_tree_order(queues: &[QueueView]) -> Vec<(usize, &QueueView)> {
+    let path = |queue| {
+        let above = std::iter::successors(Some(queue), |own: &&QueueView| queues.get(own.parent? as usize));
+        above
+            .map(|own| (own.user.is_empty(), &own.user, &own.account))
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
+            .collect::<Vec<_>>()
+    };
+    let mut paths: Vec<_> = queues.iter().map(|queue| (path(queue), queue)).collect();
+    paths.sort_by(|one, other| one.0.cmp(&other.0));
+    paths.into_iter().map(|(path, queue)| (path.len() - 1, queue)).collect()
+}
+
+impl Limit {
+    /// Whether they differ in their amounts at most.
+    pub fn is_like(self, other: Limit) -> bool {
+        Limit { amount: other.amount, ..self } == other
+    }
+}
 
 impl State {
     /// Those of a job that has not ended.
@@ -117,6 +242,11 @@ impl Step {
 }
 
 impl StepKey {
+    /// Whether it is the site's prolog or epilog, which no listing shows.
+    pub(crate) fn is_hook(&self) -> bool {
+        [PROLOG_STEP, EPILOG_STEP].contains(&self.step)
+    }
+
     /// Like `0` or `batch`.
     pub fn step_name(&self) -> String {
         if self.step == BATCH_STEP { "batch".into() } else { self.step.to_string() }
@@ -190,6 +320,7 @@ impl Filter {
             && among(&self.partitions, &spec.partition)
             && among(&self.accounts, &spec.account)
             && among(&self.qos, &spec.qos)
+            && among(&self.reservations, &spec.reservation)
             && (self.nodes.is_empty() || job.shares.iter().any(|share| self.nodes.contains(&share.node)))
             && (self.states.is_empty() || self.states.contains(&state.into()))
             && (job.ended == 0 || job.ended >= self.since)

@@ -12,8 +12,10 @@ use anyhow::{Context, Result, bail};
 /// The variable by which commands find the cluster.
 pub const STATE_VARIABLE: &str = "EBBTIDE_STATE";
 /// The names under which the binary acts as one of Slurm's commands.
-pub const COMMANDS: [&str; 8] =
-    ["sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct"];
+pub const COMMANDS: [&str; 11] = [
+    "sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sacctmgr", "sshare",
+    "sprio",
+];
 pub(crate) const SOCKET: &str = "ebbtide.sock";
 
 /// Anyone may pass through it to the socket. All else in it is for the daemon alone.

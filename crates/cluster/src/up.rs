@@ -36,6 +36,10 @@ pub struct Options {
     pub placement: Option<String>,
     /// Where agents connect, if other machines are to join.
     pub listen: Option<SocketAddr>,
+    /// Where the dashboard is, if not in its usual place.
+    pub http: Option<SocketAddr>,
+    /// The address of a PostgreSQL database, in place of a file.
+    pub database: Option<String>,
 }
 
 struct Daemon {
@@ -92,6 +96,8 @@ async fn serve(
     controller.args(options.prices.iter().flat_map(|prices| ["--prices".as_ref(), prices.as_os_str()]));
     controller.args(options.policy.iter().map(|policy| format!("--policy={policy}")));
     controller.args(options.placement.iter().map(|placement| format!("--placement={placement}")));
+    controller.args(options.http.iter().map(|http| format!("--http={http}")));
+    controller.envs(options.database.iter().map(|url| (crate::controller::DATABASE_VARIABLE, url)));
     controller.args((!nix::unistd::geteuid().is_root()).then_some("--single-user"));
     daemons.push(Daemon::start("the controller".into(), controller)?);
 
@@ -145,6 +151,7 @@ fn daemon_command(role: &str, state: &Path) -> Result<Command> {
         .args([role, "--die-with-parent", "--state"])
         .arg(state)
         .env_remove("EBBTIDE_TOKEN")
+        .env_remove(crate::controller::DATABASE_VARIABLE)
         .stdin(Stdio::null())
         .process_group(0);
     Ok(command)

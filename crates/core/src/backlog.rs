@@ -16,6 +16,7 @@ use crate::{Affinity, Duration, JobId, QueueId, Time};
 pub(crate) struct Rank {
     pub(crate) priority: Reverse<i32>,
     pub(crate) standing: Standing,
+    /// In a ticket under weighted priorities, a time that stands for the job's score.
     pub(crate) submitted: Time,
     pub(crate) id: JobId,
 }
@@ -39,8 +40,9 @@ pub(crate) struct Ticket {
 /// The rest of a ticket's step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Form {
-    /// The step is [plain](crate::gang::Step::is_plain), and its tasks are of this group.
-    Plain { group: u16 },
+    /// The step is [plain](crate::gang::Step::is_plain), and its tasks are of this group. The number of the job's
+    /// terms is here so that jobs with other terms stand in other lanes.
+    Plain { group: u16, terms: u32 },
     /// The pool keeps the step under this number.
     Intricate(u32),
 }

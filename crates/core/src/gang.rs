@@ -46,6 +46,8 @@ pub(crate) struct Step {
     pub(crate) scopes: Vec<(Scope, Option<DomainId>)>,
     /// Whether no two parts may share a node.
     pub(crate) parts_apart: bool,
+    /// As in [`Form::Plain`](crate::backlog::Form::Plain).
+    pub(crate) terms: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -225,6 +227,13 @@ impl Gang {
 }
 
 impl Step {
+    pub(crate) fn avoiding(mut self, nodes: &NodeSet) -> Step {
+        for part in &mut self.parts {
+            nodes.ranges().iter().for_each(|&range| part.taken.insert(range));
+        }
+        self
+    }
+
     pub(crate) fn tasks(&self) -> u32 {
         self.parts.iter().map(|part| part.tasks).sum()
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Declared, Duration, Locality, NodeSet, PartitionId, QueueId, Resources};
+use crate::{Declared, Duration, Locality, NodeSet, PartitionId, QueueId, Resources, Terms};
 
 /// Chosen by the driver. Of jobs submitted at the same instant, the lower id goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,6 +48,8 @@ pub struct Job {
     pub pause_cost: Option<Duration>,
     /// Its run time, if it says. That takes the place of any limit.
     pub declared: Option<Declared>,
+    /// What the site's accounting attaches to it.
+    pub terms: Option<Box<Terms>>,
 }
 
 impl Job {
@@ -76,6 +78,7 @@ impl Job {
             max_delay: None,
             pause_cost: None,
             declared: None,
+            terms: None,
         }
     }
 }

@@ -29,6 +29,7 @@ mod shape;
 mod sharing;
 mod sketch;
 mod space;
+mod terms;
 mod time;
 mod topology;
 mod transaction;
@@ -47,8 +48,9 @@ pub use rental::{Affinity, BadProposal, Bid, Declared, Market, PlacementAdvisor,
 pub use resources::{ResourceError, ResourceNames, Resources, Slot};
 pub use scheduler::{
     AdoptionError, AuditError, Config, Decision, Eviction, Existing, FreeGpus, Occupancy, PowerAdvisor,
-    QueueDepth, Resident, Scheduler, Switch, UnknownJob, Waiting,
+    QueueDepth, Resident, Scheduler, Score, Switch, UnknownJob, Waiting, Weights,
 };
-pub use sharing::{History, MinRuntimeFrom, Queue, QueueId, QueueState, Sharing, Window};
+pub use sharing::{Desert, History, MinRuntimeFrom, Queue, QueueId, QueueState, Regime, Sharing, Window};
+pub use terms::{AllowanceId, Booking, BookingId, Terms};
 pub use time::{Duration, Time};
 pub use topology::{DomainId, Level, Locality, Topology};

@@ -48,7 +48,7 @@ impl Pool {
     pub(crate) fn step(&self, job: &Ticket) -> Cow<'_, Step> {
         match job.form {
             Form::Intricate(id) => Cow::Borrowed(&self.steps[id]),
-            Form::Plain { group } => {
+            Form::Plain { group, .. } => {
                 let part =
                     Part { group, shape: job.shape, tasks: job.tasks, scope: 0, taken: NodeSet::default() };
                 Cow::Owned(Step { parts: smallvec![part], ..Step::default() })

@@ -1,6 +1,6 @@
 //! Why a job is refused, or kept waiting.
 
-use crate::{DomainId, JobId, Level, NodeId, QueueId, Resources, Slot, Time};
+use crate::{AllowanceId, DomainId, JobId, Level, NodeId, QueueId, Resources, Slot, Time};
 
 /// Why a job could never run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,6 +56,10 @@ pub enum WaitReason {
     TooFewTasks,
     /// A queue's cap stops it.
     Capped(Breach),
+    /// Too little of this allowance is left.
+    Lacks(AllowanceId),
+    /// Its own booking has not begun, or it cannot run without nodes that are booked for others.
+    Booked,
     /// Too little is free. [`Scheduler::shortfall`](crate::Scheduler::shortfall) says of what.
     NoRoom {
         /// How many tasks must start together.

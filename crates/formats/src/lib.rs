@@ -15,14 +15,15 @@ mod rows;
 mod scalars;
 mod series;
 mod sharing;
+mod slurm_conf;
 mod snapshot;
 mod source;
 mod stamp;
 mod values;
 
 pub use cluster::{
-    ClusterFile, Feed, JobClass, MAX_NODES, Membership, NodeOperation, Operation, Origin, PowerRules,
-    PriceService,
+    ClusterFile, Feed, Hooks, JobClass, MAX_NODES, Membership, NodeOperation, Operation, Origin,
+    PartitionOperation, PowerRules, PriceService,
 };
 pub use detect::{
     Document, ReadOptions, read_any, read_carbon, read_cluster, read_log, read_logs, read_pods, read_prices,
@@ -32,7 +33,8 @@ pub use error::Error;
 pub use log::pods::{Pod, PodList};
 pub use log::{Executors, JobLog, LogFormat, LoggedJob, Machine, Names, SACCT_COMMAND, SkipReason};
 pub use series::{CarbonSeries, CarbonUnit, Gap, PriceSeries, PriceUnit, Series, SeriesFormat};
+pub use slurm_conf::{Import, import_slurm_conf};
 pub use snapshot::{Snapshot, SnapshotJob, read_snapshot};
 pub use source::Source;
 pub use stamp::DateOrder;
-pub use values::{parse_duration, parse_zone, zone_name};
+pub use values::{parse_duration, parse_time_limit, parse_zone, zone_name};

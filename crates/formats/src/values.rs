@@ -31,6 +31,26 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Reads a time limit as Slurm's options take it, like `90` for minutes, `1:30:00` or `2-12`. 0 is no limit.
+pub fn parse_time_limit(text: &str) -> Option<Duration> {
+    if ["unlimited", "infinite", "none", "-1"].contains(&text.to_lowercase().as_str()) {
+        return Some(Duration::ZERO);
+    }
+    let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
+    let units: &[i64] = match (days, clock.matches(':').count()) {
+        (None, 0 | 1) => &[60, 1],
+        (None, 2) => &[3600, 60, 1],
+        (Some(_), 0..=2) => &[86_400, 3600, 60, 1],
+        _ => return None,
+    };
+    let number = |part: &str| part.parse::<u32>().ok().filter(|_| !part.starts_with('+'));
+    let parts = days.into_iter().chain(clock.split(':')).zip(units);
+    parts
+        .map(|(part, unit)| Some(i64::from(number(part)?) * unit))
+        .sum::<Option<_>>()
+        .map(Duration::from_seconds)
+}
+
 /// Looks up a zone by its IANA name.
 pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
     TimeZone::get(name.trim())

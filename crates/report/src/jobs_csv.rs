@@ -50,7 +50,7 @@ impl Report<'_> {
 }
 
 /// Keeps a spreadsheet from running a cell as a formula, even one that divides the line at other marks than commas.
-fn as_text(cell: &str) -> String {
+pub(crate) fn as_text(cell: &str) -> String {
     let guarded = |part: &str| {
         let is_formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '\t', '\r']);
         if is_formula && part.parse::<i64>().is_err() { format!("'{part}") } else { part.into() }

@@ -21,6 +21,7 @@ mod packing;
 mod power;
 mod rental;
 mod sharing;
+mod statement;
 mod tables;
 mod tariff;
 mod terminal;
@@ -32,6 +33,7 @@ pub use cycle::CycleReport;
 pub use inspect::Inspection;
 pub use learning::{EvaluationReport, SweepReport};
 pub use packing::PackingReport;
+pub use statement::{Charge, Statement};
 
 /// Where the inputs of a replay came from, which changes how far its figures can be trusted.
 #[derive(Clone, Debug)]

@@ -4,18 +4,20 @@ use std::ffi::OsString;
 
 use anyhow::{Result, anyhow};
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, ArgAction, ArgMatches, Parser};
+use clap::{Arg, ArgAction, ArgMatches, Command, Parser};
 
 /// An end with a status of its own.
 #[derive(Debug)]
 pub(crate) enum Exit {
     Help(String),
     BadTime(String),
+    /// Slurm says this on standard output.
+    NotFound(String),
 }
 
 impl std::fmt::Display for Exit {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let (Exit::Help(text) | Exit::BadTime(text)) = self;
+        let (Exit::Help(text) | Exit::BadTime(text) | Exit::NotFound(text)) = self;
         formatter.write_str(text)
     }
 }
@@ -26,7 +28,7 @@ pub(crate) fn parse<T: Parser>(words: &[OsString]) -> Result<T> {
     Ok(T::from_arg_matches(&matches::<T>(words)?)?)
 }
 
-pub(crate) fn matches<T: Parser>(words: &[OsString]) -> Result<ArgMatches> {
+pub(crate) fn command<T: Parser>() -> Command {
     let mut command = T::command()
         .no_binary_name(true)
         .args_override_self(true)
@@ -36,8 +38,11 @@ pub(crate) fn matches<T: Parser>(words: &[OsString]) -> Result<ArgMatches> {
     let short = command.get_arguments().all(|argument| argument.get_short() != Some('h')).then_some('h');
     command = command
         .arg(Arg::new("help").long("help").short(short).action(ArgAction::Help).help("Print this help"));
-    let command = command.version(env!("CARGO_PKG_VERSION")).display_name("ebbtide").max_term_width(100);
-    command.try_get_matches_from(words).map_err(|error| {
+    command.version(env!("CARGO_PKG_VERSION")).max_term_width(100)
+}
+
+pub(crate) fn matches<T: Parser>(words: &[OsString]) -> Result<ArgMatches> {
+    command::<T>().display_name("ebbtide").try_get_matches_from(words).map_err(|error| {
         let option = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
         let option = option.split([' ', '[', '=']).next().unwrap_or_default();
         match (error.kind(), std::error::Error::source(&error)) {

@@ -1,11 +1,14 @@
 //! A job as `squeue`, `sacct` and `scontrol` show it.
 
+use std::borrow::Cow;
+
 use clap::Args;
-use ebbtide_cluster::protocol::{Filter, Reply, Row, Spec, State, Status};
+use ebbtide_cluster::pattern::{self, Names};
+use ebbtide_cluster::protocol::{Amounts, BATCH_STEP, Filter, Reply, Row, Spec, State, Status, Step};
 use ebbtide_formats::{MAX_NODES, hostlist};
 use itertools::Itertools;
 
-use crate::printing::{self, or};
+use crate::printing::{self, Units, or};
 use crate::values;
 
 /// The filters that several commands spell alike.
@@ -24,7 +27,7 @@ pub(crate) struct Selection {
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
     qos: Vec<String>,
     /// There is only one cluster
-    #[arg(short = 'M', long, value_parser = ["all"])]
+    #[arg(short = 'M', long, alias = "cluster", value_name = "NAME")]
     clusters: Option<String>,
 }
 
@@ -46,9 +49,14 @@ impl Selection {
 }
 
 pub(crate) struct Job<'a> {
-    pub(crate) spec: &'a Spec,
+    /// These three are cut down to the component, if it is one.
+    pub(crate) spec: Cow<'a, Spec>,
+    pub(crate) status: Cow<'a, Status>,
+    pub(crate) steps: Vec<&'a Step>,
     pub(crate) row: &'a Row,
-    pub(crate) status: &'a Status,
+    pub(crate) cluster: &'a str,
+    /// Of a heterogeneous job.
+    pub(crate) component: Option<u32>,
     /// Several, if it stands for pending tasks of an array.
     tasks: Vec<u32>,
     pub(crate) now: i64,
@@ -71,23 +79,58 @@ pub(crate) fn of(reply: &Reply, expands: bool) -> Vec<Job<'_>> {
             Some(&position) => jobs[position].tasks.extend(status.task),
             None => {
                 merged.extend(merges.then_some(jobs.len()));
-                jobs.push(Job {
-                    spec,
+                let job = Job {
+                    spec: Cow::Borrowed(spec),
+                    status: Cow::Borrowed(status),
+                    steps: row.steps.iter().collect(),
                     row,
-                    status,
+                    cluster: &reply.cluster_name,
+                    component: None,
                     tasks: status.task.filter(|_| merges).into_iter().collect(),
                     now,
-                });
+                };
+                match spec.components.len() as u32 {
+                    0 => jobs.push(job),
+                    last => jobs.extend((0..=last).map(|component| job.component(component))),
+                }
             }
         }
     }
     jobs
 }
 
-impl Job<'_> {
-    /// Like `7`, `7_2` or `7_[3-9%2]`.
+impl<'a> Job<'a> {
+    /// A step belongs to the component of its first node.
+    fn component(&self, component: u32) -> Job<'a> {
+        let (mut spec, mut status) = (self.spec.clone().into_owned(), self.status.clone().into_owned());
+        status.shares.retain(|share| spec.component_of(share) == component);
+        spec.portions.retain(|portion| portion.component == component);
+        spec.shape = self.spec.shapes().nth(component as usize).cloned();
+        let steps = self
+            .steps
+            .iter()
+            .copied()
+            .filter(|step| status.shares.iter().any(|share| share.node == step.parts[0].node))
+            .collect();
+        Job {
+            spec: Cow::Owned(spec),
+            status: Cow::Owned(status),
+            steps,
+            component: Some(component),
+            tasks: Vec::new(),
+            ..*self
+        }
+    }
+
+    pub(crate) fn is_merged(&self) -> bool {
+        !self.tasks.is_empty()
+    }
+
+    /// Like `7`, `7_2`, `7_[3-9%2]` or `7+1`.
     pub(crate) fn label(&self) -> String {
-        if self.tasks.is_empty() {
+        if let Some(component) = self.component {
+            format!("{}+{component}", self.status.id)
+        } else if self.tasks.is_empty() {
             self.status.label()
         } else {
             format!("{}_[{}]", self.status.submission, self.task_list())
@@ -130,11 +173,15 @@ impl Job<'_> {
         or(&self.row.reason, &or(&self.status.note, usual))
     }
 
-    /// When it started, or else the earliest that it is known to.
+    /// When it started, or else is expected to.
     pub(crate) fn start(&self) -> i64 {
         let begin =
             if self.spec.begin > self.now && !self.status.state().is_final() { self.spec.begin } else { 0 };
-        if self.status.started != 0 { self.status.started } else { self.row.release.max(begin) }
+        if self.status.started != 0 {
+            self.status.started
+        } else {
+            self.row.release.max(begin).max(self.row.expected_start)
+        }
     }
 
     /// When it ended, or else will at the latest.
@@ -147,43 +194,92 @@ impl Job<'_> {
         if self.status.ended != 0 { self.status.ended } else { planned.unwrap_or(0) }
     }
 
-    pub(crate) fn requested(&self) -> Amounts {
-        let portions = self.spec.portions.iter();
-        let sum = |each: fn(&ebbtide_cluster::protocol::Portion) -> u64| {
-            portions.clone().map(|portion| each(portion).saturating_mul(portion.count.into())).sum()
-        };
-        let nodes =
-            if self.spec.portions.iter().any(|portion| portion.distinct_nodes) { sum(|_| 1) } else { 1 };
-        let (tasks, cpus, memory) = (
-            sum(|portion| portion.tasks.into()),
-            sum(|portion| portion.cpus.into()),
-            sum(|portion| portion.memory),
-        );
-        Amounts { nodes, tasks, cpus, memory, gpus: sum(|portion| portion.gpus) as f64 / 1000.0 }
+    /// When nothing but room kept it waiting any longer, if that is known.
+    pub(crate) fn eligible(&self) -> Option<i64> {
+        let is_ahead = self.status.eligible == 0 && self.status.state() == State::Pending;
+        Some(if is_ahead { self.spec.begin } else { self.status.eligible }).filter(|&time| time != 0)
     }
 
     /// What it has or had, or else asks for.
     pub(crate) fn amounts(&self) -> Amounts {
-        match &self.status.shares[..] {
-            [] => self.requested(),
-            shares => Amounts {
-                nodes: shares.len() as u64,
-                cpus: shares.iter().map(|share| u64::from(share.cpus)).sum(),
-                ..self.requested()
-            },
+        self.spec.held_by(&self.status)
+    }
+
+    /// Without weights, an earlier job has a higher one, as under Slurm's basic priority.
+    pub(crate) fn priority(&self) -> u64 {
+        match self.row.score.first() {
+            _ if self.status.hold != 0 => 0,
+            Some(total) => total.max(1.0) as u64,
+            None => 0xffff_0000_u64.saturating_sub(self.status.id + u64::from(self.spec.nice)).max(1),
         }
     }
 
+    pub(crate) fn group(&self) -> String {
+        let group = nix::unistd::Group::from_gid(self.spec.gid.into()).ok().flatten();
+        group.map_or(self.spec.gid.to_string(), |group| group.name)
+    }
+
+    pub(crate) fn least_cpus(&self) -> u32 {
+        self.spec.shape().cpus_per_task.max(1).saturating_mul(self.spec.shape().tasks_per_node.max(1))
+    }
+
+    pub(crate) fn oversubscribe(&self) -> &'static str {
+        if self.spec.shape().exclusive { "NO" } else { "OK" }
+    }
+
+    /// The files for its script's standard error, input and output.
+    pub(crate) fn streams(&self) -> [String; 3] {
+        let (setting, output) = (self.spec.setting(), pattern::batch_output(&self.spec));
+        let path = |pattern: String| {
+            Names::new(&self.spec, &self.status, BATCH_STEP)
+                .path(&setting.work_dir, &pattern)
+                .display()
+                .to_string()
+        };
+        [or(&setting.stderr, output), or(&setting.stdin, "/dev/null"), output.into()].map(path)
+    }
+
+    pub(crate) fn step_elapsed(&self, step: &Step) -> i64 {
+        (if step.ended == 0 { self.now } else { step.ended }) - step.started
+    }
+
+    /// As trackable resources. Their counts are whole, so a share of a GPU counts as one.
+    pub(crate) fn tres(
+        &self,
+        Amounts { nodes, cpus, memory, gpus, .. }: Amounts,
+        units: Units,
+    ) -> Vec<(String, String)> {
+        let (gpus, model) = (gpus.div_ceil(1000), &self.spec.shape().gpu_model);
+        let typed = (format!("gres/gpu:{model}"), if model.is_empty() { 0 } else { gpus });
+        let counts = [("cpu", cpus), ("mem", memory), ("node", nodes), ("billing", cpus), ("gres/gpu", gpus)];
+        let counts = counts
+            .map(|(name, count)| (name.to_string(), count))
+            .into_iter()
+            .chain([typed])
+            .filter(|&(_, count)| count > 0);
+        counts
+            .map(
+                |(name, count)| {
+                    if name == "mem" { (name, units.show(count)) } else { (name, count.to_string()) }
+                },
+            )
+            .collect()
+    }
+
     pub(crate) fn dependency(&self) -> String {
-        let dependency = self.spec.dependency();
+        let (dependency, outlook) = (
+            self.spec.dependency(),
+            if self.row.reason == "DependencyNeverSatisfied" { "failed" } else { "unfulfilled" },
+        );
         let unmet = dependency.terms.iter().filter(|_| !self.status.dependency_met).map(|term| {
             let (kind, target) =
                 (term.kind().as_str_name()["KIND_".len()..].to_lowercase(), term.target.unwrap_or_default());
-            format!("{kind}:{target}")
+            format!("{kind}:{target}({outlook})")
         });
-        let unmet =
-            unmet.chain((dependency.singleton && !self.status.dependency_met).then(|| "singleton".into()));
-        or(&unmet.collect_vec().join(if dependency.any { "?" } else { "," }), "(null)")
+        let unmet = unmet.chain(
+            (dependency.singleton && !self.status.dependency_met).then(|| "singleton(unfulfilled)".into()),
+        );
+        unmet.collect_vec().join(if dependency.any { "?" } else { "," })
     }
 
     pub(crate) fn gpus_per_node(&self) -> Option<String> {
@@ -191,32 +287,5 @@ impl Job<'_> {
         (shape.gpus_per_node > 0).then(|| {
             format!("gres:{}", printing::gres(&shape.gpu_model, shape.gpus_per_node as f64 / 1000.0))
         })
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Amounts {
-    pub(crate) nodes: u64,
-    pub(crate) tasks: u64,
-    pub(crate) cpus: u64,
-    pub(crate) memory: u64,
-    pub(crate) gpus: f64,
-}
-
-impl Amounts {
-    /// Slurm's list of trackable resources. Its counts are whole, so a share of a GPU counts as one.
-    pub(crate) fn tres(&self, gpu_model: &str) -> String {
-        let (Amounts { nodes, cpus, memory, .. }, gpus) = (self, self.gpus.ceil());
-        let typed = (gpus > 0.0 && !gpu_model.is_empty()).then(|| format!("gres/gpu:{gpu_model}={gpus}"));
-        let optional = [
-            typed,
-            (gpus > 0.0).then(|| format!("gres/gpu={gpus}")),
-            (*memory > 0).then(|| format!("mem={}", printing::memory(*memory))),
-        ];
-        [format!("billing={cpus},cpu={cpus}")]
-            .into_iter()
-            .chain(optional.into_iter().flatten())
-            .chain([format!("node={nodes}")])
-            .join(",")
     }
 }

@@ -1,21 +1,28 @@
 //! Slurm's commands, on an ebbtide controller. `docs/commands.md` lists what each one takes.
 
 #![cfg(target_os = "linux")]
+// A job in JSON has many keys.
+#![recursion_limit = "256"]
 
 mod allocation;
 mod arguments;
 mod jobs;
+mod json;
 mod options;
 mod printing;
 mod relay;
 mod sacct;
+mod sacctmgr;
 mod salloc;
 mod sbatch;
 mod scancel;
 mod scontrol;
 mod sinfo;
+mod sprio;
 mod squeue;
 mod srun;
+mod sshare;
+mod table;
 mod template;
 mod values;
 
@@ -24,11 +31,33 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use ebbtide_cluster::block_on;
+pub use sbatch::batch_job;
+
+/// The options of each command, for manual pages and completions.
+pub fn commands() -> Vec<clap::Command> {
+    use arguments::command;
+    vec![
+        command::<sacct::Sacct>(),
+        command::<sacctmgr::Sacctmgr>(),
+        command::<salloc::Salloc>(),
+        command::<sbatch::Sbatch>(),
+        command::<scancel::Scancel>(),
+        command::<scontrol::Scontrol>(),
+        command::<sinfo::Sinfo>(),
+        command::<sprio::Sprio>(),
+        command::<squeue::Squeue>(),
+        command::<srun::Srun>(),
+        command::<sshare::Sshare>(),
+    ]
+}
 
 /// Runs the command of this name, if there is one.
 pub fn run(name: &str, words: &[OsString]) -> Option<ExitCode> {
     let outcome = match name {
         "sacct" => block_on(sacct::run(words)),
+        "sacctmgr" => block_on(sacctmgr::run(words)),
+        "sprio" => block_on(sprio::run(words)),
+        "sshare" => block_on(sshare::run(words)),
         "salloc" => block_on(salloc::run(words)),
         "sbatch" => block_on(sbatch::run(words)),
         "scancel" => block_on(scancel::run(words)),
@@ -40,6 +69,7 @@ pub fn run(name: &str, words: &[OsString]) -> Option<ExitCode> {
     };
     let status = outcome.unwrap_or_else(|error| match error.downcast_ref() {
         Some(arguments::Exit::Help(text)) => printing::print(text).map_or(1, |()| 0),
+        Some(arguments::Exit::NotFound(text)) => printing::print(&format!("{text}\n")).map_or(1, |()| 1),
         // Whoever read the tasks' output has had enough of it.
         _ if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {
             128 + nix::libc::SIGPIPE

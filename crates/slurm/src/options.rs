@@ -1,5 +1,6 @@
 //! The options that `sbatch`, `srun` and `salloc` share. The comments are their help text.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use ebbtide_cluster::protocol::{Dependency, Setting, Shape, Spec, Warning};
-use nix::sys::stat::{Mode, umask};
 
 use crate::values::{self, Gpus};
 
@@ -47,6 +47,15 @@ pub(crate) struct Tasks {
     /// GPUs for each task
     #[arg(long, value_name = "[TYPE:]N", value_parser = values::gpus)]
     gpus_per_task: Option<Gpus>,
+    /// How many tasks for each GPU of --gpus or --gres
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    ntasks_per_gpu: Option<u32>,
+    /// How many cores for each GPU
+    #[arg(long, value_name = "N", value_parser = values::count, conflicts_with = "cpus_per_task")]
+    cpus_per_gpu: Option<u32>,
+    /// Memory for each GPU
+    #[arg(long, value_name = "SIZE", value_parser = values::memory, conflicts_with_all = ["mem", "mem_per_cpu"])]
+    mem_per_gpu: Option<u64>,
     /// Share no node with another job
     #[arg(long)]
     exclusive: bool,
@@ -70,15 +79,27 @@ pub(crate) struct Tasks {
 /// What only a job has.
 #[derive(Args)]
 pub(crate) struct Job {
-    /// The partition
-    #[arg(short, long, value_name = "NAME")]
-    partition: Option<String>,
+    /// The partition. Of several, the first that takes the job
+    #[arg(short, long, value_name = "NAMES")]
+    pub(crate) partition: Option<String>,
     /// The account, which may choose the queue
     #[arg(short = 'A', long, value_name = "NAME")]
     account: Option<String>,
     /// The quality of service, which may choose the queue and the priority
     #[arg(short, long, value_name = "NAME")]
     qos: Option<String>,
+    /// Seats of licences, like matlab:2,ansys
+    #[arg(short = 'L', long, value_name = "LIST", value_parser = values::licenses)]
+    licenses: Option<BTreeMap<String, u32>>,
+    /// Run on the nodes of this reservation
+    #[arg(long, value_name = "NAME")]
+    reservation: Option<String>,
+    /// Accepted with a warning, since no mail is sent
+    #[arg(long, value_name = "TYPES")]
+    mail_type: Option<String>,
+    /// The same
+    #[arg(long, value_name = "ADDRESS")]
+    mail_user: Option<String>,
     /// Any text
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     comment: Option<String>,
@@ -87,7 +108,7 @@ pub(crate) struct Job {
     wckey: Option<String>,
     /// The features that its nodes must have, like a100&ib|h100
     #[arg(short = 'C', long, value_name = "FEATURES")]
-    constraint: Option<String>,
+    pub(crate) constraint: Option<String>,
     /// The earliest start, like now+1hour or 2026-01-31T16:00
     #[arg(short, long, value_name = "TIME", value_parser = values::future_time)]
     begin: Option<i64>,
@@ -144,7 +165,7 @@ impl Tasks {
             .try_fold(String::new(), |model, gpus| values::one_model(&model, &gpus.model));
         let [gpus, gres, gpus_per_node, gpus_per_task] =
             all.map(|gpus| gpus.as_ref().map_or(0, |gpus| gpus.thousandths));
-        Ok(Shape {
+        let shape = Shape {
             nodes: self.nodes.map_or(0, |(fewest, _)| fewest),
             most_nodes: self.nodes.map_or(0, |(_, most)| most),
             hides_gpus: all.iter().any(|gpus| gpus.is_some())
@@ -162,7 +183,38 @@ impl Tasks {
             nodelist: self.nodelist.clone().unwrap_or_default(),
             exclude: self.exclude.clone().unwrap_or_default(),
             constraint: String::new(),
-        })
+        };
+        self.sized_by_gpus(shape)
+    }
+
+    /// Puts what is asked for each GPU in terms of tasks and cores.
+    fn sized_by_gpus(&self, mut shape: Shape) -> Result<Shape> {
+        if self.ntasks_per_gpu.is_none() && self.cpus_per_gpu.is_none() && self.mem_per_gpu.is_none() {
+            return Ok(shape);
+        }
+        let (nodes, tasks_of) = (u64::from(shape.nodes.max(1)), |shape: &Shape| {
+            shape.tasks.max(shape.nodes.max(1).saturating_mul(shape.tasks_per_node.max(1)))
+        });
+        let gpus = shape
+            .gpus
+            .max(shape.gpus_per_node * nodes)
+            .max(shape.gpus_per_task * u64::from(tasks_of(&shape)))
+            .div_ceil(1000);
+        ensure!(gpus > 0, "an option for each GPU needs --gpus or --gres");
+        let fitted = |count: u64| u32::try_from(count).context("that is more than can be counted");
+        if let Some(each) = self.ntasks_per_gpu {
+            shape.tasks = fitted(gpus * u64::from(each))?;
+        }
+        let tasks = u64::from(tasks_of(&shape));
+        if let Some(each) = self.cpus_per_gpu {
+            shape.cpus_per_task = fitted((gpus * u64::from(each)).div_ceil(tasks))?;
+        }
+        if let Some(each) = self.mem_per_gpu {
+            shape.memory_per_cpu =
+                each.saturating_mul(gpus).div_ceil((tasks * u64::from(shape.cpus_per_task.max(1))) << 20)
+                    << 20;
+        }
+        Ok(shape)
     }
 
     pub(crate) fn limit(&self) -> Option<i64> {
@@ -170,8 +222,10 @@ impl Tasks {
     }
 
     pub(crate) fn setting(&self, streams: Option<&Streams>) -> Result<Setting> {
-        let mask = umask(Mode::empty());
-        umask(mask);
+        // The system call can only swap it, which another thread would notice.
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let mask =
+            status.lines().find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok());
         let pattern = |pick: fn(&Streams) -> &Option<String>| match streams
             .and_then(|streams| pick(streams).as_deref())
         {
@@ -184,12 +238,18 @@ impl Tasks {
             stdout: pattern(|streams| &streams.output),
             stderr: pattern(|streams| &streams.error),
             append: streams.is_some_and(|streams| streams.open_mode.as_deref() == Some("append")),
-            umask: mask.bits(),
+            umask: mask.unwrap_or(0o022),
         })
     }
 }
 
 impl Job {
+    pub(crate) fn warn(&self, command: &str) {
+        if self.mail_type.as_ref().is_some_and(|types| !types.eq_ignore_ascii_case("none")) {
+            crate::tell(command, "warning: this cluster sends no mail");
+        }
+    }
+
     /// `name` is for a job that is given none.
     pub(crate) fn spec(&self, tasks: &Tasks, streams: Option<&Streams>, name: &Path) -> Result<Spec> {
         let text = |option: &Option<String>| option.clone().unwrap_or_default();
@@ -200,6 +260,8 @@ impl Job {
             partition: text(&self.partition),
             account: text(&self.account),
             qos: text(&self.qos),
+            licenses: self.licenses.clone().unwrap_or_default(),
+            reservation: text(&self.reservation),
             comment: text(&self.comment),
             wckey: text(&self.wckey),
             submit_host: ebbtide_cluster::host_name(),

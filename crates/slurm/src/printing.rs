@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
+use ebbtide_cluster::protocol::Exit;
+use itertools::Itertools;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -56,11 +58,50 @@ pub(crate) fn short_clock(milliseconds: i64) -> String {
     short.strip_prefix('0').unwrap_or(short).into()
 }
 
+/// Rounded up.
+pub(crate) fn minutes(milliseconds: i64) -> i64 {
+    (milliseconds + 59_999) / 60_000
+}
+
+/// As `wait` gives it.
+pub(crate) fn wait_status(exit: Exit) -> i32 {
+    exit.code << 8 | exit.signal
+}
+
 /// Like `100M` or `2G`.
 pub(crate) fn memory(bytes: u64) -> String {
-    let fits = |&(shift, _): &(u32, char)| bytes > 0 && bytes.is_multiple_of(1 << shift);
-    let (shift, unit) = [(40, 'T'), (30, 'G')].into_iter().find(fits).unwrap_or((20, 'M'));
-    format!("{}{unit}", bytes >> shift)
+    Units::default().show(bytes)
+}
+
+/// The unit of memory, or else the largest that gives a whole number.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Units(pub(crate) Option<char>);
+
+impl Units {
+    pub(crate) fn or(self, usual: char) -> Units {
+        Units(self.0.or(Some(usual)))
+    }
+
+    pub(crate) fn show(self, bytes: u64) -> String {
+        let all = [(50, 'P'), (40, 'T'), (30, 'G'), (20, 'M'), (10, 'K')];
+        let fits = |&(shift, unit): &(u32, char)| {
+            self.0.map_or(shift >= 20 && bytes > 0 && bytes.is_multiple_of(1 << shift), |own| own == unit)
+        };
+        match all.into_iter().find(fits).unwrap_or((20, 'M')) {
+            (shift, unit) if bytes.is_multiple_of(1 << shift) => format!("{}{unit}", bytes >> shift),
+            (shift, unit) => format!("{:.2}{unit}", bytes as f64 / (1_u64 << shift) as f64),
+        }
+    }
+}
+
+/// Slurm's list of trackable resources.
+pub(crate) fn tres(entries: Vec<(String, String)>) -> String {
+    entries.iter().map(|(name, amount)| format!("{name}={amount}")).join(",")
+}
+
+/// The same in the order of its accounting.
+pub(crate) fn sorted_tres(entries: Vec<(String, String)>) -> String {
+    entries.iter().map(|(name, amount)| format!("{name}={amount}")).sorted().join(",")
 }
 
 /// Like `gpu:2` or `gpu:a100:2`.

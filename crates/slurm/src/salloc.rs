@@ -17,7 +17,7 @@ use crate::{arguments, options, tell};
 /// Get nodes, and run a command here that can start steps on them with srun
 #[derive(Parser)]
 #[command(name = "salloc")]
-struct Salloc {
+pub(crate) struct Salloc {
     #[command(flatten)]
     tasks: options::Tasks,
     #[command(flatten)]
@@ -34,6 +34,7 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         None,
         given.command.first().map_or(Path::new("interactive"), Path::new),
     )?;
+    given.job.warn("salloc");
     let work_dir = spec.setting().work_dir.clone();
     let allocation = Allocation::obtain(&client, "salloc", spec, given.tasks.quiet).await?;
     let (id, mut ended) = (allocation.job.id, std::pin::pin!(allocation.ended()));

@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use ebbtide_cluster::protocol::request::Kind;
-use ebbtide_cluster::protocol::{Array, Payload, Spec, State, Submit, Target, Watch};
+use ebbtide_cluster::protocol::{Array, Payload, Shape, Spec, State, Submit, Target, Watch};
 use ebbtide_cluster::{Client, Patience, limits};
 
 use crate::{arguments, options, printing, tell, values};
@@ -17,7 +17,7 @@ use crate::{arguments, options, printing, tell, values};
 /// Submit a batch script. Options may also stand on #SBATCH lines at its top
 #[derive(Parser)]
 #[command(name = "sbatch")]
-struct Sbatch {
+pub(crate) struct Sbatch {
     #[command(flatten)]
     tasks: options::Tasks,
     #[command(flatten)]
@@ -56,34 +56,98 @@ struct Sbatch {
     script: Vec<OsString>,
 }
 
+/// The variables that stand for options. They replace the script's, and the command line replaces them.
+const VARIABLES: [(&str, &str); 9] = [
+    ("SBATCH_ACCOUNT", "--account"),
+    ("SBATCH_CONSTRAINT", "--constraint"),
+    ("SBATCH_EXPORT", "--export"),
+    ("SBATCH_GRES", "--gres"),
+    ("SBATCH_JOB_NAME", "--job-name"),
+    ("SBATCH_PARTITION", "--partition"),
+    ("SBATCH_QOS", "--qos"),
+    ("SBATCH_RESERVATION", "--reservation"),
+    ("SBATCH_TIMELIMIT", "--time"),
+];
+
+/// The options of each component of a job, in order.
+type Components = Vec<Vec<OsString>>;
+
+/// The job of a script, with options that replace those in it. It takes nothing from this process's environment.
+pub fn batch_job(script: &[u8], options: &[OsString]) -> Result<Submit> {
+    let (name, script) = (Path::new("script"), read(Ok(script), "script")?);
+    let (given, spec) = combine(directives(&script, name)?, vec![options.into()], name)?;
+    ensure!(
+        !given.wait && given.wrap.is_none() && given.script.is_empty(),
+        "--wait and --wrap make no sense here"
+    );
+    Ok(Submit {
+        spec: Some(spec),
+        payload: Some(Payload { script, ..Payload::default() }),
+        test_only: given.test_only,
+    })
+}
+
+/// Returns the options of the first component, which are those of the job as a whole.
+fn combine(mut in_script: Components, mut given: Components, name: &Path) -> Result<(Sbatch, Spec)> {
+    let count = in_script.len().max(given.len());
+    [&mut in_script, &mut given].into_iter().for_each(|components| components.resize(count, Vec::new()));
+    let component = |(directives, words): (Vec<OsString>, Vec<OsString>)| {
+        let (mut both, own): (Sbatch, Sbatch) =
+            (arguments::parse(&[&directives[..], &words].concat())?, arguments::parse(&words)?);
+        // Either one on the command line replaces both of the script's.
+        if (own.tasks.mem, own.tasks.mem_per_cpu) != (None, None) {
+            (both.tasks.mem, both.tasks.mem_per_cpu) = (own.tasks.mem, own.tasks.mem_per_cpu);
+        }
+        Ok(both)
+    };
+    let mut rest = in_script.into_iter().zip(given).map(component).collect::<Result<Vec<Sbatch>>>()?;
+    let first = rest.remove(0);
+    let shape = |own: &Sbatch| {
+        ensure!(
+            own.job.partition.is_none() || own.job.partition == first.job.partition,
+            "the components of a job share one partition"
+        );
+        Ok(Shape { constraint: own.job.constraint.clone().unwrap_or_default(), ..own.tasks.shape()? })
+    };
+    let spec = Spec {
+        array: first.array.clone(),
+        max_delay: first.max_delay,
+        pause_cost: first.pause_cost,
+        requeue: !first.no_requeue,
+        components: rest.iter().map(shape).collect::<Result<_>>()?,
+        ..first.job.spec(&first.tasks, Some(&first.streams), name)?
+    };
+    Ok((first, spec))
+}
+
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let mut given: Sbatch = arguments::parse(words)?;
+    let inherited = VARIABLES.iter().filter_map(|(name, option)| {
+        Some([option.into(), std::env::var_os(name).filter(|value| !value.is_empty())?])
+    });
+    let (mut components, mut last): (Components, Sbatch) =
+        (vec![inherited.flatten().chain(words.iter().cloned()).collect()], arguments::parse(words)?);
+    // A lone colon before the script begins the options of another component.
+    while last.script.first().is_some_and(|word| word == ":") {
+        let words = last.script.split_off(1);
+        components
+            .last_mut()
+            .into_iter()
+            .for_each(|earlier| earlier.truncate(earlier.len() - words.len() - 1));
+        last = arguments::parse(&words)?;
+        components.push(words);
+    }
     let client = Client::from_environment()?;
-    let path = given.script.first().cloned();
-    let (name, script) = match (given.wrap.clone(), path.as_ref().map(Path::new)) {
+    let path = last.script.first().map(Path::new);
+    let (name, script) = match (last.wrap.clone(), path) {
         (Some(line), _) => (Path::new("wrap"), [b"#!/bin/sh\n", &line.into_vec()[..], b"\n"].concat()),
         (None, Some(path)) => (path, read(File::open(path), &path.display().to_string())?),
         (None, None) => (Path::new("sbatch"), read(Ok(io::stdin()), "standard input")?),
     };
-    if given.wrap.is_none()
-        && let directives @ [_, ..] = &directives(&script, name)?[..]
-    {
-        let memory = (given.tasks.mem, given.tasks.mem_per_cpu);
-        given = arguments::parse(&[directives, words].concat())?;
-        // Either one on the command line replaces both of the script's.
-        if memory != (None, None) {
-            (given.tasks.mem, given.tasks.mem_per_cpu) = memory;
-        }
-    }
-    let spec = Spec {
-        command: path.as_ref().map(|path| options::absolute(path.as_ref())).transpose()?.unwrap_or_default(),
-        array: given.array,
-        max_delay: given.max_delay,
-        pause_cost: given.pause_cost,
-        requeue: !given.no_requeue,
-        ..given.job.spec(&given.tasks, Some(&given.streams), name)?
-    };
-    let arguments = given.script.into_iter().skip(1).map(OsString::into_vec).collect();
+    let in_script = if last.wrap.is_none() { directives(&script, name)? } else { Vec::new() };
+    let (given, mut spec) = combine(in_script, components, name)?;
+    spec.command = path.map(options::absolute).transpose()?.unwrap_or_default();
+    given.job.warn("sbatch");
+    let arguments = last.script.iter().skip(1).cloned().map(OsString::into_vec).collect();
     let payload = Payload { script, arguments, environment: given.streams.environment() };
     let submit = Submit { spec: Some(spec), payload: Some(payload), test_only: given.test_only };
     let reply = client
@@ -122,12 +186,15 @@ fn read(source: io::Result<impl Read>, name: &str) -> Result<Vec<u8>> {
     }
 }
 
-/// The options on the `#SBATCH` lines that come before the first command.
-fn directives(script: &[u8], name: &Path) -> Result<Vec<OsString>> {
+/// The options on the `#SBATCH` lines that come before the first command. `#SBATCH hetjob` begins a component.
+fn directives(script: &[u8], name: &Path) -> Result<Components> {
     let lines = (1..).zip(script.split(|&byte| byte == b'\n'));
     let header = lines.take_while(|(_, line)| line.trim_ascii().first().is_none_or(|&first| first == b'#'));
     let options = |(number, line): (u64, &[u8])| {
-        let Some(text) = line.strip_prefix(b"#SBATCH") else { return Ok(Vec::new()) };
+        let Some(text) = line.strip_prefix(b"#SBATCH") else { return Ok(Some(Vec::new())) };
+        if text.trim_ascii().eq_ignore_ascii_case(b"hetjob") {
+            return Ok(None);
+        }
         let check = || {
             let words = shlex::bytes::split(text.trim_ascii()).context("a quote is left open")?;
             let words: Vec<OsString> = words.into_iter().map(OsString::from_vec).collect();
@@ -137,9 +204,13 @@ fn directives(script: &[u8], name: &Path) -> Result<Vec<OsString>> {
                 bail!("`{}` is not an option", word.to_string_lossy().escape_debug())
             })
         };
-        check().with_context(|| format!("{}, line {number}", name.display()))
+        check().map(Some).with_context(|| format!("{}, line {number}", name.display()))
     };
-    Ok(header.map(options).collect::<Result<Vec<_>>>()?.concat())
+    let lines = header.map(options).collect::<Result<Vec<_>>>()?;
+    Ok(lines
+        .split(Option::is_none)
+        .map(|lines| lines.iter().flatten().flatten().cloned().collect())
+        .collect())
 }
 
 /// For an array, the highest status of its tasks.

@@ -16,7 +16,7 @@ use crate::values::{self, States, Targets};
 /// Cancel jobs or steps, or send them a signal
 #[derive(Parser)]
 #[command(name = "scancel")]
-struct Scancel {
+pub(crate) struct Scancel {
     #[command(flatten)]
     selection: Selection,
     /// Only jobs with these names
@@ -62,21 +62,19 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let signal = given.signal.filter(|&signal| signal != Signal::SIGKILL as i32 || given.batch);
     let action = if signal.is_some() { Action::Signal } else { Action::Cancel };
     let (to_batch, to_steps) = (given.batch || given.full, !given.batch || given.full);
-    control(
-        "scancel",
-        Control {
-            action: action.into(),
-            filter: Some(filter),
-            signal: signal.unwrap_or(0),
-            to_batch,
-            to_steps,
-        },
-    )
-    .await
+    let control = Control {
+        action: action.into(),
+        filter: Some(filter),
+        signal: signal.unwrap_or(0),
+        to_batch,
+        to_steps,
+    };
+    send("scancel", Kind::Control(control)).await
 }
 
-pub(crate) async fn control(command: &str, control: Control) -> Result<i32> {
-    let reply = Client::from_environment()?.call(Kind::Control(control), Patience::Brief).await?;
+/// Makes a request about jobs, and reports each that was refused.
+pub(crate) async fn send(command: &str, request: Kind) -> Result<i32> {
+    let reply = Client::from_environment()?.call(request, Patience::Brief).await?;
     reply.messages.iter().for_each(|message| crate::tell(command, format_args!("error: {message}")));
     Ok(i32::from(!reply.messages.is_empty()))
 }

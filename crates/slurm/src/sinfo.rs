@@ -7,22 +7,25 @@ use anyhow::{Result, bail};
 use clap::Parser;
 use ebbtide_cluster::protocol::node_record::Service;
 use ebbtide_cluster::protocol::request::Kind;
-use ebbtide_cluster::protocol::{ClusterView, NodeView, Nothing, PartitionView};
+use ebbtide_cluster::protocol::{Availability, ClusterView, NodeView, Nothing, PartitionView, Reservation};
 use ebbtide_cluster::{Client, Patience};
 use ebbtide_formats::{MAX_NODES, hostlist};
 use itertools::Itertools;
 
-use crate::printing::{self, or, short_clock, time};
+use crate::json;
+use crate::printing::{self, clock, or, short_clock, time};
 use crate::template::{Field, Template};
 
 /// Short and long.
-const STATES: [(&str, &str); 6] = [
+const STATES: [(&str, &str); 8] = [
     ("down", "down"),
     ("drng", "draining"),
     ("drain", "drained"),
     ("mix", "mixed"),
     ("alloc", "allocated"),
     ("idle", "idle"),
+    ("maint", "maint"),
+    ("resv", "reserved"),
 ];
 
 /// Nodes share a line if all its `Each` fields agree.
@@ -35,7 +38,22 @@ use Getter::{All, Each};
 
 static FIELDS: &[Field<Getter>] = &[
     ('A', "NodeAI", "NODES(A/I)", All(|nodes| tally(nodes, |_| 1, false)[..2].iter().join("/"))),
-    ('a', "Available", "AVAIL", Each(|_, _| "up".into())),
+    (
+        'a',
+        "Available",
+        "AVAIL",
+        Each(|partition, _| availability(partition).to_lowercase().replace("inactive", "inact")),
+    ),
+    ('b', "features_act", "ACTIVE_FEATURES", Each(|_, node| or(&node.features.join(","), "(null)"))),
+    ('g', "Groups", "GROUPS", Each(|_, _| "all".into())),
+    ('h', "OverSubscribe", "OVERSUBSCRIBE", Each(|_, _| "NO".into())),
+    ('I', "PriorityJobFactor", "PRIO_JOB_FACTOR", Each(|partition, _| partition.priority.to_string())),
+    ('r', "Root", "ROOT", Each(|_, _| "no".into())),
+    ('s', "Size", "JOB_SIZE", Each(|_, _| "1-infinite".into())),
+    ('X', "Sockets", "SOCKETS", Each(|_, node| node.hardware().cpus.to_string())),
+    ('Y', "Cores", "CORES", Each(|_, _| "1".into())),
+    ('Z', "Threads", "THREADS", Each(|_, _| "1".into())),
+    ('\0', "AllocMem", "ALLOCMEM", Each(|_, node| (node.allocated().memory >> 20).to_string())),
     (
         'C',
         "CPUsState",
@@ -95,7 +113,7 @@ static FIELDS: &[Field<Getter>] = &[
 /// Show partitions and nodes
 #[derive(Parser)]
 #[command(name = "sinfo")]
-struct Sinfo {
+pub(crate) struct Sinfo {
     /// Only these partitions
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
     partition: Vec<String>,
@@ -132,6 +150,12 @@ struct Sinfo {
     /// Columns by name, like NodeList,Gres:30
     #[arg(short = 'O', long = "Format", value_name = "FORMAT", conflicts_with = "format")]
     named_format: Option<String>,
+    /// The reservations
+    #[arg(short = 'T', long)]
+    reservation: bool,
+    /// The nodes, as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub(crate) async fn view() -> Result<ClusterView> {
@@ -144,12 +168,19 @@ pub(crate) async fn view() -> Result<ClusterView> {
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let (given, cluster): (Sinfo, _) = (crate::arguments::parse(words)?, view().await?);
-    let template = match (&given.named_format, &given.format) {
-        (Some(names), _) => Template::of_names(FIELDS, names)?,
-        (_, letters) => {
-            Template::of_letters(FIELDS, &letters.clone().unwrap_or_else(|| given.usual_format(&cluster)))?
-        }
-    };
+    if given.reservation {
+        return printing::print(&reservations(&cluster.reservations, given.noheader)).map(|()| 0);
+    } else if given.json {
+        let nodes =
+            given.members(&cluster)?.into_iter().map(|(_, position)| position).sorted_unstable().dedup();
+        return json::print(
+            "openapi/v0.0.38",
+            "nodes",
+            nodes.map(|position| json::node(&cluster, position)).collect(),
+        );
+    }
+    let letters = given.format.clone().unwrap_or_else(|| given.usual_format(&cluster));
+    let template = Template::of(FIELDS, given.named_format.as_deref(), &letters)?;
     let (mut order, mut lines) = (Vec::new(), BTreeMap::<_, Vec<&NodeView>>::new());
     for (partition, position) in given.members(&cluster)? {
         let node = &cluster.nodes[position];
@@ -194,8 +225,8 @@ impl Sinfo {
                 format!("%{node}N %.5D %.{partition}P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E")
             }
             (.., true, false) => format!("%{node}N %.5D %.{partition}P %6t"),
-            (.., true) => format!("%{partition}P %.5a %.10l %.6D %.11T %N"),
-            _ => format!("%{partition}P %.5a %.10l %.6D %.6t %N"),
+            (.., true) => format!("%{partition}P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N"),
+            _ => std::env::var("SINFO_FORMAT").unwrap_or(format!("%{partition}P %.5a %.10l %.6D %.6t %N")),
         }
     }
 
@@ -253,6 +284,8 @@ fn state(node: &NodeView) -> usize {
     match (node.record().service(), node.allocated().cpus) {
         (Service::Down | Service::Lost, _) => 0,
         (Service::Drain, 1..) => 1,
+        (_, 0) if node.reserved == Some(true) => 6,
+        (Service::Up, 0) if node.reserved.is_some() => 7,
         (Service::Drain, 0) => 2,
         (Service::Up, 0) => 5,
         (Service::Up, cpus) if cpus < node.hardware().cpus => 3,
@@ -260,8 +293,85 @@ fn state(node: &NodeView) -> usize {
     }
 }
 
+/// As `scontrol` has them.
+pub(crate) fn state_and_flags(node: &NodeView) -> (&'static str, Vec<&'static str>) {
+    let state = match (node.record().service(), node.allocated().cpus) {
+        (Service::Down | Service::Lost, _) => "DOWN",
+        (_, 0) => "IDLE",
+        (_, cpus) if cpus < node.hardware().cpus => "MIXED",
+        _ => "ALLOCATED",
+    };
+    let flags = [
+        (node.record().service() == Service::Drain, "DRAIN"),
+        (node.reserved == Some(true), "MAINTENANCE"),
+        (node.reserved.is_some(), "RESERVED"),
+        (mark(node) == "#", "POWERING_UP"),
+        (mark(node) == "~", "POWERED_DOWN"),
+        (mark(node) == "*", "NOT_RESPONDING"),
+    ];
+    (state, flags.into_iter().filter_map(|(holds, flag)| holds.then_some(flag)).collect())
+}
+
+pub(crate) fn availability(partition: &PartitionView) -> &'static str {
+    &Availability::as_str_name(&partition.availability())["AVAILABILITY_".len()..]
+}
+
+pub(crate) fn partitions_of(cluster: &ClusterView, node: usize) -> Vec<&str> {
+    let own =
+        cluster.partitions.iter().filter(|partition| partition.nodes.binary_search(&(node as u32)).is_ok());
+    own.map(|partition| partition.name.as_str()).collect()
+}
+
+/// As trackable resources.
+pub(crate) fn capacity<'a>(nodes: impl Iterator<Item = &'a NodeView>, counts_nodes: bool) -> String {
+    let (mut cpus, mut memory, mut count, mut gpus) = (0, 0, 0, BTreeMap::<String, u32>::new());
+    for hardware in nodes.map(NodeView::hardware) {
+        (cpus, memory, count) = (cpus + u64::from(hardware.cpus), memory + hardware.memory, count + 1);
+        let names = [String::new()]
+            .into_iter()
+            .chain((!hardware.gpu_model.is_empty()).then(|| format!(":{}", hardware.gpu_model)));
+        names
+            .filter(|_| hardware.gpus > 0)
+            .for_each(|model| *gpus.entry(model).or_default() += hardware.gpus);
+    }
+    let nodes = if counts_nodes { format!(",node={count}") } else { String::new() };
+    let gpus = gpus.iter().map(|(model, count)| format!(",gres/gpu{model}={count}")).join("");
+    format!("cpu={cpus},mem={}{nodes},billing={cpus}{gpus}", printing::memory(memory))
+}
+
+pub(crate) fn reservation_state(own: &Reservation) -> &'static str {
+    if own.start <= ebbtide_cluster::now() { "ACTIVE" } else { "INACTIVE" }
+}
+
+fn reservations(all: &[Reservation], has_no_header: bool) -> String {
+    let width = all.iter().map(|own| own.name.chars().count()).fold(9, usize::max);
+    let line = |[name, state, start, end, length, nodes]: [&str; 6]| {
+        format!(
+            "{:<width$}  {state:>8}  {start:>19}  {end:>19}  {length:>11}  {nodes}\n",
+            printing::harmless(name)
+        )
+    };
+    let header = (!has_no_header)
+        .then(|| line(["RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"]));
+    let own = |own: &Reservation| {
+        line([
+            &own.name,
+            reservation_state(own),
+            &time(own.start, ""),
+            &time(own.end, ""),
+            &clock(own.end - own.start),
+            &own.nodes,
+        ])
+    };
+    if all.is_empty() {
+        "No reservations in the system\n".into()
+    } else {
+        header.into_iter().chain(all.iter().map(own)).collect()
+    }
+}
+
 /// Slurm's signs for a node that is booting, switched off or out of reach.
-pub(crate) fn mark(node: &NodeView) -> &'static str {
+fn mark(node: &NodeView) -> &'static str {
     match (node.is_booting, node.record().is_off, node.is_reachable) {
         (true, ..) => "#",
         (_, true, _) => "~",

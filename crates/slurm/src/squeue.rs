@@ -1,21 +1,24 @@
 //! `squeue`
 
+use std::cmp::Reverse;
 use std::ffi::OsString;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use ebbtide_cluster::Client;
 use ebbtide_cluster::protocol::request::Kind;
-use ebbtide_cluster::protocol::{Filter, State};
+use ebbtide_cluster::protocol::{Filter, State, Step};
 
 use crate::jobs::{self, Job, Selection};
-use crate::printing::{self, or, short_clock, time};
+use crate::json;
+use crate::printing::{self, Units, or, short_clock, time};
 use crate::template::{Field, Template};
 use crate::values::{self, States, Targets};
 
 const DEFAULT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
 const START: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
+const STEPS: &str = "%.15i %.8j %.9P %.8u %.9M %N";
 
 type Getter = fn(&Job) -> String;
 
@@ -27,12 +30,10 @@ static FIELDS: &[Field<Getter>] = &[
     }),
     ('b', "tres-per-node", "TRES_PER_NODE", |job| job.gpus_per_node().unwrap_or("N/A".into())),
     ('C', "NumCPUs", "CPUS", |job| job.amounts().cpus.to_string()),
-    ('c', "MinCpus", "MIN_CPUS", |job| {
-        job.spec.portions.first().map_or(1, |portion| portion.cpus).to_string()
-    }),
+    ('c', "MinCpus", "MIN_CPUS", |job| job.least_cpus().to_string()),
     ('D', "NumNodes", "NODES", |job| job.amounts().nodes.to_string()),
-    ('E', "Dependency", "DEPENDENCY", |job| job.dependency()),
-    ('e', "EndTime", "END_TIME", |job| time(job.end(), "N/A")),
+    ('E', "Dependency", "DEPENDENCY", |job| or(&job.dependency(), "(null)")),
+    ('e', "EndTime", "END_TIME", |job| time(job.end(), if job.status.started == 0 { "N/A" } else { "NONE" })),
     ('F', "ArrayJobID", "ARRAY_JOB_ID", |job| job.status.submission.to_string()),
     ('f', "Feature", "FEATURES", |job| or(&job.spec.shape().constraint, "(null)")),
     ('G', "GroupID", "GROUP", |job| job.spec.gid.to_string()),
@@ -66,12 +67,58 @@ static FIELDS: &[Field<Getter>] = &[
     ('Y', "SchedNodes", "SCHEDNODES", |_| "(null)".into()),
     ('y', "Nice", "NICE", |job| job.spec.nice.to_string()),
     ('Z', "WorkDir", "WORK_DIR", |job| job.spec.setting().work_dir.clone()),
+    ('d', "MinTmpDisk", "MIN_TMP_DISK", |_| "0".into()),
+    ('g', "GroupName", "GROUP", |job| job.group()),
+    ('H', "Sockets", "SOCKETS_PER_NODE", |_| "*".into()),
+    ('h', "OverSubscribe", "OVER_SUBSCRIBE", |job| job.oversubscribe().into()),
+    ('I', "Cores", "CORES_PER_SOCKET", |_| "*".into()),
+    ('J', "Threads", "THREADS_PER_CORE", |_| "*".into()),
+    ('O', "Contiguous", "CONTIGUOUS", |_| "0".into()),
+    ('p', "Priority", "PRIORITY", |job| format!("{:.14}", job.priority() as f64 / f64::from(u32::MAX))),
+    ('Q', "PriorityLong", "PRIORITY", |job| job.priority().to_string()),
+    ('s', "SelectJobInfo", "", |_| String::new()),
+    ('v', "Reservation", "RESERVATION", |job| or(&job.spec.reservation, "(null)")),
+    ('W', "Licenses", "LICENSES", |job| or(&job.spec.license_list(), "(null)")),
+    ('X', "CoreSpec", "CORE_SPEC", |_| "N/A".into()),
+    ('z', "SCT", "S:C:T", |_| "*:*:*".into()),
+    ('\0', "AccrueTime", "ACCRUE_TIME", |job| time(job.eligible().unwrap_or(0), "N/A")),
+    ('\0', "AllocNodes", "ALLOC_NODES", |job| job.spec.submit_host.clone()),
+    ('\0', "BatchFlag", "BATCH_FLAG", |job| u8::from(!job.spec.interactive).to_string()),
+    ('\0', "Cluster", "CLUSTER", |job| job.cluster.into()),
+    ('\0', "cpus-per-task", "CPUS_PER_TASK", |job| job.spec.shape().cpus_per_task.max(1).to_string()),
+    ('\0', "Deadline", "DEADLINE", |job| time(job.spec.deadline, "N/A")),
+    ('\0', "EligibleTime", "ELIGIBLE_TIME", |job| time(job.eligible().unwrap_or(0), "N/A")),
+    ('\0', "exit_code", "EXIT_CODE", |job| printing::wait_status(*job.status.exit()).to_string()),
+    ('\0', "Gres", "TRES_PER_NODE", |job| job.gpus_per_node().unwrap_or("N/A".into())),
+    ('\0', "NumTasks", "TASKS", |job| job.amounts().tasks.to_string()),
+    ('\0', "PendingTime", "PENDING_TIME", |job| {
+        ((if job.status.started == 0 { job.now } else { job.status.started } - job.status.submitted) / 1000)
+            .to_string()
+    }),
+    ('\0', "Requeue", "REQUEUE", |job| u8::from(job.spec.requeue).to_string()),
+    ('\0', "RestartCnt", "RESTART_COUNT", |job| job.status.run.to_string()),
+    ('\0', "StdErr", "STDERR", |job| job.streams()[0].clone()),
+    ('\0', "StdIn", "STDIN", |job| job.streams()[1].clone()),
+    ('\0', "StdOut", "STDOUT", |job| job.streams()[2].clone()),
+    ('\0', "tres-alloc", "TRES_ALLOC", |job| printing::tres(job.tres(job.amounts(), Units::default()))),
+];
+
+static STEP_FIELDS: &[Field<fn(&Job, &Step) -> String>] = &[
+    ('A', "NumTasks", "TASKS", |_, step| step.parts.iter().map(|part| part.tasks).sum::<u32>().to_string()),
+    ('i', "StepID", "STEPID", |job, step| format!("{}.{}", job.label(), step.key().step_name())),
+    ('j', "StepName", "NAME", |_, step| step.name.clone()),
+    ('M', "TimeUsed", "TIME", |job, step| short_clock(job.step_elapsed(step))),
+    ('N', "Nodes", "NODELIST", |_, step| step.node_list()),
+    ('P', "Partition", "PARTITION", |job, _| job.spec.partition.clone()),
+    ('S', "StartTime", "START_TIME", |_, step| time(step.started, "N/A")),
+    ('U', "UserID", "UID", |job, _| job.spec.uid.to_string()),
+    ('u', "UserName", "USER", |job, _| job.spec.user.clone()),
 ];
 
 /// List the jobs that are pending or running
 #[derive(Parser)]
 #[command(name = "squeue")]
-struct Squeue {
+pub(crate) struct Squeue {
     #[command(flatten)]
     selection: Selection,
     /// Only these jobs
@@ -101,7 +148,7 @@ struct Squeue {
     /// More columns
     #[arg(short, long)]
     long: bool,
-    /// Pending jobs, with the earliest that each is known to start
+    /// Pending jobs, each with when it is expected to start
     #[arg(long)]
     start: bool,
     /// Columns by letter, like "%.8i %T %j"
@@ -110,26 +157,29 @@ struct Squeue {
     /// Columns by name, like JobID:10,State
     #[arg(short = 'O', long = "Format", value_name = "FORMAT", conflicts_with = "format")]
     named_format: Option<String>,
+    /// The order, by the letters of columns, like P,-Q. A minus reverses one
+    #[arg(short = 'S', long, value_name = "LETTERS", allow_hyphen_values = true, env = "SQUEUE_SORT")]
+    sort: Option<String>,
+    /// Only jobs in these reservations
+    #[arg(short = 'R', long, value_name = "NAMES", value_delimiter = ',')]
+    reservation: Vec<String>,
+    /// The steps that are running
+    #[arg(short, long)]
+    steps: bool,
+    /// All fields, as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let given: Squeue = crate::arguments::parse(words)?;
-    let usual = if given.start {
-        START
-    } else if given.long {
-        LONG
-    } else {
-        DEFAULT
-    };
-    let template = match (&given.named_format, &given.format) {
-        (Some(names), _) => Template::of_names(FIELDS, names)?,
-        (_, letters) => Template::of_letters(FIELDS, letters.as_deref().unwrap_or(usual))?,
-    };
-    let usual_states = if given.start { &State::LIVE[..1] } else { &State::LIVE };
+    let usual_states = if given.start { &State::LIVE[..1] } else { &State::LIVE[..] };
     let filter = Filter {
         targets: given.jobs.into_iter().flat_map(|targets| targets.0).collect(),
         names: given.name,
         partitions: given.partition,
+        reservations: given.reservation,
+        steps: given.steps,
         states: given
             .states
             .map_or(usual_states.iter().map(|&state| state.into()).collect(), |states| states.0),
@@ -144,7 +194,27 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         );
     }
     let mut jobs = jobs::of(&reply, given.array);
-    jobs.sort_by_cached_key(|job| (&job.spec.partition, job.state_code()));
+    if given.json {
+        return json::print("openapi/v0.0.38", "jobs", jobs.iter().map(json::queued).collect());
+    }
+    let (letters, names) = (given.format.as_deref(), given.named_format.as_deref());
+    if given.steps {
+        let steps = jobs.iter().flat_map(|job| job.steps.iter().map(move |&step| (job, step)));
+        let template = Template::of(STEP_FIELDS, names, letters.unwrap_or(STEPS))?;
+        let mut text = String::new();
+        (!given.noheader).then(|| template.write_header(&mut text));
+        steps.for_each(|(job, step)| {
+            template.write_line(&mut text, template.columns.iter().map(|column| column.field.3(job, step)))
+        });
+        return printing::print(&text).map(|()| 0);
+    }
+    let usual = match (given.start, given.long) {
+        (true, _) => START.into(),
+        (_, true) => LONG.into(),
+        _ => std::env::var("SQUEUE_FORMAT").unwrap_or(DEFAULT.into()),
+    };
+    let template = Template::of(FIELDS, names, letters.unwrap_or(&usual))?;
+    sort(&mut jobs, given.sort.as_deref().unwrap_or(if given.start { "S" } else { "P,t,-p" }))?;
     let mut text = if given.long && !given.noheader { printing::date_line() } else { String::new() };
     if !given.noheader {
         template.write_header(&mut text);
@@ -153,6 +223,37 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         template.write_line(&mut text, template.columns.iter().map(|column| column.field.3(job)))
     });
     printing::print(&text).map(|()| 0)
+}
+
+/// Numbers and times go by their values, and what is not known last.
+fn sort(jobs: &mut [Job], order: &str) -> Result<()> {
+    for key in order.rsplit(',') {
+        let letter = key.trim_start_matches(['+', '-']).chars().next().unwrap_or(',');
+        let field = FIELDS
+            .iter()
+            .find(|field| field.0 == letter)
+            .with_context(|| format!("Invalid sort specification: {key}"))?;
+        let known = |time: i64| if time == 0 { i64::MAX } else { time };
+        let value = |job: &Job| match letter {
+            'i' => (
+                (job.status.submission as i64) << 20
+                    | job.status.task.map_or(0, |task| i64::from(task) & 0xf_ffff),
+                String::new(),
+            ),
+            'p' | 'Q' => (job.priority() as i64, String::new()),
+            'S' => (known(job.start()), String::new()),
+            'e' => (known(job.end()), String::new()),
+            'l' => (job.status.limit.unwrap_or(i64::MAX), String::new()),
+            'M' => (job.status.elapsed(job.now), String::new()),
+            _ => Some(field.3(job)).map(|text| (text.parse().unwrap_or(0), text)).unwrap_or_default(),
+        };
+        if key.starts_with('-') {
+            jobs.sort_by_cached_key(|job| Reverse(value(job)))
+        } else {
+            jobs.sort_by_cached_key(value)
+        }
+    }
+    Ok(())
 }
 
 fn nodes_or_reason(job: &Job) -> String {

@@ -10,17 +10,20 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, FromArgMatches, Parser};
 use ebbtide_cluster::pattern::{self, Names};
 use ebbtide_cluster::protocol::request::Kind;
-use ebbtide_cluster::protocol::{Exit, Filter, Payload, Setting, Shape, State, Step, StepRequest, Target};
+use ebbtide_cluster::protocol::{
+    Array, Exit, Filter, Payload, Setting, Shape, State, Step, StepRequest, Target,
+};
 use ebbtide_cluster::{Client, Patience};
+use itertools::Itertools;
 
 use crate::allocation::Allocation;
 use crate::relay::{self, Relay};
-use crate::{arguments, options, tell};
+use crate::{arguments, options, tell, values};
 
 /// Run tasks as a step of the present job, or else in a new one
 #[derive(Parser)]
 #[command(name = "srun")]
-struct Srun {
+pub(crate) struct Srun {
     #[command(flatten)]
     tasks: options::Tasks,
     #[command(flatten)]
@@ -30,6 +33,9 @@ struct Srun {
     /// Run in this job [default: $SLURM_JOB_ID]
     #[arg(long, value_name = "ID")]
     jobid: Option<u64>,
+    /// In a heterogeneous job, the components to run on [default: 0]
+    #[arg(long, value_name = "LIST", value_parser = values::array)]
+    het_group: Option<Array>,
     /// Begin each line with its task's rank
     #[arg(short, long)]
     label: bool,
@@ -68,6 +74,7 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         return Ok(run_step(&client, &given, job, shape, given.tasks.limit()).await?.status());
     }
     let spec = given.job.spec(&given.tasks, Some(&given.streams), given.command[0].as_ref())?;
+    given.job.warn("srun");
     let allocation = Allocation::obtain(&client, "srun", spec, given.tasks.quiet).await?;
     let mut attendance = std::pin::pin!(async {
         let _ = allocation.ended().await;
@@ -103,8 +110,10 @@ fn step_shape(given: &Srun, mut shape: Shape, matches: &ArgMatches) -> Result<Sh
         tell("srun", "warning: a step has no memory limit of its own; its job's applies");
     }
     if given.jobid.is_none() && shape.cpus_per_task == 0 {
-        shape.cpus_per_task =
-            inherited("SRUN_CPUS_PER_TASK").or(inherited("SLURM_CPUS_PER_TASK")).unwrap_or(0);
+        let suffix =
+            given.het_group.as_ref().map(|groups| format!("_HET_GROUP_{}", groups.indices().join(",")));
+        let of_job = inherited(&format!("SLURM_CPUS_PER_TASK{}", suffix.unwrap_or_default()));
+        shape.cpus_per_task = inherited("SRUN_CPUS_PER_TASK").or(of_job).unwrap_or(0);
     }
     if given.jobid.is_none()
         && !shape.hides_gpus
@@ -145,6 +154,7 @@ async fn run_step(client: &Client, given: &Srun, job: u64, shape: Shape, limit: 
         // A shell is there to start other steps from.
         overlap: given.overlap || given.pty,
         kill_on_bad_exit: given.kill_on_bad_exit.is_some_and(|kill| kill != 0),
+        components: given.het_group.iter().flat_map(Array::indices).collect(),
         terminal: given.pty.then(relay::window),
         run: (inherited("SLURM_JOB_ID") == Some(job)).then(|| inherited("SLURM_RESTART_COUNT").unwrap_or(0)),
     };

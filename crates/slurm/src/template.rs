@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use itertools::Itertools;
 
 use crate::printing::harmless;
 
@@ -24,13 +25,31 @@ pub(crate) struct Template<Getter: 'static> {
 }
 
 impl<Getter> Template<Getter> {
+    /// By `names` if there are any.
+    pub(crate) fn of(
+        fields: &'static [Field<Getter>],
+        names: Option<&str>,
+        letters: &str,
+    ) -> Result<Template<Getter>> {
+        names.map_or_else(|| Template::of_letters(fields, letters), |names| Template::of_names(fields, names))
+    }
+
     /// From a format like `%.18i %j`.
     pub(crate) fn of_letters(fields: &'static [Field<Getter>], format: &str) -> Result<Template<Getter>> {
+        if format == "%all" {
+            let letters = fields.iter().map(|field| field.0).filter(char::is_ascii_alphabetic);
+            return Template::of_letters(
+                fields,
+                &letters
+                    .sorted_by_key(|letter| (letter.is_uppercase(), *letter))
+                    .map(|letter| format!("%{letter}"))
+                    .join("|"),
+            );
+        }
         let (mut columns, mut lead, mut rest) = (Vec::new(), String::new(), format);
         while let Some((text, after)) = rest.split_once('%') {
             lead += text;
             let (width, is_right_aligned, after) = layout(after);
-            ensure!(!after.starts_with("all"), "the format field %all is not supported");
             let mut letters = after.chars();
             match letters.next().context("the format ends in the middle of a field")? {
                 '%' => lead.push('%'),
@@ -53,7 +72,7 @@ impl<Getter> Template<Getter> {
     }
 
     /// From a format like `JobID:.10|,Name`.
-    pub(crate) fn of_names(fields: &'static [Field<Getter>], format: &str) -> Result<Template<Getter>> {
+    fn of_names(fields: &'static [Field<Getter>], format: &str) -> Result<Template<Getter>> {
         let (mut columns, mut lead) = (Vec::new(), "");
         for entry in format.split(',') {
             let (name, given) = entry.split_once(':').unwrap_or((entry, "20"));

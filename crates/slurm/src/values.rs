@@ -1,5 +1,6 @@
 //! The values of options, as Slurm spells them. Times and durations come out in milliseconds.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use ebbtide_cluster::limits;
@@ -49,20 +50,8 @@ pub(crate) fn entries(text: &str) -> Vec<String> {
 
 /// 0 for no limit.
 pub(crate) fn limit(text: &str) -> Parsed<i64> {
-    if ["unlimited", "infinite"].contains(&text.to_lowercase().as_str()) {
-        return Ok(0);
-    }
-    let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
-    let units: &[i64] = match (days, clock.matches(':').count()) {
-        (None, 0 | 1) => &[60, 1],
-        (None, 2) => &[3600, 60, 1],
-        (Some(_), 0..=2) => &[86_400, 3600, 60, 1],
-        _ => return Err(not(text, "a time like 90, 1:30:00 or 2-12:00:00")),
-    };
-    let parts = days.into_iter().chain(clock.split(':')).zip(units);
-    let seconds: Option<i64> =
-        parts.map(|(part, unit)| digits::<u32>(part).map(|part| i64::from(part) * unit)).sum();
-    seconds.map(|seconds| seconds * 1000).ok_or_else(|| not(text, "a time like 90, 1:30:00 or 2-12:00:00"))
+    let limit = ebbtide_formats::parse_time_limit(text).map(|limit| limit.milliseconds());
+    limit.ok_or_else(|| not(text, "a time like 90, 1:30:00 or 2-12:00:00"))
 }
 
 pub(crate) fn delay(text: &str) -> Parsed<i64> {
@@ -137,6 +126,17 @@ pub(crate) fn gres(text: &str) -> Parsed<Gpus> {
     gpus(&entries.collect::<Parsed<Vec<_>>>()?.join(","))
 }
 
+/// Like `matlab:2,ansys`.
+pub(crate) fn licenses(text: &str) -> Parsed<BTreeMap<String, u32>> {
+    let mut licenses = BTreeMap::<String, u32>::new();
+    for entry in text.split(',').filter(|entry| !entry.is_empty()) {
+        let (name, seats) = entry.split_once([':', '*']).unwrap_or((entry, "1"));
+        let sum = licenses.entry(name.into()).or_default();
+        *sum = sum.saturating_add(count(seats)?);
+    }
+    Ok(licenses)
+}
+
 pub(crate) fn array(text: &str) -> Parsed<Array> {
     let fault = || not(text, "a list of indices like 0-9, 1,4,7 or 1-99:2%10");
     let (list, throttle) =
@@ -195,7 +195,8 @@ pub(crate) fn targets(text: &str) -> Parsed<Targets> {
                 (job, array(tasks.trim_matches(['[', ']'])).ok()?.indices().map(Some).collect())
             }
         };
-        let job = digits(job)?;
+        // The components of a heterogeneous job are one job here.
+        let job = digits(job.split_once('+').map_or(job, |(job, _)| job))?;
         Some(tasks.into_iter().map(move |task| Target { job, task, step, run: None }))
     };
     let lists = entries
@@ -272,6 +273,12 @@ fn time(text: &str, now: &ZonedDateTime, is_ahead: bool) -> Parsed<i64> {
         "midnight" => at(civil::Time::midnight()),
         "noon" => at(civil::time(12, 0, 0, 0)),
         "teatime" => at(civil::time(16, 0, 0, 0)),
+        _ if text.contains('/') => {
+            ["%m/%d/%y-%H:%M:%S", "%m/%d/%y-%H:%M", "%m/%d/%y"].into_iter().find_map(|form| {
+                let parts = jiff::fmt::strtime::parse(form, text).ok()?;
+                on(parts.to_date().ok()?, parts.to_time().unwrap_or_default())
+            })
+        }
         _ if lower.starts_with("now") => from_now(&lower[3..]),
         _ if !lower.contains('-') => ["%H:%M:%S", "%H:%M", "%I:%M%p", "%I%p"]
             .into_iter()
@@ -331,7 +338,7 @@ mod tests {
         let seconds = ["5", "5:07", "26:00:01", "1-2", "1-2:03", "1-02:03:04", "UNLIMITED"]
             .map(|text| limit(text).unwrap() / 1000);
         assert_eq!(seconds, [300, 307, 93_601, 93_600, 93_780, 93_784, 0]);
-        assert!(["abc", "", "1:2:3:4", "-1", "1.5", "99999999999"].map(limit).iter().all(Result::is_err));
+        assert!(["abc", "", "1:2:3:4", "-2", "1.5", "99999999999"].map(limit).iter().all(Result::is_err));
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod browser;
 mod fetch;
 #[cfg(feature = "learn")]
 mod learning;
+mod moving_in;
 mod queues;
 mod real_data;
 mod real_files;

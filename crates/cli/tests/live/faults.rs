@@ -49,7 +49,7 @@ impl Network {
              done"
         ));
         network.start(0, "");
-        network.lab.wait_for("scontrol ping", "The controller of lab is UP");
+        network.lab.wait_for("scontrol ping | grep -c 'is UP'", "1");
         (1..=3).for_each(|node| network.start(node, "--token $(ebbtide token)"));
         network.lab.wait_for("sinfo -h -o '%t %N'", "idle n[1-3]");
         network

@@ -1,15 +1,13 @@
 //! Separate daemons, as on separate machines.
 
-use std::net::TcpListener;
-
-use crate::support::Lab;
+use crate::support::{Lab, free_address};
 
 /// Returns the controller's address.
 fn start_controller(lab: &mut Lab, cluster: &str) -> String {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let address = free_address();
     lab.write("cluster.toml", cluster);
     lab.start("controller", &format!("ebbtide controller --cluster cluster.toml --listen {address}"));
-    lab.wait_for("scontrol ping", "The controller of lab is UP");
+    lab.wait_for("scontrol ping | grep -c 'is UP'", "1");
     address
 }
 

@@ -2,15 +2,23 @@
 
 #![cfg(target_os = "linux")]
 
+mod accounts;
 mod changes;
+mod clients;
 mod commands;
+mod dashboard;
+mod differential;
 mod environment;
+mod failover;
 mod faults;
+mod hooks;
 mod isolation;
 #[cfg(feature = "learn")]
 mod learned;
 mod machines;
 mod power;
+mod reservations;
 mod steps;
 mod support;
 mod tariffs;
+mod updates;

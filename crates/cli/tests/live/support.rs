@@ -10,6 +10,14 @@ use tempfile::TempDir;
 
 pub(crate) const NODES: &str = "name = 'lab'\n[[nodes]]\nnames = 'n[1-3]'\nresources = { cpu = 4, memory = '8GiB', gpu = 2 }\ngpu_model = 'a100'\n";
 
+pub(crate) const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+/// Ends when a file `go` exists.
+pub(crate) const WAIT: &str = "--wrap 'until [ -e go ]; do sleep 0.05; done'";
+
+pub(crate) fn free_address() -> String {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+}
+
 pub(crate) struct Lab {
     directory: TempDir,
     daemons: Vec<(String, Child)>,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use rcgen::{KeyPair, PublicKeyData};
-use tonic::transport::{Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::{Channel, ClientTlsConfig, Identity};
 
 use super::Options;
 use crate::authority;
@@ -18,14 +18,13 @@ use crate::state_dir::{StateDir, write_secret};
 const DIRECTORY: &str = "agent";
 const FILE: &str = "membership.toml";
 const VERSION: i64 = 1;
-/// A link that has been silent for twice this long is broken.
-const KEEPALIVE: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// All that an agent needs to reach its controller.
 #[derive(Clone)]
 pub struct Membership {
     pub(super) name: String,
+    /// Addresses, with commas between them.
     controller: String,
     /// These three are PEM.
     authority: String,
@@ -88,7 +87,7 @@ pub async fn enrol(
 ) -> Result<Membership> {
     let (token, begun) = (authority::read_token(token)?, Instant::now());
     let authority = authority::pem(&token.authority);
-    let mut client = AgentsClient::new(channel(controller, authority::client(&authority))?);
+    let mut clients = dial_each(controller, &authority::client(&authority))?;
     let request = JoinRequest {
         secret: token.secret,
         node: name.into(),
@@ -96,7 +95,8 @@ pub async fn enrol(
         hardware: Some(hardware),
     };
     let certificate = loop {
-        match client.join(request.clone()).await {
+        clients.rotate_left(1);
+        match clients[0].join(request.clone()).await {
             Ok(reply) => break authority::pem(&reply.into_inner().certificate),
             Err(status) if is_refusal(&status) => {
                 bail!("the controller refuses to let {name} join: {}", status.message())
@@ -142,22 +142,17 @@ impl Membership {
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// It connects when it is first used, and again whenever the connection has broken.
-    pub fn dial(&self) -> Result<AgentsClient<Channel>> {
-        let tls =
-            authority::client(&self.authority).identity(Identity::from_pem(&self.certificate, &self.key));
-        Ok(AgentsClient::new(channel(&self.controller, tls)?).max_decoding_message_size(usize::MAX))
+    /// A client for each controller.
+    pub fn dial(&self) -> Result<Vec<AgentsClient<Channel>>> {
+        dial_each(
+            &self.controller,
+            &authority::client(&self.authority).identity(Identity::from_pem(&self.certificate, &self.key)),
+        )
     }
 }
 
-fn channel(controller: &str, tls: ClientTlsConfig) -> Result<Channel> {
-    let endpoint = Endpoint::from_shared(format!("https://{controller}"))
-        .ok()
-        .filter(|endpoint| endpoint.uri().port().is_some());
-    let endpoint =
-        endpoint.with_context(|| format!("the controller's address `{controller}` is not like HOST:PORT"))?;
-    let endpoint = endpoint.tls_config(tls.timeout(KEEPALIVE))?.connect_timeout(Duration::from_secs(3));
-    Ok(endpoint.http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE).connect_lazy())
+fn dial_each(controllers: &str, tls: &ClientTlsConfig) -> Result<Vec<AgentsClient<Channel>>> {
+    controllers.split(',').map(|controller| authority::dial(controller.trim(), tls.clone())).collect()
 }
 
 /// Journals are not synced, so they can be trusted only within one boot, and while their directory lasts.

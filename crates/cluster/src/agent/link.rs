@@ -1,10 +1,11 @@
-//! The agent's connection to the controller.
+//! The agent's connection to the controller that leads.
 
 use std::io;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tokio::sync::mpsc;
+use futures_util::future::select_all;
+use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Code, Status};
@@ -12,45 +13,82 @@ use tonic::{Code, Status};
 use super::Event;
 use crate::gateway::Backend;
 use crate::protocol::agents_client::AgentsClient;
-use crate::protocol::{Caller, Forwarded, Reply, Request};
+use crate::protocol::{Caller, Epoch, Forwarded, Reply, Request};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
+/// The way to the controller that the agent is linked to.
+#[derive(Clone)]
+pub(super) struct Leader(pub(super) watch::Sender<AgentsClient<Channel>>);
+
 /// Ends only if the controller turns this agent away.
+///
+/// It keeps a call open to every controller, which is answered when that one leads in a later epoch. So it leaves a
+/// frozen leader at once, and never goes back to one that has been replaced.
 pub(super) async fn maintain(
-    mut controller: AgentsClient<Channel>,
+    controllers: Vec<AgentsClient<Channel>>,
+    leader: Leader,
     events: mpsc::UnboundedSender<Event>,
 ) -> Result<()> {
-    let (mut pause, mut last_cause) = (FIRST_PAUSE, String::new());
-    loop {
-        let (reports, stream) = mpsc::unbounded_channel();
-        let _ = events.send(Event::Linking(reports));
-        let session = async {
-            let mut orders = controller.link(UnboundedReceiverStream::new(stream)).await?.into_inner();
-            while let Some(order) = orders.message().await? {
-                (pause, last_cause) = (FIRST_PAUSE, String::new());
-                let _ = events.send(Event::Order(order));
-            }
-            Ok::<_, Status>(())
-        };
-        match session.await {
-            Err(status) if status.code() == Code::Unauthenticated => {
-                bail!(
-                    "the controller has turned this agent away: {}; join again with a new --token",
-                    status.message()
-                );
-            }
-            // A controller that is only being restarted is not worth a warning.
-            Err(_) if pause < LONGEST_PAUSE => {}
-            Err(status) if std::mem::replace(&mut last_cause, cause(&status)) != last_cause => {
-                tracing::warn!("the controller is out of reach, and jobs run on: {last_cause}");
-            }
-            _ => {}
-        }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+    let (mut pause, mut last_cause, mut position, mut epoch) = (FIRST_PAUSE, String::new(), 0, 0);
+    if controllers.len() > 1 {
+        (position, epoch) = next_leader(&controllers, 0).await;
+        leader.0.send_replace(controllers[position].clone());
     }
+    loop {
+        let stay = async {
+            loop {
+                let (reports, stream) = mpsc::unbounded_channel();
+                let _ = events.send(Event::Linking(reports));
+                let session = async {
+                    let mut orders = controllers[position]
+                        .clone()
+                        .link(UnboundedReceiverStream::new(stream))
+                        .await?
+                        .into_inner();
+                    while let Some(order) = orders.message().await? {
+                        (pause, last_cause) = (FIRST_PAUSE, String::new());
+                        let _ = events.send(Event::Order(order));
+                    }
+                    Ok::<_, Status>(())
+                };
+                match session.await {
+                    Err(status) if status.code() == Code::Unauthenticated => return status,
+                    // A controller that is only being restarted is not worth a warning.
+                    Err(_) if pause < LONGEST_PAUSE => {}
+                    Err(status) if std::mem::replace(&mut last_cause, cause(&status)) != last_cause => {
+                        tracing::warn!("the controller is out of reach, and jobs run on: {last_cause}");
+                    }
+                    _ => {}
+                }
+                tokio::time::sleep(pause).await;
+                pause = (pause * 2).min(LONGEST_PAUSE);
+            }
+        };
+        (position, epoch) = tokio::select! {
+            status = stay => bail!("the controller has turned this agent away: {}; join again with a new --token", status.message()),
+            next = next_leader(&controllers, epoch), if controllers.len() > 1 => next,
+        };
+        leader.0.send_replace(controllers[position].clone());
+    }
+}
+
+/// The position and the epoch of the first controller that leads in an epoch after this one.
+async fn next_leader(controllers: &[AgentsClient<Channel>], after: u64) -> (usize, u64) {
+    let ask = |controller: &AgentsClient<Channel>| {
+        let mut controller = controller.clone();
+        Box::pin(async move {
+            loop {
+                match controller.await_lead(Epoch { number: after }).await {
+                    Ok(reply) => return reply.into_inner().number,
+                    Err(_) => tokio::time::sleep(LONGEST_PAUSE / 2).await,
+                }
+            }
+        })
+    };
+    let (epoch, position, _) = select_all(controllers.iter().map(ask)).await;
+    (position, epoch)
 }
 
 /// The innermost error says most.
@@ -72,5 +110,16 @@ impl Backend for AgentsClient<Channel> {
     async fn call(&self, caller: Caller, request: Request) -> Result<Reply, Status> {
         let reply = self.clone().forward(Forwarded { caller: Some(caller), request: Some(request) }).await;
         reply.map(tonic::Response::into_inner).map_err(|status| Status::new(status.code(), cause(&status)))
+    }
+}
+
+impl Backend for Leader {
+    async fn call(&self, caller: Caller, request: Request) -> Result<Reply, Status> {
+        let mut changes = self.0.subscribe();
+        let controller = changes.borrow_and_update().clone();
+        tokio::select! {
+            reply = controller.call(caller, request) => reply,
+            _ = changes.changed() => Err(Status::unavailable("another controller has taken over")),
+        }
     }
 }

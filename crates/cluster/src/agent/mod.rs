@@ -5,6 +5,7 @@
 mod cgroups;
 mod device_filter;
 mod hardware;
+mod health;
 mod join;
 mod link;
 mod meter;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 
 use crate::gateway;
 use crate::protocol::{Hardware, Hello, Order, Report, StepKey, Welcome, order, report};
@@ -35,7 +37,7 @@ const TICK: Duration = Duration::from_secs(5);
 pub struct Options {
     /// Its own state directory.
     pub state: PathBuf,
-    /// The controller's host and port. It is remembered.
+    /// The host and port of each controller, with commas between them. They are remembered.
     pub controller: Option<String>,
     /// From `ebbtide token`. It is needed only once.
     pub token: Option<String>,
@@ -55,6 +57,8 @@ enum Event {
     /// The step's supervisor has gone, and its cgroups can be cleared if it was the job's last.
     Ended(StepKey),
     Logins(bool),
+    /// Why the health check has failed, or empty.
+    Health(String),
 }
 
 /// Runs until SIGTERM or SIGINT, which leave its jobs running, or SIGUSR1, which stops them to be requeued.
@@ -73,9 +77,10 @@ pub fn run(options: &Options) -> Result<()> {
             let hardware = if options.login { Hardware::default() } else { machine.hardware() };
             let membership = join::resume_or_join(&directory, options, hardware).await?;
             directory.link_commands()?;
-            let (steps, controller) =
+            let (steps, controllers) =
                 (Steps::find(&directory, &membership.name, events.clone())?, membership.dial()?);
-            let commands = gateway::serve(&directory.path, controller.clone())?;
+            let leader = link::Leader(tokio::sync::watch::Sender::new(controllers[0].clone()));
+            let commands = gateway::serve(&directory.path, leader.clone())?;
             let (incarnation, meter) = (join::incarnation(&directory)?, Meter::new(&machine));
             let mut agent = Agent {
                 options,
@@ -86,9 +91,11 @@ pub fn run(options: &Options) -> Result<()> {
                 reports: None,
                 welcome: None,
                 has_logins: false,
+                name: &membership.name,
+                health_checks: JoinSet::new(),
                 events,
             };
-            let linked = link::maintain(controller, agent.events.clone());
+            let linked = link::maintain(controllers, leader, agent.events.clone());
             let mut inbox = inbox;
             let outcome = tokio::select! {
                 outcome = commands => return outcome,
@@ -116,6 +123,8 @@ struct Agent<'a> {
     reports: Option<mpsc::UnboundedSender<Report>>,
     welcome: Option<Welcome>,
     has_logins: bool,
+    name: &'a str,
+    health_checks: JoinSet<()>,
     events: mpsc::UnboundedSender<Event>,
 }
 
@@ -146,6 +155,7 @@ impl Agent<'_> {
                 self.report(report::Kind::HasLogins(has_logins));
             }
             Event::Logins(_) => {}
+            Event::Health(failure) => self.report(report::Kind::Health(failure)),
         }
     }
 
@@ -172,6 +182,9 @@ impl Agent<'_> {
                     self.machine.warn_if_short_of(&welcome.hardware.clone().unwrap_or_default());
                 }
                 self.steps.gpus = self.machine.gpus_for(&welcome);
+                let check = welcome.health_check.clone().unwrap_or_default();
+                self.health_checks =
+                    JoinSet::from_iter([health::watch(check, self.name.into(), self.events.clone())]);
                 self.welcome = Some(welcome);
             }
             order::Kind::Launch(launch) => {

@@ -118,8 +118,8 @@ impl Steps {
 
     fn start_supervisor(&self, launch: Launch) -> Result<Child> {
         let (key, (_, share)) = (launch.key(), launch.own_share());
-        let (cgroup_files, oom_file) =
-            self.cgroups.prepare(key, share, &self.gpus).context("cannot make the job's cgroup")?;
+        let cgroups = (!key.is_hook()).then(|| self.cgroups.prepare(key, share, &self.gpus)).transpose();
+        let (cgroup_files, oom_file) = cgroups.context("cannot make the job's cgroup")?.unwrap_or_default();
         let gpu_names = self.gpus.iter().map(|gpu| gpu.name.clone()).collect();
         let confinement =
             Confinement { cgroup_files, oom_file, gpu_names, state_dir: self.state.to_string_lossy().into() };

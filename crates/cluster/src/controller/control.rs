@@ -5,17 +5,11 @@ use ebbtide_core::{JobId, WaitReason};
 use super::Controller;
 use crate::protocol::control::Action;
 use crate::protocol::instruction::Kind;
+use crate::protocol::user::Level;
 use crate::protocol::{BATCH_STEP, Caller, Control, Hold, Reply, State, StepKey};
 
-const DENIED: &str = "Access/permission denied";
-const FINISHED: &str = "Job has already finished";
-
-impl Caller {
-    /// Root, and whoever runs the controller.
-    pub(super) fn is_operator(self) -> bool {
-        self.uid == 0 || self.uid == nix::unistd::geteuid().as_raw()
-    }
-}
+pub(super) const DENIED: &str = "Access/permission denied";
+pub(super) const FINISHED: &str = "Job has already finished";
 
 impl Controller {
     /// The reply has a message for each target that was refused.
@@ -26,8 +20,9 @@ impl Controller {
             filter.admits(&controller.jobs.spec(id), status, status.state())
         };
         if filter.targets.is_empty() {
+            let is_operator = self.level_of(caller) >= Level::Operator;
             let own = self.jobs.from(0).filter(|(submission, _)| {
-                caller.is_operator() || submission.spec.uid == caller.uid || !filter.users.is_empty()
+                is_operator || submission.spec.uid == caller.uid || !filter.users.is_empty()
             });
             let ids: Vec<u64> = own
                 .map(|(_, job)| &job.status)
@@ -62,17 +57,17 @@ impl Controller {
         id: u64,
         step: Option<u32>,
     ) -> Result<(), &'static str> {
+        let is_operator = self.level_of(caller) >= Level::Operator;
         let (spec, status) = (self.jobs.spec(id), &self.jobs[id].status);
         let (state, action, hold, run) = (status.state(), control.action(), status.hold(), status.run);
         let needs_an_operator = action == Action::Suspend
             || action == Action::Resume && status.paused_until == 0
             || hold == Hold::Admin
                 && matches!(action, Action::Release | Action::Hold | Action::UserHold | Action::RequeueHold);
-        if !caller.is_operator() && (spec.uid != caller.uid || needs_an_operator) {
+        if !is_operator && (spec.uid != caller.uid || needs_an_operator) {
             return Err(DENIED);
         }
-        let own_hold =
-            if caller.is_operator() && action != Action::UserHold { Hold::Admin } else { Hold::User };
+        let own_hold = if is_operator && action != Action::UserHold { Hold::Admin } else { Hold::User };
         match (action, state, step) {
             (Action::Cancel, ..) if state.is_final() => {}
             (Action::Cancel, _, Some(step)) => {
@@ -111,6 +106,7 @@ impl Controller {
             }
             (Action::Suspend, State::Running, _) => self.set_suspended(id, true),
             (Action::Resume, State::Suspended, _) => self.set_suspended(id, false),
+            (Action::Suspend | Action::Resume, State::Pending, _) => return Err("Job is pending execution"),
             (Action::Resume, ..) => return Err("Job is not suspended"),
             (Action::Signal | Action::Suspend, ..) => return Err("Job is not running"),
         }

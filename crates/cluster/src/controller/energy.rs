@@ -1,6 +1,6 @@
 //! What a job has used, and what that cost.
 
-use ebbtide_core::{NodeId, Resources};
+use ebbtide_core::{Duration, NodeId, Resources};
 
 use super::{Controller, instant};
 use crate::protocol::{Energy, Metered, Reading, Share, Spec, Status};
@@ -55,19 +55,35 @@ impl Controller {
             rent += cores * group.price_per_hour;
         }
         let (start, end) = (instant(job.started), instant(job.ended.max(job.started)));
-        let (working, held) = (job.elapsed(job.ended) as f64 / 1000.0, end - start);
-        let mean_watts = if working > 0.0 { watts * working / held.as_seconds() } else { 0.0 };
-        let electricity = self.prices.cost_of_a_watt(&self.site, start, end).map(|cost| cost * mean_watts);
+        let (working, held) = (Duration::from_milliseconds(job.elapsed(job.ended)), end - start);
+        let cost_of =
+            |from, until| self.prices.cost_of_a_watt(&self.site, from, until).map(|cost| cost * watts);
+        let suspended =
+            job.suspensions.iter().filter_map(|own| cost_of(instant(own.from), instant(own.until)));
+        let electricity = cost_of(start, end).map(|cost| cost - suspended.sum::<f64>());
+        let was_shifted = job.held_for > 0 || job.was_paused;
+        let earlier = start - Duration::from_milliseconds(job.held_for);
+        let unshifted = cost_of(earlier, earlier + working).filter(|_| was_shifted);
+        let joules = watts * working.as_seconds();
         // Without any prices, the cost is the rent alone.
         let cost = electricity
             .or((rent > 0.0 && self.prices.end().is_none()).then_some(0.0))
             .map(|cost| cost + rent * held.as_hours());
         (job.started != 0).then(|| Energy {
-            joules: watts * working,
+            joules,
+            carbon_grams: self
+                .prices
+                .intensity(start..end)
+                .map(|grams| grams * self.site.file.rates.pue * joules / 3.6e6),
+            saved: unshifted.zip(electricity).map_or(0.0, |(otherwise, paid)| otherwise - paid),
             measured,
             cost,
-            currency: self.site.file.currency.as_ref().unwrap_or(&self.prices.currency).clone(),
+            currency: self.currency(),
         })
+    }
+
+    pub(super) fn currency(&self) -> String {
+        self.site.file.currency.as_ref().unwrap_or(&self.prices.currency).clone()
     }
 }
 

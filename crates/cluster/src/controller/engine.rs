@@ -8,7 +8,7 @@ use ebbtide_core::{Decision, Duration, NodeId, Time};
 use tonic::Status;
 
 use super::membership::Link;
-use super::prices::Prices;
+use super::prices::{Prices, Series};
 use super::{Alarm, Controller, Effect, Responder, instant, refusal};
 use crate::protocol::request::Kind;
 use crate::protocol::{Caller, Hello, JoinRequest, Reply, report};
@@ -28,19 +28,24 @@ pub(super) enum Event {
         on: bool,
         failure: Option<String>,
     },
-    Prices(Prices),
+    Series(Series),
     Stop,
 }
 
-pub(super) fn run(mut controller: Controller, inbox: &Receiver<Event>) -> Result<()> {
+/// It keeps `prices` up to date for whoever leads here next.
+pub(super) fn run(mut controller: Controller, inbox: &Receiver<Event>, prices: &mut Prices) -> Result<()> {
     let mut batch = Vec::new();
     loop {
         controller.now = controller.now.max(instant(crate::now()));
         let stops = batch.iter().any(|event| matches!(event, Event::Stop));
+        let has_series = batch.iter().any(|event| matches!(event, Event::Series(_)));
         batch.drain(..).for_each(|event| controller.handle(event));
-        controller = controller.conclude()?;
-        if stops {
-            return Ok(());
+        if has_series {
+            prices.clone_from(&controller.prices);
+        }
+        match controller.conclude() {
+            _ if stops => return Ok(()),
+            outcome => controller = outcome?,
         }
         // The wall clock may jump, so it is looked at every second.
         let sleep =
@@ -63,7 +68,7 @@ impl Controller {
     fn handle(&mut self, event: Event) {
         match (event, &self.stalled) {
             (Event::Request(caller, request, responder), _) => self.serve(caller, *request, responder),
-            (Event::Prices(prices), _) => self.follow_prices(prices),
+            (Event::Series(series), _) => self.follow_series(series),
             // Agents keep their results, and come back.
             (_, Some(_)) | (Event::Stop, _) => {}
             (Event::Join(request, responder), _) => {
@@ -80,19 +85,32 @@ impl Controller {
         let reply = match (request, &self.stalled) {
             (Kind::Queue(filter), _) => Ok(self.list(&filter)),
             (Kind::Cluster(_), _) => Ok(self.describe()),
+            (Kind::Overview(_), _) => Ok(self.overview()),
+            (Kind::Accounts(_), _) => Ok(Reply {
+                accounting: Some(self.site.directory.accounting.clone()),
+                queues: self.queue_views(),
+                cluster_name: self.site.file.name.clone(),
+                ..Reply::default()
+            }),
+            (Kind::Authenticate(token), _) => self.authenticate(&token),
             (Kind::History(_), _) => Err(Status::internal("the server reads the history itself")),
             (Kind::Watch(watch), _) => return self.watch(caller, watch, responder),
-            (Kind::Submit(_) | Kind::Control(_) | Kind::SetNodes(_) | Kind::NewToken(_), Some(cause)) => {
-                Err(refusal(cause))
+            (Kind::Exchange(_) | Kind::StartStep(_) | Kind::Finish(_), Some(cause)) => {
+                Err(Status::unavailable(cause))
             }
-            (_, Some(cause)) => Err(Status::unavailable(cause)),
+            (_, Some(cause)) => Err(refusal(cause)),
             (Kind::Exchange(exchange), _) => return self.exchange(caller, exchange, responder),
             (Kind::StartStep(request), _) => return self.start_step(caller, *request, responder),
             (Kind::Submit(submit), _) => self.submit(caller, *submit),
             (Kind::Control(control), _) => Ok(self.control(caller, &control)),
             (Kind::Finish(finish), _) => self.finish_interactive(caller, finish),
             (Kind::SetNodes(request), _) => self.set_nodes(caller, &request),
-            (Kind::NewToken(request), _) => self.new_token(caller, &request.node),
+            (Kind::NewToken(request), _) => self.new_node_token(caller, &request.node),
+            (Kind::ApiToken(request), _) => self.new_api_token(caller, &request),
+            (Kind::Update(update), _) => Ok(self.update(caller, *update)),
+            (Kind::SetAccounting(request), _) => self.set_accounting(caller, request),
+            (Kind::SetReservation(request), _) => self.set_reservation(caller, request),
+            (Kind::SetPartition(request), _) => self.set_partition(caller, &request),
         };
         self.reply(responder, reply);
         // The next request of the batch must find each job where it belongs.
@@ -105,6 +123,7 @@ impl Controller {
 
     fn conclude(mut self) -> Result<Controller> {
         if self.stalled.is_some() {
+            self.store.confirm()?;
             self.carry_out_effects();
             return if self.store.has_recovered() { self.resume() } else { Ok(self) };
         }
@@ -115,9 +134,12 @@ impl Controller {
             changed.iter().for_each(|&submission| self.answer_watchers(submission));
         }
         self.retire_jobs();
-        match self.store.commit() {
+        match self.store.commit(!self.effects.is_empty()) {
             Ok(()) => self.carry_out_effects(),
-            Err(error) => return self.stall(format!("the controller cannot write its state: {error}")),
+            Err(error) => {
+                self.store.confirm()?;
+                return self.stall(format!("the controller cannot write its state: {error:#}"));
+            }
         }
         Ok(self)
     }
@@ -128,6 +150,8 @@ impl Controller {
             match alarm {
                 Alarm::Job(id) => self.to_review.push(id),
                 Alarm::Node(node) => self.review_node(node),
+                Alarm::Reservations => self.expire_reservations(),
+                Alarm::Meter => self.read_meter(),
             }
         }
     }
@@ -147,7 +171,8 @@ impl Controller {
                     Decision::Pause { job, until, cost } => self.pause(job.0, until, cost),
                     Decision::PowerOn(nodes) => nodes.nodes().for_each(|node| self.wake(node)),
                     Decision::PowerOff(nodes) => nodes.nodes().for_each(|node| self.put_to_sleep(node)),
-                    Decision::Hold(_) | Decision::Release(_) => {}
+                    Decision::Hold(job) => self.set_held(job.0, true),
+                    Decision::Release(job) => self.set_held(job.0, false),
                 }
             }
         }

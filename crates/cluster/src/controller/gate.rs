@@ -1,4 +1,4 @@
-//! Which pending jobs the core gets to see: those without a hold, a begin time, a dependency or a throttle.
+//! Which pending jobs the core gets to see: those without a hold, a begin time, a dependency, a throttle or a closed partition.
 
 use std::mem;
 
@@ -7,7 +7,7 @@ use ebbtide_core::{Duration, Existing, JobId, Time};
 use super::dependencies::Verdict;
 use super::jobs::Job;
 use super::{Controller, instant};
-use crate::protocol::{Exit, Hold, Spec, State};
+use crate::protocol::{Availability, Exit, Hold, Spec, State};
 
 /// The names are Slurm's reasons.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +19,9 @@ pub(super) enum Gate {
     DependencyNeverSatisfied,
     BeginTime,
     JobArrayTaskLimit,
+    PartitionDown,
+    PartitionInactive,
+    ReservationDeleted,
     /// The cluster has changed, and no longer has what the job names.
     BadConstraints,
 }
@@ -75,6 +78,14 @@ impl Controller {
             Verdict::Met if instant(spec.begin) > self.now => return Gate::BeginTime,
             Verdict::Met => {}
         }
+        match self.availability(&spec.partition) {
+            Availability::Down => return Gate::PartitionDown,
+            Availability::Inactive => return Gate::PartitionInactive,
+            _ if !spec.reservation.is_empty() && self.reservation(&spec.reservation).is_none() => {
+                return Gate::ReservationDeleted;
+            }
+            _ => {}
+        }
         let (is_in_core, submission) = (self.jobs[id].is_in_core, self.jobs.submission_mut(id));
         if !is_in_core && submission.in_core >= throttle(spec) { Gate::JobArrayTaskLimit } else { Gate::Open }
     }
@@ -86,9 +97,13 @@ impl Controller {
         }
         let status = &self.jobs[id].status;
         // The cluster file may have changed the limit of a job that gave none.
-        if status.state() == State::Pending && status.limit != self.site.limit_of(spec) {
+        if status.state() == State::Pending
+            && !status.has_own_limit
+            && status.limit != self.site.limit_of(spec)
+        {
             self.jobs.edit(id).limit = self.site.limit_of(spec);
         }
+        let terms = self.terms(spec, self.jobs[id].status.limit);
         let (mut existing, own) = (Existing::default(), &self.jobs[id]);
         (existing.submitted, existing.residents) =
             (instant(own.status.eligible), self.residents(&own.status, spec)?);
@@ -96,7 +111,7 @@ impl Controller {
         existing.started =
             instant(own.status.started + own.status.suspended_for + own.status.pause_costs + pausing);
         let job = self.site.job(spec, id).map(|mut job| {
-            job.limit = own.status.limit.map(Duration::from_milliseconds);
+            (job.limit, job.terms) = (own.status.limit.map(Duration::from_milliseconds), terms.clone());
             if own.status.is_urgent {
                 job.max_delay = Some(Duration::ZERO);
             } else if spec.deadline != 0 {
@@ -111,7 +126,9 @@ impl Controller {
             |job| self.scheduler.adopt(self.now, &job, &existing).map_err(|error| error.to_string());
         match job.and_then(&mut adopt) {
             Err(_) if own.status.state().is_active() => {
-                self.site.outdated_job(spec, &own.status).and_then(adopt)?
+                let mut job = self.site.outdated_job(spec, &own.status)?;
+                job.terms = terms;
+                adopt(job)?
             }
             outcome => outcome?,
         }
@@ -125,6 +142,17 @@ impl Controller {
         if mem::take(&mut self.jobs.get_mut(id).is_in_core) {
             self.scheduler.end(self.now, JobId(id)).expect("the core has the job");
             self.jobs.submission_mut(id).in_core -= 1;
+            self.set_held(id, false);
+        }
+    }
+
+    /// Keeps count of the time for which the planner holds the job.
+    pub(super) fn set_held(&mut self, id: u64, is_held: bool) {
+        let (now, since) = (self.now.milliseconds(), self.jobs[id].status.held_since);
+        if is_held != (since != 0) {
+            let status = self.jobs.edit(id);
+            (status.held_since, status.held_for) =
+                if is_held { (now, status.held_for) } else { (0, status.held_for + now - since) };
         }
     }
 

@@ -53,6 +53,8 @@ pub(super) struct Jobs {
     submissions: BTreeMap<u64, Box<Submission>>,
     pub(super) next_id: u64,
     pub(super) unfinished: u64,
+    /// How many of those each account, user and QoS has together. No count is 0.
+    pub(super) by_origin: FxHashMap<[String; 3], u64>,
     by_nonce: FxHashMap<(u32, u64), u64>,
     /// The submissions that have not ended, by their owner and a hash of their name.
     by_name: BTreeSet<(u32, u64, u64)>,
@@ -123,9 +125,29 @@ impl Jobs {
         };
         (0..submission.jobs.len())
             .for_each(|position| submission.count(submission.jobs[position].status.state(), 1));
-        self.unfinished += u64::from(submission.unfinished);
+        self.count_unfinished(&submission.spec, submission.unfinished.into());
         self.submissions.insert(id, submission.into());
         self.note_if_finished(id, if is_recalled { now } else { instant(last_end) });
+    }
+
+    pub(super) fn replace_spec(&mut self, id: u64, spec: Spec) {
+        let submission = self.submission_mut(id);
+        let (old_key, unfinished) = (submission.name_key(), i64::from(submission.unfinished));
+        let old = std::mem::replace(&mut submission.spec, spec.into());
+        let (new_key, new) = (submission.name_key(), submission.spec.clone());
+        self.by_name.remove(&old_key);
+        self.by_name.insert(new_key);
+        self.count_unfinished(&old, -unfinished);
+        self.count_unfinished(&new, unfinished);
+    }
+
+    fn count_unfinished(&mut self, spec: &Spec, change: i64) {
+        if change != 0 {
+            self.unfinished = self.unfinished.strict_add_signed(change);
+            let origin = [&spec.account, &spec.user, &spec.qos].map(String::clone);
+            let count = self.by_origin.remove(&origin).unwrap_or(0).strict_add_signed(change);
+            self.by_origin.extend((count > 0).then_some((origin, count)));
+        }
     }
 
     pub(super) fn submitted_with(&self, uid: u32, nonce: u64) -> Option<u64> {
@@ -196,7 +218,7 @@ impl Jobs {
         let status = self.edit(id);
         let (before, whole) = (status.state(), status.submission);
         status.set_state(state);
-        self.unfinished = self.unfinished + u64::from(before.is_final()) - u64::from(state.is_final());
+        self.count_unfinished(&self.spec(id), i64::from(before.is_final()) - i64::from(state.is_final()));
         let submission = self.submission_mut(id);
         submission.count(before, -1);
         submission.count(state, 1);

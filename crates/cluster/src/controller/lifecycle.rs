@@ -6,7 +6,11 @@ use ebbtide_core::{Allocation, Duration, Eviction, JobId, Time};
 
 use super::{Controller, instant};
 use crate::limits;
-use crate::protocol::{BATCH_STEP, Exit, Part, Share, State, Status, Step, StepKey, StepResult};
+use crate::protocol::instruction::Kind;
+use crate::protocol::{
+    BATCH_STEP, EPILOG_STEP, Exit, PROLOG_STEP, Part, Share, State, Status, Step, StepKey, StepResult,
+    Suspension,
+};
 
 impl Controller {
     pub(super) fn start(&mut self, id: u64, allocation: &Allocation) {
@@ -17,12 +21,21 @@ impl Controller {
         if spec.deadline != 0 {
             status.limit = status.limit.or(Some(spec.deadline - now));
         }
-        let Share { node, cpus, gpus, .. } = status.shares[0].clone();
-        let key = Some(StepKey { job: id, run: status.run, step: BATCH_STEP });
         self.set_state(id, State::Running);
-        if !spec.interactive {
+        if !self.launch_hook(id, PROLOG_STEP) {
+            self.launch_script(id);
+        }
+    }
+
+    pub(super) fn launch_script(&mut self, id: u64) {
+        let status = &self.jobs[id].status;
+        let Share { node, cpus, gpus, .. } = status.shares[0].clone();
+        let (key, is_suspended) =
+            (Some(StepKey { job: id, run: status.run, step: BATCH_STEP }), status.suspended_since != 0);
+        if !self.jobs.spec(id).interactive {
             let parts = vec![Part { node, tasks: 1, cpus, gpus, ended: false }];
             self.launch(Step { key, name: "batch".into(), parts, ..Step::default() });
+            self.instruct_steps(id, |_| is_suspended, Kind::Suspended(true));
         }
     }
 
@@ -74,7 +87,7 @@ impl Controller {
             status.ended = now;
         }
         if state == State::Suspended {
-            status.suspended_for += now - mem::take(&mut status.suspended_since);
+            status.end_suspension(now);
             status.paused_until = 0;
         }
         self.set_state(id, State::Completing);
@@ -116,9 +129,15 @@ impl Controller {
         if job.status.state() != State::Completing || !job.steps.is_empty() {
             return;
         }
+        if !job.status.has_begun_epilog && self.launch_hook(id, EPILOG_STEP) {
+            return self.jobs.edit(id).has_begun_epilog = true;
+        }
+        self.charge(id);
+        let job = &self.jobs[id];
         let (energy, outcome, runs_again) =
             (self.energy(&job.status), job.status.outcome(), job.status.runs_again);
         self.vacate(id);
+        self.totals.saved_by_shifting += energy.as_ref().map_or(0.0, |energy| energy.saved);
         self.jobs.edit(id).energy = energy;
         if mem::take(&mut self.jobs.get_mut(id).is_evicted) && runs_again {
             self.scheduler.stopped(self.now, JobId(id)).expect("the core has evicted it");
@@ -161,6 +180,7 @@ impl Controller {
             let status = self.jobs.edit(id);
             (status.paused_until, status.pause_costs) =
                 (until.milliseconds(), status.pause_costs + cost.milliseconds());
+            status.was_paused = true;
             self.set_suspended(id, true);
             self.to_review.push(id);
         }
@@ -171,19 +191,25 @@ impl Controller {
         if suspended {
             status.suspended_since = now.milliseconds();
         } else {
-            let pause = now - instant(mem::take(&mut status.suspended_since));
-            status.suspended_for += pause.milliseconds();
+            let pause = status.end_suspension(now.milliseconds());
             // The core has allowed for a pause of its own making.
             if mem::take(&mut status.paused_until) == 0 {
                 let _ = self.scheduler.resumed(JobId(id), pause);
             }
         }
         self.set_state(id, if suspended { State::Suspended } else { State::Running });
-        self.instruct_steps(id, |_| true, crate::protocol::instruction::Kind::Suspended(suspended));
+        self.instruct_steps(id, |_| true, Kind::Suspended(suspended));
     }
 }
 
 impl Status {
+    fn end_suspension(&mut self, until: i64) -> Duration {
+        let from = mem::take(&mut self.suspended_since);
+        self.suspended_for += until - from;
+        self.suspensions.push(Suspension { from, until });
+        Duration::from_milliseconds(until - from)
+    }
+
     /// Until its limit, in milliseconds.
     pub(super) fn time_left(&self, now: Time) -> Option<i64> {
         self.limit.map(|limit| limit - self.elapsed(now.milliseconds()))

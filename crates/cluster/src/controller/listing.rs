@@ -1,24 +1,19 @@
 //! What commands are shown of jobs and nodes. None of it is a script or an environment.
 
-use std::ops::Range;
-
-use anyhow::Result;
 use ebbtide_core::{Cap, JobId, WaitReason};
 use itertools::{Either, Itertools};
 
 use super::Controller;
 use super::gate::Gate;
-use super::jobs::{Job, MIN_JOB_AGE, ids_of};
+use super::jobs::{Job, MIN_JOB_AGE};
 use super::power::Power;
-use super::store::Store;
 use crate::limits;
 use crate::protocol::{
-    BATCH_STEP, ClusterView, Filter, Hardware, NodeRecord, NodeView, PartitionView, Reply, Row, Spec, State,
-    Step,
+    ClusterView, Filter, Hardware, NodeRecord, NodeView, PartitionView, Reply, Row, State, Step,
 };
 
 /// A page ends after this many jobs have been looked at, so that a long listing holds nothing up.
-const PAGE: usize = 4000;
+pub(super) const PAGE: usize = 4000;
 
 impl Controller {
     pub(super) fn list(&self, filter: &Filter) -> Reply {
@@ -35,9 +30,9 @@ impl Controller {
                 )
             }
         };
-        let mut page = Reply::default();
+        let mut page = Reply { cluster_name: self.site.file.name.clone(), ..Reply::default() };
         for (position, job) in candidates.enumerate() {
-            if position == PAGE {
+            if position == PAGE || filter.most > 0 && page.rows.len() == filter.most as usize {
                 return Reply { next: job.status.id, ..page };
             }
             let submission = self.jobs.submission(job.status.id).filter(|submission| !submission.is_recalled);
@@ -58,6 +53,7 @@ impl Controller {
 
     fn row(&self, job: &Job, with_steps: bool) -> Row {
         let (mut status, mut release, id) = (job.status.clone(), 0, JobId(job.status.id));
+        let mut limit = None;
         let reason = match (status.state(), job.gate) {
             (State::Pending, Gate::Open) => match self.scheduler.wait_reason(id).ok().flatten() {
                 Some(WaitReason::HeldForPrice { release: planned }) => {
@@ -75,6 +71,14 @@ impl Controller {
                         "QueueQuota"
                     }
                 }
+                Some(WaitReason::Lacks(allowance)) => limit.insert(self.allowance_name(allowance)).as_str(),
+                Some(WaitReason::Booked) if !self.jobs.spec(id.0).reservation.is_empty() => "Reservation",
+                Some(WaitReason::Booked)
+                    if self.arrangements.reservations.iter().any(|own| own.is_maintenance) =>
+                {
+                    "ReqNodeNotAvail, Reserved for maintenance"
+                }
+                Some(WaitReason::Booked) => "ReqNodeNotAvail, May be reserved for other job",
                 Some(WaitReason::NoRoom { .. }) if self.needs_a_closed_node(job) => "ReqNodeNotAvail",
                 Some(WaitReason::NoRoom { .. }) if self.scheduler.is_next(id) => "Resources",
                 Some(WaitReason::PowerCapped) => "PowerNotAvail",
@@ -94,10 +98,18 @@ impl Controller {
         let steps = job
             .steps
             .iter()
-            .filter(|_| with_steps)
+            .filter(|step| with_steps && !step.key().is_hook())
             .map(|step| Step { request: None, ..step.clone() })
             .collect();
-        Row { status: Some(status), steps, reason, release }
+        let expected_start = self.scheduler.expected_start(id).map_or(0, |time| time.milliseconds());
+        let score = self
+            .scheduler
+            .score(id)
+            .ok()
+            .flatten()
+            .into_iter()
+            .flat_map(|score| [score.total].into_iter().chain(score.parts));
+        Row { status: Some(status), steps, reason, release, expected_start, score: score.collect() }
     }
 
     fn needs_a_closed_node(&self, job: &Job) -> bool {
@@ -107,6 +119,8 @@ impl Controller {
 
     pub(super) fn describe(&self) -> Reply {
         let (site, operation) = (&self.site, &self.site.file.operation);
+        let active = self.arrangements.reservations.iter().filter(|own| own.start <= self.now.milliseconds());
+        let reserved = active.map(|own| (self.nodes_of(own), own.is_maintenance)).collect_vec();
         let nodes = (0..).zip(&self.nodes).map(|(id, node)| {
             let shares = node
                 .jobs
@@ -132,17 +146,36 @@ impl Controller {
                 is_reachable: node.link.is_some(),
                 is_booting: node.is_wanted || matches!(node.power, Power::Booting { .. }),
                 is_kept_on: self.is_kept_on(id),
+                reserved: reserved
+                    .iter()
+                    .filter(|(nodes, _)| nodes.contains(id))
+                    .map(|&(_, is_maintenance)| is_maintenance)
+                    .max(),
                 isolation: node.link.as_ref().map(|link| link.isolation.clone()).unwrap_or_default(),
             }
         });
-        let partitions = (0..).zip(&site.cluster.partitions).map(|(id, partition)| PartitionView {
-            name: partition.name.clone(),
-            is_default: id == operation.default_partition.0,
-            max_time: partition.max_time.map(|time| time.milliseconds()),
-            default_time: partition.max_time.or(operation.default_limit).map(|time| time.milliseconds()),
-            nodes: partition.nodes.nodes().collect(),
-        });
-        let settings = vec![
+        let partitions = (0..).zip(site.cluster.partitions.iter().zip(&operation.partitions)).map(
+            |(id, (partition, own))| PartitionView {
+                name: partition.name.clone(),
+                is_default: id == operation.default_partition.0,
+                max_time: partition.max_time.map(|time| time.milliseconds()),
+                default_time: own
+                    .default_time
+                    .or(operation.default_limit.filter(|_| partition.max_time.is_none()))
+                    .map(|time| time.milliseconds()),
+                availability: self.availability(&partition.name).into(),
+                priority: own.priority,
+                default_memory_per_cpu: own.default_memory_per_cpu,
+                nodes: partition.nodes.nodes().collect(),
+            },
+        );
+        let mut settings = vec![
+            format!("Dashboard={}", self.surroundings.dashboard),
+            format!("StateSaveLocation={}", self.surroundings.location),
+            format!(
+                "PriorityType=priority/{}",
+                if operation.weights.is_some() { "multifactor" } else { "basic" }
+            ),
             format!("ClusterName={}", site.file.name),
             format!("Backfill={}", operation.backfill),
             format!("KillWait={} sec", operation.kill_wait.seconds()),
@@ -157,7 +190,20 @@ impl Controller {
             format!("PricesUntil={}", self.prices.end().map_or("(null)".into(), |end| end.to_string())),
             format!("SlurmdTimeout={} sec", operation.node_timeout.seconds()),
         ];
+        let weights = operation.weights.unwrap_or_default();
+        let weights = [
+            ("Age", weights.age),
+            ("JobSize", weights.size),
+            ("FairShare", weights.fair_share),
+            ("Partition", weights.partition),
+            ("QOS", weights.class),
+        ];
+        settings.extend(weights.map(|(name, weight)| format!("PriorityWeight{name}={weight}")));
+        settings.sort_unstable();
         let cluster = ClusterView {
+            reservations: self.arrangements.reservations.clone(),
+            licenses: self.license_views(),
+            host: site.own_host.clone(),
             name: site.file.name.clone(),
             nodes: nodes.collect(),
             partitions: partitions.collect(),
@@ -165,59 +211,4 @@ impl Controller {
         };
         Reply { cluster: Some(cluster), ..Reply::default() }
     }
-}
-
-/// A page of the jobs of any age. It reads the store alone, beside the controller's thread.
-pub(super) fn history(store: &Store, filter: &Filter) -> Result<Reply> {
-    let (mut page, mut left) = (Reply::default(), PAGE as u64);
-    let mut submission: Option<(u64, Spec)> = None;
-    for range in ranges(store, filter)? {
-        let (start, end) = (range.start.max(filter.from), range.end);
-        let looked_at = start..end.min(start + left).max(start);
-        let mut runs = store.runs(looked_at.clone())?.into_iter().peekable();
-        while let Some(status) = runs.next() {
-            let is_superseded = !filter.earlier_runs && runs.peek().is_some_and(|next| next.id == status.id);
-            if submission.as_ref().is_none_or(|(id, _)| *id != status.submission) {
-                submission = store.submission_of(status.id)?;
-            }
-            let is_named =
-                filter.targets.is_empty() || filter.targets.iter().any(|target| target.names(&status));
-            if let Some((id, spec)) = submission.as_ref().filter(|(_, spec)| {
-                is_named && !is_superseded && filter.admits(spec, &status, status.state())
-            }) {
-                let mut steps = if filter.steps { store.steps(&status)? } else { Vec::new() };
-                steps.iter_mut().for_each(|step| step.request = None);
-                steps.sort_by_key(|step| step.key().step != BATCH_STEP);
-                page.specs.entry(*id).or_insert_with(|| spec.clone());
-                page.rows.push(Row { status: Some(status), steps, ..Row::default() });
-            }
-        }
-        if looked_at.end < end {
-            return Ok(Reply { next: looked_at.end, ..page });
-        }
-        left -= looked_at.end - looked_at.start;
-    }
-    Ok(page)
-}
-
-/// The ids that can match, in order.
-fn ranges(store: &Store, filter: &Filter) -> Result<Vec<Range<u64>>> {
-    if filter.targets.is_empty() {
-        let first = if filter.from > 0 { Some(filter.from) } else { store.first_job_since(filter.since)? };
-        let end = store.last_job()? + 1;
-        return Ok(first.map(|first| first..end).into_iter().collect());
-    }
-    let mut ranges = Vec::new();
-    for target in &filter.targets {
-        ranges.extend(
-            store.submission_of(target.job)?.map(|(id, spec)| {
-                if id == target.job { ids_of(id, &spec) } else { target.job..target.job + 1 }
-            }),
-        );
-    }
-    ranges.sort_by_key(|range| range.start);
-    let merge = |one: Range<u64>, next: Range<u64>| {
-        if next.start < one.end { Ok(one.start..one.end.max(next.end)) } else { Err((one, next)) }
-    };
-    Ok(ranges.into_iter().coalesce(merge).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::RwLock;
 
-use ebbtide_core::{Duration, NodeId};
+use ebbtide_core::NodeId;
 use ebbtide_formats::hostlist;
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::UnboundedSender;
@@ -10,11 +10,9 @@ use tonic::Status;
 
 use super::nodes::Node;
 use super::{Controller, refusal};
-use crate::authority::{self, fingerprint};
+use crate::authority::fingerprint;
 use crate::protocol::node_record::Service;
-use crate::protocol::{Caller, Hello, JoinRequest, NodeRecord, Order, Reply, Welcome, order, report};
-
-const TOKEN_LIFE: Duration = Duration::DAY;
+use crate::protocol::{HealthCheck, Hello, JoinRequest, NodeRecord, Order, Welcome, order, report};
 
 /// The node that each certificate speaks for, by its fingerprint. The server reads it for every call.
 #[derive(Default)]
@@ -46,21 +44,9 @@ pub(super) struct Link {
 }
 
 impl Controller {
-    pub(super) fn new_token(&mut self, caller: Caller, node: &str) -> Result<Reply, Status> {
-        if !caller.is_operator() {
-            return Err(Status::permission_denied(
-                "only root, or the user who runs the controller, may make a token",
-            ));
-        }
-        let secret: [u8; 24] = authority::random();
-        self.store.put_token(&fingerprint(&secret), node, (self.now + TOKEN_LIFE).milliseconds());
-        Ok(Reply { token: self.surroundings.authority.token(&secret), ..Reply::default() })
-    }
-
     /// Returns the node's certificate.
     pub(super) fn enrol(&mut self, request: JoinRequest) -> Result<Vec<u8>, Status> {
-        let (name, hardware, digest) =
-            (&request.node, request.hardware.unwrap_or_default(), fingerprint(&request.secret));
+        let (name, hardware) = (&request.node, request.hardware.unwrap_or_default());
         let fail = |error: anyhow::Error| Status::unavailable(format!("{error:#}"));
         if hostlist::expand(name, 1).ok().as_deref() != Some(std::slice::from_ref(name)) {
             return Err(refusal("a node's name has only letters, digits, `-`, `_` and `.`"));
@@ -73,7 +59,7 @@ impl Controller {
         if enrolled == own {
             return Ok(certificate);
         }
-        match self.store.token(&digest, self.now.milliseconds()).map_err(fail)? {
+        match self.node_token(&request.secret).map_err(fail)? {
             None => return Err(Status::permission_denied("the token has been used, or is over a day old")),
             Some(only) if only.is_empty() && !enrolled.is_empty() => {
                 return Err(refusal(format!(
@@ -89,7 +75,7 @@ impl Controller {
                 )));
             }
             Some(_) if hardware.gpus > 64 => return Err(refusal("a node has at most 64 GPUs")),
-            Some(_) => self.store.spend_token(&digest, self.now.milliseconds()),
+            Some(_) => self.spend_node_token(&request.secret),
         }
         let id = known.unwrap_or_else(|| {
             self.site.add(name, &hardware);
@@ -126,7 +112,13 @@ impl Controller {
         if self.nodes[id as usize].record.service() == Service::Lost {
             self.set_service(id, Service::Up, "", "");
         }
+        let hooks = &self.site.file.operation.hooks;
         let welcome = Welcome {
+            health_check: (self.site.hardware(id).cpus > 0).then(|| HealthCheck {
+                words: hooks.health_check.clone(),
+                interval: hooks.health_check_every.milliseconds(),
+                timeout: hooks.timeout.milliseconds(),
+            }),
             cluster: self.site.file.name.clone(),
             hardware: Some(self.site.hardware(id)),
             gpu_devices: self.site.operation(id).gpu_devices.clone(),
@@ -150,6 +142,7 @@ impl Controller {
             Some(report::Kind::Result(result)) => self.record_result(id, &result),
             Some(report::Kind::Answer(answer)) => self.pass_answer(id, answer),
             Some(report::Kind::Reading(reading)) => self.apportion(id, &reading),
+            Some(report::Kind::Health(failure)) => self.note_health(id, &failure),
             Some(report::Kind::HasLogins(has_logins)) => {
                 link.has_logins = has_logins;
                 self.review_node(id);

@@ -3,17 +3,23 @@
 //! It takes events in batches. A batch changes the state, is followed by one pass and one commit, and only
 //! then is anything answered or ordered. So whatever the outside has seen is on disk.
 
+mod accounts;
+mod arrangements;
 mod control;
 mod dependencies;
 mod energy;
 mod engine;
 mod feed;
 mod gate;
+mod history;
+mod hooks;
 mod jobs;
+mod leadership;
 mod lifecycle;
 mod listing;
 mod membership;
 mod nodes;
+mod overview;
 mod power;
 mod prices;
 mod recovery;
@@ -23,8 +29,11 @@ mod site;
 mod stages;
 mod step_layout;
 mod steps;
+mod storage;
 mod store;
 mod submit;
+mod tokens;
+mod update;
 mod watch;
 
 use std::collections::BTreeSet;
@@ -39,15 +48,22 @@ use tokio::sync::oneshot;
 use tonic::Status;
 
 use crate::authority::Authority;
-use crate::protocol::{Order, Reply, StepKey};
+use crate::protocol::{Arrangements, Grant, Order, Reply, StepKey, Totals};
 use crate::state_dir::StateDir;
+use accounts::Books;
 use engine::Event;
 use jobs::Jobs;
+use leadership::{Lead, Standby};
 use membership::Roster;
 use nodes::Node;
 use prices::Prices;
+pub use server::Handle;
 use site::Site;
-use store::Store;
+pub use storage::{back_up, migrate, restore};
+use store::{Location, Store};
+
+/// The variable that may hold the database's address, which keeps its password off the command line.
+pub const DATABASE_VARIABLE: &str = "EBBTIDE_DATABASE";
 
 /// How to run a controller.
 #[derive(Clone, Debug)]
@@ -58,6 +74,12 @@ pub struct Options {
     pub cluster: PathBuf,
     /// Where agents connect.
     pub listen: SocketAddr,
+    /// Where other controllers reach it, if not by its host's name.
+    pub advertise: Option<String>,
+    /// The address of a PostgreSQL database, in place of a file. It is remembered.
+    pub database: Option<String>,
+    /// The dashboard's address, for people.
+    pub dashboard: String,
     /// A price file, in place of the one in the cluster file.
     pub prices: Option<PathBuf>,
     /// A policy as a replay names it, in place of the cluster file's.
@@ -68,37 +90,55 @@ pub struct Options {
     pub single_user: bool,
 }
 
-/// Runs until SIGTERM or SIGINT. Jobs run on without it.
-pub fn run(options: &Options) -> Result<()> {
+/// Runs until SIGTERM or SIGINT. Jobs run on without it. `beside` is another server, which lasts for as long.
+pub fn run<F: Future<Output = Result<()>>>(
+    options: &Options,
+    beside: impl FnOnce(Handle) -> F,
+) -> Result<()> {
     let site = Site::read(options)?;
     let directory = StateDir::open(&options.state, "controller")?;
-    let private = directory.subdirectory("controller", 0o700)?;
+    let private = directory.subdirectory(storage::PRIVATE, 0o700)?;
     directory.link_commands()?;
     let (events, inbox) = mpsc::channel();
     let prices = prices::follow(options, &site, &private, events.clone())?;
+    let location = storage::locate(&private, options.database.as_deref())?;
+    let key = location.open()?.establish("authority", &Authority::new_key()?)?;
+    storage::remember(&private, options.database.as_deref())?;
+    let by_name = || format!("{}:{}", crate::host_name(), options.listen.port());
     let surroundings = Arc::new(Surroundings {
-        authority: Authority::open(&private)?,
-        database: private.join("state.db"),
+        authority: Authority::with_key(&key)?,
+        name: site.file.name.clone(),
+        location,
+        address: options.advertise.clone().unwrap_or_else(|| {
+            if options.listen.ip().is_unspecified() { by_name() } else { options.listen.to_string() }
+        }),
+        dashboard: options.dashboard.clone(),
+        lead: Default::default(),
         roster: Roster::default(),
         single_user: options.single_user,
         events,
     });
-    let controller =
-        Controller::recover(site, prices, Store::open(&surroundings.database)?, surroundings.clone())?;
     crate::block_on(async {
-        let (stop, served) = (
-            crate::termination()?,
-            server::serve(
-                options.listen,
-                &directory.path,
-                controller.site.file.operation.node_timeout,
-                surroundings.clone(),
-            )?,
+        let (stop, handle) = (crate::termination()?, Handle(surroundings.clone()));
+        let served =
+            server::serve(options.listen, &directory.path, site.file.operation.node_timeout, handle.clone())?;
+        tracing::info!(
+            "the controller of {} listens on {}, and its dashboard is {}",
+            site.file.name,
+            options.listen,
+            options.dashboard
         );
-        tracing::info!("the controller of {} listens on {}", controller.site.file.name, options.listen);
-        let mut engine = tokio::task::spawn_blocking(move || engine::run(controller, &inbox));
+        let standby = Standby {
+            site,
+            prices,
+            surroundings: surroundings.clone(),
+            inbox,
+            runtime: tokio::runtime::Handle::current(),
+        };
+        let mut engine = tokio::task::spawn_blocking(move || standby.run());
         tokio::select! {
             outcome = served => return outcome.context("the server has failed"),
+            outcome = beside(handle) => return outcome.context("the dashboard has failed"),
             outcome = &mut engine => return outcome?,
             () = stop => drop(surroundings.events.send(Event::Stop)),
         }
@@ -109,7 +149,13 @@ pub fn run(options: &Options) -> Result<()> {
 /// What the controller shares with its server.
 struct Surroundings {
     authority: Authority,
-    database: PathBuf,
+    /// The cluster's.
+    name: String,
+    location: Location,
+    /// Where other controllers reach this one.
+    address: String,
+    dashboard: String,
+    lead: tokio::sync::watch::Sender<Lead>,
     roster: Roster,
     single_user: bool,
     events: mpsc::Sender<Event>,
@@ -135,6 +181,13 @@ struct Controller {
     watchers: FxHashMap<u64, Vec<watch::Watcher>>,
     exchanges: steps::Exchanges,
     user_names: FxHashMap<u32, String>,
+    books: Books,
+    arrangements: Arrangements,
+    /// By digest.
+    api_tokens: FxHashMap<Vec<u8>, Grant>,
+    totals: Totals,
+    /// When they were last added to.
+    metered: Time,
     effects: Vec<Effect>,
     /// Why the last commit failed, for as long as the store takes no writes.
     stalled: Option<String>,
@@ -144,6 +197,8 @@ struct Controller {
 enum Alarm {
     Job(u64),
     Node(NodeId),
+    Reservations,
+    Meter,
 }
 
 /// What must wait for the commit.

@@ -9,6 +9,7 @@ use super::membership::Link;
 use super::power::Power;
 use super::{Controller, refusal};
 use crate::protocol::node_record::Service;
+use crate::protocol::user::Level;
 use crate::protocol::{self, Caller, NodeRecord, Order, Reply, SetNodes, Share, Spec, State};
 
 pub(super) struct Node {
@@ -78,7 +79,7 @@ impl Controller {
     /// Names the devices of an allocation, and returns what the job has of each node.
     pub(super) fn occupy(&mut self, id: u64, spec: &Spec, allocation: &Allocation) -> Vec<Share> {
         let mut spans: Vec<_> = allocation.spans().iter().flat_map(|span| span.by_node()).collect();
-        spans.sort_by_key(|span| span.nodes.start);
+        spans.sort_by_key(|span| (spec.portions[usize::from(span.group)].component, span.nodes.start));
         let share = |spans: &[ebbtide_core::Span]| {
             let (node_id, portion) = (spans[0].nodes.start, spec.portions[usize::from(spans[0].group)]);
             let (node, units) =
@@ -89,7 +90,7 @@ impl Controller {
             Share {
                 node: node.record.name.clone(),
                 tasks: portion.tasks * units,
-                cpus: if spec.shape().exclusive {
+                cpus: if spec.shape_of(&portion).exclusive {
                     self.site.hardware(node_id).cpus
                 } else {
                     portion.cpus * units
@@ -218,11 +219,7 @@ impl Controller {
     }
 
     pub(super) fn set_nodes(&mut self, caller: Caller, request: &SetNodes) -> Result<Reply, Status> {
-        if !caller.is_operator() {
-            return Err(Status::permission_denied(
-                "Access/permission denied: only an operator may change a node",
-            ));
-        }
+        self.require(caller, Level::Administrator, "change a node")?;
         let (nodes, by) = (self.site.nodes(&request.nodes).map_err(refusal)?, self.user_name(caller.uid));
         for id in nodes.nodes() {
             self.set_service(id, request.service(), &request.reason, &by);

@@ -130,7 +130,7 @@ impl Controller {
     pub(super) fn run_power_command(&self, id: NodeId, on: bool) {
         let Some(commands) = &self.site.file.operation.power_commands else { return };
         let (words, node) = (commands[usize::from(on)].clone(), self.site.names[id as usize].clone());
-        let (events, directory) = (self.surroundings.events.clone(), self.site.directory.clone());
+        let (events, directory) = (self.surroundings.events.clone(), self.site.folder.clone());
         let patience = self.site.group(id).boot + self.site.file.operation.boot_timeout;
         tracing::info!("switching {node} {}", if on { "on" } else { "off" });
         std::thread::spawn(move || {

@@ -7,13 +7,14 @@ use ebbtide_core::{NodeId, Scheduler};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::accounts::{Books, Directory};
 use super::jobs::{Jobs, ids_of};
 use super::nodes::Node;
 use super::prices::Prices;
 use super::site::Site;
-use super::store::Store;
-use super::{Controller, Surroundings, instant};
-use crate::protocol::{NodeRecord, Spec, State};
+use super::store::{Shelf, Store};
+use super::{Controller, Surroundings, accounts, arrangements, instant, overview};
+use crate::protocol::{Grant, NodeRecord, Spec, State, Status};
 
 impl Controller {
     pub(super) fn recover(
@@ -23,7 +24,10 @@ impl Controller {
         surroundings: Arc<Surroundings>,
     ) -> Result<Controller> {
         let (now, mut records) = (instant(crate::now()), FxHashMap::default());
-        for record in store.nodes()? {
+        if let Some(accounting) = store.get(Shelf::Cluster, accounts::RECORD)? {
+            site.set_directory(Directory::new(accounting).map_err(anyhow::Error::msg)?);
+        }
+        for (_, record) in store.all::<NodeRecord>(Shelf::Node)? {
             if let (None, Some(hardware)) = (site.node(&record.name), &record.joined_with) {
                 site.add(&record.name, hardware);
             }
@@ -37,12 +41,29 @@ impl Controller {
             Node::new(record, site.hardware(id).gpus, now)
         };
         let nodes: Vec<Node> = (0..).zip(&site.names).map(node).collect();
-        surroundings
-            .roster
-            .set(nodes.iter().map(|node| (node.record.fingerprint.clone(), node.record.name.clone())));
+        // Other controllers have a certificate that is no node's.
+        let peers =
+            (crate::authority::fingerprint(&surroundings.authority.peer_certificate()?), String::new());
+        surroundings.roster.set(
+            nodes
+                .iter()
+                .map(|node| (node.record.fingerprint.clone(), node.record.name.clone()))
+                .chain([peers]),
+        );
+        let mut books = Books::default();
+        books.usage.extend(store.all(Shelf::Usage)?);
         let (alarms, to_review, watchers, exchanges, user_names, effects, stalled) = Default::default();
         let (scheduler, jobs) = (Scheduler::new(&site.cluster, site.config(false), now), Jobs::default());
         let mut controller = Controller {
+            books,
+            arrangements: store.get(Shelf::Cluster, arrangements::RECORD)?.unwrap_or_default(),
+            api_tokens: store
+                .all::<Grant>(Shelf::ApiToken)?
+                .into_iter()
+                .map(|(_, grant)| (grant.digest.clone(), grant))
+                .collect(),
+            totals: store.get(Shelf::Cluster, overview::RECORD)?.unwrap_or_default(),
+            metered: now,
             surroundings,
             site,
             prices,
@@ -59,18 +80,29 @@ impl Controller {
             effects,
             stalled,
         };
-        controller.jobs.next_id = controller.store.last_job()? + 1;
+        controller.jobs.next_id =
+            (controller.store.last_job()? + 1).max(controller.site.file.operation.first_job_id.into());
+        let mut runs = controller.store.current_runs()?.into_iter().peekable();
         for (id, spec) in controller.store.current_submissions()? {
-            controller.load(id, spec, false)?;
+            controller.load(
+                id,
+                spec,
+                runs.peeking_take_while(|run| run.submission == id).collect(),
+                false,
+            )?;
+        }
+        for step in controller.store.current_steps()?.into_iter().filter(|step| step.ended == 0) {
+            controller.jobs.get_mut(step.key().job).steps.push(step);
         }
         controller.restart_core();
+        controller.start_meter();
         Ok(controller)
     }
 
     /// Drops every link and every call, and starts again from what has been committed.
     pub(super) fn reload(self) -> Result<Controller> {
         let Controller { site, prices, store, surroundings, .. } = self;
-        Controller::recover(Site::of(site.file, &site.directory, site.stages)?, prices, store, surroundings)
+        Controller::recover(Site::of(site.file, &site.folder, site.stages)?, prices, store, surroundings)
     }
 
     /// Brings a job that has left memory back for a while.
@@ -78,15 +110,15 @@ impl Controller {
         if self.jobs.submission(job).is_none()
             && let Some((id, spec)) = self.store.submission_of(job)?
         {
-            self.load(id, spec, true)?;
+            let runs = self.store.runs(ids_of(id, &spec))?;
+            self.load(id, spec, runs, true)?;
         }
         Ok(())
     }
 
-    fn load(&mut self, id: u64, spec: Spec, is_recalled: bool) -> Result<()> {
+    fn load(&mut self, id: u64, spec: Spec, runs: Vec<Status>, is_recalled: bool) -> Result<()> {
         let ids = ids_of(id, &spec);
-        let runs = self.store.runs(ids.clone())?.into_iter();
-        let mut latest = runs.rev().dedup_by(|one, earlier| one.id == earlier.id).collect_vec();
+        let mut latest = runs.into_iter().rev().dedup_by(|one, earlier| one.id == earlier.id).collect_vec();
         latest.reverse();
         ensure!(
             latest.iter().map(|run| run.id).eq(ids.clone()),
@@ -95,18 +127,20 @@ impl Controller {
         self.jobs.insert(self.now, spec, latest, is_recalled);
         for id in ids {
             if self.jobs[id].status.state().is_active() {
-                let steps = self.store.steps(&self.jobs[id].status)?;
-                self.jobs.get_mut(id).steps = steps.into_iter().filter(|step| step.ended == 0).collect();
                 self.reoccupy(id);
             }
         }
         Ok(())
     }
 
-    /// Replaces the core, whose nodes and past prices are fixed, and tells the new one all that stands.
+    /// Replaces the core, whose nodes, queues and past prices are fixed, and tells the new one all that stands.
     pub(super) fn restart_core(&mut self) {
-        self.scheduler =
-            Scheduler::new(&self.site.cluster, self.site.config(self.prices.end().is_some()), self.now);
+        let new = Scheduler::new(&self.site.cluster, self.site.config(self.prices.end().is_some()), self.now);
+        let earlier = std::mem::replace(&mut self.scheduler, new);
+        self.scheduler.learn_from(earlier);
+        self.reset_allowances();
+        self.book_reservations();
+        self.report_usage();
         self.scheduler.publish_prices(self.prices.for_planner(self.now));
         self.renumber_shared_gpus();
         let live = self
@@ -120,6 +154,7 @@ impl Controller {
             let job = self.jobs.get_mut(id);
             (job.is_in_core, job.is_evicted) = (false, false);
             self.jobs.submission_mut(id).in_core = 0;
+            self.set_held(id, false);
         }
         for &id in &live {
             if self.jobs[id].status.state().is_active()

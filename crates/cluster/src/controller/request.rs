@@ -12,11 +12,24 @@ use super::site::{SEATS, Site};
 use crate::limits;
 use crate::protocol::{Portion, Shape, Spec, Status};
 
-const UNAVAILABLE: &str = "Requested node configuration is not available";
+pub(super) const UNAVAILABLE: &str = "Requested node configuration is not available";
 
 impl Site {
     /// Divides the job among nodes. An error says why it can never run.
     pub(super) fn lay_out(&self, spec: &mut Spec, scheduler: &Scheduler) -> Result<(), String> {
+        spec.portions.clear();
+        if spec.components.is_empty() {
+            return self.lay_out_alike(spec, scheduler);
+        }
+        for (component, shape) in (0..).zip(spec.shapes().cloned().collect_vec()) {
+            let mut alone = Spec { shape: Some(shape), components: Vec::new(), ..spec.clone() };
+            self.lay_out_alike(&mut alone, scheduler)?;
+            spec.portions.extend(alone.portions.into_iter().map(|portion| Portion { component, ..portion }));
+        }
+        scheduler.check(&self.job(spec, 0)?).map(drop).map_err(|rejection| self.explain(rejection, spec))
+    }
+
+    fn lay_out_alike(&self, spec: &mut Spec, scheduler: &Scheduler) -> Result<(), String> {
         let shape = spec.shape().clone();
         let listed = self.nodes(&shape.nodelist)?.count();
         let is_by_node = shape.nodes > 0
@@ -64,19 +77,16 @@ impl Site {
     /// What the core is told of a job that has been laid out.
     pub(super) fn job(&self, spec: &Spec, id: u64) -> Result<Job, String> {
         let partition = self.partition(&spec.partition).ok_or_else(|| {
-            if spec.partition.contains(',') {
-                return "a list of partitions is not supported; name one".into();
-            }
             let names = self.cluster.partitions.iter().map(|partition| &partition.name).join(", ");
             format!("Invalid partition name specified: {} (there are: {names})", spec.partition)
         })?;
-        let (shape, count) = (spec.shape(), self.names.len() as u32);
-        let selector = self
-            .model_selector(&shape.gpu_model)?
-            .excluding(&self.nodes(&shape.exclude)?)
-            .excluding(&self.lacking(&shape.constraint)?);
-        let listed = self.nodes(&shape.nodelist)?;
         let group = |portion: &Portion| {
+            let (shape, count) = (spec.shape_of(portion), self.names.len() as u32);
+            let selector = self
+                .model_selector(&shape.gpu_model)?
+                .excluding(&self.nodes(&shape.exclude)?)
+                .excluding(&self.lacking(&shape.constraint)?);
+            let listed = self.nodes(&shape.nodelist)?;
             let cpus =
                 u64::from(portion.cpus).max(if shape.exclusive { self.fewest_cpus(partition) } else { 0 });
             let request =
@@ -87,22 +97,30 @@ impl Site {
             );
             tasks.distinct_nodes = portion.distinct_nodes;
             tasks.selector = match portion.listed {
-                true => selector.clone().excluding(&listed.complement(count)),
-                false => selector.clone().excluding(&listed),
+                true => selector.excluding(&listed.complement(count)),
+                false => selector.excluding(&listed),
             };
-            tasks
+            Ok(tasks)
         };
-        let mut job = Job::new(JobId(id), spec.portions.iter().map(group).collect());
+        let mut job = Job::new(JobId(id), spec.portions.iter().map(group).collect::<Result<_, String>>()?);
         let origin = [spec.user.as_str(), &spec.account, &spec.qos, &spec.partition];
         if let Some(class) = self.file.class_of.of(origin) {
             class.apply(&mut job);
         }
-        job.priority = job.priority.saturating_sub_unsigned(spec.nice);
+        if self.file.operation.weights.is_none() {
+            let by_qos = self.directory.qos(&spec.qos).map_or(0, |qos| qos.priority);
+            job.priority = job.priority.saturating_add_unsigned(by_qos).saturating_sub_unsigned(spec.nice);
+        }
         job.queue = self.file.queue_of.of(origin).unwrap_or(QueueId(u32::MAX));
+        if self.has_accounts_for_queues() {
+            // Accounts have no quotas, which a job that is not preemptible would have to keep to.
+            (job.queue, job.preemptible) =
+                (QueueId(self.directory.payer(&spec.account, &spec.user) as u32), true);
+        }
         (job.user, job.partition, job.groups_apart) = (UserId(spec.uid), partition, spec.portions.len() > 1);
         job.limit = spec.limit.map(Duration::from_milliseconds);
         job.pause_cost = spec.pause_cost.map(Duration::from_milliseconds).or(job.pause_cost);
-        job.max_delay = if spec.interactive {
+        job.max_delay = if spec.interactive || !spec.reservation.is_empty() {
             Some(Duration::ZERO)
         } else {
             spec.max_delay.map(Duration::from_milliseconds)
@@ -119,9 +137,10 @@ impl Site {
                 .all(|share| self.node(&share.node).is_some_and(|node| partition.nodes.contains(node)))
         };
         let partition = self.cluster.partitions.iter().find(holds_it).ok_or("no partition has its nodes")?;
-        let shape = Some(Shape { exclusive: spec.shape().exclusive, ..Shape::default() });
-        let mut job =
-            self.job(&Spec { partition: partition.name.clone(), shape, ..spec.clone() }, status.id)?;
+        let bare = |shape: &Shape| Shape { exclusive: shape.exclusive, ..Shape::default() };
+        let (shape, components) = (Some(bare(spec.shape())), spec.components.iter().map(bare).collect());
+        let mut job = self
+            .job(&Spec { partition: partition.name.clone(), shape, components, ..spec.clone() }, status.id)?;
         job.groups.iter_mut().for_each(|tasks| tasks.selector = Selector::default());
         let queues = &self.cluster.sharing.queues;
         let is_leaf = |&id: &QueueId| queues.iter().all(|queue| queue.parent != Some(id));
@@ -136,7 +155,14 @@ impl Site {
     pub(super) fn limit_of(&self, spec: &Spec) -> Option<i64> {
         let most =
             self.partition(&spec.partition).and_then(|id| self.cluster.partitions[id.0 as usize].max_time);
-        spec.limit.or(most.or(self.file.operation.default_limit).map(Duration::milliseconds))
+        let usual = self
+            .partition_operation(&spec.partition)
+            .default_time
+            .or(most)
+            .or(self.file.operation.default_limit);
+        spec.limit.or_else(|| {
+            usual.map(Duration::milliseconds).into_iter().chain(self.directory.longest_limit(spec)).min()
+        })
     }
 
     /// What an exclusive job surely takes of each node, and so is charged.
@@ -235,7 +261,7 @@ fn portion(shape: &Shape, count: u32, tasks: u32, gpus: u64) -> Result<Portion, 
     let memory = shape.memory_per_node.max(shape.memory_per_cpu.saturating_mul(cpus.into()));
     // The three options describe the same GPUs, so the largest counts.
     let gpus = gpus.max(shape.gpus_per_node).max(shape.gpus_per_task.saturating_mul(tasks.into()));
-    Ok(Portion { count, tasks, cpus, memory, gpus, distinct_nodes: false, listed: false })
+    Ok(Portion { count, tasks, cpus, memory, gpus, ..Portion::default() })
 }
 
 /// Tasks and GPUs as evenly as may be, with the earlier nodes taking what is over.

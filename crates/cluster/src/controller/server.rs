@@ -15,25 +15,27 @@ use tonic::transport::server::TcpIncoming;
 use tonic::{Response, Status, Streaming};
 
 use super::engine::Event;
+use super::leadership::Lead;
 use super::membership::Link;
-use super::store::Store;
-use super::{Responder, Surroundings, listing};
+use super::{Responder, Surroundings, history};
 use crate::gateway::{self, Backend};
 use crate::limits;
 use crate::protocol::agents_server::{Agents, AgentsServer};
 use crate::protocol::{
-    Caller, Forwarded, JoinReply, JoinRequest, Order, Reply, Report, Request, report, request,
+    Caller, Epoch, Forwarded, JoinReply, JoinRequest, Order, Reply, Report, Request, report, request,
 };
 
 /// In seconds. A link that has been silent for twice as long is broken.
 const KEEPALIVE: RangeInclusive<i64> = 1..=15;
+/// How long a call waits for the controller to learn who leads.
+const START_UP: Duration = Duration::from_secs(1);
 
 /// Opens both sockets now, and serves them when the future is polled.
 pub(super) fn serve(
     address: SocketAddr,
     directory: &Path,
     node_timeout: ebbtide_core::Duration,
-    surroundings: Arc<Surroundings>,
+    handle: Handle,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     // Each agent takes a descriptor.
     let files = nix::sys::resource::Resource::RLIMIT_NOFILE;
@@ -42,15 +44,14 @@ pub(super) fn serve(
     let incoming = TcpIncoming::bind(address)
         .with_context(|| format!("cannot listen on {address}"))?
         .with_nodelay(Some(true));
-    let server = Server::builder().tls_config(surroundings.authority.server()?)?.max_concurrent_streams(None);
+    let server = Server::builder().tls_config(handle.0.authority.server()?)?.max_concurrent_streams(None);
     let keepalive = Some(Duration::from_secs(
         (node_timeout.seconds() / 4).clamp(*KEEPALIVE.start(), *KEEPALIVE.end()) as u64,
     ));
     let server = server.http2_keepalive_interval(keepalive).http2_keepalive_timeout(keepalive);
-    let service =
-        AgentsServer::new(Front(surroundings.clone())).max_decoding_message_size(2 * limits::REQUEST_BYTES);
+    let service = AgentsServer::new(handle.clone()).max_decoding_message_size(2 * limits::REQUEST_BYTES);
     let (agents, commands) =
-        (server.serve_with_incoming(service, incoming), gateway::serve(directory, Front(surroundings))?);
+        (server.serve_with_incoming(service, incoming), gateway::serve(directory, handle)?);
     Ok(async {
         tokio::select! {
             outcome = agents => Ok(outcome?),
@@ -59,10 +60,49 @@ pub(super) fn serve(
     })
 }
 
+/// The way to a running controller, and through it to the one that leads.
 #[derive(Clone)]
-struct Front(Arc<Surroundings>);
+pub struct Handle(pub(super) Arc<Surroundings>);
 
-impl Front {
+impl Handle {
+    /// The caller is taken on trust. An error that is no [refusal](crate::is_refusal) is worth another try.
+    pub async fn request(&self, caller: Caller, request: request::Kind) -> Result<Reply, Status> {
+        self.call(caller, request.into()).await
+    }
+
+    /// Whether this controller leads, and does not stand by.
+    pub fn leads(&self) -> bool {
+        matches!(*self.0.lead.borrow(), Lead::Here { .. })
+    }
+
+    async fn known_lead(&self) -> Lead {
+        let mut leads = self.0.lead.subscribe();
+        let known =
+            tokio::time::timeout(START_UP, leads.wait_for(|lead| !matches!(lead, Lead::Unknown))).await;
+        known.ok().and_then(|lead| Some(lead.ok()?.clone())).unwrap_or_default()
+    }
+
+    /// Only the leader knows the nodes' certificates, so no other may turn an agent away.
+    async fn await_turn(&self) -> Result<(), Status> {
+        matches!(self.known_lead().await, Lead::Here { .. }).then_some(()).ok_or_else(no_leader)
+    }
+
+    async fn serve(&self, caller: Caller, request: Request) -> Result<Reply, Status> {
+        match request
+            .kind
+            .ok_or_else(|| Status::unimplemented("the controller is older than this command"))?
+        {
+            request::Kind::History(filter) => {
+                let surroundings = self.0.clone();
+                let read = move || history::page(&surroundings.location.reader()?, &filter);
+                let page = tokio::task::spawn_blocking(read).await.map_err(anyhow::Error::from).flatten();
+                let page = page.map_err(|error| Status::unavailable(format!("{error:#}")))?;
+                Ok(Reply { cluster_name: self.0.name.clone(), ..page })
+            }
+            kind => self.ask(|responder| Event::Request(caller, kind.into(), responder)).await,
+        }
+    }
+
     async fn ask<T>(&self, event: impl FnOnce(Responder<T>) -> Event) -> Result<T, Status> {
         let (responder, answer) = oneshot::channel();
         let _ = self.0.events.send(event(responder));
@@ -76,32 +116,30 @@ impl Front {
     }
 }
 
-impl Backend for Front {
+impl Backend for Handle {
     async fn call(&self, caller: Caller, request: Request) -> Result<Reply, Status> {
-        match request
-            .kind
-            .ok_or_else(|| Status::unimplemented("the controller is older than this command"))?
-        {
-            request::Kind::History(filter) => {
-                let database = self.0.database.clone();
-                let page = tokio::task::spawn_blocking(move || {
-                    listing::history(&Store::reader(&database)?, &filter)
-                })
-                .await;
-                page.map_err(anyhow::Error::from)
-                    .flatten()
-                    .map_err(|error| Status::unavailable(format!("{error:#}")))
-            }
-            kind => self.ask(|responder| Event::Request(caller, kind.into(), responder)).await,
+        let (lead, mut changes) = (self.known_lead().await, self.0.lead.subscribe());
+        match lead {
+            Lead::Unknown => Err(no_leader()),
+            Lead::Here { .. } => self.serve(caller, request).await,
+            Lead::There(_, leader) => tokio::select! {
+                reply = leader.call(caller, request) => reply,
+                _ = changes.changed() => Err(no_leader()),
+            },
         }
     }
 }
 
+fn no_leader() -> Status {
+    Status::unavailable("no controller leads at present")
+}
+
 #[tonic::async_trait]
-impl Agents for Front {
+impl Agents for Handle {
     type LinkStream = UnboundedReceiverStream<Result<Order, Status>>;
 
     async fn join(&self, request: tonic::Request<JoinRequest>) -> Result<Response<JoinReply>, Status> {
+        self.await_turn().await?;
         let certificate = self.ask(|responder| Event::Join(request.into_inner(), responder)).await?;
         Ok(Response::new(JoinReply { certificate }))
     }
@@ -111,6 +149,7 @@ impl Agents for Front {
         request: tonic::Request<Streaming<Report>>,
     ) -> Result<Response<Self::LinkStream>, Status> {
         static LINKS: AtomicU64 = AtomicU64::new(0);
+        self.await_turn().await?;
         let (node, number, mut reports) =
             (self.node_of(&request)?, LINKS.fetch_add(1, Ordering::Relaxed), request.into_inner());
         let Some(Report { kind: Some(report::Kind::Hello(hello)) }) = reports.message().await? else {
@@ -136,10 +175,25 @@ impl Agents for Front {
     }
 
     async fn forward(&self, request: tonic::Request<Forwarded>) -> Result<Response<Reply>, Status> {
+        self.await_turn().await?;
         self.node_of(&request)?;
         let Forwarded { caller: Some(caller), request: Some(request) } = request.into_inner() else {
             return Err(Status::invalid_argument("a forwarded request has a caller"));
         };
-        self.call(caller, request).await.map(Response::new)
+        self.serve(caller, request).await.map(Response::new)
+    }
+
+    async fn await_lead(&self, request: tonic::Request<Epoch>) -> Result<Response<Epoch>, Status> {
+        request.peer_certs().ok_or_else(|| Status::unauthenticated("the caller has no certificate"))?;
+        let mut leads = self.0.lead.subscribe();
+        loop {
+            match *leads.borrow_and_update() {
+                Lead::Here { epoch } if epoch > request.get_ref().number => {
+                    return Ok(Response::new(Epoch { number: epoch }));
+                }
+                _ => {}
+            }
+            leads.changed().await.map_err(|_| no_leader())?;
+        }
     }
 }

@@ -6,14 +6,17 @@ use anyhow::{Context, Result, ensure};
 use ebbtide_core::{
     Cluster, Config, NodeGroup, NodeId, NodeRange, NodeSet, PartitionId, PlannerConfig, Resources, Slot,
 };
-use ebbtide_formats::{ClusterFile, MAX_NODES, NodeOperation, Operation, Source, hostlist, read_cluster};
+use ebbtide_formats::{
+    ClusterFile, MAX_NODES, NodeOperation, Operation, PartitionOperation, Source, hostlist, read_cluster,
+};
 use ebbtide_sim::Policy;
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 
 use super::Options;
+use super::accounts::Directory;
 use super::stages::Stages;
-use crate::protocol::Hardware;
+use crate::protocol::{Accounting, Hardware};
 
 /// Every part of a job takes one of its node's seats, and an exclusive one takes them all.
 pub(super) const SEATS: u64 = 1 << 20;
@@ -22,7 +25,8 @@ pub(super) const SEATS: u64 = 1 << 20;
 pub(super) struct Site {
     pub(super) file: ClusterFile,
     /// Where the file's own paths begin.
-    pub(super) directory: PathBuf,
+    pub(super) folder: PathBuf,
+    pub(super) directory: Directory,
     pub(super) stages: Stages,
     pub(super) own_host: String,
     /// The file's, with seats and with the machines that have joined.
@@ -63,7 +67,8 @@ impl Site {
         }
         Ok(Site {
             file,
-            directory: directory.into(),
+            folder: directory.into(),
+            directory: Directory::new(Accounting::first()).map_err(anyhow::Error::msg)?,
             stages,
             own_host: crate::host_name(),
             cluster,
@@ -72,6 +77,22 @@ impl Site {
             groups,
             operations,
         })
+    }
+
+    pub(super) fn set_directory(&mut self, directory: Directory) {
+        self.directory = directory;
+        if self.has_accounts_for_queues() {
+            self.cluster.sharing = self.directory.sharing();
+        }
+    }
+
+    /// Queues in the cluster file go first.
+    pub(super) fn has_accounts_for_queues(&self) -> bool {
+        self.directory.is_in_use() && self.file.cluster.sharing.queues.is_empty()
+    }
+
+    pub(super) fn partition_operation(&self, name: &str) -> PartitionOperation {
+        self.partition(name).map(|id| self.file.operation.partitions[id.0 as usize]).unwrap_or_default()
     }
 
     /// Whether a machine that the file does not list can run jobs. The file must not say where nodes belong.
@@ -110,7 +131,7 @@ impl Site {
         config.placement_advisor = self.stages.placement_advisor.clone();
         config.power_advisor =
             self.stages.power_advisor.clone().map(|advisor| (advisor, operation.max_delay));
-        config.default_limit = operation.default_limit;
+        (config.default_limit, config.weights) = (operation.default_limit, operation.weights);
         let planner = PlannerConfig::new(operation.max_delay, self.zone())
             .allowing(Operation::LONGEST_DELAY)
             .with_patience(operation.patience)

@@ -3,7 +3,7 @@
 use ebbtide_formats::{MAX_NODES, hostlist};
 
 use crate::limits;
-use crate::protocol::{BATCH_STEP, Part, Share, Status, Step, StepRequest};
+use crate::protocol::{BATCH_STEP, Part, Share, Spec, Status, Step, StepRequest};
 
 /// What a step may use of one node.
 struct Room<'a> {
@@ -14,6 +14,7 @@ struct Room<'a> {
 
 /// `None` while other steps are in the way, and an error if the step would not fit without them.
 pub(super) fn place(
+    spec: &Spec,
     job: &Status,
     steps: &[Step],
     request: &StepRequest,
@@ -23,12 +24,19 @@ pub(super) fn place(
         if list.is_empty() { Ok(Vec::new()) } else { hostlist::expand(list, MAX_NODES as usize) }
     };
     let (listed, excluded) = (expand(&shape.nodelist)?, expand(&shape.exclude)?);
-    if let Some(name) = listed.iter().find(|&name| job.shares.iter().all(|share| share.node != *name)) {
+    if let Some(component) =
+        request.components.iter().find(|&&component| component as usize > spec.components.len())
+    {
+        return Err(format!("the job has no component {component}"));
+    }
+    let components = if request.components.is_empty() { &[0][..] } else { &request.components };
+    let own = job.shares.iter().filter(|share| components.contains(&spec.component_of(share)));
+    if let Some(name) = listed.iter().find(|&name| own.clone().all(|share| share.node != *name)) {
         return Err(format!(
             "Requested node configuration is not available: {name} is not one of the job's nodes"
         ));
     }
-    let shares = job.shares.iter().filter(|share| {
+    let shares = own.filter(|share| {
         (listed.is_empty() || listed.contains(&share.node)) && !excluded.contains(&share.node)
     });
     if shares.clone().next().is_none() {

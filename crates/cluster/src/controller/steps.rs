@@ -13,8 +13,8 @@ use crate::limits;
 use crate::protocol::instruction::Kind;
 use crate::protocol::node_record::Service;
 use crate::protocol::{
-    Answer, BATCH_STEP, Caller, Exchange, Instruction, Launch, Order, Output, Reply, State, Step, StepKey,
-    StepRequest, StepResult, order,
+    Answer, BATCH_STEP, Caller, Exchange, Instruction, Launch, Order, Output, PROLOG_STEP, Reply, State,
+    Step, StepKey, StepRequest, StepResult, order,
 };
 
 /// The exchanges that a node has yet to answer.
@@ -67,8 +67,13 @@ impl Controller {
                 limits::STEPS
             )));
         }
-        let parts = step_layout::place(&job.status, &job.steps, request).map_err(refusal)?;
-        let Some(parts) = parts.filter(|_| job.status.state() == State::Running) else { return Ok(None) };
+        let parts = step_layout::place(&self.jobs.spec(request.job), &job.status, &job.steps, request)
+            .map_err(refusal)?;
+        let Some(parts) =
+            parts.filter(|_| job.status.state() == State::Running && !self.is_in_prolog(request.job))
+        else {
+            return Ok(None);
+        };
         let status = self.jobs.edit(request.job);
         let key = Some(StepKey { job: status.id, run: status.run, step: status.steps_started });
         status.steps_started += 1;
@@ -99,7 +104,7 @@ impl Controller {
             step: Some(step.clone()),
             part: part as u32,
             payload: payload.ok().flatten(),
-            time_left: status.time_left(self.now),
+            elapsed: status.elapsed(self.now.milliseconds()),
             kill_wait: self.site.file.operation.kill_wait.milliseconds(),
         };
         if let Some(node) = node {
@@ -122,6 +127,9 @@ impl Controller {
 
     pub(super) fn instruct_steps(&mut self, job: u64, is_chosen: impl Fn(u32) -> bool, kind: Kind) {
         for step in self.jobs[job].steps.iter().filter(|step| is_chosen(step.key().step)) {
+            if step.key().is_hook() && !matches!(kind, Kind::Stop(_)) {
+                continue;
+            }
             let nodes =
                 step.parts.iter().filter(|part| !part.ended).filter_map(|part| self.site.node(&part.node));
             self.effects
@@ -136,6 +144,8 @@ impl Controller {
         if result.is_node_at_fault && self.step(key).is_some() {
             self.set_service(node, Service::Drain, &result.failure, "ebbtide");
             self.review_node(node);
+        } else if key.is_hook() && self.step(key).is_some() {
+            self.judge_hook(node, result);
         }
         self.end_part(&self.site.names[node as usize].clone(), result);
     }
@@ -169,7 +179,7 @@ impl Controller {
             || step.request().kill_on_bad_exit && step.exit().status() != 0;
         if step.parts.iter().any(|part| !part.ended) {
             self.store.put_step(step);
-            if stops_the_rest {
+            if stops_the_rest && !key.is_hook() {
                 self.stop_step(key, State::Cancelled);
             }
             return;
@@ -184,8 +194,14 @@ impl Controller {
                 key.job,
                 &StepResult { out_of_memory: result.out_of_memory || ran_out_of_memory, ..result.clone() },
             );
-        } else if result.out_of_memory && self.jobs[key.job].status.state() != State::Completing {
-            self.jobs.edit(key.job).set_outcome(State::OutOfMemory);
+        } else if key.step == PROLOG_STEP {
+            self.follow_prolog(&step);
+        } else if !key.is_hook() {
+            let status = self.jobs.edit(key.job);
+            status.derived_exit = Some(status.derived_exit().worst(*step.exit()));
+            if result.out_of_memory && status.state() != State::Completing {
+                status.set_outcome(State::OutOfMemory);
+            }
         }
         self.finish_if_idle(key.job);
     }
@@ -213,7 +229,14 @@ impl Controller {
                     }),
                     None => {
                         self.effects.extend((!is_known).then_some(Effect::Launch(key, part)));
-                        tell(&mut self.effects, key, Kind::Suspended(job.status.state() == State::Suspended));
+                        if !key.is_hook() {
+                            tell(
+                                &mut self.effects,
+                                key,
+                                Kind::Suspended(job.status.state() == State::Suspended),
+                            );
+                            tell(&mut self.effects, key, Kind::Limit(job.status.limit.unwrap_or(0)));
+                        }
                     }
                 }
             }
@@ -270,6 +293,7 @@ impl Step {
         self.exit = Some(self.exit().worst(result.exit.unwrap_or_default()));
         (self.cpu_time, self.max_rss) =
             (self.cpu_time.saturating_add(result.cpu_time), self.max_rss.max(result.max_rss));
+        self.system_time = self.system_time.saturating_add(result.system_time);
         if self.note.is_empty() {
             self.note.clone_from(&result.failure);
         }

@@ -4,6 +4,7 @@ use prost::Message;
 use tonic::Status;
 
 use super::jobs::ids_of;
+use super::request::UNAVAILABLE;
 use super::{Controller, refusal};
 use crate::limits;
 use crate::protocol::{self, Caller, Hold, Payload, Reply, Spec, Submit};
@@ -18,28 +19,66 @@ impl Controller {
             return Ok(Reply { job, ..Reply::default() });
         }
         (spec.uid, spec.gid, spec.user) = (caller.uid, caller.gid, self.user_name(caller.uid));
-        if spec.partition.is_empty() {
-            spec.partition = self.site.cluster.partitions
-                [self.site.file.operation.default_partition.0 as usize]
-                .name
-                .clone();
-        }
         check_form(&spec)
             .and_then(|()| check_payload(&payload))
             .and_then(|()| self.check_capacity(&spec))
             .map_err(refusal)?;
-        self.site.lay_out(&mut spec, &self.scheduler).map_err(refusal)?;
-        let (now, limit) = (self.now.milliseconds(), self.site.limit_of(&spec));
-        if spec.deadline != 0 && now.max(spec.begin).saturating_add(limit.unwrap_or(0)) > spec.deadline {
-            return Err(refusal(
-                "Requested time limit is invalid: the job could not end before its deadline",
-            ));
+        if let Err(cause) = self.admit(&mut spec, true) {
+            // As in Slurm, a job that no node could hold goes on record as having failed.
+            if cause.starts_with(UNAVAILABLE) && !spec.portions.is_empty() && !request.test_only {
+                let id =
+                    self.enter(Spec { nonce: 0, array: None, requeue: false, ..spec }, &Payload::default());
+                let (now, status) = (self.now.milliseconds(), self.jobs.edit(id));
+                (status.eligible, status.exit) = (now, Some(protocol::Exit { code: 1, signal: 0 }));
+                self.stop(id, protocol::State::Failed, "BadConstraints");
+            }
+            return Err(refusal(cause));
         }
         let messages = self.resolve_dependency(&mut spec)?;
         if request.test_only {
             return Ok(Reply { messages, ..Reply::default() });
         }
+        Ok(Reply { job: self.enter(spec, &payload), messages, ..Reply::default() })
+    }
 
+    /// Fills in what the job leaves to the site, and divides it among nodes. Of several partitions it gets the first
+    /// that takes it. An error says why it can never run.
+    pub(super) fn admit(&self, spec: &mut Spec, is_new: bool) -> Result<(), String> {
+        let operation = &self.site.file.operation;
+        self.site.directory.admit(spec, operation.require_account)?;
+        if let Some((first, rest)) = spec.partition.clone().split_once(',') {
+            let mut other = Spec { partition: rest.into(), ..spec.clone() };
+            spec.partition = first.into();
+            return self
+                .admit(spec, is_new)
+                .or_else(|cause| self.admit(&mut other, is_new).map(|()| *spec = other).or(Err(cause)));
+        }
+        if spec.partition.is_empty() {
+            spec.partition =
+                self.site.cluster.partitions[operation.default_partition.0 as usize].name.clone();
+        }
+        for shape in [spec.shape.get_or_insert_default()].into_iter().chain(&mut spec.components) {
+            if shape.memory_per_node == 0 && shape.memory_per_cpu == 0 && !shape.exclusive {
+                shape.memory_per_cpu = self.site.partition_operation(&spec.partition).default_memory_per_cpu;
+            }
+        }
+        if self.site.partition_operation(&spec.partition).default_time.is_some()
+            || self.site.directory.longest_limit(spec).is_some()
+        {
+            spec.limit = self.site.limit_of(spec);
+        }
+        self.check_arrangements(spec)?;
+        self.site.lay_out(spec, &self.scheduler)?;
+        let end =
+            self.now.milliseconds().max(spec.begin).saturating_add(self.site.limit_of(spec).unwrap_or(0));
+        if spec.deadline != 0 && end > spec.deadline {
+            return Err("Requested time limit is invalid: the job could not end before its deadline".into());
+        }
+        self.check_bounds(spec, is_new)
+    }
+
+    fn enter(&mut self, spec: Spec, payload: &Payload) -> u64 {
+        let (now, limit) = (self.now.milliseconds(), self.site.limit_of(&spec));
         let (submission, hold) = (self.jobs.next_id, if spec.hold { Hold::User } else { Hold::None });
         let (ids, mut tasks) =
             (ids_of(submission, &spec), spec.array.iter().flat_map(|array| array.indices()));
@@ -54,14 +93,14 @@ impl Controller {
         };
         let statuses = ids.clone().map(status).collect();
         drop(tasks);
-        self.store.put_submission(submission, &spec, &payload);
+        self.store.put_submission(submission, &spec, payload);
         self.jobs.insert(self.now, spec, statuses, false);
         self.jobs.next_id = ids.end;
         for id in ids {
             self.jobs.edit(id);
             self.to_review.push(id);
         }
-        Ok(Reply { job: submission, messages, ..Reply::default() })
+        submission
     }
 
     pub(super) fn user_name(&mut self, uid: u32) -> String {
@@ -85,13 +124,14 @@ impl Controller {
     }
 }
 
-fn check_form(spec: &Spec) -> Result<(), String> {
+pub(super) fn check_form(spec: &Spec) -> Result<(), String> {
     let names = [
         ("name", &spec.name),
         ("account", &spec.account),
         ("QoS", &spec.qos),
         ("comment", &spec.comment),
         ("wckey", &spec.wckey),
+        ("partition", &spec.partition),
     ];
     if let Some((what, _)) =
         names.iter().find(|(_, text)| text.len() > limits::NAME_BYTES || text.contains('\0'))
@@ -108,7 +148,13 @@ fn check_form(spec: &Spec) -> Result<(), String> {
     {
         return Err("a time limit or a delay is at most ten years".into());
     }
-    if !spec.shape().gpus_per_task.is_multiple_of(1000) {
+    if spec.components.len() >= limits::COMPONENTS || spec.array.is_some() && !spec.components.is_empty() {
+        return Err(format!(
+            "a heterogeneous job has at most {} components, and is no array",
+            limits::COMPONENTS
+        ));
+    }
+    if spec.shapes().any(|shape| !shape.gpus_per_task.is_multiple_of(1000)) {
         return Err("--gpus-per-task takes whole GPUs; ask for a share with --gres or --gpus".into());
     }
     if spec.dependency().any && spec.dependency().singleton {

@@ -78,7 +78,9 @@ impl Controller {
             });
         }
         let has_got_there = match (jobs, watch.until()) {
-            ([job], Until::Start) => job.status.state() != State::Pending,
+            ([job], Until::Start) => {
+                job.status.state() != State::Pending && !self.is_in_prolog(job.status.id)
+            }
             ([job], Until::End) => job.status.state().is_final(),
             _ => submission.unfinished == 0,
         };

@@ -91,7 +91,7 @@ async fn supervise(launch: &Launch, confinement: &Confinement, journal: &File) -
         while !is_cut_short && !matches!(instructions.recv().await, Some(Kind::Stop(_))) {}
         tokio::time::sleep(LINGER).await;
     };
-    if launch.key().step != BATCH_STEP {
+    if launch.key().step != BATCH_STEP && !launch.key().is_hook() {
         tokio::select! {
             () = streams.drained() => {}
             () = given_up => {}
@@ -139,6 +139,7 @@ impl Supervision<'_> {
             Kind::Suspended(suspended) if self.clock.set_paused(suspended) => {
                 processes::signal_descendants(if suspended { Signal::SIGSTOP } else { Signal::SIGCONT });
             }
+            Kind::Limit(limit) => self.clock.set_limit(self.launch, Some(limit).filter(|&limit| limit > 0)),
             Kind::Suspended(_) | Kind::Exchange(_) => {}
         }
     }
@@ -174,13 +175,13 @@ impl Supervision<'_> {
     }
 
     fn finish(self, out_of_memory: bool) -> StepResult {
-        let (cpu_time, max_rss) = processes::usage();
+        let (cpu_time, system_time, max_rss) = processes::usage();
         let exit =
             if self.result.failure.is_empty() { self.result.exit } else { Some(Exit { code: 1, signal: 0 }) };
         if out_of_memory {
             self.tasks.say("ebbtide: error: a process was killed, as the job went over its memory limit");
         }
-        StepResult { exit, out_of_memory, ended: crate::now(), cpu_time, max_rss, ..self.result }
+        StepResult { exit, out_of_memory, ended: crate::now(), cpu_time, system_time, max_rss, ..self.result }
     }
 }
 

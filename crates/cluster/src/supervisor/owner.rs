@@ -11,7 +11,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::{self, Gid, Uid, User};
 
-use crate::protocol::Spec;
+use crate::protocol::Launch;
 
 #[derive(Clone)]
 pub(super) struct Owner {
@@ -24,8 +24,14 @@ pub(super) struct Owner {
 }
 
 impl Owner {
-    pub(super) fn of(spec: &Spec) -> Result<Owner> {
-        let (uid, gid, own) = (Uid::from(spec.uid), Gid::from(spec.gid), unistd::geteuid());
+    /// The site's own hooks run as the agent does.
+    pub(super) fn of(launch: &Launch) -> Result<Owner> {
+        let (spec, own) = (launch.spec(), unistd::geteuid());
+        let (uid, gid) = if launch.key().is_hook() {
+            (own, unistd::getegid())
+        } else {
+            (spec.uid.into(), spec.gid.into())
+        };
         // Each task takes three of the supervisor's.
         let descriptors @ (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;

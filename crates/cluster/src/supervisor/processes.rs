@@ -43,10 +43,14 @@ pub(super) fn signal_descendants(signal: Signal) {
     }
 }
 
-/// The milliseconds of CPU of all that have been reaped, and the most memory that one of them had.
-pub(super) fn usage() -> (i64, u64) {
-    getrusage(UsageWho::RUSAGE_CHILDREN).map_or((0, 0), |usage| {
-        ((usage.user_time() + usage.system_time()).num_milliseconds(), usage.max_rss() as u64 * 1024)
+/// The milliseconds of CPU of all that have been reaped, those of them in the kernel, and the most memory that one of them had.
+pub(super) fn usage() -> (i64, i64, u64) {
+    getrusage(UsageWho::RUSAGE_CHILDREN).map_or((0, 0, 0), |usage| {
+        (
+            (usage.user_time() + usage.system_time()).num_milliseconds(),
+            usage.system_time().num_milliseconds(),
+            usage.max_rss() as u64 * 1024,
+        )
     })
 }
 

@@ -56,7 +56,7 @@ impl<'a> Tasks<'a> {
 
     pub(super) fn start(&mut self) -> Result<()> {
         let (launch, setting) = (self.launch, self.setting());
-        let owner = Owner::of(launch.spec())?;
+        let owner = Owner::of(launch)?;
         let payload = launch
             .payload
             .as_ref()

@@ -81,6 +81,13 @@ impl Planner {
         }
     }
 
+    pub(crate) fn learn_from(&mut self, earlier: Planner) {
+        self.run_times = earlier.run_times;
+        if self.plans.len() == earlier.plans.len() {
+            self.plans.iter_mut().zip(earlier.plans).for_each(|(plan, earlier)| plan.learn_from(earlier));
+        }
+    }
+
     pub(crate) fn on_prices(&mut self, intervals: &[PriceInterval]) {
         self.prices.extend(intervals);
     }

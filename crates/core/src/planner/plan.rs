@@ -59,6 +59,10 @@ impl Plan {
         Plan { waiting, placed, load: Load::new(hours), past, coming, player, random }
     }
 
+    pub(super) fn learn_from(&mut self, earlier: Plan) {
+        self.past = earlier.past;
+    }
+
     pub(super) fn remember(&mut self, job: &Tracked, run: Duration) {
         self.past.record(job, run, &mut self.random);
     }

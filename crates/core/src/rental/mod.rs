@@ -236,7 +236,7 @@ impl View<'_> {
 
 /// `counts` have been checked.
 pub(crate) fn allocation(job: &Ticket, counts: &[u32]) -> Allocation {
-    let Form::Plain { group } = job.form else { unreachable!("only a plain step is for rent") };
+    let Form::Plain { group, .. } = job.form else { unreachable!("only a plain step is for rent") };
     let span = |(node, &tasks)| Span {
         nodes: NodeRange::single(node),
         tasks,

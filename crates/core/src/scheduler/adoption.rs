@@ -85,7 +85,7 @@ impl Scheduler {
                 self.stale.push((existing.below_minimum_since.unwrap_or(now) + self.stale_after, job.id));
             }
         }
-        self.admit(job, record);
+        self.admit(now, job, record);
         if let Some(planner) = self.planner.as_mut().filter(|_| runs) {
             planner.on_placed(pool, rank);
             planner.on_start(existing.started, pool, rank);

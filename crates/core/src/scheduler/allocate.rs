@@ -17,9 +17,10 @@ impl Pass<'_> {
             limiter.earmark.take_if(|earmark| earmark.pool == pool);
         }
         let blocked = match (&self.scheduler.tree, backfill) {
-            (None, _) => self.start_by_rank(pool),
+            (None, _) if !self.scheduler.allowances.matter() => self.start_by_rank(pool),
             (Some(_), Backfill::Greedy) => None,
-            (Some(_), _) => self.start_by_share(pool),
+            (Some(tree), _) if tree.gives_turns => self.start_by_share(pool),
+            _ => self.start_in_turn(pool, |_, _| true),
         };
         self.scheduler.pools[pool].blocked = blocked.map(|job| job.rank.id);
         let own = &self.scheduler.pools[pool];

@@ -37,6 +37,10 @@ impl Scheduler {
             self.jobs.values().filter(|record| record.is_awaiting).count() == self.awaiting.len(),
             "a start is awaited in vain"
         );
+        ensure!(
+            self.allowances.agree_with(self.jobs.values().map(|record| &**record)),
+            "an allowance is miscounted"
+        );
         self.audit_queues()
     }
 

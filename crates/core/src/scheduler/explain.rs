@@ -22,7 +22,11 @@ impl Scheduler {
                 self.planner.as_ref().and_then(|planner| planner.planned_release(record.pool, record.rank));
             return Ok(release.map(|release| WaitReason::HeldForPrice { release }));
         }
+        if let Some(allowance) = self.allowances.lacking(record) {
+            return Ok(Some(WaitReason::Lacks(allowance)));
+        }
         Ok(match self.next_step(record) {
+            Some(_) if self.is_shut_out(id) => Some(WaitReason::Booked),
             Some(step) => Some(self.why_unplaced(record, &step)),
             None if record.gang.has_too_few_tasks() => Some(WaitReason::TooFewTasks),
             None if !record.is_awaiting => None,
@@ -134,7 +138,7 @@ impl Scheduler {
     }
 
     fn next_step(&self, record: &Record) -> Option<Step> {
-        record.gang.next_step(&record.placed, &self.pools[record.pool].shapes, &self.nodes.layout.topology)
+        record.next_step(&self.pools[record.pool].shapes, &self.nodes.layout.topology)
     }
 
     fn site_of(&self, record: &Record) -> Site<'_> {

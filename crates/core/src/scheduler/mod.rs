@@ -3,7 +3,9 @@
 mod admission;
 mod adoption;
 mod allocate;
+mod allowances;
 mod audit;
+mod bookings;
 mod decision;
 mod evict;
 mod explain;
@@ -17,6 +19,7 @@ mod settle;
 mod sleep;
 mod status;
 mod turns;
+mod weights;
 
 use std::cell::OnceCell;
 use std::mem;
@@ -29,8 +32,10 @@ pub use audit::AuditError;
 pub use decision::{Decision, Eviction};
 pub use parking::{Occupancy, PowerAdvisor, Switch, Waiting};
 pub use status::{FreeGpus, QueueDepth};
+pub use weights::{Score, Weights};
 
 use crate::backfill::View;
+use crate::backlog::Ticket;
 use crate::layout::{Layout, PoolId};
 use crate::nodes::{Change, Nodes};
 use crate::placement::Placer;
@@ -40,9 +45,10 @@ use crate::power::{Budget, IdleTimers, Limiter, Spares};
 use crate::sharing::Tree;
 use crate::transaction::Transaction;
 use crate::{
-    Backfill, Cluster, Duration, Job, JobId, NodeRange, NodeSet, Placement, PlacementAdvisor, PlannerConfig,
-    PowerCap, PowerPolicy, PriceInterval, Rejection, Time,
+    Backfill, Booking, Cluster, Desert, Duration, Job, JobId, NodeRange, NodeSet, Placement,
+    PlacementAdvisor, PlannerConfig, PowerCap, PowerPolicy, PriceInterval, Rejection, Slot, Time,
 };
+use allowances::Allowances;
 use parking::Governor;
 use record::Records;
 
@@ -52,6 +58,8 @@ use record::Records;
 pub struct Config {
     /// The gate. Without a planner, every job joins the queue at once.
     pub planner: Option<PlannerConfig>,
+    /// The order. Without weights it is the queue tree's, or else that of submission.
+    pub weights: Option<Weights>,
     /// Which nodes a job gets.
     pub placement: Placement,
     /// Who may pass a blocked job.
@@ -90,6 +98,15 @@ pub struct Scheduler {
     tree: Option<Tree>,
     placer: Placer,
     jobs: Records,
+    allowances: Allowances,
+    bookings: Vec<Booking>,
+    /// When they next bar some job from other nodes than now.
+    bookings_review: Time,
+    /// When weighted priorities were last worked out, and how the queues stood then.
+    scored: Time,
+    deserts: Vec<Desert>,
+    /// Of the whole cluster, in thousandths.
+    cores: u64,
     held_count: usize,
     /// The jobs with tasks that have a place and do not run yet, in the order in which they got it.
     awaiting: Vec<JobId>,
@@ -119,10 +136,17 @@ impl Scheduler {
     pub fn new(cluster: &Cluster, config: Config, now: Time) -> Scheduler {
         let nodes = Nodes::new(Layout::new(cluster).into());
         let pool_count = nodes.layout.pools.len();
+        let tree = Tree::new(&cluster.sharing, &nodes.layout, config.weights.is_none(), now);
         Scheduler {
             vacant_nodes: OnceCell::new(),
             pools: (0..pool_count).map(|_| Pool::default()).collect(),
-            tree: Tree::new(&cluster.sharing, &nodes.layout, now),
+            allowances: Allowances::new(),
+            bookings: Vec::new(),
+            bookings_review: Time::NEVER,
+            scored: now,
+            deserts: tree.as_ref().filter(|tree| !tree.gives_turns).map(Tree::deserts).unwrap_or_default(),
+            cores: cluster.capacity()[Slot::CPU],
+            tree,
             placer: Placer::new(config.placement),
             jobs: FxHashMap::default(),
             held_count: 0,
@@ -153,6 +177,13 @@ impl Scheduler {
         }
     }
 
+    /// Takes over what the planner of an `earlier` scheduler for the same site has learned of its jobs.
+    pub fn learn_from(&mut self, earlier: Scheduler) {
+        if let (Some(planner), Some(earlier)) = (&mut self.planner, earlier.planner) {
+            planner.learn_from(earlier);
+        }
+    }
+
     /// A job has been submitted. It is refused if it could never run.
     pub fn submit(&mut self, now: Time, job: &Job) -> Result<(), Rejection> {
         let limit = self.check(job)?;
@@ -160,7 +191,7 @@ impl Scheduler {
             return Err(Rejection::DuplicateId);
         }
         let record = self.new_record(now, job, limit);
-        self.admit(job, record);
+        self.admit(now, job, record);
         Ok(())
     }
 
@@ -186,6 +217,10 @@ impl Scheduler {
             self.start_idle_timers(now);
             self.may_be_ready |= !self.nodes.leavers.is_empty();
         }
+        if !record.placed.is_empty() && self.allowances.count(record.terms, false) {
+            self.pools.iter_mut().for_each(|pool| pool.changed = true);
+        }
+        self.allowances.release(record.terms);
         record.release_shapes(&mut self.pools[record.pool]);
         if let Some(planner) = &mut self.planner {
             planner.on_end(now, record.pool, record.rank);
@@ -233,7 +268,12 @@ impl Scheduler {
     pub fn next_wake_up(&self) -> Option<Time> {
         let gate = self.planner.as_ref().map(Planner::next_wake_up);
         let power = self.idle_timers.as_ref().and_then(IdleTimers::next_expiry);
-        let others = self.stale.iter().map(|&(due, _)| due).chain([self.alarm, self.next_wake_ahead]);
+        let others = self.stale.iter().map(|&(due, _)| due).chain([
+            self.alarm,
+            self.next_wake_ahead,
+            self.bookings_review,
+            self.next_scoring(),
+        ]);
         let others = others.chain(self.limiter.as_ref().map(|limiter| limiter.review));
         let holds =
             self.config.placement_advisor.iter().flat_map(|_| &self.pools).filter_map(|pool| pool.resumes);
@@ -246,6 +286,14 @@ impl Scheduler {
     fn advance(&mut self, now: Time) {
         if self.tree.as_mut().is_some_and(|tree| tree.advance(now)) {
             self.alarm = now;
+        }
+    }
+
+    fn submitted(&self, job: &Ticket) -> Time {
+        if self.config.weights.is_some() {
+            self.jobs[&job.rank.id].rank.submitted
+        } else {
+            job.rank.submitted
         }
     }
 

@@ -144,7 +144,7 @@ impl Scheduler {
         for pool in &self.pools {
             let jobs = pool.backlog.jobs().take(Occupancy::MOST_WAITING - occupancy.waiting.len());
             occupancy.waiting.extend(jobs.map(|job| Waiting {
-                submitted: job.rank.submitted,
+                submitted: self.submitted(job),
                 limit: job.limit,
                 tasks: job.tasks,
                 millicores: pool.shapes[job.shape].amounts[Slot::CPU],

@@ -20,6 +20,8 @@ impl Scheduler {
     pub fn pass(&mut self, now: Time, decisions: &mut Vec<Decision>) {
         self.advance(now);
         self.last_pass = now;
+        self.review_bookings(now);
+        self.refresh_scores(now);
         self.placer.begin_pass();
         let mut pass = self.begin_pass(now, decisions);
         pass.start_ready_jobs();

@@ -59,7 +59,7 @@ impl Scheduler {
         };
         let view = self.view(now, pool);
         view.survey(job, Supply::Present, market);
-        (market.waited, market.may_wait) = (now - job.rank.submitted, (until - now).max(Duration::ZERO));
+        (market.waited, market.may_wait) = (now - self.submitted(job), (until - now).max(Duration::ZERO));
         market.next_end =
             view.pool.placed.first_key_value().map(|(&(end, _), _)| (end - now).max(Duration::ZERO));
         market.queued = view.pool.backlog.len() - 1;

@@ -6,15 +6,17 @@
 use std::cmp::Reverse;
 
 use super::Scheduler;
+use super::allowances::NO_TERMS;
+use super::bookings::Barred;
 use crate::backlog::{Form, Rank, Ticket, planned_run};
-use crate::gang::{Gang, Part, Standing};
+use crate::gang::{Gang, Part, Standing, Step};
 use crate::layout::{PartitionLayout, PoolId};
 use crate::nodes::Nodes;
 use crate::planner::Footprint;
 use crate::pool::{Placed, Pool};
 use crate::shape::{Shape, ShapeId, Shapes};
 use crate::sharing::{Claim, Tree};
-use crate::{Allocation, Declared, Duration, Job, JobId, QueueId, Resources, Span, Time};
+use crate::{Allocation, Declared, Duration, Job, JobId, QueueId, Resources, Span, Time, Topology};
 
 /// Boxed, since a record is large and the table moves its entries.
 pub(super) type Records = rustc_hash::FxHashMap<JobId, Box<Record>>;
@@ -23,6 +25,10 @@ pub(super) type Records = rustc_hash::FxHashMap<JobId, Box<Record>>;
 pub(super) struct Record {
     /// Its rank while it is below its minimum, which also names it to the planner.
     pub(super) rank: Rank,
+    /// What orders it among jobs of its priority: its submission, unless priorities are weighted.
+    pub(super) turn: Time,
+    pub(super) terms: u32,
+    pub(super) barred: Option<Box<Barred>>,
     pub(super) pool: PoolId,
     pub(super) queue: QueueId,
     pub(super) preemptible: bool,
@@ -72,7 +78,7 @@ pub(super) struct Account {
 
 impl Record {
     pub(super) fn current_rank(&self) -> Rank {
-        Rank { standing: self.gang.standing(), ..self.rank }
+        Rank { standing: self.gang.standing(), submitted: self.turn, ..self.rank }
     }
 
     pub(super) fn claim(&self, charge: Resources) -> Claim {
@@ -130,8 +136,9 @@ impl Record {
             pool.placed.insert((self.deadline, rank.id), placed);
         }
         if !self.held
+            && !self.barred.as_ref().is_some_and(|barred| barred.is_shut_out)
             && (self.is_viable || rank.standing != Standing::Below)
-            && let Some((shape, tasks, form)) = self.next_step(pool, nodes)
+            && let Some((shape, tasks, form)) = self.form_of_step(pool, nodes)
         {
             let affinity = self.declared.map(|declared| declared.affinity);
             let ticket =
@@ -147,18 +154,31 @@ impl Record {
         pool.changed = true;
     }
 
+    pub(super) fn next_step(&self, shapes: &Shapes, topology: &Topology) -> Option<Step> {
+        let step = Step { terms: self.terms, ..self.gang.next_step(&self.placed, shapes, topology)? };
+        Some(match &self.barred {
+            Some(barred) => step.avoiding(&barred.nodes),
+            None => step,
+        })
+    }
+
     /// What its ticket says of its next step.
-    fn next_step(&self, pool: &mut Pool, nodes: &Nodes) -> Option<(ShapeId, u32, Form)> {
-        if let Some(group) = self.gang.rigid_group().filter(|group| pool.shapes[group.shape].is_plain()) {
-            return (group.active == 0).then_some((group.shape, group.count, Form::Plain { group: 0 }));
+    fn form_of_step(&self, pool: &mut Pool, nodes: &Nodes) -> Option<(ShapeId, u32, Form)> {
+        let (rigid, terms) = (self.gang.rigid_group().filter(|_| self.barred.is_none()), self.terms);
+        if let Some(group) = rigid.filter(|group| pool.shapes[group.shape].is_plain()) {
+            return (group.active == 0).then_some((
+                group.shape,
+                group.count,
+                Form::Plain { group: 0, terms },
+            ));
         }
-        let step = self.gang.next_step(&self.placed, &pool.shapes, &nodes.layout.topology)?;
+        let step = self.next_step(&pool.shapes, &nodes.layout.topology)?;
         let Part { group, shape, tasks, .. } = step.parts[0];
         let is_plain = step.is_plain(&pool.shapes);
         Some((
             shape,
             tasks,
-            if is_plain { Form::Plain { group } } else { Form::Intricate(pool.steps.acquire(step).0) },
+            if is_plain { Form::Plain { group, terms } } else { Form::Intricate(pool.steps.acquire(step).0) },
         ))
     }
 
@@ -215,6 +235,9 @@ impl Scheduler {
             .map(|tasks| shapes.acquire(Shape::of(tasks, job.partition, layout), charged_on));
         Box::new(Record {
             rank: Rank { priority: Reverse(job.priority), standing: Standing::Below, submitted, id: job.id },
+            turn: submitted,
+            terms: NO_TERMS,
+            barred: None,
             pool,
             queue: if self.tree.is_some() { job.queue } else { QueueId::default() },
             preemptible: job.preemptible,
@@ -239,7 +262,15 @@ impl Scheduler {
         })
     }
 
-    pub(super) fn admit(&mut self, job: &Job, mut record: Box<Record>) {
+    pub(super) fn admit(&mut self, now: Time, job: &Job, mut record: Box<Record>) {
+        if let Some(terms) = &job.terms {
+            record.terms = self.allowances.acquire(terms);
+            if !record.placed.is_empty() {
+                self.allowances.count(record.terms, true);
+            }
+        }
+        record.turn = self.turn_of(&record);
+        self.bar(now, &mut record);
         let pool = &mut self.pools[record.pool];
         record.enter(pool, &self.nodes, self.tree.as_mut());
         record
@@ -266,8 +297,15 @@ impl Scheduler {
         let record = self.jobs.get_mut(&id).expect("a job has a record until it ends");
         let pool = &mut self.pools[record.pool];
         record.withdraw(pool, self.tree.as_mut());
+        let had_no_place = record.placed.is_empty();
         change(record, &self.nodes, &pool.shapes);
         record.enter(pool, &self.nodes, self.tree.as_mut());
+        if record.terms != NO_TERMS
+            && record.placed.is_empty() != had_no_place
+            && self.allowances.count(record.terms, had_no_place)
+        {
+            self.pools.iter_mut().for_each(|pool| pool.changed = true);
+        }
         record
     }
 }

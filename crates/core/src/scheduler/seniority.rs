@@ -11,9 +11,9 @@ use crate::backlog::Ticket;
 use crate::layout::PoolId;
 use crate::placement::Supply;
 use crate::sharing::{Claim, Holdings, Senior, Tree};
-use crate::{Backfill, Duration, JobId, QueueId, Time};
+use crate::{Backfill, Duration, JobId, QueueId, Regime, Time};
 
-/// What a job's queues say to its next step.
+/// What a job's queues and allowances say to its next step.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Leave {
     Granted,
@@ -33,7 +33,12 @@ pub(super) struct Headroom {
 impl Scheduler {
     /// The step that the senior waits for, unless it has started or gone.
     pub(super) fn ticket_of(&self, senior: Senior) -> Option<Ticket> {
-        self.jobs.get(&senior.job)?.ticket.filter(Ticket::is_essential)
+        self.jobs.get(&senior.job)?.ticket.filter(|job| job.is_essential() && !self.lacks_an_allowance(job))
+    }
+
+    #[inline]
+    pub(super) fn lacks_an_allowance(&self, job: &Ticket) -> bool {
+        self.allowances.matter() && self.allowances.lacking(&self.jobs[&job.rank.id]).is_some()
     }
 
     pub(super) fn is_starved(&self, now: Time, senior: Senior) -> bool {
@@ -46,6 +51,9 @@ impl Scheduler {
         let (Some(tree), Some(other)) = (&self.tree, self.ticket_of(senior)) else { return true };
         if self.is_starved(now, senior) {
             return false;
+        }
+        if tree.rules.regime == Regime::Accounts && job.rank.priority != other.rank.priority {
+            return job.rank.priority < other.rank.priority;
         }
         if job.queue == other.queue {
             return job.rank < other.rank;
@@ -90,6 +98,9 @@ impl Pass<'_> {
     }
 
     pub(super) fn ask_queues(&mut self, pool: PoolId, job: &Ticket) -> Leave {
+        if self.scheduler.lacks_an_allowance(job) {
+            return Leave::Capped;
+        }
         let Some(tree) = &self.scheduler.tree else { return Leave::Granted };
         let claim = self.scheduler.pools[pool].claim(job);
         if let Some(breach) = tree.breach(&tree.holdings, &claim) {

@@ -62,6 +62,20 @@ impl Scheduler {
         Ok(())
     }
 
+    /// A job's time limit has been changed, counting from its start.
+    pub fn set_limit(&mut self, id: JobId, limit: Option<Duration>) -> Result<(), UnknownJob> {
+        let pool = self.jobs.get(&id).ok_or(UnknownJob(id))?.pool;
+        (self.pools[pool].reservation, self.bookings_review) = (None, self.last_pass);
+        self.update(id, |record, _, _| {
+            let start = record.deadline - record.planned_run_on(&record.placed);
+            record.limit = limit.map_or(Duration::FOREVER, |limit| limit.max(Duration::MILLISECOND));
+            if !record.placed.is_empty() {
+                record.deadline = start + record.planned_run_on(&record.placed);
+            }
+        });
+        Ok(())
+    }
+
     /// Closes an open node, or opens a closed one.
     fn change_service(&mut self, now: Time, node: NodeId, power: Power) {
         let (layout, class) = (self.nodes.layout.clone(), self.nodes.class_of(node));

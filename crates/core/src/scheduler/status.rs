@@ -1,8 +1,10 @@
 //! How the cluster stands.
 
 use super::{Scheduler, UnknownJob};
+use crate::backfill::Reservation;
+use crate::backlog::planned_run;
 use crate::sharing::Tree;
-use crate::{Allocation, JobId, QueueState, Slot};
+use crate::{Allocation, Desert, Duration, JobId, QueueId, QueueState, Slot, Time};
 
 /// How many jobs have tasks that have not started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,6 +37,30 @@ impl Scheduler {
     /// How each queue stands now, in the order of [`Sharing::queues`](crate::Sharing::queues).
     pub fn queues(&self) -> Vec<QueueState> {
         self.tree.as_ref().map(Tree::states).unwrap_or_default()
+    }
+
+    /// Each queue's past use against its weight, in the same order.
+    pub fn deserts(&self) -> Vec<Desert> {
+        self.tree.as_ref().map(Tree::deserts).unwrap_or_default()
+    }
+
+    /// For a driver that keeps the usage history itself: what leaves have held on average, as shares of the cluster.
+    pub fn set_past_usage(&mut self, now: Time, leaves: &[(QueueId, Slot, f64)]) {
+        if let Some(tree) = &mut self.tree {
+            tree.set_past_usage(leaves);
+            self.alarm = now;
+            if !tree.gives_turns {
+                self.score_again(now);
+            }
+        }
+    }
+
+    /// When the job will have room at the latest, going by limits. That is known only for the first blocked job of
+    /// a pool, and only if the jobs in its way have limits.
+    pub fn expected_start(&self, id: JobId) -> Option<Time> {
+        let record = self.jobs.get(&id).filter(|record| self.pools[record.pool].blocked == Some(id))?;
+        let time = Reservation::time_of(&self.view(self.last_pass, record.pool), record.ticket?);
+        (time < self.last_pass + planned_run(Duration::FOREVER).scaled(0.5)).then_some(time)
     }
 
     /// Where the job's tasks have a place, whether or not they run there yet.

@@ -7,15 +7,15 @@ use smallvec::SmallVec;
 
 use crate::backfill::View;
 use crate::backlog::Ticket;
-use crate::sharing::{Direction, Ranking};
-use crate::{Duration, QueueId, Resources};
+use crate::sharing::{Candidate, Direction, Ranking};
+use crate::{Duration, QueueId, Regime};
 
 /// A job, with the longest limit that is still worth trying in its lane.
 type Turn = (Ticket, Duration);
 
 /// One job of each lane stands here. The next of its lane gets a turn only when asked for.
 pub(super) struct Turns {
-    /// By leaf.
+    /// By leaf, or one for all if there is no ranking.
     heaps: SmallVec<[BinaryHeap<Reverse<Turn>>; 1]>,
     ranking: Option<Ranking>,
     /// The leaves whose first job or holdings may have changed since they were ranked.
@@ -25,7 +25,7 @@ pub(super) struct Turns {
 impl Turns {
     pub(super) fn new(view: &View, firsts: impl Iterator<Item = Ticket>) -> Turns {
         let firsts = firsts.map(|job| Reverse((job, Duration::FOREVER)));
-        let Some(tree) = view.tree else {
+        let Some(tree) = view.tree.filter(|tree| tree.gives_turns) else {
             return Turns { heaps: [firsts.collect()].into(), ranking: None, unranked: SmallVec::new() };
         };
         let mut turns = Turns {
@@ -47,7 +47,7 @@ impl Turns {
 
     pub(super) fn next(&mut self, view: &View) -> Option<Turn> {
         let mut leaf = QueueId::default();
-        if let Some(tree) = view.tree {
+        if let Some(tree) = view.tree.filter(|tree| tree.gives_turns) {
             while let Some(leaf) = self.unranked.pop() {
                 let candidate = self.candidate(view, leaf);
                 self.ranking.as_mut()?.update(tree, &tree.holdings, leaf, candidate);
@@ -71,13 +71,13 @@ impl Turns {
     /// Gives a turn to the next job in the lane of `job` whose limit is at most `longest`.
     pub(super) fn continue_lane(&mut self, view: &View, job: &Ticket, longest: Duration) {
         let next = view.pool.backlog.lane_of(job).and_then(|lane| lane.next(Some(job.rank), longest));
-        self.heaps[job.queue.index()].extend(next.map(|next| Reverse((next, longest))));
+        self.heap_of(job.queue).extend(next.map(|next| Reverse((next, longest))));
     }
 
     /// Gives a turn to the next step of the job whose turn it just was.
     pub(super) fn come_back(&mut self, step: Option<Ticket>) {
         if let Some(step) = step {
-            self.heaps[step.queue.index()].push(Reverse((step, Duration::FOREVER)));
+            self.heap_of(step.queue).push(Reverse((step, Duration::FOREVER)));
         }
     }
 
@@ -88,12 +88,21 @@ impl Turns {
         }
     }
 
-    /// What the leaf's first job would add to it.
-    fn candidate(&mut self, view: &View, leaf: QueueId) -> Option<Resources> {
+    fn heap_of(&mut self, leaf: QueueId) -> &mut BinaryHeap<Reverse<Turn>> {
+        &mut self.heaps[if self.ranking.is_some() { leaf.index() } else { 0 }]
+    }
+
+    /// The leaf's first job.
+    fn candidate(&mut self, view: &View, leaf: QueueId) -> Option<Candidate> {
         let heap = &mut self.heaps[leaf.index()];
         while !view.pool.backlog.contains(&heap.peek()?.0.0) {
             heap.pop();
         }
-        heap.peek().map(|Reverse((job, _))| view.pool.claim(job).charge)
+        let Reverse((job, _)) = heap.peek()?;
+        let is_urgent = view.tree?.rules.regime == Regime::Accounts;
+        Some(Candidate {
+            charge: view.pool.claim(job).charge,
+            urgency: if is_urgent { job.rank.priority.0 } else { 0 },
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! Queues, and how they share the cluster. `docs/sharing.md` gives the rules in full.
 
 mod caps;
+mod desert;
 mod division;
 mod order;
 mod reclaim;
@@ -10,7 +11,8 @@ mod usage;
 use jiff::tz::TimeZone;
 
 pub(crate) use caps::{Claim, Holdings};
-pub(crate) use order::{Direction, Ranking};
+pub use desert::Desert;
+pub(crate) use order::{Candidate, Direction, Ranking};
 pub(crate) use tree::Tree;
 
 use crate::{Duration, JobId, ResourceNames, Resources, Slot, Time};
@@ -74,6 +76,8 @@ pub struct Sharing {
     pub resource_names: ResourceNames,
     /// Oldest first.
     pub queues: Vec<Queue>,
+    /// What shares and priorities are grounds for.
+    pub regime: Regime,
     /// How past usage is measured, if it is.
     pub history: Option<History>,
     /// How strongly past usage lowers a queue's part of what quotas leave over.
@@ -95,6 +99,7 @@ impl Default for Sharing {
         Sharing {
             resource_names: ResourceNames::default(),
             queues: Vec::new(),
+            regime: Regime::default(),
             history: None,
             history_weight: 1.0,
             consolidation_victims: 16,
@@ -114,6 +119,17 @@ impl Sharing {
         let names_it = |name: &str| name.strip_prefix(Sharing::MODEL_PREFIX) == Some(model);
         self.resource_names.iter().find(|(_, name)| names_it(name)).map(|(slot, _)| slot)
     }
+}
+
+/// What shares and priorities are grounds for. Under either, a job may [preempt](crate::Terms::preempts) by class.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Regime {
+    /// A queue takes back what it has lent, and a job's priority counts only within its queue, where it may preempt.
+    #[default]
+    Quotas,
+    /// They only decide whose turn it is, and a job's priority comes before its queue's share.
+    Accounts,
 }
 
 /// The queue from which the search for a minimum run time goes up the tree.

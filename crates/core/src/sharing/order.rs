@@ -13,6 +13,15 @@ pub(crate) enum Direction {
     Evict,
 }
 
+/// A leaf's next step or victim.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate {
+    /// What it counts as.
+    pub(crate) charge: Resources,
+    /// Its job's priority, where that counts across queues, and otherwise 0.
+    pub(crate) urgency: i32,
+}
+
 /// A tournament over the tree: each queue stands with the candidate of its best child.
 pub(crate) struct Ranking {
     direction: Direction,
@@ -24,7 +33,7 @@ pub(crate) struct Ranking {
 #[derive(Clone, Copy)]
 struct Entry {
     leaf: QueueId,
-    charge: Resources,
+    candidate: Candidate,
     merit: Merit,
     entitlement: Resources,
 }
@@ -32,6 +41,7 @@ struct Entry {
 /// The rules in their order. The lower is served first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 struct Merit {
+    urgency: Reverse<i32>,
     above_fair_share: bool,
     beyond_quota: bool,
     priority: Reverse<i32>,
@@ -41,16 +51,15 @@ struct Merit {
 }
 
 impl Ranking {
-    /// `candidates` are leaves, each with what its next step or victim counts as.
     pub(crate) fn new(
         tree: &Tree,
         holdings: &Holdings,
         direction: Direction,
-        candidates: impl Iterator<Item = (QueueId, Resources)>,
+        candidates: impl Iterator<Item = (QueueId, Candidate)>,
     ) -> Ranking {
         let mut ranking = Ranking { direction, entries: vec![None; tree.len()], winner: None };
-        for (leaf, charge) in candidates {
-            ranking.entries[leaf.index()] = Some(ranking.judge(tree, holdings, leaf, leaf, charge));
+        for (leaf, candidate) in candidates {
+            ranking.entries[leaf.index()] = Some(ranking.judge(tree, holdings, leaf, leaf, candidate));
         }
         ranking.play_all(tree, holdings, None);
         ranking
@@ -67,9 +76,9 @@ impl Ranking {
         tree: &Tree,
         holdings: &Holdings,
         leaf: QueueId,
-        candidate: Option<Resources>,
+        candidate: Option<Candidate>,
     ) {
-        self.entries[leaf.index()] = candidate.map(|charge| self.judge(tree, holdings, leaf, leaf, charge));
+        self.entries[leaf.index()] = candidate.map(|own| self.judge(tree, holdings, leaf, leaf, own));
         tree.path(leaf).for_each(|queue| self.play(tree, holdings, tree.queue(queue).parent));
     }
 
@@ -91,7 +100,7 @@ impl Ranking {
             None => self.winner = best.map(|entry| entry.leaf),
             Some(parent) => {
                 self.entries[parent.index()] =
-                    best.map(|best| self.judge(tree, holdings, parent, best.leaf, best.charge));
+                    best.map(|best| self.judge(tree, holdings, parent, best.leaf, best.candidate));
             }
         }
     }
@@ -102,8 +111,9 @@ impl Ranking {
         holdings: &Holdings,
         id: QueueId,
         leaf: QueueId,
-        charge: Resources,
+        candidate: Candidate,
     ) -> Entry {
+        let Candidate { charge, urgency } = candidate;
         let (queue, held, entitlement) = (tree.queue(id), holdings.all(id), tree.entitlement(id));
         let (judged, after) = match self.direction {
             Direction::Serve => (held + charge, held + charge),
@@ -118,6 +128,7 @@ impl Ranking {
             held.slots().map(share).fold(0.0, f64::max)
         };
         let merit = Merit {
+            urgency: Reverse(urgency),
             above_fair_share: !tree.shares[id.index()].covers(&held),
             beyond_quota: !queue.quota.covers(&judged),
             priority: Reverse(queue.priority),
@@ -125,7 +136,7 @@ impl Ranking {
             dominant_share_after: dominant_share(after),
             dominant_share_before: dominant_share(held),
         };
-        Entry { leaf, charge, merit, entitlement }
+        Entry { leaf, candidate, merit, entitlement }
     }
 }
 

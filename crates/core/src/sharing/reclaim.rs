@@ -1,15 +1,23 @@
 //! When one queue may take from another, and for how long a job is safe.
 
-use super::{Claim, Holdings, MinRuntimeFrom, QueueId, Tree};
+use super::{Claim, Holdings, MinRuntimeFrom, QueueId, Regime, Tree};
+use crate::backlog::{Rank, Ticket};
 use crate::{Duration, Resources, Slot};
 
 impl Tree {
     /// Whether the claim stays within its queue's fair share.
     pub(crate) fn may_reclaim(&self, claim: &Claim) -> bool {
-        self.beyond_share(claim).is_none()
+        self.rules.regime == Regime::Quotas && self.beyond_share(claim).is_none()
     }
 
-    /// A resource in which it does not, GPUs first.
+    /// Whether the claimant may preempt this job of the leaf `queue` by its priority.
+    pub(crate) fn outranks(&self, claimant: &Ticket, queue: QueueId, rank: Rank) -> bool {
+        self.rules.regime == Regime::Quotas
+            && queue == claimant.queue
+            && claimant.rank.priority < rank.priority
+    }
+
+    /// A resource in which the claim is beyond that share, GPUs first.
     pub(crate) fn beyond_share(&self, claim: &Claim) -> Option<Slot> {
         let (share, after) =
             (&self.shares[claim.queue.index()], self.holdings.all(claim.queue) + claim.charge);

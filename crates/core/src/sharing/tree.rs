@@ -9,6 +9,8 @@ use crate::{Resources, Slot, Time};
 #[derive(Debug)]
 pub(crate) struct Tree {
     pub(crate) rules: Sharing,
+    /// False if weighted priorities decide whose turn it is.
+    pub(crate) gives_turns: bool,
     /// For each queue and, last, for the top level.
     children: Vec<Vec<QueueId>>,
     /// All that the nodes in service offer.
@@ -17,7 +19,7 @@ pub(crate) struct Tree {
     /// What the waiting tasks under each queue ask for. A sum of large requests must not saturate.
     pending: Vec<Vec<u128>>,
     pub(super) shares: Vec<Resources>,
-    shares_are_stale: bool,
+    pub(super) shares_are_stale: bool,
     usage: Option<Usage>,
     /// For each queue, the job that its cap has stopped for longest.
     pub(crate) seniors: Vec<Option<Senior>>,
@@ -25,7 +27,7 @@ pub(crate) struct Tree {
 
 impl Tree {
     /// `None` for a cluster without queues.
-    pub(crate) fn new(rules: &Sharing, layout: &Layout, now: Time) -> Option<Tree> {
+    pub(crate) fn new(rules: &Sharing, layout: &Layout, gives_turns: bool, now: Time) -> Option<Tree> {
         let (count, slots) = (rules.queues.len(), rules.resource_names.iter().count());
         let mut children = vec![Vec::new(); count + 1];
         for (id, queue) in (0..).map(QueueId).zip(&rules.queues) {
@@ -36,6 +38,7 @@ impl Tree {
             usable.map(|class| layout.charge_on(class, &class.group.capacity).times(class.nodes.count()));
         (count > 0).then(|| Tree {
             rules: rules.clone(),
+            gives_turns,
             children,
             total: total.sum(),
             holdings: Holdings::none(count),
@@ -140,7 +143,7 @@ impl Tree {
         (self.holdings.all(id) + pending).min(&self.queue(id).limit)
     }
 
-    fn past_usage(&self, id: QueueId, slot: Slot) -> f64 {
+    pub(super) fn past_usage(&self, id: QueueId, slot: Slot) -> f64 {
         match &self.usage {
             Some(usage) => usage.mean(id, slot) / self.total[slot].max(1) as f64,
             None => self

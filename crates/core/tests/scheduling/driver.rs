@@ -50,6 +50,7 @@ pub(crate) struct Case {
     pub(crate) tasks: TaskGroup,
     pub(crate) partition: u32,
     pub(crate) terms: Terms,
+    pub(crate) accounting: Option<Box<ebbtide_core::Terms>>,
 }
 
 /// What matters of a job only where there are queues.
@@ -69,7 +70,7 @@ pub(crate) struct Terms {
 /// One-core tasks that are submitted at 0 and run to their limit.
 pub(crate) fn job(tasks: u32, run: i64) -> Case {
     let tasks = TaskGroup::anywhere(tasks, cores(1));
-    Case { submit: 0, run, limit: Some(run), tasks, partition: 0, terms: Terms::default() }
+    Case { submit: 0, run, limit: Some(run), tasks, partition: 0, terms: Terms::default(), accounting: None }
 }
 
 impl Case {
@@ -113,7 +114,7 @@ impl Case {
         let Terms { queue, priority, is_firm, minimum, locality, helpers, .. } = self.terms.clone();
         let mut job = Job::new(JobId(id as u64), [self.tasks.clone()].into_iter().chain(helpers).collect());
         (job.queue, job.priority, job.preemptible) = (QueueId(queue), priority, !is_firm);
-        (job.minimum, job.locality) = (minimum, locality);
+        (job.minimum, job.locality, job.terms) = (minimum, locality, self.accounting.clone());
         (job.limit, job.partition) = (self.limit.map(seconds), PartitionId(self.partition));
         job
     }

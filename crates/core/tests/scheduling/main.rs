@@ -12,3 +12,4 @@ mod properties;
 mod service;
 mod sharing;
 mod sharing_properties;
+mod terms;

@@ -27,6 +27,7 @@ fn log(tasks: impl Strategy<Value = (TaskGroup, u32)>, limited: f64) -> impl Str
             tasks,
             partition,
             terms: Terms::default(),
+            accounting: None,
         },
     );
     vec(case, 1..28).prop_map(|mut cases| {

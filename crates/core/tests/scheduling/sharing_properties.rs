@@ -126,7 +126,15 @@ fn scene() -> impl Strategy<Value = Scene> {
                 let terms =
                     Terms { queue, priority, is_firm: firmness == 0, minimum, locality, helpers, grace };
                 let partition = partition % cluster.partitions.len() as u32;
-                Case { submit, run, limit: slack.map(|slack| run + slack), tasks, partition, terms }
+                Case {
+                    submit,
+                    run,
+                    limit: slack.map(|slack| run + slack),
+                    tasks,
+                    partition,
+                    terms,
+                    accounting: None,
+                }
             });
             let scheduler = Scheduler::new(&cluster, config.clone(), at(0));
             let jobs = jobs.filter(|case| scheduler.check(&case.with_id(0)).is_ok()).collect();

@@ -3,6 +3,7 @@
 mod membership;
 pub(crate) mod node_list;
 mod operation;
+mod policies;
 mod power;
 mod queues;
 mod schema;
@@ -24,6 +25,7 @@ use crate::error::quoted;
 use crate::{Error, Source, hardware, hostlist, scalars};
 pub use membership::{JobClass, Membership, Origin};
 pub use operation::{Feed, NodeOperation, Operation, PriceService};
+pub use policies::{Hooks, PartitionOperation};
 pub use power::PowerRules;
 
 /// The most nodes that a cluster may have.
@@ -77,7 +79,7 @@ pub(crate) fn read(mut source: Source) -> Result<ClusterFile, Error> {
     parse(source.name(), &text)
 }
 
-fn parse(file: &str, text: &str) -> Result<ClusterFile, Error> {
+pub(crate) fn parse(file: &str, text: &str) -> Result<ClusterFile, Error> {
     Builder { file, text, node_names: IndexSet::default() }.build()
 }
 

@@ -1,12 +1,13 @@
 //! The keys of the cluster file that only a live cluster uses.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use ebbtide_core::{Backfill, Cluster, Duration, PartitionId, Patience, Placement, Resources, Slot};
+use ebbtide_core::{Backfill, Cluster, Duration, PartitionId, Patience, Placement, Resources, Slot, Weights};
 use strum::VariantNames;
 use toml::Spanned;
 
-use super::{Builder, schema};
+use super::{Builder, Hooks, PartitionOperation, schema};
 use crate::error::quoted;
 use crate::{Error, PriceUnit};
 
@@ -16,6 +17,8 @@ use crate::{Error, PriceUnit};
 pub struct Operation {
     /// One for each of the cluster's groups of nodes.
     pub groups: Vec<NodeOperation>,
+    /// One for each of its partitions.
+    pub partitions: Vec<PartitionOperation>,
     /// Where a job goes that names none.
     pub default_partition: PartitionId,
     /// The words of the commands that switch a node off and on. Without them, nodes stay on.
@@ -48,6 +51,20 @@ pub struct Operation {
     pub kill_wait: Duration,
     /// The most jobs that may be pending or running.
     pub max_jobs: u32,
+    /// The lowest id that a job gets.
+    pub first_job_id: u32,
+    /// Whether to refuse the jobs of users who are in no account.
+    pub require_account: bool,
+    /// The age at which an account's usage counts half against its share.
+    pub usage_half_life: Duration,
+    /// The file of carbon intensity to follow, as the cluster file names it.
+    pub carbon: Option<String>,
+    /// Set if jobs go by a weighted priority.
+    pub weights: Option<Weights>,
+    /// The seats of each licence.
+    pub licenses: BTreeMap<String, u32>,
+    /// The site's commands on its nodes.
+    pub hooks: Hooks,
 }
 
 /// A service that publishes day-ahead prices.
@@ -166,6 +183,16 @@ impl Builder<'_> {
             node_timeout: controller.node_timeout.map_or(Duration::MINUTE * 5, |timeout| timeout.0),
             kill_wait: controller.kill_wait.map_or(Duration::SECOND * 30, |wait| wait.0),
             max_jobs: controller.max_jobs.unwrap_or(2_000_000),
+            first_job_id: controller.first_job_id.unwrap_or(1).max(1),
+            require_account: controller.require_account,
+            usage_half_life: controller
+                .usage_half_life
+                .map_or(Duration::DAY * 7, |life| life.0.max(Duration::MINUTE)),
+            carbon: controller.carbon.clone(),
+            weights: file.priority.as_ref().map(super::policies::Priority::weights),
+            partitions: self.partition_operations(file)?,
+            licenses: self.licenses(file)?,
+            hooks: self.hooks(&file.hooks)?,
         })
     }
 
@@ -187,7 +214,7 @@ impl Builder<'_> {
         })
     }
 
-    fn command(&self, text: &Spanned<String>) -> Result<Vec<String>, Error> {
+    pub(super) fn command(&self, text: &Spanned<String>) -> Result<Vec<String>, Error> {
         let words = shlex::split(text.get_ref()).filter(|words| !words.is_empty());
         words.ok_or_else(|| self.error(text.span(), "the command is blank, or has an open quote"))
     }

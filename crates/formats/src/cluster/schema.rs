@@ -27,6 +27,11 @@ pub(super) struct File {
     pub(super) power: super::power::Section,
     #[serde(default)]
     pub(super) controller: Controller,
+    pub(super) priority: Option<super::policies::Priority>,
+    #[serde(default)]
+    pub(super) licenses: BTreeMap<Spanned<String>, u32>,
+    #[serde(default)]
+    pub(super) hooks: super::policies::Commands,
     pub(super) tariff: Option<Spanned<super::tariff::Section>>,
     #[serde(default)]
     pub(super) extended_resources: Vec<Spanned<String>>,
@@ -102,6 +107,9 @@ pub(super) struct Partition {
     pub(super) name: Spanned<String>,
     pub(super) nodes: Spanned<String>,
     pub(super) max_time: Option<Spanned<Span>>,
+    pub(super) default_time: Option<Spanned<Span>>,
+    pub(super) default_memory_per_cpu: Option<Spanned<Value>>,
+    pub(super) priority: Option<u32>,
     pub(super) pause_cost: Option<Span>,
     #[serde(default)]
     pub(super) default: bool,
@@ -123,6 +131,11 @@ pub(super) struct Controller {
     pub(super) node_timeout: Option<Span>,
     pub(super) kill_wait: Option<Span>,
     pub(super) max_jobs: Option<u32>,
+    pub(super) first_job_id: Option<u32>,
+    #[serde(default)]
+    pub(super) require_account: bool,
+    pub(super) usage_half_life: Option<Span>,
+    pub(super) carbon: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -8,6 +8,7 @@ mod pbs;
 mod prices;
 mod publishers;
 mod sacct;
+mod slurm_conf;
 mod swf;
 
 use std::io::Cursor;

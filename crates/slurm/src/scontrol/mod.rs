@@ -1,6 +1,8 @@
 //! `scontrol`
 
+mod job;
 mod show;
+mod update;
 
 use std::ffi::OsString;
 
@@ -10,23 +12,31 @@ use ebbtide_cluster::protocol::control::Action;
 use ebbtide_cluster::protocol::node_record::Service;
 use ebbtide_cluster::protocol::request::Kind;
 use ebbtide_cluster::protocol::{Control, Filter, SetNodes};
-use ebbtide_cluster::{Client, Patience};
 
 use crate::{printing, scancel, sinfo, values};
+use update::Settings;
 
 /// Show and change jobs and nodes
 #[derive(Parser)]
 #[command(
     name = "scontrol",
     after_help = "Commands:
-  show job|node|partition [NAMES]
+  show job|node|partition|reservation|licenses [NAMES]
   show config | hostnames [LIST] | hostlist NAMES
   hold | uhold | release | requeue | requeuehold | suspend | resume IDS
   update NodeName=NODES State=DRAIN|DOWN|RESUME [Reason=TEXT]
+  update JobId=IDS KEY=VALUE...
+      TimeLimit, Name, Comment, WCKey, Nice, Requeue, StartTime, Deadline, MaxDelay, ArrayTaskThrottle
+      and while it is pending Partition, Account, QOS, Reservation, Licenses, Dependency, NumNodes,
+      NumTasks, CPUsPerTask, MinMemoryNode, MinMemoryCPU, Gres, Features, ReqNodeList, ExcNodeList
+  update PartitionName=NAME State=UP|DOWN|DRAIN|INACTIVE
+  create reservation [ReservationName=NAME] StartTime=TIME Duration=TIME|EndTime=TIME
+      Nodes=NODES|NodeCnt=N [PartitionName=NAME] Users=NAMES|Accounts=NAMES [Flags=MAINT,IGNORE_JOBS]
+  update | delete ReservationName=NAME ...
   drain NODES [REASON]
   ping"
 )]
-struct Scontrol {
+pub(crate) struct Scontrol {
     /// One line for each job, node or partition
     #[arg(short, long)]
     oneliner: bool,
@@ -41,17 +51,19 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let action = match given.command[0].to_lowercase().as_str() {
         "show" => return printing::print(&show::show(rest, given.oneliner).await?).map(|()| 0),
         "ping" => {
-            return printing::print(&format!("The controller of {} is UP\n", sinfo::view().await?.name))
+            return printing::print(&format!("Slurmctld(primary) at {} is UP\n", sinfo::view().await?.host))
                 .map(|()| 0);
         }
-        "update" => return set_nodes(update(rest)?).await,
+        "update" => return update::update(Settings::of(rest)).await,
+        "create" => return update::create(Settings::of(rest)).await,
+        "delete" => return update::delete(Settings::of(rest)).await,
         "drain" => {
             let (nodes, reason) = rest.split_first().context("drain needs a list of nodes")?;
-            return set_nodes(SetNodes {
+            return update::send(Kind::SetNodes(SetNodes {
                 nodes: nodes.clone(),
                 service: Service::Drain.into(),
                 reason: printing::or(&reason.join(" "), "drained"),
-            })
+            }))
             .await;
         }
         "hold" => Action::Hold,
@@ -68,41 +80,13 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         targets: values::targets(&ids.join(",")).map_err(anyhow::Error::msg)?.0,
         ..Filter::default()
     };
-    scancel::control(
+    scancel::send(
         "scontrol",
-        Control { action: action.into(), filter: Some(filter), ..Control::default() },
+        Kind::Control(Control { action: action.into(), filter: Some(filter), ..Control::default() }),
     )
     .await
 }
 
 fn value_of<'a>(key: &str, word: &'a str) -> Option<&'a str> {
     word.split_once('=').filter(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, value)| value)
-}
-
-fn update(settings: &[String]) -> Result<SetNodes> {
-    const KEYS: [&str; 4] = ["nodename", "node", "state", "reason"];
-    if let Some(other) =
-        settings.iter().find(|setting| KEYS.iter().all(|key| value_of(key, setting).is_none()))
-    {
-        bail!(
-            "updating {} is not supported; only a node's State and Reason can be changed",
-            other.split('=').next().unwrap_or(other)
-        );
-    }
-    let [long, short, state, reason] =
-        KEYS.map(|key| settings.iter().rev().find_map(|setting| value_of(key, setting)));
-    let (nodes, state) = long.or(short).zip(state).context("update needs NodeName= and State=")?;
-    let service = match state.to_lowercase().as_str() {
-        "drain" => Service::Drain,
-        "down" => Service::Down,
-        "resume" | "undrain" | "idle" => Service::Up,
-        _ => bail!("the node state {state} is not supported; there are DRAIN, DOWN and RESUME"),
-    };
-    let reason = if service == Service::Up { Some("") } else { reason.filter(|reason| !reason.is_empty()) };
-    let reason = reason.context("You must specify a reason when DOWNING or DRAINING a node")?;
-    Ok(SetNodes { nodes: nodes.into(), service: service.into(), reason: reason.into() })
-}
-
-async fn set_nodes(request: SetNodes) -> Result<i32> {
-    Client::from_environment()?.call(Kind::SetNodes(request), Patience::Brief).await.map(|_| 0)
 }

@@ -1,17 +1,17 @@
 //! `scontrol show`
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail, ensure};
 use ebbtide_cluster::Client;
-use ebbtide_cluster::pattern::{self, Names};
-use ebbtide_cluster::protocol::node_record::Service;
 use ebbtide_cluster::protocol::request::Kind;
-use ebbtide_cluster::protocol::{BATCH_STEP, ClusterView, Filter, NodeView, PartitionView};
+use ebbtide_cluster::protocol::{ClusterView, Filter, LicenseView, NodeView, PartitionView, Reservation};
 use ebbtide_formats::{MAX_NODES, hostlist};
 use itertools::Itertools;
 
-use crate::jobs::{self, Job};
-use crate::printing::{clock, harmless, or, time};
-use crate::{sinfo, values};
+use crate::arguments::Exit;
+use crate::printing::{self, clock, harmless, or, time};
+use crate::{jobs, sinfo, values};
 
 /// The lines that describe one thing.
 type Record = Vec<String>;
@@ -36,11 +36,15 @@ pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> 
         }
         "config" => {
             let settings = sinfo::view().await?.settings;
-            return Ok(settings
+            let lines = settings
                 .iter()
                 .filter_map(|setting| setting.split_once('='))
-                .map(|(key, value)| format!("{key:<23} = {value}\n"))
-                .join(""));
+                .map(|(key, value)| format!("{key:<23} = {value}\n"));
+            return Ok(format!(
+                "Configuration data as of {}\n{}",
+                time(ebbtide_cluster::now(), ""),
+                lines.collect::<String>()
+            ));
         }
         "job" | "jobid" => {
             let targets = names
@@ -57,7 +61,7 @@ pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> 
             if reply.rows.is_empty() {
                 return Ok("No jobs in the system\n".into());
             }
-            jobs::of(&reply, false).iter().map(job).collect()
+            jobs::of(&reply, false).iter().map(super::job::lines).collect()
         }
         "node" | "nodename" => {
             let cluster = sinfo::view().await?;
@@ -74,9 +78,31 @@ pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> 
                 })?;
             chosen.into_iter().map(|position| partition(&cluster, &cluster.partitions[position])).collect()
         }
-        _ => bail!(
-            "showing `{entity}` is not supported; there are job, node, partition, config, hostnames and hostlist"
-        ),
+        "re" | "reservation" | "reservationname" => {
+            let cluster = sinfo::view().await?;
+            let chosen =
+                choose(&cluster.reservations, names.map(|name| vec![name]), "Reservation", |own| &own.name)?;
+            if chosen.is_empty() {
+                return Ok("No reservations in the system\n".into());
+            }
+            chosen
+                .into_iter()
+                .map(|position| reservation(&cluster, &cluster.reservations[position]))
+                .collect()
+        }
+        "lic" | "license" => {
+            let (mut licenses, between) =
+                (sinfo::view().await?.licenses, if on_one_line { " " } else { "\n    " });
+            licenses.retain(|own| names.as_ref().is_none_or(|name| *name == own.name));
+            let lines = licenses.iter().map(|LicenseView { name, total, used }| {
+                format!(
+                    "LicenseName={name}{between}Total={total} Used={used} Free={} Reserved=0 Remote=no\n",
+                    total.saturating_sub(*used)
+                )
+            });
+            return Ok(or(&lines.collect::<String>(), "No licenses configured in Slurm.\n"));
+        }
+        _ => bail!("showing `{entity}` is not supported; --help lists what is"),
     };
     let (between, after) = if on_one_line { (" ", "\n") } else { ("\n   ", "\n\n") };
     Ok(records.iter().map(|lines| lines.iter().map(|line| harmless(line)).join(between) + after).join(""))
@@ -89,120 +115,51 @@ fn choose<T>(
     name_of: fn(&T) -> &String,
 ) -> Result<Vec<usize>> {
     let find = |name: &String| {
-        all.iter().position(|each| name_of(each) == name).with_context(|| format!("{kind} {name} not found"))
+        all.iter()
+            .position(|each| name_of(each) == name)
+            .ok_or_else(|| Exit::NotFound(format!("{kind} {name} not found")).into())
     };
     names.map_or(Ok((0..all.len()).collect()), |names| names.iter().map(find).collect())
 }
 
-fn job(job: &Job) -> Record {
-    let (Job { spec, status, .. }, amounts) = (job, job.amounts());
-    let (shape, setting, null) = (spec.shape(), spec.setting(), |text: &String| or(text, "(null)"));
-    let array =
-        status.task.map(|_| format!("ArrayJobId={} ArrayTaskId={} ", status.submission, job.task_list()));
-    let mut lines = vec![
-        format!("JobId={} {}JobName={}", job.raw_id(), array.unwrap_or_default(), spec.name),
-        format!("UserId={}({}) GroupId={}", spec.user, spec.uid, spec.gid),
-        format!("Nice={} Account={} QOS={}", spec.nice, null(&spec.account), null(&spec.qos)),
-        format!(
-            "JobState={} Reason={} Dependency={}",
-            status.state().name(),
-            job.reason().replace(' ', "_"),
-            job.dependency()
-        ),
-        format!(
-            "Requeue={} Restarts={} BatchFlag={} ExitCode={}",
-            u8::from(spec.requeue),
-            status.run,
-            u8::from(!spec.interactive),
-            status.exit()
-        ),
-        format!(
-            "RunTime={} TimeLimit={}",
-            clock(status.elapsed(job.now)),
-            status.limit.map_or("UNLIMITED".into(), clock)
-        ),
-        format!(
-            "SubmitTime={} EligibleTime={}",
-            time(status.submitted, "Unknown"),
-            time(status.eligible, "Unknown")
-        ),
-        format!(
-            "StartTime={} EndTime={} Deadline={}",
-            time(job.start(), "Unknown"),
-            time(job.end(), "Unknown"),
-            time(spec.deadline, "N/A")
-        ),
-        format!("Partition={} AllocNode={}", spec.partition, spec.submit_host),
-        format!("ReqNodeList={} ExcNodeList={}", null(&shape.nodelist), null(&shape.exclude)),
-        format!("NodeList={}", status.node_list()),
-    ];
-    lines.extend(status.shares.first().map(|share| format!("BatchHost={}", share.node)));
-    lines.extend([
-        format!(
-            "NumNodes={} NumCPUs={} NumTasks={} CPUs/Task={}",
-            amounts.nodes,
-            amounts.cpus,
-            amounts.tasks,
-            shape.cpus_per_task.max(1)
-        ),
-        format!("TRES={}", amounts.tres(&shape.gpu_model)),
-        format!("Features={}", null(&shape.constraint)),
-        format!("Command={}", null(&spec.command)),
-        format!("WorkDir={}", setting.work_dir),
-    ]);
-    let given = [
-        ("Comment", Some(spec.comment.clone())),
-        ("WCKey", Some(spec.wckey.clone())),
-        ("MaxDelay", spec.max_delay.map(clock)),
-        ("PauseCost", spec.pause_cost.map(clock)),
-        ("TresPerNode", job.gpus_per_node()),
-    ];
-    lines.extend(
-        given
-            .into_iter()
-            .filter_map(|(key, value)| Some(format!("{key}={}", value.filter(|value| !value.is_empty())?))),
-    );
-    let output = pattern::batch_output(spec);
-    let streams = [
-        ("StdErr", or(&setting.stderr, output)),
-        ("StdIn", or(&setting.stdin, "/dev/null")),
-        ("StdOut", output.into()),
-    ];
-    let file = |(key, pattern): (&str, String)| {
-        format!("{key}={}", Names::new(spec, status, BATCH_STEP).path(&setting.work_dir, &pattern).display())
-    };
-    lines.extend(streams.into_iter().filter(|_| !spec.interactive).map(file));
-    lines
-}
-
 fn node(cluster: &ClusterView, position: usize) -> Record {
     let node: &NodeView = &cluster.nodes[position];
-    let (record, hardware, allocated) = (node.record(), node.hardware(), node.allocated());
-    let base = match (record.service(), allocated.cpus) {
-        (Service::Down | Service::Lost, _) => "DOWN",
-        (_, 0) => "IDLE",
-        (_, cpus) if cpus < hardware.cpus => "MIXED",
-        _ => "ALLOCATED",
-    };
-    let drain = if record.service() == Service::Drain { "+DRAIN" } else { "" };
-    let power = match sinfo::mark(node) {
-        "#" => "+POWERING_UP",
-        "~" => "+POWERED_DOWN",
-        "*" => "+NOT_RESPONDING",
-        _ => "",
-    };
-    let partitions = cluster
-        .partitions
+    let (record, hardware, allocated, (state, flags)) =
+        (node.record(), node.hardware(), node.allocated(), sinfo::state_and_flags(node));
+    let (features, cpus) = (or(&node.features.join(","), "(null)"), hardware.cpus);
+    let used = [
+        ("cpu", allocated.cpus.to_string()),
+        ("mem", printing::memory(allocated.memory)),
+        ("gres/gpu", allocated.gpus.to_string()),
+    ];
+    let used = used
         .iter()
-        .filter(|partition| partition.nodes.binary_search(&(position as u32)).is_ok());
+        .filter(|(_, amount)| !amount.starts_with('0'))
+        .map(|(name, amount)| format!("{name}={amount}"));
     let mut lines = vec![
-        format!("NodeName={}", record.name),
-        format!("CPUAlloc={} CPUTot={}", allocated.cpus, hardware.cpus),
-        format!("AvailableFeatures={}", or(&node.features.join(","), "(null)")),
-        format!("Gres={} GresUsed={}", sinfo::gres(node, hardware.gpus), sinfo::gres(node, allocated.gpus)),
-        format!("RealMemory={} AllocMem={}", hardware.memory >> 20, allocated.memory >> 20),
-        format!("State={base}{drain}{power} KeepOn={} Boots={}", yes_or_no(node.is_kept_on), record.boots),
-        format!("Partitions={}", partitions.map(|partition| &partition.name).join(",")),
+        format!("NodeName={} CoresPerSocket=1 ", record.name),
+        format!("CPUAlloc={} CPUEfctv={cpus} CPUTot={cpus}", allocated.cpus),
+        format!("AvailableFeatures={features}"),
+        format!("ActiveFeatures={features}"),
+        format!("Gres={}", sinfo::gres(node, hardware.gpus)),
+        format!(
+            "RealMemory={} AllocMem={} Sockets={cpus} Boards=1",
+            hardware.memory >> 20,
+            allocated.memory >> 20
+        ),
+        format!(
+            "State={} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
+            [state].into_iter().chain(flags).join("+")
+        ),
+        format!("Partitions={} ", sinfo::partitions_of(cluster, position).join(",")),
+        format!("CfgTRES={}", sinfo::capacity([node].into_iter(), false)),
+        format!("AllocTRES={}", used.collect_vec().join(",")),
+        format!(
+            "GresUsed={} KeepOn={} Boots={}",
+            sinfo::gres(node, allocated.gpus),
+            yes_or_no(node.is_kept_on),
+            record.boots
+        ),
         format!("Isolation={}", or(&node.isolation, "(null)")),
     ];
     lines.extend(
@@ -213,22 +170,85 @@ fn node(cluster: &ClusterView, position: usize) -> Record {
     lines
 }
 
+/// Keys that have no meaning here have Slurm's defaults.
 fn partition(cluster: &ClusterView, partition: &PartitionView) -> Record {
     let nodes = partition.nodes.iter().map(|&position| &cluster.nodes[position as usize]);
+    let cpus: u64 = nodes.clone().map(|node| u64::from(node.hardware().cpus)).sum();
+    let memory = match partition.default_memory_per_cpu >> 20 {
+        0 => "DefMemPerNode=UNLIMITED".into(),
+        each => format!("DefMemPerCPU={each}"),
+    };
     vec![
         format!("PartitionName={}", partition.name),
-        format!("Default={}", yes_or_no(partition.is_default)),
+        "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL".into(),
+        format!("AllocNodes=ALL Default={} QoS=N/A", yes_or_no(partition.is_default)),
         format!(
-            "DefaultTime={} MaxTime={}",
-            partition.default_time.map_or("NONE".into(), clock),
+            "DefaultTime={} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
+            partition.default_time.map_or("NONE".into(), clock)
+        ),
+        format!(
+            "MaxNodes=UNLIMITED MaxTime={} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
             partition.max_time.map_or("UNLIMITED".into(), clock)
         ),
         format!("Nodes={}", hostlist::compress(nodes.clone().map(|node| node.record().name.as_str()))),
         format!(
-            "State=UP TotalCPUs={} TotalNodes={}",
-            nodes.map(|node| u64::from(node.hardware().cpus)).sum::<u64>(),
+            "PriorityJobFactor={} PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO",
+            partition.priority
+        ),
+        "OverTimeLimit=NONE PreemptMode=REQUEUE".into(),
+        format!(
+            "State={} TotalCPUs={cpus} TotalNodes={} SelectTypeParameters=NONE",
+            sinfo::availability(partition),
             partition.nodes.len()
         ),
+        "JobDefaults=(null)".into(),
+        format!("{memory} MaxMemPerNode=UNLIMITED"),
+        format!("TRES={}", sinfo::capacity(nodes, true)),
+    ]
+}
+
+fn reservation(cluster: &ClusterView, own: &Reservation) -> Record {
+    let names: BTreeSet<String> =
+        hostlist::expand(&own.nodes, MAX_NODES as usize).into_iter().flatten().collect();
+    let cpus: u32 = cluster
+        .nodes
+        .iter()
+        .filter(|node| names.contains(&node.record().name))
+        .map(|node| node.hardware().cpus)
+        .sum();
+    let is_listed = own.node_count == 0;
+    let flags = [
+        (own.is_maintenance, "MAINT"),
+        (own.ignores_jobs, "IGNORE_JOBS"),
+        (is_listed, "SPEC_NODES"),
+        (is_listed && names.len() == cluster.nodes.len(), "ALL_NODES"),
+    ];
+    let (flags, null) =
+        (flags.into_iter().filter_map(|(holds, flag)| holds.then_some(flag)).join(","), |text: &str| {
+            or(text, "(null)")
+        });
+    vec![
+        format!(
+            "ReservationName={} StartTime={} EndTime={} Duration={}",
+            own.name,
+            time(own.start, ""),
+            time(own.end, ""),
+            clock(own.end - own.start)
+        ),
+        format!(
+            "Nodes={} NodeCnt={} CoreCnt={cpus} Features=(null) PartitionName={} Flags={flags}",
+            own.nodes,
+            names.len(),
+            null(&own.partition)
+        ),
+        format!("TRES=cpu={cpus}"),
+        format!(
+            "Users={} Groups=(null) Accounts={} Licenses=(null) State={} BurstBuffer=(null) Watts=n/a",
+            null(&own.users.join(",")),
+            null(&own.accounts.join(",")),
+            sinfo::reservation_state(own)
+        ),
+        "MaxStartDelay=(null)".into(),
     ]
 }
 

@@ -1,97 +1,162 @@
-//! The controller's state on disk, in SQLite. Rows hold the protocol's messages.
+//! The controller's state, in SQLite or PostgreSQL. Rows hold the protocol's messages.
 
-use std::path::{Path, PathBuf};
+mod postgres;
+mod sqlite;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use prost::Message;
-use rusqlite::types::Type;
-use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, params};
 
 use crate::protocol::{NodeRecord, Payload, Spec, Status, Step, StepKey};
-use crate::state_dir;
+pub(super) use postgres::{Candidacy, Election, Server};
 
-const VERSION: u32 = 1;
-/// A submission has a payload for exactly as long as the controller keeps it in memory.
+const VERSION: i64 = 1;
+/// A submission has a payload for exactly as long as the controller keeps it in memory. Its jobs' ids are those
+/// from its own up to `until`.
 const SCHEMA: &str = "
     CREATE TABLE submissions (id INTEGER PRIMARY KEY, spec BLOB NOT NULL);
-    CREATE TABLE payloads (id INTEGER PRIMARY KEY, payload BLOB NOT NULL);
+    CREATE TABLE payloads (id INTEGER PRIMARY KEY, until INTEGER NOT NULL, payload BLOB NOT NULL);
     CREATE TABLE runs (job INTEGER, run INTEGER, ended INTEGER NOT NULL, status BLOB NOT NULL,
                        PRIMARY KEY (job, run)) WITHOUT ROWID;
     CREATE INDEX runs_by_end ON runs (ended);
     CREATE TABLE steps (job INTEGER, run INTEGER, step INTEGER, record BLOB NOT NULL,
                         PRIMARY KEY (job, run, step)) WITHOUT ROWID;
-    CREATE TABLE nodes (name TEXT NOT NULL UNIQUE, record BLOB NOT NULL);
-    CREATE TABLE tokens (digest BLOB PRIMARY KEY, node TEXT NOT NULL, expires INTEGER NOT NULL);
-    CREATE TABLE probe (filler BLOB);";
-/// New jobs are refused with less than this free, so that the ends of running ones can still be written.
-const SPARE_BYTES: u64 = 1 << 20;
+    CREATE TABLE records (kind TEXT, name TEXT, record BLOB NOT NULL, PRIMARY KEY (kind, name)) WITHOUT ROWID;";
+const PUT_SUBMISSION: &str =
+    "INSERT INTO submissions VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET spec = excluded.spec";
+const PUT_PAYLOAD: &str = "INSERT INTO payloads VALUES ($1, $2, $3)";
+const PUT_RUN: &str = "INSERT INTO runs VALUES ($1, $2, $3, $4)
+    ON CONFLICT (job, run) DO UPDATE SET ended = excluded.ended, status = excluded.status";
+const PUT_STEP: &str = "INSERT INTO steps VALUES ($1, $2, $3, $4) ON CONFLICT (job, run, step) DO UPDATE SET record = excluded.record";
+const PUT_RECORD: &str =
+    "INSERT INTO records VALUES ($1, $2, $3) ON CONFLICT (kind, name) DO UPDATE SET record = excluded.record";
+const DROP_RECORD: &str = "DELETE FROM records WHERE kind = $1 AND name = $2";
+
+/// Where a store is.
+#[derive(Clone)]
+pub(super) enum Location {
+    File(PathBuf),
+    Server(Box<Server>),
+}
+
+/// The kinds of record that are found by name.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Shelf {
+    Node,
+    NodeToken,
+    ApiToken,
+    Usage,
+    /// Those of which a cluster has one.
+    Cluster,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Value {
+    Null,
+    Number(i64),
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+type Visitor<'a> = &'a mut dyn FnMut(Vec<Value>) -> Result<()>;
+
+/// Writes make up one transaction until it is committed, and reads see them.
+trait Database: Send {
+    fn write(&mut self, statement: &'static str, values: Vec<Value>) -> Result<()>;
+    fn read(&self, statement: &'static str, values: Vec<Value>, visit: Visitor) -> Result<()>;
+    /// Undoes the transaction if it fails, or is not `is_wanted`.
+    fn finish(&mut self, is_wanted: bool) -> Result<()>;
+    /// From now on, reads see no later commit.
+    fn freeze(&self) -> Result<()>;
+
+    /// Fails if another controller may have taken over. It is certain only if it `asks` the server.
+    fn confirm(&self, _asks: bool) -> Result<()> {
+        Ok(())
+    }
+
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    fn tidy(&self) {}
+}
 
 pub(super) struct Store {
-    connection: Connection,
-    path: PathBuf,
+    database: Box<dyn Database>,
+    /// For people.
+    name: String,
+    has_writes: bool,
     /// The first error of this batch. Nothing is written after it, and the commit reports it.
-    failure: Option<rusqlite::Error>,
+    failure: Option<anyhow::Error>,
     last_probe: Instant,
 }
 
-impl Store {
-    pub(super) fn open(path: &Path) -> Result<Store> {
-        let open = || {
-            state_dir::private().append(true).create(true).open(path)?;
-            let connection = Connection::open(path)?;
-            let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-            ensure!(
-                version <= VERSION,
-                "this ebbtide reads version {VERSION} of its format, not version {version}"
-            );
-            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
-            if version == 0 {
-                connection
-                    .execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"))?;
-            }
-            Ok(Store::on(connection, path))
-        };
-        open().with_context(|| format!("cannot open {}", path.display()))
+macro_rules! values {
+    ($($value:expr),*) => { vec![$(Value::from($value)),*] };
+}
+
+impl Location {
+    /// It creates the store if need be. On a server it does not make this process the leader.
+    pub(super) fn open(&self) -> Result<Store> {
+        self.connect(true)
     }
 
     /// It sees what has been committed, and never holds up the writer.
-    pub(super) fn reader(path: &Path) -> Result<Store> {
-        Ok(Store::on(Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, path))
+    pub(super) fn reader(&self) -> Result<Store> {
+        self.connect(false)
     }
 
-    fn on(connection: Connection, path: &Path) -> Store {
-        connection.set_prepared_statement_cache_capacity(32);
-        Store { connection, path: path.into(), failure: None, last_probe: Instant::now() }
-    }
-
-    fn write(&mut self, statement: &str, values: impl Params) {
-        if self.failure.is_none() {
-            let begun =
-                if self.connection.is_autocommit() { self.connection.execute_batch("BEGIN") } else { Ok(()) };
-            self.failure =
-                begun.and_then(|()| self.connection.prepare_cached(statement)?.execute(values)).err();
-        }
-    }
-
-    /// Makes the batch durable, or else undoes all of it.
-    pub(super) fn commit(&mut self) -> rusqlite::Result<()> {
-        let outcome = match self.failure.take() {
-            None if self.connection.is_autocommit() => Ok(()),
-            None => self.connection.execute_batch("COMMIT"),
-            Some(error) => Err(error),
+    fn connect(&self, may_create: bool) -> Result<Store> {
+        let database = match self {
+            Location::File(path) => sqlite::open(path, may_create),
+            Location::Server(server) => server.open(may_create),
         };
-        if !self.connection.is_autocommit() {
-            self.connection.execute_batch("ROLLBACK")?;
+        Ok(Store::on(database.with_context(|| format!("cannot open {self}"))?, self.to_string()))
+    }
+}
+
+impl std::fmt::Display for Location {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Location::File(path) => path.display().fmt(formatter),
+            Location::Server(server) => server.fmt(formatter),
         }
-        outcome
+    }
+}
+
+impl Store {
+    fn on(database: Box<dyn Database>, name: String) -> Store {
+        Store { database, name, has_writes: false, failure: None, last_probe: Instant::now() }
+    }
+
+    fn write(&mut self, statement: &'static str, values: Vec<Value>) {
+        if self.failure.is_none() {
+            (self.has_writes, self.failure) = (true, self.database.write(statement, values).err());
+        }
+    }
+
+    /// Makes the batch durable, or else undoes all of it. If it `has_effects`, success also means that no other
+    /// controller had taken over.
+    pub(super) fn commit(&mut self, has_effects: bool) -> Result<()> {
+        if !std::mem::take(&mut self.has_writes) {
+            return self.database.confirm(has_effects);
+        }
+        let finished = self.database.finish(self.failure.is_none());
+        self.failure.take().map_or(finished, Err)
+    }
+
+    /// Whether this controller still leads.
+    pub(super) fn confirm(&self) -> Result<()> {
+        self.database.confirm(true)
     }
 
     pub(super) fn has_room(&self) -> bool {
-        let disk = nix::sys::statvfs::statvfs(&self.path);
-        disk.map_or(true, |disk| {
-            disk.blocks() == 0 || disk.blocks_available().saturating_mul(disk.fragment_size()) >= SPARE_BYTES
-        })
+        self.database.has_room()
     }
 
     /// Tries a write of some size, at most once a second.
@@ -100,138 +165,223 @@ impl Store {
             return false;
         }
         self.last_probe = Instant::now();
-        // The log can be written again from its start once the database has taken it in.
-        let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-        self.write("INSERT INTO probe VALUES (zeroblob(262144))", []);
-        self.write("DELETE FROM probe", []);
-        self.commit().is_ok() && self.has_room()
+        self.database.tidy();
+        self.put(Shelf::Cluster, "probe", &vec![1_u8; 1 << 18]);
+        self.remove(Shelf::Cluster, "probe");
+        self.commit(false).is_ok() && self.has_room()
+    }
+
+    /// Fills a store that holds no cluster with this one as it is at one instant.
+    pub(super) fn copy_to(&self, target: &mut Store) -> Result<()> {
+        let is_vacant = target.last_job()? == 0 && target.all::<NodeRecord>(Shelf::Node)?.is_empty();
+        ensure!(is_vacant, "{} already holds a cluster", target.name);
+        self.database.freeze()?;
+        target.write("DELETE FROM records", values![]);
+        for (query, insert) in [
+            ("SELECT * FROM submissions", PUT_SUBMISSION),
+            ("SELECT * FROM payloads", PUT_PAYLOAD),
+            ("SELECT * FROM runs", PUT_RUN),
+            ("SELECT * FROM steps", PUT_STEP),
+            ("SELECT * FROM records", PUT_RECORD),
+        ] {
+            self.visit(query, values![], &mut |row| Ok(target.write(insert, row)))?;
+        }
+        target.commit(false).with_context(|| format!("cannot write {}", target.name))
     }
 
     pub(super) fn put_submission(&mut self, id: u64, spec: &Spec, payload: &Payload) {
-        self.write("INSERT INTO submissions VALUES (?, ?)", params![id as i64, spec.encode_to_vec()]);
-        self.write("INSERT INTO payloads VALUES (?, ?)", params![id as i64, payload.encode_to_vec()]);
+        self.put_spec(id, spec);
+        self.write(PUT_PAYLOAD, values![id, super::jobs::ids_of(id, spec).end, payload.encode_to_vec()]);
+    }
+
+    pub(super) fn put_spec(&mut self, id: u64, spec: &Spec) {
+        self.write(PUT_SUBMISSION, values![id, spec.encode_to_vec()]);
     }
 
     pub(super) fn retire(&mut self, submission: u64) {
-        self.write("DELETE FROM payloads WHERE id = ?", [submission as i64]);
+        self.write("DELETE FROM payloads WHERE id = $1", values![submission]);
     }
 
     pub(super) fn put_run(&mut self, status: &Status) {
         let ended = if status.state().is_final() { status.ended } else { i64::MAX };
-        self.write(
-            "REPLACE INTO runs VALUES (?, ?, ?, ?)",
-            params![status.id as i64, status.run, ended, status.encode_to_vec()],
-        );
+        self.write(PUT_RUN, values![status.id, status.run, ended, status.encode_to_vec()]);
     }
 
     pub(super) fn put_step(&mut self, step: &Step) {
         let key = step.key();
-        self.write(
-            "REPLACE INTO steps VALUES (?, ?, ?, ?)",
-            params![key.job as i64, key.run, key.step, step.encode_to_vec()],
-        );
+        self.write(PUT_STEP, values![key.job, key.run, key.step, step.encode_to_vec()]);
     }
 
     pub(super) fn put_node(&mut self, node: &NodeRecord) {
-        let statement =
-            "INSERT INTO nodes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET record = excluded.record";
-        self.write(statement, params![node.name, node.encode_to_vec()]);
+        self.put(Shelf::Node, &node.name, node);
     }
 
-    pub(super) fn put_token(&mut self, digest: &[u8], node: &str, expires: i64) {
-        self.write("REPLACE INTO tokens VALUES (?, ?, ?)", params![digest, node, expires]);
+    pub(super) fn put(&mut self, shelf: Shelf, name: &str, record: &impl Message) {
+        self.write(PUT_RECORD, values![shelf, name, record.encode_to_vec()]);
     }
 
-    /// Deletes it, and all that have expired.
-    pub(super) fn spend_token(&mut self, digest: &[u8], now: i64) {
-        self.write("DELETE FROM tokens WHERE digest = ? OR expires <= ?", params![digest, now]);
+    pub(super) fn remove(&mut self, shelf: Shelf, name: &str) {
+        self.write(DROP_RECORD, values![shelf, name]);
     }
 
-    /// The node that a valid token is for, which is empty for any.
-    pub(super) fn token(&self, digest: &[u8], now: i64) -> Result<Option<String>> {
-        let statement = "SELECT node FROM tokens WHERE digest = ? AND expires > ?";
-        Ok(self.connection.query_row(statement, params![digest, now], |row| row.get(0)).optional()?)
+    /// The record of the cluster with this name, which becomes `first` if there is none, whoever else tries.
+    pub(super) fn establish<T: Message + Default>(&mut self, name: &str, first: &T) -> Result<T> {
+        if self.get::<T>(Shelf::Cluster, name)?.is_none() {
+            let statement = "INSERT INTO records VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+            self.write(statement, values![Shelf::Cluster, name, first.encode_to_vec()]);
+            self.commit(false).with_context(|| format!("cannot write {}", self.name))?;
+        }
+        self.get(Shelf::Cluster, name)?.context("it has gone")
     }
 
-    /// Rows of a number and a message.
-    fn read<T: Message + Default>(&self, statement: &str, values: impl Params) -> Result<Vec<(u64, T)>> {
-        let decode = |row: &rusqlite::Row| {
-            let message = T::decode(row.get_ref(1)?.as_blob()?);
-            let message = message
-                .map_err(|error| rusqlite::Error::FromSqlConversionFailure(1, Type::Blob, error.into()))?;
-            Ok((row.get::<_, i64>(0)? as u64, message))
-        };
-        let rows = self
-            .connection
-            .prepare_cached(statement)
-            .and_then(|mut query| query.query_map(values, decode)?.collect::<Result<_, _>>());
-        rows.with_context(|| format!("cannot read {}", self.path.display()))
+    pub(super) fn get<T: Message + Default>(&self, shelf: Shelf, name: &str) -> Result<Option<T>> {
+        Ok(self
+            .messages("SELECT record FROM records WHERE kind = $1 AND name = $2", values![shelf, name])?
+            .pop())
     }
 
-    fn messages<T: Message + Default>(&self, statement: &str, values: impl Params) -> Result<Vec<T>> {
-        Ok(self.read(statement, values)?.into_iter().map(|(_, message)| message).collect())
-    }
-
-    /// In the order in which they first became known.
-    pub(super) fn nodes(&self) -> Result<Vec<NodeRecord>> {
-        self.messages("SELECT rowid, record FROM nodes ORDER BY rowid", [])
+    /// By name.
+    pub(super) fn all<T: Message + Default>(&self, shelf: Shelf) -> Result<Vec<(String, T)>> {
+        let mut records =
+            self.rows("SELECT name, record FROM records WHERE kind = $1", values![shelf], |row| match row {
+                [Value::Text(name), Value::Bytes(record)] => Ok((name.clone(), T::decode(&**record)?)),
+                _ => bail!("a record is damaged"),
+            })?;
+        records.sort_by(|(one, _), (other, _)| one.cmp(other));
+        Ok(records)
     }
 
     pub(super) fn current_submissions(&self) -> Result<Vec<(u64, Spec)>> {
-        self.read("SELECT id, spec FROM payloads JOIN submissions USING (id) ORDER BY id", [])
+        self.specs("SELECT id, spec FROM payloads JOIN submissions USING (id) ORDER BY id", values![])
+    }
+
+    /// Every run of the jobs of those, in order.
+    pub(super) fn current_runs(&self) -> Result<Vec<Status>> {
+        let statement = "SELECT status FROM payloads CROSS JOIN runs WHERE job >= id AND job < until ORDER BY id, job, run";
+        self.messages(statement, values![])
+    }
+
+    /// The steps of the runs that have not ended.
+    pub(super) fn current_steps(&self) -> Result<Vec<Step>> {
+        let statement =
+            "SELECT record FROM runs JOIN steps USING (job, run) WHERE ended = $1 ORDER BY job, step";
+        self.messages(statement, values![i64::MAX])
     }
 
     /// The one that `job` belongs to, if that id was ever given out.
     pub(super) fn submission_of(&self, job: u64) -> Result<Option<(u64, Spec)>> {
         let latest = self
-            .read("SELECT id, spec FROM submissions WHERE id <= ? ORDER BY id DESC LIMIT 1", [clamp(job)])?
+            .specs("SELECT id, spec FROM submissions WHERE id <= $1 ORDER BY id DESC LIMIT 1", values![job])?
             .pop();
         Ok(latest.filter(|(id, spec)| job < super::jobs::ids_of(*id, spec).end))
     }
 
+    /// In order.
+    pub(super) fn submissions(&self, ids: Range<u64>) -> Result<Vec<(u64, Spec)>> {
+        self.specs(
+            "SELECT id, spec FROM submissions WHERE id >= $1 AND id < $2 ORDER BY id",
+            values![ids.start, ids.end],
+        )
+    }
+
     pub(super) fn payload(&self, submission: u64) -> Result<Payload> {
-        self.messages("SELECT id, payload FROM payloads WHERE id = ?", [submission as i64])?
+        self.messages("SELECT payload FROM payloads WHERE id = $1", values![submission])?
             .pop()
             .context("it is gone")
     }
 
     /// Every run of these jobs, in order.
-    pub(super) fn runs(&self, jobs: std::ops::Range<u64>) -> Result<Vec<Status>> {
+    pub(super) fn runs(&self, jobs: Range<u64>) -> Result<Vec<Status>> {
         self.messages(
-            "SELECT job, status FROM runs WHERE job >= ? AND job < ? ORDER BY job, run",
-            [clamp(jobs.start), clamp(jobs.end)],
+            "SELECT status FROM runs WHERE job >= $1 AND job < $2 ORDER BY job, run",
+            values![jobs.start, jobs.end],
         )
     }
 
-    pub(super) fn steps(&self, run: &Status) -> Result<Vec<Step>> {
-        self.messages(
-            "SELECT job, record FROM steps WHERE job = ? AND run = ? ORDER BY step",
-            params![run.id as i64, run.run],
-        )
+    /// Every step of those, in order.
+    pub(super) fn steps(&self, jobs: Range<u64>) -> Result<Vec<Step>> {
+        let statement = "SELECT record FROM steps WHERE job >= $1 AND job < $2 ORDER BY job, run, step";
+        self.messages(statement, values![jobs.start, jobs.end])
     }
 
     pub(super) fn step(&self, key: StepKey) -> Result<Option<Step>> {
-        let statement = "SELECT job, record FROM steps WHERE job = ? AND run = ? AND step = ?";
-        Ok(self.messages(statement, params![key.job as i64, key.run, key.step])?.pop())
+        let statement = "SELECT record FROM steps WHERE job = $1 AND run = $2 AND step = $3";
+        Ok(self.messages(statement, values![key.job, key.run, key.step])?.pop())
     }
 
     pub(super) fn last_job(&self) -> Result<u64> {
-        Ok(self
-            .connection
-            .query_row("SELECT coalesce(max(job), 0) FROM runs", [], |row| row.get::<_, i64>(0))?
-            as u64)
+        Ok(self.number("SELECT max(job) FROM runs", values![])?.unwrap_or(0))
     }
 
-    /// The lowest job with a run that had not ended before `time`.
+    /// The lowest job with a run that had not ended before `time`. The sum makes both databases go by the ends.
     pub(super) fn first_job_since(&self, time: i64) -> Result<Option<u64>> {
-        let statement = "SELECT min(job) FROM runs INDEXED BY runs_by_end WHERE ended >= ?";
-        Ok(self
-            .connection
-            .query_row(statement, [time], |row| row.get::<_, Option<i64>>(0))?
-            .map(|job| job as u64))
+        self.number("SELECT min(job + 0) FROM runs WHERE ended >= $1", values![time])
+    }
+
+    fn visit(&self, statement: &'static str, values: Vec<Value>, visit: Visitor) -> Result<()> {
+        self.database.read(statement, values, visit).with_context(|| format!("cannot read {}", self.name))
+    }
+
+    fn rows<T>(
+        &self,
+        statement: &'static str,
+        values: Vec<Value>,
+        read: impl Fn(&[Value]) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut rows = Vec::new();
+        self.visit(statement, values, &mut |row| read(&row).map(|row| rows.push(row)))?;
+        Ok(rows)
+    }
+
+    fn messages<T: Message + Default>(&self, statement: &'static str, values: Vec<Value>) -> Result<Vec<T>> {
+        self.rows(statement, values, |row| match row {
+            [Value::Bytes(message)] => Ok(T::decode(&**message)?),
+            _ => bail!("a row is damaged"),
+        })
+    }
+
+    fn specs(&self, statement: &'static str, values: Vec<Value>) -> Result<Vec<(u64, Spec)>> {
+        self.rows(statement, values, |row| match row {
+            [Value::Number(id), Value::Bytes(spec)] => Ok((*id as u64, Spec::decode(&**spec)?)),
+            _ => bail!("a submission is damaged"),
+        })
+    }
+
+    fn number(&self, statement: &'static str, values: Vec<Value>) -> Result<Option<u64>> {
+        let number =
+            |row: &[Value]| Ok(if let [Value::Number(number)] = row { Some(*number as u64) } else { None });
+        Ok(self.rows(statement, values, number)?.pop().flatten())
     }
 }
 
-fn clamp(job: u64) -> i64 {
-    job.try_into().unwrap_or(i64::MAX)
+fn check_version(version: i64) -> Result<()> {
+    ensure!(version != 0, "it holds no cluster");
+    ensure!(version <= VERSION, "this ebbtide reads version {VERSION} of its format, not version {version}");
+    Ok(())
+}
+
+macro_rules! conversions {
+    ($($from:ty: $convert:expr;)*) => {$(
+        impl From<$from> for Value {
+            fn from(value: $from) -> Value {
+                let convert: fn($from) -> Value = $convert;
+                convert(value)
+            }
+        }
+    )*};
+}
+
+conversions! {
+    i64: Value::Number;
+    u32: |number| Value::Number(number.into());
+    u64: |number| Value::Number(number.try_into().unwrap_or(i64::MAX));
+    &str: |text| Value::Text(text.into());
+    Vec<u8>: Value::Bytes;
+    Shelf: |shelf| Value::from(match shelf {
+        Shelf::Node => "node",
+        Shelf::NodeToken => "node-token",
+        Shelf::ApiToken => "api-token",
+        Shelf::Usage => "usage",
+        Shelf::Cluster => "cluster",
+    });
 }

@@ -17,7 +17,7 @@ use super::{Eviction, Scheduler};
 use crate::backlog::Ticket;
 use crate::gang::Standing;
 use crate::layout::PoolId;
-use crate::{Backfill, Duration, Resources, Time};
+use crate::{Backfill, Duration, Regime, Resources, Time};
 use search::Search;
 
 pub(super) use attempt::Attempt;
@@ -56,6 +56,7 @@ impl Pass<'_> {
         let (Some(tree), claim) = (view.tree, view.pool.claim(job)) else { return false };
         if self.attempt.as_ref().is_some_and(|attempt| attempt.is_barred(job.rank.id))
             || tree.exceeds_quota(&claim)
+            || self.scheduler.lacks_an_allowance(job)
         {
             return false;
         }
@@ -69,6 +70,7 @@ impl Pass<'_> {
                         .times(nodes.count())
                 });
                 job.preemptible
+                    && tree.rules.regime == Regime::Quotas
                     && self.may_move_for(pool, job)
                     && tree.breach(&tree.holdings, &claim).is_none()
                     && free.sum::<Resources>().covers(&claim.charge)
@@ -76,14 +78,18 @@ impl Pass<'_> {
             Eviction::Reclaim => tree.may_reclaim(&claim),
             _ => {
                 let last = view.pool.evictable.get(&job.queue).and_then(|ranks| ranks.last());
-                last.is_some_and(|last| last.priority > job.rank.priority)
+                let Scheduler { allowances, jobs, .. } = &*self.scheduler;
+                last.is_some_and(|&last| tree.outranks(job, job.queue, last))
+                    || allowances.matter() && allowances.terms[jobs[&job.rank.id].terms].preempts != 0
             }
         }
     }
 
-    /// A moved job takes free room, which under a reservation only its holder may give away.
+    /// A moved job takes free room, which under a reservation only its holder may give away. A move knows
+    /// nothing of bookings.
     fn may_move_for(&self, pool: PoolId, job: &Ticket) -> bool {
-        self.scheduler.pools[pool].blocked.is_none_or(|holder| holder == job.rank.id)
+        self.scheduler.bookings.is_empty()
+            && self.scheduler.pools[pool].blocked.is_none_or(|holder| holder == job.rank.id)
     }
 
     /// If the step gets a place, returns the job's next.
@@ -100,12 +106,14 @@ impl Pass<'_> {
                 .then(|| self.start(pool, job).ok())?;
         }
         let may_move = self.may_move_for(pool, job);
-        let Scheduler { nodes, changes, pools, jobs, tree, placer, alarm, limiter, .. } = self.scheduler;
+        let Scheduler { nodes, changes, pools, jobs, tree, placer, alarm, limiter, allowances, .. } =
+            self.scheduler;
         let (tree, claimant) = (tree.as_ref()?, *job);
         let search = Search {
             now: self.now,
             pool: &pools[pool],
             jobs,
+            terms: &allowances.terms,
             tree,
             placer,
             claimant,

@@ -6,6 +6,7 @@ use super::trial::{Outcome, Trial};
 use super::victims::{Unit, Victims};
 use crate::backlog::Ticket;
 use crate::clearing::Clearing;
+use crate::interner::Interner;
 use crate::nodes::{Change, Nodes};
 use crate::placement::{Placer, Site, Supply};
 use crate::pool::Pool;
@@ -13,7 +14,7 @@ use crate::power::Limiter;
 use crate::scheduler::record::Records;
 use crate::sharing::Tree;
 use crate::transaction::Transaction;
-use crate::{Eviction, Time};
+use crate::{Eviction, Terms, Time};
 
 /// A trial follows every draw until trials have handled this many units between them. After that
 /// one follows only when the units have doubled, which keeps a hopeless search near linear.
@@ -23,6 +24,7 @@ pub(super) struct Search<'a> {
     pub(super) now: Time,
     pub(super) pool: &'a Pool,
     pub(super) jobs: &'a Records,
+    pub(super) terms: &'a Interner<Terms>,
     pub(super) tree: &'a Tree,
     pub(super) placer: &'a Placer,
     pub(super) claimant: Ticket,
@@ -84,6 +86,11 @@ impl Search<'_> {
         }
         *alarm = victims.protected_until.min(*alarm);
         None
+    }
+
+    /// The classes that the claimant may preempt.
+    pub(super) fn preempts(&self) -> u64 {
+        self.terms[self.jobs[&self.claimant.rank.id].terms].preempts
     }
 
     pub(super) fn site<'a>(&'a self, nodes: &'a Nodes) -> Site<'a> {

@@ -9,7 +9,7 @@ use super::search::Search;
 use crate::backlog::Rank;
 use crate::gang::{Gang, Standing};
 use crate::nodes::Nodes;
-use crate::sharing::{Claim, Direction, Holdings, Ranking};
+use crate::sharing::{Candidate, Claim, Direction, Holdings, Ranking};
 use crate::{Duration, Eviction, JobId, NodeRange, QueueId, Span, Time};
 
 /// Tasks that leave together: one that a job can spare, or else all that it has left.
@@ -17,6 +17,12 @@ pub(super) struct Unit {
     pub(super) job: JobId,
     pub(super) spans: SmallVec<[Span; 1]>,
     pub(super) claim: Claim,
+}
+
+impl Unit {
+    fn candidate(&self) -> Candidate {
+        Candidate { charge: self.claim.charge, urgency: 0 }
+    }
 }
 
 /// The units of the least deserving queue first, as if those drawn before had gone.
@@ -53,7 +59,9 @@ impl<'a> Victims<'a> {
                 (Eviction::Reclaim, false) => {
                     (!tree.may_take(&claim, queue, &tree.holdings), tree.min_runtime(claim.queue, queue))
                 }
-                (Eviction::Preemption, true) => (false, tree.min_runtime(queue, queue)),
+                (Eviction::Preemption, is_own) if is_own || search.preempts() != 0 => {
+                    (false, tree.min_runtime(queue, queue))
+                }
                 _ => return None,
             };
             let untouched = ranks.iter().rev().peekable();
@@ -65,7 +73,7 @@ impl<'a> Victims<'a> {
         let mut protected_until = Time::NEVER;
         let candidates = leaves.iter_mut().filter_map(|(&queue, leaf)| {
             leaf.next = leaf.draw(search, nodes, &mut protected_until);
-            Some((queue, leaf.next.as_ref()?.claim.charge))
+            Some((queue, leaf.next.as_ref()?.candidate()))
         });
         let ranking = Ranking::new(tree, &tree.holdings, Direction::Evict, candidates);
         Some(Victims {
@@ -89,12 +97,7 @@ impl<'a> Victims<'a> {
                 let is_last_of_job = leaf.next.as_ref().is_none_or(|next| next.job != unit.job);
                 self.moves_left -= u32::from(leaf.may_only_move && is_last_of_job);
             }
-            self.ranking.update(
-                tree,
-                &self.holdings,
-                queue,
-                leaf.next.as_ref().map(|next| next.claim.charge),
-            );
+            self.ranking.update(tree, &self.holdings, queue, leaf.next.as_ref().map(Unit::candidate));
             if unit.is_some() {
                 return unit;
             }
@@ -112,10 +115,16 @@ impl Leaf<'_> {
                 }
                 _ => (*self.untouched.next()?, None),
             };
-            if search.action == Eviction::Preemption && rank.priority <= search.claimant.rank.priority {
-                return None;
-            }
             let record = &search.jobs[&rank.id];
+            if search.action == Eviction::Preemption
+                && !search.tree.outranks(&search.claimant, record.queue, rank)
+            {
+                match search.preempts() {
+                    0 => return None,
+                    classes if classes & search.terms[record.terms].class == 0 => continue,
+                    _ => {}
+                }
+            }
             let safe_for = record.account.as_ref().map_or(Duration::ZERO, |account| account.safe_for);
             let safe_until = record.started.unwrap_or(search.now) + self.min_runtime.max(safe_for);
             let spans = match rank.standing {

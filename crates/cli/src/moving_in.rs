@@ -1,0 +1,69 @@
+//! `ebbtide import`, `completions` and `manual`. The comments here are their help text.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Subcommand};
+use clap_complete::Shell;
+
+use crate::arguments::Arguments;
+use crate::output;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Make a cluster file from a site's slurm.conf, and list what it leaves out
+    Import {
+        /// Any gres.conf beside it is read too
+        slurm_conf: PathBuf,
+        /// Write it to this new file [default: standard output]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Print completions for ebbtide and for Slurm's commands
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+    /// Write a manual page for each command
+    Manual {
+        /// Like /usr/local/share/man/man1
+        directory: PathBuf,
+    },
+}
+
+pub(crate) fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Import { slurm_conf, out } => {
+            let import = ebbtide_formats::import_slurm_conf(&slurm_conf)?;
+            out.map_or_else(
+                || output::print(&import.text),
+                |path| output::write_editable(&path, &import.text),
+            )?;
+            import.left_out.iter().for_each(|settings| output::tell(format_args!("left out: {settings}")));
+            Ok(())
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            for mut command in programs() {
+                let name = command.get_name().to_string();
+                clap_complete::generate(shell, &mut command, name, &mut script);
+            }
+            output::print(&String::from_utf8(script)?)
+        }
+        Command::Manual { directory } => {
+            let write = || {
+                std::fs::create_dir_all(&directory)?;
+                programs().try_for_each(|command| clap_mangen::generate_to(command, &directory))
+            };
+            write().with_context(|| format!("cannot write to {}", directory.display()))
+        }
+    }
+}
+
+fn programs() -> impl Iterator<Item = clap::Command> {
+    #[cfg(target_os = "linux")]
+    let linked = ebbtide_slurm::commands();
+    #[cfg(not(target_os = "linux"))]
+    let linked = Vec::new();
+    [Arguments::command()].into_iter().chain(linked)
+}

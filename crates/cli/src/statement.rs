@@ -1,0 +1,68 @@
+//! `ebbtide statement`
+
+use anyhow::Result;
+use clap::Args;
+use ebbtide_cluster::protocol::request::Kind;
+use ebbtide_cluster::protocol::{Filter, Nothing};
+use ebbtide_cluster::{Client, Patience};
+use ebbtide_core::{Rates, Time};
+use ebbtide_report::{Charge, Statement};
+use jiff::civil::Date;
+
+use crate::output;
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// Only this month, like 2026-01 [default: all]
+    #[arg(long, value_name = "YYYY-MM", value_parser = |text: &str| format!("{text}-01").parse::<Date>().map_err(|_| "expected a month like 2026-01"))]
+    month: Option<Date>,
+    /// Only these accounts
+    #[arg(short = 'A', long, value_name = "NAMES", value_delimiter = ',')]
+    account: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+pub(crate) async fn run(arguments: Arguments) -> Result<()> {
+    let client = Client::from_environment()?;
+    let overview = client.call(Kind::Overview(Nothing {}), Patience::Brief).await?;
+    let zone = ebbtide_formats::parse_zone(&overview.overview().zone).map_err(anyhow::Error::msg)?;
+    let first = arguments.month.map(|month| month.to_zoned_datetime(zone.clone())).transpose()?;
+    let period =
+        first.map_or(Time::default()..Time::NEVER, |first| Rates::month_of(first.timestamp().into(), &zone));
+    let (since, until) = (period.start.milliseconds(), period.end.milliseconds());
+    let mut filter =
+        Filter { accounts: arguments.account, since, until, earlier_runs: true, ..Filter::default() };
+    let mut statement = Statement::new(period, zone);
+    loop {
+        let page = client.call(Kind::History(filter.clone()), Patience::Brief).await?;
+        for run in page.rows.iter().map(|row| row.status()) {
+            let Some((spec, energy)) = page.specs.get(&run.submission).zip(run.energy.as_ref()) else {
+                continue;
+            };
+            let (mut charge, held, hours) =
+                (Charge::default(), spec.held_by(run), run.elapsed(run.ended) as f64 / 3.6e6);
+            (charge.account, charge.currency) = (spec.account.clone(), energy.currency.clone());
+            charge.during = Time::from_milliseconds(run.started)..Time::from_milliseconds(run.ended);
+            (charge.core_hours, charge.gpu_hours) =
+                (held.cpus as f64 * hours, held.gpus as f64 / 1000.0 * hours);
+            (charge.energy_kwh, charge.cost, charge.saved) =
+                (energy.joules / 3.6e6, energy.cost, energy.saved);
+            charge.carbon_kg = energy.carbon_grams.map(|grams| grams / 1000.0);
+            statement.add(&charge);
+        }
+        filter.from = page.next;
+        if page.next == 0 {
+            break;
+        }
+    }
+    match (arguments.json, arguments.csv) {
+        (true, _) => output::print(&statement.json()),
+        (_, true) => output::print_with(|stdout| statement.write_csv(stdout)),
+        _ => output::print(&statement.text()),
+    }
+}

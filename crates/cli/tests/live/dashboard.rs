@@ -1,0 +1,191 @@
+//! The dashboard, the metrics and the JSON API.
+
+use serde_json::{Value, json};
+
+use crate::support::{Lab, NODES, WAIT};
+
+const MARKUP: &str = "<img src=x onerror=document.body.remove()>";
+
+struct Web {
+    lab: Lab,
+    address: String,
+}
+
+impl Web {
+    fn up(settings: &str) -> Web {
+        let lab = Lab::up(&format!("{NODES}{settings}"));
+        Web { address: lab.sh("scontrol show config | grep Dashboard | cut -d ' ' -f 2- | tr -d ' ='"), lab }
+    }
+
+    fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
+        let agent: ureq::Agent =
+            ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.address));
+        let request = headers
+            .iter()
+            .fold(request.header("Content-Type", "application/json"), |request, &(name, value)| {
+                request.header(name, value)
+            });
+        let mut response = if body.is_empty() {
+            agent.run(request.body(()).unwrap())
+        } else {
+            agent.run(request.body(body).unwrap())
+        }
+        .unwrap();
+        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+    }
+
+    #[track_caller]
+    fn get(&self, path: &str) -> String {
+        let (status, text) = self.send("GET", path, &[], "");
+        assert_eq!(status, 200, "{text}");
+        text
+    }
+
+    fn json(&self, path: &str) -> Value {
+        serde_json::from_str(&self.get(path)).unwrap()
+    }
+
+    fn bearer(&self, options: &str) -> String {
+        format!("Bearer {}", self.lab.sh(&format!("ebbtide token --api {options}")))
+    }
+
+    /// The page after its script has run.
+    fn browse(&self, address: &str) -> String {
+        let chromium = std::env::var("CHROMIUM").unwrap_or("chromium".into());
+        // Chromium refuses to use its sandbox as root.
+        let sandbox = if nix::unistd::geteuid().is_root() { "--no-sandbox" } else { "" };
+        self.lab.sh(&format!(
+            "HOME=$PWD {chromium} --headless --disable-gpu --disable-quic --no-first-run --disable-sync --disable-background-networking \
+             --disable-component-update --user-data-dir=profile {sandbox} --host-resolver-rules='MAP elsewhere.test 127.0.0.1' \
+             --virtual-time-budget=3000 --dump-dom '{address}' 2> chromium.log"
+        ))
+    }
+}
+
+#[test]
+fn a_token_submits_and_cancels_as_its_user_until_it_is_replaced() {
+    let web = Web::up("");
+    let bearer = web.bearer("");
+    let (token, script) = (
+        [("Authorization", bearer.as_str())],
+        "#!/bin/sh\n#SBATCH -J api -n1\necho $1 $GREETING $SLURM_NTASKS > out; sleep 600",
+    );
+    let job = json!({"script": script, "work_dir": web.lab.path(""), "options": ["-n2"], "arguments": ["a"], "environment": {"GREETING": "b"}, "request_id": 7});
+    assert_eq!(web.send("POST", "/api/v1/jobs", &[], &job.to_string()).0, 401);
+    for _ in 0..2 {
+        assert_eq!(
+            web.send("POST", "/api/v1/jobs", &token, &job.to_string()),
+            (201, r#"{"id":1,"warnings":[]}"#.into())
+        );
+    }
+    web.lab.wait_for("cat out", "a b 2");
+    let listed = web.json("/api/v1/jobs?name=api&state=running");
+    assert_eq!(
+        (&listed["jobs"][0]["user"], &listed["jobs"][0]["cpus"]),
+        (&web.lab.sh("id -un").into(), &2.into())
+    );
+    assert!(!listed.to_string().contains("GREETING") && !web.get("/parts/jobs").contains("GREETING"));
+
+    let faulty = |key: &str, value: Value| {
+        let mut job = job.clone();
+        (job[key], job["request_id"]) = (value, Value::Null);
+        web.send("POST", "/api/v1/jobs", &token, &job.to_string()).0
+    };
+    let faults = [
+        ("script", json!("echo")),
+        ("work_dir", json!(".")),
+        ("options", json!(["--bogus"])),
+        ("options", json!(["-p", "no"])),
+        ("nodes", json!(1)),
+    ];
+    assert_eq!(faults.map(|(key, value)| faulty(key, value)), [400, 400, 400, 422, 422]);
+    assert_eq!(
+        ["1", "99", "x"].map(|id| web.send("DELETE", &format!("/api/v1/jobs/{id}"), &token, "").0),
+        [204, 404, 400]
+    );
+    web.lab.wait_for_job(1, "State%9", &format!("CANCELLED by {}", web.lab.sh("id -u")));
+    assert_eq!(web.json("/api/v1/jobs/1")["jobs"][0]["state"], "CANCELLED");
+    web.bearer("");
+    assert_eq!(web.send("DELETE", "/api/v1/jobs/1", &token, "").0, 401);
+}
+
+#[test]
+fn reading_needs_a_token_unless_it_comes_from_this_machine() {
+    let web = Web::up("");
+    let bearer = web.bearer("");
+    for path in ["/metrics", "/parts/cluster", "/parts/jobs", "/api/v1/jobs", "/api/v1/cluster"] {
+        for foreign in [("Host", "elsewhere.test"), ("X-Forwarded-For", "192.0.2.1")] {
+            let statuses = [&[foreign][..], &[foreign, ("Authorization", &bearer)]]
+                .map(|headers| web.send("GET", path, headers, "").0);
+            assert_eq!(statuses, [401, 200], "{path}");
+        }
+    }
+    assert_eq!(
+        web.send("GET", "/health", &[("Host", "elsewhere.test")], ""),
+        (200, r#"{"status":"ok","role":"leader"}"#.into())
+    );
+}
+
+#[test]
+fn metrics_and_pages_follow_the_cluster() {
+    let web = Web::up("[[queues]]\nname = 'a\"b'\ndefault = true");
+    web.lab.submit(&format!("-c4 -G1 {WAIT}"));
+    web.lab.sh("sbatch -H -a 1-250 --wrap true");
+    let metrics = web.get("/metrics");
+    let expected = [
+        "jobs{state=\"pending\"} 250",
+        "nodes{state=\"busy\"} 1",
+        "power_watts 750",
+        "queue_allocated{queue=\"a\\\"b\",resource=\"gpu\"} 1",
+    ];
+    assert!(expected.iter().all(|line| metrics.contains(&format!("\nebbtide_{line}\n"))), "{metrics}");
+    assert_eq!(web.json("/api/v1/cluster")["plan"][23]["running_cpus"], 4);
+    let first = web.json("/api/v1/jobs?state=pending&limit=200");
+    let rest = web.json(&format!("/api/v1/jobs?state=pending&limit=200&from={}", first["next"]));
+    assert_eq!(
+        (&rest["jobs"][0]["array"]["task"], rest["jobs"].as_array().unwrap().len(), &rest["next"]),
+        (&201.into(), 50, &Value::Null)
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_token_is_no_good_for_another_users_job() {
+    let web = Web::up("");
+    let (job, bearer) = (web.lab.submit("-H --wrap true"), web.bearer("--user nobody"));
+    let token = [("Authorization", bearer.as_str())];
+    assert_eq!(web.send("DELETE", &format!("/api/v1/jobs/{job}"), &token, "").0, 403);
+    web.send(
+        "POST",
+        "/api/v1/jobs",
+        &token,
+        &json!({"script": "#!/bin/sh\nid -un > out", "work_dir": web.lab.path("")}).to_string(),
+    );
+    web.lab.wait_for("cat out", "nobody");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_browser_shows_names_as_text_and_asks_a_stranger_for_a_token() {
+    let web = Web::up("[tariff]\nunit = 'EUR/MWh'\nprice = 120");
+    web.lab.sh(&format!("sbatch -H -J '{MARKUP}' --wrap true && sbatch -H -a 1-100000 --wrap true"));
+    let page = web.browse(&web.address);
+    let expected = [
+        ">&lt;img src=x onerror=document.body.remove()&gt;</td>",
+        "100,001 waiting",
+        "Held by its owner",
+        "120.00 EUR",
+        "<rect class=\"price\"",
+        "Next page",
+    ];
+    assert!(expected.iter().all(|text| page.contains(text)) && page.matches("<tr>").count() == 101, "{page}");
+
+    let elsewhere = web.address.replace("127.0.0.1", "elsewhere.test");
+    let page = web.browse(&elsewhere);
+    assert!(page.contains("<form id=\"sign-in\">") && !page.contains("Held by"), "{page}");
+    assert!(
+        web.browse(&format!("{elsewhere}/#token={}", web.lab.sh("ebbtide token --api")))
+            .contains("Held by its owner")
+    );
+}

@@ -1,0 +1,195 @@
+//! Accounts, qualities of service and licences: who may submit what, and what the core is told of that.
+
+mod bounds;
+mod directory;
+mod usage;
+
+use ebbtide_core::{AllowanceId, BookingId, Terms};
+use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
+use tonic::Status;
+
+use super::jobs::ids_of;
+use super::store::Shelf;
+use super::{Controller, refusal};
+use crate::protocol::limit::{Measure, Scope};
+use crate::protocol::user::Level;
+use crate::protocol::{Accounting, Caller, LicenseView, Reply, SetAccounting, Spec, Usage};
+use bounds::Bound;
+pub(super) use directory::Directory;
+
+pub(super) const RECORD: &str = "accounting";
+const VIOLATION: &str =
+    "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)";
+
+#[derive(Default)]
+pub(super) struct Books {
+    /// By the subject's key.
+    pub(super) usage: FxHashMap<String, Usage>,
+    /// The core's allowances, which are numbered after the licences.
+    bounds: IndexSet<Bound>,
+}
+
+impl Caller {
+    /// Root, and whoever runs the controller. Only they can act as somebody else.
+    pub(super) fn is_root(self) -> bool {
+        self.uid == 0 || self.uid == nix::unistd::geteuid().as_raw()
+    }
+}
+
+impl Controller {
+    pub(super) fn level_of(&mut self, caller: Caller) -> Level {
+        let name = self.user_name(caller.uid);
+        if caller.is_root() { Level::Administrator } else { self.site.directory.level(&name) }
+    }
+
+    pub(super) fn require(&mut self, caller: Caller, level: Level, action: &str) -> Result<(), Status> {
+        let who = if level == Level::Operator { "an operator" } else { "an administrator" };
+        let denial =
+            || Status::permission_denied(format!("Access/permission denied: only {who} may {action}"));
+        (self.level_of(caller) >= level).then_some(()).ok_or_else(denial)
+    }
+
+    /// The reply has the present accounting if the change did not build on that.
+    pub(super) fn set_accounting(&mut self, caller: Caller, request: SetAccounting) -> Result<Reply, Status> {
+        self.require(caller, Level::Operator, "change accounts")?;
+        let (new, old) = (request.accounting.unwrap_or_default(), &self.site.directory);
+        if new.revision != old.accounting.revision {
+            return Ok(Reply {
+                accounting: Some(old.accounting.clone()).filter(|old| old.nonce != new.nonce),
+                ..Reply::default()
+            });
+        }
+        let new = Directory::new(Accounting { revision: new.revision + 1, ..new }).map_err(refusal)?;
+        let is_dropped = |[account, user, qos]: &&[String; 3]| {
+            old.position(account, user).is_some() && new.position(account, user).is_none()
+                || old.qos(qos).is_some() && new.qos(qos).is_none()
+        };
+        if let Some([account, user, qos]) = self.jobs.by_origin.keys().filter(is_dropped).min() {
+            return Err(refusal(format!(
+                "{user} still has jobs in the account {account} with the QoS {qos}"
+            )));
+        }
+        let mut users = old.accounting.users.iter().chain(&new.accounting.users);
+        if users.any(|user| old.level(&user.name) != new.level(&user.name)) {
+            self.require(caller, Level::Administrator, "change who is an operator")?;
+        }
+        let is_kept = |key: &str| match key.split_once('/') {
+            _ if request.resets.iter().any(|reset| reset == key) => false,
+            Some((account, user)) => new.position(account, user).is_some(),
+            None => new.qos(key).is_some(),
+        };
+        self.books
+            .usage
+            .extract_if(|key, _| !is_kept(key))
+            .for_each(|(key, _)| self.store.remove(Shelf::Usage, &key));
+        self.store.put(Shelf::Cluster, RECORD, &new.accounting);
+        self.site.set_directory(new);
+        self.restart_core();
+        Ok(Reply::default())
+    }
+
+    /// Refuses what could never start under the limits, and with `is_new` what is one submission too many.
+    pub(super) fn check_bounds(&self, spec: &Spec, is_new: bool) -> Result<(), String> {
+        let (directory, limit) = (&self.site.directory, self.site.limit_of(spec));
+        for bound in directory.bounds(spec) {
+            let asked = match bound.limit.measure() {
+                Measure::Submitted if !is_new => continue,
+                Measure::Submitted => {
+                    let others = self
+                        .jobs
+                        .by_origin
+                        .iter()
+                        .filter(|(origin, _)| directory.covers(&bound.subject, origin));
+                    others.map(|(_, count)| count).sum::<u64>() + ids_of(0, spec).count() as u64
+                }
+                _ => bound.draw(spec, limit),
+            };
+            // A limit of 0 for a group is how a site closes an account for a while.
+            let is_pause = bound.limit.amount == 0
+                && bound.limit.scope() != Scope::Job
+                && bound.limit.measure() == Measure::Jobs;
+            match asked > bound.size() && !is_pause {
+                true if bound.limit.is_timed && limit.is_none() => {
+                    return Err(format!("{VIOLATION}: {} needs a --time", bound.reason()));
+                }
+                true => return Err(format!("{VIOLATION}: {} is {}", bound.reason(), bound.limit.amount)),
+                false => {}
+            }
+        }
+        for (name, seats) in &spec.licenses {
+            let total = self.site.file.operation.licenses.get(name).unwrap_or(&0);
+            if seats > total {
+                return Err(format!("Invalid license specification: the cluster has {total} of {name}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// For a run with this time limit. `None` if nothing binds it.
+    pub(super) fn terms(&mut self, spec: &Spec, limit: Option<i64>) -> Option<Box<Terms>> {
+        let (operation, directory, mut terms) =
+            (&self.site.file.operation, &self.site.directory, Terms::default());
+        for (name, &seats) in &spec.licenses {
+            let position = operation.licenses.keys().position(|own| own == name);
+            terms.draws.extend(position.map(|position| (AllowanceId(position as u32), seats.into())));
+        }
+        terms.booking = self.reservation(&spec.reservation).map(|own| BookingId(own.id));
+        let qos = directory.qos(&spec.qos);
+        (terms.class, terms.preempts) =
+            (directory.classes([&spec.qos]), qos.map_or(0, |qos| directory.classes(&qos.preempts)));
+        if operation.weights.is_some() {
+            let merit = |own: u32, highest: Option<u32>| {
+                (1e6 * f64::from(own) / f64::from(highest.unwrap_or(0).max(1))) as u32
+            };
+            let partition = self.site.partition_operation(&spec.partition).priority;
+            terms.partition_merit =
+                merit(partition, operation.partitions.iter().map(|own| own.priority).max());
+            terms.class_merit = merit(
+                qos.map_or(0, |qos| qos.priority),
+                directory.accounting.qos.iter().map(|qos| qos.priority).max(),
+            );
+            terms.nice = spec.nice;
+        }
+        for bound in directory.bounds(spec) {
+            if bound.limit.scope() != Scope::Job && bound.limit.measure() != Measure::Submitted {
+                let amount = bound.draw(spec, limit);
+                terms.draws.extend((amount > 0).then(|| (self.allowance(bound), amount)));
+            }
+        }
+        (terms != Terms::default()).then(|| terms.into())
+    }
+
+    /// Its number in the core, which is told how much of it is left.
+    fn allowance(&mut self, bound: Bound) -> AllowanceId {
+        let left = self.left_of(&bound);
+        let id = AllowanceId(
+            (self.site.file.operation.licenses.len() + self.books.bounds.insert_full(bound).0) as u32,
+        );
+        self.scheduler.set_allowance(id, left);
+        id
+    }
+
+    /// For a new core.
+    pub(super) fn reset_allowances(&mut self) {
+        self.books.bounds.clear();
+        for (id, &seats) in (0..).map(AllowanceId).zip(self.site.file.operation.licenses.values()) {
+            self.scheduler.set_allowance(id, seats.into());
+        }
+    }
+
+    /// Slurm's reason for a job that waits for it.
+    pub(super) fn allowance_name(&self, id: AllowanceId) -> String {
+        let position = (id.0 as usize).checked_sub(self.site.file.operation.licenses.len());
+        position.map_or("Licenses".into(), |position| self.books.bounds[position].reason())
+    }
+
+    pub(super) fn license_views(&self) -> Vec<LicenseView> {
+        let view = |(id, (name, &total)): (u32, (&String, &u32))| LicenseView {
+            name: name.clone(),
+            total,
+            used: self.scheduler.allowance_held(AllowanceId(id)) as u32,
+        };
+        (0..).zip(&self.site.file.operation.licenses).map(view).collect()
+    }
+}

@@ -1,0 +1,81 @@
+//! Which store a state directory uses, and copies between stores.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::store::{Election, Location, Server, Store};
+use crate::state_dir::{StateDir, write_secret};
+
+pub(super) const PRIVATE: &str = "controller";
+const FILE: &str = "state.db";
+/// It holds the address of a server, which then takes the place of the file.
+const POINTER: &str = "database";
+
+/// The store of the directory, or the database at `url`.
+pub(super) fn locate(private: &Path, url: Option<&str>) -> Result<Location> {
+    let (file, pointer) = (private.join(FILE), private.join(POINTER));
+    let remembered = pointer.exists().then(|| fs::read_to_string(&pointer)).transpose();
+    let remembered = remembered.with_context(|| format!("cannot read {}", pointer.display()))?;
+    ensure!(
+        url.is_none() || remembered.is_some() || !file.exists(),
+        "{} holds a cluster; move it to the database with `ebbtide migrate`",
+        file.display()
+    );
+    Ok(match url.or(remembered.as_deref()) {
+        Some(url) => Location::Server(Server::at(url)?.into()),
+        None => Location::File(file),
+    })
+}
+
+pub(super) fn remember(private: &Path, url: Option<&str>) -> Result<()> {
+    let pointer = private.join(POINTER);
+    let changed = url.filter(|url| fs::read_to_string(&pointer).ok().as_deref() != Some(url));
+    changed.map_or(Ok(()), |url| write_secret(&pointer, url.as_bytes()))
+}
+
+/// Copies the cluster of a controller's state directory to a new file, as it is at one instant. It may be running.
+pub fn back_up(state: &Path, file: &Path) -> Result<()> {
+    ensure!(!file.exists(), "{} exists; remove it or choose another name", file.display());
+    let source = locate(&state.join(PRIVATE), None)?.reader()?;
+    // A backup that was cut short must not look like one.
+    let draft = file.with_added_extension(format!("{:x}", crate::nonce()));
+    let copied = Location::File(draft.clone()).open().and_then(|mut target| source.copy_to(&mut target));
+    copied.and_then(|()| Ok(fs::rename(&draft, file)?)).inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+/// Fills a controller's new state directory from a backup, or with `url` a database that the directory then uses.
+pub fn restore(file: &Path, state: &Path, url: Option<&str>) -> Result<()> {
+    let source = Location::File(file.into()).reader()?;
+    let directory = StateDir::open(state, "controller")?;
+    let private = directory.subdirectory(PRIVATE, 0o700)?;
+    source.copy_to(&mut take(&locate(&private, url)?)?)?;
+    remember(&private, url)
+}
+
+/// Moves the cluster of a stopped controller from its file to the database at `url`. Returns where the file now is.
+pub fn migrate(state: &Path, url: &str) -> Result<std::path::PathBuf> {
+    let private = state.join(PRIVATE);
+    let source @ Location::File(_) = locate(&private, None)? else {
+        bail!("{} already uses PostgreSQL", state.display())
+    };
+    drop(source.reader()?);
+    let _lock =
+        StateDir::open(state, "controller").context("stop the controller first; jobs run on without it")?;
+    source.open()?.copy_to(&mut take(&Location::Server(Server::at(url)?.into()))?)?;
+    remember(&private, Some(url))?;
+    let kept = private.join("migrated.db");
+    fs::rename(private.join(FILE), &kept)?;
+    Ok(kept)
+}
+
+/// Opens the store so that no controller can use it meanwhile.
+fn take(location: &Location) -> Result<Store> {
+    let (store, Location::Server(server)) = (location.open()?, location) else { return location.open() };
+    drop(store);
+    match server.stand()?.run("")? {
+        Election::Won { store, .. } => Ok(store),
+        Election::Lost { leader, .. } => bail!("the controller at {leader} is using {location}"),
+    }
+}

@@ -1,0 +1,123 @@
+//! What a live site asks of its jobs: partitions' defaults, weighted priorities, licences and hooks.
+
+use std::collections::BTreeMap;
+
+use ebbtide_core::{Duration, Weights};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::{Builder, schema};
+use crate::Error;
+use crate::error::quoted;
+use crate::scalars::{self, Span};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Priority {
+    age: u32,
+    size: u32,
+    fair_share: u32,
+    partition: u32,
+    qos: u32,
+    max_age: Option<Span>,
+    favor_small: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Commands {
+    prolog: Option<Spanned<String>>,
+    epilog: Option<Spanned<String>>,
+    health_check: Option<Spanned<String>>,
+    health_check_every: Option<Span>,
+    timeout: Option<Span>,
+}
+
+/// How a live partition treats its jobs.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct PartitionOperation {
+    /// The limit of a job that gives none.
+    pub default_time: Option<Duration>,
+    /// In bytes, for a job that asks for no memory. 0 for none.
+    pub default_memory_per_cpu: u64,
+    /// For a weighted priority, against the highest of all partitions.
+    pub priority: u32,
+}
+
+/// Commands that run on the nodes. Each is a list of words, and empty if there is none.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Hooks {
+    /// Before each job.
+    pub prolog: Vec<String>,
+    /// After each job.
+    pub epilog: Vec<String>,
+    /// From time to time.
+    pub health_check: Vec<String>,
+    /// That time.
+    pub health_check_every: Duration,
+    /// When any of them counts as having failed.
+    pub timeout: Duration,
+}
+
+impl Priority {
+    pub(super) fn weights(&self) -> Weights {
+        let mut weights = Weights::default();
+        (weights.age, weights.size, weights.fair_share) = (self.age, self.size, self.fair_share);
+        (weights.partition, weights.class, weights.favours_small) =
+            (self.partition, self.qos, self.favor_small);
+        weights.max_age = self.max_age.map_or(weights.max_age, |age| age.0);
+        weights
+    }
+}
+
+impl Builder<'_> {
+    pub(super) fn partition_operations(&self, file: &schema::File) -> Result<Vec<PartitionOperation>, Error> {
+        let operation = |partition: &schema::Partition| {
+            let most = partition.max_time.as_ref().map_or(Duration::FOREVER, |most| most.get_ref().0);
+            let is_wrong = |time: &&Spanned<Span>| !(Duration::SECOND..=most).contains(&time.get_ref().0);
+            if let Some(time) = partition.default_time.as_ref().filter(is_wrong) {
+                return Err(self.error(time.span(), "default_time is zero, or over max_time"));
+            }
+            let memory = partition.default_memory_per_cpu.as_ref();
+            let memory = memory
+                .map(|size| scalars::bytes(size.get_ref()).map_err(|cause| self.error(size.span(), cause)));
+            Ok(PartitionOperation {
+                default_time: partition.default_time.as_ref().map(|time| time.get_ref().0),
+                default_memory_per_cpu: memory.transpose()?.unwrap_or(0),
+                priority: partition.priority.unwrap_or(1),
+            })
+        };
+        match file.partitions[..] {
+            [] => Ok(vec![PartitionOperation { priority: 1, ..PartitionOperation::default() }]),
+            _ => file.partitions.iter().map(operation).collect(),
+        }
+    }
+
+    pub(super) fn licenses(&self, file: &schema::File) -> Result<BTreeMap<String, u32>, Error> {
+        let license = |(name, &seats): (&Spanned<String>, &u32)| match name.get_ref() {
+            text if text.is_empty() || text.contains([',', ':', '*', ' ']) => Err(self.error(
+                name.span(),
+                format!("{} cannot be a licence's name, as jobs list them like a:2,b", quoted(text)),
+            )),
+            text => Ok((text.clone(), seats)),
+        };
+        file.licenses.iter().map(license).collect()
+    }
+
+    pub(super) fn hooks(&self, commands: &Commands) -> Result<Hooks, Error> {
+        let words = |command: &Option<Spanned<String>>| {
+            command.as_ref().map_or(Ok(Vec::new()), |text| self.command(text))
+        };
+        let time =
+            |time: Option<Span>| time.map_or(Duration::MINUTE * 5, |time| time.0.max(Duration::SECOND));
+        Ok(Hooks {
+            prolog: words(&commands.prolog)?,
+            epilog: words(&commands.epilog)?,
+            health_check: words(&commands.health_check)?,
+            health_check_every: time(commands.health_check_every),
+            timeout: time(commands.timeout),
+        })
+    }
+}
