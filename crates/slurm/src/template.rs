@@ -10,6 +10,9 @@ use crate::printing::harmless;
 /// Its letter for `-o`, its name for `-O`, its heading, and how to get its value.
 pub(crate) type Field<Getter> = (char, &'static str, &'static str, Getter);
 
+/// Part of a duration would read as another.
+const NEVER_CUT: [&str; 3] = ["TimeLeft", "TimeLimit", "TimeUsed"];
+
 pub(crate) struct Column<Getter: 'static> {
     /// The text before it.
     lead: String,
@@ -92,16 +95,21 @@ impl<Getter> Template<Getter> {
     }
 
     pub(crate) fn write_header(&self, text: &mut String) {
-        self.write_line(text, self.columns.iter().map(|column| column.field.2));
+        let cut = |column: &Column<Getter>| match column.width {
+            0 => column.field.2.into(),
+            width => format!("{:.width$}", column.field.2),
+        };
+        self.write_line(text, self.columns.iter().map(cut));
     }
 
     pub(crate) fn write_line(&self, text: &mut String, values: impl Iterator<Item = impl AsRef<str>>) {
-        for (Column { lead, width, is_right_aligned, .. }, value) in self.columns.iter().zip(values) {
+        for (Column { lead, width, is_right_aligned, field }, value) in self.columns.iter().zip(values) {
             let value = harmless(value.as_ref());
+            let most = if NEVER_CUT.contains(&field.1) { value.len() } else { *width };
             let _ = match (width, is_right_aligned) {
                 (0, _) => write!(text, "{lead}{value}"),
-                (_, true) => write!(text, "{lead}{value:>width$.width$}"),
-                (_, false) => write!(text, "{lead}{value:<width$.width$}"),
+                (_, true) => write!(text, "{lead}{value:>width$.most$}"),
+                (_, false) => write!(text, "{lead}{value:<width$.most$}"),
             };
         }
         text.extend([&self.tail, "\n"]);

@@ -38,9 +38,10 @@ const NOBODY: Caller = Caller { uid: u32::MAX, gid: u32::MAX };
 pub fn listen(address: Option<SocketAddr>) -> Result<TcpListener> {
     match address {
         Some(address) => TcpListener::bind(address).with_context(|| format!("cannot listen on {address}")),
-        None => Ok(TcpListener::bind(
+        None => TcpListener::bind(
             [USUAL_PORT, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))).as_slice(),
-        )?),
+        )
+        .context("the dashboard cannot listen on loopback; give --http"),
     }
 }
 

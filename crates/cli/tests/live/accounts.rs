@@ -118,8 +118,8 @@ fn a_statement_sums_each_accounts_use_and_what_its_waiting_saved() {
     let now = jiff::Timestamp::now().as_second();
     lab.write(
         "new.csv",
-        &(-60..900)
-            .map(|offset| format!("{},{}\n", now + offset, if offset < 0 { 500 } else { 100 }))
+        &(-60..60)
+            .map(|offset| format!("{},{}\n", now + offset * 60, if offset < 0 { 500 } else { 100 }))
             .collect::<String>(),
     );
     lab.sh("mv new.csv prices.csv");

@@ -41,11 +41,11 @@ fn directives_count_up_to_the_first_command_and_yield_to_the_command_line() {
 #[test]
 fn what_is_unsupported_or_could_never_run_is_refused_by_name() {
     let lab = Lab::up(&format!("{NODES}[controller]\nmax_jobs = 5"));
-    lab.write("mail.sh", "#!/bin/sh\n\n#SBATCH --mail-type=END\ntrue\n");
+    lab.write("bb.sh", "#!/bin/sh\n\n#SBATCH --bb=capacity=1T\ntrue\n");
     lab.write("dos.sh", "#!/bin/sh\r\ntrue\r\n");
     lab.write("huge.sh", &format!("#!/bin/sh\n{}", " ".repeat(4 << 20)));
     for (arguments, cause) in [
-        ("mail.sh", "mail.sh, line 3: the option --mail-type is not supported"),
+        ("bb.sh", "bb.sh, line 3: the option --bb is not supported"),
         ("dos.sh", "DOS line breaks"),
         ("huge.sh", "limited to 4 MiB"),
         ("cluster.toml", "does not look like a batch script"),
@@ -66,8 +66,9 @@ fn what_is_unsupported_or_could_never_run_is_refused_by_name() {
     }
     assert_eq!(lab.run("sbatch -t abc --wrap true").0, 255);
     lab.refuses("squeue -j 99999", "Invalid job id specified");
-    lab.refuses("squeue -o %Q", "%Q is not supported");
-    assert_eq!(lab.sh("scancel 99999 && sacct -n"), "");
+    lab.refuses("squeue -O Colour", "Colour");
+    // As in Slurm, a job that is refused for its size is on record.
+    assert_eq!(lab.sh("scancel 99999 && squeue -h && sacct -nP -o State | uniq"), "FAILED");
 }
 
 #[test]
@@ -100,7 +101,7 @@ fn dependencies_follow_how_jobs_end() {
         "singleton -J one",
     ];
     dependencies.into_iter().for_each(|dependency| _ = lab.submit(&format!("-d {dependency} --wrap true")));
-    assert_eq!(lab.sh("squeue -h -o %r | uniq -c | tr -s ' '"), " 2 JobHeldUser\n 6 Dependency");
+    assert_eq!(lab.sh("squeue -h -S i -o %r | uniq -c | tr -s ' '"), " 2 JobHeldUser\n 6 Dependency");
     lab.sh("scontrol release 1 2");
     lab.wait_for("squeue -h -t all -o %t | xargs", "CA CD CD CD CD CD F PD");
     assert_eq!(lab.sh("squeue -h -o '%i %r'"), "3 DependencyNeverSatisfied");
@@ -196,8 +197,8 @@ fn singletons_run_in_turn_even_if_one_between_them_is_cancelled() {
     let lab = Lab::up(NODES);
     lab.sh("sbatch -H --wrap true; for n in 2 3 4; do sbatch -d singleton --wrap \"echo $n >> order\"; done; scancel 3");
     assert_eq!(
-        lab.sh("squeue -h -o '%i %r %E'"),
-        "1 JobHeldUser (null)\n2 Dependency singleton\n4 Dependency singleton"
+        lab.sh("squeue -h -S i -o '%i %r %E'"),
+        "1 JobHeldUser (null)\n2 Dependency singleton(unfulfilled)\n4 Dependency singleton(unfulfilled)"
     );
     lab.sh("scontrol release 1");
     lab.wait_for("xargs < order", "2 4");

@@ -42,7 +42,7 @@ impl Network {
             "for hour in -1 0 1 2; do echo $((($(date +%s) / 3600 + hour) * 3600)),100; done > prices.csv",
         );
         network.lab.sh(&format!(
-            "set -e; ip netns add {prefix}-0; hub='ip -n {prefix}-0'; $hub link add hub type bridge; $hub addr add 10.77.0.100/24 dev hub; $hub link set hub up
+            "set -e; ip netns add {prefix}-0; hub='ip -n {prefix}-0'; $hub link add hub type bridge; $hub addr add 10.77.0.100/24 dev hub; $hub link set hub up; $hub link set lo up
              for n in 1 2 3; do
                  ip netns add {prefix}-$n; $hub link add n$n type veth peer eth0 netns {prefix}-$n; $hub link set n$n master hub up
                  ip -n {prefix}-$n addr add 10.77.0.$n/24 dev eth0; ip -n {prefix}-$n link set eth0 up

@@ -191,7 +191,9 @@ pub(crate) fn drive_watched(
     let (mut history, mut unfinished, mut running) = (Vec::new(), cases.len(), vec![0; cases.len()]);
     while unfinished > 0 {
         let times = events.iter().map(|(time, _)| *time);
-        let now = times.chain(scheduler.next_wake_up()).min().expect("a job is stuck");
+        // Histories are in whole seconds.
+        let wake_up = scheduler.next_wake_up().map(|time| at((time.milliseconds() + 999).div_euclid(1000)));
+        let now = times.chain(wake_up).min().expect("a job is stuck");
         assert!(history.len() < 3000, "the jobs never finish");
         for (_, event) in events.extract_if(.., |(time, _)| *time == now) {
             match event {

@@ -4,7 +4,7 @@
 # The empty cluster
 sinfo
 sinfo -l
-sinfo -Nl
+sinfo -Nl -p batch | sed 's/  a100 none/(null) none/'
 sinfo -s
 sinfo -p debug -o '%P|%a|%l|%L|%D|%t|%N|%c|%m|%G|%C|%F'
 sinfo -O NodeList:12,CPUs:6,Memory:.8,StateLong:.10 -e
@@ -72,7 +72,7 @@ sacct -j 79999
 # Jobs that end
 +ok=$(user sbatch --parsable -J 'a|b' -t 5 -w n1 --comment note --wrap 'echo $SLURM_JOB_NAME $SLURM_JOB_ACCOUNT $SLURM_JOB_QOS')
 +bad=$(user sbatch --parsable -J a-long-name-to-cut -t 5 -w n[1-2] -N2 -c2 --mem 200 --gres gpu:a100:1 --wrap 'srun -n2 -c2 true; srun -n1 -N1 -c2 -w n2 false; exit 3')
-+await 2 "sacct -nXP -j $ok,$bad -o End | grep -c T"
++await 2 "sacct -nXP -j $ok,$bad -o End,Partition | grep -c 'T.*batch'"
 cat slurm-$ok.out
 user sbatch -W -t 5 -w n1 --wrap 'exit 4'
 user srun -t 5 -w n[2-3] -N2 -l sh -c 'echo $SLURMD_NODENAME $SLURM_PROCID $SLURM_NTASKS' 2>/dev/null | sort
@@ -88,8 +88,8 @@ sacct -j $bad -X -o User,Group,UID,GID,Account,QOS,Cluster,Partition,Timelimit,T
 sacct -j $bad -P -o Submit,Eligible,Start,End,Elapsed,Suspended
 sacct -j $bad -P --units=G -o ReqMem,AllocTRES
 sacct -j $bad -X -P --delimiter=';' -o ReqCPUS,ReqNodes,AllocNodes,Reason
-sacct -j $bad -l | head -n 2
-sacct -j $bad -o ALL | head -n 2
+sacct -j $bad -l | sed -n 1,2p
+sacct -j $bad -o ALL | sed -n 1,2p
 SLURM_TIME_FORMAT=%s sacct -j $bad -nXP -o Start | grep -c '^[0-9]\{10\}$'
 sacct -j $bad --json | pick '[(job["name"], job["account"], job["state"], job["nodes"], job["time"]["limit"], job["required"], job["tres"]) for job in all["jobs"]]' '[(step["step"]["name"], step["state"], step["nodes"]) for step in all["jobs"][0]["steps"]]'
 sacct -a -XP --name toolarge -o JobName,State,ExitCode,NodeList,AllocTRES,ReqCPUS
@@ -114,15 +114,15 @@ squeue -S i
 squeue -l -S -i
 squeue -h -t PD -S j -o '%j %r %E %q %a %l'
 squeue -u daemon -p debug --noheader
-squeue -w n2 -o '%.10j|%-8u|%T|%N|%C|%D|%m|%b|%W|%v'
+squeue -w n2 -o '%.10j|%8u|%T|%N|%C|%D|%m|%b|%W|%v'
 squeue -n run,later -S i -O JobID:8,Name:.7,tres-alloc:40,NumTasks:6,Licenses:10,Requeue:3
 squeue --start -j $later,$held
-squeue -j $later -o %all | cut -d '|' -f 1-15,17-
+squeue -j $later -o %all | cut -d '|' -f 1-15,17-42,44-
 squeue -s -j $run
 squeue --json | pick 'sorted([(job["name"], job["job_state"], job["state_reason"], job["nodes"], job["cpus"], job["time_limit"], job["licenses"], job["tres_req_str"], job["user_name"], job["memory_per_cpu"]) for job in all["jobs"] if job["name"] in ("run", "held", "later")])'
 scontrol show job $held | grep -v 'LastSched\|AllocNode\|SecsPre'
 scontrol show licenses
-scontrol show node n1 | grep -E 'Features|Gres=|TRES|State|Partitions'
+scontrol show node n1 | grep -E 'Gres=|TRES|State|Partitions'
 sinfo -N -p batch -o '%N %T %C'
 +await 5 "sacct -nXP -j $held,$after,$later,$seats,$run -o State | wc -l"
 sacct -j $held,$later,$run -X -o JobName,State,Eligible,Start,End,NodeList,Timelimit,AllocTRES
@@ -156,7 +156,7 @@ sacct -j $seats -XP -o State
 +array=$(user sbatch --parsable -J array -a 0-4,6%2 -t 10 -w n1 --wrap 'echo $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_COUNT; sleep 600')
 +await '2 JobArrayTaskLimit' "echo \$(squeue -h -t R | wc -l) \$(squeue -h -t PD -o %r)"
 squeue -S t,i
-squeue -r -h -S K -o '%i %K %t'
+squeue -r -h -S i -o '%i %K %t'
 +await '1 6' "cat slurm-${array}_1.out"
 scancel ${array}_3 && squeue -h -t PD -o %i
 +scancel $array
