@@ -107,7 +107,7 @@ def prepare(directory: Path, binary: Path) -> dict[str, str]:
 @contextmanager
 def ebbtide(directory: Path, binary: Path, *options: str) -> Iterator[System]:
     environment = prepare(directory, binary)
-    command, log = (binary, "up", "--cluster", "cluster.toml", *options), directory / "up.log"
+    command, log = (str(binary), "up", "--cluster", "cluster.toml", *options), directory / "up.log"
     with log.open("w") as file, subprocess.Popen(command, cwd=directory, env=environment, stderr=file) as up:
         try:
             wait_until(lambda: "the cluster is up" in log.read_text())
@@ -169,7 +169,7 @@ def time_takeovers(directory: Path, binary: Path, database: str, fault: signal.S
 
         def start(name: str, *arguments: str) -> subprocess.Popen[bytes]:
             log = daemons.enter_context((directory / f"{name}.log").open("w"))
-            command = (binary, *arguments, "--state", name)
+            command = (str(binary), *arguments, "--state", name)
             daemon = daemons.enter_context(subprocess.Popen(command, cwd=directory, stderr=log))
             daemons.callback(daemon.kill)
             return daemon

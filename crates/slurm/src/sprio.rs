@@ -15,7 +15,9 @@ use crate::{printing, sinfo};
 
 const DEFAULT: &str = "%.15i %9r %.8u %.10Y %.10A %.10F %.10J %.10P %.10Q %.11N";
 
-static FIELDS: &[Field<fn(&Job) -> String>] = &[
+type Getter = fn(&Job) -> String;
+
+static FIELDS: &[Field<Getter>] = &[
     ('i', "", "JOBID", |job| job.label()),
     ('r', "", "PARTITION", |job| job.spec.partition.clone()),
     ('u', "", "USER", |job| job.spec.user.clone()),

@@ -103,7 +103,9 @@ static FIELDS: &[Field<Getter>] = &[
     ('\0', "tres-alloc", "TRES_ALLOC", |job| printing::tres(job.tres(job.amounts(), Units::default()))),
 ];
 
-static STEP_FIELDS: &[Field<fn(&Job, &Step) -> String>] = &[
+type StepGetter = fn(&Job, &Step) -> String;
+
+static STEP_FIELDS: &[Field<StepGetter>] = &[
     ('A', "NumTasks", "TASKS", |_, step| step.parts.iter().map(|part| part.tasks).sum::<u32>().to_string()),
     ('i', "StepID", "STEPID", |job, step| format!("{}.{}", job.label(), step.key().step_name())),
     ('j', "StepName", "NAME", |_, step| step.name.clone()),

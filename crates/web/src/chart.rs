@@ -53,7 +53,7 @@ impl Chart<'_> {
         let quarters = (self.during.start / (HOUR / 4) + 1..=self.during.end / (HOUR / 4))
             .map(|quarters| quarters * HOUR / 4);
         let ticks = quarters.map(|time| (time, clock(time, self.zone, "%H:%M"))).filter(|(_, text)| {
-            text.ends_with(":00") && text[..2].parse().is_ok_and(|hour: u8| hour % 3 == 0)
+            text.ends_with(":00") && text[..2].parse().is_ok_and(|hour: u8| hour.is_multiple_of(3))
         });
         html! {
             figure {

@@ -196,9 +196,10 @@ fn queues(queues: &[QueueView]) -> Markup {
     let is_shown =
         |queue: &QueueView| queue.wanted().cpus > 0 || queue.user.is_empty() && queues.len() <= MOST_LINES;
     let shown: Vec<_> = in_tree_order(queues).into_iter().filter(|(_, queue)| is_shown(queue)).collect();
-    let resources: [(&str, fn(&Amounts) -> f64); 2] =
+    type Amount = fn(&Amounts) -> f64;
+    let resources: [(&str, Amount); 2] =
         [("Cores", |own| own.cpus as f64), ("GPUs", |own| own.gpus as f64 / 1000.0)];
-    let most = |amount: fn(&Amounts) -> f64| {
+    let most = |amount: Amount| {
         queues.iter().flat_map(|queue| [queue.held(), queue.fair_share()]).map(amount).fold(0.0, f64::max)
     };
     let resources: Vec<_> = resources

@@ -22,6 +22,11 @@ fn a_limit_above_an_account_holds_back_its_jobs_and_no_others() {
     let reasons = "1 None\n2 AssocGrpCpuLimit\n3 AssocGrpCpuLimit\n4 None\n5 AssocMaxJobsLimit";
     lab.wait_for("squeue -h -S i -o '%i %r'", reasons);
     lab.refuses("sbatch -n4 --wrap true", "AssocGrpCpuLimit is 3");
+    lab.refuses("sbatch --exclusive --wrap true", "AssocGrpCpuLimit is 3");
+    lab.refuses(
+        "sacctmgr -i modify account root set MaxTRES=node=1 && sbatch -A root -n5 --wrap true",
+        "AssocMaxNodePerJobLimit is 1",
+    );
     lab.refuses("sbatch -A science --wrap true", "is not in the account science");
     lab.refuses("sacctmgr -i delete account chem", "still has jobs in the account chem");
     lab.signal("up", "KILL");

@@ -87,8 +87,10 @@ impl Controller {
                         && let Some(own) =
                             plan.get_mut((release - hour).whole(Duration::HOUR).max(0) as usize)
                     {
-                        (own.released_jobs, own.released_cpus) =
-                            (own.released_jobs + 1, own.released_cpus + submission.spec.requested().cpus);
+                        (own.released_jobs, own.released_cpus) = (
+                            own.released_jobs + 1,
+                            own.released_cpus + self.site.surely_held(&submission.spec).cpus,
+                        );
                     }
                 }
                 state => {

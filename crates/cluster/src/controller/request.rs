@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::site::{SEATS, Site};
 use crate::limits;
-use crate::protocol::{Portion, Shape, Spec, Status};
+use crate::protocol::{Amounts, Portion, Shape, Spec, Status};
 
 pub(super) const UNAVAILABLE: &str = "Requested node configuration is not available";
 
@@ -165,11 +165,30 @@ impl Site {
         })
     }
 
+    /// The least that the job holds wherever it runs, which can be more than it asks for.
+    pub(super) fn surely_held(&self, spec: &Spec) -> Amounts {
+        let (requested, Some(partition)) = (spec.requested(), self.partition(&spec.partition)) else {
+            return spec.requested();
+        };
+        let cpus_of = |portion: &Portion| {
+            let whole = if spec.shape_of(portion).exclusive { self.fewest_cpus(partition) } else { 0 };
+            whole.max(portion.cpus.into()).saturating_mul(portion.count.into())
+        };
+        let cpus = spec.portions.iter().map(cpus_of).fold(0, u64::saturating_add);
+        let largest = self.node_sizes(partition).max().unwrap_or(0).max(1);
+        Amounts { cpus, nodes: requested.nodes.max(cpus.div_ceil(largest)), ..requested }
+    }
+
     /// What an exclusive job surely takes of each node, and so is charged.
     fn fewest_cpus(&self, partition: PartitionId) -> u64 {
+        self.node_sizes(partition).min().unwrap_or(0)
+    }
+
+    /// In cores, for each kind of node.
+    fn node_sizes(&self, partition: PartitionId) -> impl Iterator<Item = u64> {
         let members = &self.cluster.partitions[partition.0 as usize].nodes;
         let groups = self.cluster.group_ranges().filter(|&(_, nodes)| members.meets(nodes));
-        groups.map(|(group, _)| group.capacity[Slot::CPU] / Resources::WHOLE).min().unwrap_or(0)
+        groups.map(|(group, _)| group.capacity[Slot::CPU] / Resources::WHOLE)
     }
 
     /// As in Slurm, part of a model's name is enough if no model has just that name.

@@ -2,7 +2,7 @@
 
 use super::Directory;
 use crate::protocol::limit::{Measure, Scope};
-use crate::protocol::{Association, Limit, Spec};
+use crate::protocol::{Amounts, Association, Limit, Spec};
 
 pub(super) const MINUTE: u64 = 60_000;
 
@@ -110,14 +110,13 @@ impl Bound {
     }
 
     /// What a job with this time limit counts for. Without one, it is too much for any timed limit.
-    pub(super) fn draw(&self, spec: &Spec, limit: Option<i64>) -> u64 {
-        let requested = spec.requested();
+    pub(super) fn draw(&self, held: Amounts, limit: Option<i64>) -> u64 {
         let amount = match self.limit.measure() {
             Measure::Jobs | Measure::Submitted => 1,
-            Measure::Cpus => requested.cpus,
-            Measure::Memory => requested.memory >> 20,
-            Measure::Gpus => requested.gpus,
-            Measure::Nodes => requested.nodes,
+            Measure::Cpus => held.cpus,
+            Measure::Memory => held.memory >> 20,
+            Measure::Gpus => held.gpus,
+            Measure::Nodes => held.nodes,
         };
         amount.saturating_mul(if self.limit.is_timed {
             limit.map_or(u64::MAX, |limit| limit as u64)

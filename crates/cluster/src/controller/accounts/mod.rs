@@ -103,7 +103,7 @@ impl Controller {
                         .filter(|(origin, _)| directory.covers(&bound.subject, origin));
                     others.map(|(_, count)| count).sum::<u64>() + ids_of(0, spec).count() as u64
                 }
-                _ => bound.draw(spec, limit),
+                _ => bound.draw(self.site.surely_held(spec), limit),
             };
             // A limit of 0 for a group is how a site closes an account for a while.
             let is_pause = bound.limit.amount == 0
@@ -153,7 +153,7 @@ impl Controller {
         }
         for bound in directory.bounds(spec) {
             if bound.limit.scope() != Scope::Job && bound.limit.measure() != Measure::Submitted {
-                let amount = bound.draw(spec, limit);
+                let amount = bound.draw(self.site.surely_held(spec), limit);
                 terms.draws.extend((amount > 0).then(|| (self.allowance(bound), amount)));
             }
         }

@@ -184,7 +184,10 @@ impl Store {
             ("SELECT * FROM steps", PUT_STEP),
             ("SELECT * FROM records", PUT_RECORD),
         ] {
-            self.visit(query, values![], &mut |row| Ok(target.write(insert, row)))?;
+            self.visit(query, values![], &mut |row| {
+                target.write(insert, row);
+                Ok(())
+            })?;
         }
         target.commit(false).with_context(|| format!("cannot write {}", target.name))
     }

@@ -230,7 +230,10 @@ impl Session {
 
     fn first(&self, statement: &'static str, values: Vec<Value>) -> Result<Option<Value>> {
         let mut first = None;
-        self.read(statement, values, &mut |row| Ok(first = row.into_iter().next()))?;
+        self.read(statement, values, &mut |row| {
+            first = row.into_iter().next();
+            Ok(())
+        })?;
         Ok(first)
     }
 
