@@ -181,7 +181,7 @@ def time_takeovers(directory: Path, binary: Path, database: str, fault: signal.S
             return daemon
 
         leader = start_controller("a", "leads")
-        token = system.run(str(binary), "token", "--state", "a").strip()
+        token = system.run("env", "EBBTIDE_STATE=a", str(binary), "token").strip()
         start("state", "agent", "--name", "n1", "--controller", ",".join(addresses.values()), "--token", token)
         for name in "bababa":
             standby = start_controller(name, "stands by")

@@ -239,8 +239,7 @@ fn detect(source: &mut Source, has_fields: bool) -> Result<(Option<Format>, usiz
             continue;
         }
         if line.contains('\r') {
-            let cause = "its lines end in a lone carriage return; save it with Unix or Windows line ends";
-            return Err(Error::at(source.name(), index as u64 + 1, cause));
+            return Err(Error::at(source.name(), index as u64 + 1, crate::source::LONE_RETURNS));
         }
         first_text.get_or_insert(index);
         let format = match line {

@@ -11,6 +11,8 @@ use flate2::bufread::MultiGzDecoder;
 
 use crate::Error;
 
+pub(crate) const LONE_RETURNS: &str =
+    "its lines end in a lone carriage return; save it with Unix or Windows line ends";
 pub(crate) const MAX_LINE_BYTES: u64 = 1 << 20;
 pub(crate) const MAX_TEXT_BYTES: u64 = 16 << 30;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];

@@ -165,7 +165,7 @@ pub(crate) async fn submit(
         body.environment.iter().map(|(name, value)| format!("{name}={value}").into_bytes()).collect();
     let reply = site.ask(caller, Kind::Submit(submit.into())).await?;
     Ok((
-        StatusCode::CREATED,
+        if reply.job == 0 { StatusCode::OK } else { StatusCode::CREATED },
         Json(json!({"id": Some(reply.job).filter(|&id| id != 0), "warnings": reply.messages})),
     ))
 }

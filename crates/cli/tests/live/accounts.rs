@@ -79,6 +79,49 @@ fn a_budget_is_spent_by_use_and_can_be_reset() {
 }
 
 #[test]
+fn neither_an_update_nor_an_early_submission_gets_a_job_past_a_limit() {
+    let lab = with_accounts(
+        "[[partitions]]\nname = 'long'\nnodes = 'n[1-3]'\n[[partitions]]\nname = 'short'\nnodes = 'n1'\nmax_time = '1h'",
+    );
+    lab.sh("sacctmgr -i add qos brief MaxWall=60 && sacctmgr -i add qos rare && sacctmgr -i modify account science set qos+=brief,rare");
+    lab.sh("scontrol create reservation ReservationName=course StartTime=now Duration=60 Nodes=n3 Accounts=Physics");
+    lab.refuses("scontrol update ReservationName=course Accounts=phisics", "Invalid account: phisics");
+    for options in ["", "", "-c4", "-q rare", "--reservation course -t 5"] {
+        lab.submit(&format!("-H {options} --wrap true"));
+    }
+    lab.sh("scontrol update JobId=1,2 TimeLimit=UNLIMITED && scontrol update JobId=1 QOS=brief && scontrol update JobId=2 Partition=short");
+    lab.sh("sacctmgr -i modify account science set qos-=rare MaxTRES=cpu=2 && scontrol update ReservationName=course Accounts=chem");
+    lab.sh("scontrol release 1 2 3 4 5");
+    lab.wait_for(
+        "squeue -h -S i -o %r | xargs",
+        "QOSMaxWallDurationPerJobLimit PartitionTimeLimit AssocMaxCpuPerJobLimit InvalidQOS Reservation",
+    );
+
+    lab.sh("sacctmgr -i modify account chem set MaxSubmitJobs=1 && scontrol update JobId=5 Account=chem");
+    lab.wait_for_job(5, "State", "COMPLETED");
+    lab.sh("scontrol update JobId=1 Account=chem");
+    lab.refuses("scontrol update JobId=2 Account=chem", "AssocMaxSubmitJobLimit");
+    lab.sh("sacctmgr -i modify account physics set GrpTRES=mem=1G");
+    lab.refuses("sbatch --wrap true", "needs a --mem");
+}
+
+#[test]
+fn a_shorter_limit_frees_a_budget_and_a_reset_reaches_an_accounts_users() {
+    let lab = with_accounts("");
+    lab.sh("sacctmgr -i modify user $(id -un) where account=physics set GrpTRESMins=cpu=10");
+    (0..2).for_each(|_| _ = lab.submit(&format!("-t 6 {WAIT}")));
+    lab.wait_for("squeue -h -S i -o %r", "None\nAssocGrpCPUMinutesLimit");
+    lab.sh("scontrol update JobId=1 TimeLimit=4");
+    lab.wait_for("squeue -h -o %t", "R\nR");
+    lab.sh("touch go");
+    lab.wait_for("squeue -h", "");
+    let whole_budget = lab.submit("-t 10 --wrap true");
+    lab.wait_for("squeue -h -o %r", "AssocGrpCPUMinutesLimit");
+    lab.sh("sacctmgr -i modify account science set RawUsage=0");
+    lab.wait_for_job(whole_budget, "State", "COMPLETED");
+}
+
+#[test]
 fn licences_are_counted_across_nodes() {
     let lab = Lab::up(&format!("{NODES}[licenses]\nsolver = 2"));
     for options in ["-L solver -w n1", "-L solver:2 -w n2", "-L solver -w n3"] {
@@ -124,10 +167,13 @@ fn a_statement_sums_each_accounts_use_and_what_its_waiting_saved() {
     lab.write(
         "new.csv",
         &(-60..60)
-            .map(|offset| format!("{},{}\n", now + offset * 60, if offset < 0 { 500 } else { 100 }))
+            .map(|offset| format!("{},{}\n", now + offset * 3600, if offset < 0 { 500 } else { 100 }))
             .collect::<String>(),
     );
     lab.sh("mv new.csv prices.csv");
+    lab.wait_for("grep -c 'has prices' up.log", "2");
+    // The planner goes by quarter hours, and may have started it already or wait for the next.
+    lab.run(&format!("scontrol release {job}"));
     lab.wait_for_job(job, "State", "COMPLETED");
     let statement: Value = serde_json::from_str(&lab.sh("ebbtide statement --json -A patient")).unwrap();
     let sum = |key: &str| {

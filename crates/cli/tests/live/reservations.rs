@@ -18,7 +18,7 @@ fn a_reservation_keeps_its_nodes_for_its_own_jobs_until_it_ends() {
     let lab = Lab::up(NODES);
     lab.submit(&format!("-w n1 {WAIT}"));
     let create = "scontrol create reservation StartTime=now Duration=30";
-    lab.refuses(&format!("{create} Users=someone Nodes=n1"), "Requested nodes are busy");
+    lab.refuses(&format!("{create} Users=nobody Nodes=n1"), "Requested nodes are busy");
     assert_eq!(
         lab.sh(&format!("{create} Accounts=course NodeCnt=2; sinfo -h -t resv -o %N")),
         "Reservation created: course_1\nn[2-3]"

@@ -31,13 +31,16 @@ impl Controller {
             return Ok(());
         }
         let own = self.reservation(&spec.reservation).ok_or(INVALID)?;
+        self.may_use(own, spec).then_some(()).ok_or("Access denied to requested reservation".into())
+    }
+
+    pub(super) fn may_use(&self, own: &Reservation, spec: &Spec) -> bool {
         let directory = &self.site.directory;
         let above =
             directory.association(&spec.account, "").into_iter().flat_map(|account| directory.path(account));
         let mut accounts = above.map(|account| &account.account).chain([&spec.account]);
-        let is_allowed = (own.users.is_empty() || own.users.contains(&spec.user))
-            && (own.accounts.is_empty() || accounts.any(|account| own.accounts.contains(account)));
-        is_allowed.then_some(()).ok_or("Access denied to requested reservation".into())
+        (own.users.is_empty() || own.users.contains(&spec.user))
+            && (own.accounts.is_empty() || accounts.any(|account| own.accounts.contains(account)))
     }
 
     pub(super) fn set_partition(&mut self, caller: Caller, request: &SetPartition) -> Result<Reply, Status> {
@@ -71,7 +74,7 @@ impl Controller {
                 new.name = position
                     .map_or(made_up, |position| self.arrangements.reservations[position].name.clone());
             }
-            self.check_reservation(&mut new).map_err(refusal)?;
+            self.check_owners(&mut new).and_then(|()| self.check_reservation(&mut new)).map_err(refusal)?;
             self.arrangements.reservations_made += u32::from(position.is_none());
             match position {
                 Some(position) => self.arrangements.reservations[position] = new.clone(),
@@ -81,6 +84,23 @@ impl Controller {
         self.save_arrangements(|spec| spec.reservation == new.name);
         self.book_reservations();
         Ok(Reply { messages: vec![new.name], ..Reply::default() })
+    }
+
+    /// A misspelt name would keep the nodes from everybody.
+    fn check_owners(&self, new: &mut Reservation) -> Result<(), String> {
+        let directory = &self.site.directory;
+        for account in new.accounts.iter_mut().filter(|_| directory.is_in_use()) {
+            *account = account.to_lowercase();
+            directory.association(account, "").ok_or_else(|| format!("Invalid account: {account}"))?;
+        }
+        // A user without a name goes by their number.
+        let is_known = |name: &str| {
+            name.parse::<u32>().is_ok() || matches!(nix::unistd::User::from_name(name), Ok(Some(_)))
+        };
+        new.users
+            .iter()
+            .find(|name| !is_known(name))
+            .map_or(Ok(()), |name| Err(format!("Invalid user id: {name}")))
     }
 
     /// Chooses its nodes, if it names none.

@@ -1,4 +1,5 @@
-//! Which pending jobs the core gets to see: those without a hold, a begin time, a dependency, a throttle or a closed partition.
+//! Which pending jobs the core gets to see: those without a hold, a begin time, a dependency, a throttle, a closed partition
+//! or a policy against them.
 
 use std::mem;
 
@@ -22,6 +23,8 @@ pub(super) enum Gate {
     PartitionDown,
     PartitionInactive,
     ReservationDeleted,
+    /// [`Controller::objection`] has the name.
+    Policy,
     /// The cluster has changed, and no longer has what the job names.
     BadConstraints,
 }
@@ -84,10 +87,25 @@ impl Controller {
             _ if !spec.reservation.is_empty() && self.reservation(&spec.reservation).is_none() => {
                 return Gate::ReservationDeleted;
             }
+            _ if self.objection(id, spec).is_some() => return Gate::Policy,
             _ => {}
         }
         let (is_in_core, submission) = (self.jobs[id].is_in_core, self.jobs.submission_mut(id));
         if !is_in_core && submission.in_core >= throttle(spec) { Gate::JobArrayTaskLimit } else { Gate::Open }
+    }
+
+    /// A job is checked when it is submitted, but its own limit and the site's rules can change while it waits.
+    pub(super) fn objection(&self, id: u64, spec: &Spec) -> Option<String> {
+        let status = &self.jobs[id].status;
+        let limit = if status.has_own_limit { status.limit } else { self.site.limit_of(spec) };
+        let most = self.site.max_time(&spec.partition).filter(|_| status.has_own_limit);
+        if most.is_some_and(|most| limit.is_none_or(|limit| limit > most.milliseconds())) {
+            Some("PartitionTimeLimit".into())
+        } else if self.reservation(&spec.reservation).is_some_and(|own| !self.may_use(own, spec)) {
+            Some("Reservation".into())
+        } else {
+            self.breach(spec, limit)
+        }
     }
 
     /// Tells the core of a pending job, or of one that already runs.

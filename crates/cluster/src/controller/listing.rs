@@ -55,6 +55,9 @@ impl Controller {
         let (mut status, mut release, id) = (job.status.clone(), 0, JobId(job.status.id));
         let mut limit = None;
         let reason = match (status.state(), job.gate) {
+            (State::Pending, Gate::Policy) => {
+                self.objection(status.id, &self.jobs.spec(status.id)).unwrap_or_default()
+            }
             (State::Pending, Gate::Open) => match self.scheduler.wait_reason(id).ok().flatten() {
                 Some(WaitReason::HeldForPrice { release: planned }) => {
                     release = planned.milliseconds();

@@ -151,14 +151,16 @@ impl Site {
         Ok(job)
     }
 
+    pub(super) fn max_time(&self, partition: &str) -> Option<Duration> {
+        self.cluster.partitions[self.partition(partition)?.0 as usize].max_time
+    }
+
     /// The time limit that a new run of the job gets.
     pub(super) fn limit_of(&self, spec: &Spec) -> Option<i64> {
-        let most =
-            self.partition(&spec.partition).and_then(|id| self.cluster.partitions[id.0 as usize].max_time);
         let usual = self
             .partition_operation(&spec.partition)
             .default_time
-            .or(most)
+            .or(self.max_time(&spec.partition))
             .or(self.file.operation.default_limit);
         spec.limit.or_else(|| {
             usual.map(Duration::milliseconds).into_iter().chain(self.directory.longest_limit(spec)).min()

@@ -23,7 +23,7 @@ impl Controller {
             .and_then(|()| check_payload(&payload))
             .and_then(|()| self.check_capacity(&spec))
             .map_err(refusal)?;
-        if let Err(cause) = self.admit(&mut spec, true) {
+        if let Err(cause) = self.admit(&mut spec, None) {
             // As in Slurm, a job that no node could hold goes on record as having failed.
             if cause.starts_with(UNAVAILABLE) && !spec.portions.is_empty() && !request.test_only {
                 let id =
@@ -42,16 +42,16 @@ impl Controller {
     }
 
     /// Fills in what the job leaves to the site, and divides it among nodes. Of several partitions it gets the first
-    /// that takes it. An error says why it can never run.
-    pub(super) fn admit(&self, spec: &mut Spec, is_new: bool) -> Result<(), String> {
+    /// that takes it. An error says why it can never run. `earlier` is what an update changes.
+    pub(super) fn admit(&self, spec: &mut Spec, earlier: Option<&Spec>) -> Result<(), String> {
         let operation = &self.site.file.operation;
         self.site.directory.admit(spec, operation.require_account)?;
         if let Some((first, rest)) = spec.partition.clone().split_once(',') {
             let mut other = Spec { partition: rest.into(), ..spec.clone() };
             spec.partition = first.into();
             return self
-                .admit(spec, is_new)
-                .or_else(|cause| self.admit(&mut other, is_new).map(|()| *spec = other).or(Err(cause)));
+                .admit(spec, earlier)
+                .or_else(|cause| self.admit(&mut other, earlier).map(|()| *spec = other).or(Err(cause)));
         }
         if spec.partition.is_empty() {
             spec.partition =
@@ -74,7 +74,7 @@ impl Controller {
         if spec.deadline != 0 && end > spec.deadline {
             return Err("Requested time limit is invalid: the job could not end before its deadline".into());
         }
-        self.check_bounds(spec, is_new)
+        self.check_bounds(spec, earlier)
     }
 
     fn enter(&mut self, spec: Spec, payload: &Payload) -> u64 {

@@ -82,7 +82,7 @@ impl Controller {
         let mut tried = Spec { limit: limit.unwrap_or(new.limit), ..new.clone() };
         submit::check_form(&tried)?;
         if is_reshaped {
-            self.admit(&mut tried, false)?;
+            self.admit(&mut tried, Some(&old))?;
             if tried.dependency != old.dependency {
                 self.resolve_dependency(&mut tried).map_err(|status| status.message().to_string())?;
                 if self.waits_for(&tried, submission) {
@@ -103,6 +103,10 @@ impl Controller {
                 self.leave_core(id);
             }
             self.to_review.push(id);
+        }
+        // What a running job draws on a budget follows from its limit, and a core keeps a job's terms.
+        if limit.is_some() && !is_pending && self.site.directory.has_budget(&old) {
+            self.restart_core();
         }
         Ok(())
     }

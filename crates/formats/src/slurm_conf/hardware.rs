@@ -1,6 +1,6 @@
 //! The nodes, GPUs and partitions of a `slurm.conf`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use indexmap::IndexMap;
@@ -16,6 +16,8 @@ use crate::{Error, MAX_NODES, hostlist};
 struct Declared {
     /// Each node with its features.
     nodes: IndexMap<String, Vec<String>>,
+    /// Those that the site does not have yet.
+    future: BTreeSet<String>,
     sets: BTreeMap<String, Vec<String>>,
 }
 
@@ -64,6 +66,15 @@ impl Importer {
         declared: &mut Declared,
     ) -> Result<(), Error> {
         let (members, mut product) = (expand(&line, names)?, 1_u32);
+        let state = line.settings.iter().rfind(|(key, _)| key.eq_ignore_ascii_case("State"));
+        if state.is_some_and(|(_, state)| state.eq_ignore_ascii_case("FUTURE")) {
+            if declared.future.len() + members.len() > MAX_NODES as usize {
+                return Err(line.error(format!("there are over {MAX_NODES} nodes")));
+            }
+            declared.future.extend(members);
+            self.left_out.push(format!("the nodes {names}, whose State is FUTURE"));
+            return Ok(());
+        }
         let boards = line.take_number("Boards")?.unwrap_or(1);
         let on_boards = line.take_number("SocketsPerBoard")?.map(|sockets| sockets.saturating_mul(boards));
         for count in [
@@ -128,6 +139,7 @@ impl Importer {
         for entry in if list.trim().is_empty() { Vec::new() } else { expand(&line, &list)? } {
             match declared.sets.get(&entry) {
                 Some(set) => members.extend(set.iter().filter_map(|node| declared.nodes.get_index_of(node))),
+                None if declared.future.contains(&entry) => {}
                 None if entry.eq_ignore_ascii_case("ALL") => members.extend(0..declared.nodes.len()),
                 None => {
                     members.push(declared.nodes.get_index_of(&entry).ok_or_else(|| {

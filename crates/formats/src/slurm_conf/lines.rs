@@ -57,6 +57,9 @@ pub(super) fn read(path: &Path, depth: usize) -> Result<Vec<Line>, Error> {
             return Err(source.error("a Slurm configuration is limited to 16 MiB"));
         }
         if !is_last {
+            if source.line().trim_ascii().contains(&b'\r') {
+                return Err(source.error(crate::source::LONE_RETURNS));
+            }
             // A backslash keeps a `#` as text.
             let own = String::from_utf8_lossy(source.line()).replace("\\#", "\0");
             text += own.split('#').next().unwrap_or_default().replace('\0', "#").trim_end();

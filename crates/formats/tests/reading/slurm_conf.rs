@@ -75,6 +75,14 @@ fn all_else_is_listed_but_for_passwords() {
 }
 
 #[test]
+fn nodes_of_the_future_are_left_out() {
+    let conf = "ClusterName=a\nNodeName=n1\nNodeName=n[2-3] State=FUTURE\nPartitionName=all Nodes=n[1-3]";
+    let imported = import(conf, "").unwrap();
+    assert_eq!(imported.left_out[0], "the nodes n[2-3], whose State is FUTURE");
+    assert_eq!(read_cluster(source(imported.text)).unwrap().cluster.partitions[0].nodes.count(), 1);
+}
+
+#[test]
 fn faults_are_named_with_their_file_and_line() {
     for (old, new, cause) in [
         ("CPUs=48", "CPUs=many", "nodes.conf, line 4: CPUs: `many` is not a whole number"),
@@ -85,6 +93,7 @@ fn faults_are_named_with_their_file_and_line() {
         ("Include nodes", "Include absent", "line 13: in this Include"),
         ("SlurmctldHost=head", "head", "line 3: `head` is not a setting"),
         ("ClusterName=hpc", "", "no ClusterName"),
+        ("\n", "\r", "lone carriage return"),
     ] {
         let message = import(&CONF.replace(old, new), &NODES.replace(old, new)).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");

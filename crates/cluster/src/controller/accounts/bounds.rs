@@ -86,6 +86,10 @@ impl Directory {
         }
     }
 
+    pub(in crate::controller) fn has_budget(&self, spec: &Spec) -> bool {
+        self.bounds(spec).iter().any(|Bound { limit, .. }| limit.is_timed && limit.scope() == Scope::Group)
+    }
+
     /// The longest time limit that the job may have, in milliseconds.
     pub(in crate::controller) fn longest_limit(&self, spec: &Spec) -> Option<i64> {
         let walls = self.bounds(spec).into_iter().filter(|Bound { limit, .. }| {

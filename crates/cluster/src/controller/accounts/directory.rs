@@ -170,9 +170,8 @@ impl Directory {
             };
             return Err(format!("{NO_ACCOUNT}: {} is not in {account}", spec.user));
         }
-        let path = self.path(&self.accounting.associations[self.payer(&spec.account, &spec.user)]);
-        let allowed =
-            path.clone().map(|own| &own.qos[..]).find(|names| !names.is_empty()).unwrap_or_default();
+        let path = self.payers(&spec.account, &spec.user);
+        let allowed = self.allowed_qos(spec);
         if spec.qos.is_empty() {
             let only = allowed.first().filter(|_| allowed.len() == 1);
             let default = path.map(|own| &own.default_qos).find(|name| !name.is_empty()).or(only);
@@ -181,6 +180,12 @@ impl Directory {
         spec.qos = spec.qos.to_lowercase();
         let listed = || format!("Invalid qos specification: {} may use {}", spec.user, allowed.join(", "));
         allowed.contains(&spec.qos).then_some(()).ok_or_else(listed)
+    }
+
+    /// Those of the nearest association that lists any.
+    pub(super) fn allowed_qos(&self, spec: &Spec) -> &[String] {
+        let mut lists = self.payers(&spec.account, &spec.user).map(|own| &own.qos[..]);
+        lists.find(|names| !names.is_empty()).unwrap_or_default()
     }
 
     /// The bits of the classes with these names.

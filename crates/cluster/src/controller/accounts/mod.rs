@@ -15,7 +15,7 @@ use super::{Controller, refusal};
 use crate::protocol::limit::{Measure, Scope};
 use crate::protocol::user::Level;
 use crate::protocol::{Accounting, Caller, LicenseView, Reply, SetAccounting, Spec, Usage};
-use bounds::Bound;
+use bounds::{Bound, Subject};
 pub(super) use directory::Directory;
 
 pub(super) const RECORD: &str = "accounting";
@@ -75,9 +75,11 @@ impl Controller {
             self.require(caller, Level::Administrator, "change who is an operator")?;
         }
         let is_kept = |key: &str| match key.split_once('/') {
-            _ if request.resets.iter().any(|reset| reset == key) => false,
-            Some((account, user)) => new.position(account, user).is_some(),
-            None => new.qos(key).is_some(),
+            Some((account, user)) => {
+                new.position(account, user).is_some()
+                    && !new.payers(account, user).any(|own| request.resets.contains(&Subject::of(own).key()))
+            }
+            None => new.qos(key).is_some() && !request.resets.iter().any(|reset| reset == key),
         };
         self.books
             .usage
@@ -89,12 +91,20 @@ impl Controller {
         Ok(Reply::default())
     }
 
-    /// Refuses what could never start under the limits, and with `is_new` what is one submission too many.
-    pub(super) fn check_bounds(&self, spec: &Spec, is_new: bool) -> Result<(), String> {
+    /// Refuses what could never start under the limits, and what is one submission too many.
+    pub(super) fn check_bounds(&self, spec: &Spec, earlier: Option<&Spec>) -> Result<(), String> {
         let (directory, limit) = (&self.site.directory, self.site.limit_of(spec));
+        let earlier = earlier.map(|own| [&own.account, &own.user, &own.qos].map(String::clone));
         for bound in directory.bounds(spec) {
             let asked = match bound.limit.measure() {
-                Measure::Submitted if !is_new => continue,
+                Measure::Memory if spec.requested().memory == 0 => {
+                    return Err(format!("{VIOLATION}: {} needs a --mem", bound.reason()));
+                }
+                Measure::Submitted
+                    if earlier.as_ref().is_some_and(|own| directory.covers(&bound.subject, own)) =>
+                {
+                    continue;
+                }
                 Measure::Submitted => {
                     let others = self
                         .jobs
@@ -124,6 +134,18 @@ impl Controller {
             }
         }
         Ok(())
+    }
+
+    /// Slurm's reason, if a change to the job or to the accounts has left it with what a new one could not have.
+    pub(super) fn breach(&self, spec: &Spec, limit: Option<i64>) -> Option<String> {
+        let directory = Some(&self.site.directory).filter(|directory| directory.is_in_use())?;
+        if directory.qos(&spec.qos).is_some() && !directory.allowed_qos(spec).contains(&spec.qos) {
+            return Some("InvalidQOS".into());
+        }
+        let is_exceeded = |bound: &Bound| {
+            bound.limit.scope() == Scope::Job && bound.draw(self.site.surely_held(spec), limit) > bound.size()
+        };
+        directory.bounds(spec).into_iter().find(is_exceeded).map(|bound| bound.reason())
     }
 
     /// For a run with this time limit. `None` if nothing binds it.
