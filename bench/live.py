@@ -22,7 +22,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from timing import HEADER, ROOT, row
+from timing import HEADER, ROOT, isolate, row
 
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 ARRAY = 300

@@ -28,6 +28,13 @@ def data_directory() -> Path:
     return Path(data)
 
 
+def isolate() -> None:
+    """Begins the script again in a network namespace that has only loopback."""
+    if "EBBTIDE_BENCH_ISOLATED" not in os.environ:
+        command = ("isolate.sh", "env", "EBBTIDE_BENCH_ISOLATED=1", sys.executable, *sys.argv)
+        os.execv(ROOT / "rigs" / "isolate.sh", command)
+
+
 def measure(command: Command) -> Usage:
     begun = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:

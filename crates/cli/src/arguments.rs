@@ -30,6 +30,10 @@ pub(crate) enum Command {
     /// Get electricity prices from a public service
     #[command(subcommand)]
     Prices(crate::prices::Command),
+    /// Steer the Slurm or Kubernetes cluster that you already have
+    #[cfg(target_os = "linux")]
+    #[command(subcommand)]
+    Steer(Box<crate::steer::Command>),
     #[command(flatten)]
     Learning(crate::learning::Command),
     #[cfg(target_os = "linux")]

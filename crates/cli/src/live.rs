@@ -206,12 +206,16 @@ pub(crate) fn run_directly(words: &[OsString]) -> Option<ExitCode> {
     })
 }
 
-pub(crate) fn run(command: Command) -> Result<()> {
+pub(crate) fn start_logging() {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false)
         .init();
+}
+
+pub(crate) fn run(command: Command) -> Result<()> {
+    start_logging();
     match command {
         Command::Up(Up {
             state,

@@ -15,6 +15,8 @@ mod replay;
 mod schedule;
 #[cfg(target_os = "linux")]
 mod statement;
+#[cfg(target_os = "linux")]
+mod steer;
 
 use std::process::ExitCode;
 
@@ -38,6 +40,8 @@ fn main() -> ExitCode {
         Command::Learning(command) => learning::run(command),
         #[cfg(target_os = "linux")]
         Command::Live(command) => live::run(command),
+        #[cfg(target_os = "linux")]
+        Command::Steer(command) => steer::run(*command),
     };
     exit_code(outcome)
 }

@@ -79,7 +79,7 @@ pub(crate) fn run(Command::Fetch(arguments): Command) -> Result<()> {
     fetched.shortfall().map_or(Ok(()), |shortfall| bail!("{shortfall}. The other prices are written"))
 }
 
-fn usual_cache() -> Option<PathBuf> {
+pub(crate) fn usual_cache() -> Option<PathBuf> {
     let own = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     Some(own.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("ebbtide"))
 }

@@ -50,7 +50,7 @@ pub fn nonce() -> u64 {
 }
 
 /// Resolves at the first SIGTERM or SIGINT after this call.
-fn termination() -> std::io::Result<impl Future<Output = ()>> {
+pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {

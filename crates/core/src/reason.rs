@@ -126,7 +126,7 @@ pub enum Obstacle {
     GpuMemory,
     /// Its [`GpuMode`](crate::GpuMode) rules the task out.
     GpuMode,
-    /// It lacks a label that the task selects.
+    /// The task's selector refuses it.
     Selector,
     /// It lacks a label of the topology.
     OutsideTopology,

@@ -44,6 +44,8 @@ pub struct Terms {
     pub class: u64,
     /// The classes that it may preempt, in any queue. They must form no cycle.
     pub preempts: u64,
+    /// Whether it would rather wait than evict any job.
+    pub never_evicts: bool,
     /// For [`Weights`](crate::Weights): its partition's priority, in millionths of the highest.
     pub partition_merit: u32,
     /// The same for its class.

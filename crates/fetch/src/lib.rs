@@ -1,10 +1,12 @@
-//! Gets day-ahead prices from Energy-Charts, aWATTar or ENTSO-E.
+//! Gets day-ahead prices from Energy-Charts, aWATTar or ENTSO-E, and keeps a live cluster's up to date.
 //!
 //! Only what the cache lacks is asked for. Replies go through the same readers as files, and no message holds a
 //! token or an address with one.
 
 mod client;
 mod clock;
+mod following;
+mod known;
 mod pace;
 mod prices;
 mod service;
@@ -21,6 +23,8 @@ use jiff::civil::Date;
 
 use client::Client;
 use clock::{Clock, SystemClock, day_of, midnight};
+pub use following::{PriceSource, PriceWatch};
+pub use known::{KnownPrices, Update};
 use prices::Prices;
 use service::Service;
 

@@ -1,4 +1,4 @@
-//! What the cluster file and snapshots both say of nodes: resources, GPU labels and topology.
+//! What the cluster file, snapshots and Kubernetes all say of nodes: resources, GPU labels and topology.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ const MIG_STRATEGY: &str = "nvidia.com/mig.strategy";
 const GPU_MEMORY: &str = "nvidia.com/gpu.memory";
 
 /// The slot of a resource, new if need be. GPUs count alike whichever vendor's name they have.
-pub(crate) fn declare(names: &mut ResourceNames, name: &str) -> Result<Slot, String> {
+pub fn declare(names: &mut ResourceNames, name: &str) -> Result<Slot, String> {
     if name.ends_with("/gpu") {
         Ok(Slot::GPU)
     } else {
@@ -21,7 +21,7 @@ pub(crate) fn declare(names: &mut ResourceNames, name: &str) -> Result<Slot, Str
 }
 
 /// Nodes with the default watts, and what their labels say of their GPUs.
-pub(crate) fn group(
+pub fn group(
     count: u32,
     capacity: Resources,
     mut labels: BTreeMap<String, String>,
@@ -48,7 +48,8 @@ pub(crate) fn group(
     Ok(NodeGroup { labels, gpu_mode, gpu_memory_mib, ..NodeGroup::new(count, capacity) })
 }
 
-pub(crate) fn topology(levels: &[String], groups: &[NodeGroup]) -> Result<Topology, String> {
+/// The domains that the groups' labels put them in. `levels` go from the widest to the narrowest.
+pub fn topology(levels: &[String], groups: &[NodeGroup]) -> Result<Topology, String> {
     if levels.len() > Topology::MOST_LEVELS {
         return Err(format!("a topology has at most {} levels", Topology::MOST_LEVELS));
     }

@@ -7,7 +7,7 @@ mod cluster;
 mod detect;
 mod durations;
 mod error;
-mod hardware;
+pub mod hardware;
 pub mod hostlist;
 mod json;
 mod log;
@@ -22,7 +22,7 @@ mod stamp;
 mod values;
 
 pub use cluster::{
-    ClusterFile, Feed, Hooks, JobClass, MAX_NODES, Membership, NodeOperation, Operation, Origin,
+    ClusterFile, Feed, Hooks, JobClass, MAX_NODES, Membership, NodeModels, NodeOperation, Operation, Origin,
     PartitionOperation, PowerRules, PriceService,
 };
 pub use detect::{
@@ -31,6 +31,7 @@ pub use detect::{
 pub use durations::read_durations;
 pub use error::Error;
 pub use log::pods::{Pod, PodList};
+pub use log::sacct::fields::parse_tres;
 pub use log::{Executors, JobLog, LogFormat, LoggedJob, Machine, Names, SACCT_COMMAND, SkipReason};
 pub use series::{CarbonSeries, CarbonUnit, Gap, PriceSeries, PriceUnit, Series, SeriesFormat};
 pub use slurm_conf::{Import, import_slurm_conf};

@@ -22,7 +22,8 @@ pub(crate) fn amount(value: f64) -> String {
     }
 }
 
-pub(crate) fn money(value: f64, currency: &str) -> String {
+/// With as many decimals as suit its size.
+pub fn money(value: f64, currency: &str) -> String {
     let decimals = match value.abs() {
         1000.0.. => 0,
         0.005..2.0 => 4,

@@ -1,6 +1,6 @@
 //! What the cluster draws at one instant. It follows the scheduler's decisions, not its state.
 
-use ebbtide_core::{Allocation, Cluster, Draw, NodeGroup, NodeRange, Resources, Slot, Span};
+use ebbtide_core::{Allocation, Cluster, Draw, NodeGroup, NodeRange, NodeSet, Resources, Slot, Span};
 
 use crate::Parts;
 
@@ -52,17 +52,33 @@ impl<'a> Meter<'a> {
             let in_group = rest.iter().take_while(|span| members.nodes().contains(&span.nodes.start)).count();
             let spans;
             (spans, rest) = rest.split_at(in_group);
-            let tasks = f64::from(spans.iter().map(|span| span.nodes.count() * span.tasks).sum::<u32>());
-            let busy_nodes = match group.draw {
-                Draw::Linear => tasks * request[Slot::CPU] as f64 / group.capacity[Slot::CPU] as f64,
-                Draw::Step => {
-                    spans.iter().map(|span| self.step(span, request, group, starts)).sum::<u32>().into()
-                }
-            };
-            let gpus = tasks * request[Slot::GPU] as f64 / Resources::WHOLE as f64;
-            self.watts.work += sign(starts)
-                * (busy_nodes * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu);
+            self.work(group, spans.iter().map(|span| (span.nodes, span.tasks)), request, starts);
         }
+    }
+
+    /// The same for a job with one task on each of `nodes`.
+    pub(crate) fn run_on(&mut self, nodes: &NodeSet, request: &Resources, starts: bool) {
+        for node in nodes.nodes().map(NodeRange::single) {
+            self.work(self.group_of(node), [(node, 1)].into_iter(), request, starts);
+        }
+    }
+
+    /// `places` are nodes of `group`, each with the tasks on one of them.
+    fn work(
+        &mut self,
+        group: &NodeGroup,
+        places: impl Iterator<Item = (NodeRange, u32)> + Clone,
+        request: &Resources,
+        starts: bool,
+    ) {
+        let tasks = f64::from(places.clone().map(|(nodes, tasks)| nodes.count() * tasks).sum::<u32>());
+        let busy_nodes = match group.draw {
+            Draw::Linear => tasks * request[Slot::CPU] as f64 / group.capacity[Slot::CPU] as f64,
+            Draw::Step => places.map(|place| self.step(place, request, group, starts)).sum::<u32>().into(),
+        };
+        let gpus = tasks * request[Slot::GPU] as f64 / Resources::WHOLE as f64;
+        self.watts.work +=
+            sign(starts) * (busy_nodes * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu);
     }
 
     /// What the tasks add to the draw, taking a node's rise to be shared out by cores.
@@ -77,12 +93,18 @@ impl<'a> Meter<'a> {
         allocation.spans().iter().map(watts).sum()
     }
 
-    /// How many of the span's nodes get their first job, or else lose their last.
-    fn step(&mut self, span: &Span, request: &Resources, group: &NodeGroup, starts: bool) -> u32 {
-        if request[Slot::CPU] * u64::from(span.tasks) == group.capacity[Slot::CPU] {
-            return span.nodes.count();
+    /// How many of these nodes get their first job, or else lose their last.
+    fn step(
+        &mut self,
+        (nodes, tasks): (NodeRange, u32),
+        request: &Resources,
+        group: &NodeGroup,
+        starts: bool,
+    ) -> u32 {
+        if request[Slot::CPU] * u64::from(tasks) == group.capacity[Slot::CPU] {
+            return nodes.count();
         }
-        let sharers = &mut self.sharers[span.nodes.indices()];
+        let sharers = &mut self.sharers[nodes.indices()];
         sharers.iter_mut().for_each(|jobs| *jobs = if starts { *jobs + 1 } else { *jobs - 1 });
         sharers.iter().filter(|&&jobs| jobs == u32::from(starts)).count() as u32
     }

@@ -5,6 +5,7 @@ use ebbtide_formats::{ClusterFile, Error, JobLog, PriceSeries, Series};
 use jiff::tz::TimeZone;
 use rayon::prelude::*;
 
+use crate::ledger::Uncovered;
 use crate::simulation::Simulation;
 use crate::workload::move_log;
 use crate::{Bound, Carbon, Frontier, Policy, ReplayError, Run, Settings, Step, Tariff, Workload};
@@ -126,6 +127,18 @@ impl Scenario {
             return Err(scenario.not_covered(series, "prices", "the log", end).into());
         }
         Ok(scenario)
+    }
+
+    /// The error for `what`, which needs prices or intensities until `end` or later.
+    pub(crate) fn ran_out(&self, uncovered: Uncovered, what: &str, end: Time) -> Error {
+        let error = match uncovered {
+            Uncovered::Price => (self.tariff.as_ref().and_then(Tariff::series))
+                .map(|series| self.not_covered(series, "prices", what, end)),
+            Uncovered::Carbon => {
+                self.carbon.as_ref().map(|carbon| self.not_covered(carbon.series(), "intensities", what, end))
+            }
+        };
+        error.expect("only a series can run out")
     }
 
     /// The error for `what`, which needs these `values` until `end` or later.

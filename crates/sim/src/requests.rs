@@ -115,7 +115,7 @@ pub(crate) fn model_selector(wanted: &str, models: &BTreeSet<&str>, is_binding: 
 /// A job is an even share of its request on each of its nodes or, if the log gives no nodes, one
 /// task for each executor or core. GPUs cannot be shared out like that, so a job with some takes one node.
 #[inline(always)]
-pub(crate) fn tasks_of(job: &LoggedJob) -> TaskGroup {
+pub fn tasks_of(job: &LoggedJob) -> TaskGroup {
     let nodes = job.nodes.or((job.gpus > 0).then_some(1));
     let tasks = nodes.or(job.executors.as_ref().map(|executors| executors.count)).unwrap_or(job.cores);
     let each = |total: u64| total / u64::from(tasks);

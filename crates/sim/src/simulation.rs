@@ -9,11 +9,11 @@ use ebbtide_core::{
 };
 use ebbtide_formats::{Error, LoggedJob};
 
-use crate::ledger::{Bookkeeper, Uncovered};
+use crate::ledger::Bookkeeper;
 use crate::market::Publisher;
 use crate::meter::Meter;
 use crate::requests::tasks_of;
-use crate::{Ledger, Policy, Samples, Scenario, Tariff};
+use crate::{Ledger, Policy, Samples, Scenario};
 
 /// The longest that a replay may last, which bounds the size of its ledger.
 pub(crate) const LONGEST_REPLAY_YEARS: i64 = 30;
@@ -208,7 +208,9 @@ impl<'a> Simulation<'a> {
                 self.busy_millicores as f64 / 1000.0,
                 self.scheduler.queue_depth(),
             );
-            booked.map_err(|uncovered| self.not_covered(uncovered, now))?;
+            booked.map_err(|uncovered| {
+                self.scenario.ran_out(uncovered, &format!("the replay of {}", self.policy), now)
+            })?;
             samples.take_until(now, &self.scheduler);
             self.report_events(now);
             self.scheduler.pass(now, &mut decisions);
@@ -228,22 +230,6 @@ impl<'a> Simulation<'a> {
             interruptions,
             samples,
         })
-    }
-
-    fn not_covered(&self, uncovered: Uncovered, now: Time) -> Error {
-        let (scenario, what) = (self.scenario, format!("the replay of {}", self.policy));
-        let error = match uncovered {
-            Uncovered::Price => scenario
-                .tariff
-                .as_ref()
-                .and_then(Tariff::series)
-                .map(|series| scenario.not_covered(series, "prices", &what, now)),
-            Uncovered::Carbon => scenario
-                .carbon
-                .as_ref()
-                .map(|carbon| scenario.not_covered(carbon.series(), "intensities", &what, now)),
-        };
-        error.expect("only a series can run out")
     }
 
     fn next_event(&mut self) -> Time {

@@ -1,4 +1,6 @@
 //! Slurm's commands, on an ebbtide controller. `docs/commands.md` lists what each one takes.
+//!
+//! [`steer`] goes the other way, and drives a real Slurm through its commands.
 
 #![cfg(target_os = "linux")]
 // A job in JSON has many keys.
@@ -22,6 +24,7 @@ mod sprio;
 mod squeue;
 mod srun;
 mod sshare;
+pub mod steer;
 mod table;
 mod template;
 mod values;

@@ -13,11 +13,14 @@ mod failover;
 mod faults;
 mod hooks;
 mod isolation;
+#[cfg(feature = "kube")]
+mod kubernetes;
 #[cfg(feature = "learn")]
 mod learned;
 mod machines;
 mod power;
 mod reservations;
+mod steer_slurm;
 mod steps;
 mod support;
 mod tariffs;

@@ -18,18 +18,57 @@ pub(crate) fn free_address() -> String {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }
 
+/// A price file that is dear until `cheap_from`, in Unix seconds, and has two days on either side.
+pub(crate) fn dear_until(cheap_from: i64) -> String {
+    let row = |quarter: i64| {
+        let time = jiff::Timestamp::from_second(cheap_from + 900 * quarter).unwrap();
+        format!("{time},{}\n", if quarter < 0 { 900 } else { 10 })
+    };
+    (-192..192).map(row).collect()
+}
+
+pub(crate) fn unix_seconds() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
+
 pub(crate) struct Lab {
     directory: TempDir,
     daemons: Vec<(String, Child)>,
+    /// What goes before each command, to enter its namespaces.
+    entrance: Vec<String>,
+    /// Stops a rig.
+    farewell: Option<String>,
 }
 
 impl Lab {
     /// Any user may work in it, and has the binary there.
     pub(crate) fn new() -> Lab {
-        let lab = Lab { directory: TempDir::new().unwrap(), daemons: Vec::new() };
+        let lab = Lab::without_links();
+        lab.sh("ebbtide link bin");
+        lab
+    }
+
+    fn without_links() -> Lab {
+        let lab = Lab {
+            directory: TempDir::new().unwrap(),
+            daemons: Vec::new(),
+            entrance: Vec::new(),
+            farewell: None,
+        };
         fs::set_permissions(lab.path(""), Permissions::from_mode(0o1777)).unwrap();
         let binary = env!("CARGO_BIN_EXE_ebbtide");
-        lab.sh(&format!("mkdir bin && (ln '{binary}' bin/ || cp '{binary}' bin/) && ebbtide link bin"));
+        lab.sh(&format!("mkdir bin && (ln '{binary}' bin/ || cp '{binary}' bin/)"));
+        lab
+    }
+
+    /// All its commands have a network of their own, and Slurm's names are Slurm's. `farewell` runs at its end.
+    pub(crate) fn isolated(farewell: &str) -> Lab {
+        let mut lab = Lab::without_links();
+        lab.start("namespaces", &format!("{REPOSITORY}/rigs/isolate.sh sh -c 'echo made; exec sleep 3600'"));
+        lab.wait_for("cat namespaces.log", "made");
+        let target = format!("--target={}", lab.process_id("namespaces"));
+        (lab.entrance, lab.farewell) =
+            (vec!["nsenter".into(), "--net".into(), "--uts".into(), target], Some(farewell.into()));
         lab
     }
 
@@ -56,10 +95,17 @@ impl Lab {
     }
 
     fn shell(&self, line: &str) -> Command {
-        let mut command = Command::new("sh");
-        command.args(["-c", line]).current_dir(self.path("")).stdin(Stdio::null()).env_clear();
+        let mut command = Command::new("env");
+        command
+            .args(&self.entrance)
+            .args(["sh", "-c", line])
+            .current_dir(self.path(""))
+            .stdin(Stdio::null())
+            .env_clear();
         command.env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", self.path("bin").display()));
         command.env("EBBTIDE_STATE", self.path("state")).env("TZ", "UTC");
+        command.env("SLURM_CONF", self.path("rig/etc/slurm.conf")).env("KUBECONFIG", self.path("rig/admin"));
+        command.env("HOME", self.path(""));
         command
     }
 
@@ -131,6 +177,10 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
+        if let Some(farewell) = self.farewell.take() {
+            self.run(&farewell);
+            self.entrance.clear();
+        }
         while let Some(name) = self.daemons.first().map(|(name, _)| name.clone()) {
             self.signal(&name, if name.starts_with("agent") { "USR1" } else { "TERM" });
         }

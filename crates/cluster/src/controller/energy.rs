@@ -57,7 +57,7 @@ impl Controller {
         let (start, end) = (instant(job.started), instant(job.ended.max(job.started)));
         let (working, held) = (Duration::from_milliseconds(job.elapsed(job.ended)), end - start);
         let cost_of =
-            |from, until| self.prices.cost_of_a_watt(&self.site, from, until).map(|cost| cost * watts);
+            |from, until| self.prices.cost_of_a_watt(&self.site.file, from, until).map(|cost| cost * watts);
         let suspended =
             job.suspensions.iter().filter_map(|own| cost_of(instant(own.from), instant(own.until)));
         let electricity = cost_of(start, end).map(|cost| cost - suspended.sum::<f64>());

@@ -5,10 +5,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 
 use anyhow::Result;
 use ebbtide_core::{Decision, Duration, NodeId, Time};
+use ebbtide_fetch::{KnownPrices, Update};
 use tonic::Status;
 
 use super::membership::Link;
-use super::prices::{Prices, Series};
 use super::{Alarm, Controller, Effect, Responder, instant, refusal};
 use crate::protocol::request::Kind;
 use crate::protocol::{Caller, Hello, JoinRequest, Reply, report};
@@ -28,12 +28,16 @@ pub(super) enum Event {
         on: bool,
         failure: Option<String>,
     },
-    Series(Series),
+    Series(Update),
     Stop,
 }
 
 /// It keeps `prices` up to date for whoever leads here next.
-pub(super) fn run(mut controller: Controller, inbox: &Receiver<Event>, prices: &mut Prices) -> Result<()> {
+pub(super) fn run(
+    mut controller: Controller,
+    inbox: &Receiver<Event>,
+    prices: &mut KnownPrices,
+) -> Result<()> {
     let mut batch = Vec::new();
     loop {
         controller.now = controller.now.max(instant(crate::now()));
@@ -59,6 +63,15 @@ pub(super) fn run(mut controller: Controller, inbox: &Receiver<Event>, prices: &
 }
 
 impl Controller {
+    fn follow_series(&mut self, update: Update) {
+        match self.prices.take_in(update, self.now) {
+            _ if self.stalled.is_some() => {}
+            false => self.scheduler.publish_prices(self.prices.for_planner(self.now)),
+            // The core never unlearns a price.
+            true => self.restart_core(),
+        }
+    }
+
     fn next_wake_up(&self) -> Time {
         let times =
             self.alarms.first().map(|&(time, _)| time).into_iter().chain(self.scheduler.next_wake_up());

@@ -5,10 +5,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::Result;
+use ebbtide_fetch::KnownPrices;
 use tonic::transport::Channel;
 
 use super::engine::{self, Event};
-use super::prices::Prices;
 use super::site::Site;
 use super::store::{Candidacy, Election, Location, Server, Store};
 use super::{Controller, Surroundings};
@@ -30,7 +30,7 @@ pub(super) enum Lead {
 
 pub(super) struct Standby {
     pub(super) site: Site,
-    pub(super) prices: Prices,
+    pub(super) prices: KnownPrices,
     pub(super) surroundings: Arc<Surroundings>,
     pub(super) inbox: Receiver<Event>,
     pub(super) runtime: tokio::runtime::Handle,

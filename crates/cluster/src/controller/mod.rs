@@ -9,7 +9,6 @@ mod control;
 mod dependencies;
 mod energy;
 mod engine;
-mod feed;
 mod gate;
 mod history;
 mod hooks;
@@ -21,7 +20,6 @@ mod membership;
 mod nodes;
 mod overview;
 mod power;
-mod prices;
 mod recovery;
 mod request;
 mod server;
@@ -43,6 +41,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use ebbtide_core::{NodeId, Scheduler, Time};
+use ebbtide_fetch::{KnownPrices, PriceSource};
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 use tonic::Status;
@@ -56,7 +55,6 @@ use jobs::Jobs;
 use leadership::{Lead, Standby};
 use membership::Roster;
 use nodes::Node;
-use prices::Prices;
 pub use server::Handle;
 use site::Site;
 pub use storage::{back_up, migrate, restore};
@@ -100,7 +98,15 @@ pub fn run<F: Future<Output = Result<()>>>(
     let private = directory.subdirectory(storage::PRIVATE, 0o700)?;
     directory.link_commands()?;
     let (events, inbox) = mpsc::channel();
-    let prices = prices::follow(options, &site, &private, events.clone())?;
+    let source = PriceSource {
+        site: &site.file,
+        folder: &site.folder,
+        file: options.prices.as_deref(),
+        cache: &private,
+    };
+    let sender = events.clone();
+    let prices = source
+        .follow(instant(crate::now()), move |update| sender.send(engine::Event::Series(update)).is_ok())?;
     let location = storage::locate(&private, options.database.as_deref())?;
     let key = location.open()?.establish("authority", &Authority::new_key()?)?;
     storage::remember(&private, options.database.as_deref())?;
@@ -166,7 +172,7 @@ type Responder<T = Reply> = oneshot::Sender<Result<T, Status>>;
 struct Controller {
     surroundings: Arc<Surroundings>,
     site: Site,
-    prices: Prices,
+    prices: KnownPrices,
     store: Store,
     scheduler: Scheduler,
     jobs: Jobs,

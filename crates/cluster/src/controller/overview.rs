@@ -28,7 +28,7 @@ impl Controller {
         let (watts, spared) = self.draw();
         let (from, now) = (self.metered.max(self.now - TICK * 2), self.now.milliseconds());
         let (price, totals) =
-            (self.prices.cost_of_a_watt(&self.site, from, self.now).unwrap_or(0.0), &mut self.totals);
+            (self.prices.cost_of_a_watt(&self.site.file, from, self.now).unwrap_or(0.0), &mut self.totals);
         totals.joules += watts * (self.now - from).as_seconds();
         totals.cost += watts * price;
         totals.saved_by_sleep += spared * price;
@@ -111,7 +111,7 @@ impl Controller {
         }
         let steps = (-48..96).map(|quarters| hour + Duration::MINUTE * (15 * quarters));
         let price = |time: Time| {
-            Some(Sample { time: time.milliseconds(), value: self.prices.tariff_at(&self.site, time)? })
+            Some(Sample { time: time.milliseconds(), value: self.prices.tariff_at(&self.site.file, time)? })
         };
         let overview = Overview {
             now,

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use ebbtide_core::{NodeId, Scheduler};
+use ebbtide_fetch::KnownPrices;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::accounts::{Books, Directory};
 use super::jobs::{Jobs, ids_of};
 use super::nodes::Node;
-use super::prices::Prices;
 use super::site::Site;
 use super::store::{Shelf, Store};
 use super::{Controller, Surroundings, accounts, arrangements, instant, overview};
@@ -19,7 +19,7 @@ use crate::protocol::{Grant, NodeRecord, Spec, State, Status};
 impl Controller {
     pub(super) fn recover(
         mut site: Site,
-        prices: Prices,
+        prices: KnownPrices,
         store: Store,
         surroundings: Arc<Surroundings>,
     ) -> Result<Controller> {

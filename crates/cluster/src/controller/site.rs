@@ -3,11 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ebbtide_core::{
-    Cluster, Config, NodeGroup, NodeId, NodeRange, NodeSet, PartitionId, PlannerConfig, Resources, Slot,
-};
+use ebbtide_core::{Cluster, Config, NodeGroup, NodeId, NodeRange, NodeSet, PartitionId, Resources, Slot};
 use ebbtide_formats::{
-    ClusterFile, MAX_NODES, NodeOperation, Operation, PartitionOperation, Source, hostlist, read_cluster,
+    ClusterFile, MAX_NODES, NodeOperation, PartitionOperation, Source, hostlist, read_cluster,
 };
 use ebbtide_sim::Policy;
 use indexmap::IndexSet;
@@ -132,17 +130,14 @@ impl Site {
         config.power_advisor =
             self.stages.power_advisor.clone().map(|advisor| (advisor, operation.max_delay));
         (config.default_limit, config.weights) = (operation.default_limit, operation.weights);
-        let planner = PlannerConfig::new(operation.max_delay, self.zone())
-            .allowing(Operation::LONGEST_DELAY)
-            .with_patience(operation.patience)
-            .paying(self.file.rates.clone());
         let has_prices = has_prices || self.file.rates.market == 0.0;
-        config.planner = (has_prices && self.stages.policy == Policy::Planner).then_some(planner);
+        config.planner =
+            (has_prices && self.stages.policy == Policy::Planner).then(|| self.file.planner_config());
         config
     }
 
     pub(super) fn zone(&self) -> TimeZone {
-        self.file.zone.clone().unwrap_or(TimeZone::UTC)
+        self.file.zone_or_utc()
     }
 
     pub(super) fn node(&self, name: &str) -> Option<NodeId> {

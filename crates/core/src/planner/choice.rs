@@ -3,7 +3,6 @@
 use super::demand::Demand;
 use super::load::Load;
 use super::prices::{Bill, Outlook};
-use super::run_times::SAMPLES;
 use super::tracked::LONGEST_WEIGHED;
 use super::{Patience, Tracked};
 use crate::{Duration, Time};
@@ -81,11 +80,9 @@ impl Choice<'_> {
         let hold_cost = outlook.level * (LEAST_GAIN * watt_hours + footprint.nap_watt_hours);
         let start = |time: Option<Time>| {
             let hours = (time.unwrap_or(now) - hour).as_hours();
-            let ends: f64 = job.samples.iter().map(|run| bill.until(hours + run)).sum();
             Start {
                 time,
-                estimate: footprint.watts * (ends / SAMPLES as f64 - bill.until(hours))
-                    + outlook.level * wait_watts * hours,
+                estimate: job.cost(&bill, hours) + outlook.level * wait_watts * hours,
                 surcharge: peak_cost.as_ref().map_or(0.0, |cost| cost(hours))
                     + time.map_or(0.0, |_| hold_cost),
             }

@@ -26,11 +26,11 @@ pub use prices::PriceInterval;
 
 use crate::backlog::Rank;
 use crate::layout::PoolId;
-use crate::{Duration, Job, JobId, Time};
+use crate::{Duration, Hold, Job, JobId, Time};
 use demand::Demand;
 use load::HourKind;
 use plan::{Plan, Setting};
-use prices::{Outlook, PublishedPrices};
+use prices::{Bill, Outlook, PublishedPrices};
 use run_times::{RunTimes, Traits};
 use tracked::Tracked;
 
@@ -127,7 +127,12 @@ impl Planner {
     /// The job has its nodes, and can no longer be held.
     pub(crate) fn on_placed(&mut self, pool: PoolId, rank: Rank) {
         let Plan { waiting, placed, .. } = &mut self.plans[pool];
-        placed.extend(waiting.remove_entry(&rank).or_else(|| self.arrivals.remove_entry(&rank)));
+        let Some(job) = waiting.remove(&rank).or_else(|| self.arrivals.remove(&rank)) else { return };
+        // Another scheduler may start a job that is held.
+        if let Some(release) = job.release() {
+            self.releases.remove(&(release, rank, pool));
+        }
+        placed.insert(rank, Tracked { planned: None, is_held: false, ..job });
     }
 
     /// The job has been evicted whole. A run that was cut short says nothing about run times.
@@ -175,6 +180,18 @@ impl Planner {
 
     pub(crate) fn planned_release(&self, pool: PoolId, rank: Rank) -> Option<Time> {
         self.plans[pool].waiting.get(&rank)?.release()
+    }
+
+    pub(crate) fn hold(&self, now: Time, pool: PoolId, rank: Rank) -> Option<Hold> {
+        let (job, outlook) = (self.plans[pool].waiting.get(&rank)?, self.outlook.as_ref()?);
+        let (start, release) = job.planned.zip(job.release())?;
+        let bill = Bill::new(outlook.prices.clone(), outlook);
+        let cost_from = |time: Time| job.cost(&bill, (time - self.hour).as_hours());
+        Some(Hold {
+            release,
+            start,
+            saving: (cost_from(now) - cost_from(start)) * self.config.rates.pue / 1e6,
+        })
     }
 
     pub(crate) fn next_wake_up(&self) -> Time {

@@ -1,6 +1,7 @@
 //! What the planner knows of one job.
 
 use super::Footprint;
+use super::prices::Bill;
 use super::run_times::{SAMPLES, Samples, Traits};
 use crate::{Duration, Time};
 
@@ -47,6 +48,12 @@ impl Tracked {
 
     pub(super) fn watt_hours(&self) -> f64 {
         self.footprint.watts * self.samples.iter().sum::<f64>() / SAMPLES as f64
+    }
+
+    /// Of its energy, if it starts `hours` into `bill`.
+    pub(super) fn cost(&self, bill: &Bill, hours: f64) -> f64 {
+        let ends: f64 = self.samples.iter().map(|run| bill.until(hours + run)).sum();
+        self.footprint.watts * (ends / SAMPLES as f64 - bill.until(hours))
     }
 
     /// How much its start matters, in watt-hours.

@@ -4,7 +4,9 @@ use super::Scheduler;
 use super::record::Record;
 use crate::gang::Standing;
 use crate::transaction::Transaction;
-use crate::{Allocation, Devices, Job, NodeId, NodeRange, Obstacle, Rejection, Resources, Slot, Span, Time};
+use crate::{
+    Allocation, Devices, Job, JobId, NodeId, NodeRange, Obstacle, Rejection, Resources, Slot, Span, Time,
+};
 
 /// What has become of a job so far.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -91,6 +93,11 @@ impl Scheduler {
             planner.on_start(existing.started, pool, rank);
         }
         Ok(())
+    }
+
+    /// For [`Existing::below_minimum_since`], when the job is adopted again.
+    pub fn below_minimum_since(&self, id: JobId) -> Option<Time> {
+        self.stale.iter().filter(|&&(_, job)| job == id).map(|&(due, _)| due - self.stale_after).min()
     }
 
     /// Puts the tasks on their nodes, and returns those that stay and those that are leaving.

@@ -191,6 +191,7 @@ fn tally(site: Site, part: &Part, sketch: &Sketch) -> Vec<(Obstacle, u32)> {
             .into_iter()
             .for_each(|obstacle| *counts.entry(obstacle).or_default() += count);
     }
+    *counts.entry(Obstacle::Selector).or_default() += i64::from(shape.excluded().count());
     let counts =
         counts.into_iter().filter(|&(_, count)| count > 0).map(|(obstacle, count)| (obstacle, count as u32));
     counts.sorted_by_key(|&(_, count)| Reverse(count)).collect()

@@ -4,6 +4,7 @@ mod advisors;
 mod backfill;
 mod driver;
 mod events;
+mod gate;
 mod models;
 mod placement;
 mod planner;

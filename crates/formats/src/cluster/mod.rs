@@ -7,6 +7,7 @@ mod policies;
 mod power;
 mod queues;
 mod schema;
+mod steering;
 mod tariff;
 mod week;
 
@@ -14,8 +15,8 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use ebbtide_core::{
-    Cluster, Draw, Duration, NodeGroup, NodeRange, NodeSet, Partition, QueueId, Rates, ResourceNames,
-    Resources, Slot, Watts,
+    Cluster, Draw, Duration, NodeGroup, NodeRange, NodeSet, Partition, PlannerConfig, QueueId, Rates,
+    ResourceNames, Resources, Slot, Watts,
 };
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
@@ -27,6 +28,7 @@ pub use membership::{JobClass, Membership, Origin};
 pub use operation::{Feed, NodeOperation, Operation, PriceService};
 pub use policies::{Hooks, PartitionOperation};
 pub use power::PowerRules;
+pub use steering::NodeModels;
 
 /// The most nodes that a cluster may have.
 pub const MAX_NODES: u32 = 1_000_000;
@@ -61,6 +63,21 @@ pub struct ClusterFile {
     pub transcript: Option<String>,
     /// What only a live cluster needs.
     pub operation: Operation,
+}
+
+impl ClusterFile {
+    /// The zone of its clocks.
+    pub fn zone_or_utc(&self) -> TimeZone {
+        self.zone.clone().unwrap_or(TimeZone::UTC)
+    }
+
+    /// The planner's settings for a live cluster.
+    pub fn planner_config(&self) -> PlannerConfig {
+        PlannerConfig::new(self.operation.max_delay, self.zone_or_utc())
+            .allowing(Operation::LONGEST_DELAY)
+            .with_patience(self.operation.patience)
+            .paying(self.rates.clone())
+    }
 }
 
 pub(crate) fn recognises(line: &str) -> bool {

@@ -1,7 +1,6 @@
 //! The `[power]` section: when nodes sleep, and what the site may draw.
 
 use ebbtide_core::{Cluster, Config, Duration, PowerCap, PowerPolicy};
-use jiff::tz::TimeZone;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
@@ -75,7 +74,7 @@ impl ClusterFile {
         config.power = if sleeps { self.power.idle_timeout } else { PowerPolicy::AlwaysOn };
         config.most_cycles = self.power.most_cycles;
         let watts = self.power.cap_kw.iter().map(|kw| 1000.0 * kw / self.rates.pue);
-        config.power_cap = PowerCap::new(watts.collect(), self.zone.clone().unwrap_or(TimeZone::UTC));
+        config.power_cap = PowerCap::new(watts.collect(), self.zone_or_utc());
         config
     }
 }

@@ -6,7 +6,8 @@ use ebbtide_core::{Breach, Cap, QueueState, Resources, WaitReason};
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::{CycleReport, in_units};
+use super::CycleReport;
+use crate::explanation::in_units;
 
 #[derive(Serialize)]
 struct Document<'a> {

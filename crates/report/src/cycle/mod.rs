@@ -3,9 +3,10 @@
 mod json;
 mod reasons;
 
-use ebbtide_core::{Allocation, JobId, ResourceNames, Resources, Slot};
+use ebbtide_core::{Allocation, JobId, Resources, Slot};
 use ebbtide_sim::{Cycle, JobResult};
 
+use crate::explanation::quantity;
 use crate::figures::{count, counted};
 use crate::grid::Grid;
 use crate::terminal::{draw, joined, list, paragraph};
@@ -129,19 +130,4 @@ impl<'a> CycleReport<'a> {
     fn name_of(&self, JobId(id): JobId) -> &str {
         self.name(id as usize)
     }
-}
-
-/// In a snapshot's units: MiB of memory, and whole ones of all else.
-fn in_units(slot: Slot, amount: u64) -> f64 {
-    amount as f64 / if slot == Slot::MEMORY { f64::from(1 << 20) } else { Resources::WHOLE as f64 }
-}
-
-fn quantity(slot: Slot, amount: u64) -> String {
-    let number = (in_units(slot, amount) * 1000.0).round() / 1000.0;
-    if slot == Slot::MEMORY { format!("{number} MiB") } else { number.to_string() }
-}
-
-/// Like `2 gpu` or `512 MiB memory`.
-fn named_quantity(names: &ResourceNames, slot: Slot, amount: u64) -> String {
-    format!("{} {}", quantity(slot, amount), names.name(slot))
 }

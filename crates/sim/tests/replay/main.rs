@@ -4,6 +4,7 @@ mod accounting;
 mod bound;
 mod carbon;
 mod foresight;
+mod hindsight;
 mod inference;
 mod pausing;
 mod power_cap;

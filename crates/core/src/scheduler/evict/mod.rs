@@ -54,7 +54,10 @@ impl Pass<'_> {
     fn may_claim(&self, pool: PoolId, job: &Ticket, action: Eviction) -> bool {
         let view = self.view(pool);
         let (Some(tree), claim) = (view.tree, view.pool.claim(job)) else { return false };
-        if self.attempt.as_ref().is_some_and(|attempt| attempt.is_barred(job.rank.id))
+        let Scheduler { allowances, jobs, .. } = &*self.scheduler;
+        let terms = &allowances.terms[jobs[&job.rank.id].terms];
+        if terms.never_evicts
+            || self.attempt.as_ref().is_some_and(|attempt| attempt.is_barred(job.rank.id))
             || tree.exceeds_quota(&claim)
             || self.scheduler.lacks_an_allowance(job)
         {
@@ -78,9 +81,7 @@ impl Pass<'_> {
             Eviction::Reclaim => tree.may_reclaim(&claim),
             _ => {
                 let last = view.pool.evictable.get(&job.queue).and_then(|ranks| ranks.last());
-                let Scheduler { allowances, jobs, .. } = &*self.scheduler;
-                last.is_some_and(|&last| tree.outranks(job, job.queue, last))
-                    || allowances.matter() && allowances.terms[jobs[&job.rank.id].terms].preempts != 0
+                last.is_some_and(|&last| tree.outranks(job, job.queue, last)) || terms.preempts != 0
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Slurm's spellings of durations, counts and resources. `None` means that the text is none such.
 
-use ebbtide_core::Duration;
+use ebbtide_core::{Duration, Resources, Slot};
 
 use crate::log::MAX_COUNT;
 use crate::log::record::Size;
@@ -85,6 +85,16 @@ pub(super) fn tres(text: &str) -> Option<Size> {
         }
     }
     Some(settled(size, typed_gpus))
+}
+
+/// Reads a job's trackable resources as its number of nodes, and an even share for each.
+pub fn parse_tres(text: &str) -> Option<(u32, Resources)> {
+    let size = tres(text).filter(|size| size.cores > 0)?;
+    let nodes = size.nodes.max(1);
+    let cores =
+        Resources::default().with(Slot::CPU, u64::from(size.cores) * Resources::WHOLE / u64::from(nodes));
+    let gpus = u64::from(size.gpus.div_ceil(nodes)) * Resources::WHOLE;
+    Some((nodes, cores.with(Slot::MEMORY, size.memory / u64::from(nodes)).with(Slot::GPU, gpus)))
 }
 
 /// A size as a list of resources gives it, with the GPUs that were listed by their model.

@@ -2,7 +2,7 @@
 
 mod blocks;
 mod columns;
-mod fields;
+pub(crate) mod fields;
 pub(crate) mod json;
 mod layout;
 mod row;

@@ -1,0 +1,245 @@
+//! `ebbtide steer`. The comments on its arguments are their help text.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use ebbtide_core::{Duration, Patience, Time};
+use ebbtide_fetch::PriceSource;
+use ebbtide_formats::{ClusterFile, Operation, PriceUnit, Source, parse_duration, parse_zone, read_cluster};
+use ebbtide_options::one_of;
+use ebbtide_report::HindsightReport;
+use ebbtide_slurm::steer::{self, Consent};
+use jiff::tz::TimeZone;
+
+use crate::output;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Hold the jobs of an existing Slurm that have opted in, until electricity is cheaper
+    Slurm(Slurm),
+    /// Be the scheduler of the Kubernetes pods that name it
+    Kubernetes(Kubernetes),
+}
+
+#[derive(Args)]
+pub(crate) struct Slurm {
+    /// Really hold and release jobs. Without it, nothing is changed
+    #[arg(long)]
+    apply: bool,
+    /// Also put idle nodes to sleep and wake them, through Slurm's power saving. It needs root
+    #[arg(long)]
+    power: bool,
+    /// How often to look at the queue
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = interval)]
+    interval: Duration,
+    /// Look once, and end
+    #[arg(long, conflicts_with = "interval")]
+    once: bool,
+    /// Print JSON in place of text
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    opted_in: OptedIn,
+    #[command(flatten)]
+    site: Site,
+    #[command(flatten)]
+    task: Task,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Jobs that opt in")]
+struct OptedIn {
+    /// Those in these partitions
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    partition: Vec<String>,
+    /// Those with these QoS
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    qos: Vec<String>,
+    /// Those of these accounts
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    account: Vec<String>,
+    /// Those with this word in their comment. WORD=6h gives a delay of the job's own, and WORD=0 opts out
+    #[arg(long, value_name = "WORD", default_value = "ebbtide", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    comment: String,
+    /// Every batch job
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "In place of steering")]
+struct Task {
+    /// Lift every hold that steering has placed
+    #[arg(long, group = "instead")]
+    release_all: bool,
+    /// Compare the cost of what really ran with a replay of the same jobs unsteered
+    #[arg(long, group = "instead")]
+    report: bool,
+    /// For the report: the jobs submitted from this date on, or within this time before now
+    #[arg(long, value_name = "DATE|DURATION", default_value = "7d", requires = "report")]
+    since: String,
+    /// For the report: fill gaps in the prices by repeating them
+    #[arg(long, requires = "report")]
+    repeat_prices: bool,
+    /// Print the job_submit.lua that keeps a job from starting before steering has seen it
+    #[arg(long, group = "instead")]
+    print_job_submit: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Kubernetes {
+    /// The schedulerName of its pods, and the name of its Lease
+    #[arg(long, value_name = "NAME", default_value = "ebbtide")]
+    scheduler_name: String,
+    /// Where the Lease is [default: the service account's or the context's namespace]
+    #[arg(long, value_name = "NAME")]
+    lease_namespace: Option<String>,
+    /// How long after a leader's death another replica takes over
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = interval)]
+    lease_duration: Duration,
+    #[command(flatten)]
+    site: Site,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Prices")]
+struct Site {
+    /// Electricity prices to follow [default: those of the cluster file]
+    #[arg(long, value_name = "FILE")]
+    prices: Option<PathBuf>,
+    /// The cluster file, for watts, boot times, the tariff and prices to fetch [default: assumed watts]
+    #[arg(long, value_name = "FILE")]
+    cluster: Option<PathBuf>,
+    /// Every job is released within this time of its submission [default: the cluster file's, or 24h]
+    #[arg(long, value_name = "DURATION", value_parser = delay)]
+    max_delay: Option<Duration>,
+    /// How much waiting is traded for a saving, within that time [default: the cluster file's, or normal]
+    #[arg(long, value_name = "LEVEL", value_parser = one_of::<Patience>())]
+    patience: Option<Patience>,
+    /// The cluster's zone, and that of prices without an offset [default: the cluster file's, or UTC]
+    #[arg(long, value_name = "ZONE", value_parser = parse_zone)]
+    timezone: Option<TimeZone>,
+    /// The series to read from a file with several
+    #[arg(long, value_name = "NAME")]
+    column: Option<String>,
+    /// The unit of the prices, like USD/MWh or ct/kWh [default: the heading's, or EUR/MWh]
+    #[arg(long, value_name = "UNIT")]
+    price_unit: Option<PriceUnit>,
+}
+
+/// The cluster file with the command line's changes, and the paths that go with it.
+struct Described {
+    file: ClusterFile,
+    folder: PathBuf,
+    prices: Option<PathBuf>,
+    cache: PathBuf,
+}
+
+impl Site {
+    fn read(self) -> Result<Described> {
+        let given = self.cluster.as_ref().map(|path| read_cluster(Source::open(path)?)).transpose()?;
+        let mut file = given.unwrap_or_else(ClusterFile::assumed);
+        let operation = &mut file.operation;
+        operation.max_delay = self.max_delay.unwrap_or(operation.max_delay);
+        operation.patience = self.patience.unwrap_or(operation.patience);
+        operation.price_column = self.column.or(operation.price_column.take());
+        operation.price_unit = self.price_unit.or(operation.price_unit.take());
+        file.zone = self.timezone.or(file.zone);
+        let described = Described {
+            folder: self.cluster.map(|path| path.with_file_name("")).unwrap_or_default(),
+            cache: crate::prices::usual_cache().unwrap_or_else(|| std::env::temp_dir().join("ebbtide")),
+            prices: self.prices,
+            file,
+        };
+        // A slip on the command line should stop it now. Later faults of the file are only warnings.
+        if described.prices.is_some() {
+            described.source().read()?;
+        }
+        Ok(described)
+    }
+}
+
+impl Described {
+    fn source(&self) -> PriceSource<'_> {
+        PriceSource {
+            site: &self.file,
+            folder: &self.folder,
+            file: self.prices.as_deref(),
+            cache: &self.cache,
+        }
+    }
+
+    fn has_prices(&self) -> bool {
+        let Operation { prices, feed, .. } = &self.file.operation;
+        self.prices.is_some() || prices.is_some() || feed.is_some() || !self.file.rates.follows_market()
+    }
+}
+
+pub(crate) fn run(command: Command) -> Result<()> {
+    crate::live::start_logging();
+    match command {
+        Command::Slurm(arguments) => ebbtide_cluster::block_on(slurm(arguments)),
+        Command::Kubernetes(arguments) => kubernetes(arguments),
+    }
+}
+
+async fn slurm(Slurm { apply, power, interval, once, json, opted_in, site, task }: Slurm) -> Result<()> {
+    if task.print_job_submit {
+        return output::print(steer::JOB_SUBMIT);
+    }
+    if task.release_all {
+        return steer::release_all(json).await;
+    }
+    let site = site.read()?;
+    if task.report {
+        let since = since(&task.since, &site.file.zone_or_utc())?;
+        let (hindsight, held_jobs) = steer::report(site.source(), since, power, task.repeat_prices).await?;
+        let report = HindsightReport { hindsight: &hindsight, held_jobs };
+        return output::print(&if json { report.json() } else { report.text() });
+    }
+    ensure!(
+        site.has_prices() || power,
+        "steering needs prices; give --prices FILE, or a cluster file that names some"
+    );
+    let OptedIn { partition: partitions, qos, account: accounts, comment: word, all } = opted_in;
+    let consent = Consent { all, partitions, qos, accounts, word };
+    let interval = (!once).then_some(interval);
+    steer::steer(steer::Options { source: site.source(), consent, apply, power, interval, json }).await
+}
+
+#[cfg(feature = "kube")]
+fn kubernetes(
+    Kubernetes { scheduler_name, lease_namespace, lease_duration, site }: Kubernetes,
+) -> Result<()> {
+    let site = site.read()?;
+    let (source, has_prices) = (site.source(), site.has_prices());
+    let options =
+        ebbtide_kube::Options { scheduler_name, lease_namespace, lease_duration, source, has_prices };
+    ebbtide_cluster::block_on(async { ebbtide_kube::run(options, ebbtide_cluster::termination()?).await })
+}
+
+#[cfg(not(feature = "kube"))]
+fn kubernetes(_: Kubernetes) -> Result<()> {
+    anyhow::bail!("this binary was built without Kubernetes; install it again with `--features kube`")
+}
+
+fn since(text: &str, zone: &TimeZone) -> Result<Time> {
+    let date = text.parse::<jiff::civil::DateTime>().ok().and_then(|local| zone.to_timestamp(local).ok());
+    let ago =
+        || Some(Time::from(jiff::Timestamp::now()).floor(Duration::SECOND) - parse_duration(text).ok()?);
+    let time = text.parse::<jiff::Timestamp>().ok().or(date).map(Time::from).or_else(ago);
+    // Slurm takes the epoch itself for no time at all.
+    time.map(|time| time.max(Time::default() + Duration::DAY))
+        .with_context(|| format!("--since is {text:?}, not a date like 2026-01-31 or a duration like 7d"))
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let is_sensible = |time: &Duration| (Duration::SECOND..=Duration::MINUTE).contains(time);
+    Some(parse_duration(text)?).filter(is_sensible).ok_or("it must be from 1s to 1m".into())
+}
+
+fn delay(text: &str) -> Result<Duration, String> {
+    let delay = Some(parse_duration(text)?).filter(|&delay| delay <= Operation::LONGEST_DELAY);
+    delay.ok_or(format!("the most is {}", Operation::LONGEST_DELAY))
+}

@@ -1,0 +1,208 @@
+//! Follows a file of prices, and one of carbon intensity. Whatever is wrong with them, jobs run.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver};
+
+use anyhow::{Context, Result};
+use ebbtide_core::{Cluster, Gate, PriceInterval, Time};
+use ebbtide_formats::{ClusterFile, Error, PriceSeries, ReadOptions, Source, read_carbon, read_prices};
+
+use crate::{Fetcher, KnownPrices, Subscription, Update};
+
+const POLL: std::time::Duration = std::time::Duration::from_secs(1);
+
+/// Where a live cluster's prices come from.
+#[derive(Clone, Copy)]
+pub struct PriceSource<'a> {
+    /// It may name a file, or a service.
+    pub site: &'a ClusterFile,
+    /// Where the site's own paths begin.
+    pub folder: &'a Path,
+    /// A file that goes before those.
+    pub file: Option<&'a Path>,
+    /// Where fetched prices are kept.
+    pub cache: &'a Path,
+}
+
+impl PriceSource<'_> {
+    /// The prices as they are now. Each later change goes to `deliver`, until that returns false. A fault in the
+    /// choice of a service is an error now, and one of the service is only ever a warning.
+    pub fn follow(
+        self,
+        now: Time,
+        deliver: impl Fn(Update) -> bool + Clone + Send + 'static,
+    ) -> Result<KnownPrices> {
+        let (site, mut prices) = (self.site.clone(), KnownPrices::default());
+        if let Some(name) = &site.operation.carbon {
+            let mut reading = ReadOptions::default();
+            reading.zone = Some(site.zone_or_utc());
+            let first = watch(self.folder.join(name), false, deliver.clone(), move |path| {
+                read_intensity(path, &reading)
+            });
+            first.into_iter().for_each(|update| _ = prices.take_in(update, now));
+        }
+        if !site.rates.rewards_shifting() {
+            tracing::info!(
+                "the tariff charges the same at every hour, so there is nothing to gain from holding jobs"
+            );
+        }
+        let Some((path, fetcher)) = self.locate()? else { return Ok(prices) };
+        let is_fetched = fetcher.is_some();
+        if let Some((fetcher, feed)) = fetcher.zip(site.operation.feed.as_ref()) {
+            keep_fresh(fetcher, std::time::Duration::from_secs(feed.every.seconds().unsigned_abs()));
+        }
+        let first = watch(path, is_fetched, deliver, move |path| read_update(path, &site, is_fetched));
+        first.into_iter().for_each(|update| _ = prices.take_in(update, now));
+        Ok(prices)
+    }
+
+    /// What the file or the cache holds now, if the tariff has use for it.
+    pub fn read(self) -> Result<Option<PriceSeries>> {
+        let found = self.locate()?.map(|(path, fetcher)| read_series(&path, self.site, fetcher.is_some()));
+        Ok(found.transpose()?)
+    }
+
+    /// The file, with the fetcher that fills it.
+    fn locate(self) -> Result<Option<(PathBuf, Option<Fetcher>)>> {
+        let operation = &self.site.operation;
+        let named =
+            self.file.map(PathBuf::from).or_else(|| Some(self.folder.join(operation.prices.as_ref()?)));
+        match (named, &operation.feed) {
+            _ if !self.site.rates.follows_market() => Ok(None),
+            (None, Some(feed)) => {
+                let mut subscription = Subscription::new(feed.source, &feed.zone);
+                subscription.url.clone_from(&feed.url);
+                subscription.token_file = feed.token_file.as_ref().map(|file| self.folder.join(file));
+                let fetcher =
+                    Fetcher::new(&subscription, self.cache).context("in the cluster file's fetch")?;
+                Ok(Some((fetcher.cache_file(), Some(fetcher))))
+            }
+            (named, _) => Ok(named.map(|path| (path, None))),
+        }
+    }
+}
+
+/// Keeps a [`Gate`] supplied with prices.
+pub struct PriceWatch {
+    known: KnownPrices,
+    updates: Receiver<Update>,
+    needs_market: bool,
+    /// Whether the last look found a price for its own time.
+    had_price: Option<bool>,
+}
+
+impl PriceWatch {
+    /// Begins to follow `source`.
+    pub fn new(source: PriceSource, now: Time) -> Result<PriceWatch> {
+        let (sender, updates) = mpsc::channel();
+        let known = source.follow(now, move |update| sender.send(update).is_ok())?;
+        Ok(PriceWatch { known, updates, needs_market: source.site.rates.market != 0.0, had_price: None })
+    }
+
+    /// What has come in up to the last [`PriceWatch::supply`].
+    pub fn known(&self) -> &KnownPrices {
+        &self.known
+    }
+
+    /// Whether the site can tell what electricity costs at `time`.
+    pub fn covers(&self, time: Time) -> bool {
+        !self.needs_market || self.known.has_one_at(time)
+    }
+
+    /// Gives the gate any new prices. It is renewed if `is_outdated`, or if prices have changed, come or run out,
+    /// and that is returned.
+    pub fn supply(&mut self, now: Time, gate: &mut Gate, cluster: &Cluster, mut is_outdated: bool) -> bool {
+        let mut has_news = false;
+        for update in self.updates.try_iter() {
+            (is_outdated, has_news) = (self.known.take_in(update, now) | is_outdated, true);
+        }
+        let has_price = self.covers(now);
+        if self.had_price.replace(has_price) != Some(has_price) {
+            is_outdated = true;
+            if !has_price {
+                tracing::warn!("there is no price for {now}, so no job is held until there is one");
+            }
+        }
+        if is_outdated {
+            gate.renew(now, cluster);
+        }
+        if is_outdated || has_news {
+            gate.publish_prices(self.known.for_planner(now));
+        }
+        is_outdated
+    }
+}
+
+fn keep_fresh(fetcher: Fetcher, pause: std::time::Duration) {
+    std::thread::spawn(move || {
+        let mut announced = String::new();
+        loop {
+            match fetcher.fetch_current(&|note| tracing::info!("{note}")) {
+                Ok(fetched) => {
+                    fetched.shortfall().into_iter().for_each(|shortfall| tracing::warn!("{shortfall}"));
+                    if std::mem::replace(&mut announced, fetched.licence.clone()) != fetched.licence {
+                        tracing::info!("the licence of the prices: {announced}");
+                    }
+                }
+                Err(error) => tracing::warn!("{error:#}; jobs run on the prices known so far"),
+            }
+            std::thread::sleep(pause);
+        }
+    });
+}
+
+/// Reads the file now, unless it `is_awaited` and missing, and again whenever it changes.
+fn watch(
+    path: PathBuf,
+    is_awaited: bool,
+    deliver: impl Fn(Update) -> bool + Send + 'static,
+    read: impl Fn(&Path) -> Option<Update> + Send + 'static,
+) -> Option<Update> {
+    let version = |path: &Path| path.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok();
+    let mut seen = version(&path);
+    let first = if is_awaited && seen.is_none() { None } else { read(&path) };
+    std::thread::spawn(move || {
+        loop {
+            std::thread::sleep(POLL);
+            if std::mem::replace(&mut seen, version(&path)) != seen
+                && let Some(update) = read(&path)
+                && !deliver(update)
+            {
+                return;
+            }
+        }
+    });
+    first
+}
+
+fn read_intensity(path: &Path, options: &ReadOptions) -> Option<Update> {
+    let series = Source::open(path).and_then(|source| read_carbon(source, options));
+    let series = series
+        .inspect_err(|error| tracing::warn!("{error}; the carbon intensity known so far stands"))
+        .ok()?;
+    let in_grams = |interval: &PriceInterval| PriceInterval {
+        price: series.unit.grams_per_kwh(interval.price),
+        ..*interval
+    };
+    Some(Update::Carbon(series.intervals.iter().map(in_grams).collect()))
+}
+
+fn read_series(path: &Path, site: &ClusterFile, is_fetched: bool) -> Result<PriceSeries, Error> {
+    let (operation, mut options) = (&site.operation, ReadOptions::default());
+    if !is_fetched {
+        (options.zone, options.column, options.price_unit) =
+            (Some(site.zone_or_utc()), operation.price_column.clone(), operation.price_unit.clone());
+    }
+    let series = read_prices(Source::open(path)?, &options)?;
+    site.check_currency(&series).map(|()| series)
+}
+
+fn read_update(path: &Path, site: &ClusterFile, is_fetched: bool) -> Option<Update> {
+    let series = read_series(path, site, is_fetched);
+    let series =
+        series.inspect_err(|error| tracing::warn!("{error}; jobs run on the prices known so far")).ok()?;
+    tracing::info!("{} has prices in {} until {}", path.display(), series.unit, series.end());
+    let for_each_mwh =
+        |interval: &PriceInterval| PriceInterval { price: series.unit.per_mwh(interval.price), ..*interval };
+    Some(Update::Prices(series.intervals.iter().map(for_each_mwh).collect(), series.unit.currency().into()))
+}

@@ -1,0 +1,65 @@
+//! What the cluster file adds to a cluster whose nodes another scheduler lists.
+
+use ebbtide_core::{Cluster, NodeGroup};
+use rustc_hash::FxHashMap;
+
+use super::{ClusterFile, MAX_NODES, parse};
+use crate::hostlist;
+
+impl ClusterFile {
+    /// Stands in where a site has none. All in it is the default.
+    pub fn assumed() -> ClusterFile {
+        let text = "name = 'cluster'\n[[nodes]]\nnames = 'node'\nresources = { cpu = 1 }\n";
+        parse("the assumed cluster file", text).expect("it is valid")
+    }
+
+    /// The same site, with other nodes and partitions, and without queues.
+    pub fn with_cluster(&self, cluster: Cluster) -> ClusterFile {
+        let (queue_of, class_of) = Default::default();
+        ClusterFile { cluster, declares_partitions: true, queue_of, class_of, ..self.clone() }
+    }
+
+    /// Its figures for nodes.
+    pub fn node_models(&self) -> NodeModels {
+        let mut by_node = FxHashMap::default();
+        for (index, group) in self.operation.groups.iter().enumerate() {
+            let names = hostlist::expand(&group.names, MAX_NODES as usize).unwrap_or_default();
+            by_node.extend(names.into_iter().map(|name| (name, index)));
+        }
+        let by_partition = self.cluster.partitions.iter().filter_map(|partition| {
+            let first = partition.nodes.nodes().next()?;
+            let group = self.cluster.group_ranges().position(|(_, range)| first < range.end)?;
+            Some((partition.name.clone(), group))
+        });
+        let kept_on = self.operation.groups.iter().map(|group| group.keep_on);
+        NodeModels {
+            groups: self.cluster.groups.iter().cloned().zip(kept_on).collect(),
+            by_node,
+            by_partition: by_partition.collect(),
+        }
+    }
+}
+
+/// Watts, boot times and rents, which neither Slurm nor Kubernetes knows.
+#[derive(Clone, Debug)]
+pub struct NodeModels {
+    /// Each with whether its nodes are kept on.
+    groups: Vec<(NodeGroup, bool)>,
+    by_node: FxHashMap<String, usize>,
+    by_partition: FxHashMap<String, usize>,
+}
+
+impl NodeModels {
+    /// `hardware` with the figures of the file's node of this name, or else of its partition, or else of its first
+    /// nodes. A cluster that was inferred from a log has the right partitions, but made-up names.
+    pub fn complete(&self, node: &str, partition: &str, hardware: NodeGroup) -> NodeGroup {
+        let index = self.by_node.get(node).or(self.by_partition.get(partition)).copied().unwrap_or(0);
+        let NodeGroup { watts, draw, boot, price_per_hour, .. } = self.groups[index].0;
+        NodeGroup { watts, draw, boot, price_per_hour, ..hardware }
+    }
+
+    /// Whether the file forbids switching this node off.
+    pub fn keeps_on(&self, node: &str) -> bool {
+        self.by_node.get(node).is_some_and(|&index| self.groups[index].1)
+    }
+}

@@ -1,0 +1,233 @@
+//! Turns the pods of one job into what the core is told of it.
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+
+use ebbtide_core::{
+    Duration, Existing, Job, JobId, NodeId, Resident, Resources, Slot, TaskGroup, Time, UserId,
+};
+use rustc_hash::FxBuildHasher;
+
+use super::explain::{Excuse, INCOMPLETE, INVALID};
+use super::site::OTHERS;
+use super::tasks::{bare_task, is_share, shared_task};
+use super::terms::{Division, Sources, is_leader};
+use super::{Driver, Key};
+use crate::names;
+use crate::objects::{Pod, Stage};
+use crate::workload::Workload;
+
+pub(super) struct Draft {
+    pub(super) job: Job,
+    pub(super) existing: Existing,
+    pub(super) subgroup_names: Vec<String>,
+    /// For each of the job's groups, the uids of its pods without a node. The first to get one is last.
+    pub(super) waiting: Vec<Vec<String>>,
+    /// The same for those with one, that are not on their way out. The first to lose it is last.
+    pub(super) seated: Vec<Vec<String>>,
+    /// The pods without a node that the core is not told of, each with why.
+    pub(super) set_aside: Vec<(String, Excuse)>,
+}
+
+impl Draft {
+    pub(super) fn has_waiting_pods(&self) -> bool {
+        !self.set_aside.is_empty() || self.waiting.iter().any(|pods| !pods.is_empty())
+    }
+
+    pub(super) fn has_tasks(&self) -> bool {
+        !self.existing.residents.is_empty() || self.job.groups.iter().any(|tasks| tasks.count > 0)
+    }
+
+    pub(super) fn set_all_aside(&mut self, excuse: &Excuse) {
+        for (tasks, pods) in self.job.groups.iter_mut().zip(&mut self.waiting) {
+            tasks.count -= pods.len() as u32;
+            self.set_aside.extend(pods.drain(..).map(|uid| (uid, excuse.clone())));
+        }
+    }
+
+    /// Like tasks of one rank are one group, so that any can take another's place.
+    fn group_of(&mut self, mut task: TaskGroup, first_of_rank: usize) -> usize {
+        for (index, group) in self.job.groups.iter().enumerate().skip(first_of_rank) {
+            task.count = group.count;
+            if *group == task {
+                return index;
+            }
+        }
+        task.count = 0;
+        self.job.groups.push(task);
+        self.waiting.push(Vec::new());
+        self.seated.push(Vec::new());
+        self.job.groups.len() - 1
+    }
+}
+
+impl Driver<'_> {
+    /// With a `fault`, or if its terms cannot be read, the pods that have a node only take up room, and the others wait.
+    pub(super) fn draft(&self, now: Time, id: JobId, fault: Option<String>) -> Draft {
+        let entry = &self.jobs[&id];
+        let mut pods: Vec<(&String, &Pod)> =
+            entry.pods.iter().map(|uid| (uid, &*self.objects.pods.items[uid])).collect();
+        pods.sort_by_key(|(_, pod)| (rank(pod), pod.created, pod.name.len(), &pod.name));
+        let (mut job, first) = (Job::new(id, Vec::new()), pods[0].1);
+        let described = fault.map_or_else(|| self.describe(&entry.key, &pods, &mut job), Err);
+        if described.is_err() {
+            job = Job::new(id, Vec::new());
+            (job.queue, job.preemptible, job.max_delay) = (OTHERS, false, Some(Duration::ZERO));
+        }
+        job.preemptible &= entry.protected_until <= now;
+        job.user = UserId(FxBuildHasher.hash_one(&first.namespace) as u32);
+        let mut existing = Existing::default();
+        (existing.submitted, existing.started) = (entry.submitted, now);
+        let (subgroup_names, waiting, seated, set_aside) = Default::default();
+        let mut draft = Draft { job, existing, subgroup_names, waiting, seated, set_aside };
+
+        let (mut described, mut first_of_rank) = (described, (rank(first), 0));
+        for (uid, pod) in pods {
+            if rank(pod) != first_of_rank.0 {
+                first_of_rank = (rank(pod), draft.job.groups.len());
+            }
+            let place = described.as_mut().map_err(|fault| fault.clone()).and_then(|(division, pool)| {
+                Ok((division.subgroup_of(pod, &mut draft.job)?, pool.as_deref()))
+            });
+            match self.seat_of(uid) {
+                _ if pod.stage == Stage::Gated => {}
+                Some(_) => self.add_seated(&mut draft, uid, place.ok(), first_of_rank.1),
+                None if pod.stage == Stage::Succeeded => {}
+                None => match self.task_to_place(now, uid, place) {
+                    Ok(task) => {
+                        let group = draft.group_of(task, first_of_rank.1);
+                        draft.job.groups[group].count += 1;
+                        draft.waiting[group].push(uid.clone());
+                    }
+                    Err(excuse) => draft.set_aside.push((uid.clone(), excuse)),
+                },
+            }
+        }
+        draft.waiting.iter_mut().for_each(|pods| pods.reverse());
+        if let Ok((Division { names, least, .. }, _)) = described {
+            let present = draft.job.groups.iter().map(|tasks| tasks.count).sum::<u32>()
+                + draft.existing.succeeded.len() as u32;
+            if present < least {
+                draft.set_all_aside(&(
+                    INCOMPLETE,
+                    format!("Its gang needs {least} pods, and {present} can be scheduled so far."),
+                ));
+            }
+            draft.subgroup_names = names;
+        }
+        draft
+    }
+
+    /// With its node pool. The error is a sentence for the job's owner.
+    fn describe(
+        &self,
+        key: &Key,
+        pods: &[(&String, &Pod)],
+        job: &mut Job,
+    ) -> Result<(Division, Option<String>), String> {
+        let (pod, none) = (pods[0].1, Workload::default());
+        if !pod.spec.is_ours {
+            return Err(String::new());
+        }
+        let group = match key {
+            Key::Group(name) => {
+                let object = self
+                    .objects
+                    .groups
+                    .items
+                    .get(name)
+                    .ok_or(format!("The PodGroup {name} does not exist."))?;
+                Some((
+                    object,
+                    object
+                        .spec
+                        .as_ref()
+                        .map_err(|cause| format!("The PodGroup {name} is faulty: {cause}."))?,
+                ))
+            }
+            _ => None,
+        };
+        let sources = Sources { group, workload: self.workloads.of(pod)?.unwrap_or(&none), pod };
+        let pods: Vec<&Pod> = pods.iter().map(|&(_, pod)| pod).collect();
+        Ok((
+            sources.describe(job, &pods, &self.site, &self.objects)?,
+            sources.label(names::NODE_POOL).map(String::from),
+        ))
+    }
+
+    /// `place` is its subgroup and its node pool.
+    fn task_to_place(
+        &self,
+        now: Time,
+        uid: &str,
+        place: Result<(Option<u16>, Option<&str>), String>,
+    ) -> Result<TaskGroup, Excuse> {
+        let (pod, refusals) = (&self.objects.pods.items[uid], self.pods[uid].refusals.as_deref());
+        if let Some(refusals) = refusals.filter(|refusals| refusals.retry_at > now) {
+            return Err(("BindRefused", refusals.message.clone()));
+        }
+        let shunned = refusals
+            .filter(|refusals| refusals.shunned_until > now)
+            .map_or(&[][..], |refusals| &refusals.nodes);
+        let (subgroup, pool) = place.map_err(|fault| (INVALID, fault))?;
+        let mut task = self.waiting_task(pod, pool, shunned)?;
+        task.subgroup = subgroup;
+        Ok(task)
+    }
+
+    fn add_seated(
+        &self,
+        draft: &mut Draft,
+        uid: &String,
+        place: Option<(Option<u16>, Option<&str>)>,
+        first_of_rank: usize,
+    ) {
+        let (pod, Some((name, devices, since))) = (&self.objects.pods.items[uid], self.seat_of(uid)) else {
+            return;
+        };
+        let mut task = shared_task(pod, &self.site).unwrap_or_else(|_| bare_task(pod, &self.site));
+        let mut resident = Resident::default();
+        if is_share(&task) && devices.iter().count() == usize::from(task.devices) {
+            resident.devices = devices;
+        } else if is_share(&task) {
+            // Nothing says which devices it is on, so it counts as having them whole.
+            task.request[Slot::GPU] = u64::from(task.devices) * Resources::WHOLE;
+            (task.devices, task.gpu_memory_mib) = (1, 0);
+        }
+        if let Some((subgroup, pool)) = place {
+            (task.subgroup, task.selector) = (subgroup, self.selector(pod, pool));
+        }
+        let (group, is_leaving) = (
+            draft.group_of(task, first_of_rank),
+            pod.stage == Stage::Terminating || self.pods[uid].is_evicted,
+        );
+        let node = self
+            .site
+            .names
+            .get_index_of(name)
+            .filter(|_| pod.stage != Stage::Succeeded && !self.overfilled.contains(name));
+        match node {
+            Some(node) => {
+                (resident.group, resident.node, resident.tasks, resident.leaving) =
+                    (group as u16, node as NodeId, 1, is_leaving);
+                draft.existing.residents.push(resident);
+                if !is_leaving {
+                    draft.job.groups[group].count += 1;
+                    draft.seated[group].push(uid.clone());
+                    draft.existing.started = draft.existing.started.min(since);
+                }
+            }
+            // It takes no room that the core knows of, and still counts for its gang.
+            None if !is_leaving => draft.existing.succeeded.push((group as u16, 1)),
+            None => {}
+        }
+    }
+}
+
+/// A lower one gets its place first, and loses it last.
+fn rank(pod: &Pod) -> Reverse<(bool, i32)> {
+    Reverse((
+        is_leader(pod),
+        pod.spec.labels.get(names::TASK_PRIORITY).and_then(|text| text.parse().ok()).unwrap_or(0),
+    ))
+}

@@ -1,0 +1,108 @@
+//! Tells each waiting pod why it waits.
+
+use ebbtide_core::{Duration, JobId, Time, WaitReason};
+use ebbtide_report::Explanation;
+
+use super::Driver;
+use super::draft::Draft;
+use crate::names;
+use crate::writes::{Remark, RemarkKind};
+
+/// The reason of a pod's condition, and its message.
+pub(super) type Excuse = (&'static str, String);
+
+/// Only this one makes a cluster's autoscaler add nodes, so it is kept for where those would help.
+pub(super) const UNSCHEDULABLE: &str = "Unschedulable";
+pub(super) const UNSUPPORTED: &str = "Unsupported";
+pub(super) const INVALID: &str = "Invalid";
+pub(super) const INCOMPLETE: &str = "WaitingForGang";
+/// Its message is made when it is told, since the plan may change.
+pub(super) const HELD: &str = "HeldForPrice";
+
+/// How often the reason of a job that has not changed is worked out again.
+const REVIEW: Duration = Duration::from_seconds(15);
+/// Each takes a search of the nodes, and the next pass must not wait long.
+const JOBS_AT_ONCE: usize = 200;
+
+impl Driver<'_> {
+    pub(crate) fn explain(&mut self, now: Time) {
+        if !self.objects.are_current() || self.is_site_outdated {
+            return;
+        }
+        let due = self
+            .waiting
+            .iter()
+            .filter(|id| !self.outdated.contains(id))
+            .map(|id| (self.jobs[id].explain_at, *id));
+        let mut due: Vec<(Time, JobId)> = due.filter(|&(time, _)| time <= now).collect();
+        due.sort_unstable();
+        for (_, id) in due.into_iter().take(JOBS_AT_ONCE) {
+            self.jobs.entry(id).and_modify(|job| job.explain_at = now + REVIEW);
+            let Some(draft) = &self.jobs[&id].draft else { continue };
+            let own = self.core_excuse(draft);
+            let queued = draft.waiting.iter().flatten().filter_map(|uid| Some((uid.clone(), own.clone()?)));
+            let others = draft.set_aside.iter().map(|(uid, (reason, message))| {
+                (
+                    uid.clone(),
+                    (*reason, if *reason == HELD { self.hold_message(now, id) } else { message.clone() }),
+                )
+            });
+            queued
+                .chain(others)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|(uid, excuse)| self.tell(&uid, excuse));
+        }
+    }
+
+    /// `untold` is the uid of a pod whose condition could not be set.
+    pub(crate) fn on_told(&mut self, untold: Option<String>) {
+        if let Some(pod) = untold.and_then(|uid| self.pods.get_mut(&uid)) {
+            pod.told = None;
+            self.jobs
+                .entry(pod.job)
+                .and_modify(|job| job.explain_at = job.explain_at.min(self.now + Duration::SECOND * 2));
+        }
+    }
+
+    fn tell(&mut self, uid: &str, (reason, message): Excuse) {
+        let (pod, target) = (&self.objects.pods.items[uid], self.target(uid));
+        let told = &mut self.pods.get_mut(uid).expect("every pod has an entry").told;
+        if told.as_ref().or(pod.said.as_ref()) != Some(&message) {
+            *told = Some(message.clone());
+            let kind = RemarkKind::Waits { reason, version: pod.version.clone() };
+            self.orders.remarks.push(Remark { pod: target, message, kind });
+        }
+    }
+
+    fn core_excuse(&self, Draft { job, subgroup_names, .. }: &Draft) -> Option<Excuse> {
+        let refused_by = "labels, taints, ports or neighbours that rule it out";
+        let explanation =
+            Explanation { cluster: &self.site.cluster, job, subgroup_names, now: self.now, refused_by };
+        Some(match self.scheduler.wait_reason(job.id).ok()?? {
+            WaitReason::Capped(breach) => ("OverQuota", explanation.cap(&breach)),
+            WaitReason::NoRoom { .. } => (
+                UNSCHEDULABLE,
+                explanation.no_room(&self.scheduler.shortfall(job.id).ok()??, &self.scheduler.queues()),
+            ),
+            WaitReason::TooFewTasks => {
+                (INCOMPLETE, "A subgroup of its gang has fewer pods than its minMember.".into())
+            }
+            WaitReason::Pipelined => (
+                "WaitingForEviction",
+                "It has its place, and is bound when the pods in its way have gone.".into(),
+            ),
+            WaitReason::Behind { job: first } | WaitReason::WouldDelayReservation { first } => (
+                "WaitingForTurn",
+                format!("It fits, but room is kept for {}, which has waited long.", self.name_of(first)),
+            ),
+            _ => return None,
+        })
+    }
+
+    fn hold_message(&self, now: Time, id: JobId) -> String {
+        let hold = self.gate.as_ref().and_then(|(gate, _)| gate.hold(now, id));
+        let until = hold.map(|hold| format!(" until {}", hold.release)).unwrap_or_default();
+        format!("It is held for cheaper electricity{until}, as its {} allows.", names::MAX_DELAY)
+    }
+}

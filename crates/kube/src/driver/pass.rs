@@ -1,0 +1,253 @@
+//! Brings the core up to date, asks for a pass, and turns its decisions into writes.
+
+use std::collections::BTreeSet;
+use std::mem;
+
+use ebbtide_core::{AdoptionError, Allocation, Decision, Duration, Eviction, JobId, NodeId, Scheduler, Time};
+
+use super::Driver;
+use super::draft::Draft;
+use super::explain::HELD;
+use super::site::Site;
+use crate::writes::Write;
+
+/// How often owners are forgotten that have no pod left, and those that could not be read are asked for again.
+const TIDYING: Duration = Duration::from_seconds(30);
+/// A waiting pod is told why only after this long, since its gang or its room is often on the way.
+const QUIET: Duration = Duration::from_milliseconds(500);
+
+impl Driver<'_> {
+    /// Does nothing unless something has changed or has come due. The prices are looked at only if it `is_tick`.
+    pub(crate) fn schedule(&mut self, now: Time, is_tick: bool) {
+        self.now = self.now.max(now);
+        if !self.objects.are_current() || !self.workloads.cover_all_seated_pods() {
+            return;
+        }
+        let (now, is_new_site) = (self.now, mem::take(&mut self.is_site_outdated));
+        self.outdated.extend(self.alarms.extract_if(..=(now, JobId(u64::MAX)), |_| true).map(|(_, id)| id));
+        let retired = is_new_site.then(|| self.renew_site());
+        if let Some((gate, prices)) = self.gate.as_mut().filter(|_| is_tick || is_new_site) {
+            if prices.supply(now, gate, &self.site.cluster, is_new_site) {
+                self.outdated.extend(&self.waiting);
+            }
+            self.outdated.extend(gate.review(now));
+        }
+        if now - self.tidied > TIDYING {
+            self.tidy();
+        }
+        let is_due = self.scheduler.next_wake_up().is_some_and(|time| time <= now);
+        if mem::take(&mut self.has_service_changed) | is_due || !self.outdated.is_empty() {
+            self.update_jobs(retired.as_ref());
+            let mut decisions = Vec::new();
+            self.scheduler.pass(now, &mut decisions);
+            self.carry_out(decisions);
+        }
+    }
+
+    /// Returns the old scheduler.
+    fn renew_site(&mut self) -> Scheduler {
+        self.site = Site::new(&self.objects, &self.models, &self.file.cluster.sharing);
+        let retired = mem::replace(
+            &mut self.scheduler,
+            Scheduler::new(&self.site.cluster, self.config.clone(), self.now),
+        );
+        self.selectors.get_mut().clear();
+        self.overfilled.clear();
+        (0..self.site.names.len() as NodeId).for_each(|node| self.set_service(node));
+        self.outdated.extend(self.jobs.keys());
+        retired
+    }
+
+    fn tidy(&mut self) {
+        self.tidied = self.now;
+        self.workloads.keep_those_of(self.objects.pods.items.values().map(Box::as_ref));
+        for (uid, pod) in &self.objects.pods.items {
+            self.orders.lookups.extend(
+                self.workloads.need(uid, pod, true).map(|owner| (pod.namespace.clone(), owner.clone())),
+            );
+        }
+    }
+
+    pub(super) fn set_service(&mut self, node: NodeId) {
+        let name = &self.site.names[node as usize];
+        match self.objects.nodes.items[name].is_open && !self.overfilled.contains(name) {
+            true => self.scheduler.open(self.now, node, true),
+            false => self.scheduler.close(self.now, node),
+        }
+    }
+
+    fn update_jobs(&mut self, retired: Option<&Scheduler>) {
+        let (now, scheduler, mut drafts) = (self.now, &self.scheduler, Vec::new());
+        // The room that a job waits to take over may turn out to be in use, so it asks again.
+        self.outdated
+            .extend(self.waiting.iter().filter(|&&id| scheduler.placed(id) != scheduler.running(id)));
+        for id in mem::take(&mut self.outdated) {
+            let below_minimum_since = retired.and_then(|retired| retired.below_minimum_since(id));
+            // The core does not have a job without tasks.
+            let _ = self.scheduler.end(now, id);
+            if self.jobs.get(&id).is_some_and(|job| !job.pods.is_empty()) {
+                let mut draft = self.draft(now, id, None);
+                draft.existing.below_minimum_since = below_minimum_since;
+                self.tell_gate(&draft);
+                drafts.push(draft);
+            } else if let Some(job) = self.jobs.remove(&id) {
+                self.ids.remove(&job.key);
+                self.waiting.remove(&id);
+                self.gate.iter_mut().for_each(|(gate, _)| gate.end(now, id));
+            }
+        }
+        let reviewed = self.gate.as_mut().map(|(gate, _)| gate.review(now)).unwrap_or_default();
+        self.outdated.extend(reviewed);
+        for mut draft in drafts {
+            self.outdated.remove(&draft.job.id);
+            if self.gate.as_ref().is_some_and(|(gate, _)| gate.hold(now, draft.job.id).is_some()) {
+                draft.set_all_aside(&(HELD, String::new()));
+            }
+            self.adopt(draft);
+        }
+    }
+
+    fn tell_gate(&mut self, draft: &Draft) {
+        let (Some((gate, _)), Draft { job, existing, .. }) = (&mut self.gate, draft) else { return };
+        let runs = draft.seated.iter().any(|pods| !pods.is_empty());
+        if job.groups.iter().all(|tasks| tasks.count == 0) {
+            return gate.end(self.now, job.id);
+        }
+        if !runs || !gate.knows(job.id) {
+            gate.waits(job, existing.submitted);
+        }
+        // A job that has begun is not held in the middle.
+        if runs || !existing.succeeded.is_empty() {
+            gate.runs(job.id, existing.started);
+        }
+    }
+
+    fn adopt(&mut self, mut draft: Draft) {
+        let (now, id, mut fault) = (self.now, draft.job.id, None);
+        while draft.has_tasks() {
+            let nodes: BTreeSet<NodeId> =
+                draft.existing.residents.iter().map(|resident| resident.node).collect();
+            // The core takes no task onto a closed node, not even one that is there already.
+            nodes.iter().for_each(|&node| self.scheduler.open(now, node, true));
+            let outcome = self.scheduler.adopt(now, &draft.job, &draft.existing);
+            let overfilled = match outcome {
+                Ok(()) => Vec::new(),
+                Err(
+                    AdoptionError::Overfilled(at, _)
+                    | AdoptionError::WrongDevices(at)
+                    | AdoptionError::Foreign(at),
+                ) => {
+                    vec![draft.existing.residents[at].node]
+                }
+                Err(error) if fault.replace(format!("It cannot be scheduled: {error}.")).is_none() => {
+                    Vec::new()
+                }
+                Err(_) => nodes.iter().copied().collect(),
+            };
+            for name in overfilled.into_iter().map(|node| &self.site.names[node as usize]) {
+                tracing::warn!(
+                    "the pods on {name} ask for more than it has, so it takes no other until one has gone"
+                );
+                self.overfilled.insert(name.clone());
+            }
+            nodes.into_iter().for_each(|node| self.set_service(node));
+            if outcome.is_ok() {
+                break;
+            }
+            draft = self.draft(now, id, fault.clone());
+        }
+        if draft.has_waiting_pods() {
+            self.waiting.insert(id)
+        } else {
+            self.waiting.remove(&id)
+        };
+        let job = self.jobs.get_mut(&id).expect("it was just drafted");
+        job.explain_at =
+            if job.draft.replace(draft).is_none() { now + QUIET } else { job.explain_at.min(now + QUIET) };
+    }
+
+    fn carry_out(&mut self, decisions: Vec<Decision>) {
+        let mut victims = BTreeSet::new();
+        for decision in &decisions {
+            if let &Decision::Evict { job, ref allocation, cause, by } = decision {
+                victims.insert(job);
+                self.evict(job, allocation, cause, by);
+            }
+        }
+        for decision in &decisions {
+            // A pod cannot move. Its controller makes a new one, which then finds the room.
+            if let Decision::Start { job, allocation, .. } = decision
+                && !victims.contains(job)
+            {
+                self.bind(*job, allocation);
+            }
+        }
+        self.outdated.extend(victims);
+    }
+
+    fn bind(&mut self, id: JobId, allocation: &Allocation) {
+        let draft = self
+            .jobs
+            .get_mut(&id)
+            .and_then(|job| job.draft.as_mut())
+            .expect("the core has only drafted jobs");
+        let (mut seats, is_gang) = (Vec::new(), draft.job.minimum != Some(1));
+        for span in allocation.spans().iter().flat_map(|span| span.by_node()) {
+            let (group, node) = (usize::from(span.group), &self.site.names[span.nodes.start as usize]);
+            for uid in std::iter::from_fn(|| draft.waiting[group].pop()).take(span.tasks as usize) {
+                draft.seated[group].push(uid.clone());
+                seats.push((uid, node.clone(), span.devices));
+            }
+        }
+        if !draft.has_waiting_pods() {
+            self.waiting.remove(&id);
+        }
+        self.gate.iter_mut().for_each(|(gate, _)| gate.runs(id, self.now));
+        if seats.iter().any(|(uid, ..)| self.neighbours.contains(uid)) {
+            self.outdated.extend(self.waiting.iter().chain([&id]));
+        }
+        let mut writes = Vec::new();
+        for (uid, node, devices) in seats {
+            self.pods
+                .entry(uid.clone())
+                .and_modify(|pod| pod.assumed = Some((node.clone(), devices, self.now)));
+            writes.push((self.target(&uid), Write::Bind { node, devices }));
+        }
+        match is_gang {
+            true => self.orders.writes.push(writes),
+            false => self.orders.writes.extend(writes.into_iter().map(|write| vec![write])),
+        }
+    }
+
+    fn evict(&mut self, id: JobId, allocation: &Allocation, cause: Eviction, by: Option<JobId>) {
+        let why = match (cause, by.map(|by| self.name_of(by))) {
+            (Eviction::Reclaim, Some(name)) => format!("Evicted, as another queue reclaims room for {name}."),
+            (Eviction::Preemption, Some(name)) => format!("Evicted, as {name} has a higher priority."),
+            (_, Some(name)) => format!("Evicted, to consolidate room for {name}."),
+            (_, None) => "Evicted, as its gang has run below its minimum for too long.".into(),
+        };
+        let (draft, mut victims) =
+            (self.jobs[&id].draft.as_ref().expect("the core has only drafted jobs"), Vec::new());
+        for span in allocation.spans().iter().flat_map(|span| span.by_node()) {
+            let node = &self.site.names[span.nodes.start as usize];
+            let is_there = |uid: &&String| {
+                self.seat_of(uid).is_some_and(|(own, devices, _)| {
+                    own == node && (span.devices.is_empty() || devices == span.devices)
+                })
+            };
+            victims.extend(
+                draft.seated[usize::from(span.group)]
+                    .iter()
+                    .rev()
+                    .filter(is_there)
+                    .take(span.tasks as usize)
+                    .cloned(),
+            );
+        }
+        victims
+            .iter()
+            .for_each(|uid| _ = self.pods.entry(uid.clone()).and_modify(|pod| pod.is_evicted = true));
+        let writes = victims.iter().map(|uid| (self.target(uid), Write::Evict { why: why.clone() }));
+        self.orders.writes.push(writes.collect());
+    }
+}

@@ -1,0 +1,142 @@
+//! One pod as a task: what it asks for, and the nodes that are out of the question.
+
+use ebbtide_core::{Devices, NodeRange, NodeSet, Resources, Selector, Slot, TaskGroup};
+
+use super::Driver;
+use super::explain::{Excuse, INVALID, UNSCHEDULABLE, UNSUPPORTED};
+use super::site::{Site, is_gpu};
+use crate::names;
+use crate::objects::{Node, Pod, fulfils_any, repels};
+
+/// Past this many sets of wishes, all are worked out anew.
+const MOST_REMEMBERED: usize = 10_000;
+
+/// What the kubelet counts for it, of the resources that have a slot.
+pub(super) fn bare_task(pod: &Pod, site: &Site) -> TaskGroup {
+    let mut request = Resources::default();
+    for (name, &amount) in &pod.spec.requests {
+        if let Some(&Some(slot)) = site.slots.get(name) {
+            request[slot] = request[slot].saturating_add(amount);
+        }
+    }
+    site.pods.into_iter().for_each(|slot| request[slot] = Resources::WHOLE);
+    TaskGroup::anywhere(0, request)
+}
+
+/// With its share of a GPU, if it asks for one. The error is a sentence for the pod's owner.
+pub(super) fn shared_task(pod: &Pod, site: &Site) -> Result<TaskGroup, String> {
+    let number = |key: &str, range: std::ops::RangeInclusive<f64>| {
+        let read = |text: &String| {
+            let number = text.trim().parse().ok().filter(|number| range.contains(number));
+            number.ok_or(format!(
+                "Its {key} is {text:?}, not a number from {} to {}.",
+                range.start(),
+                range.end()
+            ))
+        };
+        pod.spec.annotations.get(key).map(read).transpose()
+    };
+    let (fraction, memory) =
+        (number(names::GPU_FRACTION, 0.001..=1.0)?, number(names::GPU_MEMORY, 1.0..=1e9)?);
+    let (mut task, devices) =
+        (bare_task(pod, site), number(names::GPU_DEVICE_COUNT, 1.0..=Devices::MOST.into())?);
+    let asks_for_whole = pod.spec.requests.keys().any(|name| is_gpu(name) || name.contains("/mig-"));
+    match (fraction, memory) {
+        (None, None) => return Ok(task),
+        (Some(_), Some(_)) => {
+            return Err(format!("It has both {} and {}.", names::GPU_FRACTION, names::GPU_MEMORY));
+        }
+        _ if asks_for_whole => return Err("It asks for a share of a GPU, and for whole GPUs too.".into()),
+        // Even all of a device is a share, since the pod must be told which.
+        (Some(fraction), None) => {
+            task.request[Slot::GPU] = ((fraction * 1000.0).round() as u64).min(Resources::WHOLE - 1)
+        }
+        (None, Some(mebibytes)) => task.gpu_memory_mib = mebibytes.ceil() as u32,
+    }
+    task.devices = devices.unwrap_or(1.0) as u8;
+    Ok(task)
+}
+
+pub(super) fn is_share(task: &TaskGroup) -> bool {
+    task.gpu_memory_mib > 0 || (1..Resources::WHOLE).contains(&task.request[Slot::GPU])
+}
+
+impl Driver<'_> {
+    /// For a pod that has no node yet.
+    pub(super) fn waiting_task(
+        &self,
+        pod: &Pod,
+        pool: Option<&str>,
+        shunned: &[String],
+    ) -> Result<TaskGroup, Excuse> {
+        if let Some(constraint) = pod.spec.unsupported {
+            return Err((UNSUPPORTED, format!("It has {constraint}, which ebbtide does not support.")));
+        }
+        for name in pod.spec.requests.keys() {
+            let slot = self
+                .site
+                .slots
+                .get(name)
+                .ok_or_else(|| (UNSCHEDULABLE, format!("No node offers {name}.")))?;
+            slot.ok_or_else(|| (UNSUPPORTED, format!("Pods ask for more kinds of resource than ebbtide can count, and {name} is one too many.")))?;
+        }
+        let mut task = shared_task(pod, &self.site).map_err(|fault| (INVALID, fault))?;
+        if let Some(slot) = self.site.port_turns.filter(|_| !pod.spec.ports.is_empty()) {
+            task.request[slot] = Resources::WHOLE;
+        }
+        let shunned = shunned.iter().filter_map(|name| self.site.names.get_index_of(name));
+        let mut others: NodeSet = shunned.map(|node| NodeRange::single(node as u32)).collect();
+        self.add_nodes_taken_by_neighbours(pod, &mut others);
+        task.selector = self.selector(pod, pool).excluding(&others);
+        for claim in &pod.spec.claims {
+            let reach =
+                self.objects.reach_of(&pod.namespace, claim).map_err(|fault| ("VolumeNotUsable", fault))?;
+            let out_of_reach =
+                reach.map(|terms| self.nodes_where(|name, node| !fulfils_any(terms, name, node)));
+            task.selector = task.selector.excluding(&out_of_reach.unwrap_or_default());
+        }
+        Ok(task)
+    }
+
+    /// By what nodes are, whatever runs on them.
+    pub(super) fn selector(&self, pod: &Pod, pool: Option<&str>) -> Selector {
+        let vendors: Vec<&String> = pod.spec.requests.keys().filter(|name| is_gpu(name)).collect();
+        let key = serde_json::to_string(&(&pod.spec.wishes, pool, &vendors)).expect("they are plain data");
+        let mut remembered = self.selectors.borrow_mut();
+        if remembered.len() > MOST_REMEMBERED {
+            remembered.clear();
+        }
+        let refuses = |name: &str, node: &Node| {
+            !pod.spec.wishes.accept(name, node)
+                || node.label(names::NODE_POOL) != pool
+                || !vendors.iter().all(|&vendor| node.allocatable.contains_key(vendor))
+        };
+        remembered
+            .entry(key)
+            .or_insert_with(|| Selector::default().excluding(&self.nodes_where(refuses)))
+            .clone()
+    }
+
+    /// Those where its ports are in use, and those that another pod's anti-affinity keeps it from.
+    fn add_nodes_taken_by_neighbours(&self, pod: &Pod, taken: &mut NodeSet) {
+        for (uid, other) in self.neighbours.iter().map(|uid| (uid, &self.objects.pods.items[uid])) {
+            let Some((id, name)) = self.seat_of(uid).and_then(|(name, ..)| self.site.names.get_full(name))
+            else {
+                continue;
+            };
+            if pod.spec.ports.iter().any(|port| other.spec.ports.iter().any(|used| port.clashes_with(used))) {
+                taken.insert(NodeRange::single(id as u32));
+            }
+            for term in other.spec.repelling.iter().filter(|term| repels(term, &other.namespace, pod)) {
+                let Some(domain) = self.objects.nodes.items[name].label(&term.topology_key) else { continue };
+                let within = self.nodes_where(|_, node| node.label(&term.topology_key) == Some(domain));
+                within.ranges().iter().for_each(|&range| taken.insert(range));
+            }
+        }
+    }
+
+    fn nodes_where(&self, test: impl Fn(&str, &Node) -> bool) -> NodeSet {
+        let nodes = (0..).zip(&self.objects.nodes.items).filter(|(_, (name, node))| test(name, node));
+        nodes.map(|(id, _)| NodeRange::single(id)).collect()
+    }
+}

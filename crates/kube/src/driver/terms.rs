@@ -1,0 +1,203 @@
+//! What holds for all of a job's pods: its queue, its priority, its minimum and its shape as a gang.
+
+use ebbtide_core::{Job, Subgroup, Terms};
+use ebbtide_formats::{Operation, parse_duration};
+
+use super::site::Site;
+use crate::names;
+use crate::objects::{Constraint, Custom, GroupSpec, Objects, Pod};
+use crate::workload::Workload;
+
+/// KAI's classes, for a cluster that has not installed them.
+const USUAL_CLASSES: [(&str, i32); 4] =
+    [("train", 50), ("build-preemptible", 75), ("build", 100), ("inference", 125)];
+/// From this priority on, a job is not preemptible unless it says so.
+const FIRM_PRIORITY: i32 = 100;
+
+/// Where a job's terms are written. Of several places, the earlier counts.
+pub(super) struct Sources<'a> {
+    pub(super) group: Option<(&'a Custom<GroupSpec>, &'a GroupSpec)>,
+    pub(super) workload: &'a Workload,
+    /// Its first.
+    pub(super) pod: &'a Pod,
+}
+
+/// How a job's pods are divided.
+#[derive(Default)]
+pub(super) struct Division {
+    /// One for each of the job's subgroups.
+    pub(super) names: Vec<String>,
+    /// How many pods it needs in all.
+    pub(super) least: u32,
+    /// Set if its workers form subgroups of this size by their index, each with this constraint.
+    segments: Option<(u32, Subgroup)>,
+}
+
+impl Sources<'_> {
+    pub(super) fn label(&self, key: &str) -> Option<&str> {
+        let group = self.group.and_then(|(object, _)| object.labels.get(key));
+        group.or(self.workload.labels.get(key)).or(self.pod.spec.labels.get(key)).map(String::as_str)
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        let group = self.group.and_then(|(object, _)| object.annotations.get(key));
+        group
+            .or(self.workload.annotations.get(key))
+            .or(self.pod.spec.annotations.get(key))
+            .map(String::as_str)
+    }
+
+    fn setting(&self, field: fn(&GroupSpec) -> &String, label: &str) -> Option<&str> {
+        self.group.map(|(_, spec)| field(spec).as_str()).filter(|text| !text.is_empty()).or(self.label(label))
+    }
+
+    fn constraint(&self, keys: [&str; 2]) -> Constraint {
+        let [topology, required_topology_level, preferred_topology_level] =
+            [names::TOPOLOGY, keys[0], keys[1]].map(|key| self.annotation(key).unwrap_or_default().into());
+        Constraint { topology, required_topology_level, preferred_topology_level }
+    }
+
+    /// Fills in all but the job's tasks. An error is a sentence for its owner.
+    pub(super) fn describe(
+        &self,
+        job: &mut Job,
+        pods: &[&Pod],
+        site: &Site,
+        objects: &Objects,
+    ) -> Result<Division, String> {
+        job.queue = site.queue(self.setting(|group| &group.queue, names::QUEUE))?;
+        job.priority = self.priority(site, objects)?;
+        job.preemptible = match self.setting(|group| &group.preemptibility, names::PREEMPTIBILITY) {
+            Some("preemptible") => true,
+            Some("non-preemptible") => false,
+            Some(other) => {
+                return Err(format!("Its preemptibility is {other:?}, not preemptible or non-preemptible."));
+            }
+            None => !site.has_queues() || job.priority < FIRM_PRIORITY,
+        };
+        if pods.iter().any(|pod| pod.spec.never_evicts) {
+            job.terms.insert(Box::<Terms>::default()).never_evicts = true;
+        }
+        let delay = self.annotation(names::MAX_DELAY).map(parse_duration).transpose();
+        let delay = delay.map_err(|cause| format!("Its {} is faulty: {cause}.", names::MAX_DELAY))?;
+        job.max_delay = Some(delay.unwrap_or_default().min(Operation::LONGEST_DELAY));
+        job.limit = self.pod.spec.limit;
+        match self.group {
+            Some((_, group)) => divide_group(job, group, site),
+            None => self.divide_workload(job, pods, site),
+        }
+    }
+
+    fn priority(&self, site: &Site, objects: &Objects) -> Result<i32, String> {
+        let usual = if self.workload.is_service { "inference" } else { "train" };
+        let name = match self.setting(|group| &group.priority_class_name, names::PRIORITY_CLASS) {
+            Some(name) => name,
+            None if self.pod.spec.priority_class.is_some() || !site.has_queues() => {
+                return Ok(self.pod.spec.priority);
+            }
+            None => usual,
+        };
+        let built_in = USUAL_CLASSES.iter().find(|(known, _)| *known == name).map(|(_, value)| value);
+        let value = objects.priority_classes.items.get(name).or(built_in);
+        value.copied().ok_or(format!("The PriorityClass {name} does not exist."))
+    }
+
+    fn divide_workload(&self, job: &mut Job, pods: &[&Pod], site: &Site) -> Result<Division, String> {
+        let least = self.workload.gang.as_ref().map_or(1, |&(_, minimum)| minimum);
+        (job.minimum, job.locality) = (Some(least), site.locality(&self.constraint(names::PLACEMENT))?);
+        // It may be on the workers' template alone.
+        let segmented = pods
+            .iter()
+            .map(|pod| Sources { pod, ..*self })
+            .find(|each| each.annotation(names::SEGMENT_SIZE).is_some());
+        let Some(sources) = segmented else { return Ok(Division { least, ..Division::default() }) };
+        let size = sources
+            .annotation(names::SEGMENT_SIZE)
+            .and_then(|text| text.parse().ok())
+            .filter(|&size| size > 0);
+        let size = size.ok_or(format!("Its {} is not a number of pods.", names::SEGMENT_SIZE))?;
+        let locality = site.locality(&sources.constraint(names::SEGMENT_PLACEMENT))?;
+        job.minimum = None;
+        Ok(Division {
+            names: Vec::new(),
+            least,
+            segments: Some((size, Subgroup { locality, ..Subgroup::default() })),
+        })
+    }
+}
+
+/// Only the pods of leaves count towards a minimum.
+fn divide_group(job: &mut Job, group: &GroupSpec, site: &Site) -> Result<Division, String> {
+    job.locality = site.locality(&group.topology_constraint)?;
+    if group.sub_groups.len() > Job::MOST_GROUPS {
+        return Err(format!("Its PodGroup has more than {} subgroups.", Job::MOST_GROUPS));
+    }
+    let mut division = Division::default();
+    // The core wants parents first.
+    for parent in (0..).map(|next: u16| next.checked_sub(1)) {
+        let Some(name) =
+            parent.map_or(Some(String::new()), |index| division.names.get(usize::from(index)).cloned())
+        else {
+            break;
+        };
+        for child in group.sub_groups.iter().filter(|child| child.parent == name) {
+            if child.name.is_empty() || division.names.contains(&child.name) {
+                return Err(format!(
+                    "Its PodGroup has a subgroup without a name of its own: {:?}.",
+                    child.name
+                ));
+            }
+            let is_leaf = group.sub_groups.iter().all(|other| other.parent != child.name);
+            let minimum = if is_leaf { child.min_member } else { 0 };
+            job.subgroups.push(Subgroup {
+                parent,
+                minimum: Some(minimum),
+                locality: site.locality(&child.topology_constraint)?,
+            });
+            division.names.push(child.name.clone());
+            division.least = division.least.saturating_add(minimum);
+        }
+    }
+    if let Some(orphan) = group.sub_groups.iter().find(|each| !division.names.contains(&each.name)) {
+        return Err(format!(
+            "In its PodGroup, the parents of the subgroup {} are missing, or form a cycle.",
+            orphan.name
+        ));
+    }
+    job.minimum = Some(if group.sub_groups.is_empty() { group.min_member.max(1) } else { 0 });
+    division.least = division.least.max(job.minimum.unwrap_or(0));
+    Ok(division)
+}
+
+impl Division {
+    /// A segment joins the job with its first pod.
+    pub(super) fn subgroup_of(&mut self, pod: &Pod, job: &mut Job) -> Result<Option<u16>, String> {
+        let label = |key: &str| pod.spec.labels.get(key);
+        let position =
+            |names: &[String], name: &String| names.iter().position(|each| each == name).map(|at| at as u16);
+        let Some((size, segment)) = self.segments else {
+            let named = label(names::SUBGROUP).filter(|_| !self.names.is_empty());
+            let find =
+                |name| position(&self.names, name).ok_or(format!("Its PodGroup has no subgroup {name}."));
+            return named.map(find).transpose();
+        };
+        if is_leader(pod) {
+            return Ok(None);
+        }
+        let index = names::REPLICA_INDEX.iter().find_map(|key| label(key)?.parse::<u32>().ok());
+        let name = format!(
+            "segment-{}",
+            index.ok_or("It has no replica index, by which segments are formed.")? / size
+        );
+        if !self.names.contains(&name) {
+            job.subgroups.push(segment);
+            self.names.push(name.clone());
+        }
+        Ok(position(&self.names, &name))
+    }
+}
+
+/// Whether it is a Kubeflow job's master, launcher or the like.
+pub(super) fn is_leader(pod: &Pod) -> bool {
+    pod.spec.labels.get(names::REPLICA_TYPE).is_some_and(|role| !role.eq_ignore_ascii_case("worker"))
+}

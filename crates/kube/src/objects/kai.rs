@@ -1,0 +1,130 @@
+//! KAI Scheduler's Queue, PodGroup and Topology.
+
+use ebbtide_core::{Queue, Resources, Slot, Time};
+use ebbtide_formats::parse_duration;
+use kube::api::DynamicObject;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::{Labels, time_of};
+
+/// Each is read on its own, so that a faulty one stops only its own pods.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Custom<Spec> {
+    pub(crate) created: Time,
+    pub(crate) labels: Labels,
+    pub(crate) annotations: Labels,
+    pub(crate) spec: Result<Spec, String>,
+}
+
+impl<Spec: DeserializeOwned + Default> From<DynamicObject> for Custom<Spec> {
+    fn from(DynamicObject { metadata, data, .. }: DynamicObject) -> Custom<Spec> {
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        annotations.retain(|key, _| crate::names::is_read(key));
+        Custom {
+            created: time_of(metadata.creation_timestamp.as_ref()).unwrap_or_default(),
+            labels: metadata.labels.unwrap_or_default(),
+            annotations,
+            spec: data
+                .get("spec")
+                .map_or(Ok(Spec::default()), Spec::deserialize)
+                .map_err(|cause| cause.to_string()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct QueueSpec {
+    pub(crate) parent_queue: String,
+    priority: Option<i32>,
+    preempt_min_runtime: Option<String>,
+    reclaim_min_runtime: Option<String>,
+    resources: Shares,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default)]
+struct Shares {
+    gpu: Share,
+    cpu: Share,
+    memory: Share,
+}
+
+/// As in KAI, a number that is left out is 0, and -1 is no bound.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+struct Share {
+    quota: f64,
+    limit: f64,
+    over_quota_weight: f64,
+}
+
+impl QueueSpec {
+    /// As yet without its parent.
+    pub(crate) fn queue(&self, name: &str) -> Result<Queue, String> {
+        let (mut queue, Shares { gpu, cpu, memory }) = (Queue::new(name), &self.resources);
+        // They count GPUs, thousandths of cores and megabytes.
+        for (slot, share, unit) in [(Slot::GPU, gpu, 1e3), (Slot::CPU, cpu, 1.0), (Slot::MEMORY, memory, 1e6)]
+        {
+            let cap = |amount: f64| {
+                if amount < 0.0 { Resources::UNLIMITED } else { (amount * unit).round() as u64 }
+            };
+            (queue.quota[slot], queue.limit[slot]) = (cap(share.quota), cap(share.limit));
+            queue.weight[slot] =
+                (share.over_quota_weight.clamp(0.0, 1e9) * Resources::WHOLE as f64).round() as u64;
+        }
+        queue.priority = self.priority.unwrap_or(queue.priority);
+        queue.preempt_min_runtime = self.preempt_min_runtime.as_deref().map(parse_duration).transpose()?;
+        queue.reclaim_min_runtime = self.reclaim_min_runtime.as_deref().map(parse_duration).transpose()?;
+        Ok(queue)
+    }
+}
+
+/// Here and below, an empty text is one that is not set.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct GroupSpec {
+    pub(crate) min_member: u32,
+    pub(crate) queue: String,
+    pub(crate) priority_class_name: String,
+    pub(crate) preemptibility: String,
+    pub(crate) topology_constraint: Constraint,
+    pub(crate) sub_groups: Vec<SubgroupSpec>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct SubgroupSpec {
+    pub(crate) name: String,
+    pub(crate) min_member: u32,
+    pub(crate) parent: String,
+    pub(crate) topology_constraint: Constraint,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Constraint {
+    pub(crate) topology: String,
+    pub(crate) required_topology_level: String,
+    pub(crate) preferred_topology_level: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub(crate) struct TopologySpec {
+    levels: Vec<Level>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+struct Level {
+    node_label: String,
+}
+
+impl TopologySpec {
+    /// Widest first.
+    pub(crate) fn labels(&self) -> Vec<String> {
+        self.levels.iter().map(|level| level.node_label.clone()).collect()
+    }
+}

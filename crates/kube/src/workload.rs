@@ -1,0 +1,99 @@
+//! What a pod inherits from the objects that own it, and whether they make it part of a gang.
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::{Api, Client};
+use serde_json::Value;
+
+use crate::names;
+use crate::objects::{Labels, Owner};
+use crate::writes::{Refusal, persist};
+
+/// The kinds that are read, by their groups. The role in `deploy/kubernetes` lists the same.
+const KINDS: [(&str, &[&str]); 3] = [
+    ("apps", &["ReplicaSet", "Deployment", "StatefulSet"]),
+    ("batch", &["Job", "CronJob"]),
+    (KUBEFLOW, &["PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "JAXJob"]),
+];
+const KUBEFLOW: &str = "kubeflow.org";
+/// Owners may form a cycle.
+const LONGEST_CHAIN: usize = 4;
+
+#[derive(Debug, Default)]
+pub(crate) struct Workload {
+    /// Of all its owners. A higher one's go first.
+    pub(crate) labels: Labels,
+    pub(crate) annotations: Labels,
+    /// The uid of the owner whose pods are one job, with how many must run together.
+    pub(crate) gang: Option<(String, u32)>,
+    /// Whether it is a Deployment, which KAI takes for inference.
+    pub(crate) is_service: bool,
+}
+
+impl Workload {
+    pub(crate) fn is_read(owner: &Owner) -> bool {
+        KINDS.iter().any(|(group, kinds)| group_of(owner).0 == *group && kinds.contains(&owner.kind.as_str()))
+    }
+
+    /// The error is a sentence for the pod's owner.
+    pub(crate) async fn ask(client: &Client, namespace: &str, first: Owner) -> Result<Workload, String> {
+        let (mut workload, mut next) = (Workload::default(), Some(first));
+        for _ in 0..LONGEST_CHAIN {
+            let Some(owner) = next.take().filter(Workload::is_read) else { break };
+            let (group, version) = group_of(&owner);
+            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &owner.kind));
+            let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
+            let object = match persist(true, || api.get(&owner.name)).await {
+                Ok(object) => object,
+                Err(Refusal { code: 404, .. }) => break,
+                Err(Refusal { message, .. }) => {
+                    return Err(format!("Its {} cannot be read: {message}.", owner.kind));
+                }
+            };
+            next = Owner::of(&object.metadata);
+            workload.inherit(&owner, object)?;
+        }
+        Ok(workload)
+    }
+
+    fn inherit(
+        &mut self,
+        owner: &Owner,
+        DynamicObject { metadata, data, .. }: DynamicObject,
+    ) -> Result<(), String> {
+        self.labels.extend(metadata.labels.unwrap_or_default());
+        self.annotations
+            .extend(metadata.annotations.into_iter().flatten().filter(|(key, _)| names::is_read(key)));
+        self.is_service |= owner.kind == "Deployment";
+        let has = |key: &&str| self.annotations.contains_key(*key);
+        let minimum = match self.annotations.get(names::MIN_MEMBER) {
+            _ if group_of(owner).0 == KUBEFLOW => Some(kubeflow_minimum(&data["spec"])),
+            // Each of its Jobs is a gang of its own.
+            _ if self.gang.is_some() => None,
+            Some(text) if owner.kind == "Job" => {
+                let fault = || format!("Its Job's {} is {text:?}, not a number of pods.", names::MIN_MEMBER);
+                Some(text.parse().map_err(|_| fault())?)
+            }
+            // Pods can be kept together only as one job.
+            _ => names::PLACEMENT.iter().chain(&names::SEGMENT_PLACEMENT).any(has).then_some(1),
+        };
+        self.gang = minimum.map(|minimum| (owner.uid.clone(), minimum.max(1))).or(self.gang.take());
+        Ok(())
+    }
+}
+
+/// And its version.
+fn group_of(owner: &Owner) -> (&str, &str) {
+    owner.api_version.split_once('/').unwrap_or(("", &owner.api_version))
+}
+
+/// All its replicas, unless it is elastic or names a minimum.
+fn kubeflow_minimum(spec: &Value) -> u32 {
+    let roles = spec.as_object().into_iter().flatten().filter(|(key, _)| key.ends_with("ReplicaSpecs"));
+    let roles = roles.filter_map(|(_, roles)| roles.as_object()).flatten();
+    // Such a launcher is made only once the workers run.
+    let roles = roles
+        .filter(|(role, _)| *role != "Launcher" || spec["launcherCreationPolicy"] != "WaitForWorkersReady");
+    let all = roles.map(|(_, role)| role["replicas"].as_u64().unwrap_or(1)).fold(0, u64::saturating_add);
+    let named = spec["runPolicy"]["schedulingPolicy"]["minAvailable"].as_u64();
+    named.or(spec["elasticPolicy"]["minReplicas"].as_u64()).unwrap_or(all).try_into().unwrap_or(u32::MAX)
+}

@@ -1,0 +1,105 @@
+//! The jobs that have run, from `sacct`: for the gate to learn from, and for the report.
+
+use std::collections::HashMap;
+use std::io::Cursor;
+
+use anyhow::Result;
+use ebbtide_core::{Duration, NodeSet, Time};
+use ebbtide_formats::{JobLog, ReadOptions, Source, read_log};
+use ebbtide_sim::tasks_of;
+use jiff::tz::TimeZone;
+
+use super::commands::{self, spelled, time};
+use super::holds::Holds;
+use super::note::Comment;
+use super::site::Site;
+
+const FIELDS: [&str; 17] = [
+    "NodeList",
+    "Comment",
+    "JobID",
+    "Submit",
+    "Eligible",
+    "Start",
+    "End",
+    "ElapsedRaw",
+    "Timelimit",
+    "NCPUS",
+    "NNodes",
+    "AllocTRES",
+    "State",
+    "User",
+    "Account",
+    "QOS",
+    "Partition",
+];
+
+pub(super) struct History {
+    /// A job that steering held counts as submitted when it really was.
+    pub(super) log: JobLog,
+    /// By each run's id and start.
+    pub(super) nodes: HashMap<(String, Time), NodeSet>,
+    /// How many runs have a note of steering's.
+    pub(super) noted: u64,
+}
+
+impl History {
+    /// Of the jobs that were submitted `since`, or `None` if none of those has started.
+    pub(super) async fn ask(since: Time, site: &Site) -> Result<Option<History>> {
+        let start = format!("--starttime={}", spelled(since));
+        // sacct selects by when a job became eligible, and may still have the end of a hold that was lifted early.
+        let arguments = ["--allusers", "--allocations", "--duplicates", &start, "--endtime=now+8days"];
+        let (mut export, mut nodes, mut noted) = (FIELDS[2..].join("|"), HashMap::new(), 0);
+        for [list, comment, mut row @ ..] in commands::table("sacct", &arguments, FIELDS).await? {
+            let [id, submit, eligible, start, ..] = &mut row;
+            let Some(start) = time(start).filter(|_| time(submit) >= Some(since)) else { continue };
+            let ran_on = site.nodes(&list);
+            if ran_on.is_empty() {
+                continue;
+            }
+            if Comment::read(&comment).note.is_some() {
+                eligible.clone_from(submit);
+                noted += 1;
+            }
+            nodes.insert((id.clone(), start), ran_on);
+            export.extend(["\n", &row.map(|field| field.replace(['|', '\n'], " ")).join("|")]);
+        }
+        if nodes.is_empty() {
+            return Ok(None);
+        }
+        let mut options = ReadOptions::default();
+        options.zone = Some(TimeZone::UTC);
+        let mut log = read_log(Source::new("sacct", Cursor::new(export + "\n"))?, &options)?;
+        // The zone is not assumed here, but asked for.
+        log.assumptions.retain(|assumption| !assumption.ends_with("read as UTC."));
+        Ok(Some(History { log, nodes, noted }))
+    }
+
+    /// Takes a gate without prices through the jobs that have ended, so that it knows run times and the daily rhythm.
+    pub(super) fn teach(&self, holds: &mut Holds, site: &Site) {
+        let (log, mut events) = (&self.log, Vec::new());
+        let ended = log.jobs.iter().filter(|logged| !logged.still_running);
+        for (logged, partition) in
+            ended.filter_map(|job| Some((job, site.partition(log.partitions.get(job.partition))?)))
+        {
+            let mut job = holds.new_job(log.users.get(logged.user));
+            (job.groups, job.partition, job.limit) = (vec![tasks_of(logged)], partition, logged.limit);
+            job.max_delay = Some(Duration::ZERO);
+            let id = job.id;
+            events.extend([
+                (logged.submit, 0, id, Some(job)),
+                (logged.start, 1, id, None),
+                (logged.start + logged.run, 2, id, None),
+            ]);
+        }
+        events.sort_by_key(|&(time, step, id, _)| (time, step, id));
+        for (time, step, id, job) in events {
+            match job {
+                Some(job) => holds.gate.waits(&job, time),
+                None if step == 1 => holds.gate.runs(id, time),
+                None => holds.gate.end(time, id),
+            }
+            holds.gate.review(time);
+        }
+    }
+}

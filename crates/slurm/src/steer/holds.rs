@@ -1,0 +1,213 @@
+//! Tells the core's gate of Slurm's jobs, and finds what must change for Slurm to agree with it.
+
+use ebbtide_core::{Duration, Gate, Job, JobId, PartitionId, Time, UserId};
+use indexmap::{IndexMap, IndexSet};
+
+use super::action::{Action, Kind};
+use super::consent::{Consent, has_free_start};
+use super::note::Note;
+use super::queue::{Listed, Stage};
+use super::site::Site;
+
+/// A shorter hold could be over before Slurm hears of it.
+const SHORTEST_HOLD: Duration = Duration::from_seconds(30);
+/// How long a job is passed over after Slurm has refused to change it.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::MINUTE;
+
+pub(super) struct Holds {
+    pub(super) gate: Gate,
+    consent: Consent,
+    usual_delay: Duration,
+    /// Set for a dry run, to when it began.
+    imagines_since: Option<Time>,
+    /// Whether steering wakes a held job's nodes, so that Slurm need not see the job before its start.
+    wakes_nodes: bool,
+    jobs: IndexMap<String, Tracked>,
+    users: IndexSet<String>,
+    next_id: u64,
+    /// How many jobs have been held, and what was expected of that at first.
+    pub(super) totals: (u64, f64),
+}
+
+struct Tracked {
+    listed: Listed,
+    job: Job,
+    is_listed: bool,
+    /// Whether the gate has heard of its end.
+    is_done: bool,
+    /// Whether someone else has been seen to hold it. Their release is final.
+    was_held_by_others: bool,
+    /// In a dry run, the hold that it would have.
+    imagined: Option<Time>,
+    is_counted: bool,
+    /// When its nodes are to be woken, if steering does that.
+    wake_at: Option<Time>,
+    paused_until: Time,
+}
+
+impl Holds {
+    pub(super) fn new(
+        gate: Gate,
+        consent: Consent,
+        usual_delay: Duration,
+        imagines_since: Option<Time>,
+        wakes_nodes: bool,
+    ) -> Holds {
+        let (jobs, users, next_id, totals) = Default::default();
+        Holds { gate, consent, usual_delay, imagines_since, wakes_nodes, jobs, users, next_id, totals }
+    }
+
+    /// A job with an id and a user of the gate's, and otherwise blank.
+    pub(super) fn new_job(&mut self, user: &str) -> Job {
+        self.next_id += 1;
+        let mut job = Job::new(JobId(self.next_id), Vec::new());
+        job.user = UserId(self.users.insert_full(user.into()).0 as u32);
+        job
+    }
+
+    pub(super) fn follow(&mut self, now: Time, listing: Vec<Listed>, site: &Site) {
+        self.jobs.values_mut().for_each(|tracked| tracked.is_listed = false);
+        for listed in listing {
+            self.follow_job(listed, site);
+        }
+        self.jobs.retain(|_, tracked| {
+            let stays = tracked.is_listed || tracked.imagined.is_some_and(|until| until > now);
+            if !stays {
+                self.gate.forget(tracked.job.id);
+            }
+            stays
+        });
+        self.gate.review(now);
+    }
+
+    fn follow_job(&mut self, listed: Listed, site: &Site) {
+        // A requeued job has a new submission.
+        let is_new = self.jobs.get(&listed.id).is_none_or(|known| known.listed.submitted != listed.submitted);
+        if is_new {
+            let job = self.new_job(&listed.user);
+            let (is_listed, is_done, was_held_by_others, imagined, is_counted, wake_at, paused_until) =
+                Default::default();
+            let tracked = Tracked {
+                listed: listed.clone(),
+                job,
+                is_listed,
+                is_done,
+                was_held_by_others,
+                imagined,
+                is_counted,
+                wake_at,
+                paused_until,
+            };
+            let earlier = self.jobs.insert(listed.id.clone(), tracked);
+            earlier.into_iter().for_each(|earlier| self.gate.forget(earlier.job.id));
+        }
+        let tracked = &mut self.jobs[&listed.id];
+        (tracked.is_listed, tracked.was_held_by_others) =
+            (true, tracked.was_held_by_others || listed.is_held);
+        if tracked.is_done || tracked.imagined.is_some() {
+            return;
+        }
+        let may_be_held = has_free_start(&listed) && !tracked.was_held_by_others;
+        let (job, partition) =
+            (&mut tracked.job, listed.partitions.split(',').next().and_then(|name| site.partition(name)));
+        job.max_delay =
+            Some(if may_be_held { self.consent.delay_of(&listed, self.usual_delay) } else { Duration::ZERO });
+        (job.groups, job.limit) = (vec![listed.tasks.clone()], listed.limit);
+        job.partition = partition.unwrap_or(PartitionId(u32::MAX));
+        // A dry run stops nothing, so most jobs have started before it sees them.
+        let would_wait =
+            is_new && may_be_held && self.imagines_since.is_some_and(|since| listed.submitted >= since);
+        tracked.listed = Listed { stage: if would_wait { Stage::Pending } else { listed.stage }, ..listed };
+        let Listed { stage, submitted, eligible, .. } = tracked.listed;
+        let (start, end) = match stage {
+            Stage::Pending if eligible.is_some() => return self.gate.waits(job, submitted),
+            Stage::Pending | Stage::Over(None) => return self.gate.forget(job.id),
+            Stage::Running { since } => (since, None),
+            Stage::Over(Some((start, end))) => (start, Some(end)),
+        };
+        if !self.gate.knows(job.id) {
+            self.gate.waits(job, submitted);
+        }
+        self.gate.runs(job.id, start);
+        end.into_iter().for_each(|end| self.gate.end(end, job.id));
+        tracked.is_done = end.is_some();
+    }
+
+    /// `has_prices` only chooses the reason for a release. Without prices, the gate holds nothing.
+    pub(super) fn actions(&mut self, now: Time, has_prices: bool) -> Vec<Action> {
+        let mut actions = Vec::new();
+        for tracked in self.jobs.values_mut() {
+            tracked.imagined.take_if(|until| *until <= now);
+            let (listed, hold) = (&tracked.listed, self.gate.hold(now, tracked.job.id));
+            let present =
+                if self.imagines_since.is_some() { tracked.imagined } else { held_until(listed, now) };
+            let wanted = hold.map(|hold| (if self.wakes_nodes { hold.start } else { hold.release }, hold));
+            let is_booting =
+                hold.is_none() && has_prices && tracked.wake_at.is_some_and(|release| release <= now);
+            if !is_booting {
+                tracked.wake_at = hold.map(|hold| hold.release).filter(|_| self.wakes_nodes);
+            }
+            let (kind, reason) = match (wanted, present) {
+                _ if tracked.paused_until > now => continue,
+                (Some((until, _)), Some(present)) if until == present => continue,
+                (Some((until, hold)), _) if until > now + SHORTEST_HOLD => {
+                    let reason =
+                        if tracked.is_counted { "the plan has changed" } else { "a later start is cheaper" };
+                    (Kind::Hold { until, saving: hold.saving }, reason)
+                }
+                (_, Some(_)) if is_booting => continue,
+                (_, Some(_)) if !has_prices => (Kind::Release, "the prices have run out"),
+                (_, Some(_)) if tracked.job.max_delay == Some(Duration::ZERO) => {
+                    (Kind::Release, "it has not opted in")
+                }
+                (_, Some(_)) => (Kind::Release, "waiting longer would not pay"),
+                (_, None) if self.imagines_since.is_none() && is_overridden(listed, now) => {
+                    (Kind::LeaveAlone, "it has started, or someone else has set its start")
+                }
+                (_, None) => continue,
+            };
+            actions.push(Action::on_job(kind, listed, reason));
+        }
+        actions
+    }
+
+    /// The jobs that are held only until their nodes have booted.
+    pub(super) fn imminent(&self, now: Time) -> impl Iterator<Item = &Job> {
+        let is_imminent = move |tracked: &&Tracked| {
+            tracked.wake_at.is_some_and(|release| release <= now)
+                && tracked.imagined.or(held_until(&tracked.listed, now)).is_some()
+        };
+        self.jobs.values().filter(is_imminent).map(|tracked| &tracked.job)
+    }
+
+    pub(super) fn note_outcome(&mut self, now: Time, action: &Action, is_done: bool) {
+        for id in &action.targets {
+            let Some(tracked) = self.jobs.get_mut(id) else { continue };
+            match action.kind {
+                _ if !is_done => tracked.paused_until = now + PAUSE_AFTER_REFUSAL,
+                Kind::Hold { until, saving } => {
+                    tracked.imagined = self.imagines_since.map(|_| until);
+                    if !std::mem::replace(&mut tracked.is_counted, true) {
+                        self.totals = (self.totals.0 + 1, self.totals.1 + saving);
+                    }
+                }
+                _ => tracked.imagined = None,
+            }
+        }
+    }
+}
+
+/// Set if steering's hold on the job is in force. While someone else holds it too, Slurm does not show its start time.
+pub(super) fn held_until(job: &Listed, now: Time) -> Option<Time> {
+    job.eligible.filter(|&time| {
+        time > now && job.stage == Stage::Pending && job.comment.note == Some(Note::HeldUntil(time))
+    })
+}
+
+/// Whether its comment speaks of a hold that is no longer there.
+fn is_overridden(job: &Listed, now: Time) -> bool {
+    let Some(Note::HeldUntil(until)) = job.comment.note else { return false };
+    until > now
+        && !matches!(job.stage, Stage::Over(_))
+        && job.eligible.is_some_and(|eligible| eligible != until)
+}

@@ -1,0 +1,96 @@
+//! Slurm's jobs, as `squeue` lists them.
+
+use anyhow::Result;
+use ebbtide_core::{Duration, Resources, Slot, TaskGroup, Time};
+use ebbtide_formats::{parse_time_limit, parse_tres};
+
+use super::commands::{self, time};
+use super::note::Comment;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stage {
+    Pending,
+    Running {
+        since: Time,
+    },
+    /// With its start and its end, if it ran.
+    Over(Option<(Time, Time)>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Listed {
+    /// Like `12`, or `12_3` for a task of an array.
+    pub(super) id: String,
+    pub(super) stage: Stage,
+    /// By `scontrol hold` or the like.
+    pub(super) is_held: bool,
+    pub(super) user: String,
+    /// With commas, if it may run in any of several.
+    pub(super) partitions: String,
+    pub(super) qos: String,
+    pub(super) account: String,
+    pub(super) submitted: Time,
+    /// When it may start. That is unknown while it is held, or depends on another job.
+    pub(super) eligible: Option<Time>,
+    pub(super) limit: Option<Duration>,
+    pub(super) tasks: TaskGroup,
+    /// Whether nobody waits for it at a terminal, and it is tied to no time and to no other job.
+    pub(super) is_movable: bool,
+    pub(super) comment: Comment,
+}
+
+/// Every job that the controller still knows, in one question.
+pub(super) async fn ask() -> Result<Vec<Listed>> {
+    let fields = [
+        "JobArrayID",
+        "State",
+        "Reason",
+        "UserName",
+        "Partition",
+        "QOS",
+        "Account",
+        "SubmitTime",
+        "EligibleTime",
+        "StartTime",
+        "EndTime",
+        "TimeLimit",
+        "tres-alloc",
+        "tres-per-node",
+        "BatchFlag",
+        "Deadline",
+        "Reservation",
+        "HetJobID",
+        "Comment",
+    ];
+    let rows = commands::table("squeue", &["--all", "--array", "--states=all"], fields).await?;
+    Ok(rows.into_iter().filter_map(read).collect())
+}
+
+fn read(row: [String; 19]) -> Option<Listed> {
+    let [id, state, reason, user, partitions, qos, account, submitted, eligible, start, end, rest @ ..] = row;
+    let [limit, tres, tres_per_node, batch, deadline, reservation, het_job, comment] = rest;
+    let stage = match state.as_str() {
+        "PENDING" => Stage::Pending,
+        "RUNNING" | "CONFIGURING" | "SUSPENDED" | "STOPPED" => Stage::Running { since: time(&start)? },
+        _ => Stage::Over(time(&start).zip(time(&end)).filter(|(start, end)| start < end)),
+    };
+    let (nodes, mut each) = parse_tres(&tres).unwrap_or((1, Resources::cores(1)));
+    // GPUs are among the totals only where the site accounts for them.
+    each[Slot::GPU] = each[Slot::GPU].max(commands::gpus(&tres_per_node) * Resources::WHOLE);
+    let is_unset = |text: &String| ["", "0", "N/A", "(null)"].contains(&text.as_str());
+    Some(Listed {
+        is_held: reason.starts_with("JobHeld") || reason.contains("requeued held"),
+        submitted: time(&submitted)?,
+        eligible: time(&eligible),
+        limit: parse_time_limit(&limit).filter(|&limit| limit > Duration::ZERO),
+        tasks: TaskGroup::one_per_node(nodes, each),
+        is_movable: !is_unset(&batch) && [deadline, reservation, het_job].iter().all(is_unset),
+        comment: Comment::read(&comment),
+        id,
+        stage,
+        user,
+        partitions,
+        qos,
+        account,
+    })
+}

@@ -1,0 +1,73 @@
+-- Gives `ebbtide steer slurm` time to see a job before Slurm starts it.
+--
+-- Put this beside slurm.conf and set JobSubmitPlugins=lua. If the site has a script already, copy all but the last two
+-- functions into it, and call ebbtide_defer(job, partitions) at the end of its slurm_job_submit.
+
+-- The same choices as those given to `ebbtide steer slurm`.
+local ALL = false
+local PARTITIONS = {} -- like { "batch", "long" }
+local QOS = {}
+local ACCOUNTS = {}
+local WORD = "ebbtide"
+
+-- If steering is not running, this is all that a job loses.
+local SECONDS = 120
+
+local function lists(names, name)
+    for _, each in ipairs(names) do
+        if each == name then return true end
+    end
+    return false
+end
+
+local function is_set(value)
+    return value ~= nil and value ~= 0 and value ~= "" and value ~= slurm.NO_VAL
+end
+
+local function in_listed_partitions(job, partitions)
+    for name, partition in pairs(partitions) do
+        if job.partition == nil and partition.flag_default == 1 then return lists(PARTITIONS, name) end
+    end
+    for name in string.gmatch(job.partition or "?", "[^,]+") do
+        if not lists(PARTITIONS, name) then return false end
+    end
+    return true
+end
+
+local function has_opted_in(job, partitions)
+    for word in string.gmatch(job.comment or "", "[^%s,;]+") do
+        if word == WORD then return true end
+        if word:sub(1, #WORD + 1) == WORD .. "=" then return word:sub(#WORD + 2):find("[1-9]") ~= nil end
+    end
+    return ALL
+        or in_listed_partitions(job, partitions)
+        or lists(QOS, job.qos or job.default_qos)
+        or lists(ACCOUNTS, job.account or job.default_account)
+end
+
+-- Steering leaves a job alone that is interactive, held, or tied to a time or to another job.
+local function is_movable(job)
+    for _, field in ipairs({ "begin_time", "deadline", "dependency", "reservation" }) do
+        if is_set(job[field]) then return false end
+    end
+    local is_alone = job.het_job_offset == nil or job.het_job_offset == slurm.NO_VAL
+    return is_alone and is_set(job.script) and job.priority ~= 0 and #(job.comment or "") <= 800
+end
+
+function ebbtide_defer(job, partitions)
+    if is_movable(job) and has_opted_in(job, partitions) then
+        local start = os.time() + SECONDS
+        job.begin_time = start
+        local note = "[ebbtide: held until " .. os.date("!%Y-%m-%dT%H:%M:%SZ", start) .. " to look for a cheaper start]"
+        job.comment = is_set(job.comment) and job.comment .. " " .. note or note
+    end
+end
+
+function slurm_job_submit(job, partitions, uid)
+    ebbtide_defer(job, partitions)
+    return slurm.SUCCESS
+end
+
+function slurm_job_modify(request, job, partitions, uid)
+    return slurm.SUCCESS
+end
