@@ -226,10 +226,7 @@ def main() -> None:
     parser.add_argument("--pending", type=int, default=10_000)
     parser.add_argument("--binary", type=Path, default=ROOT / "target" / "release" / "ebbtide")
     arguments = parser.parse_args()
-    if "EBBTIDE_BENCH_ISOLATED" not in os.environ:
-        os.execvp(
-            ROOT / "rigs" / "isolate.sh", ("isolate.sh", "env", "EBBTIDE_BENCH_ISOLATED=1", sys.executable, *sys.argv)
-        )
+    isolate()
     binary, ours = arguments.binary.resolve(), {}
     with scratch() as directory, ebbtide(directory, binary) as system:
         ours["SQLite"] = measure(system, arguments.pending)
