@@ -19,8 +19,8 @@ use anyhow::{Context, Result};
 use ebbtide_core::{Duration, Placement, Time};
 use ebbtide_fetch::{PriceSource, PriceWatch};
 use ebbtide_formats::ClusterFile;
+use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use kube::{Api, Client};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
@@ -121,9 +121,8 @@ async fn lead(
         }
         let orders = driver.take_orders();
         writes.extend(orders.writes.into_iter().map(|together| writer.all_or_none(together)));
-        lookups.extend(orders.lookups.into_iter().map(|(namespace, owner)| async move {
-            let uid = owner.uid.clone();
-            Workload::ask(client, &namespace, owner).map(|workload| (uid, workload)).await
+        lookups.extend(orders.lookups.into_iter().map(|(namespace, owner)| {
+            writer.in_turn(async move { (owner.uid.clone(), Workload::ask(client, &namespace, owner).await) })
         }));
         for remark in orders.remarks {
             if remarks.len() < MOST_REMARKS || matches!(remark.kind, RemarkKind::Waits { .. }) {

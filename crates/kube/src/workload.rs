@@ -18,7 +18,7 @@ const KUBEFLOW: &str = "kubeflow.org";
 /// Owners may form a cycle.
 const LONGEST_CHAIN: usize = 4;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Workload {
     /// Of all its owners. A higher one's go first.
     pub(crate) labels: Labels,
@@ -30,13 +30,16 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
+    pub(crate) const NONE: Workload =
+        Workload { labels: Labels::new(), annotations: Labels::new(), gang: None, is_service: false };
+
     pub(crate) fn is_read(owner: &Owner) -> bool {
         KINDS.iter().any(|(group, kinds)| group_of(owner).0 == *group && kinds.contains(&owner.kind.as_str()))
     }
 
     /// The error is a sentence for the pod's owner.
     pub(crate) async fn ask(client: &Client, namespace: &str, first: Owner) -> Result<Workload, String> {
-        let (mut workload, mut next) = (Workload::default(), Some(first));
+        let (mut workload, mut next) = (Workload::NONE, Some(first));
         for _ in 0..LONGEST_CHAIN {
             let Some(owner) = next.take().filter(Workload::is_read) else { break };
             let (group, version) = group_of(&owner);
@@ -64,17 +67,21 @@ impl Workload {
         self.annotations
             .extend(metadata.annotations.into_iter().flatten().filter(|(key, _)| names::is_read(key)));
         self.is_service |= owner.kind == "Deployment";
-        let has = |key: &&str| self.annotations.contains_key(*key);
-        let minimum = match self.annotations.get(names::MIN_MEMBER) {
-            _ if group_of(owner).0 == KUBEFLOW => Some(kubeflow_minimum(&data["spec"])),
+        // Its template's annotations reach its pods anyway, but only here can they make those one job.
+        let (spec, template) = (&data["spec"], &data["spec"]["template"]["metadata"]["annotations"]);
+        let annotation = |key: &str| self.annotations.get(key).map(String::as_str).or(template[key].as_str());
+        let has = |key: &&str| annotation(key).is_some();
+        let minimum = match annotation(names::MIN_MEMBER) {
+            _ if group_of(owner).0 == KUBEFLOW => Some(kubeflow_minimum(spec)),
             // Each of its Jobs is a gang of its own.
             _ if self.gang.is_some() => None,
             Some(text) if owner.kind == "Job" => {
                 let fault = || format!("Its Job's {} is {text:?}, not a number of pods.", names::MIN_MEMBER);
                 Some(text.parse().map_err(|_| fault())?)
             }
-            // Pods can be kept together only as one job.
-            _ => names::PLACEMENT.iter().chain(&names::SEGMENT_PLACEMENT).any(has).then_some(1),
+            // A segment's first pod must not be placed without the others.
+            _ if has(&names::SEGMENT_SIZE) => Some(spec["parallelism"].as_u64().unwrap_or(1) as u32),
+            _ => names::PLACEMENT.iter().any(has).then_some(1),
         };
         self.gang = minimum.map(|minimum| (owner.uid.clone(), minimum.max(1))).or(self.gang.take());
         Ok(())

@@ -27,8 +27,17 @@ pub(crate) struct Target {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Write {
-    Bind { node: String, devices: Devices },
-    Evict { why: String },
+    Bind {
+        node: String,
+        devices: Devices,
+    },
+    Evict {
+        why: String,
+    },
+    /// A binding that is only ever a dry run.
+    Probe {
+        node: String,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -41,7 +50,7 @@ pub(crate) struct Refusal {
 pub(crate) enum Outcome {
     Done,
     Refused(Refusal),
-    /// Another pod of its gang would have been refused.
+    /// Another that goes with it would have been refused.
     NotTried,
 }
 
@@ -75,7 +84,13 @@ impl<'a> Writer<'a> {
         Writer { client, scheduler_name, turns: Semaphore::new(AT_ONCE) }
     }
 
-    /// Several are first tried as a dry run, so that a refusal seldom leaves half a gang.
+    /// For any other request, so that those too are not all made at once.
+    pub(crate) async fn in_turn<T>(&self, request: impl Future<Output = T>) -> T {
+        let _turn = self.turns.acquire().await;
+        request.await
+    }
+
+    /// Several are first tried as a dry run, so that a refusal seldom leaves half a gang, or half the room for one.
     pub(crate) async fn all_or_none(&self, writes: Vec<(Target, Write)>) -> Vec<(Target, Write, Outcome)> {
         let try_all =
             |dry_run| join_all(writes.iter().map(move |(pod, write)| self.write(pod, write, dry_run)));
@@ -92,28 +107,30 @@ impl<'a> Writer<'a> {
     }
 
     async fn write(&self, pod: &Target, write: &Write, dry_run: bool) -> Outcome {
-        let (mut metadata, is_bind) =
-            (json!({ "name": pod.name, "namespace": pod.namespace }), matches!(write, Write::Bind { .. }));
+        let mut metadata = json!({ "name": pod.name, "namespace": pod.namespace });
+        let is_bind = !matches!(write, Write::Evict { .. });
         let (subresource, body) = match write {
-            Write::Bind { node, devices } => {
+            Write::Probe { .. } if !dry_run => return Outcome::Done,
+            Write::Bind { node, .. } | Write::Probe { node } => {
                 metadata["uid"] = pod.uid.as_str().into();
                 // The API server copies these to the pod in the same write.
-                if !devices.is_empty() {
+                if let Write::Bind { devices, .. } = write
+                    && !devices.is_empty()
+                {
                     let list = devices.iter().map(|index| index.to_string()).collect::<Vec<_>>().join(",");
                     metadata["annotations"] =
                         json!({ names::GPU_DEVICES: list, names::RECEIVED: "Fraction" });
                 }
+                let target = json!({ "kind": "Node", "name": node });
                 (
                     "binding",
-                    json!({ "apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": { "kind": "Node", "name": node } }),
+                    json!({ "apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target }),
                 )
             }
             Write::Evict { .. } => {
                 let options = json!({ "preconditions": { "uid": pod.uid } });
-                (
-                    "eviction",
-                    json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options }),
-                )
+                let body = json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options });
+                ("eviction", body)
             }
         };
         let (pods, options) = (collection(pod, "pods"), PostParams { dry_run, field_manager: None });

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
 use ebbtide_core::{
-    Duration, Existing, Job, JobId, NodeId, Resident, Resources, Slot, TaskGroup, Time, UserId,
+    Duration, Existing, Job, JobId, NodeId, NodeRange, NodeSet, Resident, Resources, Slot, TaskGroup, Time,
+    UserId,
 };
 use rustc_hash::FxBuildHasher;
 
@@ -62,7 +63,7 @@ impl Draft {
 }
 
 impl Driver<'_> {
-    /// With a `fault`, or if its terms cannot be read, the pods that have a node only take up room, and the others wait.
+    /// With a `fault`, or if its terms cannot be read, the pods that have a node are one plain job, and the others wait.
     pub(super) fn draft(&self, now: Time, id: JobId, fault: Option<String>) -> Draft {
         let entry = &self.jobs[&id];
         let mut pods: Vec<(&String, &Pod)> =
@@ -72,7 +73,17 @@ impl Driver<'_> {
         let described = fault.map_or_else(|| self.describe(&entry.key, &pods, &mut job), Err);
         if described.is_err() {
             job = Job::new(id, Vec::new());
-            (job.queue, job.preemptible, job.max_delay) = (OTHERS, false, Some(Duration::ZERO));
+            // A slip in a label must neither free running pods from their queue, nor expose them to eviction.
+            job.queue = self
+                .sources(&entry.key, first)
+                .1
+                .queue(&self.site)
+                .ok()
+                .filter(|_| first.spec.is_ours)
+                .unwrap_or(OTHERS);
+            job.preemptible =
+                job.queue != OTHERS && entry.draft.as_ref().is_some_and(|earlier| earlier.job.preemptible);
+            job.max_delay = Some(Duration::ZERO);
         }
         job.preemptible &= entry.protected_until <= now;
         job.user = UserId(FxBuildHasher.hash_one(&first.namespace) as u32);
@@ -125,34 +136,38 @@ impl Driver<'_> {
         pods: &[(&String, &Pod)],
         job: &mut Job,
     ) -> Result<(Division, Option<String>), String> {
-        let (pod, none) = (pods[0].1, Workload::default());
-        if !pod.spec.is_ours {
+        if !pods[0].1.spec.is_ours {
             return Err(String::new());
         }
-        let group = match key {
-            Key::Group(name) => {
-                let object = self
-                    .objects
-                    .groups
-                    .items
-                    .get(name)
-                    .ok_or(format!("The PodGroup {name} does not exist."))?;
-                Some((
-                    object,
-                    object
-                        .spec
-                        .as_ref()
-                        .map_err(|cause| format!("The PodGroup {name} is faulty: {cause}."))?,
-                ))
-            }
-            _ => None,
-        };
-        let sources = Sources { group, workload: self.workloads.of(pod)?.unwrap_or(&none), pod };
+        let (soundness, sources) = self.sources(key, pods[0].1);
+        soundness?;
         let pods: Vec<&Pod> = pods.iter().map(|&(_, pod)| pod).collect();
         Ok((
             sources.describe(job, &pods, &self.site, &self.objects)?,
             sources.label(names::NODE_POOL).map(String::from),
         ))
+    }
+
+    /// Those that can be read, with the fault of any that cannot.
+    fn sources<'a>(&'a self, key: &Key, pod: &'a Pod) -> (Result<(), String>, Sources<'a>) {
+        static NO_WORKLOAD: Workload = Workload::NONE;
+        let group = |name: &String| {
+            let object =
+                self.objects.groups.items.get(name).ok_or(format!("The PodGroup {name} does not exist."))?;
+            Ok((
+                object,
+                object.spec.as_ref().map_err(|cause| format!("The PodGroup {name} is faulty: {cause}."))?,
+            ))
+        };
+        let group: Result<_, String> =
+            if let Key::Group(name) = key { group(name).map(Some) } else { Ok(None) };
+        let workload = self.workloads.of(pod);
+        let sources = Sources {
+            group: group.clone().unwrap_or(None),
+            workload: workload.clone().ok().flatten().unwrap_or(&NO_WORKLOAD),
+            pod,
+        };
+        (group.and(workload).map(drop), sources)
     }
 
     /// `place` is its subgroup and its node pool.
@@ -196,6 +211,13 @@ impl Driver<'_> {
         }
         if let Some((subgroup, pool)) = place {
             (task.subgroup, task.selector) = (subgroup, self.selector(pod, pool));
+            // Its replacement might not be able to go where consolidation would move it.
+            if !(pod.spec.claims.is_empty() && pod.spec.ports.is_empty() && pod.spec.unsupported.is_none()) {
+                let own = self.site.names.get_index_of(name).map(|node| NodeRange::single(node as NodeId));
+                task.selector = task
+                    .selector
+                    .excluding(&NodeSet::from_iter(own).complement(self.site.names.len() as u32));
+            }
         }
         let (group, is_leaving) = (
             draft.group_of(task, first_of_rank),

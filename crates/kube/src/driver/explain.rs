@@ -92,10 +92,6 @@ impl Driver<'_> {
                 "WaitingForEviction",
                 "It has its place, and is bound when the pods in its way have gone.".into(),
             ),
-            WaitReason::Behind { job: first } | WaitReason::WouldDelayReservation { first } => (
-                "WaitingForTurn",
-                format!("It fits, but room is kept for {}, which has waited long.", self.name_of(first)),
-            ),
             _ => return None,
         })
     }

@@ -5,6 +5,8 @@
 
 mod draft;
 mod explain;
+mod neighbours;
+mod orders;
 mod outcomes;
 mod pass;
 mod site;
@@ -17,17 +19,18 @@ use std::collections::BTreeSet;
 use std::mem;
 
 use ebbtide_core::{
-    Backfill, Config, Devices, Gate, JobId, Placement, PowerPolicy, Scheduler, Selector, Time,
+    Backfill, Config, Devices, Duration, Gate, JobId, Placement, PowerPolicy, Scheduler, Selector, Time,
 };
 use ebbtide_fetch::PriceWatch;
 use ebbtide_formats::{ClusterFile, NodeModels};
 use rustc_hash::FxHashMap;
 
 use crate::names;
-use crate::objects::{Change, Node, Objects, Owner, Pod, Stage};
+use crate::objects::{Change, Node, Objects, Owner, Pod};
 use crate::workload::Workload;
 use crate::writes::{Remark, Target, Write};
 use draft::Draft;
+use neighbours::Neighbours;
 use outcomes::Refusals;
 use site::Site;
 use workloads::Workloads;
@@ -59,6 +62,8 @@ struct JobEntry {
     draft: Option<Draft>,
     /// After an eviction was refused, it is not preemptible until then.
     protected_until: Time,
+    /// How long that lasted the last time.
+    protection: Duration,
     /// When its pods are next told why they wait.
     explain_at: Time,
 }
@@ -86,8 +91,7 @@ pub(crate) struct Driver<'a> {
     gate: Option<(Gate, &'a mut PriceWatch)>,
     /// By uid.
     pods: FxHashMap<String, PodEntry>,
-    /// The pods with host ports or anti-affinity, which keep others off nodes.
-    neighbours: BTreeSet<String>,
+    neighbours: Neighbours,
     ids: FxHashMap<Key, JobId>,
     jobs: FxHashMap<JobId, JobEntry>,
     next_id: u64,
@@ -130,7 +134,7 @@ impl<'a> Driver<'a> {
             objects: Objects::default(),
             workloads: Workloads::default(),
             pods: FxHashMap::default(),
-            neighbours: BTreeSet::new(),
+            neighbours: Neighbours::default(),
             ids: FxHashMap::default(),
             jobs: FxHashMap::default(),
             next_id: 0,
@@ -210,16 +214,14 @@ impl<'a> Driver<'a> {
         let [old_node, new_node] = [old, new].map(|pod| pod.and_then(|pod| pod.node.as_ref().or(assumed)));
         let is_alike = old_node == new_node
             && old.zip(new).is_some_and(|(old, new)| old.stage == new.stage && old.spec == new.spec);
-        let is_neighbour = new.is_some_and(|pod| {
-            pod.stage != Stage::Succeeded && !(pod.spec.ports.is_empty() && pod.spec.repelling.is_empty())
-        });
         if !is_alike {
             self.is_site_outdated |= old_node.is_some_and(|node| self.overfilled.contains(node));
-            let was_neighbour = self.neighbours.remove(&uid);
-            if (is_neighbour || was_neighbour) && old_node.or(new_node).is_some() {
-                self.outdated.extend(&self.waiting);
+            for pod in
+                [old.filter(|_| old_node.is_some()), new.filter(|_| new_node.is_some())].into_iter().flatten()
+            {
+                self.outdated.extend(self.jobs_kept_off_by(pod));
             }
-            self.neighbours.extend(is_neighbour.then(|| uid.clone()));
+            self.neighbours.follow(&uid, new);
         }
         let Some(pod) = new else {
             let Some(PodEntry { job, .. }) = self.pods.remove(&uid) else { return };
@@ -248,7 +250,7 @@ impl<'a> Driver<'a> {
             _ => Key::Uid(uid.clone()),
         };
         let id = *self.ids.entry(key).or_insert_with_key(|key| {
-            let (pods, draft, protected_until, explain_at) = Default::default();
+            let (pods, draft, protected_until, protection, explain_at) = Default::default();
             self.next_id += 1;
             let entry = JobEntry {
                 key: key.clone(),
@@ -256,6 +258,7 @@ impl<'a> Driver<'a> {
                 submitted: pod.created,
                 draft,
                 protected_until,
+                protection,
                 explain_at,
             };
             self.jobs.insert(JobId(self.next_id), entry);

@@ -3,12 +3,13 @@
 use ebbtide_core::{Duration, Time};
 
 use super::Driver;
-use crate::writes::{Outcome, Remark, RemarkKind, Target, Write};
+use crate::writes::{Outcome, Refusal, Remark, RemarkKind, Target, Write};
 
 const FIRST_BACKOFF: Duration = Duration::SECOND;
 const LONGEST_BACKOFF: Duration = Duration::from_seconds(120);
 /// How long a job whose eviction was refused counts as not preemptible, so that other victims are found.
-const PROTECTION: Duration = Duration::MINUTE;
+const FIRST_PROTECTION: Duration = Duration::MINUTE;
+const LONGEST_PROTECTION: Duration = Duration::DAY;
 
 /// A pod's refused bindings.
 #[derive(Default)]
@@ -35,32 +36,46 @@ impl Driver<'_> {
                     self.orders.remarks.push(Remark { pod: target, message: why, kind: RemarkKind::Evicted });
                 }
                 (Write::Bind { node, .. }, outcome) => {
-                    self.on_not_bound(now, &target.uid, &name, node, outcome)
+                    if let (true, Outcome::Refused(refusal)) = (self.give_up_seat(&target.uid), outcome) {
+                        self.back_off(now, &target.uid, &name, node, &refusal);
+                    }
                 }
+                (Write::Probe { node }, Outcome::Refused(refusal)) => {
+                    self.back_off(now, &target.uid, &name, node, &refusal)
+                }
+                (Write::Probe { .. }, _) => {}
                 (Write::Evict { .. }, outcome) => {
                     let Some(pod) = self.pods.get_mut(&target.uid) else { continue };
-                    if let Outcome::Refused(refusal) = outcome {
-                        tracing::warn!("the eviction of {name} was refused: {}", refusal.message);
-                    }
                     pod.is_evicted = false;
-                    self.jobs.entry(pod.job).and_modify(|job| job.protected_until = now + PROTECTION);
                     self.outdated.insert(pod.job);
-                    self.alarms.insert((now + PROTECTION, pod.job));
+                    let (Outcome::Refused(refusal), Some(job)) = (outcome, self.jobs.get_mut(&pod.job))
+                    else {
+                        continue;
+                    };
+                    tracing::warn!("the eviction of {name} was refused: {}", refusal.message);
+                    if job.protected_until <= now {
+                        job.protection = (job.protection * 2).clamp(FIRST_PROTECTION, LONGEST_PROTECTION);
+                        job.protected_until = now + job.protection;
+                        self.alarms.insert((job.protected_until, pod.job));
+                    }
                 }
             }
         }
     }
 
-    /// The pod gives up its room at once, and asks for none while it backs off.
-    fn on_not_bound(&mut self, now: Time, uid: &str, name: &str, node: String, outcome: Outcome) {
-        let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.assumed.is_some()) else { return };
-        pod.assumed = None;
+    /// Returns false if the pod has been bound after all, or is gone.
+    fn give_up_seat(&mut self, uid: &str) -> bool {
+        let Some(pod) = self.pods.get_mut(uid) else { return false };
+        let Some((node, ..)) = pod.assumed.take() else { return false };
         self.outdated.insert(pod.job);
         self.is_site_outdated |= self.overfilled.contains(&node);
-        if self.neighbours.contains(uid) {
-            self.outdated.extend(&self.waiting);
-        }
-        let Outcome::Refused(refusal) = outcome else { return };
+        self.outdated.extend(self.jobs_kept_off_by(&self.objects.pods.items[uid]));
+        true
+    }
+
+    /// The pod asks for no room in the meantime.
+    fn back_off(&mut self, now: Time, uid: &str, name: &str, node: String, refusal: &Refusal) {
+        let Some(pod) = self.pods.get_mut(uid) else { return };
         let refusals = pod.refusals.get_or_insert_default();
         refusals.backoff = (refusals.backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
         tracing::warn!(
@@ -76,5 +91,6 @@ impl Driver<'_> {
         refusals.nodes.push(node);
         (refusals.retry_at, refusals.shunned_until) = (now + refusals.backoff, now + refusals.backoff * 2);
         self.alarms.extend([(refusals.retry_at, pod.job), (refusals.shunned_until, pod.job)]);
+        self.outdated.insert(pod.job);
     }
 }

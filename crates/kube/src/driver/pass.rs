@@ -1,15 +1,14 @@
-//! Brings the core up to date, asks for a pass, and turns its decisions into writes.
+//! Brings the core up to date, and asks for a pass.
 
 use std::collections::BTreeSet;
 use std::mem;
 
-use ebbtide_core::{AdoptionError, Allocation, Decision, Duration, Eviction, JobId, NodeId, Scheduler, Time};
+use ebbtide_core::{AdoptionError, Duration, JobId, NodeId, Scheduler, Time};
 
 use super::Driver;
 use super::draft::Draft;
 use super::explain::HELD;
 use super::site::Site;
-use crate::writes::Write;
 
 /// How often owners are forgotten that have no pod left, and those that could not be read are asked for again.
 const TIDYING: Duration = Duration::from_seconds(30);
@@ -40,7 +39,7 @@ impl Driver<'_> {
             self.update_jobs(retired.as_ref());
             let mut decisions = Vec::new();
             self.scheduler.pass(now, &mut decisions);
-            self.carry_out(decisions);
+            self.carry_out(&decisions);
         }
     }
 
@@ -164,90 +163,5 @@ impl Driver<'_> {
         let job = self.jobs.get_mut(&id).expect("it was just drafted");
         job.explain_at =
             if job.draft.replace(draft).is_none() { now + QUIET } else { job.explain_at.min(now + QUIET) };
-    }
-
-    fn carry_out(&mut self, decisions: Vec<Decision>) {
-        let mut victims = BTreeSet::new();
-        for decision in &decisions {
-            if let &Decision::Evict { job, ref allocation, cause, by } = decision {
-                victims.insert(job);
-                self.evict(job, allocation, cause, by);
-            }
-        }
-        for decision in &decisions {
-            // A pod cannot move. Its controller makes a new one, which then finds the room.
-            if let Decision::Start { job, allocation, .. } = decision
-                && !victims.contains(job)
-            {
-                self.bind(*job, allocation);
-            }
-        }
-        self.outdated.extend(victims);
-    }
-
-    fn bind(&mut self, id: JobId, allocation: &Allocation) {
-        let draft = self
-            .jobs
-            .get_mut(&id)
-            .and_then(|job| job.draft.as_mut())
-            .expect("the core has only drafted jobs");
-        let (mut seats, is_gang) = (Vec::new(), draft.job.minimum != Some(1));
-        for span in allocation.spans().iter().flat_map(|span| span.by_node()) {
-            let (group, node) = (usize::from(span.group), &self.site.names[span.nodes.start as usize]);
-            for uid in std::iter::from_fn(|| draft.waiting[group].pop()).take(span.tasks as usize) {
-                draft.seated[group].push(uid.clone());
-                seats.push((uid, node.clone(), span.devices));
-            }
-        }
-        if !draft.has_waiting_pods() {
-            self.waiting.remove(&id);
-        }
-        self.gate.iter_mut().for_each(|(gate, _)| gate.runs(id, self.now));
-        if seats.iter().any(|(uid, ..)| self.neighbours.contains(uid)) {
-            self.outdated.extend(self.waiting.iter().chain([&id]));
-        }
-        let mut writes = Vec::new();
-        for (uid, node, devices) in seats {
-            self.pods
-                .entry(uid.clone())
-                .and_modify(|pod| pod.assumed = Some((node.clone(), devices, self.now)));
-            writes.push((self.target(&uid), Write::Bind { node, devices }));
-        }
-        match is_gang {
-            true => self.orders.writes.push(writes),
-            false => self.orders.writes.extend(writes.into_iter().map(|write| vec![write])),
-        }
-    }
-
-    fn evict(&mut self, id: JobId, allocation: &Allocation, cause: Eviction, by: Option<JobId>) {
-        let why = match (cause, by.map(|by| self.name_of(by))) {
-            (Eviction::Reclaim, Some(name)) => format!("Evicted, as another queue reclaims room for {name}."),
-            (Eviction::Preemption, Some(name)) => format!("Evicted, as {name} has a higher priority."),
-            (_, Some(name)) => format!("Evicted, to consolidate room for {name}."),
-            (_, None) => "Evicted, as its gang has run below its minimum for too long.".into(),
-        };
-        let (draft, mut victims) =
-            (self.jobs[&id].draft.as_ref().expect("the core has only drafted jobs"), Vec::new());
-        for span in allocation.spans().iter().flat_map(|span| span.by_node()) {
-            let node = &self.site.names[span.nodes.start as usize];
-            let is_there = |uid: &&String| {
-                self.seat_of(uid).is_some_and(|(own, devices, _)| {
-                    own == node && (span.devices.is_empty() || devices == span.devices)
-                })
-            };
-            victims.extend(
-                draft.seated[usize::from(span.group)]
-                    .iter()
-                    .rev()
-                    .filter(is_there)
-                    .take(span.tasks as usize)
-                    .cloned(),
-            );
-        }
-        victims
-            .iter()
-            .for_each(|uid| _ = self.pods.entry(uid.clone()).and_modify(|pod| pod.is_evicted = true));
-        let writes = victims.iter().map(|uid| (self.target(uid), Write::Evict { why: why.clone() }));
-        self.orders.writes.push(writes.collect());
     }
 }

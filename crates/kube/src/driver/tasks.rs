@@ -6,7 +6,7 @@ use super::Driver;
 use super::explain::{Excuse, INVALID, UNSCHEDULABLE, UNSUPPORTED};
 use super::site::{Site, is_gpu};
 use crate::names;
-use crate::objects::{Node, Pod, fulfils_any, repels};
+use crate::objects::{Node, Pod, fulfils_any};
 
 /// Past this many sets of wishes, all are worked out anew.
 const MOST_REMEMBERED: usize = 10_000;
@@ -85,9 +85,9 @@ impl Driver<'_> {
             task.request[slot] = Resources::WHOLE;
         }
         let shunned = shunned.iter().filter_map(|name| self.site.names.get_index_of(name));
-        let mut others: NodeSet = shunned.map(|node| NodeRange::single(node as u32)).collect();
-        self.add_nodes_taken_by_neighbours(pod, &mut others);
-        task.selector = self.selector(pod, pool).excluding(&others);
+        let shunned: NodeSet = shunned.map(|node| NodeRange::single(node as u32)).collect();
+        task.selector =
+            self.selector(pod, pool).excluding(&shunned).excluding(&self.nodes_taken_by_neighbours(pod));
         for claim in &pod.spec.claims {
             let reach =
                 self.objects.reach_of(&pod.namespace, claim).map_err(|fault| ("VolumeNotUsable", fault))?;
@@ -117,25 +117,7 @@ impl Driver<'_> {
             .clone()
     }
 
-    /// Those where its ports are in use, and those that another pod's anti-affinity keeps it from.
-    fn add_nodes_taken_by_neighbours(&self, pod: &Pod, taken: &mut NodeSet) {
-        for (uid, other) in self.neighbours.iter().map(|uid| (uid, &self.objects.pods.items[uid])) {
-            let Some((id, name)) = self.seat_of(uid).and_then(|(name, ..)| self.site.names.get_full(name))
-            else {
-                continue;
-            };
-            if pod.spec.ports.iter().any(|port| other.spec.ports.iter().any(|used| port.clashes_with(used))) {
-                taken.insert(NodeRange::single(id as u32));
-            }
-            for term in other.spec.repelling.iter().filter(|term| repels(term, &other.namespace, pod)) {
-                let Some(domain) = self.objects.nodes.items[name].label(&term.topology_key) else { continue };
-                let within = self.nodes_where(|_, node| node.label(&term.topology_key) == Some(domain));
-                within.ranges().iter().for_each(|&range| taken.insert(range));
-            }
-        }
-    }
-
-    fn nodes_where(&self, test: impl Fn(&str, &Node) -> bool) -> NodeSet {
+    pub(super) fn nodes_where(&self, test: impl Fn(&str, &Node) -> bool) -> NodeSet {
         let nodes = (0..).zip(&self.objects.nodes.items).filter(|(_, (name, node))| test(name, node));
         nodes.map(|(id, _)| NodeRange::single(id)).collect()
     }

@@ -1,6 +1,6 @@
 //! What holds for all of a job's pods: its queue, its priority, its minimum and its shape as a gang.
 
-use ebbtide_core::{Job, Subgroup, Terms};
+use ebbtide_core::{Job, Locality, QueueId, Subgroup, Terms};
 use ebbtide_formats::{Operation, parse_duration};
 
 use super::site::Site;
@@ -29,8 +29,16 @@ pub(super) struct Division {
     pub(super) names: Vec<String>,
     /// How many pods it needs in all.
     pub(super) least: u32,
-    /// Set if its workers form subgroups of this size by their index, each with this constraint.
-    segments: Option<(u32, Subgroup)>,
+    segments: Option<Segments>,
+}
+
+/// Workers that form subgroups by their index.
+#[derive(Clone, Copy)]
+struct Segments {
+    size: u32,
+    locality: Locality,
+    /// The first this many must run together, and the rest are elastic.
+    least_workers: u32,
 }
 
 impl Sources<'_> {
@@ -57,6 +65,10 @@ impl Sources<'_> {
         Constraint { topology, required_topology_level, preferred_topology_level }
     }
 
+    pub(super) fn queue(&self, site: &Site) -> Result<QueueId, String> {
+        site.queue(self.setting(|group| &group.queue, names::QUEUE))
+    }
+
     /// Fills in all but the job's tasks. An error is a sentence for its owner.
     pub(super) fn describe(
         &self,
@@ -65,7 +77,7 @@ impl Sources<'_> {
         site: &Site,
         objects: &Objects,
     ) -> Result<Division, String> {
-        job.queue = site.queue(self.setting(|group| &group.queue, names::QUEUE))?;
+        job.queue = self.queue(site)?;
         job.priority = self.priority(site, objects)?;
         job.preemptible = match self.setting(|group| &group.preemptibility, names::PREEMPTIBILITY) {
             Some("preemptible") => true,
@@ -118,11 +130,8 @@ impl Sources<'_> {
         let size = size.ok_or(format!("Its {} is not a number of pods.", names::SEGMENT_SIZE))?;
         let locality = site.locality(&sources.constraint(names::SEGMENT_PLACEMENT))?;
         job.minimum = None;
-        Ok(Division {
-            names: Vec::new(),
-            least,
-            segments: Some((size, Subgroup { locality, ..Subgroup::default() })),
-        })
+        let least_workers = least.saturating_sub(pods.iter().filter(|pod| is_leader(pod)).count() as u32);
+        Ok(Division { names: Vec::new(), least, segments: Some(Segments { size, locality, least_workers }) })
     }
 }
 
@@ -175,7 +184,7 @@ impl Division {
         let label = |key: &str| pod.spec.labels.get(key);
         let position =
             |names: &[String], name: &String| names.iter().position(|each| each == name).map(|at| at as u16);
-        let Some((size, segment)) = self.segments else {
+        let Some(Segments { size, locality, least_workers }) = self.segments else {
             let named = label(names::SUBGROUP).filter(|_| !self.names.is_empty());
             let find =
                 |name| position(&self.names, name).ok_or(format!("Its PodGroup has no subgroup {name}."));
@@ -185,12 +194,11 @@ impl Division {
             return Ok(None);
         }
         let index = names::REPLICA_INDEX.iter().find_map(|key| label(key)?.parse::<u32>().ok());
-        let name = format!(
-            "segment-{}",
-            index.ok_or("It has no replica index, by which segments are formed.")? / size
-        );
+        let segment = index.ok_or("It has no replica index, by which segments are formed.")? / size;
+        let name = format!("segment-{segment}");
         if !self.names.contains(&name) {
-            job.subgroups.push(segment);
+            let minimum = Some(least_workers.saturating_sub(segment * size).min(size));
+            job.subgroups.push(Subgroup { parent: None, minimum, locality });
             self.names.push(name.clone());
         }
         Ok(position(&self.names, &name))

@@ -25,8 +25,11 @@ impl Workloads {
 
     /// Returns the owner if it must be asked for. If it `retries`, so must one that could not be read.
     pub(super) fn need<'a>(&mut self, uid: &str, pod: &'a Pod, retries: bool) -> Option<&'a Owner> {
-        let owner = owner_of(pod)
-            .filter(|owner| self.known.get(&owner.uid).is_none_or(|known| retries && known.is_err()))?;
+        let is_unknown = |owner: &&Owner| {
+            self.asked.contains_key(&owner.uid)
+                || self.known.get(&owner.uid).is_none_or(|known| retries && known.is_err())
+        };
+        let owner = owner_of(pod).filter(is_unknown)?;
         if pod.node.is_some() && !retries {
             self.seated.insert(owner.uid.clone());
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, PodSpec, PodStatus, ResourceRequirements};
+use k8s_openapi::api::core::v1::{Container, PodCondition, PodSpec, PodStatus, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::quantity::amount;
@@ -34,12 +34,20 @@ pub(super) fn requests(spec: &PodSpec, status: &PodStatus) -> Amounts {
     let requested = |resources: &Option<ResourceRequirements>| {
         amounts(resources.as_ref().and_then(|all| all.requests.as_ref()))
     };
+    let is_infeasible = |condition: &PodCondition| {
+        condition.type_ == "PodResizePending" && condition.reason.as_deref() == Some("Infeasible")
+    };
+    let keeps_its_size = status.conditions.iter().flatten().any(is_infeasible);
     let of = |container: &Container| {
         let mut own = requested(&container.resources);
-        // While it is being resized, it holds the larger of both sizes.
+        // While it is being resized, it holds the larger of both sizes, unless the kubelet has refused the new one.
         let statuses = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
         for status in statuses.filter(|status| status.name == container.name) {
-            combine(&mut own, &requested(&status.resources), u64::max);
+            combine(
+                &mut own,
+                &requested(&status.resources),
+                if keeps_its_size { |_, held| held } else { u64::max },
+            );
         }
         own
     };

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Kubernetes, cores, member, node, pod, pod_group};
+use super::{Kubernetes, cores, member, node, pod, pod_group, with};
 use crate::support::REPOSITORY;
 
 /// Makes the API server refuse each binding of which `condition` holds, and waits until it does.
@@ -52,6 +52,24 @@ fn refusals_block_nobody_and_another_replica_finishes_half_a_gang() {
     cluster.lab.wait_for("grep -c 'default/pair-1 .* waits for 4s' first.log", "1");
     cluster.wait_for_reason("pair-1", "BindRefused", "vetoed");
     cluster.wait_for_nodes("-l of=pair", "- -");
+    cluster.delete("--all");
+
+    // Nobody is evicted for a pod that could not be bound, and a gang that is evicted goes whole.
+    let urgent = |name: &str| {
+        pod(name, cores(8), json!({ "metadata": { "labels": { "priorityClassName": "build" } } }))
+    };
+    let seated =
+        |index: u32| with(member("whole", index, cores(2)), json!({ "spec": { "nodeName": "good" } }));
+    cluster.create(
+        [pod_group("whole", json!({ "minMember": 3 }))]
+            .into_iter()
+            .chain((0..3).map(seated))
+            .chain([urgent("cursed")]),
+    );
+    cluster.wait_for_reason("cursed", "BindRefused", "vetoed");
+    cluster.wait_for_evicted("");
+    cluster.create([urgent("welcome")]);
+    cluster.wait_for_evicted("whole-0 whole-1 whole-2");
     cluster.delete("--all");
 
     // This one has a service account, as in a pod.

@@ -66,6 +66,20 @@ fn queues_share_gpus_and_reclaim_them_within_disruption_budgets() {
     cluster.delete("red-2");
     cluster.wait_for_nodes("-l of=gang", "n1 n1");
 
+    // This needs both of the others gone, so neither goes.
+    cluster.delete("-l of=gang");
+    cluster.lab.sh(r#"kubectl patch queue blue --type=merge -p '{"spec": {"resources": {"gpu": {"quota": 4, "limit": 4}}}}'"#);
+    cluster
+        .lab
+        .sh(r#"kubectl patch queue red --type=merge -p '{"spec": {"resources": {"gpu": {"quota": 0}}}}'"#);
+    // A new leader has forgotten the refusal.
+    assert!(cluster.lab.signal("scheduler", "TERM"));
+    cluster.start("scheduler", "");
+    cluster.create([in_queue("blue", "greedy", gpus(4))]);
+    cluster.lab.wait_for("grep -c 'eviction of default/red-3 was refused' scheduler.log", "2");
+    cluster.wait_for_reason("greedy", "Unschedulable", "too little gpu");
+    cluster.wait_for_evicted("");
+
     // Which shares are on which device outlasts a restart.
     cluster.delete("--all");
     let share = |name: &str, key: &str, amount: &str| {
