@@ -3,9 +3,9 @@
 -- Put this beside slurm.conf and set JobSubmitPlugins=lua. If the site has a script already, copy all but the last two
 -- functions into it, and call ebbtide_defer(job, partitions) at the end of its slurm_job_submit.
 
--- The same choices as those given to `ebbtide steer slurm`.
+-- The same choices as those given to `ebbtide steer slurm`, whose --print-job-submit fills them in.
 local ALL = false
-local PARTITIONS = {} -- like { "batch", "long" }
+local PARTITIONS = {}
 local QOS = {}
 local ACCOUNTS = {}
 local WORD = "ebbtide"
@@ -15,7 +15,7 @@ local SECONDS = 120
 
 local function lists(names, name)
     for _, each in ipairs(names) do
-        if each == name then return true end
+        if name ~= nil and each:lower() == name:lower() then return true end
     end
     return false
 end
@@ -41,7 +41,7 @@ local function has_opted_in(job, partitions)
     end
     return ALL
         or in_listed_partitions(job, partitions)
-        or lists(QOS, job.qos or job.default_qos)
+        or lists(QOS, job.qos or job.default_qos or "normal")
         or lists(ACCOUNTS, job.account or job.default_account)
 end
 
@@ -58,7 +58,7 @@ function ebbtide_defer(job, partitions)
     if is_movable(job) and has_opted_in(job, partitions) then
         local start = os.time() + SECONDS
         job.begin_time = start
-        local note = "[ebbtide: held until " .. os.date("!%Y-%m-%dT%H:%M:%SZ", start) .. " to look for a cheaper start]"
+        local note = "[ebbtide: waiting until " .. os.date("!%Y-%m-%dT%H:%M:%SZ", start) .. " to look for a cheaper start]"
         job.comment = is_set(job.comment) and job.comment .. " " .. note or note
     end
 end

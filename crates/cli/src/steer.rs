@@ -82,7 +82,7 @@ struct Task {
     /// For the report: fill gaps in the prices by repeating them
     #[arg(long, requires = "report")]
     repeat_prices: bool,
-    /// Print the job_submit.lua that keeps a job from starting before steering has seen it
+    /// Print the job_submit.lua that keeps the jobs that opt in from starting before steering has seen them
     #[arg(long, group = "instead")]
     print_job_submit: bool,
 }
@@ -111,7 +111,7 @@ struct Site {
     /// The cluster file, for watts, boot times, the tariff and prices to fetch [default: assumed watts]
     #[arg(long, value_name = "FILE")]
     cluster: Option<PathBuf>,
-    /// Every job is released within this time of its submission [default: the cluster file's, or 24h]
+    /// A job without a delay of its own is released within this time of its submission [default: the cluster file's, or 24h]
     #[arg(long, value_name = "DURATION", value_parser = delay)]
     max_delay: Option<Duration>,
     /// How much waiting is traded for a saving, within that time [default: the cluster file's, or normal]
@@ -185,8 +185,10 @@ pub(crate) fn run(command: Command) -> Result<()> {
 }
 
 async fn slurm(Slurm { apply, power, interval, once, json, opted_in, site, task }: Slurm) -> Result<()> {
+    let OptedIn { partition: partitions, qos, account: accounts, comment: word, all } = opted_in;
+    let consent = Consent { all, partitions, qos, accounts, word };
     if task.print_job_submit {
-        return output::print(steer::JOB_SUBMIT);
+        return output::print(&consent.job_submit());
     }
     if task.release_all {
         return steer::release_all(json).await;
@@ -202,8 +204,6 @@ async fn slurm(Slurm { apply, power, interval, once, json, opted_in, site, task 
         site.has_prices() || power,
         "steering needs prices; give --prices FILE, or a cluster file that names some"
     );
-    let OptedIn { partition: partitions, qos, account: accounts, comment: word, all } = opted_in;
-    let consent = Consent { all, partitions, qos, accounts, word };
     let interval = (!once).then_some(interval);
     steer::steer(steer::Options { source: site.source(), consent, apply, power, interval, json }).await
 }

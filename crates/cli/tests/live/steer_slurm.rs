@@ -8,12 +8,12 @@ const PROMPT: &str = "SchedulerParameters=batch_sched_delay=0,sched_interval=1,b
 const STEER: &str = "ebbtide steer slurm --prices prices.csv";
 const JOB: &str = "-N1 -c4 -t 60 --wrap 'sleep 1'";
 
-/// With `lua`, the shipped script is in force after that `sed` script has edited it. Returns when the cheap hours begin.
+/// With `lua`, the shipped script is in force for those options. Returns when the cheap hours begin.
 fn slurm(accounting: bool, settings: &str, lua: Option<&str>) -> (Lab, i64) {
     let lab = Lab::isolated(&format!("{REPOSITORY}/rigs/slurm/down.sh rig"));
-    let plugin = lua.map_or("", |edit| {
+    let plugin = lua.map_or("", |options| {
         lab.sh(&format!(
-            "mkdir -p rig/etc; ebbtide steer slurm --print-job-submit | sed '{edit}' >rig/etc/job_submit.lua"
+            "mkdir -p rig/etc; ebbtide steer slurm --print-job-submit {options} >rig/etc/job_submit.lua"
         ));
         "JobSubmitPlugins=lua"
     });
@@ -43,9 +43,12 @@ fn actions(lab: &Lab, line: &str) -> Vec<Value> {
 #[test]
 #[ignore = "needs root, and Slurm with its accounting"]
 fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
-    let lua = r#"s/^local PARTITIONS = {}/local PARTITIONS = {"thrifty"}/; s/^local QOS = {}/local QOS = {"patient"}/; s/^local ACCOUNTS = {}/local ACCOUNTS = {"green"}/"#;
-    let (mut lab, cheap_from) =
-        slurm(true, "PartitionName=thrifty Nodes=ALL\nAccountingStorageEnforce=associations,qos", Some(lua));
+    let choices = "--partition thrifty --qos patient --account GREEN";
+    let (mut lab, cheap_from) = slurm(
+        true,
+        "PartitionName=thrifty Nodes=ALL\nAccountingStorageEnforce=associations,qos",
+        Some(choices),
+    );
     lab.sh("sacctmgr -i add qos patient && sacctmgr -i add account green,plain && \
             sacctmgr -i add user daemon account=plain,green defaultaccount=plain qos=normal,patient && \
             sacctmgr -i add user bin account=plain adminlevel=operator");
@@ -61,8 +64,7 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
     [&plain, &opted_out].into_iter().for_each(|job| lab.wait_for(&field(job, "State"), "COMPLETED"));
     assert_eq!(lab.sh(&format!("{owner} srun -p thrifty echo at once")), "at once");
 
-    let (steer, before) =
-        (format!("{operator} {STEER} --partition thrifty --qos patient --account green --json"), all(&lab));
+    let (steer, before) = (format!("{operator} {STEER} {choices} --json"), all(&lab));
     let imagined = actions(&lab, &format!("{steer} --once"));
     assert_eq!(all(&lab), before);
     let summary = imagined.last().unwrap();
@@ -74,7 +76,7 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
     );
 
     lab.start("steer", &format!("{steer} --apply --interval 1s"));
-    lab.wait_for("squeue -hr -O Comment:300 | grep -c 'to save about .* EUR'", "7");
+    lab.wait_for("squeue -hr -O Comment:300 | grep -c 'held until .* to run it now'", "7");
     let start_of =
         |job: &str| lab.sh(&field(job, "EligibleTime")).lines().next().unwrap().parse::<i64>().unwrap();
     for job in ways.iter().chain([&array]) {
@@ -112,7 +114,7 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
     let report: Value =
         serde_json::from_str(&lab.sh(&format!("{STEER} --report --json --since 1h"))).unwrap();
     let wait_of = |course: &str| report[course]["mean_wait_s"].as_f64().unwrap();
-    assert!(report["held_jobs"] == 6 && wait_of("real") > wait_of("unsteered") + 1.0, "{report:#}");
+    assert!(report["held_jobs"] == 4 && wait_of("real") > wait_of("unsteered") + 1.0, "{report:#}");
     // Both are metered over one period, and do the same work on nodes that stay on.
     assert!(
         (report["real"]["energy_kwh"].as_f64().unwrap()
@@ -126,7 +128,7 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
 #[test]
 #[ignore = "needs root, and Slurm"]
 fn steering_outlasts_a_restart_an_outage_and_the_end_of_its_prices() {
-    let (mut lab, cheap_from) = slurm(false, "", Some("s/^local SECONDS = 120/local SECONDS = 8/"));
+    let (mut lab, cheap_from) = slurm(false, "", Some("| sed 's/^local SECONDS = 120/local SECONDS = 8/'"));
     let forgotten = lab.submit(&format!("--comment ebbtide {JOB}"));
     assert_eq!(lab.sh(&field(forgotten, "State")), "PENDING");
     lab.wait_for(&field(forgotten, "State"), "COMPLETED");
@@ -150,6 +152,15 @@ fn steering_outlasts_a_restart_an_outage_and_the_end_of_its_prices() {
     lab.write("prices.csv", &dear_until(cheap_from + 3600));
     lab.start("steer", &steer);
     lab.wait_for(&field(job, "EligibleTime"), &(cheap_from + 3600).to_string());
+
+    // A new comment neither strands a hold, nor keeps its owner from opting out.
+    let edited = lab.submit(&format!("--comment ebbtide {JOB}"));
+    let is_noted = format!("{} | grep -c 'held until'", field(edited, "Comment"));
+    lab.wait_for(&is_noted, "1");
+    lab.sh(&format!("scontrol update JobId={edited} Comment='ebbtide again'"));
+    lab.wait_for(&is_noted, "1");
+    lab.sh(&format!("scontrol update JobId={edited} Comment=ebbtide=0"));
+    lab.wait_for(&field(edited, "State"), "COMPLETED");
 
     lab.sh("scontrol shutdown slurmctld");
     lab.wait_for("grep -c 'waiting for Slurm' steer.log", "1");

@@ -1,19 +1,22 @@
-//! What steering does to Slurm, and how it says so.
+//! What steering does to Slurm.
 
-use std::io::Write;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ebbtide_core::Time;
 use ebbtide_report::money;
 use itertools::Itertools;
-use serde_json::json;
 
 use super::commands::{self, spelled};
+use super::journal::Journal;
 use super::note::{Comment, Note};
 use super::queue::Listed;
 
 /// An argument is limited in length.
 const TASKS_PER_COMMAND: usize = 1000;
+/// Slurm has no update that depends on a job's present state, so acting on an older listing could undo an owner's change.
+const LISTING_LASTS: Duration = Duration::from_secs(1);
+const LEAST_SAVING_SHOWN: f64 = 0.01;
 
 /// In the order in which they are carried out. Whatever lets a job run comes first.
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
@@ -45,7 +48,7 @@ impl Action {
     }
 
     /// Puts actions in their order, and joins those that do the same to tasks of one array.
-    pub(super) fn arrange(mut actions: Vec<Action>) -> Vec<Action> {
+    fn arrange(mut actions: Vec<Action>) -> Vec<Action> {
         let order = |one: &Action, other: &Action| {
             one.kind.partial_cmp(&other.kind).unwrap_or(std::cmp::Ordering::Equal)
         };
@@ -62,15 +65,20 @@ impl Action {
 
     fn can_take_in(&self, other: &Action) -> bool {
         (&self.kind, self.reason, &self.comment.own) == (&other.kind, other.reason, &other.comment.own)
+            && self.was_only_deferred() == other.was_only_deferred()
             && self.array().is_some_and(|array| Some(array) == other.array())
             && self.targets.len() < TASKS_PER_COMMAND
+    }
+
+    fn was_only_deferred(&self) -> bool {
+        matches!(self.comment.note, Some(Note::DeferredUntil(_)))
     }
 
     fn array(&self) -> Option<&str> {
         self.targets[0].split_once('_').filter(|_| !self.is_on_nodes()).map(|(array, _)| array)
     }
 
-    fn is_on_nodes(&self) -> bool {
+    pub(super) fn is_on_nodes(&self) -> bool {
         matches!(self.kind, Kind::PowerUp | Kind::PowerDown)
     }
 
@@ -78,28 +86,46 @@ impl Action {
     pub(super) fn target(&self) -> String {
         match self.array().filter(|_| self.targets.len() > 1) {
             Some(array) => {
-                format!("{array}_[{}]", self.targets.iter().map(|task| &task[array.len() + 1..]).join(","))
+                let tasks =
+                    self.targets.iter().filter_map(|task| task[array.len() + 1..].parse::<u32>().ok());
+                let runs = tasks.map(|task| (task, task)).coalesce(|(first, last), (next, _)| {
+                    if next.checked_sub(1) == Some(last) {
+                        Ok((first, next))
+                    } else {
+                        Err(((first, last), (next, next)))
+                    }
+                });
+                let spell = |(first, last): (u32, u32)| {
+                    if first == last { first.to_string() } else { format!("{first}-{last}") }
+                };
+                format!("{array}_[{}]", runs.map(spell).join(","))
             }
             None => self.targets[0].clone(),
         }
     }
 
     /// Sets the start time and its note in one request, so that a crash cannot part them.
-    pub(super) async fn carry_out(&self, now: Time, currency: &str) -> Result<()> {
-        let comment = |note: Note, detail: &str| format!("Comment={}", self.comment.with(note, detail));
-        let changes = match self.kind {
+    async fn carry_out(&self, now: Time, currency: &str) -> Result<()> {
+        let start = |time: Time| format!("StartTime={}", spelled(time));
+        // A comment that cannot be written back as it is stays as it is.
+        let noted = |time: Option<Time>, note: Note, detail: &str| {
+            let comment =
+                self.comment.has_room().then(|| format!("Comment={}", self.comment.with(note, detail)));
+            time.map(start).into_iter().chain(comment).collect()
+        };
+        let changes: Vec<String> = match self.kind {
             Kind::Hold { until, saving } => {
                 let job = self.array().unwrap_or(&self.targets[0]);
-                let gain = if saving > 0.0 {
-                    format!("save about {}", money(saving, currency))
-                } else {
-                    "spread the load".into()
+                let gain = match saving >= LEAST_SAVING_SHOWN {
+                    true => format!("to save about {}", money(saving, currency)),
+                    false => "for cheaper electricity".into(),
                 };
-                let detail = format!(" to {gain}; to run it now: scontrol update JobId={job} StartTime=now");
-                vec![format!("StartTime={}", spelled(until)), comment(Note::HeldUntil(until), &detail)]
+                let detail = format!(" {gain}; to run it now: scontrol update JobId={job} StartTime=now");
+                noted(Some(until), Note::HeldUntil(until), &detail)
             }
-            Kind::Release => vec![format!("StartTime={}", spelled(now)), comment(Note::ReleasedAt(now), "")],
-            Kind::LeaveAlone => vec![comment(Note::LeftAlone, "")],
+            Kind::Release if self.was_only_deferred() => noted(Some(now), Note::PassedAt(now), ""),
+            Kind::Release => noted(Some(now), Note::ReleasedAt(now), ""),
+            Kind::LeaveAlone => noted(None, Note::LeftAlone, ""),
             Kind::PowerUp => vec!["State=POWER_UP".into()],
             Kind::PowerDown => vec!["State=POWER_DOWN".into()],
         };
@@ -108,65 +134,33 @@ impl Action {
     }
 }
 
-/// One line on standard output for each action.
-pub(super) struct Journal {
-    pub(super) is_json: bool,
-    pub(super) is_applied: bool,
+/// The actions that follow from one listing.
+pub(super) struct Batch {
+    /// Each with whether Slurm took it. A job may have started or ended since it was listed.
+    pub(super) outcomes: Vec<(Action, bool)>,
+    /// Whether some were left for a fresh listing.
+    pub(super) is_cut_short: bool,
 }
 
-impl Journal {
-    pub(super) fn record(&self, now: Time, action: &Action, currency: &str) {
-        let (name, hold) = match action.kind {
-            Kind::Hold { until, saving } => ("hold", Some((until, saving * action.targets.len() as f64))),
-            Kind::Release => ("release", None),
-            Kind::LeaveAlone => ("leave", None),
-            Kind::PowerUp => ("wake", None),
-            Kind::PowerDown => ("suspend", None),
-        };
-        let (subject, target) = (if action.is_on_nodes() { "nodes" } else { "job" }, action.target());
-        self.print(if self.is_json {
-            let mut line = json!({ "time": now.to_string(), "action": name, subject: target });
-            if let Some((until, saving)) = hold {
-                (line["until"], line["expected_saving"]) = (until.to_string().into(), saving.into());
-                line["currency"] = currency.into();
+impl Batch {
+    pub(super) async fn carry_out(actions: Vec<Action>, journal: &Journal, currency: &str) -> Batch {
+        let (began, mut outcomes) = (Instant::now(), Vec::new());
+        for action in Action::arrange(actions) {
+            if journal.is_applied && began.elapsed() > LISTING_LASTS {
+                return Batch { outcomes, is_cut_short: true };
             }
-            (line["reason"], line["applied"]) = (action.reason.into(), self.is_applied.into());
-            line.to_string()
-        } else {
-            let until = hold.map(|(until, _)| format!(" until {until}")).unwrap_or_default();
-            let saving = hold.map(|(_, saving)| format!("; expected saving {}", money(saving, currency)));
-            let mood = if self.is_applied { "" } else { "would " };
-            format!(
-                "{now} {mood}{name} {subject} {target}{until}: {}{}",
-                action.reason,
-                saving.unwrap_or_default()
-            )
-        });
+            let now = super::now();
+            let outcome = if journal.is_applied { action.carry_out(now, currency).await } else { Ok(()) };
+            match &outcome {
+                Ok(()) => journal.record(now, &action, currency),
+                Err(error) => tracing::warn!("cannot change {}: {error:#}", action.target()),
+            }
+            outcomes.push((action, outcome.is_ok()));
+        }
+        Batch { outcomes, is_cut_short: false }
     }
 
-    /// `saving` is what was expected when each of the jobs was first held.
-    pub(super) fn conclude(&self, now: Time, jobs: u64, saving: f64, currency: &str) {
-        self.print(if self.is_json {
-            let line = json!({
-                "time": now.to_string(), "action": "summary", "held_jobs": jobs, "expected_saving": saving,
-                "currency": currency, "applied": self.is_applied,
-            });
-            line.to_string()
-        } else {
-            let sum = format!(
-                "{jobs} job{} for an expected saving of {}",
-                if jobs == 1 { "" } else { "s" },
-                money(saving, currency)
-            );
-            match self.is_applied {
-                true => format!("Held {sum}."),
-                false => format!("Would have held {sum}. Nothing was changed; --apply does it."),
-            }
-        });
-    }
-
-    /// Steering goes on if nobody reads.
-    fn print(&self, line: String) {
-        let _ = writeln!(std::io::stdout(), "{line}");
+    pub(super) fn refused(&self) -> usize {
+        self.outcomes.iter().filter(|(_, is_done)| !is_done).count()
     }
 }

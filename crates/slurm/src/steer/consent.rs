@@ -2,9 +2,11 @@
 
 use ebbtide_core::Duration;
 use ebbtide_formats::{Operation, parse_duration};
+use itertools::Itertools;
 
 use super::queue::Listed;
 
+const JOB_SUBMIT: &str = include_str!("../../../../deploy/slurm/job_submit.lua");
 /// Slurm stamps a submission and its eligibility a moment apart.
 const AT_ONCE: Duration = Duration::from_seconds(2);
 
@@ -24,6 +26,29 @@ pub struct Consent {
 }
 
 impl Consent {
+    /// The script for Slurm's `JobSubmitPlugins=lua`, which keeps these jobs from starting before steering has seen them.
+    pub fn job_submit(&self) -> String {
+        let literal = |text: &str| {
+            let escaped =
+                text.bytes().map(|byte| match byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
+                    true => char::from(byte).to_string(),
+                    false => format!("\\{byte:03}"),
+                });
+            format!("\"{}\"", escaped.collect::<String>())
+        };
+        let list = |names: &[String]| format!("{{{}}}", names.iter().map(|name| literal(name)).join(", "));
+        let choices = [
+            ("ALL", "false", self.all.to_string()),
+            ("PARTITIONS", "{}", list(&self.partitions)),
+            ("QOS", "{}", list(&self.qos)),
+            ("ACCOUNTS", "{}", list(&self.accounts)),
+            ("WORD", "\"ebbtide\"", literal(&self.word)),
+        ];
+        choices.iter().fold(JOB_SUBMIT.into(), |script: String, (name, usual, own)| {
+            script.replacen(&format!("local {name} = {usual}"), &format!("local {name} = {own}"), 1)
+        })
+    }
+
     /// The longest that the job's owner has agreed to wait, which is zero for a job that has not opted in.
     pub(super) fn delay_of(&self, job: &Listed, usual: Duration) -> Duration {
         let lists = |names: &[String], name: &str| names.iter().any(|each| each.eq_ignore_ascii_case(name));

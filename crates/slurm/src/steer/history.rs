@@ -39,17 +39,19 @@ pub(super) struct History {
     pub(super) log: JobLog,
     /// By each run's id and start.
     pub(super) nodes: HashMap<(String, Time), NodeSet>,
-    /// How many runs have a note of steering's.
-    pub(super) noted: u64,
+    /// How many runs the planner has held.
+    pub(super) held: u64,
 }
 
 impl History {
     /// Of the jobs that were submitted `since`, or `None` if none of those has started.
     pub(super) async fn ask(since: Time, site: &Site) -> Result<Option<History>> {
         let start = format!("--starttime={}", spelled(since));
-        // sacct selects by when a job became eligible, and may still have the end of a hold that was lifted early.
-        let arguments = ["--allusers", "--allocations", "--duplicates", &start, "--endtime=now+8days"];
-        let (mut export, mut nodes, mut noted) = (FIELDS[2..].join("|"), HashMap::new(), 0);
+        // This state means at any time in the period. Without one, sacct misses tasks of an array that started as soon as
+        // their start time was changed.
+        let arguments =
+            ["--allusers", "--allocations", "--duplicates", &start, "--endtime=now", "--state=running"];
+        let (mut export, mut nodes, mut held) = (FIELDS[2..].join("|"), HashMap::new(), 0);
         for [list, comment, mut row @ ..] in commands::table("sacct", &arguments, FIELDS).await? {
             let [id, submit, eligible, start, ..] = &mut row;
             let Some(start) = time(start).filter(|_| time(submit) >= Some(since)) else { continue };
@@ -57,9 +59,13 @@ impl History {
             if ran_on.is_empty() {
                 continue;
             }
-            if Comment::read(&comment).note.is_some() {
+            // Any later eligibility is the doing of its owner, an administrator or an array's throttle.
+            let note = Comment::read(&comment).note;
+            if let Some(note) =
+                note.filter(|note| time(eligible).is_none_or(|time| time > start || note.agrees_with(time)))
+            {
                 eligible.clone_from(submit);
-                noted += 1;
+                held += u64::from(note.tells_of_a_hold());
             }
             nodes.insert((id.clone(), start), ran_on);
             export.extend(["\n", &row.map(|field| field.replace(['|', '\n'], " ")).join("|")]);
@@ -72,7 +78,7 @@ impl History {
         let mut log = read_log(Source::new("sacct", Cursor::new(export + "\n"))?, &options)?;
         // The zone is not assumed here, but asked for.
         log.assumptions.retain(|assumption| !assumption.ends_with("read as UTC."));
-        Ok(Some(History { log, nodes, noted }))
+        Ok(Some(History { log, nodes, held }))
     }
 
     /// Takes a gate without prices through the jobs that have ended, so that it knows run times and the daily rhythm.

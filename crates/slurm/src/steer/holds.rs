@@ -39,10 +39,31 @@ struct Tracked {
     was_held_by_others: bool,
     /// In a dry run, the hold that it would have.
     imagined: Option<Time>,
+    /// The last start time that steering is known to have set, by which it knows its hold under a new comment.
+    last_hold: Option<Time>,
+    has_lost_its_note: bool,
     is_counted: bool,
     /// When its nodes are to be woken, if steering does that.
     wake_at: Option<Time>,
     paused_until: Time,
+}
+
+impl Tracked {
+    fn new(job: Job, listed: Listed) -> Tracked {
+        Tracked {
+            is_counted: listed.comment.note.is_some_and(Note::tells_of_a_hold),
+            listed,
+            job,
+            is_listed: true,
+            is_done: false,
+            was_held_by_others: false,
+            imagined: None,
+            last_hold: None,
+            has_lost_its_note: false,
+            wake_at: None,
+            paused_until: Time::default(),
+        }
+    }
 }
 
 impl Holds {
@@ -80,24 +101,11 @@ impl Holds {
         self.gate.review(now);
     }
 
-    fn follow_job(&mut self, listed: Listed, site: &Site) {
+    fn follow_job(&mut self, mut listed: Listed, site: &Site) {
         // A requeued job has a new submission.
         let is_new = self.jobs.get(&listed.id).is_none_or(|known| known.listed.submitted != listed.submitted);
         if is_new {
-            let job = self.new_job(&listed.user);
-            let (is_listed, is_done, was_held_by_others, imagined, is_counted, wake_at, paused_until) =
-                Default::default();
-            let tracked = Tracked {
-                listed: listed.clone(),
-                job,
-                is_listed,
-                is_done,
-                was_held_by_others,
-                imagined,
-                is_counted,
-                wake_at,
-                paused_until,
-            };
+            let tracked = Tracked::new(self.new_job(&listed.user), listed.clone());
             let earlier = self.jobs.insert(listed.id.clone(), tracked);
             earlier.into_iter().for_each(|earlier| self.gate.forget(earlier.job.id));
         }
@@ -107,6 +115,10 @@ impl Holds {
         if tracked.is_done || tracked.imagined.is_some() {
             return;
         }
+        let hold = tracked.last_hold.filter(|&until| listed.eligible == Some(until));
+        tracked.has_lost_its_note = listed.comment.note.is_none() && hold.is_some();
+        listed.comment.note = listed.comment.note.or(hold.map(Note::HeldUntil));
+        tracked.last_hold = listed.comment.note.and_then(Note::until);
         let may_be_held = has_free_start(&listed) && !tracked.was_held_by_others;
         let (job, partition) =
             (&mut tracked.job, listed.partitions.split(',').next().and_then(|name| site.partition(name)));
@@ -115,8 +127,10 @@ impl Holds {
         (job.groups, job.limit) = (vec![listed.tasks.clone()], listed.limit);
         job.partition = partition.unwrap_or(PartitionId(u32::MAX));
         // A dry run stops nothing, so most jobs have started before it sees them.
-        let would_wait =
-            is_new && may_be_held && self.imagines_since.is_some_and(|since| listed.submitted >= since);
+        let would_wait = is_new
+            && may_be_held
+            && listed.stage != Stage::Over(None)
+            && self.imagines_since.is_some_and(|since| listed.submitted >= since);
         tracked.listed = Listed { stage: if would_wait { Stage::Pending } else { listed.stage }, ..listed };
         let Listed { stage, submitted, eligible, .. } = tracked.listed;
         let (start, end) = match stage {
@@ -149,14 +163,19 @@ impl Holds {
             }
             let (kind, reason) = match (wanted, present) {
                 _ if tracked.paused_until > now => continue,
-                (Some((until, _)), Some(present)) if until == present => continue,
+                (Some((until, _)), Some(present)) if until == present && !tracked.has_lost_its_note => {
+                    continue;
+                }
                 (Some((until, hold)), _) if until > now + SHORTEST_HOLD => {
-                    let reason =
-                        if tracked.is_counted { "the plan has changed" } else { "a later start is cheaper" };
+                    let has_moved = tracked.is_counted && present != Some(until);
+                    let reason = if has_moved { "the plan has changed" } else { "a later start is cheaper" };
                     (Kind::Hold { until, saving: hold.saving }, reason)
                 }
                 (_, Some(_)) if is_booting => continue,
                 (_, Some(_)) if !has_prices => (Kind::Release, "the prices have run out"),
+                (_, Some(_)) if tracked.was_held_by_others || !has_free_start(listed) => {
+                    (Kind::Release, "it is not a job that steering may hold")
+                }
                 (_, Some(_)) if tracked.job.max_delay == Some(Duration::ZERO) => {
                     (Kind::Release, "it has not opted in")
                 }
@@ -186,7 +205,7 @@ impl Holds {
             match action.kind {
                 _ if !is_done => tracked.paused_until = now + PAUSE_AFTER_REFUSAL,
                 Kind::Hold { until, saving } => {
-                    tracked.imagined = self.imagines_since.map(|_| until);
+                    (tracked.imagined, tracked.last_hold) = (self.imagines_since.map(|_| until), Some(until));
                     if !std::mem::replace(&mut tracked.is_counted, true) {
                         self.totals = (self.totals.0 + 1, self.totals.1 + saving);
                     }
@@ -200,13 +219,15 @@ impl Holds {
 /// Set if steering's hold on the job is in force. While someone else holds it too, Slurm does not show its start time.
 pub(super) fn held_until(job: &Listed, now: Time) -> Option<Time> {
     job.eligible.filter(|&time| {
-        time > now && job.stage == Stage::Pending && job.comment.note == Some(Note::HeldUntil(time))
+        time > now && job.stage == Stage::Pending && job.comment.note.and_then(Note::until) == Some(time)
     })
 }
 
 /// Whether its comment speaks of a hold that is no longer there.
 fn is_overridden(job: &Listed, now: Time) -> bool {
-    let Some(Note::HeldUntil(until)) = job.comment.note else { return false };
+    let Some(until) = job.comment.note.and_then(Note::until).filter(|_| job.comment.has_room()) else {
+        return false;
+    };
     until > now
         && !matches!(job.stage, Stage::Over(_))
         && job.eligible.is_some_and(|eligible| eligible != until)

@@ -5,37 +5,37 @@
 //! outage or a failed command needs no recovery of its own.
 
 mod action;
+mod checks;
 mod commands;
 mod consent;
 mod history;
 mod holds;
+mod journal;
 mod note;
 mod power;
 mod queue;
 mod report;
 mod site;
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use ebbtide_core::{Duration, Gate, PowerPolicy, Time};
 use ebbtide_fetch::{PriceSource, PriceWatch};
 use ebbtide_formats::{ClusterFile, NodeModels};
 
-use action::{Action, Journal, Kind};
+use action::{Action, Batch, Kind};
 use commands::Failure;
 pub use consent::Consent;
 use history::History;
 use holds::{Holds, held_until};
+use journal::Journal;
 use power::Power;
 pub use report::report;
 use site::{Settings, Site};
 
-/// For Slurm's `JobSubmitPlugins=lua`. It keeps a job from starting before steering has seen it.
-pub const JOB_SUBMIT: &str = include_str!("../../../../deploy/slurm/job_submit.lua");
-
 /// How far back the gate learns from when it starts.
 const LEARNED_FROM: Duration = Duration::from_seconds(7 * 86_400);
-/// After this long, a cycle leaves its other actions to the next, which has a fresh view of the queue.
-const ACTING: Duration = Duration::from_seconds(10);
 
 /// How to steer.
 pub struct Options<'a> {
@@ -59,7 +59,7 @@ pub async fn steer(options: Options<'_>) -> Result<()> {
     let journal = Journal { is_json: options.json, is_applied: options.apply };
     let termination = ebbtide_cluster::termination()?;
     let cycles = async {
-        let mut is_out = false;
+        let (mut is_out, mut refused) = (false, 0);
         loop {
             let outcome = async {
                 let steering = match &mut steering {
@@ -68,18 +68,25 @@ pub async fn steer(options: Options<'_>) -> Result<()> {
                 };
                 steering.cycle(&options, &mut prices, &journal).await
             };
-            match (outcome.await, options.interval) {
-                (Err(error), Some(_)) if error.is::<Failure>() => {
-                    if !std::mem::replace(&mut is_out, true) {
-                        tracing::warn!("{error}; waiting for Slurm, while holds run out by themselves");
+            match outcome.await {
+                Ok(batch) => {
+                    if std::mem::take(&mut is_out) {
+                        tracing::info!("Slurm answers again");
+                    }
+                    refused += batch.refused();
+                    if batch.is_cut_short && batch.refused() < batch.outcomes.len() {
+                        continue;
                     }
                 }
-                (Ok(()), Some(_)) if std::mem::take(&mut is_out) => tracing::info!("Slurm answers again"),
-                (Ok(()), Some(_)) => {}
-                (outcome, _) => return outcome,
+                Err(error) if !error.is::<Failure>() || options.interval.is_none() => return Err(error),
+                Err(error) if !std::mem::replace(&mut is_out, true) => {
+                    tracing::warn!("{error}; waiting for Slurm, while holds run out by themselves");
+                }
+                Err(_) => {}
             }
-            let pause = options.interval.unwrap_or_default().milliseconds().unsigned_abs();
-            tokio::time::sleep(std::time::Duration::from_millis(pause)).await;
+            let Some(interval) = options.interval else { return expect_no_refusal(refused) };
+            tokio::time::sleep(std::time::Duration::from_millis(interval.milliseconds().unsigned_abs()))
+                .await;
         }
     };
     tokio::select! {
@@ -93,22 +100,29 @@ pub async fn steer(options: Options<'_>) -> Result<()> {
 
 /// Lifts every hold of steering's, and no other.
 pub async fn release_all(json: bool) -> Result<()> {
-    let (listing, journal) = (queue::ask().await?, Journal { is_json: json, is_applied: true });
-    let held = listing.iter().filter(|job| held_until(job, now()).is_some());
-    let actions =
-        Action::arrange(held.map(|job| Action::on_job(Kind::Release, job, "--release-all")).collect());
-    let mut refused = 0;
-    for action in &actions {
-        refused += usize::from(!carry_out(action, &journal, "").await);
+    let (journal, mut tried, mut refused) = (Journal { is_json: json, is_applied: true }, HashSet::new(), 0);
+    loop {
+        let listing = queue::ask().await?;
+        let held = listing.iter().filter(|job| held_until(job, now()).is_some() && !tried.contains(&job.id));
+        let actions = held.map(|job| Action::on_job(Kind::Release, job, "--release-all"));
+        let batch = Batch::carry_out(actions.collect(), &journal, "").await;
+        refused += batch.refused();
+        tried.extend(batch.outcomes.into_iter().flat_map(|(action, _)| action.targets));
+        if !batch.is_cut_short {
+            break;
+        }
     }
-    ensure!(
-        refused == 0,
-        "Slurm refused {refused} of {} releases; those holds run out by themselves",
-        actions.len()
-    );
-    if actions.is_empty() {
+    if tried.is_empty() {
         tracing::info!("no job is held for cheaper electricity");
     }
+    expect_no_refusal(refused)
+}
+
+fn expect_no_refusal(refused: usize) -> Result<()> {
+    ensure!(
+        refused == 0,
+        "Slurm refused {refused} of the changes; others' jobs need root or an operator, and nodes need root"
+    );
     Ok(())
 }
 
@@ -125,7 +139,7 @@ impl Steering {
         let (file, began) = (options.source.site, now());
         let (settings, models) = (Settings::ask().await?, file.node_models());
         let site = Site::ask(&settings, &models).await?;
-        check(options, &settings, &site)?;
+        checks::check(options, &settings, &site).await?;
         let own = options.power.then_some(file.power.idle_timeout);
         let sleep = own.or(settings.idle_timeout().map(PowerPolicy::OffWhenIdle)).unwrap_or_default();
         let gate = Gate::new(&site.cluster, file.planner_config(), sleep, began - LEARNED_FROM);
@@ -154,7 +168,7 @@ impl Steering {
         options: &Options<'_>,
         prices: &mut PriceWatch,
         journal: &Journal,
-    ) -> Result<()> {
+    ) -> Result<Batch> {
         let (site, listing) = (Site::ask(&self.settings, &self.models).await?, queue::ask().await?);
         let (began, file) = (now(), options.source.site);
         let has_changed = site.cluster != self.site.cluster || site.names != self.site.names;
@@ -169,52 +183,10 @@ impl Steering {
                 .get_or_insert_with(|| Power::new(&self.site, file.power_config(true), options.apply, began));
             actions.extend(power.actions(began, &self.site, &self.holds.imminent(began).collect::<Vec<_>>()));
         }
-        for action in Action::arrange(actions) {
-            if options.interval.is_some() && now() - began > ACTING {
-                break;
-            }
-            let is_done = carry_out(&action, journal, currency(file, prices)).await;
-            self.holds.note_outcome(began, &action, is_done);
-        }
-        Ok(())
+        let batch = Batch::carry_out(actions, journal, currency(file, prices)).await;
+        batch.outcomes.iter().for_each(|(action, is_done)| self.holds.note_outcome(began, action, *is_done));
+        Ok(batch)
     }
-}
-
-/// Returns whether Slurm took it. A job may have started or ended since it was listed.
-async fn carry_out(action: &Action, journal: &Journal, currency: &str) -> bool {
-    let now = now();
-    let outcome = if journal.is_applied { action.carry_out(now, currency).await } else { Ok(()) };
-    match &outcome {
-        Ok(()) => journal.record(now, action, currency),
-        Err(error) => tracing::warn!("cannot change {}: {error:#}", action.target()),
-    }
-    outcome.is_ok()
-}
-
-fn check(options: &Options, settings: &Settings, site: &Site) -> Result<()> {
-    for name in &options.consent.partitions {
-        let known = site.cluster.partitions.iter().map(|partition| partition.name.as_str());
-        ensure!(
-            site.partition(name).is_some(),
-            "Slurm has no partition {name:?}, only {}",
-            known.collect::<Vec<_>>().join(", ")
-        );
-    }
-    ensure!(
-        !options.power || settings.can_switch_nodes(),
-        "--power needs Slurm's power saving: SuspendProgram, ResumeProgram and SuspendTime in slurm.conf"
-    );
-    if options.apply && !settings.get("JobSubmitPlugins").contains("lua") {
-        tracing::warn!(
-            "Slurm has no job_submit.lua, so a job may start before it can be held; see --print-job-submit"
-        );
-    }
-    if options.apply && !settings.get("AccountingStoreFlags").contains("job_comment") {
-        tracing::warn!(
-            "--report will need AccountingStoreFlags=job_comment in slurm.conf to tell which jobs were held"
-        );
-    }
-    Ok(())
 }
 
 fn currency<'a>(file: &'a ClusterFile, prices: &'a PriceWatch) -> &'a str {

@@ -3,15 +3,21 @@
 use ebbtide_core::{Duration, Time};
 
 const OPENING: &str = "[ebbtide: ";
+const DEFERRED: &str = "waiting until ";
+const PASSED: &str = "passed at ";
 const HELD: &str = "held until ";
 const RELEASED: &str = "released at ";
 /// Slurm takes comments of 1,024 bytes, and the rest is for the note.
 const LONGEST_OWN_TEXT: usize = 800;
 /// Slurm moves a start time that has passed up to the moment at which it hears of it.
-const RELEASE_LAG: Duration = Duration::MINUTE;
+const RELEASE_LAG: Duration = Duration::from_seconds(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Note {
+    /// By the submit script.
+    DeferredUntil(Time),
+    /// That was lifted without any hold.
+    PassedAt(Time),
     HeldUntil(Time),
     ReleasedAt(Time),
     /// Someone else has changed the job's start, so it is not touched again.
@@ -22,10 +28,20 @@ impl Note {
     /// Whether the start time that Slurm has is still the one that steering set.
     pub(super) fn agrees_with(self, eligible: Time) -> bool {
         match self {
-            Note::HeldUntil(time) => eligible == time,
-            Note::ReleasedAt(time) => (time..time + RELEASE_LAG).contains(&eligible),
+            Note::DeferredUntil(time) | Note::HeldUntil(time) => eligible == time,
+            Note::PassedAt(time) | Note::ReleasedAt(time) => (time..time + RELEASE_LAG).contains(&eligible),
             Note::LeftAlone => false,
         }
+    }
+
+    /// The start time of a job that it keeps waiting.
+    pub(super) fn until(self) -> Option<Time> {
+        if let Note::DeferredUntil(time) | Note::HeldUntil(time) = self { Some(time) } else { None }
+    }
+
+    /// Whether the planner has held the job.
+    pub(super) fn tells_of_a_hold(self) -> bool {
+        matches!(self, Note::HeldUntil(_) | Note::ReleasedAt(_))
     }
 }
 
@@ -48,6 +64,8 @@ impl Comment {
             )
         };
         let note = time_after(HELD).map(Note::HeldUntil).or(time_after(RELEASED).map(Note::ReleasedAt));
+        let note =
+            note.or(time_after(DEFERRED).map(Note::DeferredUntil)).or(time_after(PASSED).map(Note::PassedAt));
         Comment {
             own: format!("{}{after}", before.strip_suffix(' ').unwrap_or(before)),
             note: note.or(Some(Note::LeftAlone)),
@@ -62,6 +80,8 @@ impl Comment {
     /// `detail` follows the note.
     pub(super) fn with(&self, note: Note, detail: &str) -> String {
         let words = match note {
+            Note::DeferredUntil(time) => format!("{DEFERRED}{time}"),
+            Note::PassedAt(time) => format!("{PASSED}{time}"),
             Note::HeldUntil(time) => format!("{HELD}{time}"),
             Note::ReleasedAt(time) => format!("{RELEASED}{time}"),
             Note::LeftAlone => "left alone".into(),
@@ -78,7 +98,10 @@ mod tests {
     fn a_note_comes_back_and_the_owners_text_is_unchanged() {
         let time = Time::from_seconds(1_800_000_000);
         for own in ["", "run [2] \n of 3 ", "[ebbtide: unclosed"] {
-            for note in [Note::HeldUntil(time), Note::ReleasedAt(time), Note::LeftAlone] {
+            for note in
+                [Note::DeferredUntil, Note::PassedAt, Note::HeldUntil, Note::ReleasedAt, |_| Note::LeftAlone]
+                    .map(|note| note(time))
+            {
                 let written = Comment::read(own).with(note, " to save 1 EUR; or not");
                 assert_eq!(Comment::read(&written), Comment { own: own.into(), note: Some(note) });
             }

@@ -63,7 +63,12 @@ pub(super) async fn ask() -> Result<Vec<Listed>> {
         "Comment",
     ];
     let rows = commands::table("squeue", &["--all", "--array", "--states=all"], fields).await?;
-    Ok(rows.into_iter().filter_map(read).collect())
+    let mut jobs: Vec<Listed> = rows.into_iter().filter_map(read).collect();
+    // squeue's own order changes with start times, and a restart should arrive at the same plan.
+    jobs.sort_by_cached_key(|job| {
+        job.id.split(['_', '+']).map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>()
+    });
+    Ok(jobs)
 }
 
 fn read(row: [String; 19]) -> Option<Listed> {

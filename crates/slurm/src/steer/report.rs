@@ -16,11 +16,12 @@ pub async fn report(
     power: bool,
     repeat_prices: bool,
 ) -> Result<(Hindsight, u64)> {
+    ensure!(since <= super::now(), "--since is {since}, which is yet to come");
     let (file, slurm) = (source.site, Settings::ask().await?);
     ensure!(slurm.has_accounting(), "the report reads sacct, and this Slurm keeps no accounts");
     let mut site = Site::ask(&slurm, &file.node_models()).await?;
     let history = History::ask(since, &site).await?;
-    let History { mut log, nodes, noted } =
+    let History { mut log, nodes, held } =
         history.with_context(|| format!("no job that was submitted since {since} has started"))?;
     if !slurm.get("AccountingStoreFlags").contains("job_comment") {
         log.assumptions.push(
@@ -40,5 +41,5 @@ pub async fn report(
     (settings.backfill, settings.repeat_prices) = (file.operation.backfill, repeat_prices);
     let scenario = Scenario::new(log, file, source.read()?, settings)?;
     let nodes_of = |job: &LoggedJob| nodes.get(&(job.id.to_string(), job.start)).cloned().unwrap_or_default();
-    Ok((Hindsight::new(scenario, nodes_of, timeouts)?, noted))
+    Ok((Hindsight::new(scenario, nodes_of, timeouts)?, held))
 }
