@@ -146,7 +146,9 @@ def main() -> None:
     rates = f"{own.pods_per_second:.0f} / {peer.pods_per_second:.0f} pods a second"
     cpu = f"{own.cpu_seconds:.2f} s / {peer.cpu_seconds:.2f} s"
     met = [
-        row("Time for a pod, to kube-scheduler's", rates, peer.pods_per_second / own.pods_per_second, round(1 / 1.5, 3)),
+        row(
+            "Time for a pod, to kube-scheduler's", rates, peer.pods_per_second / own.pods_per_second, round(1 / 1.5, 3)
+        ),
         row("CPU time, to kube-scheduler's", cpu, own.cpu_seconds / peer.cpu_seconds, 0.2),
     ]
     sys.exit(0 if all(met) else 1)

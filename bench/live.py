@@ -8,7 +8,6 @@ machine, in a network namespace that has only loopback. It also times a standby'
 """
 
 import argparse
-import os
 import random
 import signal
 import statistics

@@ -181,7 +181,7 @@ fn steering_outlasts_a_restart_an_outage_and_the_end_of_its_prices() {
 #[test]
 #[ignore = "needs root, and Slurm"]
 fn idle_nodes_sleep_and_are_woken_for_a_held_job() {
-    let settings = "SuspendProgram=/bin/true\nResumeProgram=LAB/resume\nSuspendTime=86400\nSuspendTimeout=1\nResumeTimeout=600\nSuspendExcNodes=n4";
+    let settings = "SuspendProgram=/bin/true\nResumeProgram=LAB/resume\nSuspendTime=3600\nSuspendTimeout=1\nResumeTimeout=600\nSuspendExcNodes=n4";
     let (mut lab, cheap_from) = slurm(false, settings, Some(""));
     let busy = lab.submit("-w n3 -c1 --wrap 'sleep 600'");
     lab.wait_for(&field(busy, "State"), "RUNNING");

@@ -12,6 +12,8 @@ mod pass;
 mod site;
 mod tasks;
 mod terms;
+#[cfg(test)]
+mod tests;
 mod workloads;
 
 use std::cell::RefCell;
