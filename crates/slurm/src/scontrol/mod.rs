@@ -12,6 +12,7 @@ use ebbtide_cluster::protocol::control::Action;
 use ebbtide_cluster::protocol::node_record::Service;
 use ebbtide_cluster::protocol::request::Kind;
 use ebbtide_cluster::protocol::{Control, Filter, SetNodes};
+use nix::sys::signal::{SigSet, Signal};
 
 use crate::{printing, scancel, sinfo, values};
 use update::Settings;
@@ -75,6 +76,10 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         "resume" => Action::Resume,
         other => bail!("the command {other} is not supported; --help lists those that are"),
     };
+    // A job that requeues itself is stopped at once, and must not see this command fail for that.
+    if matches!(action, Action::Requeue | Action::RequeueHold) && std::env::var_os("SLURM_JOB_ID").is_some() {
+        SigSet::from(Signal::SIGTERM).thread_block()?;
+    }
     let ids: Vec<&str> = rest.iter().map(|word| value_of("jobid", word).unwrap_or(word)).collect();
     let filter = Filter {
         targets: values::targets(&ids.join(",")).map_err(anyhow::Error::msg)?.0,
