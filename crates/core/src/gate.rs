@@ -123,9 +123,4 @@ impl Gate {
         let entry = self.jobs.get(&id)?;
         self.planner.hold(now, entry.pool, entry.rank)
     }
-
-    /// When the next review is due if nothing happens first.
-    pub fn next_wake_up(&self) -> Time {
-        self.planner.next_wake_up()
-    }
 }

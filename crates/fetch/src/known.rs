@@ -96,7 +96,7 @@ impl KnownPrices {
     }
 
     /// Whether the market's price at that time is known.
-    pub fn has_one_at(&self, time: Time) -> bool {
+    pub(crate) fn has_one_at(&self, time: Time) -> bool {
         self.since(time).first().is_some_and(|interval| interval.start <= time)
     }
 

@@ -11,13 +11,14 @@ const MIG_ENABLED: &str = "node-role.kubernetes.io/mig-enabled";
 const MIG_STRATEGY: &str = "nvidia.com/mig.strategy";
 const GPU_MEMORY: &str = "nvidia.com/gpu.memory";
 
-/// The slot of a resource, new if need be. GPUs count alike whichever vendor's name they have.
+/// GPUs count alike whichever vendor's name they have.
+pub fn is_gpu(resource: &str) -> bool {
+    resource.ends_with("/gpu")
+}
+
+/// The slot of a resource, new if need be.
 pub fn declare(names: &mut ResourceNames, name: &str) -> Result<Slot, String> {
-    if name.ends_with("/gpu") {
-        Ok(Slot::GPU)
-    } else {
-        names.declare(name).map_err(|cause| cause.to_string())
-    }
+    if is_gpu(name) { Ok(Slot::GPU) } else { names.declare(name).map_err(|cause| cause.to_string()) }
 }
 
 /// Nodes with the default watts, and what their labels say of their GPUs.

@@ -109,7 +109,7 @@ impl Scenario {
         for partition in &mut site.cluster.partitions {
             partition.pause_cost = partition.pause_cost.or(settings.pause_cost);
         }
-        let zone = site.zone.clone().unwrap_or(TimeZone::UTC);
+        let zone = site.zone_or_utc();
         // Before any job is rejected, so that two clusters meet the same prices.
         let first_logged = log.jobs.iter().map(|job| job.submit).min().unwrap_or_default();
         let days_moved = settings.start.map_or(0, |date| move_log(&mut log, date, &zone));

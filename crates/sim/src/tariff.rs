@@ -24,7 +24,7 @@ impl Tariff {
         prices: Option<PriceSeries>,
         repeats: bool,
     ) -> Result<Option<Tariff>, Error> {
-        let (rates, zone) = (site.rates.clone(), site.zone.clone().unwrap_or(TimeZone::UTC));
+        let (rates, zone) = (site.rates.clone(), site.zone_or_utc());
         let (market, currency) = match prices {
             _ if !rates.follows_market() => (None, site.currency.clone().unwrap_or_default()),
             None => return Ok(None),

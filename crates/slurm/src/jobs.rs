@@ -145,17 +145,13 @@ impl<'a> Job<'a> {
         if self.tasks.is_empty() {
             return self.status.task.map_or("N/A".into(), |task| task.to_string());
         }
-        let run = |run: ebbtide_cluster::protocol::array::Range| {
-            if run.first == run.last { run.first.to_string() } else { format!("{}-{}", run.first, run.last) }
-        };
         let throttle = self
             .spec
             .array
             .as_ref()
             .filter(|array| array.throttle > 0)
             .map(|array| format!("%{}", array.throttle));
-        values::runs(self.tasks.iter().copied()).into_iter().map(run).join(",")
-            + &throttle.unwrap_or_default()
+        values::spell_runs(self.tasks.iter().copied()) + &throttle.unwrap_or_default()
     }
 
     pub(crate) fn state_code(&self) -> &'static str {

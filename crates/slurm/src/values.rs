@@ -160,7 +160,7 @@ pub(crate) fn array(text: &str) -> Parsed<Array> {
 }
 
 /// Rising numbers, as ranges without gaps.
-pub(crate) fn runs(numbers: impl Iterator<Item = u32>) -> Vec<array::Range> {
+fn runs(numbers: impl Iterator<Item = u32>) -> Vec<array::Range> {
     let singles = numbers.map(|number| array::Range { first: number, last: number, step: 1 });
     singles
         .coalesce(|run, next| {
@@ -171,6 +171,14 @@ pub(crate) fn runs(numbers: impl Iterator<Item = u32>) -> Vec<array::Range> {
             }
         })
         .collect()
+}
+
+/// Rising numbers, like `1-3,5`.
+pub(crate) fn spell_runs(numbers: impl Iterator<Item = u32>) -> String {
+    let spell = |array::Range { first, last, .. }| {
+        if first == last { first.to_string() } else { format!("{first}-{last}") }
+    };
+    runs(numbers).into_iter().map(spell).join(",")
 }
 
 #[derive(Clone, Debug, Default)]

@@ -6,7 +6,8 @@ use ebbtide_core::{
     Cluster, Locality, NodeGroup, NodeRange, Partition, Queue, QueueId, ResourceNames, Resources, Sharing,
     Slot,
 };
-use ebbtide_formats::{NodeModels, hardware};
+use ebbtide_formats::NodeModels;
+use ebbtide_formats::hardware::{self, is_gpu};
 use indexmap::IndexSet;
 
 use crate::objects::{Constraint, Node, Objects};
@@ -179,8 +180,4 @@ impl Site {
             .map(|label| (!label.is_empty()).then(|| level(label)).transpose());
         Ok(Locality { required: required?, preferred: preferred? })
     }
-}
-
-pub(super) fn is_gpu(resource: &str) -> bool {
-    resource.ends_with("/gpu")
 }

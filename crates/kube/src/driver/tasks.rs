@@ -1,10 +1,11 @@
 //! One pod as a task: what it asks for, and the nodes that are out of the question.
 
 use ebbtide_core::{Devices, NodeRange, NodeSet, Resources, Selector, Slot, TaskGroup};
+use ebbtide_formats::hardware::is_gpu;
 
 use super::Driver;
 use super::explain::{Excuse, INVALID, UNSCHEDULABLE, UNSUPPORTED};
-use super::site::{Site, is_gpu};
+use super::site::Site;
 use crate::names;
 use crate::objects::{Node, Pod, fulfils_any};
 

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use ebbtide_core::Time;
 use ebbtide_report::money;
-use itertools::Itertools;
 
 use super::commands::{self, spelled};
 use super::journal::Journal;
 use super::note::{Comment, Note};
 use super::queue::Listed;
+use crate::values;
 
 /// An argument is limited in length.
 const TASKS_PER_COMMAND: usize = 1000;
@@ -88,17 +88,7 @@ impl Action {
             Some(array) => {
                 let tasks =
                     self.targets.iter().filter_map(|task| task[array.len() + 1..].parse::<u32>().ok());
-                let runs = tasks.map(|task| (task, task)).coalesce(|(first, last), (next, _)| {
-                    if next.checked_sub(1) == Some(last) {
-                        Ok((first, next))
-                    } else {
-                        Err(((first, last), (next, next)))
-                    }
-                });
-                let spell = |(first, last): (u32, u32)| {
-                    if first == last { first.to_string() } else { format!("{first}-{last}") }
-                };
-                format!("{array}_[{}]", runs.map(spell).join(","))
+                format!("{array}_[{}]", values::spell_runs(tasks))
             }
             None => self.targets[0].clone(),
         }

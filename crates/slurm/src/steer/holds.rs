@@ -216,7 +216,7 @@ impl Holds {
     }
 }
 
-/// Set if steering's hold on the job is in force. While someone else holds it too, Slurm does not show its start time.
+/// Set if steering's hold on the job is in force.
 pub(super) fn held_until(job: &Listed, now: Time) -> Option<Time> {
     job.eligible.filter(|&time| {
         time > now && job.stage == Stage::Pending && job.comment.note.and_then(Note::until) == Some(time)

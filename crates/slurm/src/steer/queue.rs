@@ -30,7 +30,7 @@ pub(super) struct Listed {
     pub(super) qos: String,
     pub(super) account: String,
     pub(super) submitted: Time,
-    /// When it may start. That is unknown while it is held, or depends on another job.
+    /// When it may start. That may be unknown while it is held, or depends on another job.
     pub(super) eligible: Option<Time>,
     pub(super) limit: Option<Duration>,
     pub(super) tasks: TaskGroup,
