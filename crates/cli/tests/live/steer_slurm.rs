@@ -115,6 +115,7 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
         serde_json::from_str(&lab.sh(&format!("{STEER} --report --json --since 1h"))).unwrap();
     let wait_of = |course: &str| report[course]["mean_wait_s"].as_f64().unwrap();
     assert!(report["held_jobs"] == 4 && wait_of("real") > wait_of("unsteered") + 1.0, "{report:#}");
+    assert!(!report["assumptions"].to_string().contains("offset"), "{report:#}");
     // Both are metered over one period, and do the same work on nodes that stay on.
     assert!(
         (report["real"]["energy_kwh"].as_f64().unwrap()

@@ -7,7 +7,6 @@ use anyhow::Result;
 use ebbtide_core::{Duration, NodeSet, Time};
 use ebbtide_formats::{JobLog, ReadOptions, Source, read_log};
 use ebbtide_sim::tasks_of;
-use jiff::tz::TimeZone;
 
 use super::commands::{self, spelled, time};
 use super::holds::Holds;
@@ -53,8 +52,8 @@ impl History {
             ["--allusers", "--allocations", "--duplicates", &start, "--endtime=now", "--state=running"];
         let (mut export, mut nodes, mut held) = (FIELDS[2..].join("|"), HashMap::new(), 0);
         for [list, comment, mut row @ ..] in commands::table("sacct", &arguments, FIELDS).await? {
-            let [id, submit, eligible, start, ..] = &mut row;
-            let Some(start) = time(start).filter(|_| time(submit) >= Some(since)) else { continue };
+            let [id, submit, eligible, started, ended, ..] = &mut row;
+            let Some(start) = time(started).filter(|_| time(submit) >= Some(since)) else { continue };
             let ran_on = site.nodes(&list);
             if ran_on.is_empty() {
                 continue;
@@ -68,16 +67,15 @@ impl History {
                 held += u64::from(note.tells_of_a_hold());
             }
             nodes.insert((id.clone(), start), ran_on);
+            // The reader would take a time without an offset for a local one.
+            let times = [submit, eligible, started, ended].into_iter().filter(|field| time(field).is_some());
+            times.for_each(|field| field.push('Z'));
             export.extend(["\n", &row.map(|field| field.replace(['|', '\n'], " ")).join("|")]);
         }
         if nodes.is_empty() {
             return Ok(None);
         }
-        let mut options = ReadOptions::default();
-        options.zone = Some(TimeZone::UTC);
-        let mut log = read_log(Source::new("sacct", Cursor::new(export + "\n"))?, &options)?;
-        // The zone is not assumed here, but asked for.
-        log.assumptions.retain(|assumption| !assumption.ends_with("read as UTC."));
+        let log = read_log(Source::new("sacct", Cursor::new(export + "\n"))?, &ReadOptions::default())?;
         Ok(Some(History { log, nodes, held }))
     }
 
