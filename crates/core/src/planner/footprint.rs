@@ -6,6 +6,9 @@ use crate::layout::{Layout, PoolId};
 use crate::shape::Shape;
 use crate::{Cluster, Draw, Duration, Job, NodeGroup, PowerPolicy, Resources, Slot};
 
+/// A node that idles for longer than this before it sleeps is mostly still on when a hold ends.
+const LONGEST_IDLE_TIMEOUT: Duration = Duration::from_seconds(2 * 3600);
+
 /// Figures for nodes are means over those that could run the job, weighted by their room for it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Footprint {
@@ -26,7 +29,7 @@ impl Footprint {
     /// The watts of all jobs together, when they fill every node.
     pub(crate) fn most_watts(cluster: &Cluster, power: PowerPolicy) -> f64 {
         let of_group = |group: &NodeGroup| {
-            let unused = if power.sleeps() { group.watts.off } else { group.watts.idle };
+            let unused = if sleeps_between_jobs(power) { group.watts.off } else { group.watts.idle };
             let gpus = group.capacity[Slot::GPU] as f64 / Resources::WHOLE as f64;
             f64::from(group.count) * (group.watts.busy - unused + gpus * group.watts.per_gpu)
         };
@@ -57,9 +60,11 @@ impl Footprint {
             work_watts +=
                 room * (busy_nodes * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu);
             if power.sleeps() {
+                boot_hours += room * group.boot.as_hours();
+            }
+            if sleeps_between_jobs(power) {
                 let awake_watts = nodes * (group.watts.idle - group.watts.off);
                 idle_watts += room * awake_watts;
-                boot_hours += room * group.boot.as_hours();
                 nap_watt_hours +=
                     room * awake_watts * (power.timeout().unwrap_or_default() + group.boot).as_hours();
             }
@@ -74,4 +79,8 @@ impl Footprint {
             nap_watt_hours: nap_watt_hours / all_room,
         }
     }
+}
+
+fn sleeps_between_jobs(power: PowerPolicy) -> bool {
+    power.sleeps() && power.timeout().is_none_or(|timeout| timeout <= LONGEST_IDLE_TIMEOUT)
 }

@@ -69,3 +69,16 @@ fn a_renewed_gate_keeps_its_jobs_and_holds_them_only_with_prices() {
         assert_eq!(gate.hold(at(60), JOB).is_some(), has_prices);
     }
 }
+
+#[test]
+fn nodes_that_idle_for_days_before_they_sleep_cost_a_hold_nothing_but_may_need_a_boot() {
+    let hold_under = |power: PowerPolicy| {
+        let (mut gate, ..) = gate(power, None);
+        gate.review(at(0));
+        gate.hold(at(0), JOB).unwrap()
+    };
+    let (never, seldom) =
+        (hold_under(PowerPolicy::AlwaysOn), hold_under(PowerPolicy::OffWhenIdle(Duration::DAY * 7)));
+    assert_eq!((seldom.start, seldom.saving), (never.start, never.saving));
+    assert!(seldom.release < seldom.start);
+}

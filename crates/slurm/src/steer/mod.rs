@@ -34,8 +34,6 @@ use power::Power;
 pub use report::report;
 use site::{Settings, Site};
 
-/// A node that idles for longer than this before it sleeps is mostly still on when a hold ends.
-const LONGEST_IDLE_TIMEOUT: Duration = Duration::from_seconds(2 * 3600);
 /// How far back the gate learns from when it starts.
 const LEARNED_FROM: Duration = Duration::from_seconds(7 * 86_400);
 
@@ -143,8 +141,7 @@ impl Steering {
         let site = Site::ask(&settings, &models).await?;
         checks::check(options, &settings, &site).await?;
         let own = options.power.then_some(file.power.idle_timeout);
-        let slurms = settings.idle_timeout().filter(|&timeout| timeout <= LONGEST_IDLE_TIMEOUT);
-        let sleep = own.or(slurms.map(PowerPolicy::OffWhenIdle)).unwrap_or_default();
+        let sleep = own.or(settings.idle_timeout().map(PowerPolicy::OffWhenIdle)).unwrap_or_default();
         let gate = Gate::new(&site.cluster, file.planner_config(), sleep, began - LEARNED_FROM);
         let imagines_since = (!options.apply).then_some(began);
         let mut holds = Holds::new(
