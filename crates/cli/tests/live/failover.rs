@@ -116,6 +116,26 @@ fn no_job_is_lost_or_run_twice_as_leaders_die_and_freeze_and_the_database_crashe
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_job_runs_though_the_database_crashes_between_its_start_and_the_reading_of_its_script() {
+    let mut site = Site::new();
+    let (job, psql) =
+        (site.lab.submit("-H --wrap 'echo once >> ran'"), format!("psql {} -Atc", site.postgres.url));
+    let locks = |condition: &str| {
+        format!(
+            "{psql} \"SELECT count(*) FROM pg_locks WHERE relation = 'payloads'::regclass AND {condition}\""
+        )
+    };
+    site.lab.start("lock", &format!("{psql} 'BEGIN; LOCK payloads; SELECT pg_sleep(60)'"));
+    site.lab.wait_for(&locks("granted AND mode = 'AccessExclusiveLock'"), "1");
+    site.lab.start("release", &format!("scontrol release {job}"));
+    site.lab.wait_for(&locks("NOT granted AND mode = 'AccessShareLock'"), "1");
+    site.lab.sh(&format!("{0} crash; {0} start", site.postgres.rig));
+    site.lab.wait_for("squeue -h", "");
+    assert_eq!(site.lab.sh("sacct -nXPD -o State; cat ran || true"), "COMPLETED\nonce");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_cluster_moves_to_postgresql_while_its_jobs_run_and_is_backed_up_from_there() {
     let mut lab = Lab::up(NODES);
     let postgres = Postgres::start(&lab);

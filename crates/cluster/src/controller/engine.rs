@@ -137,7 +137,7 @@ impl Controller {
     fn conclude(mut self) -> Result<Controller> {
         if self.stalled.is_some() {
             self.store.confirm()?;
-            self.carry_out_effects();
+            self.carry_out_effects()?;
             return if self.store.has_recovered() { self.resume() } else { Ok(self) };
         }
         self.ring_alarms();
@@ -148,7 +148,7 @@ impl Controller {
         }
         self.retire_jobs();
         match self.store.commit(!self.effects.is_empty()) {
-            Ok(()) => self.carry_out_effects(),
+            Ok(()) => self.carry_out_effects()?,
             Err(error) => {
                 self.store.confirm()?;
                 return self.stall(format!("the controller cannot write its state: {error:#}"));
@@ -191,16 +191,17 @@ impl Controller {
         }
     }
 
-    fn carry_out_effects(&mut self) {
+    fn carry_out_effects(&mut self) -> Result<()> {
         for effect in mem::take(&mut self.effects) {
             match effect {
                 Effect::Reply(responder, reply) => drop(responder.send(*reply)),
                 Effect::Joined(responder, outcome) => drop(responder.send(outcome)),
                 Effect::Order(node, order) => self.nodes[node as usize].send(order),
-                Effect::Launch(key, part) => self.send_launch(key, part),
+                Effect::Launch(key, part) => self.send_launch(key, part)?,
                 Effect::Switch { node, on } => self.run_power_command(node, on),
             }
         }
+        Ok(())
     }
 
     /// Memory is now ahead of the disk, so it is thrown away. Callers ask again, and hear the cause.

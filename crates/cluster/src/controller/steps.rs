@@ -90,13 +90,16 @@ impl Controller {
         self.jobs.get_mut(key.job).steps.push(step);
     }
 
-    pub(super) fn send_launch(&self, key: StepKey, part: usize) {
-        let Some(step) = self.step(key) else { return };
+    /// Fails if the database has gone since the commit. Whoever leads next then sends the launch.
+    pub(super) fn send_launch(&self, key: StepKey, part: usize) -> anyhow::Result<()> {
+        let Some(step) = self.step(key) else { return Ok(()) };
         let (status, node) = (&self.jobs[key.job].status, self.site.node(&step.parts[part].node));
         let payload = (key.step == BATCH_STEP).then(|| self.store.payload(status.submission)).transpose();
-        // Without its script the step fails on the node, and so ends like any other.
-        let payload =
-            payload.inspect_err(|error| tracing::error!("the script of job {}: {error:#}", key.job));
+        if let Err(error) = &payload {
+            self.store.confirm()?;
+            // The store is there and the script is not. The step fails on the node, and so ends like any other.
+            tracing::error!("the script of job {}: {error:#}", key.job);
+        }
         let launch = Launch {
             cluster: self.site.file.name.clone(),
             spec: Some((*self.jobs.spec(key.job)).clone()),
@@ -110,6 +113,7 @@ impl Controller {
         if let Some(node) = node {
             self.nodes[node as usize].send(Order { kind: Some(order::Kind::Launch(launch.into())) });
         }
+        Ok(())
     }
 
     pub(super) fn step(&self, key: StepKey) -> Option<&Step> {
