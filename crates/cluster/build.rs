@@ -14,5 +14,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .into_iter()
         .fold(tonic_prost_build::configure(), |builder, field| builder.boxed(field))
         .btree_map(".ebbtide.v1.Spec.licenses")
+        .btree_map(".ebbtide.v1.Shape.gpu_options")
         .compile_fds(files)?)
 }

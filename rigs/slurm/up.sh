@@ -1,5 +1,5 @@
 #!/bin/bash
-# Start a one-host Slurm 22.05 cluster that keeps all it has in STATE_DIR. Run as root.
+# Start a one-host cluster of Slurm 22.05 or 24.11 that keeps all it has in STATE_DIR. Run as root.
 # usage: up.sh STATE_DIR    then: . STATE_DIR/env.sh
 # NODES=4 CPUS=4 PORT=16817  DBD=1 (MariaDB + slurmdbd; 0 for none)
 # EXTRA=$'Key=value\nKey=value' adds lines to slurm.conf.
@@ -55,7 +55,10 @@ printf '%s\n' "${EXTRA:-}" >> "$S/etc/slurm.conf"
 ln -sf /dev/null "$S/dev/gpu0"; ln -sf /dev/zero "$S/dev/gpu1"
 echo "Name=gpu Type=a100 File=$S/dev/gpu[0-1]" > "$S/etc/gres.conf"
 # slurmd 22.05 always loads one cgroup plugin; v1 stays idle when nothing uses it.
-printf 'CgroupPlugin=cgroup/v1\nCgroupAutomount=no\n' > "$S/etc/cgroup.conf"
+case $(slurmd -V) in
+  *22.05*) printf 'CgroupPlugin=cgroup/v1\nCgroupAutomount=no\n' ;;
+  *) echo CgroupPlugin=disabled ;;
+esac > "$S/etc/cgroup.conf"
 
 [ -f "$S/etc/munge.key" ] || mungekey -c -k "$S/etc/munge.key"
 clean munged --socket="$S/run/munge.sock" --key-file="$S/etc/munge.key" --num-threads=4 \

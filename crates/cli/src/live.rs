@@ -9,7 +9,9 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use ebbtide_cluster::controller::DATABASE_VARIABLE;
 use ebbtide_cluster::protocol::{ApiToken, NewToken, request};
-use ebbtide_cluster::{COMMANDS, Client, Patience, STATE_VARIABLE, agent, controller, supervisor, up};
+use ebbtide_cluster::{
+    COMMANDS, Client, Patience, STATE_VARIABLE, agent, controller, supervisor, tether, up,
+};
 use ebbtide_core::{Duration, Placement};
 use ebbtide_learn::Choice;
 use ebbtide_sim::Policy;
@@ -202,6 +204,7 @@ pub(crate) fn run_directly(words: &[OsString]) -> Option<ExitCode> {
     let own_name = Path::new(words.first()?).file_name()?.to_str()?;
     ebbtide_slurm::run(own_name, &words[1..]).or_else(|| match words.get(1)?.to_str()? {
         "supervise" => Some(crate::exit_code(supervisor::run())),
+        tether::WORD => Some(tether::run(&words[2..])),
         name => ebbtide_slurm::run(name, &words[2..]),
     })
 }
@@ -267,9 +270,9 @@ pub(crate) fn run(command: Command) -> Result<()> {
         }),
         Command::Statement(arguments) => ebbtide_cluster::block_on(crate::statement::run(arguments)),
         Command::Backup { file, state } => controller::back_up(&state.state, &file),
-        Command::Restore { file, state, database } => {
-            controller::restore(&file, &state.state, database.database.as_deref())
-        }
+        Command::Restore { file, state, database } => output::print(
+            &controller::restore(&file, &state.state, database.database.as_deref())?.to_string(),
+        ),
         Command::Migrate { state, database } => controller::migrate(&state.state, &database).map(|kept| {
             output::tell(format_args!(
                 "The controller will use the database from its next start. Its old file is {}",

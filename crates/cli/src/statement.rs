@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use ebbtide_cluster::protocol::request::Kind;
-use ebbtide_cluster::protocol::{Filter, Nothing};
+use ebbtide_cluster::protocol::{Filter, Nothing, Reply};
 use ebbtide_cluster::{Client, Patience};
 use ebbtide_core::{Rates, Time};
 use ebbtide_report::{Charge, Statement};
@@ -35,11 +35,10 @@ pub(crate) async fn run(arguments: Arguments) -> Result<()> {
     let period =
         first.map_or(Time::default()..Time::NEVER, |first| Rates::month_of(first.timestamp().into(), &zone));
     let (since, until) = (period.start.milliseconds(), period.end.milliseconds());
-    let mut filter =
+    let filter =
         Filter { accounts: arguments.account, since, until, earlier_runs: true, ..Filter::default() };
     let mut statement = Statement::new(period, zone);
-    loop {
-        let page = client.call(Kind::History(filter.clone()), Patience::Brief).await?;
+    let add_page = |page: Reply| {
         for run in page.rows.iter().map(|row| row.status()) {
             let Some((spec, energy)) = page.specs.get(&run.submission).zip(run.energy.as_ref()) else {
                 continue;
@@ -55,11 +54,9 @@ pub(crate) async fn run(arguments: Arguments) -> Result<()> {
             charge.carbon_kg = energy.carbon_grams.map(|grams| grams / 1000.0);
             statement.add(&charge);
         }
-        filter.from = page.next;
-        if page.next == 0 {
-            break;
-        }
-    }
+        Ok(())
+    };
+    client.list(Kind::History, filter, add_page).await?;
     match (arguments.json, arguments.csv) {
         (true, _) => output::print(&statement.json()),
         (_, true) => output::print_with(|stdout| statement.write_csv(stdout)),

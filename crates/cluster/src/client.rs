@@ -106,18 +106,20 @@ impl Client {
         }
     }
 
-    /// All the pages of a listing, as one reply.
-    pub async fn list(&self, kind: fn(Filter) -> request::Kind, mut filter: Filter) -> Result<Reply> {
-        let mut all = Reply::default();
+    /// Hands over each page of a listing as it comes, so that a long one takes no more memory than a short one.
+    pub async fn list(
+        &self,
+        kind: fn(Filter) -> request::Kind,
+        mut filter: Filter,
+        mut visit: impl FnMut(Reply) -> Result<()>,
+    ) -> Result<()> {
         loop {
             let page = self.call(kind(filter.clone()), Patience::Brief).await?;
-            all.specs.extend(page.specs);
-            all.rows.extend(page.rows);
-            all.cluster_name = page.cluster_name;
-            if page.next == 0 {
-                return Ok(all);
-            }
             filter.from = page.next;
+            visit(page)?;
+            if filter.from == 0 {
+                return Ok(());
+            }
         }
     }
 }

@@ -1,18 +1,19 @@
 //! The variables that tell a task about its job, under Slurm's names and CraneSched's.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CString, NulError, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use ebbtide_formats::{MAX_NODES, hostlist};
 use itertools::Itertools;
 
-use crate::protocol::{BATCH_STEP, Launch, Share, Spec, Status};
+use crate::protocol::{BATCH_STEP, Confinement, Launch, Shape, Share, Spec, Status, Vendor};
 
 /// What CraneSched's variables give for a job without a limit, as Slurm's end time does.
 const NO_LIMIT: i64 = 365 * 86_400_000;
-/// NVIDIA's take names, the next takes indices, and the rest count the devices that a task can see.
-const GPU_VARIABLES: [&str; 7] = [
+/// Of all vendors. Inherited ones are about some other machine's devices.
+const GPU_VARIABLES: [&str; 8] = [
+    "ZE_AFFINITY_MASK",
     "CUDA_VISIBLE_DEVICES",
     "NVIDIA_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
@@ -23,7 +24,13 @@ const GPU_VARIABLES: [&str; 7] = [
 ];
 /// How the variables begin, after `SLURM_` or `CRANE_`, that not every job sets. Inherited ones are about
 /// some other job.
-const OCCASIONAL: [&str; 14] = [
+const OCCASIONAL: [&str; 20] = [
+    "DISTRIBUTION",
+    "LAUNCH_NODE_IPADDR",
+    "PACK_SIZE",
+    "SRUN_COMM_",
+    "TASK_PID",
+    "UMASK",
     "ARRAY_",
     "CPUS_",
     "GPUS",
@@ -66,6 +73,13 @@ impl Environment {
         self.0.iter()
     }
 
+    /// As the kernel takes them.
+    pub(crate) fn entries(&self) -> Result<Vec<CString>, NulError> {
+        self.iter()
+            .map(|(name, value)| CString::new([name.as_bytes(), value.as_bytes()].join(&b'=')))
+            .collect()
+    }
+
     pub(crate) fn set(&mut self, name: &str, value: impl ToString) {
         self.0.insert(name.into(), value.to_string().into());
     }
@@ -91,54 +105,98 @@ impl Environment {
         }
     }
 
+    /// What each component of a heterogeneous job has of its own. `suffix` follows each name.
+    fn describe_component(
+        &mut self,
+        suffix: &str,
+        spec: &Spec,
+        job: &Status,
+        shape: &Shape,
+        shares: &[&Share],
+    ) {
+        let mut set = |name: &str, value: &dyn ToString| {
+            self.set_if_given(&format!("SLURM_{name}{suffix}"), value.to_string())
+        };
+        let option = |name: &str| shape.gpu_options.get(name);
+        let cpus_per_task = if option("CPUS_PER_GPU").is_some() { 0 } else { shape.cpus_per_task };
+        let counts_tasks = shape.tasks > 0 || shape.tasks_per_node > 0;
+        // Without a number of tasks, a launcher like mpirun is to fill the cores.
+        let tasks_on =
+            |share: &&Share| if counts_tasks { share.tasks } else { share.cpus / cpus_per_task.max(1) };
+        set("JOB_ID", &job.id);
+        set("JOB_PARTITION", &spec.partition);
+        set("JOB_ACCOUNT", &spec.account);
+        set("JOB_QOS", &spec.qos);
+        set("JOB_NUM_NODES", &shares.len());
+        set("JOB_NODELIST", &hostlist::compress(shares.iter().map(|share| share.node.as_str())));
+        set("JOB_CPUS_PER_NODE", &repeats(shares.iter().map(|share| share.cpus)));
+        set("TASKS_PER_NODE", &repeats(shares.iter().map(tasks_on)));
+        set("NTASKS_PER_NODE", &shape.tasks_per_node);
+        set("CPUS_PER_TASK", &cpus_per_task);
+        set("MEM_PER_NODE", &(shape.memory_per_node >> 20));
+        if option("MEM_PER_GPU").is_none() {
+            set("MEM_PER_CPU", &(shape.memory_per_cpu >> 20));
+        }
+        if counts_tasks || !suffix.is_empty() {
+            let tasks: u32 = shares.iter().map(|share| share.tasks).sum();
+            set("NTASKS", &tasks);
+            set("NPROCS", &tasks);
+        }
+        let model = if shape.gpu_model.is_empty() { String::new() } else { format!("{}:", shape.gpu_model) };
+        for (name, thousandths) in [("GPUS", shape.gpus), ("GPUS_PER_TASK", shape.gpus_per_task)] {
+            if thousandths > 0 {
+                set(name, &format!("{model}{}", thousandths as f64 / 1000.0));
+            }
+        }
+        shape.gpu_options.iter().for_each(|(name, value)| set(name, value));
+        self.set(&format!("SLURM_JOB_NAME{suffix}"), &spec.name);
+    }
+
     /// What is the same on all of the job's nodes. `time_left` is until its limit.
     pub fn describe_job(&mut self, cluster: &str, spec: &Spec, job: &Status, time_left: Option<i64>) {
-        let of = |component| job.shares.iter().filter(move |share| spec.component_of(share) == component);
-        let node_list = |component| hostlist::compress(of(component).map(|share| share.node.as_str()));
-        // Of a heterogeneous job, the plain variables describe the first component.
-        for (component, shape) in (0..).zip(spec.shapes()).filter(|_| !spec.components.is_empty()) {
-            self.set("SLURM_HET_SIZE", spec.shapes().count());
-            self.set(&format!("SLURM_JOB_NODELIST_HET_GROUP_{component}"), node_list(component));
-            self.set(&format!("SLURM_JOB_NUM_NODES_HET_GROUP_{component}"), of(component).count());
-            self.set(
-                &format!("SLURM_NTASKS_HET_GROUP_{component}"),
-                of(component).map(|share| share.tasks).sum::<u32>(),
-            );
-            self.set_if_given(&format!("SLURM_CPUS_PER_TASK_HET_GROUP_{component}"), shape.cpus_per_task);
+        let of =
+            |component| job.shares.iter().filter(|share| spec.component_of(share) == component).collect_vec();
+        if !spec.components.is_empty() {
+            // `PACK` is Slurm's older word.
+            for (word, (component, shape)) in
+                ["HET", "PACK"].into_iter().cartesian_product((0..).zip(spec.shapes()).collect_vec())
+            {
+                self.set(&format!("SLURM_{word}_SIZE"), spec.shapes().count());
+                self.describe_component(
+                    &format!("_{word}_GROUP_{component}"),
+                    spec,
+                    job,
+                    shape,
+                    &of(component),
+                );
+            }
         }
-        let (shape, shares) = (spec.shape(), of(0).collect_vec());
+        // The plain variables describe the first component.
+        let (shape, shares) = (spec.shape(), of(0));
         let tasks: u32 = shares.iter().map(|share| share.tasks).sum();
+        self.describe_component("", spec, job, shape, &shares);
         self.set_all(&["SLURM_CLUSTER_NAME", "CRANE_CLUSTER_NAME"], cluster);
-        self.set_all(&["SLURM_JOB_ID", "SLURM_JOBID", "CRANE_JOB_ID"], job.id);
-        self.set_all(&["SLURM_JOB_NAME", "CRANE_JOB_NAME"], &spec.name);
-        self.set_all(&["SLURM_JOB_PARTITION", "CRANE_JOB_PARTITION"], &spec.partition);
-        self.set_all(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES", "CRANE_JOB_NUM_NODES"], shares.len());
-        self.set_all(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"], node_list(0));
+        self.set_all(&["SLURM_JOBID", "CRANE_JOB_ID"], job.id);
+        self.set("CRANE_JOB_NAME", &spec.name);
+        self.set("CRANE_JOB_PARTITION", &spec.partition);
+        self.set_all(&["SLURM_NNODES", "CRANE_JOB_NUM_NODES"], shares.len());
+        self.set("SLURM_NODELIST", hostlist::compress(shares.iter().map(|share| share.node.as_str())));
+        self.set("SLURM_NODE_ALIASES", "(null)");
         self.set_all(&["SLURM_SUBMIT_DIR", "CRANE_SUBMIT_DIR"], &spec.submit_dir);
         self.set_all(&["SLURM_SUBMIT_HOST", "CRANE_SUBMIT_HOST"], &spec.submit_host);
         self.set("SLURM_JOB_USER", &spec.user);
         self.set("SLURM_JOB_UID", spec.uid);
         self.set("SLURM_JOB_GID", spec.gid);
-        self.set("SLURM_TASKS_PER_NODE", repeats(shares.iter().map(|share| share.tasks)));
-        self.set("SLURM_JOB_CPUS_PER_NODE", repeats(shares.iter().map(|share| share.cpus)));
-        self.set_if_given("SLURM_JOB_ACCOUNT", &spec.account);
-        self.set_if_given("SLURM_JOB_QOS", &spec.qos);
+        let dependency = spec.dependency();
+        let mut terms = dependency
+            .terms
+            .iter()
+            .map(|term| term.label())
+            .chain(dependency.singleton.then(|| "singleton".into()));
+        self.set_if_given("SLURM_JOB_DEPENDENCY", terms.join(if dependency.any { "?" } else { "," }));
         self.set_if_given("SLURM_JOB_RESERVATION", &spec.reservation);
         self.set_if_given("SLURM_JOB_LICENSES", spec.license_list());
         self.set_if_given("SLURM_RESTART_COUNT", job.run);
-        self.set_if_given("SLURM_NTASKS_PER_NODE", shape.tasks_per_node);
-        self.set_if_given("SLURM_CPUS_PER_TASK", shape.cpus_per_task);
-        self.set_if_given("SLURM_GPUS_PER_TASK", shape.gpus_per_task / 1000);
-        self.set_if_given("SLURM_MEM_PER_NODE", shape.memory_per_node >> 20);
-        self.set_if_given("SLURM_MEM_PER_CPU", shape.memory_per_cpu >> 20);
-        if shape.tasks > 0 || shape.tasks_per_node > 0 {
-            self.set_all(&["SLURM_NTASKS", "SLURM_NPROCS"], tasks);
-        }
-        if shape.gpus > 0 {
-            let model =
-                if shape.gpu_model.is_empty() { String::new() } else { format!("{}:", shape.gpu_model) };
-            self.set("SLURM_GPUS", format!("{model}{}", shape.gpus as f64 / 1000.0));
-        }
         if let (Some(array), Some(task)) = (&spec.array, job.task) {
             self.set_all(&["SLURM_ARRAY_JOB_ID", "CRANE_ARRAY_JOB_ID"], job.submission);
             self.set_all(&["SLURM_ARRAY_TASK_ID", "CRANE_ARRAY_TASK_ID"], task);
@@ -179,9 +237,15 @@ impl Environment {
         self.describe_node(position, share);
         self.set("SLURM_NODEID", launch.part);
         self.set("SLURM_GTIDS", launch.ranks().join(","));
+        self.0.entry("TMPDIR".into()).or_insert_with(|| "/tmp".into());
+        if launch.key().step == BATCH_STEP {
+            self.set("ENVIRONMENT", "BATCH");
+            self.set("HOSTNAME", &share.node);
+        }
         if launch.key().step == BATCH_STEP || launch.key().is_hook() {
             return;
         }
+        let request = step.request();
         let tasks: u32 = step.parts.iter().map(|part| part.tasks).sum();
         self.set_all(&["SLURM_STEP_ID", "SLURM_STEPID", "CRANE_STEP_ID"], launch.key().step);
         self.set_all(&["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS"], tasks);
@@ -191,7 +255,17 @@ impl Environment {
             repeats(step.parts.iter().map(|part| part.tasks)),
         );
         self.set("SLURM_STEP_NODELIST", step.node_list());
-        self.set_if_given("SLURM_CPUS_PER_TASK", step.request().shape().cpus_per_task);
+        self.set_if_given("SLURM_CPUS_PER_TASK", request.shape().cpus_per_task);
+        self.set("SLURM_DISTRIBUTION", if tasks as usize > step.parts.len() { "block" } else { "cyclic" });
+        self.set_all(&["SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"], &request.launch_address);
+        self.set(
+            "SLURM_UMASK",
+            format!("{:04o}", request.setting.as_ref().map_or(0, |setting| setting.umask)),
+        );
+        if request.is_exact {
+            self.set("SLURM_CPUS_ON_NODE", part.cpus);
+        }
+        self.0.remove(OsStr::new("SLURM_GPUS_ON_NODE"));
         if !part.gpus.is_empty() {
             self.set("SLURM_STEP_GPUS", part.gpus.iter().join(","));
             self.set("SLURM_GPUS_ON_NODE", part.gpus.len());
@@ -200,7 +274,9 @@ impl Environment {
 
     fn describe_node(&mut self, position: usize, share: &Share) {
         let mebibytes = share.memory >> 20;
-        self.set("SLURMD_NODENAME", &share.node);
+        self.set_all(&["SLURMD_NODENAME", "SLURM_TOPOLOGY_ADDR"], &share.node);
+        self.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
+        self.set("SLURM_PRIO_PROCESS", 0);
         self.set("SLURM_CPUS_ON_NODE", share.cpus);
         self.set("CRANE_NODEID", position);
         self.set("CRANE_CPUS_ON_NODE", format!("{}.00", share.cpus));
@@ -213,8 +289,8 @@ impl Environment {
         }
     }
 
-    /// `gpu_names` are those of all the node's GPUs.
-    pub(crate) fn describe_task(&mut self, launch: &Launch, local_rank: usize, gpu_names: &[String]) {
+    /// All but `SLURM_TASK_PID`, which is known only after the fork.
+    pub(crate) fn describe_task(&mut self, launch: &Launch, local_rank: usize, confinement: &Confinement) {
         self.set_all(
             &["SLURM_PROCID", "CRANE_PROCID", "CRANE_PROC_ID"],
             launch.ranks().start as usize + local_rank,
@@ -224,17 +300,45 @@ impl Environment {
             0 => &launch.own_part().gpus,
             each => &launch.own_part().gpus[local_rank * each..][..each],
         };
+        self.describe_gpus(gpus, confinement);
+    }
+
+    /// Only the vendor's own variables are set, since some frameworks refuse to start beside another's.
+    fn describe_gpus(&mut self, own: &[u32], confinement: &Confinement) {
         for variable in GPU_VARIABLES {
             self.0.remove(OsStr::new(variable));
         }
-        if !gpu_names.is_empty() {
-            let name = |&gpu: &u32| gpu_names.get(gpu as usize).map_or(gpu.to_string(), String::clone);
-            // An empty list hides every GPU, where a missing one would show them all.
-            self.set_all(&GPU_VARIABLES[..2], gpus.iter().map(name).join(","));
+        if confinement.gpus.is_empty() {
+            return;
         }
-        if !gpus.is_empty() {
-            self.set(GPU_VARIABLES[2], gpus.iter().join(","));
-            self.set_all(&GPU_VARIABLES[3..], (0..gpus.len()).join(","));
+        let seen = own
+            .iter()
+            .filter_map(|&gpu| confinement.gpus.get(gpu as usize))
+            .sorted_by_key(|gpu| gpu.ordinal)
+            .collect_vec();
+        // An empty list hides every GPU, where a missing one would show them all.
+        let ordinals = seen.iter().map(|gpu| gpu.ordinal).join(",");
+        match confinement.vendor() {
+            Vendor::Nvidia => {
+                self.set("CUDA_VISIBLE_DEVICES", &ordinals);
+                // This one is for container runtimes, whose daemons see all the node's devices.
+                let uuids = seen.iter().map(|gpu| &gpu.uuid).join(",");
+                let has_uuids = seen.iter().all(|gpu| !gpu.uuid.is_empty());
+                self.set("NVIDIA_VISIBLE_DEVICES", if has_uuids { uuids } else { ordinals });
+                // CUDA would otherwise put the fastest first.
+                if confinement.has_unlike_gpus {
+                    self.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+                }
+            }
+            Vendor::Amd => {
+                self.set("ROCR_VISIBLE_DEVICES", ordinals);
+                // These choose among what the first has left.
+                self.set_all(&["HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"], (0..seen.len()).join(","));
+            }
+            Vendor::Ascend => {
+                self.set("ASCEND_RT_VISIBLE_DEVICES", ordinals);
+                self.set("ASCEND_VISIBLE_DEVICES", own.iter().join(","));
+            }
         }
     }
 }

@@ -9,11 +9,14 @@ mod client;
 pub mod controller;
 pub mod environment;
 mod gateway;
+mod journal;
 pub mod limits;
 pub mod pattern;
+mod processes;
 pub mod protocol;
 mod state_dir;
 pub mod supervisor;
+pub mod tether;
 pub mod up;
 
 pub use client::{Client, Patience, Refusal, is_refusal};
@@ -31,6 +34,17 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
 /// The wall clock, in Unix milliseconds.
 pub fn now() -> i64 {
     jiff::Timestamp::now().as_millisecond()
+}
+
+/// The steady clock in milliseconds, which all processes of one boot share.
+fn uptime() -> i64 {
+    use nix::sys::time::TimeValLike;
+    nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC).map_or(0, |time| time.num_milliseconds())
+}
+
+/// The kernel's id of this boot.
+fn boot_id() -> std::io::Result<String> {
+    Ok(std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into())
 }
 
 /// This machine's name, without its domain.

@@ -16,6 +16,10 @@ pub(crate) const DEPENDENCIES: usize = 1_000_000;
 pub(crate) const COMPONENTS: usize = 128;
 /// The steps of one run of a job.
 pub(crate) const STEPS: u32 = 40_000;
+/// The steps of one job that run on a node at once. More wait for their turn.
+pub(crate) const STEPS_AT_ONCE: usize = 1024;
+/// Of the options, scripts and environments of one user's jobs that have not ended.
+pub(crate) const USER_BYTES: u64 = 4 << 30;
 /// A step's tasks on one node.
 pub(crate) const TASKS_PER_NODE: u32 = 1024;
 /// How often a job starts again after its node has failed.

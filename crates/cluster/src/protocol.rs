@@ -97,12 +97,40 @@ impl Spec {
 
     /// What the run has or had, or else asks for.
     pub fn held_by(&self, run: &Status) -> Amounts {
-        let cpus = run.shares.iter().map(|share| u64::from(share.cpus)).sum();
+        let requested = self.requested();
         if run.shares.is_empty() {
-            self.requested()
-        } else {
-            Amounts { nodes: run.shares.len() as u64, cpus, ..self.requested() }
+            return requested;
         }
+        let sum = |each: fn(&Share) -> u64| run.shares.iter().map(each).fold(0, u64::saturating_add);
+        Amounts {
+            nodes: run.shares.len() as u64,
+            tasks: requested.tasks,
+            cpus: sum(|share| share.cpus.into()),
+            memory: sum(|share| share.memory),
+            gpus: if self.shares_a_gpu() {
+                requested.gpus
+            } else {
+                sum(|share| 1000 * share.gpus.len() as u64)
+            },
+        }
+    }
+
+    pub(crate) fn shares_a_gpu(&self) -> bool {
+        self.portions.iter().any(Portion::shares_a_gpu)
+    }
+}
+
+impl Portion {
+    pub(crate) fn shares_a_gpu(&self) -> bool {
+        (1..1000).contains(&self.gpus)
+    }
+}
+
+impl dependency::Term {
+    /// Like `afterok:7`.
+    pub fn label(&self) -> String {
+        let kind = self.kind().as_str_name()["KIND_".len()..].to_lowercase();
+        format!("{kind}:{}", self.target.unwrap_or_default())
     }
 }
 
@@ -228,6 +256,11 @@ impl Status {
         ebbtide_formats::hostlist::compress(self.shares.iter().map(|share| share.node.as_str()))
     }
 
+    /// Whether its output files may hold an earlier run's, which must not be lost.
+    pub fn may_have_run_before(&self) -> bool {
+        self.run > 0 || self.is_restored
+    }
+
     /// Like `7`, or `7_2` for a task of an array.
     pub fn label(&self) -> String {
         self.task.map_or(self.id.to_string(), |task| format!("{}_{task}", self.submission))
@@ -250,6 +283,14 @@ impl StepKey {
     /// Like `0` or `batch`.
     pub fn step_name(&self) -> String {
         if self.step == BATCH_STEP { "batch".into() } else { self.step.to_string() }
+    }
+}
+
+impl StepResult {
+    /// Of a step that its node has failed.
+    pub(crate) fn lost(key: StepKey, failure: &str) -> StepResult {
+        let stopped_for = Some(State::NodeFail.into());
+        StepResult { key: Some(key), stopped_for, failure: failure.into(), ..StepResult::default() }
     }
 }
 
@@ -312,17 +353,27 @@ impl Filter {
         Filter { targets: vec![target], ..Filter::default() }
     }
 
-    /// Whether the job passes all but the targets, which are looked up and not searched for.
+    /// Sorts its lists, so that a long one costs [`Filter::admits`] little.
+    pub(crate) fn prepare(&mut self) {
+        let Filter { users, names, partitions, accounts, qos, reservations, nodes, states, .. } = self;
+        for list in [users, names, partitions, accounts, qos, reservations, nodes] {
+            list.sort_unstable();
+        }
+        states.sort_unstable();
+        states.dedup();
+    }
+
+    /// Whether the job passes all but the targets, which are looked up and not searched for. It must be prepared.
     pub(crate) fn admits(&self, spec: &Spec, job: &Status, state: State) -> bool {
-        let among = |names: &[String], name: &String| names.is_empty() || names.contains(name);
-        (among(&self.users, &spec.user) || self.users.contains(&spec.uid.to_string()))
+        let among = |names: &[String], name: &String| names.is_empty() || names.binary_search(name).is_ok();
+        (among(&self.users, &spec.user) || among(&self.users, &spec.uid.to_string()))
             && among(&self.names, &spec.name)
             && among(&self.partitions, &spec.partition)
             && among(&self.accounts, &spec.account)
             && among(&self.qos, &spec.qos)
             && among(&self.reservations, &spec.reservation)
-            && (self.nodes.is_empty() || job.shares.iter().any(|share| self.nodes.contains(&share.node)))
-            && (self.states.is_empty() || self.states.contains(&state.into()))
+            && (self.nodes.is_empty() || job.shares.iter().any(|share| among(&self.nodes, &share.node)))
+            && (self.states.is_empty() || self.states.binary_search(&state.into()).is_ok())
             && (job.ended == 0 || job.ended >= self.since)
             && (self.until == 0 || job.submitted <= self.until)
     }

@@ -50,6 +50,7 @@ struct Daemon {
 
 /// Runs until SIGTERM or SIGINT, and then stops all that it has started. Running jobs are requeued.
 pub fn run(options: &Options) -> Result<()> {
+    crate::processes::keep_descriptors_from_children()?;
     let directory = StateDir::open(&options.state, "up")?;
     let machine = Machine::detect();
     let file = options.cluster.clone().map_or_else(|| describe(&machine.hardware(), &directory.path), Ok)?;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use ebbtide_core::{Duration, Time};
 use ebbtide_formats::{PriceSeries, ReadOptions, Source, read_prices};
 use ureq::Agent;
-use ureq::tls::TlsConfig;
+use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::clock::Clock;
 use crate::pace::take_turn;
@@ -46,6 +46,7 @@ impl Client {
             reason = "the other provider needs CMake, and the live system has this one already"
         )]
         let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let config = Agent::config_builder()
             .tls_config(tls.build())

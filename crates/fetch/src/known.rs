@@ -28,21 +28,17 @@ pub enum Update {
 }
 
 impl KnownPrices {
-    /// Returns whether a price that the planner may know has changed. A file with only the coming days leaves the
-    /// earlier values as they were, for the jobs that are running.
+    /// Returns whether a price that the planner may know has changed. A file replaces only the values for its own
+    /// times, so one with only the coming days, or one that is cut short, takes back none of the others.
     pub fn take_in(&mut self, update: Update, now: Time) -> bool {
-        let extend = |old: &mut Vec<PriceInterval>, new: Vec<PriceInterval>| {
-            old.retain(|interval| interval.end <= new[0].start);
-            old.extend(new);
-        };
         let known = self.has_one_at(now).then(|| self.for_planner(now).to_vec());
         match update {
             Update::Carbon(intervals) => {
-                extend(&mut self.carbon, intervals);
+                overlay(&mut self.carbon, intervals);
                 return false;
             }
             Update::Prices(intervals, currency) if currency == self.currency => {
-                extend(&mut self.intervals, intervals)
+                overlay(&mut self.intervals, intervals)
             }
             Update::Prices(intervals, currency) => (self.intervals, self.currency) = (intervals, currency),
         }
@@ -124,5 +120,54 @@ impl KnownPrices {
             }
         }
         (self.has_one_at(from) || !rates.follows_market()).then_some(cost * rates.pue / 1e6)
+    }
+}
+
+/// Lays `new` over `old`. Both are in order.
+fn overlay(old: &mut Vec<PriceInterval>, mut new: Vec<PriceInterval>) {
+    // A file that ends early may end within its last number.
+    let known_end = old.last().map(|last| last.end);
+    new.pop_if(|last| known_end.is_some_and(|end| last.end < end));
+    let mut kept = Vec::new();
+    for interval in old.iter() {
+        let mut start = interval.start;
+        let later = &new[new.partition_point(|cover| cover.end <= interval.start)..];
+        for cover in later.iter().take_while(|cover| cover.start < interval.end) {
+            kept.push(PriceInterval { start, end: cover.start, ..*interval });
+            start = cover.end;
+        }
+        kept.push(PriceInterval { start, ..*interval });
+    }
+    kept.retain(|interval| interval.start < interval.end);
+    kept.extend(new);
+    kept.sort_by_key(|interval| interval.start);
+    *old = kept;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each is its first and its last hour, and its price.
+    fn intervals(rows: &[(i64, i64, f64)]) -> Vec<PriceInterval> {
+        let hour = |hour: i64| Time::from_seconds(3600 * hour);
+        rows.iter()
+            .map(|&(start, end, price)| PriceInterval { start: hour(start), end: hour(end), price })
+            .collect()
+    }
+
+    #[test]
+    fn a_file_that_is_cut_within_a_number_changes_nothing() {
+        let whole = intervals(&[(0, 1, 900.0), (1, 2, 900.0), (2, 3, 10.0)]);
+        let mut known = whole.clone();
+        overlay(&mut known, intervals(&[(0, 1, 900.0), (1, 2, 9.0)]));
+        assert_eq!(known, whole);
+    }
+
+    #[test]
+    fn a_file_with_gaps_corrects_only_its_own_times() {
+        let mut known = intervals(&[(0, 4, 1.0), (4, 6, 2.0)]);
+        overlay(&mut known, intervals(&[(1, 2, 7.0), (5, 8, 8.0)]));
+        assert_eq!(known, intervals(&[(0, 1, 1.0), (1, 2, 7.0), (2, 4, 1.0), (4, 5, 2.0), (5, 8, 8.0)]));
     }
 }

@@ -13,12 +13,16 @@ pub(crate) enum Exit {
     BadTime(String),
     /// Slurm says this on standard output.
     NotFound(String),
+    /// A reader such as `head` has had enough of a listing.
+    ReaderGone,
 }
 
 impl std::fmt::Display for Exit {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let (Exit::Help(text) | Exit::BadTime(text) | Exit::NotFound(text)) = self;
-        formatter.write_str(text)
+        match self {
+            Exit::Help(text) | Exit::BadTime(text) | Exit::NotFound(text) => formatter.write_str(text),
+            Exit::ReaderGone => formatter.write_str("nobody reads the output"),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use clap::Args;
 use ebbtide_cluster::pattern::{self, Names};
-use ebbtide_cluster::protocol::{Amounts, BATCH_STEP, Filter, Reply, Row, Spec, State, Status, Step};
+use ebbtide_cluster::protocol::{Amounts, BATCH_STEP, Filter, Row, Spec, State, Status, Step};
 use ebbtide_formats::{MAX_NODES, hostlist};
 use itertools::Itertools;
 
@@ -62,46 +62,22 @@ pub(crate) struct Job<'a> {
     pub(crate) now: i64,
 }
 
-/// Unless `expands`, an array's pending tasks that wait for the same reason are one job.
-pub(crate) fn of(reply: &Reply, expands: bool) -> Vec<Job<'_>> {
-    let (now, mut jobs) = (ebbtide_cluster::now(), Vec::<Job>::with_capacity(reply.rows.len()));
-    // Where this submission's merged rows are.
-    let mut merged: Vec<usize> = Vec::new();
-    for row in &reply.rows {
-        let (status, Some(spec)) = (row.status(), reply.specs.get(&row.status().submission)) else {
-            continue;
-        };
-        let merges = !expands && status.task.is_some() && status.state() == State::Pending;
-        merged.retain(|&position| jobs[position].status.submission == status.submission);
-        // The task that is next in line has another reason than those behind it.
-        let kind = |row: &'_ Row| (row.reason.replace("Priority", "Resources"), row.release);
-        match merged.iter().find(|&&position| merges && kind(jobs[position].row) == kind(row)) {
-            Some(&position) => jobs[position].tasks.extend(status.task),
-            None => {
-                merged.extend(merges.then_some(jobs.len()));
-                let job = Job {
-                    spec: Cow::Borrowed(spec),
-                    status: Cow::Borrowed(status),
-                    steps: row.steps.iter().collect(),
-                    row,
-                    cluster: &reply.cluster_name,
-                    component: None,
-                    tasks: status.task.filter(|_| merges).into_iter().collect(),
-                    now,
-                };
-                match spec.components.len() as u32 {
-                    0 => jobs.push(job),
-                    last => jobs.extend((0..=last).map(|component| job.component(component))),
-                }
-            }
+impl<'a> Job<'a> {
+    pub(crate) fn new(spec: &'a Spec, row: &'a Row, cluster: &'a str, tasks: Vec<u32>, now: i64) -> Job<'a> {
+        Job {
+            spec: Cow::Borrowed(spec),
+            status: Cow::Borrowed(row.status()),
+            steps: row.steps.iter().collect(),
+            row,
+            cluster,
+            component: None,
+            tasks,
+            now,
         }
     }
-    jobs
-}
 
-impl<'a> Job<'a> {
     /// A step belongs to the component of its first node.
-    fn component(&self, component: u32) -> Job<'a> {
+    pub(crate) fn component(&self, component: u32) -> Job<'a> {
         let (mut spec, mut status) = (self.spec.clone().into_owned(), self.status.clone().into_owned());
         status.shares.retain(|share| spec.component_of(share) == component);
         spec.portions.retain(|portion| portion.component == component);
@@ -267,11 +243,11 @@ impl<'a> Job<'a> {
             self.spec.dependency(),
             if self.row.reason == "DependencyNeverSatisfied" { "failed" } else { "unfulfilled" },
         );
-        let unmet = dependency.terms.iter().filter(|_| !self.status.dependency_met).map(|term| {
-            let (kind, target) =
-                (term.kind().as_str_name()["KIND_".len()..].to_lowercase(), term.target.unwrap_or_default());
-            format!("{kind}:{target}({outlook})")
-        });
+        let unmet = dependency
+            .terms
+            .iter()
+            .filter(|_| !self.status.dependency_met)
+            .map(|term| format!("{}({outlook})", term.label()));
         let unmet = unmet.chain(
             (dependency.singleton && !self.status.dependency_met).then(|| "singleton(unfulfilled)".into()),
         );

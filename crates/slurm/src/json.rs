@@ -5,15 +5,44 @@ use ebbtide_cluster::protocol::{Amounts, BATCH_STEP, ClusterView, Exit, Step};
 use serde_json::{Value, json};
 
 use crate::jobs::Job;
-use crate::printing::{self, Units};
+use crate::printing::{self, Printer, Units};
 use crate::sacct::fields;
 use crate::sinfo;
 
-/// `plugin` names the schema.
+/// A document whose one list is printed as its entries come.
+pub(crate) struct Document {
+    printer: Printer,
+    is_empty: bool,
+}
+
+impl Document {
+    /// `plugin` names the schema, and `key` the list.
+    pub(crate) fn begin(plugin: &str, key: &str) -> Document {
+        let slurm = json!({"version": {"major": 22, "micro": 8, "minor": 5}, "release": "22.05.8"});
+        let meta = json!({"plugin": {"type": plugin, "name": "ebbtide"}, "Slurm": slurm});
+        let whole = format!("{:#}", json!({"meta": meta, "errors": [], key: []}));
+        Document {
+            printer: Printer { text: whole.trim_end_matches([']', '\n', '}']).into() },
+            is_empty: true,
+        }
+    }
+
+    pub(crate) fn push(&mut self, entry: &Value) -> Result<()> {
+        let comma = if std::mem::take(&mut self.is_empty) { "" } else { "," };
+        self.printer.text += &format!("{comma}\n{entry:#}").replace('\n', "\n    ");
+        self.printer.spill()
+    }
+
+    pub(crate) fn finish(mut self) -> Result<i32> {
+        self.printer.text += if self.is_empty { "]\n}\n" } else { "\n  ]\n}\n" };
+        self.printer.finish()
+    }
+}
+
 pub(crate) fn print(plugin: &str, key: &str, entries: Vec<Value>) -> Result<i32> {
-    let slurm = json!({"version": {"major": 22, "micro": 8, "minor": 5}, "release": "22.05.8"});
-    let meta = json!({"plugin": {"type": plugin, "name": "ebbtide"}, "Slurm": slurm});
-    printing::print(&format!("{:#}\n", json!({"meta": meta, "errors": [], key: entries}))).map(|()| 0)
+    let mut document = Document::begin(plugin, key);
+    entries.iter().try_for_each(|entry| document.push(entry))?;
+    document.finish()
 }
 
 pub(crate) fn queued(job: &Job) -> Value {

@@ -8,8 +8,10 @@
 
 mod allocation;
 mod arguments;
+mod directives;
 mod jobs;
 mod json;
+mod listing;
 mod options;
 mod printing;
 mod relay;
@@ -28,6 +30,7 @@ pub mod steer;
 mod table;
 mod template;
 mod values;
+mod variables;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -73,6 +76,7 @@ pub fn run(name: &str, words: &[OsString]) -> Option<ExitCode> {
     let status = outcome.unwrap_or_else(|error| match error.downcast_ref() {
         Some(arguments::Exit::Help(text)) => printing::print(text).map_or(1, |()| 0),
         Some(arguments::Exit::NotFound(text)) => printing::print(&format!("{text}\n")).map_or(1, |()| 1),
+        Some(arguments::Exit::ReaderGone) => 0,
         // Whoever read the tasks' output has had enough of it.
         _ if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {
             128 + nix::libc::SIGPIPE

@@ -29,7 +29,7 @@ pub(crate) struct Tasks {
     /// How many cores for each task
     #[arg(short, long, value_name = "N", value_parser = values::count)]
     cpus_per_task: Option<u32>,
-    /// Memory on each node, like 500M or 4G. Without it, none is reserved and there is no limit
+    /// Memory on each node, like 500M or 4G, or 0 for all of it. Without it, none is reserved and there is no limit
     #[arg(long, value_name = "SIZE", value_parser = values::memory)]
     pub(crate) mem: Option<u64>,
     /// Memory for each core
@@ -56,7 +56,7 @@ pub(crate) struct Tasks {
     /// Memory for each GPU
     #[arg(long, value_name = "SIZE", value_parser = values::memory, conflicts_with_all = ["mem", "mem_per_cpu"])]
     mem_per_gpu: Option<u64>,
-    /// Share no node with another job
+    /// Take all the cores and GPUs of each node
     #[arg(long)]
     exclusive: bool,
     /// Nodes that must be used, like n[1-2]
@@ -183,8 +183,20 @@ impl Tasks {
             nodelist: self.nodelist.clone().unwrap_or_default(),
             exclude: self.exclude.clone().unwrap_or_default(),
             constraint: String::new(),
+            all_memory: self.mem == Some(0) || self.mem_per_cpu == Some(0),
+            gpu_options: self.gpu_options(),
         };
         self.sized_by_gpus(shape)
+    }
+
+    fn gpu_options(&self) -> BTreeMap<String, String> {
+        let given = [
+            ("GPUS_PER_NODE", self.gpus_per_node.as_ref().map(Gpus::to_string)),
+            ("NTASKS_PER_GPU", self.ntasks_per_gpu.map(|each| each.to_string())),
+            ("CPUS_PER_GPU", self.cpus_per_gpu.map(|each| each.to_string())),
+            ("MEM_PER_GPU", self.mem_per_gpu.map(|each| (each >> 20).to_string())),
+        ];
+        given.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
     }
 
     /// Puts what is asked for each GPU in terms of tasks and cores.
@@ -284,12 +296,20 @@ impl Job {
 }
 
 impl Streams {
+    /// The variables by which a batch job's steps follow its options.
+    pub(crate) fn defaults_for_steps(&self) -> Vec<Vec<u8>> {
+        let export = (self.export != "ALL").then(|| format!("SLURM_EXPORT_ENV={}", self.export));
+        let open_mode = self.open_mode.as_ref().map(|mode| format!("SLURM_OPEN_MODE={}", &mode[..1]));
+        export.into_iter().chain(open_mode).map(String::into_bytes).collect()
+    }
+
     /// Without `ALL`, a task still learns who it is and where its programs are.
     pub(crate) fn environment(&self) -> Vec<Vec<u8>> {
         let entries = values::entries(&self.export);
         let has = |word: &str| entries.iter().any(|entry| entry.eq_ignore_ascii_case(word));
         let is_kept = |name: &OsString| {
             has("ALL")
+                || name.as_encoded_bytes().starts_with(b"SLURM_")
                 || entries
                     .iter()
                     .map(String::as_str)

@@ -10,6 +10,8 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use crate::arguments;
+
 /// A reader such as `head` may stop early.
 pub(crate) fn print(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
@@ -17,6 +19,32 @@ pub(crate) fn print(text: &str) -> Result<()> {
             Err(error).context("cannot print the result")
         }
         _ => Ok(()),
+    }
+}
+
+/// Standard output for a listing of any length.
+#[derive(Default)]
+pub(crate) struct Printer {
+    pub(crate) text: String,
+}
+
+impl Printer {
+    /// Prints what has gathered, if that is worth a write.
+    pub(crate) fn spill(&mut self) -> Result<()> {
+        if self.text.len() < 1 << 16 {
+            return Ok(());
+        }
+        match io::stdout().write_all(std::mem::take(&mut self.text).as_bytes()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                Err(arguments::Exit::ReaderGone.into())
+            }
+            outcome => outcome.context("cannot print the result"),
+        }
+    }
+
+    /// Returns the command's status.
+    pub(crate) fn finish(self) -> Result<i32> {
+        print(&self.text).map(|()| 0)
     }
 }
 

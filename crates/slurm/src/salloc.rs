@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use ebbtide_cluster::Client;
 use ebbtide_cluster::protocol::Exit;
@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::allocation::Allocation;
-use crate::{arguments, options, tell};
+use crate::{arguments, options, tell, variables};
 
 /// Get nodes, and run a command here that can start steps on them with srun
 #[derive(Parser)]
@@ -28,7 +28,12 @@ pub(crate) struct Salloc {
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let (given, client): (Salloc, _) = (arguments::parse(words)?, Client::from_environment()?);
+    let given: Salloc = arguments::parse(&variables::before::<Salloc>(variables::SALLOC, words)?)?;
+    ensure!(
+        given.command.first().is_none_or(|word| word != ":"),
+        "components after `:` are not supported here; sbatch takes them"
+    );
+    let client = Client::from_environment()?;
     let spec = given.job.spec(
         &given.tasks,
         None,

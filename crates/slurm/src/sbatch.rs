@@ -12,7 +12,8 @@ use ebbtide_cluster::protocol::request::Kind;
 use ebbtide_cluster::protocol::{Array, Payload, Shape, Spec, State, Submit, Target, Watch};
 use ebbtide_cluster::{Client, Patience, limits};
 
-use crate::{arguments, options, printing, tell, values};
+use crate::directives::{self, Components};
+use crate::{arguments, options, printing, tell, values, variables};
 
 /// Submit a batch script. Options may also stand on #SBATCH lines at its top
 #[derive(Parser)]
@@ -39,6 +40,9 @@ pub(crate) struct Sbatch {
     /// Never start it a second time
     #[arg(long)]
     no_requeue: bool,
+    /// Do not read the script's #PBS and #BSUB lines
+    #[arg(long)]
+    ignore_pbs: bool,
     /// Print only the job's id
     #[arg(long)]
     parsable: bool,
@@ -56,26 +60,11 @@ pub(crate) struct Sbatch {
     script: Vec<OsString>,
 }
 
-/// The variables that stand for options. They replace the script's, and the command line replaces them.
-const VARIABLES: [(&str, &str); 9] = [
-    ("SBATCH_ACCOUNT", "--account"),
-    ("SBATCH_CONSTRAINT", "--constraint"),
-    ("SBATCH_EXPORT", "--export"),
-    ("SBATCH_GRES", "--gres"),
-    ("SBATCH_JOB_NAME", "--job-name"),
-    ("SBATCH_PARTITION", "--partition"),
-    ("SBATCH_QOS", "--qos"),
-    ("SBATCH_RESERVATION", "--reservation"),
-    ("SBATCH_TIMELIMIT", "--time"),
-];
-
-/// The options of each component of a job, in order.
-type Components = Vec<Vec<OsString>>;
-
 /// The job of a script, with options that replace those in it. It takes nothing from this process's environment.
 pub fn batch_job(script: &[u8], options: &[OsString]) -> Result<Submit> {
     let (name, script) = (Path::new("script"), read(Ok(script), "script")?);
-    let (given, spec) = combine(directives(&script, name)?, vec![options.into()], name)?;
+    let in_script = directives_of(&script, name, &arguments::parse(options)?)?;
+    let (given, spec) = combine(in_script, vec![options.into()], name)?;
     ensure!(
         !given.wait && given.wrap.is_none() && given.script.is_empty(),
         "--wait and --wrap make no sense here"
@@ -92,8 +81,8 @@ fn combine(mut in_script: Components, mut given: Components, name: &Path) -> Res
     let count = in_script.len().max(given.len());
     [&mut in_script, &mut given].into_iter().for_each(|components| components.resize(count, Vec::new()));
     let component = |(directives, words): (Vec<OsString>, Vec<OsString>)| {
-        let (mut both, own): (Sbatch, Sbatch) =
-            (arguments::parse(&[&directives[..], &words].concat())?, arguments::parse(&words)?);
+        let mut both: Sbatch = arguments::parse(&[&directives[..], &words].concat())?;
+        let own: Sbatch = arguments::parse(&words)?;
         // Either one on the command line replaces both of the script's.
         if (own.tasks.mem, own.tasks.mem_per_cpu) != (None, None) {
             (both.tasks.mem, both.tasks.mem_per_cpu) = (own.tasks.mem, own.tasks.mem_per_cpu);
@@ -121,11 +110,8 @@ fn combine(mut in_script: Components, mut given: Components, name: &Path) -> Res
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let inherited = VARIABLES.iter().filter_map(|(name, option)| {
-        Some([option.into(), std::env::var_os(name).filter(|value| !value.is_empty())?])
-    });
-    let (mut components, mut last): (Components, Sbatch) =
-        (vec![inherited.flatten().chain(words.iter().cloned()).collect()], arguments::parse(words)?);
+    let mut components: Components = vec![variables::before::<Sbatch>(variables::SBATCH, words)?];
+    let mut last: Sbatch = arguments::parse(&components[0])?;
     // A lone colon before the script begins the options of another component.
     while last.script.first().is_some_and(|word| word == ":") {
         let words = last.script.split_off(1);
@@ -143,12 +129,17 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         (None, Some(path)) => (path, read(File::open(path), &path.display().to_string())?),
         (None, None) => (Path::new("sbatch"), read(Ok(io::stdin()), "standard input")?),
     };
-    let in_script = if last.wrap.is_none() { directives(&script, name)? } else { Vec::new() };
+    let in_script = if last.wrap.is_none() {
+        directives_of(&script, name, &arguments::parse(&components[0])?)?
+    } else {
+        Vec::new()
+    };
     let (given, mut spec) = combine(in_script, components, name)?;
     spec.command = path.map(options::absolute).transpose()?.unwrap_or_default();
     given.job.warn("sbatch");
     let arguments = last.script.iter().skip(1).cloned().map(OsString::into_vec).collect();
-    let payload = Payload { script, arguments, environment: given.streams.environment() };
+    let environment = [given.streams.environment(), given.streams.defaults_for_steps()].concat();
+    let payload = Payload { script, arguments, environment };
     let submit = Submit { spec: Some(spec), payload: Some(payload), test_only: given.test_only };
     let reply = client
         .call(Kind::Submit(submit.into()), Patience::Brief)
@@ -186,31 +177,14 @@ fn read(source: io::Result<impl Read>, name: &str) -> Result<Vec<u8>> {
     }
 }
 
-/// The options on the `#SBATCH` lines that come before the first command. `#SBATCH hetjob` begins a component.
-fn directives(script: &[u8], name: &Path) -> Result<Components> {
-    let lines = (1..).zip(script.split(|&byte| byte == b'\n'));
-    let header = lines.take_while(|(_, line)| line.trim_ascii().first().is_none_or(|&first| first == b'#'));
-    let options = |(number, line): (u64, &[u8])| {
-        let Some(text) = line.strip_prefix(b"#SBATCH") else { return Ok(Some(Vec::new())) };
-        if text.trim_ascii().eq_ignore_ascii_case(b"hetjob") {
-            return Ok(None);
-        }
-        let check = || {
-            let words = shlex::bytes::split(text.trim_ascii()).context("a quote is left open")?;
-            let words: Vec<OsString> = words.into_iter().map(OsString::from_vec).collect();
-            let own: Sbatch = arguments::parse(&words)?;
-            ensure!(own.wrap.is_none(), "--wrap cannot stand in a script");
-            own.script.first().map_or(Ok(words), |word| {
-                bail!("`{}` is not an option", word.to_string_lossy().escape_debug())
-            })
-        };
-        check().map(Some).with_context(|| format!("{}, line {number}", name.display()))
-    };
-    let lines = header.map(options).collect::<Result<Vec<_>>>()?;
-    Ok(lines
-        .split(Option::is_none)
-        .map(|lines| lines.iter().flatten().flatten().cloned().collect())
-        .collect())
+fn directives_of(script: &[u8], name: &Path, given: &Sbatch) -> Result<Components> {
+    directives::read(script, name, given.ignore_pbs, |words| {
+        let own: Sbatch = arguments::parse(words)?;
+        ensure!(own.wrap.is_none(), "--wrap cannot stand in a script");
+        own.script
+            .first()
+            .map_or(Ok(()), |word| bail!("`{}` is not an option", word.to_string_lossy().escape_debug()))
+    })
 }
 
 /// For an array, the highest status of its tasks.

@@ -4,14 +4,15 @@ use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use ebbtide_cluster::Client;
 use ebbtide_cluster::protocol::request::Kind;
 use ebbtide_cluster::protocol::{Filter, State};
 
-use crate::jobs::{self, Job, Selection};
+use crate::jobs::{Job, Selection};
+use crate::listing::each_job;
+use crate::printing::Printer;
+use crate::sinfo;
 use crate::template::{Field, Template};
 use crate::values::{self, Targets};
-use crate::{printing, sinfo};
 
 const DEFAULT: &str = "%.15i %9r %.8u %.10Y %.10A %.10F %.10J %.10P %.10Q %.11N";
 
@@ -59,14 +60,18 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     ensure!(is_weighted, "priorities are not weighted here; [priority] in the cluster file turns that on");
     let targets = given.jobs.into_iter().flat_map(|targets| targets.0).collect();
     let filter = Filter { targets, states: vec![State::Pending.into()], ..given.selection.filter(None)? };
-    let (reply, mut text) = (Client::from_environment()?.list(Kind::Queue, filter).await?, String::new());
+    let mut printer = Printer::default();
     if !given.noheader {
-        template.write_header(&mut text);
+        template.write_header(&mut printer.text);
     }
-    for job in jobs::of(&reply, false).iter().filter(|job| !job.row.score.is_empty()) {
-        template.write_line(&mut text, template.columns.iter().map(|column| column.field.3(job)));
-    }
-    printing::print(&text).map(|()| 0)
+    let add = |job: &Job| {
+        if !job.row.score.is_empty() {
+            template.write_line(&mut printer.text, template.columns.iter().map(|column| column.field.3(job)));
+        }
+        printer.spill()
+    };
+    each_job(Kind::Queue, filter, false, add).await?;
+    printer.finish()
 }
 
 fn part(job: &Job, position: usize) -> String {

@@ -1,17 +1,16 @@
 //! `squeue`
 
-use std::cmp::Reverse;
 use std::ffi::OsString;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use ebbtide_cluster::Client;
 use ebbtide_cluster::protocol::request::Kind;
 use ebbtide_cluster::protocol::{Filter, State, Step};
 
-use crate::jobs::{self, Job, Selection};
+use crate::jobs::{Job, Selection};
 use crate::json;
-use crate::printing::{self, Units, or, short_clock, time};
+use crate::listing::each_job;
+use crate::printing::{self, Printer, Units, or, short_clock, time};
 use crate::template::{Field, Template};
 use crate::values::{self, States, Targets};
 
@@ -187,28 +186,29 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
             .map_or(usual_states.iter().map(|&state| state.into()).collect(), |states| states.0),
         ..given.selection.filter(given.nodelist.as_deref())?
     };
-    let client = Client::from_environment()?;
-    let reply = client.list(Kind::Queue, filter.clone()).await?;
-    if let ([target], []) = (&filter.targets[..], &reply.rows[..]) {
-        ensure!(
-            !client.list(Kind::Queue, Filter::of(*target)).await?.rows.is_empty(),
-            "Invalid job id specified"
-        );
-    }
-    let mut jobs = jobs::of(&reply, given.array);
     if given.json {
-        return json::print("openapi/v0.0.38", "jobs", jobs.iter().map(json::queued).collect());
+        let mut document = json::Document::begin("openapi/v0.0.38", "jobs");
+        list(filter, given.array, |job| document.push(&json::queued(job))).await?;
+        return document.finish();
     }
     let (letters, names) = (given.format.as_deref(), given.named_format.as_deref());
+    let mut printer = Printer::default();
     if given.steps {
-        let steps = jobs.iter().flat_map(|job| job.steps.iter().map(move |&step| (job, step)));
         let template = Template::of(STEP_FIELDS, names, letters.unwrap_or(STEPS))?;
-        let mut text = String::new();
-        (!given.noheader).then(|| template.write_header(&mut text));
-        steps.for_each(|(job, step)| {
-            template.write_line(&mut text, template.columns.iter().map(|column| column.field.3(job, step)))
-        });
-        return printing::print(&text).map(|()| 0);
+        if !given.noheader {
+            template.write_header(&mut printer.text);
+        }
+        let add = |job: &Job| {
+            for step in &job.steps {
+                template.write_line(
+                    &mut printer.text,
+                    template.columns.iter().map(|column| column.field.3(job, step)),
+                );
+            }
+            printer.spill()
+        };
+        list(filter, given.array, add).await?;
+        return printer.finish();
     }
     let usual = match (given.start, given.long) {
         (true, _) => START.into(),
@@ -216,46 +216,76 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         _ => std::env::var("SQUEUE_FORMAT").unwrap_or(DEFAULT.into()),
     };
     let template = Template::of(FIELDS, names, letters.unwrap_or(&usual))?;
-    sort(&mut jobs, given.sort.as_deref().unwrap_or(if given.start { "S" } else { "P,t,-p" }))?;
-    let mut text = if given.long && !given.noheader { printing::date_line() } else { String::new() };
-    if !given.noheader {
-        template.write_header(&mut text);
+    let order = Order::of(given.sort.as_deref().unwrap_or(if given.start { "S" } else { "P,t,-p" }))?;
+    // Sorting needs all jobs at once, so only their keys and lines are kept.
+    let mut lines = Vec::new();
+    let add = |job: &Job| {
+        let mut line = String::new();
+        template.write_line(&mut line, template.columns.iter().map(|column| column.field.3(job)));
+        lines.push((order.key(job), line.into_boxed_str()));
+        Ok(())
+    };
+    list(filter, given.array, add).await?;
+    lines.sort_by(|(one, _), (other, _)| one.cmp(other));
+    if given.long && !given.noheader {
+        printer.text += &printing::date_line();
     }
-    jobs.iter().for_each(|job| {
-        template.write_line(&mut text, template.columns.iter().map(|column| column.field.3(job)))
-    });
-    printing::print(&text).map(|()| 0)
+    if !given.noheader {
+        template.write_header(&mut printer.text);
+    }
+    for (_, line) in lines {
+        printer.text += &line;
+        printer.spill()?;
+    }
+    printer.finish()
 }
 
-/// Numbers and times go by their values, and what is not known last.
-fn sort(jobs: &mut [Job], order: &str) -> Result<()> {
-    for key in order.rsplit(',') {
-        let letter = key.trim_start_matches(['+', '-']).chars().next().unwrap_or(',');
-        let field = FIELDS
-            .iter()
-            .find(|field| field.0 == letter)
-            .with_context(|| format!("Invalid sort specification: {key}"))?;
-        let known = |time: i64| if time == 0 { i64::MAX } else { time };
-        let value = |job: &Job| match letter {
-            'i' => (
-                (job.status.submission as i64) << 20
-                    | job.status.task.map_or(0, |task| i64::from(task) & 0xf_ffff),
-                String::new(),
-            ),
-            'p' | 'Q' => (job.priority() as i64, String::new()),
-            'S' => (known(job.start()), String::new()),
-            'e' => (known(job.end()), String::new()),
-            'l' => (job.status.limit.unwrap_or(i64::MAX), String::new()),
-            'M' => (job.status.elapsed(job.now), String::new()),
-            _ => Some(field.3(job)).map(|text| (text.parse().unwrap_or(0), text)).unwrap_or_default(),
-        };
-        if key.starts_with('-') {
-            jobs.sort_by_cached_key(|job| Reverse(value(job)))
-        } else {
-            jobs.sort_by_cached_key(value)
-        }
+/// As in Slurm, it is an error to name just one job, if there is none with that id.
+async fn list(filter: Filter, expands: bool, visit: impl FnMut(&Job) -> Result<()>) -> Result<()> {
+    let only = if let [target] = filter.targets[..] { Some(target) } else { None };
+    if !each_job(Kind::Queue, filter, expands, visit).await?
+        && let Some(target) = only
+    {
+        ensure!(
+            each_job(Kind::Queue, Filter::of(target), false, |_| Ok(())).await?,
+            "Invalid job id specified"
+        );
     }
     Ok(())
+}
+
+/// The fields to sort by, each with whether it is reversed.
+struct Order(Vec<(&'static Field<Getter>, bool)>);
+
+impl Order {
+    fn of(text: &str) -> Result<Order> {
+        let field = |key: &str| {
+            let letter = key.trim_start_matches(['+', '-']).chars().next().unwrap_or(',');
+            let field = FIELDS.iter().find(|field| field.0 == letter);
+            Ok((field.with_context(|| format!("Invalid sort specification: {key}"))?, key.starts_with('-')))
+        };
+        text.split(',').map(field).collect::<Result<_>>().map(Order)
+    }
+
+    /// Bytes that compare as the jobs should. Numbers and times go by their values, and what is not known last.
+    fn key(&self, job: &Job) -> Box<[u8]> {
+        let known = |time: i64| if time == 0 { i64::MAX } else { time };
+        let mut key = Vec::new();
+        for &(field, is_reversed) in &self.0 {
+            let (number, text) = match field.0 {
+                'i' => (job.status.submission as i64, format!("{:010}", job.status.task.unwrap_or(0))),
+                'p' | 'Q' => (job.priority() as i64, String::new()),
+                'S' => (known(job.start()), String::new()),
+                'e' => (known(job.end()), String::new()),
+                'l' => (job.status.limit.unwrap_or(i64::MAX), String::new()),
+                'M' => (job.status.elapsed(job.now), String::new()),
+                _ => Some(field.3(job)).map(|text| (text.parse().unwrap_or(0), text)).unwrap_or_default(),
+            };
+            let bytes = (number ^ i64::MIN).to_be_bytes().into_iter().chain(text.into_bytes()).chain([0]);
+            key.extend(bytes.map(|byte| if is_reversed { !byte } else { byte }));
+        }
+        key.into()
+    }
 }
 
 fn nodes_or_reason(job: &Job) -> String {

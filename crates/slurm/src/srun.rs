@@ -5,9 +5,9 @@ use std::fs::{File, OpenOptions};
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, FromArgMatches, Parser};
+use clap::{ArgMatches, Args, Parser};
 use ebbtide_cluster::pattern::{self, Names};
 use ebbtide_cluster::protocol::request::Kind;
 use ebbtide_cluster::protocol::{
@@ -18,7 +18,7 @@ use itertools::Itertools;
 
 use crate::allocation::Allocation;
 use crate::relay::{self, Relay};
-use crate::{arguments, options, tell, values};
+use crate::{arguments, options, tell, values, variables};
 
 /// Run tasks as a step of the present job, or else in a new one
 #[derive(Parser)]
@@ -67,11 +67,33 @@ pub(crate) struct Srun {
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let matches = arguments::matches::<Srun>(words)?;
-    let (given, client) = (Srun::from_arg_matches(&matches)?, Client::from_environment()?);
-    let shape = given.tasks.shape()?;
-    if let Some(job) = given.jobid.or_else(|| inherited("SLURM_JOB_ID")) {
-        let shape = step_shape(&given, shape, &matches)?;
-        return Ok(run_step(&client, &given, job, shape, given.tasks.limit()).await?.status());
+    let job = matches.get_one("jobid").copied().or_else(|| inherited("SLURM_JOB_ID"));
+    let table = if job.is_some() { variables::SRUN_IN_A_JOB } else { variables::SRUN };
+    let given: Srun = arguments::parse(&variables::before::<Srun>(table, words)?)?;
+    ensure!(
+        !given.command.iter().any(|word| word == ":"),
+        "one step cannot run several programs with `:` between them; start each with an srun of its own"
+    );
+    // A step says how its own tasks lie, which is no wish for the steps that they start.
+    let distribution =
+        inherited::<String>("SLURM_DISTRIBUTION").filter(|_| inherited::<u32>("SLURM_STEP_ID").is_none());
+    ensure!(
+        distribution.is_none_or(|rule| ["", "block"].contains(&rule.as_str())),
+        "the variable SLURM_DISTRIBUTION: only block is supported"
+    );
+    let (client, shape) = (Client::from_environment()?, given.tasks.shape()?);
+    let is_exact =
+        given.exact || shape.cpus_per_task > 0 || shape.exclusive && (job.is_some() || shape.tasks > 0);
+    if let Some(job) = job {
+        let step = StepRequest {
+            job,
+            shape: Some(step_shape(&given, shape, &matches)?),
+            inherited: given.jobid.is_none().then(inherited_size),
+            limit: given.tasks.limit(),
+            is_exact,
+            ..StepRequest::default()
+        };
+        return Ok(run_step(&client, &given, step).await?.status());
     }
     let spec = given.job.spec(&given.tasks, Some(&given.streams), given.command[0].as_ref())?;
     given.job.warn("srun");
@@ -82,8 +104,10 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     });
     let whole_job =
         Shape { cpus_per_task: shape.cpus_per_task, gpus_per_task: shape.gpus_per_task, ..Shape::default() };
+    let step =
+        StepRequest { job: allocation.job.id, shape: Some(whole_job), is_exact, ..StepRequest::default() };
     let outcome = tokio::select! {
-        outcome = run_step(&client, &given, allocation.job.id, whole_job, None) => outcome,
+        outcome = run_step(&client, &given, step) => outcome,
         never = &mut attendance => never,
     };
     allocation.release(*outcome.as_ref().unwrap_or(&Exit { code: 1, signal: 0 })).await?;
@@ -92,6 +116,21 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
 
 fn inherited<T: std::str::FromStr>(variable: &str) -> Option<T> {
     std::env::var(variable).ok()?.parse().ok()
+}
+
+fn inherited_gpus(variable: &str) -> u64 {
+    inherited::<String>(variable).and_then(|text| values::gpus(&text).ok()).map_or(0, |gpus| gpus.thousandths)
+}
+
+fn inherited_size() -> Shape {
+    Shape {
+        tasks: inherited("SLURM_NTASKS").unwrap_or(0),
+        tasks_per_node: inherited("SLURM_NTASKS_PER_NODE").unwrap_or(0),
+        nodes: inherited("SLURM_JOB_NUM_NODES").unwrap_or(0),
+        gpus: inherited_gpus("SLURM_GPUS"),
+        gpus_per_node: inherited_gpus("SLURM_GPUS_PER_NODE"),
+        ..Shape::default()
+    }
 }
 
 /// What the options leave open is as the job has it.
@@ -113,14 +152,13 @@ fn step_shape(given: &Srun, mut shape: Shape, matches: &ArgMatches) -> Result<Sh
         let suffix =
             given.het_group.as_ref().map(|groups| format!("_HET_GROUP_{}", groups.indices().join(",")));
         let of_job = inherited(&format!("SLURM_CPUS_PER_TASK{}", suffix.unwrap_or_default()));
-        shape.cpus_per_task = inherited("SRUN_CPUS_PER_TASK").or(of_job).unwrap_or(0);
+        shape.cpus_per_task = of_job.unwrap_or(0);
     }
     if given.jobid.is_none()
         && !shape.hides_gpus
         && shape.gpus + shape.gpus_per_node + shape.gpus_per_task == 0
     {
-        shape.gpus_per_task =
-            inherited::<u16>("SLURM_GPUS_PER_TASK").map_or(0, |gpus| 1000 * u64::from(gpus));
+        shape.gpus_per_task = inherited_gpus("SLURM_GPUS_PER_TASK");
     }
     if given.jobid.is_none() && shape.tasks == 0 && shape.tasks_per_node == 0 && shape.nodes > 0 {
         shape.tasks_per_node = inherited("SLURM_NTASKS_PER_NODE").unwrap_or(0);
@@ -130,7 +168,9 @@ fn step_shape(given: &Srun, mut shape: Shape, matches: &ArgMatches) -> Result<Sh
     Ok(shape)
 }
 
-async fn run_step(client: &Client, given: &Srun, job: u64, shape: Shape, limit: Option<i64>) -> Result<Exit> {
+/// `sized` says where the step runs and how large it is, and the options give the rest.
+async fn run_step(client: &Client, given: &Srun, sized: StepRequest) -> Result<Exit> {
+    let job = sized.job;
     let mut setting = given.tasks.setting(Some(&given.streams))?;
     if setting.stderr.is_empty() {
         setting.stderr = setting.stdout.clone();
@@ -140,23 +180,21 @@ async fn run_step(client: &Client, given: &Srun, job: u64, shape: Shape, limit: 
         |pattern: &String| if pattern::varies_by_task(pattern) { pattern.clone() } else { String::new() };
     let arguments = given.command.iter().cloned().map(OsString::into_vec).collect();
     let request = StepRequest {
-        job,
         nonce: ebbtide_cluster::nonce(),
         name: given.tasks.job_name.clone().unwrap_or_else(|| options::base_name(given.command[0].as_ref())),
-        shape: Some(shape),
         setting: Some(Setting {
             stdout: on_nodes(&setting.stdout),
             stderr: on_nodes(&setting.stderr),
             ..setting.clone()
         }),
         payload: Some(Payload { script: Vec::new(), arguments, environment: given.streams.environment() }),
-        limit,
         // A shell is there to start other steps from.
         overlap: given.overlap || given.pty,
         kill_on_bad_exit: given.kill_on_bad_exit.is_some_and(|kill| kill != 0),
         components: given.het_group.iter().flat_map(Array::indices).collect(),
         terminal: given.pty.then(relay::window),
         run: (inherited("SLURM_JOB_ID") == Some(job)).then(|| inherited("SLURM_RESTART_COUNT").unwrap_or(0)),
+        ..sized
     };
     let mut started = std::pin::pin!(client.call(Kind::StartStep(request.into()), Patience::Endless));
     let reply = match tokio::time::timeout(Duration::from_secs(5), &mut started).await {
@@ -208,7 +246,7 @@ async fn open_files(client: &Client, step: &Step, setting: &Setting) -> Result<[
     let open = |pattern: &String| {
         let path = Names::new(spec, job.status(), step.key().step).path(&setting.work_dir, pattern);
         let file = OpenOptions::new().append(true).create(true).open(&path).and_then(|file| {
-            let is_kept = setting.append || job.status().run > 0 || !file.metadata()?.is_file();
+            let is_kept = setting.append || job.status().may_have_run_before() || !file.metadata()?.is_file();
             if is_kept { Ok(file) } else { file.set_len(0).map(|()| file) }
         });
         file.with_context(|| format!("cannot open {}", path.display()))

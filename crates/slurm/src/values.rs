@@ -88,6 +88,13 @@ pub(crate) struct Gpus {
     pub(crate) thousandths: u64,
 }
 
+impl std::fmt::Display for Gpus {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let colon = if self.model.is_empty() { "" } else { ":" };
+        write!(formatter, "{}{colon}{}", self.model, self.thousandths as f64 / 1000.0)
+    }
+}
+
 /// Like `2`, `a100:2` or `0.5`, or a list of these, which add up.
 pub(crate) fn gpus(text: &str) -> Parsed<Gpus> {
     text.split(',').try_fold(Gpus::default(), |sum, entry| {

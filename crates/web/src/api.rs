@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io;
 
 use axum::Json;
+use axum::body::Body;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
 use ebbtide_cluster::protocol::request::Kind;
 use ebbtide_cluster::protocol::{self, Amounts, Control, Filter, Reply, Row, Sample, Target};
+use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -103,20 +107,34 @@ pub(crate) async fn list(
     Ok(Json(json!({"jobs": jobs(&reply), "next": Some(reply.next).filter(|&next| next != 0)})))
 }
 
-/// Of any age. An array's id gives all its tasks.
+/// Of any age. An array's id gives all its tasks, which are sent page by page.
 pub(crate) async fn show(
     _: Reader,
     State(site): Shared,
     Path(id): Path<String>,
-) -> Result<Json<Value>, Failure> {
-    Ok(Json(json!({"jobs": jobs(&find(&site, target(&id)?, u32::MAX).await?)})))
+) -> Result<impl IntoResponse, Failure> {
+    let target = target(&id)?;
+    let (kind, first) = find(&site, target, LARGEST_PAGE).await?;
+    let entries = |page: &Reply| jobs(page).iter().map(|job| format!(",{job}")).collect::<String>();
+    let opening = format!("{{\"jobs\":[{}", entries(&first).trim_start_matches(','));
+    let later = stream::try_unfold((site, first.next), move |(site, from)| async move {
+        if from == 0 {
+            return Ok(None);
+        }
+        let page = page(&site, kind, Filter { from, ..Filter::of(target) }, LARGEST_PAGE).await;
+        page.map(|page| Some((entries(&page), (site, page.next))))
+            .map_err(|failure| io::Error::other(failure.1))
+    });
+    let body = stream::iter([Ok(opening)]).chain(later).chain(stream::iter([Ok("]}".into())]));
+    Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)))
 }
 
-async fn find(site: &Site, target: Target, most: u32) -> Result<Reply, Failure> {
+/// The first page, and where it came from.
+async fn find(site: &Site, target: Target, most: u32) -> Result<(fn(Filter) -> Kind, Reply), Failure> {
     for kind in [Kind::Queue, Kind::History] {
         let reply = page(site, kind, Filter::of(target), most).await?;
         if !reply.rows.is_empty() {
-            return Ok(reply);
+            return Ok((kind, reply));
         }
     }
     Err(Failure(StatusCode::NOT_FOUND, format!("there is no job {target}")))

@@ -3,23 +3,24 @@
 use std::fmt;
 use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use itertools::Itertools;
-use nix::sys::signal::{Signal, kill, killpg};
-use nix::sys::stat::{major, minor};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::device_filter;
-use super::hardware::Gpu;
+use super::gpus::Gpus;
 use crate::authority::fingerprint;
 use crate::protocol::{Confinement, Share, StepKey};
 
 /// In version 2, a cgroup that limits its children holds no process itself. The daemons move down to this.
 const DAEMONS: &str = "ebbtide-daemons";
 const PERIOD_MICROSECONDS: u64 = 100_000;
+/// A job of one core may have this many processes and threads, unless that is over half of the node's. Many
+/// libraries start a thread for each core of the machine.
+const USUAL_PROCESSES: u64 = 4096;
 
 /// A cgroup under which the agent may make others.
 #[derive(Clone, PartialEq)]
@@ -34,6 +35,7 @@ pub(super) struct Cgroups {
     cpu: Option<Parent>,
     memory: Option<Parent>,
     devices: Option<Parent>,
+    pids: Option<Parent>,
     cores: u32,
 }
 
@@ -62,8 +64,8 @@ impl Cgroups {
             let probe = parent.path.join(&prefix);
             make(&probe).and_then(|_| fs::remove_dir(probe)).is_ok().then_some(parent)
         };
-        let (cpu, memory, devices) = (parent("cpu"), parent("memory"), parent("devices"));
-        let cgroups = Cgroups { cpu, memory, devices, prefix, cores: super::hardware::cores() };
+        let [cpu, memory, devices, pids] = ["cpu", "memory", "devices", "pids"].map(parent);
+        let cgroups = Cgroups { cpu, memory, devices, pids, prefix, cores: super::hardware::cores() };
         if cgroups.cpu.is_none() || cgroups.memory.is_none() {
             tracing::warn!("{node} has {cgroups}");
         }
@@ -75,29 +77,44 @@ impl Cgroups {
     }
 
     pub(super) fn directories(&self, key: StepKey) -> Vec<PathBuf> {
-        [&self.cpu, &self.memory, &self.devices]
+        [&self.cpu, &self.memory, &self.devices, &self.pids]
             .into_iter()
             .flatten()
             .map(|parent| self.directory(parent, key))
             .collect()
     }
 
-    /// Makes the job's cgroups unless an earlier step has. Returns the files by which a task enters them,
-    /// and the one that counts kills for memory.
+    /// How many processes and threads a job may have that holds `cpus` of the node's `cores`. The jobs of a full node
+    /// leave a quarter to the rest of the system.
+    fn most_processes(&self, cpus: u32, cores: u32) -> u64 {
+        let own = self
+            .pids
+            .as_ref()
+            .map(|parent| parent.path.clone())
+            .or_else(|| own_cgroup("pids"))
+            .or_else(|| own_cgroup(""));
+        let of_cgroups = own.iter().flat_map(|path| path.ancestors()).map(|path| path.join("pids.max"));
+        let files =
+            of_cgroups.chain(["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"].map(PathBuf::from));
+        let limits = files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse::<u64>().ok());
+        let all = limits.min().unwrap_or(2 * USUAL_PROCESSES);
+        let by_cores = all * 3 / 4 * u64::from(cpus) / u64::from(cores.max(cpus).max(1));
+        by_cores.max(USUAL_PROCESSES.min(all / 2))
+    }
+
+    /// Makes the job's cgroups unless an earlier step has. `cores` are those that the node is declared to have.
     pub(super) fn prepare(
         &self,
         key: StepKey,
         share: &Share,
-        gpus: &[Gpu],
-    ) -> io::Result<(Vec<String>, String)> {
-        let others = (0..).zip(gpus).filter(|(index, _)| !share.gpus.contains(index));
-        let devices = others.filter_map(|(_, gpu)| fs::metadata(gpu.device.as_ref()?).ok());
-        let hidden =
-            devices.map(|device| (major(device.rdev()) as u32, minor(device.rdev()) as u32)).collect_vec();
+        cores: u32,
+        gpus: &Gpus,
+    ) -> io::Result<Confinement> {
+        let hidden = if self.devices.is_some() { gpus.others(&share.gpus) } else { Vec::new() };
         let memory = self.memory.as_ref().filter(|_| share.memory > 0);
         let devices = self.devices.as_ref().filter(|_| !hidden.is_empty());
         let mut entrances = Vec::new();
-        for parent in [self.cpu.as_ref(), memory, devices].into_iter().flatten().dedup() {
+        for parent in [self.cpu.as_ref(), memory, devices, self.pids.as_ref()].into_iter().flatten().dedup() {
             let directory = self.directory(parent, key);
             make(&directory)?;
             let set = |file: &str, value: String| fs::write(directory.join(file), value);
@@ -115,6 +132,9 @@ impl Cgroups {
                 set(limit, share.memory.to_string())?;
                 // The file is missing where swap is not accounted.
                 let _ = set(swap.0, swap.1.to_string());
+            }
+            if Some(parent) == self.pids.as_ref() {
+                set("pids.max", self.most_processes(share.cpus, cores).to_string())?;
             }
             match devices.filter(|&devices| devices == parent) {
                 Some(Parent { is_unified: true, .. }) => device_filter::deny(&directory, &hidden)?,
@@ -138,13 +158,27 @@ impl Cgroups {
                 "memory.oom_control"
             })
         });
-        Ok((entrances, oom_file.unwrap_or_default().to_string_lossy().into()))
+        let pids_file = self.pids.as_ref().map(|parent| self.directory(parent, key).join("pids.events"));
+        Ok(Confinement {
+            cgroup_files: entrances,
+            oom_file: oom_file.unwrap_or_default().to_string_lossy().into(),
+            // The kernel's other limit counts all the user's processes, so it is that of a whole node.
+            most_processes: if pids_file.is_none() { self.most_processes(cores, cores) } else { 0 },
+            pids_file: pids_file.unwrap_or_default().to_string_lossy().into(),
+            gpus: gpus.as_seen(&hidden),
+            ..Confinement::default()
+        })
     }
 }
 
 impl fmt::Display for Cgroups {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let all = [("cpu", &self.cpu), ("memory", &self.memory), ("devices", &self.devices)];
+        let all = [
+            ("cpu", &self.cpu),
+            ("memory", &self.memory),
+            ("devices", &self.devices),
+            ("processes", &self.pids),
+        ];
         let names = |wanted: bool| {
             all.iter().filter(|(_, parent)| parent.is_some() == wanted).map(|(name, _)| name).join(", ")
         };
@@ -188,7 +222,7 @@ pub(crate) fn claim_unified() -> Option<PathBuf> {
     let own = own_cgroup("")?;
     let base = if own.ends_with(DAEMONS) { own.parent()?.to_owned() } else { own.clone() };
     let read = |file: &str| fs::read_to_string(base.join(file)).unwrap_or_default();
-    let offered = ["cpu", "memory"]
+    let offered = ["cpu", "memory", "pids"]
         .into_iter()
         .filter(|controller| read("cgroup.controllers").split_whitespace().contains(controller))
         .collect_vec();
@@ -201,10 +235,6 @@ pub(crate) fn claim_unified() -> Option<PathBuf> {
         let _ = fs::write(base.join("cgroup.subtree_control"), format!("+{controller}"));
     }
     Some(base)
-}
-
-pub(super) fn directories_of(confinement: &Confinement) -> Vec<PathBuf> {
-    confinement.cgroup_files.iter().filter_map(|file| Some(Path::new(file).parent()?.to_owned())).collect()
 }
 
 /// Removes a job's cgroup. Any process in it has outlived a supervisor that was killed.
@@ -220,15 +250,4 @@ pub(super) fn clear(directory: &Path) {
         std::thread::sleep(Duration::from_millis(10));
     }
     tracing::warn!("{} still has processes that SIGKILL does not end", directory.display());
-}
-
-/// The same without cgroups. An id may have been given out again, so its leader must still be the job's.
-pub(super) fn kill_groups(leaders: &[i32], job: u64) {
-    let mark = format!("SLURM_JOB_ID={job}");
-    for &leader in leaders {
-        let environment = fs::read(format!("/proc/{leader}/environ")).unwrap_or_default();
-        if environment.split(|&byte| byte == 0).contains(&mark.as_bytes()) {
-            let _ = killpg(Pid::from_raw(leader), Signal::SIGKILL);
-        }
-    }
 }

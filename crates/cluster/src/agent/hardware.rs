@@ -1,29 +1,23 @@
 //! What this machine has.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::{SysconfVar, sysconf};
 use nvml_wrapper::Nvml;
 
-use crate::protocol::{Hardware, Welcome};
+use super::gpus::{self, Detected};
+use crate::protocol::Hardware;
 
 /// The default has nothing, like a node that a machine only pretends to be.
 #[derive(Default)]
 pub(crate) struct Machine {
     cpus: u32,
     memory: u64,
-    gpu_model: String,
-    gpus: Vec<Gpu>,
+    /// In the order of their vendor's runtime.
+    pub(super) gpus: Vec<Detected>,
     pub(super) nvml: Option<Nvml>,
     /// Where the kernel counts the processors' energy.
     pub(super) powercap: Option<PathBuf>,
-}
-
-#[derive(Clone)]
-pub(super) struct Gpu {
-    /// What CUDA is told. An index would shift when the other devices are hidden, and a UUID does not.
-    pub(super) name: String,
-    pub(super) device: Option<PathBuf>,
 }
 
 pub(super) fn cores() -> u32 {
@@ -35,27 +29,13 @@ impl Machine {
         let [pages, page_size] = [SysconfVar::_PHYS_PAGES, SysconfVar::PAGE_SIZE]
             .map(|name| sysconf(name).ok().flatten().unwrap_or(0) as u64);
         let nvml = Nvml::init().ok();
-        let devices: Vec<_> = nvml
-            .iter()
-            .flat_map(|nvml| {
-                (0..nvml.device_count().unwrap_or(0)).map_while(|index| nvml.device_by_index(index).ok())
-            })
-            .collect();
-        let gpu = |(index, device): (usize, &nvml_wrapper::Device)| Gpu {
-            name: device.uuid().unwrap_or(index.to_string()),
-            device: device.minor_number().ok().map(|minor| format!("/dev/nvidia{minor}").into()),
-        };
-        let gpus = devices.iter().enumerate().map(gpu).collect();
-        let gpu_model = devices
-            .first()
-            .and_then(|device| device.name().ok())
-            .unwrap_or_default()
-            .to_lowercase()
-            .replace(' ', "_");
+        let mut gpus = nvml.as_ref().map(gpus::nvidia).unwrap_or_default();
+        if gpus.is_empty() {
+            gpus = gpus::amd(Path::new("/sys/class"));
+        }
         Machine {
             cpus: cores(),
             memory: (pages * page_size) >> 20 << 20,
-            gpu_model,
             gpus,
             nvml,
             powercap: Some("/sys/class/powercap".into()),
@@ -67,7 +47,7 @@ impl Machine {
             cpus: self.cpus,
             memory: self.memory,
             gpus: self.gpus.len() as u32,
-            gpu_model: self.gpu_model.clone(),
+            gpu_model: self.gpus.first().map(|gpu| gpu.model.clone()).unwrap_or_default(),
         }
     }
 
@@ -83,21 +63,6 @@ impl Machine {
                 "warning: the cluster file declares {declared} {unit}, but this machine has {has}; the file is taken as given"
             );
         }
-    }
-
-    /// As many as the node is declared to have, and any others that it really has, which are then hidden.
-    pub(super) fn gpus_for(&self, welcome: &Welcome) -> Vec<Gpu> {
-        let declared = welcome.hardware.as_ref().map_or(0, |hardware| hardware.gpus) as usize;
-        let gpu = |index: usize| match welcome.gpu_devices.get(index).map(PathBuf::from) {
-            None => self.gpus.get(index).cloned().unwrap_or(Gpu { name: index.to_string(), device: None }),
-            device => self
-                .gpus
-                .iter()
-                .find(|gpu| gpu.device == device)
-                .cloned()
-                .unwrap_or(Gpu { name: index.to_string(), device }),
-        };
-        (0..declared.max(if welcome.gpu_devices.is_empty() { self.gpus.len() } else { 0 })).map(gpu).collect()
     }
 }
 

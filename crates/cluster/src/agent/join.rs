@@ -157,10 +157,10 @@ fn dial_each(controllers: &str, tls: &ClientTlsConfig) -> Result<Vec<AgentsClien
 
 /// Journals are not synced, so they can be trusted only within one boot, and while their directory lasts.
 pub(super) fn incarnation(directory: &StateDir) -> Result<String> {
-    let path = directory.path.join("steps").join("incarnation");
+    let path = directory.path.join(crate::journal::JOURNALS).join("incarnation");
     if !path.exists() {
         write_secret(&path, crate::nonce().to_string().as_bytes())?;
     }
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read this boot's id")?;
-    Ok(format!("{} {}", boot.trim(), fs::read_to_string(path)?))
+    let boot = crate::boot_id().context("cannot read this boot's id")?;
+    Ok(format!("{boot} {}", String::from_utf8_lossy(&fs::read(path)?)))
 }

@@ -1,7 +1,7 @@
 //! The agent's connection to the controller that leads.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use futures_util::future::select_all;
@@ -17,6 +17,9 @@ use crate::protocol::{Caller, Epoch, Forwarded, Reply, Request};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// An agent that has stood still for this long may find orders waiting that the controller has since taken back.
+const LONGEST_STANDSTILL: Duration = Duration::from_secs(5);
 
 /// The way to the controller that the agent is linked to.
 #[derive(Clone)]
@@ -47,7 +50,15 @@ pub(super) async fn maintain(
                         .link(UnboundedReceiverStream::new(stream))
                         .await?
                         .into_inner();
-                    while let Some(order) = orders.message().await? {
+                    loop {
+                        let asked = Instant::now();
+                        let order = tokio::time::timeout(LONGEST_STANDSTILL / 5, orders.message()).await;
+                        // A new link brings the orders that still stand.
+                        if asked.elapsed() > LONGEST_STANDSTILL {
+                            break;
+                        }
+                        let Ok(order) = order else { continue };
+                        let Some(order) = order? else { break };
                         (pause, last_cause) = (FIRST_PAUSE, String::new());
                         let _ = events.send(Event::Order(order));
                     }

@@ -7,6 +7,7 @@ use std::time::Instant;
 use nvml_wrapper::Nvml;
 
 use super::Machine;
+use super::gpus::Gpus;
 use crate::protocol::Reading;
 
 /// The counters move in steps of up to 100 ms.
@@ -34,7 +35,7 @@ impl<'a> Meter<'a> {
     }
 
     /// What has been used since the last reading, unless nothing is metered or that was a moment ago.
-    pub(super) fn read(&mut self) -> Option<Reading> {
+    pub(super) fn read(&mut self, gpus: &Gpus) -> Option<Reading> {
         let duration = self.last.elapsed().as_millis() as i64;
         if duration < SHORTEST_MILLISECONDS || self.zones.is_empty() && self.gpu_millijoules.is_empty() {
             return None;
@@ -55,7 +56,11 @@ impl<'a> Meter<'a> {
             .iter()
             .zip(before)
             .map(|(now, before)| now.saturating_sub(before) as f64 / 1e3);
-        Some(Reading { duration, cpu_joules, gpu_joules: gpu_joules.collect() })
+        Some(Reading {
+            duration,
+            cpu_joules,
+            gpu_joules: gpus.in_node_order(&gpu_joules.collect::<Vec<_>>()),
+        })
     }
 }
 
@@ -120,6 +125,6 @@ mod tests {
         };
         count([2_000_000, 1_000_000, 500_000, 3_000_000]);
         meter.last -= std::time::Duration::from_secs(1);
-        assert_eq!(meter.read().unwrap().cpu_joules, Some(3.5));
+        assert_eq!(meter.read(&Gpus::default()).unwrap().cpu_joules, Some(3.5));
     }
 }

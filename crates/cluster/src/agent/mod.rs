@@ -4,6 +4,7 @@
 
 mod cgroups;
 mod device_filter;
+mod gpus;
 mod hardware;
 mod health;
 mod join;
@@ -20,7 +21,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::gateway;
-use crate::protocol::{Hardware, Hello, Order, Report, StepKey, Welcome, order, report};
+use crate::protocol::{Hardware, Hello, Order, Report, StepKey, StepResult, Welcome, order, report};
 use crate::state_dir::StateDir;
 pub(crate) use cgroups::claim_unified;
 pub(crate) use hardware::Machine;
@@ -68,6 +69,7 @@ pub fn run(options: &Options) -> Result<()> {
         "{} is a controller's directory; give the agent its own",
         options.state.display()
     );
+    crate::processes::keep_descriptors_from_children()?;
     let directory = StateDir::open(&options.state, "agent")?;
     crate::block_on(async {
         let (stop, mut stop_jobs) = (crate::termination()?, signal(SignalKind::user_defined1())?);
@@ -148,7 +150,7 @@ impl Agent<'_> {
             Event::Ended(key) => {
                 self.read_meter();
                 let result = self.steps.conclude(key);
-                result.into_iter().for_each(|result| self.report(report::Kind::Result(result)));
+                result.into_iter().for_each(|result| self.report_result(result));
             }
             Event::Logins(has_logins) if has_logins != self.has_logins => {
                 self.has_logins = has_logins;
@@ -171,7 +173,7 @@ impl Agent<'_> {
             steps: self.steps.keys(),
             has_logins: self.has_logins,
         }));
-        self.steps.results().for_each(|result| self.report(report::Kind::Result(result.clone())));
+        self.steps.results().for_each(|result| self.report_result(result.clone()));
     }
 
     fn obey(&mut self, order: order::Kind) {
@@ -181,7 +183,8 @@ impl Agent<'_> {
                     tracing::info!("in the cluster {}, with {}", welcome.cluster, self.steps.isolation());
                     self.machine.warn_if_short_of(&welcome.hardware.clone().unwrap_or_default());
                 }
-                self.steps.gpus = self.machine.gpus_for(&welcome);
+                self.steps.gpus = gpus::Gpus::of(&self.machine.gpus, &welcome);
+                self.steps.cpus = welcome.hardware.as_ref().map_or(0, |hardware| hardware.cpus);
                 let check = welcome.health_check.clone().unwrap_or_default();
                 self.health_checks =
                     JoinSet::from_iter([health::watch(check, self.name.into(), self.events.clone())]);
@@ -191,7 +194,7 @@ impl Agent<'_> {
                 // What was used before now is not the new job's.
                 self.read_meter();
                 let failure = self.steps.launch(*launch);
-                failure.into_iter().for_each(|result| self.report(report::Kind::Result(result)));
+                failure.into_iter().for_each(|result| self.report_result(result));
             }
             order::Kind::Instruction(instruction) => self.steps.instruct(instruction, self.reports.clone()),
             order::Kind::Forget(key) => self.steps.forget(key),
@@ -207,9 +210,16 @@ impl Agent<'_> {
     }
 
     fn read_meter(&mut self) {
-        if let Some(reading) = self.meter.read().filter(|_| self.steps.is_busy()) {
+        if let Some(reading) = self.meter.read(&self.steps.gpus).filter(|_| self.steps.is_busy()) {
             self.report(report::Kind::Reading(reading));
         }
+    }
+
+    fn report_result(&self, mut result: StepResult) {
+        if self.incarnation.split(' ').next() == Some(&result.boot) {
+            result.age = Some(crate::uptime() - result.uptime);
+        }
+        self.report(report::Kind::Result(result));
     }
 
     /// What matters of a report that finds no link is in the next hello.

@@ -4,25 +4,28 @@
 //! is locked has a live supervisor, and one that is not says whether any task was ever started.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result};
-use itertools::Itertools;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 use super::Event;
 use super::cgroups::{self, Cgroups};
-use super::hardware::Gpu;
+use super::gpus::Gpus;
+use crate::journal::{JOURNALS, SCRIPTS, Stage, StepFiles};
+use crate::processes;
 use crate::protocol::{
-    Answer, Confinement, Instruction, Journal, Launch, Output, Report, State, StepKey, StepResult,
-    instruction, report,
+    Answer, BATCH_STEP, Confinement, Instruction, Journal, Launch, Output, Report, State, StepKey,
+    StepResult, instruction, report,
 };
 use crate::state_dir::{self, StateDir};
 
@@ -32,50 +35,55 @@ pub(super) struct Steps {
     cgroups: Cgroups,
     /// By job, run and step. Each has its result once its supervisor has gone.
     known: BTreeMap<(u64, u32, u32), Option<StepResult>>,
-    pub(super) gpus: Vec<Gpu>,
+    /// The supervisors whose journals have been removed from under them.
+    orphans: BTreeMap<(u64, u32, u32), Pid>,
+    pub(super) gpus: Gpus,
+    /// As the node is declared.
+    pub(super) cpus: u32,
     events: UnboundedSender<Event>,
 }
 
 impl StepKey {
-    pub(crate) fn file_name(&self) -> String {
-        format!("{}.{}.{}", self.job, self.run, self.step)
-    }
-
     fn order(&self) -> (u64, u32, u32) {
         (self.job, self.run, self.step)
-    }
-
-    fn socket_name(&self) -> String {
-        self.file_name() + ".sock"
     }
 }
 
 impl Steps {
     /// Takes over what earlier agents have left.
     pub(super) fn find(directory: &StateDir, node: &str, events: UnboundedSender<Event>) -> Result<Steps> {
-        directory.subdirectory("scripts", 0o711)?;
-        let (state, journals) = (directory.path.clone(), directory.subdirectory("steps", 0o700)?);
+        directory.subdirectory(SCRIPTS, 0o711)?;
+        let (state, journals) = (directory.path.clone(), directory.subdirectory(JOURNALS, 0o700)?);
         let mut steps = Steps {
             cgroups: Cgroups::open(node, &state),
             state,
             journals,
             known: BTreeMap::new(),
-            gpus: Vec::new(),
+            orphans: BTreeMap::new(),
+            gpus: Gpus::default(),
+            cpus: 0,
             events,
         };
-        for entry in fs::read_dir(&steps.journals)? {
-            let name = entry?.file_name();
-            let numbers =
-                name.to_string_lossy().split('.').map(|number| number.parse::<u64>().ok()).collect_tuple();
-            let Some((Some(job), Some(run), Some(step))) = numbers else { continue };
-            let (key, is_abandoned) = (
-                StepKey { job, run: run as u32, step: step as u32 },
-                File::open(steps.journals.join(name))?.try_lock().is_ok(),
+        for (process, name, journal) in processes::with_removed_input(&steps.journals) {
+            let Some(key) = StepKey::of_file(&name) else { continue };
+            tracing::warn!(
+                "the journal {} has been removed; its step runs on",
+                steps.files(key).journal.display()
             );
-            match steps.journal(key) {
+            steps.orphans.insert(key.order(), process);
+            steps.adopt(key, Some(journal));
+        }
+        for key in StepFiles::keys(&steps.state)? {
+            if steps.known.contains_key(&key.order()) {
+                continue;
+            }
+            let files = steps.files(key);
+            let locked = File::open(&files.journal).ok().filter(|journal| journal.try_lock().is_err());
+            if locked.is_none() && matches!(files.stage(), Stage::Ordered) {
                 // The controller orders it again.
-                Some(journal) if is_abandoned && !journal.begun => steps.remove_files(key),
-                _ => steps.follow(key, None),
+                files.remove();
+            } else {
+                steps.adopt(key, locked);
             }
         }
         Ok(steps)
@@ -104,13 +112,13 @@ impl Steps {
             return None;
         }
         match self.start_supervisor(launch) {
-            Ok(supervisor) => self.follow(key, Some(supervisor)),
+            Ok(supervisor) => self.follow(key, supervisor),
             Err(error) => {
                 self.known.insert(
                     key.order(),
                     Some(StepResult { is_node_at_fault: true, ..lost(key, &format!("{error:#}")) }),
                 );
-                self.clear_job_if_idle(key, self.cgroups.directories(key));
+                self.clear_job_if_idle(key);
             }
         }
         self.known[&key.order()].clone()
@@ -118,13 +126,19 @@ impl Steps {
 
     fn start_supervisor(&self, launch: Launch) -> Result<Child> {
         let (key, (_, share)) = (launch.key(), launch.own_share());
-        let cgroups = (!key.is_hook()).then(|| self.cgroups.prepare(key, share, &self.gpus)).transpose();
-        let (cgroup_files, oom_file) = cgroups.context("cannot make the job's cgroup")?.unwrap_or_default();
-        let gpu_names = self.gpus.iter().map(|gpu| gpu.name.clone()).collect();
-        let confinement =
-            Confinement { cgroup_files, oom_file, gpu_names, state_dir: self.state.to_string_lossy().into() };
+        let confinement = if key.is_hook() {
+            Confinement { gpus: self.gpus.as_seen(&[]), ..Confinement::default() }
+        } else {
+            self.cgroups.prepare(key, share, self.cpus, &self.gpus).context("cannot make the job's cgroup")?
+        };
+        let confinement = Confinement {
+            state_dir: self.state.to_string_lossy().into(),
+            vendor: self.gpus.vendor.into(),
+            has_unlike_gpus: self.gpus.are_unlike,
+            ..confinement
+        };
         let (path, entry) = (
-            self.journals.join(key.file_name()),
+            self.files(key).journal,
             Journal { launch: Some(launch), confinement: Some(confinement), ..Journal::default() },
         );
         let write = || {
@@ -149,64 +163,93 @@ impl Steps {
             .context("cannot start a supervisor")
     }
 
-    fn follow(&mut self, key: StepKey, child: Option<Child>) {
+    fn follow(&mut self, key: StepKey, mut supervisor: Child) {
         self.known.insert(key.order(), None);
-        let (path, events) = (self.journals.join(key.file_name()), self.events.clone());
-        std::thread::spawn(move || {
-            let _ = child.map_or_else(|| File::open(path)?.lock(), |mut child| child.wait().map(drop));
+        let events = self.events.clone();
+        tokio::spawn(async move {
+            let _ = supervisor.wait().await;
             let _ = events.send(Event::Ended(key));
         });
     }
 
-    fn journal(&self, key: StepKey) -> Option<Journal> {
-        Journal::decode(&*fs::read(self.journals.join(key.file_name())).ok()?).ok()
+    /// Follows an earlier agent's step by the lock on its journal, if it still has a supervisor.
+    fn adopt(&mut self, key: StepKey, locked: Option<File>) {
+        self.known.insert(key.order(), None);
+        let events = self.events.clone();
+        std::thread::spawn(move || {
+            let _ = locked.map(|journal| journal.lock());
+            let _ = events.send(Event::Ended(key));
+        });
     }
 
-    /// The step's supervisor has gone.
+    fn files(&self, key: StepKey) -> StepFiles {
+        StepFiles::of(&self.state, key)
+    }
+
+    /// The step's supervisor has gone. Nothing of the step runs when this returns.
     pub(super) fn conclude(&mut self, key: StepKey) -> Option<StepResult> {
-        let journal = self.journal(key).unwrap_or_default();
-        let directories = cgroups::directories_of(&journal.confinement.unwrap_or_default());
-        let result = journal.result.unwrap_or_else(|| {
-            if directories.is_empty() {
-                cgroups::kill_groups(&journal.process_groups, key.job);
+        let files = self.files(key);
+        let (path, stage) = (files.journal.display(), files.stage());
+        if !matches!(stage, Stage::Ended(_)) {
+            self.kill_leftovers(key);
+        }
+        let gone = lost(key, "its supervisor has gone without a result");
+        let result = match stage {
+            Stage::Ended(result) => result,
+            Stage::Ordered => StepResult { is_node_at_fault: true, ..gone },
+            Stage::Begun => gone,
+            Stage::Damaged => {
+                let failure = format!("the journal {path} is damaged, so how the step ended is not known");
+                tracing::warn!("{failure}");
+                StepResult { is_unknown: true, ..lost(key, &failure) }
             }
-            StepResult {
-                is_node_at_fault: !journal.begun,
-                ..lost(key, "its supervisor has gone without a result")
-            }
-        });
+        };
+        if result.has_mended_journal {
+            tracing::warn!("the journal {path} was damaged while its step ran, and has been written again");
+        }
         *self.known.get_mut(&key.order())? = Some(result.clone());
-        self.clear_job_if_idle(key, directories);
+        self.orphans.remove(&key.order());
+        self.clear_job_if_idle(key);
         Some(result)
     }
 
-    fn clear_job_if_idle(&self, StepKey { job, run, .. }: StepKey, directories: Vec<PathBuf>) {
+    /// Without a supervisor, and maybe without cgroups, the step's processes are known only by their variables.
+    fn kill_leftovers(&self, key: StepKey) {
+        let mut marks = vec![
+            format!("SLURM_JOB_ID={}", key.job),
+            format!("{}={}", crate::STATE_VARIABLE, self.state.display()),
+            "SLURMD_NODENAME=".into(),
+        ];
+        // The end of the script is that of all the job's steps.
+        if key.step != BATCH_STEP {
+            marks.push(format!("SLURM_STEP_ID={}", key.step));
+        }
+        processes::kill_marked(&marks);
+    }
+
+    fn clear_job_if_idle(&self, key @ StepKey { job, run, .. }: StepKey) {
         if self.known.range((job, run, 0)..=(job, run, u32::MAX)).all(|(_, result)| result.is_some()) {
-            directories.iter().for_each(|directory| cgroups::clear(directory));
+            self.cgroups.directories(key).iter().for_each(|directory| cgroups::clear(directory));
         }
     }
 
     pub(super) fn forget(&mut self, key: StepKey) {
         if self.known.get(&key.order()).is_some_and(Option::is_some) {
             self.known.remove(&key.order());
-            self.remove_files(key);
-        }
-    }
-
-    fn remove_files(&self, key: StepKey) {
-        for path in [
-            self.state.join("scripts").join(key.file_name()),
-            self.journals.join(key.socket_name()),
-            self.journals.join(key.file_name()),
-        ] {
-            let _ = fs::remove_file(path);
+            self.files(key).remove();
         }
     }
 
     /// An answer, if one is wanted, goes to `reports`.
     pub(super) fn instruct(&self, instruction: Instruction, reports: Option<UnboundedSender<Report>>) {
-        let connection =
-            state_dir::connect(&self.journals, &instruction.key.unwrap_or_default().socket_name());
+        let key = instruction.key.unwrap_or_default();
+        let connection = state_dir::connect(&self.journals, &key.socket_name());
+        // Its socket may have gone with its journal.
+        if let (Err(_), Some(instruction::Kind::Stop(_)), Some(&supervisor)) =
+            (&connection, &instruction.kind, self.orphans.get(&key.order()))
+        {
+            let _ = kill(supervisor, Signal::SIGTERM);
+        }
         tokio::spawn(async move {
             let exchange = async {
                 let (mut connection, mut answer) = (connection?, Vec::new());
@@ -245,11 +288,5 @@ impl Steps {
 }
 
 fn lost(key: StepKey, failure: &str) -> StepResult {
-    StepResult {
-        key: Some(key),
-        stopped_for: Some(State::NodeFail.into()),
-        failure: failure.into(),
-        ended: crate::now(),
-        ..StepResult::default()
-    }
+    StepResult { ended: crate::now(), age: Some(0), ..StepResult::lost(key, failure) }
 }

@@ -1,53 +1,119 @@
 //! What `scancel` and `scontrol` do to jobs.
 
 use ebbtide_core::{JobId, WaitReason};
+use itertools::Itertools;
 
-use super::Controller;
+use super::{Controller, Responder};
 use crate::protocol::control::Action;
 use crate::protocol::instruction::Kind;
 use crate::protocol::user::Level;
-use crate::protocol::{BATCH_STEP, Caller, Control, Hold, Reply, State, StepKey};
+use crate::protocol::{BATCH_STEP, Caller, Control, Hold, Reply, State, StepKey, Target};
 
 pub(super) const DENIED: &str = "Access/permission denied";
 pub(super) const FINISHED: &str = "Job has already finished";
 
+/// How many jobs a request changes in one batch, so that others are served in between.
+const JOBS_OF_A_BATCH: usize = 2000;
+
+/// A request, and how far it has got.
+pub(super) struct Sweep {
+    caller: Caller,
+    control: Control,
+    /// Each with its position in `tallies`. The last is next.
+    jobs: Vec<(u64, usize)>,
+    tallies: Vec<Tally>,
+    responder: Responder,
+}
+
+/// How one target has fared, or else all the jobs that the filter admits.
+#[derive(Default)]
+struct Tally {
+    target: Option<Target>,
+    has_succeeded: bool,
+    /// The first job's that had one.
+    fault: Option<(u64, &'static str)>,
+}
+
+impl Tally {
+    fn note(&mut self, id: u64, outcome: Result<(), &'static str>) {
+        match outcome {
+            Ok(()) => self.has_succeeded = true,
+            Err(fault) if self.target.is_some() || fault == DENIED => {
+                self.fault = self.fault.into_iter().chain([(id, fault)]).min();
+            }
+            Err(_) => {}
+        }
+    }
+
+    /// For an array it is enough that the action suits some of its tasks.
+    fn message(&self) -> Option<String> {
+        let (id, fault) = self.fault?;
+        match self.target {
+            None => Some(format!("{fault} for job {id}")),
+            Some(_) if self.has_succeeded => None,
+            Some(target) => Some(format!("{fault} for job {target}")),
+        }
+    }
+}
+
 impl Controller {
     /// The reply has a message for each target that was refused.
-    pub(super) fn control(&mut self, caller: Caller, control: &Control) -> Reply {
-        let (filter, mut messages) = (control.filter.clone().unwrap_or_default(), Vec::new());
-        let admits = |controller: &Controller, id: u64| {
-            let status = &controller.jobs[id].status;
-            filter.admits(&controller.jobs.spec(id), status, status.state())
-        };
+    pub(super) fn control(&mut self, caller: Caller, mut control: Control, responder: Responder) {
+        let filter = control.filter.take().unwrap_or_default();
+        let (mut jobs, mut tallies) = (Vec::new(), Vec::new());
         if filter.targets.is_empty() {
-            let is_operator = self.level_of(caller) >= Level::Operator;
-            let own = self.jobs.from(0).filter(|(submission, _)| {
-                is_operator || submission.spec.uid == caller.uid || !filter.users.is_empty()
+            let sees_all = self.level_of(caller) >= Level::Operator || !filter.users.is_empty();
+            let admitted = self.jobs.from(0).filter(|(submission, job)| {
+                let state = job.status.state();
+                (sees_all || submission.spec.uid == caller.uid)
+                    && !state.is_final()
+                    && filter.admits(&submission.spec, &job.status, state)
             });
-            let ids: Vec<u64> = own
-                .map(|(_, job)| &job.status)
-                .filter(|job| !job.state().is_final())
-                .map(|job| job.id)
-                .filter(|&id| admits(self, id))
-                .collect();
-            let denied = ids.into_iter().filter(|&id| self.apply(caller, control, id, None) == Err(DENIED));
-            messages.extend(denied.min().map(|id| format!("{DENIED} for job {id}")));
+            jobs.extend(admitted.map(|(_, job)| (job.status.id, 0)));
+            tallies.push(Tally::default());
         }
-        for target in &filter.targets {
-            let named = self.jobs.named_by(target);
-            let meant = named.iter().filter(|job| target.run.is_none_or(|run| run == job.status.run));
-            let ids: Vec<u64> = meant.map(|job| job.status.id).filter(|&id| admits(self, id)).collect();
-            let is_known = !named.is_empty();
-            let outcomes: Vec<_> =
-                ids.into_iter().map(|id| self.apply(caller, control, id, target.step)).collect();
-            // For an array it is enough that the action suits some of its tasks.
-            let fault = match outcomes.iter().find_map(|outcome| outcome.err()) {
-                _ if !is_known && control.action() != Action::Cancel => Some("Invalid job id specified"),
-                fault => fault.filter(|_| !outcomes.contains(&Ok(()))),
-            };
-            messages.extend(fault.map(|fault| format!("{fault} for job {target}")));
+        for &target in filter.targets.iter().unique() {
+            let mut tally = Tally { target: Some(target), ..Tally::default() };
+            if let named @ [_, ..] = self.jobs.named_by(&target) {
+                let spec = self.jobs.spec(target.job);
+                let meant = named.iter().map(|job| &job.status).filter(|job| {
+                    target.run.is_none_or(|run| run == job.run) && filter.admits(&spec, job, job.state())
+                });
+                jobs.extend(meant.map(|job| (job.id, tallies.len())));
+            } else if control.action() != Action::Cancel {
+                tally.note(target.job, Err("Invalid job id specified"));
+            }
+            tallies.push(tally);
         }
-        Reply { messages, ..Reply::default() }
+        // Jobs are taken away from the back of the queue, so that none of them starts in the room of another.
+        if matches!(control.action(), Action::Release | Action::Resume | Action::Requeue) {
+            jobs.reverse();
+        }
+        self.sweep(Sweep { caller, control, jobs, tallies, responder });
+    }
+
+    pub(super) fn continue_sweep(&mut self) {
+        if let Some(sweep) = self.sweeps.pop_front() {
+            self.sweep(sweep);
+        }
+    }
+
+    fn sweep(&mut self, mut sweep: Sweep) {
+        let rest = sweep.jobs.len().saturating_sub(JOBS_OF_A_BATCH);
+        for (id, tally) in sweep.jobs.drain(rest..).rev() {
+            let tally = &mut sweep.tallies[tally];
+            if self.jobs.get(id).is_some() {
+                let step = tally.target.and_then(|target| target.step);
+                tally.note(id, self.apply(sweep.caller, &sweep.control, id, step));
+            }
+        }
+        if sweep.jobs.is_empty() {
+            let messages = sweep.tallies.iter().filter_map(Tally::message).collect();
+            self.reply(sweep.responder, Ok(Reply { messages, ..Reply::default() }));
+        } else {
+            self.sweeps.push_back(sweep);
+        }
+        self.review_jobs();
     }
 
     fn apply(
@@ -60,7 +126,9 @@ impl Controller {
         let is_operator = self.level_of(caller) >= Level::Operator;
         let (spec, status) = (self.jobs.spec(id), &self.jobs[id].status);
         let (state, action, hold, run) = (status.state(), control.action(), status.hold(), status.run);
-        let needs_an_operator = action == Action::Suspend
+        let vouches = action == Action::Release && hold == Hold::None && self.may_still_run(status);
+        let needs_an_operator = vouches
+            || action == Action::Suspend
             || action == Action::Resume && status.paused_until == 0
             || hold == Hold::Admin
                 && matches!(action, Action::Release | Action::Hold | Action::UserHold | Action::RequeueHold);
@@ -69,6 +137,11 @@ impl Controller {
         }
         let own_hold = if is_operator && action != Action::UserHold { Hold::Admin } else { Hold::User };
         match (action, state, step) {
+            _ if vouches => {
+                self.jobs.edit(id).awaits_nodes = false;
+                self.settle_strays(id, |_| true);
+                self.to_review.push(id);
+            }
             (Action::Cancel, ..) if state.is_final() => {}
             (Action::Cancel, _, Some(step)) => {
                 self.stop_step(StepKey { job: id, run, step }, State::Cancelled)

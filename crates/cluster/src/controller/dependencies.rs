@@ -72,11 +72,11 @@ impl Controller {
                 ([Job { status, .. }], _) => (
                     status.id,
                     status.state() == State::Pending,
-                    status.state().is_final(),
+                    status.state().is_final() && status.strays.is_empty(),
                     status.state() != State::Completed,
                 ),
                 ([_, ..], Some(array)) => {
-                    (target.job, array.pending > 0, array.unfinished == 0, array.unsuccessful > 0)
+                    (target.job, array.pending > 0, self.jobs.is_over(array), array.unsuccessful > 0)
                 }
                 _ => return Verdict::Never,
             };

@@ -27,7 +27,7 @@ impl Controller {
             }
             let devices: Option<f64> =
                 share.gpus.iter().map(|&gpu| reading.gpu_joules.get(gpu as usize)).sum();
-            if let Some(joules) = devices.filter(|_| !share.gpus.is_empty()) {
+            if let Some(joules) = devices.filter(|joules| joules.is_finite() && !share.gpus.is_empty()) {
                 let part = gpus_of(&spec, share) / share.gpus.len() as f64;
                 add(&mut share.gpu_energy, joules * part);
             }
@@ -36,6 +36,9 @@ impl Controller {
 
     /// `None` for a job that never started.
     pub(super) fn energy(&self, job: &Status) -> Option<Energy> {
+        if job.started == 0 {
+            return None;
+        }
         let (spec, mut watts, mut rent, mut measured) = (self.jobs.spec(job.id), 0.0, 0.0, true);
         for share in &job.shares {
             let node = self.site.node(&share.node)?;
@@ -69,7 +72,7 @@ impl Controller {
         let cost = electricity
             .or((rent > 0.0 && self.prices.end().is_none()).then_some(0.0))
             .map(|cost| cost + rent * held.as_hours());
-        (job.started != 0).then(|| Energy {
+        Some(Energy {
             joules,
             carbon_grams: self
                 .prices
@@ -88,5 +91,10 @@ impl Controller {
 }
 
 fn gpus_of(spec: &Spec, share: &Share) -> f64 {
-    (spec.portions[share.portion as usize].gpus * u64::from(share.units)) as f64 / Resources::WHOLE as f64
+    let portion = spec.portions[share.portion as usize];
+    if portion.shares_a_gpu() {
+        (portion.gpus * u64::from(share.units)) as f64 / Resources::WHOLE as f64
+    } else {
+        share.gpus.len() as f64
+    }
 }

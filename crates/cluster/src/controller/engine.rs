@@ -8,7 +8,9 @@ use ebbtide_core::{Decision, Duration, NodeId, Time};
 use ebbtide_fetch::{KnownPrices, Update};
 use tonic::Status;
 
+use super::clock::Reading;
 use super::membership::Link;
+use super::turns::Turn;
 use super::{Alarm, Controller, Effect, Responder, instant, refusal};
 use crate::protocol::request::Kind;
 use crate::protocol::{Caller, Hello, JoinRequest, Reply, report};
@@ -17,7 +19,7 @@ use crate::protocol::{Caller, Hello, JoinRequest, Reply, report};
 const LARGEST_BATCH: usize = 2048;
 
 pub(super) enum Event {
-    Request(Caller, Box<Kind>, Responder),
+    Request(Caller, Box<Kind>, Responder, Turn),
     Join(JoinRequest, Responder<Vec<u8>>),
     Linked(String, Link, Hello),
     /// From the node of this name, over the link with this number. `None` when that link has ended.
@@ -39,8 +41,13 @@ pub(super) fn run(
     prices: &mut KnownPrices,
 ) -> Result<()> {
     let mut batch = Vec::new();
+    let mut clocks = Reading::take();
     loop {
-        controller.now = controller.now.max(instant(crate::now()));
+        let earlier = mem::replace(&mut clocks, Reading::take());
+        if let Some(step) = clocks.step_since(earlier) {
+            controller.follow_step(step);
+        }
+        controller.now = controller.now.max(clocks.wall);
         let stops = batch.iter().any(|event| matches!(event, Event::Stop));
         let has_series = batch.iter().any(|event| matches!(event, Event::Series(_)));
         batch.drain(..).for_each(|event| controller.handle(event));
@@ -73,6 +80,9 @@ impl Controller {
     }
 
     fn next_wake_up(&self) -> Time {
+        if !self.sweeps.is_empty() {
+            return self.now;
+        }
         let times =
             self.alarms.first().map(|&(time, _)| time).into_iter().chain(self.scheduler.next_wake_up());
         times.min().filter(|_| self.stalled.is_none()).unwrap_or(Time::NEVER)
@@ -80,7 +90,10 @@ impl Controller {
 
     fn handle(&mut self, event: Event) {
         match (event, &self.stalled) {
-            (Event::Request(caller, request, responder), _) => self.serve(caller, *request, responder),
+            (Event::Request(caller, request, responder, turn), _) => {
+                self.serve(caller, *request, responder);
+                self.effects.extend((!turn.is_empty()).then_some(Effect::EndTurn(turn)));
+            }
             (Event::Series(series), _) => self.follow_series(series),
             // Agents keep their results, and come back.
             (_, Some(_)) | (Event::Stop, _) => {}
@@ -115,7 +128,7 @@ impl Controller {
             (Kind::Exchange(exchange), _) => return self.exchange(caller, exchange, responder),
             (Kind::StartStep(request), _) => return self.start_step(caller, *request, responder),
             (Kind::Submit(submit), _) => self.submit(caller, *submit),
-            (Kind::Control(control), _) => Ok(self.control(caller, &control)),
+            (Kind::Control(control), _) => return self.control(caller, control, responder),
             (Kind::Finish(finish), _) => self.finish_interactive(caller, finish),
             (Kind::SetNodes(request), _) => self.set_nodes(caller, &request),
             (Kind::NewToken(request), _) => self.new_node_token(caller, &request.node),
@@ -140,6 +153,7 @@ impl Controller {
             self.carry_out_effects()?;
             return if self.store.has_recovered() { self.resume() } else { Ok(self) };
         }
+        self.continue_sweep();
         self.ring_alarms();
         self.schedule();
         // An answer may start a step, which changes its job again.
@@ -163,6 +177,7 @@ impl Controller {
             match alarm {
                 Alarm::Job(id) => self.to_review.push(id),
                 Alarm::Node(node) => self.review_node(node),
+                Alarm::Stray(id) => self.expire_strays(id),
                 Alarm::Reservations => self.expire_reservations(),
                 Alarm::Meter => self.read_meter(),
             }
@@ -195,6 +210,7 @@ impl Controller {
         for effect in mem::take(&mut self.effects) {
             match effect {
                 Effect::Reply(responder, reply) => drop(responder.send(*reply)),
+                Effect::EndTurn(turn) => drop(turn),
                 Effect::Joined(responder, outcome) => drop(responder.send(outcome)),
                 Effect::Order(node, order) => self.nodes[node as usize].send(order),
                 Effect::Launch(key, part) => self.send_launch(key, part)?,

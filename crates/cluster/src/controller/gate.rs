@@ -19,6 +19,8 @@ pub(super) enum Gate {
     Dependency,
     DependencyNeverSatisfied,
     BeginTime,
+    /// [`Controller::stray_reason`] says more.
+    MayStillRun,
     JobArrayTaskLimit,
     PartitionDown,
     PartitionInactive,
@@ -81,6 +83,9 @@ impl Controller {
             Verdict::Met if instant(spec.begin) > self.now => return Gate::BeginTime,
             Verdict::Met => {}
         }
+        if self.may_still_run(&self.jobs[id].status) {
+            return Gate::MayStillRun;
+        }
         match self.availability(&spec.partition) {
             Availability::Down => return Gate::PartitionDown,
             Availability::Inactive => return Gate::PartitionInactive,
@@ -124,7 +129,7 @@ impl Controller {
         let terms = self.terms(spec, self.jobs[id].status.limit);
         let (mut existing, own) = (Existing::default(), &self.jobs[id]);
         (existing.submitted, existing.residents) =
-            (instant(own.status.eligible), self.residents(&own.status, spec)?);
+            (instant(own.status.eligible).min(self.now), self.residents(&own.status, spec)?);
         let pausing = (own.status.paused_until - own.status.suspended_since).max(0);
         existing.started =
             instant(own.status.started + own.status.suspended_for + own.status.pause_costs + pausing);

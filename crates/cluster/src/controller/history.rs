@@ -1,22 +1,31 @@
 //! Jobs of any age, from the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::Result;
 use itertools::Itertools;
 
 use super::jobs::ids_of;
-use super::listing::PAGE;
+use super::listing::{PAGE, PAGE_BYTES};
 use super::store::Store;
 use crate::protocol::{BATCH_STEP, Filter, Reply, Row};
 
 /// A page of the jobs of any age. It reads the store alone, beside the controller's thread.
 pub(super) fn page(store: &Store, filter: &Filter) -> Result<Reply> {
-    let (mut page, mut left) = (Reply::default(), PAGE as u64);
-    for range in ranges(store, filter)? {
+    let (mut page, mut rows, mut bytes) = (Reply::default(), 0, 0);
+    let targets: BTreeSet<_> = filter.targets.iter().map(|target| (target.job, target.task)).collect();
+    for range in ranges(store, filter, &targets)? {
         let (start, end) = (range.start.max(filter.from), range.end);
-        let looked_at = start..end.min(start + left).max(start);
+        if start >= end {
+            continue;
+        } else if rows >= PAGE || bytes >= PAGE_BYTES {
+            return Ok(Reply { next: start, ..page });
+        }
+        let extent = store.extent(start..end, filter.steps, PAGE, PAGE_BYTES)?;
+        rows += extent.rows;
+        bytes += extent.bytes;
+        let looked_at = start..extent.end;
         let runs = store.runs(looked_at.clone())?;
         let first = runs.first().map_or(looked_at.end, |run| run.submission);
         let specs: BTreeMap<_, _> = store.submissions(first..looked_at.end)?.into_iter().collect();
@@ -28,8 +37,10 @@ pub(super) fn page(store: &Store, filter: &Filter) -> Result<Reply> {
         let mut runs = runs.into_iter().peekable();
         while let Some(status) = runs.next() {
             let is_superseded = !filter.earlier_runs && runs.peek().is_some_and(|next| next.id == status.id);
-            let is_named =
-                filter.targets.is_empty() || filter.targets.iter().any(|target| target.names(&status));
+            let is_named = targets.is_empty()
+                || [(status.id, None), (status.submission, None), (status.submission, status.task)]
+                    .iter()
+                    .any(|name| targets.contains(name));
             let spec = specs
                 .get(&status.submission)
                 .filter(|spec| is_named && !is_superseded && filter.admits(spec, &status, status.state()));
@@ -44,25 +55,21 @@ pub(super) fn page(store: &Store, filter: &Filter) -> Result<Reply> {
         if looked_at.end < end {
             return Ok(Reply { next: looked_at.end, ..page });
         }
-        left -= looked_at.end - looked_at.start;
     }
     Ok(page)
 }
 
 /// The ids that can match, in order.
-fn ranges(store: &Store, filter: &Filter) -> Result<Vec<Range<u64>>> {
-    if filter.targets.is_empty() {
+fn ranges(store: &Store, filter: &Filter, targets: &BTreeSet<(u64, Option<u32>)>) -> Result<Vec<Range<u64>>> {
+    if targets.is_empty() {
         let first = if filter.from > 0 { Some(filter.from) } else { store.first_job_since(filter.since)? };
         let end = store.last_job()? + 1;
         return Ok(first.map(|first| first..end).into_iter().collect());
     }
     let mut ranges = Vec::new();
-    for target in &filter.targets {
-        ranges.extend(
-            store.submission_of(target.job)?.map(|(id, spec)| {
-                if id == target.job { ids_of(id, &spec) } else { target.job..target.job + 1 }
-            }),
-        );
+    for job in targets.iter().map(|&(job, _)| job).dedup() {
+        let ids = |(id, spec)| if id == job { ids_of(id, &spec) } else { job..job + 1 };
+        ranges.extend(store.submission_of(job)?.map(ids));
     }
     ranges.sort_by_key(|range| range.start);
     let merge = |one: Range<u64>, next: Range<u64>| {

@@ -55,6 +55,10 @@ pub(super) struct Jobs {
     pub(super) unfinished: u64,
     /// How many of those each account, user and QoS has together. No count is 0.
     pub(super) by_origin: FxHashMap<[String; 3], u64>,
+    /// The same by uid.
+    pub(super) by_owner: FxHashMap<u32, Holdings>,
+    /// The jobs that have strays. They stay in memory.
+    pub(super) with_strays: BTreeSet<u64>,
     by_nonce: FxHashMap<(u32, u64), u64>,
     /// The submissions that have not ended, by their owner and a hash of their name.
     by_name: BTreeSet<(u32, u64, u64)>,
@@ -64,6 +68,13 @@ pub(super) struct Jobs {
     finished: VecDeque<(Time, u64, usize)>,
     finished_count: usize,
     unsaved: BTreeSet<u64>,
+}
+
+/// What one user has in the queue.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Holdings {
+    pub(super) jobs: u64,
+    pub(super) bytes: u64,
 }
 
 /// An array's own id is that of none of its tasks, so that an id always means one or the other.
@@ -110,6 +121,7 @@ impl Jobs {
             alarm: None,
         };
         self.by_nonce.insert((spec.uid, spec.nonce), id);
+        self.with_strays.extend(statuses.iter().filter(|job| !job.strays.is_empty()).map(|job| job.id));
         let (pending, unfinished, unsuccessful, in_core, throttled, finished_at) = Default::default();
         let (spec, jobs) = (spec.into(), statuses.into_iter().map(job).collect());
         let mut submission = Submission {
@@ -125,24 +137,30 @@ impl Jobs {
         };
         (0..submission.jobs.len())
             .for_each(|position| submission.count(submission.jobs[position].status.state(), 1));
-        self.count_unfinished(&submission.spec, submission.unfinished.into());
+        self.count_unfinished(&submission.spec, 0, submission.unfinished);
         self.submissions.insert(id, submission.into());
         self.note_if_finished(id, if is_recalled { now } else { instant(last_end) });
     }
 
     pub(super) fn replace_spec(&mut self, id: u64, spec: Spec) {
         let submission = self.submission_mut(id);
-        let (old_key, unfinished) = (submission.name_key(), i64::from(submission.unfinished));
+        let (old_key, unfinished) = (submission.name_key(), submission.unfinished);
         let old = std::mem::replace(&mut submission.spec, spec.into());
         let (new_key, new) = (submission.name_key(), submission.spec.clone());
         self.by_name.remove(&old_key);
         self.by_name.insert(new_key);
-        self.count_unfinished(&old, -unfinished);
-        self.count_unfinished(&new, unfinished);
+        self.count_unfinished(&old, unfinished, 0);
+        self.count_unfinished(&new, 0, unfinished);
     }
 
-    fn count_unfinished(&mut self, spec: &Spec, change: i64) {
+    /// A submission's count of unfinished jobs has gone from `before` to `after`.
+    fn count_unfinished(&mut self, spec: &Spec, before: u32, after: u32) {
+        let change = i64::from(after) - i64::from(before);
         if change != 0 {
+            let holdings = self.by_owner.entry(spec.uid).or_default();
+            holdings.jobs = holdings.jobs.strict_add_signed(change);
+            let submissions = i64::from(after > 0) - i64::from(before > 0);
+            holdings.bytes = holdings.bytes.strict_add_signed(submissions * spec.stored_bytes as i64);
             self.unfinished = self.unfinished.strict_add_signed(change);
             let origin = [&spec.account, &spec.user, &spec.qos].map(String::clone);
             let count = self.by_origin.remove(&origin).unwrap_or(0).strict_add_signed(change);
@@ -218,11 +236,13 @@ impl Jobs {
         let status = self.edit(id);
         let (before, whole) = (status.state(), status.submission);
         status.set_state(state);
-        self.count_unfinished(&self.spec(id), i64::from(before.is_final()) - i64::from(state.is_final()));
         let submission = self.submission_mut(id);
+        let unfinished_before = submission.unfinished;
         submission.count(before, -1);
         submission.count(state, 1);
         let is_milestone = before == State::Pending && submission.pending == 0 || submission.unfinished == 0;
+        let unfinished = submission.unfinished;
+        self.count_unfinished(&self.spec(id), unfinished_before, unfinished);
         self.note_if_finished(whole, now);
         let targets = [id].into_iter().chain(is_milestone.then_some(whole));
         let waiting = targets.flat_map(|target| {
@@ -231,10 +251,24 @@ impl Jobs {
         waiting.map(|(_, dependant)| dependant).collect()
     }
 
+    /// Whether all its jobs have ended, and none may still be at work.
+    pub(super) fn is_over(&self, submission: &Submission) -> bool {
+        let first = submission.jobs[0].status.id;
+        let ids = first..first + submission.jobs.len() as u64;
+        submission.unfinished == 0 && self.with_strays.range(ids).next().is_none()
+    }
+
+    /// Follows a step of the clock.
+    pub(super) fn shift_finished(&mut self, step: Duration) {
+        self.finished.iter_mut().for_each(|(time, ..)| *time = *time + step);
+        self.submissions.values_mut().for_each(|own| own.finished_at = own.finished_at + step);
+    }
+
     fn note_if_finished(&mut self, id: u64, time: Time) {
+        let is_over = self.is_over(&self.submissions[&id]);
         let submission = self.submission_mut(id);
         let key = submission.name_key();
-        if submission.unfinished == 0 {
+        if is_over {
             submission.finished_at = time;
             let size = submission.jobs.len();
             self.finished.push_back((time, id, size));
@@ -288,7 +322,7 @@ impl Controller {
             jobs.finished.pop_front();
             jobs.finished_count -= size;
             let is_still_over =
-                jobs.submissions.get(&id).is_some_and(|own| own.unfinished == 0 && own.finished_at == time);
+                jobs.submissions.get(&id).is_some_and(|own| jobs.is_over(own) && own.finished_at == time);
             if is_still_over && let Some(submission) = jobs.submissions.remove(&id) {
                 jobs.by_nonce.remove(&(submission.spec.uid, submission.spec.nonce));
                 self.store.retire(id);

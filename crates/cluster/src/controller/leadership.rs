@@ -57,7 +57,8 @@ impl Standby {
         Ok(())
     }
 
-    fn lead(&mut self, store: Store, epoch: u64) -> Result<()> {
+    fn lead(&mut self, mut store: Store, epoch: u64) -> Result<()> {
+        store.count_commits_in(&self.surroundings.witness)?;
         let controller =
             Controller::recover(self.site.clone(), self.prices.clone(), store, self.surroundings.clone())?;
         self.surroundings.lead.send_replace(Lead::Here { epoch });

@@ -111,14 +111,16 @@ impl Controller {
         // The node's clock says how long it ran while the controller was away.
         status.ended = result.ended.clamp(status.started.min(now), now);
         let (outcome, exit) = match result.stopped_for.map(|_| result.stopped_for()) {
+            Some(State::NodeFail) if result.is_unknown => {
+                return self.stop(id, State::NodeFail, &result.failure);
+            }
             Some(State::NodeFail) if result.failure.is_empty() => {
                 return self.interrupt(id, State::NodeFail, "its node was shut down");
             }
             Some(State::NodeFail) => return self.interrupt(id, State::NodeFail, &result.failure),
             Some(cause) => (cause, Exit::default()),
             None if result.out_of_memory => (State::OutOfMemory, Exit { code: 0, signal: 125 }),
-            None if exit.status() == 0 => (State::Completed, exit),
-            None => (State::Failed, exit),
+            None => (result.outcome(), exit),
         };
         status.exit = Some(exit);
         self.stop(id, outcome, &result.failure);
@@ -153,7 +155,7 @@ impl Controller {
         let (spec, now) = (self.jobs.spec(id), self.now.milliseconds());
         let status = self.jobs.edit(id);
         let mut ended = mem::take(status);
-        let Status { submission, task, state, hold, dependency_met, .. } = ended;
+        let Status { submission, task, state, hold, dependency_met, awaits_nodes, .. } = ended;
         *status = Status {
             id,
             run: ended.run + 1,
@@ -162,6 +164,8 @@ impl Controller {
             state,
             hold,
             dependency_met,
+            awaits_nodes,
+            strays: mem::take(&mut ended.strays),
             submitted: now,
             ..Status::default()
         };
@@ -199,6 +203,17 @@ impl Controller {
         }
         self.set_state(id, if suspended { State::Suspended } else { State::Running });
         self.instruct_steps(id, |_| true, Kind::Suspended(suspended));
+    }
+}
+
+impl StepResult {
+    /// Of a script that has ended by itself.
+    pub(super) fn outcome(&self) -> State {
+        match self.exit.unwrap_or_default().status() {
+            _ if self.out_of_memory => State::OutOfMemory,
+            0 => State::Completed,
+            _ => State::Failed,
+        }
     }
 }
 

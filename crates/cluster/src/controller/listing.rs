@@ -1,7 +1,10 @@
 //! What commands are shown of jobs and nodes. None of it is a script or an environment.
 
+use std::time::{Duration, Instant};
+
 use ebbtide_core::{Cap, JobId, WaitReason};
 use itertools::{Either, Itertools};
+use prost::Message;
 
 use super::Controller;
 use super::gate::Gate;
@@ -14,13 +17,20 @@ use crate::protocol::{
 
 /// A page ends after this many jobs have been looked at, so that a long listing holds nothing up.
 pub(super) const PAGE: usize = 4000;
+/// It also ends when it has this size, or has taken this long.
+pub(super) const PAGE_BYTES: usize = 2 << 20;
+const PAGE_TIME: Duration = Duration::from_millis(20);
 
 impl Controller {
     pub(super) fn list(&self, filter: &Filter) -> Reply {
         let candidates = match filter.targets[..] {
             [] => Either::Left(self.jobs.from(filter.from).map(|(_, job)| job)),
             _ => {
-                let named = filter.targets.iter().map(|target| self.jobs.named_by(target));
+                let named = filter
+                    .targets
+                    .iter()
+                    .unique_by(|target| (target.job, target.task))
+                    .map(|target| self.jobs.named_by(target));
                 let later =
                     named.map(|jobs| &jobs[jobs.partition_point(|job| job.status.id < filter.from)..]);
                 Either::Right(
@@ -31,8 +41,14 @@ impl Controller {
             }
         };
         let mut page = Reply { cluster_name: self.site.file.name.clone(), ..Reply::default() };
+        let (begun, mut bytes) = (Instant::now(), 0);
         for (position, job) in candidates.enumerate() {
-            if position == PAGE || filter.most > 0 && page.rows.len() == filter.most as usize {
+            let is_late = position % 16 == 15 && begun.elapsed() > PAGE_TIME;
+            if position == PAGE
+                || is_late
+                || bytes > PAGE_BYTES
+                || filter.most > 0 && page.rows.len() == filter.most as usize
+            {
                 return Reply { next: job.status.id, ..page };
             }
             let submission = self.jobs.submission(job.status.id).filter(|submission| !submission.is_recalled);
@@ -43,7 +59,11 @@ impl Controller {
             if could_be(job.status.state()) || is_pending && could_be(State::Configuring) {
                 let row = self.row(job, filter.steps);
                 if let Some(submission) = submission.filter(|_| could_be(row.status().state())) {
-                    page.specs.entry(job.status.submission).or_insert_with(|| (*submission.spec).clone());
+                    page.specs.entry(job.status.submission).or_insert_with(|| {
+                        bytes += submission.spec.encoded_len();
+                        (*submission.spec).clone()
+                    });
+                    bytes += row.encoded_len();
                     page.rows.push(row);
                 }
             }
@@ -55,6 +75,8 @@ impl Controller {
         let (mut status, mut release, id) = (job.status.clone(), 0, JobId(job.status.id));
         let mut limit = None;
         let reason = match (status.state(), job.gate) {
+            (State::Pending, Gate::MayStillRun) => self.stray_reason(&status),
+            (state, _) if state.is_final() && !status.strays.is_empty() => self.stray_reason(&status),
             (State::Pending, Gate::Policy) => {
                 self.objection(status.id, &self.jobs.spec(status.id)).unwrap_or_default()
             }

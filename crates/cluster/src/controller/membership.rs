@@ -39,6 +39,8 @@ pub(super) struct Link {
     pub(super) number: u64,
     pub(super) orders: UnboundedSender<Result<Order, Status>>,
     pub(super) host: String,
+    /// The controller's, on this link.
+    pub(super) own_address: String,
     pub(super) isolation: String,
     pub(super) has_logins: bool,
 }
@@ -102,12 +104,17 @@ impl Controller {
         self.drop_exchanges(id);
         let node = &mut self.nodes[id as usize];
         node.link = Some(link);
-        let has_restarted = node.record.incarnation != hello.incarnation;
+        let earlier = std::mem::replace(&mut node.record.incarnation, hello.incarnation.clone());
+        let has_restarted = earlier != hello.incarnation;
         if has_restarted {
-            node.record.incarnation = hello.incarnation;
             self.store.put_node(&node.record);
-            // Its record of a step may not have reached its disk, so what it lacks may have run already.
-            self.abandon_jobs(id, "it has been restarted", true);
+            if earlier.split(' ').next() == hello.incarnation.split(' ').next() {
+                self.follow_lost_journals(id, &hello.steps);
+            } else {
+                // Its record of a step may not have reached its disk, so what it lacks may have run already.
+                self.give_up_jobs(id, "it has been restarted");
+                self.amend_strays(id, |_, stray| stray.is_beyond_agent = false);
+            }
         }
         if self.nodes[id as usize].record.service() == Service::Lost {
             self.set_service(id, Service::Up, "", "");
@@ -139,7 +146,7 @@ impl Controller {
         match report {
             None => self.unlink(id),
             Some(report::Kind::Hello(_)) => {}
-            Some(report::Kind::Result(result)) => self.record_result(id, &result),
+            Some(report::Kind::Result(result)) => self.record_result(id, result),
             Some(report::Kind::Answer(answer)) => self.pass_answer(id, answer),
             Some(report::Kind::Reading(reading)) => self.apportion(id, &reading),
             Some(report::Kind::Health(failure)) => self.note_health(id, &failure),
@@ -152,7 +159,8 @@ impl Controller {
 
     fn unlink(&mut self, id: NodeId) {
         let node = &mut self.nodes[id as usize];
-        if node.link.take().is_some() {
+        if let Some(link) = node.link.take() {
+            node.was_kept_on = link.has_logins || link.host == self.site.own_host;
             node.silent_since = self.now;
         }
         self.drop_exchanges(id);

@@ -5,6 +5,7 @@
 
 mod accounts;
 mod arrangements;
+mod clock;
 mod control;
 mod dependencies;
 mod energy;
@@ -22,6 +23,7 @@ mod overview;
 mod power;
 mod recovery;
 mod request;
+mod restore;
 mod server;
 mod site;
 mod stages;
@@ -29,12 +31,14 @@ mod step_layout;
 mod steps;
 mod storage;
 mod store;
+mod strays;
 mod submit;
 mod tokens;
+mod turns;
 mod update;
 mod watch;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
@@ -55,9 +59,10 @@ use jobs::Jobs;
 use leadership::{Lead, Standby};
 use membership::Roster;
 use nodes::Node;
+pub use restore::{Restored, restore};
 pub use server::Handle;
 use site::Site;
-pub use storage::{back_up, migrate, restore};
+pub use storage::{back_up, migrate};
 use store::{Location, Store};
 
 /// The variable that may hold the database's address, which keeps its password off the command line.
@@ -93,6 +98,7 @@ pub fn run<F: Future<Output = Result<()>>>(
     options: &Options,
     beside: impl FnOnce(Handle) -> F,
 ) -> Result<()> {
+    crate::processes::keep_descriptors_from_children()?;
     let site = Site::read(options)?;
     let directory = StateDir::open(&options.state, "controller")?;
     let private = directory.subdirectory(storage::PRIVATE, 0o700)?;
@@ -108,7 +114,8 @@ pub fn run<F: Future<Output = Result<()>>>(
     let prices = source
         .follow(instant(crate::now()), move |update| sender.send(engine::Event::Series(update)).is_ok())?;
     let location = storage::locate(&private, options.database.as_deref())?;
-    let key = location.open()?.establish("authority", &Authority::new_key()?)?;
+    storage::check(&private, &location)?;
+    let key = location.open()?.establish(storage::AUTHORITY, &Authority::new_key()?)?;
     storage::remember(&private, options.database.as_deref())?;
     let by_name = || format!("{}:{}", crate::host_name(), options.listen.port());
     let surroundings = Arc::new(Surroundings {
@@ -121,6 +128,8 @@ pub fn run<F: Future<Output = Result<()>>>(
         dashboard: options.dashboard.clone(),
         lead: Default::default(),
         roster: Roster::default(),
+        turns: turns::Turns::default(),
+        witness: private.join(storage::WITNESS),
         single_user: options.single_user,
         events,
     });
@@ -163,6 +172,9 @@ struct Surroundings {
     dashboard: String,
     lead: tokio::sync::watch::Sender<Lead>,
     roster: Roster,
+    turns: turns::Turns,
+    /// The file that counts this controller's commits.
+    witness: PathBuf,
     single_user: bool,
     events: mpsc::Sender<Event>,
 }
@@ -178,7 +190,11 @@ struct Controller {
     jobs: Jobs,
     /// By the core's ids.
     nodes: Vec<Node>,
-    /// The time of this batch, which never runs backwards.
+    /// After a restore, those that have yet to say what they run.
+    unchecked: BTreeSet<NodeId>,
+    /// The requests about more jobs than one batch takes.
+    sweeps: VecDeque<control::Sweep>,
+    /// The time of this batch, which runs backwards only with a step of the clock.
     now: Time,
     alarms: BTreeSet<(Time, Alarm)>,
     /// The jobs that must be looked at again before the next pass.
@@ -203,6 +219,7 @@ struct Controller {
 enum Alarm {
     Job(u64),
     Node(NodeId),
+    Stray(u64),
     Reservations,
     Meter,
 }
@@ -212,6 +229,8 @@ enum Effect {
     Reply(Responder, Box<Result<Reply, Status>>),
     Joined(Responder<Vec<u8>>, Result<Vec<u8>, Status>),
     Order(NodeId, Order),
+    /// So that a batch holds one request of each lane at most.
+    EndTurn(turns::Turn),
     /// With the position of the node's part. The order is put together when it is sent.
     Launch(StepKey, usize),
     Switch {

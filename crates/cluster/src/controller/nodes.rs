@@ -10,7 +10,7 @@ use super::power::Power;
 use super::{Controller, refusal};
 use crate::protocol::node_record::Service;
 use crate::protocol::user::Level;
-use crate::protocol::{self, Caller, NodeRecord, Order, Reply, SetNodes, Share, Spec, State};
+use crate::protocol::{self, Caller, NodeRecord, Order, Reply, SetNodes, Share, Spec, State, StepKey};
 
 pub(super) struct Node {
     pub(super) record: NodeRecord,
@@ -24,7 +24,13 @@ pub(super) struct Node {
     pub(super) is_wanted: bool,
     /// What the core has been told.
     pub(super) is_open: bool,
+    /// Whether it was the controller's host, or had logins, when it was last in touch.
+    pub(super) was_kept_on: bool,
     pub(super) jobs: BTreeSet<u64>,
+    /// The jobs that have a stray here.
+    pub(super) strays: BTreeSet<u64>,
+    /// The steps that its agent has been told to stop as the controller does not know them, until their results come.
+    pub(super) unwanted: Vec<StepKey>,
     gpus: Vec<Gpu>,
 }
 
@@ -47,6 +53,9 @@ impl Node {
             spared_until: now,
             is_wanted: false,
             is_open: true,
+            was_kept_on: false,
+            strays: BTreeSet::new(),
+            unwanted: Vec::new(),
             jobs,
             gpus,
         }
@@ -85,17 +94,32 @@ impl Controller {
             let (node, units) =
                 (&mut self.nodes[node_id as usize], spans.iter().map(|span| span.tasks).sum::<u32>());
             node.jobs.insert(id);
-            let whole = (0..portion.gpus / Resources::WHOLE * u64::from(units)).map(|_| None);
-            let devices = whole.chain(spans.iter().flat_map(|span| span.devices.iter()).map(Some));
+            let (shape, hardware) = (spec.shape_of(&portion), self.site.hardware(node_id));
+            let takes_all_gpus = shape.exclusive && !portion.shares_a_gpu();
+            let whole = if takes_all_gpus {
+                hardware.gpus.into()
+            } else {
+                portion.gpus / Resources::WHOLE * u64::from(units)
+            };
+            let devices =
+                (0..whole).map(|_| None).chain(spans.iter().flat_map(|span| span.devices.iter()).map(Some));
+            let cpus = if shape.exclusive { hardware.cpus } else { portion.cpus * units };
+            let asked = portion.memory.saturating_mul(units.into());
+            let is_by_gpu = shape.gpu_options.contains_key("MEM_PER_GPU");
+            let memory = match hardware.memory {
+                all if shape.all_memory => all,
+                // What is asked for each core goes for all that the job gets.
+                all if shape.exclusive && !is_by_gpu => {
+                    let for_all_cores = shape.memory_per_cpu.saturating_mul(cpus.into());
+                    asked.max(if all > 0 { for_all_cores.min(all) } else { for_all_cores })
+                }
+                _ => asked,
+            };
             Share {
                 node: node.record.name.clone(),
                 tasks: portion.tasks * units,
-                cpus: if spec.shape_of(&portion).exclusive {
-                    self.site.hardware(node_id).cpus
-                } else {
-                    portion.cpus * units
-                },
-                memory: portion.memory.saturating_mul(units.into()),
+                cpus,
+                memory,
                 gpus: devices.filter_map(|device| node.take_gpu(device)).collect(),
                 portion: spans[0].group.into(),
                 units,
@@ -175,6 +199,7 @@ impl Controller {
                 self.set_node_alarm(id, lost_at)
             }
         }
+        self.review_strays(id);
         let node = &mut self.nodes[id as usize];
         let is_usable =
             node.record.service() == Service::Up && (node.link.is_some() || node.power != Power::On);
@@ -195,18 +220,17 @@ impl Controller {
             tracing::warn!("the node {} is down: {reason}", self.site.names[id as usize]);
             self.set_service(id, Service::Lost, reason, "ebbtide");
         }
-        self.abandon_jobs(id, reason, true);
+        self.give_up_jobs(id, reason);
+        // An operator has already said that nothing runs there.
+        if self.nodes[id as usize].record.service() == Service::Down {
+            self.settle_node(id);
+        }
     }
 
-    /// Interrupts the node's jobs. If it `is_gone`, nothing waits for its word that they have stopped.
-    pub(super) fn abandon_jobs(&mut self, id: NodeId, reason: &str, is_gone: bool) {
+    pub(super) fn give_up_jobs(&mut self, id: NodeId, reason: &str) {
         let name = self.site.names[id as usize].clone();
-        let note = format!("{name}: {reason}");
         for job in self.nodes[id as usize].jobs.clone() {
-            self.interrupt(job, State::NodeFail, &note);
-            if is_gone {
-                self.lose_parts(&name, job, &note);
-            }
+            self.give_up(&name, job, &format!("{name}: {reason}"));
         }
     }
 
@@ -226,20 +250,21 @@ impl Controller {
             let node = &mut self.nodes[id as usize];
             match request.service() {
                 Service::Up if node.link.is_none() => node.silent_since = self.now,
+                Service::Down if node.link.is_none() => self.lose_node(id, &request.reason),
                 Service::Down => {
-                    let is_gone = node.link.is_none();
-                    self.abandon_jobs(id, &request.reason, is_gone);
+                    let note = format!("{}: {}", node.record.name, request.reason);
+                    for job in node.jobs.clone() {
+                        self.interrupt(job, State::NodeFail, &note);
+                    }
+                    let name = self.site.names[id as usize].clone();
+                    for job in self.nodes[id as usize].strays.clone() {
+                        self.settle_strays(job, |stray| stray.node == name && stray.is_beyond_agent);
+                    }
                 }
                 _ => {}
             }
             self.review_node(id);
         }
         Ok(Reply::default())
-    }
-}
-
-impl Spec {
-    pub(super) fn shares_a_gpu(&self) -> bool {
-        self.portions.iter().any(|portion| (1..Resources::WHOLE).contains(&portion.gpus))
     }
 }

@@ -1,13 +1,12 @@
 //! Runs the site's commands to switch nodes off and on, as the core decides.
 
-use std::io;
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Instant;
+use std::path::PathBuf;
 
 use ebbtide_core::{Duration, NodeId, NodeRange, Time};
 
 use super::engine::Event;
 use super::{Controller, Effect};
+use crate::tether;
 
 /// How long a node that was told to go off may stay in touch, before it is taken to have stayed on.
 const LONGEST_SHUTDOWN: Duration = Duration::from_seconds(120);
@@ -83,7 +82,13 @@ impl Controller {
     pub(super) fn switched(&mut self, name: &str, on: bool, failure: Option<String>) {
         let Some(id) = self.site.node(name) else { return };
         match (self.nodes[id as usize].power, on, failure) {
-            (Power::Stopping, false, None) => self.set_power(id, Power::Off { since: self.now }),
+            (Power::Stopping, false, None) => {
+                self.set_power(id, Power::Off { since: self.now });
+                let gone_by = (self.now + self.site.group(id).boot.min(LONGEST_SHUTDOWN)).milliseconds();
+                self.amend_strays(id, |_, stray| {
+                    stray.over_by = if stray.over_by == 0 { gone_by } else { stray.over_by.min(gone_by) };
+                });
+            }
             (Power::Stopping, false, Some(failure)) => {
                 tracing::warn!("{name} stays on for an hour: off_command {failure}");
                 self.nodes[id as usize].spared_until = self.now + Duration::HOUR;
@@ -133,32 +138,19 @@ impl Controller {
         let (events, directory) = (self.surroundings.events.clone(), self.site.folder.clone());
         let patience = self.site.group(id).boot + self.site.file.operation.boot_timeout;
         tracing::info!("switching {node} {}", if on { "on" } else { "off" });
-        std::thread::spawn(move || {
-            let mut command = Command::new(if words[0].contains('/') {
-                directory.join(&words[0])
-            } else {
-                (&words[0]).into()
-            });
-            let child =
-                command.args(&words[1..]).arg(&node).current_dir(directory).stdin(Stdio::null()).spawn();
-            let failure = match child.and_then(|child| wait_at_most(child, patience)) {
-                Ok(Some(status)) if status.success() => None,
-                Ok(Some(status)) => Some(format!("failed with {status}")),
-                Ok(None) => Some(format!("was killed after {patience}")),
-                Err(error) => Some(format!("could not be run: {error}")),
+        let program: PathBuf =
+            if words[0].contains('/') { directory.join(&words[0]) } else { (&words[0]).into() };
+        let mut command = tether::command(program);
+        command.args(&words[1..]).arg(&node).current_dir(directory);
+        tokio::spawn(async move {
+            let limit = std::time::Duration::from_millis(patience.milliseconds().unsigned_abs());
+            let failure = match tokio::time::timeout(limit, tether::status(command)).await {
+                Ok(Ok(status)) if status.success() => None,
+                Ok(Ok(status)) => Some(format!("failed with {status}")),
+                Ok(Err(error)) => Some(format!("could not be run: {error}")),
+                Err(_) => Some(format!("was killed after {patience}")),
             };
             let _ = events.send(Event::Switched { node, on, failure });
         });
     }
-}
-
-fn wait_at_most(mut child: Child, patience: Duration) -> io::Result<Option<ExitStatus>> {
-    let begun = Instant::now();
-    while begun.elapsed().as_secs_f64() < patience.as_seconds() {
-        match child.try_wait()? {
-            None => std::thread::sleep(std::time::Duration::from_millis(20)),
-            status => return Ok(status),
-        }
-    }
-    child.kill().and_then(|()| child.wait()).map(|_| None)
 }

@@ -13,7 +13,7 @@ use super::jobs::{Jobs, ids_of};
 use super::nodes::Node;
 use super::site::Site;
 use super::store::{Shelf, Store};
-use super::{Controller, Surroundings, accounts, arrangements, instant, overview};
+use super::{Controller, Surroundings, accounts, arrangements, instant, overview, restore};
 use crate::protocol::{Grant, NodeRecord, Spec, State, Status};
 
 impl Controller {
@@ -64,6 +64,12 @@ impl Controller {
                 .collect(),
             totals: store.get(Shelf::Cluster, overview::RECORD)?.unwrap_or_default(),
             metered: now,
+            unchecked: (0..)
+                .zip(&nodes)
+                .filter(|(id, node)| node.record.is_unchecked && site.hardware(*id).cpus > 0)
+                .map(|(id, _)| id)
+                .collect(),
+            sweeps: Default::default(),
             surroundings,
             site,
             prices,
@@ -81,7 +87,7 @@ impl Controller {
             stalled,
         };
         controller.jobs.next_id =
-            (controller.store.last_job()? + 1).max(controller.site.file.operation.first_job_id.into());
+            restore::next_id(&controller.store)?.max(controller.site.file.operation.first_job_id.into());
         let mut runs = controller.store.current_runs()?.into_iter().peekable();
         for (id, spec) in controller.store.current_submissions()? {
             controller.load(
@@ -126,6 +132,7 @@ impl Controller {
         );
         self.jobs.insert(self.now, spec, latest, is_recalled);
         for id in ids {
+            self.track_strays(id);
             if self.jobs[id].status.state().is_active() {
                 self.reoccupy(id);
             }
@@ -162,13 +169,13 @@ impl Controller {
             {
                 let note = format!("the cluster has changed: {cause}");
                 tracing::warn!("job {id} is stopped, as {note}");
-                self.interrupt(id, State::NodeFail, &note);
                 let gone =
                     self.jobs[id].status.shares.iter().filter(|share| self.site.node(&share.node).is_none());
                 gone.map(|share| share.node.clone())
                     .collect_vec()
                     .iter()
-                    .for_each(|node| self.lose_parts(node, id, &note));
+                    .for_each(|node| self.give_up(node, id, &note));
+                self.interrupt(id, State::NodeFail, &note);
             }
         }
         self.to_review.extend(live);

@@ -35,6 +35,7 @@ impl Site {
         let is_by_node = shape.nodes > 0
             || listed > 0
             || shape.exclusive
+            || shape.all_memory
             || [shape.tasks_per_node.into(), shape.memory_per_node, shape.gpus_per_node, shape.gpus]
                 != [0; 4];
         let mut attempt = |portions: Vec<Portion>| {
@@ -87,14 +88,12 @@ impl Site {
                 .excluding(&self.nodes(&shape.exclude)?)
                 .excluding(&self.lacking(&shape.constraint)?);
             let listed = self.nodes(&shape.nodelist)?;
-            let cpus =
-                u64::from(portion.cpus).max(if shape.exclusive { self.fewest_cpus(partition) } else { 0 });
-            let request =
-                Resources::cores(cpus).with(Slot::MEMORY, portion.memory).with(Slot::GPU, portion.gpus);
-            let mut tasks = TaskGroup::anywhere(
-                portion.count,
-                request.with(self.seats, if shape.exclusive { SEATS } else { 1 }),
-            );
+            // Nodes may differ, so the core cannot be asked for all of one. The job takes every seat instead.
+            let has_memory =
+                || self.capacities(partition).any(|node| node[Slot::MEMORY] != Resources::UNLIMITED);
+            let seats = if shape.exclusive || shape.all_memory && has_memory() { SEATS } else { 1 };
+            let request = self.least_held(shape, portion, partition).with(self.seats, seats);
+            let mut tasks = TaskGroup::anywhere(portion.count, request);
             tasks.distinct_nodes = portion.distinct_nodes;
             tasks.selector = match portion.listed {
                 true => selector.excluding(&listed.complement(count)),
@@ -172,25 +171,46 @@ impl Site {
         let (requested, Some(partition)) = (spec.requested(), self.partition(&spec.partition)) else {
             return spec.requested();
         };
-        let cpus_of = |portion: &Portion| {
-            let whole = if spec.shape_of(portion).exclusive { self.fewest_cpus(partition) } else { 0 };
-            whole.max(portion.cpus.into()).saturating_mul(portion.count.into())
+        let total = |slot: Slot| {
+            let of = |portion: &Portion| {
+                self.least_held(spec.shape_of(portion), portion, partition)[slot]
+                    .saturating_mul(portion.count.into())
+            };
+            spec.portions.iter().map(of).fold(0, u64::saturating_add)
         };
-        let cpus = spec.portions.iter().map(cpus_of).fold(0, u64::saturating_add);
-        let largest = self.node_sizes(partition).max().unwrap_or(0).max(1);
-        Amounts { cpus, nodes: requested.nodes.max(cpus.div_ceil(largest)), ..requested }
+        let cpus = total(Slot::CPU) / Resources::WHOLE;
+        let largest = self.capacities(partition).map(|node| node[Slot::CPU] / Resources::WHOLE).max();
+        Amounts {
+            nodes: requested.nodes.max(cpus.div_ceil(largest.unwrap_or(0).max(1))),
+            tasks: requested.tasks,
+            cpus,
+            memory: total(Slot::MEMORY),
+            gpus: total(Slot::GPU),
+        }
     }
 
-    /// What an exclusive job surely takes of each node, and so is charged.
-    fn fewest_cpus(&self, partition: PartitionId) -> u64 {
-        self.node_sizes(partition).min().unwrap_or(0)
+    /// What one part of a job surely takes of its node, and so is charged.
+    fn least_held(&self, shape: &Shape, portion: &Portion, partition: PartitionId) -> Resources {
+        let mut held = Resources::cores(portion.cpus.into())
+            .with(Slot::MEMORY, portion.memory)
+            .with(Slot::GPU, portion.gpus);
+        let takes_all = [
+            (Slot::CPU, shape.exclusive),
+            (Slot::GPU, shape.exclusive && !portion.shares_a_gpu()),
+            (Slot::MEMORY, shape.all_memory),
+        ];
+        for (slot, _) in takes_all.into_iter().filter(|&(_, takes_all)| takes_all) {
+            let smallest = self.capacities(partition).map(|node| node[slot]).min();
+            held[slot] = held[slot].max(smallest.filter(|&all| all != Resources::UNLIMITED).unwrap_or(0));
+        }
+        held
     }
 
-    /// In cores, for each kind of node.
-    fn node_sizes(&self, partition: PartitionId) -> impl Iterator<Item = u64> {
+    /// Of each kind of node.
+    fn capacities(&self, partition: PartitionId) -> impl Iterator<Item = &Resources> {
         let members = &self.cluster.partitions[partition.0 as usize].nodes;
         let groups = self.cluster.group_ranges().filter(|&(_, nodes)| members.meets(nodes));
-        groups.map(|(group, _)| group.capacity[Slot::CPU] / Resources::WHOLE)
+        groups.map(|(group, _)| &group.capacity)
     }
 
     /// As in Slurm, part of a model's name is enough if no model has just that name.
@@ -282,6 +302,7 @@ fn portion(shape: &Shape, count: u32, tasks: u32, gpus: u64) -> Result<Portion, 
     let memory = shape.memory_per_node.max(shape.memory_per_cpu.saturating_mul(cpus.into()));
     // The three options describe the same GPUs, so the largest counts.
     let gpus = gpus.max(shape.gpus_per_node).max(shape.gpus_per_task.saturating_mul(tasks.into()));
+    let gpus = if shape.exclusive { gpus.next_multiple_of(Resources::WHOLE) } else { gpus };
     Ok(Portion { count, tasks, cpus, memory, gpus, ..Portion::default() })
 }
 

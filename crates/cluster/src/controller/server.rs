@@ -22,7 +22,7 @@ use crate::gateway::{self, Backend};
 use crate::limits;
 use crate::protocol::agents_server::{Agents, AgentsServer};
 use crate::protocol::{
-    Caller, Epoch, Forwarded, JoinReply, JoinRequest, Order, Reply, Report, Request, report, request,
+    Caller, Control, Epoch, Forwarded, JoinReply, JoinRequest, Order, Reply, Report, Request, report, request,
 };
 
 /// In seconds. A link that has been silent for twice as long is broken.
@@ -88,18 +88,28 @@ impl Handle {
     }
 
     async fn serve(&self, caller: Caller, request: Request) -> Result<Reply, Status> {
-        match request
-            .kind
-            .ok_or_else(|| Status::unimplemented("the controller is older than this command"))?
+        let mut kind =
+            request.kind.ok_or_else(|| Status::unimplemented("the controller is older than this command"))?;
+        let turn = self.0.turns.wait(caller.uid, &kind).await;
+        if let request::Kind::Queue(filter)
+        | request::Kind::History(filter)
+        | request::Kind::Control(Control { filter: Some(filter), .. }) = &mut kind
         {
+            filter.prepare();
+        }
+        match kind {
             request::Kind::History(filter) => {
                 let surroundings = self.0.clone();
-                let read = move || history::page(&surroundings.location.reader()?, &filter);
+                let read = move || {
+                    // It lasts for as long as the work, even if the caller has gone.
+                    let _turn = turn;
+                    history::page(&surroundings.location.reader()?, &filter)
+                };
                 let page = tokio::task::spawn_blocking(read).await.map_err(anyhow::Error::from).flatten();
                 let page = page.map_err(|error| Status::unavailable(format!("{error:#}")))?;
                 Ok(Reply { cluster_name: self.0.name.clone(), ..page })
             }
-            kind => self.ask(|responder| Event::Request(caller, kind.into(), responder)).await,
+            kind => self.ask(|responder| Event::Request(caller, kind.into(), responder, turn)).await,
         }
     }
 
@@ -150,6 +160,8 @@ impl Agents for Handle {
     ) -> Result<Response<Self::LinkStream>, Status> {
         static LINKS: AtomicU64 = AtomicU64::new(0);
         self.await_turn().await?;
+        let own_address =
+            request.local_addr().map(|own| own.ip().to_canonical().to_string()).unwrap_or_default();
         let (node, number, mut reports) =
             (self.node_of(&request)?, LINKS.fetch_add(1, Ordering::Relaxed), request.into_inner());
         let Some(Report { kind: Some(report::Kind::Hello(hello)) }) = reports.message().await? else {
@@ -160,6 +172,7 @@ impl Agents for Handle {
             number,
             orders,
             host: hello.host.clone(),
+            own_address,
             isolation: hello.isolation.clone(),
             has_logins: hello.has_logins,
         };
@@ -177,9 +190,14 @@ impl Agents for Handle {
     async fn forward(&self, request: tonic::Request<Forwarded>) -> Result<Response<Reply>, Status> {
         self.await_turn().await?;
         self.node_of(&request)?;
-        let Forwarded { caller: Some(caller), request: Some(request) } = request.into_inner() else {
+        let origin =
+            request.remote_addr().map(|peer| peer.ip().to_canonical()).filter(|peer| !peer.is_loopback());
+        let Forwarded { caller: Some(caller), request: Some(mut request) } = request.into_inner() else {
             return Err(Status::invalid_argument("a forwarded request has a caller"));
         };
+        if let (Some(request::Kind::StartStep(step)), Some(origin)) = (&mut request.kind, origin) {
+            step.launch_address = origin.to_string();
+        }
         self.serve(caller, request).await.map(Response::new)
     }
 

@@ -121,10 +121,13 @@ impl Site {
         self.operations.push(operation);
     }
 
+    pub(super) fn switches_nodes(&self) -> bool {
+        self.file.operation.power_commands.is_some() && self.stages.policy != Policy::AlwaysOn
+    }
+
     pub(super) fn config(&self, has_prices: bool) -> Config {
         let operation = &self.file.operation;
-        let sleeps = operation.power_commands.is_some() && self.stages.policy != Policy::AlwaysOn;
-        let mut config = self.file.power_config(sleeps);
+        let mut config = self.file.power_config(self.switches_nodes());
         (config.placement, config.backfill) = (self.stages.placement, operation.backfill);
         config.placement_advisor = self.stages.placement_advisor.clone();
         config.power_advisor =

@@ -3,13 +3,34 @@
 use ebbtide_formats::{MAX_NODES, hostlist};
 
 use crate::limits;
-use crate::protocol::{BATCH_STEP, Part, Share, Spec, Status, Step, StepRequest};
+use crate::protocol::{BATCH_STEP, Part, Shape, Share, Spec, Status, Step, StepRequest};
 
 /// What a step may use of one node.
 struct Room<'a> {
     share: &'a Share,
     cpus: u32,
     gpus: Vec<u32>,
+}
+
+/// The step's options, and for what they leave open any variable that its script has changed.
+pub(super) fn shape(spec: &Spec, job: &Status, request: &StepRequest) -> Shape {
+    let (mut shape, own) = (request.shape().clone(), spec.shape());
+    let Some(inherited) = request.inherited.as_ref().filter(|_| spec.components.is_empty()) else {
+        return shape;
+    };
+    fn changed<T: PartialEq + Default>(variable: T, of_job: T) -> T {
+        if variable == of_job { T::default() } else { variable }
+    }
+    if [shape.tasks, shape.tasks_per_node, shape.nodes] == [0; 3] && shape.nodelist.is_empty() {
+        shape.tasks = changed(inherited.tasks, job.shares.iter().map(|share| share.tasks).sum());
+        shape.tasks_per_node = changed(inherited.tasks_per_node, own.tasks_per_node);
+        shape.nodes = changed(inherited.nodes, job.shares.len() as u32);
+    }
+    if [shape.gpus, shape.gpus_per_node, shape.gpus_per_task] == [0; 3] && !shape.hides_gpus {
+        shape.gpus = changed(inherited.gpus, own.gpus);
+        shape.gpus_per_node = changed(inherited.gpus_per_node, own.gpus_per_node);
+    }
+    shape
 }
 
 /// `None` while other steps are in the way, and an error if the step would not fit without them.
@@ -51,7 +72,13 @@ pub(super) fn place(
     let rivals = steps
         .iter()
         .filter(|step| step.key().step != BATCH_STEP && !step.request().overlap && !request.overlap);
+    // Each step has a supervisor, which is outside the job's limit on processes.
+    let is_crowded = |part: &Part| {
+        let parts = steps.iter().flat_map(|step| &step.parts);
+        parts.filter(|other| other.node == part.node && !other.ended).count() >= limits::STEPS_AT_ONCE
+    };
     match beside(&rivals.collect::<Vec<_>>()) {
+        Some(parts) if steps.len() >= limits::STEPS_AT_ONCE && parts.iter().any(is_crowded) => Ok(None),
         None if beside(&[]).is_none() => {
             Err("More processors, nodes or GPUs requested than the job has".into())
         }

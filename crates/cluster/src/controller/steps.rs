@@ -4,6 +4,7 @@
 //! from that when the node says which steps it knows.
 
 use ebbtide_core::NodeId;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tonic::Status;
 
@@ -36,6 +37,10 @@ impl Controller {
     }
 
     pub(super) fn try_step(&mut self, caller: Caller, request: &StepRequest) -> Result<Option<Step>, Status> {
+        // A stray that is refused a step no longer does all its work.
+        if self.jobs.with_strays.contains(&request.job) && self.jobs.spec(request.job).uid == caller.uid {
+            self.jobs.edit(request.job).strays.iter_mut().for_each(|stray| stray.is_undisturbed = false);
+        }
         let job = self
             .jobs
             .get(request.job)
@@ -67,6 +72,8 @@ impl Controller {
                 limits::STEPS
             )));
         }
+        let shape = step_layout::shape(&self.jobs.spec(request.job), &job.status, request);
+        let request = &StepRequest { shape: Some(shape), inherited: None, ..request.clone() };
         let parts = step_layout::place(&self.jobs.spec(request.job), &job.status, &job.steps, request)
             .map_err(refusal)?;
         let Some(parts) =
@@ -100,11 +107,18 @@ impl Controller {
             // The store is there and the script is not. The step fails on the node, and so ends like any other.
             tracing::error!("the script of job {}: {error:#}", key.job);
         }
+        let mut step = step.clone();
+        // An srun on the controller's machine is at the address by which the node knows that.
+        if let Some(request) = step.request.as_mut().filter(|request| request.launch_address.is_empty())
+            && let Some(link) = node.and_then(|node| self.nodes[node as usize].link.as_ref())
+        {
+            request.launch_address.clone_from(&link.own_address);
+        }
         let launch = Launch {
             cluster: self.site.file.name.clone(),
             spec: Some((*self.jobs.spec(key.job)).clone()),
             status: Some(status.clone()),
-            step: Some(step.clone()),
+            step: Some(step),
             part: part as u32,
             payload: payload.ok().flatten(),
             elapsed: status.elapsed(self.now.milliseconds()),
@@ -142,8 +156,17 @@ impl Controller {
     }
 
     /// A report may come twice, or be about a run that has been given up.
-    pub(super) fn record_result(&mut self, node: NodeId, result: &StepResult) {
-        let key = *result.key();
+    pub(super) fn record_result(&mut self, node: NodeId, mut result: StepResult) {
+        if let Some(age) = result.age {
+            result.ended = self.now.milliseconds() - age;
+        }
+        let (key, result) = (*result.key(), &result);
+        if self.nodes[node as usize].unwanted.extract_if(.., |other| *other == key).count() > 0 {
+            if let Err(error) = self.take_late_result(result) {
+                tracing::error!("the result of job {}: {error:#}", key.job);
+            }
+            self.settle_by_agent(node);
+        }
         self.effects.push(Effect::Order(node, Order { kind: Some(order::Kind::Forget(key)) }));
         if result.is_node_at_fault && self.step(key).is_some() {
             self.set_service(node, Service::Drain, &result.failure, "ebbtide");
@@ -158,11 +181,7 @@ impl Controller {
     pub(super) fn lose_parts(&mut self, node: &str, job: u64, failure: &str) {
         let keys: Vec<StepKey> = self.jobs[job].steps.iter().map(|step| *step.key()).collect();
         for key in keys {
-            let stopped_for = Some(State::NodeFail.into());
-            self.end_part(
-                node,
-                &StepResult { key: Some(key), stopped_for, failure: failure.into(), ..StepResult::default() },
-            );
+            self.end_part(node, &StepResult::lost(key, failure));
         }
     }
 
@@ -210,8 +229,48 @@ impl Controller {
         self.finish_if_idle(key.job);
     }
 
+    /// The node has not rebooted, and its agent has lost its journals. A step that it does not know may have run.
+    pub(super) fn follow_lost_journals(&mut self, node: NodeId, known: &[StepKey]) {
+        let name = self.site.names[node as usize].clone();
+        self.amend_strays(node, |job, stray| stray.is_beyond_agent = known.iter().all(|key| key.job != job));
+        let failure = format!("{name} has lost its journals, so how the step ended is not known");
+        for key in self.steps_on(node).into_iter().filter(|key| !known.contains(key)) {
+            tracing::warn!("job {}: {failure}", key.job);
+            self.end_part(&name, &StepResult { is_unknown: true, ..StepResult::lost(key, &failure) });
+        }
+    }
+
+    /// Those whose part on the node has not ended.
+    fn steps_on(&self, node: NodeId) -> Vec<StepKey> {
+        let name = &self.site.names[node as usize];
+        let steps = self.nodes[node as usize].jobs.iter().flat_map(|&job| &self.jobs[job].steps);
+        let own = steps.filter(|step| step.parts.iter().any(|part| part.node == *name && !part.ended));
+        own.map(|step| *step.key()).collect()
+    }
+
+    /// A run of the backup goes on only if the node has just the steps of it that the backup has.
+    fn check_restored_runs(&mut self, node: NodeId, known: &[StepKey]) {
+        let stored = self.steps_on(node);
+        for id in self.nodes[node as usize].jobs.clone() {
+            let status = &self.jobs[id].status;
+            let of_run = |keys: &[StepKey]| -> Vec<u32> {
+                keys.iter()
+                    .filter(|key| (key.job, key.run) == (id, status.run))
+                    .map(|key| key.step)
+                    .sorted()
+                    .collect()
+            };
+            if status.is_restored && of_run(known) != of_run(&stored) {
+                self.interrupt(id, State::NodeFail, "it has moved on since the backup");
+            }
+        }
+    }
+
     /// Brings a node that has just connected in line with the store. `known` are the steps that it has.
     pub(super) fn reconcile(&mut self, node: NodeId, known: &[StepKey]) {
+        if self.unchecked.contains(&node) {
+            self.check_restored_runs(node, known);
+        }
         let (name, mut unwanted, mut never_begun) =
             (self.site.names[node as usize].clone(), known.to_vec(), Vec::new());
         let tell = |effects: &mut Vec<Effect>, key, kind| {
@@ -245,8 +304,10 @@ impl Controller {
                 }
             }
         }
-        unwanted.into_iter().for_each(|key| tell(&mut self.effects, key, Kind::Stop(State::NodeFail.into())));
+        unwanted.iter().for_each(|&key| tell(&mut self.effects, key, Kind::Stop(State::NodeFail.into())));
+        self.nodes[node as usize].unwanted = unwanted;
         never_begun.iter().for_each(|result| self.end_part(&name, result));
+        self.settle_by_agent(node);
     }
 
     /// Passes the request on to the step's supervisor. It changes nothing here.
@@ -292,12 +353,16 @@ fn instruction(key: StepKey, id: u64, kind: Kind) -> Order {
 }
 
 impl Step {
+    pub(super) fn count_usage(&mut self, result: &StepResult) {
+        self.cpu_time = self.cpu_time.saturating_add(result.cpu_time);
+        self.system_time = self.system_time.saturating_add(result.system_time);
+        self.max_rss = self.max_rss.max(result.max_rss);
+    }
+
     fn absorb(&mut self, part: usize, result: &StepResult) {
         self.parts[part].ended = true;
         self.exit = Some(self.exit().worst(result.exit.unwrap_or_default()));
-        (self.cpu_time, self.max_rss) =
-            (self.cpu_time.saturating_add(result.cpu_time), self.max_rss.max(result.max_rss));
-        self.system_time = self.system_time.saturating_add(result.system_time);
+        self.count_usage(result);
         if self.note.is_empty() {
             self.note.clone_from(&result.failure);
         }

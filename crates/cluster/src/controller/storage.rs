@@ -5,13 +5,19 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::store::{Election, Location, Server, Store};
+use super::restore::TAKEN;
+use super::store::{Election, Location, Server, Shelf, Store, witness};
 use crate::state_dir::{StateDir, write_secret};
 
 pub(super) const PRIVATE: &str = "controller";
 const FILE: &str = "state.db";
 /// It holds the address of a server, which then takes the place of the file.
 const POINTER: &str = "database";
+
+/// It counts the commits, apart from the store, so that one that has lost some is noticed.
+pub(super) const WITNESS: &str = "commits";
+/// The record of the authority's key, which every cluster has.
+pub(super) const AUTHORITY: &str = "authority";
 
 /// The store of the directory, or the database at `url`.
 pub(super) fn locate(private: &Path, url: Option<&str>) -> Result<Location> {
@@ -29,6 +35,36 @@ pub(super) fn locate(private: &Path, url: Option<&str>) -> Result<Location> {
     })
 }
 
+/// Fails if the directory has had a cluster, and the store does not hold all of it. It changes nothing.
+pub(super) fn check(private: &Path, location: &Location) -> Result<()> {
+    let is_known = private.join(WITNESS).exists() || private.join(POINTER).exists();
+    if !is_known && !location.has_files() {
+        return Ok(());
+    }
+    let inspect = || {
+        let store = location.verified_reader()?;
+        let has_key = store.get::<String>(Shelf::Cluster, AUTHORITY)?.is_some();
+        ensure!(has_key || !is_known, "{location} has been emptied");
+        witness::check(&private.join(WITNESS), &store)
+    };
+    inspect().map_err(|error| {
+        anyhow::anyhow!(
+            "{error:#}\nNothing has been changed, and jobs run on. If the state is damaged, move {} aside and \
+             `ebbtide restore` a backup. Before that, `ebbtide backup` saves whatever can still be read.",
+            private.display()
+        )
+    })
+}
+
+pub(super) fn forget_commits(private: &Path) -> Result<()> {
+    let file = private.join(WITNESS);
+    if file.exists() {
+        fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))
+    } else {
+        Ok(())
+    }
+}
+
 pub(super) fn remember(private: &Path, url: Option<&str>) -> Result<()> {
     let pointer = private.join(POINTER);
     let changed = url.filter(|url| fs::read_to_string(&pointer).ok().as_deref() != Some(url));
@@ -38,20 +74,20 @@ pub(super) fn remember(private: &Path, url: Option<&str>) -> Result<()> {
 /// Copies the cluster of a controller's state directory to a new file, as it is at one instant. It may be running.
 pub fn back_up(state: &Path, file: &Path) -> Result<()> {
     ensure!(!file.exists(), "{} exists; remove it or choose another name", file.display());
-    let source = locate(&state.join(PRIVATE), None)?.reader()?;
+    let private = state.join(PRIVATE);
+    let source = locate(&private, None)?.verified_reader()?;
+    if let Err(error) = witness::check(&private.join(WITNESS), &source) {
+        tracing::warn!("{error:#}; the backup has what is left");
+    }
+    let stamp = |target: &mut Store| {
+        target.put(Shelf::Cluster, TAKEN, &crate::now());
+        Ok(())
+    };
     // A backup that was cut short must not look like one.
     let draft = file.with_added_extension(format!("{:x}", crate::nonce()));
-    let copied = Location::File(draft.clone()).open().and_then(|mut target| source.copy_to(&mut target));
+    let copied =
+        Location::File(draft.clone()).open().and_then(|mut target| source.copy_to(&mut target, stamp));
     copied.and_then(|()| Ok(fs::rename(&draft, file)?)).inspect_err(|_| drop(fs::remove_file(&draft)))
-}
-
-/// Fills a controller's new state directory from a backup, or with `url` a database that the directory then uses.
-pub fn restore(file: &Path, state: &Path, url: Option<&str>) -> Result<()> {
-    let source = Location::File(file.into()).reader()?;
-    let directory = StateDir::open(state, "controller")?;
-    let private = directory.subdirectory(PRIVATE, 0o700)?;
-    source.copy_to(&mut take(&locate(&private, url)?)?)?;
-    remember(&private, url)
 }
 
 /// Moves the cluster of a stopped controller from its file to the database at `url`. Returns where the file now is.
@@ -63,7 +99,8 @@ pub fn migrate(state: &Path, url: &str) -> Result<std::path::PathBuf> {
     drop(source.reader()?);
     let _lock =
         StateDir::open(state, "controller").context("stop the controller first; jobs run on without it")?;
-    source.open()?.copy_to(&mut take(&Location::Server(Server::at(url)?.into()))?)?;
+    check(&private, &source)?;
+    source.open()?.copy_to(&mut take(&Location::Server(Server::at(url)?.into()))?, |_| Ok(()))?;
     remember(&private, Some(url))?;
     let kept = private.join("migrated.db");
     fs::rename(private.join(FILE), &kept)?;
@@ -71,7 +108,7 @@ pub fn migrate(state: &Path, url: &str) -> Result<std::path::PathBuf> {
 }
 
 /// Opens the store so that no controller can use it meanwhile.
-fn take(location: &Location) -> Result<Store> {
+pub(super) fn take(location: &Location) -> Result<Store> {
     let (store, Location::Server(server)) = (location.open()?, location) else { return location.open() };
     drop(store);
     match server.stand()?.run("")? {

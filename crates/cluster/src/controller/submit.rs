@@ -19,9 +19,10 @@ impl Controller {
             return Ok(Reply { job, ..Reply::default() });
         }
         (spec.uid, spec.gid, spec.user) = (caller.uid, caller.gid, self.user_name(caller.uid));
+        spec.stored_bytes = (spec.encoded_len() + payload.encoded_len()) as u64;
         check_form(&spec)
             .and_then(|()| check_payload(&payload))
-            .and_then(|()| self.check_capacity(&spec))
+            .and_then(|()| self.check_capacity(caller, &spec))
             .map_err(refusal)?;
         if let Err(cause) = self.admit(&mut spec, None) {
             // As in Slurm, a job that no node could hold goes on record as having failed.
@@ -58,7 +59,7 @@ impl Controller {
                 self.site.cluster.partitions[operation.default_partition.0 as usize].name.clone();
         }
         for shape in [spec.shape.get_or_insert_default()].into_iter().chain(&mut spec.components) {
-            if shape.memory_per_node == 0 && shape.memory_per_cpu == 0 && !shape.exclusive {
+            if shape.memory_per_node == 0 && shape.memory_per_cpu == 0 && !shape.all_memory {
                 shape.memory_per_cpu = self.site.partition_operation(&spec.partition).default_memory_per_cpu;
             }
         }
@@ -107,7 +108,26 @@ impl Controller {
         self.user_names.entry(uid).or_insert_with(|| crate::user_name(uid)).clone()
     }
 
-    fn check_capacity(&self, spec: &Spec) -> Result<(), String> {
+    /// By default a user may have as many jobs as are then left for others, so that there is always room for a newcomer.
+    fn check_share_of_queue(&self, spec: &Spec) -> Result<(), String> {
+        let operation = &self.site.file.operation;
+        let held = self.jobs.by_owner.get(&spec.uid).copied().unwrap_or_default();
+        let of_others = self.jobs.unfinished - held.jobs;
+        let usual = (u64::from(operation.max_jobs).saturating_sub(of_others) / 2).max(1);
+        let most = operation.max_jobs_per_user.map_or(usual, u64::from);
+        let user = &spec.user;
+        if held.jobs + ids_of(0, spec).count() as u64 > most {
+            Err(format!(
+                "the queue is full for {user}, who may have {most} jobs that have not ended (max_jobs_per_user)"
+            ))
+        } else if held.bytes + spec.stored_bytes > limits::USER_BYTES {
+            Err(format!("the queue is full for {user}, whose scripts and environments may take 4 GiB in all"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_capacity(&self, caller: Caller, spec: &Spec) -> Result<(), String> {
         let (most, owner) = (self.site.file.operation.max_jobs, nix::unistd::geteuid().as_raw());
         if self.surroundings.single_user && spec.uid != owner {
             Err(format!(
@@ -118,8 +138,10 @@ impl Controller {
             Err(format!("the queue is full: it holds at most {most} jobs that have not ended (max_jobs)"))
         } else if !self.store.has_room() {
             Err("the disk with the controller's state is full".into())
-        } else {
+        } else if caller.is_root() {
             Ok(())
+        } else {
+            self.check_share_of_queue(spec)
         }
     }
 }

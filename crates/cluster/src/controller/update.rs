@@ -113,6 +113,9 @@ impl Controller {
 
     fn set_limit(&mut self, id: u64, limit: Option<i64>) {
         let status = self.jobs.edit(id);
+        if status.state().is_active() {
+            status.former_limit = status.former_limit.max(status.limit.unwrap_or(i64::MAX));
+        }
         (status.limit, status.has_own_limit) = (limit, true);
         if status.state().is_active() {
             let _ = self.scheduler.set_limit(JobId(id), limit.map(Duration::from_milliseconds));

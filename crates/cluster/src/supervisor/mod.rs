@@ -5,13 +5,12 @@
 //! socket on which it takes instructions.
 
 mod clock;
+mod journal;
 mod owner;
-mod processes;
 mod streams;
 mod tasks;
 
-use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -23,9 +22,11 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use crate::processes;
 use crate::protocol::instruction::Kind;
-use crate::protocol::{BATCH_STEP, Confinement, Exit, Instruction, Journal, Launch, State, StepResult};
+use crate::protocol::{BATCH_STEP, Confinement, Exit, Instruction, Launch, State, StepResult};
 use clock::{Clock, Due};
+use journal::OpenJournal;
 use streams::Streams;
 use tasks::Tasks;
 
@@ -37,30 +38,17 @@ pub fn run() -> Result<()> {
     nix::unistd::setsid()?;
     // Whatever the tasks leave behind becomes its child, and so can be found.
     nix::sys::prctl::set_child_subreaper(true)?;
-    let (mut file, mut bytes) = (File::from(io::stdin().as_fd().try_clone_to_owned()?), Vec::new());
-    file.rewind().and_then(|()| file.read_to_end(&mut bytes))?;
-    let journal = Journal::decode(&*bytes)?;
-    let (launch, confinement) =
-        journal.launch.zip(journal.confinement).context("the journal has no launch")?;
-    append(&file, &Journal { begun: true, ..Journal::default() })?;
-    let result = crate::block_on(supervise(&launch, &confinement, &file))?;
-    let ending = Journal { result: Some(result), ..Journal::default() };
-    // A full disk delays the result, and does not lose it.
-    while append(&file, &ending).is_err() {
-        std::thread::sleep(Duration::from_secs(1));
-    }
+    let (journal, launch, confinement) = OpenJournal::begin()?;
+    journal.end(crate::block_on(supervise(&launch, &confinement))?);
     Ok(())
 }
 
-/// All of it, or nothing.
-fn append(mut file: &File, entry: &Journal) -> io::Result<()> {
-    let length = file.metadata()?.len();
-    file.write_all(&entry.encode_to_vec()).inspect_err(|_| drop(file.set_len(length)))
-}
-
-async fn supervise(launch: &Launch, confinement: &Confinement, journal: &File) -> Result<StepResult> {
+async fn supervise(launch: &Launch, confinement: &Confinement) -> Result<StepResult> {
     let (mut children, mut terminations) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
-    let (streams, oom_kills) = (Streams::default(), processes::oom_kills(&confinement.oom_file));
+    let streams = Streams::default();
+    let oom_kills = || processes::cgroup_events(&confinement.oom_file, "oom_kill");
+    let refused_forks = || processes::cgroup_events(&confinement.pids_file, "max");
+    let (earlier_kills, earlier_refusals) = (oom_kills(), refused_forks());
     let mut instructions = listen(&streams)?;
     let mut step = Supervision {
         tasks: Tasks::new(launch, confinement, streams.clone()),
@@ -73,7 +61,6 @@ async fn supervise(launch: &Launch, confinement: &Confinement, journal: &File) -
         step.tasks.say(&format!("ebbtide: error: {error:#}"));
         processes::signal_descendants(Signal::SIGKILL);
     }
-    let _ = append(journal, &Journal { process_groups: step.tasks.process_ids(), ..Journal::default() });
 
     while step.reap(&streams) {
         tokio::select! {
@@ -83,7 +70,12 @@ async fn supervise(launch: &Launch, confinement: &Confinement, journal: &File) -
             due = step.clock.next() => step.act_on(due),
         }
     }
-    let mut result = step.finish(processes::oom_kills(&confinement.oom_file) > oom_kills);
+    if refused_forks() > earlier_refusals {
+        step.tasks.say(
+            "ebbtide: error: the job was refused processes or threads, as it had its share of the node's",
+        );
+    }
+    let mut result = step.finish(oom_kills() > earlier_kills);
 
     streams.close();
     let is_cut_short = result.stopped_for.is_some() || !result.failure.is_empty();
@@ -93,9 +85,10 @@ async fn supervise(launch: &Launch, confinement: &Confinement, journal: &File) -
     };
     if launch.key().step != BATCH_STEP && !launch.key().is_hook() {
         tokio::select! {
-            () = streams.drained() => {}
-            () = given_up => {}
-        }
+                    () = streams.drained() => {}
+                    () = given_up => {}
+        _ = terminations.recv() => {}
+                }
     }
     result.key = Some(launch.key());
     Ok(result)
@@ -121,7 +114,7 @@ impl Supervision<'_> {
             }
         }
         // A process that was told to stop has its time to do so, even if the shell above it has gone.
-        if any_left && self.tasks.process_ids().is_empty() && !self.clock.is_counting_down() {
+        if any_left && self.tasks.have_all_ended() && !self.clock.is_counting_down() {
             self.act_on(Due::Kill);
         }
         any_left
@@ -157,7 +150,7 @@ impl Supervision<'_> {
     }
 
     fn stop(&mut self, cause: State) {
-        // Its job may already be running again elsewhere.
+        // Its job is waiting to run again elsewhere.
         let wait =
             if cause == State::NodeFail { self.launch.kill_wait.min(2000) } else { self.launch.kill_wait };
         if self.result.stopped_for.is_none() {
@@ -181,7 +174,17 @@ impl Supervision<'_> {
         if out_of_memory {
             self.tasks.say("ebbtide: error: a process was killed, as the job went over its memory limit");
         }
-        StepResult { exit, out_of_memory, ended: crate::now(), cpu_time, system_time, max_rss, ..self.result }
+        StepResult {
+            exit,
+            out_of_memory,
+            ended: crate::now(),
+            boot: crate::boot_id().unwrap_or_default(),
+            uptime: crate::uptime(),
+            cpu_time,
+            system_time,
+            max_rss,
+            ..self.result
+        }
     }
 }
 

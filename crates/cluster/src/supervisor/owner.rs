@@ -1,6 +1,6 @@
 //! The user whose job it is. Every path that the job names is opened with that user's rights.
 
-use std::ffi::CString;
+use std::ffi::{CString, c_char};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
@@ -25,7 +25,11 @@ pub(super) struct Owner {
 
 impl Owner {
     /// The site's own hooks run as the agent does.
-    pub(super) fn of(launch: &Launch) -> Result<Owner> {
+    pub(super) fn of(launch: &Launch, most_processes: u64) -> Result<Owner> {
+        if most_processes > 0 {
+            let (soft, hard) = getrlimit(Resource::RLIMIT_NPROC)?;
+            setrlimit(Resource::RLIMIT_NPROC, soft.min(most_processes), hard.min(most_processes))?;
+        }
         let (spec, own) = (launch.spec(), unistd::geteuid());
         let (uid, gid) = if launch.key().is_hook() {
             (own, unistd::getegid())
@@ -61,11 +65,25 @@ impl Owner {
         outcome
     }
 
-    /// The command will run in a session of its own, in the cgroups of these files, and as the owner for good.
+    /// The command will run in a session of its own, in the cgroups of these files, and as the owner for good. It gets
+    /// just this environment and its own process id, so it must have been given none.
     #[allow(unsafe_code, reason = "the standard library has no other way to act between fork and exec")]
-    pub(super) fn confine(&self, command: &mut Command, cgroups: Vec<File>, has_terminal: bool) {
+    pub(super) fn confine(
+        &self,
+        command: &mut Command,
+        cgroups: Vec<File>,
+        has_terminal: bool,
+        mut environment: Vec<CString>,
+    ) {
+        unsafe extern "C" {
+            static mut environ: *const *const c_char;
+        }
         let owner = self.clone();
         let prepare = move || -> io::Result<()> {
+            environment.push(CString::new(format!("SLURM_TASK_PID={}", unistd::getpid()))?);
+            let entries = environment.iter().map(|entry| entry.as_ptr()).chain([std::ptr::null()]);
+            // SAFETY: this process has one thread, and the list and its entries last until the exec.
+            unsafe { environ = entries.collect::<Vec<_>>().leak().as_ptr() };
             cgroups.iter().try_for_each(|mut file| file.write_all(b"0"))?;
             unistd::setsid()?;
             setrlimit(Resource::RLIMIT_NOFILE, owner.descriptors.0, owner.descriptors.1)?;
@@ -85,7 +103,7 @@ impl Owner {
             }
             Ok(())
         };
-        // SAFETY: `prepare` makes only system calls, and the process that forks has one thread.
+        // SAFETY: the process that forks has one thread, so no lock is held that `prepare` could need.
         unsafe { command.pre_exec(prepare) };
     }
 }

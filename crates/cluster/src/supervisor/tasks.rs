@@ -19,6 +19,7 @@ use nix::unistd::Pid;
 use super::owner::Owner;
 use super::streams::Streams;
 use crate::environment::Environment;
+use crate::journal::StepFiles;
 use crate::pattern::{self, Names};
 use crate::protocol::{BATCH_STEP, Confinement, Launch, Setting, State, frame};
 
@@ -56,7 +57,7 @@ impl<'a> Tasks<'a> {
 
     pub(super) fn start(&mut self) -> Result<()> {
         let (launch, setting) = (self.launch, self.setting());
-        let owner = Owner::of(launch)?;
+        let owner = Owner::of(launch, self.confinement.most_processes)?;
         let payload = launch
             .payload
             .as_ref()
@@ -94,21 +95,16 @@ impl<'a> Tasks<'a> {
                 Some(window) => self.open_terminal(window),
                 None => self.open_streams(rank),
             })?;
-            environment.describe_task(launch, local_rank, &self.confinement.gpu_names);
+            environment.describe_task(launch, local_rank, self.confinement);
             let mut command = Command::new(words.first().context("the step has no command")?);
-            command
-                .args(&words[1..])
-                .env_clear()
-                .envs(environment.iter())
-                .stdin(stdin)
-                .stdout(stdout)
-                .stderr(stderr);
+            command.args(&words[1..]).stdin(stdin).stdout(stdout).stderr(stderr);
             let cgroups =
                 self.confinement.cgroup_files.iter().map(|file| OpenOptions::new().write(true).open(file));
             owner.confine(
                 &mut command,
                 cgroups.collect::<io::Result<_>>().context("cannot enter the job's cgroup")?,
                 terminal.is_some(),
+                environment.entries().context("a variable holds a NUL")?,
             );
             let what = if self.is_batch() {
                 "the script, or the interpreter after its #!".into()
@@ -123,7 +119,7 @@ impl<'a> Tasks<'a> {
 
     /// The agent removes it with the journal.
     fn write_script(&self, script: &[u8], owner: &Owner) -> Result<PathBuf> {
-        let path = Path::new(&self.confinement.state_dir).join("scripts").join(self.launch.key().file_name());
+        let path = StepFiles::of(Path::new(&self.confinement.state_dir), self.launch.key()).script;
         let write = || {
             let _ = fs::remove_file(&path);
             let mut file = OpenOptions::new().write(true).create_new(true).mode(0o500).open(&path)?;
@@ -168,8 +164,10 @@ impl<'a> Tasks<'a> {
         };
         if !self.files.contains_key(path) {
             let file = open(OpenOptions::new().append(true).create(true), path)?;
-            // A run that follows a requeue adds to the file, so that nothing is lost.
-            if !self.setting().append && self.launch.key().run == 0 && file.metadata()?.is_file() {
+            if !self.setting().append
+                && !self.launch.status().may_have_run_before()
+                && file.metadata()?.is_file()
+            {
                 file.set_len(0)?;
             }
             self.files.insert(path.into(), file);
@@ -186,9 +184,8 @@ impl<'a> Tasks<'a> {
         Ok([terminal.slave.try_clone()?, terminal.slave.try_clone()?, terminal.slave])
     }
 
-    /// Each leads a process group.
-    pub(super) fn process_ids(&self) -> Vec<i32> {
-        self.running.keys().copied().collect()
+    pub(super) fn have_all_ended(&self) -> bool {
+        self.running.is_empty()
     }
 
     /// The rank of the task, if the process was one.

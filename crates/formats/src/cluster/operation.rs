@@ -47,10 +47,14 @@ pub struct Operation {
     pub default_limit: Option<Duration>,
     /// How long a node may be out of reach before its jobs are given up.
     pub node_timeout: Duration,
+    /// Whether they then start again at once, as in Slurm, though their first runs may still be at work.
+    pub requeue_on_timeout: bool,
     /// How long a task has between SIGTERM and SIGKILL.
     pub kill_wait: Duration,
     /// The most jobs that may be pending or running.
     pub max_jobs: u32,
+    /// The same for one user. Without it, a user may have as many as are then left for others.
+    pub max_jobs_per_user: Option<u32>,
     /// The lowest id that a job gets.
     pub first_job_id: u32,
     /// Whether to refuse the jobs of users who are in no account.
@@ -183,6 +187,8 @@ impl Builder<'_> {
             node_timeout: controller.node_timeout.map_or(Duration::MINUTE * 5, |timeout| timeout.0),
             kill_wait: controller.kill_wait.map_or(Duration::SECOND * 30, |wait| wait.0),
             max_jobs: controller.max_jobs.unwrap_or(2_000_000),
+            max_jobs_per_user: controller.max_jobs_per_user,
+            requeue_on_timeout: controller.requeue_on_timeout,
             first_job_id: controller.first_job_id.unwrap_or(1).max(1),
             require_account: controller.require_account,
             usage_half_life: controller

@@ -129,8 +129,11 @@ pub(super) struct Controller {
     pub(super) placement: Option<Spanned<String>>,
     pub(super) default_limit: Option<Span>,
     pub(super) node_timeout: Option<Span>,
+    #[serde(default)]
+    pub(super) requeue_on_timeout: bool,
     pub(super) kill_wait: Option<Span>,
     pub(super) max_jobs: Option<u32>,
+    pub(super) max_jobs_per_user: Option<u32>,
     pub(super) first_job_id: Option<u32>,
     #[serde(default)]
     pub(super) require_account: bool,

@@ -6,14 +6,14 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use ebbtide_cluster::Client;
 use ebbtide_cluster::protocol::request::Kind;
 use ebbtide_cluster::protocol::{Filter, State};
 use itertools::Itertools;
 
-use crate::jobs::{self, Job, Selection};
+use crate::jobs::{Job, Selection};
 use crate::json;
-use crate::printing::{self, Units, or};
+use crate::listing::each_job;
+use crate::printing::{self, Printer, Units, or};
 use crate::table::{self, Column, Layout};
 use crate::values::{self, States, Targets};
 
@@ -142,9 +142,8 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     if filter.users.is_empty() && !given.allusers && !by_id && !nix::unistd::getuid().is_root() {
         filter.users.push(nix::unistd::getuid().to_string());
     }
-    let reply = Client::from_environment()?.list(Kind::History, filter.clone()).await?;
-    let (mut jobs, until) = (jobs::of(&reply, false), until.unwrap_or(i64::MAX));
-    jobs.retain(|job| {
+    let until = until.unwrap_or(i64::MAX);
+    let is_shown = |job: &Job| {
         // As in Slurm, a job that has yet to become eligible is shown only by its id.
         (by_id || !is_ineligible(job) && job.status.eligible <= until)
             && (states.is_empty() || states.iter().any(|&state| was_in(job, state, since, until)))
@@ -152,13 +151,19 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
             && (given.group.is_empty()
                 || given.group.contains(&job.spec.gid.to_string())
                 || given.group.contains(&job.group()))
-    });
+    };
     if given.json {
-        return json::print("openapi/dbv0.0.38", "jobs", jobs.iter().map(json::accounted).collect());
+        let mut document = json::Document::begin("openapi/dbv0.0.38", "jobs");
+        let add = |job: &Job| if is_shown(job) { document.push(&json::accounted(job)) } else { Ok(()) };
+        each_job(Kind::History, filter, false, add).await?;
+        return document.finish();
     }
-    let (mut text, units) =
-        (given.layout.header(&columns), Units(given.units.and_then(|unit| unit.to_uppercase().pop())));
-    for job in &jobs {
+    let mut printer = Printer { text: given.layout.header(&columns) };
+    let units = Units(given.units.and_then(|unit| unit.to_uppercase().pop()));
+    let add = |job: &Job| {
+        if !is_shown(job) {
+            return Ok(());
+        }
         let wants = |step: Option<u32>| {
             !by_id
                 || filter
@@ -168,15 +173,19 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         };
         let units = |name: &str| if given.noconvert && name != "MaxRSS" { units.or('M') } else { units };
         if wants(None) {
-            given.layout.write(&mut text, &columns, |(name, _)| fields::of_job(name, job, units(name)));
-        }
-        for step in job.steps.iter().filter(|step| shows_steps && wants(Some(step.key().step))) {
             given
                 .layout
-                .write(&mut text, &columns, |(name, _)| fields::of_step(name, job, step, units(name)));
+                .write(&mut printer.text, &columns, |(name, _)| fields::of_job(name, job, units(name)));
         }
-    }
-    printing::print(&text).map(|()| 0)
+        for step in job.steps.iter().filter(|step| shows_steps && wants(Some(step.key().step))) {
+            given.layout.write(&mut printer.text, &columns, |(name, _)| {
+                fields::of_step(name, job, step, units(name))
+            });
+        }
+        printer.spill()
+    };
+    each_job(Kind::History, filter.clone(), false, add).await?;
+    printer.finish()
 }
 
 fn all_columns() -> impl Iterator<Item = Column> {

@@ -3,25 +3,29 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use ebbtide_cluster::Client;
 use ebbtide_cluster::protocol::request::Kind;
 use ebbtide_cluster::protocol::{ClusterView, Filter, LicenseView, NodeView, PartitionView, Reservation};
 use ebbtide_formats::{MAX_NODES, hostlist};
 use itertools::Itertools;
 
 use crate::arguments::Exit;
-use crate::printing::{self, clock, harmless, or, time};
-use crate::{jobs, sinfo, values};
+use crate::jobs::Job;
+use crate::listing::each_job;
+use crate::printing::{self, Printer, clock, harmless, or, time};
+use crate::{sinfo, values};
 
 /// The lines that describe one thing.
 type Record = Vec<String>;
 
+/// Returns what is left to print.
 pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> {
     let words = words.join(" ");
     let (entity, names) = words
         .split_once([' ', '='])
         .map_or((words.as_str(), None), |(entity, names)| (entity, Some(names.replace(' ', ","))));
     let expand = |list: &str| hostlist::expand(list, MAX_NODES as usize).map_err(anyhow::Error::msg);
+    let (between, after) = if on_one_line { (" ", "\n") } else { ("\n   ", "\n\n") };
+    let spell = |lines: &Record| lines.iter().map(|line| harmless(line)).join(between) + after;
     let records: Vec<Record> = match entity.to_lowercase().trim_end_matches('s') {
         "hostname" => {
             let list = names
@@ -54,14 +58,14 @@ pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> 
                 .map_err(anyhow::Error::msg)?
                 .unwrap_or_default()
                 .0;
-            let reply = Client::from_environment()?
-                .list(Kind::Queue, Filter { targets, ..Filter::default() })
-                .await?;
-            ensure!(names.is_none() || !reply.rows.is_empty(), "Invalid job id specified");
-            if reply.rows.is_empty() {
-                return Ok("No jobs in the system\n".into());
-            }
-            jobs::of(&reply, false).iter().map(super::job::lines).collect()
+            let mut printer = Printer::default();
+            let add = |job: &Job| {
+                printer.text += &spell(&super::job::lines(job));
+                printer.spill()
+            };
+            let has_any = each_job(Kind::Queue, Filter { targets, ..Filter::default() }, false, add).await?;
+            ensure!(names.is_none() || has_any, "Invalid job id specified");
+            return Ok(if has_any { printer.text } else { "No jobs in the system\n".into() });
         }
         "node" | "nodename" => {
             let cluster = sinfo::view().await?;
@@ -104,8 +108,7 @@ pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> 
         }
         _ => bail!("showing `{entity}` is not supported; --help lists what is"),
     };
-    let (between, after) = if on_one_line { (" ", "\n") } else { ("\n   ", "\n\n") };
-    Ok(records.iter().map(|lines| lines.iter().map(|line| harmless(line)).join(between) + after).join(""))
+    Ok(records.iter().map(spell).collect())
 }
 
 fn choose<T>(

@@ -156,14 +156,19 @@ async fn job(target: Target, settings: &Settings) -> Result<Update> {
             }
             "numnodes" => (shape.nodes, shape.most_nodes) = parsed(key, values::nodes(text))?,
             "numtasks" => shape.tasks = parsed(key, values::count(text))?,
-            "cpuspertask" => shape.cpus_per_task = parsed(key, values::count(text))?,
-            "minmemorynode" => {
-                (shape.memory_per_node, shape.memory_per_cpu) = (parsed(key, values::memory(text))?, 0)
+            "cpuspertask" => {
+                shape.cpus_per_task = parsed(key, values::count(text))?;
+                shape.gpu_options.remove("CPUS_PER_GPU");
             }
-            "minmemorycpu" => {
-                (shape.memory_per_node, shape.memory_per_cpu) = (0, parsed(key, values::memory(text))?)
+            "minmemorynode" | "minmemorycpu" => {
+                let bytes = parsed(key, values::memory(text))?;
+                (shape.memory_per_node, shape.memory_per_cpu) =
+                    if key.ends_with("node") { (bytes, 0) } else { (0, bytes) };
+                shape.all_memory = bytes == 0;
+                shape.gpu_options.remove("MEM_PER_GPU");
             }
             "gres" => {
+                shape.gpu_options.remove("GPUS_PER_NODE");
                 (shape.gpu_model, shape.gpus_per_node) =
                     parsed(key, values::gres(text)).map(|gpus| (gpus.model, gpus.thousandths))?
             }

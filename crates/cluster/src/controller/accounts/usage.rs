@@ -25,7 +25,7 @@ impl Usage {
     }
 
     fn decayed_to(&self, measure: usize, now: i64, half_life: Duration) -> f64 {
-        let half_lives = (now - self.decayed_at) as f64 / half_life.milliseconds() as f64;
+        let half_lives = (now - self.decayed_at).max(0) as f64 / half_life.milliseconds() as f64;
         self.decayed.get(measure).map_or(0.0, |used| used * (-half_lives).exp2())
     }
 }

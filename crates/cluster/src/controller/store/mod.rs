@@ -1,19 +1,23 @@
 //! The controller's state, in SQLite or PostgreSQL. Rows hold the protocol's messages.
 
+mod address;
 mod postgres;
 mod sqlite;
 #[cfg(test)]
 mod tests;
+pub(super) mod witness;
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use prost::Message;
 
 use crate::protocol::{NodeRecord, Payload, Spec, Status, Step, StepKey};
-pub(super) use postgres::{Candidacy, Election, Server};
+pub(super) use address::Server;
+pub(super) use postgres::{Candidacy, Election};
+use witness::Witness;
 
 const VERSION: i64 = 1;
 /// A submission has a payload for exactly as long as the controller keeps it in memory. Its jobs' ids are those
@@ -36,6 +40,16 @@ const PUT_STEP: &str = "INSERT INTO steps VALUES ($1, $2, $3, $4) ON CONFLICT (j
 const PUT_RECORD: &str =
     "INSERT INTO records VALUES ($1, $2, $3) ON CONFLICT (kind, name) DO UPDATE SET record = excluded.record";
 const DROP_RECORD: &str = "DELETE FROM records WHERE kind = $1 AND name = $2";
+
+/// The record of how many commits there have been.
+const COMMITS: &str = "commits";
+
+/// How far a page of history reaches, and what is in it.
+pub(super) struct Extent {
+    pub(super) end: u64,
+    pub(super) rows: usize,
+    pub(super) bytes: usize,
+}
 
 /// Where a store is.
 #[derive(Clone)]
@@ -94,6 +108,7 @@ pub(super) struct Store {
     /// The first error of this batch. Nothing is written after it, and the commit reports it.
     failure: Option<anyhow::Error>,
     last_probe: Instant,
+    witness: Option<Witness>,
 }
 
 macro_rules! values {
@@ -109,6 +124,19 @@ impl Location {
     /// It sees what has been committed, and never holds up the writer.
     pub(super) fn reader(&self) -> Result<Store> {
         self.connect(false)
+    }
+
+    /// A reader, once all of the store has been found sound. A server sees to that by itself.
+    pub(super) fn verified_reader(&self) -> Result<Store> {
+        if let Location::File(path) = self {
+            sqlite::verify(path)?;
+        }
+        self.reader()
+    }
+
+    /// Whether anything of it is on this machine's disk.
+    pub(super) fn has_files(&self) -> bool {
+        matches!(self, Location::File(path) if path.exists() || sqlite::has_log(path))
     }
 
     fn connect(&self, may_create: bool) -> Result<Store> {
@@ -131,7 +159,21 @@ impl std::fmt::Display for Location {
 
 impl Store {
     fn on(database: Box<dyn Database>, name: String) -> Store {
-        Store { database, name, has_writes: false, failure: None, last_probe: Instant::now() }
+        Store { database, name, has_writes: false, failure: None, last_probe: Instant::now(), witness: None }
+    }
+
+    /// Fails if the store has fewer commits than that file has seen.
+    pub(super) fn count_commits_in(&mut self, path: &Path) -> Result<()> {
+        self.witness = Some(Witness::open(path, self)?);
+        Ok(())
+    }
+
+    pub(super) fn commits(&self) -> Result<u64> {
+        Ok(self.get(Shelf::Cluster, COMMITS)?.unwrap_or(0))
+    }
+
+    pub(super) fn set_commits(&mut self, commits: u64) {
+        self.put(Shelf::Cluster, COMMITS, &commits);
     }
 
     fn write(&mut self, statement: &'static str, values: Vec<Value>) {
@@ -143,11 +185,20 @@ impl Store {
     /// Makes the batch durable, or else undoes all of it. If it `has_effects`, success also means that no other
     /// controller had taken over.
     pub(super) fn commit(&mut self, has_effects: bool) -> Result<()> {
-        if !std::mem::take(&mut self.has_writes) {
+        if !self.has_writes {
             return self.database.confirm(has_effects);
         }
+        if let Some(commits) = self.witness.as_ref().map(|witness| witness.commits + 1) {
+            self.set_commits(commits);
+        }
+        self.has_writes = false;
         let finished = self.database.finish(self.failure.is_none());
-        self.failure.take().map_or(finished, Err)
+        self.failure.take().map_or(finished, Err)?;
+        if let Some(witness) = &mut self.witness {
+            witness.commits += 1;
+            witness.write();
+        }
+        Ok(())
     }
 
     /// Whether this controller still leads.
@@ -171,8 +222,12 @@ impl Store {
         self.commit(false).is_ok() && self.has_room()
     }
 
-    /// Fills a store that holds no cluster with this one as it is at one instant.
-    pub(super) fn copy_to(&self, target: &mut Store) -> Result<()> {
+    /// Fills a store that holds no cluster with this one as it is at one instant. `amend` is part of the same commit.
+    pub(super) fn copy_to<T>(
+        &self,
+        target: &mut Store,
+        amend: impl FnOnce(&mut Store) -> Result<T>,
+    ) -> Result<T> {
         let is_vacant = target.last_job()? == 0 && target.all::<NodeRecord>(Shelf::Node)?.is_empty();
         ensure!(is_vacant, "{} already holds a cluster", target.name);
         self.database.freeze()?;
@@ -189,7 +244,9 @@ impl Store {
                 Ok(())
             })?;
         }
-        target.commit(false).with_context(|| format!("cannot write {}", target.name))
+        let amended = amend(target)?;
+        target.commit(false).with_context(|| format!("cannot write {}", target.name))?;
+        Ok(amended)
     }
 
     pub(super) fn put_submission(&mut self, id: u64, spec: &Spec, payload: &Payload) {
@@ -208,6 +265,10 @@ impl Store {
     pub(super) fn put_run(&mut self, status: &Status) {
         let ended = if status.state().is_final() { status.ended } else { i64::MAX };
         self.write(PUT_RUN, values![status.id, status.run, ended, status.encode_to_vec()]);
+    }
+
+    pub(super) fn remove_run(&mut self, job: u64, run: u32) {
+        self.write("DELETE FROM runs WHERE job = $1 AND run = $2", values![job, run]);
     }
 
     pub(super) fn put_step(&mut self, step: &Step) {
@@ -299,6 +360,40 @@ impl Store {
             "SELECT status FROM runs WHERE job >= $1 AND job < $2 ORDER BY job, run",
             values![jobs.start, jobs.end],
         )
+    }
+
+    /// The first of these jobs that have about so many `rows` and `bytes` in each table, and at least one job.
+    pub(super) fn extent(
+        &self,
+        jobs: Range<u64>,
+        with_steps: bool,
+        rows: usize,
+        bytes: usize,
+    ) -> Result<Extent> {
+        let tables = [
+            "SELECT job, CAST(length(status) AS BIGINT) FROM runs WHERE job >= $1 AND job < $2 ORDER BY job LIMIT $3",
+            "SELECT id, CAST(length(spec) AS BIGINT) FROM submissions WHERE id >= $1 AND id < $2 ORDER BY id LIMIT $3",
+            "SELECT job, CAST(length(record) AS BIGINT) FROM steps WHERE job >= $1 AND job < $2 ORDER BY job LIMIT $3",
+        ];
+        let mut extent = Extent { end: jobs.end, rows: 0, bytes: 0 };
+        for statement in &tables[..if with_steps { 3 } else { 2 }] {
+            let sizes =
+                self.rows(statement, values![jobs.start, extent.end, rows as u64 + 1], |row| match row {
+                    [Value::Number(job), Value::Number(size)] => Ok((*job as u64, *size as usize)),
+                    _ => bail!("a row is damaged"),
+                })?;
+            let mut sum = 0;
+            for (position, &(job, size)) in sizes.iter().enumerate() {
+                if position == rows || sum > bytes {
+                    extent.end = job.max(jobs.start + 1);
+                    break;
+                }
+                sum += size;
+            }
+            extent.rows = extent.rows.max(sizes.len());
+            extent.bytes += sum;
+        }
+        Ok(extent)
     }
 
     /// Every step of those, in order.

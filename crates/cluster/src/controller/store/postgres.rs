@@ -5,7 +5,6 @@
 //! first when that stops.
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -14,15 +13,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 use rustc_hash::FxHashMap;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use tokio::runtime::Runtime;
-use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Config, Row, Statement};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{Client, Row, Statement};
 
-use super::{Database, SCHEMA, Store, VERSION, Value, Visitor, check_version};
+use super::{Database, SCHEMA, Server, Store, VERSION, Value, Visitor, check_version};
 
 const HEARTBEAT: Duration = Duration::from_millis(400);
 /// How long a server may be silent before a connection to it counts as broken.
@@ -40,13 +36,6 @@ const END_A_SILENT_LEADER: &str = "
     WHERE locktype = 'advisory' AND granted AND classid = 0 AND objid = 'leader'::regclass::oid
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
       AND seen < clock_timestamp() - interval '2.5 seconds'";
-
-/// How to reach a database.
-#[derive(Clone)]
-pub(in crate::controller) struct Server {
-    config: Config,
-    tls: MakeRustlsConnect,
-}
 
 /// A controller's session while it stands by.
 pub(in crate::controller) struct Candidacy(Session, Server);
@@ -76,46 +65,6 @@ struct Session {
 }
 
 impl Server {
-    /// From a URL. With `sslrootcert=FILE` the connection is encrypted and the server's certificate checked.
-    pub(in crate::controller) fn at(url: &str) -> Result<Server> {
-        let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
-        let (mut roots, mut kept) = (rustls::RootCertStore::empty(), Vec::new());
-        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-            match parameter.split_once('=') {
-                Some(("sslrootcert", path)) => {
-                    let certificates = CertificateDer::pem_file_iter(Path::new(path))
-                        .with_context(|| format!("cannot read {path}"))?;
-                    roots.add_parsable_certificates(certificates.flatten());
-                    ensure!(!roots.is_empty(), "{path} holds no certificate");
-                }
-                Some(("sslmode", "verify-full")) => kept.push("sslmode=require"),
-                _ => kept.push(parameter),
-            }
-        }
-        let config =
-            base.contains("://").then(|| format!("{base}?{}", kept.join("&")).parse::<Config>().ok());
-        let mut config = config
-            .flatten()
-            .context("the database's address is not like postgresql://USER:PASSWORD@HOST/NAME")?;
-        ensure!(
-            !roots.is_empty() || config.get_ssl_mode() != SslMode::Require,
-            "TLS to the database needs sslrootcert=FILE in its address"
-        );
-        config.ssl_mode(if roots.is_empty() { SslMode::Disable } else { SslMode::Require });
-        config.application_name("ebbtide").target_session_attrs(TargetSessionAttrs::ReadWrite);
-        config
-            .connect_timeout(PATIENCE)
-            .tcp_user_timeout(PATIENCE)
-            .keepalives_idle(PATIENCE / 2)
-            .keepalives_interval(PATIENCE / 4);
-        #[allow(deprecated, reason = "the other provider needs CMake")]
-        let tls =
-            rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let tls =
-            tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
-        Ok(Server { config, tls: MakeRustlsConnect::new(tls) })
-    }
-
     pub(super) fn open(&self, may_create: bool) -> Result<Box<dyn Database>> {
         let session = self.connect()?;
         let exists = || {
@@ -161,25 +110,22 @@ impl Server {
 
     fn connect(&self) -> Result<Session> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let connected = runtime.block_on(async {
-            tokio::time::timeout(4 * PATIENCE, self.config.connect(self.tls.clone())).await
-        });
-        let (client, connection) = connected.context("the server does not answer")??;
+        let mut config = self.config.clone();
+        config.application_name("ebbtide").target_session_attrs(TargetSessionAttrs::ReadWrite);
+        config.connect_timeout(PATIENCE).tcp_user_timeout(PATIENCE);
+        config.keepalives_idle(PATIENCE / 2).keepalives_interval(PATIENCE / 4);
+        let connected = runtime
+            .block_on(async { tokio::time::timeout(4 * PATIENCE, config.connect(self.tls.clone())).await });
+        let (client, connection) = match connected.context("the server does not answer")? {
+            Err(error) if config.get_ssl_mode() == SslMode::Require && error.as_db_error().is_none() => {
+                let hint = "no connection with verified TLS (sslrootcert=FILE names its authority, and sslmode=disable does without)";
+                return Err(error).context(hint);
+            }
+            outcome => outcome?,
+        };
         runtime.spawn(connection);
         let (statements, unsent, is_in_transaction, has_failed, is_deposed) = Default::default();
         Ok(Session { client, runtime, statements, unsent, is_in_transaction, has_failed, is_deposed })
-    }
-}
-
-/// Without the password.
-impl std::fmt::Display for Server {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let host = match self.config.get_hosts().first() {
-            Some(Host::Tcp(name)) => name.clone(),
-            Some(Host::Unix(path)) => path.display().to_string(),
-            None => "no host".into(),
-        };
-        write!(formatter, "the database {} on {host}", self.config.get_dbname().unwrap_or_default())
     }
 }
 

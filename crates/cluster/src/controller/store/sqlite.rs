@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use rusqlite::types::{self, ValueRef};
 use rusqlite::{Connection, OpenFlags, Params, params_from_iter};
 
@@ -17,20 +17,49 @@ struct Sqlite {
     path: PathBuf,
 }
 
+/// The least size of a page, of which a whole file has a whole number.
+const LEAST_PAGE_BYTES: u64 = 512;
+
+/// It gets its name only when it is whole, so a file without the schema is always a damaged one.
+fn create(path: &Path) -> Result<()> {
+    let draft = path.with_added_extension("new");
+    state_dir::private().write(true).create(true).truncate(true).open(&draft)?;
+    let schema = format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;");
+    Connection::open(&draft)?.execute_batch(&schema)?;
+    Ok(std::fs::rename(draft, path)?)
+}
+
+pub(super) fn has_log(path: &Path) -> bool {
+    let mut log = path.as_os_str().to_owned();
+    log.push("-wal");
+    std::fs::metadata(log).is_ok_and(|log| log.len() > 0)
+}
+
+/// Reads every page, and changes nothing.
+pub(super) fn verify(path: &Path) -> Result<()> {
+    let length = path.metadata().with_context(|| format!("cannot open {}", path.display()))?.len();
+    let inspect = || {
+        // SQLite would take an empty file for a new database, and delete its log.
+        ensure!(length > 0, "it is empty");
+        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        ensure!(verdict == "ok", "{}", verdict.replace('\n', " "));
+        ensure!(length.is_multiple_of(LEAST_PAGE_BYTES), "it ends within a page");
+        Ok(())
+    };
+    inspect().with_context(|| format!("{} is damaged", path.display()))
+}
+
 pub(super) fn open(path: &Path, may_create: bool) -> Result<Box<dyn Database>> {
-    // Only a new file is opened here, since closing one would drop this process's locks on it.
-    if !path.exists() {
-        state_dir::private().write(true).create_new(may_create).open(path)?;
+    if may_create && !path.exists() {
+        create(path)?;
     }
+    ensure!(path.metadata()?.len() > 0, "it is empty");
     let flags = if may_create { OpenFlags::default() } else { OpenFlags::SQLITE_OPEN_READ_ONLY };
     let connection = Connection::open_with_flags(path, flags)?;
-    let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    check_version(if may_create { VERSION.max(version) } else { version })?;
+    check_version(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)?;
     if may_create {
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
-    }
-    if version == 0 {
-        connection.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"))?;
     }
     connection.set_prepared_statement_cache_capacity(32);
     Ok(Box::new(Sqlite { connection, path: path.into() }))

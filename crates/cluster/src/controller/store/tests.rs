@@ -97,10 +97,10 @@ fn a_copy_is_whole_and_replaces_no_cluster(new: &dyn Fn() -> Location) {
     fill(&mut store);
     store.commit(false).unwrap();
     store.put_run(&run(9, 0, 0));
-    source.reader().unwrap().copy_to(&mut between.open().unwrap()).unwrap();
-    between.reader().unwrap().copy_to(&mut last.open().unwrap()).unwrap();
+    source.reader().unwrap().copy_to(&mut between.open().unwrap(), |_| Ok(())).unwrap();
+    between.reader().unwrap().copy_to(&mut last.open().unwrap(), |_| Ok(())).unwrap();
     assert_filled(&last.reader().unwrap());
-    let again = between.reader().unwrap().copy_to(&mut last.open().unwrap());
+    let again = between.reader().unwrap().copy_to(&mut last.open().unwrap(), |_| Ok(()));
     assert!(again.unwrap_err().to_string().contains("already holds a cluster"));
 }
 

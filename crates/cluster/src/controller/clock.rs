@@ -1,0 +1,105 @@
+//! Steps of the wall clock.
+//!
+//! Times that people give, like `--begin`, a reservation's or a price's, are on the wall clock and stay put. Times from
+//! which a span is measured move with a step, so that no timeout or run time changes.
+
+use std::time::Instant;
+
+use ebbtide_core::{Duration, Time};
+use itertools::Itertools;
+
+use super::power::Power;
+use super::{Controller, instant};
+use crate::protocol::Status;
+
+/// A smaller difference between the two clocks is slewing, or lies between their readings.
+const LEAST_STEP: Duration = Duration::SECOND;
+
+/// The wall clock and the steady one at one moment.
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    pub(super) wall: Time,
+    steady: Instant,
+}
+
+impl Reading {
+    pub(super) fn take() -> Reading {
+        loop {
+            let reading = Reading { steady: Instant::now(), wall: instant(crate::now()) };
+            if reading.steady.elapsed().as_secs_f64() < LEAST_STEP.as_seconds() / 4.0 {
+                return reading;
+            }
+        }
+    }
+
+    /// How far the wall clock has been stepped since the earlier reading.
+    pub(super) fn step_since(self, earlier: Reading) -> Option<Duration> {
+        let passed = Duration::from_milliseconds((self.steady - earlier.steady).as_millis() as i64);
+        let step = self.wall - earlier.wall - passed;
+        (step.milliseconds().abs() > LEAST_STEP.milliseconds()).then_some(step)
+    }
+}
+
+impl Controller {
+    pub(super) fn follow_step(&mut self, step: Duration) {
+        tracing::warn!(
+            "the clock has been stepped by {:+.0} s; timers and run times go on as before",
+            step.as_seconds()
+        );
+        self.now = self.now + step;
+        if self.stalled.is_some() {
+            return;
+        }
+        for node in &mut self.nodes {
+            node.silent_since = node.silent_since + step;
+            node.spared_until = node.spared_until + step;
+            if let Power::Off { since: time } | Power::Booting { until: time, .. } = &mut node.power {
+                *time = *time + step;
+            }
+        }
+        self.alarms.clear();
+        self.jobs.shift_finished(step);
+        let live = self.jobs.from(0).map(|(_, job)| &job.status);
+        let live = live.filter(|job| !job.state().is_final() || !job.strays.is_empty());
+        for id in live.map(|job| job.id).collect_vec() {
+            self.jobs.edit(id).shift(step);
+            let job = self.jobs.get_mut(id);
+            job.attended = job.attended + step;
+            for running in &mut job.steps {
+                running.started += step.milliseconds();
+                self.store.put_step(running);
+            }
+            self.track_strays(id);
+        }
+        for id in 0..self.nodes.len() {
+            let node = &self.nodes[id];
+            let due = if let Power::Booting { until, .. } = node.power { until } else { node.spared_until };
+            self.set_node_alarm(id as u32, due);
+        }
+        // The core's time never runs backwards.
+        self.restart_core();
+        self.start_meter();
+    }
+}
+
+impl Status {
+    fn shift(&mut self, step: Duration) {
+        let Status {
+            submitted,
+            eligible,
+            started,
+            ended,
+            suspended_since,
+            held_since,
+            suspensions,
+            strays,
+            ..
+        } = self;
+        let times = [submitted, eligible, started, ended, suspended_since, held_since].into_iter();
+        let times = times.chain(suspensions.iter_mut().flat_map(|own| [&mut own.from, &mut own.until]));
+        for time in times.chain(strays.iter_mut().map(|stray| &mut stray.over_by)).filter(|time| **time != 0)
+        {
+            *time += step.milliseconds();
+        }
+    }
+}
