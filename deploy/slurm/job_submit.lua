@@ -34,10 +34,21 @@ local function in_listed_partitions(job, partitions)
     return true
 end
 
+-- Steering reads a few more spellings, and says in the comment if it cannot read one. This is for a job that starts at once.
+local function is_duration(text)
+    local rest = text:lower():gsub("%d+%.?%d*[wdhms]%a*", "")
+    return text == "0" or (text ~= "" and rest == "") or text:find("^%d+[-:][%d:]+$") or text:find("^[Pp][%dTt]")
+end
+
 local function has_opted_in(job, partitions)
     for word in string.gmatch(job.comment or "", "[^%s,;]+") do
         if word == WORD then return true end
-        if word:sub(1, #WORD + 1) == WORD .. "=" then return word:sub(#WORD + 2):find("[1-9]") ~= nil end
+        if word:sub(1, #WORD + 1) == WORD .. "=" then
+            local delay = word:sub(#WORD + 2):match('[^"]*')
+            if is_duration(delay) then return delay:find("[1-9]") ~= nil end
+            slurm.log_user("%s", "the job is not held: its delay cannot be read, and must be like " .. WORD .. "=6h")
+            return false
+        end
     end
     return ALL
         or in_listed_partitions(job, partitions)
@@ -54,12 +65,29 @@ local function is_movable(job)
     return is_alone and is_set(job.script) and job.priority ~= 0 and #(job.comment or "") <= 800
 end
 
+local function is_json(text)
+    local bare = text:gsub("\\.", ""):gsub('"[^"]*"', "0"):gsub("true", "0"):gsub("false", "0"):gsub("null", "0"):gsub("%s", "")
+    local is_whole = bare:find("^%b{}$") or bare:find("^%b[]$") or (bare == "0" and text:find('"'))
+    return is_whole and not bare:find("[^%d%[%]{}:,.eE+-]")
+end
+
+-- A comment that is JSON stays JSON.
+local function with_note(comment, note)
+    if not is_set(comment) then return note end
+    if not is_json(comment) then return comment .. " " .. note end
+    local start, closing, space = comment:match("^(.*)(%S)(%s*)$")
+    if closing == '"' then return start .. " " .. note .. closing .. space end
+    local comma = start:find("^%s*.%s*$") and "" or ","
+    local key = closing == "}" and '"ebbtide_note":' or ""
+    return start .. comma .. key .. '"' .. note .. '"' .. closing .. space
+end
+
 function ebbtide_defer(job, partitions)
     if is_movable(job) and has_opted_in(job, partitions) then
         local start = os.time() + SECONDS
         job.begin_time = start
-        local note = "[ebbtide: waiting until " .. os.date("!%Y-%m-%dT%H:%M:%SZ", start) .. " to look for a cheaper start]"
-        job.comment = is_set(job.comment) and job.comment .. " " .. note or note
+        local time = os.date("%Y-%m-%dT%H:%M:%S%z", start):gsub("%+0000$", "Z"):gsub("([+-]%d%d)(%d%d)$", "%1:%2")
+        job.comment = with_note(job.comment, "[ebbtide: waiting until " .. time .. " to look for a cheaper start]")
     end
 end
 

@@ -191,7 +191,10 @@ async fn slurm(Slurm { apply, power, interval, once, json, opted_in, site, task 
         return output::print(&consent.job_submit());
     }
     if task.release_all {
-        return steer::release_all(json).await;
+        // A broken price file or cluster file must not stand in the way of this.
+        let file = site.cluster.and_then(|path| read_cluster(Source::open(&path).ok()?).ok());
+        let zone = site.timezone.or(file.and_then(|file| file.zone)).unwrap_or_else(TimeZone::system);
+        return steer::release_all(json, zone).await;
     }
     let site = site.read()?;
     if task.report {
@@ -205,7 +208,8 @@ async fn slurm(Slurm { apply, power, interval, once, json, opted_in, site, task 
         "steering needs prices; give --prices FILE, or a cluster file that names some"
     );
     let interval = (!once).then_some(interval);
-    steer::steer(steer::Options { source: site.source(), consent, apply, power, interval, json }).await
+    let zone = site.file.zone.clone().unwrap_or_else(TimeZone::system);
+    steer::steer(steer::Options { source: site.source(), consent, apply, power, interval, json, zone }).await
 }
 
 #[cfg(feature = "kube")]

@@ -22,6 +22,7 @@ use ebbtide_formats::PriceService;
 use jiff::civil::Date;
 
 use client::Client;
+pub use clock::ClockReading;
 use clock::{Clock, SystemClock, day_of, midnight};
 pub use following::{PriceSource, PriceWatch};
 pub use known::{KnownPrices, Update};

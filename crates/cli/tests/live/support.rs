@@ -62,13 +62,16 @@ impl Lab {
     }
 
     /// All its commands have a network of their own, and Slurm's names are Slurm's. `farewell` runs at its end.
+    /// `EBBTIDE_TEST_SYSTEM` names a folder with another system's programs, for another version of Slurm.
     pub(crate) fn isolated(farewell: &str) -> Lab {
         let mut lab = Lab::without_links();
-        lab.start("namespaces", &format!("{REPOSITORY}/rigs/isolate.sh sh -c 'echo made; exec sleep 3600'"));
+        let system = std::env::var("EBBTIDE_TEST_SYSTEM").unwrap_or_default();
+        let isolate = format!("env SYSTEM='{system}' {REPOSITORY}/rigs/isolate.sh");
+        lab.start("namespaces", &format!("{isolate} sh -c 'echo made; exec sleep 3600'"));
         lab.wait_for("cat namespaces.log", "made");
         let target = format!("--target={}", lab.process_id("namespaces"));
-        (lab.entrance, lab.farewell) =
-            (vec!["nsenter".into(), "--net".into(), "--uts".into(), target], Some(farewell.into()));
+        lab.entrance = ["nsenter", "--net", "--uts", "--mount", "--wd", &target].map(String::from).into();
+        lab.farewell = Some(farewell.into());
         lab
     }
 

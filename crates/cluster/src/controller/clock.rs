@@ -3,42 +3,12 @@
 //! Times that people give, like `--begin`, a reservation's or a price's, are on the wall clock and stay put. Times from
 //! which a span is measured move with a step, so that no timeout or run time changes.
 
-use std::time::Instant;
-
-use ebbtide_core::{Duration, Time};
+use ebbtide_core::Duration;
 use itertools::Itertools;
 
+use super::Controller;
 use super::power::Power;
-use super::{Controller, instant};
 use crate::protocol::Status;
-
-/// A smaller difference between the two clocks is slewing, or lies between their readings.
-const LEAST_STEP: Duration = Duration::SECOND;
-
-/// The wall clock and the steady one at one moment.
-#[derive(Clone, Copy)]
-pub(super) struct Reading {
-    pub(super) wall: Time,
-    steady: Instant,
-}
-
-impl Reading {
-    pub(super) fn take() -> Reading {
-        loop {
-            let reading = Reading { steady: Instant::now(), wall: instant(crate::now()) };
-            if reading.steady.elapsed().as_secs_f64() < LEAST_STEP.as_seconds() / 4.0 {
-                return reading;
-            }
-        }
-    }
-
-    /// How far the wall clock has been stepped since the earlier reading.
-    pub(super) fn step_since(self, earlier: Reading) -> Option<Duration> {
-        let passed = Duration::from_milliseconds((self.steady - earlier.steady).as_millis() as i64);
-        let step = self.wall - earlier.wall - passed;
-        (step.milliseconds().abs() > LEAST_STEP.milliseconds()).then_some(step)
-    }
-}
 
 impl Controller {
     pub(super) fn follow_step(&mut self, step: Duration) {

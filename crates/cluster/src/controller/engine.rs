@@ -5,10 +5,9 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 
 use anyhow::Result;
 use ebbtide_core::{Decision, Duration, NodeId, Time};
-use ebbtide_fetch::{KnownPrices, Update};
+use ebbtide_fetch::{ClockReading, KnownPrices, Update};
 use tonic::Status;
 
-use super::clock::Reading;
 use super::membership::Link;
 use super::turns::Turn;
 use super::{Alarm, Controller, Effect, Responder, instant, refusal};
@@ -41,10 +40,9 @@ pub(super) fn run(
     prices: &mut KnownPrices,
 ) -> Result<()> {
     let mut batch = Vec::new();
-    let mut clocks = Reading::take();
+    let mut clocks = ClockReading::take();
     loop {
-        let earlier = mem::replace(&mut clocks, Reading::take());
-        if let Some(step) = clocks.step_since(earlier) {
+        if let Some(step) = clocks.retake() {
             controller.follow_step(step);
         }
         controller.now = controller.now.max(clocks.wall);

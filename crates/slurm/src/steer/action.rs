@@ -6,9 +6,11 @@ use anyhow::Result;
 use ebbtide_core::Time;
 use ebbtide_report::money;
 
+use jiff::tz::TimeZone;
+
 use super::commands::{self, spelled};
 use super::journal::Journal;
-use super::note::{Comment, Note};
+use super::note::{Comment, Nice, Note};
 use super::queue::Listed;
 use crate::values;
 
@@ -16,7 +18,9 @@ use crate::values;
 const TASKS_PER_COMMAND: usize = 1000;
 /// Slurm has no update that depends on a job's present state, so acting on an older listing could undo an owner's change.
 const LISTING_LASTS: Duration = Duration::from_secs(1);
-const LEAST_SAVING_SHOWN: f64 = 0.01;
+/// Where Slurm limits a user's rate of requests, listings after fewer changes would take most of that rate.
+const LEAST_CHANGES_PER_LISTING: usize = 20;
+pub(super) const UNREADABLE_DELAY: &str = "its delay cannot be read";
 
 /// In the order in which they are carried out. Whatever lets a job run comes first.
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
@@ -25,6 +29,7 @@ pub(super) enum Kind {
     PowerUp,
     Hold { until: Time, saving: f64 },
     LeaveAlone,
+    Renice,
     PowerDown,
 }
 
@@ -36,15 +41,20 @@ pub(super) struct Action {
     pub(super) reason: &'static str,
     /// The job's comment as it stands.
     comment: Comment,
+    /// As it is to be.
+    pub(super) nice: Nice,
+    changes_nice: bool,
 }
 
 impl Action {
-    pub(super) fn on_job(kind: Kind, job: &Listed, reason: &'static str) -> Action {
-        Action { kind, targets: vec![job.id.clone()], reason, comment: job.comment.clone() }
+    pub(super) fn on_job(kind: Kind, job: &Listed, nice: Nice, reason: &'static str) -> Action {
+        let (targets, comment) = (vec![job.id.clone()], job.comment.clone());
+        Action { kind, targets, reason, comment, nice, changes_nice: nice.set != job.nice.set }
     }
 
     pub(super) fn on_nodes(kind: Kind, list: String, reason: &'static str) -> Action {
-        Action { kind, targets: vec![list], reason, comment: Comment::default() }
+        let (comment, nice, changes_nice) = Default::default();
+        Action { kind, targets: vec![list], reason, comment, nice, changes_nice }
     }
 
     /// Puts actions in their order, and joins those that do the same to tasks of one array.
@@ -66,6 +76,8 @@ impl Action {
     fn can_take_in(&self, other: &Action) -> bool {
         (&self.kind, self.reason, &self.comment.own) == (&other.kind, other.reason, &other.comment.own)
             && self.was_only_deferred() == other.was_only_deferred()
+            && (self.nice, self.changes_nice) == (other.nice, other.changes_nice)
+            && (self.kind != Kind::Renice || self.comment.note == other.comment.note)
             && self.array().is_some_and(|array| Some(array) == other.array())
             && self.targets.len() < TASKS_PER_COMMAND
     }
@@ -94,28 +106,31 @@ impl Action {
         }
     }
 
-    /// Sets the start time and its note in one request, so that a crash cannot part them.
-    async fn carry_out(&self, now: Time, currency: &str) -> Result<()> {
-        let start = |time: Time| format!("StartTime={}", spelled(time));
-        // A comment that cannot be written back as it is stays as it is.
-        let noted = |time: Option<Time>, note: Note, detail: &str| {
-            let comment =
-                self.comment.has_room().then(|| format!("Comment={}", self.comment.with(note, detail)));
-            time.map(start).into_iter().chain(comment).collect()
+    /// Sets the start time, the nice value and their note in one request, so that a crash cannot part them.
+    async fn carry_out(&self, now: Time, currency: &str, zone: &TimeZone) -> Result<()> {
+        let noted = |start: Option<Time>, note: Note, detail: &str| {
+            let start = start.map(|time| format!("StartTime={}", spelled(time)));
+            let nice = self.changes_nice.then(|| format!("Nice={}", self.nice.set));
+            let comment = format!("Comment={}", self.comment.with(&(note.words(zone) + detail), self.nice));
+            // A comment that cannot be written back as it is stays as it is.
+            [start, nice, Some(comment).filter(|_| self.comment.has_room())].into_iter().flatten().collect()
+        };
+        let complaint = match self.reason {
+            UNREADABLE_DELAY => format!("; {UNREADABLE_DELAY}, and must be like 90m, 6h or 2d"),
+            _ => String::new(),
         };
         let changes: Vec<String> = match self.kind {
             Kind::Hold { until, saving } => {
-                let job = self.array().unwrap_or(&self.targets[0]);
-                let gain = match saving >= LEAST_SAVING_SHOWN {
-                    true => format!("to save about {}", money(saving, currency)),
-                    false => "for cheaper electricity".into(),
-                };
-                let detail = format!(" {gain}; to run it now: scontrol update JobId={job} StartTime=now");
+                let (job, saving) = (self.array().unwrap_or(&self.targets[0]), money(saving, currency));
+                let detail = format!(
+                    " to save about {saving}; to run it now: scontrol update JobId={job} StartTime=now"
+                );
                 noted(Some(until), Note::HeldUntil(until), &detail)
             }
-            Kind::Release if self.was_only_deferred() => noted(Some(now), Note::PassedAt(now), ""),
-            Kind::Release => noted(Some(now), Note::ReleasedAt(now), ""),
-            Kind::LeaveAlone => noted(None, Note::LeftAlone, ""),
+            Kind::Release if self.was_only_deferred() => noted(Some(now), Note::PassedAt(now), &complaint),
+            Kind::Release => noted(Some(now), Note::ReleasedAt(now), &complaint),
+            Kind::LeaveAlone => noted(None, Note::LeftAlone, &complaint),
+            Kind::Renice => noted(None, self.comment.note.unwrap_or(Note::LeftAlone), &complaint),
             Kind::PowerUp => vec!["State=POWER_UP".into()],
             Kind::PowerDown => vec!["State=POWER_DOWN".into()],
         };
@@ -136,11 +151,18 @@ impl Batch {
     pub(super) async fn carry_out(actions: Vec<Action>, journal: &Journal, currency: &str) -> Batch {
         let (began, mut outcomes) = (Instant::now(), Vec::new());
         for action in Action::arrange(actions) {
-            if journal.is_applied && began.elapsed() > LISTING_LASTS {
+            if journal.is_applied
+                && began.elapsed() > LISTING_LASTS
+                && outcomes.len() >= LEAST_CHANGES_PER_LISTING
+            {
                 return Batch { outcomes, is_cut_short: true };
             }
             let now = super::now();
-            let outcome = if journal.is_applied { action.carry_out(now, currency).await } else { Ok(()) };
+            let outcome = if journal.is_applied {
+                action.carry_out(now, currency, &journal.zone).await
+            } else {
+                Ok(())
+            };
             match &outcome {
                 Ok(()) => journal.record(now, &action, currency),
                 Err(error) => tracing::warn!("cannot change {}: {error:#}", action.target()),

@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::site::{Settings, Site};
+use super::settings::Settings;
+use super::site::Site;
 use super::{Options, commands};
 
 /// It fails on what cannot work, and warns of what will work less well than it could.
@@ -20,7 +21,7 @@ pub(super) async fn check(options: &Options<'_>, settings: &Settings, site: &Sit
     let warnings = [
         (
             *power && settings.idle_timeout().is_none(),
-            "SuspendTime is not set for the cluster, so --power works only if a partition sets it",
+            "SuspendTime is not set for the cluster, so --power switches off only the nodes of partitions that set it",
         ),
         (
             *apply && !settings.get("JobSubmitPlugins").contains("lua"),

@@ -1,13 +1,12 @@
 //! Runs Slurm's own commands, and splits what they print into fields.
 
 use std::fmt;
-use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
+use ebbtide_cluster::tether;
 use ebbtide_core::Time;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use tokio::process::Command;
 
 /// Slurm's commands give up by themselves within a minute, unless a daemon hangs.
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
@@ -26,16 +25,19 @@ impl std::error::Error for Failure {}
 
 /// Every time that goes in or comes out is in UTC, so that none is ambiguous when the clocks go back.
 pub(super) async fn run(program: &str, arguments: &[impl AsRef<str>]) -> Result<String> {
-    let mut command = Command::new(program);
-    command.args(arguments.iter().map(AsRef::as_ref)).stdin(Stdio::null()).kill_on_drop(true);
-    // These set default filters and formats.
+    let mut command = tether::command(program);
+    // In a federation they would show the other clusters too.
+    command.args((program != "sacctmgr").then_some("--local"));
+    command.args(arguments.iter().map(AsRef::as_ref));
+    // These set default filters, formats and clusters.
+    let prefixes = ["SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SLURM_CLUSTERS"];
     for (name, _) in std::env::vars_os() {
-        if ["SQUEUE_", "SINFO_", "SACCT_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);
         }
     }
     command.env("TZ", "UTC").env("SLURM_TIME_FORMAT", "standard");
-    let Ok(output) = tokio::time::timeout(TIMEOUT, command.output()).await else {
+    let Ok(output) = tokio::time::timeout(TIMEOUT, tether::output(command)).await else {
         bail!(Failure(format!("{program} gave no answer within {} s", TIMEOUT.as_secs())));
     };
     let output = output.with_context(|| format!("cannot run Slurm's {program}"))?;

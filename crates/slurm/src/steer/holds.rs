@@ -3,19 +3,25 @@
 use ebbtide_core::{Duration, Gate, Job, JobId, PartitionId, Time, UserId};
 use indexmap::{IndexMap, IndexSet};
 
-use super::action::{Action, Kind};
+use super::action::{Action, Kind, UNREADABLE_DELAY};
+use super::age::Ageing;
 use super::consent::{Consent, has_free_start};
-use super::note::Note;
+use super::note::{Nice, Note};
 use super::queue::{Listed, Stage};
+use super::reservations::Reservations;
 use super::site::Site;
 
 /// A shorter hold could be over before Slurm hears of it.
 const SHORTEST_HOLD: Duration = Duration::from_seconds(30);
+/// A cent. Nobody would thank steering for less.
+const LEAST_SAVING: f64 = 0.01;
 /// How long a job is passed over after Slurm has refused to change it.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::MINUTE;
 
 pub(super) struct Holds {
     pub(super) gate: Gate,
+    pub(super) ageing: Ageing,
+    pub(super) reservations: Reservations,
     consent: Consent,
     usual_delay: Duration,
     /// Set for a dry run, to when it began.
@@ -41,7 +47,13 @@ struct Tracked {
     imagined: Option<Time>,
     /// The last start time that steering is known to have set, by which it knows its hold under a new comment.
     last_hold: Option<Time>,
+    /// Likewise, the last nice value.
+    last_nice: Nice,
     has_lost_its_note: bool,
+    /// Why it may not be held, if it may not.
+    exemption: Option<&'static str>,
+    /// Whether its owner has been told that its delay cannot be read.
+    is_told: bool,
     is_counted: bool,
     /// When its nodes are to be woken, if steering does that.
     wake_at: Option<Time>,
@@ -59,23 +71,48 @@ impl Tracked {
             was_held_by_others: false,
             imagined: None,
             last_hold: None,
+            last_nice: Nice::default(),
             has_lost_its_note: false,
+            exemption: None,
+            is_told: false,
             wake_at: None,
             paused_until: Time::default(),
         }
+    }
+
+    fn owes_a_complaint(&self) -> bool {
+        let Listed { comment, stage, .. } = &self.listed;
+        self.exemption == Some(UNREADABLE_DELAY)
+            && !self.is_told
+            && comment.has_room()
+            && comment.note.is_none_or(|note| note.until().is_some())
+            && !matches!(stage, Stage::Over(_))
     }
 }
 
 impl Holds {
     pub(super) fn new(
         gate: Gate,
+        ageing: Ageing,
         consent: Consent,
         usual_delay: Duration,
         imagines_since: Option<Time>,
         wakes_nodes: bool,
     ) -> Holds {
-        let (jobs, users, next_id, totals) = Default::default();
-        Holds { gate, consent, usual_delay, imagines_since, wakes_nodes, jobs, users, next_id, totals }
+        let (reservations, jobs, users, next_id, totals) = Default::default();
+        Holds {
+            gate,
+            ageing,
+            reservations,
+            consent,
+            usual_delay,
+            imagines_since,
+            wakes_nodes,
+            jobs,
+            users,
+            next_id,
+            totals,
+        }
     }
 
     /// A job with an id and a user of the gate's, and otherwise blank.
@@ -89,7 +126,7 @@ impl Holds {
     pub(super) fn follow(&mut self, now: Time, listing: Vec<Listed>, site: &Site) {
         self.jobs.values_mut().for_each(|tracked| tracked.is_listed = false);
         for listed in listing {
-            self.follow_job(listed, site);
+            self.follow_job(now, listed, site);
         }
         self.jobs.retain(|_, tracked| {
             let stays = tracked.is_listed || tracked.imagined.is_some_and(|until| until > now);
@@ -101,7 +138,7 @@ impl Holds {
         self.gate.review(now);
     }
 
-    fn follow_job(&mut self, mut listed: Listed, site: &Site) {
+    fn follow_job(&mut self, now: Time, mut listed: Listed, site: &Site) {
         // A requeued job has a new submission.
         let is_new = self.jobs.get(&listed.id).is_none_or(|known| known.listed.submitted != listed.submitted);
         if is_new {
@@ -119,11 +156,25 @@ impl Holds {
         tracked.has_lost_its_note = listed.comment.note.is_none() && hold.is_some();
         listed.comment.note = listed.comment.note.or(hold.map(Note::HeldUntil));
         tracked.last_hold = listed.comment.note.and_then(Note::until);
+        if tracked.has_lost_its_note && listed.nice.set == tracked.last_nice.set {
+            listed.nice = tracked.last_nice;
+        }
+        tracked.last_nice = listed.nice;
         let may_be_held = has_free_start(&listed) && !tracked.was_held_by_others;
+        let agreed = self.consent.delay_of(&listed, self.usual_delay);
+        let delay =
+            self.reservations.shorten(agreed.filter(|_| may_be_held).unwrap_or_default(), &listed, site);
+        tracked.exemption = match agreed {
+            None => Some(UNREADABLE_DELAY),
+            _ if !may_be_held => Some("it is not a job that steering may hold"),
+            Some(Duration::ZERO) => Some("it has not opted in"),
+            _ if !self.ageing.allows_a_hold(&listed, now) => Some("its priority could not be kept"),
+            _ if delay == Duration::ZERO => Some("a reservation would block it"),
+            _ => None,
+        };
         let (job, partition) =
             (&mut tracked.job, listed.partitions.split(',').next().and_then(|name| site.partition(name)));
-        job.max_delay =
-            Some(if may_be_held { self.consent.delay_of(&listed, self.usual_delay) } else { Duration::ZERO });
+        job.max_delay = Some(if tracked.exemption.is_none() { delay } else { Duration::ZERO });
         (job.groups, job.limit) = (vec![listed.tasks.clone()], listed.limit);
         job.partition = partition.unwrap_or(PartitionId(u32::MAX));
         // A dry run stops nothing, so most jobs have started before it sees them.
@@ -152,10 +203,15 @@ impl Holds {
         let mut actions = Vec::new();
         for tracked in self.jobs.values_mut() {
             tracked.imagined.take_if(|until| *until <= now);
-            let (listed, hold) = (&tracked.listed, self.gate.hold(now, tracked.job.id));
-            let present =
-                if self.imagines_since.is_some() { tracked.imagined } else { held_until(listed, now) };
-            let wanted = hold.map(|hold| (if self.wakes_nodes { hold.start } else { hold.release }, hold));
+            let (listed, is_applied) = (&tracked.listed, self.imagines_since.is_none());
+            let present = if is_applied { held_until(listed, now) } else { tracked.imagined };
+            let wanted = self.gate.hold(now, tracked.job.id);
+            let wanted = wanted.map(|hold| (if self.wakes_nodes { hold.start } else { hold.release }, hold));
+            // What is left to save shrinks as a hold runs out, which is no reason to end it.
+            let wanted =
+                wanted.filter(|&(until, hold)| hold.saving >= LEAST_SAVING || Some(until) == present);
+            let hold = wanted.map(|(_, hold)| hold);
+            let is_nice_off = is_applied && self.ageing.is_off(listed, now);
             let is_booting =
                 hold.is_none() && has_prices && tracked.wake_at.is_some_and(|release| release <= now);
             if !is_booting {
@@ -163,7 +219,9 @@ impl Holds {
             }
             let (kind, reason) = match (wanted, present) {
                 _ if tracked.paused_until > now => continue,
-                (Some((until, _)), Some(present)) if until == present && !tracked.has_lost_its_note => {
+                (Some((until, _)), Some(present))
+                    if until == present && !tracked.has_lost_its_note && !is_nice_off =>
+                {
                     continue;
                 }
                 (Some((until, hold)), _) if until > now + SHORTEST_HOLD => {
@@ -173,19 +231,21 @@ impl Holds {
                 }
                 (_, Some(_)) if is_booting => continue,
                 (_, Some(_)) if !has_prices => (Kind::Release, "the prices have run out"),
-                (_, Some(_)) if tracked.was_held_by_others || !has_free_start(listed) => {
-                    (Kind::Release, "it is not a job that steering may hold")
-                }
-                (_, Some(_)) if tracked.job.max_delay == Some(Duration::ZERO) => {
-                    (Kind::Release, "it has not opted in")
-                }
-                (_, Some(_)) => (Kind::Release, "waiting longer would not pay"),
-                (_, None) if self.imagines_since.is_none() && is_overridden(listed, now) => {
+                (_, Some(_)) => (Kind::Release, tracked.exemption.unwrap_or("waiting longer would not pay")),
+                (_, None) if tracked.owes_a_complaint() => (Kind::LeaveAlone, UNREADABLE_DELAY),
+                (_, None) if is_applied && is_overridden(listed, now) => {
                     (Kind::LeaveAlone, "it has started, or someone else has set its start")
                 }
+                (_, None) if is_nice_off => (Kind::Renice, "it keeps the priority of its age"),
                 (_, None) => continue,
             };
-            actions.push(Action::on_job(kind, listed, reason));
+            let nice = match kind {
+                Kind::Hold { until, .. } => self.ageing.nice_for(listed, until, now),
+                Kind::Release if !listed.is_held => self.ageing.nice_for(listed, now, now),
+                _ if listed.stage == Stage::Pending => self.ageing.nice_of(listed, now),
+                _ => listed.nice,
+            };
+            actions.push(Action::on_job(kind, listed, nice, reason));
         }
         actions
     }
@@ -199,9 +259,18 @@ impl Holds {
         self.jobs.values().filter(is_imminent).map(|tracked| &tracked.job)
     }
 
+    /// After a step of the clock, a pause could last for as long as the step.
+    pub(super) fn end_pauses(&mut self) {
+        self.jobs.values_mut().for_each(|tracked| tracked.paused_until = Time::default());
+    }
+
     pub(super) fn note_outcome(&mut self, now: Time, action: &Action, is_done: bool) {
         for id in &action.targets {
             let Some(tracked) = self.jobs.get_mut(id) else { continue };
+            if is_done {
+                tracked.last_nice = action.nice;
+                tracked.is_told |= action.reason == UNREADABLE_DELAY;
+            }
             match action.kind {
                 _ if !is_done => tracked.paused_until = now + PAUSE_AFTER_REFUSAL,
                 Kind::Hold { until, saving } => {

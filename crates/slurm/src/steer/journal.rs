@@ -4,14 +4,18 @@ use std::io::Write;
 
 use ebbtide_core::Time;
 use ebbtide_report::money;
+use jiff::tz::TimeZone;
 use serde_json::json;
 
 use super::action::{Action, Kind};
+use super::note::shown;
 
 /// One line on standard output for each action.
 pub(super) struct Journal {
     pub(super) is_json: bool,
     pub(super) is_applied: bool,
+    /// The cluster's, for the times that people read.
+    pub(super) zone: TimeZone,
 }
 
 impl Journal {
@@ -20,6 +24,7 @@ impl Journal {
             Kind::Hold { until, saving } => ("hold", Some((until, saving * action.targets.len() as f64))),
             Kind::Release => ("release", None),
             Kind::LeaveAlone => ("leave", None),
+            Kind::Renice => ("renice", None),
             Kind::PowerUp => ("wake", None),
             Kind::PowerDown => ("suspend", None),
         };
@@ -33,11 +38,13 @@ impl Journal {
             (line["reason"], line["applied"]) = (action.reason.into(), self.is_applied.into());
             line.to_string()
         } else {
-            let until = hold.map(|(until, _)| format!(" until {until}")).unwrap_or_default();
+            let until =
+                hold.map(|(until, _)| format!(" until {}", shown(until, &self.zone))).unwrap_or_default();
             let saving = hold.map(|(_, saving)| format!("; expected saving {}", money(saving, currency)));
             let mood = if self.is_applied { "" } else { "would " };
             format!(
-                "{now} {mood}{name} {subject} {target}{until}: {}{}",
+                "{} {mood}{name} {subject} {target}{until}: {}{}",
+                shown(now, &self.zone),
                 action.reason,
                 saving.unwrap_or_default()
             )

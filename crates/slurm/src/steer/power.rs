@@ -17,6 +17,7 @@ pub(super) struct Power {
     conditions: Vec<Condition>,
     /// The jobs for which it wakes nodes.
     expected: BTreeSet<JobId>,
+    kept_on: NodeSet,
     is_applied: bool,
 }
 
@@ -25,10 +26,19 @@ impl Power {
         // Slurm starts the jobs, so a cap could not be kept.
         config.power_cap = None;
         config.backfill = Backfill::Greedy;
-        let mut mirror = Scheduler::new(&site.cluster, config, now);
-        site.kept_on.nodes().for_each(|node| mirror.keep_on(now, node, true));
+        let mirror = Scheduler::new(&site.cluster, config, now);
         let conditions = vec![Condition::On(Resources::default()); site.names.len()];
-        Power { mirror, conditions, expected: BTreeSet::new(), is_applied }
+        Power { mirror, conditions, expected: BTreeSet::new(), kept_on: NodeSet::default(), is_applied }
+    }
+
+    /// These nodes, and no others, stay on from now on.
+    pub(super) fn keep_on(&mut self, now: Time, nodes: NodeSet) {
+        for node in 0..self.conditions.len() as NodeId {
+            if nodes.contains(node) != self.kept_on.contains(node) {
+                self.mirror.keep_on(now, node, nodes.contains(node));
+            }
+        }
+        self.kept_on = nodes;
     }
 
     /// `imminent` are the held jobs that should find their nodes on.

@@ -5,7 +5,7 @@ use ebbtide_core::{Duration, Resources, Slot, TaskGroup, Time};
 use ebbtide_formats::{parse_time_limit, parse_tres};
 
 use super::commands::{self, time};
-use super::note::Comment;
+use super::note::{Comment, Nice};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Stage {
@@ -32,9 +32,16 @@ pub(super) struct Listed {
     pub(super) submitted: Time,
     /// When it may start. That may be unknown while it is held, or depends on another job.
     pub(super) eligible: Option<Time>,
+    /// From when Slurm counts its age.
+    pub(super) accrues_from: Option<Time>,
+    pub(super) nice: Nice,
     pub(super) limit: Option<Duration>,
     pub(super) tasks: TaskGroup,
-    /// Whether nobody waits for it at a terminal, and it is tied to no time and to no other job.
+    /// These three are empty if it asks for none.
+    pub(super) required_nodes: String,
+    pub(super) features: String,
+    pub(super) licenses: String,
+    /// Whether nobody waits for it at a terminal, and it is tied to no time, no other job and no other cluster.
     pub(super) is_movable: bool,
     pub(super) comment: Comment,
 }
@@ -61,6 +68,12 @@ pub(super) async fn ask() -> Result<Vec<Listed>> {
         "Reservation",
         "HetJobID",
         "Comment",
+        "AccrueTime",
+        "Nice",
+        "SiblingsViable",
+        "ReqNodes",
+        "Feature",
+        "Licenses",
     ];
     let rows = commands::table("squeue", &["--all", "--array", "--states=all"], fields).await?;
     let mut jobs: Vec<Listed> = rows.into_iter().filter_map(read).collect();
@@ -71,9 +84,11 @@ pub(super) async fn ask() -> Result<Vec<Listed>> {
     Ok(jobs)
 }
 
-fn read(row: [String; 19]) -> Option<Listed> {
+fn read(row: [String; 25]) -> Option<Listed> {
     let [id, state, reason, user, partitions, qos, account, submitted, eligible, start, end, rest @ ..] = row;
-    let [limit, tres, tres_per_node, batch, deadline, reservation, het_job, comment] = rest;
+    let [limit, tres, tres_per_node, batch, deadline, reservation, het_job, comment, rest @ ..] = rest;
+    let [accrue, nice, siblings, required_nodes, features, licenses] =
+        rest.map(|text| if text == "(null)" { String::new() } else { text });
     let stage = match state.as_str() {
         "PENDING" => Stage::Pending,
         "RUNNING" | "CONFIGURING" | "SUSPENDED" | "STOPPED" => Stage::Running { since: time(&start)? },
@@ -83,14 +98,23 @@ fn read(row: [String; 19]) -> Option<Listed> {
     // GPUs are among the totals only where the site accounts for them.
     each[Slot::GPU] = each[Slot::GPU].max(commands::gpus(&tres_per_node) * Resources::WHOLE);
     let is_unset = |text: &String| ["", "0", "N/A", "(null)"].contains(&text.as_str());
+    let (comment, nice) = (Comment::read(&comment), nice.parse().unwrap_or(0));
     Some(Listed {
+        accrues_from: time(&accrue),
+        // A value that someone else has set since the note is the job's own.
+        nice: comment.nice.filter(|noted| noted.set == nice).unwrap_or(Nice { set: nice, own: nice }),
+        required_nodes,
+        features,
+        licenses,
         is_held: reason.starts_with("JobHeld") || reason.contains("requeued held"),
         submitted: time(&submitted)?,
         eligible: time(&eligible),
         limit: parse_time_limit(&limit).filter(|&limit| limit > Duration::ZERO),
         tasks: TaskGroup::one_per_node(nodes, each),
-        is_movable: !is_unset(&batch) && [deadline, reservation, het_job].iter().all(is_unset),
-        comment: Comment::read(&comment),
+        is_movable: !is_unset(&batch)
+            && [deadline, reservation, het_job].iter().all(is_unset)
+            && !siblings.contains(','),
+        comment,
         id,
         stage,
         user,

@@ -7,7 +7,8 @@ use ebbtide_formats::LoggedJob;
 use ebbtide_sim::{Hindsight, Scenario};
 
 use super::history::History;
-use super::site::{Settings, Site};
+use super::settings::Settings;
+use super::site::Site;
 
 /// Of the jobs that were submitted `since`, with how many of them were held. `power` says that steering has slept nodes.
 pub async fn report(

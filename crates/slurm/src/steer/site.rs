@@ -5,39 +5,11 @@ use ebbtide_core::{
     Cluster, Duration, NodeGroup, NodeId, NodeRange, NodeSet, Partition, PartitionId, Resources, Slot,
 };
 use ebbtide_formats::{MAX_NODES, NodeModels, hostlist, parse_time_limit};
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
 use super::commands;
-
-/// What `scontrol show config` prints.
-pub(super) struct Settings(IndexMap<String, String>);
-
-impl Settings {
-    pub(super) async fn ask() -> Result<Settings> {
-        let text = commands::run("scontrol", &["show", "config"]).await?;
-        let pairs = text.lines().filter_map(|line| line.split_once('='));
-        Ok(Settings(pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect()))
-    }
-
-    /// Empty if it is not set.
-    pub(super) fn get(&self, key: &str) -> &str {
-        self.0.get(key).map(String::as_str).filter(|&value| value != "(null)").unwrap_or_default()
-    }
-
-    pub(super) fn can_switch_nodes(&self) -> bool {
-        !self.get("SuspendProgram").is_empty() && !self.get("ResumeProgram").is_empty()
-    }
-
-    /// When Slurm switches an idle node off by itself.
-    pub(super) fn idle_timeout(&self) -> Option<Duration> {
-        let seconds: u32 = self.get("SuspendTime").strip_suffix(" sec")?.parse().ok()?;
-        self.can_switch_nodes().then(|| Duration::from_seconds(seconds.into()))
-    }
-
-    pub(super) fn has_accounting(&self) -> bool {
-        self.get("AccountingStorageType").ends_with("slurmdbd")
-    }
-}
+use super::queue::Listed;
+use super::settings::Settings;
 
 /// What can be done with a node.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,12 +21,26 @@ pub(super) enum Condition {
     Unavailable,
 }
 
+pub(super) struct Details {
+    /// Like `idle+cloud`.
+    pub(super) states: String,
+    features: String,
+}
+
+impl Details {
+    pub(super) fn has_feature(&self, name: &str) -> bool {
+        self.features.split(',').any(|own| own == name && !own.is_empty())
+    }
+}
+
 pub(super) struct Site {
     /// With a group for each node.
     pub(super) cluster: Cluster,
     /// A node's position is its id, here and below.
     pub(super) names: IndexSet<String>,
     pub(super) conditions: Vec<Condition>,
+    pub(super) details: Vec<Details>,
+    /// By the cluster file.
     pub(super) kept_on: NodeSet,
 }
 
@@ -71,13 +57,15 @@ impl Site {
             "AllocMem",
             "GresUsed",
             "Time",
+            "StateComplete",
+            "Features",
         ];
         let rows = commands::table("sinfo", &["--all", "--Node"], fields).await?;
-        let (cluster, names, conditions, kept_on) = Default::default();
-        let mut site = Site { cluster, names, conditions, kept_on };
+        let (cluster, names, conditions, details, kept_on) = Default::default();
+        let mut site = Site { cluster, names, conditions, details, kept_on };
         let counts_memory = settings.get("SelectTypeParameters").contains("MEMORY");
-        for [name, partition, cpus, memory, gres, state, cpus_used, memory_used, gres_used, max_time] in &rows
-        {
+        for [name, partition, cpus, memory, gres, state, rest @ ..] in &rows {
+            let [cpus_used, memory_used, gres_used, max_time, states, features] = rest;
             let (node, is_new) = site.names.insert_full(name.clone());
             if is_new {
                 let mut capacity = resources(cpus, memory, gres);
@@ -88,6 +76,7 @@ impl Site {
                 }
                 site.cluster.groups.push(models.complete(name, partition, NodeGroup::new(1, capacity)));
                 site.conditions.push(condition(state, used));
+                site.details.push(Details { states: states.clone(), features: features.clone() });
             }
             let id = site.partition(partition).unwrap_or_else(|| {
                 let mut new = Partition::new(partition, NodeSet::default());
@@ -96,24 +85,10 @@ impl Site {
                 PartitionId(site.cluster.partitions.len() as u32 - 1)
             });
             site.cluster.partitions[id.0 as usize].nodes.insert(NodeRange::single(node as NodeId));
-            if models.keeps_on(name)
-                || settings.get("SuspendExcParts").split(',').any(|kept| kept == partition)
-            {
+            if models.keeps_on(name) {
                 site.kept_on.insert(NodeRange::single(node as NodeId));
             }
         }
-        // `n[1-9]:2` spares any two of them. All nine are kept on here.
-        let spared = settings.get("SuspendExcNodes").split(':');
-        let spared: Vec<NodeSet> = spared
-            .map(|list| {
-                site.nodes(
-                    list.split_once(',')
-                        .filter(|(count, _)| count.parse::<u32>().is_ok())
-                        .map_or(list, |(_, rest)| rest),
-                )
-            })
-            .collect();
-        spared.iter().flat_map(NodeSet::ranges).for_each(|&range| site.kept_on.insert(range));
         Ok(site)
     }
 
@@ -124,11 +99,36 @@ impl Site {
 
     /// Those of a list like `n[1-4]` that exist.
     pub(super) fn nodes(&self, list: &str) -> NodeSet {
+        if list == "ALL" {
+            return NodeSet::default().complement(self.names.len() as u32);
+        }
         let names = hostlist::expand(list, MAX_NODES as usize).unwrap_or_default();
         names
             .iter()
             .filter_map(|name| Some(NodeRange::single(self.names.get_index_of(name)? as NodeId)))
             .collect()
+    }
+
+    /// Those of its partitions that are large enough for the job. Of a constraint with alternatives, any feature will do.
+    pub(super) fn suitable_nodes(&self, job: &Listed) -> Vec<NodeId> {
+        let partitions = job.partitions.split(',').filter_map(|name| self.partition(name));
+        let nodes: NodeSet = partitions
+            .flat_map(|id| self.cluster.partitions[id.0 as usize].nodes.ranges())
+            .copied()
+            .collect();
+        let terms =
+            job.features.split(['&', '|', ',', '(', ')', '[', ']']).filter_map(|term| term.split('*').next());
+        let features: Vec<&str> = terms.filter(|name| !name.is_empty()).collect();
+        let suits = |&node: &NodeId| {
+            let has = |name: &&str| self.details[node as usize].has_feature(name);
+            self.cluster.groups[node as usize].capacity.holds(&job.tasks.request) > 0
+                && if job.features.contains(['|', '*']) {
+                    features.iter().any(has)
+                } else {
+                    features.iter().all(has)
+                }
+        };
+        nodes.nodes().filter(suits).collect()
     }
 }
 
