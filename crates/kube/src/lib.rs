@@ -14,10 +14,11 @@ mod workload;
 mod writes;
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use ebbtide_core::{Duration, Placement, Time};
-use ebbtide_fetch::{PriceSource, PriceWatch};
+use ebbtide_fetch::{ClockReading, PriceSource, PriceWatch};
 use ebbtide_formats::ClusterFile;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -61,6 +62,7 @@ pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result
     let mut config =
         kube::Config::infer().await.context("found neither a KUBECONFIG nor a service account")?;
     config.default_retry = false;
+    config.proxy_url = config.proxy_url.take().and_then(|proxy| as_kubectl_takes(proxy, &config.cluster_url));
     let namespace = options.lease_namespace.unwrap_or(config.default_namespace.clone());
     let client = Client::try_from(config)?;
     let lease_duration =
@@ -73,11 +75,14 @@ pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result
             let (changes, inbox) = mpsc::unbounded_channel();
             // All of a term is in this one task, so nothing of it is sent once the lease has run out.
             tokio::select! {
-                biased;
-                () = election.keep() => tracing::warn!("the lease could not be renewed, so this replica no longer leads"),
-                () = watch::all(&client, name, changes) => {}
-                () = lead(&client, name, site, placement, prices.as_mut(), inbox) => {}
-            }
+                            biased;
+                            () = election.keep() => tracing::warn!("the lease could not be renewed, so this replica no longer leads"),
+                            step = until_the_clock_is_stepped() => {
+                                tracing::warn!("the clock has been stepped by {:+.0} s, so all is read afresh", step.as_seconds());
+                            }
+            () = watch::all(&client, name, changes) => {}
+                            () = lead(&client, name, site, placement, prices.as_mut(), inbox) => {}
+                        }
         }
     };
     let outcome: Result<()> = tokio::select! {
@@ -87,6 +92,27 @@ pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result
     };
     election.resign().await;
     outcome
+}
+
+/// No proxy can reach this machine's loopback, and one without a scheme speaks HTTP.
+fn as_kubectl_takes(proxy: http::Uri, server: &http::Uri) -> Option<http::Uri> {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    match proxy.scheme() {
+        _ if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) => None,
+        Some(_) => Some(proxy),
+        None => format!("http://{proxy}").parse().ok().or(Some(proxy)),
+    }
+}
+
+/// Ends when the clock is stepped, since the driver's timers and the core's time are then wrong.
+async fn until_the_clock_is_stepped() -> Duration {
+    let mut clocks = ClockReading::take();
+    loop {
+        tokio::time::sleep(TICK).await;
+        if let Some(step) = clocks.retake() {
+            return step;
+        }
+    }
 }
 
 async fn lead(

@@ -1,5 +1,7 @@
 //! The labels and annotations that are read or written. All but ebbtide's own are KAI Scheduler's or Kubeflow's.
 
+use crate::objects::Labels;
+
 pub(crate) const MAX_DELAY: &str = "ebbtide/max-delay";
 pub(crate) const GPU_DEVICES: &str = "ebbtide/gpu-devices";
 
@@ -12,6 +14,8 @@ pub(crate) const NODE_POOL: &str = "kai.scheduler/node-pool";
 
 pub(crate) const POD_GROUP: &str = "pod-group-name";
 pub(crate) const MIN_MEMBER: &str = "kai.scheduler/batch-min-member";
+pub(crate) const PREEMPTION_DELAY: &str = "kai.scheduler/preemption-delay";
+pub(crate) const STALENESS_GRACE: &str = "kai.scheduler/staleness-grace-period";
 pub(crate) const GPU_FRACTION: &str = "gpu-fraction";
 pub(crate) const GPU_MEMORY: &str = "gpu-memory";
 pub(crate) const GPU_DEVICE_COUNT: &str = "gpu-fraction-num-devices";
@@ -30,8 +34,41 @@ pub(crate) const REPLICA_TYPE: &str = "training.kubeflow.org/replica-type";
 pub(crate) const REPLICA_INDEX: [&str; 2] =
     ["training.kubeflow.org/replica-index", "batch.kubernetes.io/job-completion-index"];
 
+const LABELS: [&str; 5] = [QUEUE, PREEMPTIBILITY, SUBGROUP, TASK_PRIORITY, NODE_POOL];
+const ANNOTATIONS: [&str; 14] = [
+    MAX_DELAY,
+    GPU_DEVICES,
+    MIN_MEMBER,
+    PREEMPTION_DELAY,
+    STALENESS_GRACE,
+    GPU_FRACTION,
+    GPU_MEMORY,
+    GPU_DEVICE_COUNT,
+    TOPOLOGY,
+    PLACEMENT[0],
+    PLACEMENT[1],
+    SEGMENT_SIZE,
+    SEGMENT_PLACEMENT[0],
+    SEGMENT_PLACEMENT[1],
+];
+
 /// Whether an annotation is worth keeping. Others may be large.
 pub(crate) fn is_read(annotation: &str) -> bool {
-    annotation == POD_GROUP
-        || ["ebbtide/", "kai.scheduler/", "gpu-"].iter().any(|prefix| annotation.starts_with(prefix))
+    annotation == POD_GROUP || is_a_request(annotation)
+}
+
+/// Whether the key asks something of KAI or of ebbtide. KAI's own records ask nothing.
+fn is_a_request(key: &str) -> bool {
+    let is_a_record = key.ends_with("-timestamp") || key == "kai.scheduler/top-owner-metadata";
+    let prefixes = ["ebbtide/", "kai.scheduler/", GPU_FRACTION, GPU_MEMORY];
+    !is_a_record && (key == "mps" || prefixes.iter().any(|prefix| key.starts_with(prefix)))
+}
+
+/// What an object asks for in vain, each like `the label kai.scheduler/x`.
+pub(crate) fn unhonoured<'a>(labels: &'a Labels, annotations: &'a Labels) -> impl Iterator<Item = String> {
+    let others = |kind: &'static str, keys: &'a Labels, honoured: &'static [&str]| {
+        let keys = keys.keys().filter(|key| is_a_request(key) && !honoured.contains(&key.as_str()));
+        keys.map(move |key| format!("the {kind} {key}"))
+    };
+    others("label", labels, &LABELS).chain(others("annotation", annotations, &ANNOTATIONS))
 }

@@ -1,11 +1,12 @@
 //! What a pod inherits from the objects that own it, and whether they make it part of a gang.
 
+use ebbtide_core::{Duration, Time};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
 use serde_json::Value;
 
 use crate::names;
-use crate::objects::{Labels, Owner};
+use crate::objects::{Labels, Owner, Pod, time_of};
 use crate::writes::{Refusal, persist};
 
 /// The kinds that are read, by their groups. The role in `deploy/kubernetes` lists the same.
@@ -27,11 +28,24 @@ pub(crate) struct Workload {
     pub(crate) gang: Option<(String, u32)>,
     /// Whether it is a Deployment, which KAI takes for inference.
     pub(crate) is_service: bool,
+    /// When its `activeDeadlineSeconds` make it fail.
+    pub(crate) deadline: Option<Time>,
+    /// How many of its pods must run one after another.
+    pub(crate) waves: u32,
+    /// How many of its pods had succeeded when it was read.
+    pub(crate) succeeded: u32,
 }
 
 impl Workload {
-    pub(crate) const NONE: Workload =
-        Workload { labels: Labels::new(), annotations: Labels::new(), gang: None, is_service: false };
+    pub(crate) const NONE: Workload = Workload {
+        labels: Labels::new(),
+        annotations: Labels::new(),
+        gang: None,
+        is_service: false,
+        deadline: None,
+        waves: 1,
+        succeeded: 0,
+    };
 
     pub(crate) fn is_read(owner: &Owner) -> bool {
         KINDS.iter().any(|(group, kinds)| group_of(owner).0 == *group && kinds.contains(&owner.kind.as_str()))
@@ -58,11 +72,42 @@ impl Workload {
         Ok(workload)
     }
 
+    /// The longest hold within `agreed` after which the pods still end before the deadline.
+    pub(crate) fn safe_delay(&self, agreed: Duration, pod: &Pod) -> Duration {
+        let Some(left) = self.deadline.map(|deadline| deadline - pod.created) else { return agreed };
+        match pod.spec.limit {
+            // Each wave may be held, and half of the slack is kept for finding room.
+            Some(limit) => {
+                (left.scaled(1.0 / f64::from(self.waves)) - limit).scaled(0.5).clamp(Duration::ZERO, agreed)
+            }
+            // Nothing says how long it runs, so the deadline must plainly allow for the delay.
+            None if agreed.scaled(4.0 * f64::from(self.waves)) <= left => agreed,
+            None => Duration::ZERO,
+        }
+    }
+
+    fn inherit_progress(&mut self, created: Time, data: &Value) {
+        let (spec, status) = (&data["spec"], &data["status"]);
+        let count = |value: &Value| value.as_u64().map(|count| count.try_into().unwrap_or(u32::MAX));
+        let started = status["startTime"].as_str().and_then(|text| text.parse::<jiff::Timestamp>().ok());
+        let seconds =
+            count(&spec["activeDeadlineSeconds"]).or(count(&spec["runPolicy"]["activeDeadlineSeconds"]));
+        let deadline = seconds
+            .map(|seconds| started.map_or(created, Time::from) + Duration::from_seconds(seconds.into()));
+        self.deadline = self.deadline.into_iter().chain(deadline).min();
+        let at_once = count(&spec["parallelism"]).unwrap_or(1).max(1);
+        self.waves = self.waves.max(count(&spec["completions"]).unwrap_or(1).div_ceil(at_once));
+        let roles = status["replicaStatuses"].as_object().into_iter().flat_map(|roles| roles.values());
+        let succeeded = roles.chain([status]).filter_map(|each| count(&each["succeeded"]));
+        self.succeeded = self.succeeded.max(succeeded.fold(0, u32::saturating_add));
+    }
+
     fn inherit(
         &mut self,
         owner: &Owner,
         DynamicObject { metadata, data, .. }: DynamicObject,
     ) -> Result<(), String> {
+        self.inherit_progress(time_of(metadata.creation_timestamp.as_ref()).unwrap_or_default(), &data);
         self.labels.extend(metadata.labels.unwrap_or_default());
         self.annotations
             .extend(metadata.annotations.into_iter().flatten().filter(|(key, _)| names::is_read(key)));

@@ -71,6 +71,8 @@ pub(crate) enum RemarkKind {
     },
     Scheduled,
     Evicted,
+    /// It asks for something that has no effect here.
+    NotHonoured,
 }
 
 pub(crate) struct Writer<'a> {
@@ -155,6 +157,7 @@ impl<'a> Writer<'a> {
         let (reason, severity) = match kind {
             RemarkKind::Scheduled => ("Scheduled", "Normal"),
             RemarkKind::Evicted => ("Preempted", "Normal"),
+            RemarkKind::NotHonoured => ("NotHonoured", "Warning"),
             RemarkKind::Waits { reason, version } => {
                 let condition = json!({ "type": "PodScheduled", "status": "False", "reason": reason, "message": message, "lastTransitionTime": now });
                 // The version keeps this off a pod that has been bound since.

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
 use ebbtide_core::{
-    Duration, Existing, Job, JobId, NodeId, NodeRange, NodeSet, Resident, Resources, Slot, TaskGroup, Time,
-    UserId,
+    Duration, Existing, Job, JobId, NodeId, NodeRange, NodeSet, Resident, Resources, Slot, TaskGroup, Terms,
+    Time, UserId,
 };
 use rustc_hash::FxBuildHasher;
 
@@ -28,6 +28,10 @@ pub(super) struct Draft {
     pub(super) seated: Vec<Vec<String>>,
     /// The pods without a node that the core is not told of, each with why.
     pub(super) set_aside: Vec<(String, Excuse)>,
+    /// How many pods its gang lacks that are taken to have succeeded.
+    pub(super) excused: u32,
+    /// When its preemption delay ends, if that is yet to come.
+    pub(super) evicts_from: Option<Time>,
 }
 
 impl Draft {
@@ -43,6 +47,25 @@ impl Draft {
         for (tasks, pods) in self.job.groups.iter_mut().zip(&mut self.waiting) {
             tasks.count -= pods.len() as u32;
             self.set_aside.extend(pods.drain(..).map(|uid| (uid, excuse.clone())));
+        }
+    }
+
+    /// Its tasks, and those that have succeeded, of the groups that pass the test.
+    fn present(&self, test: impl Fn(&TaskGroup) -> bool) -> u32 {
+        let groups = &self.job.groups;
+        let succeeded =
+            self.existing.succeeded.iter().filter(|(group, _)| test(&groups[usize::from(*group)]));
+        groups.iter().filter(|tasks| test(tasks)).map(|tasks| tasks.count).sum::<u32>()
+            + succeeded.count() as u32
+    }
+
+    /// Nothing says which subgroups the missing pods were of, so each needs no more than it has.
+    fn lower_minimums(&mut self) {
+        self.job.minimum = self.job.minimum.map(|least| least.min(self.present(|_| true)));
+        for index in 0..self.job.subgroups.len() {
+            let present = self.present(|tasks| tasks.subgroup == Some(index as u16));
+            let minimum = &mut self.job.subgroups[index].minimum;
+            *minimum = minimum.map(|least| least.min(present));
         }
     }
 
@@ -89,8 +112,12 @@ impl Driver<'_> {
         job.user = UserId(FxBuildHasher.hash_one(&first.namespace) as u32);
         let mut existing = Existing::default();
         (existing.submitted, existing.started) = (entry.submitted, now);
-        let (subgroup_names, waiting, seated, set_aside) = Default::default();
-        let mut draft = Draft { job, existing, subgroup_names, waiting, seated, set_aside };
+        let (subgroup_names, waiting, seated, set_aside, excused, evicts_from) = Default::default();
+        let mut draft =
+            Draft { job, existing, subgroup_names, waiting, seated, set_aside, excused, evicts_from };
+        let succeeded = pods.iter().filter(|(_, pod)| pod.stage == Stage::Succeeded).count() as u32;
+        let on_record = self.workloads.of(first).ok().flatten().map_or(0, |workload| workload.succeeded);
+        draft.excused = entry.excused.max(on_record.saturating_sub(succeeded));
 
         let (mut described, mut first_of_rank) = (described, (rank(first), 0));
         for (uid, pod) in pods {
@@ -115,10 +142,20 @@ impl Driver<'_> {
             }
         }
         draft.waiting.iter_mut().for_each(|pods| pods.reverse());
-        if let Ok((Division { names, least, .. }, _)) = described {
-            let present = draft.job.groups.iter().map(|tasks| tasks.count).sum::<u32>()
-                + draft.existing.succeeded.len() as u32;
-            if present < least {
+        if let Ok((Division { names, least, patient_until, grace, .. }, _)) = described {
+            if patient_until > now {
+                draft.job.terms.insert(Box::<Terms>::default()).never_evicts = true;
+                draft.evicts_from = Some(patient_until).filter(|&time| time != Time::NEVER);
+            }
+            let usual_grace = self.site.cluster.sharing.stale_after;
+            draft.existing.below_minimum_since = grace.map(|grace| now + grace - usual_grace);
+            if entry.has_unseen_past && draft.seated.iter().any(|pods| !pods.is_empty()) {
+                draft.excused = draft.excused.max(least.saturating_sub(entry.pods.len() as u32));
+            }
+            let present = draft.present(|_| true);
+            if draft.excused > 0 && present + draft.excused >= least {
+                draft.lower_minimums();
+            } else if present < least {
                 draft.set_all_aside(&(
                     INCOMPLETE,
                     format!("Its gang needs {least} pods, and {present} can be scheduled so far."),
@@ -149,7 +186,7 @@ impl Driver<'_> {
     }
 
     /// Those that can be read, with the fault of any that cannot.
-    fn sources<'a>(&'a self, key: &Key, pod: &'a Pod) -> (Result<(), String>, Sources<'a>) {
+    pub(super) fn sources<'a>(&'a self, key: &Key, pod: &'a Pod) -> (Result<(), String>, Sources<'a>) {
         static NO_WORKLOAD: Workload = Workload::NONE;
         let group = |name: &String| {
             let object =

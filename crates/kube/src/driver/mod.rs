@@ -14,10 +14,11 @@ mod tasks;
 mod terms;
 #[cfg(test)]
 mod tests;
+mod unhonoured;
 mod workloads;
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use ebbtide_core::{
@@ -28,7 +29,7 @@ use ebbtide_formats::{ClusterFile, NodeModels};
 use rustc_hash::FxHashMap;
 
 use crate::names;
-use crate::objects::{Change, Node, Objects, Owner, Pod};
+use crate::objects::{Change, Delta, Node, Objects, Owner, Pod, Stage};
 use crate::workload::Workload;
 use crate::writes::{Remark, Target, Write};
 use draft::Draft;
@@ -68,6 +69,10 @@ struct JobEntry {
     protection: Duration,
     /// When its pods are next told why they wait.
     explain_at: Time,
+    /// How many of its pods have been deleted after they succeeded. They still count for its gang.
+    excused: u32,
+    /// Set while no watch has shown how its missing pods ended. They may have succeeded, so it is not evicted for them.
+    has_unseen_past: bool,
 }
 
 /// What the API server does not show of a pod yet, or at all.
@@ -79,6 +84,8 @@ struct PodEntry {
     refusals: Option<Box<Refusals>>,
     /// The message that is on its way.
     told: Option<String>,
+    /// What it has been told is not honoured.
+    unhonoured: BTreeSet<String>,
 }
 
 pub(crate) struct Driver<'a> {
@@ -106,6 +113,10 @@ pub(crate) struct Driver<'a> {
     has_service_changed: bool,
     /// The nodes whose pods ask for more than there is. They are closed, and the core knows nothing of their pods.
     overfilled: BTreeSet<String>,
+    /// The pods that another scheduler is making room for. One that has none yet has its node here, which is closed.
+    nominated: BTreeMap<JobId, Option<String>>,
+    /// What the log has said is not honoured.
+    logged: BTreeSet<String>,
     /// For each set of wishes, as JSON.
     selectors: RefCell<FxHashMap<String, Selector>>,
     /// The core's time must never run backwards.
@@ -146,6 +157,8 @@ impl<'a> Driver<'a> {
             is_site_outdated: true,
             has_service_changed: false,
             overfilled: BTreeSet::new(),
+            nominated: BTreeMap::new(),
+            logged: BTreeSet::new(),
             selectors: RefCell::default(),
             now,
             tidied: now,
@@ -162,12 +175,13 @@ impl<'a> Driver<'a> {
         let (objects, mut has_storage_changed) = (&mut self.objects, false);
         match change {
             Change::Pods(delta) => {
+                let is_listing = matches!(delta, Delta::All(_));
                 let mut changed = objects.pods.apply(delta);
                 // Of jobs from one second, the one that is heard of first goes first.
                 changed.sort_by_key(|(uid, _)| {
                     objects.pods.items.get(uid).map(|pod| (pod.name.len(), &pod.name))
                 });
-                changed.into_iter().for_each(|(uid, old)| self.on_pod(uid, old.as_deref()));
+                changed.into_iter().for_each(|(uid, old)| self.on_pod(uid, old.as_deref(), is_listing));
             }
             Change::Nodes(delta) => {
                 objects.nodes.apply(delta).into_iter().for_each(|(name, old)| self.on_node(&name, old))
@@ -210,7 +224,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn on_pod(&mut self, uid: String, old: Option<&Pod>) {
+    fn on_pod(&mut self, uid: String, old: Option<&Pod>, is_listing: bool) {
         let new = self.objects.pods.items.get(&uid).map(Box::as_ref);
         let assumed = self.pods.get(&uid).and_then(|entry| entry.assumed.as_ref()).map(|(node, ..)| node);
         let [old_node, new_node] = [old, new].map(|pod| pod.and_then(|pod| pod.node.as_ref().or(assumed)));
@@ -227,6 +241,10 @@ impl<'a> Driver<'a> {
         }
         let Some(pod) = new else {
             let Some(PodEntry { job, .. }) = self.pods.remove(&uid) else { return };
+            if let Some(entry) = self.jobs.get_mut(&job) {
+                entry.excused += u32::from(old.is_some_and(|old| old.stage == Stage::Succeeded));
+                entry.has_unseen_past |= is_listing;
+            }
             return self.leave_job(&uid, job);
         };
         if let Some(entry) = self.pods.get_mut(&uid).filter(|_| pod.node.is_some()) {
@@ -252,7 +270,7 @@ impl<'a> Driver<'a> {
             _ => Key::Uid(uid.clone()),
         };
         let id = *self.ids.entry(key).or_insert_with_key(|key| {
-            let (pods, draft, protected_until, protection, explain_at) = Default::default();
+            let (pods, draft, protected_until, protection, explain_at, excused) = Default::default();
             self.next_id += 1;
             let entry = JobEntry {
                 key: key.clone(),
@@ -262,6 +280,8 @@ impl<'a> Driver<'a> {
                 protected_until,
                 protection,
                 explain_at,
+                excused,
+                has_unseen_past: false,
             };
             self.jobs.insert(JobId(self.next_id), entry);
             JobId(self.next_id)
@@ -269,8 +289,16 @@ impl<'a> Driver<'a> {
         let job = self.jobs.get_mut(&id).expect("every key has a job");
         job.submitted = job.submitted.min(pod.created);
         job.pods.insert(uid.clone());
+        job.has_unseen_past |= pod.node.is_some() && job.draft.is_none();
         self.outdated.insert(id);
-        let new = PodEntry { job: id, assumed: None, is_evicted: false, refusals: None, told: None };
+        let new = PodEntry {
+            job: id,
+            assumed: None,
+            is_evicted: false,
+            refusals: None,
+            told: None,
+            unhonoured: BTreeSet::new(),
+        };
         let earlier = mem::replace(&mut self.pods.entry(uid.clone()).or_insert(new).job, id);
         if earlier != id {
             self.leave_job(uid, earlier);

@@ -5,10 +5,11 @@ use std::mem;
 
 use ebbtide_core::{AdoptionError, Duration, JobId, NodeId, Scheduler, Time};
 
-use super::Driver;
 use super::draft::Draft;
 use super::explain::HELD;
 use super::site::Site;
+use super::{Driver, Key};
+use crate::objects::Stage;
 
 /// How often owners are forgotten that have no pod left, and those that could not be read are asked for again.
 const TIDYING: Duration = Duration::from_seconds(30);
@@ -52,6 +53,8 @@ impl Driver<'_> {
         );
         self.selectors.get_mut().clear();
         self.overfilled.clear();
+        self.nominated.clear();
+        self.log_unhonoured_of_site();
         (0..self.site.names.len() as NodeId).for_each(|node| self.set_service(node));
         self.outdated.extend(self.jobs.keys());
         retired
@@ -69,7 +72,8 @@ impl Driver<'_> {
 
     pub(super) fn set_service(&mut self, node: NodeId) {
         let name = &self.site.names[node as usize];
-        match self.objects.nodes.items[name].is_open && !self.overfilled.contains(name) {
+        let is_awaited = self.nominated.values().any(|own| own.as_ref() == Some(name));
+        match self.objects.nodes.items[name].is_open && !self.overfilled.contains(name) && !is_awaited {
             true => self.scheduler.open(self.now, node, true),
             false => self.scheduler.close(self.now, node),
         }
@@ -80,23 +84,37 @@ impl Driver<'_> {
         // The room that a job waits to take over may turn out to be in use, so it asks again.
         self.outdated
             .extend(self.waiting.iter().filter(|&&id| scheduler.placed(id) != scheduler.running(id)));
+        // Nominated pods take their room last, so that those that are there never seem to overfill a node.
+        for (id, closed) in mem::take(&mut self.nominated) {
+            self.outdated.insert(id);
+            if let Some(node) = closed.and_then(|name| self.site.names.get_index_of(&name)) {
+                self.set_service(node as NodeId);
+            }
+        }
         for id in mem::take(&mut self.outdated) {
             let below_minimum_since = retired.and_then(|retired| retired.below_minimum_since(id));
             // The core does not have a job without tasks.
             let _ = self.scheduler.end(now, id);
             if self.jobs.get(&id).is_some_and(|job| !job.pods.is_empty()) {
                 let mut draft = self.draft(now, id, None);
-                draft.existing.below_minimum_since = below_minimum_since;
+                draft.existing.below_minimum_since =
+                    below_minimum_since.or(draft.existing.below_minimum_since);
+                self.alarms.extend(draft.evicts_from.map(|time| (time, id)));
+                self.tell_of_unhonoured(id);
                 self.tell_gate(&draft);
                 drafts.push(draft);
             } else if let Some(job) = self.jobs.remove(&id) {
                 self.ids.remove(&job.key);
+                if let (Key::Uid(owner), 1..) = (&job.key, job.excused) {
+                    self.workloads.forget(owner);
+                }
                 self.waiting.remove(&id);
                 self.gate.iter_mut().for_each(|(gate, _)| gate.end(now, id));
             }
         }
         let reviewed = self.gate.as_mut().map(|(gate, _)| gate.review(now)).unwrap_or_default();
         self.outdated.extend(reviewed);
+        drafts.sort_by_key(|draft| self.is_nominated(draft.job.id));
         for mut draft in drafts {
             self.outdated.remove(&draft.job.id);
             if self.gate.as_ref().is_some_and(|(gate, _)| gate.hold(now, draft.job.id).is_some()) {
@@ -104,6 +122,10 @@ impl Driver<'_> {
             }
             self.adopt(draft);
         }
+    }
+
+    fn is_nominated(&self, id: JobId) -> bool {
+        self.jobs[&id].pods.first().is_some_and(|uid| self.objects.pods.items[uid].stage == Stage::Nominated)
     }
 
     fn tell_gate(&mut self, draft: &Draft) {
@@ -129,6 +151,12 @@ impl Driver<'_> {
             // The core takes no task onto a closed node, not even one that is there already.
             nodes.iter().for_each(|&node| self.scheduler.open(now, node, true));
             let outcome = self.scheduler.adopt(now, &draft.job, &draft.existing);
+            if self.is_nominated(id) {
+                let closed = nodes.first().filter(|_| outcome.is_err());
+                self.nominated.insert(id, closed.map(|&node| self.site.names[node as usize].clone()));
+                nodes.into_iter().for_each(|node| self.set_service(node));
+                break;
+            }
             let overfilled = match outcome {
                 Ok(()) => Vec::new(),
                 Err(
@@ -161,6 +189,8 @@ impl Driver<'_> {
             self.waiting.remove(&id)
         };
         let job = self.jobs.get_mut(&id).expect("it was just drafted");
+        job.excused = draft.excused;
+        job.has_unseen_past = false;
         job.explain_at =
             if job.draft.replace(draft).is_none() { now + QUIET } else { job.explain_at.min(now + QUIET) };
     }

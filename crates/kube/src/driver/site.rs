@@ -15,7 +15,7 @@ use crate::objects::{Constraint, Node, Objects};
 /// It holds the pods of other schedulers, and ours whose own queue is gone. Nothing in it is ever evicted.
 pub(super) const OTHERS: QueueId = QueueId(0);
 /// For pods that name no queue, as in KAI.
-const DEFAULT_QUEUE: &str = "default-queue";
+pub(super) const DEFAULT_QUEUE: &str = "default-queue";
 const DEEPEST_QUEUE: usize = 64;
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! What holds for all of a job's pods: its queue, its priority, its minimum and its shape as a gang.
 
-use ebbtide_core::{Job, Locality, QueueId, Subgroup, Terms};
+use ebbtide_core::{Duration, Job, Locality, QueueId, Subgroup, Time};
 use ebbtide_formats::{Operation, parse_duration};
 
 use super::site::Site;
@@ -13,6 +13,8 @@ const USUAL_CLASSES: [(&str, i32); 4] =
     [("train", 50), ("build-preemptible", 75), ("build", 100), ("inference", 125)];
 /// From this priority on, a job is not preemptible unless it says so.
 const FIRM_PRIORITY: i32 = 100;
+
+const FOR_EVER: Duration = Duration::from_seconds(3650 * 86_400);
 
 /// Where a job's terms are written. Of several places, the earlier counts.
 pub(super) struct Sources<'a> {
@@ -30,6 +32,10 @@ pub(super) struct Division {
     /// How many pods it needs in all.
     pub(super) least: u32,
     segments: Option<Segments>,
+    /// Until then it evicts nobody.
+    pub(super) patient_until: Time,
+    /// How long it may run below its minimum, if it has its own say.
+    pub(super) grace: Option<Duration>,
 }
 
 /// Workers that form subgroups by their index.
@@ -59,6 +65,20 @@ impl Sources<'_> {
         self.group.map(|(_, spec)| field(spec).as_str()).filter(|text| !text.is_empty()).or(self.label(label))
     }
 
+    fn duration(&self, field: fn(&GroupSpec) -> &String, key: &str) -> Result<Option<Duration>, String> {
+        let text = self.group.map(|(_, spec)| field(spec).as_str()).filter(|text| !text.is_empty());
+        let read = |text: &str| match text.strip_prefix('-').filter(|_| key == names::STALENESS_GRACE) {
+            Some(_) => Ok(FOR_EVER),
+            None => parse_duration(text).map_err(|cause| format!("Its {key} is faulty: {cause}.")),
+        };
+        text.or(self.annotation(key)).map(read).transpose()
+    }
+
+    /// The name of the queue that it asks for.
+    pub(super) fn queue_name(&self) -> Option<&str> {
+        self.setting(|group| &group.queue, names::QUEUE)
+    }
+
     fn constraint(&self, keys: [&str; 2]) -> Constraint {
         let [topology, required_topology_level, preferred_topology_level] =
             [names::TOPOLOGY, keys[0], keys[1]].map(|key| self.annotation(key).unwrap_or_default().into());
@@ -66,7 +86,7 @@ impl Sources<'_> {
     }
 
     pub(super) fn queue(&self, site: &Site) -> Result<QueueId, String> {
-        site.queue(self.setting(|group| &group.queue, names::QUEUE))
+        site.queue(self.queue_name())
     }
 
     /// Fills in all but the job's tasks. An error is a sentence for its owner.
@@ -87,17 +107,24 @@ impl Sources<'_> {
             }
             None => !site.has_queues() || job.priority < FIRM_PRIORITY,
         };
-        if pods.iter().any(|pod| pod.spec.never_evicts) {
-            job.terms.insert(Box::<Terms>::default()).never_evicts = true;
-        }
         let delay = self.annotation(names::MAX_DELAY).map(parse_duration).transpose();
         let delay = delay.map_err(|cause| format!("Its {} is faulty: {cause}.", names::MAX_DELAY))?;
-        job.max_delay = Some(delay.unwrap_or_default().min(Operation::LONGEST_DELAY));
+        let delay = delay.unwrap_or_default().min(Operation::LONGEST_DELAY);
+        job.max_delay = Some(self.workload.safe_delay(delay, self.pod));
         job.limit = self.pod.spec.limit;
-        match self.group {
-            Some((_, group)) => divide_group(job, group, site),
-            None => self.divide_workload(job, pods, site),
-        }
+        let mut division = match self.group {
+            Some((_, group)) => divide_group(job, group, site)?,
+            None => self.divide_workload(job, pods, site)?,
+        };
+        division.grace = self.duration(|group| &group.staleness_grace_period, names::STALENESS_GRACE)?;
+        // Its newest pod stands for its last eviction, after which KAI counts afresh.
+        let patience = self.duration(|group| &group.preemption_delay, names::PREEMPTION_DELAY)?;
+        let newest = pods.iter().map(|pod| pod.created).max();
+        division.patient_until = match pods.iter().any(|pod| pod.spec.never_evicts) {
+            true => Time::NEVER,
+            false => newest.zip(patience).map(|(since, delay)| since + delay).unwrap_or_default(),
+        };
+        Ok(division)
     }
 
     fn priority(&self, site: &Site, objects: &Objects) -> Result<i32, String> {
@@ -131,7 +158,11 @@ impl Sources<'_> {
         let locality = site.locality(&sources.constraint(names::SEGMENT_PLACEMENT))?;
         job.minimum = None;
         let least_workers = least.saturating_sub(pods.iter().filter(|pod| is_leader(pod)).count() as u32);
-        Ok(Division { names: Vec::new(), least, segments: Some(Segments { size, locality, least_workers }) })
+        Ok(Division {
+            least,
+            segments: Some(Segments { size, locality, least_workers }),
+            ..Division::default()
+        })
     }
 }
 

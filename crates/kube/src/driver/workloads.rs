@@ -46,6 +46,11 @@ impl Workloads {
         pods
     }
 
+    /// The next pod has it read again.
+    pub(super) fn forget(&mut self, owner: &str) {
+        self.known.remove(owner);
+    }
+
     pub(super) fn cover_all_seated_pods(&self) -> bool {
         self.seated.is_empty()
     }

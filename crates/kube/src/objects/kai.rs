@@ -8,6 +8,10 @@ use serde::de::DeserializeOwned;
 
 use super::{Labels, time_of};
 
+/// Fields that KAI's own components write, and those that ask nothing of a scheduler.
+const IDLE_FIELDS: [&str; 6] =
+    ["displayName", "parallelism", "completions", "backoffLimit", "markUnschedulable", "schedulingBackoff"];
+
 /// Each is read on its own, so that a faulty one stops only its own pods.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Custom<Spec> {
@@ -15,21 +19,35 @@ pub(crate) struct Custom<Spec> {
     pub(crate) labels: Labels,
     pub(crate) annotations: Labels,
     pub(crate) spec: Result<Spec, String>,
+    /// The paths of the fields that are not honoured.
+    pub(crate) unread: Vec<String>,
 }
 
 impl<Spec: DeserializeOwned + Default> From<DynamicObject> for Custom<Spec> {
     fn from(DynamicObject { metadata, data, .. }: DynamicObject) -> Custom<Spec> {
         let mut annotations = metadata.annotations.unwrap_or_default();
         annotations.retain(|key, _| crate::names::is_read(key));
+        let mut unread = Vec::new();
+        let note = |path: serde_ignored::Path| unread.push(path.to_string());
+        let spec =
+            data.get("spec").map_or(Ok(Spec::default()), |spec| serde_ignored::deserialize(spec, note));
+        unread.retain(|path| !IDLE_FIELDS.contains(&path.as_str()));
         Custom {
             created: time_of(metadata.creation_timestamp.as_ref()).unwrap_or_default(),
             labels: metadata.labels.unwrap_or_default(),
             annotations,
-            spec: data
-                .get("spec")
-                .map_or(Ok(Spec::default()), Spec::deserialize)
-                .map_err(|cause| cause.to_string()),
+            spec: spec.map_err(|cause| cause.to_string()),
+            unread,
         }
+    }
+}
+
+impl<Spec> Custom<Spec> {
+    /// Each like `the field spec.x of the Queue a`, where `name` is `Queue a`.
+    pub(crate) fn unhonoured(&self, name: String) -> impl Iterator<Item = String> {
+        let fields = self.unread.iter().map(|path| format!("the field spec.{path}"));
+        let all = fields.chain(crate::names::unhonoured(&self.labels, &self.annotations));
+        all.map(move |what| format!("{what} of the {name}"))
     }
 }
 
@@ -89,6 +107,8 @@ pub(crate) struct GroupSpec {
     pub(crate) queue: String,
     pub(crate) priority_class_name: String,
     pub(crate) preemptibility: String,
+    pub(crate) preemption_delay: String,
+    pub(crate) staleness_grace_period: String,
     pub(crate) topology_constraint: Constraint,
     pub(crate) sub_groups: Vec<SubgroupSpec>,
 }

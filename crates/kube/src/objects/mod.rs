@@ -113,6 +113,6 @@ impl<T: PartialEq> Store<T> {
     }
 }
 
-fn time_of(time: Option<&v1::Time>) -> Option<Time> {
+pub(crate) fn time_of(time: Option<&v1::Time>) -> Option<Time> {
     time.map(|time| Time::from_milliseconds(time.0.as_millisecond()))
 }

@@ -13,6 +13,8 @@ pub(crate) enum Stage {
     /// By its `schedulingGates`.
     Gated,
     Live,
+    /// Another scheduler is making room for it on its node, and has not bound it yet.
+    Nominated,
     Terminating,
     Succeeded,
 }
@@ -81,9 +83,13 @@ impl Pod {
         let (is_ours, node) = (spec.scheduler_name.as_deref() == Some(scheduler_name), spec.node_name.take());
         let (node, is_deleted) =
             (node.filter(|node| !node.is_empty()), metadata.deletion_timestamp.is_some());
+        let nominated = status.nominated_node_name.clone();
+        let nominated =
+            nominated.filter(|name| !name.is_empty() && node.is_none() && !is_ours && !is_deleted);
         let stage = match status.phase.as_deref() {
             Some("Succeeded") if is_ours && !is_deleted => Stage::Succeeded,
             Some("Succeeded" | "Failed") => return None,
+            _ if nominated.is_some() => Stage::Nominated,
             _ if node.is_none() && (is_deleted || !is_ours) => return None,
             _ if is_deleted => Stage::Terminating,
             _ if spec.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty()) => Stage::Gated,
@@ -135,7 +141,7 @@ impl Pod {
             },
             created,
             stage,
-            node,
+            node: node.or(nominated),
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod constraints;
 mod faults;
+mod guest;
 mod sharing;
 
 use serde_json::{Value, json};

@@ -1,0 +1,72 @@
+//! Says so when a pod, or an object that it relies on, asks KAI Scheduler for something that has no effect here.
+
+use std::collections::BTreeSet;
+
+use ebbtide_core::JobId;
+
+use super::site::DEFAULT_QUEUE;
+use super::{Driver, Key};
+use crate::names;
+use crate::writes::{Remark, RemarkKind};
+
+/// Past this many different complaints in the log, it forgets which it has made.
+const MOST_LOGGED: usize = 10_000;
+
+impl Driver<'_> {
+    /// Each of the job's pods gets an event, once for each state of things.
+    pub(super) fn tell_of_unhonoured(&mut self, id: JobId) {
+        let (job, mut told) = (&self.jobs[&id], Vec::new());
+        for uid in &job.pods {
+            let pod = &self.objects.pods.items[uid];
+            let (Ok(()), sources) = self.sources(&job.key, pod) else { continue };
+            let mut all: BTreeSet<String> =
+                names::unhonoured(&pod.spec.labels, &pod.spec.annotations).collect();
+            all.extend(names::unhonoured(&sources.workload.labels, &sources.workload.annotations));
+            if let (Key::Group(name), Some((group, _))) = (&job.key, sources.group) {
+                all.extend(group.unhonoured(format!("PodGroup {name}")));
+            }
+            let name = sources.queue_name().unwrap_or(DEFAULT_QUEUE);
+            let queue = self.objects.queues.items.get(name);
+            all.extend(queue.into_iter().flat_map(|queue| queue.unhonoured(format!("Queue {name}"))));
+            if pod.spec.is_ours && all != self.pods[uid].unhonoured {
+                told.push((uid.clone(), all));
+            }
+        }
+        for (uid, all) in told {
+            let pod = self.target(&uid);
+            all.iter().for_each(|what| {
+                self.log_unhonoured(what, &format!(", first seen for {}/{}", pod.namespace, pod.name))
+            });
+            if !all.is_empty() {
+                let message =
+                    format!("ebbtide does not honour {}.", Vec::from_iter(all.clone()).join(", or "));
+                self.orders.remarks.push(Remark { pod, message, kind: RemarkKind::NotHonoured });
+            }
+            self.pods.entry(uid).and_modify(|pod| pod.unhonoured = all);
+        }
+    }
+
+    /// Queues and topologies are the administrator's, who reads the log.
+    pub(super) fn log_unhonoured_of_site(&mut self) {
+        let queues = self
+            .objects
+            .queues
+            .items
+            .iter()
+            .flat_map(|(name, each)| each.unhonoured(format!("Queue {name}")));
+        let topologies = self.objects.topologies.items.iter();
+        let topologies = topologies.flat_map(|(name, each)| each.unhonoured(format!("Topology {name}")));
+        for what in queues.chain(topologies).collect::<Vec<_>>() {
+            self.log_unhonoured(&what, "");
+        }
+    }
+
+    fn log_unhonoured(&mut self, what: &str, place: &str) {
+        if self.logged.len() > MOST_LOGGED {
+            self.logged.clear();
+        }
+        if self.logged.insert(what.into()) {
+            tracing::warn!("ebbtide does not honour {what}{place}");
+        }
+    }
+}
