@@ -23,7 +23,7 @@ mod values;
 
 pub use cluster::{
     ClusterFile, Feed, Hooks, JobClass, MAX_NODES, Membership, NodeModels, NodeOperation, Operation, Origin,
-    PartitionOperation, PowerRules, PriceService,
+    PartitionOperation, PartitionState, PowerRules, PriceService,
 };
 pub use detect::{
     Document, ReadOptions, read_any, read_carbon, read_cluster, read_log, read_logs, read_pods, read_prices,
@@ -34,7 +34,7 @@ pub use log::pods::{Pod, PodList};
 pub use log::sacct::fields::parse_tres;
 pub use log::{Executors, JobLog, LogFormat, LoggedJob, Machine, Names, SACCT_COMMAND, SkipReason};
 pub use series::{CarbonSeries, CarbonUnit, Gap, PriceSeries, PriceUnit, Series, SeriesFormat};
-pub use slurm_conf::{Import, import_slurm_conf};
+pub use slurm_conf::{Import, SlurmNodeSet, import_slurm_conf, read_node_sets};
 pub use snapshot::{Snapshot, SnapshotJob, read_snapshot};
 pub use source::Source;
 pub use stamp::DateOrder;

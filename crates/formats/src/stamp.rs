@@ -140,6 +140,9 @@ impl Stamp {
             })?,
         };
         let clock = clock.trim_start_matches([' ', ',', 'T', 't']);
+        if ["24:00", "24:00:00"].contains(&clock) {
+            return Some(date.tomorrow().ok()?.into());
+        }
         Some(date.to_datetime(if clock.is_empty() { civil::Time::midnight() } else { time_of_day(clock)? }))
     }
 
@@ -148,6 +151,16 @@ impl Stamp {
         match (self, offset) {
             (Stamp::Local(local), Some(offset)) => Stamp::WithOffset(local, offset),
             _ => self,
+        }
+    }
+
+    /// By the same clocks, which is how markets number their hours on the days when those change.
+    pub(crate) fn hour_before(self) -> Stamp {
+        let earlier = |local: DateTime| local.saturating_sub(jiff::SignedDuration::from_hours(1));
+        match self {
+            Stamp::Unix(time) => Stamp::Unix(time - Duration::HOUR),
+            Stamp::WithOffset(local, offset) => Stamp::WithOffset(earlier(local), offset),
+            Stamp::Local(local) => Stamp::Local(earlier(local)),
         }
     }
 

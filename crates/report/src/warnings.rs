@@ -21,11 +21,13 @@ impl Report<'_> {
     pub fn warnings(&self) -> Vec<String> {
         let scenario = &self.replay.scenario;
         if scenario.workload.jobs().is_empty() {
-            return vec![format!("0 jobs ran. {}", self.skipped().unwrap_or_default())];
+            let none_ran = format!("0 jobs ran. {}", self.skipped().unwrap_or_default());
+            return [none_ran].into_iter().chain(threads_for_cores(scenario)).collect();
         }
         let checks = [
             |scenario: &Scenario| skipped_work(&scenario.workload.log, scenario.workload.rejected_core_hours),
             rejected_work,
+            threads_for_cores,
             cut_work,
             changed_weekday,
             unused_nodes,
@@ -55,6 +57,16 @@ fn rejected_work(scenario: &Scenario) -> Option<String> {
         scenario.workload.rejected_core_hours,
         "belong to jobs that this cluster or its queues refuse",
     )
+}
+
+fn threads_for_cores(Scenario { workload, .. }: &Scenario) -> Option<String> {
+    (workload.too_wide_in_threads > 0).then(|| {
+        format!(
+            "{} skipped as too wide would fit if the log counts threads, as sacct does, and the cluster file cores. \
+             If so, give each node's threads as its cpu.",
+            counted(workload.too_wide_in_threads, "job")
+        )
+    })
 }
 
 fn cut_work(scenario: &Scenario) -> Option<String> {

@@ -4,12 +4,13 @@
 use std::io::Cursor;
 use std::path::Path;
 
-use ebbtide_core::{Resources, Slot, Time, Watts};
+use ebbtide_core::{Resources, Slot, Watts};
 use ebbtide_formats::{
     ClusterFile, Error, JobLog, LogFormat, LoggedJob, MAX_NODES, Source, read_cluster, zone_name,
 };
 use jiff::tz::TimeZone;
 
+use crate::peak::peak;
 use crate::requests::{UNNAMED_PARTITION, tasks_of};
 
 /// The default watts are for a node of this many cores.
@@ -84,7 +85,7 @@ fn whole_machine(log: &JobLog) -> (String, String) {
         Some(machine) => (machine.cores, "the processors that the log's header gives"),
         None => {
             let widest = log.jobs.iter().map(|job| job.cores).max().unwrap_or(1);
-            let peak = peak(log.jobs.iter())[Slot::CPU] / Resources::WHOLE;
+            let peak = peak(log.jobs.iter(), LoggedJob::milligpus)[Slot::CPU] / Resources::WHOLE;
             (widest.max(peak.min(100_000_000) as u32), "the most processors that the log has in use at once")
         }
     };
@@ -117,8 +118,14 @@ fn pool_for_each_partition(log: &JobLog) -> Result<(String, String), Error> {
     for (name, jobs) in pools {
         let largest =
             |slot: Slot| jobs.iter().map(|job| tasks_of(job).request[slot].div_ceil(Resources::WHOLE)).max();
-        let (cores, gpus) = (largest(Slot::CPU).unwrap_or(1), largest(Slot::GPU).unwrap_or(0));
-        let peak = peak(jobs.iter().copied());
+        let (mut cores, gpus) = (largest(Slot::CPU).unwrap_or(1), largest(Slot::GPU).unwrap_or(0));
+        // Slices fill a card. The shares of pods are of any size and need not, so each counts as a card.
+        let is_sliced = log.format != LogFormat::Pods;
+        let whole_gpus = |job: &LoggedJob| u64::from(job.gpus) * Resources::WHOLE;
+        let peak = peak(jobs.iter().copied(), if is_sliced { LoggedJob::milligpus } else { whole_gpus });
+        if is_sliced && gpus > 0 {
+            cores = cores.max(cores_beside_slices(&jobs, &peak, gpus));
+        }
         let needed = |slot: Slot, each: u64| peak[slot].div_ceil(each.max(1) * Resources::WHOLE);
         let widest = jobs.iter().filter_map(|job| job.nodes).max().unwrap_or(1);
         let end = first + needed(Slot::CPU, cores).max(needed(Slot::GPU, gpus)).max(widest.into());
@@ -147,21 +154,13 @@ fn pool_for_each_partition(log: &JobLog) -> Result<(String, String), Error> {
     Ok((basis.into(), nodes_sections + &partition_sections))
 }
 
-/// The most cores, and the most GPUs, that were in use at once.
-fn peak<'a>(jobs: impl Iterator<Item = &'a LoggedJob>) -> Resources {
-    let mut changes: Vec<(Time, i64, i64)> = Vec::new();
-    for job in jobs {
-        let (cores, gpus) = (i64::from(job.allocated_cores), i64::from(job.gpus));
-        changes.extend([(job.start, cores, gpus), (job.start + job.run, -cores, -gpus)]);
-    }
-    // At one instant ends sort before starts, so a job that follows another does not overlap it.
-    changes.sort_unstable();
-    let (mut cores, mut gpus, mut most_cores, mut most_gpus) = (0, 0, 0, 0);
-    for (_, more_cores, more_gpus) in changes {
-        (cores, gpus) = (cores + more_cores, gpus + more_gpus);
-        (most_cores, most_gpus) = (most_cores.max(cores), most_gpus.max(gpus));
-    }
-    Resources::cores(most_cores as u64).with(Slot::GPU, most_gpus as u64 * Resources::WHOLE)
+/// Jobs on slices of one card were on one node, so a node has the cores to fill its cards, as far as the peak shows them.
+fn cores_beside_slices(jobs: &[&LoggedJob], peak: &Resources, gpus: u64) -> u64 {
+    let requests = jobs.iter().map(|job| tasks_of(job).request);
+    let sliced = requests.filter(|request| (1..Resources::WHOLE).contains(&request[Slot::GPU]));
+    let for_a_card = sliced.map(|request| request[Slot::CPU] * (Resources::WHOLE / request[Slot::GPU])).max();
+    let nodes = peak[Slot::GPU].div_ceil(gpus.max(1) * Resources::WHOLE).max(1);
+    (for_a_card.unwrap_or(0) * gpus).min(peak[Slot::CPU].div_ceil(nodes)).div_ceil(Resources::WHOLE)
 }
 
 fn nodes_section(first: u64, end: u64, resources: &str, share_of_default_watts: f64) -> String {

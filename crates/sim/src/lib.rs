@@ -23,6 +23,7 @@ mod ledger;
 mod market;
 mod meter;
 mod packing;
+mod peak;
 pub mod placement;
 mod replay;
 mod requests;

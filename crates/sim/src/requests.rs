@@ -7,6 +7,7 @@ use std::hash::Hash;
 use ebbtide_core::{
     Cluster, Job, JobId, NodeGroup, PartitionId, QueueId, Resources, Selector, Slot, TaskGroup, UserId,
 };
+use ebbtide_formats::hardware::mig_share;
 use ebbtide_formats::{ClusterFile, JobClass, JobLog, LogFormat, LoggedJob, Membership, Origin};
 
 /// What an inferred cluster calls the partition of jobs that were logged without one.
@@ -18,6 +19,8 @@ pub(crate) struct Requests {
     partitions: Vec<Option<PartitionId>>,
     /// For each of the log's lists of GPU models.
     selectors: Vec<Selector>,
+    /// Likewise. Set for a MIG profile whose slices the cluster counts as GPUs, to the thousandths of a card in one.
+    slices: Vec<Option<u32>>,
     limits_memory: bool,
     queue_of: Membership<QueueId>,
     class_of: Membership<JobClass>,
@@ -32,6 +35,11 @@ impl Requests {
         let requests = Requests {
             partitions,
             selectors: log.gpu_models.iter().map(selector).collect(),
+            slices: log
+                .gpu_models
+                .iter()
+                .map(|model| mig_share(model).filter(|_| models.contains(model)))
+                .collect(),
             limits_memory: site
                 .cluster
                 .groups
@@ -48,6 +56,10 @@ impl Requests {
         // Without its memory, a task has the same shape as many others, which is faster.
         tasks.request[Slot::MEMORY] *= u64::from(self.limits_memory);
         tasks.selector = self.selectors[logged.gpu_models as usize].clone();
+        if let Some(slice) = self.slices[logged.gpu_models as usize] {
+            tasks.request[Slot::GPU] =
+                (tasks.request[Slot::GPU] as f64 / f64::from(slice)).round() as u64 * Resources::WHOLE;
+        }
         let mut job = Job::new(JobId(index as u64), vec![tasks]);
         job.user = UserId(logged.user);
         job.partition = self.partitions[logged.partition as usize].unwrap_or(PartitionId(u32::MAX));
@@ -121,10 +133,11 @@ pub fn tasks_of(job: &LoggedJob) -> TaskGroup {
     let each = |total: u64| total / u64::from(tasks);
     // GPUs that do not divide evenly are still whole on each node.
     let whole_gpus = u64::from(job.gpus.div_ceil(nodes.unwrap_or(1)));
+    let has_shares = job.milligpus() != u64::from(job.gpus) * Resources::WHOLE;
     let request = Resources::default()
         .with(Slot::CPU, each(job.millicores()).max(1))
         .with(Slot::MEMORY, each(job.memory))
-        .with(Slot::GPU, if nodes > Some(1) { whole_gpus * Resources::WHOLE } else { job.milligpus() });
+        .with(Slot::GPU, if has_shares { each(job.milligpus()) } else { whole_gpus * Resources::WHOLE });
     match nodes {
         Some(nodes) => TaskGroup::one_per_node(nodes, request),
         None => TaskGroup::anywhere(tasks, request),

@@ -23,6 +23,8 @@ pub struct Workload {
     pub skipped: BTreeMap<String, u64>,
     /// The work of the jobs that ran at the site and do not fit this cluster.
     pub rejected_core_hours: f64,
+    /// How many of those would fit if the log's CPUs were threads, two or four to each of the cluster's cores.
+    pub too_wide_in_threads: u64,
     /// The jobs that ran past their limit.
     pub cut_jobs: u64,
     /// The work that they did past it.
@@ -46,6 +48,7 @@ impl Workload {
             skipped: log.skipped.iter().map(|(reason, &count)| (reason.to_string(), count)).collect(),
             log,
             rejected_core_hours: 0.0,
+            too_wide_in_threads: 0,
             cut_jobs: 0,
             cut_core_hours: 0.0,
             borrowed_limits: 0,
@@ -71,6 +74,13 @@ impl Workload {
             }
             Err(rejection) => {
                 workload.reject(job, rejection, &site.cluster);
+                let may_count_threads =
+                    !matches!(workload.log.format, LogFormat::Swf | LogFormat::Pods | LogFormat::Executors);
+                if may_count_threads
+                    && matches!(rejection, Rejection::TooWide | Rejection::TaskTooLarge(Slot::CPU))
+                {
+                    workload.too_wide_in_threads += u64::from(workload.fits_as_threads(job, &scheduler));
+                }
                 false
             }
         });
@@ -110,6 +120,16 @@ impl Workload {
     /// The queue that one of its jobs is in, on a cluster with queues.
     pub fn queue_of(&self, job: &LoggedJob) -> Option<QueueId> {
         self.requests.queue(job, &self.log)
+    }
+
+    fn fits_as_threads(&self, job: &LoggedJob, scheduler: &Scheduler) -> bool {
+        let mut in_cores = job.clone();
+        [2, 4].into_iter().filter(|threads| job.cores.is_multiple_of(threads * job.nodes.unwrap_or(1))).any(
+            |threads| {
+                in_cores.cores = job.cores / threads;
+                scheduler.check(&self.request(0, &in_cores)).is_ok()
+            },
+        )
     }
 
     fn apply_limit(&mut self, job: &mut LoggedJob, limit: Option<Duration>) {

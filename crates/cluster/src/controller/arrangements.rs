@@ -1,7 +1,7 @@
 //! Reservations, and partitions that are out of service.
 
 use ebbtide_core::{Booking, BookingId, NodeRange, NodeSet};
-use ebbtide_formats::hostlist;
+use ebbtide_formats::{PartitionState, hostlist};
 use tonic::Status;
 
 use super::store::Shelf;
@@ -19,7 +19,14 @@ impl Controller {
     }
 
     pub(super) fn availability(&self, partition: &str) -> Availability {
-        self.arrangements.get_partitions(partition).unwrap_or_default()
+        self.arrangements.get_partitions(partition).unwrap_or_else(|| {
+            match self.site.partition_operation(partition).state {
+                PartitionState::Up => Availability::Up,
+                PartitionState::Down => Availability::Down,
+                PartitionState::Drain => Availability::Drain,
+                PartitionState::Inactive => Availability::Inactive,
+            }
+        })
     }
 
     /// Whether the job's partition and reservation take it.
@@ -127,8 +134,7 @@ impl Controller {
             let outlasts = |left: i64| self.now.milliseconds() + left > new.start;
             !new.ignores_jobs && jobs.any(|&id| self.jobs[id].status.time_left(self.now).is_none_or(outlasts))
         };
-        let default =
-            &self.site.cluster.partitions[self.site.file.operation.default_partition.0 as usize].name;
+        let default = self.site.default_partition().unwrap_or(&self.site.cluster.partitions[0].name);
         let partition = self.site.partition(if new.partition.is_empty() { default } else { &new.partition });
         let partition =
             &self.site.cluster.partitions[partition.ok_or("Invalid partition name specified")?.0 as usize];

@@ -182,7 +182,7 @@ impl Controller {
         let partitions = (0..).zip(site.cluster.partitions.iter().zip(&operation.partitions)).map(
             |(id, (partition, own))| PartitionView {
                 name: partition.name.clone(),
-                is_default: id == operation.default_partition.0,
+                is_default: operation.default_partition.is_some_and(|default| default.0 == id),
                 max_time: partition.max_time.map(|time| time.milliseconds()),
                 default_time: own
                     .default_time

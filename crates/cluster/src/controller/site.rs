@@ -89,6 +89,11 @@ impl Site {
         self.directory.is_in_use() && self.file.cluster.sharing.queues.is_empty()
     }
 
+    pub(super) fn default_partition(&self) -> Option<&str> {
+        let id = self.file.operation.default_partition?;
+        Some(&self.cluster.partitions[id.0 as usize].name)
+    }
+
     pub(super) fn partition_operation(&self, name: &str) -> PartitionOperation {
         self.partition(name).map(|id| self.file.operation.partitions[id.0 as usize]).unwrap_or_default()
     }

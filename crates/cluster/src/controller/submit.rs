@@ -55,8 +55,11 @@ impl Controller {
                 .or_else(|cause| self.admit(&mut other, earlier).map(|()| *spec = other).or(Err(cause)));
         }
         if spec.partition.is_empty() {
-            spec.partition =
-                self.site.cluster.partitions[operation.default_partition.0 as usize].name.clone();
+            spec.partition = self
+                .site
+                .default_partition()
+                .ok_or("No partition specified or system default partition")?
+                .into();
         }
         for shape in [spec.shape.get_or_insert_default()].into_iter().chain(&mut spec.components) {
             if shape.memory_per_node == 0 && shape.memory_per_cpu == 0 && !shape.all_memory {

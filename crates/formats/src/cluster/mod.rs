@@ -26,7 +26,7 @@ use crate::error::quoted;
 use crate::{Error, Source, hardware, hostlist, scalars};
 pub use membership::{JobClass, Membership, Origin};
 pub use operation::{Feed, NodeOperation, Operation, PriceService};
-pub use policies::{Hooks, PartitionOperation};
+pub use policies::{Hooks, PartitionOperation, PartitionState};
 pub use power::PowerRules;
 pub use steering::NodeModels;
 

@@ -19,8 +19,8 @@ pub struct Operation {
     pub groups: Vec<NodeOperation>,
     /// One for each of its partitions.
     pub partitions: Vec<PartitionOperation>,
-    /// Where a job goes that names none.
-    pub default_partition: PartitionId,
+    /// Where a job goes that names none. Without one, such a job is refused.
+    pub default_partition: Option<PartitionId>,
     /// The words of the commands that switch a node off and on. Without them, nodes stay on.
     pub power_commands: Option<[Vec<String>; 2]>,
     /// How much longer than its boot time a node may take, before it counts as down.
@@ -168,7 +168,7 @@ impl Builder<'_> {
             .map(|(nodes, group)| self.node_operation(nodes, &group.capacity));
         Ok(Operation {
             groups: groups.collect::<Result<_, _>>()?,
-            default_partition,
+            default_partition: (!controller.require_partition).then_some(default_partition),
             power_commands,
             boot_timeout: power.boot_timeout.map_or(Duration::MINUTE * 10, |timeout| timeout.0),
             prices: controller.prices.clone(),

@@ -33,6 +33,21 @@ pub(super) struct Commands {
     timeout: Option<Span>,
 }
 
+/// Whether a partition takes jobs and starts them, as Slurm's `State` says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum PartitionState {
+    /// It does both.
+    #[default]
+    Up,
+    /// It takes jobs and starts none.
+    Down,
+    /// It starts the jobs that it has and takes no more.
+    Drain,
+    /// It does neither.
+    Inactive,
+}
+
 /// How a live partition treats its jobs.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
@@ -43,6 +58,8 @@ pub struct PartitionOperation {
     pub default_memory_per_cpu: u64,
     /// For a weighted priority, against the highest of all partitions.
     pub priority: u32,
+    /// Until an operator sets another.
+    pub state: PartitionState,
 }
 
 /// Commands that run on the nodes. Each is a list of words, and empty if there is none.
@@ -87,6 +104,9 @@ impl Builder<'_> {
                 default_time: partition.default_time.as_ref().map(|time| time.get_ref().0),
                 default_memory_per_cpu: memory.transpose()?.unwrap_or(0),
                 priority: partition.priority.unwrap_or(1),
+                state: self
+                    .word(&partition.state, "partition's state: up, down, drain or inactive")?
+                    .unwrap_or_default(),
             })
         };
         match file.partitions[..] {

@@ -113,6 +113,7 @@ pub(super) struct Partition {
     pub(super) pause_cost: Option<Span>,
     #[serde(default)]
     pub(super) default: bool,
+    pub(super) state: Option<Spanned<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -137,6 +138,8 @@ pub(super) struct Controller {
     pub(super) first_job_id: Option<u32>,
     #[serde(default)]
     pub(super) require_account: bool,
+    #[serde(default)]
+    pub(super) require_partition: bool,
     pub(super) usage_half_life: Option<Span>,
     pub(super) carbon: Option<String>,
 }

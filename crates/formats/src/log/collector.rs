@@ -97,6 +97,8 @@ impl Collector {
         self.eligible_later += u64::from(Some(arrival) > record.submit);
         self.components += u64::from(record.id.bytes().rev().skip(1).any(|byte| byte == b'+'));
         self.cluster_of.push(self.clusters.number(record.cluster));
+        let (share, nodes) = (size.share_of_cards(), size.nodes.max(1));
+        let suspended = record.suspended.unwrap_or_default().seconds().try_into().unwrap_or(0);
         self.log.jobs.push(LoggedJob {
             id,
             user: self.log.users.number(record.user),
@@ -111,10 +113,11 @@ impl Collector {
             cores: size.cores,
             allocated_cores: size.cores,
             nodes: (size.nodes > 0).then_some(size.nodes),
-            gpus: size.gpus,
+            gpus: share.map_or(size.gpus, |share| share.div_ceil(1000).saturating_mul(nodes)),
             memory: size.memory,
             still_running: record.still_running,
-            pod: None,
+            suspended_seconds: suspended,
+            fractions: share.map(|share| (size.cores.saturating_mul(1000), share.saturating_mul(nodes))),
             executors: None,
         });
     }
@@ -170,23 +173,34 @@ impl Collector {
 
     /// Keeps one of the rows with the same id and start: the latest view, which has run the longest. Returns how
     /// many it dropped.
+    ///
+    /// A resized job has a row for each size. All have its first start, and a later one is submitted when it was resized.
     fn drop_repeated_runs(&mut self) -> usize {
         let (jobs, cluster_of) = (&mut self.log.jobs, &self.cluster_of);
         let identified = jobs.iter().zip(0u32..).filter(|(job, _)| identifies(&job.id));
         let mut by_start: Vec<(Time, u32)> = identified.map(|(job, index)| (job.start, index)).collect();
         by_start.sort_unstable();
         let named = |index: usize| Some(self.clusters.get(cluster_of[index])).filter(|name| !name.is_empty());
-        let mut repeated = vec![false; jobs.len()];
+        let (mut repeated, mut resized) = (vec![false; jobs.len()], vec![false; jobs.len()]);
         for together in by_start.chunk_by_mut(|one, next| one.0 == next.0) {
             together.sort_unstable_by_key(|&(_, index)| {
                 let job = &jobs[index as usize];
-                (&job.id, job.run, !job.still_running, job.submit, index)
+                (&job.id, job.submit.max(job.start), job.run, !job.still_running, job.submit, index)
             });
             for &[(_, earlier), (_, later)] in together.array_windows() {
                 let (earlier, later) = (earlier as usize, later as usize);
-                repeated[earlier] = jobs[earlier].id == jobs[later].id
+                let is_one_job = jobs[earlier].id == jobs[later].id
                     && named(earlier).zip(named(later)).is_none_or(|(one, other)| one == other);
+                let [one, next] = [earlier, later].map(|index| jobs[index].submit.max(jobs[index].start));
+                repeated[earlier] = is_one_job && one == next;
+                resized[later] = is_one_job && (one != next || resized[earlier]);
             }
+        }
+        for (job, _) in jobs.iter_mut().zip(resized).filter(|(_, is_resized)| *is_resized) {
+            if job.run > Duration::ZERO {
+                job.run = (job.run - (job.submit - job.start)).max(Duration::SECOND);
+            }
+            job.start = job.submit;
         }
         let (before, mut repeated) = (jobs.len(), repeated.into_iter());
         jobs.retain(|_| repeated.next() == Some(false));

@@ -97,7 +97,8 @@ fn job(rows: &Rows, headings: Headings, log: &mut JobLog) -> Result<Result<Logge
         gpus: 0,
         memory: u64::from(gigabytes) << 30,
         still_running: false,
-        pod: None,
+        suspended_seconds: 0,
+        fractions: None,
         executors: Some(Executors { count, affinity, deadline }.into()),
     }))
 }

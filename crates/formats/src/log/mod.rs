@@ -86,7 +86,7 @@ impl JobLog {
 
     /// The allocated cores times the run time, over all jobs.
     pub fn core_hours(&self) -> f64 {
-        self.hours_of(|job| job.pod.map_or(job.allocated_cores.into(), |_| job.exact_cores()))
+        self.hours_of(|job| job.fractions.map_or(job.allocated_cores.into(), |_| job.exact_cores()))
     }
 
     /// The GPUs times the run time, over all jobs.
@@ -155,8 +155,10 @@ pub struct LoggedJob {
     pub memory: u64,
     /// Whether it had not ended when the log was taken.
     pub still_running: bool,
-    /// A pod's thousandths of cores and of GPUs, which `cores` and `gpus` round up.
-    pod: Option<(u32, u32)>,
+    /// How long it was suspended, at unknown times between its start and its end. That is not part of `run`.
+    pub suspended_seconds: u32,
+    /// For a pod or a job on MIG slices, its thousandths of cores and of GPUs, which `cores` and `gpus` round up.
+    fractions: Option<(u32, u32)>,
     /// Set for a job that declares its duration. Then `run` is that at full speed.
     pub executors: Option<Box<Executors>>,
 }
@@ -187,12 +189,12 @@ impl LoggedJob {
 
     /// The thousandths of cores that a scheduler must find.
     pub fn millicores(&self) -> u64 {
-        self.pod.map_or(u64::from(self.cores) * Resources::WHOLE, |(cores, _)| cores.into())
+        self.fractions.map_or(u64::from(self.cores) * Resources::WHOLE, |(cores, _)| cores.into())
     }
 
     /// The same of GPUs.
     pub fn milligpus(&self) -> u64 {
-        self.pod.map_or(u64::from(self.gpus) * Resources::WHOLE, |(_, gpus)| gpus.into())
+        self.fractions.map_or(u64::from(self.gpus) * Resources::WHOLE, |(_, gpus)| gpus.into())
     }
 
     /// Its cores, with their fraction.

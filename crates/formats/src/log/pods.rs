@@ -111,7 +111,8 @@ fn job(rows: &Rows, log: &mut JobLog) -> Result<Result<LoggedJob, SkipReason>, E
         gpus,
         memory,
         still_running: false,
-        pod: Some((millicores, milligpus)),
+        suspended_seconds: 0,
+        fractions: Some((millicores, milligpus)),
         executors: None,
     }))
 }

@@ -24,6 +24,8 @@ pub(super) struct Record<'a> {
     pub(super) has_started: bool,
     pub(super) still_running: bool,
     pub(super) elapsed: Option<Duration>,
+    /// It comes on top of `elapsed`.
+    pub(super) suspended: Option<Duration>,
     pub(super) limit: Option<Duration>,
     pub(super) size: Size,
 }
@@ -34,6 +36,8 @@ pub(super) struct Size {
     pub(super) cores: u32,
     pub(super) nodes: u32,
     pub(super) gpus: u32,
+    /// How many of those are MIG slices, and the thousandths of a card that they make together.
+    pub(super) slices: (u32, u64),
     pub(super) memory: u64,
 }
 
@@ -45,8 +49,26 @@ impl Size {
             cores: either(self.cores, other.cores),
             nodes: either(self.nodes, other.nodes),
             gpus: either(self.gpus, other.gpus),
+            slices: if self.gpus > 0 { self.slices } else { other.slices },
             memory: if self.memory > 0 { self.memory } else { other.memory },
         }
+    }
+
+    /// Takes note of GPUs that are listed by their model, in case that is a MIG profile.
+    pub(super) fn note_model(&mut self, model: &str, count: u32) {
+        if let Some(share) = crate::hardware::mig_share(model) {
+            self.slices.0 = self.slices.0.saturating_add(count);
+            self.slices.1 += u64::from(share) * u64::from(count);
+        }
+    }
+
+    /// The thousandths of cards on each node, if it has slices. A task has a share of one card or whole cards, so more
+    /// than one is rounded to the nearest.
+    pub(super) fn share_of_cards(&self) -> Option<u32> {
+        let (count @ 1.., thousandths) = self.slices else { return None };
+        let all = u64::from(self.gpus.saturating_sub(count)) * 1000 + thousandths;
+        let each = (all / u64::from(self.nodes.max(1))).max(1);
+        (if each < 1000 { each } else { (each + 500) / 1000 * 1000 }).try_into().ok()
     }
 }
 

@@ -164,7 +164,8 @@ impl Reader {
             gpus: 0,
             memory: 0,
             still_running: false,
-            pod: None,
+            suspended_seconds: 0,
+            fractions: None,
             executors: None,
         });
         Ok(())

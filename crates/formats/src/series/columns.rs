@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use jiff::tz::{Offset, TimeZone};
 
 use super::cells::{is_blank, start_and_end};
-use super::publishers::{LABELS, LICENCES, Publisher, TIME_WORDS, UNITS, is_among, is_end};
+use super::publishers::{LABELS, LICENCES, Publisher, TIME_WORDS, UNITS, is_among, is_end, is_surely_an_end};
 use super::table::{Row, Table};
 use crate::error::quoted;
 use crate::stamp::{Stamp, offset_named, time_of_day};
@@ -25,11 +25,21 @@ const ZONE_WORDS: [(&str, &str); 10] = [
     ("eastern", "America/New_York"),
 ];
 
+/// What a table's times are of each interval.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Marks {
+    Starts,
+    Ends,
+    /// From 1 to 24.
+    EndsOfHours,
+}
+
 pub(super) struct Columns {
     pub(super) publisher: Option<&'static Publisher>,
     /// The headings in lower case.
     pub(super) keys: Vec<String>,
     pub(super) start: usize,
+    pub(super) marks: Marks,
     /// The time of day, where `start` has only the date.
     clock: Option<usize>,
     end: Option<usize>,
@@ -52,9 +62,18 @@ impl Columns {
         // An id can pass for Unix seconds, and a reply may say when it was made.
         let likeliest = times.clone().filter(|&column| !is_end(key(column))).min_by_key(|&column| {
             let has = |words: &[&str]| words.iter().any(|word| key(column).contains(word));
-            (has(&["updat", "creat", "publish"]), !has(&TIME_WORDS))
+            let has_offset =
+                matches!(Stamp::parse(start_and_end(first.cell(column)).0, None), Ok(Stamp::WithOffset(..)));
+            let needs_no_zone = has_offset || has(&["utc", "gmt"]);
+            (has(&["updat", "creat", "publish", "issue", "generat"]), !has(&TIME_WORDS), !needs_no_zone)
         });
-        let Some(start) = known.map(|(_, start)| start).or(likeliest) else {
+        let is_date_alone =
+            |column: usize| !first.cell(column).contains(':') && first.cell(column).parse::<i64>().is_err();
+        // A day beside whole times of the ends says less than they do.
+        let ends = times.clone().find(|&column| is_surely_an_end(key(column)));
+        let likeliest =
+            likeliest.filter(|&day| ends.is_none() || !is_date_alone(day) || is_clock(first.cell(day + 1)));
+        let Some(start) = known.map(|(_, start)| start).or(likeliest).or(ends) else {
             if let Some(end) = times.min() {
                 let cause = format!(
                     "the column {} has the end of each interval, and none has its start",
@@ -76,17 +95,30 @@ impl Columns {
         };
         let named = |name: &str| keys.iter().position(|key| is_among(&[name], key));
         let among = |names: &[&str]| names.iter().find_map(|name| named(name));
-        let is_date_alone = !first.cell(start).contains(':') && first.cell(start).parse::<i64>().is_err();
+        let numbers_hours =
+            |column: usize| is_surely_an_end(key(column)) && first.cell(column).parse::<u8>().is_ok();
+        let clock = (start + 1..first.cells.len())
+            .find(|&column| {
+                (column == start + 1 || is_surely_an_end(key(column))) && is_clock(first.cell(column))
+                    || numbers_hours(column)
+            })
+            .filter(|_| is_date_alone(start));
+        let marks = match key(clock.unwrap_or(start)) {
+            heading if is_end(heading) && (heading.contains("hour") || heading == "he") => Marks::EndsOfHours,
+            heading if is_end(heading) || known.is_some_and(|(publisher, _)| publisher.gives_ends) => {
+                Marks::Ends
+            }
+            _ => Marks::Starts,
+        };
         Ok(Columns {
             publisher: known.map(|(publisher, _)| publisher),
             start,
-            clock: Some(start + 1)
-                .filter(|&next| is_date_alone && time_of_day(start_and_end(first.cell(next)).0).is_some()),
+            marks,
+            clock,
             // Tables that speak of "ending" give it by several clocks, and the steps tell as much.
-            end: keys
-                .iter()
-                .position(|end| is_end(end) && !end.contains("ending"))
-                .filter(|&end| end != start && time_of_day(first.cell(end)).is_none()),
+            end: keys.iter().position(|end| is_end(end) && !end.contains("ending")).filter(|&end| {
+                marks == Marks::Starts && Stamp::is_one(first.cell(end)) || is_blank(first.cell(end))
+            }),
             offset: keys.iter().position(|key| key.ends_with("time zone") || key == "timezone"),
             unit: among(&UNITS),
             licence: among(&LICENCES),
@@ -109,16 +141,18 @@ impl Columns {
         order: Option<DateOrder>,
     ) -> Result<(Stamp, Option<Stamp>), String> {
         let (start, end) = start_and_end(row.cell(self.start));
-        let start = match self.clock {
-            Some(clock) => Cow::Owned(format!("{start} {}", start_and_end(row.cell(clock)).0)),
+        let start = match self.clock.map(|clock| start_and_end(row.cell(clock)).0) {
+            Some(hour) if hour.parse::<u8>().is_ok() => Cow::Owned(format!("{start} {hour:0>2}:00")),
+            Some(clock) => Cow::Owned(format!("{start} {clock}")),
             None => Cow::Borrowed(start),
         };
         let end = end
             .or(self.end.map(|end| row.cell(end)))
             .filter(|end| !is_blank(end) && time_of_day(end).is_none());
         let offset = self.offset.and_then(|column| offset_named(row.cell(column)));
+        let stamp = Stamp::parse(&start, order)?.at_offset(offset);
         Ok((
-            Stamp::parse(&start, order)?.at_offset(offset),
+            if self.marks == Marks::EndsOfHours { stamp.hour_before() } else { stamp },
             end.map(|end| Stamp::parse(end, order)).transpose()?,
         ))
     }
@@ -173,4 +207,8 @@ impl Columns {
         let named = ZONE_WORDS.iter().find(|(word, _)| has_word(word)).map(|(_, zone)| *zone);
         fixed.map(TimeZone::fixed).or_else(|| TimeZone::get(named.or_else(|| self.publisher?.zone)?).ok())
     }
+}
+
+fn is_clock(cell: &str) -> bool {
+    cell.starts_with("24:00") || time_of_day(start_and_end(cell).0).is_some()
 }

@@ -8,7 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::publishers::LIST_KEYS;
+use super::publishers::{ABOUT_KEYS, LIST_KEYS, UNITS};
 use super::table::{MAX_COLUMNS, MAX_MEBIBYTES, Row, Table};
 use crate::json::{Limited, located};
 use crate::source::Lines;
@@ -73,6 +73,11 @@ impl<'a> Walk<'a> {
             inner.get().starts_with(['[', '{']) && plain_list(inner).is_none_or(|list| list.is_empty())
         };
         let records = LIST_KEYS.iter().find_map(|key| members.get(*key).filter(holds_records)).copied();
+        for about in ABOUT_KEYS.iter().filter_map(|key| object(members.get(*key)?)) {
+            for (key, &unit) in UNITS.iter().filter_map(|key| about.get_key_value(*key)) {
+                self.flatten(key, unit, 1, &mut cells)?;
+            }
+        }
         let mut columns = Vec::new();
         for (key, &member) in &members {
             match plain_list(member) {

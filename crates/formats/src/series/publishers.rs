@@ -18,12 +18,22 @@ pub(super) struct Publisher {
     pub(super) zone: Option<&'static str>,
     /// For a file whose dates all fall on the first twelve days of a month.
     pub(super) dates: Option<DateOrder>,
+    /// Whether each time is the end of its interval, though the heading does not say so.
+    pub(super) gives_ends: bool,
 }
 
-const ANY: Publisher =
-    Publisher { name: "", start: &[], sign: &[], values: &[], unit: None, zone: None, dates: None };
+const ANY: Publisher = Publisher {
+    name: "",
+    start: &[],
+    sign: &[],
+    values: &[],
+    unit: None,
+    zone: None,
+    dates: None,
+    gives_ends: false,
+};
 
-const PUBLISHERS: [Publisher; 12] = [
+const PUBLISHERS: [Publisher; 15] = [
     Publisher {
         name: "ENTSO-E",
         start: &["mtu"],
@@ -47,6 +57,7 @@ const PUBLISHERS: [Publisher; 12] = [
         unit: Some("EUR/MWh"),
         zone: Some("Europe/Berlin"),
         dates: Some(DateOrder::DayFirst),
+        ..ANY
     },
     Publisher {
         name: "Energy-Charts",
@@ -87,6 +98,7 @@ const PUBLISHERS: [Publisher; 12] = [
         unit: Some("p/kWh"),
         zone: Some("Europe/London"),
         dates: Some(DateOrder::DayFirst),
+        ..ANY
     },
     Publisher {
         name: "NYISO",
@@ -96,6 +108,36 @@ const PUBLISHERS: [Publisher; 12] = [
         unit: Some("USD/MWh"),
         zone: Some("America/New_York"),
         dates: Some(DateOrder::MonthFirst),
+        ..ANY
+    },
+    Publisher {
+        name: "ERCOT",
+        start: &["deliverydate", "delivery date"],
+        sign: &["settlementpointprice", "settlement point price"],
+        values: &["settlementpointprice", "settlement point price"],
+        unit: Some("USD/MWh"),
+        zone: Some("America/Chicago"),
+        dates: Some(DateOrder::MonthFirst),
+        ..ANY
+    },
+    Publisher {
+        name: "AEMO",
+        start: &["settlementdate", "settlement date"],
+        sign: &["rrp", "spot price"],
+        values: &["rrp", "spot price"],
+        unit: Some("AUD/MWh"),
+        // The market keeps UTC+10 all year, in every region.
+        zone: Some("Etc/GMT-10"),
+        dates: Some(DateOrder::DayFirst),
+        gives_ends: true,
+    },
+    Publisher {
+        name: "WattTime",
+        start: &["point_time", "timestamp"],
+        sign: &["moer"],
+        values: &["moer"],
+        unit: Some("lbCO2/MWh"),
+        ..ANY
     },
     Publisher {
         name: "PJM",
@@ -162,12 +204,14 @@ const ENDS: [&str; 12] = [
     "ende",
 ];
 /// The headings of columns that give each row's unit, or its currency.
-pub(super) const UNITS: [&str; 2] = ["unit", "currency"];
+pub(super) const UNITS: [&str; 3] = ["unit", "units", "currency"];
+/// The keys of JSON under which a reply describes its records.
+pub(super) const ABOUT_KEYS: [&str; 2] = ["meta", "metadata"];
 /// The headings of columns that state terms of use.
 pub(super) const LICENCES: [&str; 3] = ["license_info", "license", "licence"];
 /// The headings of columns that tell several series in one table apart. Each has parts of the labels
 /// that are read by default, if there are such.
-pub(super) const LABELS: [(&str, &[&str]); 16] = [
+pub(super) const LABELS: [(&str, &[&str]); 19] = [
     ("row_is_current", &["true"]),
     ("market", &["day-ahead", "dayahead"]),
     ("area", &[]),
@@ -180,6 +224,9 @@ pub(super) const LABELS: [(&str, &[&str]); 16] = [
     ("name", &[]),
     ("zone", &[]),
     ("region", &[]),
+    ("regionid", &[]),
+    ("settlementpoint", &[]),
+    ("settlement point", &[]),
     ("shortname", &[]),
     ("sequence", &["sequence 1", "without sequence"]),
     ("auction", &["main"]),
@@ -192,8 +239,13 @@ pub(super) fn is_among(names: &[&str], heading: &str) -> bool {
 }
 
 pub(super) fn is_end(heading: &str) -> bool {
-    is_among(&ENDS, heading)
-        || ["ending", "interval end", "end time"].iter().any(|words| heading.contains(words))
+    is_among(&ENDS, heading) || heading.contains("end time") || is_surely_an_end(heading)
+}
+
+/// Whether a table may be read by this heading alone. `End` and `To` also head the last day of a tariff.
+pub(super) fn is_surely_an_end(heading: &str) -> bool {
+    let words = heading.replace(['_', ' ', '-'], "");
+    words == "he" || ["ending", "intervalend", "periodend", "hourend"].iter().any(|end| words.contains(end))
 }
 
 impl Publisher {

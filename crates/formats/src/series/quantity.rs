@@ -25,7 +25,10 @@ pub(super) fn unit_of(
     let everything = format!("{heading} {beside} {}", usual.unwrap_or_default()).to_lowercase();
     let mentions = |words: &[&str]| words.iter().any(|word| everything.contains(word));
     let names_money = PriceUnit::from_heading(heading).is_some_and(|unit| unit.is_ok());
-    if mentions(&["co2", "co₂", "carbon"]) && !mentions(&["price", "preis"]) && !names_money {
+    let names_a_mass =
+        [heading, beside].into_iter().filter_map(CarbonUnit::from_heading).any(|unit| unit.is_ok());
+    if (names_a_mass || mentions(&["co2", "co₂", "carbon"])) && !mentions(&["price", "preis"]) && !names_money
+    {
         let named = [heading, beside].into_iter().chain(usual).find_map(CarbonUnit::from_heading);
         notes.extend(
             named.is_none().then(|| format!("It names no unit, and is read as {}.", CarbonUnit::default())),

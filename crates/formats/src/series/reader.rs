@@ -4,9 +4,9 @@ use jiff::tz::TimeZone;
 
 use super::cells::{Numbers, is_blank};
 use super::choice::{Choice, choose};
-use super::columns::Columns;
+use super::columns::{Columns, Marks};
 use super::quantity::{Unit, unit_of};
-use super::steps::intervals_and_gaps;
+use super::steps::{intervals_and_gaps, move_to_starts};
 use super::table::Table;
 use super::{Series, SeriesFormat, timeline};
 use crate::stamp::Stamp;
@@ -33,8 +33,11 @@ pub(super) fn read(table: &Table, format: SeriesFormat, options: &ReadOptions) -
         ));
     }
     let last_line = rows.last().map_or(table.header_line, |row| row.line);
-    let points =
+    let mut points =
         timeline::points(rows, &zone, &mut notes).map_err(|(line, cause)| table.error(line, cause))?;
+    if columns.marks == Marks::Ends {
+        move_to_starts(&mut points);
+    }
     let (first, last) = points.first().zip(points.last()).ok_or_else(|| no_values(last_line))?;
     let (intervals, gaps) = intervals_and_gaps(&points);
 

@@ -49,6 +49,16 @@ pub(super) fn intervals_and_gaps(points: &[Point]) -> (Vec<PriceInterval>, Vec<G
     (intervals, gaps)
 }
 
+/// For points whose times are the ends of their intervals. Seen backwards, those are starts.
+pub(super) fn move_to_starts(points: &mut [Point]) {
+    let mirrored = |time: Time| Time::from_milliseconds(-time.milliseconds());
+    let backwards: Vec<Point> =
+        points.iter().rev().map(|point| Point { time: mirrored(point.time), end: None, ..*point }).collect();
+    for (point, interval) in points.iter_mut().rev().zip(intervals_and_gaps(&backwards).0) {
+        (point.time, point.end) = (mirrored(interval.end), Some(mirrored(interval.start)));
+    }
+}
+
 fn most_common(steps: &[Duration]) -> Option<Duration> {
     let mut counts = BTreeMap::<Duration, usize>::new();
     steps.iter().for_each(|&step| *counts.entry(step).or_default() += 1);

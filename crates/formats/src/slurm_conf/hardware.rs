@@ -9,7 +9,7 @@ use toml::Value;
 use super::lines::Line;
 use super::{Importer, is_yes, seconds, span};
 use crate::error::quoted;
-use crate::{Error, MAX_NODES, hostlist};
+use crate::{Error, MAX_NODES, PartitionState, hostlist};
 
 /// What the lines so far have declared.
 #[derive(Default)]
@@ -51,6 +51,9 @@ impl Importer {
             .map(|(_, line)| line.take(&["Default"]).is_some_and(|word| is_yes(&word)))
             .collect();
         let default = defaults.iter().rposition(|&is_default| is_default);
+        if default.is_none() && !partitions.is_empty() {
+            self.set("controller", "require_partition", true);
+        }
         for (position, (name, line)) in partitions.into_iter().enumerate() {
             self.partition(&name, line, &declared, memory_per_cpu, default == Some(position))?;
         }
@@ -152,6 +155,9 @@ impl Importer {
         members.dedup();
         if members.is_empty() {
             self.left_out.push(format!("the partition {}, which has no nodes", quoted(name)));
+            if is_default {
+                self.set("controller", "require_partition", true);
+            }
             return Ok(());
         }
         self.hardware += "\n[[partitions]]\n";
@@ -172,8 +178,12 @@ impl Importer {
         let memory = line.take_number("DefMemPerCPU")?.or(memory_per_cpu).filter(|&memory| memory > 0);
         self.write("default_memory_per_cpu", memory.map(|memory| format!("{memory}MiB")));
         self.write("priority", line.take_number("PriorityJobFactor")?);
-        line.settings
-            .retain(|(key, value)| !(key.eq_ignore_ascii_case("State") && value.eq_ignore_ascii_case("UP")));
+        let state =
+            line.take_as("State", "UP, DOWN, DRAIN or INACTIVE", |word| word.to_lowercase().parse().ok())?;
+        self.write(
+            "state",
+            state.filter(|&state| state != PartitionState::Up).map(|state| state.to_string()),
+        );
         self.leave_out(&format!("the partition {name}: "), &line);
         Ok(())
     }

@@ -62,6 +62,28 @@ struct Importer {
     left_out: Vec<String>,
 }
 
+/// A `NodeSet` line. Its members are the listed nodes and those with the feature.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SlurmNodeSet {
+    /// What other settings call it.
+    pub name: String,
+    /// Like `n[1-4]`, or empty.
+    pub nodes: String,
+    /// Empty for none.
+    pub feature: String,
+}
+
+/// The node sets of a `slurm.conf`, which none of Slurm's commands shows.
+pub fn read_node_sets(path: &Path) -> Result<Vec<SlurmNodeSet>, Error> {
+    let sets = lines::read(path, 0)?.into_iter().filter(|line| line.is("NodeSet")).map(|mut line| {
+        let [name, nodes, feature] =
+            ["NodeSet", "Nodes", "Feature"].map(|key| line.take(&[key]).unwrap_or_default());
+        SlurmNodeSet { name, nodes, feature }
+    });
+    Ok(sets.collect())
+}
+
 /// Reads the files that it includes too, and any `gres.conf` beside it.
 pub fn import_slurm_conf(path: &Path) -> Result<Import, Error> {
     let file = path.display().to_string();

@@ -19,6 +19,7 @@ pub(super) enum Column {
     End,
     Elapsed,
     ElapsedRaw,
+    Suspended,
     Timelimit,
     TimelimitRaw,
     Cpus,
@@ -33,7 +34,7 @@ pub(super) enum Column {
 
 pub(super) const COLUMN_COUNT: usize = Column::AllocatedTres as usize + 1;
 
-const NAMES: [(&str, Column); 30] = [
+const NAMES: [(&str, Column); 31] = [
     ("jobid", Column::JobId),
     ("jobidraw", Column::JobIdRaw),
     ("user", Column::User),
@@ -47,6 +48,7 @@ const NAMES: [(&str, Column); 30] = [
     ("end", Column::End),
     ("elapsed", Column::Elapsed),
     ("elapsedraw", Column::ElapsedRaw),
+    ("suspended", Column::Suspended),
     ("timelimit", Column::Timelimit),
     ("timelimitraw", Column::TimelimitRaw),
     // At its default width, sacct cuts this heading short.

@@ -79,7 +79,8 @@ pub(super) fn tres(text: &str) -> Option<Size> {
             ("mem", amount) => size.memory = scaled(amount, MEBIBYTE)?,
             ("gres/gpu", amount) => size.gpus = count(amount)?,
             (name, amount) if name.starts_with("gres/gpu:") => {
-                typed_gpus = typed_gpus.checked_add(count(amount)?)?
+                typed_gpus = typed_gpus.checked_add(count(amount)?)?;
+                size.note_model(name, count(amount)?);
             }
             _ => {}
         }

@@ -195,6 +195,7 @@ struct Times {
     start: Number,
     end: Number,
     elapsed: Number,
+    suspended: Number,
     limit: Number,
 }
 
@@ -255,6 +256,7 @@ impl Job {
                 .elapsed
                 .duration(Duration::SECOND)
                 .or(start.zip(end).map(|(start, end)| end - start)),
+            suspended: times.suspended.duration(Duration::SECOND),
             limit: times.limit.duration(Duration::MINUTE).filter(|&limit| limit <= LONGEST_DURATION),
             size: size.or(Size {
                 cores: self.required.cpus.count()?,
@@ -277,6 +279,7 @@ fn size_of(resources: &[Resource]) -> Result<(Size, &str), String> {
             ("gres", "gpu") => size.gpus = count.count()?,
             ("gres", name) if name.starts_with("gpu:") => {
                 typed_gpus = typed_gpus.saturating_add(count.count()?);
+                size.note_model(name, count.count()?);
                 models.push(&name["gpu:".len()..]);
             }
             _ => {}

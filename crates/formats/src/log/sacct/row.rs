@@ -58,6 +58,7 @@ impl<'a, 'b> Row<'a, 'b> {
         let elapsed = self.duration(Column::ElapsedRaw, Duration::SECOND, Column::Elapsed)?;
         let span = start.zip(end).map(|(start, end)| end - start);
         self.check_elapsed(elapsed, span)?;
+        let suspended = fields::clock_duration(self.text(Column::Suspended));
         let (size, tres) = self.size()?;
         let state = self.text(Column::State);
         let record = Record {
@@ -78,7 +79,9 @@ impl<'a, 'b> Row<'a, 'b> {
             } else {
                 state.eq_ignore_ascii_case("RUNNING")
             },
-            elapsed: elapsed.or(span),
+            elapsed: elapsed
+                .or(span.map(|span| span - suspended.unwrap_or_default().min(span.max(Duration::ZERO)))),
+            suspended: suspended.or(span.zip(elapsed).map(|(span, elapsed)| span - elapsed)),
             limit: self
                 .duration(Column::TimelimitRaw, Duration::MINUTE, Column::Timelimit)?
                 .filter(|&limit| limit <= LONGEST_DURATION),
@@ -110,7 +113,7 @@ impl<'a, 'b> Row<'a, 'b> {
                 })?
                 .unwrap_or(0),
             gpus: self.value(Column::AllocatedGres, "a list like gpu:2", fields::gres_gpus)?.unwrap_or(0),
-            memory: 0,
+            ..Size::default()
         };
         let mut size =
             if listed == Some(Column::AllocatedTres) { tres.or(counted) } else { counted.or(tres) };

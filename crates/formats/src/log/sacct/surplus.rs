@@ -53,7 +53,7 @@ fn has_shape(column: Column, text: &str) -> bool {
         Submit | Eligible | Start | End => {
             is_numeric && text.len() > 8 || is_absent(text) && !text.is_empty()
         }
-        Elapsed => text.contains(':') || is_absent(text) && !text.is_empty(),
+        Elapsed | Suspended => text.contains(':') || is_absent(text) && !text.is_empty(),
         Uid | Timelimit | TimelimitRaw | RequestedCpus | RequestedMemory => is_numeric || is_absent(text),
         AllocatedTres | RequestedTres => text.is_empty() || text.contains('='),
         State => text.starts_with(|first: char| first.is_ascii_alphabetic()),
