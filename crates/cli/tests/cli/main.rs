@@ -13,4 +13,5 @@ mod real_files;
 mod rental;
 mod replay;
 mod schedule;
+mod slurm_records;
 mod support;

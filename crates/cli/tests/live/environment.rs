@@ -116,3 +116,20 @@ fn a_users_own_variables_and_quoted_commas_are_passed_on() {
         "/x\na,b"
     );
 }
+
+#[test]
+fn a_job_has_the_gpu_variables_of_its_own_vendor_alone() {
+    let amd = "[[nodes]]\nnames = 'amd'\nresources = { cpu = 1, gpu = 2 }\ngpu_model = 'mi210'";
+    let lab = Lab::up(&format!("{NODES}{amd}"));
+    lab.sh("export HIP_VISIBLE_DEVICES=7 CUDA_VISIBLE_DEVICES=7; for node in n1 amd; do srun -w $node -G2 -o $node.env env; done");
+    assert_variables(
+        &lab,
+        "n1.env",
+        "CUDA_VISIBLE_DEVICES=0,1 ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES ASCEND_RT_VISIBLE_DEVICES",
+    );
+    assert_variables(
+        &lab,
+        "amd.env",
+        "ROCR_VISIBLE_DEVICES=0,1 HIP_VISIBLE_DEVICES=0,1 CUDA_VISIBLE_DEVICES NVIDIA_VISIBLE_DEVICES",
+    );
+}

@@ -1,26 +1,7 @@
 //! Several controllers on PostgreSQL, and copies of a cluster's state.
 
-use crate::support::{Lab, NODES, REPOSITORY, WAIT, free_address};
-
-/// A server in the lab's directory. It is stopped when this is dropped.
-struct Postgres {
-    rig: String,
-    url: String,
-}
-
-impl Postgres {
-    fn start(lab: &Lab) -> Postgres {
-        let rig = format!("{REPOSITORY}/rigs/postgres.sh {}", lab.path("postgres").display());
-        let url = lab.sh(&format!("{rig} start {}", free_address().rsplit_once(':').unwrap().1));
-        Postgres { rig, url }
-    }
-}
-
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        let _ = std::process::Command::new("sh").args(["-c", &format!("{} stop", self.rig)]).status();
-    }
-}
+use crate::postgres::Postgres;
+use crate::support::{Lab, NODES, WAIT, free_address};
 
 /// The controllers `a` and `b`, three nodes, and a login node whose directory is the lab's.
 struct Site {
@@ -143,11 +124,7 @@ fn a_cluster_moves_to_postgresql_while_its_jobs_run_and_is_backed_up_from_there(
     let running = lab.submit(WAIT);
     let migrate = format!("ebbtide migrate --database {}", postgres.url);
     lab.refuses(&migrate, "stop the controller first");
-    lab.signal("up", "KILL");
-    lab.wait_for(
-        "for lock in state/*.pid state/nodes/*/*.pid; do flock -n $lock true || echo held; done",
-        "",
-    );
+    lab.kill_up();
     lab.refuses(
         &format!("ebbtide controller --cluster cluster.toml --database {}", postgres.url),
         "ebbtide migrate",

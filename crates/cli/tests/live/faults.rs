@@ -15,12 +15,8 @@ fn a_running_job_survives_its_controller_and_its_agent() {
     lab.submit("--wrap 'echo once >> ran; until [ -e go ]; do sleep 0.05; done; exit 7'");
     lab.sh("sbatch -d afternotok:1 --wrap true");
     lab.wait_for("cat ran", "once");
-    lab.signal("up", "KILL");
     // It ends while nothing else is running.
-    lab.wait_for(
-        "for lock in state/*.pid state/nodes/*/*.pid; do flock -n $lock true || echo held; done",
-        "",
-    );
+    lab.kill_up();
     lab.sh("touch go; flock state/nodes/n1/steps/1.0.4294967295 true");
     lab.start_up("");
     lab.wait_for("sacct -nXPD -o State,ExitCode; cat ran", "FAILED|7:0\nCOMPLETED|0:0\nonce");

@@ -1,9 +1,6 @@
 //! Real users, and real cgroups.
 
-use crate::support::{Lab, NODES};
-
-const FIRST: &str = "setpriv --reuid=daemon --regid=daemon --init-groups";
-const SECOND: &str = "setpriv --reuid=nobody --regid=65534 --clear-groups";
+use crate::support::{FIRST, Lab, NODES, SECOND};
 
 #[test]
 #[ignore = "needs root"]
@@ -97,4 +94,26 @@ fn a_full_disk_refuses_new_jobs_and_loses_no_old_one() {
     lab.sh(&format!("rm {filler}"));
     lab.wait_for("sacct -nXPD -o State,ExitCode | uniq -c | xargs", "40 FAILED|7:0");
     assert_eq!(lab.sh("wc -l < ran; sort -u ran | wc -l; sbatch -W --parsable --wrap true"), "40\n40\n42");
+}
+
+#[test]
+fn a_descriptor_that_the_daemons_inherited_is_closed_to_jobs() {
+    let mut lab = Lab::new();
+    lab.write("cluster.toml", NODES);
+    lab.write("wrapper.sh", "exec 9>> private; exec \"$@\"");
+    lab.start_up("sh wrapper.sh");
+    lab.sh("sbatch -W --wrap 'ls /proc/self/fd; srun ls /proc/self/fd'");
+    // The fourth is the directory that ls is reading.
+    assert_eq!(lab.sh("xargs < slurm-1.out"), "0 1 2 3 0 1 2 3");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_job_may_have_only_its_share_of_the_nodes_processes() {
+    let lab = Lab::up(NODES);
+    let cap = "cd /sys/fs/cgroup; cat pids$(grep :pids: /proc/self/cgroup | cut -d: -f3)/pids.max .$(sed -n s/^0:://p /proc/self/cgroup)/pids.max 2>/dev/null | head -1";
+    let [small, whole] =
+        [1, 4].map(|cores| lab.sh(&format!("srun -Q -c{cores} sh -c '{cap}'")).parse::<u64>().unwrap());
+    let all: u64 = lab.sh("cat /proc/sys/kernel/pid_max").parse().unwrap();
+    assert!(small <= whole && whole <= all * 3 / 4, "{small} and {whole} of {all}");
 }

@@ -1,23 +1,13 @@
 //! Separate daemons, as on separate machines.
 
-use crate::support::{Lab, free_address};
-
-/// Returns the controller's address.
-fn start_controller(lab: &mut Lab, cluster: &str) -> String {
-    let address = free_address();
-    lab.write("cluster.toml", cluster);
-    lab.start("controller", &format!("ebbtide controller --cluster cluster.toml --listen {address}"));
-    lab.wait_for("scontrol ping | grep -c 'is UP'", "1");
-    address
-}
+use crate::support::Lab;
 
 const ONE_NODE: &str = "name = 'lab'\n[[nodes]]\nnames = 'n1'\nresources = { cpu = 1 }\n";
 
 #[test]
 fn a_token_lets_one_machine_join_with_what_it_has() {
     let mut lab = Lab::new();
-    let join =
-        format!("ebbtide agent --controller {} --token $(cat token)", start_controller(&mut lab, ONE_NODE));
+    let join = format!("ebbtide agent --controller {} --token $(cat token)", lab.start_controller(ONE_NODE));
     for (name, flags) in [("extra", ""), ("login", "--login")] {
         lab.sh("ebbtide token > token");
         lab.start(&format!("agent-{name}"), &format!("{join} --state {name} --name {name} {flags}"));
@@ -49,7 +39,7 @@ fn a_token_lets_one_machine_join_with_what_it_has() {
 #[test]
 fn an_agent_with_another_clusters_certificate_is_turned_away() {
     let (mut ours, mut theirs) = (Lab::new(), Lab::up(ONE_NODE));
-    let address = start_controller(&mut ours, ONE_NODE);
+    let address = ours.start_controller(ONE_NODE);
     theirs.signal("up", "TERM");
     // It trusts this controller, so only the controller's own check is in its way.
     ours.start("agent-honest", &format!("ebbtide agent --state honest --login --name honest --controller {address} --token $(ebbtide token)"));
@@ -69,8 +59,7 @@ fn an_agent_with_another_clusters_certificate_is_turned_away() {
 fn neither_the_controllers_host_nor_a_node_with_a_login_is_switched_off() {
     let mut lab = Lab::new();
     let power = "boot = '0s'\n[power]\nidle_timeout = '1s'\noff_command = 'touch'\non_command = 'true'\nboot_timeout = '1s'";
-    let address =
-        start_controller(&mut lab, &format!("{}{power}", ONE_NODE.replace("'n1'", "'own,busy,idle'")));
+    let address = lab.start_controller(&format!("{}{power}", ONE_NODE.replace("'n1'", "'own,busy,idle'")));
     lab.write("elsewhere.sh", "hostname $1 && mount -t tmpfs none /run && utmpdump -r < $1.utmp > /run/utmp && shift && exec \"$@\"");
     lab.write("busy.utmp", "[7] [00001] [ts/0] [someone ] [pts/0       ] [                    ] [0.0.0.0        ] [2026-01-01T00:00:00,000000+00:00]\n");
     lab.write("idle.utmp", "");

@@ -5,8 +5,13 @@
 mod accounts;
 mod changes;
 mod clients;
+mod clock;
 mod commands;
+mod crowds;
+mod cut_off;
+mod damage;
 mod dashboard;
+mod database_tls;
 mod differential;
 mod environment;
 mod failover;
@@ -18,7 +23,9 @@ mod kubernetes;
 #[cfg(feature = "learn")]
 mod learned;
 mod machines;
+mod postgres;
 mod power;
+mod requests;
 mod reservations;
 mod steer_slurm;
 mod steps;

@@ -88,10 +88,35 @@ fn idle_nodes_sleep_and_a_job_whose_node_fails_to_boot_goes_elsewhere() {
 }
 
 #[test]
-fn a_command_that_hangs_is_killed_and_its_node_stays_on() {
-    let power = "boot = '0s'\n[power]\nidle_timeout = '0s'\nboot_timeout = '1s'\noff_command = \"sh -c 'exec sleep 100'\"\non_command = 'false'";
-    let lab = Lab::up(&format!("{NODES}{power}"));
-    lab.sh("sbatch -W --wrap true && grep 'off_command was killed after 1s' up.log");
+fn a_command_that_hangs_is_killed_with_its_children_and_its_node_stays_on() {
+    let power = "boot = '0s'\n[power]\nidle_timeout = '0s'\nboot_timeout = '1s'\noff_command = 'sh hang.sh'\non_command = 'false'";
+    let mut lab = Lab::new();
+    lab.write("cluster.toml", &format!("{NODES}{power}"));
+    lab.write("hang.sh", "(setsid flock -s lock sleep 100 &); flock -s lock sleep 100");
+    lab.start_up("");
+    lab.sh("sbatch -W --wrap true");
+    lab.wait_for(
+        "grep -c 'off_command was killed after 1s' up.log; test -e lock && flock -n lock echo free",
+        "3\nfree",
+    );
+}
+
+#[test]
+fn a_price_file_that_is_cut_short_takes_back_no_price_even_over_a_restart() {
+    let mut lab = Lab::new();
+    lab.write("cluster.toml", &format!("{NODES}[controller]\nprices = 'prices.csv'"));
+    lab.write("prices.csv", &prices(10));
+    lab.start_up("");
+    lab.submit("-N3 -c4 -t 4:00:00 --wrap true");
+    let state = "squeue -h -o %r; scontrol show config | grep PricesUntil";
+    let before = lab.sh(state);
+    assert!(before.starts_with("HeldForPrice"), "{before}");
+    // The controller looks at the file each second.
+    lab.sh("sed -i '203,$d' prices.csv; sleep 3");
+    assert_eq!(lab.sh(state), before);
+    lab.kill_up();
+    lab.start_up("");
+    assert_eq!(lab.sh(state), before);
 }
 
 #[test]

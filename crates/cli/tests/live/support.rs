@@ -14,6 +14,10 @@ pub(crate) const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../.."
 /// Ends when a file `go` exists.
 pub(crate) const WAIT: &str = "--wrap 'until [ -e go ]; do sleep 0.05; done'";
 
+/// What goes before a command to run it as one user, or as another.
+pub(crate) const FIRST: &str = "setpriv --reuid=daemon --regid=daemon --init-groups";
+pub(crate) const SECOND: &str = "setpriv --reuid=nobody --regid=65534 --clear-groups";
+
 pub(crate) fn free_address() -> String {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }
@@ -87,6 +91,24 @@ impl Lab {
         self.write("up.log", "");
         self.start("up", &format!("{prefix} ebbtide up --cluster cluster.toml"));
         self.wait_for("grep -c 'the cluster is up' up.log", "1");
+    }
+
+    /// Kills the controller and the agents of `up`, and leaves the jobs running.
+    pub(crate) fn kill_up(&mut self) {
+        self.signal("up", "KILL");
+        self.wait_for(
+            "for lock in state/*.pid state/nodes/*/*.pid; do flock -n $lock true || echo held; done",
+            "",
+        );
+    }
+
+    /// Returns its address.
+    pub(crate) fn start_controller(&mut self, cluster: &str) -> String {
+        let address = free_address();
+        self.write("cluster.toml", cluster);
+        self.start("controller", &format!("ebbtide controller --cluster cluster.toml --listen {address}"));
+        self.wait_for("scontrol ping | grep -c 'is UP'", "1");
+        address
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {

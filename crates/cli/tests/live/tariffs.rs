@@ -5,7 +5,24 @@ mod server;
 
 use server::{Server, energy_charts, reply};
 
-use crate::support::{Lab, NODES};
+use crate::support::{Lab, NODES, free_address};
+
+/// Gives one day's price over TLS.
+const MIRROR: &str = r#"
+import http.server, ssl, sys
+
+class Prices(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = b'{"data": [{"start_timestamp": 1704063600000, "end_timestamp": 1704150000000, "marketprice": 5}]}'
+        self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+server = http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Prices)
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+context.load_cert_chain("server.pem")
+server.socket = context.wrap_socket(server.socket, server_side=True)
+print("ready")
+server.serve_forever()
+"#;
 
 /// What `sacct` says that a job paid for a MWh at its nodes.
 fn price_paid(lab: &Lab) -> (String, f64) {
@@ -42,4 +59,33 @@ fn a_time_of_use_tariff_holds_and_bills_jobs_without_any_prices() {
     assert!(currency == "GBP" && (price / 750.0 - 1.0).abs() < 0.01, "{price} {currency}");
     let held = lab.submit("-N3 -c4 -t 4:00:00 --wrap true");
     assert_eq!(lab.sh(&format!("squeue -h -j {held} -o %r")), "HeldForPrice");
+}
+
+#[test]
+fn a_job_that_never_started_is_not_priced() {
+    let tariff =
+        "[tariff]\nunit = 'ct/kWh'\nprice = 14\nperiods = [{ days = 'mon-fri', hours = '8-20', price = 23 }]";
+    let lab = Lab::up(&format!("{NODES}{tariff}"));
+    // Pricing each from 1970 to now would take hours, and so would outlast the command's patience.
+    lab.sh("sbatch -H -a 1-20000 --wrap true; scancel 1");
+    assert_eq!(lab.sh("squeue -h; sacct -nXP -j 1_7 -o ConsumedEnergyRaw"), "0");
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_mirror_is_trusted_if_the_hosts_certificates_say_so() {
+    let (mut lab, address) = (Lab::new(), free_address());
+    let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
+    lab.sh(&format!("{new} -subj /CN=ca -keyout ca.key -out ca.pem"));
+    let leaf =
+        "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+    lab.sh(&format!("{new} {leaf} -subj /CN=mirror -keyout server.pem -out server.pem"));
+    lab.write("mirror.py", MIRROR);
+    lab.start("mirror", &format!("python3 -u mirror.py {}", address.rsplit_once(':').unwrap().1));
+    lab.wait_for("head -n 1 mirror.log", "ready");
+    let fetch = format!(
+        "ebbtide prices fetch --source awattar --zone AT --from 2024-01-01 --to 2024-01-01 --url https://{address}"
+    );
+    lab.refuses(&fetch, "certificate");
+    assert!(lab.sh(&format!("SSL_CERT_FILE=ca.pem {fetch}")).contains("2024-01-01T23:00:00Z,5"));
 }

@@ -168,7 +168,7 @@ impl<'a> Attributes<'a> {
                 cores: number("Resource_List.ncpus")?.max(number("Resource_List.procs")?),
                 gpus: gpus.into_iter().max().unwrap_or(0),
                 memory: memory("Resource_List.mem")?,
-                nodes: 0,
+                ..Size::default()
             })
             .or(listed("Resource_List.select", node_request)?)
             .or(listed("Resource_List.nodect", node_request)?);

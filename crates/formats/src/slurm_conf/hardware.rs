@@ -178,7 +178,7 @@ impl Importer {
         let memory = line.take_number("DefMemPerCPU")?.or(memory_per_cpu).filter(|&memory| memory > 0);
         self.write("default_memory_per_cpu", memory.map(|memory| format!("{memory}MiB")));
         self.write("priority", line.take_number("PriorityJobFactor")?);
-        let state =
+        let state: Option<PartitionState> =
             line.take_as("State", "UP, DOWN, DRAIN or INACTIVE", |word| word.to_lowercase().parse().ok())?;
         self.write(
             "state",

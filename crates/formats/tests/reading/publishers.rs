@@ -233,10 +233,38 @@ fn faults_are_named_with_their_line() {
         4,
         "`dear` is not a number",
     );
-    assert_refused("Interval Ending,price\n2024-01-01 01:00,1\n", 1, "none has its start");
+    assert_refused("End,price\n2024-01-01 01:00,1\n", 1, "none has its start");
     assert_refused("time,price\n2024010100,1\n2024010101,2\n", 3, "under a minute");
     assert_refused(&NORD_POOL[..200], 3, "cut off");
     assert_refused(ENERGY_CHARTS.replace(", 7.5", ""), 1, "unix_seconds has 4 entries, but price has 3");
     assert_refused(ENTSOE_XML.replace("</Publication_MarketDocument>\n", ""), 42, "cut off");
     assert_refused(ENTSOE_XML.replacen(">2</position>", ">3</position>", 1), 14, "past the end");
+}
+
+#[test]
+fn times_that_end_their_intervals_are_not_taken_for_starts() {
+    let plain =
+        "Interval Ending (UTC),price\n2025-01-15 01:00,10\n2025-01-15 02:00,300\n2025-01-15 03:00,20\n";
+    for (text, start, end) in [
+        (fixture("ercot-hour-ending.csv"), "2025-01-15T06:00:00Z", "2025-01-15T09:00:00Z"),
+        (fixture("aemo-two-columns.csv"), "2025-01-14T14:00:00Z", "2025-01-14T15:30:00Z"),
+        (plain.into(), "2025-01-15T00:00:00Z", "2025-01-15T03:00:00Z"),
+    ] {
+        let series = with_column(text, None).unwrap();
+        assert_eq!([series.start(), series.end()].map(|time| time.to_string()), [start, end]);
+        assert_eq!(values(&series), [10.0, 300.0, 20.0]);
+    }
+}
+
+#[test]
+fn a_time_with_an_offset_goes_before_a_local_one() {
+    let Ok(Document::Carbon(series)) = read(fixture("rte-offset-ignored.csv")) else { panic!() };
+    assert_eq!(series.start().to_string(), "2025-01-15T09:00:00Z");
+}
+
+#[test]
+fn a_unit_is_found_in_what_a_reply_says_about_itself() {
+    let Ok(Document::Carbon(series)) = read(fixture("watttime.json")) else { panic!() };
+    assert_eq!(format!("{:.1}", series.unit.grams_per_kwh(series.intervals[0].price)), "453.6");
+    assert!(with_column(fixture("watttime.json"), None).unwrap_err().contains("emissions, not prices"));
 }
