@@ -10,6 +10,8 @@ fn crashed() -> Lab {
     let mut lab = Lab::up(NODES);
     lab.submit(COUNTED);
     lab.wait_for("cat slurm-1.out", "run");
+    // A controller that stops in good order leaves no write-ahead log.
+    lab.sh(&format!("kill -STOP {}; kill -KILL $(cat state/controller.pid)", lab.process_id("up")));
     lab.kill_up();
     lab
 }

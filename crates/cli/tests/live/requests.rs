@@ -20,7 +20,7 @@ fn a_job_that_asks_for_all_memory_leaves_none() {
 #[test]
 fn a_step_of_several_programs_is_refused() {
     let lab = Lab::up(NODES);
-    lab.refuses("srun -n1 touch a : -n1 touch b", "not supported");
+    lab.refuses("srun -n1 touch a : -n1 touch b", "cannot run several programs");
     lab.sh("test ! -e a");
 }
 
