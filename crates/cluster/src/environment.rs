@@ -300,6 +300,9 @@ impl Environment {
             0 => &launch.own_part().gpus,
             each => &launch.own_part().gpus[local_rank * each..][..each],
         };
+        if gpus.len() < launch.own_part().gpus.len() {
+            self.set("SLURM_STEP_GPUS", gpus.iter().join(","));
+        }
         self.describe_gpus(gpus, confinement);
     }
 

@@ -179,6 +179,10 @@ async fn run_step(client: &Client, given: &Srun, sized: StepRequest) -> Result<E
     let on_nodes =
         |pattern: &String| if pattern::varies_by_task(pattern) { pattern.clone() } else { String::new() };
     let arguments = given.command.iter().cloned().map(OsString::into_vec).collect();
+    let mut environment = given.streams.environment();
+    if given.label {
+        environment.push(b"SLURM_LABELIO=1".into());
+    }
     let request = StepRequest {
         nonce: ebbtide_cluster::nonce(),
         name: given.tasks.job_name.clone().unwrap_or_else(|| options::base_name(given.command[0].as_ref())),
@@ -187,7 +191,7 @@ async fn run_step(client: &Client, given: &Srun, sized: StepRequest) -> Result<E
             stderr: on_nodes(&setting.stderr),
             ..setting.clone()
         }),
-        payload: Some(Payload { script: Vec::new(), arguments, environment: given.streams.environment() }),
+        payload: Some(Payload { script: Vec::new(), arguments, environment }),
         // A shell is there to start other steps from.
         overlap: given.overlap || given.pty,
         kill_on_bad_exit: given.kill_on_bad_exit.is_some_and(|kill| kill != 0),

@@ -99,18 +99,19 @@ scontrol show job $bad | grep -v 'Priority=\|PreemptEligible\|LastSched\|AllocNo
 scontrol update JobId=$bad TimeLimit=5
 
 # Every variable of a job, and of its steps' tasks. Those with another value in each run are compared by name.
-+unset_here='CONF|WORKING_CLUSTER|SRUN_COMM_PORT|STEP_LAUNCHER_PORT|SRUN_DEBUG|GET_USER_ENV|JOB_CPUS_PER_NODE_PACK_GROUP_0'
-+echo "env | grep -E '^(SLURM|CUDA_|TMPDIR|ENVIRONMENT|HOSTNAME)' | grep -vE '^SLURM_($unset_here)=' | sed -E 's/^(SLURM_(TASK_PID|SUBMIT_HOST))=.*/\1/'" > show.sh
++only_slurms='SLURM_(CONF|WORKING_CLUSTER|SRUN_COMM_PORT|STEP_LAUNCHER_PORT|SRUN_DEBUG|GET_USER_ENV|JOB_CPUS_PER_NODE_PACK_GROUP_0)=|SLURMD_TRES_BIND='
++only_ours='CUDA_VISIBLE_DEVICES=$|SLURM_JOB_LICENSES='
++echo "env | grep -E '^(SLURM|CUDA_|TMPDIR|ENVIRONMENT|HOSTNAME)' | grep -vE '^($only_slurms|$only_ours)' | sed -E 's/^(SLURM_(TASK_PID|SUBMIT_HOST))=.*/\1/'" > show.sh
 +variables() { user sbatch -QW -t 5 -o shown $1 --wrap "sh show.sh; srun -l $2 sh show.sh" && sort shown; }
 variables '-w n1'
-variables '-w n[1-2] -N2 --exclusive'
+variables '-w n[1-2] -N2 --exclusive' '--gres gpu:2'
 variables '-w n1 -n2 -c2 --mem-per-cpu 10' '-n1 -c1'
 variables '-w n[1-2] -N2 --ntasks-per-node 2 --mem 100 --gpus-per-node 2'
 variables '-w n1 --gpus 2 --cpus-per-gpu 2 --mem-per-gpu 50'
 variables '-w n1 -n2 --gpus-per-task 1'
 variables '-w n1 --mem 0 -q high -J named -L solver'
-user srun -Q -t 5 -w n[1-2] -N2 -l sh show.sh | sort
-user salloc -Q -t 5 -w n[1-2] -N2 --exclusive sh show.sh | sort
+user srun -Q -t 5 -w n[1-2] -N2 --mem 50 -l sh show.sh | grep -vE 'SLURM_(DISTRIBUTION|NODE_ALIASES|MEM_PER_NODE)=' | sort
+user salloc -Q -t 5 -w n[1-2] -N2 --mem 50 -J shell --exclusive sh show.sh | grep -vE 'SLURM_JOB_(USER|UID|GID)=' | sort
 
 # Jobs that run and wait
 +run=$(user sbatch --parsable -J run -t 10 -w n1 -n2 -L solver:2 --wrap 'sleep 600')

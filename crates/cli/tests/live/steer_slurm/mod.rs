@@ -33,6 +33,11 @@ fn slurm(accounting: bool, settings: &str, lua: Option<&str>) -> (Lab, i64) {
     (lab, cheap_from)
 }
 
+/// Once steering has learned that jobs last a second, it holds them only if even that is worth a cent.
+fn very_dear_until(cheap_from: i64) -> String {
+    dear_until(cheap_from).replace(",900", ",900000")
+}
+
 fn field(job: impl std::fmt::Display, name: &str) -> String {
     format!("SLURM_TIME_FORMAT=%s squeue -hr -t all -j {job} -O {name}:0")
 }
@@ -59,6 +64,7 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
         "PartitionName=thrifty Nodes=ALL\nAccountingStorageEnforce=associations,qos",
         Some(choices),
     );
+    lab.write("prices.csv", &very_dear_until(cheap_from));
     lab.sh("sacctmgr -i add qos patient && sacctmgr -i add account green,plain && \
             sacctmgr -i add user daemon account=plain,green defaultaccount=plain qos=normal,patient && \
             sacctmgr -i add user bin account=plain adminlevel=operator");
@@ -140,6 +146,7 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
 #[ignore = "needs root, and Slurm"]
 fn steering_outlasts_a_restart_an_outage_and_the_end_of_its_prices() {
     let (mut lab, cheap_from) = slurm(false, "", Some("| sed 's/^local SECONDS = 120/local SECONDS = 8/'"));
+    lab.write("prices.csv", &very_dear_until(cheap_from));
     let forgotten = lab.submit(&format!("--comment ebbtide {JOB}"));
     assert_eq!(lab.sh(&field(forgotten, "State")), "PENDING");
     lab.wait_for(&field(forgotten, "State"), "COMPLETED");
@@ -147,7 +154,7 @@ fn steering_outlasts_a_restart_an_outage_and_the_end_of_its_prices() {
     lab.sh("for name in squeue sinfo sacct scontrol; do \
             printf '#!/bin/sh\\necho %s $1 >>asked\\nexec /usr/bin/%s \"$@\"\\n' $name $name >bin/$name; chmod +x bin/$name; done");
     let questions = |jobs: u32| {
-        lab.sh(&format!("sbatch --hold --array 1-{jobs} {JOB}; rm -f asked; {STEER} --all --once >/dev/null 2>&1; cat asked"))
+        lab.sh(&format!("sbatch -Q --hold --array 1-{jobs} {JOB}; rm -f asked; {STEER} --all --once >/dev/null 2>&1; cat asked"))
     };
     let asked = questions(1);
     assert_eq!(asked, questions(900));
@@ -160,7 +167,7 @@ fn steering_outlasts_a_restart_an_outage_and_the_end_of_its_prices() {
     let job = lab.submit(&format!("--comment ebbtide {JOB}"));
     lab.wait_for(&field(job, "EligibleTime"), &cheap_from.to_string());
     lab.signal("steer", "KILL");
-    lab.write("prices.csv", &dear_until(cheap_from + 3600));
+    lab.write("prices.csv", &very_dear_until(cheap_from + 3600));
     lab.start("steer", &steer);
     lab.wait_for(&field(job, "EligibleTime"), &(cheap_from + 3600).to_string());
 

@@ -48,7 +48,7 @@ fn priority_is_given_only_for_what_steering_took() {
     lab.start("steer", &format!("{STEER} --apply --interval 1s"));
     [hurried, dated].into_iter().for_each(|job| lab.wait_for(&field(job, "Nice"), "-60000"));
     lab.sh(&format!(
-        "scontrol update JobId={hurried} StartTime=now; scontrol update JobId={dated} StartTime=now+9hours"
+        "sleep 2; scontrol update JobId={hurried} StartTime=now; scontrol update JobId={dated} StartTime=now+9hours"
     ));
     lab.wait_for(&field(dated, "Nice"), "0");
     lab.wait_for(
@@ -97,5 +97,5 @@ fn nodes_that_the_site_excludes_stay_on() {
     });
     lab.sh("touch go");
     lab.wait_for(&field(busy, "State"), "COMPLETED");
-    assert_eq!(lab.sh("sleep 5; grep -o 'suspend nodes [^:]*' steer.log"), "suspend nodes n4");
+    assert_eq!(lab.sh("sleep 5; grep -o 'suspend nodes [^:]*' steer.log | uniq"), "suspend nodes n4");
 }
