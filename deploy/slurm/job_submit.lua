@@ -41,10 +41,10 @@ local function is_duration(text)
 end
 
 local function has_opted_in(job, partitions)
-    for word in string.gmatch(job.comment or "", "[^%s,;]+") do
+    for word in string.gmatch(job.comment or "", '[^%s,;"]+') do
         if word == WORD then return true end
         if word:sub(1, #WORD + 1) == WORD .. "=" then
-            local delay = word:sub(#WORD + 2):match('[^"]*')
+            local delay = word:sub(#WORD + 2)
             if is_duration(delay) then return delay:find("[1-9]") ~= nil end
             slurm.log_user("%s", "the job is not held: its delay cannot be read, and must be like " .. WORD .. "=6h")
             return false

@@ -1,6 +1,5 @@
 //! Follows a file of prices, and one of carbon intensity. Whatever is wrong with them, jobs run.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 
@@ -8,12 +7,10 @@ use anyhow::{Context, Result};
 use ebbtide_core::{Cluster, Gate, PriceInterval, Time};
 use ebbtide_formats::{ClusterFile, Error, PriceSeries, ReadOptions, Source, read_carbon, read_prices};
 
+use crate::memory::Memory;
 use crate::{Fetcher, KnownPrices, Subscription, Update};
 
 const POLL: std::time::Duration = std::time::Duration::from_secs(1);
-
-/// Where in the cache the last whole version of each price file is kept, for a start that finds it half written.
-const COPIES: &str = "price-files";
 
 /// Where a live cluster's prices come from.
 #[derive(Clone, Copy)]
@@ -55,28 +52,21 @@ impl PriceSource<'_> {
         if let Some((fetcher, feed)) = fetcher.zip(site.operation.feed.as_ref()) {
             keep_fresh(fetcher, std::time::Duration::from_secs(feed.every.seconds().unsigned_abs()));
         }
-        let copy = self.cache.join(COPIES).join(format!(
-            "{:08x}",
-            crc32c::crc32c(std::path::absolute(&path)?.as_os_str().as_encoded_bytes())
-        ));
-        if is_cut_from(&path, &copy) {
-            tracing::warn!(
-                "{} is only the start of what it was; the prices known so far stand",
-                path.display()
-            );
-            read_update(&copy, &site, is_fetched)
-                .into_iter()
-                .for_each(|update| _ = prices.take_in(update, now));
-        }
-        let first = watch(path, is_fetched, deliver, move |path| {
-            let update = read_update(path, &site, is_fetched)?;
-            if !is_fetched && !is_cut_from(path, &copy) {
-                // Without the copy, prices are only not remembered across a restart.
-                let _ = keep_copy(path, &copy);
+        let memory = Memory::of(&path, self.cache)?;
+        let first = watch(path, is_fetched, deliver, {
+            let memory = memory.clone();
+            move |path| {
+                let update = read_update(path, &site, is_fetched)?;
+                if !is_fetched {
+                    memory.keep(&update);
+                }
+                Some(update)
             }
-            Some(update)
         });
-        first.into_iter().for_each(|update| _ = prices.take_in(update, now));
+        let has_currency = |kept: &Update| matches!(kept, Update::Prices(_, currency) if self.site.currency.iter().all(|own| own == currency));
+        for update in memory.recall().filter(has_currency).into_iter().chain(first) {
+            prices.take_in(update, now);
+        }
         Ok(prices)
     }
 
@@ -155,20 +145,6 @@ impl PriceWatch {
         }
         is_outdated
     }
-}
-
-fn is_cut_from(file: &Path, copy: &Path) -> bool {
-    let length = |path: &Path| path.metadata().map_or(0, |own| own.len());
-    let read = |path: &Path| fs::read(path).unwrap_or_default();
-    length(file) < length(copy) && read(copy).starts_with(&read(file))
-}
-
-fn keep_copy(file: &Path, copy: &Path) -> std::io::Result<()> {
-    let directory = copy.with_file_name("");
-    fs::create_dir_all(&directory)?;
-    let mut draft = tempfile::NamedTempFile::new_in(directory)?;
-    std::io::copy(&mut fs::File::open(file)?, &mut draft)?;
-    Ok(draft.persist(copy).map(drop)?)
 }
 
 fn keep_fresh(fetcher: Fetcher, pause: std::time::Duration) {

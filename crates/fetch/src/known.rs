@@ -124,7 +124,7 @@ impl KnownPrices {
 }
 
 /// Lays `new` over `old`. Both are in order.
-fn overlay(old: &mut Vec<PriceInterval>, mut new: Vec<PriceInterval>) {
+pub(crate) fn overlay(old: &mut Vec<PriceInterval>, mut new: Vec<PriceInterval>) {
     // A file that ends early may end within its last number.
     let known_end = old.last().map(|last| last.end);
     new.pop_if(|last| known_end.is_some_and(|end| last.end < end));

@@ -7,6 +7,7 @@ mod client;
 mod clock;
 mod following;
 mod known;
+mod memory;
 mod pace;
 mod prices;
 mod service;

@@ -18,9 +18,10 @@ pub fn is_gpu(resource: &str) -> bool {
 
 /// The thousandths of a card in a MIG slice whose name has its profile, like `1g.10gb` or `a100_3g.20gb`.
 pub fn mig_share(model: &str) -> Option<u32> {
-    let (before, after) = model.rsplit_once("g.")?;
+    let model = model.to_lowercase();
+    let (before, size) = model.rsplit_once("gb")?.0.rsplit_once('g')?;
     let slices = before.chars().last()?.to_digit(10).filter(|slices| (1..=7).contains(slices))?;
-    let gigabytes: u32 = after.split_once("gb")?.0.parse().ok()?;
+    let gigabytes: u32 = size.trim_start_matches(['.', '_', '-']).parse().ok()?;
     // The A30 and the RTX PRO 6000 have four slices, of 6 and 24 GB. The others have seven.
     let in_a_card = if [6 * slices, 24 * slices].contains(&gigabytes) { 4 } else { 7 };
     Some((1000 * slices / in_a_card).min(1000))

@@ -59,8 +59,7 @@ pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result
     let placement = placement
         .context("a learned placement does not work on Kubernetes; change it in the cluster file")?;
     let mut prices = options.has_prices.then(|| PriceWatch::new(options.source, now())).transpose()?;
-    let mut config =
-        kube::Config::infer().await.context("found neither a KUBECONFIG nor a service account")?;
+    let mut config = kube::Config::infer().await.context("found no usable KUBECONFIG or service account")?;
     config.default_retry = false;
     config.proxy_url = config.proxy_url.take().and_then(|proxy| as_kubectl_takes(proxy, &config.cluster_url));
     let namespace = options.lease_namespace.unwrap_or(config.default_namespace.clone());
@@ -81,8 +80,8 @@ pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result
                                 tracing::warn!("the clock has been stepped by {:+.0} s, so all is read afresh", step.as_seconds());
                             }
             () = watch::all(&client, name, changes) => {}
-                            () = lead(&client, name, site, placement, prices.as_mut(), inbox) => {}
-                        }
+                () = lead(&client, name, site, placement, prices.as_mut(), inbox) => {}
+            }
         }
     };
     let outcome: Result<()> = tokio::select! {

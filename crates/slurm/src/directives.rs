@@ -11,6 +11,9 @@ use anyhow::{Context, Result, bail};
 /// The options of each component of a job, in order.
 pub(crate) type Components = Vec<Vec<OsString>>;
 
+/// Slurm looks for the lines of PBS and LSF until it has passed this many commands.
+const FOREIGN_REACH: usize = 100;
+
 /// Those before the first command. `#SBATCH hetjob` begins a component, and `check` judges each line's options.
 pub(crate) fn read(
     script: &[u8],
@@ -19,25 +22,33 @@ pub(crate) fn read(
     check: impl Fn(&[OsString]) -> Result<()>,
 ) -> Result<Components> {
     let lines = (1..).zip(script.split(|&byte| byte == b'\n'));
-    let header = lines.take_while(|(_, line)| line.trim_ascii().first().is_none_or(|&first| first == b'#'));
+    let within = |most_commands: usize| {
+        let mut commands = 0;
+        lines.clone().take_while(move |(_, line)| {
+            commands += usize::from(line.trim_ascii().first().is_some_and(|&first| first != b'#'));
+            commands <= most_commands
+        })
+    };
     let options = |number: u64, text: &[u8], translate: Translator| {
         let words = shlex::bytes::split(text.trim_ascii()).context("a quote is left open");
         let words = words.and_then(|words| translate(words.into_iter().map(OsString::from_vec).collect()));
         let checked = words.and_then(|words| check(&words).map(|()| words));
         checked.with_context(|| format!("{}, line {number}", name.display()))
     };
-    let foreign = |prefix: &str, translate: Translator| {
+    let foreign = |prefix: &str, reach: usize, translate: Translator| {
         let mut all = Vec::new();
-        for (number, line) in header.clone() {
-            if let Some(text @ [b' ' | b'\t', ..]) = line.strip_prefix(prefix.as_bytes()) {
+        for (number, line) in within(reach) {
+            if let Some(text) = line.strip_prefix(prefix.as_bytes())
+                && text.trim_ascii().starts_with(b"-")
+            {
                 all.extend(options(number, text, translate)?);
             }
         }
         anyhow::Ok(all)
     };
-    // CraneSched spells its options as Slurm does.
-    let mut components = vec![foreign("#CBATCH", Ok)?];
-    for (number, line) in header.clone() {
+    // CraneSched spells its options as Slurm does, and so did Slurm's own older prefix.
+    let mut components = vec![[foreign("#CBATCH", 0, Ok)?, foreign("#SLURM", 0, Ok)?].concat()];
+    for (number, line) in within(0) {
         match line.strip_prefix(b"#SBATCH") {
             Some(text) if text.trim_ascii().eq_ignore_ascii_case(b"hetjob") => components.push(Vec::new()),
             Some(text) => {
@@ -48,8 +59,8 @@ pub(crate) fn read(
     }
     if !ignores_pbs && !components[0].iter().any(|word| word == "--ignore-pbs") {
         let hint = "sbatch reads #PBS and #BSUB lines unless it is given --ignore-pbs";
-        components[0].extend(foreign("#BSUB", from_lsf).context(hint)?);
-        components[0].extend(foreign("#PBS", from_pbs).context(hint)?);
+        components[0].extend(foreign("#BSUB", FOREIGN_REACH, from_lsf).context(hint)?);
+        components[0].extend(foreign("#PBS", FOREIGN_REACH, from_pbs).context(hint)?);
     }
     Ok(components)
 }

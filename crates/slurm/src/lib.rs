@@ -83,10 +83,19 @@ pub fn run(name: &str, words: &[OsString]) -> Option<ExitCode> {
         }
         exit => {
             tell(name, format_args!("error: {error:#}"));
-            if matches!(exit, Some(arguments::Exit::BadTime(_))) { 255 } else { 1 }
+            if matches!(exit, Some(arguments::Exit::BadTime(_))) { 255 } else { error_status(name) }
         }
     });
     Some(ExitCode::from(status as u8))
+}
+
+/// The commands that run jobs can be told to tell their own errors from a job's.
+fn error_status(command: &str) -> i32 {
+    let chosen = std::env::var("SLURM_EXIT_ERROR").ok().and_then(|text| text.parse().ok());
+    match chosen {
+        Some(status @ 1..=255) if ["salloc", "sbatch", "srun"].contains(&command) => status,
+        _ => 1,
+    }
 }
 
 /// Writes a line to standard error. If that fails, there is nowhere left to say so.

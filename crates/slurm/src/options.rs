@@ -236,8 +236,11 @@ impl Tasks {
     pub(crate) fn setting(&self, streams: Option<&Streams>) -> Result<Setting> {
         // The system call can only swap it, which another thread would notice.
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let mask =
-            status.lines().find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok());
+        let own_mask = status.lines().find_map(|line| line.strip_prefix("Umask:"));
+        let mask = std::env::var("SLURM_UMASK").unwrap_or(own_mask.unwrap_or("022").into());
+        let umask = u32::from_str_radix(mask.trim(), 8).ok().filter(|&mask| mask <= 0o777);
+        let umask =
+            umask.ok_or_else(|| anyhow::anyhow!("the variable SLURM_UMASK is not a mask like 0022"))?;
         let pattern = |pick: fn(&Streams) -> &Option<String>| match streams
             .and_then(|streams| pick(streams).as_deref())
         {
@@ -250,7 +253,7 @@ impl Tasks {
             stdout: pattern(|streams| &streams.output),
             stderr: pattern(|streams| &streams.error),
             append: streams.is_some_and(|streams| streams.open_mode.as_deref() == Some("append")),
-            umask: mask.unwrap_or(0o022),
+            umask,
         })
     }
 }

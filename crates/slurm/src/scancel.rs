@@ -12,6 +12,7 @@ use nix::sys::signal::Signal;
 
 use crate::jobs::Selection;
 use crate::values::{self, States, Targets};
+use crate::{arguments, variables};
 
 /// Cancel jobs or steps, or send them a signal
 #[derive(Parser)]
@@ -49,7 +50,7 @@ pub(crate) struct Scancel {
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let given: Scancel = crate::arguments::parse(words)?;
+    let given: Scancel = arguments::parse(&variables::before::<Scancel>(variables::SCANCEL, words)?)?;
     let filter = Filter {
         targets: given.ids.into_iter().flat_map(|targets| targets.0).collect(),
         names: given.name,

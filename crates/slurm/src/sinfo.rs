@@ -167,7 +167,9 @@ pub(crate) async fn view() -> Result<ClusterView> {
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let (given, cluster): (Sinfo, _) = (crate::arguments::parse(words)?, view().await?);
+    let given: Sinfo =
+        crate::arguments::parse(&crate::variables::before::<Sinfo>(crate::variables::SINFO, words)?)?;
+    let cluster = view().await?;
     if given.reservation {
         return printing::print(&reservations(&cluster.reservations, given.noheader)).map(|()| 0);
     } else if given.json {

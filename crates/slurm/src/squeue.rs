@@ -13,6 +13,7 @@ use crate::listing::each_job;
 use crate::printing::{self, Printer, Units, or, short_clock, time};
 use crate::template::{Field, Template};
 use crate::values::{self, States, Targets};
+use crate::{arguments, variables};
 
 const DEFAULT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
@@ -173,7 +174,7 @@ pub(crate) struct Squeue {
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let given: Squeue = crate::arguments::parse(words)?;
+    let given: Squeue = arguments::parse(&variables::before::<Squeue>(variables::SQUEUE, words)?)?;
     let usual_states = if given.start { &State::LIVE[..1] } else { &State::LIVE[..] };
     let filter = Filter {
         targets: given.jobs.into_iter().flat_map(|targets| targets.0).collect(),

@@ -13,7 +13,7 @@ use crate::arguments;
 
 /// Each variable's name after its prefix, with its option where that is spelled otherwise.
 const OF_ANY_COMMAND: &str = "ACCOUNT ACCTG_FREQ BURST_BUFFER=bb CLUSTERS CLUSTER_CONSTRAINT CONSTRAINT CORE_SPEC
-    DELAY_BOOT EXCLUSIVE GPU_BIND GPU_FREQ GPUS_PER_SOCKET GRES GRES_FLAGS HINT MEM_BIND NETWORK NO_KILL OVERCOMMIT
+    CPU_FREQ_REQ=cpu-freq DELAY_BOOT EXCLUSIVE GPU_BIND GPU_FREQ GPUS_PER_SOCKET GRES GRES_FLAGS HINT MEM_BIND NETWORK NO_KILL OVERCOMMIT
     PARTITION POWER PROFILE QOS REQ_SWITCH=switches RESERVATION SIGNAL SPREAD_JOB THREAD_SPEC THREADS_PER_CORE
     TIMELIMIT=time TRES_BIND USE_MIN_NODES WCKEY";
 /// Within a job, srun finds these set to what the job has.
@@ -23,7 +23,7 @@ const OF_SBATCH: &str =
     "ARRAY_INX=array BATCH CONTAINER DISTRIBUTION ERROR EXPORT GET_USER_ENV IGNORE_PBS INPUT JOB_NAME
     NO_REQUEUE OPEN_MODE OUTPUT REQUEUE WAIT";
 const OF_SALLOC: &str = "CONTAINER IMMEDIATE KILL_CMD=kill-command";
-const OF_SRUN: &str = "BCAST CPU_BIND CPU_FREQ_REQ=cpu-freq EPILOG EXACT EXPORT_ENV=export KILL_BAD_EXIT=kill-on-bad-exit
+const OF_SRUN: &str = "BCAST CPU_BIND EPILOG EXACT EXPORT_ENV=export HOSTFILE=nodefile KILL_BAD_EXIT=kill-on-bad-exit
     LABELIO=label MPI_TYPE=mpi NTASKS_PER_CORE OPEN_MODE OVERLAP PROLOG REMOTE_CWD=chdir RESV_PORTS SRUN_MULTI=multi-prog
     STDERRMODE=error STDINMODE=input STDOUTMODE=output TASK_EPILOG TASK_PROLOG UNBUFFEREDIO=unbuffered WAIT WORKING_DIR=chdir";
 const OF_SRUN_ALONE: &str = "CONTAINER CPUS_PER_TASK ERROR EXPORT_ENV=export INPUT OUTPUT";
@@ -31,19 +31,41 @@ const OF_A_NEW_JOB: &str =
     "CPUS_PER_TASK DEPENDENCY JOB_NAME NNODES=nodes JOB_NUM_NODES=nodes NPROCS=ntasks NTASKS
     NTASKS_PER_GPU NTASKS_PER_NODE";
 /// An option on the command line also sets aside the variables of those that it conflicts with.
-const RIVALS: [&[&str]; 3] =
-    [&["mem", "mem-per-cpu", "mem-per-gpu"], &["cpus-per-task", "cpus-per-gpu"], &["requeue", "no-requeue"]];
+const RIVALS: [&[&str]; 5] = [
+    &["mem", "mem-per-cpu", "mem-per-gpu"],
+    &["cpus-per-task", "cpus-per-gpu"],
+    &["requeue", "no-requeue"],
+    &["user", "me"],
+    &["Format", "format", "long", "start", "steps"],
+];
 const NOT_WITH_A_TERMINAL: [&str; 4] = ["label", "output", "error", "input"];
 
 /// Lists of variables, each with its prefix.
 pub(crate) type Table = [(&'static str, &'static str)];
 
-pub(crate) const SBATCH: &Table =
-    &[("SLURM_", "CLUSTERS HINT"), ("SBATCH_", OF_ANY_COMMAND), ("SBATCH_", OF_SIZE), ("SBATCH_", OF_SBATCH)];
-pub(crate) const SALLOC: &Table =
-    &[("SLURM_", "CLUSTERS HINT"), ("SALLOC_", OF_ANY_COMMAND), ("SALLOC_", OF_SIZE), ("SALLOC_", OF_SALLOC)];
-pub(crate) const SRUN_IN_A_JOB: &Table =
-    &[("SLURM_", OF_ANY_COMMAND), ("SLURM_", OF_SRUN), ("SRUN_", OF_SRUN_ALONE)];
+pub(crate) const SBATCH: &Table = &[
+    ("SLURM_", "CLUSTERS HINT HOSTFILE=nodefile"),
+    ("SBATCH_", OF_ANY_COMMAND),
+    ("SBATCH_", OF_SIZE),
+    ("SBATCH_", OF_SBATCH),
+];
+pub(crate) const SALLOC: &Table = &[
+    ("SLURM_", "CLUSTERS HINT HOSTFILE=nodefile"),
+    ("SALLOC_", OF_ANY_COMMAND),
+    ("SALLOC_", OF_SIZE),
+    ("SALLOC_", OF_SALLOC),
+];
+pub(crate) const SRUN_IN_A_JOB: &Table = &[
+    ("SLURM_", OF_ANY_COMMAND),
+    ("SLURM_", OF_SRUN),
+    ("SLURM_", "STEP_GRES=gres"),
+    ("SRUN_", OF_SRUN_ALONE),
+];
+pub(crate) const SCANCEL: &Table =
+    &[("SCANCEL_", "ACCOUNT BATCH FULL INTERACTIVE NAME PARTITION QOS STATE USER WCKEY")];
+pub(crate) const SINFO: &Table = &[("SINFO_", "ALL PARTITION")];
+pub(crate) const SQUEUE: &Table =
+    &[("SQUEUE_", "ACCOUNT ALL ARRAY FORMAT2=Format LICENSES NAMES=name PARTITION QOS STATES USERS=user")];
 pub(crate) const SRUN: &Table = &[
     ("SLURM_", OF_ANY_COMMAND),
     ("SLURM_", OF_SIZE),
@@ -65,21 +87,26 @@ pub(crate) fn before<T: Parser>(table: &Table, words: &[OsString]) -> Result<Vec
     for (prefix, entry) in
         table.iter().flat_map(|&(prefix, list)| list.split_whitespace().map(move |entry| (prefix, entry)))
     {
-        let (name, option) = entry.split_once('=').unwrap_or((entry, entry));
-        let (name, option) = (format!("{prefix}{name}"), option.to_lowercase().replace('_', "-"));
+        let (name, option) = match entry.split_once('=') {
+            Some((name, option)) => (name, option.into()),
+            None => (entry, entry.to_lowercase().replace('_', "-")),
+        };
+        let name = format!("{prefix}{name}");
         let Some(value) = std::env::var_os(&name) else { continue };
         let rivals = RIVALS.into_iter().find(|rivals| rivals.contains(&option.as_str())).unwrap_or_default();
         let yields_to_terminal = NOT_WITH_A_TERMINAL.contains(&option.as_str()) && is_given("pty");
         if is_given(&option) || rivals.iter().any(|rival| is_given(rival)) || yields_to_terminal {
             continue;
         }
-        let is_flag = argument(&option).is_some_and(|own| !own.get_action().takes_values());
+        let is_flag = argument(&option).is_none_or(|own| !own.get_action().takes_values());
+        if value.is_empty() && argument(&option).is_none() {
+            continue;
+        }
         let Some(word) = spell(&option, is_flag, value) else { continue };
-        // A word must follow, since srun needs a command.
         let unknown = || anyhow::anyhow!("the option --{option} is not supported");
         let checked = argument(&option)
             .ok_or_else(unknown)
-            .and_then(|_| arguments::matches::<T>(&[word.clone(), "true".into()]));
+            .and_then(|_| arguments::matches::<T>(&[std::slice::from_ref(&word), words].concat()));
         checked.with_context(|| format!("the variable {name}"))?;
         options.push(word);
     }
@@ -90,8 +117,9 @@ pub(crate) fn before<T: Parser>(table: &Table, words: &[OsString]) -> Result<Vec
 fn spell(option: &str, is_flag: bool, value: OsString) -> Option<OsString> {
     let text = value.to_string_lossy().to_lowercase();
     let value = match (option, text.as_str()) {
-        (_, "0" | "no") if is_flag => return None,
-        (_, "" | "yes") | ("exclusive", "exclusive") if is_flag => return Some(format!("--{option}").into()),
+        (_, "0" | "no" | "false" | "f") if is_flag => return None,
+        (_, "yes" | "true" | "t") if is_flag => return Some(format!("--{option}").into()),
+        (_, "") | ("exclusive", "exclusive") if is_flag => return Some(format!("--{option}").into()),
         _ if is_flag && text.parse::<u32>().is_ok() => return Some(format!("--{option}").into()),
         (_, "") => return None,
         ("open-mode", "a") => "append".into(),

@@ -6,6 +6,13 @@ use crate::support::{Sandbox, number};
 fn a_resized_job_counts_each_size_for_its_own_time() {
     let result = Sandbox::new().json("replay resized-job.txt");
     assert_eq!([&result["workload"]["core_hours"], &result["cluster"]["cores"]].map(number), [2112.0, 288.0]);
+    let sandbox = Sandbox::new();
+    let whole = sandbox.read("resized-job.txt");
+    sandbox.write(
+        "later.txt",
+        whole.lines().filter(|row| !row.ends_with("RESIZING")).collect::<Vec<_>>().join("\n"),
+    );
+    assert_eq!(number(&sandbox.json("inspect later.txt")["core_hours"]), 64.0);
 }
 
 #[test]
@@ -25,6 +32,10 @@ fn seven_mig_slices_are_one_card() {
         [&sandbox.json("inspect inferred.toml")["gpus"], &result["runs"][0]["makespan_s"]].map(number),
         [1.0, 3600.0]
     );
+    for profile in ["a100_1g_10gb", "1G10GB"] {
+        sandbox.write("renamed.txt", sandbox.read("mig-slices.txt").replace("1g.10gb", profile));
+        assert!(number(&sandbox.json("inspect renamed.txt")["gpu_hours"]) <= 1.0, "{profile}");
+    }
     let watts = "watts = { busy = 0, idle = 0, per_gpu = 1000 }";
     sandbox.write(
         "card.toml",

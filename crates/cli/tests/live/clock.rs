@@ -35,6 +35,11 @@ fn time_limits_and_run_times_go_by_the_time_that_has_passed() {
             &steps.to_string(),
         );
     }
+    lab.kill_up();
+    lab.sh("echo 7200 > offset");
+    lab.start_up("env LD_PRELOAD=$PWD/clock.so");
+    lab.sh("echo 0 > next; mv next offset");
+    lab.wait_for("scontrol ping > /dev/null; grep -c 'clock has been stepped' up.log", "2");
     let later = lab.submit("--begin now+600 --wrap true");
     lab.run("sbatch -W -J short -t 0:02 --wrap 'sleep 100'; touch go");
     lab.wait_for("sacct -nXPD -S 2020-01-01 -o State | xargs", "COMPLETED TIMEOUT");

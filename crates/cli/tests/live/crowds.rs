@@ -46,4 +46,6 @@ fn one_user_cannot_fill_the_queue() {
 
     let lab = Lab::up(&format!("{NODES}[controller]\nmax_jobs_per_user = 2"));
     lab.refuses(&format!("{FIRST} sbatch -H -a 1-3 --wrap true"), "may have 2 jobs");
+    lab.sh(&format!("{FIRST} sh -c 'sbatch -H --wrap true; scancel 1; sbatch -H -a 1-2 --wrap true'"));
+    lab.refuses(&format!("{FIRST} scontrol requeuehold 1"), "The queue is full");
 }

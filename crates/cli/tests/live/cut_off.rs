@@ -18,7 +18,7 @@ fn cut_off(settings: &str, options: &str) -> Lab {
     for node in ["n1", "n2"] {
         let agent = format!("ebbtide agent --state {node} --name {node} --controller {address}");
         // Only a node on another host is ever switched off.
-        let elsewhere = if settings.contains("off_command") {
+        let elsewhere = if settings.contains("echo off") {
             format!("unshare --uts sh -c 'hostname {node}; exec \"$@\"' -")
         } else {
             String::new()
@@ -30,6 +30,14 @@ fn cut_off(settings: &str, options: &str) -> Lab {
     lab.wait_for("cat runs", "n1");
     lab.signal("agent-n1", "KILL");
     lab
+}
+
+/// `meanwhile` runs while it is down.
+fn restart_controller(lab: &mut Lab, meanwhile: &str) {
+    let command = lab.sh(&format!("xargs -0 < /proc/{}/cmdline", lab.process_id("controller")));
+    lab.signal("controller", "KILL");
+    lab.sh(meanwhile);
+    lab.start("controller", &command);
 }
 
 #[track_caller]
@@ -44,10 +52,7 @@ fn assert_waits(lab: &Lab) {
 fn it_runs_again_once_the_agent_has_stopped_the_first_run_even_over_a_restart() {
     let mut lab = cut_off("", "");
     assert_waits(&lab);
-    let address =
-        lab.sh(&format!("tr '\\0' '\\n' < /proc/{}/cmdline | tail -n 1", lab.process_id("controller")));
-    lab.signal("controller", "KILL");
-    lab.start("controller", &format!("ebbtide controller --cluster cluster.toml --listen {address}"));
+    restart_controller(&mut lab, "true");
     assert_waits(&lab);
     lab.start("agent-n1", "ebbtide agent --state n1");
     lab.wait_for_job(1, "State", "NODE_FAIL\nCOMPLETED");
@@ -95,4 +100,42 @@ fn a_site_may_choose_to_requeue_at_the_timeout_as_slurm_does() {
     let lab = cut_off("requeue_on_timeout = true", "");
     lab.wait_for("xargs < runs", "n1 overlap n2");
     lab.sh("touch go; flock lock true");
+}
+
+#[test]
+fn the_controllers_own_host_is_not_switched_off_to_end_a_run_even_after_a_restart() {
+    let mut lab =
+        cut_off("[power]\nidle_timeout = '1h'\non_command = 'true'\noff_command = 'touch switched'", "");
+    assert_waits(&lab);
+    restart_controller(&mut lab, "true");
+    assert_waits(&lab);
+    lab.sh("test ! -e switched; touch go; flock lock true");
+}
+
+#[test]
+fn an_agent_that_has_lost_track_of_a_run_cannot_say_that_it_is_over() {
+    let mut lab = cut_off("", "");
+    let address =
+        lab.sh(&format!("xargs -0 -n 1 < /proc/{}/cmdline | tail -n 1", lab.process_id("controller")));
+    lab.start(
+        "agent-new",
+        &format!("ebbtide agent --state new --name n1 --controller {address} --token $(ebbtide token n1)"),
+    );
+    lab.wait_for("sinfo -h -o '%t %N'", "idle n[1-2]");
+    lab.run("scontrol requeue 1");
+    assert_waits(&lab);
+    lab.sh("touch go; flock lock true");
+}
+
+#[test]
+fn after_a_restore_a_job_waits_even_for_a_node_that_was_down_in_the_backup() {
+    let mut lab = cut_off("", "");
+    assert_waits(&lab);
+    lab.sh("scontrol hold 1; scontrol update NodeName=n1 State=DOWN Reason=repair; ebbtide backup copy.db");
+    restart_controller(&mut lab, "rm -r state/controller; ebbtide restore copy.db");
+    lab.wait_for("sinfo -h -n n2 -o %t", "idle");
+    lab.sh("scontrol release 1");
+    assert_waits(&lab);
+    lab.sh(&format!("touch go; flock lock true; {}", REASON.rsplit_once(": ").unwrap().1));
+    lab.wait_for("xargs < runs", "n1 n2");
 }

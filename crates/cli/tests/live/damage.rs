@@ -26,6 +26,7 @@ fn a_controller_refuses_a_damaged_database_and_changes_nothing() {
         ("truncate -s -100 state.db", "is damaged: it ends within a page"),
         (": > state.db-wal", "state.db"),
         ("truncate -s -5000 state.db-wal", "lacks its last"),
+        (": > state.db-wal; : > commits", "commits is damaged"),
         ("rm state.db*", "state.db"),
     ] {
         let sums = "cd state/controller; cksum commits $(find . -name state.db -o -name '*-wal' -size +0)";

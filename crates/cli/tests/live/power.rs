@@ -112,11 +112,14 @@ fn a_price_file_that_is_cut_short_takes_back_no_price_even_over_a_restart() {
     let before = lab.sh(state);
     assert!(before.starts_with("HeldForPrice"), "{before}");
     // The controller looks at the file each second.
-    lab.sh("sed -i '203,$d' prices.csv; sleep 3");
+    lab.sh("sed -i '1d; 203,$d' prices.csv; sleep 3");
     assert_eq!(lab.sh(state), before);
-    lab.kill_up();
-    lab.start_up("");
-    assert_eq!(lab.sh(state), before);
+    for change in ["true", "echo broken > prices.csv", "rm prices.csv"] {
+        lab.kill_up();
+        lab.sh(change);
+        lab.start_up("");
+        assert_eq!(lab.sh(state), before, "{change}");
+    }
 }
 
 #[test]

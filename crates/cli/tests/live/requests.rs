@@ -33,6 +33,7 @@ fn the_lines_of_other_schedulers_are_read_or_refused() {
     };
     assert_eq!(lab.sh(&submit("#CBATCH -J crane\n#CBATCH --time 5 -c 2", "")), "crane 5:00 2");
     assert_eq!(lab.sh(&submit("#PBS -N pbs\n#PBS -l walltime=1:00:00,nodes=2:ppn=3", "")), "pbs 1:00:00 6");
+    assert_eq!(lab.sh(&submit("#SLURM -J old\nset -e\n#PBS-l walltime=60", "")), "old 1:00 1");
     assert_eq!(lab.sh(&submit("#BSUB -J lsf\n#BSUB -W 1:30 -n 4", "")), "lsf 1:30:00 4");
     assert_eq!(lab.sh(&submit("#PBS -l place=scatter", "--ignore-pbs")), "job.sh UNLIMITED 1");
     lab.refuses("sbatch job.sh", "job.sh, line 2: the resource place is not supported");
@@ -54,6 +55,24 @@ fn a_variable_that_stands_for_an_option_acts_or_is_refused() {
         "SBATCH_NETWORK=x sbatch --wrap true",
         "the variable SBATCH_NETWORK: the option --network is not supported",
     );
+}
+
+#[test]
+fn variables_narrow_what_is_listed_and_cancelled() {
+    let lab = Lab::up(NODES);
+    lab.sh(&format!("sbatch -J running {WAIT}; sbatch -J held -H {WAIT}"));
+    assert_eq!(
+        lab.sh(
+            "SQUEUE_STATES=PD SQUEUE_FORMAT2=Name squeue -h; SQUEUE_NAMES=held squeue -h -n running -o %i"
+        )
+        .split_whitespace()
+        .collect::<Vec<_>>(),
+        ["held", "1"]
+    );
+    lab.refuses("SCANCEL_INTERACTIVE=true scancel --me", "SCANCEL_INTERACTIVE");
+    lab.sh("SCANCEL_NAME=other scancel --me; SCANCEL_INTERACTIVE=false SCANCEL_STATE=PENDING scancel --me");
+    assert_eq!(lab.sh("squeue -h -o %j; SLURM_UMASK=0077 srun -Q sh -c umask"), "running\n0077");
+    assert_eq!(lab.run("SLURM_EXIT_ERROR=42 SLURM_HOSTFILE=hosts srun true").0, 42);
 }
 
 #[test]

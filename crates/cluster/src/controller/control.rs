@@ -153,6 +153,9 @@ impl Controller {
                         "Requested operation is presently disabled: the job is interactive, or has --no-requeue",
                     );
                 }
+                if state.is_final() && self.check_capacity(caller, &spec, 1).is_err() {
+                    return Err("The queue is full");
+                }
                 self.requeue_on_request(id)?;
                 if action == Action::RequeueHold {
                     self.jobs.edit(id).set_hold(own_hold);

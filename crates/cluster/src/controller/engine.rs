@@ -41,6 +41,7 @@ pub(super) fn run(
 ) -> Result<()> {
     let mut batch = Vec::new();
     let mut clocks = ClockReading::take();
+    controller.follow_outage()?;
     loop {
         if let Some(step) = clocks.retake() {
             controller.follow_step(step);

@@ -133,6 +133,7 @@ impl Controller {
         };
         // It must come before any order, and depends on nothing that is yet to be committed.
         self.nodes[id as usize].send(Order { kind: Some(order::Kind::Welcome(welcome)) });
+        self.note_kept_on(id);
         self.reconcile(id, &hello.steps);
         self.notice_link(id, has_restarted);
         self.review_node(id);
@@ -152,15 +153,26 @@ impl Controller {
             Some(report::Kind::Health(failure)) => self.note_health(id, &failure),
             Some(report::Kind::HasLogins(has_logins)) => {
                 link.has_logins = has_logins;
+                self.note_kept_on(id);
                 self.review_node(id);
             }
         }
     }
 
+    /// It is stored, since it must be known of a node that is out of reach.
+    fn note_kept_on(&mut self, id: NodeId) {
+        let node = &mut self.nodes[id as usize];
+        let is_kept_on =
+            node.link.as_ref().is_some_and(|link| link.has_logins || link.host == self.site.own_host);
+        if node.record.was_kept_on != is_kept_on {
+            node.record.was_kept_on = is_kept_on;
+            self.store.put_node(&node.record);
+        }
+    }
+
     fn unlink(&mut self, id: NodeId) {
         let node = &mut self.nodes[id as usize];
-        if let Some(link) = node.link.take() {
-            node.was_kept_on = link.has_logins || link.host == self.site.own_host;
+        if node.link.take().is_some() {
             node.silent_since = self.now;
         }
         self.drop_exchanges(id);

@@ -24,8 +24,7 @@ pub(super) struct Node {
     pub(super) is_wanted: bool,
     /// What the core has been told.
     pub(super) is_open: bool,
-    /// Whether it was the controller's host, or had logins, when it was last in touch.
-    pub(super) was_kept_on: bool,
+
     pub(super) jobs: BTreeSet<u64>,
     /// The jobs that have a stray here.
     pub(super) strays: BTreeSet<u64>,
@@ -53,7 +52,7 @@ impl Node {
             spared_until: now,
             is_wanted: false,
             is_open: true,
-            was_kept_on: false,
+
             strays: BTreeSet::new(),
             unwanted: Vec::new(),
             jobs,

@@ -38,6 +38,7 @@ impl Controller {
             self.report_usage();
         }
         self.store.put(Shelf::Cluster, RECORD, &self.totals);
+        self.note_clocks();
         self.start_meter();
     }
 

@@ -33,10 +33,14 @@ impl Controller {
             }
             records.insert(record.name.clone(), record);
         }
+        // A node that the backup has no record of may have joined since.
+        let is_unchecked = restore::has_been_restored(&store)?;
         let node = |(id, name): (NodeId, &String)| {
-            let mut record = records
-                .remove(name)
-                .unwrap_or_else(|| NodeRecord { name: name.clone(), ..NodeRecord::default() });
+            let mut record = records.remove(name).unwrap_or_else(|| NodeRecord {
+                name: name.clone(),
+                is_unchecked,
+                ..NodeRecord::default()
+            });
             record.is_off &= site.file.operation.power_commands.is_some();
             Node::new(record, site.hardware(id).gpus, now)
         };

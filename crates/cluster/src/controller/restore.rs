@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::overview;
 use super::storage::{self, PRIVATE};
 use super::store::{Location, Shelf, Store};
-use crate::protocol::node_record::Service;
+
 use crate::protocol::{NodeRecord, Totals};
 use crate::state_dir::StateDir;
 
@@ -43,7 +43,8 @@ impl fmt::Display for Restored {
         }
         writeln!(
             formatter,
-            "Jobs that were submitted after it are lost. New ones get ids from {}.",
+            "Jobs that were submitted after it are lost. Nodes stop each run that has started, or has begun or ended \
+             a step, since then: to let those finish, wait before you start the controller. New ones get ids from {}.",
             self.next_id
         )
     }
@@ -51,6 +52,10 @@ impl fmt::Display for Restored {
 
 pub(super) fn next_id(store: &Store) -> Result<u64> {
     Ok((store.last_job()? + 1).max(store.get(Shelf::Cluster, FIRST_JOB)?.unwrap_or(0)))
+}
+
+pub(super) fn has_been_restored(store: &Store) -> Result<bool> {
+    Ok(store.get::<u64>(Shelf::Cluster, FIRST_JOB)?.is_some())
 }
 
 /// Fills a controller's new state directory from a backup, or with `url` a database that the directory then uses.
@@ -83,9 +88,9 @@ fn allow_for_the_gap(backup: &Store, target: &mut Store) -> Result<Restored> {
     // A standby's directory still knows of the commits that were lost.
     target.set_commits(backup.commits()? + skip);
 
+    // Even one that was down may have been brought back since.
     for (_, node) in backup.all::<NodeRecord>(Shelf::Node)? {
-        let is_unchecked = !node.fingerprint.is_empty() && node.service() != Service::Down;
-        target.put_node(&NodeRecord { is_unchecked, ..node });
+        target.put_node(&NodeRecord { is_unchecked: true, ..node });
     }
     let mut runs = backup.current_runs()?.into_iter().filter(|run| !run.state().is_final()).peekable();
     let mut unfinished = Vec::new();

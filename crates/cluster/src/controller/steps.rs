@@ -234,7 +234,9 @@ impl Controller {
         let name = self.site.names[node as usize].clone();
         self.amend_strays(node, |job, stray| stray.is_beyond_agent = known.iter().all(|key| key.job != job));
         let failure = format!("{name} has lost its journals, so how the step ended is not known");
-        for key in self.steps_on(node).into_iter().filter(|key| !known.contains(key)) {
+        let lost = self.steps_on(node).into_iter().filter(|key| !known.contains(key)).collect_vec();
+        lost.iter().map(|key| key.job).unique().for_each(|job| self.add_stray(&name, job, true));
+        for key in lost {
             tracing::warn!("job {}: {failure}", key.job);
             self.end_part(&name, &StepResult { is_unknown: true, ..StepResult::lost(key, &failure) });
         }
@@ -250,6 +252,13 @@ impl Controller {
 
     /// A run of the backup goes on only if the node has just the steps of it that the backup has.
     fn check_restored_runs(&mut self, node: NodeId, known: &[StepKey]) {
+        for key in known {
+            let Some(job) = self.jobs.get(key.job) else { continue };
+            let has_run = job.status.awaits_nodes && job.status.state() == State::Pending;
+            if has_run && !self.jobs.spec(key.job).requeue {
+                self.stop(key.job, State::NodeFail, "it has started since the backup, and has --no-requeue");
+            }
+        }
         let stored = self.steps_on(node);
         for id in self.nodes[node as usize].jobs.clone() {
             let status = &self.jobs[id].status;

@@ -18,6 +18,13 @@ const LONGEST_DELIVERY: Duration = Duration::from_seconds(20);
 impl Controller {
     /// Interrupts a job without waiting for the node's word that it has stopped there.
     pub(super) fn give_up(&mut self, node: &str, id: u64, note: &str) {
+        self.add_stray(node, id, false);
+        self.interrupt(id, State::NodeFail, note);
+        self.lose_parts(node, id, note);
+    }
+
+    /// Puts the job's run on record as a stray, if it has a step on the node.
+    pub(super) fn add_stray(&mut self, node: &str, id: u64, is_beyond_agent: bool) {
         let job = &self.jobs[id];
         let steps = job.steps.iter().filter(|step| !step.key().is_hook());
         let is_at_work = steps.flat_map(|step| &step.parts).any(|part| part.node == node && !part.ended);
@@ -28,13 +35,11 @@ impl Controller {
                 run: job.status.run,
                 over_by: self.latest_end(&job.status).map_or(0, Time::milliseconds),
                 is_undisturbed: is_alone && job.status.state() != State::Completing,
-                is_beyond_agent: false,
+                is_beyond_agent,
             };
             self.jobs.edit(id).strays.push(stray);
             self.track_strays(id);
         }
-        self.interrupt(id, State::NodeFail, note);
-        self.lose_parts(node, id, note);
     }
 
     /// By when its supervisors have killed it. Their clocks stand still while it is suspended.
@@ -121,13 +126,15 @@ impl Controller {
         }
         let operation = &self.site.file.operation;
         let lost_at = node.silent_since + operation.node_timeout;
-        // A node that the backup has as off would have been heard from by then, had it been woken since.
-        if node.record.is_unchecked && (node.record.is_off || operation.requeue_on_timeout) {
+        // One that the backup has as off, or not at all, would have been heard from by then, had it come up since.
+        let was_absent = node.record.is_off || node.record.fingerprint.is_empty();
+        if node.record.is_unchecked && (was_absent || operation.requeue_on_timeout) {
             if self.now >= lost_at { self.note_checked(id) } else { self.set_node_alarm(id, lost_at) }
         }
         let node = &self.nodes[id as usize];
         let holds_up_a_job = node.strays.iter().any(|&job| !self.jobs[job].status.state().is_final());
-        let may_be_switched_off = self.site.switches_nodes() && !self.is_kept_on(id) && !node.was_kept_on;
+        let may_be_switched_off =
+            self.site.switches_nodes() && !self.is_kept_on(id) && !node.record.was_kept_on;
         if holds_up_a_job
             && may_be_switched_off
             && node.power == Power::On

@@ -22,7 +22,7 @@ impl Controller {
         spec.stored_bytes = (spec.encoded_len() + payload.encoded_len()) as u64;
         check_form(&spec)
             .and_then(|()| check_payload(&payload))
-            .and_then(|()| self.check_capacity(caller, &spec))
+            .and_then(|()| self.check_capacity(caller, &spec, ids_of(0, &spec).count() as u64))
             .map_err(refusal)?;
         if let Err(cause) = self.admit(&mut spec, None) {
             // As in Slurm, a job that no node could hold goes on record as having failed.
@@ -112,14 +112,14 @@ impl Controller {
     }
 
     /// By default a user may have as many jobs as are then left for others, so that there is always room for a newcomer.
-    fn check_share_of_queue(&self, spec: &Spec) -> Result<(), String> {
+    fn check_share_of_queue(&self, spec: &Spec, jobs: u64) -> Result<(), String> {
         let operation = &self.site.file.operation;
         let held = self.jobs.by_owner.get(&spec.uid).copied().unwrap_or_default();
         let of_others = self.jobs.unfinished - held.jobs;
         let usual = (u64::from(operation.max_jobs).saturating_sub(of_others) / 2).max(1);
         let most = operation.max_jobs_per_user.map_or(usual, u64::from);
         let user = &spec.user;
-        if held.jobs + ids_of(0, spec).count() as u64 > most {
+        if held.jobs + jobs > most {
             Err(format!(
                 "the queue is full for {user}, who may have {most} jobs that have not ended (max_jobs_per_user)"
             ))
@@ -130,21 +130,22 @@ impl Controller {
         }
     }
 
-    fn check_capacity(&self, caller: Caller, spec: &Spec) -> Result<(), String> {
+    /// Whether there is room for this many more jobs like `spec`.
+    pub(super) fn check_capacity(&self, caller: Caller, spec: &Spec, jobs: u64) -> Result<(), String> {
         let (most, owner) = (self.site.file.operation.max_jobs, nix::unistd::geteuid().as_raw());
         if self.surroundings.single_user && spec.uid != owner {
             Err(format!(
                 "this cluster was started without root, so it runs only the jobs of {}",
                 crate::user_name(owner)
             ))
-        } else if self.jobs.unfinished + ids_of(0, spec).count() as u64 > most.into() {
+        } else if self.jobs.unfinished + jobs > most.into() {
             Err(format!("the queue is full: it holds at most {most} jobs that have not ended (max_jobs)"))
         } else if !self.store.has_room() {
             Err("the disk with the controller's state is full".into())
         } else if caller.is_root() {
             Ok(())
         } else {
-            self.check_share_of_queue(spec)
+            self.check_share_of_queue(spec, jobs)
         }
     }
 }

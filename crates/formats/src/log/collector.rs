@@ -196,7 +196,13 @@ impl Collector {
                 resized[later] = is_one_job && (one != next || resized[earlier]);
             }
         }
-        for (job, _) in jobs.iter_mut().zip(resized).filter(|(_, is_resized)| *is_resized) {
+        for (job, follows_another) in jobs.iter_mut().zip(resized) {
+            // The row of its earlier size may be outside the export.
+            let is_submitted_midway =
+                job.start + Duration::SECOND < job.submit && job.submit < job.start + job.run;
+            if !(follows_another || is_submitted_midway && self.log.format != LogFormat::Pbs) {
+                continue;
+            }
             if job.run > Duration::ZERO {
                 job.run = (job.run - (job.submit - job.start)).max(Duration::SECOND);
             }

@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use jiff::tz::{Offset, TimeZone};
 
 use super::cells::{is_blank, start_and_end};
-use super::publishers::{LABELS, LICENCES, Publisher, TIME_WORDS, UNITS, is_among, is_end, is_surely_an_end};
+use super::publishers::{
+    LABELS, LICENCES, Publisher, TIME_WORDS, UNITS, is_among, is_end, is_hour_ending, is_surely_an_end,
+};
 use super::table::{Row, Table};
 use crate::error::quoted;
 use crate::stamp::{Stamp, offset_named, time_of_day};
@@ -24,6 +26,11 @@ const ZONE_WORDS: [(&str, &str); 10] = [
     ("ept", "America/New_York"),
     ("eastern", "America/New_York"),
 ];
+
+/// Words in the heading of the time at which a file was made, and in that of times that need no zone.
+const MAKING_WORDS: [&str; 9] =
+    ["updat", "creat", "publish", "issue", "generat", "modif", "retriev", "fetch", "download"];
+const UTC_WORDS: [&str; 4] = ["utc", "gmt", "unix", "epoch"];
 
 /// What a table's times are of each interval.
 #[derive(Clone, Copy, PartialEq)]
@@ -64,8 +71,7 @@ impl Columns {
             let has = |words: &[&str]| words.iter().any(|word| key(column).contains(word));
             let has_offset =
                 matches!(Stamp::parse(start_and_end(first.cell(column)).0, None), Ok(Stamp::WithOffset(..)));
-            let needs_no_zone = has_offset || has(&["utc", "gmt"]);
-            (has(&["updat", "creat", "publish", "issue", "generat"]), !has(&TIME_WORDS), !needs_no_zone)
+            (has(&MAKING_WORDS), !has_offset, !has(&TIME_WORDS) && !has(&UTC_WORDS), !has(&UTC_WORDS))
         });
         let is_date_alone =
             |column: usize| !first.cell(column).contains(':') && first.cell(column).parse::<i64>().is_err();
@@ -98,13 +104,14 @@ impl Columns {
         let numbers_hours =
             |column: usize| is_surely_an_end(key(column)) && first.cell(column).parse::<u8>().is_ok();
         let clock = (start + 1..first.cells.len())
+            .chain(0..start)
             .find(|&column| {
                 (column == start + 1 || is_surely_an_end(key(column))) && is_clock(first.cell(column))
                     || numbers_hours(column)
             })
             .filter(|_| is_date_alone(start));
         let marks = match key(clock.unwrap_or(start)) {
-            heading if is_end(heading) && (heading.contains("hour") || heading == "he") => Marks::EndsOfHours,
+            heading if is_hour_ending(heading) => Marks::EndsOfHours,
             heading if is_end(heading) || known.is_some_and(|(publisher, _)| publisher.gives_ends) => {
                 Marks::Ends
             }

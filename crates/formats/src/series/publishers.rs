@@ -244,8 +244,17 @@ pub(super) fn is_end(heading: &str) -> bool {
 
 /// Whether a table may be read by this heading alone. `End` and `To` also head the last day of a tariff.
 pub(super) fn is_surely_an_end(heading: &str) -> bool {
-    let words = heading.replace(['_', ' ', '-'], "");
-    words == "he" || ["ending", "intervalend", "periodend", "hourend"].iter().any(|end| words.contains(end))
+    let joined = heading.replace(['_', ' ', '-'], "");
+    let has_word =
+        |known: &str| heading.split(|letter: char| !letter.is_alphabetic()).any(|word| word == known);
+    has_word("he")
+        || has_word("ending")
+        || ["intervalend", "periodend", "hourend", "timeending"].iter().any(|end| joined.contains(end))
+}
+
+/// Whether it heads the ends of whole hours, which are numbered from 1 to 24.
+pub(super) fn is_hour_ending(heading: &str) -> bool {
+    is_end(heading) && (heading.contains("hour") || heading == "he" || heading.ends_with("(he)"))
 }
 
 impl Publisher {

@@ -21,7 +21,7 @@ pub(super) fn read(table: &Table, format: SeriesFormat, options: &ReadOptions) -
     }
     let mut notes = Vec::new();
     let choice = choose(table, &columns, options.column.as_deref(), &mut notes)?;
-    let rows = parse_rows(table, &columns, &choice, options, &mut notes)?;
+    let mut rows = parse_rows(table, &columns, &choice, options, &mut notes)?;
 
     let own_zone = options.price_zone.clone().or_else(|| columns.own_zone());
     let zone = own_zone.clone().or(options.zone.clone()).unwrap_or(TimeZone::UTC);
@@ -31,6 +31,12 @@ pub(super) fn read(table: &Table, format: SeriesFormat, options: &ReadOptions) -
              give --price-timezone or --carbon-timezone.",
             zone_name(&zone)
         ));
+    }
+    // In spring, the hour that ends at 03:00 by the clocks has begun at 01:00.
+    for row in &mut rows {
+        if columns.marks == Marks::EndsOfHours && row.value.is_some() && row.stamp.is_skipped_in(&zone) {
+            row.stamp = row.stamp.hour_before();
+        }
     }
     let last_line = rows.last().map_or(table.header_line, |row| row.line);
     let mut points =

@@ -248,6 +248,27 @@ fn times_that_end_their_intervals_are_not_taken_for_starts() {
     for (text, start, end) in [
         (fixture("ercot-hour-ending.csv"), "2025-01-15T06:00:00Z", "2025-01-15T09:00:00Z"),
         (fixture("aemo-two-columns.csv"), "2025-01-14T14:00:00Z", "2025-01-14T15:30:00Z"),
+        (
+            plain.replace("Interval Ending (UTC)", "Date (HE)").into(),
+            "2025-01-14T15:00:00Z",
+            "2025-01-14T18:00:00Z",
+        ),
+        (
+            b"HourEnding,Date,Price\n1,2025-01-15,10\n2,2025-01-15,300\n3,2025-01-15,20\n".into(),
+            "2025-01-14T15:00:00Z",
+            "2025-01-14T18:00:00Z",
+        ),
+        (
+            plain.replace("Interval Ending (UTC)", "UTC (trending)").into(),
+            "2025-01-15T01:00:00Z",
+            "2025-01-15T04:00:00Z",
+        ),
+        (
+            b"Hour Ending (Eastern),price\n2025-03-09 01:00,10\n2025-03-09 03:00,300\n2025-03-09 04:00,20\n"
+                .into(),
+            "2025-03-09T05:00:00Z",
+            "2025-03-09T08:00:00Z",
+        ),
         (plain.into(), "2025-01-15T00:00:00Z", "2025-01-15T03:00:00Z"),
     ] {
         let series = with_column(text, None).unwrap();
@@ -260,6 +281,11 @@ fn times_that_end_their_intervals_are_not_taken_for_starts() {
 fn a_time_with_an_offset_goes_before_a_local_one() {
     let Ok(Document::Carbon(series)) = read(fixture("rte-offset-ignored.csv")) else { panic!() };
     assert_eq!(series.start().to_string(), "2025-01-15T09:00:00Z");
+    for (heading, time) in [("iso8601", "2025-01-15T10:00:00+01:00"), ("unix", "1736931600")] {
+        let series =
+            with_column(format!("local_time,{heading},price\n2025-01-15 10:00,{time},30\n"), None).unwrap();
+        assert_eq!(series.start().to_string(), "2025-01-15T09:00:00Z");
+    }
 }
 
 #[test]

@@ -36,7 +36,7 @@ use draft::Draft;
 use neighbours::Neighbours;
 use outcomes::Refusals;
 use site::Site;
-use workloads::Workloads;
+use workloads::{Reread, Workloads};
 
 /// What the driver wants done.
 #[derive(Default)]
@@ -103,6 +103,8 @@ pub(crate) struct Driver<'a> {
     neighbours: Neighbours,
     ids: FxHashMap<Key, JobId>,
     jobs: FxHashMap<JobId, JobEntry>,
+    /// The `excused` of each PodGroup that has no pod at present, and has yet to finish.
+    excused: FxHashMap<Key, u32>,
     next_id: u64,
     /// The jobs with a pod that has no node.
     waiting: BTreeSet<JobId>,
@@ -150,6 +152,7 @@ impl<'a> Driver<'a> {
             neighbours: Neighbours::default(),
             ids: FxHashMap::default(),
             jobs: FxHashMap::default(),
+            excused: FxHashMap::default(),
             next_id: 0,
             waiting: BTreeSet::new(),
             outdated: BTreeSet::new(),
@@ -188,7 +191,12 @@ impl<'a> Driver<'a> {
             }
             Change::Groups(delta) => {
                 let changed = objects.groups.apply(delta).into_iter();
-                self.outdated.extend(changed.filter_map(|(name, _)| self.ids.get(&Key::Group(name))));
+                for key in changed.map(|(name, _)| Key::Group(name)) {
+                    self.outdated.extend(self.ids.get(&key));
+                }
+                self.excused.retain(
+                    |key, _| matches!(key, Key::Group(name) if objects.groups.items.contains_key(name)),
+                );
             }
             Change::PriorityClasses(delta) => {
                 self.is_site_outdated |= !objects.priority_classes.apply(delta).is_empty()
@@ -255,7 +263,9 @@ impl<'a> Driver<'a> {
                 |name: &String| self.site.offered.contains(name) && !self.site.slots.contains_key(name);
             self.is_site_outdated |= pod.spec.is_ours && pod.spec.requests.keys().any(lacks_a_slot);
             self.orders.lookups.extend(
-                self.workloads.need(&uid, pod, false).map(|owner| (pod.namespace.clone(), owner.clone())),
+                self.workloads
+                    .need(&uid, pod, Reread::Never)
+                    .map(|owner| (pod.namespace.clone(), owner.clone())),
             );
             self.file_pod(&uid);
         }
@@ -270,17 +280,16 @@ impl<'a> Driver<'a> {
             _ => Key::Uid(uid.clone()),
         };
         let id = *self.ids.entry(key).or_insert_with_key(|key| {
-            let (pods, draft, protected_until, protection, explain_at, excused) = Default::default();
             self.next_id += 1;
             let entry = JobEntry {
                 key: key.clone(),
-                pods,
+                pods: BTreeSet::new(),
                 submitted: pod.created,
-                draft,
-                protected_until,
-                protection,
-                explain_at,
-                excused,
+                draft: None,
+                protected_until: Time::default(),
+                protection: Duration::ZERO,
+                explain_at: Time::default(),
+                excused: self.excused.remove(key).unwrap_or(0),
                 has_unseen_past: false,
             };
             self.jobs.insert(JobId(self.next_id), entry);

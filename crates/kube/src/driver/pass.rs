@@ -8,6 +8,7 @@ use ebbtide_core::{AdoptionError, Duration, JobId, NodeId, Scheduler, Time};
 use super::draft::Draft;
 use super::explain::HELD;
 use super::site::Site;
+use super::workloads::Reread;
 use super::{Driver, Key};
 use crate::objects::Stage;
 
@@ -64,8 +65,15 @@ impl Driver<'_> {
         self.tidied = self.now;
         self.workloads.keep_those_of(self.objects.pods.items.values().map(Box::as_ref));
         for (uid, pod) in &self.objects.pods.items {
+            // The owner of a pod that is held may have been given a deadline since.
+            let hold = self
+                .gate
+                .as_ref()
+                .zip(self.pods.get(uid))
+                .and_then(|((gate, _), pod)| gate.hold(self.now, pod.job));
+            let when = if hold.is_some() { Reread::Always } else { Reread::IfFailed };
             self.orders.lookups.extend(
-                self.workloads.need(uid, pod, true).map(|owner| (pod.namespace.clone(), owner.clone())),
+                self.workloads.need(uid, pod, when).map(|owner| (pod.namespace.clone(), owner.clone())),
             );
         }
     }
@@ -105,8 +113,14 @@ impl Driver<'_> {
                 drafts.push(draft);
             } else if let Some(job) = self.jobs.remove(&id) {
                 self.ids.remove(&job.key);
-                if let (Key::Uid(owner), 1..) = (&job.key, job.excused) {
-                    self.workloads.forget(owner);
+                let least =
+                    |name: &String| Some(self.objects.groups.items.get(name)?.spec.as_ref().ok()?.min_member);
+                match (&job.key, job.excused) {
+                    (Key::Uid(owner), 1..) => self.workloads.forget(owner),
+                    (Key::Group(name), excused @ 1..) if least(name) > Some(excused) => {
+                        self.excused.insert(job.key.clone(), excused);
+                    }
+                    _ => {}
                 }
                 self.waiting.remove(&id);
                 self.gate.iter_mut().for_each(|(gate, _)| gate.end(now, id));

@@ -53,7 +53,7 @@ impl Sources<'_> {
         group.or(self.workload.labels.get(key)).or(self.pod.spec.labels.get(key)).map(String::as_str)
     }
 
-    fn annotation(&self, key: &str) -> Option<&str> {
+    pub(super) fn annotation(&self, key: &str) -> Option<&str> {
         let group = self.group.and_then(|(object, _)| object.annotations.get(key));
         group
             .or(self.workload.annotations.get(key))

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ebbtide_core::JobId;
 
 use super::site::DEFAULT_QUEUE;
+use super::terms::Sources;
 use super::{Driver, Key};
 use crate::names;
 use crate::writes::{Remark, RemarkKind};
@@ -22,6 +23,7 @@ impl Driver<'_> {
             let mut all: BTreeSet<String> =
                 names::unhonoured(&pod.spec.labels, &pod.spec.annotations).collect();
             all.extend(names::unhonoured(&sources.workload.labels, &sources.workload.annotations));
+            all.extend(misplaced(&sources).map(|key| format!("the annotation {key} where it stands")));
             if let (Key::Group(name), Some((group, _))) = (&job.key, sources.group) {
                 all.extend(group.unhonoured(format!("PodGroup {name}")));
             }
@@ -69,4 +71,29 @@ impl Driver<'_> {
             tracing::warn!("ebbtide does not honour {what}{place}");
         }
     }
+}
+
+/// The annotations that are honoured elsewhere, and have no effect on this pod.
+fn misplaced<'a>(sources: &'a Sources) -> impl Iterator<Item = &'static str> + 'a {
+    let mut idle = Vec::new();
+    // These count only on the pod itself.
+    let of_gpus = [names::GPU_FRACTION, names::GPU_MEMORY, names::GPU_DEVICE_COUNT];
+    idle.extend(of_gpus.into_iter().filter(|&key| !sources.pod.spec.annotations.contains_key(key)));
+    // A PodGroup's own fields say how it is placed, and may have been made from the annotations.
+    let minimum = match sources.group {
+        Some((_, group)) if group.sub_groups.is_empty() => {
+            idle.push(names::SEGMENT_SIZE);
+            idle.extend(names::SEGMENT_PLACEMENT);
+            if group.topology_constraint.topology.is_empty() {
+                idle.extend(names::PLACEMENT);
+            }
+            Some(group.min_member)
+        }
+        Some((_, group)) => Some(group.min_member),
+        None => sources.workload.gang.as_ref().map(|&(_, minimum)| minimum),
+    };
+    if sources.annotation(names::MIN_MEMBER).and_then(|text| text.parse().ok()) != minimum.or(Some(1)) {
+        idle.push(names::MIN_MEMBER);
+    }
+    idle.into_iter().filter(|key| sources.annotation(key).is_some())
 }

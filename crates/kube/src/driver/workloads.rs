@@ -15,6 +15,14 @@ pub(super) struct Workloads {
     seated: FxHashSet<String>,
 }
 
+/// When an owner that has been asked for once is asked for again.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reread {
+    Never,
+    IfFailed,
+    Always,
+}
+
 impl Workloads {
     /// `None` if it has no owner that is read. The error is a sentence for the pod's owner.
     pub(super) fn of(&self, pod: &Pod) -> Result<Option<&Workload>, String> {
@@ -23,14 +31,18 @@ impl Workloads {
         known.as_ref().map(Some).map_err(String::clone)
     }
 
-    /// Returns the owner if it must be asked for. If it `retries`, so must one that could not be read.
-    pub(super) fn need<'a>(&mut self, uid: &str, pod: &'a Pod, retries: bool) -> Option<&'a Owner> {
+    /// Returns the owner if it must be asked for.
+    pub(super) fn need<'a>(&mut self, uid: &str, pod: &'a Pod, when: Reread) -> Option<&'a Owner> {
+        let is_stale = |known: &Result<Workload, String>| match when {
+            Reread::Never => false,
+            Reread::IfFailed => known.is_err(),
+            Reread::Always => true,
+        };
         let is_unknown = |owner: &&Owner| {
-            self.asked.contains_key(&owner.uid)
-                || self.known.get(&owner.uid).is_none_or(|known| retries && known.is_err())
+            self.asked.contains_key(&owner.uid) || self.known.get(&owner.uid).is_none_or(is_stale)
         };
         let owner = owner_of(pod).filter(is_unknown)?;
-        if pod.node.is_some() && !retries {
+        if pod.node.is_some() && when == Reread::Never && !self.known.contains_key(&owner.uid) {
             self.seated.insert(owner.uid.clone());
         }
         let waiting = self.asked.entry(owner.uid.clone()).or_default();

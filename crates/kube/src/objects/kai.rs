@@ -9,8 +9,7 @@ use serde::de::DeserializeOwned;
 use super::{Labels, time_of};
 
 /// Fields that KAI's own components write, and those that ask nothing of a scheduler.
-const IDLE_FIELDS: [&str; 6] =
-    ["displayName", "parallelism", "completions", "backoffLimit", "markUnschedulable", "schedulingBackoff"];
+const IDLE_FIELDS: [&str; 4] = ["displayName", "parallelism", "completions", "backoffLimit"];
 
 /// Each is read on its own, so that a faulty one stops only its own pods.
 #[derive(Clone, Debug, PartialEq)]

@@ -10,8 +10,6 @@ use super::note::Nice;
 use super::queue::{Listed, Stage};
 use super::settings::Settings;
 
-/// Slurm has given an eligible job its `AccrueTime` by then, unless a limit forbids it.
-const ACCRUES_WITHIN: Duration = Duration::from_seconds(120);
 /// By default Slurm works out priorities no more often than this.
 const PRIORITY_PERIOD: Duration = Duration::from_seconds(300);
 
@@ -38,11 +36,17 @@ impl Ageing {
         }
     }
 
+    /// For a job whose priority an operator has fixed.
+    pub(super) fn without_weight(self) -> Ageing {
+        Ageing { weight: 0.0, ..self }
+    }
+
     /// Whether what a hold would take from the job can be given back, and nothing more.
     pub(super) fn allows_a_hold(self, job: &Listed, now: Time) -> bool {
+        // An eligible job without an `AccrueTime` is over a limit like `MaxJobsAccrue`.
         let is_limited = job.stage == Stage::Pending
             && job.accrues_from.is_none()
-            && job.eligible.is_some_and(|eligible| eligible + ACCRUES_WITHIN < now);
+            && job.eligible.is_some_and(|eligible| eligible <= now);
         self.weight == 0.0 || !self.restarts || (job.nice.own >= 0 && !is_limited)
     }
 

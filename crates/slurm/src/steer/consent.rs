@@ -53,15 +53,13 @@ impl Consent {
     /// `None` if the delay in its comment cannot be read.
     pub(super) fn delay_of(&self, job: &Listed, usual: Duration) -> Option<Duration> {
         let lists = |names: &[String], name: &str| names.iter().any(|each| each.eq_ignore_ascii_case(name));
-        let mut words = job.comment.own.split([' ', '\t', '\n', ',', ';']);
+        let mut words = job.comment.own.split([' ', '\t', '\n', ',', ';', '"']);
         match words.find_map(|word| {
             word.strip_prefix(&self.word).filter(|rest| rest.is_empty() || rest.starts_with('='))
         }) {
             Some("") => Some(usual),
-            // In JSON, the string and its object may end right after it.
-            Some(own) => {
-                Some(parse_duration(own[1..].split('"').next()?).ok()?.min(Operation::LONGEST_DELAY))
-            }
+
+            Some(own) => Some(parse_duration(&own[1..]).ok()?.min(Operation::LONGEST_DELAY)),
             None if self.all
                 || job.partitions.split(',').all(|partition| lists(&self.partitions, partition))
                 || lists(&self.qos, &job.qos)

@@ -49,6 +49,10 @@ struct Tracked {
     last_hold: Option<Time>,
     /// Likewise, the last nice value.
     last_nice: Nice,
+    /// The nice value that it had when steering last set another, until the next listing.
+    replaced_nice: Option<i64>,
+    /// Whether Slurm has ignored that, as it does once an operator has set the priority.
+    has_fixed_priority: bool,
     has_lost_its_note: bool,
     /// Why it may not be held, if it may not.
     exemption: Option<&'static str>,
@@ -72,6 +76,8 @@ impl Tracked {
             imagined: None,
             last_hold: None,
             last_nice: Nice::default(),
+            replaced_nice: None,
+            has_fixed_priority: false,
             has_lost_its_note: false,
             exemption: None,
             is_told: false,
@@ -156,8 +162,17 @@ impl Holds {
         tracked.has_lost_its_note = listed.comment.note.is_none() && hold.is_some();
         listed.comment.note = listed.comment.note.or(hold.map(Note::HeldUntil));
         tracked.last_hold = listed.comment.note.and_then(Note::until);
-        if tracked.has_lost_its_note && listed.nice.set == tracked.last_nice.set {
+        if listed.comment.nice.is_none()
+            && tracked.last_nice.credit() != 0
+            && listed.nice.set == tracked.last_nice.set
+        {
+            // The comment has been replaced, and the credit in it must not become the job's own.
             listed.nice = tracked.last_nice;
+            listed.comment.note.get_or_insert(Note::LeftAlone);
+        }
+        if tracked.replaced_nice.take() == Some(listed.nice.set) {
+            tracked.has_fixed_priority = true;
+            tracked.has_lost_its_note = true;
         }
         tracked.last_nice = listed.nice;
         let may_be_held = has_free_start(&listed) && !tracked.was_held_by_others;
@@ -211,7 +226,8 @@ impl Holds {
             let wanted =
                 wanted.filter(|&(until, hold)| hold.saving >= LEAST_SAVING || Some(until) == present);
             let hold = wanted.map(|(_, hold)| hold);
-            let is_nice_off = is_applied && self.ageing.is_off(listed, now);
+            let ageing = if tracked.has_fixed_priority { self.ageing.without_weight() } else { self.ageing };
+            let is_nice_off = is_applied && !tracked.has_fixed_priority && ageing.is_off(listed, now);
             let is_booting =
                 hold.is_none() && has_prices && tracked.wake_at.is_some_and(|release| release <= now);
             if !is_booting {
@@ -240,9 +256,9 @@ impl Holds {
                 (_, None) => continue,
             };
             let nice = match kind {
-                Kind::Hold { until, .. } => self.ageing.nice_for(listed, until, now),
-                Kind::Release if !listed.is_held => self.ageing.nice_for(listed, now, now),
-                _ if listed.stage == Stage::Pending => self.ageing.nice_of(listed, now),
+                Kind::Hold { until, .. } => ageing.nice_for(listed, until, now),
+                Kind::Release if !listed.is_held => ageing.nice_for(listed, now, now),
+                _ if listed.stage == Stage::Pending => ageing.nice_of(listed, now),
                 _ => listed.nice,
             };
             actions.push(Action::on_job(kind, listed, nice, reason));
@@ -268,6 +284,9 @@ impl Holds {
         for id in &action.targets {
             let Some(tracked) = self.jobs.get_mut(id) else { continue };
             if is_done {
+                let changes_nice =
+                    self.imagines_since.is_none() && action.nice.set != tracked.listed.nice.set;
+                tracked.replaced_nice = changes_nice.then_some(tracked.listed.nice.set);
                 tracked.last_nice = action.nice;
                 tracked.is_told |= action.reason == UNREADABLE_DELAY;
             }

@@ -1,4 +1,4 @@
-//! Keeps a hold from running into a reservation that would block the job for longer than its owner agreed to wait.
+//! Keeps a hold from running into a reservation that would block the job.
 
 use ebbtide_core::{Duration, NodeId, NodeSet, Time};
 use ebbtide_formats::Operation;
@@ -68,7 +68,6 @@ impl Reservations {
             let slack = span.start - job.submitted - job.limit.unwrap_or(UNLIMITED);
             let safe = slack.scaled(0.5).max(Duration::ZERO);
             if safe < delay
-                && job.submitted + delay < span.end
                 && span.blocks(job, suitable.get_or_insert_with(|| site.suitable_nodes(job)), site)
             {
                 delay = safe;

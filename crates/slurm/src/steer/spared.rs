@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use ebbtide_core::{NodeRange, NodeSet};
-use ebbtide_formats::{SlurmNodeSet, read_node_sets};
+use ebbtide_formats::{MAX_NODES, SlurmNodeSet, hostlist, read_node_sets};
 
 use super::settings::Settings;
 use super::site::Site;
@@ -24,8 +24,19 @@ pub(super) fn nodes(site: &Site, settings: &Settings, partitions: &[Settings]) -
         }
     }
     for entry in entries(settings.get("SuspendExcNodes")) {
-        let named = Some(site.nodes(entry)).filter(|nodes| !nodes.is_empty() || entry.contains('['));
-        spared.push(named.map_or_else(|| members(entry, site, settings), Ok)?);
+        for name in hostlist::expand(entry, MAX_NODES as usize).map_err(anyhow::Error::msg)? {
+            let own = site.nodes(&name);
+            if !own.is_empty() {
+                spared.push(own);
+                continue;
+            }
+            match members(&name, site, settings) {
+                Ok(nodes) => spared.push(nodes),
+                // Its fellows in the range are nodes, so it is one too, of no partition.
+                Err(_) if !site.nodes(entry).is_empty() => {}
+                Err(error) => return Err(error),
+            }
+        }
     }
     let is_spared = |&node: &u32| {
         let is_in = |sets: &[NodeSet]| sets.iter().any(|set| set.contains(node));

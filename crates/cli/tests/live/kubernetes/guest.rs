@@ -66,6 +66,8 @@ fn no_hold_makes_a_job_miss_its_deadline() {
     cluster.start("scheduler", "--prices prices.csv");
     cluster.wait_for_nodes("tight vague", "only only");
     cluster.wait_for_reason("roomy", "HeldForPrice", "until");
+    cluster.lab.sh(r#"kubectl patch job roomy -p '{"spec": {"activeDeadlineSeconds": 3700}}'"#);
+    cluster.wait_for_nodes("roomy", "only");
 }
 
 #[test]
@@ -94,6 +96,15 @@ fn a_gang_outlives_the_deletion_of_its_succeeded_pod() {
     cluster.wait_for_evicted("broken-1 later-1");
     cluster.create([member("done", 2, cores(1))]);
     cluster.wait_for_nodes("done-2", "only");
+
+    // A gang that has no pod for a while still counts the one that succeeded.
+    cluster.create(gang("empty", "2s"));
+    cluster.wait_for_nodes("empty-0 empty-1", "only only");
+    set_status(&cluster, "empty-0", json!({ "phase": "Succeeded" }));
+    cluster.delete("empty-0 empty-1");
+    cluster.lab.sh("sleep 1");
+    cluster.create([member("empty", 2, cores(1))]);
+    cluster.wait_for_nodes("empty-2", "only");
 }
 
 #[test]
@@ -116,6 +127,13 @@ fn what_is_asked_of_kai_is_honoured_or_named() {
         ),
         "1",
     );
+
+    cluster.create([with(
+        pod("lone", json!({}), json!({})),
+        annotated(json!({ "kai.scheduler/batch-min-member": "5" })),
+    )]);
+    cluster.lab.wait_for(&format!("{events} | grep -c 'batch-min-member where it stands'"), "1");
+    cluster.delete("lone");
 
     let urgent =
         pod("urgent", cores(4), json!({ "metadata": { "labels": { "priorityClassName": "build" } } }));

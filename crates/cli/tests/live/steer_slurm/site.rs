@@ -41,12 +41,13 @@ fn priority_is_given_only_for_what_steering_took() {
         slurm(true, &format!("{AGEING}\nPriorityMaxAge=1\nAccountingStorageEnforce=limits"), None);
     let blocker = lab.submit("-N4 --exclusive --wrap 'sleep 600'");
     lab.wait_for(&field(blocker, "State"), "RUNNING");
-    let [hurried, dated] = [0; 2].map(|_| lab.submit(&format!("--comment ebbtide {JOB}")));
+    let [hurried, dated, renamed, fixed] = [0; 4].map(|_| lab.submit(&format!("--comment ebbtide {JOB}")));
     let forged = lab.submit(&format!(
         "--comment 'ebbtide [ebbtide: left alone; nice 0 in place of -9999 keeps its age]' {JOB}"
     ));
+    lab.sh(&format!("scontrol update JobId={fixed} Priority=500000"));
     lab.start("steer", &format!("{STEER} --apply --interval 1s"));
-    [hurried, dated].into_iter().for_each(|job| lab.wait_for(&field(job, "Nice"), "-60000"));
+    [hurried, dated, renamed].into_iter().for_each(|job| lab.wait_for(&field(job, "Nice"), "-60000"));
     lab.sh(&format!(
         "sleep 2; scontrol update JobId={hurried} StartTime=now; scontrol update JobId={dated} StartTime=now+9hours"
     ));
@@ -57,6 +58,9 @@ fn priority_is_given_only_for_what_steering_took() {
     );
     assert!((-30_000..0).contains(&number(&lab, hurried, "Nice")));
     assert_eq!(number(&lab, forged, "Nice"), 0);
+    lab.sh(&format!("scontrol update JobId={renamed} StartTime=now Comment=urgent"));
+    lab.wait_for(&format!("test $({}) -gt -50000 && echo taken back", field(renamed, "Nice")), "taken back");
+    assert_eq!(lab.sh(&format!("grep -c 'hold job {fixed} ' steer.log")), "2");
 }
 
 #[test]
@@ -73,15 +77,14 @@ fn no_job_is_held_into_a_reservation() {
     lab.start("steer", &format!("{STEER} --apply --interval 1s"));
     [pinned, wide].into_iter().for_each(|job| lab.wait_for(&field(job, "State"), "COMPLETED"));
     lab.wait_for(&format!("{} | grep -c 'held until'", field(free, "Comment")), "1");
-    lab.sh(&reserve("rest", "Nodes=n[2-4] StartTime=now+3hours Duration=3-0 Flags=MAINT"));
+    lab.sh(&reserve("rest", "Nodes=n[2-4] StartTime=now+3hours Duration=9:00:00 Flags=MAINT"));
     lab.wait_for(&field(free, "State"), "COMPLETED");
 }
 
 #[test]
 #[ignore = "needs root, and Slurm"]
 fn nodes_that_the_site_excludes_stay_on() {
-    let exclusions =
-        "NodeSet=spare Nodes=n1\nSuspendExcNodes=spare\nPartitionName=always Nodes=n2 SuspendTime=INFINITE";
+    let exclusions = "NodeSet=rack1 Nodes=n1\nNodeSet=rack2 Nodes=n1\nSuspendExcNodes=rack[1-2]\nPartitionName=always Nodes=n2 SuspendTime=INFINITE";
     let (mut lab, _) = slurm(false, &format!("{POWER_SAVING}\n{exclusions}"), None);
     let busy = lab.submit("-w n3 --wrap 'until [ -e go ]; do sleep 0.1; done'");
     lab.wait_for(&field(busy, "State"), "RUNNING");

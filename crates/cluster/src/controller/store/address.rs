@@ -30,7 +30,6 @@ pub(in crate::controller) struct Server {
     pub(super) tls: MakeRustlsConnect,
 }
 
-#[derive(Default)]
 struct Parameters {
     mode: Option<String>,
     roots: Option<String>,
@@ -42,7 +41,7 @@ impl Server {
     /// From a URL.
     pub(in crate::controller) fn at(url: &str) -> Result<Server> {
         let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
-        let (mut given, mut others) = (Parameters::default(), Vec::new());
+        let (mut given, mut others) = (Parameters::from_environment(), Vec::new());
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
             let value = Some(percent_decode_str(value).decode_utf8_lossy().into_owned());
@@ -91,6 +90,16 @@ fn certificates(path: &str) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 impl Parameters {
+    /// Only the address itself can turn TLS off.
+    fn from_environment() -> Parameters {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        Parameters {
+            mode: variable("PGSSLMODE").filter(|mode| mode != "disable"),
+            roots: variable("PGSSLROOTCERT"),
+            certificate: variable("PGSSLCERT"),
+            key: variable("PGSSLKEY"),
+        }
+    }
     fn choose(&self, is_local: bool) -> Result<(SslMode, Verifier)> {
         let needs_no_proof = is_local && self.roots.is_none();
         match self.mode.as_deref() {

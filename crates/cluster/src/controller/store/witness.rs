@@ -20,10 +20,15 @@ pub(super) struct Witness {
 impl Witness {
     pub(super) fn open(path: &Path, store: &Store) -> Result<Witness> {
         check(path, store)?;
-        let file = state_dir::private().write(true).create(true).open(path);
+        let commits = store.commits()?;
+        if !path.exists() {
+            state_dir::write_secret(path, format!("{commits:020}\n").as_bytes())?;
+        }
+        let file = state_dir::private().write(true).open(path);
         let file = file.with_context(|| format!("cannot write {}", path.display()))?;
-        let witness = Witness { file, commits: store.commits()? };
+        let witness = Witness { file, commits };
         witness.write();
+
         Ok(witness)
     }
 
@@ -34,7 +39,15 @@ impl Witness {
 }
 
 pub(in crate::controller) fn check(path: &Path, store: &Store) -> Result<()> {
-    let made: u64 = fs::read_to_string(path).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
+    let Ok(text) = fs::read_to_string(path) else { return Ok(()) };
+    let made = text.strip_suffix('\n').and_then(|count| count.parse::<u64>().ok());
+    let made = made.with_context(|| {
+        format!(
+            "{} is damaged, so nothing says whether {} is whole; remove the first if you know that it is",
+            path.display(),
+            store.name
+        )
+    })?;
     let lost = made.saturating_sub(store.commits()?);
     ensure!(
         lost == 0,
