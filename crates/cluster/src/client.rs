@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use hyper_util::rt::TokioIo;
+use tokio::sync::mpsc;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 
@@ -110,14 +111,32 @@ impl Client {
     pub async fn list(
         &self,
         kind: fn(Filter) -> request::Kind,
-        mut filter: Filter,
+        filter: Filter,
         mut visit: impl FnMut(Reply) -> Result<()>,
+    ) -> Result<()> {
+        let (sender, mut pages) = mpsc::channel(1);
+        let directory = self.directory.clone();
+        // `visit` keeps this thread busy, so another one fetches the next page meanwhile.
+        let fetching = tokio::task::spawn_blocking(move || {
+            crate::block_on(async { Client::new(&directory).fetch_pages(kind, filter, sender).await })
+        });
+        while let Some(page) = pages.recv().await {
+            visit(page)?;
+        }
+        fetching.await?
+    }
+
+    async fn fetch_pages(
+        &self,
+        kind: fn(Filter) -> request::Kind,
+        mut filter: Filter,
+        pages: mpsc::Sender<Reply>,
     ) -> Result<()> {
         loop {
             let page = self.call(kind(filter.clone()), Patience::Brief).await?;
             filter.from = page.next;
-            visit(page)?;
-            if filter.from == 0 {
+            let is_wanted = pages.send(page).await.is_ok();
+            if !is_wanted || filter.from == 0 {
                 return Ok(());
             }
         }

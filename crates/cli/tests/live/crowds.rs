@@ -29,7 +29,7 @@ fn listings_come_in_pages_of_bounded_rows_and_bytes() {
     for kind in [Kind::Queue, Kind::History] {
         let pages = pages(&lab, kind);
         assert_eq!(pages.iter().map(|(rows, _)| rows).sum::<usize>(), 9060);
-        assert!(pages.iter().all(|&(rows, bytes)| rows <= 4000 && bytes < 3 << 20), "{pages:?}");
+        assert!(pages.iter().all(|&(rows, bytes)| rows <= 1000 && bytes < 3 << 20), "{pages:?}");
     }
     assert_eq!(lab.sh("squeue -h | wc -l; squeue -hr | wc -l"), "61\n9060");
 }

@@ -16,7 +16,7 @@ use crate::protocol::{
 };
 
 /// A page ends after this many jobs have been looked at, so that a long listing holds nothing up.
-pub(super) const PAGE: usize = 4000;
+pub(super) const PAGE: usize = 1000;
 /// It also ends when it has this size, or has taken this long.
 pub(super) const PAGE_BYTES: usize = 2 << 20;
 const PAGE_TIME: Duration = Duration::from_millis(20);
