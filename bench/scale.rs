@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use ebbtide_cluster::protocol::request::Kind;
-use ebbtide_cluster::protocol::{
+use ebbtide_agent as agent;
+use ebbtide_protocol::messages::request::Kind;
+use ebbtide_protocol::messages::{
     Array, Exit, Hardware, Hello, NewToken, Payload, Report, Setting, Shape, Spec, StepResult, Submit,
     Target, Watch, array, order, report,
 };
-use ebbtide_cluster::{Client, Patience, agent};
+use ebbtide_protocol::{Client, Patience};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
@@ -82,7 +83,7 @@ async fn start_agent(
                 PROBE => drop(launches.send(Instant::now())),
                 _ => {}
             }
-            let (key, exit, ended) = (launch.step().key, Some(Exit::default()), ebbtide_cluster::now());
+            let (key, exit, ended) = (launch.step().key, Some(Exit::default()), ebbtide_host::now());
             let result = StepResult { key, exit, ended, ..StepResult::default() };
             let _ = reports.send(Report { kind: Some(report::Kind::Result(result)) });
         }
@@ -93,7 +94,7 @@ async fn start_agent(
 
 fn job(name: &str, limit: i64, shape: Shape) -> Spec {
     let setting = Some(Setting { work_dir: "/".into(), ..Setting::default() });
-    let (name, limit, shape, nonce) = (name.into(), Some(limit), Some(shape), ebbtide_cluster::nonce());
+    let (name, limit, shape, nonce) = (name.into(), Some(limit), Some(shape), ebbtide_host::nonce());
     Spec { name, limit, shape, setting, nonce, ..Spec::default() }
 }
 
@@ -211,6 +212,6 @@ fn main() -> Result<ExitCode> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     ensure!(most > (nodes + 4 * CALLERS) as u64, "each agent takes a descriptor, and the limit is {most}");
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-    let met = ebbtide_cluster::block_on(measure(nodes, pending))?;
+    let met = ebbtide_host::block_on(measure(nodes, pending))?;
     Ok(if met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::{Result, anyhow};
 use clap::Parser;
-use ebbtide_options::Replay;
+use ebbtide_replay::options::Replay;
 use ebbtide_report::{Provenance, Report};
 use pyo3::prelude::*;
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use ebbtide_core::{Backfill, Placement};
-use ebbtide_options::{Reading, Scheduling, one_of};
+use ebbtide_replay::options::{Reading, Scheduling, one_of};
 
 /// A cluster scheduler that knows what computing costs
 #[derive(Parser)]
@@ -50,7 +50,7 @@ pub(crate) struct Replay {
     #[arg(long, value_name = "FILE")]
     pub(crate) write_cluster: Option<PathBuf>,
     #[command(flatten)]
-    pub(crate) options: ebbtide_options::Replay,
+    pub(crate) options: ebbtide_replay::options::Replay,
     #[command(flatten)]
     pub(crate) outputs: Outputs,
 }

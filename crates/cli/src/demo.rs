@@ -4,8 +4,8 @@ use std::io::Cursor;
 
 use anyhow::{Context, Result};
 use ebbtide_formats::{ReadOptions, Source, read_cluster, read_log, read_prices};
+use ebbtide_replay::{Example, Scenario};
 use ebbtide_report::Provenance;
-use ebbtide_sim::{Example, Scenario};
 
 use crate::{arguments, output, replay};
 

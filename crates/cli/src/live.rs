@@ -7,16 +7,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use ebbtide_cluster::controller::DATABASE_VARIABLE;
-use ebbtide_cluster::protocol::{ApiToken, NewToken, request};
-use ebbtide_cluster::{
-    COMMANDS, Client, Patience, STATE_VARIABLE, agent, controller, supervisor, tether, up,
-};
-use ebbtide_core::{Duration, Placement};
+use ebbtide_agent::{self as agent, supervisor};
+use ebbtide_controller as controller;
+use ebbtide_core::{Duration, Placement, Policy};
+use ebbtide_host::{DATABASE_VARIABLE, tether};
 use ebbtide_learn::Choice;
-use ebbtide_sim::Policy;
+use ebbtide_protocol::messages::{ApiToken, NewToken, request};
+use ebbtide_protocol::{COMMANDS, Client, Patience, STATE_VARIABLE};
 
-use crate::output;
+use crate::{output, up};
 
 pub(crate) const AFTER_HELP: &str = "Slurm's commands work on a live cluster: ebbtide sbatch, srun, salloc, squeue, sinfo, scancel, \
     scontrol, sacct, sacctmgr, sshare and sprio. They find it through EBBTIDE_STATE.\n\nTo see what a replay does, run `ebbtide demo`.";
@@ -202,10 +201,10 @@ impl Daemon {
 /// start once for each job or more, so they go around the parser of all the other commands.
 pub(crate) fn run_directly(words: &[OsString]) -> Option<ExitCode> {
     let own_name = Path::new(words.first()?).file_name()?.to_str()?;
-    ebbtide_slurm::run(own_name, &words[1..]).or_else(|| match words.get(1)?.to_str()? {
+    ebbtide_commands::run(own_name, &words[1..]).or_else(|| match words.get(1)?.to_str()? {
         "supervise" => Some(crate::exit_code(supervisor::run())),
         tether::WORD => Some(tether::run(&words[2..])),
-        name => ebbtide_slurm::run(name, &words[2..]),
+        name => ebbtide_commands::run(name, &words[2..]),
     })
 }
 
@@ -259,7 +258,7 @@ pub(crate) fn run(command: Command) -> Result<()> {
         Command::Agent(Agent { daemon, controller, token, name, login, emulated }) => {
             agent::run(&agent::Options { state: daemon.begin()?, controller, token, name, login, emulated })
         }
-        Command::Token(Token { node, api, user, lifetime, revoke }) => ebbtide_cluster::block_on(async {
+        Command::Token(Token { node, api, user, lifetime, revoke }) => ebbtide_host::block_on(async {
             let lifetime = if revoke { 0 } else { lifetime.milliseconds() };
             let request = match api {
                 true => request::Kind::ApiToken(ApiToken { user: user.unwrap_or_default(), lifetime }),
@@ -268,7 +267,7 @@ pub(crate) fn run(command: Command) -> Result<()> {
             let token = Client::from_environment()?.call(request, Patience::Brief).await?.token;
             if token.is_empty() { Ok(()) } else { output::print(&(token + "\n")) }
         }),
-        Command::Statement(arguments) => ebbtide_cluster::block_on(crate::statement::run(arguments)),
+        Command::Statement(arguments) => ebbtide_host::block_on(crate::statement::run(arguments)),
         Command::Backup { file, state } => controller::back_up(&state.state, &file),
         Command::Restore { file, state, database } => output::print(
             &controller::restore(&file, &state.state, database.database.as_deref())?.to_string(),
@@ -279,6 +278,6 @@ pub(crate) fn run(command: Command) -> Result<()> {
                 kept.display()
             ))
         }),
-        Command::Link { directory } => ebbtide_cluster::link_commands(&directory, &COMMANDS),
+        Command::Link { directory } => ebbtide_protocol::link_commands(&directory, &COMMANDS),
     }
 }

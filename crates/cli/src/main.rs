@@ -17,6 +17,8 @@ mod schedule;
 mod statement;
 #[cfg(target_os = "linux")]
 mod steer;
+#[cfg(target_os = "linux")]
+mod up;
 
 use std::process::ExitCode;
 

@@ -62,7 +62,7 @@ pub(crate) fn run(command: Command) -> Result<()> {
 
 fn programs() -> impl Iterator<Item = clap::Command> {
     #[cfg(target_os = "linux")]
-    let linked = ebbtide_slurm::commands();
+    let linked = ebbtide_commands::commands();
     #[cfg(not(target_os = "linux"))]
     let linked = Vec::new();
     [Arguments::command()].into_iter().chain(linked)

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
-use ebbtide_fetch::{Fetcher, Subscription};
+use ebbtide_feeds::{Fetcher, Subscription};
 use ebbtide_formats::PriceService;
-use ebbtide_options::{date, one_of};
+use ebbtide_replay::options::{date, one_of};
 use jiff::civil::Date;
 
 use crate::output;

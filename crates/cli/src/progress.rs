@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use ebbtide_core::{Decision, JobId};
-use ebbtide_sim::Step;
+use ebbtide_replay::Step;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 const SHOWN_AFTER: Duration = Duration::from_millis(300);

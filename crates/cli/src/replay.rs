@@ -4,9 +4,9 @@ use std::io::Write;
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result};
-use ebbtide_options::Scheduling;
+use ebbtide_replay::Scenario;
+use ebbtide_replay::options::Scheduling;
 use ebbtide_report::{Provenance, Report};
-use ebbtide_sim::Scenario;
 
 use crate::arguments::{self, Outputs};
 use crate::output;

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use clap::Args;
-use ebbtide_cluster::protocol::request::Kind;
-use ebbtide_cluster::protocol::{Filter, Nothing, Reply};
-use ebbtide_cluster::{Client, Patience};
 use ebbtide_core::{Rates, Time};
+use ebbtide_protocol::messages::request::Kind;
+use ebbtide_protocol::messages::{Filter, Nothing, Reply};
+use ebbtide_protocol::{Client, Patience};
 use ebbtide_report::{Charge, Statement};
 use jiff::civil::Date;
 

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use ebbtide_core::{Duration, Patience, Time};
-use ebbtide_fetch::PriceSource;
+use ebbtide_feeds::PriceSource;
 use ebbtide_formats::{ClusterFile, Operation, PriceUnit, Source, parse_duration, parse_zone, read_cluster};
-use ebbtide_options::one_of;
+use ebbtide_replay::options::one_of;
 use ebbtide_report::HindsightReport;
-use ebbtide_slurm::steer::{self, Consent};
+use ebbtide_steer_slurm::{self as steer, Consent};
 use jiff::tz::TimeZone;
 
 use crate::output;
@@ -179,7 +179,7 @@ impl Described {
 pub(crate) fn run(command: Command) -> Result<()> {
     crate::live::start_logging();
     match command {
-        Command::Slurm(arguments) => ebbtide_cluster::block_on(slurm(arguments)),
+        Command::Slurm(arguments) => ebbtide_host::block_on(slurm(arguments)),
         Command::Kubernetes(arguments) => kubernetes(arguments),
     }
 }
@@ -219,8 +219,8 @@ fn kubernetes(
     let site = site.read()?;
     let (source, has_prices) = (site.source(), site.has_prices());
     let options =
-        ebbtide_kube::Options { scheduler_name, lease_namespace, lease_duration, source, has_prices };
-    ebbtide_cluster::block_on(async { ebbtide_kube::run(options, ebbtide_cluster::termination()?).await })
+        ebbtide_steer_kube::Options { scheduler_name, lease_namespace, lease_duration, source, has_prices };
+    ebbtide_host::block_on(async { ebbtide_steer_kube::run(options, ebbtide_host::termination()?).await })
 }
 
 #[cfg(not(feature = "kube"))]

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem;
 
-use crate::backlog::Rank;
-use crate::gang::Standing;
-use crate::layout::{Layout, PoolId};
 use crate::planner::{Footprint, Planner};
+use crate::state::backlog::Rank;
+use crate::state::gang::Standing;
+use crate::state::layout::{Layout, PoolId};
 use crate::{Cluster, Job, JobId, PlannerConfig, PowerPolicy, PriceInterval, Time};
 
 /// Why a job should not start yet.

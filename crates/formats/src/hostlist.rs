@@ -20,6 +20,16 @@ pub fn expand(list: &str, most: usize) -> Result<Vec<String>, String> {
     Ok(names)
 }
 
+/// Rising numbers as they stand between brackets, like `1-3,5`.
+pub fn spell_runs(numbers: impl Iterator<Item = u32>) -> String {
+    let numbers: Vec<u32> = numbers.collect();
+    let spell = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    numbers.chunk_by(|one, next| one + 1 == *next).map(spell).collect::<Vec<_>>().join(",")
+}
+
 /// The list that [expands](expand) to these names, in their order.
 pub fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     // Each stem with its runs of numbers, as the first and the last are written.

@@ -3,17 +3,12 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use anyhow::{Result, bail};
-use ebbtide_core::{Cluster, Placement};
-use ebbtide_sim::{Policy, Settings};
 use itertools::Itertools;
 use strum::VariantNames;
 
-use crate::Model;
-
 const LEARNED: &str = "learned";
 
-/// `T` is a [`Policy`] or a [`Placement`].
+/// `T` is a [`Policy`](ebbtide_core::Policy) or a [`Placement`](ebbtide_core::Placement).
 #[derive(Clone, Debug, PartialEq)]
 pub enum Choice<T> {
     /// One that is built in.
@@ -49,38 +44,4 @@ impl<T: Copy> Choice<T> {
     pub fn or(&self, learned: T) -> T {
         if let Choice::Rule(rule) = self { *rule } else { learned }
     }
-}
-
-/// Puts the choices into the settings of a replay on `cluster`, with any models that they name.
-pub fn choose(
-    settings: &mut Settings,
-    policies: &[Choice<Policy>],
-    placements: &[Choice<Placement>],
-    cluster: &Cluster,
-) -> Result<()> {
-    settings.policies = policies.iter().map(|choice| choice.or(Policy::Learned)).collect();
-    settings.placements = placements.iter().map(|choice| choice.or(Placement::Learned)).collect();
-    if let Some((name, model)) = only_model(policies)? {
-        settings.learned_policy = Some((name, model.power_advisor(cluster)?));
-    }
-    if let Some((name, model)) = only_model(placements)? {
-        settings.learned_placement = Some((name, model.placement_advisor(cluster)?));
-    }
-    Ok(())
-}
-
-/// The cluster of the first model among the choices, for a replay that is given no other.
-pub fn trained_on(policies: &[Choice<Policy>], placements: &[Choice<Placement>]) -> Result<Option<PathBuf>> {
-    let mut directories =
-        policies.iter().filter_map(Choice::directory).chain(placements.iter().filter_map(Choice::directory));
-    directories.next().map(|directory| Ok(Model::open(directory)?.cluster_file())).transpose()
-}
-
-fn only_model<T: Copy>(choices: &[Choice<T>]) -> Result<Option<(String, Model)>> {
-    let Ok(directory) = choices.iter().filter_map(Choice::directory).unique().at_most_one() else {
-        bail!("a replay takes one learned policy, and one learned placement");
-    };
-    directory
-        .map(|directory| Ok((format!("{LEARNED}:{}", directory.display()), Model::open(directory)?)))
-        .transpose()
 }

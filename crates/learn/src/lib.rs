@@ -9,7 +9,7 @@ mod settings;
 #[cfg(feature = "train")]
 mod train;
 
-pub use choice::{Choice, choose, trained_on};
+pub use choice::Choice;
 pub use model::Model;
 pub use settings::{Algorithm, Task, Training, amended};
 #[cfg(feature = "train")]

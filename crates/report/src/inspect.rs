@@ -9,11 +9,11 @@ use serde_json::{Map, Value, json};
 
 use crate::distribution::{Bin, histogram, percentile};
 use crate::figures::{amount, count, counted};
-use crate::notes::describe_group;
-use crate::power::describe_cap;
-use crate::tariff::{NOTHING_TO_GAIN, describe};
-use crate::terminal::{joined, list};
-use crate::warnings::skipped_work;
+use crate::replay::notes::describe_group;
+use crate::replay::power::describe_cap;
+use crate::replay::tariff::{NOTHING_TO_GAIN, describe};
+use crate::replay::terminal::{joined, list};
+use crate::replay::warnings::skipped_work;
 
 const NAMES_LISTED: usize = 12;
 const PERCENTILES: [u8; 7] = [1, 5, 25, 50, 75, 95, 99];

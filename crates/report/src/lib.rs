@@ -3,41 +3,27 @@
 //! The terminal and the HTML page take their sentences and tables from the same place, so they
 //! cannot disagree.
 
-mod bound;
-mod carbon;
 mod cycle;
 mod distribution;
 mod explanation;
 mod figures;
-mod frontier;
 mod grid;
-mod headline;
-mod hindsight;
 mod html;
 mod inspect;
-mod jobs_csv;
-mod json;
 mod learning;
-mod notes;
 mod packing;
-mod power;
-mod rental;
-mod sharing;
+mod replay;
 mod statement;
-mod tables;
-mod tariff;
-mod terminal;
-mod warnings;
 
-use ebbtide_sim::{Replay, Saving};
+use ebbtide_replay::{Replay, Saving};
 
 pub use cycle::CycleReport;
 pub use explanation::Explanation;
 pub use figures::money;
-pub use hindsight::HindsightReport;
 pub use inspect::Inspection;
 pub use learning::{EvaluationReport, SweepReport};
 pub use packing::PackingReport;
+pub use replay::hindsight::HindsightReport;
 pub use statement::{Charge, Statement};
 
 /// Where the inputs of a replay came from, which changes how far its figures can be trusted.

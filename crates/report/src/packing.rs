@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::figures::counted;
 use crate::grid::Columns;
-use crate::terminal::{draw, joined, paragraph};
+use crate::replay::terminal::{draw, joined, paragraph};
 
 /// The results of some placement rules, all on the same seeds.
 pub struct PackingReport<'a> {

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use serde_json::json;
 
 use crate::grid::Grid;
-use crate::{jobs_csv, terminal};
+use crate::replay::{jobs_csv, terminal};
 
 const KEYS: [&str; 6] = ["core_hours", "gpu_hours", "energy_kwh", "cost", "carbon_kg", "saved"];
 

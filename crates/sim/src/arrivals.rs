@@ -11,9 +11,8 @@ use rand_distr::Poisson;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::ExperimentError;
 use crate::agent::{checksum, require, require_within};
-use crate::simulation::LONGEST_REPLAY_YEARS;
+use crate::{ExperimentError, LONGEST_REPLAY_YEARS};
 
 const MOST_JOBS_AN_HOUR: u32 = 100_000;
 const MOST_HOURS: u32 = 87_600;

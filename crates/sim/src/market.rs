@@ -8,11 +8,14 @@ use jiff::civil;
 use jiff::tz::TimeZone;
 
 /// How far back the prices reach that a scheduler is given when it starts.
-pub(crate) const HISTORY: Duration = Duration::from_seconds(8 * 86_400);
+pub const HISTORY: Duration = Duration::from_seconds(8 * 86_400);
+
+/// When Europe's day-ahead markets have published the next day's prices.
+pub const USUAL_PUBLICATION: civil::Time = civil::time(13, 0, 0, 0);
 
 /// Prices in whole units of a currency for each MWh, or any other series that is looked up by time.
 #[derive(Clone, Debug)]
-pub(crate) struct Market<Unit = PriceUnit> {
+pub struct Market<Unit = PriceUnit> {
     series: Series<Unit>,
     /// From the series' unit to ours.
     scale: f64,
@@ -20,14 +23,16 @@ pub(crate) struct Market<Unit = PriceUnit> {
 }
 
 impl Market {
-    pub(crate) fn new(series: PriceSeries, repeats: bool) -> Result<Market, Error> {
+    /// If it `repeats`, gaps and later times take earlier prices.
+    pub fn new(series: PriceSeries, repeats: bool) -> Result<Market, Error> {
         let scale = series.unit.per_mwh(1.0);
         Market::scaled(series, scale, repeats)
     }
 }
 
 impl<Unit> Market<Unit> {
-    pub(crate) fn scaled(series: Series<Unit>, scale: f64, repeats: bool) -> Result<Market<Unit>, Error> {
+    /// The same for any series, whose values are multiplied by `scale`.
+    pub fn scaled(series: Series<Unit>, scale: f64, repeats: bool) -> Result<Market<Unit>, Error> {
         match series.gaps.first() {
             Some(gap) if !repeats => Err(series.gap_error(gap)),
             _ => Ok(Market { series, scale, repeats }),
@@ -35,12 +40,12 @@ impl<Unit> Market<Unit> {
     }
 
     /// The prices as their file gives them.
-    pub(crate) fn series(&self) -> &Series<Unit> {
+    pub fn series(&self) -> &Series<Unit> {
         &self.series
     }
 
     /// The mean over as much of `span` as has prices.
-    pub(crate) fn mean_over(&self, span: &Range<Time>) -> f64 {
+    pub fn mean_over(&self, span: &Range<Time>) -> f64 {
         let start = if self.repeats { span.start } else { span.start.max(self.series.start()) };
         let (mut time, mut price_hours) = (start, 0.0);
         while let Some(interval) = self.at(time).filter(|_| time < span.end) {
@@ -51,7 +56,7 @@ impl<Unit> Market<Unit> {
     }
 
     /// The price at `time`, in an interval that starts there and lasts as long as that price.
-    pub(crate) fn at(&self, time: Time) -> Option<PriceInterval> {
+    pub fn at(&self, time: Time) -> Option<PriceInterval> {
         let (intervals, origin) = (&self.series.intervals, self.series.start());
         // `source` is the time whose price stands in, and `end` the latest time for which it may.
         let (mut source, mut end) = (time, Time::NEVER);
@@ -92,7 +97,7 @@ fn whole_period(length: Duration) -> Duration {
 }
 
 /// Hands out prices as a day-ahead market does: each day's at a fixed time on the day before.
-pub(crate) struct Publisher<'a> {
+pub struct Publisher<'a> {
     market: &'a Market,
     zone: &'a TimeZone,
     time_of_day: civil::Time,
@@ -101,7 +106,8 @@ pub(crate) struct Publisher<'a> {
 }
 
 impl<'a> Publisher<'a> {
-    pub(crate) fn new(
+    /// Each day's prices come out at `time_of_day` in `zone`.
+    pub fn new(
         market: &'a Market,
         zone: &'a TimeZone,
         time_of_day: civil::Time,
@@ -114,12 +120,13 @@ impl<'a> Publisher<'a> {
         Publisher { market, zone, time_of_day, published_until, next: start }
     }
 
-    pub(crate) fn next_publication(&self) -> Time {
+    /// When more prices come out.
+    pub fn next_publication(&self) -> Time {
         self.next
     }
 
     /// The prices that have come out by `now`, and that no earlier call returned.
-    pub(crate) fn publish(&mut self, now: Time) -> Vec<PriceInterval> {
+    pub fn publish(&mut self, now: Time) -> Vec<PriceInterval> {
         let today = self.zone.to_datetime(now.timestamp()).date();
         let at = |days_on: i32, time: civil::Time| {
             let date = today.saturating_add(jiff::Span::new().days(days_on));

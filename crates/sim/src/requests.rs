@@ -11,7 +11,7 @@ use ebbtide_formats::hardware::mig_share;
 use ebbtide_formats::{ClusterFile, JobClass, JobLog, LogFormat, LoggedJob, Membership, Origin};
 
 /// What an inferred cluster calls the partition of jobs that were logged without one.
-pub(crate) const UNNAMED_PARTITION: &str = "(none)";
+pub const UNNAMED_PARTITION: &str = "(none)";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Requests {

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use rustc_hash::FxHashMap;
 
 use crate::requests::Requests;
-use crate::{Policy, Settings};
+use ebbtide_core::Config;
 
 /// The jobs of a replay.
 #[derive(Clone, Debug)]
@@ -34,12 +34,13 @@ pub struct Workload {
     /// Where jobs go whose partition is not logged or not used, if that is worth telling.
     pub stand_in_partition: Option<PartitionId>,
     /// When a job first ended at the site.
-    pub(crate) first_logged_end: Time,
+    pub first_logged_end: Time,
     requests: Requests,
 }
 
 impl Workload {
-    pub(crate) fn new(mut log: JobLog, site: &ClusterFile, settings: &Settings) -> Workload {
+    /// Leaves out the jobs that a scheduler with `config` would refuse.
+    pub fn new(mut log: JobLog, site: &ClusterFile, config: Config) -> Workload {
         let first_logged_end = log.jobs.iter().map(|job| job.start + job.run).min().unwrap_or_default();
         count_gigabytes_as(&site.cluster, &mut log);
         let mut jobs = std::mem::take(&mut log.jobs);
@@ -56,9 +57,6 @@ impl Workload {
             stand_in_partition,
             requests,
         };
-        // All policies run the same jobs, and idle nodes that stay on leave least of a power cap.
-        let mut config = site.power_config(!settings.policies.contains(&Policy::AlwaysOn));
-        config.default_limit = settings.default_limit;
         let scheduler = Scheduler::new(&site.cluster, config, Time::default());
         let mut verdicts = FxHashMap::default();
         let mut check = |workload: &Workload, job: &LoggedJob| {
@@ -113,7 +111,7 @@ impl Workload {
     }
 
     /// What the scheduler is told of the job at `index`.
-    pub(crate) fn request(&self, index: usize, logged: &LoggedJob) -> Job {
+    pub fn request(&self, index: usize, logged: &LoggedJob) -> Job {
         self.requests.job(index, logged, &self.log)
     }
 
@@ -187,7 +185,7 @@ fn count_gigabytes_as(cluster: &Cluster, log: &mut JobLog) {
 }
 
 /// Moves every job by whole days so that the first falls on `date`, and returns how many.
-pub(crate) fn move_log(log: &mut JobLog, date: Date, zone: &TimeZone) -> i64 {
+pub fn move_log(log: &mut JobLog, date: Date, zone: &TimeZone) -> i64 {
     let Some(first) = log.jobs.iter().map(|job| job.submit).min() else { return 0 };
     let date_after = |days: i64| zone.to_datetime((first + Duration::DAY * days).timestamp()).date();
     let days = date.duration_since(date_after(0)).as_hours() / 24;

@@ -7,8 +7,8 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{StatusCode, header};
-use ebbtide_cluster::protocol::Caller;
-use ebbtide_cluster::protocol::request::Kind;
+use ebbtide_protocol::messages::Caller;
+use ebbtide_protocol::messages::request::Kind;
 
 use crate::{Failure, NOBODY, Site};
 

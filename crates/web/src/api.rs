@@ -10,8 +10,8 @@ use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use ebbtide_cluster::protocol::request::Kind;
-use ebbtide_cluster::protocol::{self, Amounts, Control, Filter, Reply, Row, Sample, Target};
+use ebbtide_protocol::messages::request::Kind;
+use ebbtide_protocol::messages::{self as protocol, Amounts, Control, Filter, Reply, Row, Sample, Target};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -173,7 +173,7 @@ pub(crate) async fn submit(
     let options: Vec<OsString> =
         [format!("--chdir={}", body.work_dir)].into_iter().chain(body.options).map(OsString::from).collect();
     let mut submit =
-        ebbtide_slurm::batch_job(body.script.as_bytes(), &options).map_err(Failure::bad_request)?;
+        ebbtide_commands::batch_job(body.script.as_bytes(), &options).map_err(Failure::bad_request)?;
     let (spec, payload) = (submit.spec.get_or_insert_default(), submit.payload.get_or_insert_default());
     let setting = spec.setting.get_or_insert_default();
     (setting.work_dir, setting.umask, spec.submit_dir) = (body.work_dir.clone(), 0o022, body.work_dir);

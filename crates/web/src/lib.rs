@@ -18,9 +18,9 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use ebbtide_cluster::controller::Handle;
-use ebbtide_cluster::protocol::request::Kind;
-use ebbtide_cluster::protocol::{Caller, NodeView, Nothing, Reply, node_record};
+use ebbtide_controller::Handle;
+use ebbtide_protocol::messages::request::Kind;
+use ebbtide_protocol::messages::{Caller, NodeView, Nothing, Reply, node_record};
 use serde_json::json;
 use tokio::sync::Mutex;
 use tonic::Code;
@@ -98,7 +98,7 @@ impl Site {
         let attempts = async {
             loop {
                 match self.controller.request(caller, request.clone()).await {
-                    Err(status) if !ebbtide_cluster::is_refusal(&status) => {
+                    Err(status) if !ebbtide_protocol::is_refusal(&status) => {
                         tokio::time::sleep(PATIENCE / 50).await
                     }
                     outcome => return outcome,

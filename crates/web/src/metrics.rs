@@ -5,7 +5,7 @@ use std::fmt::Write;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use ebbtide_cluster::protocol::{Amounts, Hardware, NodeView, QueueView};
+use ebbtide_protocol::messages::{Amounts, Hardware, NodeView, QueueView};
 
 use crate::access::Reader;
 use crate::{Failure, NODE_STATES, Shared, compute_nodes, state_of};

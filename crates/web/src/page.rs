@@ -2,7 +2,9 @@
 
 use axum::extract::{Query, State};
 use axum::response::Html;
-use ebbtide_cluster::protocol::{self, Amounts, Overview, QueueView, Reply, Row, Spec, in_tree_order};
+use ebbtide_protocol::messages::{
+    self as protocol, Amounts, Overview, QueueView, Reply, Row, Spec, in_tree_order,
+};
 use jiff::tz::TimeZone;
 use maud::{DOCTYPE, Markup, html};
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use ebbtide_learn::{Algorithm, Task};
-use ebbtide_options::{date, one_of};
+use ebbtide_replay::options::{date, one_of};
 use ebbtide_sim::Pattern;
 use ebbtide_sim::hourly::Period;
 use serde::{Serialize, Serializer};

@@ -1,6 +1,6 @@
 //! `ebbtide prices fetch`, against a server on loopback.
 
-#[path = "../../../fetch/src/tests/server.rs"]
+#[path = "../../../feeds/src/tests/server.rs"]
 mod server;
 
 use server::{Server, energy_charts, reply};

@@ -22,7 +22,7 @@ fn every_command_has_a_manual_page_and_completions() {
     sandbox.succeed("manual man1");
     assert!(sandbox.read("man1/ebbtide-replay.1").contains("max\\-delay"));
     sandbox.write("completions.sh", sandbox.run("completions bash").stdout);
-    for name in ebbtide_cluster::COMMANDS {
+    for name in ebbtide_protocol::COMMANDS {
         assert!(sandbox.read(&format!("man1/{name}.1")).contains(".SH OPTIONS"), "{name}");
     }
     let complete = "source $0; COMP_WORDS=(sbatch --pause); COMP_CWORD=1; _sbatch sbatch --pause sbatch; echo $COMPREPLY";

@@ -1,8 +1,8 @@
 //! One user's many jobs, or long listings, leave room for everyone else.
 
-use ebbtide_cluster::Client;
-use ebbtide_cluster::protocol::Filter;
-use ebbtide_cluster::protocol::request::Kind;
+use ebbtide_protocol::Client;
+use ebbtide_protocol::messages::Filter;
+use ebbtide_protocol::messages::request::Kind;
 use prost::Message;
 
 use crate::support::{FIRST, Lab, NODES, SECOND};
@@ -11,7 +11,7 @@ use crate::support::{FIRST, Lab, NODES, SECOND};
 #[tokio::main(flavor = "current_thread")]
 async fn pages(lab: &Lab, kind: fn(Filter) -> Kind) -> Vec<(usize, usize)> {
     let mut pages = Vec::new();
-    let note = |page: ebbtide_cluster::protocol::Reply| {
+    let note = |page: ebbtide_protocol::messages::Reply| {
         pages.push((page.rows.len(), page.encoded_len()));
         Ok(())
     };

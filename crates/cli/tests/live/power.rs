@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ebbtide_cluster::protocol::Nothing;
-use ebbtide_cluster::protocol::request::Kind;
-use ebbtide_cluster::{Client, Patience};
+use ebbtide_protocol::messages::Nothing;
+use ebbtide_protocol::messages::request::Kind;
+use ebbtide_protocol::{Client, Patience};
 
 use crate::support::{Lab, NODES};
 

@@ -1,6 +1,6 @@
 //! A controller that fetches its own prices, and one that pays a tariff.
 
-#[path = "../../../fetch/src/tests/server.rs"]
+#[path = "../../../feeds/src/tests/server.rs"]
 mod server;
 
 use server::{Server, energy_charts, reply};

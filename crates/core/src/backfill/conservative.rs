@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use super::profile::Profile;
 use super::timetable::Timetable;
 use super::{Guard, View};
-use crate::backlog::{Rank, Ticket};
 use crate::placement::Supply;
+use crate::state::backlog::{Rank, Ticket};
 use crate::{Allocation, Duration, Time};
 
 /// Planning node by node costs more than the square of the reservations, so it stops at this many.

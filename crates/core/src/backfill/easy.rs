@@ -2,12 +2,12 @@
 //! blocked job's tasks at the reservation time.
 
 use super::{Guard, View};
-use crate::backlog::Ticket;
-use crate::clearing::Clearing;
-use crate::layout::Class;
 use crate::placement::Supply;
-use crate::sketch::Sketch;
-use crate::space::Space;
+use crate::state::backlog::Ticket;
+use crate::state::clearing::Clearing;
+use crate::state::layout::Class;
+use crate::state::sketch::Sketch;
+use crate::state::space::Space;
 use crate::{Allocation, Duration, Slot, Time};
 
 /// The earliest time at which the blocked job fits, going by deadlines.

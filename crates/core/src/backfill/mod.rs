@@ -8,12 +8,12 @@ mod timetable;
 pub(crate) use conservative::Plan;
 pub(crate) use easy::Reservation;
 
-use crate::backlog::Ticket;
-use crate::nodes::Nodes;
 use crate::placement::{Placer, Site, Supply};
-use crate::pool::Pool;
 use crate::power::{Budget, IdleTimers};
 use crate::sharing::Tree;
+use crate::state::backlog::Ticket;
+use crate::state::nodes::Nodes;
+use crate::state::pool::Pool;
 use crate::{Allocation, Duration, Market, Resources, Time, rental};
 
 /// Who may start while an earlier job of the same pool is blocked.

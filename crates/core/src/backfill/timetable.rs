@@ -4,11 +4,11 @@ use itertools::Itertools;
 
 use super::View;
 use super::profile::Profile;
-use crate::backlog::Ticket;
 use crate::placement::{Placer, Site, Supply};
-use crate::pool::Placed;
-use crate::sketch::Sketch;
-use crate::space::Space;
+use crate::state::backlog::Ticket;
+use crate::state::pool::Placed;
+use crate::state::sketch::Sketch;
+use crate::state::space::Space;
 use crate::{Allocation, Duration, NodeId, Placement, Time};
 
 /// By node.

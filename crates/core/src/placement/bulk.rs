@@ -5,7 +5,7 @@ use std::collections::binary_heap::PeekMut;
 
 use super::offer::Offer;
 use super::{Placement, Site};
-use crate::gang::Part;
+use crate::state::gang::Part;
 use crate::{Devices, NodeRange, Span};
 
 /// For tasks without shares of a GPU. Every offer has room.

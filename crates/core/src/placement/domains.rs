@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::{Site, Supply};
-use crate::gang::{Part, Step};
+use crate::state::gang::{Part, Step};
 use crate::{DomainId, Level, Locality, NodeSet, Resources, Topology};
 
 /// The domains, as the tasks under one scope of a step see them.

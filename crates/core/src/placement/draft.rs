@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::offer::Offer;
 use super::{Site, Supply, Survey};
-use crate::gang::{Part, Step};
-use crate::sketch::Sketch;
+use crate::state::gang::{Part, Step};
+use crate::state::sketch::Sketch;
 use crate::{Allocation, DomainId, Level, Resources, Slot, Span};
 
 /// The places found so far.

@@ -9,9 +9,9 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::layout::{Class, ClassId};
-use crate::shape::{GpuUse, Shape};
-use crate::space::{DEVICE, Space};
+use crate::state::layout::{Class, ClassId};
+use crate::state::shape::{GpuUse, Shape};
+use crate::state::space::{DEVICE, Space};
 use crate::{Devices, Resources, Slot};
 
 /// Rarer shapes are left out of the score, which bounds its cost.

@@ -10,11 +10,11 @@ mod one_by_one;
 pub(crate) use domains::Survey;
 pub(crate) use offer::Supply;
 
-use crate::gang::{Part, Step};
-use crate::nodes::{Leaver, Nodes};
-use crate::shape::{GpuUse, Shape, Shapes};
-use crate::sketch::Sketch;
-use crate::space::Space;
+use crate::state::gang::{Part, Step};
+use crate::state::nodes::{Leaver, Nodes};
+use crate::state::shape::{GpuUse, Shape, Shapes};
+use crate::state::sketch::Sketch;
+use crate::state::space::Space;
 use crate::{Allocation, NodeId, Resources, Slot, Span};
 use draft::Draft;
 use fragmentation::Fragmentation;

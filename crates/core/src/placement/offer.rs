@@ -3,10 +3,10 @@
 use std::cmp::Ordering;
 
 use super::Site;
-use crate::gang::Part;
-use crate::nodes::Kind;
-use crate::sketch::Sketch;
-use crate::space::Space;
+use crate::state::gang::Part;
+use crate::state::nodes::Kind;
+use crate::state::sketch::Sketch;
+use crate::state::space::Space;
 use crate::{NodeId, NodeRange};
 
 /// Which state of the nodes to place on.

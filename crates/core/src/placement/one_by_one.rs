@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::offer::Offer;
 use super::{Placement, Rank, Site};
-use crate::gang::Part;
-use crate::shape::Shape;
-use crate::space::{DEVICE, Shared, Space};
+use crate::state::gang::Part;
+use crate::state::shape::Shape;
+use crate::state::space::{DEVICE, Shared, Space};
 use crate::{Devices, NodeId, NodeRange, Resources, Slot, Span};
 
 /// Every offer has room.

@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::layout::{Layout, PoolId};
-use crate::shape::Shape;
+use crate::state::layout::{Layout, PoolId};
+use crate::state::shape::Shape;
 use crate::{Cluster, Draw, Duration, Job, NodeGroup, PowerPolicy, Resources, Slot};
 
 /// A node that idles for longer than this before it sleeps is mostly still on when a hold ends.

@@ -20,12 +20,8 @@ mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use config::{Objective, Patience, PlannerConfig};
-pub(crate) use footprint::Footprint;
-pub use prices::PriceInterval;
-
-use crate::backlog::Rank;
-use crate::layout::PoolId;
+use crate::state::backlog::Rank;
+use crate::state::layout::PoolId;
 use crate::{Duration, Hold, Job, JobId, Time};
 use demand::Demand;
 use load::HourKind;
@@ -33,6 +29,10 @@ use plan::{Plan, Setting};
 use prices::{Bill, Outlook, PublishedPrices};
 use run_times::{RunTimes, Traits};
 use tracked::Tracked;
+
+pub use config::{Objective, Patience, PlannerConfig};
+pub(crate) use footprint::Footprint;
+pub use prices::PriceInterval;
 
 /// What is to change for a job.
 #[derive(Clone, Copy, Debug)]

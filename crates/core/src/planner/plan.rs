@@ -14,7 +14,7 @@ use super::rehearsal::Rehearsal;
 use super::rollout::Player;
 use super::run_times::SAMPLES;
 use super::{PlannerConfig, Tracked};
-use crate::backlog::Rank;
+use crate::state::backlog::Rank;
 use crate::{Duration, Time};
 
 /// A held job books more than its share, because starts never pack perfectly.

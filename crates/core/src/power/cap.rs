@@ -8,11 +8,11 @@ use std::ops::Range;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span as Calendar};
 
-use crate::backlog::Ticket;
-use crate::layout::PoolId;
-use crate::nodes::Nodes;
-use crate::pool::Pool;
-use crate::shape::Shapes;
+use crate::state::backlog::Ticket;
+use crate::state::layout::PoolId;
+use crate::state::nodes::Nodes;
+use crate::state::pool::Pool;
+use crate::state::shape::Shapes;
 use crate::{Allocation, Duration, JobId, NodeSet, Rates, Time};
 
 /// A week, and a day for the clocks to change in. After that the caps repeat.

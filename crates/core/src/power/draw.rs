@@ -1,7 +1,7 @@
 //! What nodes draw by their stated watts, once every task that has a place runs.
 
-use crate::nodes::{Kind, Nodes, Power};
-use crate::shape::Shapes;
+use crate::state::nodes::{Kind, Nodes, Power};
+use crate::state::shape::Shapes;
 use crate::{Draw, NodeGroup, Resources, Slot, Span};
 
 impl NodeGroup {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
 
-use crate::nodes::{Change, Nodes};
+use crate::state::nodes::{Change, Nodes};
 use crate::{Duration, NodeId, NodeRange, NodeSet, Time};
 
 /// Tracks how long each node has been idle.

@@ -9,9 +9,9 @@ use std::borrow::Cow;
 use std::fmt::Debug;
 
 use crate::backfill::View;
-use crate::backlog::{Form, Ticket, planned_run};
-use crate::nodes::Power;
 use crate::placement::Supply;
+use crate::state::backlog::{Form, Ticket, planned_run};
+use crate::state::nodes::Power;
 use crate::{Allocation, Devices, Duration, NodeId, NodeRange, Slot, Span};
 
 /// How a job's tasks must lie for it to run at full speed.

@@ -1,12 +1,12 @@
 //! Whether a job makes sense, and whether it could ever run.
 
 use super::Scheduler;
-use crate::gang::Gang;
-use crate::layout::Layout;
-use crate::nodes::Nodes;
 use crate::placement::{Site, Supply};
-use crate::shape::{Shape, Shapes};
 use crate::sharing::{Claim, Holdings};
+use crate::state::gang::Gang;
+use crate::state::layout::Layout;
+use crate::state::nodes::Nodes;
+use crate::state::shape::{Shape, Shapes};
 use crate::{Allocation, Devices, Duration, Job, Locality, Rejection, Resources, Slot, TaskGroup};
 
 impl Scheduler {

@@ -2,8 +2,8 @@
 
 use super::Scheduler;
 use super::record::Record;
-use crate::gang::Standing;
-use crate::transaction::Transaction;
+use crate::state::gang::Standing;
+use crate::state::transaction::Transaction;
 use crate::{
     Allocation, Devices, Job, JobId, NodeId, NodeRange, Obstacle, Rejection, Resources, Slot, Span, Time,
 };

@@ -4,9 +4,9 @@ use super::pass::Pass;
 use super::seniority::Leave;
 use super::turns::Turns;
 use crate::backfill::{Guard, Plan, Reservation, Unguarded};
-use crate::backlog::Ticket;
-use crate::layout::PoolId;
 use crate::placement::Supply;
+use crate::state::backlog::Ticket;
+use crate::state::layout::PoolId;
 use crate::{Allocation, Backfill, Duration};
 
 impl Pass<'_> {

@@ -4,7 +4,7 @@
 
 use super::Scheduler;
 use super::record::Record;
-use crate::interner::Interner;
+use crate::state::interner::Interner;
 use crate::{AllowanceId, Terms};
 
 /// The number of the default terms, which most jobs have.

@@ -2,11 +2,11 @@
 
 use super::Scheduler;
 use super::record::Record;
-use crate::gang::Standing;
-use crate::layout::PoolId;
-use crate::nodes::Power;
 use crate::sharing::Holdings;
-use crate::space::Space;
+use crate::state::gang::Standing;
+use crate::state::layout::PoolId;
+use crate::state::nodes::Power;
+use crate::state::space::Space;
 use crate::{Allocation, JobId, NodeSet, Time};
 
 /// A broken invariant, which is always a bug in the scheduler.

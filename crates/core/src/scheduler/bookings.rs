@@ -2,8 +2,8 @@
 
 use super::Scheduler;
 use super::record::Record;
-use crate::nodes::Nodes;
 use crate::placement::{Site, Supply};
+use crate::state::nodes::Nodes;
 use crate::{Allocation, Booking, Duration, JobId, NodeSet, Time};
 
 /// What bookings forbid a job for now.

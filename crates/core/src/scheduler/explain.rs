@@ -8,9 +8,9 @@ use smallvec::smallvec;
 
 use super::record::Record;
 use super::{Scheduler, UnknownJob};
-use crate::gang::{Part, Step};
 use crate::placement::{Site, Supply, Survey};
-use crate::sketch::Sketch;
+use crate::state::gang::{Part, Step};
+use crate::state::sketch::Sketch;
 use crate::{Backfill, Breach, DomainId, JobId, Misfit, Obstacle, Resources, Shortfall, Time, WaitReason};
 
 impl Scheduler {

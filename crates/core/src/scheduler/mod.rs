@@ -27,23 +27,16 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-pub use adoption::{AdoptionError, Existing, Resident};
-pub use audit::AuditError;
-pub use decision::{Decision, Eviction};
-pub use parking::{Occupancy, PowerAdvisor, Switch, Waiting};
-pub use status::{FreeGpus, QueueDepth};
-pub use weights::{Score, Weights};
-
 use crate::backfill::View;
-use crate::backlog::Ticket;
-use crate::layout::{Layout, PoolId};
-use crate::nodes::{Change, Nodes};
 use crate::placement::Placer;
 use crate::planner::{Footprint, Planner};
-use crate::pool::Pool;
 use crate::power::{Budget, IdleTimers, Limiter, Spares};
 use crate::sharing::Tree;
-use crate::transaction::Transaction;
+use crate::state::backlog::Ticket;
+use crate::state::layout::{Layout, PoolId};
+use crate::state::nodes::{Change, Nodes};
+use crate::state::pool::Pool;
+use crate::state::transaction::Transaction;
 use crate::{
     Backfill, Booking, Cluster, Desert, Duration, Job, JobId, NodeRange, NodeSet, Placement,
     PlacementAdvisor, PlannerConfig, PowerCap, PowerPolicy, PriceInterval, Rejection, Slot, Time,
@@ -51,6 +44,13 @@ use crate::{
 use allowances::Allowances;
 use parking::Governor;
 use record::Records;
+
+pub use adoption::{AdoptionError, Existing, Resident};
+pub use audit::AuditError;
+pub use decision::{Decision, Eviction};
+pub use parking::{Occupancy, PowerAdvisor, Switch, Waiting};
+pub use status::{FreeGpus, QueueDepth};
+pub use weights::{Score, Weights};
 
 /// The choice made at each stage of a pass.
 #[derive(Clone, Debug, Default)]

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use super::pass::Pass;
 use super::{Decision, Scheduler};
-use crate::nodes::Power;
-use crate::space::Space;
-use crate::transaction::Transaction;
+use crate::state::nodes::Power;
+use crate::state::space::Space;
+use crate::state::transaction::Transaction;
 use crate::{Duration, JobId, NodeId, NodeRange, NodeSet, PriceInterval, Slot, Time};
 
 /// How far back an advisor is shown prices.

@@ -8,11 +8,11 @@ use super::evict::Attempt;
 use super::seniority::Headroom;
 use super::{Decision, Eviction, Scheduler};
 use crate::backfill::View;
-use crate::backlog::Ticket;
-use crate::layout::PoolId;
-use crate::nodes::Power;
 use crate::planner::Verdict;
-use crate::transaction::Transaction;
+use crate::state::backlog::Ticket;
+use crate::state::layout::PoolId;
+use crate::state::nodes::Power;
+use crate::state::transaction::Transaction;
 use crate::{Allocation, JobId, QueueId, Span, Time};
 
 impl Scheduler {

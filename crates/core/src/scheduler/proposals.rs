@@ -3,10 +3,10 @@
 use super::allocate::NoPlace;
 use super::pass::Pass;
 use super::{Decision, Scheduler};
-use crate::backlog::Ticket;
-use crate::layout::PoolId;
 use crate::placement::Supply;
 use crate::rental::{self, PlacementAdvisor};
+use crate::state::backlog::Ticket;
+use crate::state::layout::PoolId;
 use crate::{BadProposal, Duration, Market, Placement, Time};
 
 impl Scheduler {

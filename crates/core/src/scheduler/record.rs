@@ -8,14 +8,14 @@ use std::cmp::Reverse;
 use super::Scheduler;
 use super::allowances::NO_TERMS;
 use super::bookings::Barred;
-use crate::backlog::{Form, Rank, Ticket, planned_run};
-use crate::gang::{Gang, Part, Standing, Step};
-use crate::layout::{PartitionLayout, PoolId};
-use crate::nodes::Nodes;
 use crate::planner::Footprint;
-use crate::pool::{Placed, Pool};
-use crate::shape::{Shape, ShapeId, Shapes};
 use crate::sharing::{Claim, Tree};
+use crate::state::backlog::{Form, Rank, Ticket, planned_run};
+use crate::state::gang::{Gang, Part, Standing, Step};
+use crate::state::layout::{PartitionLayout, PoolId};
+use crate::state::nodes::Nodes;
+use crate::state::pool::{Placed, Pool};
+use crate::state::shape::{Shape, ShapeId, Shapes};
 use crate::{Allocation, Declared, Duration, Job, JobId, QueueId, Resources, Span, Time, Topology};
 
 /// Boxed, since a record is large and the table moves its entries.

@@ -7,10 +7,10 @@ use itertools::Itertools;
 
 use super::Scheduler;
 use super::pass::Pass;
-use crate::backlog::Ticket;
-use crate::layout::PoolId;
 use crate::placement::Supply;
 use crate::sharing::{Claim, Holdings, Senior, Tree};
+use crate::state::backlog::Ticket;
+use crate::state::layout::PoolId;
 use crate::{Backfill, Duration, JobId, QueueId, Regime, Time};
 
 /// What a job's queues and allowances say to its next step.

@@ -5,8 +5,8 @@
 
 use super::record::Record;
 use super::{Scheduler, UnknownJob};
-use crate::nodes::Power;
-use crate::transaction::Transaction;
+use crate::state::nodes::Power;
+use crate::state::transaction::Transaction;
 use crate::{Duration, JobId, NodeId, NodeRange, Time};
 
 impl Scheduler {

@@ -2,19 +2,18 @@
 
 use std::mem;
 
-use super::Eviction;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::pass::{Displacement, Pass};
 use super::record::Record;
-use super::{Decision, Scheduler};
-use crate::gang::Standing;
-use crate::nodes::{Nodes, Power};
+use super::{Decision, Eviction, Scheduler};
 use crate::power::Limiter;
-use crate::shape::Shapes;
-use crate::sketch::Sketch;
-use crate::transaction::Transaction;
+use crate::state::gang::Standing;
+use crate::state::nodes::{Nodes, Power};
+use crate::state::shape::Shapes;
+use crate::state::sketch::Sketch;
+use crate::state::transaction::Transaction;
 use crate::{Allocation, Duration, JobId, Span};
 
 impl Pass<'_> {

@@ -3,9 +3,9 @@
 use super::pass::Pass;
 use super::{Decision, Scheduler};
 use crate::backfill::Reservation;
-use crate::layout::ClassId;
-use crate::nodes::{Kind, Nodes, Power};
-use crate::transaction::Transaction;
+use crate::state::layout::ClassId;
+use crate::state::nodes::{Kind, Nodes, Power};
+use crate::state::transaction::Transaction;
 use crate::{Duration, NodeRange, NodeSet, Time};
 
 /// How often it is asked whether a spare node is still wanted.

@@ -2,8 +2,8 @@
 
 use super::{Scheduler, UnknownJob};
 use crate::backfill::Reservation;
-use crate::backlog::planned_run;
 use crate::sharing::Tree;
+use crate::state::backlog::planned_run;
 use crate::{Allocation, Desert, Duration, JobId, QueueId, QueueState, Slot, Time};
 
 /// How many jobs have tasks that have not started.

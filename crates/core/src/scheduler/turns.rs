@@ -6,8 +6,8 @@ use std::collections::BinaryHeap;
 use smallvec::SmallVec;
 
 use crate::backfill::View;
-use crate::backlog::Ticket;
 use crate::sharing::{Candidate, Direction, Ranking};
+use crate::state::backlog::Ticket;
 use crate::{Duration, QueueId, Regime};
 
 /// A job, with the longest limit that is still worth trying in its lane.

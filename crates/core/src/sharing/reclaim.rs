@@ -1,7 +1,7 @@
 //! When one queue may take from another, and for how long a job is safe.
 
 use super::{Claim, Holdings, MinRuntimeFrom, QueueId, Regime, Tree};
-use crate::backlog::{Rank, Ticket};
+use crate::state::backlog::{Rank, Ticket};
 use crate::{Duration, Resources, Slot};
 
 impl Tree {

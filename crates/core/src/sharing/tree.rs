@@ -3,7 +3,7 @@
 use super::division::{Bidder, divide};
 use super::usage::Usage;
 use super::{Holdings, Queue, QueueId, QueueState, Senior, Sharing};
-use crate::layout::Layout;
+use crate::state::layout::Layout;
 use crate::{Resources, Slot, Time};
 
 #[derive(Debug)]

@@ -9,7 +9,7 @@ use ebbtide_sim::{Cycle, JobResult};
 use crate::explanation::quantity;
 use crate::figures::{count, counted};
 use crate::grid::Grid;
-use crate::terminal::{draw, joined, list, paragraph};
+use crate::replay::terminal::{draw, joined, list, paragraph};
 
 const NODES_NAMED: usize = 8;
 
@@ -69,7 +69,7 @@ impl<'a> CycleReport<'a> {
         let Cycle { snapshot, queues_before, queues_after, .. } = self.cycle;
         let (sharing, mut rows) = (&snapshot.cluster.sharing, Vec::new());
         let is_wanted = |slot: Slot| queues_before.iter().any(|state| state.demand[slot] > 0);
-        for (index, label) in crate::sharing::outline(sharing) {
+        for (index, label) in crate::replay::sharing::outline(sharing) {
             let (queue, before, after) =
                 (&sharing.queues[index], &queues_before[index], &queues_after[index]);
             for (row, (slot, name)) in

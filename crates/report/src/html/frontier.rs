@@ -1,11 +1,11 @@
 //! The frontier as a picture: saving against added wait, with a line for each idle timeout.
 
-use ebbtide_sim::{Frontier, FrontierPoint, Settings};
+use ebbtide_replay::{Frontier, FrontierPoint, Settings};
 use maud::{Markup, html};
 
 use super::page::table;
 use crate::figures::{added_wait, percent};
-use crate::frontier;
+use crate::replay::frontier;
 
 /// The left, top, right and bottom of the plot, in a picture of 900 by 400.
 const FRAME: [f64; 4] = [60.0, 16.0, 740.0, 356.0];

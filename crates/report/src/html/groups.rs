@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use ebbtide_core::Duration;
 use ebbtide_formats::{LoggedJob, Names};
-use ebbtide_sim::{Run, Saving, Waits};
+use ebbtide_replay::{Run, Saving, Waits};
 use maud::{Markup, html};
 
 use super::bar;
 use crate::Report;
 use crate::figures::{added_wait, count, counted, percent, wait};
-use crate::tables::lever_name;
+use crate::replay::tables::lever_name;
 
 /// Beyond this many users or partitions, the smallest share a row.
 const NAMED_ROWS: usize = 12;

@@ -9,8 +9,8 @@ mod sharing;
 
 use std::path::Path;
 
-use ebbtide_core::Placement;
-use ebbtide_sim::{Lever, Policy, Run, Saving};
+use ebbtide_core::{Placement, Policy};
+use ebbtide_replay::{Lever, Run, Saving};
 use maud::{Markup, html};
 
 use crate::Report;

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use ebbtide_core::Time;
-use ebbtide_sim::{Lever, Run, Saving};
+use ebbtide_replay::{Lever, Run, Saving};
 use jiff::civil::Date;
 use maud::{Markup, html};
 
 use super::bar;
 use crate::Report;
 use crate::figures::{amount, energy, money, percent};
-use crate::tables::lever_name;
+use crate::replay::tables::lever_name;
 
 impl Report<'_> {
     pub(super) fn monthly_table(&self, runs: &[&Run], savings: &[&Saving]) -> Markup {

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use ebbtide_core::{Duration, Time};
-use ebbtide_sim::{Account, Ledger, Lever, Run, Saving};
+use ebbtide_replay::{Account, Ledger, Lever, Run, Saving};
 use maud::Markup;
 use serde_json::Value;
 
 use super::page::{area, chart, cumulative, line, rounded, scripts};
 use crate::Report;
-use crate::tables::lever_name;
+use crate::replay::tables::lever_name;
 
 /// Keeps the page to about a megabyte, however long the replay.
 const MOST_POINTS: i64 = 12_000;

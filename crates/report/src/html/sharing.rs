@@ -1,13 +1,13 @@
 //! The sections on queues and on GPU fragmentation.
 
-use ebbtide_sim::{Run, Sample};
+use ebbtide_replay::{Run, Sample};
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use super::page::{area, chart, line, rounded, table};
 use crate::Report;
 use crate::figures::amount;
-use crate::sharing::outline;
+use crate::replay::sharing::outline;
 
 /// Of more queues, those that hold the most get a chart. The table has them all.
 const MOST_CHARTS: usize = 24;

@@ -8,11 +8,11 @@ use ebbtide_sim::Evaluation;
 use maud::{Markup, html};
 use serde_json::Value;
 
-pub use sweep::SweepReport;
-
 use crate::grid::Grid;
 use crate::html::page::{notes, page, table};
-use crate::terminal::{draw, joined, list, paragraph};
+use crate::replay::terminal::{draw, joined, list, paragraph};
+
+pub use sweep::SweepReport;
 
 /// What either environment has to say.
 trait Findings {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::figures::{counted, money, wait};
 use crate::grid::{Columns, Grid};
 use crate::html::page::{page, table};
-use crate::terminal::{draw, joined};
+use crate::replay::terminal::{draw, joined};
 
 /// A sweep, ready to be presented. Its points were evaluated on the same episodes, and there is at least one.
 pub struct SweepReport<'a> {

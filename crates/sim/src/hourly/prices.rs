@@ -6,7 +6,7 @@ use std::ops::Range;
 use ebbtide_core::{Duration, PriceInterval, Time};
 use jiff::tz::TimeZone;
 
-use crate::Settings;
+use crate::market::USUAL_PUBLICATION;
 use crate::market::{Market, Publisher};
 
 pub(super) const HOURS_SHOWN: usize = 24;
@@ -86,7 +86,7 @@ pub(super) fn hours_of(market: &Market, zone: &TimeZone) -> (Time, Vec<Hour>) {
     let series = market.series();
     let origin = (series.start() + Duration::HOUR - Duration::MILLISECOND).floor(Duration::HOUR);
     let (mut publisher, mut published) =
-        (Publisher::new(market, zone, Settings::default().publication, origin), Vec::new());
+        (Publisher::new(market, zone, USUAL_PUBLICATION, origin), Vec::new());
     let hour = |index: i64| {
         let now = origin + Duration::HOUR * index;
         if publisher.next_publication() <= now {

@@ -19,8 +19,7 @@ use super::{HourlyLens, HourlyTerms};
 use crate::agent::{checksum, require, require_within};
 use crate::arrivals::Arrivals;
 use crate::market::Market;
-use crate::simulation::LONGEST_REPLAY_YEARS;
-use crate::{Demand, ExperimentError};
+use crate::{Demand, ExperimentError, LONGEST_REPLAY_YEARS};
 
 /// Prices are published up to this far ahead, so training stops this long before what is held out.
 const GAP_HOURS: usize = 48;

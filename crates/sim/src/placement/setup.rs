@@ -12,8 +12,8 @@ use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
 use super::{PlacementLens, PlacementTerms};
+use crate::RENTED_CLUSTER;
 use crate::agent::{checksum, require, require_within};
-use crate::inference::RENTED_CLUSTER;
 use crate::{ExecutorDemand, ExperimentError, Workload};
 
 const MOST_NODES: u32 = 256;
@@ -98,7 +98,7 @@ impl PlacementSetup {
         site.cluster.groups.iter_mut().for_each(|group| group.boot = Duration::ZERO);
         (site.declares_partitions, site.class_of) = Default::default();
 
-        let workload = Workload::new(log, &site, &crate::Settings::default());
+        let workload = Workload::new(log, &site, site.power_config(true));
         let (jobs, file) = (workload.jobs(), &workload.log.file);
         require(!jobs.is_empty(), format!("no job of {file} can run on this cluster"))?;
         let executors: u64 = jobs

@@ -1,9 +1,9 @@
 //! The placement environment's clock, rent and rules. Most tests stand for a way to get one wrong.
 
+use ebbtide_sim::ExecutorDemand;
 use ebbtide_sim::placement::{
     PlacementEnv, PlacementEvaluation, PlacementOutcome, PlacementSettings, PlacementSetup,
 };
-use ebbtide_sim::{ExecutorDemand, Inputs, Policy, Scenario, Settings};
 use rand::SeedableRng;
 use rand::seq::IteratorRandom;
 use rand_chacha::ChaCha8Rng;
@@ -120,28 +120,4 @@ fn jobs_that_end_together_are_all_gone_before_the_next_is_placed() {
     // Had only the first gone, or did a node count as on at the instant it is freed, the last would take a dear one.
     let outcome = baseline("0,1,3,12,1,1,60\n0,2,3,12,1,1,60\n60,3,3,1,1,1,3600\n", "first-fit");
     assert_close(outcome.cost, 2.0 * 0.72 / 60.0 + 0.24);
-}
-
-#[test]
-fn every_baseline_costs_the_same_in_a_replay_as_in_the_environment() {
-    let (files, mut demand) = (Files::new(), ExecutorDemand::default());
-    demand.mean_gap = 12.0;
-    for seed in 0..4 {
-        let text = demand.generate(seed, true).unwrap();
-        let Inputs { log, site, .. } =
-            Inputs::read(&[files.write("jobs.csv", &text).unwrap()], None, None, Default::default()).unwrap();
-        let mut settings = Settings::default();
-        (settings.policies, settings.backfill) = (vec![Policy::PowerDown], ebbtide_core::Backfill::None);
-        settings.placements = ebbtide_core::Placement::RENTAL.into();
-        let replay = Scenario::new(log, site, None, settings)
-            .unwrap()
-            .replay(|step| step.scheduler.audit().unwrap())
-            .unwrap();
-        assert_eq!(replay.runs.len(), 7);
-        for run in &replay.runs {
-            let outcome = baseline(&text, &run.placement.to_string());
-            assert_close(run.ledger.total().rent, outcome.cost);
-            assert_close(replay.waits(run).mean_s, outcome.mean_wait_s);
-        }
-    }
 }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use crate::scheduler::Scheduler;
 use crate::scheduler::pass::Pass;
-use crate::transaction::Transaction;
+use crate::state::transaction::Transaction;
 use crate::{Allocation, Decision, Eviction, JobId};
 
 /// Bounds the cost of a pass. The last attempt stands as it is.

@@ -14,9 +14,9 @@ use std::mem;
 use super::pass::{Displacement, Pass};
 use super::turns::Turns;
 use super::{Eviction, Scheduler};
-use crate::backlog::Ticket;
-use crate::gang::Standing;
-use crate::layout::PoolId;
+use crate::state::backlog::Ticket;
+use crate::state::gang::Standing;
+use crate::state::layout::PoolId;
 use crate::{Backfill, Duration, Regime, Resources, Time};
 use search::Search;
 

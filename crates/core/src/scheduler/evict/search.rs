@@ -4,16 +4,16 @@ use rustc_hash::FxHashSet;
 
 use super::trial::{Outcome, Trial};
 use super::victims::{Unit, Victims};
-use crate::backlog::Ticket;
-use crate::clearing::Clearing;
-use crate::interner::Interner;
-use crate::nodes::{Change, Nodes};
 use crate::placement::{Placer, Site, Supply};
-use crate::pool::Pool;
 use crate::power::Limiter;
 use crate::scheduler::record::Records;
 use crate::sharing::Tree;
-use crate::transaction::Transaction;
+use crate::state::backlog::Ticket;
+use crate::state::clearing::Clearing;
+use crate::state::interner::Interner;
+use crate::state::nodes::{Change, Nodes};
+use crate::state::pool::Pool;
+use crate::state::transaction::Transaction;
 use crate::{Eviction, Terms, Time};
 
 /// A trial follows every draw until trials have handled this many units between them. After that

@@ -4,11 +4,11 @@ use rustc_hash::FxHashMap;
 
 use super::search::Search;
 use super::victims::Unit;
-use crate::gang::Standing;
 use crate::placement::Supply;
 use crate::scheduler::record::Record;
 use crate::sharing::{Claim, Holdings};
-use crate::transaction::Transaction;
+use crate::state::gang::Standing;
+use crate::state::transaction::Transaction;
 use crate::{Allocation, Eviction, JobId, Resources, Span};
 
 /// What a trial has done to the nodes.

@@ -6,10 +6,10 @@ use std::iter::{Peekable, Rev};
 use smallvec::{SmallVec, smallvec};
 
 use super::search::Search;
-use crate::backlog::Rank;
-use crate::gang::{Gang, Standing};
-use crate::nodes::Nodes;
 use crate::sharing::{Candidate, Claim, Direction, Holdings, Ranking};
+use crate::state::backlog::Rank;
+use crate::state::gang::{Gang, Standing};
+use crate::state::nodes::Nodes;
 use crate::{Duration, Eviction, JobId, NodeRange, QueueId, Span, Time};
 
 /// Tasks that leave together: one that a job can spare, or else all that it has left.

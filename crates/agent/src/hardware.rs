@@ -1,0 +1,76 @@
+//! What this machine has.
+
+use std::path::{Path, PathBuf};
+
+use ebbtide_protocol::messages::Hardware;
+use nix::unistd::{SysconfVar, sysconf};
+use nvml_wrapper::Nvml;
+
+use crate::gpus::{self, Detected};
+
+/// The default has nothing, like a node that a machine only pretends to be.
+#[derive(Default)]
+pub struct Machine {
+    cpus: u32,
+    memory: u64,
+    /// In the order of their vendor's runtime.
+    pub(crate) gpus: Vec<Detected>,
+    pub(crate) nvml: Option<Nvml>,
+    /// Where the kernel counts the processors' energy.
+    pub(crate) powercap: Option<PathBuf>,
+}
+
+pub(crate) fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+impl Machine {
+    /// Looks at the cores, memory and GPUs.
+    pub fn detect() -> Machine {
+        let [pages, page_size] = [SysconfVar::_PHYS_PAGES, SysconfVar::PAGE_SIZE]
+            .map(|name| sysconf(name).ok().flatten().unwrap_or(0) as u64);
+        let nvml = Nvml::init().ok();
+        let mut gpus = nvml.as_ref().map(gpus::nvidia).unwrap_or_default();
+        if gpus.is_empty() {
+            gpus = gpus::amd(Path::new("/sys/class"));
+        }
+        Machine {
+            cpus: cores(),
+            memory: (pages * page_size) >> 20 << 20,
+            gpus,
+            nvml,
+            powercap: Some("/sys/class/powercap".into()),
+        }
+    }
+
+    /// What it has, as the controller is told.
+    pub fn hardware(&self) -> Hardware {
+        Hardware {
+            cpus: self.cpus,
+            memory: self.memory,
+            gpus: self.gpus.len() as u32,
+            gpu_model: self.gpus.first().map(|gpu| gpu.model.clone()).unwrap_or_default(),
+        }
+    }
+
+    /// Logs a warning if the cluster file declares more than it has.
+    pub fn warn_if_short_of(&self, declared: &Hardware) {
+        let own = self.hardware();
+        let amounts = [
+            ("cores", own.cpus.into(), declared.cpus.into()),
+            ("MiB", own.memory >> 20, declared.memory >> 20),
+            ("GPUs", own.gpus.into(), declared.gpus.into()),
+        ];
+        for (unit, has, declared) in amounts.into_iter().filter(|(_, has, declared)| has < declared) {
+            tracing::warn!(
+                "warning: the cluster file declares {declared} {unit}, but this machine has {has}; the file is taken as given"
+            );
+        }
+    }
+}
+
+/// If `who` cannot say, somebody may be there.
+pub(crate) async fn has_logins() -> bool {
+    let output = tokio::process::Command::new("who").output().await;
+    !output.is_ok_and(|output| output.status.success() && output.stdout.is_empty())
+}

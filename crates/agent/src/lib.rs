@@ -1,0 +1,238 @@
+//! The agent of one machine. It dials the controller, starts supervisors, and lets commands in.
+//!
+//! It keeps nothing that matters in memory: a new agent finds its steps by their journals.
+
+#![cfg(target_os = "linux")]
+
+mod cgroups;
+mod device_filter;
+mod gpus;
+mod hardware;
+mod health;
+mod join;
+mod journal;
+mod link;
+mod meter;
+mod steps;
+pub mod supervisor;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use ebbtide_protocol::gateway;
+use ebbtide_protocol::messages::{
+    Hardware, Hello, Order, Report, StepKey, StepResult, Welcome, order, report,
+};
+use ebbtide_protocol::state_dir::StateDir;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use meter::Meter;
+use steps::Steps;
+
+pub use cgroups::claim_unified;
+pub use hardware::Machine;
+pub use join::has_joined;
+pub use join::{Membership, enrol};
+
+/// How often energy and logins are looked at.
+const TICK: Duration = Duration::from_secs(5);
+
+/// How to run an agent.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Its own state directory.
+    pub state: PathBuf,
+    /// The host and port of each controller, with commas between them. They are remembered.
+    pub controller: Option<String>,
+    /// From `ebbtide token`. It is needed only once.
+    pub token: Option<String>,
+    /// The name to join under, in place of the host's.
+    pub name: Option<String>,
+    /// Whether to join without resources.
+    pub login: bool,
+    /// Whether it is one of several nodes that this machine pretends to be. Then the machine's GPUs, meters
+    /// and logins are not its own.
+    pub emulated: bool,
+}
+
+enum Event {
+    /// A new link, which waits for its hello.
+    Linking(mpsc::UnboundedSender<Report>),
+    Order(Order),
+    /// The step's supervisor has gone, and its cgroups can be cleared if it was the job's last.
+    Ended(StepKey),
+    Logins(bool),
+    /// Why the health check has failed, or empty.
+    Health(String),
+}
+
+/// Runs until SIGTERM or SIGINT, which leave its jobs running, or SIGUSR1, which stops them to be requeued.
+pub fn run(options: &Options) -> Result<()> {
+    ensure!(
+        !options.state.join("controller").exists(),
+        "{} is a controller's directory; give the agent its own",
+        options.state.display()
+    );
+    ebbtide_host::processes::keep_descriptors_from_children()?;
+    let directory = StateDir::open(&options.state, "agent")?;
+    ebbtide_host::block_on(async {
+        let (stop, mut stop_jobs) = (ebbtide_host::termination()?, signal(SignalKind::user_defined1())?);
+        let machine = if options.emulated { Machine::default() } else { Machine::detect() };
+        let (events, inbox) = mpsc::unbounded_channel();
+        let serve = async {
+            let hardware = if options.login { Hardware::default() } else { machine.hardware() };
+            let membership = join::resume_or_join(&directory, options, hardware).await?;
+            directory.link_commands()?;
+            let (steps, controllers) =
+                (Steps::find(&directory, &membership.name, events.clone())?, membership.dial()?);
+            let leader = link::Leader(tokio::sync::watch::Sender::new(controllers[0].clone()));
+            let commands = gateway::serve(&directory.path, leader.clone())?;
+            let (incarnation, meter) = (join::incarnation(&directory)?, Meter::new(&machine));
+            let mut agent = Agent {
+                options,
+                machine: &machine,
+                incarnation,
+                steps,
+                meter,
+                reports: None,
+                welcome: None,
+                has_logins: false,
+                name: &membership.name,
+                health_checks: JoinSet::new(),
+                events,
+            };
+            let linked = link::maintain(controllers, leader, agent.events.clone());
+            let mut inbox = inbox;
+            let outcome = tokio::select! {
+                outcome = commands => return outcome,
+                // The controller has given up the jobs of a node that it turns away.
+                outcome = linked => outcome,
+                () = agent.serve(&mut inbox) => Ok(()),
+                _ = stop_jobs.recv() => Ok(()),
+            };
+            agent.steps.stop_all(&mut inbox).await;
+            outcome
+        };
+        tokio::select! {
+            outcome = serve => outcome,
+            () = stop => Ok(()),
+        }
+    })
+}
+
+struct Agent<'a> {
+    options: &'a Options,
+    machine: &'a Machine,
+    incarnation: String,
+    steps: Steps,
+    meter: Meter<'a>,
+    reports: Option<mpsc::UnboundedSender<Report>>,
+    welcome: Option<Welcome>,
+    has_logins: bool,
+    name: &'a str,
+    health_checks: JoinSet<()>,
+    events: mpsc::UnboundedSender<Event>,
+}
+
+impl Agent<'_> {
+    async fn serve(&mut self, inbox: &mut mpsc::UnboundedReceiver<Event>) {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                Some(event) = inbox.recv() => self.handle(event).await,
+                _ = ticks.tick() => self.tick(),
+            }
+        }
+    }
+
+    async fn handle(&mut self, event: Event) {
+        match event {
+            Event::Linking(reports) => self.say_hello(reports).await,
+            Event::Order(Order { kind: Some(order) }) => self.obey(order),
+            Event::Order(_) => {}
+            Event::Ended(key) => {
+                self.read_meter();
+                let result = self.steps.conclude(key);
+                result.into_iter().for_each(|result| self.report_result(result));
+            }
+            Event::Logins(has_logins) if has_logins != self.has_logins => {
+                self.has_logins = has_logins;
+                self.report(report::Kind::HasLogins(has_logins));
+            }
+            Event::Logins(_) => {}
+            Event::Health(failure) => self.report(report::Kind::Health(failure)),
+        }
+    }
+
+    async fn say_hello(&mut self, reports: mpsc::UnboundedSender<Report>) {
+        self.reports = Some(reports);
+        if self.welcome.is_none() && !self.options.emulated {
+            self.has_logins = hardware::has_logins().await;
+        }
+        self.report(report::Kind::Hello(Hello {
+            incarnation: self.incarnation.clone(),
+            host: if self.options.emulated { String::new() } else { ebbtide_host::host_name() },
+            isolation: self.steps.isolation(),
+            steps: self.steps.keys(),
+            has_logins: self.has_logins,
+        }));
+        self.steps.results().for_each(|result| self.report_result(result.clone()));
+    }
+
+    fn obey(&mut self, order: order::Kind) {
+        match order {
+            order::Kind::Welcome(welcome) => {
+                if self.welcome.as_ref() != Some(&welcome) && !self.options.emulated {
+                    tracing::info!("in the cluster {}, with {}", welcome.cluster, self.steps.isolation());
+                    self.machine.warn_if_short_of(&welcome.hardware.clone().unwrap_or_default());
+                }
+                self.steps.gpus = gpus::Gpus::of(&self.machine.gpus, &welcome);
+                self.steps.cpus = welcome.hardware.as_ref().map_or(0, |hardware| hardware.cpus);
+                let check = welcome.health_check.clone().unwrap_or_default();
+                self.health_checks =
+                    JoinSet::from_iter([health::watch(check, self.name.into(), self.events.clone())]);
+                self.welcome = Some(welcome);
+            }
+            order::Kind::Launch(launch) => {
+                // What was used before now is not the new job's.
+                self.read_meter();
+                let failure = self.steps.launch(*launch);
+                failure.into_iter().for_each(|result| self.report_result(result));
+            }
+            order::Kind::Instruction(instruction) => self.steps.instruct(instruction, self.reports.clone()),
+            order::Kind::Forget(key) => self.steps.forget(key),
+        }
+    }
+
+    fn tick(&mut self) {
+        self.read_meter();
+        if !self.options.emulated && self.welcome.as_ref().is_some_and(|welcome| welcome.reports_logins) {
+            let events = self.events.clone();
+            tokio::spawn(async move { events.send(Event::Logins(hardware::has_logins().await)).is_ok() });
+        }
+    }
+
+    fn read_meter(&mut self) {
+        if let Some(reading) = self.meter.read(&self.steps.gpus).filter(|_| self.steps.is_busy()) {
+            self.report(report::Kind::Reading(reading));
+        }
+    }
+
+    fn report_result(&self, mut result: StepResult) {
+        if self.incarnation.split(' ').next() == Some(&result.boot) {
+            result.age = Some(ebbtide_host::uptime() - result.uptime);
+        }
+        self.report(report::Kind::Result(result));
+    }
+
+    /// What matters of a report that finds no link is in the next hello.
+    fn report(&self, kind: report::Kind) {
+        if let Some(reports) = &self.reports {
+            let _ = reports.send(Report { kind: Some(kind) });
+        }
+    }
+}

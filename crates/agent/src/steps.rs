@@ -1,0 +1,287 @@
+//! The steps on this node, each with its journal and its supervisor.
+//!
+//! A journal is locked before its supervisor exists, and the supervisor inherits the lock. So a journal that
+//! is locked has a live supervisor, and one that is not says whether any task was ever started.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use ebbtide_host::processes;
+use ebbtide_protocol::messages::{
+    Answer, BATCH_STEP, Confinement, Instruction, Journal, Launch, Output, Report, State, StepKey,
+    StepResult, instruction, report,
+};
+use ebbtide_protocol::state_dir::{self, StateDir};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use prost::Message;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+
+use crate::Event;
+use crate::cgroups::{self, Cgroups};
+use crate::gpus::Gpus;
+use crate::journal::{self, JOURNALS, SCRIPTS, Stage, StepFiles};
+
+pub(crate) struct Steps {
+    state: PathBuf,
+    journals: PathBuf,
+    cgroups: Cgroups,
+    /// By job, run and step. Each has its result once its supervisor has gone.
+    known: BTreeMap<StepKey, Option<StepResult>>,
+    /// The supervisors whose journals have been removed from under them.
+    orphans: BTreeMap<StepKey, Pid>,
+    pub(crate) gpus: Gpus,
+    /// As the node is declared.
+    pub(crate) cpus: u32,
+    events: UnboundedSender<Event>,
+}
+
+impl Steps {
+    /// Takes over what earlier agents have left.
+    pub(crate) fn find(directory: &StateDir, node: &str, events: UnboundedSender<Event>) -> Result<Steps> {
+        directory.subdirectory(SCRIPTS, 0o711)?;
+        let (state, journals) = (directory.path.clone(), directory.subdirectory(JOURNALS, 0o700)?);
+        let mut steps = Steps {
+            cgroups: Cgroups::open(node, &state),
+            state,
+            journals,
+            known: BTreeMap::new(),
+            orphans: BTreeMap::new(),
+            gpus: Gpus::default(),
+            cpus: 0,
+            events,
+        };
+        for (process, name, journal) in processes::with_removed_input(&steps.journals) {
+            let Some(key) = journal::key_of_file(&name) else { continue };
+            tracing::warn!(
+                "the journal {} has been removed; its step runs on",
+                steps.files(key).journal.display()
+            );
+            steps.orphans.insert(key, process);
+            steps.adopt(key, Some(journal));
+        }
+        for key in StepFiles::keys(&steps.state)? {
+            if steps.known.contains_key(&key) {
+                continue;
+            }
+            let files = steps.files(key);
+            let locked = File::open(&files.journal).ok().filter(|journal| journal.try_lock().is_err());
+            if locked.is_none() && matches!(files.stage(), Stage::Ordered) {
+                // The controller orders it again.
+                files.remove();
+            } else {
+                steps.adopt(key, locked);
+            }
+        }
+        Ok(steps)
+    }
+
+    pub(crate) fn keys(&self) -> Vec<StepKey> {
+        self.known.keys().copied().collect()
+    }
+
+    pub(crate) fn results(&self) -> impl Iterator<Item = &StepResult> {
+        self.known.values().flatten()
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        self.known.values().any(Option::is_none)
+    }
+
+    pub(crate) fn isolation(&self) -> String {
+        self.cgroups.to_string()
+    }
+
+    /// Returns the result if it could not be started. A step that is known is never started again.
+    pub(crate) fn launch(&mut self, launch: Launch) -> Option<StepResult> {
+        let key = launch.key();
+        if self.known.contains_key(&key) {
+            return None;
+        }
+        match self.start_supervisor(launch) {
+            Ok(supervisor) => self.follow(key, supervisor),
+            Err(error) => {
+                self.known.insert(
+                    key,
+                    Some(StepResult { is_node_at_fault: true, ..lost(key, &format!("{error:#}")) }),
+                );
+                self.clear_job_if_idle(key);
+            }
+        }
+        self.known[&key].clone()
+    }
+
+    fn start_supervisor(&self, launch: Launch) -> Result<Child> {
+        let (key, (_, share)) = (launch.key(), launch.own_share());
+        let confinement = if key.is_hook() {
+            Confinement { gpus: self.gpus.as_seen(&[]), ..Confinement::default() }
+        } else {
+            self.cgroups.prepare(key, share, self.cpus, &self.gpus).context("cannot make the job's cgroup")?
+        };
+        let confinement = Confinement {
+            state_dir: self.state.to_string_lossy().into(),
+            vendor: self.gpus.vendor.into(),
+            has_unlike_gpus: self.gpus.are_unlike,
+            ..confinement
+        };
+        let (path, entry) = (
+            self.files(key).journal,
+            Journal { launch: Some(launch), confinement: Some(confinement), ..Journal::default() },
+        );
+        let write = || {
+            let mut journal = state_dir::private().read(true).append(true).create_new(true).open(&path)?;
+            journal.lock()?;
+            journal.write_all(&entry.encode_to_vec())?;
+            Ok::<_, std::io::Error>((journal, state_dir::listen(&self.journals, &journal::socket_name(key))?))
+        };
+        let (journal, socket) = write().with_context(|| format!("cannot write {}", path.display()))?;
+        // This path is the running binary, even after an upgrade has replaced its file.
+        let mut command = Command::new("/proc/self/exe");
+        command
+            .arg0("ebbtide")
+            .args(["supervise", &journal::file_name(key)])
+            .env_remove("EBBTIDE_TOKEN")
+            .current_dir("/");
+        command
+            .stdin(journal)
+            .stdout(OwnedFd::from(socket))
+            .stderr(Stdio::null())
+            .spawn()
+            .context("cannot start a supervisor")
+    }
+
+    fn follow(&mut self, key: StepKey, mut supervisor: Child) {
+        self.known.insert(key, None);
+        let events = self.events.clone();
+        tokio::spawn(async move {
+            let _ = supervisor.wait().await;
+            let _ = events.send(Event::Ended(key));
+        });
+    }
+
+    /// Follows an earlier agent's step by the lock on its journal, if it still has a supervisor.
+    fn adopt(&mut self, key: StepKey, locked: Option<File>) {
+        self.known.insert(key, None);
+        let events = self.events.clone();
+        std::thread::spawn(move || {
+            let _ = locked.map(|journal| journal.lock());
+            let _ = events.send(Event::Ended(key));
+        });
+    }
+
+    fn files(&self, key: StepKey) -> StepFiles {
+        StepFiles::of(&self.state, key)
+    }
+
+    /// The step's supervisor has gone. Nothing of the step runs when this returns.
+    pub(crate) fn conclude(&mut self, key: StepKey) -> Option<StepResult> {
+        let files = self.files(key);
+        let (path, stage) = (files.journal.display(), files.stage());
+        if !matches!(stage, Stage::Ended(_)) {
+            self.kill_leftovers(key);
+        }
+        let gone = lost(key, "its supervisor has gone without a result");
+        let result = match stage {
+            Stage::Ended(result) => result,
+            Stage::Ordered => StepResult { is_node_at_fault: true, ..gone },
+            Stage::Begun => gone,
+            Stage::Damaged => {
+                let failure = format!("the journal {path} is damaged, so how the step ended is not known");
+                tracing::warn!("{failure}");
+                StepResult { is_unknown: true, ..lost(key, &failure) }
+            }
+        };
+        if result.has_mended_journal {
+            tracing::warn!("the journal {path} was damaged while its step ran, and has been written again");
+        }
+        *self.known.get_mut(&key)? = Some(result.clone());
+        self.orphans.remove(&key);
+        self.clear_job_if_idle(key);
+        Some(result)
+    }
+
+    /// Without a supervisor, and maybe without cgroups, the step's processes are known only by their variables.
+    fn kill_leftovers(&self, key: StepKey) {
+        let mut marks = vec![
+            format!("SLURM_JOB_ID={}", key.job),
+            format!("{}={}", ebbtide_protocol::STATE_VARIABLE, self.state.display()),
+            "SLURMD_NODENAME=".into(),
+        ];
+        // The end of the script is that of all the job's steps.
+        if key.step != BATCH_STEP {
+            marks.push(format!("SLURM_STEP_ID={}", key.step));
+        }
+        processes::kill_marked(&marks);
+    }
+
+    fn clear_job_if_idle(&self, key @ StepKey { job, run, .. }: StepKey) {
+        let of_run = StepKey { job, run, step: 0 }..=StepKey { job, run, step: u32::MAX };
+        if self.known.range(of_run).all(|(_, result)| result.is_some()) {
+            self.cgroups.directories(key).iter().for_each(|directory| cgroups::clear(directory));
+        }
+    }
+
+    pub(crate) fn forget(&mut self, key: StepKey) {
+        if self.known.get(&key).is_some_and(Option::is_some) {
+            self.known.remove(&key);
+            self.files(key).remove();
+        }
+    }
+
+    /// An answer, if one is wanted, goes to `reports`.
+    pub(crate) fn instruct(&self, instruction: Instruction, reports: Option<UnboundedSender<Report>>) {
+        let key = instruction.key.unwrap_or_default();
+        let connection = state_dir::connect(&self.journals, &journal::socket_name(key));
+        // Its socket may have gone with its journal.
+        if let (Err(_), Some(instruction::Kind::Stop(_)), Some(&supervisor)) =
+            (&connection, &instruction.kind, self.orphans.get(&key))
+        {
+            let _ = kill(supervisor, Signal::SIGTERM);
+        }
+        tokio::spawn(async move {
+            let exchange = async {
+                let (mut connection, mut answer) = (connection?, Vec::new());
+                connection.write_all(&instruction.encode_to_vec()).await?;
+                connection.shutdown().await?;
+                connection.read_to_end(&mut answer).await?;
+                anyhow::Ok(Output::decode_length_delimited(&*answer)?)
+            };
+            let answer = Answer { id: instruction.id, output: exchange.await.ok() };
+            if let Some(reports) = reports.filter(|_| answer.id != 0) {
+                let _ = reports.send(Report { kind: Some(report::Kind::Answer(answer)) });
+            }
+        });
+    }
+
+    /// Their journals stay, and the controller requeues the jobs when it next hears of them.
+    pub(crate) async fn stop_all(&mut self, inbox: &mut UnboundedReceiver<Event>) {
+        for key in self.keys() {
+            self.instruct(
+                Instruction {
+                    key: Some(key),
+                    id: 0,
+                    kind: Some(instruction::Kind::Stop(State::NodeFail.into())),
+                },
+                None,
+            );
+        }
+        while self.is_busy()
+            && let Some(event) = inbox.recv().await
+        {
+            if let Event::Ended(key) = event {
+                self.conclude(key);
+            }
+        }
+    }
+}
+
+fn lost(key: StepKey, failure: &str) -> StepResult {
+    StepResult { ended: ebbtide_host::now(), age: Some(0), ..StepResult::lost(key, failure) }
+}

@@ -1,0 +1,222 @@
+//! The supervisor of one step on one node. It owns the tasks, their time limit and their output, and
+//! needs neither its agent nor the controller to see them through.
+//!
+//! Its standard input is the step's journal, locked for as long as it lives. Its standard output is the
+//! socket on which it takes instructions.
+
+mod clock;
+mod journal;
+mod owner;
+mod streams;
+mod tasks;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ebbtide_host::processes;
+use ebbtide_protocol::messages::instruction::Kind;
+use ebbtide_protocol::messages::{BATCH_STEP, Confinement, Exit, Instruction, Launch, State, StepResult};
+use nix::sys::signal::Signal;
+use prost::Message;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use clock::{Clock, Due};
+use journal::OpenJournal;
+use streams::Streams;
+use tasks::Tasks;
+
+/// How long the output of a step that was stopped waits for its reader.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// Runs the step, and appends its result to the journal.
+pub fn run() -> Result<()> {
+    nix::unistd::setsid()?;
+    // Whatever the tasks leave behind becomes its child, and so can be found.
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let (journal, launch, confinement) = OpenJournal::begin()?;
+    journal.end(ebbtide_host::block_on(supervise(&launch, &confinement))?);
+    Ok(())
+}
+
+async fn supervise(launch: &Launch, confinement: &Confinement) -> Result<StepResult> {
+    let (mut children, mut terminations) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+    let streams = Streams::default();
+    let oom_kills = || processes::cgroup_events(&confinement.oom_file, "oom_kill");
+    let refused_forks = || processes::cgroup_events(&confinement.pids_file, "max");
+    let (earlier_kills, earlier_refusals) = (oom_kills(), refused_forks());
+    let mut instructions = listen(&streams)?;
+    let mut step = Supervision {
+        tasks: Tasks::new(launch, confinement, streams.clone()),
+        clock: Clock::new(launch),
+        result: StepResult::default(),
+        launch,
+    };
+    if let Err(error) = step.tasks.start() {
+        step.result.failure = format!("{error:#}");
+        step.tasks.say(&format!("ebbtide: error: {error:#}"));
+        processes::signal_descendants(Signal::SIGKILL);
+    }
+
+    while step.reap(&streams) {
+        tokio::select! {
+            _ = children.recv() => {}
+            _ = terminations.recv() => step.stop(State::NodeFail),
+            Some(instruction) = instructions.recv() => step.obey(instruction),
+            due = step.clock.next() => step.act_on(due),
+        }
+    }
+    if refused_forks() > earlier_refusals {
+        step.tasks.say(
+            "ebbtide: error: the job was refused processes or threads, as it had its share of the node's",
+        );
+    }
+    let mut result = step.finish(oom_kills() > earlier_kills);
+
+    streams.close();
+    let is_cut_short = result.stopped_for.is_some() || !result.failure.is_empty();
+    let given_up = async {
+        while !is_cut_short && !matches!(instructions.recv().await, Some(Kind::Stop(_))) {}
+        tokio::time::sleep(LINGER).await;
+    };
+    if launch.key().step != BATCH_STEP && !launch.key().is_hook() {
+        tokio::select! {
+                    () = streams.drained() => {}
+                    () = given_up => {}
+        _ = terminations.recv() => {}
+                }
+    }
+    result.key = Some(launch.key());
+    Ok(result)
+}
+
+struct Supervision<'a> {
+    launch: &'a Launch,
+    tasks: Tasks<'a>,
+    clock: Clock,
+    result: StepResult,
+}
+
+impl Supervision<'_> {
+    /// Returns whether any process is left.
+    fn reap(&mut self, streams: &Streams) -> bool {
+        let (ended, any_left) = processes::reap();
+        for (process, status) in ended {
+            let exit = Exit::from(status);
+            let Some(rank) = self.tasks.note_exit(process) else { continue };
+            streams.report_exit(rank, exit);
+            self.result.exit = Some(self.result.exit.unwrap_or_default().worst(exit));
+            if exit.status() != 0 && self.launch.step().request().kill_on_bad_exit {
+                self.terminate(self.launch.kill_wait);
+            }
+        }
+        // A process that was told to stop has its time to do so, even if the shell above it has gone.
+        if any_left && self.tasks.have_all_ended() && !self.clock.is_counting_down() {
+            self.act_on(Due::Kill);
+        }
+        any_left
+    }
+
+    fn obey(&mut self, instruction: Kind) {
+        match instruction {
+            Kind::Stop(cause) => self.stop(State::try_from(cause).unwrap_or(State::Cancelled)),
+            Kind::Signal(number) => {
+                Signal::try_from(number).into_iter().for_each(|signal| self.tasks.signal(signal))
+            }
+            Kind::SignalAll(number) => {
+                Signal::try_from(number).into_iter().for_each(processes::signal_descendants)
+            }
+            Kind::Suspended(suspended) if self.clock.set_paused(suspended) => {
+                processes::signal_descendants(if suspended { Signal::SIGSTOP } else { Signal::SIGCONT });
+            }
+            Kind::Limit(limit) => self.clock.set_limit(self.launch, Some(limit).filter(|&limit| limit > 0)),
+            Kind::Suspended(_) | Kind::Exchange(_) => {}
+        }
+    }
+
+    fn act_on(&mut self, due: Due) {
+        match due {
+            Due::Warning(signal) => self.obey(Kind::Signal(signal)),
+            Due::Limit => self.stop(State::Timeout),
+            Due::Kill => {
+                processes::signal_descendants(Signal::SIGKILL);
+                // One may have forked in the meantime.
+                self.clock.kill_after(20);
+            }
+        }
+    }
+
+    fn stop(&mut self, cause: State) {
+        // Its job is waiting to run again elsewhere.
+        let wait =
+            if cause == State::NodeFail { self.launch.kill_wait.min(2000) } else { self.launch.kill_wait };
+        if self.result.stopped_for.is_none() {
+            self.result.set_stopped_for(cause);
+            self.tasks.announce_stop(cause);
+        }
+        self.terminate(wait);
+    }
+
+    fn terminate(&mut self, wait: i64) {
+        if !self.clock.is_counting_down() {
+            [Signal::SIGTERM, Signal::SIGCONT].into_iter().for_each(processes::signal_descendants);
+        }
+        self.clock.kill_after(wait);
+    }
+
+    fn finish(self, out_of_memory: bool) -> StepResult {
+        let (cpu_time, system_time, max_rss) = processes::usage();
+        let exit =
+            if self.result.failure.is_empty() { self.result.exit } else { Some(Exit { code: 1, signal: 0 }) };
+        if out_of_memory {
+            self.tasks.say("ebbtide: error: a process was killed, as the job went over its memory limit");
+        }
+        StepResult {
+            exit,
+            out_of_memory,
+            ended: ebbtide_host::now(),
+            boot: ebbtide_host::boot_id().unwrap_or_default(),
+            uptime: ebbtide_host::uptime(),
+            cpu_time,
+            system_time,
+            max_rss,
+            ..self.result
+        }
+    }
+}
+
+/// Each connection carries one instruction. Exchanges are answered here, and the rest are passed on.
+fn listen(streams: &Streams) -> io::Result<mpsc::UnboundedReceiver<Kind>> {
+    let listener = std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
+    listener.set_nonblocking(true)?;
+    let (listener, (sender, instructions), streams) =
+        (UnixListener::from_std(listener)?, mpsc::unbounded_channel(), streams.clone());
+    tokio::spawn(async move {
+        loop {
+            match listener.accept().await {
+                Ok((connection, _)) => drop(tokio::spawn(serve(connection, streams.clone(), sender.clone()))),
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        }
+    });
+    Ok(instructions)
+}
+
+async fn serve(
+    mut connection: UnixStream,
+    streams: Streams,
+    sender: mpsc::UnboundedSender<Kind>,
+) -> Result<()> {
+    let mut bytes = Vec::new();
+    connection.read_to_end(&mut bytes).await?;
+    match Instruction::decode(&*bytes)?.kind.context("unknown instruction")? {
+        Kind::Exchange(exchange) => Ok(connection
+            .write_all(&streams.exchange(exchange).await.encode_length_delimited_to_vec())
+            .await?),
+        other => Ok(sender.send(other)?),
+    }
+}

@@ -1,0 +1,173 @@
+//! The streams that go through `srun`. Output is kept until it has been acknowledged, so none is lost while
+//! the controller is away. When the buffer is full, the tasks wait.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_protocol::messages::{Exchange, Exit, Frame, Input, Output, Window, exchange, frame};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::pty::Winsize;
+use prost::Message;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::sync::{Mutex, watch};
+
+const BUFFER_BYTES: usize = 1 << 20;
+/// A read with nothing to report is answered after this long, so that no link holds it for ever.
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Default)]
+pub(super) struct Streams {
+    buffer: Arc<watch::Sender<Buffer>>,
+    inputs: Arc<Mutex<Inputs>>,
+    terminal: Arc<std::sync::OnceLock<OwnedFd>>,
+}
+
+#[derive(Default)]
+struct Buffer {
+    frames: VecDeque<Frame>,
+    /// The number of the first frame.
+    first: u64,
+    bytes: usize,
+    open_pipes: usize,
+    is_closed: bool,
+    is_drained: bool,
+}
+
+#[derive(Default)]
+struct Inputs {
+    offset: u64,
+    pipes: Vec<pipe::Sender>,
+}
+
+impl Buffer {
+    fn push(&mut self, frame: Frame) {
+        self.bytes += frame.encoded_len();
+        self.frames.push_back(frame);
+    }
+
+    fn is_over(&self) -> bool {
+        self.is_closed && self.open_pipes == 0 && self.frames.is_empty()
+    }
+}
+
+impl Streams {
+    pub(super) fn collect(
+        &self,
+        source: OwnedFd,
+        rank: u32,
+        kind: fn(Vec<u8>) -> frame::Kind,
+    ) -> io::Result<()> {
+        let (mut source, buffer) =
+            (pipe::Receiver::from_owned_fd_unchecked(non_blocking(source)?)?, self.buffer.clone());
+        buffer.send_modify(|buffer| buffer.open_pipes += 1);
+        tokio::spawn(async move {
+            let (mut changes, mut chunk) = (buffer.subscribe(), Vec::with_capacity(1 << 16));
+            // A terminal ends with an error, where a pipe ends with nothing.
+            while let Ok(1..) = source.read_buf(&mut chunk).await {
+                buffer.send_modify(|buffer| buffer.push(Frame { rank, kind: Some(kind(chunk.clone())) }));
+                chunk.clear();
+                let _ = changes.wait_for(|buffer| buffer.bytes < BUFFER_BYTES).await;
+            }
+            buffer.send_modify(|buffer| buffer.open_pipes -= 1);
+        });
+        Ok(())
+    }
+
+    pub(super) fn feed(&self, sink: OwnedFd) -> io::Result<()> {
+        let sink = pipe::Sender::from_owned_fd_unchecked(non_blocking(sink)?)?;
+        self.inputs.try_lock().map(|mut inputs| inputs.pipes.push(sink)).map_err(io::Error::other)
+    }
+
+    pub(super) fn attach_terminal(&self, master: OwnedFd, window: Window) -> io::Result<()> {
+        self.collect(master.try_clone()?, 0, frame::Kind::Stdout)?;
+        self.feed(master.try_clone()?)?;
+        resize(self.terminal.get_or_init(|| master), window);
+        Ok(())
+    }
+
+    pub(super) fn report_exit(&self, rank: u32, exit: Exit) {
+        self.buffer.send_modify(|buffer| buffer.push(Frame { rank, kind: Some(frame::Kind::Exit(exit)) }));
+    }
+
+    pub(super) fn report_error(&self, rank: u32, text: String) {
+        self.buffer
+            .send_modify(|buffer| buffer.push(Frame { rank, kind: Some(frame::Kind::Stderr(text.into())) }));
+    }
+
+    /// No task is left.
+    pub(super) fn close(&self) {
+        self.buffer.send_modify(|buffer| buffer.is_closed = true);
+    }
+
+    pub(super) async fn drained(&self) {
+        let _ = self.buffer.subscribe().wait_for(|buffer| buffer.is_drained).await;
+    }
+
+    pub(super) async fn exchange(&self, exchange: Exchange) -> Output {
+        match exchange.kind {
+            Some(exchange::Kind::ReadFrom(first)) => return self.read(first).await,
+            Some(exchange::Kind::Write(input)) => self.write(input).await,
+            Some(exchange::Kind::Resize(window)) => {
+                self.terminal.get().into_iter().for_each(|terminal| resize(terminal, window))
+            }
+            None => {}
+        }
+        Output::default()
+    }
+
+    async fn read(&self, first: u64) -> Output {
+        self.buffer.send_modify(|buffer| {
+            while buffer.first < first
+                && let Some(frame) = buffer.frames.pop_front()
+            {
+                (buffer.first, buffer.bytes) = (buffer.first + 1, buffer.bytes - frame.encoded_len());
+            }
+        });
+        let mut changes = self.buffer.subscribe();
+        let _ = tokio::time::timeout(
+            LONGEST_WAIT,
+            changes.wait_for(|buffer| !buffer.frames.is_empty() || buffer.is_over()),
+        )
+        .await;
+        let mut output = Output::default();
+        self.buffer.send_modify(|buffer| {
+            buffer.is_drained = buffer.is_over();
+            // Each of many tasks may have added a chunk to a full buffer, and a reply has a limit.
+            let mut bytes = 0;
+            let frames = buffer.frames.iter().take_while(|frame| {
+                bytes += frame.encoded_len();
+                bytes - frame.encoded_len() < BUFFER_BYTES
+            });
+            output = Output { frames: frames.cloned().collect(), over: buffer.is_drained };
+        });
+        output
+    }
+
+    async fn write(&self, Input { offset, data }: Input) {
+        let mut inputs = self.inputs.lock().await;
+        if offset == inputs.offset {
+            inputs.offset += data.len() as u64;
+            for mut sink in std::mem::take(&mut inputs.pipes) {
+                if !data.is_empty() && sink.write_all(&data).await.is_ok() {
+                    inputs.pipes.push(sink);
+                }
+            }
+        }
+    }
+}
+
+fn non_blocking(descriptor: OwnedFd) -> io::Result<OwnedFd> {
+    fcntl(descriptor.as_fd(), FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    Ok(descriptor)
+}
+
+#[allow(unsafe_code, reason = "an ioctl")]
+fn resize(terminal: &OwnedFd, Window { rows, columns }: Window) {
+    let size = Winsize { ws_row: rows as u16, ws_col: columns as u16, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the request reads one `Winsize`, which outlives the call.
+    unsafe { nix::libc::ioctl(terminal.as_raw_fd(), nix::libc::TIOCSWINSZ, &raw const size) };
+}

@@ -1,0 +1,131 @@
+//! How the whole cluster stands: what it draws, what it has saved, and what the next day holds.
+
+use std::collections::BTreeSet;
+
+use ebbtide_core::{Draw, Duration, JobId, NodeId, Time, WaitReason};
+use ebbtide_protocol::messages::{Overview, PlannedHour, Reply, Sample, State};
+
+use crate::nodes::power::Power;
+use crate::store::Shelf;
+use crate::{Alarm, Controller};
+
+pub(crate) const RECORD: &str = "totals";
+/// Each reading of the meter stands for the time since the one before.
+const TICK: Duration = Duration::MINUTE;
+/// How often the draw is kept for the chart, and usage is weighed again.
+const SAMPLE: Duration = Duration::from_seconds(300);
+
+impl Controller {
+    pub(crate) fn start_meter(&mut self) {
+        self.metered = self.now;
+        if self.totals.since == 0 {
+            self.totals.since = self.now.milliseconds();
+        }
+        self.alarms.insert((self.now + TICK, Alarm::Meter));
+    }
+
+    pub(crate) fn read_meter(&mut self) {
+        let (watts, spared) = self.draw();
+        let (from, now) = (self.metered.max(self.now - TICK * 2), self.now.milliseconds());
+        let (price, totals) =
+            (self.prices.cost_of_a_watt(&self.site.file, from, self.now).unwrap_or(0.0), &mut self.totals);
+        totals.joules += watts * (self.now - from).as_seconds();
+        totals.cost += watts * price;
+        totals.saved_by_sleep += spared * price;
+        totals.watts.retain(|sample| now - sample.time < Duration::DAY.milliseconds());
+        if totals.watts.last().is_none_or(|last| now - last.time >= SAMPLE.milliseconds()) {
+            totals.watts.push(Sample { time: now, value: watts });
+            self.report_usage();
+        }
+        self.store.put(Shelf::Cluster, RECORD, &self.totals);
+        self.note_clocks();
+        self.start_meter();
+    }
+
+    /// The nodes' watts by the cluster file, and how many more there would be if none were off.
+    fn draw(&self) -> (f64, f64) {
+        let (mut watts, mut spared) = (0.0, 0.0);
+        for (id, node) in (0 as NodeId..).zip(&self.nodes).filter(|&(id, _)| self.site.hardware(id).cpus > 0)
+        {
+            let (group, working) = (self.site.group(id), node.jobs.iter().map(|&job| &self.jobs[job].status));
+            let shares = working
+                .filter(|job| job.state() != State::Suspended)
+                .flat_map(|job| &job.shares)
+                .filter(|share| share.node == node.record.name);
+            let (cpus, gpus) = shares.fold((0, BTreeSet::new()), |(cpus, mut gpus), share| {
+                gpus.extend(share.gpus.iter().copied());
+                (cpus + share.cpus, gpus)
+            });
+            let used = f64::from(cpus) / f64::from(self.site.hardware(id).cpus);
+            let load = if group.draw == Draw::Step { used.ceil() } else { used };
+            if matches!(node.power, Power::Off { .. }) {
+                (watts, spared) = (watts + group.watts.off, spared + group.watts.idle - group.watts.off);
+            } else {
+                watts += group.watts.idle
+                    + load * (group.watts.busy - group.watts.idle)
+                    + gpus.len() as f64 * group.watts.per_gpu;
+            }
+        }
+        (watts, spared)
+    }
+
+    pub(crate) fn overview(&self) -> Reply {
+        let (hour, now) = (self.now.floor(Duration::HOUR), self.now.milliseconds());
+        let mut plan: Vec<PlannedHour> = (0..24)
+            .map(|ahead| PlannedHour {
+                start: (hour + Duration::HOUR * ahead).milliseconds(),
+                ..PlannedHour::default()
+            })
+            .collect();
+        let mut overview = Overview::default();
+        for (submission, job) in self.jobs.from(0).filter(|(_, job)| !job.status.state().is_final()) {
+            let (status, id) = (&job.status, JobId(job.status.id));
+            match status.state() {
+                State::Pending if status.held_since == 0 => overview.pending += 1,
+                State::Pending => {
+                    overview.held += 1;
+                    if let Ok(Some(WaitReason::HeldForPrice { release })) = self.scheduler.wait_reason(id)
+                        && let Some(own) =
+                            plan.get_mut((release - hour).whole(Duration::HOUR).max(0) as usize)
+                    {
+                        (own.released_jobs, own.released_cpus) = (
+                            own.released_jobs + 1,
+                            own.released_cpus + self.site.surely_held(&submission.spec).cpus,
+                        );
+                    }
+                }
+                state => {
+                    *(if state == State::Suspended {
+                        &mut overview.suspended
+                    } else {
+                        &mut overview.running
+                    }) += 1;
+                    let (cpus, end) = (
+                        submission.spec.held_by(status).cpus,
+                        status.time_left(self.now).map_or(i64::MAX, |left| now + left),
+                    );
+                    plan.iter_mut()
+                        .take_while(|own| own.start < end)
+                        .for_each(|own| own.running_cpus += cpus);
+                }
+            }
+        }
+        let steps = (-48..96).map(|quarters| hour + Duration::MINUTE * (15 * quarters));
+        let price = |time: Time| {
+            Some(Sample { time: time.milliseconds(), value: self.prices.tariff_at(&self.site.file, time)? })
+        };
+        let overview = Overview {
+            now,
+            zone: ebbtide_formats::zone_name(&self.site.zone()).into(),
+            currency: self.currency(),
+            prices: steps.filter_map(price).collect(),
+            plan,
+            is_stalled: self.stalled.is_some(),
+            watts: self.draw().0,
+            assumes_watts: self.site.file.assumed_watts,
+            totals: Some(self.totals.clone()),
+            ..overview
+        };
+        Reply { overview: Some(overview), queues: self.queue_views(), ..self.describe() }
+    }
+}

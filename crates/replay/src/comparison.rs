@@ -1,0 +1,157 @@
+//! What one policy saves against another, and what that costs in waiting.
+
+use std::ops::Range;
+
+use ebbtide_core::{Duration, Policy, Time};
+
+use crate::{Account, Ledger, Replay, Run, Waits};
+
+/// The warm-up lasts as long as the jobs that do this share of the work, at most. By then nearly
+/// all work that was running before the log began would have ended.
+const WARM_UP_WORK_SHARE: f64 = 0.9;
+/// Less than this between the warm-up and the drain says nothing about prices with a daily rhythm.
+const SHORTEST_STEADY_PERIOD: Duration = Duration::DAY;
+
+/// A way to save.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Lever {
+    /// `power-down` against `always-on`.
+    SwitchOff,
+    /// `planner` against `power-down`.
+    Shift,
+    /// `planner` against `always-on`.
+    Both,
+    /// A learned policy against `power-down`.
+    Learned,
+}
+
+/// The difference between two runs with the same placement. A loss is a negative saving.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Saving<'a> {
+    /// What was changed.
+    pub lever: Lever,
+    /// The run without the change.
+    pub before: &'a Run,
+    /// The run with it.
+    pub after: &'a Run,
+    /// The money saved.
+    pub cost: f64,
+    /// That as a share of the cost before, unless nothing cost anything.
+    pub cost_share: Option<f64>,
+    /// The energy saved.
+    pub kwh: f64,
+    /// That as a share of the energy before.
+    pub energy_share: Option<f64>,
+    /// The emissions saved.
+    pub emissions_kg: f64,
+    /// That as a share of the emissions before, unless none were counted.
+    pub emissions_share: Option<f64>,
+    /// How much later jobs start.
+    pub added_waits: Waits,
+    /// Absent if the log is too short to have a steady period.
+    pub steady: Option<SteadySaving>,
+}
+
+/// A saving without the warm-up and the final drain.
+///
+/// Runs may do different amounts of work in that period. The run with the change is charged for any
+/// that it does less, at its own mean rate, so work that is pushed past the end saves nothing.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SteadySaving {
+    /// The money saved.
+    pub cost: f64,
+    /// That as a share of the cost before.
+    pub cost_share: Option<f64>,
+    /// The share of the energy that is saved.
+    pub energy_share: Option<f64>,
+    /// For the jobs submitted in the period.
+    pub added_waits: Waits,
+}
+
+impl Replay {
+    /// Every saving for which both policies ran, by placement.
+    pub fn savings(&self) -> Vec<Saving<'_>> {
+        let levers = [
+            (Lever::SwitchOff, Policy::AlwaysOn, Policy::PowerDown),
+            (Lever::Shift, Policy::PowerDown, Policy::Planner),
+            (Lever::Both, Policy::AlwaysOn, Policy::Planner),
+            (Lever::Learned, Policy::PowerDown, Policy::Learned),
+        ];
+        let pairs = self.scenario.settings.placements.iter().flat_map(|&placement| {
+            levers.into_iter().filter_map(move |(lever, before, after)| {
+                Some((lever, self.run(before, placement)?, self.run(after, placement)?))
+            })
+        });
+        let period = std::cell::LazyCell::new(|| self.steady_period());
+        pairs.map(|(lever, before, after)| self.saving(lever, before, after, period.as_ref())).collect()
+    }
+
+    /// From the end of the warm-up to the last submission. Before it, the jobs that were running
+    /// when the log began are missing; after it, those that came when the log had ended.
+    pub fn steady_period(&self) -> Option<Range<Time>> {
+        let workload = &self.scenario.workload;
+        let (first, last) = (workload.start(), workload.jobs().last()?.submit);
+        let mut runs: Vec<(Duration, u64)> =
+            workload.jobs().iter().map(|job| (job.run, job.millicores())).collect();
+        runs.sort_unstable();
+        let mut left = WARM_UP_WORK_SHARE * workload.core_hours();
+        let (warm_up, _) = runs.into_iter().find(|&(run, millicores)| {
+            left -= run.as_hours() * millicores as f64 / 1000.0;
+            left <= 0.0
+        })?;
+        // An export has no job that ended before it begins, so any earlier submissions are stragglers.
+        let warm = (first + warm_up).max(workload.first_logged_end);
+        let period = (warm + Ledger::PERIOD).floor(Ledger::PERIOD)..last.floor(Ledger::PERIOD);
+        (period.end - period.start >= SHORTEST_STEADY_PERIOD).then_some(period)
+    }
+
+    fn saving<'a>(
+        &self,
+        lever: Lever,
+        before: &'a Run,
+        after: &'a Run,
+        period: Option<&Range<Time>>,
+    ) -> Saving<'a> {
+        let (old, new) = (before.ledger.total(), after.ledger.total());
+        Saving {
+            lever,
+            before,
+            after,
+            cost: old.cost() - new.cost(),
+            cost_share: share_saved(old.cost(), new.cost()),
+            kwh: old.kwh.total() - new.kwh.total(),
+            energy_share: share_saved(old.kwh.total(), new.kwh.total()),
+            emissions_kg: old.emissions_kg - new.emissions_kg,
+            emissions_share: share_saved(old.emissions_kg, new.emissions_kg),
+            added_waits: self.waits_between(before, after, |_| true),
+            steady: period.and_then(|period| self.steady_saving(before, after, period)),
+        }
+    }
+
+    fn steady_saving(&self, before: &Run, after: &Run, period: &Range<Time>) -> Option<SteadySaving> {
+        let with_work =
+            |run: &Run| Some(run.ledger.between(period)).filter(|account: &Account| account.core_hours > 0.0);
+        let (old, new) = (with_work(before)?, with_work(after)?);
+        // What the cluster would draw with every node off does not grow with the work, nor does its peak.
+        let groups = self.scenario.site.cluster.groups.iter();
+        let floor_watts: f64 = groups.map(|group| group.watts.off * f64::from(group.count)).sum();
+        let floor_kw = self.scenario.site.rates.pue * floor_watts / 1000.0;
+        let for_same_work = |used: f64, floor: f64| floor + (used - floor) * old.core_hours / new.core_hours;
+        let cost = for_same_work(new.cost(), floor_kw * new.price_hours / 1000.0 + new.demand);
+        let kwh = for_same_work(new.kwh.total(), floor_kw * new.hours);
+        Some(SteadySaving {
+            cost: old.cost() - cost,
+            cost_share: share_saved(old.cost(), cost),
+            energy_share: share_saved(old.kwh.total(), kwh),
+            added_waits: self.waits_between(before, after, |job| period.contains(&job.submit)),
+        })
+    }
+}
+
+/// Against the size of `before`, so that a lower bill is a saving even when prices are negative.
+pub(crate) fn share_saved(before: f64, after: f64) -> Option<f64> {
+    (before != 0.0).then(|| (before - after) / before.abs())
+}

@@ -1,0 +1,38 @@
+//! Replays a job log through the scheduler under several policies, and compares what each costs.
+
+mod bound;
+mod carbon;
+mod comparison;
+mod error;
+mod example;
+mod frontier;
+mod hindsight;
+mod inference;
+mod inputs;
+mod ledger;
+mod meter;
+pub mod options;
+mod peak;
+mod replay;
+mod samples;
+mod settings;
+mod simulation;
+mod tariff;
+mod waits;
+
+pub use bound::Bound;
+pub use carbon::Carbon;
+pub use comparison::{Lever, Saving, SteadySaving};
+pub use error::ReplayError;
+pub use example::Example;
+pub use frontier::{Frontier, FrontierPoint};
+pub use hindsight::{Course, Hindsight};
+pub use inference::{InferredCluster, infer_cluster};
+pub use inputs::Inputs;
+pub use ledger::{Account, Ledger, Parts};
+pub use replay::{Replay, Scenario};
+pub use samples::{Held, Sample, Samples};
+pub use settings::Settings;
+pub use simulation::{Interruption, JobOutcome, Run, Step};
+pub use tariff::Tariff;
+pub use waits::Waits;

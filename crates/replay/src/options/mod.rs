@@ -1,0 +1,186 @@
+//! The options of a replay, which the command line and Python share. The comments on fields are their help text.
+
+mod carbon;
+mod models;
+mod values;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{ArgGroup, Args};
+use ebbtide_core::{Backfill, Cluster, Duration, Patience, Placement, Policy};
+use ebbtide_formats::{DateOrder, PriceUnit, ReadOptions, parse_duration, parse_zone};
+use ebbtide_learn::Choice;
+use jiff::civil;
+use jiff::tz::TimeZone;
+
+use crate::{Inputs, Scenario, Settings};
+use models::{choose, trained_on};
+use values::{delay, energy, limit, time_of_day};
+
+pub use values::{date, one_of};
+
+/// What to replay, and how.
+#[derive(Args)]
+#[command(group(ArgGroup::new("series").multiple(true)))]
+pub struct Replay {
+    /// The job log: one or more exports of sacct or PBS, an SWF log, or a list of pods or of jobs with executors. Any
+    /// input may be gzipped
+    #[arg(value_name = "LOG", required = true)]
+    logs: Vec<PathBuf>,
+    /// Electricity prices: a publisher's export, or a time,price CSV
+    #[arg(long, value_name = "FILE", group = "series")]
+    prices: Option<PathBuf>,
+    /// The cluster file, or a list of nodes [default: inferred from the log]
+    #[arg(long, value_name = "FILE")]
+    cluster: Option<PathBuf>,
+    /// Move the log by whole days, so that its first job falls on this date
+    #[arg(long, value_name = "DATE", value_parser = date)]
+    start: Option<civil::Date>,
+    /// Fill gaps in the prices and the carbon intensity, and times beyond them, by repeating them
+    #[arg(long, requires = "series")]
+    repeat_prices: bool,
+    /// Scale the watts so that always-on uses this much over the log's period
+    #[arg(long, value_name = "KWH", value_parser = energy, allow_negative_numbers = true)]
+    metered_kwh: Option<f64>,
+    /// How jobs are scheduled.
+    #[command(flatten)]
+    pub scheduling: Scheduling,
+    #[command(flatten)]
+    carbon: carbon::Carbon,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Replay {
+    /// Those that it names.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.logs.iter().chain(&self.prices).chain(&self.cluster).chain(&self.carbon.file)
+    }
+
+    /// Without a cluster file, a model runs on the cluster that it was trained on.
+    pub fn read(&self) -> Result<Inputs> {
+        let Scheduling { policies, placements, .. } = &self.scheduling;
+        let own = if self.cluster.is_none() { trained_on(policies, placements)? } else { None };
+        let cluster = self.cluster.as_deref().or(own.as_deref());
+        let mut inputs = Inputs::read(&self.logs, self.prices.as_deref(), cluster, self.reading.options())?;
+        inputs
+            .log
+            .assumptions
+            .extend(own.map(|path| format!("The cluster is the model's own, {}.", path.display())));
+        Ok(inputs)
+    }
+
+    /// `inputs` are those that were [read](Replay::read).
+    pub fn scenario(&self, inputs: Inputs) -> Result<Scenario> {
+        let mut settings = self.scheduling.settings(&inputs.site.cluster)?;
+        self.carbon.apply(&mut settings, &self.reading.options(), &inputs.site)?;
+        settings.start = self.start;
+        settings.repeat_prices = self.repeat_prices;
+        settings.metered_kwh = self.metered_kwh;
+        Ok(Scenario::new(inputs.log, inputs.site, inputs.prices, settings)?)
+    }
+}
+
+/// How jobs are scheduled.
+#[derive(Args)]
+#[command(next_help_heading = "Scheduling")]
+pub struct Scheduling {
+    /// always-on, power-down, planner or learned:DIR; repeat it for several [default: the first three, or two without prices]
+    #[arg(long = "policy", value_name = "POLICY", value_delimiter = ',')]
+    policies: Vec<Choice<Policy>>,
+    /// best-fit, in-order, spread or least-fragmentation; for rented nodes round-robin, round-robin-consolidate,
+    /// first-fit, ilp, ilp-aware, gio or aep; or learned:DIR. Repeat it to compare several [default: best-fit]
+    #[arg(long = "placement", value_name = "RULE", value_delimiter = ',')]
+    placements: Vec<Choice<Placement>>,
+    /// Who may pass a blocked job
+    #[arg(long, value_name = "RULE", default_value_t, value_parser = one_of::<Backfill>())]
+    backfill: Backfill,
+    /// The planner releases every job within this time of its submission
+    #[arg(long, value_name = "DURATION", default_value_t = Settings::default().max_delay, value_parser = delay)]
+    max_delay: Duration,
+    /// How much waiting the planner trades for a saving, within that time
+    #[arg(long, value_name = "LEVEL", default_value_t, value_parser = one_of::<Patience>())]
+    patience: Patience,
+    /// Let the planner pause any job through a price peak, which adds this to its run each time
+    #[arg(long, value_name = "DURATION", value_parser = delay)]
+    pause_cost: Option<Duration>,
+    /// The limit of jobs that have none, in partitions without a max_time
+    #[arg(long, value_name = "DURATION", value_parser = limit)]
+    default_limit: Option<Duration>,
+    /// How long after its deadline a job still meets it
+    #[arg(long, value_name = "DURATION", default_value_t, value_parser = parse_duration)]
+    deadline_tolerance: Duration,
+    /// When the next day's prices come out, by the cluster's clocks
+    #[arg(long, value_name = "HH:MM", default_value_t = Settings::default().publication, value_parser = time_of_day)]
+    prices_published: civil::Time,
+    /// Also work out a cost that no schedule can beat, and how much of the possible saving each policy gets
+    #[arg(long)]
+    bound: bool,
+    /// Also try a range of delays and idle timeouts, and name the best setting
+    #[arg(long)]
+    frontier: bool,
+    /// The mean added wait within which --frontier picks that setting
+    #[arg(long, value_name = "DURATION", default_value = "2h", requires = "frontier", value_parser = parse_duration)]
+    max_added_wait: Duration,
+    /// How many policies to run at once [default: one for each core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+}
+
+impl Scheduling {
+    /// Opens any models, and checks that they fit `cluster`.
+    pub fn settings(&self, cluster: &Cluster) -> Result<Settings> {
+        let mut settings = Settings::default();
+        choose(&mut settings, &self.policies, &self.placements, cluster)?;
+        settings.deadline_tolerance = self.deadline_tolerance;
+        settings.bound = self.bound;
+        settings.frontier = self.frontier.then_some(self.max_added_wait);
+        settings.backfill = self.backfill;
+        settings.max_delay = self.max_delay;
+        settings.patience = self.patience;
+        settings.pause_cost = self.pause_cost;
+        settings.default_limit = self.default_limit;
+        settings.publication = self.prices_published;
+        Ok(settings)
+    }
+}
+
+/// What a file may leave unsaid.
+#[derive(Args)]
+#[command(next_help_heading = "Reading files")]
+pub struct Reading {
+    /// The cluster's zone, and that of times without an offset [default: the cluster file's, the SWF header's, or UTC]
+    #[arg(long, value_name = "ZONE", value_parser = parse_zone)]
+    timezone: Option<TimeZone>,
+    /// The zone of the prices' times alone, where they have no offset [default: the file's, its publisher's, or --timezone]
+    #[arg(long, value_name = "ZONE", value_parser = parse_zone)]
+    price_timezone: Option<TimeZone>,
+    /// Whether a date like 01/02/2023 has the day or the month first, where the file does not show it
+    #[arg(long, value_name = "ORDER", value_parser = one_of::<DateOrder>())]
+    date_order: Option<DateOrder>,
+    /// The columns of a sacct log that has no header
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
+    fields: Option<Vec<String>>,
+    /// The series to read from a file with several: a column, or a label such as a zone or a sequence
+    #[arg(long, value_name = "NAME")]
+    column: Option<String>,
+    /// The unit of the prices, like USD/MWh or ct/kWh [default: the heading's, or EUR/MWh]
+    #[arg(long, value_name = "UNIT")]
+    price_unit: Option<PriceUnit>,
+}
+
+impl Reading {
+    /// As the readers take them.
+    pub fn options(&self) -> ReadOptions {
+        let mut options = ReadOptions::default();
+        options.zone.clone_from(&self.timezone);
+        options.price_zone.clone_from(&self.price_timezone);
+        options.date_order = self.date_order;
+        options.fields.clone_from(&self.fields);
+        options.column.clone_from(&self.column);
+        options.price_unit.clone_from(&self.price_unit);
+        options
+    }
+}

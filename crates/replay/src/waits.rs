@@ -1,0 +1,97 @@
+//! Statistics of how jobs fared.
+
+use ebbtide_core::{Duration, Policy};
+use ebbtide_formats::LoggedJob;
+use ebbtide_sim::Service;
+
+use crate::{Replay, Run};
+
+/// How long some jobs waited, or how much longer than in another run. All zero without jobs.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Waits {
+    /// The sum.
+    pub total: Duration,
+    /// The mean, in seconds.
+    pub mean_s: f64,
+    /// The mean in which each job counts by its core-hours, in seconds.
+    pub weighted_mean_s: f64,
+    /// The least that is not exceeded by 95% of the jobs.
+    pub p95: Duration,
+    /// The longest.
+    pub max: Duration,
+    /// The share of jobs for which it is over the maximum delay.
+    pub late_share: f64,
+}
+
+impl Waits {
+    /// The statistics of jobs, each with its wait.
+    pub fn of<'a>(jobs: impl Iterator<Item = (&'a LoggedJob, Duration)>, max_delay: Duration) -> Waits {
+        let (mut work, mut weighted) = (0.0, 0.0);
+        let mut waits: Vec<Duration> = jobs
+            .map(|(job, wait)| {
+                work += job.replayed_core_hours();
+                weighted += job.replayed_core_hours() * wait.as_seconds();
+                wait
+            })
+            .collect();
+        let Some(&max) = waits.iter().max() else { return Waits::default() };
+        let total = waits.iter().fold(Duration::ZERO, |sum, &wait| sum + wait);
+        let (count, late) = (waits.len(), waits.iter().filter(|&&wait| wait > max_delay).count());
+        Waits {
+            total,
+            mean_s: total.as_seconds() / count as f64,
+            weighted_mean_s: weighted / work,
+            p95: *waits.select_nth_unstable((count * 95).div_ceil(100) - 1).1,
+            max,
+            late_share: late as f64 / count as f64,
+        }
+    }
+}
+
+impl Replay {
+    /// Run times and deadlines.
+    pub fn service(&self, run: &Run) -> Service {
+        let (mut service, tolerance) = (Service::default(), self.scenario.settings.deadline_tolerance);
+        for (job, outcome) in self.scenario.workload.jobs().iter().zip(&run.jobs) {
+            let deadline = job.executors.as_ref().and_then(|executors| executors.deadline);
+            service.add(
+                job.run,
+                outcome.start..outcome.end(job),
+                deadline.map(|time| time + tolerance),
+                run.jobs.len(),
+            );
+        }
+        service
+    }
+
+    /// From each job's submission to the start of its run that finished, plus what pauses set that back.
+    pub fn waits(&self, run: &Run) -> Waits {
+        let jobs = self.scenario.workload.jobs().iter().zip(&run.jobs);
+        Waits::of(
+            jobs.map(|(job, outcome)| (job, outcome.effective_start() - job.submit)),
+            self.scenario.settings.max_delay,
+        )
+    }
+
+    /// Job by job against `power-down` with the same placement, if that ran.
+    pub fn added_waits(&self, run: &Run) -> Option<Waits> {
+        Some(self.waits_between(self.run(Policy::PowerDown, run.placement)?, run, |_| true))
+    }
+
+    /// How much later the chosen jobs start in `after` than in `before`.
+    pub(crate) fn waits_between(
+        &self,
+        before: &Run,
+        after: &Run,
+        chosen: impl Fn(&LoggedJob) -> bool,
+    ) -> Waits {
+        let added = before
+            .jobs
+            .iter()
+            .zip(&after.jobs)
+            .map(|(before, after)| after.effective_start() - before.effective_start());
+        let jobs = self.scenario.workload.jobs().iter().zip(added).filter(|(job, _)| chosen(job));
+        Waits::of(jobs, self.scenario.settings.max_delay)
+    }
+}

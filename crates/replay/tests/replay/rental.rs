@@ -1,0 +1,42 @@
+//! A replay and the placement environment charge the same rent.
+
+use ebbtide_core::Policy;
+use ebbtide_replay::{Inputs, Scenario, Settings};
+use ebbtide_sim::ExecutorDemand;
+use ebbtide_sim::placement::{PlacementEvaluation, PlacementSettings, PlacementSetup};
+
+use crate::support::assert_close;
+
+#[test]
+fn every_baseline_costs_the_same_in_a_replay_as_in_the_environment() {
+    let directory = tempfile::tempdir().unwrap();
+    let jobs = directory.path().join("jobs.csv");
+    let mut demand = ExecutorDemand::default();
+    demand.mean_gap = 12.0;
+    for seed in 0..4 {
+        std::fs::write(&jobs, demand.generate(seed, true).unwrap()).unwrap();
+
+        let mut placement = PlacementSettings::default();
+        placement.jobs = Some(jobs.clone());
+        let setup = PlacementSetup::new(&placement).unwrap();
+        let mut first_node = |_: &[f32], legal: &[bool]| (1..).find(|&action| legal[action]).unwrap();
+        let evaluation = PlacementEvaluation::run(&setup, &mut first_node, &[], None).unwrap();
+
+        let Inputs { log, site, .. } = Inputs::read(&[&jobs], None, None, Default::default()).unwrap();
+        let mut settings = Settings::default();
+        settings.policies = vec![Policy::PowerDown];
+        settings.backfill = ebbtide_core::Backfill::None;
+        settings.placements = ebbtide_core::Placement::RENTAL.into();
+        let scenario = Scenario::new(log, site, None, settings).unwrap();
+        let replay = scenario.replay(|step| step.scheduler.audit().unwrap()).unwrap();
+
+        assert_eq!(replay.runs.len(), 7);
+        for run in &replay.runs {
+            let name = run.placement.to_string();
+            let position = PlacementEvaluation::policies().iter().position(|own| *own == name).unwrap();
+            let outcome = evaluation.episodes[0].outcomes[position];
+            assert_close(run.ledger.total().rent, outcome.cost);
+            assert_close(replay.waits(run).mean_s, outcome.mean_wait_s);
+        }
+    }
+}

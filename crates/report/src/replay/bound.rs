@@ -1,0 +1,31 @@
+//! How close the policies come to the best that is possible.
+
+use ebbtide_core::{Placement, Policy};
+use serde_json::{Value, json};
+
+use crate::Report;
+use crate::figures::percent;
+
+impl Report<'_> {
+    pub(crate) fn bound_finding(&self, placement: Placement) -> Option<String> {
+        let settings = &self.replay.scenario.settings;
+        let share = self.replay.bound.filter(|_| placement == settings.placements[0])?.saving_share()?;
+        let planner = self.replay.run(Policy::Planner, placement).and_then(|run| self.replay.captured(run));
+        Some(format!(
+            "Even knowing the future, no schedule that keeps idle nodes off and delays each job by {} at most saves over {} of the bill under power-down.{}",
+            settings.max_delay,
+            percent(share),
+            planner
+                .map(|captured| format!(
+                    " The planner gets {} of that.",
+                    if captured > 0.0 { percent(captured) } else { "none".into() }
+                ))
+                .unwrap_or_default()
+        ))
+    }
+
+    pub(crate) fn bound_json(&self) -> Option<Value> {
+        let bound = self.replay.bound?;
+        Some(json!({ "cost": bound.cost, "saving": bound.saving(), "saving_share": bound.saving_share() }))
+    }
+}

@@ -1,0 +1,259 @@
+//! The small print: everything that was assumed or left out.
+
+use ebbtide_core::{Draw, NodeGroup, Objective, Policy, Rates, Resources, Slot};
+use ebbtide_formats::zone_name;
+use ebbtide_replay::Scenario;
+
+use super::tariff::{cooling, describe};
+use crate::figures::{amount, counted, date, energy, wait, watts};
+use crate::{Provenance, Report};
+
+const GROUPS_DESCRIBED: usize = 6;
+
+impl Report<'_> {
+    /// The jobs and the work that no policy runs, and that therefore save nothing.
+    pub(crate) fn left_out(&self) -> Vec<String> {
+        let workload = &self.replay.scenario.workload;
+        let cut = (workload.cut_jobs > 0).then(|| {
+            let (jobs, work) = (counted(workload.cut_jobs, "job"), amount(workload.cut_core_hours));
+            format!(
+                "Stopped at the time limit: {jobs}, which leaves {work} core-hours undone under every policy."
+            )
+        });
+        let evicted = self.replay.runs.iter().any(|run| !run.interruptions.is_empty()).then(|| {
+            "An evicted job starts again from the beginning. Its lost run is paid for, and counts as waiting. The energy lost is \
+             what its cores and GPUs drew above idle.".into()
+        });
+        self.skipped().into_iter().chain(cut).chain(evicted).collect()
+    }
+
+    pub(crate) fn skipped(&self) -> Option<String> {
+        let workload = &self.replay.scenario.workload;
+        let reasons: Vec<String> = workload
+            .skipped
+            .iter()
+            .map(|(reason, &jobs)| format!("{} {reason}", counted(jobs, "job")))
+            .collect();
+        let work = match workload.rejected_core_hours {
+            0.0 => String::new(),
+            core_hours => format!(" At the site they ran for {} core-hours.", amount(core_hours)),
+        };
+        (!reasons.is_empty()).then(|| format!("Skipped: {}.{work}", reasons.join("; ")))
+    }
+
+    /// Every figure and rule that did not come from the user's files, and those that matter most
+    /// among the rest.
+    pub(crate) fn assumptions(&self) -> Vec<String> {
+        let mut notes = self.cluster_assumptions();
+        notes.extend(self.log_assumptions());
+        notes.extend(self.price_assumptions());
+        notes.extend(self.carbon_assumptions());
+        notes.extend(self.method_assumptions());
+        notes
+    }
+
+    fn cluster_assumptions(&self) -> Vec<String> {
+        let site = &self.replay.scenario.site;
+        let mut notes = match &self.provenance {
+            Provenance::Described => vec![],
+            Provenance::Inferred(basis) => vec![format!("The cluster is inferred from the log. {basis}")],
+            Provenance::Synthetic => {
+                vec!["The cluster, its jobs and the prices are all made up for this example.".into()]
+            }
+        };
+        let groups = &site.cluster.groups;
+        notes.extend(groups.iter().take(GROUPS_DESCRIBED).map(describe_group));
+        if groups.len() > GROUPS_DESCRIBED {
+            notes.push(format!(
+                "The cluster has {}.",
+                counted((groups.len() - GROUPS_DESCRIBED) as u64, "more node group")
+            ));
+        }
+        match self.replay.calibration.zip(self.replay.scenario.settings.metered_kwh) {
+            Some((factor, metered)) => notes.push(format!(
+                "Those watts are scaled by {} so that always-on uses the metered {}. That takes the meter to cover \
+                 the log's period, with every node on.",
+                format_args!("{factor:.4}"),
+                energy(metered)
+            )),
+            None if site.assumed_watts => notes.push(
+                "The watts are assumed, not measured. Give the site's own busy and idle watts in a cluster file that \
+                 has no assumed_watts line, or give --metered-kwh.".into(),
+            ),
+            None => {}
+        }
+        notes
+    }
+
+    fn log_assumptions(&self) -> Vec<String> {
+        let Scenario { workload, site, zone, days_moved, settings, .. } = &self.replay.scenario;
+        let mut notes = workload.log.assumptions.clone();
+        if *days_moved != 0 {
+            let direction = if *days_moved > 0 { "forward" } else { "back" };
+            let days = counted(days_moved.unsigned_abs(), "day");
+            notes.push(format!(
+                "The log is moved {direction} by {days}, to begin on {}.",
+                date(workload.start(), zone)
+            ));
+        }
+        notes.extend(workload.stand_in_partition.map(|id| match site.declares_partitions {
+            true => format!(
+                "Jobs that the log puts in none of the cluster's partitions run in the largest, {:?}.",
+                site.cluster.partitions[id.0 as usize].name
+            ),
+            false => "All the log's partitions share all the nodes, in one queue.".into(),
+        }));
+        let names_models = site.cluster.groups.iter().any(|group| group.gpu_model().is_some());
+        if !names_models && workload.log.gpu_models.iter().any(|models| !models.is_empty()) {
+            notes.push(
+                "The log names models of GPU and the cluster has no gpu_model, so any GPU will do.".into(),
+            );
+        }
+        let jobs_where = |test: fn(&ebbtide_formats::LoggedJob) -> bool| {
+            workload.jobs().iter().filter(|job| test(job)).count() as u64
+        };
+        let default_limit =
+            settings.default_limit.map(|limit| format!(" or else {limit}")).unwrap_or_default();
+        for (jobs, state, treatment) in [
+            (
+                jobs_where(|job| job.still_running),
+                "Still running when the log was taken",
+                "Each runs for its elapsed time.",
+            ),
+            (
+                jobs_where(|job| job.executors.is_some()),
+                "With a declared duration",
+                "Each runs 30% longer unless its executors lie as its type wants, and no limit cuts it short.",
+            ),
+            (
+                workload.borrowed_limits,
+                "Without a limit of their own",
+                &format!("Each takes its partition's max_time{default_limit}."),
+            ),
+            (
+                jobs_where(|job| job.limit.is_none() && job.executors.is_none()),
+                "Without any time limit",
+                "No reservation counts on their end, so little is backfilled. --default-limit gives them one, and cuts off any that ran longer.",
+            ),
+        ] {
+            notes.extend((jobs > 0).then(|| format!("{state}: {}. {treatment}", counted(jobs, "job"))));
+        }
+        notes
+    }
+
+    fn price_assumptions(&self) -> Vec<String> {
+        let Scenario { tariff, site, settings, zone, .. } = &self.replay.scenario;
+        let Some(tariff) = tariff else {
+            let free = "There are no prices, so electricity costs nothing here. Give --prices for the bill and the planner.";
+            return [free.into()].into_iter().chain(cooling(&site.rates)).collect();
+        };
+        let mut notes = tariff.series().map_or(Vec::new(), |series| series.assumptions.clone());
+        match tariff.series().filter(|_| site.rates == Rates::default()) {
+            Some(series) => notes.push(format!(
+                "The site pays these prices, in {}, with no fees, taxes or cooling on top. A [tariff] in the cluster file adds them.",
+                series.unit
+            )),
+            None => notes.extend(describe(&site.rates, tariff.currency())),
+        }
+        if let Some(series) = tariff.series().filter(|_| settings.repeat_prices) {
+            notes.push(format!(
+                "Prices are repeated outside {} to {}, and in {}.",
+                date(series.start(), zone),
+                date(series.end(), zone),
+                counted(series.gaps.len() as u64, "gap")
+            ));
+        }
+        notes
+    }
+
+    fn method_assumptions(&self) -> Vec<String> {
+        let Scenario { workload, site, settings, zone, .. } = &self.replay.scenario;
+        let order = match (self.has_queues(), site.class_of.is_empty()) {
+            (true, true) => "by their queue's fair share, and all may be evicted",
+            (true, false) => "by their queue's fair share and their class's priority",
+            (false, true) => "in order of submission",
+            (false, false) => "by their class's priority and then in order of submission",
+        };
+        let mut notes = vec![format!("Jobs go {order}, with backfill set to {}.", settings.backfill)];
+        let logged_wait: f64 = workload.jobs().iter().map(|job| (job.start - job.submit).as_seconds()).sum();
+        if logged_wait > 0.0 {
+            let mean = wait(logged_wait / workload.jobs().len() as f64);
+            notes[0] += &match self.has_queues() || !site.class_of.is_empty() {
+                true => format!(" At the site the mean wait was {mean}."),
+                false => format!(
+                    " The site's own priorities and quotas are not modelled; under them the mean wait was {mean}."
+                ),
+            };
+        }
+        let sleeps = settings.policies.iter().any(|&policy| policy != Policy::AlwaysOn);
+        notes.extend(super::power::assumptions(&site.power, sleeps));
+        if settings.policies.contains(&Policy::Planner) {
+            let prices = match site.rates.follows_market() {
+                _ if settings.objective == Objective::Carbon => "ignores prices".into(),
+                true => format!(
+                    "learns each day's prices at {} the day before",
+                    settings.publication.strftime("%H:%M")
+                ),
+                false => "knows the tariff".into(),
+            };
+            notes.push(format!(
+                "The planner {prices}, and never knows a run time in advance. Its patience is {}. It releases every job \
+                 within {} of its submission; the job may then still wait for room.",
+                settings.patience, settings.max_delay
+            ));
+        }
+        if self.replay.runs.iter().any(|run| run.paused_jobs() > 0) {
+            notes.push(
+                "A paused job keeps its nodes, which draw idle power unless another job works there. Its pauses and \
+                 their cost count as waiting, and fit within what its wait has left of the delay."
+                    .into(),
+            );
+        }
+        if settings.policies.contains(&Policy::Learned) {
+            notes.push(format!(
+                "The learned policy says each hour how many nodes jobs may use. It is overruled while any job has waited {}.",
+                settings.max_delay
+            ));
+        }
+        notes.push(format!("Dates and clock times are in {}.", zone_name(zone)));
+        if !self.savings.is_empty() {
+            notes.push(match self.replay.steady_period() {
+                Some(period) => format!(
+                    "Figures without warm-up and drain cover {} to {}, when the cluster is as full as it really was, \
+                     and charge each policy for the same work.",
+                    date(period.start, zone),
+                    date(period.end, zone)
+                ),
+                None => "The log is too short for figures without the warm-up and the final drain.".into(),
+            });
+        }
+        notes
+    }
+}
+
+pub(crate) fn describe_group(group: &NodeGroup) -> String {
+    let whole = |slot: Slot| group.capacity[slot] as f64 / Resources::WHOLE as f64;
+    let mut size = format!("{} {}", whole(Slot::CPU), if whole(Slot::CPU) == 1.0 { "core" } else { "cores" });
+    let mut draw = match group.draw {
+        Draw::Step => format!("{} with any job", watts(group.watts.busy)),
+        Draw::Linear => format!("up to {} with the cores in use", watts(group.watts.busy)),
+    };
+    if group.capacity[Slot::GPU] > 0 {
+        size +=
+            &format!(" and {} {}", whole(Slot::GPU), if whole(Slot::GPU) == 1.0 { "GPU" } else { "GPUs" });
+        size += &group.gpu_model().map(|model| format!(" ({model})")).unwrap_or_default();
+        draw += &format!(", and {} more for each GPU in use", watts(group.watts.per_gpu));
+    }
+    let rent = if group.price_per_hour > 0.0 {
+        format!(" Each costs {} an hour while on.", group.price_per_hour)
+    } else {
+        String::new()
+    };
+    format!(
+        "{} of {size}: {} off, {} idle, {draw}; {} to boot.{rent}",
+        counted(group.count.into(), "node"),
+        watts(group.watts.off),
+        watts(group.watts.idle),
+        group.boot
+    )
+}

@@ -1,0 +1,173 @@
+//! A scheduler for Kubernetes. `docs/steering-kubernetes.md` is the manual.
+//!
+//! The API server holds all state. Watches feed a driver that does no I/O, the driver keeps the core in step with
+//! them, and the core's decisions become bindings and evictions. A leader that loses its lease forgets everything.
+
+#![cfg(feature = "scheduler")]
+
+mod driver;
+mod lease;
+mod names;
+mod objects;
+mod watch;
+mod workload;
+mod writes;
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use ebbtide_core::{Duration, Placement, Time};
+use ebbtide_feeds::{ClockReading, PriceSource, PriceWatch};
+use ebbtide_formats::ClusterFile;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use kube::{Api, Client};
+use tokio::sync::mpsc::{self, UnboundedReceiver};
+
+use driver::Driver;
+use lease::Election;
+use objects::Change;
+use workload::Workload;
+use writes::{RemarkKind, Writer};
+
+/// How often the driver looks at its clocks, and at the prices.
+const TICK: std::time::Duration = std::time::Duration::from_millis(250);
+/// Events and conditions cost the API server as much as bindings do, so they give way to those.
+const REMARKS_AT_ONCE: usize = 4;
+/// Past this many that wait, further events are dropped.
+const MOST_REMARKS: usize = 20_000;
+
+/// How to schedule.
+pub struct Options<'a> {
+    /// What its pods name, and the name of its Lease.
+    pub scheduler_name: String,
+    /// Where that is, if not in the client's own namespace.
+    pub lease_namespace: Option<String>,
+    /// How long after a leader's last sign of life another may take over.
+    pub lease_duration: Duration,
+    /// The cluster file, and the prices.
+    pub source: PriceSource<'a>,
+    /// Without any, no pod is held.
+    pub has_prices: bool,
+}
+
+/// Schedules whenever this replica leads, until `stop` resolves.
+pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result<()> {
+    let (site, name) = (options.source.site, options.scheduler_name.as_str());
+    let placement = site.operation.placement.parse().ok().filter(|&rule| rule != Placement::Learned);
+    let placement = placement
+        .context("a learned placement does not work on Kubernetes; change it in the cluster file")?;
+    let mut prices = options.has_prices.then(|| PriceWatch::new(options.source, now())).transpose()?;
+    let mut config = kube::Config::infer().await.context("found no usable KUBECONFIG or service account")?;
+    config.default_retry = false;
+    config.proxy_url = config.proxy_url.take().and_then(|proxy| as_kubectl_takes(proxy, &config.cluster_url));
+    let namespace = options.lease_namespace.unwrap_or(config.default_namespace.clone());
+    let client = Client::try_from(config)?;
+    let lease_duration =
+        std::time::Duration::from_millis(options.lease_duration.milliseconds().unsigned_abs());
+    let mut election = Election::new(Api::namespaced(client.clone(), &namespace), name, lease_duration);
+    let terms = async {
+        loop {
+            election.win().await?;
+            tracing::info!("leading, for the pods whose schedulerName is {name}");
+            let (changes, inbox) = mpsc::unbounded_channel();
+            // All of a term is in this one task, so nothing of it is sent once the lease has run out.
+            tokio::select! {
+                            biased;
+                            () = election.keep() => tracing::warn!("the lease could not be renewed, so this replica no longer leads"),
+                            step = until_the_clock_is_stepped() => {
+                                tracing::warn!("the clock has been stepped by {:+.0} s, so all is read afresh", step.as_seconds());
+                            }
+            () = watch::all(&client, name, changes) => {}
+                () = lead(&client, name, site, placement, prices.as_mut(), inbox) => {}
+            }
+        }
+    };
+    let outcome: Result<()> = tokio::select! {
+        biased;
+        () = stop => Ok(()),
+        outcome = terms => outcome,
+    };
+    election.resign().await;
+    outcome
+}
+
+/// No proxy can reach this machine's loopback, and one without a scheme speaks HTTP.
+fn as_kubectl_takes(proxy: http::Uri, server: &http::Uri) -> Option<http::Uri> {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    match proxy.scheme() {
+        _ if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) => None,
+        Some(_) => Some(proxy),
+        None => format!("http://{proxy}").parse().ok().or(Some(proxy)),
+    }
+}
+
+/// Ends when the clock is stepped, since the driver's timers and the core's time are then wrong.
+async fn until_the_clock_is_stepped() -> Duration {
+    let mut clocks = ClockReading::take();
+    loop {
+        tokio::time::sleep(TICK).await;
+        if let Some(step) = clocks.retake() {
+            return step;
+        }
+    }
+}
+
+async fn lead(
+    client: &Client,
+    name: &str,
+    site: &ClusterFile,
+    placement: Placement,
+    prices: Option<&mut PriceWatch>,
+    mut inbox: UnboundedReceiver<Change>,
+) {
+    let (mut driver, writer) = (Driver::new(site, placement, prices, now()), Writer::new(client, name));
+    let (mut writes, mut lookups, mut telling) =
+        (FuturesUnordered::new(), FuturesUnordered::new(), FuturesUnordered::new());
+    let (mut remarks, mut ticks) = (VecDeque::new(), tokio::time::interval(TICK));
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        let mut is_tick = false;
+        tokio::select! {
+            Some(change) = inbox.recv() => driver.take_in(now(), change),
+            Some(outcomes) = writes.next() => driver.on_written(now(), outcomes),
+            Some((owner, workload)) = lookups.next() => driver.on_workload(owner, workload),
+            Some(untold) = telling.next() => driver.on_told(untold),
+            _ = ticks.tick() => is_tick = true,
+        }
+        // One pass serves all that has come in.
+        while let Ok(change) = inbox.try_recv() {
+            driver.take_in(now(), change);
+        }
+        driver.schedule(now(), is_tick);
+        if is_tick && remarks.len() < MOST_REMARKS / 10 {
+            driver.explain(now());
+        }
+        let orders = driver.take_orders();
+        writes.extend(orders.writes.into_iter().map(|together| writer.all_or_none(together)));
+        lookups.extend(orders.lookups.into_iter().map(|(namespace, owner)| {
+            writer.in_turn(async move { (owner.uid.clone(), Workload::ask(client, &namespace, owner).await) })
+        }));
+        for remark in orders.remarks {
+            if remarks.len() < MOST_REMARKS || matches!(remark.kind, RemarkKind::Waits { .. }) {
+                remarks.push_back(remark);
+            }
+        }
+        let room = if writes.is_empty() { REMARKS_AT_ONCE } else { usize::from(is_tick) };
+        let count = room.saturating_sub(telling.len()).min(remarks.len());
+        telling.extend(remarks.drain(..count).map(|remark| writer.remark(remark)));
+    }
+}
+
+fn now() -> Time {
+    jiff::Timestamp::now().into()
+}
+
+/// The innermost cause, which is the one that says what happened.
+fn cause_of(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    let last = chain.last().unwrap_or(error);
+    last.downcast_ref::<Box<kube::core::Status>>()
+        .map_or_else(|| last.to_string(), |status| status.message.clone())
+}

@@ -1,0 +1,176 @@
+//! What steering does to Slurm.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ebbtide_core::Time;
+use ebbtide_report::money;
+use jiff::tz::TimeZone;
+
+use crate::commands::{self, spelled};
+use crate::journal::Journal;
+use crate::note::{Comment, Nice, Note};
+use crate::queue::Listed;
+
+/// An argument is limited in length.
+const TASKS_PER_COMMAND: usize = 1000;
+/// Slurm has no update that depends on a job's present state, so acting on an older listing could undo an owner's change.
+const LISTING_LASTS: Duration = Duration::from_secs(1);
+/// Where Slurm limits a user's rate of requests, listings after fewer changes would take most of that rate.
+const LEAST_CHANGES_PER_LISTING: usize = 20;
+pub(crate) const UNREADABLE_DELAY: &str = "its delay cannot be read";
+
+/// In the order in which they are carried out. Whatever lets a job run comes first.
+#[derive(Clone, Debug, PartialEq, PartialOrd)]
+pub(crate) enum Kind {
+    Release,
+    PowerUp,
+    Hold { until: Time, saving: f64 },
+    LeaveAlone,
+    Renice,
+    PowerDown,
+}
+
+#[derive(Debug)]
+pub(crate) struct Action {
+    pub(crate) kind: Kind,
+    /// Jobs, or a list of nodes.
+    pub(crate) targets: Vec<String>,
+    pub(crate) reason: &'static str,
+    /// The job's comment as it stands.
+    comment: Comment,
+    /// As it is to be.
+    pub(crate) nice: Nice,
+    changes_nice: bool,
+}
+
+impl Action {
+    pub(crate) fn on_job(kind: Kind, job: &Listed, nice: Nice, reason: &'static str) -> Action {
+        let (targets, comment) = (vec![job.id.clone()], job.comment.clone());
+        Action { kind, targets, reason, comment, nice, changes_nice: nice.set != job.nice.set }
+    }
+
+    pub(crate) fn on_nodes(kind: Kind, list: String, reason: &'static str) -> Action {
+        let (comment, nice, changes_nice) = Default::default();
+        Action { kind, targets: vec![list], reason, comment, nice, changes_nice }
+    }
+
+    /// Puts actions in their order, and joins those that do the same to tasks of one array.
+    fn arrange(mut actions: Vec<Action>) -> Vec<Action> {
+        let order = |one: &Action, other: &Action| {
+            one.kind.partial_cmp(&other.kind).unwrap_or(std::cmp::Ordering::Equal)
+        };
+        actions.sort_by(|one, other| order(one, other).then_with(|| one.array().cmp(&other.array())));
+        let mut joined: Vec<Action> = Vec::new();
+        for action in actions {
+            match joined.last_mut().filter(|last| last.can_take_in(&action)) {
+                Some(last) => last.targets.extend(action.targets),
+                None => joined.push(action),
+            }
+        }
+        joined
+    }
+
+    fn can_take_in(&self, other: &Action) -> bool {
+        (&self.kind, self.reason, &self.comment.own) == (&other.kind, other.reason, &other.comment.own)
+            && self.was_only_deferred() == other.was_only_deferred()
+            && (self.nice, self.changes_nice) == (other.nice, other.changes_nice)
+            && (self.kind != Kind::Renice || self.comment.note == other.comment.note)
+            && self.array().is_some_and(|array| Some(array) == other.array())
+            && self.targets.len() < TASKS_PER_COMMAND
+    }
+
+    fn was_only_deferred(&self) -> bool {
+        matches!(self.comment.note, Some(Note::DeferredUntil(_)))
+    }
+
+    fn array(&self) -> Option<&str> {
+        self.targets[0].split_once('_').filter(|_| !self.is_on_nodes()).map(|(array, _)| array)
+    }
+
+    pub(crate) fn is_on_nodes(&self) -> bool {
+        matches!(self.kind, Kind::PowerUp | Kind::PowerDown)
+    }
+
+    /// As `scontrol` takes them.
+    pub(crate) fn target(&self) -> String {
+        match self.array().filter(|_| self.targets.len() > 1) {
+            Some(array) => {
+                let tasks =
+                    self.targets.iter().filter_map(|task| task[array.len() + 1..].parse::<u32>().ok());
+                format!("{array}_[{}]", ebbtide_formats::hostlist::spell_runs(tasks))
+            }
+            None => self.targets[0].clone(),
+        }
+    }
+
+    /// Sets the start time, the nice value and their note in one request, so that a crash cannot part them.
+    async fn carry_out(&self, now: Time, currency: &str, zone: &TimeZone) -> Result<()> {
+        let noted = |start: Option<Time>, note: Note, detail: &str| {
+            let start = start.map(|time| format!("StartTime={}", spelled(time)));
+            let nice = self.changes_nice.then(|| format!("Nice={}", self.nice.set));
+            let comment = format!("Comment={}", self.comment.with(&(note.words(zone) + detail), self.nice));
+            // A comment that cannot be written back as it is stays as it is.
+            [start, nice, Some(comment).filter(|_| self.comment.has_room())].into_iter().flatten().collect()
+        };
+        let complaint = match self.reason {
+            UNREADABLE_DELAY => format!("; {UNREADABLE_DELAY}, and must be like 90m, 6h or 2d"),
+            _ => String::new(),
+        };
+        let changes: Vec<String> = match self.kind {
+            Kind::Hold { until, saving } => {
+                let (job, saving) = (self.array().unwrap_or(&self.targets[0]), money(saving, currency));
+                let detail = format!(
+                    " to save about {saving}; to run it now: scontrol update JobId={job} StartTime=now"
+                );
+                noted(Some(until), Note::HeldUntil(until), &detail)
+            }
+            Kind::Release if self.was_only_deferred() => noted(Some(now), Note::PassedAt(now), &complaint),
+            Kind::Release => noted(Some(now), Note::ReleasedAt(now), &complaint),
+            Kind::LeaveAlone => noted(None, Note::LeftAlone, &complaint),
+            Kind::Renice => noted(None, self.comment.note.unwrap_or(Note::LeftAlone), &complaint),
+            Kind::PowerUp => vec!["State=POWER_UP".into()],
+            Kind::PowerDown => vec!["State=POWER_DOWN".into()],
+        };
+        let subject = format!("{}={}", if self.is_on_nodes() { "NodeName" } else { "JobId" }, self.target());
+        commands::run("scontrol", &[vec!["update".into(), subject], changes].concat()).await.map(drop)
+    }
+}
+
+/// The actions that follow from one listing.
+pub(crate) struct Batch {
+    /// Each with whether Slurm took it. A job may have started or ended since it was listed.
+    pub(crate) outcomes: Vec<(Action, bool)>,
+    /// Whether some were left for a fresh listing.
+    pub(crate) is_cut_short: bool,
+}
+
+impl Batch {
+    pub(crate) async fn carry_out(actions: Vec<Action>, journal: &Journal, currency: &str) -> Batch {
+        let (began, mut outcomes) = (Instant::now(), Vec::new());
+        for action in Action::arrange(actions) {
+            if journal.is_applied
+                && began.elapsed() > LISTING_LASTS
+                && outcomes.len() >= LEAST_CHANGES_PER_LISTING
+            {
+                return Batch { outcomes, is_cut_short: true };
+            }
+            let now = crate::now();
+            let outcome = if journal.is_applied {
+                action.carry_out(now, currency, &journal.zone).await
+            } else {
+                Ok(())
+            };
+            match &outcome {
+                Ok(()) => journal.record(now, &action, currency),
+                Err(error) => tracing::warn!("cannot change {}: {error:#}", action.target()),
+            }
+            outcomes.push((action, outcome.is_ok()));
+        }
+        Batch { outcomes, is_cut_short: false }
+    }
+
+    pub(crate) fn refused(&self) -> usize {
+        self.outcomes.iter().filter(|(_, is_done)| !is_done).count()
+    }
+}

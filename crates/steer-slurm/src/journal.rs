@@ -1,0 +1,79 @@
+//! Says what steering does, or would do.
+
+use std::io::Write;
+
+use ebbtide_core::Time;
+use ebbtide_report::money;
+use jiff::tz::TimeZone;
+use serde_json::json;
+
+use crate::action::{Action, Kind};
+use crate::note::shown;
+
+/// One line on standard output for each action.
+pub(crate) struct Journal {
+    pub(crate) is_json: bool,
+    pub(crate) is_applied: bool,
+    /// The cluster's, for the times that people read.
+    pub(crate) zone: TimeZone,
+}
+
+impl Journal {
+    pub(crate) fn record(&self, now: Time, action: &Action, currency: &str) {
+        let (name, hold) = match action.kind {
+            Kind::Hold { until, saving } => ("hold", Some((until, saving * action.targets.len() as f64))),
+            Kind::Release => ("release", None),
+            Kind::LeaveAlone => ("leave", None),
+            Kind::Renice => ("renice", None),
+            Kind::PowerUp => ("wake", None),
+            Kind::PowerDown => ("suspend", None),
+        };
+        let (subject, target) = (if action.is_on_nodes() { "nodes" } else { "job" }, action.target());
+        self.print(if self.is_json {
+            let mut line = json!({ "time": now.to_string(), "action": name, subject: target });
+            if let Some((until, saving)) = hold {
+                (line["until"], line["expected_saving"]) = (until.to_string().into(), saving.into());
+                line["currency"] = currency.into();
+            }
+            (line["reason"], line["applied"]) = (action.reason.into(), self.is_applied.into());
+            line.to_string()
+        } else {
+            let until =
+                hold.map(|(until, _)| format!(" until {}", shown(until, &self.zone))).unwrap_or_default();
+            let saving = hold.map(|(_, saving)| format!("; expected saving {}", money(saving, currency)));
+            let mood = if self.is_applied { "" } else { "would " };
+            format!(
+                "{} {mood}{name} {subject} {target}{until}: {}{}",
+                shown(now, &self.zone),
+                action.reason,
+                saving.unwrap_or_default()
+            )
+        });
+    }
+
+    /// `saving` is what was expected when each of the jobs was first held.
+    pub(crate) fn conclude(&self, now: Time, jobs: u64, saving: f64, currency: &str) {
+        self.print(if self.is_json {
+            let line = json!({
+                "time": now.to_string(), "action": "summary", "held_jobs": jobs, "expected_saving": saving,
+                "currency": currency, "applied": self.is_applied,
+            });
+            line.to_string()
+        } else {
+            let sum = format!(
+                "{jobs} job{} for an expected saving of {}",
+                if jobs == 1 { "" } else { "s" },
+                money(saving, currency)
+            );
+            match self.is_applied {
+                true => format!("Held {sum}."),
+                false => format!("Would have held {sum}. Nothing was changed; --apply does it."),
+            }
+        });
+    }
+
+    /// Steering goes on if nobody reads.
+    fn print(&self, line: String) {
+        let _ = writeln!(std::io::stdout(), "{line}");
+    }
+}

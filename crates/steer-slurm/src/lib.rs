@@ -1,0 +1,285 @@
+//! Steers a real Slurm through its own commands. `docs/steering-slurm.md` is the manual.
+//!
+//! The core's gate decides which jobs wait, and Slurm still orders and places them. A hold is a job's
+//! `StartTime`, which expires by itself. Each cycle compares what Slurm shows with what the gate wants, so a restart, an
+//! outage or a failed command needs no recovery of its own.
+
+#![cfg(target_os = "linux")]
+
+mod action;
+mod age;
+mod checks;
+mod commands;
+mod consent;
+mod history;
+mod holds;
+mod journal;
+mod lease;
+mod note;
+mod power;
+mod queue;
+mod report;
+mod reservations;
+mod settings;
+mod site;
+mod spared;
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use ebbtide_core::{Duration, Gate, NodeSet, PowerPolicy, Time};
+use ebbtide_feeds::{ClockReading, PriceSource, PriceWatch};
+use ebbtide_formats::{ClusterFile, NodeModels};
+use jiff::tz::TimeZone;
+
+use action::{Action, Batch, Kind};
+use age::Ageing;
+use commands::Failure;
+use history::History;
+use holds::{Holds, held_until};
+use journal::Journal;
+use lease::Lease;
+use power::Power;
+use reservations::Reservations;
+use settings::Settings;
+use site::Site;
+
+pub use consent::Consent;
+pub use report::report;
+
+/// How far back the gate learns from when it starts.
+const LEARNED_FROM: Duration = Duration::from_seconds(7 * 86_400);
+
+/// The longest that a run of changes may go on without a look at anything but the queue.
+const SURVEY_LASTS: std::time::Duration = std::time::Duration::from_secs(60);
+
+/// How to steer.
+pub struct Options<'a> {
+    /// The cluster file, and the prices.
+    pub source: PriceSource<'a>,
+    /// Which jobs may be held.
+    pub consent: Consent,
+    /// Without it, nothing is changed.
+    pub apply: bool,
+    /// Whether to sleep and wake nodes too.
+    pub power: bool,
+    /// The time between cycles, or `None` for just one.
+    pub interval: Option<Duration>,
+    /// Whether each line of output is JSON.
+    pub json: bool,
+    /// The zone of the times in notes and in text.
+    pub zone: TimeZone,
+}
+
+/// Steers until SIGTERM or SIGINT. Holds stay then, so that a restart does not start every job.
+pub async fn steer(options: Options<'_>) -> Result<()> {
+    let (mut prices, mut steering) = (PriceWatch::new(options.source, now())?, None::<Steering>);
+    let journal = Journal { is_json: options.json, is_applied: options.apply, zone: options.zone.clone() };
+    let termination = ebbtide_host::termination()?;
+    let cycles = async {
+        let (mut is_out, mut refused, mut is_catching_up) = (false, 0, false);
+        loop {
+            let outcome = async {
+                let steering = match &mut steering {
+                    Some(steering) => steering,
+                    None => steering.insert(Steering::begin(&options).await?),
+                };
+                steering.cycle(&options, &mut prices, &journal, std::mem::take(&mut is_catching_up)).await
+            };
+            match outcome.await {
+                Ok(batch) => {
+                    if std::mem::take(&mut is_out) {
+                        tracing::info!("Slurm answers again");
+                    }
+                    refused += batch.refused();
+                    if batch.is_cut_short && batch.refused() < batch.outcomes.len() {
+                        is_catching_up = true;
+                        continue;
+                    }
+                }
+                Err(error) if !error.is::<Failure>() || options.interval.is_none() => return Err(error),
+                Err(error) if !std::mem::replace(&mut is_out, true) => {
+                    tracing::warn!("{error}; waiting for Slurm, while holds run out by themselves");
+                }
+                Err(_) => {}
+            }
+            let Some(interval) = options.interval else { return expect_no_refusal(refused) };
+            tokio::time::sleep(std::time::Duration::from_millis(interval.milliseconds().unsigned_abs()))
+                .await;
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = cycles => outcome,
+        () = termination => Ok(()),
+    };
+    if let Some(lease) = steering.as_mut().and_then(|steering| steering.lease.take()) {
+        lease.give_up().await;
+    }
+    outcome?;
+    let (jobs, saving) = steering.map(|steering| steering.holds.totals).unwrap_or_default();
+    journal.conclude(now(), jobs, saving, currency(options.source.site, &prices));
+    Ok(())
+}
+
+/// Lifts every hold of steering's, and no other.
+pub async fn release_all(json: bool, zone: TimeZone) -> Result<()> {
+    let (journal, ageing) =
+        (Journal { is_json: json, is_applied: true, zone }, Ageing::of(&Settings::ask().await?));
+    let (mut tried, mut refused) = (HashSet::new(), 0);
+    loop {
+        let listing = queue::ask().await?;
+        let now = now();
+        let held = listing.iter().filter(|job| held_until(job, now).is_some() && !tried.contains(&job.id));
+        let actions = held
+            .map(|job| Action::on_job(Kind::Release, job, ageing.nice_for(job, now, now), "--release-all"));
+        let batch = Batch::carry_out(actions.collect(), &journal, "").await;
+        refused += batch.refused();
+        tried.extend(batch.outcomes.into_iter().flat_map(|(action, _)| action.targets));
+        if !batch.is_cut_short {
+            break;
+        }
+    }
+    if tried.is_empty() {
+        tracing::info!("no job is held for cheaper electricity");
+    }
+    expect_no_refusal(refused)
+}
+
+fn expect_no_refusal(refused: usize) -> Result<()> {
+    ensure!(
+        refused == 0,
+        "Slurm refused {refused} of the changes; others' jobs need root or an operator, and nodes need root"
+    );
+    Ok(())
+}
+
+struct Steering {
+    settings: Settings,
+    models: NodeModels,
+    site: Site,
+    holds: Holds,
+    power: Option<Power>,
+    /// Set with `--apply`.
+    lease: Option<Lease>,
+    clocks: ClockReading,
+    /// When the nodes and the settings were last asked for.
+    surveyed: Option<Instant>,
+    /// Whether it has been said that the excluded nodes cannot be told.
+    keeps_all_on: bool,
+}
+
+impl Steering {
+    async fn begin(options: &Options<'_>) -> Result<Steering> {
+        let (file, began) = (options.source.site, now());
+        let (settings, models) = (Settings::ask().await?, file.node_models());
+        let site = Site::ask(&settings, &models).await?;
+        let lease = options.apply.then(|| Lease::take(&settings)).transpose()?;
+        checks::check(options, &settings, &site).await?;
+        let own = options.power.then_some(file.power.idle_timeout);
+        let sleep = own.or(settings.idle_timeout().map(PowerPolicy::OffWhenIdle)).unwrap_or_default();
+        let gate = Gate::new(&site.cluster, file.planner_config(), sleep, began - LEARNED_FROM);
+        let imagines_since = (!options.apply).then_some(began);
+        let mut holds = Holds::new(
+            gate,
+            Ageing::of(&settings),
+            options.consent.clone(),
+            file.operation.max_delay,
+            imagines_since,
+            options.power,
+        );
+        if settings.has_accounting() {
+            match History::ask(began - LEARNED_FROM, &site).await {
+                Ok(history) => history.into_iter().for_each(|history| history.teach(&mut holds, &site)),
+                Err(error) => tracing::warn!("{error}; run times are learned from now on"),
+            }
+        }
+        let mood = if options.apply { "steering" } else { "watching, without --apply," };
+        tracing::info!("{mood} the {} nodes of {}", site.names.len(), settings.get("ClusterName"));
+        let clocks = ClockReading::take();
+        Ok(Steering {
+            settings,
+            models,
+            site,
+            holds,
+            power: None,
+            lease,
+            clocks,
+            surveyed: None,
+            keeps_all_on: false,
+        })
+    }
+
+    /// Learns all about the site but its jobs. Returns whether the gate must plan afresh.
+    async fn survey(&mut self, options: &Options<'_>) -> Result<bool> {
+        self.settings = Settings::ask().await?;
+        let reservations = Settings::ask_of_each("reservation").await?;
+        let partitions = if options.power { Settings::ask_of_each("partition").await? } else { Vec::new() };
+        let (site, now) = (Site::ask(&self.settings, &self.models).await?, now());
+        if let Some((lease, node)) = self.lease.as_mut().zip(site.names.first()) {
+            lease.keep(&reservations, node, now).await?;
+        }
+        self.surveyed = Some(Instant::now());
+        self.holds.ageing = Ageing::of(&self.settings);
+        self.holds.reservations =
+            Reservations::read(reservations.iter().filter(|each| !lease::is_lease(each)), &site);
+        let is_stepped = self.clocks.retake().is_some();
+        if is_stepped {
+            self.holds.end_pauses();
+        }
+        let is_outdated = is_stepped || site.cluster != self.site.cluster || site.names != self.site.names;
+        self.site = site;
+        if options.power {
+            let kept_on = self.kept_on(&partitions);
+            self.power.take_if(|_| is_outdated);
+            let config = options.source.site.power_config(true);
+            let power = self.power.get_or_insert_with(|| Power::new(&self.site, config, options.apply, now));
+            power.keep_on(now, kept_on);
+        }
+        Ok(is_outdated)
+    }
+
+    /// In doubt, all.
+    fn kept_on(&mut self, partitions: &[Settings]) -> NodeSet {
+        let spared = spared::nodes(&self.site, &self.settings, partitions);
+        if !std::mem::replace(&mut self.keeps_all_on, spared.is_err())
+            && let Err(error) = &spared
+        {
+            tracing::warn!("{error}; so no node is switched off");
+        }
+        let spared = spared.unwrap_or_else(|_| self.site.nodes("ALL"));
+        spared.ranges().iter().chain(self.site.kept_on.ranges()).copied().collect()
+    }
+
+    /// Asks Slurm the same few questions however long the queue, and only for the queue while it `is_catching_up`.
+    async fn cycle(
+        &mut self,
+        options: &Options<'_>,
+        prices: &mut PriceWatch,
+        journal: &Journal,
+        is_catching_up: bool,
+    ) -> Result<Batch> {
+        let surveys = !is_catching_up || self.surveyed.is_none_or(|then| then.elapsed() > SURVEY_LASTS);
+        let is_outdated = surveys && self.survey(options).await?;
+        prices.supply(now(), &mut self.holds.gate, &self.site.cluster, is_outdated);
+        let listing = queue::ask().await?;
+        let (began, file) = (now(), options.source.site);
+        self.holds.follow(began, listing, &self.site);
+        let mut actions = self.holds.actions(began, prices.covers(began));
+        if let Some(power) = self.power.as_mut().filter(|_| surveys) {
+            actions.extend(power.actions(began, &self.site, &self.holds.imminent(began).collect::<Vec<_>>()));
+        }
+        let batch = Batch::carry_out(actions, journal, currency(file, prices)).await;
+        batch.outcomes.iter().for_each(|(action, is_done)| self.holds.note_outcome(began, action, *is_done));
+        Ok(batch)
+    }
+}
+
+fn currency<'a>(file: &'a ClusterFile, prices: &'a PriceWatch) -> &'a str {
+    file.currency.as_ref().unwrap_or(&prices.known().currency)
+}
+
+/// In whole seconds, as Slurm counts.
+fn now() -> Time {
+    Time::from_milliseconds(ebbtide_host::now()).floor(Duration::SECOND)
+}
