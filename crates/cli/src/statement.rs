@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use ebbtide_core::{Rates, Time};
+use ebbtide_energy::{Rates, Time};
 use ebbtide_protocol::messages::request::Kind;
 use ebbtide_protocol::messages::{Filter, Nothing, Reply};
 use ebbtide_protocol::{Client, Patience};

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use ebbtide_core::{Duration, Patience, Time};
+use ebbtide_core::Patience;
+use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::PriceSource;
 use ebbtide_formats::{ClusterFile, Operation, PriceUnit, Source, parse_duration, parse_zone, read_cluster};
 use ebbtide_replay::options::one_of;

@@ -22,23 +22,23 @@ const MOST_NODES: usize = 512;
 
 /// How to run the cluster.
 #[derive(Clone, Debug)]
-pub struct Options {
+pub(crate) struct Options {
     /// The state directory.
-    pub state: PathBuf,
+    pub(crate) state: PathBuf,
     /// The cluster file. Without one, this machine is the only node.
-    pub cluster: Option<PathBuf>,
+    pub(crate) cluster: Option<PathBuf>,
     /// A price file, in place of the one in the cluster file.
-    pub prices: Option<PathBuf>,
+    pub(crate) prices: Option<PathBuf>,
     /// A policy as a replay names it, in place of the cluster file's.
-    pub policy: Option<String>,
+    pub(crate) policy: Option<String>,
     /// The same for the placement.
-    pub placement: Option<String>,
+    pub(crate) placement: Option<String>,
     /// Where agents connect, if other machines are to join.
-    pub listen: Option<SocketAddr>,
+    pub(crate) listen: Option<SocketAddr>,
     /// Where the dashboard is, if not in its usual place.
-    pub http: Option<SocketAddr>,
+    pub(crate) http: Option<SocketAddr>,
     /// The address of a PostgreSQL database, in place of a file.
-    pub database: Option<String>,
+    pub(crate) database: Option<String>,
 }
 
 struct Daemon {
@@ -48,7 +48,7 @@ struct Daemon {
 }
 
 /// Runs until SIGTERM or SIGINT, and then stops all that it has started. Running jobs are requeued.
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     ebbtide_host::processes::keep_descriptors_from_children()?;
     let directory = StateDir::open(&options.state, "up")?;
     let machine = Machine::detect();
@@ -134,7 +134,7 @@ async fn serve(
 }
 
 /// Makes this daemon stop when `up` is killed, so that the next `up` finds its directory free.
-pub fn die_with_parent() -> Result<()> {
+pub(crate) fn die_with_parent() -> Result<()> {
     Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)
 }
 

@@ -4,7 +4,7 @@
 //! which a span is measured move with a step, so that no timeout or run time changes.
 
 use anyhow::Result;
-use ebbtide_core::Duration;
+use ebbtide_energy::Duration;
 use ebbtide_protocol::messages::Clocks;
 use itertools::Itertools;
 

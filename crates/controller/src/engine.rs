@@ -4,7 +4,8 @@ use std::mem;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 
 use anyhow::Result;
-use ebbtide_core::{Decision, Duration, NodeId, Time};
+use ebbtide_core::{Decision, NodeId};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::{ClockReading, KnownPrices, Update};
 use ebbtide_protocol::messages::request::Kind;
 use ebbtide_protocol::messages::{Caller, Hello, JoinRequest, Reply, report};

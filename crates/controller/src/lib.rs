@@ -20,9 +20,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
-use accounting::Books;
 use anyhow::{Context, Result};
-use ebbtide_core::{NodeId, Scheduler, Time};
+use ebbtide_core::{NodeId, Scheduler};
+use ebbtide_energy::Time;
 use ebbtide_feeds::{KnownPrices, PriceSource};
 use ebbtide_protocol::authority::Authority;
 use ebbtide_protocol::messages::{Arrangements, Grant, Order, Reply, StepKey, Totals};
@@ -31,16 +31,15 @@ use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 use tonic::Status;
 
+use accounting::Books;
 use engine::Event;
-use jobs::Jobs;
-use jobs::{control, steps, watch};
+use jobs::{Jobs, control, steps, watch};
 use nodes::Node;
 use nodes::membership::Roster;
 use server::leadership::{Lead, Standby};
 use server::turns;
 use site::Site;
-use store::storage;
-use store::{Location, Store};
+use store::{Location, Store, storage};
 
 pub use server::Handle;
 pub use store::restore::{Restored, restore};

@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem;
 
+use ebbtide_energy::{Interval, Money, Price, Time};
+
 use crate::planner::{Footprint, Planner};
 use crate::state::backlog::Rank;
 use crate::state::gang::Standing;
 use crate::state::layout::{Layout, PoolId};
-use crate::{Cluster, Job, JobId, PlannerConfig, PowerPolicy, PriceInterval, Time};
+use crate::{Cluster, Job, JobId, PlannerConfig, PowerPolicy};
 
 /// Why a job should not start yet.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,7 +21,7 @@ pub struct Hold {
     /// When it should start.
     pub start: Time,
     /// What that is expected to save against a start now, in the currency of the prices.
-    pub saving: f64,
+    pub saving: Money,
 }
 
 /// Decides which jobs wait for cheaper hours.
@@ -65,7 +67,7 @@ impl Gate {
     }
 
     /// As [`Scheduler::publish_prices`](crate::Scheduler::publish_prices).
-    pub fn publish_prices(&mut self, prices: &[PriceInterval]) {
+    pub fn publish_prices(&mut self, prices: &[Interval<Price>]) {
         self.planner.on_prices(prices);
     }
 

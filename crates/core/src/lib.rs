@@ -10,18 +10,16 @@ mod model;
 mod placement;
 mod planner;
 mod power;
-mod rates;
 mod reason;
 mod rental;
 mod scheduler;
 mod sharing;
 mod state;
-mod time;
 
 pub use backfill::Backfill;
 pub use gate::{Gate, Hold};
 pub use model::allocation::{Allocation, Devices, Span};
-pub use model::cluster::{Cluster, Draw, GpuMode, NodeGroup, Partition, PartitionId, Watts};
+pub use model::cluster::{Cluster, GpuMode, NodeGroup, Partition, PartitionId};
 pub use model::job::{Job, JobId, Selector, Subgroup, TaskGroup, UserId};
 pub use model::node_set::{NodeId, NodeRange, NodeSet};
 pub use model::policy::Policy;
@@ -29,9 +27,8 @@ pub use model::resources::{ResourceError, ResourceNames, Resources, Slot};
 pub use model::terms::{AllowanceId, Booking, BookingId, Terms};
 pub use model::topology::{DomainId, Level, Locality, Topology};
 pub use placement::Placement;
-pub use planner::{Objective, Patience, PlannerConfig, PriceInterval};
+pub use planner::{Objective, Patience, PlannerConfig};
 pub use power::{PowerCap, PowerPolicy};
-pub use rates::Rates;
 pub use reason::{Breach, Cap, Misfit, Obstacle, Rejection, Shortfall, WaitReason};
 pub use rental::{Affinity, BadProposal, Bid, Declared, Market, PlacementAdvisor, Vacancy};
 pub use scheduler::{
@@ -39,4 +36,3 @@ pub use scheduler::{
     QueueDepth, Resident, Scheduler, Score, Switch, UnknownJob, Waiting, Weights,
 };
 pub use sharing::{Desert, History, MinRuntimeFrom, Queue, QueueId, QueueState, Regime, Sharing, Window};
-pub use time::{Duration, Time};

@@ -1,6 +1,8 @@
 //! Why a job is refused, or kept waiting.
 
-use crate::{AllowanceId, DomainId, JobId, Level, NodeId, QueueId, Resources, Slot, Time};
+use ebbtide_energy::Time;
+
+use crate::{AllowanceId, DomainId, JobId, Level, NodeId, QueueId, Resources, Slot};
 
 /// Why a job could never run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{PriceSeries, ReadOptions, Source, read_prices};
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Context, Result};
-use ebbtide_core::{Cluster, Gate, PriceInterval, Time};
+use ebbtide_core::{Cluster, Gate};
+use ebbtide_energy::{Intensity, Interval, Price, Time};
 use ebbtide_formats::{ClusterFile, Error, PriceSeries, ReadOptions, Source, read_carbon, read_prices};
 
 use crate::memory::Memory;
@@ -194,10 +195,8 @@ fn read_intensity(path: &Path, options: &ReadOptions) -> Option<Update> {
     let series = series
         .inspect_err(|error| tracing::warn!("{error}; the carbon intensity known so far stands"))
         .ok()?;
-    let in_grams = |interval: &PriceInterval| PriceInterval {
-        price: series.unit.grams_per_kwh(interval.price),
-        ..*interval
-    };
+    let in_grams =
+        |interval: &Interval<f64>| interval.map(|value| Intensity(series.unit.grams_per_kwh(value)));
     Some(Update::Carbon(series.intervals.iter().map(in_grams).collect()))
 }
 
@@ -216,7 +215,6 @@ fn read_update(path: &Path, site: &ClusterFile, is_fetched: bool) -> Option<Upda
     let series =
         series.inspect_err(|error| tracing::warn!("{error}; jobs run on the prices known so far")).ok()?;
     tracing::info!("{} has prices in {} until {}", path.display(), series.unit, series.end());
-    let for_each_mwh =
-        |interval: &PriceInterval| PriceInterval { price: series.unit.per_mwh(interval.price), ..*interval };
+    let for_each_mwh = |interval: &Interval<f64>| interval.map(|value| Price(series.unit.per_mwh(value)));
     Some(Update::Prices(series.intervals.iter().map(for_each_mwh).collect(), series.unit.currency().into()))
 }

@@ -18,17 +18,18 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::PriceService;
 use jiff::civil::Date;
 
 use client::Client;
-pub use clock::ClockReading;
 use clock::{Clock, SystemClock, day_of, midnight};
-pub use following::{PriceSource, PriceWatch};
-pub use known::{KnownPrices, Update};
 use prices::Prices;
 use service::Service;
+
+pub use clock::ClockReading;
+pub use following::{PriceSource, PriceWatch};
+pub use known::{KnownPrices, Update};
 
 /// The planner looks back by a week.
 const DAYS_OF_HISTORY: i32 = 8;

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use ebbtide_core::PriceInterval;
+use ebbtide_energy::{Interval, Price};
 use ebbtide_formats::{ReadOptions, Source, read_prices};
 
 use crate::Update;
-use crate::known::overlay;
+use crate::known::merge;
 
 /// An ordinary price file in the cache.
 #[derive(Clone)]
@@ -22,7 +22,8 @@ impl Memory {
 
     pub(crate) fn recall(&self) -> Option<Update> {
         let series = read_prices(Source::open(&self.0).ok()?, &ReadOptions::default()).ok()?;
-        Some(Update::Prices(series.intervals, series.unit.currency().into()))
+        let intervals = series.intervals.iter().map(|interval| interval.map(Price)).collect();
+        Some(Update::Prices(intervals, series.unit.currency().into()))
     }
 
     /// Adds what the file says now. One that contradicts what is kept is taken for another series, and replaces it.
@@ -33,7 +34,7 @@ impl Memory {
             && kept_currency == *currency
         {
             let mut merged = kept.clone();
-            overlay(&mut merged, new.clone());
+            merge(&mut merged, new.clone());
             let mut rest = merged.iter();
             if kept.iter().all(|interval| rest.any(|other| other == interval)) {
                 all = merged;
@@ -45,12 +46,12 @@ impl Memory {
         }
     }
 
-    fn write(&self, intervals: &[PriceInterval], currency: &str) -> Result<()> {
+    fn write(&self, intervals: &[Interval<Price>], currency: &str) -> Result<()> {
         let directory = self.0.with_file_name("");
         std::fs::create_dir_all(&directory)?;
         let mut draft = std::io::BufWriter::new(tempfile::NamedTempFile::new_in(directory)?);
         writeln!(draft, "start,end,price ({currency}/MWh)")?;
-        for PriceInterval { start, end, price } in intervals {
+        for Interval { start, end, value: Price(price) } in intervals {
             writeln!(draft, "{start},{end},{price}")?;
         }
         draft.into_inner()?.persist(&self.0)?;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 
 /// Counts a request at `now` if fewer than `most` were made in the last `window`. Else says how long to wait.
 pub(crate) fn take_turn(

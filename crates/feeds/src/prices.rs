@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use ebbtide_core::{PriceInterval, Time};
+use ebbtide_energy::{Interval, Time};
 use ebbtide_formats::{PriceSeries, PriceUnit, ReadOptions, Source, read_prices};
 
 const LICENCE_LABEL: &str = "Licence: ";
@@ -14,7 +14,7 @@ const LICENCE_LABEL: &str = "Licence: ";
 #[derive(Default)]
 pub(crate) struct Prices {
     /// By their start. None overlap.
-    intervals: BTreeMap<Time, PriceInterval>,
+    intervals: BTreeMap<Time, Interval<f64>>,
     unit: Option<PriceUnit>,
     /// As a reply stated it.
     pub(crate) licence: Option<String>,
@@ -45,7 +45,7 @@ impl Prices {
             {
                 self.intervals.remove(&start);
             }
-            self.intervals.insert(interval.start, PriceInterval { end, ..*interval });
+            self.intervals.insert(interval.start, Interval { end, ..*interval });
         }
         Ok(())
     }
@@ -76,7 +76,7 @@ impl Prices {
         // A spreadsheet that divides at semicolons must not find a formula in the service's text.
         csv.write_record([&format!("{LICENCE_LABEL}{}", licence.replace(';', ",")), "", ""])?;
         csv.write_record(["start", "end", &format!("price ({})", self.unit.clone().unwrap_or_default())])?;
-        for PriceInterval { start, end, price } in self.intervals.values() {
+        for Interval { start, end, value: price } in self.intervals.values() {
             csv.write_record([start.to_string(), end.to_string(), price.to_string()])?;
         }
         Ok(csv.into_inner()?)

@@ -1,6 +1,6 @@
 //! A list of run times to draw from, one on each line.
 
-use ebbtide_core::Duration;
+use ebbtide_energy::Duration;
 
 use crate::error::quoted;
 use crate::log::sacct::clock_duration;

@@ -2,7 +2,8 @@
 //! parser can say where a fault is.
 
 use bytesize::ByteSize;
-use ebbtide_core::{Duration, Resources};
+use ebbtide_core::Resources;
+use ebbtide_energy::Duration;
 use serde::Deserialize;
 use toml::Value;
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::{
-    Duration, History, Locality, MinRuntimeFrom, NodeGroup, Queue, QueueId, ResourceNames, Resources,
-    Sharing, Slot, Topology, Window,
+    History, Locality, MinRuntimeFrom, NodeGroup, Queue, QueueId, ResourceNames, Resources, Sharing, Slot,
+    Topology, Window,
 };
+use ebbtide_energy::Duration;
 use jiff::tz::TimeZone;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use jiff::civil::{self, Date, DateTime};
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};

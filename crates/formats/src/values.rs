@@ -1,6 +1,6 @@
 //! Durations and zones, as people and programs spell them.
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo};
 

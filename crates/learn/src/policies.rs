@@ -1,8 +1,7 @@
 //! A network behind the traits of the environments and of the core. Each takes its best legal action.
 
-use ebbtide_core::{
-    Duration, Market, Occupancy, Placement, PlacementAdvisor, PowerAdvisor, PriceInterval, Switch, Time,
-};
+use ebbtide_core::{Market, Occupancy, Placement, PlacementAdvisor, PowerAdvisor, Switch};
+use ebbtide_energy::{Duration, Interval, Price, Time};
 use ebbtide_sim::hourly::HourlyLens;
 use ebbtide_sim::placement::{Draft, PlacementLens};
 
@@ -42,7 +41,7 @@ impl Learned<HourlyLens> {
 }
 
 impl PowerAdvisor for Learned<HourlyLens> {
-    fn advise(&self, now: Time, prices: &[PriceInterval], occupancy: &Occupancy) -> Switch {
+    fn advise(&self, now: Time, prices: &[Interval<Price>], occupancy: &Occupancy) -> Switch {
         self.act(&self.lens.observe(now, prices, occupancy))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 
 use crate::messages::{State, Status, Step, StepResult, Suspension};
 

@@ -1,6 +1,6 @@
 //! What electricity emits at every instant, and when the scheduler may learn it.
 
-use ebbtide_core::{Duration, PriceInterval, Time};
+use ebbtide_energy::{Duration, Intensity, Interval, Time, TimeSeries};
 use ebbtide_formats::{CarbonSeries, CarbonUnit, Error};
 use ebbtide_sim::market::{HISTORY, Market};
 
@@ -16,7 +16,7 @@ pub struct Carbon {
 
 impl Carbon {
     pub(crate) fn new(series: CarbonSeries, is_forecast: bool, repeats: bool) -> Result<Carbon, Error> {
-        if let Some(interval) = series.intervals.iter().find(|interval| interval.price < 0.0) {
+        if let Some(interval) = series.intervals.iter().find(|interval| interval.value < 0.0) {
             return Err(Error::in_file(
                 &series.file,
                 format!("the intensity at {} is negative", interval.start),
@@ -39,8 +39,8 @@ impl Carbon {
         self.is_forecast
     }
 
-    pub(crate) fn at(&self, time: Time) -> Option<PriceInterval> {
-        self.market.at(time)
+    pub(crate) fn intensity(&self) -> &dyn TimeSeries<Intensity> {
+        &self.market
     }
 
     /// Where the values begin that a scheduler is given when it starts at `start`.
@@ -49,9 +49,9 @@ impl Carbon {
     }
 
     /// The values from `known_until` on that are known by `now`. A measured one is known once its interval is over.
-    pub(crate) fn publish(&self, known_until: &mut Time, now: Time) -> Vec<PriceInterval> {
+    pub(crate) fn publish(&self, known_until: &mut Time, now: Time) -> Vec<Interval<Intensity>> {
         let (horizon, mut values) = (if self.is_forecast { now + FORECAST_HORIZON } else { now }, Vec::new());
-        while let Some(interval) = self.at(*known_until).filter(|interval| interval.end <= horizon) {
+        while let Some(interval) = self.market.at(*known_until).filter(|interval| interval.end <= horizon) {
             *known_until = interval.end;
             values.push(interval);
         }

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use ebbtide_core::{Duration, Policy, Time};
+use ebbtide_core::Policy;
+use ebbtide_energy::{Duration, Emissions, Energy, Ledger, Money, Quantity, Sums, Time};
 
-use crate::{Account, Ledger, Replay, Run, Waits};
+use crate::{Replay, Run, Waits};
 
 /// The warm-up lasts as long as the jobs that do this share of the work, at most. By then nearly
 /// all work that was running before the log began would have ended.
@@ -37,15 +38,15 @@ pub struct Saving<'a> {
     /// The run with it.
     pub after: &'a Run,
     /// The money saved.
-    pub cost: f64,
+    pub cost: Money,
     /// That as a share of the cost before, unless nothing cost anything.
     pub cost_share: Option<f64>,
     /// The energy saved.
-    pub kwh: f64,
+    pub energy: Energy,
     /// That as a share of the energy before.
     pub energy_share: Option<f64>,
     /// The emissions saved.
-    pub emissions_kg: f64,
+    pub emissions: Emissions,
     /// That as a share of the emissions before, unless none were counted.
     pub emissions_share: Option<f64>,
     /// How much later jobs start.
@@ -62,7 +63,7 @@ pub struct Saving<'a> {
 #[non_exhaustive]
 pub struct SteadySaving {
     /// The money saved.
-    pub cost: f64,
+    pub cost: Money,
     /// That as a share of the cost before.
     pub cost_share: Option<f64>,
     /// The share of the energy that is saved.
@@ -122,10 +123,10 @@ impl Replay {
             after,
             cost: old.cost() - new.cost(),
             cost_share: share_saved(old.cost(), new.cost()),
-            kwh: old.kwh.total() - new.kwh.total(),
-            energy_share: share_saved(old.kwh.total(), new.kwh.total()),
-            emissions_kg: old.emissions_kg - new.emissions_kg,
-            emissions_share: share_saved(old.emissions_kg, new.emissions_kg),
+            energy: old.energy.total() - new.energy.total(),
+            energy_share: share_saved(old.energy.total(), new.energy.total()),
+            emissions: old.emissions - new.emissions,
+            emissions_share: share_saved(old.emissions, new.emissions),
             added_waits: self.waits_between(before, after, |_| true),
             steady: period.and_then(|period| self.steady_saving(before, after, period)),
         }
@@ -133,25 +134,26 @@ impl Replay {
 
     fn steady_saving(&self, before: &Run, after: &Run, period: &Range<Time>) -> Option<SteadySaving> {
         let with_work =
-            |run: &Run| Some(run.ledger.between(period)).filter(|account: &Account| account.core_hours > 0.0);
+            |run: &Run| Some(run.ledger.between(period)).filter(|account: &Sums| account.core_hours > 0.0);
         let (old, new) = (with_work(before)?, with_work(after)?);
         // What the cluster would draw with every node off does not grow with the work, nor does its peak.
-        let groups = self.scenario.site.cluster.groups.iter();
-        let floor_watts: f64 = groups.map(|group| group.watts.off * f64::from(group.count)).sum();
-        let floor_kw = self.scenario.site.rates.pue * floor_watts / 1000.0;
-        let for_same_work = |used: f64, floor: f64| floor + (used - floor) * old.core_hours / new.core_hours;
-        let cost = for_same_work(new.cost(), floor_kw * new.price_hours / 1000.0 + new.demand);
-        let kwh = for_same_work(new.kwh.total(), floor_kw * new.hours);
+        let site = &self.scenario.site;
+        let floor = site.rates.metered(site.cluster.watts(|group| group.power.off)).for_hours(new.hours);
+        let floor_cost = floor * new.mean_price() + new.demand;
+        let for_same_work = old.core_hours / new.core_hours;
+        let cost = floor_cost + (new.cost() - floor_cost) * for_same_work;
+        let energy = floor + (new.energy.total() - floor) * for_same_work;
         Some(SteadySaving {
             cost: old.cost() - cost,
             cost_share: share_saved(old.cost(), cost),
-            energy_share: share_saved(old.kwh.total(), kwh),
+            energy_share: share_saved(old.energy.total(), energy),
             added_waits: self.waits_between(before, after, |job| period.contains(&job.submit)),
         })
     }
 }
 
 /// Against the size of `before`, so that a lower bill is a saving even when prices are negative.
-pub(crate) fn share_saved(before: f64, after: f64) -> Option<f64> {
+pub(crate) fn share_saved<T: Quantity>(before: T, after: T) -> Option<f64> {
+    let [before, after] = [before, after].map(T::number);
     (before != 0.0).then(|| (before - after) / before.abs())
 }

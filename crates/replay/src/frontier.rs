@@ -1,12 +1,13 @@
 //! What each setting of the delay and the idle timeout saves, and for how much waiting.
 
-use ebbtide_core::{Duration, Policy, PowerPolicy, Time};
+use ebbtide_core::{Policy, PowerPolicy};
+use ebbtide_energy::{Duration, Money, Time};
 use ebbtide_formats::Operation;
 use ebbtide_sim::workload::move_log;
 use rayon::prelude::*;
 
 use crate::simulation::Simulation;
-use crate::{Replay, Run, Scenario, Step, Tariff, Waits};
+use crate::{Pricing, Replay, Run, Scenario, Step, Waits};
 
 /// As shares of the maximum delay.
 const DELAYS: [f64; 5] = [0.0, 0.125, 0.25, 0.5, 1.0];
@@ -40,7 +41,7 @@ pub struct FrontierPoint {
     /// How long a node is idle before it is switched off.
     pub idle_timeout: PowerPolicy,
     /// The bill.
-    pub cost: f64,
+    pub cost: Money,
     /// The share of the bill that it saves.
     pub saving_share: f64,
     /// How much later jobs start. One is late if that is over the replay's maximum delay.
@@ -94,7 +95,7 @@ impl Frontier {
         let bearable = (0..points.len()).filter(|&index| {
             points[index].added_waits.mean_s <= most_wait.as_seconds() && points[index].cost < base
         });
-        let best = bearable.min_by(|&one, &other| points[one].cost.total_cmp(&points[other].cost));
+        let best = bearable.min_by(|&one, &other| points[one].cost.0.total_cmp(&points[other].cost.0));
         Frontier {
             moved: best
                 .map_or(Vec::new(), |best| in_other_weeks(scenario, always_on.end, &points[best], watch)),
@@ -125,7 +126,7 @@ fn in_other_weeks(
     point: &FrontierPoint,
     watch: &(impl Fn(&Step) + Sync),
 ) -> Vec<(i64, f64)> {
-    let (start, series) = (scenario.workload.start(), scenario.tariff.as_ref().and_then(Tariff::series));
+    let (start, series) = (scenario.workload.start(), scenario.pricing.as_ref().and_then(Pricing::series));
     let is_covered = |&weeks: &i64| {
         let shift = Duration::DAY * 7 * weeks;
         series.is_some_and(|series| {
@@ -151,6 +152,6 @@ fn in_other_weeks(
     moves.par_iter().with_max_len(1).filter_map(saving).collect()
 }
 
-fn share_saved(before: f64, after: f64) -> f64 {
+fn share_saved(before: Money, after: Money) -> f64 {
     crate::comparison::share_saved(before, after).unwrap_or(0.0)
 }

@@ -3,14 +3,14 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use ebbtide_core::{Decision, Duration, NodeId, NodeRange, NodeSet, Policy, PowerPolicy, QueueDepth, Time};
+use ebbtide_core::{Decision, NodeId, NodeRange, NodeSet, Policy, PowerPolicy};
+use ebbtide_energy::{Bookkeeper, Duration, Sums, Time};
 use ebbtide_formats::{Error, LoggedJob};
 use ebbtide_sim::requests::tasks_of;
 
-use crate::ledger::Bookkeeper;
 use crate::meter::Meter;
 use crate::simulation::Simulation;
-use crate::{Account, Scenario, Step, Waits};
+use crate::{Scenario, Step, Waits};
 
 /// Both courses are metered in the same way and over the same time, so that only their schedules differ.
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ pub struct Hindsight {
 #[non_exhaustive]
 pub struct Course {
     /// What the cluster used and cost.
-    pub account: Account,
+    pub account: Sums,
     /// From submission to start.
     pub waits: Waits,
     /// When the last job ended.
@@ -87,7 +87,7 @@ impl Course {
         scenario: &Scenario,
         period: &Range<Time>,
     ) -> Result<Course, Error> {
-        let Scenario { workload, site, tariff, settings, .. } = scenario;
+        let Scenario { workload, site, pricing, settings, .. } = scenario;
         let (jobs, mut meter, mut changes) = (workload.jobs(), Meter::new(&site.cluster), Vec::new());
         let mut busy = vec![Vec::new(); site.cluster.node_count() as usize];
         for (job, (start, nodes)) in jobs.iter().zip(schedule) {
@@ -103,10 +103,11 @@ impl Course {
         }
         changes.sort_by_key(|&(time, begins, _)| (time, begins));
 
-        let mut books = Bookkeeper::new(tariff.as_ref(), &site.rates, None, period.start);
+        let mut books =
+            Bookkeeper::new(pricing.as_ref().map(crate::Pricing::tariff), &site.rates, None, period.start);
         let changes = changes.into_iter().take_while(|(time, ..)| *time < period.end);
         let mut advance = |time: Time, meter: &Meter| {
-            let booked = books.advance(time, meter, 0.0, QueueDepth::default());
+            let booked = books.advance(time, &meter.reading);
             booked.map_err(|uncovered| scenario.ran_out(uncovered, "the jobs", period.end))
         };
         for (time, begins, change) in changes {

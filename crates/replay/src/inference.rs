@@ -4,7 +4,8 @@
 use std::io::Cursor;
 use std::path::Path;
 
-use ebbtide_core::{Resources, Slot, Watts};
+use ebbtide_core::{Resources, Slot};
+use ebbtide_energy::PowerModel;
 use ebbtide_formats::{
     ClusterFile, Error, JobLog, LogFormat, LoggedJob, MAX_NODES, Source, read_cluster, zone_name,
 };
@@ -138,9 +139,9 @@ fn cores_beside_slices(jobs: &[&LoggedJob], peak: &Resources, gpus: u64) -> u64 
 }
 
 fn nodes_section(first: u64, end: u64, resources: &str, share_of_default_watts: f64) -> String {
-    let Watts { busy, idle, off, .. } = Watts::default();
+    let PowerModel { busy, idle, off, .. } = PowerModel::default();
     let [busy, idle, off] =
-        [busy, idle, off].map(|watts| (watts * share_of_default_watts * 1e6).round() / 1e6);
+        [busy, idle, off].map(|watts| (watts.0 * share_of_default_watts * 1e6).round() / 1e6);
     let per_gpu = if resources.contains("gpu") { ", per_gpu = 0" } else { "" };
     format!(
         "\n[[nodes]]\nnames = \"{}\"\nresources = {{ {resources} }}\n\

@@ -1,32 +1,26 @@
 //! What the cluster draws at one instant. It follows the scheduler's decisions, not its state.
 
-use ebbtide_core::{Allocation, Cluster, Draw, NodeGroup, NodeRange, NodeSet, Resources, Slot, Span};
-
-use crate::Parts;
+use ebbtide_core::{Allocation, Cluster, NodeGroup, NodeRange, NodeSet, Resources, Slot, Span};
+use ebbtide_energy::{Draw, Load, Money, Reading, Watts};
 
 pub(crate) struct Meter<'a> {
     groups: Vec<(&'a NodeGroup, NodeRange)>,
     /// On each node that draws in one step, the running jobs that leave room for others.
     sharers: Vec<u32>,
-    pub(crate) watts: Parts,
-    pub(crate) rent_per_hour: f64,
-    /// Those that are on or booting.
-    pub(crate) awake_nodes: f64,
+    /// It knows nothing of cores or of waiting jobs.
+    pub(crate) reading: Reading,
 }
 
 impl<'a> Meter<'a> {
     /// Every node is on and idle.
     pub(crate) fn new(cluster: &'a Cluster) -> Meter<'a> {
-        let (watts, sharers) = (Parts::default(), vec![0; cluster.node_count() as usize]);
         let mut meter = Meter {
             groups: cluster.group_ranges().collect(),
-            sharers,
-            watts,
-            rent_per_hour: 0.0,
-            awake_nodes: 0.0,
+            sharers: vec![0; cluster.node_count() as usize],
+            reading: Reading::default(),
         };
         for (group, nodes) in cluster.group_ranges() {
-            meter.watts.off += group.watts.off * f64::from(group.count);
+            meter.reading.watts.off += group.power.off * f64::from(group.count);
             meter.switch(nodes, true);
         }
         meter
@@ -38,10 +32,10 @@ impl<'a> Meter<'a> {
 
     pub(crate) fn switch(&mut self, nodes: NodeRange, on: bool) {
         let (group, count) = (self.group_of(nodes), sign(on) * f64::from(nodes.count()));
-        self.awake_nodes += count;
-        self.watts.idle += count * group.watts.idle;
-        self.watts.off -= count * group.watts.off;
-        self.rent_per_hour += count * group.price_per_hour;
+        self.reading.awake_nodes += count;
+        self.reading.watts.idle += group.power.idle * count;
+        self.reading.watts.off -= group.power.off * count;
+        self.reading.rent_per_hour += Money(group.price_per_hour) * count;
     }
 
     /// A job with `request` for each task starts, or else ends.
@@ -71,24 +65,22 @@ impl<'a> Meter<'a> {
         request: &Resources,
         starts: bool,
     ) {
-        let tasks = f64::from(places.clone().map(|(nodes, tasks)| nodes.count() * tasks).sum::<u32>());
-        let busy_nodes = match group.draw {
-            Draw::Linear => tasks * request[Slot::CPU] as f64 / group.capacity[Slot::CPU] as f64,
-            Draw::Step => places.map(|place| self.step(place, request, group, starts)).sum::<u32>().into(),
+        let tasks = places.clone().map(|(nodes, tasks)| nodes.count() * tasks).sum();
+        // Counting the jobs on each node takes time, and only a step depends on it.
+        let nodes: u32 = match group.power.draw {
+            Draw::Step => places.map(|place| self.step(place, request, group, starts)).sum(),
+            Draw::Linear => 0,
         };
-        let gpus = tasks * request[Slot::GPU] as f64 / Resources::WHOLE as f64;
-        self.watts.work +=
-            sign(starts) * (busy_nodes * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu);
+        let load = group.load(nodes.into(), &request.times(tasks));
+        self.reading.watts.work += group.power.above_idle(load) * sign(starts);
     }
 
     /// What the tasks add to the draw, taking a node's rise to be shared out by cores.
-    pub(crate) fn watts_of(&self, allocation: &Allocation, request: &Resources) -> f64 {
+    pub(crate) fn watts_of(&self, allocation: &Allocation, request: &Resources) -> Watts {
         let watts = |span: &Span| {
             let group = self.group_of(span.nodes);
-            let cores = request[Slot::CPU] as f64 / group.capacity[Slot::CPU] as f64;
-            let gpus = request[Slot::GPU] as f64 / Resources::WHOLE as f64;
-            f64::from(span.task_count())
-                * (cores * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu)
+            let load = group.load(0.0, &request.times(span.task_count()));
+            group.power.above_idle(Load::filling(load.full_nodes, load.gpus))
         };
         allocation.spans().iter().map(watts).sum()
     }

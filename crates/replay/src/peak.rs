@@ -1,6 +1,7 @@
 //! The most that a log's jobs held at once.
 
-use ebbtide_core::{Duration, Resources, Slot, Time};
+use ebbtide_core::{Resources, Slot};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::LoggedJob;
 
 /// What is held from its time until the next step's.

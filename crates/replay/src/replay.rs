@@ -1,15 +1,15 @@
 //! Puts a log, a cluster and prices together, and runs each policy on them.
 
-use ebbtide_core::{Duration, Objective, Placement, Policy, Time, Watts};
+use ebbtide_core::{Objective, Placement, Policy};
+use ebbtide_energy::{Duration, Time, Uncovered};
 use ebbtide_formats::{ClusterFile, Error, JobLog, PriceSeries, Series};
 use ebbtide_sim::Workload;
 use ebbtide_sim::workload::move_log;
 use jiff::tz::TimeZone;
 use rayon::prelude::*;
 
-use crate::ledger::Uncovered;
 use crate::simulation::Simulation;
-use crate::{Bound, Carbon, Frontier, ReplayError, Run, Settings, Step, Tariff};
+use crate::{Bound, Carbon, Frontier, Pricing, ReplayError, Run, Settings, Step};
 
 /// All that the policies of a replay have in common.
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ pub struct Scenario {
     /// The cluster's zone.
     pub zone: TimeZone,
     /// Without it, electricity is free.
-    pub tariff: Option<Tariff>,
+    pub pricing: Option<Pricing>,
     /// Without it, no emissions are counted.
     pub carbon: Option<Carbon>,
     /// With the policies and placements filled in, each once.
@@ -61,7 +61,7 @@ impl Scenario {
             log.assumptions
                 .push(format!("The tariff does not follow the market, so {} is not used.", unused.file));
         }
-        let tariff = Tariff::new(&site, prices, settings.repeat_prices)?;
+        let pricing = Pricing::new(&site, prices, settings.repeat_prices)?;
         let carbon = settings
             .carbon
             .take()
@@ -71,7 +71,7 @@ impl Scenario {
             Objective::Carbon | Objective::Both { .. } if carbon.is_none() => {
                 return Err(ReplayError::NeedsCarbon);
             }
-            Objective::Both { .. } if tariff.is_none() => {
+            Objective::Both { .. } if pricing.is_none() => {
                 return Err(ReplayError::NeedsPrices(Policy::Planner));
             }
             _ => {}
@@ -82,11 +82,11 @@ impl Scenario {
         if settings.metered_kwh.is_some() && site.power.cap_range().is_some() {
             return Err(ReplayError::CapNeedsTrueWatts);
         }
-        let can_plan = tariff.is_some() || settings.objective == Objective::Carbon;
+        let can_plan = pricing.is_some() || settings.objective == Objective::Carbon;
         // The planner can follow a tariff alone. A learned policy knows only a market's prices.
         let lacks_prices = |policy: &&Policy| match policy {
             Policy::Planner => !can_plan,
-            _ => policy.follows_prices() && tariff.as_ref().and_then(Tariff::series).is_none(),
+            _ => policy.follows_prices() && pricing.as_ref().and_then(Pricing::series).is_none(),
         };
         if settings.policies.is_empty() {
             settings.policies = vec![Policy::AlwaysOn, Policy::PowerDown];
@@ -96,7 +96,7 @@ impl Scenario {
         }
         settings.bound |= settings.frontier.is_some();
         settings.policies.extend(settings.frontier.map(|_| Policy::AlwaysOn));
-        if settings.bound && tariff.is_none() {
+        if settings.bound && pricing.is_none() {
             return Err(ReplayError::BoundNeedsPrices);
         }
         // Its starts give the bound's windows.
@@ -119,11 +119,11 @@ impl Scenario {
         config.default_limit = settings.default_limit;
         let workload = Workload::new(log, &site, config);
         let soonest_end = workload.jobs().iter().map(|job| job.submit + job.run).max();
-        let scenario = Scenario { workload, site, zone, tariff, carbon, settings, days_moved, first_logged };
+        let scenario = Scenario { workload, site, zone, pricing, carbon, settings, days_moved, first_logged };
         if let Some((series, end)) = scenario
-            .tariff
+            .pricing
             .as_ref()
-            .and_then(Tariff::series)
+            .and_then(Pricing::series)
             .zip(soonest_end)
             .filter(|_| !scenario.settings.repeat_prices)
             && (scenario.workload.start() < series.start() || end > series.end())
@@ -136,7 +136,7 @@ impl Scenario {
     /// The error for `what`, which needs prices or intensities until `end` or later.
     pub(crate) fn ran_out(&self, uncovered: Uncovered, what: &str, end: Time) -> Error {
         let error = match uncovered {
-            Uncovered::Price => (self.tariff.as_ref().and_then(Tariff::series))
+            Uncovered::Price => (self.pricing.as_ref().and_then(Pricing::series))
                 .map(|series| self.not_covered(series, "prices", what, end)),
             Uncovered::Carbon => {
                 self.carbon.as_ref().map(|carbon| self.not_covered(carbon.series(), "intensities", what, end))
@@ -214,12 +214,12 @@ impl Scenario {
             bound: None,
             frontier: None,
         };
-        let Scenario { tariff, settings, .. } = &replay.scenario;
+        let Scenario { pricing, settings, .. } = &replay.scenario;
         let power_down = replay.run(Policy::PowerDown, settings.placements[0]).filter(|_| settings.bound);
-        replay.bound = tariff
+        replay.bound = pricing
             .as_ref()
             .zip(power_down)
-            .map(|(tariff, run)| replay.scenario.bound(tariff, run, settings.max_delay));
+            .map(|(pricing, run)| replay.scenario.bound(pricing, run, settings.max_delay));
         if let Some((most_wait, always_on)) =
             settings.frontier.zip(replay.run(Policy::AlwaysOn, settings.placements[0]))
         {
@@ -230,13 +230,12 @@ impl Scenario {
 
     fn calibrate(&mut self, metered_kwh: f64, watch: &impl Fn(&Step)) -> Result<f64, ReplayError> {
         let always_on = Simulation::new(self, Policy::AlwaysOn, self.settings.placements[0]).run(watch)?;
-        let factor = metered_kwh / always_on.ledger.total().kwh.total();
+        let factor = metered_kwh / always_on.ledger.total().energy.total().kwh();
         if !factor.is_finite() {
             return Err(ReplayError::NothingToCalibrate);
         }
         for group in &mut self.site.cluster.groups {
-            let Watts { busy, idle, off, per_gpu } = &mut group.watts;
-            [busy, idle, off, per_gpu].into_iter().for_each(|watts| *watts *= factor);
+            group.power = group.power.scaled(factor);
         }
         Ok(factor)
     }

@@ -1,8 +1,9 @@
 //! How the queues and the GPUs stand over a run, looked at each quarter hour.
 
-use ebbtide_core::{Duration, Resources, Scheduler, Slot, Time};
+use ebbtide_core::{Resources, Scheduler, Slot};
+use ebbtide_energy::{Duration, Ledger, Time};
 
-use crate::{Ledger, Scenario};
+use crate::Scenario;
 
 /// Neighbouring samples are merged to stay within these, however long the run.
 const MOST_SAMPLES: usize = 4096;

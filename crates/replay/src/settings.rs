@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use ebbtide_core::{
-    Backfill, Duration, Objective, Patience, Placement, PlacementAdvisor, Policy, PowerAdvisor,
-};
+use ebbtide_core::{Backfill, Objective, Patience, Placement, PlacementAdvisor, Policy, PowerAdvisor};
+use ebbtide_energy::Duration;
 use ebbtide_formats::CarbonSeries;
 use jiff::civil;
 

@@ -4,17 +4,17 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use ebbtide_core::{
-    Allocation, Cluster, Decision, Duration, Eviction, JobId, NodeRange, Objective, Placement, PlannerConfig,
-    Policy, Scheduler, Time,
+    Allocation, Cluster, Decision, Eviction, JobId, NodeRange, Objective, Placement, PlannerConfig, Policy,
+    Scheduler,
 };
+use ebbtide_energy::{Bookkeeper, Duration, Energy, Ledger, Reading, Time};
 use ebbtide_formats::{Error, LoggedJob};
 use ebbtide_sim::LONGEST_REPLAY_YEARS;
 use ebbtide_sim::market::Publisher;
 use ebbtide_sim::requests::tasks_of;
 
-use crate::ledger::Bookkeeper;
 use crate::meter::Meter;
-use crate::{Ledger, Samples, Scenario};
+use crate::{Carbon, Pricing, Samples, Scenario};
 
 /// What one policy did.
 #[derive(Clone, Debug, PartialEq)]
@@ -98,7 +98,7 @@ pub struct Interruption {
     /// Why it was evicted.
     pub cause: Eviction,
     /// What it added to the idle draw of its nodes, for its cores and its GPUs.
-    pub kwh: f64,
+    pub energy: Energy,
 }
 
 /// One pass of a run, for whoever watches it.
@@ -142,12 +142,12 @@ pub(crate) struct Simulation<'a> {
 
 impl<'a> Simulation<'a> {
     pub(crate) fn new(scenario: &'a Scenario, policy: Policy, placement: Placement) -> Simulation<'a> {
-        let Scenario { workload, site, settings, zone, tariff, .. } = scenario;
+        let Scenario { workload, site, settings, zone, pricing, .. } = scenario;
         let cluster: &Cluster = &site.cluster;
         let mut config = site.power_config(policy != Policy::AlwaysOn);
         (config.placement, config.backfill) = (placement, settings.backfill);
         let market =
-            tariff.as_ref().and_then(|tariff| tariff.market.as_ref()).filter(|_| policy.follows_prices());
+            pricing.as_ref().and_then(|pricing| pricing.market.as_ref()).filter(|_| policy.follows_prices());
         config.planner = (policy == Policy::Planner).then(|| {
             PlannerConfig::new(settings.max_delay, zone.clone())
                 .paying(site.rates.clone())
@@ -186,10 +186,12 @@ impl<'a> Simulation<'a> {
     }
 
     pub(crate) fn run(mut self, watch: &impl Fn(&Step)) -> Result<Run, Error> {
-        let Scenario { workload, tariff, site, carbon, .. } = self.scenario;
+        let Scenario { workload, pricing, site, carbon, .. } = self.scenario;
         let start = workload.start();
-        let (mut books, mut now, mut decisions) =
-            (Bookkeeper::new(tariff.as_ref(), &site.rates, carbon.as_ref(), start), start, Vec::new());
+        let tariff = pricing.as_ref().map(Pricing::tariff);
+        let mut books = Bookkeeper::new(tariff, &site.rates, carbon.as_ref().map(Carbon::intensity), start);
+        let mut now = start;
+        let mut decisions = Vec::new();
         let (mut samples, mut evicted) = (Samples::new(self.scenario), false);
         while self.finished < workload.jobs().len() {
             // Evicted tasks stop at once, and what waited for them starts in another pass at the same instant.
@@ -200,13 +202,14 @@ impl<'a> Simulation<'a> {
                 );
                 return Err(Error::in_file(&workload.log.file, cause));
             }
-            let booked = books.advance(
-                now,
-                &self.meter,
-                self.busy_millicores as f64 / 1000.0,
-                self.scheduler.queue_depth(),
-            );
-            booked.map_err(|uncovered| {
+            let queue = self.scheduler.queue_depth();
+            let reading = Reading {
+                busy_cores: self.busy_millicores as f64 / 1000.0,
+                held_jobs: queue.held as f64,
+                waiting_jobs: queue.waiting as f64,
+                ..self.meter.reading
+            };
+            books.advance(now, &reading).map_err(|uncovered| {
                 self.scenario.ran_out(uncovered, &format!("the replay of {}", self.policy), now)
             })?;
             samples.take_until(now, &self.scheduler);
@@ -331,8 +334,8 @@ impl<'a> Simulation<'a> {
                 let watts = self.meter.watts_of(&allocation, &tasks_of(&workload.jobs()[job]).request);
                 let resumed = self.paused.get(&job).copied().unwrap_or(now);
                 let worked = resumed - self.outcomes[job].effective_start();
-                let kwh = self.scenario.site.rates.pue * watts * worked.as_hours().max(0.0) / 1000.0;
-                self.interruptions.push(Interruption { job, start, end: now, nodes, cause, kwh });
+                let energy = self.scenario.site.rates.metered(watts) * worked.max(Duration::ZERO);
+                self.interruptions.push(Interruption { job, start, end: now, nodes, cause, energy });
                 self.stop(job);
                 self.scheduler.stopped(now, id).expect("the scheduler evicted it");
             }

@@ -1,6 +1,7 @@
 //! Statistics of how jobs fared.
 
-use ebbtide_core::{Duration, Policy};
+use ebbtide_core::Policy;
+use ebbtide_energy::Duration;
 use ebbtide_formats::LoggedJob;
 use ebbtide_sim::Service;
 

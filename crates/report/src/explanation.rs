@@ -2,8 +2,8 @@
 
 use ebbtide_core::{
     Breach, Cap, Cluster, Job, Obstacle, QueueState, ResourceNames, Resources, Shortfall, Slot, TaskGroup,
-    Time,
 };
+use ebbtide_energy::Time;
 
 use crate::figures::{count, counted};
 

@@ -1,6 +1,6 @@
 //! Numbers, rounded for people.
 
-use ebbtide_core::Time;
+use ebbtide_energy::Time;
 use jiff::tz::TimeZone;
 
 /// With commas between the thousands.

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use ebbtide_core::{Resources, Slot, Time};
+use ebbtide_core::{Resources, Slot};
+use ebbtide_energy::Time;
 use ebbtide_formats::{ClusterFile, Document, JobLog, LogFormat, PodList, Series, zone_name};
 use serde_json::{Map, Value, json};
 
@@ -118,7 +119,7 @@ impl Inspection {
         self.kind(kind, &series.format.to_string(), &format!("{description}{from}"));
         self.json.insert("publisher".into(), series.publisher.into());
         self.fact("Column", "column", series.column.as_str(), &series.column);
-        let prices = || series.intervals.iter().map(|interval| interval.price);
+        let prices = || series.intervals.iter().map(|interval| interval.value);
         self.count("Values", "values", series.intervals.len() as u64);
         self.time("First", "first", Some(series.start()));
         self.time("Last", "last", series.intervals.last().map(|interval| interval.start));

@@ -60,12 +60,12 @@ impl<'a> Report<'a> {
     /// Whether anything has a price. If not, energy takes the place of money.
     fn has_costs(&self) -> bool {
         let scenario = &self.replay.scenario;
-        scenario.tariff.is_some()
+        scenario.pricing.is_some()
             || scenario.site.cluster.groups.iter().any(|group| group.price_per_hour > 0.0)
     }
 
     fn has_only_rent(&self) -> bool {
-        self.has_costs() && self.replay.scenario.tariff.is_none()
+        self.has_costs() && self.replay.scenario.pricing.is_none()
     }
 
     /// Whether amounts of money and energy rest on default watts.
@@ -75,6 +75,6 @@ impl<'a> Report<'a> {
 
     /// Empty if there is only rent, whose currency nobody has named.
     fn currency(&self) -> &str {
-        self.replay.scenario.tariff.as_ref().map_or("", |tariff| tariff.currency())
+        self.replay.scenario.pricing.as_ref().map_or("", |tariff| tariff.currency())
     }
 }

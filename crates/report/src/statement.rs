@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ebbtide_core::{Rates, Time};
+use ebbtide_energy::{Rates, Time};
 use jiff::tz::TimeZone;
 use serde_json::json;
 

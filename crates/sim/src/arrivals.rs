@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{JobLog, ReadOptions, Source, read_durations, read_log};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{MAX_NODES, ReadOptions};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use ebbtide_core::{Duration, PriceInterval, Time};
-use ebbtide_formats::{Error, PriceSeries, PriceUnit, Series};
+use ebbtide_energy::{Duration, Intensity, Interval, Price, Time, TimeSeries};
+use ebbtide_formats::{CarbonUnit, Error, PriceSeries, PriceUnit, Series};
 use jiff::civil;
 use jiff::tz::TimeZone;
 
@@ -44,19 +44,20 @@ impl<Unit> Market<Unit> {
         &self.series
     }
 
-    /// The mean over as much of `span` as has prices.
-    pub fn mean_over(&self, span: &Range<Time>) -> f64 {
+    fn mean_number_over(&self, span: &Range<Time>) -> Option<f64> {
         let start = if self.repeats { span.start } else { span.start.max(self.series.start()) };
-        let (mut time, mut price_hours) = (start, 0.0);
-        while let Some(interval) = self.at(time).filter(|_| time < span.end) {
+        let mut time = start;
+        let mut sum = 0.0;
+        while time < span.end
+            && let Some(interval) = self.number_at(time)
+        {
             time = interval.end.min(span.end);
-            price_hours += interval.price * (time - interval.start).as_hours();
+            sum += interval.value * (time - interval.start).as_hours();
         }
-        if time > start { price_hours / (time - start).as_hours() } else { 0.0 }
+        (time > start).then(|| sum / (time - start).as_hours())
     }
 
-    /// The price at `time`, in an interval that starts there and lasts as long as that price.
-    pub fn at(&self, time: Time) -> Option<PriceInterval> {
+    fn number_at(&self, time: Time) -> Option<Interval<f64>> {
         let (intervals, origin) = (&self.series.intervals, self.series.start());
         // `source` is the time whose price stands in, and `end` the latest time for which it may.
         let (mut source, mut end) = (time, Time::NEVER);
@@ -64,8 +65,8 @@ impl<Unit> Market<Unit> {
             let next = intervals.partition_point(|interval| interval.start <= source);
             let previous = next.checked_sub(1).map(|index| intervals[index]);
             if let Some(found) = previous.filter(|interval| source < interval.end) {
-                let (end, price) = (end.min(time + (found.end - source)), found.price * self.scale);
-                return Some(PriceInterval { start: time, end, price });
+                let (end, price) = (end.min(time + (found.end - source)), found.value * self.scale);
+                return Some(Interval { start: time, end, value: price });
             }
             if !self.repeats {
                 return None;
@@ -87,6 +88,26 @@ impl<Unit> Market<Unit> {
             source = source - period * (source - first).whole(period);
             end = end.min(time + (first + period - source));
         }
+    }
+}
+
+impl TimeSeries<Price> for Market<PriceUnit> {
+    fn at(&self, time: Time) -> Option<Interval<Price>> {
+        Some(self.number_at(time)?.map(Price))
+    }
+
+    fn mean_over(&self, span: &Range<Time>) -> Option<Price> {
+        self.mean_number_over(span).map(Price)
+    }
+}
+
+impl TimeSeries<Intensity> for Market<CarbonUnit> {
+    fn at(&self, time: Time) -> Option<Interval<Intensity>> {
+        Some(self.number_at(time)?.map(Intensity))
+    }
+
+    fn mean_over(&self, span: &Range<Time>) -> Option<Intensity> {
+        self.mean_number_over(span).map(Intensity)
     }
 }
 
@@ -126,7 +147,7 @@ impl<'a> Publisher<'a> {
     }
 
     /// The prices that have come out by `now`, and that no earlier call returned.
-    pub fn publish(&mut self, now: Time) -> Vec<PriceInterval> {
+    pub fn publish(&mut self, now: Time) -> Vec<Interval<Price>> {
         let today = self.zone.to_datetime(now.timestamp()).date();
         let at = |days_on: i32, time: civil::Time| {
             let date = today.saturating_add(jiff::Span::new().days(days_on));
@@ -141,7 +162,7 @@ impl<'a> Publisher<'a> {
             && let Some(interval) = self.market.at(self.published_until)
         {
             self.published_until = interval.end.min(horizon);
-            prices.push(PriceInterval { end: self.published_until, ..interval });
+            prices.push(Interval { end: self.published_until, ..interval });
         }
         prices
     }
@@ -173,7 +194,7 @@ mod tests {
     fn a_gap_repeats_the_week_before_or_else_the_day_before() {
         let market = repeating((0..400).filter(|hour| ![30, 198, 200].contains(hour)));
         let prices = [30, 198, 200].map(|number| market.at(hour(number)).unwrap());
-        assert_eq!(prices.map(|found| found.price), [6.0, 6.0, 32.0]);
+        assert_eq!(prices.map(|found| found.value.0), [6.0, 6.0, 32.0]);
         assert_eq!(prices[0].end, hour(31));
     }
 
@@ -181,7 +202,7 @@ mod tests {
     fn prices_repeat_in_both_directions_by_whole_weeks() {
         let market = repeating(0..200);
         assert_eq!(
-            [200, 367, 368, -1].map(|number| market.at(hour(number)).unwrap().price),
+            [200, 367, 368, -1].map(|number| market.at(hour(number)).unwrap().value.0),
             [32.0, 199.0, 32.0, 167.0]
         );
     }

@@ -2,9 +2,8 @@
 //!
 //! Pods arrive one at a time in a random order and never leave. One that finds no room is dropped.
 
-use ebbtide_core::{
-    Backfill, Cluster, Config, Job, JobId, Placement, Scheduler, Sharing, Slot, TaskGroup, Time,
-};
+use ebbtide_core::{Backfill, Cluster, Config, Job, JobId, Placement, Scheduler, Sharing, Slot, TaskGroup};
+use ebbtide_energy::Time;
 use ebbtide_formats::{Error, Pod, PodList};
 use rand::SeedableRng;
 use rand::seq::{IndexedRandom, SliceRandom};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 
 /// How jobs that declare their duration fared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::{Cap, Cluster, Duration, Job, PartitionId, QueueId, Rejection, Scheduler, Slot, Time};
+use ebbtide_core::{Cap, Cluster, Config, Job, PartitionId, QueueId, Rejection, Scheduler, Slot};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{ClusterFile, JobLog, LogFormat, LoggedJob};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-
 use rustc_hash::FxHashMap;
 
 use crate::requests::Requests;
-use ebbtide_core::Config;
 
 /// The jobs of a replay.
 #[derive(Clone, Debug)]

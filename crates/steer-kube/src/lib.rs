@@ -17,7 +17,8 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-use ebbtide_core::{Duration, Placement, Time};
+use ebbtide_core::Placement;
+use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::{ClockReading, PriceSource, PriceWatch};
 use ebbtide_formats::ClusterFile;
 use futures_util::StreamExt;

@@ -1,6 +1,6 @@
 //! What a pod inherits from the objects that own it, and whether they make it part of a gang.
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
 use serde_json::Value;

@@ -153,7 +153,7 @@ impl<'a> Writer<'a> {
 
     /// Tried once. It returns the pod's uid if its condition is still to be set.
     pub(crate) async fn remark(&self, Remark { pod, message, kind }: Remark) -> Option<String> {
-        let now = crate::now().floor(ebbtide_core::Duration::SECOND).to_string();
+        let now = crate::now().floor(ebbtide_energy::Duration::SECOND).to_string();
         let (reason, severity) = match kind {
             RemarkKind::Scheduled => ("Scheduled", "Normal"),
             RemarkKind::Evicted => ("Preempted", "Normal"),

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ebbtide_core::Time;
+use ebbtide_energy::Time;
 use ebbtide_report::money;
 use jiff::tz::TimeZone;
 

@@ -3,7 +3,7 @@
 //! Slurm counts a job's age from its start time, and has no way to set that age. So the age that a hold takes is given
 //! back, point for point, as a lower nice value.
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{Operation, parse_time_limit};
 
 use crate::note::Nice;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result, bail};
-use ebbtide_core::Time;
+use ebbtide_energy::Time;
 use ebbtide_host::tether;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;

@@ -1,6 +1,6 @@
 //! Which jobs have opted in, and for how long they may be held.
 
-use ebbtide_core::Duration;
+use ebbtide_energy::Duration;
 use ebbtide_formats::{Operation, parse_duration};
 use itertools::Itertools;
 

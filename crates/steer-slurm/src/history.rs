@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::io::Cursor;
 
 use anyhow::Result;
-use ebbtide_core::{Duration, NodeSet, Time};
+use ebbtide_core::NodeSet;
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{JobLog, ReadOptions, Source, read_log};
 use ebbtide_sim::tasks_of;
 

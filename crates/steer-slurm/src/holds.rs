@@ -1,6 +1,7 @@
 //! Tells the core's gate of Slurm's jobs, and finds what must change for Slurm to agree with it.
 
-use ebbtide_core::{Duration, Gate, Job, JobId, PartitionId, Time, UserId};
+use ebbtide_core::{Gate, Job, JobId, PartitionId, UserId};
+use ebbtide_energy::{Duration, Money, Time};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::action::{Action, Kind, UNREADABLE_DELAY};
@@ -14,7 +15,7 @@ use crate::site::Site;
 /// A shorter hold could be over before Slurm hears of it.
 const SHORTEST_HOLD: Duration = Duration::from_seconds(30);
 /// A cent. Nobody would thank steering for less.
-const LEAST_SAVING: f64 = 0.01;
+const LEAST_SAVING: Money = Money(0.01);
 /// How long a job is passed over after Slurm has refused to change it.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::MINUTE;
 
@@ -243,7 +244,7 @@ impl Holds {
                 (Some((until, hold)), _) if until > now + SHORTEST_HOLD => {
                     let has_moved = tracked.is_counted && present != Some(until);
                     let reason = if has_moved { "the plan has changed" } else { "a later start is cheaper" };
-                    (Kind::Hold { until, saving: hold.saving }, reason)
+                    (Kind::Hold { until, saving: hold.saving.0 }, reason)
                 }
                 (_, Some(_)) if is_booting => continue,
                 (_, Some(_)) if !has_prices => (Kind::Release, "the prices have run out"),

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use ebbtide_core::Time;
+use ebbtide_energy::Time;
 use ebbtide_report::money;
 use jiff::tz::TimeZone;
 use serde_json::json;

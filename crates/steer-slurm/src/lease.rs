@@ -9,7 +9,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 
 use crate::commands::{self, spelled, time};
 use crate::settings::Settings;

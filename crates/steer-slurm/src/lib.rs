@@ -28,7 +28,8 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use ebbtide_core::{Duration, Gate, NodeSet, PowerPolicy, Time};
+use ebbtide_core::{Gate, NodeSet, PowerPolicy};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::{ClockReading, PriceSource, PriceWatch};
 use ebbtide_formats::{ClusterFile, NodeModels};
 use jiff::tz::TimeZone;

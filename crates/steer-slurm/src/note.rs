@@ -1,6 +1,6 @@
 //! What steering writes into a job's comment. It tells the owner, and it is all that steering keeps of a job.
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use jiff::tz::TimeZone;
 use serde_json::Value;
 

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use ebbtide_core::{
     Backfill, Config, Decision, Existing, Job, JobId, NodeId, NodeRange, NodeSet, PartitionId, Resident,
-    Resources, Scheduler, TaskGroup, Time,
+    Resources, Scheduler, TaskGroup,
 };
+use ebbtide_energy::Time;
 use ebbtide_formats::hostlist;
 
 use crate::action::{Action, Kind};

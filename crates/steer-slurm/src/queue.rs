@@ -1,7 +1,8 @@
 //! Slurm's jobs, as `squeue` lists them.
 
 use anyhow::Result;
-use ebbtide_core::{Duration, Resources, Slot, TaskGroup, Time};
+use ebbtide_core::{Resources, Slot, TaskGroup};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{parse_time_limit, parse_tres};
 
 use crate::commands::{self, time};

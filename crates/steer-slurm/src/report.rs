@@ -1,7 +1,7 @@
 //! Sets what really ran beside a replay of the same jobs unsteered.
 
 use anyhow::{Context, Result, ensure};
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::PriceSource;
 use ebbtide_formats::LoggedJob;
 use ebbtide_replay::{Hindsight, Scenario};

@@ -1,6 +1,7 @@
 //! Keeps a hold from running into a reservation that would block the job.
 
-use ebbtide_core::{Duration, NodeId, NodeSet, Time};
+use ebbtide_core::{NodeId, NodeSet};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::Operation;
 
 use crate::commands::time;

@@ -1,7 +1,7 @@
 //! Slurm's configuration, as `scontrol` shows it.
 
 use anyhow::Result;
-use ebbtide_core::Duration;
+use ebbtide_energy::Duration;
 use indexmap::IndexMap;
 
 use crate::commands;

@@ -1,9 +1,8 @@
 //! The cluster as Slurm describes it, with the watts of the cluster file.
 
 use anyhow::Result;
-use ebbtide_core::{
-    Cluster, Duration, NodeGroup, NodeId, NodeRange, NodeSet, Partition, PartitionId, Resources, Slot,
-};
+use ebbtide_core::{Cluster, NodeGroup, NodeId, NodeRange, NodeSet, Partition, PartitionId, Resources, Slot};
+use ebbtide_energy::Duration;
 use ebbtide_formats::{MAX_NODES, NodeModels, hostlist, parse_time_limit};
 use indexmap::IndexSet;
 

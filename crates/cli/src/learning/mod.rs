@@ -8,7 +8,7 @@ use std::io::{BufWriter, Write};
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use ebbtide_core::Time;
+use ebbtide_energy::Time;
 use ebbtide_learn::{Model, amended};
 use ebbtide_report::EvaluationReport;
 use ebbtide_sim::hourly::HourlySettings;

@@ -189,3 +189,24 @@ fn a_browser_shows_names_as_text_and_asks_a_stranger_for_a_token() {
             .contains("Held by its owner")
     );
 }
+
+#[test]
+fn a_quarter_of_a_gpu_draws_the_same_on_the_dashboard_as_in_sacct() {
+    let web = Web::up(
+        "[[nodes]]\nnames = 'card'\nresources = { cpu = 1, gpu = 1 }\nwatts = { busy = 0, idle = 0, per_gpu = 400 }\n",
+    );
+    let watts = || {
+        web.get("/metrics").lines().find_map(|line| line.strip_prefix("ebbtide_power_watts ")?.parse().ok())
+    };
+    let at_rest: f64 = watts().unwrap();
+    let job = web.lab.sh("sbatch --parsable -w card --gres gpu:0.25 --wrap 'sleep 600'");
+    web.lab.until("squeue -h -o %T", "RUNNING");
+    assert_eq!(watts(), Some(at_rest + 100.0));
+
+    web.lab.sh(&format!("sleep 2; scancel {job}"));
+    web.lab.until("sacct -nXP -o State | cut -c -9", "CANCELLED");
+    let used = web.lab.sh("sacct -nXP -o ConsumedEnergyRaw,ElapsedRaw");
+    let (joules, seconds) = used.split_once('|').unwrap();
+    let [joules, seconds] = [joules, seconds].map(|figure| figure.parse::<f64>().unwrap());
+    assert!((joules - 100.0 * seconds).abs() <= 100.0, "{used}");
+}

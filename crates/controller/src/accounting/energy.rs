@@ -1,9 +1,29 @@
 //! What a job has used, and what that cost.
 
-use ebbtide_core::{Duration, NodeId, Resources};
+use ebbtide_core::{NodeId, Resources};
+use ebbtide_energy::{Duration, Emissions, Money, Watts};
 use ebbtide_protocol::messages::{Energy, Metered, Reading, Share, Spec, Status};
 
 use crate::{Controller, instant};
+
+/// What a job draws and rents while it runs.
+struct Footprint {
+    watts: Watts,
+    rent_per_hour: Money,
+    /// Whether meters have given all of its watts.
+    is_measured: bool,
+}
+
+impl Footprint {
+    /// A meter's mean goes before the cluster file's `estimate`.
+    fn add(&mut self, metered: Option<Metered>, estimate: Watts) {
+        self.is_measured &= metered.is_some();
+        self.watts += metered.map_or(estimate, |metered| {
+            ebbtide_energy::Energy::from_joules(metered.joules)
+                / Duration::from_milliseconds(metered.duration)
+        });
+    }
+}
 
 impl Controller {
     /// Shares a node's reading out: that of its processors by cores, and that of each GPU among its holders.
@@ -39,50 +59,58 @@ impl Controller {
         if job.started == 0 {
             return None;
         }
-        let (spec, mut watts, mut rent, mut measured) = (self.jobs.spec(job.id), 0.0, 0.0, true);
-        for share in &job.shares {
-            let node = self.site.node(&share.node)?;
-            let (group, cores) = (
-                self.site.group(node),
-                f64::from(share.cpus) / f64::from(self.site.hardware(node).cpus.max(1)),
-            );
-            let estimates = [
-                (share.cpu_energy, cores * group.watts.busy),
-                (share.gpu_energy, gpus_of(&spec, share) * group.watts.per_gpu),
-            ];
-            for (metered, estimate) in estimates.into_iter().take(if share.gpus.is_empty() { 1 } else { 2 }) {
-                measured &= metered.is_some();
-                watts +=
-                    metered.map_or(estimate, |metered| 1000.0 * metered.joules / metered.duration as f64);
+        let Footprint { watts, rent_per_hour, is_measured } = self.footprint(job)?;
+        let held = instant(job.started)..instant(job.ended.max(job.started));
+        let working = Duration::from_milliseconds(job.elapsed(job.ended));
+        let (rates, zone) = (&self.site.file.rates, self.site.zone());
+        let tariff = self.prices.tariff(rates, &zone);
+
+        let suspensions = job.suspensions.iter().map(|own| instant(own.from)..instant(own.until));
+        let while_suspended: Money = suspensions.filter_map(|span| tariff.cost(watts, span)).sum();
+        let electricity = tariff.cost(watts, held.clone()).map(|cost| cost - while_suspended);
+
+        let mut saved = Money::ZERO;
+        if job.held_for > 0 || job.was_paused {
+            let earlier = held.start - Duration::from_milliseconds(job.held_for);
+            if let Some((unshifted, paid)) = tariff.cost(watts, earlier..earlier + working).zip(electricity) {
+                saved = unshifted - paid;
             }
-            rent += cores * group.price_per_hour;
         }
-        let (start, end) = (instant(job.started), instant(job.ended.max(job.started)));
-        let (working, held) = (Duration::from_milliseconds(job.elapsed(job.ended)), end - start);
-        let cost_of =
-            |from, until| self.prices.cost_of_a_watt(&self.site.file, from, until).map(|cost| cost * watts);
-        let suspended =
-            job.suspensions.iter().filter_map(|own| cost_of(instant(own.from), instant(own.until)));
-        let electricity = cost_of(start, end).map(|cost| cost - suspended.sum::<f64>());
-        let was_shifted = job.held_for > 0 || job.was_paused;
-        let earlier = start - Duration::from_milliseconds(job.held_for);
-        let unshifted = cost_of(earlier, earlier + working).filter(|_| was_shifted);
-        let joules = watts * working.as_seconds();
-        // Without any prices, the cost is the rent alone.
-        let cost = electricity
-            .or((rent > 0.0 && self.prices.end().is_none()).then_some(0.0))
-            .map(|cost| cost + rent * held.as_hours());
+
+        let rent = rent_per_hour * (held.end - held.start).as_hours();
+        let cost = match electricity {
+            Some(electricity) => Some(electricity + rent),
+            // Without any prices, the cost is the rent alone.
+            None if rent_per_hour > Money::ZERO && self.prices.end().is_none() => Some(rent),
+            None => None,
+        };
+        let emissions =
+            self.prices.intensity(held).map(|intensity| rates.metered(watts) * working * intensity);
         Some(Energy {
-            joules,
-            carbon_grams: self
-                .prices
-                .intensity(start..end)
-                .map(|grams| grams * self.site.file.rates.pue * joules / 3.6e6),
-            saved: unshifted.zip(electricity).map_or(0.0, |(otherwise, paid)| otherwise - paid),
-            measured,
-            cost,
+            joules: (watts * working).joules(),
+            carbon_grams: emissions.map(Emissions::grams),
+            saved: saved.0,
+            measured: is_measured,
+            cost: cost.map(|cost| cost.0),
             currency: self.currency(),
         })
+    }
+
+    /// `None` if one of its nodes has left the cluster.
+    fn footprint(&self, job: &Status) -> Option<Footprint> {
+        let spec = self.jobs.spec(job.id);
+        let mut footprint = Footprint { watts: Watts::ZERO, rent_per_hour: Money::ZERO, is_measured: true };
+        for share in &job.shares {
+            let node = self.site.node(&share.node)?;
+            let group = self.site.group(node);
+            let of_node = f64::from(share.cpus) / f64::from(self.site.hardware(node).cpus.max(1));
+            footprint.add(share.cpu_energy, group.power.of_cores(of_node));
+            if !share.gpus.is_empty() {
+                footprint.add(share.gpu_energy, group.power.of_gpus(gpus_of(&spec, share)));
+            }
+            footprint.rent_per_hour += Money(group.price_per_hour) * of_node;
+        }
+        Some(footprint)
     }
 
     pub(crate) fn currency(&self) -> String {
@@ -90,7 +118,8 @@ impl Controller {
     }
 }
 
-fn gpus_of(spec: &Spec, share: &Share) -> f64 {
+/// A job that shares a GPU has only its fraction of it.
+pub(super) fn gpus_of(spec: &Spec, share: &Share) -> f64 {
     let portion = spec.portions[share.portion as usize];
     if portion.shares_a_gpu() {
         (portion.gpus * u64::from(share.units)) as f64 / Resources::WHOLE as f64

@@ -1,8 +1,9 @@
 //! How the whole cluster stands: what it draws, what it has saved, and what the next day holds.
 
-use std::collections::BTreeSet;
+use super::energy::gpus_of;
 
-use ebbtide_core::{Draw, Duration, JobId, NodeId, Time, WaitReason};
+use ebbtide_core::{JobId, NodeId, WaitReason};
+use ebbtide_energy::{Duration, Load, Rates, Time, Watts};
 use ebbtide_protocol::messages::{Overview, PlannedHour, Reply, Sample, State};
 
 use crate::nodes::power::Power;
@@ -27,14 +28,15 @@ impl Controller {
     pub(crate) fn read_meter(&mut self) {
         let (watts, spared) = self.draw();
         let (from, now) = (self.metered.max(self.now - TICK * 2), self.now.milliseconds());
-        let (price, totals) =
-            (self.prices.cost_of_a_watt(&self.site.file, from, self.now).unwrap_or(0.0), &mut self.totals);
-        totals.joules += watts * (self.now - from).as_seconds();
-        totals.cost += watts * price;
-        totals.saved_by_sleep += spared * price;
+        let zone = self.site.zone();
+        let tariff = self.prices.tariff(&self.site.file.rates, &zone);
+        let totals = &mut self.totals;
+        totals.joules += (watts * (self.now - from)).joules();
+        totals.cost += tariff.cost(watts, from..self.now).unwrap_or_default().0;
+        totals.saved_by_sleep += tariff.cost(spared, from..self.now).unwrap_or_default().0;
         totals.watts.retain(|sample| now - sample.time < Duration::DAY.milliseconds());
         if totals.watts.last().is_none_or(|last| now - last.time >= SAMPLE.milliseconds()) {
-            totals.watts.push(Sample { time: now, value: watts });
+            totals.watts.push(Sample { time: now, value: watts.0 });
             self.report_usage();
         }
         self.store.put(Shelf::Cluster, RECORD, &self.totals);
@@ -43,30 +45,34 @@ impl Controller {
     }
 
     /// The nodes' watts by the cluster file, and how many more there would be if none were off.
-    fn draw(&self) -> (f64, f64) {
-        let (mut watts, mut spared) = (0.0, 0.0);
+    fn draw(&self) -> (Watts, Watts) {
+        let mut watts = Watts::ZERO;
+        let mut spared = Watts::ZERO;
         for (id, node) in (0 as NodeId..).zip(&self.nodes).filter(|&(id, _)| self.site.hardware(id).cpus > 0)
         {
-            let (group, working) = (self.site.group(id), node.jobs.iter().map(|&job| &self.jobs[job].status));
-            let shares = working
-                .filter(|job| job.state() != State::Suspended)
-                .flat_map(|job| &job.shares)
-                .filter(|share| share.node == node.record.name);
-            let (cpus, gpus) = shares.fold((0, BTreeSet::new()), |(cpus, mut gpus), share| {
-                gpus.extend(share.gpus.iter().copied());
-                (cpus + share.cpus, gpus)
-            });
-            let used = f64::from(cpus) / f64::from(self.site.hardware(id).cpus);
-            let load = if group.draw == Draw::Step { used.ceil() } else { used };
+            let power = &self.site.group(id).power;
             if matches!(node.power, Power::Off { .. }) {
-                (watts, spared) = (watts + group.watts.off, spared + group.watts.idle - group.watts.off);
+                watts += power.off;
+                spared += power.of_waking();
             } else {
-                watts += group.watts.idle
-                    + load * (group.watts.busy - group.watts.idle)
-                    + gpus.len() as f64 * group.watts.per_gpu;
+                watts += power.idle + power.above_idle(self.load_on(id));
             }
         }
         (watts, spared)
+    }
+
+    fn load_on(&self, id: NodeId) -> Load {
+        let node = &self.nodes[id as usize];
+        let jobs = node.jobs.iter().map(|&job| &self.jobs[job].status);
+        let mut load = Load::default();
+        for job in jobs.filter(|job| job.state() != State::Suspended) {
+            for share in job.shares.iter().filter(|share| share.node == node.record.name) {
+                load.nodes = 1.0;
+                load.full_nodes += f64::from(share.cpus) / f64::from(self.site.hardware(id).cpus);
+                load.gpus += gpus_of(&self.jobs.spec(job.id), share);
+            }
+        }
+        load
     }
 
     pub(crate) fn overview(&self) -> Reply {
@@ -111,8 +117,10 @@ impl Controller {
             }
         }
         let steps = (-48..96).map(|quarters| hour + Duration::MINUTE * (15 * quarters));
+        let zone = self.site.zone();
+        let tariff = self.prices.tariff(&self.site.file.rates, &zone);
         let price = |time: Time| {
-            Some(Sample { time: time.milliseconds(), value: self.prices.tariff_at(&self.site.file, time)? })
+            Some(Sample { time: time.milliseconds(), value: tariff.mean_price(time..time + Rates::STEP)?.0 })
         };
         let overview = Overview {
             now,
@@ -121,7 +129,7 @@ impl Controller {
             prices: steps.filter_map(price).collect(),
             plan,
             is_stalled: self.stalled.is_some(),
-            watts: self.draw().0,
+            watts: self.draw().0.0,
             assumes_watts: self.site.file.assumed_watts,
             totals: Some(self.totals.clone()),
             ..overview

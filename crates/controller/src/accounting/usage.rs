@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::f64::consts::LN_2;
 
-use ebbtide_core::{Duration, QueueId, Resources, Slot};
+use ebbtide_core::{QueueId, Resources, Slot};
+use ebbtide_energy::Duration;
 use ebbtide_protocol::messages::limit::Measure;
 use ebbtide_protocol::messages::{Amounts, QueueView, Status, Usage};
 use rustc_hash::FxHashMap;

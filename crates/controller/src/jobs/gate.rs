@@ -3,7 +3,8 @@
 
 use std::mem;
 
-use ebbtide_core::{Duration, Existing, JobId, Time};
+use ebbtide_core::{Existing, JobId};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_protocol::messages::{Availability, Exit, Hold, Spec, State};
 
 use super::Job;

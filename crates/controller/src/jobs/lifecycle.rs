@@ -2,7 +2,8 @@
 
 use std::mem;
 
-use ebbtide_core::{Allocation, Duration, Eviction, JobId, Time};
+use ebbtide_core::{Allocation, Eviction, JobId};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_protocol::limits;
 use ebbtide_protocol::messages::instruction::Kind;
 use ebbtide_protocol::messages::{

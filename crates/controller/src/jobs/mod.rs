@@ -19,12 +19,12 @@ use std::hash::BuildHasher;
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_protocol::messages::{Spec, State, Status, Step, Target};
-use gate::Gate;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{Alarm, Controller, instant};
+use gate::Gate;
 
 /// How long a finished job can still be listed by `squeue`, and requeued.
 pub(crate) const MIN_JOB_AGE: Duration = Duration::from_seconds(300);

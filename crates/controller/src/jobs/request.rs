@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::{
-    Duration, Job, JobId, NodeGroup, NodeSet, Partition, PartitionId, QueueId, Rejection, Resources,
-    Scheduler, Selector, Slot, TaskGroup, UserId,
+    Job, JobId, NodeGroup, NodeSet, Partition, PartitionId, QueueId, Rejection, Resources, Scheduler,
+    Selector, Slot, TaskGroup, UserId,
 };
+use ebbtide_energy::Duration;
 use ebbtide_protocol::limits;
 use ebbtide_protocol::messages::{Amounts, Portion, Shape, Spec, Status};
 use itertools::Itertools;

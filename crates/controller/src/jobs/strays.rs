@@ -4,7 +4,8 @@
 //! has rebooted or been switched off by the site's command, the run's time limit has passed, or an operator says so.
 //! After a restore the controller does not know where a job may be running, and every node must say.
 
-use ebbtide_core::{Duration, NodeId, Time};
+use ebbtide_core::NodeId;
+use ebbtide_energy::{Duration, Time};
 use ebbtide_protocol::messages::node_record::Service;
 use ebbtide_protocol::messages::{BATCH_STEP, State, Status, StepKey, StepResult, Stray};
 use itertools::Itertools;

@@ -1,6 +1,7 @@
 //! What `scontrol update` does to jobs.
 
-use ebbtide_core::{Duration, JobId};
+use ebbtide_core::JobId;
+use ebbtide_energy::Duration;
 use ebbtide_protocol::messages::instruction::Kind;
 use ebbtide_protocol::messages::user::Level;
 use ebbtide_protocol::messages::{Array, Caller, Reply, Spec, State, Target, Update};

@@ -1,6 +1,6 @@
 //! Calls that are answered when a job gets somewhere.
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_protocol::messages::watch::Until;
 use ebbtide_protocol::messages::{
     Caller, ClusterView, Finish, Reply, Row, State, StepKey, StepRequest, Target, Watch,

@@ -6,17 +6,18 @@ pub(crate) mod power;
 
 use std::collections::BTreeSet;
 
-use ebbtide_core::{Allocation, Devices, NodeId, Resident, Resources, Time};
+use ebbtide_core::{Allocation, Devices, NodeId, Resident, Resources};
+use ebbtide_energy::Time;
 use ebbtide_protocol::messages::node_record::Service;
 use ebbtide_protocol::messages::user::Level;
 use ebbtide_protocol::messages::{
     self as protocol, Caller, NodeRecord, Order, Reply, SetNodes, Share, Spec, State, StepKey,
 };
-use membership::Link;
-use power::Power;
 use tonic::Status;
 
 use crate::{Controller, refusal};
+use membership::Link;
+use power::Power;
 
 pub(crate) struct Node {
     pub(crate) record: NodeRecord,

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use ebbtide_core::{Duration, NodeId, NodeRange, Time};
+use ebbtide_core::{NodeId, NodeRange};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_host::tether;
 
 use crate::engine::Event;

@@ -102,7 +102,7 @@ impl Standby {
         loop {
             match self.inbox.recv_timeout(POLL) {
                 Ok(Event::Series(series)) => {
-                    drop(self.prices.take_in(series, crate::instant(ebbtide_host::now())))
+                    self.prices.take_in(series, crate::instant(ebbtide_host::now()));
                 }
                 Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => return false,
                 Ok(_) => {}

@@ -39,7 +39,7 @@ const START_UP: Duration = Duration::from_secs(1);
 pub(crate) fn serve(
     address: SocketAddr,
     directory: &Path,
-    node_timeout: ebbtide_core::Duration,
+    node_timeout: ebbtide_energy::Duration,
     handle: Handle,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     // Each agent takes a descriptor.

@@ -1,6 +1,6 @@
 //! Tokens: one for a machine to join with, and one for each user of the JSON API.
 
-use ebbtide_core::Duration;
+use ebbtide_energy::Duration;
 use ebbtide_protocol::authority::fingerprint;
 use ebbtide_protocol::messages::{ApiToken, Caller, Grant, Reply};
 use itertools::Itertools;

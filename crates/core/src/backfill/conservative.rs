@@ -3,12 +3,14 @@
 
 use std::collections::VecDeque;
 
+use ebbtide_energy::{Duration, Time};
+
 use super::profile::Profile;
 use super::timetable::Timetable;
 use super::{Guard, View};
+use crate::Allocation;
 use crate::placement::Supply;
 use crate::state::backlog::{Rank, Ticket};
-use crate::{Allocation, Duration, Time};
 
 /// Planning node by node costs more than the square of the reservations, so it stops at this many.
 /// Jobs behind them wait, which keeps every reservation safe.

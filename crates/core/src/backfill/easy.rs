@@ -1,6 +1,8 @@
 //! EASY backfill. A job may pass the first blocked one if, with it placed, the pool still holds the
 //! blocked job's tasks at the reservation time.
 
+use ebbtide_energy::{Duration, Time};
+
 use super::{Guard, View};
 use crate::placement::Supply;
 use crate::state::backlog::Ticket;
@@ -8,7 +10,7 @@ use crate::state::clearing::Clearing;
 use crate::state::layout::Class;
 use crate::state::sketch::Sketch;
 use crate::state::space::Space;
-use crate::{Allocation, Duration, Slot, Time};
+use crate::{Allocation, Slot};
 
 /// The earliest time at which the blocked job fits, going by deadlines.
 #[derive(Debug)]

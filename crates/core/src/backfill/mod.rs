@@ -8,13 +8,15 @@ mod timetable;
 pub(crate) use conservative::Plan;
 pub(crate) use easy::Reservation;
 
+use ebbtide_energy::{Duration, Time};
+
 use crate::placement::{Placer, Site, Supply};
 use crate::power::{Budget, IdleTimers};
 use crate::sharing::Tree;
 use crate::state::backlog::Ticket;
 use crate::state::nodes::Nodes;
 use crate::state::pool::Pool;
-use crate::{Allocation, Duration, Market, Resources, Time, rental};
+use crate::{Allocation, Market, Resources, rental};
 
 /// Who may start while an earlier job of the same pool is blocked.
 #[derive(

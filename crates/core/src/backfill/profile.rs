@@ -1,6 +1,6 @@
 //! What will be free over time, on one node or in a whole pool.
 
-use crate::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 
 /// A step function that starts now and never ends.
 #[derive(Clone, Debug)]

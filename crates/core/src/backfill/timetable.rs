@@ -1,5 +1,6 @@
 //! What will be free on each node of a pool over time, for conservative backfill.
 
+use ebbtide_energy::{Duration, Time};
 use itertools::Itertools;
 
 use super::View;
@@ -9,7 +10,7 @@ use crate::state::backlog::Ticket;
 use crate::state::pool::Placed;
 use crate::state::sketch::Sketch;
 use crate::state::space::Space;
-use crate::{Allocation, Duration, NodeId, Placement, Time};
+use crate::{Allocation, NodeId, Placement};
 
 /// By node.
 pub(super) struct Timetable(Vec<(NodeId, Profile<Space>)>);

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Duration, NodeRange, NodeSet, ResourceNames, Resources, Sharing, Topology};
+use ebbtide_energy::{Duration, Load, PowerModel, Watts};
+
+use crate::{NodeRange, NodeSet, ResourceNames, Resources, Sharing, Slot, Topology};
 
 /// Nodes, partitions and queues.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,6 +32,11 @@ impl Cluster {
         self.groups.iter().map(|group| group.capacity.times(group.count)).sum()
     }
 
+    /// The sum over all nodes of what `of_one` says of a node of their group.
+    pub fn watts(&self, of_one: impl Fn(&NodeGroup) -> Watts) -> Watts {
+        self.groups.iter().map(|group| of_one(group) * f64::from(group.count)).sum()
+    }
+
     /// Each group, with the nodes that it stands for.
     pub fn group_ranges(&self) -> impl Iterator<Item = (&NodeGroup, NodeRange)> {
         self.groups.iter().scan(0, |end, group| {
@@ -47,9 +54,7 @@ pub struct NodeGroup {
     /// What each offers to jobs.
     pub capacity: Resources,
     /// What each draws.
-    pub watts: Watts,
-    /// How the draw rises from idle to busy.
-    pub draw: Draw,
+    pub power: PowerModel,
     /// The time from switching on to running jobs.
     pub boot: Duration,
     /// The rent of each while it is not off, in the currency of the electricity prices.
@@ -89,39 +94,31 @@ impl NodeGroup {
 
     /// `count` owned nodes with the default watts and boot time.
     pub fn new(count: u32, capacity: Resources) -> NodeGroup {
-        let (watts, draw, price_per_hour, labels, gpu_memory_mib, gpu_mode) = Default::default();
-        let boot = Duration::MINUTE * 5;
-        NodeGroup { count, capacity, watts, draw, boot, price_per_hour, labels, gpu_memory_mib, gpu_mode }
+        NodeGroup {
+            count,
+            capacity,
+            power: PowerModel::default(),
+            boot: Duration::MINUTE * 5,
+            price_per_hour: 0.0,
+            labels: BTreeMap::new(),
+            gpu_memory_mib: None,
+            gpu_mode: GpuMode::default(),
+        }
     }
-}
 
-/// The power draw of one node.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Watts {
-    /// With all its cores in use.
-    pub busy: f64,
-    /// While on and without work, or booting.
-    pub idle: f64,
-    /// While switched off.
-    pub off: f64,
-    /// On top, for each GPU in use.
-    pub per_gpu: f64,
-}
-
-impl Default for Watts {
-    fn default() -> Watts {
-        Watts { busy: 450.0, idle: 150.0, off: 0.0, per_gpu: 0.0 }
+    /// The load of having `used` in use, spread over this many of its nodes.
+    pub fn load(&self, nodes: f64, used: &Resources) -> Load {
+        Load {
+            nodes,
+            full_nodes: used[Slot::CPU] as f64 / self.capacity[Slot::CPU].max(1) as f64,
+            gpus: used[Slot::GPU] as f64 / Resources::WHOLE as f64,
+        }
     }
-}
 
-/// How a node's draw depends on its use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Draw {
-    /// Any job makes it draw `busy`.
-    #[default]
-    Step,
-    /// It goes from `idle` to `busy` with the share of its cores in use.
-    Linear,
+    /// The load of one of its nodes with all in use.
+    pub fn full_load(&self) -> Load {
+        Load::filling(1.0, self.capacity[Slot::GPU] as f64 / Resources::WHOLE as f64)
+    }
 }
 
 /// A position in [`Cluster::partitions`].

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Declared, Duration, Locality, NodeSet, PartitionId, QueueId, Resources, Terms};
+use ebbtide_energy::Duration;
+
+use crate::{Declared, Locality, NodeSet, PartitionId, QueueId, Resources, Terms};
 
 /// Chosen by the driver. Of jobs submitted at the same instant, the lower id goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

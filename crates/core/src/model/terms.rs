@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::{NodeSet, Time};
+use ebbtide_energy::Time;
+
+use crate::NodeSet;
 
 /// Anything counted that jobs hold while they run, such as the seats of a licence or a user's running jobs. Drivers
 /// number them from 0, without large gaps.

@@ -1,11 +1,12 @@
 //! Estimates what each start of a job would cost, from the expected load alone.
 
+use ebbtide_energy::{Duration, Time};
+
 use super::demand::Demand;
 use super::load::Load;
 use super::prices::{Bill, Outlook};
 use super::tracked::LONGEST_WEIGHED;
 use super::{Patience, Tracked};
-use crate::{Duration, Time};
 
 /// An hour of any job's wait costs this share of the mean job's energy bill,
 const JOB_WAIT_COST: f64 = 0.003;

@@ -1,10 +1,10 @@
 //! The planner's settings.
 
+use ebbtide_energy::{Duration, Rates, Time};
 use jiff::civil::Weekday;
 use jiff::tz::TimeZone;
 
 use super::load::HourKind;
-use crate::{Duration, Rates, Time};
 
 /// How far the planner looks beyond the latest start, to see what a long job runs into.
 const HOURS_PAST_DELAY: usize = 49;

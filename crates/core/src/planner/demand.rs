@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use ebbtide_energy::{Rates, Time};
 use jiff::tz::TimeZone;
 
 use super::load::spread;
-use crate::{Rates, Time};
 
 /// A month is expected to reach this share of the last one's peak anyway, so staying below that gains nothing.
 const PEAK_RECURS: f64 = 0.5;

@@ -1,10 +1,11 @@
 //! What a job takes and draws, before anyone knows on which nodes it will run.
 
+use ebbtide_energy::Duration;
 use smallvec::SmallVec;
 
 use crate::state::layout::{Layout, PoolId};
 use crate::state::shape::Shape;
-use crate::{Cluster, Draw, Duration, Job, NodeGroup, PowerPolicy, Resources, Slot};
+use crate::{Cluster, Job, NodeGroup, PowerPolicy, Resources};
 
 /// A node that idles for longer than this before it sleeps is mostly still on when a hold ends.
 const LONGEST_IDLE_TIMEOUT: Duration = Duration::from_seconds(2 * 3600);
@@ -29,11 +30,13 @@ impl Footprint {
     /// The watts of all jobs together, when they fill every node.
     pub(crate) fn most_watts(cluster: &Cluster, power: PowerPolicy) -> f64 {
         let of_group = |group: &NodeGroup| {
-            let unused = if sleeps_between_jobs(power) { group.watts.off } else { group.watts.idle };
-            let gpus = group.capacity[Slot::GPU] as f64 / Resources::WHOLE as f64;
-            f64::from(group.count) * (group.watts.busy - unused + gpus * group.watts.per_gpu)
+            if sleeps_between_jobs(power) {
+                group.power.above_off(group.full_load())
+            } else {
+                group.power.above_idle(group.full_load())
+            }
         };
-        cluster.groups.iter().map(of_group).sum()
+        cluster.watts(of_group).0
     }
 
     pub(crate) fn of(job: &Job, layout: &Layout, pool: PoolId, power: PowerPolicy) -> Footprint {
@@ -51,19 +54,13 @@ impl Footprint {
                 share = total.dominant_share(&layout.pools[pool].capacity).max(share);
             }
             let nodes = total.dominant_share(&group.capacity);
-            let busy_nodes = match group.draw {
-                Draw::Step => nodes,
-                Draw::Linear => total[Slot::CPU] as f64 / group.capacity[Slot::CPU].max(1) as f64,
-            };
-            let gpus = total[Slot::GPU] as f64 / Resources::WHOLE as f64;
             all_room += room;
-            work_watts +=
-                room * (busy_nodes * (group.watts.busy - group.watts.idle) + gpus * group.watts.per_gpu);
+            work_watts += room * group.power.above_idle(group.load(nodes, &total)).0;
             if power.sleeps() {
                 boot_hours += room * group.boot.as_hours();
             }
             if sleeps_between_jobs(power) {
-                let awake_watts = nodes * (group.watts.idle - group.watts.off);
+                let awake_watts = nodes * group.power.of_waking().0;
                 idle_watts += room * awake_watts;
                 nap_watt_hours +=
                     room * awake_watts * (power.timeout().unwrap_or_default() + group.boot).as_hours();

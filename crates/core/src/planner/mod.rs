@@ -20,9 +20,11 @@ mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ebbtide_energy::{Duration, Intensity, Interval, Price, Time, Watts};
+
 use crate::state::backlog::Rank;
 use crate::state::layout::PoolId;
-use crate::{Duration, Hold, Job, JobId, Time};
+use crate::{Hold, Job, JobId};
 use demand::Demand;
 use load::HourKind;
 use plan::{Plan, Setting};
@@ -32,7 +34,6 @@ use tracked::Tracked;
 
 pub use config::{Objective, Patience, PlannerConfig};
 pub(crate) use footprint::Footprint;
-pub use prices::PriceInterval;
 
 /// What is to change for a job.
 #[derive(Clone, Copy, Debug)]
@@ -88,11 +89,11 @@ impl Planner {
         }
     }
 
-    pub(crate) fn on_prices(&mut self, intervals: &[PriceInterval]) {
+    pub(crate) fn on_prices(&mut self, intervals: &[Interval<Price>]) {
         self.prices.extend(intervals);
     }
 
-    pub(crate) fn on_carbon(&mut self, intervals: &[PriceInterval]) {
+    pub(crate) fn on_carbon(&mut self, intervals: &[Interval<Intensity>]) {
         self.carbon.extend(intervals);
     }
 
@@ -187,11 +188,9 @@ impl Planner {
         let (start, release) = job.planned.zip(job.release())?;
         let bill = Bill::new(outlook.prices.clone(), outlook);
         let cost_from = |time: Time| job.cost(&bill, (time - self.hour).as_hours());
-        Some(Hold {
-            release,
-            start,
-            saving: (cost_from(now) - cost_from(start)) * self.config.rates.pue / 1e6,
-        })
+        // A plan's costs are prices times watt-hours.
+        let watt_hour = self.config.rates.metered(Watts(1.0)) * Duration::HOUR;
+        Some(Hold { release, start, saving: watt_hour * Price(cost_from(now) - cost_from(start)) })
     }
 
     pub(crate) fn next_wake_up(&self) -> Time {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ebbtide_energy::{Duration, Time};
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
 
@@ -9,7 +10,6 @@ use super::rollout::Pending;
 use super::run_times::SAMPLES;
 use super::tracked::DRAIN_HOURS;
 use super::{PlannerConfig, Tracked};
-use crate::{Duration, Time};
 
 const DAYS_REMEMBERED: i64 = 28;
 /// How far into a future jobs arrive.

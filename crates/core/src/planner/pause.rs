@@ -1,11 +1,12 @@
 //! Whether a running job should sit out the coming peak.
 
+use ebbtide_energy::{Duration, Time};
+
 use super::Tracked;
 use super::choice::Choice;
 use super::prices::Bill;
 use super::run_times::SAMPLES;
 use super::tracked::LONGEST_WEIGHED;
-use crate::{Duration, Time};
 
 /// The peak is certain and the price at the job's end is not, so that counts as higher by this share of the spread.
 const CAUTION: f64 = 0.25;

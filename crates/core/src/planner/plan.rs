@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ebbtide_energy::{Duration, Time};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
@@ -15,7 +16,6 @@ use super::rollout::Player;
 use super::run_times::SAMPLES;
 use super::{PlannerConfig, Tracked};
 use crate::state::backlog::Rank;
-use crate::{Duration, Time};
 
 /// A held job books more than its share, because starts never pack perfectly.
 const HELD_WEIGHT: f64 = 1.51;

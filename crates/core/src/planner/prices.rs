@@ -1,8 +1,7 @@
 //! The published prices, and a forecast of the rest.
 
+use ebbtide_energy::{Duration, Interval, Price, Quantity, Rates, Time};
 use jiff::tz::TimeZone;
-
-use crate::{Duration, Rates, Time};
 
 /// The finest price step that the planner tells apart.
 const TICK: Duration = Duration::from_seconds(900);
@@ -15,17 +14,6 @@ const FORECAST_WEIGHTS: [f64; 3] = [0.3, 0.42, 0.28];
 
 /// Wind comes and goes over days, so this much of today's departure from the usual intensity is left an hour on.
 const PERSISTENCE: f64 = 0.96;
-
-/// The price of electricity from `start` up to `end`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct PriceInterval {
-    /// The first instant.
-    pub start: Time,
-    /// The instant after the last.
-    pub end: Time,
-    /// In any one currency for each MWh. It may be negative.
-    pub price: f64,
-}
 
 #[derive(Debug, Default)]
 pub(super) struct PublishedPrices {
@@ -85,7 +73,7 @@ impl Outlook {
             steps_per_hour,
             prices: (0..)
                 .zip(markets)
-                .map(|(step, market)| rates.price(time(step), zone, market, self.mean))
+                .map(|(step, market)| rates.price(time(step), zone, Price(market), Price(self.mean)).0)
                 .collect(),
             mean: (rates.market + rates.monthly_mean) * self.mean + fixed,
             level: (rates.market + rates.monthly_mean) * self.level + fixed.abs(),
@@ -127,8 +115,9 @@ impl Bill {
 }
 
 impl PublishedPrices {
-    pub(super) fn extend(&mut self, intervals: &[PriceInterval]) {
-        for interval in intervals.iter().filter(|interval| interval.price.is_finite()) {
+    pub(super) fn extend(&mut self, intervals: &[Interval<impl Quantity>]) {
+        let numbers = intervals.iter().map(|interval| interval.map(Quantity::number));
+        for interval in numbers.filter(|interval| interval.value.is_finite()) {
             if self.ticks.is_empty() || interval.start > self.until {
                 // Looking back by days needs an unbroken series, so it starts again after a gap.
                 let origin = (interval.start + TICK - Duration::MILLISECOND).floor(TICK);
@@ -139,7 +128,7 @@ impl PublishedPrices {
                 let tick = (self.until - self.origin).whole(TICK) as usize;
                 let end = interval.end.min(self.until.floor(TICK) + TICK);
                 self.ticks.resize(tick + 1, 0.0);
-                self.ticks[tick] += interval.price * ((end - self.until).as_seconds() / TICK.as_seconds());
+                self.ticks[tick] += interval.value * ((end - self.until).as_seconds() / TICK.as_seconds());
                 self.until = end;
             }
         }
@@ -212,10 +201,10 @@ mod tests {
 
     fn published(step: Duration, prices: impl IntoIterator<Item = f64>) -> PublishedPrices {
         let start = |index: i64| Time::default() + step * index;
-        let intervals = (0..).zip(prices).map(|(index, price)| PriceInterval {
+        let intervals = (0..).zip(prices).map(|(index, price)| Interval {
             start: start(index),
             end: start(index + 1),
-            price,
+            value: Price(price),
         });
         let mut published = PublishedPrices::default();
         published.extend(&intervals.collect::<Vec<_>>());

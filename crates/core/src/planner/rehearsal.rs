@@ -1,5 +1,6 @@
 //! Tries a job's starts against sampled futures, which show what the estimate cannot: who blocks whom.
 
+use ebbtide_energy::{Duration, Time};
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
 
@@ -9,7 +10,6 @@ use super::past::{Arrival, sample_by_size};
 use super::prices::Bill;
 use super::rollout::{Costs, Future, Pending, Player, Running};
 use super::run_times::{SAMPLES, Samples};
-use crate::{Duration, Time};
 
 /// As in the estimate, but borne by every job that a start delays.
 const JOB_WAIT_COST: f64 = 0.006;

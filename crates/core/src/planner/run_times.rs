@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
+use ebbtide_energy::Duration;
 use rustc_hash::FxHashMap;
 
 use super::load::spread;
-use crate::{Duration, UserId};
+use crate::UserId;
 
 pub(super) const SAMPLES: usize = 12;
 /// Finished jobs remembered, for each user and for the site.

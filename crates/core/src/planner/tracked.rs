@@ -1,9 +1,10 @@
 //! What the planner knows of one job.
 
+use ebbtide_energy::{Duration, Time};
+
 use super::Footprint;
 use super::prices::Bill;
 use super::run_times::{SAMPLES, Samples, Traits};
-use crate::{Duration, Time};
 
 /// What a job as wide as the pool disturbs, in hours of the whole pool. Nodes drain for it however short it is.
 pub(super) const DRAIN_HOURS: f64 = 20.0;

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use ebbtide_energy::{Duration, Rates, Time, Watts};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span as Calendar};
 
@@ -13,17 +14,17 @@ use crate::state::layout::PoolId;
 use crate::state::nodes::Nodes;
 use crate::state::pool::Pool;
 use crate::state::shape::Shapes;
-use crate::{Allocation, Duration, JobId, NodeSet, Rates, Time};
+use crate::{Allocation, JobId, NodeSet};
 
 /// A week, and a day for the clocks to change in. After that the caps repeat.
 const PERIOD: Duration = Duration::from_seconds(8 * 86_400);
 /// Sums of watts that equal the cap must pass despite rounding.
-const ROUNDING: f64 = 1e-6;
+const ROUNDING: Watts = Watts(1e-6);
 
 /// The most that the nodes may draw together.
 #[derive(Clone, Debug)]
 pub struct PowerCap {
-    watts: Vec<f64>,
+    watts: Vec<Watts>,
     /// The quarter hours of the week in which it differs from the one before.
     changes: Vec<usize>,
     zone: TimeZone,
@@ -32,14 +33,14 @@ pub struct PowerCap {
 impl PowerCap {
     /// `watts` has one value for all times, or one for each quarter hour of the week from Monday 00:00 by the clocks
     /// of `zone`. Infinity is no cap. `None` if there is none at any time.
-    pub fn new(watts: Vec<f64>, zone: TimeZone) -> Option<PowerCap> {
+    pub fn new(watts: Vec<Watts>, zone: TimeZone) -> Option<PowerCap> {
         let differs = |&step: &usize| watts[step] != watts[(step + watts.len() - 1) % watts.len()];
         let changes = (0..watts.len()).filter(differs).collect();
-        watts.iter().any(|watts| watts.is_finite()).then_some(PowerCap { watts, changes, zone })
+        watts.iter().any(|watts| watts.0.is_finite()).then_some(PowerCap { watts, changes, zone })
     }
 
-    /// In watts.
-    pub fn at(&self, time: Time) -> f64 {
+    /// The cap at that time.
+    pub fn at(&self, time: Time) -> Watts {
         self.watts[Rates::step_of_week(time, &self.zone) % self.watts.len()]
     }
 
@@ -57,18 +58,18 @@ impl PowerCap {
         times.skip_while(move |&time| time <= during.start).take_while(move |&time| time < end)
     }
 
-    fn lowest(&self, during: Range<Time>) -> f64 {
+    fn lowest(&self, during: Range<Time>) -> Watts {
         let first = self.at(during.start);
-        self.changes(during).map(|time| self.at(time)).fold(first, f64::min)
+        self.changes(during).map(|time| self.at(time)).fold(first, Watts::min)
     }
 
     /// The highest that holds for `length` on end, in a week in which the clocks do not change.
-    fn best_for(&self, length: Duration) -> f64 {
+    fn best_for(&self, length: Duration) -> Watts {
         let steps = (length.min(PERIOD) - Duration::MILLISECOND).whole(Rates::STEP) as usize + 1;
         let lowest = |first: usize| {
-            self.watts.iter().cycle().skip(first).take(steps).copied().fold(f64::INFINITY, f64::min)
+            self.watts.iter().cycle().skip(first).take(steps).copied().fold(Watts(f64::INFINITY), Watts::min)
         };
-        self.changes.iter().copied().chain([0]).map(lowest).fold(0.0, f64::max)
+        self.changes.iter().copied().chain([0]).map(lowest).fold(Watts::ZERO, Watts::max)
     }
 }
 
@@ -80,7 +81,7 @@ pub(crate) struct Earmark {
     /// The nodes that it was offered.
     pub(crate) nodes: NodeSet,
     pub(crate) during: Range<Time>,
-    watts: f64,
+    watts: Watts,
 }
 
 #[derive(Debug)]
@@ -145,7 +146,7 @@ impl Budget<'_> {
             std::cell::LazyCell::new(|| self.ends()),
         );
         // Jobs that share a node each count all of it, so what is drawn now may be the lower ceiling.
-        let holds = |time: Time, kept: f64| {
+        let holds = |time: Time, kept: Watts| {
             let left = cap.at(time) - kept + ROUNDING;
             present <= left || ends.draw_at(time) + alone <= left
         };
@@ -153,7 +154,7 @@ impl Budget<'_> {
             .earmark
             .as_ref()
             .filter(|earmark| earmark.job != job.rank.id && earmark.during.start < end);
-        cap.changes(now..end).all(|time| holds(time, 0.0))
+        cap.changes(now..end).all(|time| holds(time, Watts::ZERO))
             && earmark.is_none_or(|Earmark { during, watts, .. }| {
                 let start = during.start.max(now);
                 cap.changes(start..during.end.min(end)).chain([start]).all(|time| holds(time, *watts))
@@ -192,16 +193,19 @@ impl Budget<'_> {
             }));
         }
         ends.sort_by_key(|&(deadline, _)| deadline);
-        (1..ends.len()).rev().for_each(|index| ends[index - 1].1 += ends[index].1);
+        for index in (1..ends.len()).rev() {
+            let later = ends[index].1;
+            ends[index - 1].1 += later;
+        }
         Ends(ends)
     }
 }
 
 /// The deadlines of the jobs with a place, in order, each with the most that is drawn just before it.
-struct Ends(Vec<(Time, f64)>);
+struct Ends(Vec<(Time, Watts)>);
 
 impl Ends {
-    fn draw_at(&self, time: Time) -> f64 {
+    fn draw_at(&self, time: Time) -> Watts {
         self.0[self.0.partition_point(|&(deadline, _)| deadline <= time).min(self.0.len() - 1)].1
     }
 }

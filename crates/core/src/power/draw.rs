@@ -2,63 +2,59 @@
 
 use crate::state::nodes::{Kind, Nodes, Power};
 use crate::state::shape::Shapes;
-use crate::{Draw, NodeGroup, Resources, Slot, Span};
+use crate::{NodeGroup, Resources, Span};
+use ebbtide_energy::Watts;
 
 impl NodeGroup {
     /// What one node draws above idle with this much in use, which is not nothing.
-    fn working_watts(&self, used: &Resources) -> f64 {
-        let busy = match self.draw {
-            Draw::Step => 1.0,
-            Draw::Linear => used[Slot::CPU] as f64 / self.capacity[Slot::CPU].max(1) as f64,
-        };
-        busy * (self.watts.busy - self.watts.idle)
-            + used[Slot::GPU] as f64 / Resources::WHOLE as f64 * self.watts.per_gpu
+    fn working_watts(&self, used: &Resources) -> Watts {
+        self.power.above_idle(self.load(1.0, used))
     }
 
-    fn resting_watts(&self, sleeps: bool) -> f64 {
-        if sleeps { self.watts.off } else { self.watts.idle }
+    fn resting_watts(&self, sleeps: bool) -> Watts {
+        if sleeps { self.power.off } else { self.power.idle }
     }
 }
 
 impl Nodes {
     /// A node with tasks on their way out counts as full.
-    pub(crate) fn draw(&self) -> f64 {
+    pub(crate) fn draw(&self) -> Watts {
         let of = |kind: &Kind| {
             let class = self.class(kind);
             let (group, all) = (&class.group, class.group.capacity);
             match kind.power {
-                Power::Off => group.watts.off,
-                _ if kind.has_leavers => group.watts.idle + group.working_watts(&all),
-                _ if kind.space == class.vacant => group.watts.idle,
-                _ => group.watts.idle + group.working_watts(&(all - kind.space.total())),
+                Power::Off => group.power.off,
+                _ if kind.has_leavers => group.power.idle + group.working_watts(&all),
+                _ if kind.space == class.vacant => group.power.idle,
+                _ => group.power.idle + group.working_watts(&(all - kind.space.total())),
             }
         };
         self.census().map(|(kind, count)| of(kind) * f64::from(count)).sum()
     }
 
     /// The draw without any job.
-    pub(super) fn floor(&self, sleeps: bool) -> f64 {
+    pub(super) fn floor(&self, sleeps: bool) -> Watts {
         let classes = self.layout.classes.iter();
         classes.map(|class| class.group.resting_watts(sleeps) * f64::from(class.nodes.count())).sum()
     }
 
     /// What the tasks add to the floor if they have their nodes to themselves.
-    pub(super) fn draw_alone(&self, shapes: &Shapes, spans: &[Span], sleeps: bool) -> f64 {
+    pub(super) fn draw_alone(&self, shapes: &Shapes, spans: &[Span], sleeps: bool) -> Watts {
         let of = |span: &Span| {
             let group = &self.class_of(span.nodes.start).group;
-            let each = group.watts.idle - group.resting_watts(sleeps) + self.work_of(shapes, span);
+            let each = group.power.idle - group.resting_watts(sleeps) + self.work_of(shapes, span);
             each * f64::from(span.nodes.count())
         };
         spans.iter().map(of).sum()
     }
 
     /// What tasks that have just been offered these places would add to the present draw, at most.
-    pub(super) fn draw_added(&self, shapes: &Shapes, spans: &[Span]) -> f64 {
+    pub(super) fn draw_added(&self, shapes: &Shapes, spans: &[Span]) -> Watts {
         let of = |span: &Span| {
             let kind = self.kind_of(span.nodes.start);
             let (class, work) = (self.class(kind), self.work_of(shapes, span));
             let each = match kind.power {
-                Power::Off => work + class.group.watts.idle - class.group.watts.off,
+                Power::Off => work + class.group.power.of_waking(),
                 _ if kind.space == class.vacant => work,
                 _ => work - class.group.working_watts(&Resources::default()),
             };
@@ -78,7 +74,7 @@ impl Nodes {
     }
 
     /// On each of its nodes.
-    fn work_of(&self, shapes: &Shapes, span: &Span) -> f64 {
+    fn work_of(&self, shapes: &Shapes, span: &Span) -> Watts {
         let class = self.class_of(span.nodes.start);
         class.group.working_watts(&shapes[span.shape].request_on(class).times(span.tasks))
     }

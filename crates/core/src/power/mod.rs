@@ -7,12 +7,12 @@ mod timers;
 
 use std::fmt;
 
+use ebbtide_energy::Duration;
+
 pub use cap::PowerCap;
 pub(crate) use cap::{Budget, Limiter};
 pub(crate) use spares::Spares;
 pub(crate) use timers::IdleTimers;
-
-use crate::Duration;
 
 /// What happens to a node without work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

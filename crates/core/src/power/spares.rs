@@ -3,7 +3,7 @@
 //! A spare node costs its idle draw. It saves a boot, and the wait for it, each time that a start needs no more
 //! nodes than are spare. So the few nodes that small jobs keep asking for stay on, and the rest go off at once.
 
-use crate::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 
 /// Demand comes in bursts, so it is remembered over two spans: each in hours, with its weight.
 const MEMORIES: [(f64, f64); 2] = [(0.3, 0.8), (4.0, 0.2)];

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use ebbtide_energy::{Duration, Time};
 use rustc_hash::FxHashMap;
 
 use crate::state::nodes::{Change, Nodes};
-use crate::{Duration, NodeId, NodeRange, NodeSet, Time};
+use crate::{NodeId, NodeRange, NodeSet};
 
 /// Tracks how long each node has been idle.
 #[derive(Debug)]

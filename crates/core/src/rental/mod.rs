@@ -8,11 +8,13 @@ mod rules;
 use std::borrow::Cow;
 use std::fmt::Debug;
 
+use ebbtide_energy::Duration;
+
 use crate::backfill::View;
 use crate::placement::Supply;
 use crate::state::backlog::{Form, Ticket, planned_run};
 use crate::state::nodes::Power;
-use crate::{Allocation, Devices, Duration, NodeId, NodeRange, Slot, Span};
+use crate::{Allocation, Devices, NodeId, NodeRange, Slot, Span};
 
 /// How a job's tasks must lie for it to run at full speed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -2,9 +2,11 @@
 
 use std::cmp::Reverse;
 
+use ebbtide_energy::Duration;
+
 use super::cover::cheapest_cover;
 use super::{Affinity, Declared, Market, Vacancy};
-use crate::{Duration, Placement, Resources};
+use crate::{Placement, Resources};
 
 impl Market {
     /// How many tasks `rule` puts on each node. A rule that is not for rented nodes stands for `ilp-aware`.

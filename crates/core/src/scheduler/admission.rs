@@ -1,5 +1,7 @@
 //! Whether a job makes sense, and whether it could ever run.
 
+use ebbtide_energy::Duration;
+
 use super::Scheduler;
 use crate::placement::{Site, Supply};
 use crate::sharing::{Claim, Holdings};
@@ -7,7 +9,7 @@ use crate::state::gang::Gang;
 use crate::state::layout::Layout;
 use crate::state::nodes::Nodes;
 use crate::state::shape::{Shape, Shapes};
-use crate::{Allocation, Devices, Duration, Job, Locality, Rejection, Resources, Slot, TaskGroup};
+use crate::{Allocation, Devices, Job, Locality, Rejection, Resources, Slot, TaskGroup};
 
 impl Scheduler {
     /// The limit that `job` would run under, or why [`Scheduler::submit`] would refuse it.

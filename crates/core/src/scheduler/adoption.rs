@@ -1,12 +1,12 @@
 //! Takes over a job that was accepted, and perhaps placed, elsewhere.
 
+use ebbtide_energy::Time;
+
 use super::Scheduler;
 use super::record::Record;
 use crate::state::gang::Standing;
 use crate::state::transaction::Transaction;
-use crate::{
-    Allocation, Devices, Job, JobId, NodeId, NodeRange, Obstacle, Rejection, Resources, Slot, Span, Time,
-};
+use crate::{Allocation, Devices, Job, JobId, NodeId, NodeRange, Obstacle, Rejection, Resources, Slot, Span};
 
 /// What has become of a job so far.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,5 +1,7 @@
 //! Gives out free room: in turn until a job is blocked, and then to those that backfill lets pass.
 
+use ebbtide_energy::Duration;
+
 use super::pass::Pass;
 use super::seniority::Leave;
 use super::turns::Turns;
@@ -7,7 +9,7 @@ use crate::backfill::{Guard, Plan, Reservation, Unguarded};
 use crate::placement::Supply;
 use crate::state::backlog::Ticket;
 use crate::state::layout::PoolId;
-use crate::{Allocation, Backfill, Duration};
+use crate::{Allocation, Backfill};
 
 impl Pass<'_> {
     pub(super) fn allocate(&mut self, pool: PoolId) {

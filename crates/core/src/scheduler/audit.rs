@@ -1,5 +1,7 @@
 //! Checks every index against the facts that it was built from. Tests run it after each step.
 
+use ebbtide_energy::Time;
+
 use super::Scheduler;
 use super::record::Record;
 use crate::sharing::Holdings;
@@ -7,7 +9,7 @@ use crate::state::gang::Standing;
 use crate::state::layout::PoolId;
 use crate::state::nodes::Power;
 use crate::state::space::Space;
-use crate::{Allocation, JobId, NodeSet, Time};
+use crate::{Allocation, JobId, NodeSet};
 
 /// A broken invariant, which is always a bug in the scheduler.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,10 +1,12 @@
 //! Keeps each job off the booked nodes that its limit would take it into.
 
+use ebbtide_energy::{Duration, Time};
+
 use super::Scheduler;
 use super::record::Record;
 use crate::placement::{Site, Supply};
 use crate::state::nodes::Nodes;
-use crate::{Allocation, Booking, Duration, JobId, NodeSet, Time};
+use crate::{Allocation, Booking, JobId, NodeSet};
 
 /// What bookings forbid a job for now.
 #[derive(Debug, PartialEq)]

@@ -1,6 +1,8 @@
 //! What a pass asks its driver to do.
 
-use crate::{Allocation, Duration, JobId, NodeRange, Time};
+use ebbtide_energy::{Duration, Time};
+
+use crate::{Allocation, JobId, NodeRange};
 
 /// Decisions are to be carried out in their order.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use ebbtide_energy::Time;
 use itertools::Itertools;
 use smallvec::smallvec;
 
@@ -11,7 +12,7 @@ use super::{Scheduler, UnknownJob};
 use crate::placement::{Site, Supply, Survey};
 use crate::state::gang::{Part, Step};
 use crate::state::sketch::Sketch;
-use crate::{Backfill, Breach, DomainId, JobId, Misfit, Obstacle, Resources, Shortfall, Time, WaitReason};
+use crate::{Backfill, Breach, DomainId, JobId, Misfit, Obstacle, Resources, Shortfall, WaitReason};
 
 impl Scheduler {
     /// Why some of the job's tasks do not run, or `None` if all do.

@@ -25,6 +25,7 @@ use std::cell::OnceCell;
 use std::mem;
 use std::sync::Arc;
 
+use ebbtide_energy::{Duration, Intensity, Interval, Price, Time};
 use rustc_hash::FxHashMap;
 
 use crate::backfill::View;
@@ -38,8 +39,8 @@ use crate::state::nodes::{Change, Nodes};
 use crate::state::pool::Pool;
 use crate::state::transaction::Transaction;
 use crate::{
-    Backfill, Booking, Cluster, Desert, Duration, Job, JobId, NodeRange, NodeSet, Placement,
-    PlacementAdvisor, PlannerConfig, PowerCap, PowerPolicy, PriceInterval, Rejection, Slot, Time,
+    Backfill, Booking, Cluster, Desert, Job, JobId, NodeRange, NodeSet, Placement, PlacementAdvisor,
+    PlannerConfig, PowerCap, PowerPolicy, Rejection, Slot,
 };
 use allowances::Allowances;
 use parking::Governor;
@@ -250,7 +251,7 @@ impl Scheduler {
     }
 
     /// Prices have been published. They come in order, and any that are already known are ignored.
-    pub fn publish_prices(&mut self, prices: &[PriceInterval]) {
+    pub fn publish_prices(&mut self, prices: &[Interval<Price>]) {
         if let Some(planner) = &mut self.planner {
             planner.on_prices(prices);
         }
@@ -260,7 +261,7 @@ impl Scheduler {
     }
 
     /// The same for carbon intensity, with grams for each kWh as the price.
-    pub fn publish_carbon(&mut self, intensities: &[PriceInterval]) {
+    pub fn publish_carbon(&mut self, intensities: &[Interval<Intensity>]) {
         self.planner.iter_mut().for_each(|planner| planner.on_carbon(intensities));
     }
 

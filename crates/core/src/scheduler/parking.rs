@@ -6,12 +6,14 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use ebbtide_energy::{Duration, Interval, Price, Time};
+
 use super::pass::Pass;
 use super::{Decision, Scheduler};
 use crate::state::nodes::Power;
 use crate::state::space::Space;
 use crate::state::transaction::Transaction;
-use crate::{Duration, JobId, NodeId, NodeRange, NodeSet, PriceInterval, Slot, Time};
+use crate::{JobId, NodeId, NodeRange, NodeSet, Slot};
 
 /// How far back an advisor is shown prices.
 const PRICE_HISTORY: Duration = Duration::from_seconds(8 * 86_400);
@@ -69,14 +71,14 @@ pub struct Waiting {
 /// and gives back every node while no price is known, and while any job has waited past its maximum delay.
 pub trait PowerAdvisor: Debug + Send + Sync {
     /// `prices` are those that have been published, from a week ago on.
-    fn advise(&self, now: Time, prices: &[PriceInterval], occupancy: &Occupancy) -> Switch;
+    fn advise(&self, now: Time, prices: &[Interval<Price>], occupancy: &Occupancy) -> Switch;
 }
 
 #[derive(Debug)]
 pub(super) struct Governor {
     advisor: Arc<dyn PowerAdvisor>,
     max_delay: Duration,
-    prices: Vec<PriceInterval>,
+    prices: Vec<Interval<Price>>,
     /// Jobs by the end of their patience. One that has got its place stays until it is the first.
     dues: BTreeSet<(Time, JobId)>,
     next_review: Time,
@@ -95,7 +97,7 @@ impl Governor {
         }
     }
 
-    pub(super) fn on_prices(&mut self, prices: &[PriceInterval]) {
+    pub(super) fn on_prices(&mut self, prices: &[Interval<Price>]) {
         let known = self.prices.last().map(|last| last.end);
         self.prices
             .extend(prices.iter().filter(|interval| known.is_none_or(|known| interval.start >= known)));

@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use ebbtide_energy::Time;
 use rustc_hash::FxHashMap;
 
 use super::evict::Attempt;
@@ -13,7 +14,7 @@ use crate::state::backlog::Ticket;
 use crate::state::layout::PoolId;
 use crate::state::nodes::Power;
 use crate::state::transaction::Transaction;
-use crate::{Allocation, JobId, QueueId, Span, Time};
+use crate::{Allocation, JobId, QueueId, Span};
 
 impl Scheduler {
     /// Decides what to do at `now`, and appends that to `decisions`.

@@ -1,5 +1,7 @@
 //! Placements that come from outside: from an advisor during a pass, or from the driver between passes.
 
+use ebbtide_energy::{Duration, Time};
+
 use super::allocate::NoPlace;
 use super::pass::Pass;
 use super::{Decision, Scheduler};
@@ -7,7 +9,7 @@ use crate::placement::Supply;
 use crate::rental::{self, PlacementAdvisor};
 use crate::state::backlog::Ticket;
 use crate::state::layout::PoolId;
-use crate::{BadProposal, Duration, Market, Placement, Time};
+use crate::{BadProposal, Market, Placement};
 
 impl Scheduler {
     /// For a driver that places jobs itself, in place of passes. If the first job of the first pool fits, this

@@ -5,6 +5,8 @@
 
 use std::cmp::Reverse;
 
+use ebbtide_energy::{Duration, Time};
+
 use super::Scheduler;
 use super::allowances::NO_TERMS;
 use super::bookings::Barred;
@@ -16,7 +18,7 @@ use crate::state::layout::{PartitionLayout, PoolId};
 use crate::state::nodes::Nodes;
 use crate::state::pool::{Placed, Pool};
 use crate::state::shape::{Shape, ShapeId, Shapes};
-use crate::{Allocation, Declared, Duration, Job, JobId, QueueId, Resources, Span, Time, Topology};
+use crate::{Allocation, Declared, Job, JobId, QueueId, Resources, Span, Topology};
 
 /// Boxed, since a record is large and the table moves its entries.
 pub(super) type Records = rustc_hash::FxHashMap<JobId, Box<Record>>;

@@ -3,6 +3,7 @@
 //! Fair share favours the queue with the smaller step, so any stream of small jobs would overtake a
 //! gang for ever. The job that is blocked first, by room or by a cap, therefore keeps its turn.
 
+use ebbtide_energy::{Duration, Time};
 use itertools::Itertools;
 
 use super::Scheduler;
@@ -11,7 +12,7 @@ use crate::placement::Supply;
 use crate::sharing::{Claim, Holdings, Senior, Tree};
 use crate::state::backlog::Ticket;
 use crate::state::layout::PoolId;
-use crate::{Backfill, Duration, JobId, QueueId, Regime, Time};
+use crate::{Backfill, JobId, QueueId, Regime};
 
 /// What a job's queues and allowances say to its next step.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,11 +3,13 @@
 //! A closed node moves to the twin of its class that is in no partition. No task suits it there, so every
 //! search, reservation and count of room passes it by without knowing why.
 
+use ebbtide_energy::{Duration, Time};
+
 use super::record::Record;
 use super::{Scheduler, UnknownJob};
 use crate::state::nodes::Power;
 use crate::state::transaction::Transaction;
-use crate::{Duration, JobId, NodeId, NodeRange, Time};
+use crate::{JobId, NodeId, NodeRange};
 
 impl Scheduler {
     /// The node takes no more tasks, and is not switched off: it is down, draining or out of reach. Its

@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use ebbtide_energy::Duration;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
@@ -14,7 +15,7 @@ use crate::state::nodes::{Nodes, Power};
 use crate::state::shape::Shapes;
 use crate::state::sketch::Sketch;
 use crate::state::transaction::Transaction;
-use crate::{Allocation, Duration, JobId, Span};
+use crate::{Allocation, JobId, Span};
 
 impl Pass<'_> {
     /// Starts the tasks that earlier passes placed, if their nodes are ready now.

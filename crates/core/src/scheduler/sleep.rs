@@ -1,12 +1,14 @@
 //! The power stage of a pass: switches idle nodes off, and wakes those that will soon be wanted.
 
+use ebbtide_energy::{Duration, Time};
+
 use super::pass::Pass;
 use super::{Decision, Scheduler};
 use crate::backfill::Reservation;
 use crate::state::layout::ClassId;
 use crate::state::nodes::{Kind, Nodes, Power};
 use crate::state::transaction::Transaction;
-use crate::{Duration, NodeRange, NodeSet, Time};
+use crate::{NodeRange, NodeSet};
 
 /// How often it is asked whether a spare node is still wanted.
 const SPARES_REVIEWED: Duration = Duration::from_seconds(300);

@@ -1,10 +1,12 @@
 //! How the cluster stands.
 
+use ebbtide_energy::{Duration, Time};
+
 use super::{Scheduler, UnknownJob};
 use crate::backfill::Reservation;
 use crate::sharing::Tree;
 use crate::state::backlog::planned_run;
-use crate::{Allocation, Desert, Duration, JobId, QueueId, QueueState, Slot, Time};
+use crate::{Allocation, Desert, JobId, QueueId, QueueState, Slot};
 
 /// How many jobs have tasks that have not started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use ebbtide_energy::Duration;
 use smallvec::SmallVec;
 
 use crate::backfill::View;
 use crate::sharing::{Candidate, Direction, Ranking};
 use crate::state::backlog::Ticket;
-use crate::{Duration, QueueId, Regime};
+use crate::{QueueId, Regime};
 
 /// A job, with the longest limit that is still worth trying in its lane.
 type Turn = (Ticket, Duration);

@@ -1,8 +1,10 @@
 //! The order stage by a weighted priority, in place of age or the queue tree's turns.
 
+use ebbtide_energy::{Duration, Time};
+
 use super::record::Record;
 use super::{Scheduler, UnknownJob};
-use crate::{Duration, JobId, Slot, Time};
+use crate::{JobId, Slot};
 
 /// Ages and shares move slowly, and each waiting job must be filed again.
 const REFRESH: Duration = Duration::from_seconds(300);

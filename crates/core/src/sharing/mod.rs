@@ -8,14 +8,15 @@ mod reclaim;
 mod tree;
 mod usage;
 
+use ebbtide_energy::{Duration, Time};
 use jiff::tz::TimeZone;
+
+use crate::{JobId, ResourceNames, Resources, Slot};
 
 pub(crate) use caps::{Claim, Holdings};
 pub use desert::Desert;
 pub(crate) use order::{Candidate, Direction, Ranking};
 pub(crate) use tree::Tree;
-
-use crate::{Duration, JobId, ResourceNames, Resources, Slot, Time};
 
 /// A position in [`Sharing::queues`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

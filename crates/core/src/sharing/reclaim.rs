@@ -1,8 +1,10 @@
 //! When one queue may take from another, and for how long a job is safe.
 
+use ebbtide_energy::Duration;
+
 use super::{Claim, Holdings, MinRuntimeFrom, QueueId, Regime, Tree};
 use crate::state::backlog::{Rank, Ticket};
-use crate::{Duration, Resources, Slot};
+use crate::{Resources, Slot};
 
 impl Tree {
     /// Whether the claim stays within its queue's fair share.

@@ -1,10 +1,12 @@
 //! The state of the queue tree: what each queue holds, wants and deserves.
 
+use ebbtide_energy::Time;
+
 use super::division::{Bidder, divide};
 use super::usage::Usage;
 use super::{Holdings, Queue, QueueId, QueueState, Senior, Sharing};
 use crate::state::layout::Layout;
-use crate::{Resources, Slot, Time};
+use crate::{Resources, Slot};
 
 #[derive(Debug)]
 pub(crate) struct Tree {

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
+use ebbtide_energy::{Duration, Time};
 use jiff::ToSpan;
 
 use super::{History, Holdings, QueueId, Window};
-use crate::{Duration, Slot, Time};
+use crate::Slot;
 
 /// Usage is summed in periods, and only whole ones count. A week has this many, of an hour each.
 const PERIODS_IN_A_WINDOW: i64 = 168;

@@ -6,10 +6,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use ebbtide_energy::{Duration, Time};
+
 use super::gang::Standing;
 use super::lane::{Lane, LaneKey};
 use super::shape::ShapeId;
-use crate::{Affinity, Duration, JobId, QueueId, Time};
+use crate::{Affinity, JobId, QueueId};
 
 /// A job's place within its queue: lower goes first, and is evicted last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

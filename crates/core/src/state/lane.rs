@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
+use ebbtide_energy::Duration;
+
 use super::backlog::{Form, Rank, Ticket};
-use crate::{Duration, QueueId};
+use crate::QueueId;
 
 /// What the jobs of a lane have in common, besides their shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

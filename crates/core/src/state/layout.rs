@@ -1,9 +1,10 @@
 //! The fixed structure that follows from a cluster: classes of node, and pools of partitions.
 
+use ebbtide_energy::Duration;
 use rustc_hash::FxHashMap;
 
 use super::space::Space;
-use crate::{Cluster, Duration, NodeGroup, NodeRange, NodeSet, PartitionId, Resources, Slot, Topology};
+use crate::{Cluster, NodeGroup, NodeRange, NodeSet, PartitionId, Resources, Slot, Topology};
 
 pub(crate) type ClassId = usize;
 pub(crate) type PoolId = usize;
@@ -124,10 +125,10 @@ fn classes(cluster: &Cluster, mig_profiles: &[(Slot, u64)]) -> Vec<Class> {
         for pair in within.windows(2).take_while(|pair| pair[1] <= range.end) {
             let members = (0..).zip(&cluster.partitions).filter(|(_, each)| each.nodes.contains(pair[0]));
             let partitions: Vec<PartitionId> = members.map(|(id, _)| PartitionId(id)).collect();
-            let NodeGroup { capacity, watts, draw, boot, labels, gpu_memory_mib, gpu_mode, .. } = group;
-            let figures = [watts.busy, watts.idle, watts.off, watts.per_gpu, group.price_per_hour];
+            let NodeGroup { capacity, power, boot, labels, gpu_memory_mib, gpu_mode, .. } = group;
+            let figures = [power.busy.0, power.idle.0, power.off.0, power.per_gpu.0, group.price_per_hour];
             let hardware =
-                (capacity, figures.map(f64::to_bits), draw, boot, labels, gpu_memory_mib, gpu_mode);
+                (capacity, figures.map(f64::to_bits), power.draw, boot, labels, gpu_memory_mib, gpu_mode);
             let id = *ids.entry((hardware, partitions)).or_insert_with_key(|(_, partitions)| {
                 classes.push(Class {
                     group: group.clone(),

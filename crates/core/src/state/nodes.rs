@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use ebbtide_energy::Duration;
 use rustc_hash::FxHashMap;
 
 use super::layout::{Class, ClassId, Layout};
 use super::shape::{Shape, Shapes};
 use super::space::{Load, Shared, Space};
-use crate::{Duration, JobId, NodeId, NodeRange, NodeSet, PartitionId, Resources, Span};
+use crate::{JobId, NodeId, NodeRange, NodeSet, PartitionId, Resources, Span};
 
 /// In the order in which placement prefers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use ebbtide_energy::Time;
 use smallvec::smallvec;
 
 use super::backlog::{Backlog, Form, Rank, Ticket};
@@ -12,7 +13,7 @@ use super::nodes::{Change, Nodes};
 use super::shape::Shapes;
 use crate::backfill::Reservation;
 use crate::sharing::{Claim, Senior};
-use crate::{Allocation, JobId, NodeSet, QueueId, Time};
+use crate::{Allocation, JobId, NodeSet, QueueId};
 
 /// A job that holds resources, whether it runs or waits for its nodes to be ready.
 #[derive(Debug)]

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use ebbtide_core::{
-    Backfill, BadProposal, Config, Duration, Market, Occupancy, Placement, PlacementAdvisor, PowerAdvisor,
-    PowerPolicy, PriceInterval, Scheduler, Switch, Time,
+    Backfill, BadProposal, Config, Market, Occupancy, Placement, PlacementAdvisor, PowerAdvisor, PowerPolicy,
+    Scheduler, Switch,
 };
+use ebbtide_energy::{Duration, Interval, Price, Time};
 
 use crate::driver::{Case, History, at, cluster, config, cores, drive, job, run, seconds};
 
@@ -23,7 +24,7 @@ impl PlacementAdvisor for Always<Option<Vec<u32>>> {
 }
 
 impl PowerAdvisor for Always<Switch> {
-    fn advise(&self, _: Time, _: &[PriceInterval], _: &Occupancy) -> Switch {
+    fn advise(&self, _: Time, _: &[Interval<Price>], _: &Occupancy) -> Switch {
         self.0
     }
 }
@@ -41,7 +42,7 @@ fn governed(advice: Switch, priced_hours: i64, cases: &[Case]) -> History {
     config.power = PowerPolicy::OffWhenIdle(Duration::ZERO);
     config.power_advisor = Some((Arc::new(Always(advice)), seconds(5 * 3600 + 7)));
     let mut scheduler = Scheduler::new(&cluster, config, at(0));
-    scheduler.publish_prices(&[PriceInterval { start: at(0), end: at(priced_hours * 3600), price: 50.0 }]);
+    scheduler.publish_prices(&[Interval { start: at(0), end: at(priced_hours * 3600), value: Price(50.0) }]);
     drive(scheduler, &cluster, cases)
 }
 

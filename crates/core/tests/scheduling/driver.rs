@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::{
-    Allocation, Backfill, Cluster, Config, Decision, Duration, Eviction, Job, JobId, Locality, NodeGroup,
-    NodeRange, NodeSet, Partition, PartitionId, QueueId, Resources, Scheduler, Slot, TaskGroup, Time,
+    Allocation, Backfill, Cluster, Config, Decision, Eviction, Job, JobId, Locality, NodeGroup, NodeRange,
+    NodeSet, Partition, PartitionId, QueueId, Resources, Scheduler, Slot, TaskGroup,
 };
+use ebbtide_energy::{Duration, Time};
 
 pub(crate) fn at(seconds: i64) -> Time {
     Time::from_seconds(seconds)

@@ -1,6 +1,5 @@
-use ebbtide_core::{
-    Cluster, Duration, Gate, Job, JobId, PlannerConfig, PowerPolicy, PriceInterval, Resources, TaskGroup,
-};
+use ebbtide_core::{Cluster, Gate, Job, JobId, PlannerConfig, PowerPolicy, Resources, TaskGroup};
+use ebbtide_energy::{Duration, Interval, Price};
 use jiff::tz::TimeZone;
 
 use crate::driver::{at, cluster, cores};
@@ -9,11 +8,11 @@ const HOUR: i64 = 3600;
 const JOB: JobId = JobId(1);
 
 /// 1,000 for six hours, and then nothing.
-fn prices() -> [PriceInterval; 2] {
-    [(0, 6, 1000.0), (6, 96, 0.0)].map(|(start, end, price)| PriceInterval {
+fn prices() -> [Interval<Price>; 2] {
+    [(0, 6, 1000.0), (6, 96, 0.0)].map(|(start, end, price)| Interval {
         start: at(start * HOUR),
         end: at(end * HOUR),
-        price,
+        value: Price(price),
     })
 }
 
@@ -37,7 +36,7 @@ fn a_job_is_held_once_however_often_it_is_reported_and_saves_at_most_its_bill() 
     let hold = gate.hold(at(1), JOB).unwrap();
     assert_eq!((hold.release, hold.start), (at(6 * HOUR), at(6 * HOUR)));
     // 300 W for up to an hour, at 1 for a kWh.
-    assert!(0.03 < hold.saving && hold.saving <= 0.3, "{hold:?}");
+    assert!(0.03 < hold.saving.0 && hold.saving.0 <= 0.3, "{hold:?}");
     assert_eq!(gate.review(hold.release), [JOB]);
     assert_eq!(gate.hold(hold.release, JOB), None);
 }

@@ -1,7 +1,8 @@
 use ebbtide_core::{
-    Cluster, Config, Decision, Duration, JobId, Patience, PlannerConfig, PowerPolicy, PriceInterval,
-    Resources, Scheduler, Slot, WaitReason,
+    Cluster, Config, Decision, JobId, Patience, PlannerConfig, PowerPolicy, Resources, Scheduler, Slot,
+    WaitReason,
 };
+use ebbtide_energy::{Duration, Interval, Price};
 use jiff::tz::TimeZone;
 
 use crate::driver::{Case, at, cluster, cores, drive, gpus, job, partition, pass, seconds};
@@ -18,7 +19,7 @@ fn planner(cluster: &Cluster, max_delay: Duration, step: i64, cheap: &[(i64, i64
         if cheap.iter().any(|&(from, until)| (from..until).contains(&start)) { 10.0 } else { 100.0 }
     };
     let interval =
-        |start: i64| PriceInterval { start: at(start), end: at(start + step), price: price(start) };
+        |start: i64| Interval { start: at(start), end: at(start + step), value: Price(price(start)) };
     scheduler.publish_prices(&(0..72 * HOUR).step_by(step as usize).map(interval).collect::<Vec<_>>());
     scheduler
 }
@@ -46,10 +47,10 @@ fn the_more_patient_the_planner_the_smaller_the_gain_that_it_waits_for() {
         let mut config = Config::default();
         config.planner = Some(PlannerConfig::new(Duration::DAY, TimeZone::UTC).with_patience(patience));
         let mut scheduler = Scheduler::new(&cluster, config, at(0));
-        let interval = |hour: i64| PriceInterval {
+        let interval = |hour: i64| Interval {
             start: at(hour * HOUR),
             end: at((hour + 1) * HOUR),
-            price: if (10..14).contains(&hour) { price } else { 100.0 },
+            value: Price(if (10..14).contains(&hour) { price } else { 100.0 }),
         };
         scheduler.publish_prices(&(0..72).map(interval).collect::<Vec<_>>());
         drive(scheduler, &cluster, &[job(20, HOUR)]).starts()[0] > 0
@@ -89,7 +90,7 @@ fn jobs_that_would_exhaust_the_gpus_are_spread_over_two_cheap_spells() {
 #[test]
 fn a_job_on_nodes_that_draw_nothing_is_not_worth_holding() {
     let mut cluster = instant(&[(50, cores(1)), (50, cores(1))]);
-    (cluster.groups[1].watts.busy, cluster.groups[1].watts.idle) = (0.0, 0.0);
+    cluster.groups[1].power = cluster.groups[1].power.scaled(0.0);
     cluster.partitions = vec![partition(0, 50), partition(50, 100)];
     let jobs = [job(20, 2 * HOUR), job(20, 2 * HOUR).in_partition(1)];
     assert_eq!(starts_with_cheap_hours(&cluster, 6, 9, &jobs), [6 * HOUR, 0]);

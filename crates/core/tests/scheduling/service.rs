@@ -1,9 +1,9 @@
 //! Nodes that leave service, and the ways in which a live job chooses its nodes.
 
 use ebbtide_core::{
-    Backfill, Config, Decision, Duration, Job, JobId, NodeRange, NodeSet, PowerPolicy, Rejection, Scheduler,
-    TaskGroup,
+    Backfill, Config, Decision, Job, JobId, NodeRange, NodeSet, PowerPolicy, Rejection, Scheduler, TaskGroup,
 };
+use ebbtide_energy::Duration;
 
 use crate::driver::{after_one_pass, at, cluster, config, cores, job, pass, task_nodes};
 

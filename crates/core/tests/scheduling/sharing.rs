@@ -1,9 +1,10 @@
 //! Queues over time: reservations, minimum run times, history, the planner and power-down.
 
 use ebbtide_core::{
-    Backfill, Cluster, Config, Decision, Duration, Eviction, History, NodeGroup, PlannerConfig, PowerPolicy,
-    PriceInterval, Queue, QueueId, Rejection, Resources, Scheduler, Slot, Window,
+    Backfill, Cluster, Config, Decision, Eviction, History, NodeGroup, PlannerConfig, PowerPolicy, Queue,
+    QueueId, Rejection, Resources, Scheduler, Slot, Window,
 };
+use ebbtide_energy::{Duration, Interval, Price, Watts};
 use jiff::tz::TimeZone;
 
 use crate::driver::{Case, at, cluster, config, cores, drive, gpus, job, run, seconds};
@@ -165,14 +166,14 @@ fn a_sleeping_node_is_woken_rather_than_a_borrower_evicted() {
 fn a_held_job_lends_its_quota_and_takes_it_back_when_it_is_released() {
     const HOUR: i64 = 3600;
     let (mut cluster, mut config) = (shared(1, &[8, 0]), Config::default());
-    cluster.groups[0].watts.per_gpu = 300.0;
+    cluster.groups[0].power.per_gpu = Watts(300.0);
     config.planner = Some(PlannerConfig::new(Duration::DAY, TimeZone::UTC));
     let mut scheduler = Scheduler::new(&cluster, config, at(0));
     let prices = [(0, 6, 100.0), (6, 9, 10.0), (9, 72, 100.0)];
-    scheduler.publish_prices(&prices.map(|(start, end, price)| PriceInterval {
+    scheduler.publish_prices(&prices.map(|(start, end, price)| Interval {
         start: at(start * HOUR),
         end: at(end * HOUR),
-        price,
+        value: Price(price),
     }));
     // The borrower draws next to nothing, so it is not worth holding.
     let borrower = job(1, 8 * HOUR).each(Resources::default().with(Slot::GPU, 1)).in_queue(1);

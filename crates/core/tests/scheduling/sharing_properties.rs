@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use ebbtide_core::{
     Allocation, Cluster, Config, Decision, Eviction, History, JobId, Locality, NodeGroup, Placement,
-    PlannerConfig, PowerPolicy, PriceInterval, Queue, QueueId, Resources, Scheduler, Selector, Slot, Span,
-    TaskGroup, Topology, WaitReason, Window,
+    PlannerConfig, PowerPolicy, Queue, QueueId, Resources, Scheduler, Selector, Slot, Span, TaskGroup,
+    Topology, WaitReason, Window,
 };
+use ebbtide_energy::{Interval, Price};
 use jiff::tz::TimeZone;
 use proptest::collection::vec;
 use proptest::option::weighted;
@@ -148,10 +149,10 @@ impl Scene {
     fn play(&self, mut check: impl FnMut(&mut Scheduler, i64, &[Decision], &[Vec<Span>])) {
         let mut scheduler = Scheduler::new(&self.cluster, self.config.clone(), at(0));
         let prices = [(0, 900, 500.0), (900, 86_400, 1.0)];
-        scheduler.publish_prices(&prices.map(|(start, end, price)| PriceInterval {
+        scheduler.publish_prices(&prices.map(|(start, end, price)| Interval {
             start: at(start),
             end: at(end),
-            price,
+            value: Price(price),
         }));
         let mut running: Vec<Vec<Span>> = vec![Vec::new(); self.jobs.len()];
         drive_watched(scheduler, &self.cluster, &self.jobs, |scheduler, now, decisions| {

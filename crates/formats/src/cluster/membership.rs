@@ -1,6 +1,7 @@
 //! Which queue and which class a logged job belongs to.
 
-use ebbtide_core::{Duration, Job, Locality};
+use ebbtide_core::{Job, Locality};
+use ebbtide_energy::Duration;
 use rustc_hash::FxHashMap;
 
 use crate::error::quoted;

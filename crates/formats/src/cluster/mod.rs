@@ -15,15 +15,16 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use ebbtide_core::{
-    Cluster, Draw, Duration, NodeGroup, NodeRange, NodeSet, Partition, PlannerConfig, QueueId, Rates,
-    ResourceNames, Resources, Slot, Watts,
+    Cluster, NodeGroup, NodeRange, NodeSet, Partition, PlannerConfig, QueueId, ResourceNames, Resources, Slot,
 };
+use ebbtide_energy::{Draw, Duration, PowerModel, Rates, Watts};
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 use rustc_hash::FxBuildHasher;
 
 use crate::error::quoted;
 use crate::{Error, Source, hardware, hostlist, scalars};
+
 pub use membership::{JobClass, Membership, Origin};
 pub use operation::{Feed, NodeOperation, Operation, PriceService};
 pub use policies::{Hooks, PartitionOperation, PartitionState};
@@ -158,7 +159,7 @@ impl Builder<'_> {
         let (rates, currency) =
             file.tariff.as_ref().map(|tariff| self.tariff(tariff)).transpose()?.unwrap_or_default();
         Ok(ClusterFile {
-            power: self.power(&file.power, &cluster, rates.pue)?,
+            power: self.power(&file.power, &cluster, &rates)?,
             rates,
             currency,
             name: name.get_ref().trim().into(),
@@ -221,12 +222,13 @@ impl Builder<'_> {
             .gpu_memory
             .as_ref()
             .map(|size| scalars::bytes(size.get_ref()).map_err(|cause| self.error(size.span(), cause)));
+        let power = nodes.watts.as_ref().map_or(Ok(defaults.power), |watts| self.watts(watts))?;
+        let draw = match nodes.draw {
+            schema::Draw::Step => Draw::Step,
+            schema::Draw::Linear => Draw::Linear,
+        };
         Ok(NodeGroup {
-            watts: nodes.watts.as_ref().map_or(Ok(defaults.watts), |watts| self.watts(watts))?,
-            draw: match nodes.draw {
-                schema::Draw::Step => Draw::Step,
-                schema::Draw::Linear => Draw::Linear,
-            },
+            power: PowerModel { draw, ..power },
             boot: nodes.boot.map_or(defaults.boot, |boot| boot.0),
             price_per_hour: nodes.price_per_hour.map_or(0.0, |price| price.0),
             gpu_memory_mib: gpu_memory
@@ -237,18 +239,21 @@ impl Builder<'_> {
         })
     }
 
-    fn watts(&self, written: &toml::Spanned<schema::Watts>) -> Result<Watts, Error> {
-        let (given, defaults) = (written.get_ref(), Watts::default());
-        let or = |amount: Option<scalars::Amount>, default| amount.map_or(default, |amount| amount.0);
-        let (busy, idle, off) =
-            (or(given.busy, defaults.busy), or(given.idle, defaults.idle), or(given.off, defaults.off));
+    fn watts(&self, written: &toml::Spanned<schema::Watts>) -> Result<PowerModel, Error> {
+        let given = written.get_ref();
+        let defaults = PowerModel::default();
+        let or = |amount: Option<scalars::Amount>, default| amount.map_or(default, |amount| Watts(amount.0));
+        let busy = or(given.busy, defaults.busy);
+        let idle = or(given.idle, defaults.idle);
+        let off = or(given.off, defaults.off);
         if off > idle || idle > busy {
             let cause = format!(
-                "watts must not fall from off to idle to busy, but these are {off}, {idle} and {busy}"
+                "watts must not fall from off to idle to busy, but these are {}, {} and {}",
+                off.0, idle.0, busy.0
             );
             return Err(self.error(written.span(), cause));
         }
-        Ok(Watts { busy, idle, off, per_gpu: or(given.per_gpu, defaults.per_gpu) })
+        Ok(PowerModel { busy, idle, off, per_gpu: or(given.per_gpu, defaults.per_gpu), ..defaults })
     }
 
     fn partition(&self, partition: &schema::Partition, cluster: &Cluster) -> Result<Partition, Error> {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::{Duration, Weights};
+use ebbtide_core::Weights;
+use ebbtide_energy::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 

@@ -1,6 +1,7 @@
 //! The `[power]` section: when nodes sleep, and what the site may draw.
 
-use ebbtide_core::{Cluster, Config, Duration, PowerCap, PowerPolicy};
+use ebbtide_core::{Cluster, Config, PowerCap, PowerPolicy};
+use ebbtide_energy::{Duration, Rates, Watts};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
@@ -73,20 +74,23 @@ impl ClusterFile {
         let mut config = Config::default();
         config.power = if sleeps { self.power.idle_timeout } else { PowerPolicy::AlwaysOn };
         config.most_cycles = self.power.most_cycles;
-        let watts = self.power.cap_kw.iter().map(|kw| 1000.0 * kw / self.rates.pue);
+        let watts = self.power.cap_kw.iter().map(|kw| self.rates.at_nodes(Watts(1000.0 * kw)));
         config.power_cap = PowerCap::new(watts.collect(), self.zone_or_utc());
         config
     }
 }
 
 impl Builder<'_> {
-    pub(super) fn power(&self, section: &Section, cluster: &Cluster, pue: f64) -> Result<PowerRules, Error> {
+    pub(super) fn power(
+        &self,
+        section: &Section,
+        cluster: &Cluster,
+        rates: &Rates,
+    ) -> Result<PowerRules, Error> {
         if let Some(none) = section.max_cycles_per_day.as_ref().filter(|cycles| *cycles.get_ref() == 0) {
             return Err(self.error(none.span(), "max_cycles_per_day is at least 1; keep_on keeps nodes on"));
         }
-        let off_watts: f64 =
-            cluster.groups.iter().map(|group| f64::from(group.count) * group.watts.off).sum();
-        let off_kw = pue * off_watts / 1000.0;
+        let off_kw = rates.metered(cluster.watts(|group| group.power.off)).kilowatts();
         let mut caps = section.cap_kw.iter().chain(section.caps.iter().map(|window| &window.get_ref().kw));
         if let Some(cap) = caps.find(|cap| cap.get_ref().0 < off_kw) {
             return Err(self.error(

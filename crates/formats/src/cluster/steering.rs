@@ -54,8 +54,8 @@ impl NodeModels {
     /// nodes. A cluster that was inferred from a log has the right partitions, but made-up names.
     pub fn complete(&self, node: &str, partition: &str, hardware: NodeGroup) -> NodeGroup {
         let index = self.by_node.get(node).or(self.by_partition.get(partition)).copied().unwrap_or(0);
-        let NodeGroup { watts, draw, boot, price_per_hour, .. } = self.groups[index].0;
-        NodeGroup { watts, draw, boot, price_per_hour, ..hardware }
+        let NodeGroup { power, boot, price_per_hour, .. } = self.groups[index].0;
+        NodeGroup { power, boot, price_per_hour, ..hardware }
     }
 
     /// Whether the file forbids switching this node off.

@@ -1,6 +1,6 @@
 //! The `[tariff]` section: what the site pays, if not the bare market price.
 
-use ebbtide_core::Rates;
+use ebbtide_energy::Rates;
 use serde::Deserialize;
 use toml::Spanned;
 

@@ -1,6 +1,6 @@
 //! Windows that come back each week, like weekdays from 8 to 20.
 
-use ebbtide_core::Rates;
+use ebbtide_energy::Rates;
 use serde::Deserialize;
 use toml::Spanned;
 

@@ -1,7 +1,7 @@
 //! Gathers the records of one or more exports into a log, and settles what only the whole log can tell.
 
 use compact_str::{CompactString, format_compact};
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use rustc_hash::FxHashMap;
 
 use super::record::Record;

@@ -1,6 +1,7 @@
 //! Jobs of identical executors that declare their duration, in the two CSV layouts of Islam et al.
 
-use ebbtide_core::{Affinity, Duration, Time};
+use ebbtide_core::Affinity;
+use ebbtide_energy::{Duration, Time};
 
 use super::{Executors, JobLog, LogFormat, LoggedJob, MAX_COUNT, SkipReason};
 use crate::rows::{Rows, has_headings, numbers_in};

@@ -12,7 +12,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use compact_str::CompactString;
-use ebbtide_core::{Affinity, Declared, Duration, Resources, Time};
+use ebbtide_core::{Affinity, Declared, Resources};
+use ebbtide_energy::{Duration, Time};
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 use rustc_hash::FxBuildHasher;

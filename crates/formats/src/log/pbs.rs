@@ -1,7 +1,7 @@
 //! The accounting log of PBS Professional, OpenPBS and Torque: `date;type;id;key=value key=value ...`.
 
 use compact_str::CompactString;
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::record::{Record, Size};

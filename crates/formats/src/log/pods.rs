@@ -1,6 +1,7 @@
 //! The pod lists of Alibaba's GPU trace of 2023.
 
-use ebbtide_core::{Duration, Resources, Slot, Time};
+use ebbtide_core::{Resources, Slot};
+use ebbtide_energy::{Duration, Time};
 
 use super::{JobLog, LogFormat, LoggedJob, SkipReason};
 use crate::rows::{Rows, has_headings};

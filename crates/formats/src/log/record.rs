@@ -1,6 +1,6 @@
 //! What an accounting record says of a job, whichever scheduler wrote it.
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 
 use super::SkipReason;
 use crate::values::LONGEST_DURATION;

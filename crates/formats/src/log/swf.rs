@@ -2,7 +2,7 @@
 //! "unknown".
 
 use compact_str::{CompactString, ToCompactString};
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use rustc_hash::FxHashMap;
 
 use super::{JobLog, LogFormat, LoggedJob, MAX_COUNT, Machine, SkipReason};

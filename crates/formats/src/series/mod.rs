@@ -17,12 +17,12 @@ mod timeline;
 mod unit;
 mod xml;
 
-use ebbtide_core::{PriceInterval, Time};
+use ebbtide_energy::{Interval, Time};
+
+use crate::{Document, Error, ReadOptions, Source};
 
 pub(crate) use self::csv::recognises;
 pub use unit::{CarbonUnit, PriceUnit};
-
-use crate::{Document, Error, ReadOptions, Source};
 
 /// What electricity cost.
 pub type PriceSeries = Series<PriceUnit>;
@@ -67,7 +67,7 @@ pub struct Series<Unit> {
     /// The terms of use, if the file states them.
     pub licence: Option<String>,
     /// At least one, in order of time, with values in `unit`.
-    pub intervals: Vec<PriceInterval>,
+    pub intervals: Vec<Interval<f64>>,
     /// What the values are quoted in.
     pub unit: Unit,
     /// Where an interval does not begin as the one before it ends.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use ebbtide_core::{Duration, PriceInterval, Time};
+use ebbtide_energy::{Duration, Interval, Time};
 
 use super::Gap;
 
@@ -21,7 +21,7 @@ pub(super) struct Point {
 /// A value lasts until its own end, but never past the next start. Without an end, the steps decide. A series
 /// may change its step, as markets did when they went from hours to quarter hours. So a step is a gap if
 /// it is longer than those on both sides, or than an hour and the usual step.
-pub(super) fn intervals_and_gaps(points: &[Point]) -> (Vec<PriceInterval>, Vec<Gap>) {
+pub(super) fn intervals_and_gaps(points: &[Point]) -> (Vec<Interval<f64>>, Vec<Gap>) {
     let steps: Vec<Duration> = points.windows(2).map(|pair| pair[1].time - pair[0].time).collect();
     let usual = most_common(&steps).unwrap_or(Duration::HOUR);
     // Days and months differ a little in length.
@@ -44,7 +44,7 @@ pub(super) fn intervals_and_gaps(points: &[Point]) -> (Vec<PriceInterval>, Vec<G
         let end = point.time + length;
         let resumed = points.get(index + 1).filter(|next| end < next.time);
         gaps.extend(resumed.map(|next| Gap { start: end, end: next.time, line: next.line }));
-        intervals.push(PriceInterval { start: point.time, end, price: point.value });
+        intervals.push(Interval { start: point.time, end, value: point.value });
     }
     (intervals, gaps)
 }

@@ -1,6 +1,6 @@
 //! Puts rows in order of time, through clock changes and slips of the pen.
 
-use ebbtide_core::Duration;
+use ebbtide_energy::Duration;
 use jiff::tz::{Offset, TimeZone};
 
 use super::steps::Point;

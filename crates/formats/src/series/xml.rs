@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use compact_str::format_compact;
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use jiff::tz::TimeZone;
 use quick_xml::Reader;
 use quick_xml::events::Event;

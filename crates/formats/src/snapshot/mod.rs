@@ -8,8 +8,9 @@ use std::fmt::Display;
 
 use compact_str::CompactString;
 use ebbtide_core::{
-    Cluster, Existing, Job, NodeGroup, NodeRange, NodeSet, Partition, ResourceNames, Resources, Slot, Time,
+    Cluster, Existing, Job, NodeGroup, NodeRange, NodeSet, Partition, ResourceNames, Resources, Slot,
 };
+use ebbtide_energy::Time;
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 use rustc_hash::{FxBuildHasher, FxHashSet};

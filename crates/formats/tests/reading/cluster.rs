@@ -1,4 +1,5 @@
-use ebbtide_core::{Draw, Duration, PowerPolicy, Resources, Slot, Watts};
+use ebbtide_core::{PowerPolicy, Resources, Slot};
+use ebbtide_energy::{Draw, Duration, PowerModel, Watts};
 use ebbtide_formats::read_cluster;
 
 use crate::{assert_refused, source};
@@ -29,9 +30,10 @@ fn every_key_is_read() {
     let file = read_cluster(source(SAMPLE)).unwrap();
     let (group, partition) = (&file.cluster.groups[0], &file.cluster.partitions[0]);
     assert_eq!(group.capacity, Resources::cores(96).with(Slot::MEMORY, 256 << 30).with(Slot::GPU, 4000));
-    assert_eq!(group.watts, Watts { busy: 500.0, idle: 100.0, off: 0.0, per_gpu: 300.0 });
+    let PowerModel { busy, idle, off, per_gpu, .. } = group.power;
+    assert_eq!([busy, idle, off, per_gpu], [500.0, 100.0, 0.0, 300.0].map(Watts));
     assert_eq!(
-        (group.count, group.draw, group.boot.seconds(), group.price_per_hour),
+        (group.count, group.power.draw, group.boot.seconds(), group.price_per_hour),
         (100, Draw::Linear, 90, 0.24)
     );
     assert_eq!(
@@ -48,7 +50,10 @@ fn every_key_is_read() {
 fn the_smallest_file_gets_the_defaults() {
     let file = read_cluster(source("name = 'x'\n[[nodes]]\nnames = 'a,b'\nresources = { cpu = 2 }")).unwrap();
     let group = &file.cluster.groups[0];
-    assert_eq!((group.watts, group.draw, group.boot.seconds()), (Watts::default(), Draw::Step, 300));
+    assert_eq!(
+        (group.power, group.power.draw, group.boot.seconds()),
+        (PowerModel::default(), Draw::Step, 300)
+    );
     assert_eq!(
         (group.capacity[Slot::MEMORY], file.cluster.partitions[0].nodes.count()),
         (Resources::UNLIMITED, 2)

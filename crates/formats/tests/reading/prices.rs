@@ -17,7 +17,7 @@ fn in_berlin(text: &str) -> PriceSeries {
 }
 
 fn prices(series: &PriceSeries) -> Vec<f64> {
-    series.intervals.iter().map(|interval| interval.price).collect()
+    series.intervals.iter().map(|interval| interval.value).collect()
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn with_column(text: impl AsRef<[u8]>, column: Option<&str>) -> Result<PriceSeri
 }
 
 fn values(series: &PriceSeries) -> Vec<f64> {
-    series.intervals.iter().map(|interval| interval.price).collect()
+    series.intervals.iter().map(|interval| interval.value).collect()
 }
 
 #[test]
@@ -140,11 +140,11 @@ fn of_two_unnumbered_auctions_for_one_day_the_hourly_one_is_read() {
 #[test]
 fn zero_and_negative_prices_are_prices() {
     let series = with_column(ENERGY_CHARTS, None).unwrap();
-    let cheapest = series.intervals.iter().min_by(|one, other| one.price.total_cmp(&other.price)).unwrap();
+    let cheapest = series.intervals.iter().min_by(|one, other| one.value.total_cmp(&other.value)).unwrap();
     let for_a_megawatt: f64 = series
         .intervals
         .iter()
-        .map(|hour| series.unit.per_mwh(hour.price) * (hour.end - hour.start).as_hours())
+        .map(|hour| series.unit.per_mwh(hour.value) * (hour.end - hour.start).as_hours())
         .sum();
     assert_eq!((series.intervals.len(), series.gaps.len(), for_a_megawatt), (4, 0, -10.0));
     assert_eq!(cheapest.start.to_string(), "2024-05-01T12:00:00Z");
@@ -201,7 +201,7 @@ fn carbon_is_read_but_never_as_a_price() {
     for text in [UK_CARBON, maps] {
         let Ok(Document::Carbon(series)) = read(text) else { panic!("{text}") };
         let grams: Vec<f64> =
-            series.intervals.iter().map(|interval| series.unit.grams_per_kwh(interval.price)).collect();
+            series.intervals.iter().map(|interval| series.unit.grams_per_kwh(interval.value)).collect();
         assert_eq!((grams, series.end().to_string().as_str()), (vec![120.0, 140.0], "2024-10-27T01:00:00Z"));
         assert!(with_column(text, None).unwrap_err().contains("emissions, not prices"));
     }
@@ -291,6 +291,6 @@ fn a_time_with_an_offset_goes_before_a_local_one() {
 #[test]
 fn a_unit_is_found_in_what_a_reply_says_about_itself() {
     let Ok(Document::Carbon(series)) = read(fixture("watttime.json")) else { panic!() };
-    assert_eq!(format!("{:.1}", series.unit.grams_per_kwh(series.intervals[0].price)), "453.6");
+    assert_eq!(format!("{:.1}", series.unit.grams_per_kwh(series.intervals[0].value)), "453.6");
     assert!(with_column(fixture("watttime.json"), None).unwrap_err().contains("emissions, not prices"));
 }

@@ -1,4 +1,5 @@
-use ebbtide_core::{Duration, Resources, Slot};
+use ebbtide_core::{Resources, Slot};
+use ebbtide_energy::Duration;
 use ebbtide_formats::{Error, Import, import_slurm_conf, read_cluster};
 
 use crate::source;

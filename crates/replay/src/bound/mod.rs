@@ -5,31 +5,32 @@
 
 mod dual;
 
-use ebbtide_core::{Cluster, Duration, Job, NodeGroup, NodeSet, Policy, Rates, Resources, Slot, Time};
+use ebbtide_core::{Cluster, Job, NodeGroup, NodeSet, Policy, Resources, Slot};
+use ebbtide_energy::{Duration, Load, Money, Rates, Tariff, Time, Watts};
 use ebbtide_formats::LoggedJob;
 use ebbtide_sim::requests::tasks_of;
 
-use crate::{Replay, Run, Scenario, Tariff};
+use crate::{Pricing, Replay, Run, Scenario};
 
 /// How close the policies come to the best that is possible.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Bound {
     /// No schedule costs less.
-    pub cost: f64,
+    pub cost: Money,
     /// What `power-down` costs with the first placement, whose starts give the windows.
-    pub power_down_cost: f64,
+    pub power_down_cost: Money,
 }
 
 impl Bound {
     /// The most that can be saved on top of `power-down`.
-    pub fn saving(&self) -> f64 {
-        (self.power_down_cost - self.cost).max(0.0)
+    pub fn saving(&self) -> Money {
+        (self.power_down_cost - self.cost).max(Money::ZERO)
     }
 
     /// That as a share of its cost.
     pub fn saving_share(&self) -> Option<f64> {
-        (self.power_down_cost != 0.0).then(|| self.saving() / self.power_down_cost.abs())
+        (self.power_down_cost != Money::ZERO).then(|| self.saving().0 / self.power_down_cost.0.abs())
     }
 }
 
@@ -43,12 +44,11 @@ impl Replay {
 }
 
 impl Scenario {
-    pub(crate) fn bound(&self, tariff: &Tariff, power_down: &Run, delay: Duration) -> Bound {
+    pub(crate) fn bound(&self, pricing: &Pricing, power_down: &Run, delay: Duration) -> Bound {
         let (jobs, cluster) = (self.workload.jobs(), &self.site.cluster);
         let latest_end =
             jobs.iter().zip(&power_down.jobs).map(|(job, outcome)| outcome.start + delay + job.run).max();
-        let grid =
-            Grid::new(tariff, self.site.rates.pue, self.workload.start(), latest_end.unwrap_or_default());
+        let grid = Grid::new(pricing.tariff(), self.workload.start(), latest_end.unwrap_or_default());
         let pools = Pools::of(cluster);
         let draws: Vec<Draw> = jobs
             .iter()
@@ -73,9 +73,7 @@ impl Scenario {
                 })
                 .collect(),
         };
-        let over_all = |watts: &dyn Fn(&NodeGroup) -> f64| {
-            cluster.groups.iter().map(|group| f64::from(group.count) * watts(group)).sum::<f64>()
-        };
+        let over_all = |watts: fn(&NodeGroup) -> Watts| cluster.watts(watts).0;
 
         // At a negative price a schedule gains by drawing more, as nodes do while they boot or wait to go off.
         let (start, power) = (self.workload.start(), &self.site.power);
@@ -86,8 +84,7 @@ impl Scenario {
             draw.idle_watts * grid.most_earned(job.submit, outcome.start + delay + job.run + timeout, nap)
         });
         let naps = naps.sum::<f64>()
-            + over_all(&|group| group.watts.idle - group.watts.off)
-                * grid.most_earned(start, start + timeout, timeout);
+            + over_all(|group| group.power.of_waking()) * grid.most_earned(start, start + timeout, timeout);
         let jobs_bound_the_draw = fixed_timeout.is_some()
             && power_down.interruptions.is_empty()
             && jobs.iter().all(|job| job.executors.is_none());
@@ -97,9 +94,7 @@ impl Scenario {
             program(|price| price, |draw| draw.least_watts, Duration::ZERO).lower_bound() + naps
         } else {
             // Neither the jobs nor the whole cluster can earn more than they would at their greatest draw.
-            let fullest = over_all(&|group| {
-                group.watts.busy - group.watts.off + whole(group.capacity[Slot::GPU]) * group.watts.per_gpu
-            });
+            let fullest = over_all(|group| group.power.above_off(group.full_load()));
             let by_cluster = fullest * grid.prices.iter().map(|price| price.min(0.0)).sum::<f64>();
             // A job draws something while it is paused too.
             let by_jobs = jobs_bound_the_draw.then(|| {
@@ -110,11 +105,11 @@ impl Scenario {
                 + by_cluster.max(by_jobs.unwrap_or(by_cluster))
         };
         let soonest_end = jobs.iter().map(|job| job.submit + job.run).max().unwrap_or(start);
-        let asleep = over_all(&|group| group.watts.off) * grid.least_cost(start, soonest_end);
+        let asleep = over_all(|group| group.power.off) * grid.least_cost(start, soonest_end);
         let rent: f64 =
             jobs.iter().zip(&draws).map(|(job, draw)| draw.rent_per_hour * job.run.as_hours()).sum();
         Bound {
-            cost: if jobs.is_empty() { 0.0 } else { electricity + asleep + rent },
+            cost: if jobs.is_empty() { Money::ZERO } else { Money(electricity + asleep + rent) },
             power_down_cost: power_down.ledger.total().cost(),
         }
     }
@@ -135,10 +130,10 @@ struct Grid {
 }
 
 impl Grid {
-    fn new(tariff: &Tariff, pue: f64, start: Time, until: Time) -> Grid {
-        let intervals = tariff.between(start, until);
+    fn new(tariff: Tariff, start: Time, until: Time) -> Grid {
+        let intervals: Vec<_> = tariff.between(start..until).collect();
         let changes_within_hours = intervals.windows(2).any(|pair| {
-            pair[0].price != pair[1].price && pair[1].start.floor(Duration::HOUR) != pair[1].start
+            pair[0].value != pair[1].value && pair[1].start.floor(Duration::HOUR) != pair[1].start
         });
         let step = if changes_within_hours { Rates::STEP } else { Duration::HOUR };
         let (origin, mut prices) = (start.floor(step), Vec::new());
@@ -146,9 +141,10 @@ impl Grid {
             let [first, last] = [interval.start, interval.end - Duration::MILLISECOND]
                 .map(|time| (time - origin).whole(step) as usize);
             prices.resize(last + 1, f64::INFINITY);
-            prices[first..]
-                .iter_mut()
-                .for_each(|price| *price = price.min(interval.price * pue * step.as_hours() / 1e6));
+            let of_a_watt = tariff.rates.metered(Watts(1.0)) * step * interval.value;
+            for price in &mut prices[first..] {
+                *price = price.min(of_a_watt.0);
+            }
         }
         Grid { origin, step, end: intervals.last().map_or(start, |last| last.end), prices }
     }
@@ -244,21 +240,17 @@ impl<'a> Pools<'a> {
             })
         };
         let nodes = |group: &NodeGroup| total[Slot::CPU] as f64 / group.capacity[Slot::CPU] as f64;
-        let watts = |group: &NodeGroup| {
-            nodes(group) * (group.watts.busy - group.watts.off)
-                + whole(total[Slot::GPU]) * group.watts.per_gpu
-        };
+        let gpus = whole(total[Slot::GPU]);
+        let watts = |group: &NodeGroup| group.power.above_off(Load::filling(nodes(group), gpus)).0;
         let least =
             |of: &dyn Fn(&NodeGroup) -> f64| fitting().map(|group| of(group)).reduce(f64::min).unwrap_or(0.0);
         let share = |slot: Slot| total[slot] as f64 / self.capacities[*pool][slot].max(1) as f64;
         let most = |of: &dyn Fn(&NodeGroup) -> f64| fitting().map(|group| of(group)).fold(0.0, f64::max);
-        let (alone, gpus) = (f64::from(tasks.count), whole(total[Slot::GPU]));
+        let alone = f64::from(tasks.count);
         Draw {
             least_watts: least(&watts),
-            most_watts: most(&|group| {
-                alone * (group.watts.busy - group.watts.off) + gpus * group.watts.per_gpu
-            }),
-            idle_watts: most(&|group| alone * (group.watts.idle - group.watts.off)),
+            most_watts: most(&|group| group.power.above_off(Load::filling(alone, gpus)).0),
+            idle_watts: most(&|group| alone * group.power.of_waking().0),
             rent_per_hour: least(&|group| nodes(group) * group.price_per_hour),
             can_pause: request.pause_cost.or(self.cluster.partitions[partition].pause_cost).is_some(),
             shares: [(2 * pool, share(Slot::CPU)), (2 * pool + 1, share(Slot::GPU))],

@@ -3,7 +3,8 @@
 use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ebbtide_core::{Duration, PlannerConfig};
+use ebbtide_core::PlannerConfig;
+use ebbtide_energy::Duration;
 use ebbtide_formats::parse_duration;
 use jiff::civil;
 use strum::VariantNames;

@@ -1,4 +1,5 @@
-use ebbtide_core::{Decision, Draw, Policy, Slot, Time};
+use ebbtide_core::{Decision, Policy, Slot};
+use ebbtide_energy::{Draw, Time};
 use ebbtide_replay::{Lever, Replay, Settings};
 
 use crate::support::{ORIGIN, assert_close, hourly, only, replay, scenario, short_example, swf, watched};
@@ -15,7 +16,12 @@ idle_timeout = "1h"
 "#;
 
 fn costs(replay: &Replay) -> Vec<(f64, f64)> {
-    replay.runs.iter().map(|run| run.ledger.total()).map(|total| (total.kwh.total(), total.cost())).collect()
+    replay
+        .runs
+        .iter()
+        .map(|run| run.ledger.total())
+        .map(|total| (total.energy.total().kwh(), total.cost().0))
+        .collect()
 }
 
 #[test]
@@ -68,7 +74,7 @@ fn the_steady_saving_leaves_out_an_empty_warm_up_and_drain() {
     let replay = replay(scenario(&swf(&jobs), &instant, None, Settings::default()));
     let [saving] = &replay.savings()[..] else { panic!("two policies ran") };
     assert_eq!(saving.lever, Lever::SwitchOff);
-    assert_close(saving.kwh, 24.0 * 0.09);
+    assert_close(saving.energy.kwh(), 24.0 * 0.09);
     assert_close(saving.steady.as_ref().unwrap().energy_share.unwrap(), 0.0);
 }
 
@@ -80,8 +86,8 @@ fn work_that_is_pushed_past_the_steady_period_neither_saves_nor_loses_there() {
     let instant = TWO_NODES.replace("30m", "0s").replace("1h", "0s");
     let replay = replay(scenario(&swf(&jobs), &instant, Some(&prices), Settings::default()));
     let shift = &replay.savings()[1];
-    assert!(shift.cost > 0.0 && shift.after.jobs[2].start > replay.steady_period().unwrap().end);
-    assert_close(shift.steady.as_ref().unwrap().cost, 0.0);
+    assert!(shift.cost.0 > 0.0 && shift.after.jobs[2].start > replay.steady_period().unwrap().end);
+    assert_close(shift.steady.as_ref().unwrap().cost.0, 0.0);
 }
 
 #[test]
@@ -99,8 +105,8 @@ fn the_two_savings_add_up_to_both() {
     let example = short_example();
     let replay = replay(scenario(&example.log, &example.cluster, Some(&example.prices), Settings::default()));
     let [off, shift, both] = &replay.savings()[..] else { panic!("three policies ran") };
-    assert!(off.cost > 0.0 && shift.cost > 0.0 && shift.added_waits.mean_s > off.added_waits.mean_s);
-    assert_close(off.cost + shift.cost, both.cost);
+    assert!(off.cost.0 > 0.0 && shift.cost.0 > 0.0 && shift.added_waits.mean_s > off.added_waits.mean_s);
+    assert_close(off.cost.0 + shift.cost.0, both.cost.0);
     assert_close(off.added_waits.mean_s + shift.added_waits.mean_s, both.added_waits.mean_s);
     replay
         .runs
@@ -125,7 +131,7 @@ fn the_ledger_equals_a_bill_worked_out_node_by_node() {
     let (replay, decisions) =
         watched(scenario(&example.log, &cluster, Some(&example.prices), only(Policy::Planner)));
     let (workload, run) = (&replay.scenario.workload, &replay.runs[0]);
-    let prices = &replay.scenario.tariff.as_ref().unwrap().series().unwrap().intervals;
+    let prices = &replay.scenario.pricing.as_ref().unwrap().series().unwrap().intervals;
 
     // For each node, changes as (time, awake, cores, GPUs).
     let mut changes = vec![vec![(workload.start(), 1, 0, 0), (run.end, 0, 0, 0)]; 132];
@@ -151,7 +157,7 @@ fn the_ledger_equals_a_bill_worked_out_node_by_node() {
     let price_hours = |from: Time, until: Time| -> f64 {
         prices
             .iter()
-            .map(|each| each.price * (until.min(each.end) - from.max(each.start)).as_hours().max(0.0))
+            .map(|each| each.value * (until.min(each.end) - from.max(each.start)).as_hours().max(0.0))
             .sum()
     };
     let mut bill = 0.0;
@@ -162,14 +168,14 @@ fn the_ledger_equals_a_bill_worked_out_node_by_node() {
             for [(from, woken, more_cores, more_gpus), (until, ..)] in changes.array_windows() {
                 (awake, cores, gpus) = (awake + woken, cores + more_cores, gpus + more_gpus);
                 let share = (1000 * cores) as f64 / group.capacity[Slot::CPU] as f64;
-                let busy = if group.draw == Draw::Step { share.ceil() } else { share };
-                let on = group.watts.idle
-                    + busy * (group.watts.busy - group.watts.idle)
-                    + gpus as f64 * group.watts.per_gpu;
-                bill += if awake == 1 { on } else { group.watts.off } * price_hours(*from, *until) / 1e6;
+                let busy = if group.power.draw == Draw::Step { share.ceil() } else { share };
+                let on = group.power.idle.0
+                    + busy * (group.power.busy.0 - group.power.idle.0)
+                    + gpus as f64 * group.power.per_gpu.0;
+                bill += if awake == 1 { on } else { group.power.off.0 } * price_hours(*from, *until) / 1e6;
                 bill += f64::from(awake) * group.price_per_hour * (*until - *from).as_hours();
             }
         }
     }
-    assert_close(run.ledger.total().cost(), bill);
+    assert_close(run.ledger.total().cost().0, bill);
 }

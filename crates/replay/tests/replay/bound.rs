@@ -1,6 +1,7 @@
 //! The lower bound, against exhaustive search.
 
-use ebbtide_core::{Duration, Policy};
+use ebbtide_core::Policy;
+use ebbtide_energy::Duration;
 use ebbtide_replay::Replay;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -59,7 +60,8 @@ fn no_schedule_of_a_tiny_case_beats_the_bound() {
             })
             .collect();
         let replay = bounded(&jobs, nodes, cores, &prices);
-        let (bound, best) = (replay.bound.unwrap().cost, best_possible(&replay, nodes, cores, &prices, 1800));
+        let (bound, best) =
+            (replay.bound.unwrap().cost.0, best_possible(&replay, nodes, cores, &prices, 1800));
         assert!(bound <= best + 1e-6, "seed {seed}: {bound} is over {best}");
     }
 }
@@ -72,7 +74,7 @@ fn the_bound_meets_the_best_schedule_where_the_program_is_exact() {
         let prices: Vec<f64> = (0..12).map(|_| dice.random_range(-40.0..100.0)).collect();
         let jobs: Vec<_> = (0..6).map(|_| (3600 * dice.random_range(0..3), 3600, 1)).collect();
         let replay = bounded(&jobs, 2, 1, &prices);
-        let (bound, best) = (replay.bound.unwrap().cost, best_possible(&replay, 2, 1, &prices, 3600));
+        let (bound, best) = (replay.bound.unwrap().cost.0, best_possible(&replay, 2, 1, &prices, 3600));
         assert!((best - 0.5..=best + 1e-6).contains(&bound), "seed {seed}: {bound} against {best}");
     }
 }
@@ -85,12 +87,12 @@ fn nodes_that_boot_and_idle_at_negative_prices_do_not_beat_it() {
         (settings.bound, settings.max_delay) = (true, Duration::ZERO);
         let jobs = swf(&[(0, 3600, 1), (10_800, 3600, 1)]);
         let bound = replay(scenario(&jobs, &cluster, Some(&hourly([-100.0; 8])), settings)).bound.unwrap();
-        assert!(bound.cost <= bound.power_down_cost && bound.saving_share() < Some(0.1), "{bound:?}");
+        assert!(bound.cost.0 <= bound.power_down_cost.0 && bound.saving_share() < Some(0.1), "{bound:?}");
     }
 }
 
 #[test]
 fn a_flat_price_leaves_nothing_to_capture() {
     let replay = bounded(&[(0, 5000, 2), (100, 700, 1)], 2, 1, &[50.0; 12]);
-    assert!(replay.bound.unwrap().saving() < 1e-9 && replay.captured(&replay.runs[0]).is_none());
+    assert!(replay.bound.unwrap().saving().0 < 1e-9 && replay.captured(&replay.runs[0]).is_none());
 }

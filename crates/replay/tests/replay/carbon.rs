@@ -35,7 +35,7 @@ fn clean_at_noon(hour: i64) -> f64 {
 #[test]
 fn emissions_are_the_metered_energy_times_the_intensity() {
     let replay = planned(Objective::Money, "carbon (kg/kWh)", |hour| clean_at_noon(hour) / 1000.0);
-    assert_close(replay.runs[0].ledger.total().emissions_kg, 0.5 * 1.5 * 0.5);
+    assert_close(replay.runs[0].ledger.total().emissions.kilograms(), 0.5 * 1.5 * 0.5);
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::{Decision, Duration, Policy, Time};
+use ebbtide_core::{Decision, Policy};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_replay::{Example, Replay, Settings};
 
 use crate::support::{only, replay, scenario, short_example, watched};

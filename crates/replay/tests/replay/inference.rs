@@ -23,7 +23,7 @@ fn an_swf_machine_has_exactly_its_processors_with_watts_by_the_core() {
     let cluster = inferred(&format!("; MaxNodes: 6\n; MaxProcs: 100\n{}", swf(&[(0, 10, 1)])));
     assert_eq!(sizes(&cluster), [(6, 16, 0), (1, 4, 0)]);
     assert_close(
-        cluster.groups.iter().map(|group| f64::from(group.count) * group.watts.busy).sum(),
+        cluster.groups.iter().map(|group| f64::from(group.count) * group.power.busy.0).sum(),
         100.0 * 450.0 / 96.0,
     );
 }

@@ -1,6 +1,7 @@
 //! Jobs that sit out price peaks.
 
-use ebbtide_core::{Decision, Duration, Policy};
+use ebbtide_core::{Decision, Policy};
+use ebbtide_energy::Duration;
 use ebbtide_replay::Replay;
 
 use crate::support::{ORIGIN, assert_close, hourly, only, replay, scenario, swf, watched};
@@ -26,7 +27,7 @@ fn planned(sections: &str, max_delay: i64) -> (Replay, Vec<(i64, i64)>) {
     let log = swf(&[(0, 60 * HOUR, 1), (0, 60 * HOUR, 1), (168 * HOUR, 60 * HOUR, 1)]);
     let (replay, decisions) =
         watched(scenario(&log, &format!("{NODES}{sections}"), Some(&prices()), settings));
-    let hour = |time: ebbtide_core::Time| (time.seconds() - ORIGIN) / HOUR - 168;
+    let hour = |time: ebbtide_energy::Time| (time.seconds() - ORIGIN) / HOUR - 168;
     let pauses = decisions.iter().filter_map(|(now, decision)| match decision {
         Decision::Pause { until, .. } => Some((hour(*now), hour(*until))),
         _ => None,
@@ -41,9 +42,9 @@ fn a_pausable_job_sits_out_the_peaks_at_idle_power_and_makes_up_for_them() {
     assert_eq!(pauses, [(18, 20), (42, 44)]);
     assert_eq!((outcome.pauses, outcome.set_back.seconds()), (2, 4 * HOUR + 720));
     assert_eq!(run.end, outcome.start + Duration::HOUR * 64 + Duration::MINUTE * 12);
-    assert_close(run.ledger.total().cost(), 10.0 * (120.0 + 60.2) + 0.1 * (2000.0 + 1000.0));
+    assert_close(run.ledger.total().cost().0, 10.0 * (120.0 + 60.2) + 0.1 * (2000.0 + 1000.0));
     assert_eq!(replay.added_waits(run).unwrap().max, outcome.set_back);
-    assert!(replay.bound.unwrap().cost <= 10.0 * 180.0 + 1e-6);
+    assert!(replay.bound.unwrap().cost.0 <= 10.0 * 180.0 + 1e-6);
 }
 
 #[test]
@@ -56,7 +57,7 @@ fn pauses_fit_within_the_delay() {
 #[test]
 fn only_jobs_that_allow_it_are_paused_and_only_they_lower_the_bound() {
     let (plain, pauses) = planned("", 6 * HOUR);
-    assert!(pauses.is_empty() && plain.bound.unwrap().cost > 4000.0);
+    assert!(pauses.is_empty() && plain.bound.unwrap().cost.0 > 4000.0);
     assert_eq!(planned("[[job_classes]]\ndefault = true\npause_cost = '0s'", 6 * HOUR).1.len(), 2);
 }
 

@@ -1,6 +1,7 @@
 //! No start and no boot takes a site past its cap.
 
-use ebbtide_core::{Backfill, Decision, Policy, Time};
+use ebbtide_core::{Backfill, Decision, Policy};
+use ebbtide_energy::Time;
 use ebbtide_replay::Replay;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;

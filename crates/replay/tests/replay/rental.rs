@@ -35,7 +35,7 @@ fn every_baseline_costs_the_same_in_a_replay_as_in_the_environment() {
             let name = run.placement.to_string();
             let position = PlacementEvaluation::policies().iter().position(|own| *own == name).unwrap();
             let outcome = evaluation.episodes[0].outcomes[position];
-            assert_close(run.ledger.total().rent, outcome.cost);
+            assert_close(run.ledger.total().rent.0, outcome.cost);
             assert_close(replay.waits(run).mean_s, outcome.mean_wait_s);
         }
     }

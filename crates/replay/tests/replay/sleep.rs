@@ -1,6 +1,7 @@
 //! The adaptive idle timeout, and the limit on power cycles.
 
-use ebbtide_core::{Decision, Duration, Policy, Time};
+use ebbtide_core::{Decision, Policy};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_replay::Run;
 
 use crate::support::{ORIGIN, only, scenario, swf, watched};
@@ -26,7 +27,7 @@ fn a_node_stays_on_while_jobs_keep_coming_and_goes_off_when_they_stop() {
     let (run, _) = run("idle_timeout = 'auto'", &jobs);
     assert!((10..30).all(|job| start(&run, job) == jobs[job].0));
     assert_eq!(start(&run, 30), 100 * HOUR + 300);
-    assert!(run.ledger.total().kwh.idle < 0.15 * 2.0 * 20.0, "{:?}", run.ledger.total().kwh);
+    assert!(run.ledger.total().energy.idle.kwh() < 0.15 * 2.0 * 20.0, "{:?}", run.ledger.total().energy);
 }
 
 #[test]
@@ -35,7 +36,7 @@ fn nodes_are_up_in_time_for_a_reservation_and_sleep_until_then() {
     let [(auto, _), (fixed, _)] =
         ["idle_timeout = 'auto'", "idle_timeout = '0s'"].map(|power| run(power, &jobs));
     assert_eq!([start(&auto, 1), start(&fixed, 1)], [30 * HOUR, 30 * HOUR + 300]);
-    assert!(auto.ledger.total().kwh.idle - fixed.ledger.total().kwh.idle < 0.1);
+    assert!(auto.ledger.total().energy.idle.kwh() - fixed.ledger.total().energy.idle.kwh() < 0.1);
 }
 
 #[test]

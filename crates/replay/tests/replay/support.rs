@@ -3,7 +3,8 @@
 use std::io::Cursor;
 use std::sync::Mutex;
 
-use ebbtide_core::{Decision, Policy, Time};
+use ebbtide_core::{Decision, Policy};
+use ebbtide_energy::Time;
 use ebbtide_formats::{JobLog, ReadOptions, Source, read_cluster, read_log, read_prices};
 use ebbtide_replay::{Example, Replay, Scenario, Settings};
 

@@ -1,7 +1,8 @@
 //! The ledger and the planner under tariffs other than the bare market price.
 
 use ebbtide_core::Policy;
-use ebbtide_replay::{Account, Replay, Settings};
+use ebbtide_energy::Sums;
+use ebbtide_replay::{Replay, Settings};
 
 use crate::support::{ORIGIN, assert_close, hourly, only, replay, scenario, swf};
 
@@ -16,7 +17,7 @@ fn cluster(nodes: u32, tariff: &str) -> String {
 }
 
 /// Of one job from Monday 00:00 to 02:00, while the market's prices are 10, 30, 50 and 70.
-fn bill(tariff: &str) -> Account {
+fn bill(tariff: &str) -> Sums {
     let prices = hourly([10.0, 30.0, 50.0, 70.0]);
     replay(scenario(&swf(&[(0, 2 * HOUR, 1)]), &cluster(1, tariff), Some(&prices), only(Policy::AlwaysOn)))
         .runs[0]
@@ -45,15 +46,15 @@ fn each_kind_of_tariff_gives_the_bill_worked_out_by_hand() {
         ("pue = 1.5", 60.0),
         ("price = 0\ndemand_charge = 744", 1000.0 * 2.0),
     ] {
-        assert_close(bill(tariff).cost(), cost);
+        assert_close(bill(tariff).cost().0, cost);
     }
 }
 
 #[test]
 fn pue_raises_the_energy_and_the_peak() {
     let account = bill("pue = 1.5");
-    assert_close(account.kwh.total(), 3000.0);
-    assert_close(account.peak_kw, 1500.0);
+    assert_close(account.energy.total().kwh(), 3000.0);
+    assert_close(account.peak.kilowatts(), 1500.0);
 }
 
 #[test]
@@ -62,7 +63,7 @@ fn each_month_pays_for_its_own_highest_quarter_hour() {
     let jobs = swf(&[(0, 300, 3), (28 * 24 * HOUR, 24 * HOUR, 1), (28 * 24 * HOUR, 900, 1)]);
     let replay =
         replay(scenario(&jobs, &cluster(3, "price = 0\ndemand_charge = 10"), None, only(Policy::AlwaysOn)));
-    assert_close(replay.runs[0].ledger.total().demand, 10.0 * (1000.0 * 28.0 / 31.0 + 2000.0 / 30.0));
+    assert_close(replay.runs[0].ledger.total().demand.0, 10.0 * (1000.0 * 28.0 / 31.0 + 2000.0 / 30.0));
 }
 
 #[test]
@@ -102,7 +103,8 @@ fn under_a_demand_charge_jobs_do_not_crowd_into_the_cheapest_hour() {
     let prices = hourly((0..72).map(|hour| if hour % 24 == 12 { 0.0 } else { 100.0 }));
     // The first job shows the planner how long the others take.
     let jobs = [12, 24, 25, 26, 27, 28, 29].map(|hour| (hour * HOUR, HOUR, 1));
-    let peak = |tariff| planned(&jobs, 20, tariff, Some(&prices)).runs[2].ledger.total().peak_kw.round();
+    let peak =
+        |tariff| planned(&jobs, 20, tariff, Some(&prices)).runs[2].ledger.total().peak.kilowatts().round();
     assert_eq!([peak(""), peak("demand_charge = 10")], [6000.0, 1000.0]);
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::Duration;
+use ebbtide_energy::Duration;
 use ebbtide_formats::{LoggedJob, Names};
 use ebbtide_replay::{Run, Saving, Waits};
 use maud::{Markup, html};

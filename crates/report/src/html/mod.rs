@@ -30,7 +30,7 @@ impl Report<'_> {
             (notes("assumptions", "Assumptions", &self.assumptions()))
             footer {
                 "Replayed by ebbtide " (env!("CARGO_PKG_VERSION")) " from " (file_name(&scenario.workload.log.file))
-                @if let Some(series) = scenario.tariff.as_ref().and_then(|tariff| tariff.series()) { " and " (file_name(&series.file)) } "."
+                @if let Some(series) = scenario.pricing.as_ref().and_then(|tariff| tariff.series()) { " and " (file_name(&series.file)) } "."
             }
         };
         page(&title, &self.subject(), contents)
@@ -135,8 +135,8 @@ impl Report<'_> {
     fn timeline(&self, runs: &[&Run]) -> Markup {
         html! {
             section #timeline {
-                (zoom_controls(if self.replay.scenario.tariff.is_some() { "Price, power and queue" } else { "Power and queue" }))
-                @if self.replay.scenario.tariff.is_some() { figure #price { figcaption { "Price, " (self.currency()) "/MWh" } } }
+                (zoom_controls(if self.replay.scenario.pricing.is_some() { "Price, power and queue" } else { "Power and queue" }))
+                @if self.replay.scenario.pricing.is_some() { figure #price { figcaption { "Price, " (self.currency()) "/MWh" } } }
                 figure #power { figcaption { (self.qualified("Power")) ", kW" } }
                 figure #queue { figcaption { "Jobs waiting" @if runs.iter().any(|run| run.held_jobs() > 0) { ", held ones included" } } }
             }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ebbtide_core::Time;
+use ebbtide_energy::Time;
 use ebbtide_replay::{Lever, Run, Saving};
 use jiff::civil::Date;
 use maud::{Markup, html};

@@ -1,6 +1,6 @@
 //! What all pages share: a frame that can load nothing, and charts over one window of time.
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::zone_name;
 use jiff::tz::TimeZone;
 use maud::{DOCTYPE, Markup, PreEscaped, html};

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use ebbtide_core::{Duration, Time};
-use ebbtide_replay::{Account, Ledger, Lever, Run, Saving};
+use ebbtide_energy::{Duration, Ledger, Sums, Time};
+use ebbtide_replay::{Lever, Run, Saving};
 use maud::Markup;
 use serde_json::Value;
 
@@ -22,8 +22,8 @@ impl Report<'_> {
     }
 
     /// Money if anything has a price, and otherwise kWh.
-    pub(super) fn spent(&self, account: &Account) -> f64 {
-        if self.has_costs() { account.cost() } else { account.kwh.total() }
+    pub(super) fn spent(&self, account: &Sums) -> f64 {
+        if self.has_costs() { account.cost().0 } else { account.energy.total().kwh() }
     }
 
     pub(super) fn charts(&self, runs: &[&Run], savings: &[&Saving]) -> Markup {
@@ -33,20 +33,21 @@ impl Report<'_> {
         let step = if length.whole(Ledger::PERIOD) < MOST_POINTS / 4 { Ledger::PERIOD } else { hours };
         let origin = extent.start.floor(step);
         let steps = (extent.end - origin - Duration::MILLISECOND).whole(step) + 1;
-        let accounts = |run: &Run| -> Vec<Account> {
+        let accounts = |run: &Run| -> Vec<Sums> {
             (0..steps)
                 .map(|index| run.ledger.between(&(origin + step * index..origin + step * (index + 1))))
                 .collect()
         };
-        let means = |accounts: &[Account], sum: fn(&Account) -> f64| -> Value {
+        let means = |accounts: &[Sums], sum: fn(&Sums) -> f64| -> Value {
             accounts
                 .iter()
                 .map(|account| (account.hours > 0.0).then(|| rounded(sum(account) / account.hours)))
                 .collect()
         };
 
-        let longest = runs.iter().max_by_key(|run| run.end).filter(|_| self.replay.scenario.tariff.is_some());
-        let each_policy = |sum: fn(&Account) -> f64| {
+        let longest =
+            runs.iter().max_by_key(|run| run.end).filter(|_| self.replay.scenario.pricing.is_some());
+        let each_policy = |sum: fn(&Sums) -> f64| {
             runs.iter().map(move |run| {
                 line(&run.policy.to_string(), &run.policy.to_string(), means(&accounts(run), sum))
             })
@@ -72,7 +73,7 @@ impl Report<'_> {
                 longest
                     .map(|run| line("price", "price", means(&accounts(run), |account| account.price_hours))),
             ),
-            chart("power", 200, each_policy(|account| account.kwh.total())),
+            chart("power", 200, each_policy(|account| account.energy.total().kwh())),
             chart(
                 "queue",
                 150,

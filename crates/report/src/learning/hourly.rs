@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::Duration;
+use ebbtide_energy::Duration;
 use ebbtide_sim::hourly::{HourlyEpisode, HourlyEvaluation, HourlyOutcome, HourlyStep, HourlyTerms};
 use jiff::civil::Date;
 use maud::{Markup, html};

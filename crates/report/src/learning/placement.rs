@@ -1,6 +1,7 @@
 //! A placing agent's evaluation.
 
-use ebbtide_core::{Duration, NodeSet, Time};
+use ebbtide_core::NodeSet;
+use ebbtide_energy::{Duration, Time};
 use ebbtide_sim::placement::{Launch, PlacementEpisode, PlacementEvaluation, PlacementMeans, PlacementTerms};
 use jiff::tz::TimeZone;
 use maud::{Markup, html};

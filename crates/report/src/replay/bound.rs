@@ -26,6 +26,8 @@ impl Report<'_> {
 
     pub(crate) fn bound_json(&self) -> Option<Value> {
         let bound = self.replay.bound?;
-        Some(json!({ "cost": bound.cost, "saving": bound.saving(), "saving_share": bound.saving_share() }))
+        Some(
+            json!({ "cost": bound.cost.0, "saving": bound.saving().0, "saving_share": bound.saving_share() }),
+        )
     }
 }

@@ -1,6 +1,7 @@
 //! The frontier in words, as a table and as JSON.
 
-use ebbtide_core::{Backfill, Duration, Patience, Placement, Policy};
+use ebbtide_core::{Backfill, Patience, Placement, Policy};
+use ebbtide_energy::Duration;
 use ebbtide_replay::{Frontier, FrontierPoint, Settings};
 use serde_json::{Value, json};
 
@@ -83,7 +84,7 @@ pub(crate) fn json(frontier: &Frontier, replayed: &Settings) -> Value {
         json!({
             "max_delay_s": point.delay.seconds(),
             "idle_timeout_s": point.idle_timeout.timeout().map(Duration::seconds),
-            "cost": point.cost,
+            "cost": point.cost.0,
             "saving_share": point.saving_share,
             "mean_added_wait_s": point.added_waits.mean_s,
             "late_share": point.added_waits.late_share,

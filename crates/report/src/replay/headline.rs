@@ -1,6 +1,7 @@
 //! The result in a few sentences.
 
-use ebbtide_core::{Objective, Placement, Resources, Slot, Watts};
+use ebbtide_core::{Objective, Placement, Resources, Slot};
+use ebbtide_energy::Watts;
 use ebbtide_replay::{Lever, Saving};
 
 use super::tariff::NOTHING_TO_GAIN;
@@ -60,7 +61,11 @@ impl Report<'_> {
     }
 
     pub(crate) fn amount_saved(&self, saving: &Saving) -> String {
-        if self.has_costs() { money(saving.cost.abs(), self.currency()) } else { energy(saving.kwh.abs()) }
+        if self.has_costs() {
+            money(saving.cost.0.abs(), self.currency())
+        } else {
+            energy(saving.energy.kwh().abs())
+        }
     }
 
     pub(crate) fn what_is_saved(&self) -> &'static str {
@@ -155,10 +160,9 @@ impl Report<'_> {
         if self.has_only_rent() {
             return None;
         }
-        let sum = |watts: fn(&Watts) -> f64| {
-            site.cluster.groups.iter().map(|group| watts(&group.watts) * f64::from(group.count)).sum::<f64>()
-        };
-        let ratio = percent(sum(|watts| watts.idle) / sum(|watts| watts.busy).max(f64::MIN_POSITIVE));
+        let idle = site.cluster.watts(|group| group.power.idle);
+        let busy = site.cluster.watts(|group| group.power.busy);
+        let ratio = percent(idle / busy.max(Watts(f64::MIN_POSITIVE)));
         let money =
             self.is_illustrative().then_some("The watts are assumed, so money and energy are illustrative.");
         let shares = (site.assumed_watts && !self.savings.is_empty()).then(|| {

@@ -29,7 +29,8 @@ impl HindsightReport<'_> {
             count(self.held_jobs) + if self.held_jobs == 1 { " was" } else { " were" }
         );
         let finding = self.currency().map(|currency| {
-            let (saving, before) = (unsteered.account.cost() - real.account.cost(), unsteered.account.cost());
+            let (saving, before) =
+                (unsteered.account.cost().0 - real.account.cost().0, unsteered.account.cost().0);
             let share = if before == 0.0 {
                 String::new()
             } else {
@@ -42,8 +43,8 @@ impl HindsightReport<'_> {
             )
         });
         let mut columns = Columns::new("", &courses, |(name, _)| name.to_string());
-        columns.row_if_any("Cost", |(_, course)| Some(money(course.account.cost(), self.currency()?)));
-        columns.row("Energy", |(_, course)| energy(course.account.kwh.total()));
+        columns.row_if_any("Cost", |(_, course)| Some(money(course.account.cost().0, self.currency()?)));
+        columns.row("Energy", |(_, course)| energy(course.account.energy.total().kwh()));
         columns.row("Mean wait", |(_, course)| wait(course.waits.mean_s));
         columns.row("Longest wait", |(_, course)| wait(course.waits.max.as_seconds()));
         columns.row("Makespan", |(_, course)| wait((course.end - period.start).as_seconds()));
@@ -67,8 +68,8 @@ impl HindsightReport<'_> {
         let Hindsight { scenario, period, real, unsteered, .. } = self.hindsight;
         let course = |course: &Course| -> Value {
             json!({
-                "cost": self.currency().map(|_| course.account.cost()),
-                "energy_kwh": course.account.kwh.total(),
+                "cost": self.currency().map(|_| course.account.cost().0),
+                "energy_kwh": course.account.energy.total().kwh(),
                 "mean_wait_s": course.waits.mean_s,
                 "max_wait_s": exact_seconds(course.waits.max.milliseconds()),
                 "makespan_s": exact_seconds((course.end - period.start).milliseconds()),
@@ -84,14 +85,14 @@ impl HindsightReport<'_> {
             "illustrative": scenario.site.assumed_watts,
             "real": course(real),
             "unsteered": course(unsteered),
-            "saving": self.currency().map(|_| unsteered.account.cost() - real.account.cost()),
+            "saving": self.currency().map(|_| unsteered.account.cost().0 - real.account.cost().0),
             "assumptions": self.assumptions(),
         });
         format!("{document:#}\n")
     }
 
     fn currency(&self) -> Option<&str> {
-        self.hindsight.scenario.tariff.as_ref().map(|tariff| tariff.currency())
+        self.hindsight.scenario.pricing.as_ref().map(|tariff| tariff.currency())
     }
 
     fn assumptions(&self) -> Vec<String> {

@@ -1,8 +1,9 @@
 //! The result for programs. Numbers are unrounded, and keys are only ever added.
 
 use ebbtide_core::{Resources, Slot};
+use ebbtide_energy::{Energy, Parts};
 use ebbtide_formats::zone_name;
-use ebbtide_replay::{Parts, Run, Saving, Scenario, Settings, Waits};
+use ebbtide_replay::{Run, Saving, Scenario, Settings, Waits};
 use serde_json::{Value, json};
 
 use crate::figures::exact_seconds;
@@ -11,7 +12,7 @@ use crate::{Provenance, Report};
 impl Report<'_> {
     /// The keys are listed in `docs/replay.md`.
     pub fn json(&self) -> String {
-        let Scenario { workload, site, zone, tariff, settings, .. } = &self.replay.scenario;
+        let Scenario { workload, site, zone, pricing, settings, .. } = &self.replay.scenario;
         let whole = |slot: Slot| site.cluster.capacity()[slot] / Resources::WHOLE;
         let steady = if self.savings.is_empty() { None } else { self.replay.steady_period() };
         let mut document = json!({
@@ -35,8 +36,8 @@ impl Report<'_> {
                 "timezone": zone_name(zone),
                 "calibration": self.replay.calibration,
             },
-            "currency": tariff.as_ref().map(|_| self.currency()),
-            "rewards_shifting": tariff.as_ref().map(|_| site.rates.rewards_shifting()),
+            "currency": pricing.as_ref().map(|_| self.currency()),
+            "rewards_shifting": pricing.as_ref().map(|_| site.rates.rewards_shifting()),
             "illustrative": self.is_illustrative(),
             "max_delay_s": settings.max_delay.seconds(),
             "patience": settings.patience.to_string(),
@@ -58,7 +59,7 @@ impl Report<'_> {
     fn run_json(&self, run: &Run) -> Value {
         let (total, waits) = (run.ledger.total(), self.replay.waits(run));
         let [policy, placement] = self.replay.scenario.settings.names(run.policy, run.placement);
-        let parts = |parts: &Parts| json!({ "work": parts.work, "idle": parts.idle, "off": parts.off });
+        let parts = |parts: Parts<f64>| json!({ "work": parts.work, "idle": parts.idle, "off": parts.off });
         let fields = json!({
             "policy": policy,
             "placement": placement,
@@ -74,14 +75,14 @@ impl Report<'_> {
             "makespan_s": exact_seconds((run.end - self.replay.scenario.workload.start()).milliseconds()),
             "node_boots": run.boots(),
             "boots_by_node": (run.boots() > 0).then_some(&run.boots_by_node),
-            "energy_kwh": total.kwh.total(),
-            "cost": total.cost(),
-            "energy_kwh_by_use": parts(&total.kwh),
-            "electricity_cost_by_use": parts(&total.electricity),
-            "demand_charge": total.demand,
-            "emissions_kg": self.replay.scenario.carbon.as_ref().map(|_| total.emissions_kg),
-            "peak_kw": total.peak_kw,
-            "rent": total.rent,
+            "energy_kwh": total.energy.total().kwh(),
+            "cost": total.cost().0,
+            "energy_kwh_by_use": parts(total.energy.map(Energy::kwh)),
+            "electricity_cost_by_use": parts(total.electricity.map(|cost| cost.0)),
+            "demand_charge": total.demand.0,
+            "emissions_kg": self.replay.scenario.carbon.as_ref().map(|_| total.emissions.kilograms()),
+            "peak_kw": total.peak.kilowatts(),
+            "rent": total.rent.0,
         });
         let mut fields = with_added_waits(fields, self.replay.added_waits(run).as_ref());
         if self.replay.bound.is_some() {
@@ -96,7 +97,7 @@ impl Report<'_> {
 fn saving_json(saving: &Saving, settings: &Settings) -> Value {
     let [policy, placement] = settings.names(saving.after.policy, saving.after.placement);
     let steady = saving.steady.as_ref().map(|steady| {
-        let fields = json!({ "cost": steady.cost, "cost_share": steady.cost_share, "energy_share": steady.energy_share });
+        let fields = json!({ "cost": steady.cost.0, "cost_share": steady.cost_share, "energy_share": steady.energy_share });
         with_added_waits(fields, Some(&steady.added_waits))
     });
     let fields = json!({
@@ -104,11 +105,11 @@ fn saving_json(saving: &Saving, settings: &Settings) -> Value {
         "placement": placement,
         "from": saving.before.policy.to_string(),
         "to": policy,
-        "cost": saving.cost,
+        "cost": saving.cost.0,
         "cost_share": saving.cost_share,
-        "energy_kwh": saving.kwh,
+        "energy_kwh": saving.energy.kwh(),
         "energy_share": saving.energy_share,
-        "emissions_kg": saving.emissions_share.map(|_| saving.emissions_kg),
+        "emissions_kg": saving.emissions_share.map(|_| saving.emissions.kilograms()),
         "emissions_share": saving.emissions_share,
     });
     let mut fields = with_added_waits(fields, Some(&saving.added_waits));

@@ -1,6 +1,7 @@
 //! The small print: everything that was assumed or left out.
 
-use ebbtide_core::{Draw, NodeGroup, Objective, Policy, Rates, Resources, Slot};
+use ebbtide_core::{NodeGroup, Objective, Policy, Resources, Slot};
+use ebbtide_energy::{Draw, Rates};
 use ebbtide_formats::zone_name;
 use ebbtide_replay::Scenario;
 
@@ -142,8 +143,8 @@ impl Report<'_> {
     }
 
     fn price_assumptions(&self) -> Vec<String> {
-        let Scenario { tariff, site, settings, zone, .. } = &self.replay.scenario;
-        let Some(tariff) = tariff else {
+        let Scenario { pricing, site, settings, zone, .. } = &self.replay.scenario;
+        let Some(tariff) = pricing else {
             let free = "There are no prices, so electricity costs nothing here. Give --prices for the bill and the planner.";
             return [free.into()].into_iter().chain(cooling(&site.rates)).collect();
         };
@@ -234,15 +235,15 @@ impl Report<'_> {
 pub(crate) fn describe_group(group: &NodeGroup) -> String {
     let whole = |slot: Slot| group.capacity[slot] as f64 / Resources::WHOLE as f64;
     let mut size = format!("{} {}", whole(Slot::CPU), if whole(Slot::CPU) == 1.0 { "core" } else { "cores" });
-    let mut draw = match group.draw {
-        Draw::Step => format!("{} with any job", watts(group.watts.busy)),
-        Draw::Linear => format!("up to {} with the cores in use", watts(group.watts.busy)),
+    let mut draw = match group.power.draw {
+        Draw::Step => format!("{} with any job", watts(group.power.busy.0)),
+        Draw::Linear => format!("up to {} with the cores in use", watts(group.power.busy.0)),
     };
     if group.capacity[Slot::GPU] > 0 {
         size +=
             &format!(" and {} {}", whole(Slot::GPU), if whole(Slot::GPU) == 1.0 { "GPU" } else { "GPUs" });
         size += &group.gpu_model().map(|model| format!(" ({model})")).unwrap_or_default();
-        draw += &format!(", and {} more for each GPU in use", watts(group.watts.per_gpu));
+        draw += &format!(", and {} more for each GPU in use", watts(group.power.per_gpu.0));
     }
     let rent = if group.price_per_hour > 0.0 {
         format!(" Each costs {} an hour while on.", group.price_per_hour)
@@ -252,8 +253,8 @@ pub(crate) fn describe_group(group: &NodeGroup) -> String {
     format!(
         "{} of {size}: {} off, {} idle, {draw}; {} to boot.{rent}",
         counted(group.count.into(), "node"),
-        watts(group.watts.off),
-        watts(group.watts.idle),
+        watts(group.power.off.0),
+        watts(group.power.idle.0),
         group.boot
     )
 }

@@ -40,7 +40,7 @@ impl Report<'_> {
         let policy = *self.replay.scenario.settings.policies.last()?;
         let runs: Vec<&Run> = self.replay.runs.iter().filter(|run| run.policy == policy).collect();
         let mut table = Columns::new(&format!("Under {policy}"), &runs, |run| run.placement.to_string());
-        table.row("Cost", |run| money(run.ledger.total().cost(), self.currency()));
+        table.row("Cost", |run| money(run.ledger.total().cost().0, self.currency()));
         table.row("Wait, mean", |run| wait(self.replay.waits(run).mean_s));
         self.add_service_rows(&mut table, |run| run);
         (runs.len() > 1 && self.has_costs()).then(|| table.grid.transposed())

@@ -1,6 +1,7 @@
 //! What a replay's queues got, and what its evictions cost.
 
-use ebbtide_core::{Duration, Eviction, QueueId, Resources, Sharing, Slot};
+use ebbtide_core::{Eviction, QueueId, Resources, Sharing, Slot};
+use ebbtide_energy::Duration;
 use ebbtide_replay::{Interruption, Run, Waits};
 use serde_json::{Value, json};
 
@@ -41,7 +42,7 @@ impl Report<'_> {
                 evictions: sum.evictions + 1,
                 core_hours: sum.core_hours + job.exact_cores() * hours,
                 gpu_hours: sum.gpu_hours + job.exact_gpus() * hours,
-                kwh: sum.kwh + run.kwh,
+                kwh: sum.kwh + run.energy.kwh(),
             }
         })
     }

@@ -1,7 +1,8 @@
 //! The two main tables: what each change saves, and what each policy uses.
 
 use ebbtide_core::{Eviction, Placement, Policy};
-use ebbtide_replay::{Account, Lever, Run, Saving, Waits};
+use ebbtide_energy::Sums;
+use ebbtide_replay::{Lever, Run, Saving, Waits};
 
 use super::carbon::emissions;
 use crate::Report;
@@ -35,7 +36,7 @@ impl<'a> Report<'a> {
         if self.has_costs() {
             table.row_if_any("Cost saved", |saving| saving.cost_share.map(percent));
             table.row_if_any(steady, |saving| saving.steady.as_ref()?.cost_share.map(percent));
-            table.row(&self.qualified("  in money"), |saving| money(saving.cost, self.currency()));
+            table.row(&self.qualified("  in money"), |saving| money(saving.cost.0, self.currency()));
         }
         table.row_if_any("Energy saved", |saving| saving.energy_share.map(percent));
         if !self.has_costs() {
@@ -54,29 +55,29 @@ impl<'a> Report<'a> {
 
     pub(crate) fn policy_table(&self, placement: Placement) -> Grid {
         let measure = |run: &'a Run| (run, run.ledger.total(), self.replay.waits(run));
-        let runs: Vec<(&Run, Account, Waits)> = self.runs_with(placement).into_iter().map(measure).collect();
+        let runs: Vec<(&Run, Sums, Waits)> = self.runs_with(placement).into_iter().map(measure).collect();
         let mut table = Columns::new("Policy", &runs, |(run, ..)| run.policy.to_string());
         if self.has_costs() {
-            table.row(&self.qualified("Cost"), |(_, total, _)| money(total.cost(), self.currency()));
+            table.row(&self.qualified("Cost"), |(_, total, _)| money(total.cost().0, self.currency()));
             table.row_if_any("  of which for peak demand", |(_, total, _)| {
-                (total.demand > 0.0).then(|| money(total.demand, self.currency()))
+                (total.demand.0 > 0.0).then(|| money(total.demand.0, self.currency()))
             });
             table.row_if_any("  of which rent", |(_, total, _)| {
-                (total.rent > 0.0).then(|| money(total.rent, self.currency()))
+                (total.rent.0 > 0.0).then(|| money(total.rent.0, self.currency()))
             });
         }
         table.row_if_any("Share of the possible saving", |(run, ..)| self.replay.captured(run).map(percent));
-        table.row(&self.qualified("Energy"), |(_, total, _)| energy(total.kwh.total()));
+        table.row(&self.qualified("Energy"), |(_, total, _)| energy(total.energy.total().kwh()));
         if self.replay.scenario.carbon.is_some() {
-            table.row(&self.qualified("Emissions"), |(_, total, _)| emissions(total.emissions_kg));
+            table.row(&self.qualified("Emissions"), |(_, total, _)| emissions(total.emissions.kilograms()));
         }
         table.row_if_any("Highest quarter hour", |(_, total, _)| {
-            (total.demand > 0.0).then(|| kilowatts(total.peak_kw))
+            (total.demand.0 > 0.0).then(|| kilowatts(total.peak.kilowatts()))
         });
-        if self.replay.scenario.tariff.is_some() {
+        if self.replay.scenario.pricing.is_some() {
             table.row_if_any(&format!("Mean price paid, {}/MWh", self.currency()), |(_, total, _)| {
-                (total.kwh.total() > 0.0)
-                    .then(|| money(1000.0 * total.electricity.total() / total.kwh.total(), ""))
+                (total.energy.total().kwh() > 0.0)
+                    .then(|| money((total.electricity.total() / total.energy.total()).0, ""))
             });
         }
         table.row("Jobs completed", |(run, ..)| count(run.jobs.len() as u64));

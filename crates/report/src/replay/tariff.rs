@@ -1,6 +1,6 @@
 //! A tariff in words.
 
-use ebbtide_core::Rates;
+use ebbtide_energy::Rates;
 
 use crate::figures::money;
 

@@ -112,7 +112,7 @@ fn unused_nodes(Scenario { site, .. }: &Scenario) -> Option<String> {
 }
 
 fn unused_gpus(Scenario { site, workload, .. }: &Scenario) -> Option<String> {
-    let metered = site.cluster.groups.iter().any(|group| group.watts.per_gpu > 0.0);
+    let metered = site.cluster.groups.iter().any(|group| group.power.per_gpu.0 > 0.0);
     (metered && workload.jobs().iter().all(|job| job.gpus == 0)).then(|| {
         "No job in the log is recorded with a GPU, so the cluster's per_gpu watts are never drawn.".into()
     })
@@ -150,21 +150,21 @@ fn overbooked_quotas(Scenario { site, .. }: &Scenario) -> Option<String> {
 }
 
 fn tiny_watts(Scenario { site, .. }: &Scenario) -> Option<String> {
-    let busy: f64 = site.cluster.groups.iter().map(|group| group.watts.busy * f64::from(group.count)).sum();
+    let busy = site.cluster.watts(|group| group.power.busy).0;
     let per_core = busy / (site.cluster.capacity()[Slot::CPU] as f64 / Resources::WHOLE as f64);
     (per_core > 0.0 && per_core < LEAST_WATTS_PER_CORE).then(|| {
         format!("A busy core draws only {per_core:.4} W. Are the watts given in kW, or --metered-kwh in MWh?")
     })
 }
 
-fn unused_tariff(Scenario { site, tariff, .. }: &Scenario) -> Option<String> {
-    (tariff.is_none() && site.currency.is_some())
+fn unused_tariff(Scenario { site, pricing, .. }: &Scenario) -> Option<String> {
+    (pricing.is_none() && site.currency.is_some())
         .then(|| "The cluster's tariff follows the market, so none of it is billed without --prices.".into())
 }
 
-fn tiny_prices(Scenario { tariff, .. }: &Scenario) -> Option<String> {
-    let series = tariff.as_ref()?.series()?;
-    let sizes = series.intervals.iter().map(|interval| series.unit.per_mwh(interval.price).abs());
+fn tiny_prices(Scenario { pricing, .. }: &Scenario) -> Option<String> {
+    let series = pricing.as_ref()?.series()?;
+    let sizes = series.intervals.iter().map(|interval| series.unit.per_mwh(interval.value).abs());
     let (mean, currency) = (sizes.sum::<f64>() / series.intervals.len() as f64, series.unit.currency());
     (mean > 0.0 && mean < LEAST_PRICE_PER_MWH)
         .then(|| format!("Prices average only {mean:.4} {currency}/MWh. If they are for a kWh, give --price-unit {currency}/kWh."))

@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use ebbtide_core::{Draw, Watts};
+use ebbtide_energy::{Load, Price, Watts};
 use serde::{Deserialize, Serialize};
 
 use super::HourlySetup;
@@ -152,12 +152,14 @@ pub(super) struct Books<'a> {
 impl Books<'_> {
     /// Prices the tally.
     pub(super) fn enter(&self, hour: usize, tally: &mut HourlyTally) -> (HourlyOutcome, HourlyTerms) {
-        let (Watts { idle, off, busy, .. }, nodes) =
-            (self.setup.nodes().watts, f64::from(self.setup.nodes().count));
-        let (hour, idle_nodes) = (self.setup.hour(hour), f64::from(tally.on - tally.used));
-        let needed = self.watts(tally.used, tally.busy_cores) + off * (nodes - f64::from(tally.used));
-        let watts = needed + (idle - off) * idle_nodes;
-        (tally.cost, tally.idle_off_cost) = (watts * 1e-6 * hour.price, needed * 1e-6 * hour.price);
+        let power = &self.setup.nodes().power;
+        let nodes = f64::from(self.setup.nodes().count);
+        let hour = self.setup.hour(hour);
+        let idle_nodes = f64::from(tally.on - tally.used);
+        let needed = self.watts(tally.used, tally.busy_cores) + power.off * (nodes - f64::from(tally.used));
+        let watts = needed + power.of_waking() * idle_nodes;
+        tally.cost = cost_of_an_hour(watts, hour.price);
+        tally.idle_off_cost = cost_of_an_hour(needed, hour.price);
         let undone_cost = self.charge(tally.undone_node_hours);
         let outcome = HourlyOutcome {
             cost: tally.cost + undone_cost,
@@ -176,7 +178,8 @@ impl Books<'_> {
         let ages = tally.waited_node_hours as f64 / (nodes * f64::from(self.setup.settings().max_age));
         let terms = HourlyTerms {
             efficiency: (self.full_nodes(tally.busy_cores) - f64::from(tally.used)) / nodes,
-            price: (hour.outlook.usual - hour.price) / hour.outlook.level * watts / (nodes * busy.max(1e-9)),
+            price: (hour.outlook.usual - hour.price) / hour.outlook.level * watts.0
+                / (nodes * self.busy_watts().0),
             idle: -idle_nodes / nodes,
             age: if f64::from(tally.on) < nodes { -ages.min(1.0) } else { 0.0 },
             drop: -tally.undone_node_hours / nodes * (self.ceiling / hour.outlook.level).max(1.0),
@@ -189,7 +192,7 @@ impl Books<'_> {
         let (outlook, group) = (&self.setup.hour(hour - 1).outlook, self.setup.nodes());
         let (mut cost, mut full_node_hours) = (0.0, 0.0);
         for (later, &(used, cores)) in (hour..).zip(&remains.run_out) {
-            cost += self.watts(used, cores) * 1e-6 * self.setup.hour(later).price;
+            cost += cost_of_an_hour(self.watts(used, cores), self.setup.hour(later).price);
             full_node_hours += self.full_nodes(cores);
         }
         let undone_cost = self.charge(remains.unstarted_node_hours);
@@ -204,7 +207,7 @@ impl Books<'_> {
         };
         let nodes = f64::from(group.count);
         let terms = HourlyTerms {
-            price: (outlook.usual * full_node_hours - cost * 1e6 / group.watts.busy.max(1e-9))
+            price: (outlook.usual * full_node_hours - cost / cost_of_an_hour(self.busy_watts(), 1.0))
                 / outlook.level
                 / nodes,
             drop: -remains.unstarted_node_hours / nodes * (self.ceiling / outlook.level).max(1.0),
@@ -214,18 +217,25 @@ impl Books<'_> {
     }
 
     fn charge(&self, node_hours: f64) -> f64 {
-        node_hours * self.setup.nodes().watts.busy * 1e-6 * self.ceiling
+        node_hours * cost_of_an_hour(self.setup.nodes().power.busy, self.ceiling)
+    }
+
+    /// Rewards are in units of it, so it is never zero.
+    fn busy_watts(&self) -> Watts {
+        self.setup.nodes().power.busy.max(Watts(1e-9))
     }
 
     fn full_nodes(&self, cores: u64) -> f64 {
         cores as f64 / f64::from(self.setup.lens().cores_per_node)
     }
 
-    fn watts(&self, used: u32, cores: u64) -> f64 {
-        let Watts { busy, idle, .. } = self.setup.nodes().watts;
-        match self.setup.nodes().draw {
-            Draw::Step => busy * f64::from(used),
-            Draw::Linear => idle * f64::from(used) + (busy - idle) * self.full_nodes(cores),
-        }
+    fn watts(&self, used: u32, cores: u64) -> Watts {
+        let load = Load { nodes: f64::from(used), full_nodes: self.full_nodes(cores), gpus: 0.0 };
+        self.setup.nodes().power.total(load)
     }
+}
+
+/// Outcomes and rewards are plain numbers, since learners and Python take them.
+fn cost_of_an_hour(watts: Watts, price: f64) -> f64 {
+    (watts.for_hours(1.0) * Price(price)).0
 }

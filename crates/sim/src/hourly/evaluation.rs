@@ -1,6 +1,7 @@
 //! Plays an agent, both baselines and the planner through the same episodes.
 
-use ebbtide_core::{Duration, PlannerConfig, PriceInterval, Switch, Time};
+use ebbtide_core::{PlannerConfig, Switch};
+use ebbtide_energy::{Duration, Interval, Price, Time};
 use ebbtide_formats::parse_zone;
 use jiff::tz::TimeZone;
 
@@ -122,12 +123,12 @@ impl HourlyEnv {
     fn publish(&mut self, with_history: bool) {
         let (setup, first) =
             (&self.setup, self.hour.saturating_sub(if with_history { HISTORY_HOURS } else { 0 }));
-        let interval = |hour| PriceInterval {
+        let interval = |hour| Interval {
             start: setup.time(hour),
             end: setup.time(hour + 1),
-            price: setup.hour(hour).price,
+            value: Price(setup.hour(hour).price),
         };
-        let prices: Vec<PriceInterval> =
+        let prices: Vec<Interval<Price>> =
             (first..self.hour + setup.hour(self.hour).published).map(interval).collect();
         self.players[0].floor.scheduler.publish_prices(&prices);
     }

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use ebbtide_core::{
-    Allocation, Backfill, Config, Decision, Duration, Existing, Job, JobId, Occupancy, Placement,
-    PlannerConfig, Resources, Scheduler, Switch, TaskGroup,
+    Allocation, Backfill, Config, Decision, Existing, Job, JobId, Occupancy, Placement, PlannerConfig,
+    Resources, Scheduler, Switch, TaskGroup,
 };
+use ebbtide_energy::Duration;
 
 use super::{HourlySetup, HourlyTally};
 use crate::arrivals::HourlyJob;

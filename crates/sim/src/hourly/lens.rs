@@ -1,6 +1,7 @@
 //! What an hourly agent sees. It is the same in the environment, in a replay and on a live cluster.
 
-use ebbtide_core::{Cluster, Duration, Occupancy, PriceInterval, Resources, Slot, Switch, Time, Waiting};
+use ebbtide_core::{Cluster, Occupancy, Resources, Slot, Switch, Waiting};
+use ebbtide_energy::{Duration, Interval, Price, Time};
 use ebbtide_formats::parse_zone;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
@@ -52,7 +53,7 @@ impl HourlyLens {
     }
 
     /// The observation of a cluster that runs without end.
-    pub fn observe(&self, now: Time, published: &[PriceInterval], occupancy: &Occupancy) -> Vec<f32> {
+    pub fn observe(&self, now: Time, published: &[Interval<Price>], occupancy: &Occupancy) -> Vec<f32> {
         let (zone, mut observation) =
             (parse_zone(&self.timezone).unwrap_or(TimeZone::UTC), vec![0.0; HourlyLens::FEATURES]);
         self.write(now, &Outlook::new(now, published, &zone), occupancy, u32::MAX, &mut observation);

@@ -3,11 +3,10 @@
 use std::f64::consts::TAU;
 use std::ops::Range;
 
-use ebbtide_core::{Duration, PriceInterval, Time};
+use ebbtide_energy::{Duration, Interval, Price, Time};
 use jiff::tz::TimeZone;
 
-use crate::market::USUAL_PUBLICATION;
-use crate::market::{Market, Publisher};
+use crate::market::{Market, Publisher, USUAL_PUBLICATION};
 
 pub(super) const HOURS_SHOWN: usize = 24;
 pub(super) const FEATURES: usize = HOURS_SHOWN + 8;
@@ -25,7 +24,7 @@ pub(super) struct Outlook {
 }
 
 impl Outlook {
-    pub(super) fn new(now: Time, published: &[PriceInterval], zone: &TimeZone) -> Outlook {
+    pub(super) fn new(now: Time, published: &[Interval<Price>], zone: &TimeZone) -> Outlook {
         let hour = now.floor(Duration::HOUR);
         let week = hour - Duration::HOUR * 167..hour + Duration::HOUR;
         let usual = mean(published, &week, |price| price).unwrap_or(0.0);
@@ -62,12 +61,12 @@ impl Outlook {
 }
 
 /// Over as much of `stretch` as has a price.
-fn mean(prices: &[PriceInterval], stretch: &Range<Time>, of: impl Fn(f64) -> f64) -> Option<f64> {
+fn mean(prices: &[Interval<Price>], stretch: &Range<Time>, of: impl Fn(f64) -> f64) -> Option<f64> {
     let later = &prices[prices.partition_point(|interval| interval.end <= stretch.start)..];
     let within = later.iter().take_while(|interval| interval.start < stretch.end);
     let (sum, hours) = within.fold((0.0, 0.0), |(sum, all), interval| {
         let hours = (interval.end.min(stretch.end) - interval.start.max(stretch.start)).as_hours();
-        (sum + hours * of(interval.price), all + hours)
+        (sum + hours * of(interval.value.0), all + hours)
     });
     (hours > 0.0).then(|| sum / hours)
 }

@@ -5,9 +5,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ebbtide_core::{
-    Cluster, Duration, NodeGroup, NodeRange, NodeSet, Partition, Rates, Resources, Slot, Time,
-};
+use ebbtide_core::{Cluster, NodeGroup, NodeRange, NodeSet, Partition, Resources, Slot};
+use ebbtide_energy::{Duration, Rates, Time};
 use ebbtide_formats::{
     ClusterFile, MAX_NODES, ReadOptions, Source, parse_zone, read_cluster, read_prices, zone_name,
 };
@@ -326,16 +325,9 @@ pub(super) fn like_nodes(cluster: &Cluster) -> Result<NodeGroup, String> {
         .next()
         .filter(|first| first.capacity[Slot::CPU] >= Resources::WHOLE)
         .ok_or("the cluster has no node with a whole core")?;
-    if groups
-        .any(|other| (other.capacity, other.watts, other.draw) != (first.capacity, first.watts, first.draw))
-    {
+    if groups.any(|other| other.capacity != first.capacity || other.power != first.power) {
         return Err("the cluster has several kinds of node, and an hourly agent only counts nodes".into());
     }
     let cores = Resources::cores(first.capacity[Slot::CPU] / Resources::WHOLE);
-    Ok(NodeGroup {
-        watts: first.watts,
-        draw: first.draw,
-        boot: Duration::ZERO,
-        ..NodeGroup::new(members.count(), cores)
-    })
+    Ok(NodeGroup { power: first.power, boot: Duration::ZERO, ..NodeGroup::new(members.count(), cores) })
 }

@@ -1,6 +1,7 @@
 //! What a placing agent sees, and may do. It is the same in the environment, in a replay and on a live cluster.
 
-use ebbtide_core::{Affinity, Bid, Cluster, Duration, Market, Resources, Slot};
+use ebbtide_core::{Affinity, Bid, Cluster, Market, Resources, Slot};
+use ebbtide_energy::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::squash;

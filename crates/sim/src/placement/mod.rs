@@ -9,17 +9,18 @@ mod setup;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use ebbtide_core::{Allocation, Config, Decision, Job, JobId, Market, Scheduler, Time};
+use ebbtide_core::{Allocation, Config, Decision, Job, JobId, Market, Scheduler};
+use ebbtide_energy::Time;
 use rand::{Rng, RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
+use crate::requests::tasks_of;
+use crate::{ExperimentError, Service};
+
 pub use evaluation::{PlacementEpisode, PlacementEvaluation, PlacementMeans};
 pub use lens::{Draft, PlacementLens};
 pub use setup::{PlacementSettings, PlacementSetup};
-
-use crate::requests::tasks_of;
-use crate::{ExperimentError, Service};
 
 /// Shuffles that a reset draws have this bit, and those of an evaluation do not.
 const TRAINING_SHUFFLE: u64 = 1 << 63;

@@ -4,7 +4,8 @@ use std::io::Cursor;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ebbtide_core::{Cluster, Duration, NodeRange, NodeSet, Partition, Time};
+use ebbtide_core::{Cluster, NodeRange, NodeSet, Partition};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{LogFormat, LoggedJob, ReadOptions, Source, read_cluster, read_log};
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
@@ -12,9 +13,8 @@ use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
 use super::{PlacementLens, PlacementTerms};
-use crate::RENTED_CLUSTER;
 use crate::agent::{checksum, require, require_within};
-use crate::{ExecutorDemand, ExperimentError, Workload};
+use crate::{ExecutorDemand, ExperimentError, RENTED_CLUSTER, Workload};
 
 const MOST_NODES: u32 = 256;
 const MOST_EXECUTORS: u64 = 1_000_000;

@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{LoggedJob, ReadOptions, Source, read_log};
 use ebbtide_sim::hourly::HourlySettings;
 use ebbtide_sim::{Demand, ExecutorDemand, HourlyLog, Pattern};

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use ebbtide_core::{Switch, Time};
+use ebbtide_core::Switch;
+use ebbtide_energy::Time;
 use ebbtide_sim::hourly::{HourlyEnv, HourlyLens, HourlySettings, HourlySetup, HourlyStep};
 use tempfile::TempDir;
 

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
 use ebbtide_core::{
-    Duration, Existing, Job, JobId, NodeId, NodeRange, NodeSet, Resident, Resources, Slot, TaskGroup, Terms,
-    Time, UserId,
+    Existing, Job, JobId, NodeId, NodeRange, NodeSet, Resident, Resources, Slot, TaskGroup, Terms, UserId,
 };
+use ebbtide_energy::{Duration, Time};
 use rustc_hash::FxBuildHasher;
 
 use super::explain::{Excuse, INCOMPLETE, INVALID};

@@ -1,6 +1,7 @@
 //! Tells each waiting pod why it waits.
 
-use ebbtide_core::{Duration, JobId, Time, WaitReason};
+use ebbtide_core::{JobId, WaitReason};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_report::Explanation;
 
 use super::Driver;

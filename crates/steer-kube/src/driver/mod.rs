@@ -21,9 +21,8 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use ebbtide_core::{
-    Backfill, Config, Devices, Duration, Gate, JobId, Placement, PowerPolicy, Scheduler, Selector, Time,
-};
+use ebbtide_core::{Backfill, Config, Devices, Gate, JobId, Placement, PowerPolicy, Scheduler, Selector};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::PriceWatch;
 use ebbtide_formats::{ClusterFile, NodeModels};
 use rustc_hash::FxHashMap;

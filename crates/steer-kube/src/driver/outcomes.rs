@@ -1,6 +1,6 @@
 //! What follows when the API server takes or refuses a write.
 
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 
 use super::Driver;
 use crate::writes::{Outcome, Refusal, Remark, RemarkKind, Target, Write};

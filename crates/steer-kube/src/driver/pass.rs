@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use ebbtide_core::{AdoptionError, Duration, JobId, NodeId, Scheduler, Time};
+use ebbtide_core::{AdoptionError, JobId, NodeId, Scheduler};
+use ebbtide_energy::{Duration, Time};
 
 use super::draft::Draft;
 use super::explain::HELD;

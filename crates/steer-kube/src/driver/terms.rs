@@ -1,6 +1,7 @@
 //! What holds for all of a job's pods: its queue, its priority, its minimum and its shape as a gang.
 
-use ebbtide_core::{Duration, Job, Locality, QueueId, Subgroup, Time};
+use ebbtide_core::{Job, Locality, QueueId, Subgroup};
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{Operation, parse_duration};
 
 use super::site::Site;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::{Duration, Placement, Time};
+use ebbtide_core::Placement;
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::ClusterFile;
 use k8s_openapi::api::core::v1;
 use kube::api::DynamicObject;

@@ -1,6 +1,7 @@
 //! KAI Scheduler's Queue, PodGroup and Topology.
 
-use ebbtide_core::{Queue, Resources, Slot, Time};
+use ebbtide_core::{Queue, Resources, Slot};
+use ebbtide_energy::Time;
 use ebbtide_formats::parse_duration;
 use kube::api::DynamicObject;
 use serde::Deserialize;

@@ -11,7 +11,7 @@ mod wishes;
 use std::collections::BTreeMap;
 use std::mem;
 
-use ebbtide_core::Time;
+use ebbtide_energy::Time;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1;
 
 pub(crate) use kai::{Constraint, Custom, GroupSpec, QueueSpec, TopologySpec};

@@ -1,6 +1,7 @@
 //! A pod, cut down to what bears on scheduling.
 
-use ebbtide_core::{Devices, Duration, Time};
+use ebbtide_core::Devices;
+use ebbtide_energy::{Duration, Time};
 use k8s_openapi::api::core::v1::{self, PodAffinityTerm, PodSpec, Volume};
 
 use super::requests::{Amounts, Port, host_ports, requests};

@@ -11,13 +11,15 @@ mod victims;
 
 use std::mem;
 
+use ebbtide_energy::{Duration, Time};
+
 use super::pass::{Displacement, Pass};
 use super::turns::Turns;
 use super::{Eviction, Scheduler};
 use crate::state::backlog::Ticket;
 use crate::state::gang::Standing;
 use crate::state::layout::PoolId;
-use crate::{Backfill, Duration, Regime, Resources, Time};
+use crate::{Backfill, Regime, Resources};
 use search::Search;
 
 pub(super) use attempt::Attempt;

@@ -1,5 +1,6 @@
 //! Draws victims for one claimant until a trial succeeds.
 
+use ebbtide_energy::Time;
 use rustc_hash::FxHashSet;
 
 use super::trial::{Outcome, Trial};
@@ -14,7 +15,7 @@ use crate::state::interner::Interner;
 use crate::state::nodes::{Change, Nodes};
 use crate::state::pool::Pool;
 use crate::state::transaction::Transaction;
-use crate::{Eviction, Terms, Time};
+use crate::{Eviction, Terms};
 
 /// A trial follows every draw until trials have handled this many units between them. After that
 /// one follows only when the units have doubled, which keeps a hopeless search near linear.

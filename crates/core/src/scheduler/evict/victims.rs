@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, btree_set};
 use std::iter::{Peekable, Rev};
 
+use ebbtide_energy::{Duration, Time};
 use smallvec::{SmallVec, smallvec};
 
 use super::search::Search;
@@ -10,7 +11,7 @@ use crate::sharing::{Candidate, Claim, Direction, Holdings, Ranking};
 use crate::state::backlog::Rank;
 use crate::state::gang::{Gang, Standing};
 use crate::state::nodes::Nodes;
-use crate::{Duration, Eviction, JobId, NodeRange, QueueId, Span, Time};
+use crate::{Eviction, JobId, NodeRange, QueueId, Span};
 
 /// Tasks that leave together: one that a job can spare, or else all that it has left.
 pub(super) struct Unit {

@@ -1,6 +1,7 @@
 //! Slurm's spellings of durations, counts and resources. `None` means that the text is none such.
 
-use ebbtide_core::{Duration, Resources, Slot};
+use ebbtide_core::{Resources, Slot};
+use ebbtide_energy::Duration;
 
 use crate::log::MAX_COUNT;
 use crate::log::record::Size;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::BufReader;
 
 use compact_str::{CompactString, format_compact};
-use ebbtide_core::{Duration, Time};
+use ebbtide_energy::{Duration, Time};
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ebbtide_core::Duration;
+use ebbtide_energy::Duration;
 
 use super::columns::{COLUMN_COUNT, Column, Columns};
 use super::fields;

@@ -5,12 +5,13 @@ use std::ops::Range;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-use crate::{Duration, Time};
+use crate::time::{Duration, Time};
+use crate::units::{Money, Price, Watts};
 
 /// A tariff, reduced to a sum. A MWh costs a multiple of the market's price at that moment, plus a multiple of the
 /// market's mean over that calendar month, plus an amount that depends only on the time of the week.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
+
 pub struct Rates {
     /// The first multiple.
     pub market: f64,
@@ -53,12 +54,28 @@ impl Rates {
     }
 
     /// The price of a metered MWh at `time`.
-    pub fn price(&self, time: Time, zone: &TimeZone, market: f64, monthly_mean: f64) -> f64 {
+    pub fn price(&self, time: Time, zone: &TimeZone, market: Price, monthly_mean: Price) -> Price {
         let step = if self.has_periods() { Rates::step_of_week(time, zone) } else { 0 };
-        self.market * market + self.monthly_mean * monthly_mean + self.fixed[step]
+        market * self.market + monthly_mean * self.monthly_mean + Price(self.fixed[step])
     }
 
-    pub(crate) fn step_of_week(time: Time, zone: &TimeZone) -> usize {
+    /// What the site's meter sees of a draw at the nodes.
+    pub fn metered(&self, watts: Watts) -> Watts {
+        watts * self.pue
+    }
+
+    /// What the nodes draw when the meter sees this.
+    pub fn at_nodes(&self, metered: Watts) -> Watts {
+        metered / self.pue
+    }
+
+    /// A month's charge, if its highest quarter hour has this draw at the meter.
+    pub fn charge_for_peak(&self, peak: Watts) -> Money {
+        Money(self.demand_charge * peak.kilowatts())
+    }
+
+    /// Which quarter hour of the week `time` is in, from Monday 00:00 by local clocks.
+    pub fn step_of_week(time: Time, zone: &TimeZone) -> usize {
         let local = zone.to_datetime(time.timestamp());
         let day = local.weekday().to_monday_zero_offset() as usize;
         day * Rates::STEPS_PER_DAY + local.hour() as usize * 4 + local.minute() as usize / 15

@@ -1,0 +1,120 @@
+//! What nodes draw.
+
+use crate::units::Watts;
+
+/// What one node of a kind draws.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PowerModel {
+    /// With all its cores in use.
+    pub busy: Watts,
+    /// While on and without work, or booting.
+    pub idle: Watts,
+    /// While switched off.
+    pub off: Watts,
+    /// On top, for each GPU in use.
+    pub per_gpu: Watts,
+    /// How the draw rises from idle to busy.
+    pub draw: Draw,
+}
+
+/// How a node's draw depends on its use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Draw {
+    /// Any job makes it draw `busy`.
+    #[default]
+    Step,
+    /// It goes from `idle` to `busy` with the share of its cores in use.
+    Linear,
+}
+
+/// Work on nodes of one kind. Any of its figures may be a fraction.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Load {
+    /// How many nodes have a job.
+    pub nodes: f64,
+    /// How many nodes the cores in use would fill.
+    pub full_nodes: f64,
+    /// How many GPUs are in use. A job that shares a GPU uses only its fraction of it.
+    pub gpus: f64,
+}
+
+impl Load {
+    /// Nodes that have all their cores in use.
+    pub fn filling(nodes: f64, gpus: f64) -> Load {
+        Load { nodes, full_nodes: nodes, gpus }
+    }
+}
+
+impl Default for PowerModel {
+    fn default() -> PowerModel {
+        PowerModel {
+            busy: Watts(450.0),
+            idle: Watts(150.0),
+            off: Watts::ZERO,
+            per_gpu: Watts::ZERO,
+            draw: Draw::Step,
+        }
+    }
+}
+
+impl PowerModel {
+    /// What the load adds to nodes that are idle.
+    pub fn above_idle(&self, load: Load) -> Watts {
+        let busy_nodes = match self.draw {
+            Draw::Step => load.nodes,
+            Draw::Linear => load.full_nodes,
+        };
+        (self.busy - self.idle) * busy_nodes + self.of_gpus(load.gpus)
+    }
+
+    /// What the load adds to nodes that are off.
+    pub fn above_off(&self, load: Load) -> Watts {
+        self.of_waking() * load.nodes + self.above_idle(load)
+    }
+
+    /// All that the load's nodes draw.
+    pub fn total(&self, load: Load) -> Watts {
+        self.idle * load.nodes + self.above_idle(load)
+    }
+
+    /// What switching one node on adds.
+    pub fn of_waking(&self) -> Watts {
+        self.idle - self.off
+    }
+
+    /// What a job is charged with for cores that would fill this many nodes. It includes their share of the idle draw.
+    pub fn of_cores(&self, full_nodes: f64) -> Watts {
+        self.busy * full_nodes
+    }
+
+    /// What this many GPUs draw while they are in use.
+    pub fn of_gpus(&self, gpus: f64) -> Watts {
+        self.per_gpu * gpus
+    }
+
+    /// With every figure multiplied by `factor`.
+    pub fn scaled(&self, factor: f64) -> PowerModel {
+        PowerModel {
+            busy: self.busy * factor,
+            idle: self.idle * factor,
+            off: self.off * factor,
+            per_gpu: self.per_gpu * factor,
+            draw: self.draw,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quarter_of_a_node_and_of_a_gpu_draws_by_the_nodes_kind() {
+        let step = PowerModel { off: Watts(10.0), per_gpu: Watts(400.0), ..PowerModel::default() };
+        let linear = PowerModel { draw: Draw::Linear, ..step };
+        let load = Load { nodes: 1.0, full_nodes: 0.25, gpus: 0.25 };
+        assert_eq!(step.total(load), Watts(450.0 + 100.0));
+        assert_eq!(linear.total(load), Watts(150.0 + 75.0 + 100.0));
+        assert_eq!(linear.above_off(load), Watts(140.0 + 75.0 + 100.0));
+    }
+}

@@ -1,0 +1,50 @@
+//! The prices that a replay bills by.
+
+use ebbtide_energy::{Price, Rates, Tariff, TimeSeries};
+use ebbtide_formats::{ClusterFile, Error, PriceSeries};
+use ebbtide_sim::market::Market;
+use jiff::tz::TimeZone;
+
+/// The site's rates, with the market's prices if they follow those.
+#[derive(Clone, Debug)]
+pub struct Pricing {
+    pub(crate) market: Option<Market>,
+    rates: Rates,
+    zone: TimeZone,
+    currency: String,
+}
+
+impl Pricing {
+    /// `None` if the rates need the market's prices and there are none.
+    pub(crate) fn new(
+        site: &ClusterFile,
+        prices: Option<PriceSeries>,
+        repeats: bool,
+    ) -> Result<Option<Pricing>, Error> {
+        let (market, currency) = match prices {
+            _ if !site.rates.follows_market() => (None, site.currency.clone().unwrap_or_default()),
+            None => return Ok(None),
+            Some(series) => {
+                site.check_currency(&series)?;
+                let currency = series.unit.currency().into();
+                (Some(Market::new(series, repeats)?), currency)
+            }
+        };
+        Ok(Some(Pricing { market, rates: site.rates.clone(), zone: site.zone_or_utc(), currency }))
+    }
+
+    /// The market's prices as their file gives them, unless the tariff is independent of them.
+    pub fn series(&self) -> Option<&PriceSeries> {
+        self.market.as_ref().map(Market::series)
+    }
+
+    /// The ISO code of the currency that costs come out in.
+    pub fn currency(&self) -> &str {
+        &self.currency
+    }
+
+    pub(crate) fn tariff(&self) -> Tariff<'_> {
+        let market = self.market.as_ref().map(|market| market as &dyn TimeSeries<Price>);
+        Tariff { rates: &self.rates, zone: &self.zone, market }
+    }
+}
