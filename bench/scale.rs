@@ -13,8 +13,8 @@ use anyhow::{Context, Result, ensure};
 use ebbtide_agent as agent;
 use ebbtide_protocol::messages::request::Kind;
 use ebbtide_protocol::messages::{
-    Array, Exit, Hardware, Hello, NewToken, Payload, Report, Setting, Shape, Spec, StepResult, Submit,
-    Target, Watch, array, order, report,
+    Array, Exit, Hardware, Hello, NewToken, Payload, Report, Setting, Shape, Spec, StepResult,
+    Submit, Target, Watch, array, order, report,
 };
 use ebbtide_protocol::{Client, Patience};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -36,19 +36,31 @@ struct Controller(Child);
 
 impl Controller {
     fn start(directory: &Path, address: &str, nodes: usize) -> Result<Controller> {
-        let (file, resources) = (directory.join("cluster.toml"), "{ cpu = 32, memory = '256GiB', gpu = 4 }");
+        let file = directory.join("cluster.toml");
+        let resources = "{ cpu = 32, memory = '256GiB', gpu = 4 }";
         fs::write(
             &file,
             format!("name = 'big'\n[[nodes]]\nnames = 'n[1-{nodes}]'\nresources = {resources}"),
         )?;
         let mut command = Command::new(env!("CARGO_BIN_EXE_ebbtide"));
-        command.args(["controller", "--listen", address, "--cluster"]).arg(file);
-        Ok(Controller(command.arg("--state").arg(directory).stderr(Stdio::null()).spawn()?))
+        command
+            .args(["controller", "--listen", address, "--cluster"])
+            .arg(file);
+        Ok(Controller(
+            command
+                .arg("--state")
+                .arg(directory)
+                .stderr(Stdio::null())
+                .spawn()?,
+        ))
     }
 
     fn mebibytes(&self) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
-        let size = status.split_whitespace().skip_while(|&word| word != "VmRSS:").nth(1);
+        let size = status
+            .split_whitespace()
+            .skip_while(|&word| word != "VmRSS:")
+            .nth(1);
         Ok(size.context("no VmRSS")?.parse::<u64>()? / 1024)
     }
 }
@@ -66,26 +78,50 @@ async fn start_agent(
     name: String,
     launches: UnboundedSender<Instant>,
 ) -> Result<()> {
-    let token = client.call(Kind::NewToken(NewToken::default()), Patience::Brief).await?.token;
+    let token = client
+        .call(Kind::NewToken(NewToken::default()), Patience::Brief)
+        .await?
+        .token;
     let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519)?;
-    let mut controller =
-        agent::enrol(&address, &token, &name, Hardware::default(), &key).await?.dial()?.remove(0);
+    let mut controller = agent::enrol(&address, &token, &name, Hardware::default(), &key)
+        .await?
+        .dial()?
+        .remove(0);
     let (reports, stream) = mpsc::unbounded_channel();
-    let hello = Hello { incarnation: "first".into(), ..Hello::default() };
-    reports.send(Report { kind: Some(report::Kind::Hello(hello)) })?;
-    let mut orders = controller.link(UnboundedReceiverStream::new(stream)).await?.into_inner();
+    let hello = Hello {
+        incarnation: "first".into(),
+        ..Hello::default()
+    };
+    reports.send(Report {
+        kind: Some(report::Kind::Hello(hello)),
+    })?;
+    let mut orders = controller
+        .link(UnboundedReceiverStream::new(stream))
+        .await?
+        .into_inner();
     orders.message().await?;
     tokio::spawn(async move {
         while let Ok(Some(order)) = orders.message().await {
-            let Some(order::Kind::Launch(launch)) = order.kind else { continue };
+            let Some(order::Kind::Launch(launch)) = order.kind else {
+                continue;
+            };
             match launch.spec().name.as_str() {
                 ENDLESS => continue,
                 PROBE => drop(launches.send(Instant::now())),
                 _ => {}
             }
-            let (key, exit, ended) = (launch.step().key, Some(Exit::default()), ebbtide_host::now());
-            let result = StepResult { key, exit, ended, ..StepResult::default() };
-            let _ = reports.send(Report { kind: Some(report::Kind::Result(result)) });
+            let key = launch.step().key;
+            let exit = Some(Exit::default());
+            let ended = ebbtide_host::now();
+            let result = StepResult {
+                key,
+                exit,
+                ended,
+                ..StepResult::default()
+            };
+            let _ = reports.send(Report {
+                kind: Some(report::Kind::Result(result)),
+            });
         }
         drop(controller);
     });
@@ -93,31 +129,67 @@ async fn start_agent(
 }
 
 fn job(name: &str, limit: i64, shape: Shape) -> Spec {
-    let setting = Some(Setting { work_dir: "/".into(), ..Setting::default() });
-    let (name, limit, shape, nonce) = (name.into(), Some(limit), Some(shape), ebbtide_host::nonce());
-    Spec { name, limit, shape, setting, nonce, ..Spec::default() }
+    let setting = Some(Setting {
+        work_dir: "/".into(),
+        ..Setting::default()
+    });
+    let name = name.into();
+    let limit = Some(limit);
+    let shape = Some(shape);
+    let nonce = ebbtide_host::nonce();
+    Spec {
+        name,
+        limit,
+        shape,
+        setting,
+        nonce,
+        ..Spec::default()
+    }
 }
 
 /// Of 96 sizes and 48 limits. Each needs GPUs, so it is eligible and finds no room.
 fn waiting_job(index: usize) -> Spec {
     let choice = |period: usize, count: usize| (index / period % count + 1) as u32;
-    let (nodes, cpus_per_task, gpus_per_node) = (choice(1, 4), choice(4, 6), 1000 * u64::from(choice(24, 4)));
+    let nodes = choice(1, 4);
+    let cpus_per_task = choice(4, 6);
+    let gpus_per_node = 1000 * u64::from(choice(24, 4));
     job(
         "waiting",
         HOUR * i64::from(choice(96, 48)),
-        Shape { nodes, cpus_per_task, gpus_per_node, ..Shape::default() },
+        Shape {
+            nodes,
+            cpus_per_task,
+            gpus_per_node,
+            ..Shape::default()
+        },
     )
 }
 
 async fn submit(client: Client, spec: Spec) -> Result<u64> {
-    let payload = Some(Payload { script: b"#!/bin/sh\ntrue\n".into(), ..Payload::default() });
-    let request = Kind::Submit(Submit { spec: Some(spec), payload, test_only: false }.into());
+    let payload = Some(Payload {
+        script: b"#!/bin/sh\ntrue\n".into(),
+        ..Payload::default()
+    });
+    let request = Kind::Submit(
+        Submit {
+            spec: Some(spec),
+            payload,
+            test_only: false,
+        }
+        .into(),
+    );
     Ok(client.call(request, Patience::Brief).await?.job)
 }
 
 async fn wait_for_end(client: &Client, job: u64) -> Result<()> {
-    let watch = Watch { target: Some(Target::job(job)), ..Watch::default() };
-    client.call(Kind::Watch(watch), Patience::Brief).await.map(drop)
+    let watch = Watch {
+        target: Some(Target::job(job)),
+        ..Watch::default()
+    };
+    client
+        .call(Kind::Watch(watch), Patience::Brief)
+        .await
+        .map(drop)
 }
 
 async fn run_together<T: Send + 'static>(
@@ -126,11 +198,18 @@ async fn run_together<T: Send + 'static>(
     let mut running = JoinSet::new();
     for call in calls {
         if running.len() == CALLERS {
-            running.join_next().await.context("no call is running")???;
+            running
+                .join_next()
+                .await
+                .context("no call is running")???;
         }
         running.spawn(call);
     }
-    running.join_all().await.into_iter().try_for_each(|outcome| outcome.map(drop))
+    running
+        .join_all()
+        .await
+        .into_iter()
+        .try_for_each(|outcome| outcome.map(drop))
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
@@ -138,9 +217,11 @@ fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// Milliseconds until the submission is acknowledged, and until its agent has the order to start it.
+/// Milliseconds until the submission is acknowledged, and until its agent has the order to start
+/// it.
 async fn latencies(client: &Client, launches: &mut UnboundedReceiver<Instant>) -> Result<[f64; 2]> {
-    let (mut submissions, mut starts) = (Vec::new(), Vec::new());
+    let mut submissions = Vec::new();
+    let mut starts = Vec::new();
     for _ in 0..PROBES {
         tokio::time::sleep(Duration::from_millis(50)).await;
         let begun = Instant::now();
@@ -157,9 +238,19 @@ async fn latencies(client: &Client, launches: &mut UnboundedReceiver<Instant>) -
 async fn rates(client: &Client) -> Result<Vec<f64>> {
     let mut rates = Vec::new();
     for _ in 0..ROUNDS {
-        let (begun, ranges) = (Instant::now(), vec![array::Range { first: 1, last: JOBS_A_ROUND, step: 1 }]);
-        let spec =
-            Spec { array: Some(Array { ranges, throttle: 0 }), ..job("brief", HOUR, Shape::default()) };
+        let begun = Instant::now();
+        let ranges = vec![array::Range {
+            first: 1,
+            last: JOBS_A_ROUND,
+            step: 1,
+        }];
+        let spec = Spec {
+            array: Some(Array {
+                ranges,
+                throttle: 0,
+            }),
+            ..job("brief", HOUR, Shape::default())
+        };
         wait_for_end(client, submit(client.clone(), spec).await?).await?;
         rates.push(f64::from(JOBS_A_ROUND) / begun.elapsed().as_secs_f64());
     }
@@ -176,42 +267,82 @@ fn row(name: &str, figures: &str, value: f64, budget: f64) -> bool {
 
 async fn measure(nodes: usize, pending: usize) -> Result<bool> {
     let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
-    let (controller, client) =
-        (Controller::start(directory.path(), &address, nodes)?, Client::new(directory.path()));
+    let address = std::net::TcpListener::bind("127.0.0.1:0")?
+        .local_addr()?
+        .to_string();
+    let controller = Controller::start(directory.path(), &address, nodes)?;
+    let client = Client::new(directory.path());
     let (sender, mut launches) = mpsc::unbounded_channel();
-    let agent = |node| start_agent(client.clone(), address.clone(), format!("n{node}"), sender.clone());
+    let agent = |node| {
+        start_agent(
+            client.clone(),
+            address.clone(),
+            format!("n{node}"),
+            sender.clone(),
+        )
+    };
     run_together((1..=nodes).map(agent)).await?;
-    eprintln!("{nodes} agents have joined; the controller has {} MiB", controller.mebibytes()?);
+    eprintln!(
+        "{nodes} agents have joined; the controller has {} MiB",
+        controller.mebibytes()?
+    );
 
     println!("| Case | Measured | Result | Budget |\n|---|---|---|---|");
-    let (empty, rates) = (latencies(&client, &mut launches).await?, rates(&client).await?);
+    let empty = latencies(&client, &mut launches).await?;
+    let rates = rates(&client).await?;
     let [first, last] = [0, ROUNDS - 5].map(|round| median(rates[round..][..5].into()));
-    let name = format!("Rate at first / after {} jobs have ended", (ROUNDS - 5) * JOBS_A_ROUND as usize);
-    let mut met = row(&name, &format!("{first:.0} / {last:.0} jobs a second"), first / last, 1.25);
+    let name = format!(
+        "Rate at first / after {} jobs have ended",
+        (ROUNDS - 5) * JOBS_A_ROUND as usize
+    );
+    let mut met = row(
+        &name,
+        &format!("{first:.0} / {last:.0} jobs a second"),
+        first / last,
+        1.25,
+    );
 
     // These take every GPU and end at different times. The probes pass the queue by backfill.
-    let all_gpus = || Shape { gpus_per_node: 4000, ..Shape::default() };
+    let all_gpus = || Shape {
+        gpus_per_node: 4000,
+        ..Shape::default()
+    };
     let endless = |node| job(ENDLESS, 24 * HOUR + 1000 * node as i64, all_gpus());
     run_together((0..nodes).map(|node| submit(client.clone(), endless(node)))).await?;
     let begun = Instant::now();
     run_together((0..pending).map(|index| submit(client.clone(), waiting_job(index)))).await?;
-    let (seconds, size) = (begun.elapsed().as_secs_f64(), controller.mebibytes()?);
-    eprintln!("{pending} jobs were submitted one by one in {seconds:.0} s; the controller has {size} MiB");
+    let seconds = begun.elapsed().as_secs_f64();
+    let size = controller.mebibytes()?;
+    eprintln!(
+        "{pending} jobs were submitted one by one in {seconds:.0} s; the controller has {size} MiB"
+    );
     let full = latencies(&client, &mut launches).await?;
     for ((name, full), empty) in ["Submission", "Start"].into_iter().zip(full).zip(empty) {
         let name = format!("{name} behind {pending} jobs / on an empty queue");
-        met &= row(&name, &format!("{full:.2} / {empty:.2} ms"), full / empty, 2.0);
+        met &= row(
+            &name,
+            &format!("{full:.2} / {empty:.2} ms"),
+            full / empty,
+            2.0,
+        );
     }
     Ok(met)
 }
 
 fn main() -> Result<ExitCode> {
     let mut sizes = env::args().filter_map(|word| word.parse().ok());
-    let (nodes, pending) = (sizes.next().unwrap_or(10_000), sizes.next().unwrap_or(1_000_000));
+    let nodes = sizes.next().unwrap_or(10_000);
+    let pending = sizes.next().unwrap_or(1_000_000);
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    ensure!(most > (nodes + 4 * CALLERS) as u64, "each agent takes a descriptor, and the limit is {most}");
+    ensure!(
+        most > (nodes + 4 * CALLERS) as u64,
+        "each agent takes a descriptor, and the limit is {most}"
+    );
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let met = ebbtide_host::block_on(measure(nodes, pending))?;
-    Ok(if met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if met {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }

@@ -1,4 +1,5 @@
-//! Steps a second of both environments in Rust, as JSON. `learning.py` runs it, and sets them beside its peers.
+//! Steps a second of both environments in Rust, as JSON. `learning.py` runs it, and sets them
+//! beside its peers.
 //!
 //! Each step observes and then acts at random, as those of the peers do. Resets are included.
 
@@ -18,7 +19,9 @@ const SPAN: Duration = Duration::from_secs(3);
 
 /// Repeats `episode`, which says how many steps it made.
 fn rate(mut episode: impl FnMut(&mut ChaCha8Rng) -> u64) -> f64 {
-    let (start, mut random, mut steps) = (Instant::now(), ChaCha8Rng::seed_from_u64(0), 0);
+    let start = Instant::now();
+    let mut random = ChaCha8Rng::seed_from_u64(0);
+    let mut steps = 0;
     while start.elapsed() < SPAN {
         steps += episode(&mut random);
     }
@@ -26,7 +29,8 @@ fn rate(mut episode: impl FnMut(&mut ChaCha8Rng) -> u64) -> f64 {
 }
 
 fn hourly(setup: &HourlySetup, has_baselines: bool) -> f64 {
-    let (mut env, mut observation) = (HourlyEnv::new(setup, has_baselines), [0.0; HourlyLens::FEATURES]);
+    let mut env = HourlyEnv::new(setup, has_baselines);
+    let mut observation = [0.0; HourlyLens::FEATURES];
     rate(|random| {
         env.reset(None);
         while !env.is_over() {
@@ -41,15 +45,17 @@ fn hourly(setup: &HourlySetup, has_baselines: bool) -> f64 {
 
 fn placement(setup: &PlacementSetup) -> f64 {
     let mut env = PlacementEnv::new(setup);
-    let (mut observation, mut legal) =
-        (vec![0.0; setup.lens().features()], vec![false; setup.lens().actions()]);
+    let mut observation = vec![0.0; setup.lens().features()];
+    let mut legal = vec![false; setup.lens().actions()];
     rate(|random| {
         env.reset(None);
         let mut steps = 0;
         while !env.is_over() {
             env.observe(black_box(&mut observation), &mut legal);
-            let action =
-                (0..legal.len()).filter(|&action| legal[action]).choose(random).expect("the job fits");
+            let action = (0..legal.len())
+                .filter(|&action| legal[action])
+                .choose(random)
+                .expect("the job fits");
             black_box(env.step(action).expect("the action is legal"));
             steps += 1;
         }
@@ -60,13 +66,17 @@ fn placement(setup: &PlacementSetup) -> f64 {
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments = Vec::from_iter(std::env::args_os().skip(1).map(PathBuf::from));
     let [log, prices, jobs, ..] = &arguments[..] else {
-        return Err("the arguments are a log, a file of prices and a list of jobs with executors".into());
+        return Err(
+            "the arguments are a log, a file of prices and a list of jobs with executors".into(),
+        );
     };
-    let (mut switching, mut placing) = (HourlySettings::default(), PlacementSettings::default());
+    let mut switching = HourlySettings::default();
+    let mut placing = PlacementSettings::default();
     switching.demand.jobs = Some(log.clone());
     switching.prices = Some(prices.clone());
     placing.jobs = Some(jobs.clone());
-    let (switching, placing) = (HourlySetup::new(&switching)?, PlacementSetup::new(&placing)?);
+    let switching = HourlySetup::new(&switching)?;
+    let placing = PlacementSetup::new(&placing)?;
     let rates = serde_json::json!({
         "hourly": hourly(&switching, true),
         "hourly_alone": hourly(&switching, false),

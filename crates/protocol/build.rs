@@ -2,8 +2,15 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files =
-        protox::compile(["jobs.proto", "accounts.proto", "commands.proto", "agents.proto"], ["proto"])?;
+    let files = protox::compile(
+        [
+            "jobs.proto",
+            "accounts.proto",
+            "commands.proto",
+            "agents.proto",
+        ],
+        ["proto"],
+    )?;
     let boxed = [
         ".ebbtide.v1.Order.kind.launch",
         ".ebbtide.v1.Request.kind.submit",
@@ -12,7 +19,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     ];
     Ok(boxed
         .into_iter()
-        .fold(tonic_prost_build::configure(), |builder, field| builder.boxed(field))
+        .fold(tonic_prost_build::configure(), |builder, field| {
+            builder.boxed(field)
+        })
         .btree_map(".ebbtide.v1.Spec.licenses")
         .btree_map(".ebbtide.v1.Shape.gpu_options")
         .type_attribute(".ebbtide.v1.StepKey", "#[derive(PartialOrd, Ord)]")

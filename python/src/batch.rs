@@ -45,8 +45,11 @@ impl Batch {
             observation: vec![0.0; layout.features],
             legal: vec![false; layout.masked],
         };
-        let mut batch =
-            Batch { members: (0..count).map(member).collect(), layout, assumptions: setup.assumptions() };
+        let mut batch = Batch {
+            members: (0..count).map(member).collect(),
+            layout,
+            assumptions: setup.assumptions(),
+        };
         batch.reset(vec![Some(0); count]);
         Ok(batch)
     }
@@ -67,7 +70,15 @@ impl Batch {
     }
 
     fn reset(&mut self, seeds: Vec<Option<u64>>) {
-        for (Member { env, observation, legal }, seed) in self.members.iter_mut().zip(seeds) {
+        for (
+            Member {
+                env,
+                observation,
+                legal,
+            },
+            seed,
+        ) in self.members.iter_mut().zip(seeds)
+        {
             let env = env.get_mut().expect(UNHARMED);
             env.reset(seed);
             env.observe(observation, legal);
@@ -82,8 +93,8 @@ impl Batch {
         self.rows(py, self.layout.masked, |member| &member.legal)
     }
 
-    /// An environment whose episode was over begins the next instead. Returns a row of the reward, its terms and the
-    /// figures for each, and the positions of those whose episode has now ended.
+    /// An environment whose episode was over begins the next instead. Returns a row of the reward,
+    /// its terms and the figures for each, and the positions of those whose episode has now ended.
     fn step<'py>(
         &mut self,
         py: Python<'py>,
@@ -93,14 +104,38 @@ impl Batch {
             return Err(PyValueError::new_err("the action is empty"));
         };
         if rows != count {
-            return Err(PyValueError::new_err(format!("there are {rows} actions for {count} environments")));
+            return Err(PyValueError::new_err(format!(
+                "there are {rows} actions for {count} environments"
+            )));
         }
         let actions = Vec::from_iter(actions.as_array().iter().copied());
-        actions.chunks(width).try_for_each(|action| check(action, &self.layout)).map_err(invalid)?;
+        actions
+            .chunks(width)
+            .try_for_each(|action| check(action, &self.layout))
+            .map_err(invalid)?;
         let columns = 1 + self.layout.terms.len() + self.layout.figures.len();
-        let (mut numbers, mut ended) = (vec![0.0; count * columns], Vec::new());
-        let work = self.members.iter_mut().zip(actions.chunks(width)).zip(numbers.chunks_mut(columns));
-        for (position, ((Member { env, observation, legal }, action), numbers)) in work.enumerate() {
+        let mut numbers = vec![0.0; count * columns];
+        let mut ended = Vec::new();
+        let work = self
+            .members
+            .iter_mut()
+            .zip(actions.chunks(width))
+            .zip(numbers.chunks_mut(columns));
+        for (
+            position,
+            (
+                (
+                    Member {
+                        env,
+                        observation,
+                        legal,
+                    },
+                    action,
+                ),
+                numbers,
+            ),
+        ) in work.enumerate()
+        {
             let env = env.get_mut().expect(UNHARMED);
             if env.is_over() {
                 env.reset(None);
@@ -110,12 +145,17 @@ impl Batch {
             env.observe(observation, legal);
             ended.extend(env.is_over().then_some(position));
         }
-        Ok((PyArray1::from_vec(py, numbers).reshape([count, columns])?, ended))
+        Ok((
+            PyArray1::from_vec(py, numbers).reshape([count, columns])?,
+            ended,
+        ))
     }
 
     /// As JSON.
     fn outcome(&self, position: usize) -> Option<String> {
-        self.members.get(position).map(|member| member.env.lock().expect(UNHARMED).outcome().to_string())
+        self.members
+            .get(position)
+            .map(|member| member.env.lock().expect(UNHARMED).outcome().to_string())
     }
 }
 
@@ -128,7 +168,9 @@ impl Batch {
         of: fn(&Member) -> &[T],
     ) -> PyResult<Rows<'py, T>> {
         let mut all = Vec::with_capacity(self.members.len() * width);
-        self.members.iter().for_each(|member| all.extend_from_slice(of(member)));
+        self.members
+            .iter()
+            .for_each(|member| all.extend_from_slice(of(member)));
         PyArray1::from_vec(py, all).reshape([self.members.len(), width])
     }
 }

@@ -11,8 +11,16 @@ use ebbtide_sim::placement::{
 };
 use serde_json::{Value, json};
 
-const HOURLY_FIGURES: [&str; 8] =
-    ["price", "cost", "always_on_cost", "idle_off_cost", "baseline_reward", "on", "used", "queue"];
+const HOURLY_FIGURES: [&str; 8] = [
+    "price",
+    "cost",
+    "always_on_cost",
+    "idle_off_cost",
+    "baseline_reward",
+    "on",
+    "used",
+    "queue",
+];
 
 pub(crate) enum Setup {
     Hourly(HourlySetup),
@@ -32,22 +40,25 @@ pub(crate) struct Layout {
 }
 
 impl Setup {
-    /// `changes` to the defaults are JSON. An hourly setup is in its training period unless `period` names another.
+    /// `changes` to the defaults are JSON. An hourly setup is in its training period unless
+    /// `period` names another.
     pub(crate) fn new(task: &str, changes: &str, period: Option<&str>) -> Result<Setup> {
         let changes = serde_json::from_str(changes)?;
         Ok(match (task.parse()?, period) {
             (Task::Hourly, _) => {
                 let period = period.unwrap_or("training");
-                let period = period
-                    .parse()
-                    .map_err(|_| anyhow!("the period is {period:?}, not training, held-out or all"))?;
+                let period = period.parse().map_err(|_| {
+                    anyhow!("the period is {period:?}, not training, held-out or all")
+                })?;
                 Setup::Hourly(
-                    HourlySetup::new(&amended(&HourlySettings::default(), &changes)?)?.during(period),
+                    HourlySetup::new(&amended(&HourlySettings::default(), &changes)?)?
+                        .during(period),
                 )
             }
-            (Task::Placement, None) => {
-                Setup::Placement(PlacementSetup::new(&amended(&PlacementSettings::default(), &changes)?)?)
-            }
+            (Task::Placement, None) => Setup::Placement(PlacementSetup::new(&amended(
+                &PlacementSettings::default(),
+                &changes,
+            )?)?),
             (Task::Placement, Some(_)) => bail!("placement has no prices to choose a period from"),
         })
     }
@@ -75,9 +86,10 @@ impl Setup {
 
     pub(crate) fn environment(&self) -> Box<dyn Environment> {
         match self {
-            Setup::Hourly(setup) => {
-                Box::new(Hourly { env: HourlyEnv::new(setup, true), setup: setup.clone() })
-            }
+            Setup::Hourly(setup) => Box::new(Hourly {
+                env: HourlyEnv::new(setup, true),
+                setup: setup.clone(),
+            }),
             Setup::Placement(setup) => Box::new(PlacementEnv::new(setup)),
         }
     }
@@ -97,7 +109,8 @@ pub(crate) trait Environment: Send {
 
     fn observe(&mut self, observation: &mut [f32], legal: &mut [bool]);
 
-    /// `observation` and `legal` are the latest. Fills `numbers` with the reward, its terms and the figures.
+    /// `observation` and `legal` are the latest. Fills `numbers` with the reward, its terms and the
+    /// figures.
     fn step(&mut self, action: &[i64], observation: &[f32], legal: &[bool], numbers: &mut [f64]);
 
     fn outcome(&self) -> Value;
@@ -129,9 +142,14 @@ pub(crate) fn switch_of(action: &[i64], lens: &HourlyLens, observation: &[f32]) 
     }
 }
 
-/// Gymnasium lets an agent take any action of the space, so the first node with room stands in for an illegal one.
+/// Gymnasium lets an agent take any action of the space, so the first node with room stands in for
+/// an illegal one.
 pub(crate) fn legal_choice(choice: usize, legal: &[bool]) -> usize {
-    [choice].into_iter().chain(1..legal.len()).find(|&action| legal[action]).expect("the job fits")
+    [choice]
+        .into_iter()
+        .chain(1..legal.len())
+        .find(|&action| legal[action])
+        .expect("the job fits")
 }
 
 struct Hourly {
@@ -153,9 +171,24 @@ impl Environment for Hourly {
     }
 
     fn step(&mut self, action: &[i64], observation: &[f32], _: &[bool], numbers: &mut [f64]) {
-        let HourlyStep { reward, terms, price, agent, baseline, baseline_reward, .. } =
-            self.env.step(switch_of(action, self.setup.lens(), observation));
-        let HourlyTally { cost, on, used, queue, .. } = agent;
+        let HourlyStep {
+            reward,
+            terms,
+            price,
+            agent,
+            baseline,
+            baseline_reward,
+            ..
+        } = self
+            .env
+            .step(switch_of(action, self.setup.lens(), observation));
+        let HourlyTally {
+            cost,
+            on,
+            used,
+            queue,
+            ..
+        } = agent;
         let figures: [f64; HOURLY_FIGURES.len()] = [
             price,
             cost,
@@ -196,7 +229,9 @@ impl Environment for PlacementEnv {
 
     fn step(&mut self, action: &[i64], _: &[f32], legal: &[bool], numbers: &mut [f64]) {
         let choice = action[0] as usize;
-        let step = self.step(legal_choice(choice, legal)).expect("the action is legal");
+        let step = self
+            .step(legal_choice(choice, legal))
+            .expect("the action is legal");
         let [cost, wait, slowdown] = step.terms.values();
         numbers.copy_from_slice(&[step.reward, cost, wait, slowdown, f64::from(!legal[choice])]);
     }

@@ -16,13 +16,18 @@ struct Callbacks<'py> {
     reward: Option<Bound<'py, PyAny>>,
     layout: Layout,
     lens: Option<HourlyLens>,
-    /// An agent cannot break off an evaluation, so after an exception it is played out without Python.
+    /// An agent cannot break off an evaluation, so after an exception it is played out without
+    /// Python.
     exception: Option<PyErr>,
 }
 
 impl Callbacks<'_> {
     fn call<T>(&mut self, call: impl FnOnce(&Self) -> PyResult<T>) -> Option<T> {
-        self.exception.is_none().then(|| call(self))?.map_err(|error| self.exception = Some(error)).ok()
+        self.exception
+            .is_none()
+            .then(|| call(self))?
+            .map_err(|error| self.exception = Some(error))
+            .ok()
     }
 
     fn action(&mut self, observation: &[f32], legal: &[bool]) -> Option<Vec<i64>> {
@@ -30,16 +35,25 @@ impl Callbacks<'_> {
             let py = own.policy.py();
             let action: Vec<i64> = own
                 .policy
-                .call1((PyArray1::from_slice(py, observation), PyArray1::from_slice(py, legal)))?
+                .call1((
+                    PyArray1::from_slice(py, observation),
+                    PyArray1::from_slice(py, legal),
+                ))?
                 .extract()?;
-            check(&action, &own.layout).map_err(invalid).map(|()| action)
+            check(&action, &own.layout)
+                .map_err(invalid)
+                .map(|()| action)
         })
     }
 
     fn weigh(&mut self, terms: &[f64], weighted: f64) -> f64 {
-        let named = |own: &Self| Vec::from_iter(own.layout.terms.iter().copied().zip(terms.iter().copied()));
+        let named = |own: &Self| {
+            Vec::from_iter(own.layout.terms.iter().copied().zip(terms.iter().copied()))
+        };
         self.call(|own| {
-            own.reward.as_ref().map_or(Ok(weighted), |reward| reward.call1((named(own),))?.extract())
+            own.reward.as_ref().map_or(Ok(weighted), |reward| {
+                reward.call1((named(own),))?.extract()
+            })
         })
         .unwrap_or(0.0)
     }
@@ -48,7 +62,9 @@ impl Callbacks<'_> {
 impl Agent<Switch> for Callbacks<'_> {
     fn act(&mut self, observation: &[f32], legal: &[bool]) -> Switch {
         let action = self.action(observation, legal).zip(self.lens.as_ref());
-        action.map_or(Switch::Stay, |(action, lens)| switch_of(&action, lens, observation))
+        action.map_or(Switch::Stay, |(action, lens)| {
+            switch_of(&action, lens, observation)
+        })
     }
 
     fn reward(&mut self, terms: &[f64], weighted: f64) -> f64 {
@@ -58,7 +74,11 @@ impl Agent<Switch> for Callbacks<'_> {
 
 impl Agent<usize> for Callbacks<'_> {
     fn act(&mut self, observation: &[f32], legal: &[bool]) -> usize {
-        legal_choice(self.action(observation, legal).map_or(1, |action| action[0] as usize), legal)
+        legal_choice(
+            self.action(observation, legal)
+                .map_or(1, |action| action[0] as usize),
+            legal,
+        )
     }
 
     fn reward(&mut self, terms: &[f64], weighted: f64) -> f64 {
@@ -66,8 +86,8 @@ impl Agent<usize> for Callbacks<'_> {
     }
 }
 
-/// `experiments` are the settings and the period to play, and those that the policy was trained on, if it was.
-/// Returns the JSON, the text and the page.
+/// `experiments` are the settings and the period to play, and those that the policy was trained on,
+/// if it was. Returns the JSON, the text and the page.
 #[pyfunction]
 pub(crate) fn evaluate<'py>(
     task: &str,
@@ -76,12 +96,24 @@ pub(crate) fn evaluate<'py>(
     policy: Bound<'py, PyAny>,
     reward: Option<Bound<'py, PyAny>>,
 ) -> PyResult<[String; 3]> {
-    let setups = experiments.iter().map(|(settings, period)| Setup::new(task, settings, period.as_deref()));
-    let setups = setups.collect::<anyhow::Result<Vec<_>>>().map_err(invalid)?;
+    let setups = experiments
+        .iter()
+        .map(|(settings, period)| Setup::new(task, settings, period.as_deref()));
+    let setups = setups
+        .collect::<anyhow::Result<Vec<_>>>()
+        .map_err(invalid)?;
     let ([setup, trained_on @ ..], [_, ..]) = (&setups[..], &seeds[..]) else {
-        return Err(invalid(anyhow::anyhow!("an evaluation needs at least one seed")));
+        return Err(invalid(anyhow::anyhow!(
+            "an evaluation needs at least one seed"
+        )));
     };
-    let mut agent = Callbacks { policy, reward, layout: setup.layout(), lens: None, exception: None };
+    let mut agent = Callbacks {
+        policy,
+        reward,
+        layout: setup.layout(),
+        lens: None,
+        exception: None,
+    };
     let mut evaluation = match setup {
         Setup::Hourly(setup) => {
             let (days, jobs) = if let [Setup::Hourly(own)] = trained_on {
@@ -90,19 +122,30 @@ pub(crate) fn evaluate<'py>(
                 Default::default()
             };
             agent.lens = Some(setup.lens().clone());
-            Evaluation::Hourly(HourlyEvaluation::run(setup, &mut agent, &seeds, &days, jobs))
+            Evaluation::Hourly(HourlyEvaluation::run(
+                setup, &mut agent, &seeds, &days, jobs,
+            ))
         }
         Setup::Placement(setup) => {
-            let jobs =
-                if let [Setup::Placement(own)] = trained_on { Some(own.jobs_checksum()) } else { None };
-            Evaluation::Placement(PlacementEvaluation::run(setup, &mut agent, &seeds, jobs).map_err(invalid)?)
+            let jobs = if let [Setup::Placement(own)] = trained_on {
+                Some(own.jobs_checksum())
+            } else {
+                None
+            };
+            Evaluation::Placement(
+                PlacementEvaluation::run(setup, &mut agent, &seeds, jobs).map_err(invalid)?,
+            )
         }
     };
     let (Evaluation::Hourly(HourlyEvaluation { assumptions, .. })
     | Evaluation::Placement(PlacementEvaluation { assumptions, .. })) = &mut evaluation;
     if trained_on.is_empty() {
-        assumptions.push("Without trained_on, the policy is taken to have been trained on nothing.".into());
+        assumptions.push(
+            "Without trained_on, the policy is taken to have been trained on nothing.".into(),
+        );
     }
     let report = EvaluationReport::new("policy", &evaluation);
-    agent.exception.map_or_else(|| Ok([report.json(), report.text(), report.html()]), Err)
+    agent
+        .exception
+        .map_or_else(|| Ok([report.json(), report.text(), report.html()]), Err)
 }

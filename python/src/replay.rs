@@ -28,16 +28,32 @@ pub(crate) fn replay(
     let run = || -> Result<_> {
         let Options { replay: options } = Options::try_parse_from(options).map_err(|error| {
             let whole = error.to_string();
-            anyhow!("{}", whole.trim_start_matches("error: ").lines().next().unwrap_or_default())
+            anyhow!(
+                "{}",
+                whole
+                    .trim_start_matches("error: ")
+                    .lines()
+                    .next()
+                    .unwrap_or_default()
+            )
         })?;
         let inputs = options.read()?;
         let provenance = Provenance::of(inputs.basis.clone());
         let replay = options.scenario(inputs)?.replay(|_| {})?;
-        let (report, mut jobs) = (Report::new(&replay, provenance), Vec::new());
+        let report = Report::new(&replay, provenance);
+        let mut jobs = Vec::new();
         if with_jobs {
             report.write_jobs_csv(&mut jobs)?;
         }
-        Ok([report.json(), if with_page { report.html() } else { String::new() }, String::from_utf8(jobs)?])
+        Ok([
+            report.json(),
+            if with_page {
+                report.html()
+            } else {
+                String::new()
+            },
+            String::from_utf8(jobs)?,
+        ])
     };
     py.detach(run).map_err(invalid)
 }

@@ -13,11 +13,12 @@ use nix::unistd::Pid;
 use crate::device_filter;
 use crate::gpus::Gpus;
 
-/// In version 2, a cgroup that limits its children holds no process itself. The daemons move down to this.
+/// In version 2, a cgroup that limits its children holds no process itself. The daemons move down
+/// to this.
 const DAEMONS: &str = "ebbtide-daemons";
 const PERIOD_MICROSECONDS: u64 = 100_000;
-/// A job of one core may have this many processes and threads, unless that is over half of the node's. Many
-/// libraries start a thread for each core of the machine.
+/// A job of one core may have this many processes and threads, unless that is over half of the
+/// node's. Many libraries start a thread for each core of the machine.
 const USUAL_PROCESSES: u64 = 4096;
 
 /// A cgroup under which the agent may make others.
@@ -44,7 +45,10 @@ impl Cgroups {
             .map(|byte| format!("{byte:02x}"))
             .join("");
         let prefix = format!("ebbtide-{node}-{tag}");
-        let unified = claim_unified().map(|path| Parent { path, is_unified: true });
+        let unified = claim_unified().map(|path| Parent {
+            path,
+            is_unified: true,
+        });
         let enabled = unified
             .as_ref()
             .and_then(|parent| fs::read_to_string(parent.path.join("cgroup.subtree_control")).ok())
@@ -56,14 +60,29 @@ impl Cgroups {
             } else {
                 enabled.split_whitespace().contains(&controller)
             };
-            let parent = own_cgroup(controller)
-                .map(|path| Parent { path, is_unified: false })
-                .or(unified.clone().filter(|_| is_enabled))?;
+            let parent = match own_cgroup(controller) {
+                Some(path) => Parent {
+                    path,
+                    is_unified: false,
+                },
+                None if is_enabled => unified.clone()?,
+                None => return None,
+            };
             let probe = parent.path.join(&prefix);
-            make(&probe).and_then(|_| fs::remove_dir(probe)).is_ok().then_some(parent)
+            make(&probe)
+                .and_then(|_| fs::remove_dir(probe))
+                .is_ok()
+                .then_some(parent)
         };
         let [cpu, memory, devices, pids] = ["cpu", "memory", "devices", "pids"].map(parent);
-        let cgroups = Cgroups { cpu, memory, devices, pids, prefix, cores: crate::hardware::cores() };
+        let cgroups = Cgroups {
+            cpu,
+            memory,
+            devices,
+            pids,
+            prefix,
+            cores: crate::hardware::cores(),
+        };
         if cgroups.cpu.is_none() || cgroups.memory.is_none() {
             tracing::warn!("{node} has {cgroups}");
         }
@@ -71,7 +90,9 @@ impl Cgroups {
     }
 
     fn directory(&self, parent: &Parent, key: StepKey) -> PathBuf {
-        parent.path.join(format!("{}-job-{}.{}", self.prefix, key.job, key.run))
+        parent
+            .path
+            .join(format!("{}-job-{}.{}", self.prefix, key.job, key.run))
     }
 
     pub(crate) fn directories(&self, key: StepKey) -> Vec<PathBuf> {
@@ -82,8 +103,8 @@ impl Cgroups {
             .collect()
     }
 
-    /// How many processes and threads a job may have that holds `cpus` of the node's `cores`. The jobs of a full node
-    /// leave a quarter to the rest of the system.
+    /// How many processes and threads a job may have that holds `cpus` of the node's `cores`. The
+    /// jobs of a full node leave a quarter to the rest of the system.
     fn most_processes(&self, cpus: u32, cores: u32) -> u64 {
         let own = self
             .pids
@@ -91,16 +112,21 @@ impl Cgroups {
             .map(|parent| parent.path.clone())
             .or_else(|| own_cgroup("pids"))
             .or_else(|| own_cgroup(""));
-        let of_cgroups = own.iter().flat_map(|path| path.ancestors()).map(|path| path.join("pids.max"));
-        let files =
-            of_cgroups.chain(["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"].map(PathBuf::from));
-        let limits = files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse::<u64>().ok());
+        let of_cgroups = own
+            .iter()
+            .flat_map(|path| path.ancestors())
+            .map(|path| path.join("pids.max"));
+        let files = of_cgroups
+            .chain(["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"].map(PathBuf::from));
+        let limits =
+            files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse::<u64>().ok());
         let all = limits.min().unwrap_or(2 * USUAL_PROCESSES);
         let by_cores = all * 3 / 4 * u64::from(cpus) / u64::from(cores.max(cpus).max(1));
         by_cores.max(USUAL_PROCESSES.min(all / 2))
     }
 
-    /// Makes the job's cgroups unless an earlier step has. `cores` are those that the node is declared to have.
+    /// Makes the job's cgroups unless an earlier step has. `cores` are those that the node is
+    /// declared to have.
     pub(crate) fn prepare(
         &self,
         key: StepKey,
@@ -108,43 +134,77 @@ impl Cgroups {
         cores: u32,
         gpus: &Gpus,
     ) -> io::Result<Confinement> {
-        let hidden = if self.devices.is_some() { gpus.others(&share.gpus) } else { Vec::new() };
-        let memory = self.memory.as_ref().filter(|_| share.memory > 0);
-        let devices = self.devices.as_ref().filter(|_| !hidden.is_empty());
+        let hidden = if self.devices.is_some() {
+            gpus.others(&share.gpus)
+        } else {
+            Vec::new()
+        };
+        let memory = if share.memory > 0 {
+            self.memory.as_ref()
+        } else {
+            None
+        };
+        let devices = if !hidden.is_empty() {
+            self.devices.as_ref()
+        } else {
+            None
+        };
         let mut entrances = Vec::new();
-        for parent in [self.cpu.as_ref(), memory, devices, self.pids.as_ref()].into_iter().flatten().dedup() {
+        for parent in [self.cpu.as_ref(), memory, devices, self.pids.as_ref()]
+            .into_iter()
+            .flatten()
+            .dedup()
+        {
             let directory = self.directory(parent, key);
             make(&directory)?;
             let set = |file: &str, value: String| fs::write(directory.join(file), value);
             if Some(parent) == self.cpu.as_ref() && share.cpus < self.cores {
                 let quota = u64::from(share.cpus) * PERIOD_MICROSECONDS;
                 // Version 1 refuses a quota above the agent's own, which then holds instead.
-                let _ =
-                    set(if parent.is_unified { "cpu.max" } else { "cpu.cfs_quota_us" }, quota.to_string());
+                let _ = set(
+                    if parent.is_unified {
+                        "cpu.max"
+                    } else {
+                        "cpu.cfs_quota_us"
+                    },
+                    quota.to_string(),
+                );
             }
             if Some(parent) == memory {
                 let (limit, swap) = match parent.is_unified {
                     true => ("memory.max", ("memory.swap.max", 0)),
-                    false => ("memory.limit_in_bytes", ("memory.memsw.limit_in_bytes", share.memory)),
+                    false => (
+                        "memory.limit_in_bytes",
+                        ("memory.memsw.limit_in_bytes", share.memory),
+                    ),
                 };
                 set(limit, share.memory.to_string())?;
                 // The file is missing where swap is not accounted.
                 let _ = set(swap.0, swap.1.to_string());
             }
             if Some(parent) == self.pids.as_ref() {
-                set("pids.max", self.most_processes(share.cpus, cores).to_string())?;
+                set(
+                    "pids.max",
+                    self.most_processes(share.cpus, cores).to_string(),
+                )?;
             }
             match devices.filter(|&devices| devices == parent) {
-                Some(Parent { is_unified: true, .. }) => device_filter::deny(&directory, &hidden)?,
-                Some(_) => hidden
-                    .iter()
-                    .try_for_each(|(major, minor)| set("devices.deny", format!("c {major}:{minor} rwm")))?,
+                Some(Parent {
+                    is_unified: true, ..
+                }) => device_filter::deny(&directory, &hidden)?,
+                Some(_) => hidden.iter().try_for_each(|(major, minor)| {
+                    set("devices.deny", format!("c {major}:{minor} rwm"))
+                })?,
                 None => {}
             }
             // Moving one thread takes no global lock, and a task has only one at that point.
             entrances.push(
                 directory
-                    .join(if parent.is_unified { "cgroup.procs" } else { "tasks" })
+                    .join(if parent.is_unified {
+                        "cgroup.procs"
+                    } else {
+                        "tasks"
+                    })
                     .to_string_lossy()
                     .into_owned(),
             );
@@ -156,12 +216,20 @@ impl Cgroups {
                 "memory.oom_control"
             })
         });
-        let pids_file = self.pids.as_ref().map(|parent| self.directory(parent, key).join("pids.events"));
+        let pids_file = self
+            .pids
+            .as_ref()
+            .map(|parent| self.directory(parent, key).join("pids.events"));
         Ok(Confinement {
             cgroup_files: entrances,
             oom_file: oom_file.unwrap_or_default().to_string_lossy().into(),
-            // The kernel's other limit counts all the user's processes, so it is that of a whole node.
-            most_processes: if pids_file.is_none() { self.most_processes(cores, cores) } else { 0 },
+            // The kernel's other limit counts all the user's processes, so it is that of a whole
+            // node.
+            most_processes: if pids_file.is_none() {
+                self.most_processes(cores, cores)
+            } else {
+                0
+            },
             pids_file: pids_file.unwrap_or_default().to_string_lossy().into(),
             gpus: gpus.as_seen(&hidden),
             ..Confinement::default()
@@ -178,59 +246,92 @@ impl fmt::Display for Cgroups {
             ("processes", &self.pids),
         ];
         let names = |wanted: bool| {
-            all.iter().filter(|(_, parent)| parent.is_some() == wanted).map(|(name, _)| name).join(", ")
+            all.iter()
+                .filter(|(_, parent)| parent.is_some() == wanted)
+                .map(|(name, _)| name)
+                .join(", ")
         };
         match (names(true).as_str(), names(false).as_str()) {
-            ("", _) => write!(formatter, "process groups and no cgroups, so limits are not enforced"),
+            ("", _) => write!(
+                formatter,
+                "process groups and no cgroups, so limits are not enforced"
+            ),
             (enforced, "") => write!(formatter, "cgroups for {enforced}"),
             (enforced, others) => {
-                write!(formatter, "cgroups for {enforced}; limits are not enforced for {others}")
+                write!(
+                    formatter,
+                    "cgroups for {enforced}; limits are not enforced for {others}"
+                )
             }
         }
     }
 }
 
 fn make(directory: &Path) -> io::Result<()> {
-    fs::create_dir(directory)
-        .or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+    fs::create_dir(directory).or_else(|error| {
+        if error.kind() == io::ErrorKind::AlreadyExists {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 /// The agent's own cgroup for a controller of version 1 or, for none, that of version 2.
 pub(crate) fn own_cgroup(controller: &str) -> Option<PathBuf> {
-    let (own, mounts) =
-        (fs::read_to_string("/proc/self/cgroup").ok()?, fs::read_to_string("/proc/self/mountinfo").ok()?);
-    let mut entries = own.lines().filter_map(|line| line.splitn(3, ':').collect_tuple());
-    let (_, _, path) = entries.find(|(_, controllers, _)| controllers.split(',').contains(&controller))?;
+    let own = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let mounts = fs::read_to_string("/proc/self/mountinfo").ok()?;
+    let mut entries = own
+        .lines()
+        .filter_map(|line| line.splitn(3, ':').collect_tuple());
+    let (_, _, path) =
+        entries.find(|(_, controllers, _)| controllers.split(',').contains(&controller))?;
     mounts.lines().find_map(|line| {
         let (mount, filesystem) = line.split_once(" - ")?;
-        let ((root, point), (kind, _, options)) =
-            (mount.split(' ').skip(3).next_tuple()?, filesystem.split(' ').next_tuple()?);
+        let (root, point) = mount.split(' ').skip(3).next_tuple()?;
+        let (kind, _, options) = filesystem.split(' ').next_tuple()?;
         let is_it = if controller.is_empty() {
             kind == "cgroup2"
         } else {
             kind == "cgroup" && options.split(',').contains(&controller)
         };
-        Some(Path::new(point).join(Path::new(path).strip_prefix(root).ok().filter(|_| is_it)?))
+        if !is_it {
+            return None;
+        }
+        Some(Path::new(point).join(Path::new(path).strip_prefix(root).ok()?))
     })
 }
 
-/// The cgroup of version 2 under which jobs go. Its controllers are enabled if it is this process's alone, as
-/// under systemd with `Delegate=yes`.
+/// The cgroup of version 2 under which jobs go. Its controllers are enabled if it is this process's
+/// alone, as under systemd with `Delegate=yes`.
 pub fn claim_unified() -> Option<PathBuf> {
     let own = own_cgroup("")?;
-    let base = if own.ends_with(DAEMONS) { own.parent()?.to_owned() } else { own.clone() };
+    let base = if own.ends_with(DAEMONS) {
+        own.parent()?.to_owned()
+    } else {
+        own.clone()
+    };
     let read = |file: &str| fs::read_to_string(base.join(file)).unwrap_or_default();
     let offered = ["cpu", "memory", "pids"]
         .into_iter()
-        .filter(|controller| read("cgroup.controllers").split_whitespace().contains(controller))
+        .filter(|controller| {
+            read("cgroup.controllers")
+                .split_whitespace()
+                .contains(controller)
+        })
         .collect_vec();
     if !offered.is_empty() && read("cgroup.procs").trim() == std::process::id().to_string() {
         make(&base.join(DAEMONS))
             .and_then(|()| fs::write(base.join(DAEMONS).join("cgroup.procs"), "0"))
             .ok()?;
     }
-    for controller in offered.into_iter().filter(|_| read("cgroup.procs").is_empty()) {
-        let _ = fs::write(base.join("cgroup.subtree_control"), format!("+{controller}"));
+    if read("cgroup.procs").is_empty() {
+        for controller in offered.into_iter() {
+            let _ = fs::write(
+                base.join("cgroup.subtree_control"),
+                format!("+{controller}"),
+            );
+        }
     }
     Some(base)
 }
@@ -238,14 +339,23 @@ pub fn claim_unified() -> Option<PathBuf> {
 /// Removes a job's cgroup. Any process in it has outlived a supervisor that was killed.
 pub(crate) fn clear(directory: &Path) {
     for _ in 0..100 {
-        if !fs::remove_dir(directory).is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy) {
+        if !fs::remove_dir(directory)
+            .is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy)
+        {
             return;
         }
         let processes = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
-        for process in processes.lines().filter_map(|line| line.parse().ok()).filter(|&process| process > 0) {
+        for process in processes
+            .lines()
+            .filter_map(|line| line.parse().ok())
+            .filter(|&process| process > 0)
+        {
             let _ = kill(Pid::from_raw(process), Signal::SIGKILL);
         }
         std::thread::sleep(Duration::from_millis(10));
     }
-    tracing::warn!("{} still has processes that SIGKILL does not end", directory.display());
+    tracing::warn!(
+        "{} still has processes that SIGKILL does not end",
+        directory.display()
+    );
 }

@@ -42,21 +42,23 @@ struct Attach {
     flags: u32,
 }
 
-/// Refuses the character devices with these major and minor numbers. It does nothing to a cgroup with
-/// processes, which an earlier step has seen to.
+/// Refuses the character devices with these major and minor numbers. It does nothing to a cgroup
+/// with processes, which an earlier step has seen to.
 #[allow(unsafe_code, reason = "the system call has no wrapper")]
 pub(crate) fn deny(cgroup: &Path, devices: &[(u32, u32)]) -> io::Result<()> {
     if !std::fs::read(cgroup.join("cgroup.procs"))?.is_empty() {
         return Ok(());
     }
-    let (program, cgroup) = (program(devices), File::open(cgroup)?);
+    let program = program(devices);
+    let cgroup = File::open(cgroup)?;
     let load = Load {
         program_type: PROGRAM_TYPE_DEVICE,
         length: program.len() as u32,
         instructions: program.as_ptr() as u64,
         licence: c"".as_ptr() as u64,
     };
-    // SAFETY: the attributes have the kernel's layout and outlive each call, and the first returns a new descriptor.
+    // SAFETY: the attributes have the kernel's layout and outlive each call, and the first returns
+    // a new descriptor.
     unsafe {
         let loaded = nix::Error::result(nix::libc::syscall(
             nix::libc::SYS_bpf,
@@ -81,12 +83,21 @@ pub(crate) fn deny(cgroup: &Path, devices: &[(u32, u32)]) -> io::Result<()> {
     Ok(())
 }
 
-/// Register 1 points to the device's kind, major and minor, which go to 2, 3 and 4. Register 0 is the verdict.
+/// Register 1 points to the device's kind, major and minor, which go to 2, 3 and 4. Register 0 is
+/// the verdict.
 fn program(devices: &[(u32, u32)]) -> Vec<Instruction> {
     let step = |code, target: u8, source: u8, offset, value| {
-        let registers =
-            if cfg!(target_endian = "little") { source << 4 | target } else { target << 4 | source };
-        Instruction { code, registers, offset, value }
+        let registers = if cfg!(target_endian = "little") {
+            source << 4 | target
+        } else {
+            target << 4 | source
+        };
+        Instruction {
+            code,
+            registers,
+            offset,
+            value,
+        }
     };
     let verdict = |allows: bool| [step(SET, 0, 0, 0, allows.into()), step(EXIT, 0, 0, 0, 0)];
     let mut program = vec![
@@ -115,7 +126,9 @@ mod tests {
     #[test]
     #[ignore = "needs root and cgroups of version 2"]
     fn a_filtered_cgroup_loses_only_the_listed_devices() {
-        let cgroup = own_cgroup("").unwrap().join(format!("ebbtide-test-{}", std::process::id()));
+        let cgroup = own_cgroup("")
+            .unwrap()
+            .join(format!("ebbtide-test-{}", std::process::id()));
         std::fs::create_dir(&cgroup).unwrap();
         deny(&cgroup, &[(1, 7), (1, 5)]).unwrap();
         let reads = ["zero", "urandom", "full"].map(|device| {

@@ -49,7 +49,11 @@ impl Machine {
             cpus: self.cpus,
             memory: self.memory,
             gpus: self.gpus.len() as u32,
-            gpu_model: self.gpus.first().map(|gpu| gpu.model.clone()).unwrap_or_default(),
+            gpu_model: self
+                .gpus
+                .first()
+                .map(|gpu| gpu.model.clone())
+                .unwrap_or_default(),
         }
     }
 
@@ -61,7 +65,10 @@ impl Machine {
             ("MiB", own.memory >> 20, declared.memory >> 20),
             ("GPUs", own.gpus.into(), declared.gpus.into()),
         ];
-        for (unit, has, declared) in amounts.into_iter().filter(|(_, has, declared)| has < declared) {
+        for (unit, has, declared) in amounts
+            .into_iter()
+            .filter(|(_, has, declared)| has < declared)
+        {
             tracing::warn!(
                 "warning: the cluster file declares {declared} {unit}, but this machine has {has}; the file is taken as given"
             );

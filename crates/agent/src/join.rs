@@ -43,12 +43,18 @@ pub(crate) async fn resume_or_join(
     hardware: Hardware,
 ) -> Result<Membership> {
     let private = directory.subdirectory(DIRECTORY, 0o700)?;
-    let (path, key) = (private.join(FILE), authority::key_in(&private.join("node.key"))?);
-    let earlier = path.exists().then(|| Membership::read(&path, &key)).transpose()?;
-    let controller =
-        options.controller.clone().or(earlier.as_ref().map(|earlier| earlier.controller.clone()));
-    let controller =
-        controller.context("this machine has not joined a cluster; give --controller and --token")?;
+    let path = private.join(FILE);
+    let key = authority::key_in(&private.join("node.key"))?;
+    let earlier = path
+        .exists()
+        .then(|| Membership::read(&path, &key))
+        .transpose()?;
+    let controller = options
+        .controller
+        .clone()
+        .or(earlier.as_ref().map(|earlier| earlier.controller.clone()));
+    let controller = controller
+        .context("this machine has not joined a cluster; give --controller and --token")?;
     let name = options
         .name
         .clone()
@@ -57,10 +63,16 @@ pub(crate) async fn resume_or_join(
     let membership = match (&options.token, earlier) {
         (Some(token), _) => enrol(&controller, token, &name, hardware, &key).await?,
         (None, Some(earlier)) if earlier.name != name => {
-            bail!("it has joined as {}; joining as {name} needs a new --token", earlier.name)
+            bail!(
+                "it has joined as {}; joining as {name} needs a new --token",
+                earlier.name
+            )
         }
         (None, Some(earlier)) if earlier.controller == controller => return Ok(earlier),
-        (None, Some(earlier)) => Membership { controller, ..earlier },
+        (None, Some(earlier)) => Membership {
+            controller,
+            ..earlier
+        },
         (None, None) => bail!(
             "this machine has not joined a cluster; give --token, from `ebbtide token` on the controller"
         ),
@@ -71,8 +83,10 @@ pub(crate) async fn resume_or_join(
         ("authority", &membership.authority),
         ("certificate", &membership.certificate),
     ];
-    let mut table: toml::Table =
-        fields.into_iter().map(|(key, value)| (key.into(), value.as_str().into())).collect();
+    let mut table: toml::Table = fields
+        .into_iter()
+        .map(|(key, value)| (key.into(), value.as_str().into()))
+        .collect();
     table.insert("version".into(), VERSION.into());
     write_secret(&path, table.to_string().as_bytes())?;
     Ok(membership)
@@ -86,7 +100,8 @@ pub async fn enrol(
     hardware: Hardware,
     key: &KeyPair,
 ) -> Result<Membership> {
-    let (token, begun) = (authority::read_token(token)?, Instant::now());
+    let token = authority::read_token(token)?;
+    let begun = Instant::now();
     let authority = authority::pem(&token.authority);
     let mut clients = dial_each(controller, &authority::client(&authority))?;
     let request = JoinRequest {
@@ -100,10 +115,16 @@ pub async fn enrol(
         match clients[0].join(request.clone()).await {
             Ok(reply) => break authority::pem(&reply.into_inner().certificate),
             Err(status) if is_refusal(&status) => {
-                bail!("the controller refuses to let {name} join: {}", status.message())
+                bail!(
+                    "the controller refuses to let {name} join: {}",
+                    status.message()
+                )
             }
             Err(status) if begun.elapsed() > PATIENCE => {
-                bail!("cannot join through {controller}: {}", ebbtide_protocol::cause(&status))
+                bail!(
+                    "cannot join through {controller}: {}",
+                    ebbtide_protocol::cause(&status)
+                )
             }
             Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
         }
@@ -131,7 +152,8 @@ impl Membership {
                     .map(String::from)
                     .ok_or_else(|| anyhow!("it has no {key}"))
             };
-            let (name, controller) = (text("name")?, text("controller")?);
+            let name = text("name")?;
+            let controller = text("controller")?;
             Ok(Membership {
                 name,
                 controller,
@@ -147,21 +169,32 @@ impl Membership {
     pub fn dial(&self) -> Result<Vec<AgentsClient<Channel>>> {
         dial_each(
             &self.controller,
-            &authority::client(&self.authority).identity(Identity::from_pem(&self.certificate, &self.key)),
+            &authority::client(&self.authority)
+                .identity(Identity::from_pem(&self.certificate, &self.key)),
         )
     }
 }
 
 fn dial_each(controllers: &str, tls: &ClientTlsConfig) -> Result<Vec<AgentsClient<Channel>>> {
-    controllers.split(',').map(|controller| authority::dial(controller.trim(), tls.clone())).collect()
+    controllers
+        .split(',')
+        .map(|controller| authority::dial(controller.trim(), tls.clone()))
+        .collect()
 }
 
-/// Journals are not synced, so they can be trusted only within one boot, and while their directory lasts.
+/// Journals are not synced, so they can be trusted only within one boot, and while their directory
+/// lasts.
 pub(crate) fn incarnation(directory: &StateDir) -> Result<String> {
-    let path = directory.path.join(crate::journal::JOURNALS).join("incarnation");
+    let path = directory
+        .path
+        .join(crate::journal::JOURNALS)
+        .join("incarnation");
     if !path.exists() {
         write_secret(&path, ebbtide_host::nonce().to_string().as_bytes())?;
     }
     let boot = ebbtide_host::boot_id().context("cannot read this boot's id")?;
-    Ok(format!("{boot} {}", String::from_utf8_lossy(&fs::read(path)?)))
+    Ok(format!(
+        "{boot} {}",
+        String::from_utf8_lossy(&fs::read(path)?)
+    ))
 }

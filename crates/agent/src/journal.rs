@@ -1,8 +1,9 @@
 //! A step's files on its node, which its agent and its supervisor share.
 //!
-//! The journal says what was ordered, that the tasks were started, and how they ended. A journal that has been cut
-//! short could pass for one of an earlier stage, and the step would run again. So the supervisor also leaves a mark of
-//! each stage in another directory. A batch script is its own mark.
+//! The journal says what was ordered, that the tasks were started, and how they ended. A journal
+//! that has been cut short could pass for one of an earlier stage, and the step would run again. So
+//! the supervisor also leaves a mark of each stage in another directory. A batch script is its own
+//! mark.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -45,7 +46,11 @@ pub(crate) fn socket_name(key: StepKey) -> String {
 /// Of any of a step's files.
 pub(crate) fn key_of_file(name: &str) -> Option<StepKey> {
     let (job, run, step) = name.split(['.', ' ']).next_tuple()?;
-    Some(StepKey { job: job.parse().ok()?, run: run.parse().ok()?, step: step.parse().ok()? })
+    Some(StepKey {
+        job: job.parse().ok()?,
+        run: run.parse().ok()?,
+        step: step.parse().ok()?,
+    })
 }
 
 impl StepFiles {
@@ -69,13 +74,25 @@ impl StepFiles {
     }
 
     pub(crate) fn stage(&self) -> Stage {
-        let journal = fs::read(&self.journal).ok().and_then(|bytes| Journal::decode(&*bytes).ok());
+        let journal = fs::read(&self.journal)
+            .ok()
+            .and_then(|bytes| Journal::decode(&*bytes).ok());
         match journal {
-            Some(Journal { result: Some(result), .. }) => Stage::Ended(result),
+            Some(Journal {
+                result: Some(result),
+                ..
+            }) => Stage::Ended(result),
             _ if self.ended.exists() => Stage::Damaged,
-            Some(Journal { begun: true, launch: Some(_), .. }) => Stage::Begun,
+            Some(Journal {
+                begun: true,
+                launch: Some(_),
+                ..
+            }) => Stage::Begun,
             _ if self.script.exists() => Stage::Damaged,
-            Some(Journal { confinement: Some(_), .. }) => Stage::Ordered,
+            Some(Journal {
+                confinement: Some(_),
+                ..
+            }) => Stage::Ordered,
             // The socket is made after the order is written, and before there is a supervisor.
             Some(_) if !self.socket.exists() => Stage::Ordered,
             _ => Stage::Damaged,

@@ -53,8 +53,8 @@ pub struct Options {
     pub name: Option<String>,
     /// Whether to join without resources.
     pub login: bool,
-    /// Whether it is one of several nodes that this machine pretends to be. Then the machine's GPUs, meters
-    /// and logins are not its own.
+    /// Whether it is one of several nodes that this machine pretends to be. Then the machine's
+    /// GPUs, meters and logins are not its own.
     pub emulated: bool,
 }
 
@@ -69,7 +69,8 @@ enum Event {
     Health(String),
 }
 
-/// Runs until SIGTERM or SIGINT, which leave its jobs running, or SIGUSR1, which stops them to be requeued.
+/// Runs until SIGTERM or SIGINT, which leave its jobs running, or SIGUSR1, which stops them to be
+/// requeued.
 pub fn run(options: &Options) -> Result<()> {
     ensure!(
         !options.state.join("controller").exists(),
@@ -79,18 +80,28 @@ pub fn run(options: &Options) -> Result<()> {
     ebbtide_host::processes::keep_descriptors_from_children()?;
     let directory = StateDir::open(&options.state, "agent")?;
     ebbtide_host::block_on(async {
-        let (stop, mut stop_jobs) = (ebbtide_host::termination()?, signal(SignalKind::user_defined1())?);
-        let machine = if options.emulated { Machine::default() } else { Machine::detect() };
+        let stop = ebbtide_host::termination()?;
+        let mut stop_jobs = signal(SignalKind::user_defined1())?;
+        let machine = if options.emulated {
+            Machine::default()
+        } else {
+            Machine::detect()
+        };
         let (events, inbox) = mpsc::unbounded_channel();
         let serve = async {
-            let hardware = if options.login { Hardware::default() } else { machine.hardware() };
+            let hardware = if options.login {
+                Hardware::default()
+            } else {
+                machine.hardware()
+            };
             let membership = join::resume_or_join(&directory, options, hardware).await?;
             directory.link_commands()?;
-            let (steps, controllers) =
-                (Steps::find(&directory, &membership.name, events.clone())?, membership.dial()?);
+            let steps = Steps::find(&directory, &membership.name, events.clone())?;
+            let controllers = membership.dial()?;
             let leader = link::Leader(tokio::sync::watch::Sender::new(controllers[0].clone()));
             let commands = gateway::serve(&directory.path, leader.clone())?;
-            let (incarnation, meter) = (join::incarnation(&directory)?, Meter::new(&machine));
+            let incarnation = join::incarnation(&directory)?;
+            let meter = Meter::new(&machine);
             let mut agent = Agent {
                 options,
                 machine: &machine,
@@ -157,7 +168,9 @@ impl Agent<'_> {
             Event::Ended(key) => {
                 self.read_meter();
                 let result = self.steps.conclude(key);
-                result.into_iter().for_each(|result| self.report_result(result));
+                result
+                    .into_iter()
+                    .for_each(|result| self.report_result(result));
             }
             Event::Logins(has_logins) if has_logins != self.has_logins => {
                 self.has_logins = has_logins;
@@ -175,49 +188,81 @@ impl Agent<'_> {
         }
         self.report(report::Kind::Hello(Hello {
             incarnation: self.incarnation.clone(),
-            host: if self.options.emulated { String::new() } else { ebbtide_host::host_name() },
+            host: if self.options.emulated {
+                String::new()
+            } else {
+                ebbtide_host::host_name()
+            },
             isolation: self.steps.isolation(),
             steps: self.steps.keys(),
             has_logins: self.has_logins,
         }));
-        self.steps.results().for_each(|result| self.report_result(result.clone()));
+        self.steps
+            .results()
+            .for_each(|result| self.report_result(result.clone()));
     }
 
     fn obey(&mut self, order: order::Kind) {
         match order {
             order::Kind::Welcome(welcome) => {
                 if self.welcome.as_ref() != Some(&welcome) && !self.options.emulated {
-                    tracing::info!("in the cluster {}, with {}", welcome.cluster, self.steps.isolation());
-                    self.machine.warn_if_short_of(&welcome.hardware.clone().unwrap_or_default());
+                    tracing::info!(
+                        "in the cluster {}, with {}",
+                        welcome.cluster,
+                        self.steps.isolation()
+                    );
+                    self.machine
+                        .warn_if_short_of(&welcome.hardware.clone().unwrap_or_default());
                 }
                 self.steps.gpus = gpus::Gpus::of(&self.machine.gpus, &welcome);
-                self.steps.cpus = welcome.hardware.as_ref().map_or(0, |hardware| hardware.cpus);
+                self.steps.cpus = welcome
+                    .hardware
+                    .as_ref()
+                    .map_or(0, |hardware| hardware.cpus);
                 let check = welcome.health_check.clone().unwrap_or_default();
-                self.health_checks =
-                    JoinSet::from_iter([health::watch(check, self.name.into(), self.events.clone())]);
+                self.health_checks = JoinSet::from_iter([health::watch(
+                    check,
+                    self.name.into(),
+                    self.events.clone(),
+                )]);
                 self.welcome = Some(welcome);
             }
             order::Kind::Launch(launch) => {
                 // What was used before now is not the new job's.
                 self.read_meter();
                 let failure = self.steps.launch(*launch);
-                failure.into_iter().for_each(|result| self.report_result(result));
+                failure
+                    .into_iter()
+                    .for_each(|result| self.report_result(result));
             }
-            order::Kind::Instruction(instruction) => self.steps.instruct(instruction, self.reports.clone()),
+            order::Kind::Instruction(instruction) => {
+                self.steps.instruct(instruction, self.reports.clone())
+            }
             order::Kind::Forget(key) => self.steps.forget(key),
         }
     }
 
     fn tick(&mut self) {
         self.read_meter();
-        if !self.options.emulated && self.welcome.as_ref().is_some_and(|welcome| welcome.reports_logins) {
+        if !self.options.emulated
+            && self
+                .welcome
+                .as_ref()
+                .is_some_and(|welcome| welcome.reports_logins)
+        {
             let events = self.events.clone();
-            tokio::spawn(async move { events.send(Event::Logins(hardware::has_logins().await)).is_ok() });
+            tokio::spawn(async move {
+                events
+                    .send(Event::Logins(hardware::has_logins().await))
+                    .is_ok()
+            });
         }
     }
 
     fn read_meter(&mut self) {
-        if let Some(reading) = self.meter.read(&self.steps.gpus).filter(|_| self.steps.is_busy()) {
+        if let Some(reading) = self.meter.read(&self.steps.gpus)
+            && self.steps.is_busy()
+        {
             self.report(report::Kind::Reading(reading));
         }
     }

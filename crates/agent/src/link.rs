@@ -18,7 +18,8 @@ use crate::Event;
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// An agent that has stood still for this long may find orders waiting that the controller has since taken back.
+/// An agent that has stood still for this long may find orders waiting that the controller has
+/// since taken back.
 const LONGEST_STANDSTILL: Duration = Duration::from_secs(5);
 
 /// The way to the controller that the agent is linked to.
@@ -27,14 +28,17 @@ pub(crate) struct Leader(pub(crate) watch::Sender<AgentsClient<Channel>>);
 
 /// Ends only if the controller turns this agent away.
 ///
-/// It keeps a call open to every controller, which is answered when that one leads in a later epoch. So it leaves a
-/// frozen leader at once, and never goes back to one that has been replaced.
+/// It keeps a call open to every controller, which is answered when that one leads in a later
+/// epoch. So it leaves a frozen leader at once, and never goes back to one that has been replaced.
 pub(crate) async fn maintain(
     controllers: Vec<AgentsClient<Channel>>,
     leader: Leader,
     events: mpsc::UnboundedSender<Event>,
 ) -> Result<()> {
-    let (mut pause, mut last_cause, mut position, mut epoch) = (FIRST_PAUSE, String::new(), 0, 0);
+    let mut pause = FIRST_PAUSE;
+    let mut last_cause = String::new();
+    let mut position = 0;
+    let mut epoch = 0;
     if controllers.len() > 1 {
         (position, epoch) = next_leader(&controllers, 0).await;
         leader.0.send_replace(controllers[position].clone());
@@ -52,14 +56,16 @@ pub(crate) async fn maintain(
                         .into_inner();
                     loop {
                         let asked = Instant::now();
-                        let order = tokio::time::timeout(LONGEST_STANDSTILL / 5, orders.message()).await;
+                        let order =
+                            tokio::time::timeout(LONGEST_STANDSTILL / 5, orders.message()).await;
                         // A new link brings the orders that still stand.
                         if asked.elapsed() > LONGEST_STANDSTILL {
                             break;
                         }
                         let Ok(order) = order else { continue };
                         let Some(order) = order? else { break };
-                        (pause, last_cause) = (FIRST_PAUSE, String::new());
+                        pause = FIRST_PAUSE;
+                        last_cause = String::new();
                         let _ = events.send(Event::Order(order));
                     }
                     Ok::<_, Status>(())
@@ -68,8 +74,12 @@ pub(crate) async fn maintain(
                     Err(status) if status.code() == Code::Unauthenticated => return status,
                     // A controller that is only being restarted is not worth a warning.
                     Err(_) if pause < LONGEST_PAUSE => {}
-                    Err(status) if std::mem::replace(&mut last_cause, cause(&status)) != last_cause => {
-                        tracing::warn!("the controller is out of reach, and jobs run on: {last_cause}");
+                    Err(status)
+                        if std::mem::replace(&mut last_cause, cause(&status)) != last_cause =>
+                    {
+                        tracing::warn!(
+                            "the controller is out of reach, and jobs run on: {last_cause}"
+                        );
                     }
                     _ => {}
                 }

@@ -29,27 +29,38 @@ struct Zone {
 
 impl<'a> Meter<'a> {
     pub(crate) fn new(machine: &'a Machine) -> Meter<'a> {
-        let (zones, nvml) =
-            (machine.powercap.as_deref().map(zones).unwrap_or_default(), machine.nvml.as_ref());
-        Meter { zones, nvml, gpu_millijoules: gpu_millijoules(nvml), last: Instant::now() }
+        let zones = machine.powercap.as_deref().map(zones).unwrap_or_default();
+        let nvml = machine.nvml.as_ref();
+        Meter {
+            zones,
+            nvml,
+            gpu_millijoules: gpu_millijoules(nvml),
+            last: Instant::now(),
+        }
     }
 
-    /// What has been used since the last reading, unless nothing is metered or that was a moment ago.
+    /// What has been used since the last reading, unless nothing is metered or that was a moment
+    /// ago.
     pub(crate) fn read(&mut self, gpus: &Gpus) -> Option<Reading> {
         let duration = self.last.elapsed().as_millis() as i64;
-        if duration < SHORTEST_MILLISECONDS || self.zones.is_empty() && self.gpu_millijoules.is_empty() {
+        if duration < SHORTEST_MILLISECONDS
+            || self.zones.is_empty() && self.gpu_millijoules.is_empty()
+        {
             return None;
         }
         self.last = Instant::now();
         let used = self.zones.iter_mut().map(|zone| {
             let before = std::mem::replace(&mut zone.last, number(&zone.counter)?);
             Some(
-                zone.last.checked_sub(before).unwrap_or((zone.wraps_at + zone.last).saturating_sub(before))
+                zone.last
+                    .checked_sub(before)
+                    .unwrap_or((zone.wraps_at + zone.last).saturating_sub(before))
                     as f64
                     / 1e6,
             )
         });
-        let cpu_joules = used.sum::<Option<f64>>().filter(|_| !self.zones.is_empty());
+        let used: Option<f64> = used.sum();
+        let cpu_joules = if self.zones.is_empty() { None } else { used };
         let before = std::mem::replace(&mut self.gpu_millijoules, gpu_millijoules(self.nvml));
         let gpu_joules = self
             .gpu_millijoules
@@ -67,14 +78,24 @@ impl<'a> Meter<'a> {
 /// Packages and their memory. Every other zone is a part of these, or a second view of them.
 fn zones(powercap: &Path) -> Vec<Zone> {
     let zone = |entry: fs::DirEntry| {
-        let (path, name) = (entry.path(), fs::read_to_string(entry.path().join("name")).ok()?);
+        let path = entry.path();
+        let name = fs::read_to_string(entry.path().join("name")).ok()?;
         (entry.file_name().to_str()?.starts_with("intel-rapl:")
             && (name.starts_with("package") || name.trim() == "dram"))
             .then_some(())?;
         let counter = path.join("energy_uj");
-        Some(Zone { last: number(&counter)?, wraps_at: number(&path.join("max_energy_range_uj"))?, counter })
+        Some(Zone {
+            last: number(&counter)?,
+            wraps_at: number(&path.join("max_energy_range_uj"))?,
+            counter,
+        })
     };
-    fs::read_dir(powercap).into_iter().flatten().flatten().filter_map(zone).collect()
+    fs::read_dir(powercap)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(zone)
+        .collect()
 }
 
 fn number(file: &Path) -> Option<u64> {
@@ -87,7 +108,9 @@ fn gpu_millijoules(nvml: Option<&Nvml>) -> Vec<u64> {
             .map(|index| nvml.device_by_index(index)?.total_energy_consumption())
             .collect()
     });
-    counters.and_then(Result::<_, nvml_wrapper::error::NvmlError>::ok).unwrap_or_default()
+    counters
+        .and_then(Result::<_, nvml_wrapper::error::NvmlError>::ok)
+        .unwrap_or_default()
 }
 
 #[cfg(test)]

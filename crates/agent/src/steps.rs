@@ -1,7 +1,8 @@
 //! The steps on this node, each with its journal and its supervisor.
 //!
-//! A journal is locked before its supervisor exists, and the supervisor inherits the lock. So a journal that
-//! is locked has a live supervisor, and one that is not says whether any task was ever started.
+//! A journal is locked before its supervisor exists, and the supervisor inherits the lock. So a
+//! journal that is locked has a live supervisor, and one that is not says whether any task was ever
+//! started.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -45,9 +46,14 @@ pub(crate) struct Steps {
 
 impl Steps {
     /// Takes over what earlier agents have left.
-    pub(crate) fn find(directory: &StateDir, node: &str, events: UnboundedSender<Event>) -> Result<Steps> {
+    pub(crate) fn find(
+        directory: &StateDir,
+        node: &str,
+        events: UnboundedSender<Event>,
+    ) -> Result<Steps> {
         directory.subdirectory(SCRIPTS, 0o711)?;
-        let (state, journals) = (directory.path.clone(), directory.subdirectory(JOURNALS, 0o700)?);
+        let state = directory.path.clone();
+        let journals = directory.subdirectory(JOURNALS, 0o700)?;
         let mut steps = Steps {
             cgroups: Cgroups::open(node, &state),
             state,
@@ -59,7 +65,9 @@ impl Steps {
             events,
         };
         for (process, name, journal) in processes::with_removed_input(&steps.journals) {
-            let Some(key) = journal::key_of_file(&name) else { continue };
+            let Some(key) = journal::key_of_file(&name) else {
+                continue;
+            };
             tracing::warn!(
                 "the journal {} has been removed; its step runs on",
                 steps.files(key).journal.display()
@@ -72,7 +80,9 @@ impl Steps {
                 continue;
             }
             let files = steps.files(key);
-            let locked = File::open(&files.journal).ok().filter(|journal| journal.try_lock().is_err());
+            let locked = File::open(&files.journal)
+                .ok()
+                .filter(|journal| journal.try_lock().is_err());
             if locked.is_none() && matches!(files.stage(), Stage::Ordered) {
                 // The controller orders it again.
                 files.remove();
@@ -110,7 +120,10 @@ impl Steps {
             Err(error) => {
                 self.known.insert(
                     key,
-                    Some(StepResult { is_node_at_fault: true, ..lost(key, &format!("{error:#}")) }),
+                    Some(StepResult {
+                        is_node_at_fault: true,
+                        ..lost(key, &format!("{error:#}"))
+                    }),
                 );
                 self.clear_job_if_idle(key);
             }
@@ -119,11 +132,17 @@ impl Steps {
     }
 
     fn start_supervisor(&self, launch: Launch) -> Result<Child> {
-        let (key, (_, share)) = (launch.key(), launch.own_share());
+        let key = launch.key();
+        let (_, share) = launch.own_share();
         let confinement = if key.is_hook() {
-            Confinement { gpus: self.gpus.as_seen(&[]), ..Confinement::default() }
+            Confinement {
+                gpus: self.gpus.as_seen(&[]),
+                ..Confinement::default()
+            }
         } else {
-            self.cgroups.prepare(key, share, self.cpus, &self.gpus).context("cannot make the job's cgroup")?
+            self.cgroups
+                .prepare(key, share, self.cpus, &self.gpus)
+                .context("cannot make the job's cgroup")?
         };
         let confinement = Confinement {
             state_dir: self.state.to_string_lossy().into(),
@@ -131,17 +150,27 @@ impl Steps {
             has_unlike_gpus: self.gpus.are_unlike,
             ..confinement
         };
-        let (path, entry) = (
-            self.files(key).journal,
-            Journal { launch: Some(launch), confinement: Some(confinement), ..Journal::default() },
-        );
+        let path = self.files(key).journal;
+        let entry = Journal {
+            launch: Some(launch),
+            confinement: Some(confinement),
+            ..Journal::default()
+        };
         let write = || {
-            let mut journal = state_dir::private().read(true).append(true).create_new(true).open(&path)?;
+            let mut journal = state_dir::private()
+                .read(true)
+                .append(true)
+                .create_new(true)
+                .open(&path)?;
             journal.lock()?;
             journal.write_all(&entry.encode_to_vec())?;
-            Ok::<_, std::io::Error>((journal, state_dir::listen(&self.journals, &journal::socket_name(key))?))
+            Ok::<_, std::io::Error>((
+                journal,
+                state_dir::listen(&self.journals, &journal::socket_name(key))?,
+            ))
         };
-        let (journal, socket) = write().with_context(|| format!("cannot write {}", path.display()))?;
+        let (journal, socket) =
+            write().with_context(|| format!("cannot write {}", path.display()))?;
         // This path is the running binary, even after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
         command
@@ -183,23 +212,33 @@ impl Steps {
     /// The step's supervisor has gone. Nothing of the step runs when this returns.
     pub(crate) fn conclude(&mut self, key: StepKey) -> Option<StepResult> {
         let files = self.files(key);
-        let (path, stage) = (files.journal.display(), files.stage());
+        let path = files.journal.display();
+        let stage = files.stage();
         if !matches!(stage, Stage::Ended(_)) {
             self.kill_leftovers(key);
         }
         let gone = lost(key, "its supervisor has gone without a result");
         let result = match stage {
             Stage::Ended(result) => result,
-            Stage::Ordered => StepResult { is_node_at_fault: true, ..gone },
+            Stage::Ordered => StepResult {
+                is_node_at_fault: true,
+                ..gone
+            },
             Stage::Begun => gone,
             Stage::Damaged => {
-                let failure = format!("the journal {path} is damaged, so how the step ended is not known");
+                let failure =
+                    format!("the journal {path} is damaged, so how the step ended is not known");
                 tracing::warn!("{failure}");
-                StepResult { is_unknown: true, ..lost(key, &failure) }
+                StepResult {
+                    is_unknown: true,
+                    ..lost(key, &failure)
+                }
             }
         };
         if result.has_mended_journal {
-            tracing::warn!("the journal {path} was damaged while its step ran, and has been written again");
+            tracing::warn!(
+                "the journal {path} was damaged while its step ran, and has been written again"
+            );
         }
         *self.known.get_mut(&key)? = Some(result.clone());
         self.orphans.remove(&key);
@@ -207,11 +246,16 @@ impl Steps {
         Some(result)
     }
 
-    /// Without a supervisor, and maybe without cgroups, the step's processes are known only by their variables.
+    /// Without a supervisor, and maybe without cgroups, the step's processes are known only by
+    /// their variables.
     fn kill_leftovers(&self, key: StepKey) {
         let mut marks = vec![
             format!("SLURM_JOB_ID={}", key.job),
-            format!("{}={}", ebbtide_protocol::STATE_VARIABLE, self.state.display()),
+            format!(
+                "{}={}",
+                ebbtide_protocol::STATE_VARIABLE,
+                self.state.display()
+            ),
             "SLURMD_NODENAME=".into(),
         ];
         // The end of the script is that of all the job's steps.
@@ -222,9 +266,16 @@ impl Steps {
     }
 
     fn clear_job_if_idle(&self, key @ StepKey { job, run, .. }: StepKey) {
-        let of_run = StepKey { job, run, step: 0 }..=StepKey { job, run, step: u32::MAX };
+        let of_run = StepKey { job, run, step: 0 }..=StepKey {
+            job,
+            run,
+            step: u32::MAX,
+        };
         if self.known.range(of_run).all(|(_, result)| result.is_some()) {
-            self.cgroups.directories(key).iter().for_each(|directory| cgroups::clear(directory));
+            self.cgroups
+                .directories(key)
+                .iter()
+                .for_each(|directory| cgroups::clear(directory));
         }
     }
 
@@ -236,7 +287,11 @@ impl Steps {
     }
 
     /// An answer, if one is wanted, goes to `reports`.
-    pub(crate) fn instruct(&self, instruction: Instruction, reports: Option<UnboundedSender<Report>>) {
+    pub(crate) fn instruct(
+        &self,
+        instruction: Instruction,
+        reports: Option<UnboundedSender<Report>>,
+    ) {
         let key = instruction.key.unwrap_or_default();
         let connection = state_dir::connect(&self.journals, &journal::socket_name(key));
         // Its socket may have gone with its journal.
@@ -247,15 +302,23 @@ impl Steps {
         }
         tokio::spawn(async move {
             let exchange = async {
-                let (mut connection, mut answer) = (connection?, Vec::new());
+                let mut connection = connection?;
+                let mut answer = Vec::new();
                 connection.write_all(&instruction.encode_to_vec()).await?;
                 connection.shutdown().await?;
                 connection.read_to_end(&mut answer).await?;
                 anyhow::Ok(Output::decode_length_delimited(&*answer)?)
             };
-            let answer = Answer { id: instruction.id, output: exchange.await.ok() };
-            if let Some(reports) = reports.filter(|_| answer.id != 0) {
-                let _ = reports.send(Report { kind: Some(report::Kind::Answer(answer)) });
+            let answer = Answer {
+                id: instruction.id,
+                output: exchange.await.ok(),
+            };
+            if let Some(reports) = reports
+                && answer.id != 0
+            {
+                let _ = reports.send(Report {
+                    kind: Some(report::Kind::Answer(answer)),
+                });
             }
         });
     }
@@ -283,5 +346,9 @@ impl Steps {
 }
 
 fn lost(key: StepKey, failure: &str) -> StepResult {
-    StepResult { ended: ebbtide_host::now(), age: Some(0), ..StepResult::lost(key, failure) }
+    StepResult {
+        ended: ebbtide_host::now(),
+        age: Some(0),
+        ..StepResult::lost(key, failure)
+    }
 }

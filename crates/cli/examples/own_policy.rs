@@ -1,4 +1,5 @@
-//! Evaluates a policy of one's own beside the baselines: `cargo run --release --example own_policy [PRICES]`
+//! Evaluates a policy of one's own beside the baselines:
+//! `cargo run --release --example own_policy [PRICES]`
 
 use ebbtide_core::Switch;
 use ebbtide_report::EvaluationReport;
@@ -16,10 +17,21 @@ impl Agent<Switch> for Thrifty {
 }
 
 fn main() -> anyhow::Result<()> {
-    let mut settings = HourlySettings::default();
-    settings.prices = std::env::args_os().nth(1).map(Into::into);
+    let settings = HourlySettings {
+        prices: std::env::args_os().nth(1).map(Into::into),
+        ..HourlySettings::default()
+    };
     let setup = HourlySetup::new(&settings)?.during(Period::All);
-    let evaluation = HourlyEvaluation::run(&setup, &mut Thrifty(setup.lens().clone()), &[0, 1, 2], &[], None);
-    print!("{}", EvaluationReport::new("thrifty", &Evaluation::Hourly(evaluation)).text());
+    let evaluation = HourlyEvaluation::run(
+        &setup,
+        &mut Thrifty(setup.lens().clone()),
+        &[0, 1, 2],
+        &[],
+        None,
+    );
+    print!(
+        "{}",
+        EvaluationReport::new("thrifty", &Evaluation::Hourly(evaluation)).text()
+    );
     Ok(())
 }

@@ -8,7 +8,11 @@ use ebbtide_replay::options::{Reading, Scheduling, one_of};
 
 /// A cluster scheduler that knows what computing costs
 #[derive(Parser)]
-#[command(version, max_term_width = 100, after_help = "To see what it does, run `ebbtide demo`.")]
+#[command(
+    version,
+    max_term_width = 100,
+    after_help = "To see what it does, run `ebbtide demo`."
+)]
 #[cfg_attr(target_os = "linux", command(after_help = crate::live::AFTER_HELP))]
 pub(crate) struct Arguments {
     #[command(subcommand)]
@@ -111,7 +115,8 @@ pub(crate) struct Pack {
 
 #[derive(Args)]
 pub(crate) struct Inspect {
-    /// A job log, prices, carbon intensity, a cluster file, or a list of pods or nodes. Several are exports of one log
+    /// A job log, prices, carbon intensity, a cluster file, or a list of pods or nodes. Several are
+    /// exports of one log
     #[arg(value_name = "FILE", required = true)]
     pub(crate) files: Vec<PathBuf>,
     /// Print JSON in place of text

@@ -12,7 +12,11 @@ pub(crate) fn run(arguments: &arguments::Inspect) -> Result<()> {
         [only] => read_any(Source::open(only)?, &options)?,
         exports => Document::Log(read_logs(exports, &options)?.into()),
     });
-    output::print(&if arguments.json { inspection.json() } else { inspection.text() })?;
+    output::print(&if arguments.json {
+        inspection.json()
+    } else {
+        inspection.text()
+    })?;
     output::warn(inspection.warnings());
     Ok(())
 }

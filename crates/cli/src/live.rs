@@ -29,7 +29,8 @@ pub(crate) enum Command {
     Controller(Controller),
     /// Run this machine's agent
     Agent(Agent),
-    /// Print a token with which one machine can join within a day, or one for the dashboard and the JSON API
+    /// Print a token with which one machine can join within a day, or one for the dashboard and the
+    /// JSON API
     Token(Token),
     /// Show what each account has used in each month, and what that cost
     Statement(crate::statement::Arguments),
@@ -92,14 +93,16 @@ pub(crate) struct State {
 
 #[derive(Args)]
 pub(crate) struct Database {
-    /// Keep the state in PostgreSQL, like postgresql://USER:PASSWORD@HOST/NAME [default: the one given last, or SQLite]
+    /// Keep the state in PostgreSQL, like postgresql://USER:PASSWORD@HOST/NAME [default: the one
+    /// given last, or SQLite]
     #[arg(long, value_name = "URL", env = DATABASE_VARIABLE, hide_env_values = true)]
     database: Option<String>,
 }
 
 #[derive(Args)]
 struct Services {
-    /// Where the dashboard and the JSON API listen. Beyond loopback, even reading needs a token [default: 127.0.0.1:7818, or any port there]
+    /// Where the dashboard and the JSON API listen. Beyond loopback, even reading needs a token
+    /// [default: 127.0.0.1:7818, or any port there]
     #[arg(long, value_name = "ADDRESS")]
     http: Option<SocketAddr>,
     #[command(flatten)]
@@ -149,7 +152,8 @@ pub(crate) struct Controller {
     /// Where agents connect. For other machines, give 0.0.0.0:7817
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7817")]
     listen: SocketAddr,
-    /// Where other controllers reach this one [default: --listen, with this host's name for 0.0.0.0]
+    /// Where other controllers reach this one [default: --listen, with this host's name for
+    /// 0.0.0.0]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
     #[command(flatten)]
@@ -168,7 +172,12 @@ pub(crate) struct Agent {
     #[arg(long, value_name = "HOST:PORT")]
     controller: Option<String>,
     /// To join, a token from `ebbtide token`
-    #[arg(long, env = "EBBTIDE_TOKEN", hide_env_values = true, allow_hyphen_values = true)]
+    #[arg(
+        long,
+        env = "EBBTIDE_TOKEN",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
     token: Option<String>,
     /// The node's name [default: the host's]
     #[arg(long)]
@@ -198,8 +207,8 @@ impl Daemon {
     }
 }
 
-/// Runs the supervisor, or one of Slurm's commands by the name of a link or by the first argument. These
-/// start once for each job or more, so they go around the parser of all the other commands.
+/// Runs the supervisor, or one of Slurm's commands by the name of a link or by the first argument.
+/// These start once for each job or more, so they go around the parser of all the other commands.
 pub(crate) fn run_directly(words: &[OsString]) -> Option<ExitCode> {
     let own_name = Path::new(words.first()?).file_name()?.to_str()?;
     ebbtide_commands::run(own_name, &words[1..]).or_else(|| match words.get(1)?.to_str()? {
@@ -228,8 +237,18 @@ pub(crate) fn run(command: Command) -> Result<()> {
             services,
             stages: Stages { policy, placement },
         }) => {
-            let (http, database) = (services.http, services.database.database);
-            up::run(&up::Options { state, cluster, prices, listen, http, database, policy, placement })
+            let http = services.http;
+            let database = services.database.database;
+            up::run(&up::Options {
+                state,
+                cluster,
+                prices,
+                listen,
+                http,
+                database,
+                policy,
+                placement,
+            })
         }
         Command::Controller(Controller {
             daemon,
@@ -256,29 +275,65 @@ pub(crate) fn run(command: Command) -> Result<()> {
             };
             controller::run(&options, |handle| ebbtide_web::serve(web, handle))
         }
-        Command::Agent(Agent { daemon, controller, token, name, login, emulated }) => {
-            agent::run(&agent::Options { state: daemon.begin()?, controller, token, name, login, emulated })
-        }
-        Command::Token(Token { node, api, user, lifetime, revoke }) => ebbtide_host::block_on(async {
+        Command::Agent(Agent {
+            daemon,
+            controller,
+            token,
+            name,
+            login,
+            emulated,
+        }) => agent::run(&agent::Options {
+            state: daemon.begin()?,
+            controller,
+            token,
+            name,
+            login,
+            emulated,
+        }),
+        Command::Token(Token {
+            node,
+            api,
+            user,
+            lifetime,
+            revoke,
+        }) => ebbtide_host::block_on(async {
             let lifetime = if revoke { 0 } else { lifetime.milliseconds() };
             let request = match api {
-                true => request::Kind::ApiToken(ApiToken { user: user.unwrap_or_default(), lifetime }),
-                false => request::Kind::NewToken(NewToken { node: node.unwrap_or_default() }),
+                true => request::Kind::ApiToken(ApiToken {
+                    user: user.unwrap_or_default(),
+                    lifetime,
+                }),
+                false => request::Kind::NewToken(NewToken {
+                    node: node.unwrap_or_default(),
+                }),
             };
-            let token = Client::from_environment()?.call(request, Patience::Brief).await?.token;
-            if token.is_empty() { Ok(()) } else { output::print(&(token + "\n")) }
+            let token = Client::from_environment()?
+                .call(request, Patience::Brief)
+                .await?
+                .token;
+            if token.is_empty() {
+                Ok(())
+            } else {
+                output::print(&(token + "\n"))
+            }
         }),
         Command::Statement(arguments) => ebbtide_host::block_on(crate::statement::run(arguments)),
         Command::Backup { file, state } => controller::back_up(&state.state, &file),
-        Command::Restore { file, state, database } => output::print(
+        Command::Restore {
+            file,
+            state,
+            database,
+        } => output::print(
             &controller::restore(&file, &state.state, database.database.as_deref())?.to_string(),
         ),
-        Command::Migrate { state, database } => controller::migrate(&state.state, &database).map(|kept| {
-            output::tell(format_args!(
-                "The controller will use the database from its next start. Its old file is {}",
-                kept.display()
-            ))
-        }),
+        Command::Migrate { state, database } => {
+            controller::migrate(&state.state, &database).map(|kept| {
+                output::tell(format_args!(
+                    "The controller will use the database from its next start. Its old file is {}",
+                    kept.display()
+                ))
+            })
+        }
         Command::Link { directory } => ebbtide_protocol::link_commands(&directory, &COMMANDS),
     }
 }

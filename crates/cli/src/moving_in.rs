@@ -39,7 +39,10 @@ pub(crate) fn run(command: Command) -> Result<()> {
                 || output::print(&import.text),
                 |path| output::write_editable(&path, &import.text),
             )?;
-            import.left_out.iter().for_each(|settings| output::tell(format_args!("left out: {settings}")));
+            import
+                .left_out
+                .iter()
+                .for_each(|settings| output::tell(format_args!("left out: {settings}")));
             Ok(())
         }
         Command::Completions { shell } => {

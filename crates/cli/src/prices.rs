@@ -49,14 +49,22 @@ pub(crate) struct Fetch {
 pub(crate) fn run(Command::Fetch(arguments): Command) -> Result<()> {
     output::check_paths(&arguments.token_file, &arguments.out)?;
     let mut subscription = Subscription::new(arguments.source, &arguments.zone);
-    (subscription.url, subscription.token_file) = (arguments.url, arguments.token_file);
-    let cache = arguments.cache.or_else(usual_cache).context("there is no home directory; give --cache")?;
+    subscription.url = arguments.url;
+    subscription.token_file = arguments.token_file;
+    let cache = arguments
+        .cache
+        .or_else(usual_cache)
+        .context("there is no home directory; give --cache")?;
     let fetcher = Fetcher::new(&subscription, &cache)?;
-    let (first, last) =
-        (arguments.from.unwrap_or(fetcher.today()), arguments.to.unwrap_or(fetcher.today().tomorrow()?));
+    let first = arguments.from.unwrap_or(fetcher.today());
+    let last = arguments.to.unwrap_or(fetcher.today().tomorrow()?);
     let fetched = fetcher.fetch(first, last, &|note| output::tell(note))?;
     if fetched.count() == 0 {
-        bail!(fetched.shortfall().unwrap_or(format!("the prices from {first} on are not yet published")));
+        bail!(
+            fetched
+                .shortfall()
+                .unwrap_or(format!("the prices from {first} on are not yet published"))
+        );
     }
 
     let csv = fetched.csv()?;
@@ -76,10 +84,17 @@ pub(crate) fn run(Command::Fetch(arguments): Command) -> Result<()> {
             .map(|start| format!("the prices from {start} on are not yet published"))
             .as_slice(),
     );
-    fetched.shortfall().map_or(Ok(()), |shortfall| bail!("{shortfall}. The other prices are written"))
+    fetched.shortfall().map_or(Ok(()), |shortfall| {
+        bail!("{shortfall}. The other prices are written")
+    })
 }
 
 pub(crate) fn usual_cache() -> Option<PathBuf> {
-    let own = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(own.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("ebbtide"))
+    let own = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    Some(
+        own.or_else(|| Some(std::env::home_dir()?.join(".cache")))?
+            .join("ebbtide"),
+    )
 }

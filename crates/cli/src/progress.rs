@@ -20,12 +20,16 @@ pub(crate) struct Progress {
 impl Progress {
     pub(crate) fn new(job_starts: usize) -> Progress {
         let bar = std::io::stderr().is_terminal().then(|| {
-            let style = ProgressStyle::with_template("Replaying {wide_bar} {percent:>3}%, {eta} left");
+            let style =
+                ProgressStyle::with_template("Replaying {wide_bar} {percent:>3}%, {eta} left");
             ProgressBar::with_draw_target(Some(job_starts as u64), ProgressDrawTarget::hidden())
                 .with_style(style.expect("the template is valid"))
                 .with_finish(ProgressFinish::AndClear)
         });
-        Progress { bar, begun: Instant::now() }
+        Progress {
+            bar,
+            begun: Instant::now(),
+        }
     }
 
     pub(crate) fn follow(&self, step: &Step) {

@@ -9,8 +9,11 @@ use ebbtide_sim::Cycle;
 use crate::{arguments, output};
 
 pub(crate) fn run(arguments: &arguments::Schedule) -> Result<()> {
-    let mut config = Config::default();
-    (config.placement, config.backfill) = (arguments.placement, arguments.backfill);
+    let config = Config {
+        placement: arguments.placement,
+        backfill: arguments.backfill,
+        ..Config::default()
+    };
     let cycle = Cycle::run(read_snapshot(Source::open(&arguments.snapshot)?)?, config)?;
     let report = CycleReport::new(&cycle, arguments.detailed);
     if arguments.json {
@@ -19,7 +22,10 @@ pub(crate) fn run(arguments: &arguments::Schedule) -> Result<()> {
         output::print(&report.text())?;
     }
     if arguments.time {
-        output::tell(format_args!("The pass took {:.3} ms.", 1000.0 * cycle.elapsed.as_secs_f64()));
+        output::tell(format_args!(
+            "The pass took {:.3} ms.",
+            1000.0 * cycle.elapsed.as_secs_f64()
+        ));
     }
     Ok(())
 }

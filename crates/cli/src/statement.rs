@@ -29,28 +29,46 @@ pub(crate) struct Arguments {
 
 pub(crate) async fn run(arguments: Arguments) -> Result<()> {
     let client = Client::from_environment()?;
-    let overview = client.call(Kind::Overview(Nothing {}), Patience::Brief).await?;
-    let zone = ebbtide_formats::parse_zone(&overview.overview().zone).map_err(anyhow::Error::msg)?;
-    let first = arguments.month.map(|month| month.to_zoned_datetime(zone.clone())).transpose()?;
-    let period =
-        first.map_or(Time::default()..Time::NEVER, |first| Rates::month_of(first.timestamp().into(), &zone));
-    let (since, until) = (period.start.milliseconds(), period.end.milliseconds());
-    let filter =
-        Filter { accounts: arguments.account, since, until, earlier_runs: true, ..Filter::default() };
+    let overview = client
+        .call(Kind::Overview(Nothing {}), Patience::Brief)
+        .await?;
+    let zone =
+        ebbtide_formats::parse_zone(&overview.overview().zone).map_err(anyhow::Error::msg)?;
+    let first = arguments
+        .month
+        .map(|month| month.to_zoned_datetime(zone.clone()))
+        .transpose()?;
+    let period = first.map_or(Time::default()..Time::NEVER, |first| {
+        Rates::month_of(first.timestamp().into(), &zone)
+    });
+    let since = period.start.milliseconds();
+    let until = period.end.milliseconds();
+    let filter = Filter {
+        accounts: arguments.account,
+        since,
+        until,
+        earlier_runs: true,
+        ..Filter::default()
+    };
     let mut statement = Statement::new(period, zone);
     let add_page = |page: Reply| {
         for run in page.rows.iter().map(|row| row.status()) {
-            let Some((spec, energy)) = page.specs.get(&run.submission).zip(run.energy.as_ref()) else {
+            let Some((spec, energy)) = page.specs.get(&run.submission).zip(run.energy.as_ref())
+            else {
                 continue;
             };
-            let (mut charge, held, hours) =
-                (Charge::default(), spec.held_by(run), run.elapsed(run.ended) as f64 / 3.6e6);
-            (charge.account, charge.currency) = (spec.account.clone(), energy.currency.clone());
-            charge.during = Time::from_milliseconds(run.started)..Time::from_milliseconds(run.ended);
-            (charge.core_hours, charge.gpu_hours) =
-                (held.cpus as f64 * hours, held.gpus as f64 / 1000.0 * hours);
-            (charge.energy_kwh, charge.cost, charge.saved) =
-                (energy.joules / 3.6e6, energy.cost, energy.saved);
+            let mut charge = Charge::default();
+            let held = spec.held_by(run);
+            let hours = run.elapsed(run.ended) as f64 / 3.6e6;
+            charge.account = spec.account.clone();
+            charge.currency = energy.currency.clone();
+            charge.during =
+                Time::from_milliseconds(run.started)..Time::from_milliseconds(run.ended);
+            charge.core_hours = held.cpus as f64 * hours;
+            charge.gpu_hours = held.gpus as f64 / 1000.0 * hours;
+            charge.energy_kwh = energy.joules / 3.6e6;
+            charge.cost = energy.cost;
+            charge.saved = energy.saved;
             charge.carbon_kg = energy.carbon_grams.map(|grams| grams / 1000.0);
             statement.add(&charge);
         }

@@ -7,7 +7,9 @@ use clap::{Args, Subcommand};
 use ebbtide_core::Patience;
 use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::PriceSource;
-use ebbtide_formats::{ClusterFile, Operation, PriceUnit, Source, parse_duration, parse_zone, read_cluster};
+use ebbtide_formats::{
+    ClusterFile, Operation, PriceUnit, Source, parse_duration, parse_zone, read_cluster,
+};
 use ebbtide_replay::options::one_of;
 use ebbtide_report::HindsightReport;
 use ebbtide_steer_slurm::{self as steer, Consent};
@@ -60,7 +62,8 @@ struct OptedIn {
     /// Those of these accounts
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     account: Vec<String>,
-    /// Those with this word in their comment. WORD=6h gives a delay of the job's own, and WORD=0 opts out
+    /// Those with this word in their comment. WORD=6h gives a delay of the job's own, and WORD=0
+    /// opts out
     #[arg(long, value_name = "WORD", default_value = "ebbtide", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     comment: String,
     /// Every batch job
@@ -78,12 +81,18 @@ struct Task {
     #[arg(long, group = "instead")]
     report: bool,
     /// For the report: the jobs submitted from this date on, or within this time before now
-    #[arg(long, value_name = "DATE|DURATION", default_value = "7d", requires = "report")]
+    #[arg(
+        long,
+        value_name = "DATE|DURATION",
+        default_value = "7d",
+        requires = "report"
+    )]
     since: String,
     /// For the report: fill gaps in the prices by repeating them
     #[arg(long, requires = "report")]
     repeat_prices: bool,
-    /// Print the job_submit.lua that keeps the jobs that opt in from starting before steering has seen them
+    /// Print the job_submit.lua that keeps the jobs that opt in from starting before steering has
+    /// seen them
     #[arg(long, group = "instead")]
     print_job_submit: bool,
 }
@@ -109,16 +118,20 @@ struct Site {
     /// Electricity prices to follow [default: those of the cluster file]
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
-    /// The cluster file, for watts, boot times, the tariff and prices to fetch [default: assumed watts]
+    /// The cluster file, for watts, boot times, the tariff and prices to fetch [default: assumed
+    /// watts]
     #[arg(long, value_name = "FILE")]
     cluster: Option<PathBuf>,
-    /// A job without a delay of its own is released within this time of its submission [default: the cluster file's, or 24h]
+    /// A job without a delay of its own is released within this time of its submission [default:
+    /// the cluster file's, or 24h]
     #[arg(long, value_name = "DURATION", value_parser = delay)]
     max_delay: Option<Duration>,
-    /// How much waiting is traded for a saving, within that time [default: the cluster file's, or normal]
+    /// How much waiting is traded for a saving, within that time [default: the cluster file's, or
+    /// normal]
     #[arg(long, value_name = "LEVEL", value_parser = one_of::<Patience>())]
     patience: Option<Patience>,
-    /// The cluster's zone, and that of prices without an offset [default: the cluster file's, or UTC]
+    /// The cluster's zone, and that of prices without an offset [default: the cluster file's, or
+    /// UTC]
     #[arg(long, value_name = "ZONE", value_parser = parse_zone)]
     timezone: Option<TimeZone>,
     /// The series to read from a file with several
@@ -139,7 +152,11 @@ struct Described {
 
 impl Site {
     fn read(self) -> Result<Described> {
-        let given = self.cluster.as_ref().map(|path| read_cluster(Source::open(path)?)).transpose()?;
+        let given = self
+            .cluster
+            .as_ref()
+            .map(|path| read_cluster(Source::open(path)?))
+            .transpose()?;
         let mut file = given.unwrap_or_else(ClusterFile::assumed);
         let operation = &mut file.operation;
         operation.max_delay = self.max_delay.unwrap_or(operation.max_delay);
@@ -148,12 +165,17 @@ impl Site {
         operation.price_unit = self.price_unit.or(operation.price_unit.take());
         file.zone = self.timezone.or(file.zone);
         let described = Described {
-            folder: self.cluster.map(|path| path.with_file_name("")).unwrap_or_default(),
-            cache: crate::prices::usual_cache().unwrap_or_else(|| std::env::temp_dir().join("ebbtide")),
+            folder: self
+                .cluster
+                .map(|path| path.with_file_name(""))
+                .unwrap_or_default(),
+            cache: crate::prices::usual_cache()
+                .unwrap_or_else(|| std::env::temp_dir().join("ebbtide")),
             prices: self.prices,
             file,
         };
-        // A slip on the command line should stop it now. Later faults of the file are only warnings.
+        // A slip on the command line should stop it now. Later faults of the file are only
+        // warnings.
         if described.prices.is_some() {
             described.source().read()?;
         }
@@ -173,7 +195,10 @@ impl Described {
 
     fn has_prices(&self) -> bool {
         let Operation { prices, feed, .. } = &self.file.operation;
-        self.prices.is_some() || prices.is_some() || feed.is_some() || !self.file.rates.follows_market()
+        self.prices.is_some()
+            || prices.is_some()
+            || feed.is_some()
+            || !self.file.rates.follows_market()
     }
 }
 
@@ -185,23 +210,55 @@ pub(crate) fn run(command: Command) -> Result<()> {
     }
 }
 
-async fn slurm(Slurm { apply, power, interval, once, json, opted_in, site, task }: Slurm) -> Result<()> {
-    let OptedIn { partition: partitions, qos, account: accounts, comment: word, all } = opted_in;
-    let consent = Consent { all, partitions, qos, accounts, word };
+async fn slurm(
+    Slurm {
+        apply,
+        power,
+        interval,
+        once,
+        json,
+        opted_in,
+        site,
+        task,
+    }: Slurm,
+) -> Result<()> {
+    let OptedIn {
+        partition: partitions,
+        qos,
+        account: accounts,
+        comment: word,
+        all,
+    } = opted_in;
+    let consent = Consent {
+        all,
+        partitions,
+        qos,
+        accounts,
+        word,
+    };
     if task.print_job_submit {
         return output::print(&consent.job_submit());
     }
     if task.release_all {
         // A broken price file or cluster file must not stand in the way of this.
-        let file = site.cluster.and_then(|path| read_cluster(Source::open(&path).ok()?).ok());
-        let zone = site.timezone.or(file.and_then(|file| file.zone)).unwrap_or_else(TimeZone::system);
+        let file = site
+            .cluster
+            .and_then(|path| read_cluster(Source::open(&path).ok()?).ok());
+        let zone = site
+            .timezone
+            .or(file.and_then(|file| file.zone))
+            .unwrap_or_else(TimeZone::system);
         return steer::release_all(json, zone).await;
     }
     let site = site.read()?;
     if task.report {
         let since = since(&task.since, &site.file.zone_or_utc())?;
-        let (hindsight, held_jobs) = steer::report(site.source(), since, power, task.repeat_prices).await?;
-        let report = HindsightReport { hindsight: &hindsight, held_jobs };
+        let (hindsight, held_jobs) =
+            steer::report(site.source(), since, power, task.repeat_prices).await?;
+        let report = HindsightReport {
+            hindsight: &hindsight,
+            held_jobs,
+        };
         return output::print(&if json { report.json() } else { report.text() });
     }
     ensure!(
@@ -210,38 +267,78 @@ async fn slurm(Slurm { apply, power, interval, once, json, opted_in, site, task 
     );
     let interval = (!once).then_some(interval);
     let zone = site.file.zone.clone().unwrap_or_else(TimeZone::system);
-    steer::steer(steer::Options { source: site.source(), consent, apply, power, interval, json, zone }).await
+    steer::steer(steer::Options {
+        source: site.source(),
+        consent,
+        apply,
+        power,
+        interval,
+        json,
+        zone,
+    })
+    .await
 }
 
 #[cfg(feature = "kube")]
 fn kubernetes(
-    Kubernetes { scheduler_name, lease_namespace, lease_duration, site }: Kubernetes,
+    Kubernetes {
+        scheduler_name,
+        lease_namespace,
+        lease_duration,
+        site,
+    }: Kubernetes,
 ) -> Result<()> {
     let site = site.read()?;
-    let (source, has_prices) = (site.source(), site.has_prices());
-    let options =
-        ebbtide_steer_kube::Options { scheduler_name, lease_namespace, lease_duration, source, has_prices };
-    ebbtide_host::block_on(async { ebbtide_steer_kube::run(options, ebbtide_host::termination()?).await })
+    let source = site.source();
+    let has_prices = site.has_prices();
+    let options = ebbtide_steer_kube::Options {
+        scheduler_name,
+        lease_namespace,
+        lease_duration,
+        source,
+        has_prices,
+    };
+    ebbtide_host::block_on(async {
+        ebbtide_steer_kube::run(options, ebbtide_host::termination()?).await
+    })
 }
 
 #[cfg(not(feature = "kube"))]
 fn kubernetes(_: Kubernetes) -> Result<()> {
-    anyhow::bail!("this binary was built without Kubernetes; install it again with `--features kube`")
+    anyhow::bail!(
+        "this binary was built without Kubernetes; install it again with `--features kube`"
+    )
 }
 
 fn since(text: &str, zone: &TimeZone) -> Result<Time> {
-    let date = text.parse::<jiff::civil::DateTime>().ok().and_then(|local| zone.to_timestamp(local).ok());
-    let ago =
-        || Some(Time::from(jiff::Timestamp::now()).floor(Duration::SECOND) - parse_duration(text).ok()?);
-    let time = text.parse::<jiff::Timestamp>().ok().or(date).map(Time::from).or_else(ago);
+    let date = text
+        .parse::<jiff::civil::DateTime>()
+        .ok()
+        .and_then(|local| zone.to_timestamp(local).ok());
+    let ago = || {
+        Some(
+            Time::from(jiff::Timestamp::now()).floor(Duration::SECOND)
+                - parse_duration(text).ok()?,
+        )
+    };
+    let time = text
+        .parse::<jiff::Timestamp>()
+        .ok()
+        .or(date)
+        .map(Time::from)
+        .or_else(ago);
     // Slurm takes the epoch itself for no time at all.
     time.map(|time| time.max(Time::default() + Duration::DAY))
-        .with_context(|| format!("--since is {text:?}, not a date like 2026-01-31 or a duration like 7d"))
+        .with_context(|| {
+            format!("--since is {text:?}, not a date like 2026-01-31 or a duration like 7d")
+        })
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
     let is_sensible = |time: &Duration| (Duration::SECOND..=Duration::MINUTE).contains(time);
-    Some(parse_duration(text)?).filter(is_sensible).ok_or("it must be from 1s to 1m".into())
+    Some(parse_duration(text)?)
+        .filter(is_sensible)
+        .ok_or("it must be from 1s to 1m".into())
 }
 
 fn delay(text: &str) -> Result<Duration, String> {

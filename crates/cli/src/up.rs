@@ -1,4 +1,5 @@
-//! A whole cluster on this machine: a controller and an agent for each node, each started again if it dies.
+//! A whole cluster on this machine: a controller and an agent for each node, each started again if
+//! it dies.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -52,20 +53,30 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     ebbtide_host::processes::keep_descriptors_from_children()?;
     let directory = StateDir::open(&options.state, "up")?;
     let machine = Machine::detect();
-    let file = options.cluster.clone().map_or_else(|| describe(&machine.hardware(), &directory.path), Ok)?;
+    let file = options
+        .cluster
+        .clone()
+        .map_or_else(|| describe(&machine.hardware(), &directory.path), Ok)?;
     let nodes = declared_nodes(&file, &machine)?;
     // This must happen while the process is alone in its cgroup.
     agent::claim_unified();
     ebbtide_host::block_on(async {
-        let (stop, mut daemons) = (ebbtide_host::termination()?, Vec::new());
+        let stop = ebbtide_host::termination()?;
+        let mut daemons = Vec::new();
         let outcome = tokio::select! {
             outcome = serve(options, &directory.path, &file, &nodes, &mut daemons) => outcome,
             () = stop => Ok(()),
         };
         // The controller goes first, so that nothing new starts.
-        for (group, signal) in [(0..1, Signal::SIGTERM), (1..nodes.len() + 1, Signal::SIGUSR1)] {
-            let children =
-                daemons.iter_mut().take(group.end).skip(group.start).map(|daemon| &mut daemon.child);
+        for (group, signal) in [
+            (0..1, Signal::SIGTERM),
+            (1..nodes.len() + 1, Signal::SIGUSR1),
+        ] {
+            let children = daemons
+                .iter_mut()
+                .take(group.end)
+                .skip(group.start)
+                .map(|daemon| &mut daemon.child);
             let mut children: Vec<_> = children.collect();
             children
                 .iter()
@@ -92,17 +103,43 @@ async fn serve(
         .and_then(|listener| listener.local_addr());
     let listen = listen.context("cannot listen for agents")?;
     let mut controller = daemon_command("controller", state)?;
-    controller.arg("--cluster").arg(file).arg(format!("--listen={listen}"));
-    controller.args(options.prices.iter().flat_map(|prices| ["--prices".as_ref(), prices.as_os_str()]));
-    controller.args(options.policy.iter().map(|policy| format!("--policy={policy}")));
-    controller.args(options.placement.iter().map(|placement| format!("--placement={placement}")));
+    controller
+        .arg("--cluster")
+        .arg(file)
+        .arg(format!("--listen={listen}"));
+    controller.args(
+        options
+            .prices
+            .iter()
+            .flat_map(|prices| ["--prices".as_ref(), prices.as_os_str()]),
+    );
+    controller.args(
+        options
+            .policy
+            .iter()
+            .map(|policy| format!("--policy={policy}")),
+    );
+    controller.args(
+        options
+            .placement
+            .iter()
+            .map(|placement| format!("--placement={placement}")),
+    );
     controller.args(options.http.iter().map(|http| format!("--http={http}")));
-    controller.envs(options.database.iter().map(|url| (ebbtide_host::DATABASE_VARIABLE, url)));
+    controller.envs(
+        options
+            .database
+            .iter()
+            .map(|url| (ebbtide_host::DATABASE_VARIABLE, url)),
+    );
     controller.args((!nix::unistd::geteuid().is_root()).then_some("--single-user"));
     daemons.push(Daemon::start("the controller".into(), controller)?);
 
-    let address =
-        if listen.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listen.port()).into() } else { listen };
+    let address = if listen.ip().is_unspecified() {
+        (Ipv4Addr::LOCALHOST, listen.port()).into()
+    } else {
+        listen
+    };
     let client = Client::new(state);
     for node in nodes {
         let own_state = state.join("nodes").join(node);
@@ -111,9 +148,14 @@ async fn serve(
             .args([format!("--controller={address}"), format!("--name={node}")])
             .args((nodes.len() > 1).then_some("--emulated"));
         if !agent::has_joined(&own_state) {
-            let token =
-                client.call(request::Kind::NewToken(NewToken { node: node.clone() }), Patience::Endless);
-            agent.env("EBBTIDE_TOKEN", unless_any_dies(token, daemons, &mut deaths).await?.token);
+            let token = client.call(
+                request::Kind::NewToken(NewToken { node: node.clone() }),
+                Patience::Endless,
+            );
+            agent.env(
+                "EBBTIDE_TOKEN",
+                unless_any_dies(token, daemons, &mut deaths).await?.token,
+            );
         }
         daemons.push(Daemon::start(format!("the agent of {node}"), agent)?);
     }
@@ -126,9 +168,17 @@ async fn serve(
     loop {
         let (position, status) = next_death(daemons, &mut deaths).await?;
         let daemon = &mut daemons[position];
-        tracing::warn!("{} has ended with {status}, and is started again", daemon.name);
+        tracing::warn!(
+            "{} has ended with {status}, and is started again",
+            daemon.name
+        );
         // One that fails by itself may well do so again.
-        tokio::time::sleep(Duration::from_millis(if status.code().is_some() { 1000 } else { 50 })).await;
+        tokio::time::sleep(Duration::from_millis(if status.code().is_some() {
+            1000
+        } else {
+            50
+        }))
+        .await;
         daemon.child = daemon.command.env_remove("EBBTIDE_TOKEN").spawn()?;
     }
 }
@@ -140,11 +190,18 @@ pub(crate) fn die_with_parent() -> Result<()> {
 
 impl Daemon {
     fn start(name: String, mut command: Command) -> Result<Daemon> {
-        Ok(Daemon { child: command.spawn().with_context(|| format!("cannot start {name}"))?, name, command })
+        Ok(Daemon {
+            child: command
+                .spawn()
+                .with_context(|| format!("cannot start {name}"))?,
+            name,
+            command,
+        })
     }
 }
 
-/// It is in a process group of its own, so that Ctrl-C reaches only `up`, which stops things in order.
+/// It is in a process group of its own, so that Ctrl-C reaches only `up`, which stops things in
+/// order.
 fn daemon_command(role: &str, state: &Path) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command
@@ -190,7 +247,12 @@ async fn all_nodes_linked(client: &Client, nodes: &[String]) -> Result<()> {
             .await?
             .cluster
             .unwrap_or_default();
-        if view.nodes.iter().take(nodes.len()).all(|node| node.is_reachable) {
+        if view
+            .nodes
+            .iter()
+            .take(nodes.len())
+            .all(|node| node.is_reachable)
+        {
             return Ok(());
         }
         tokio::time::sleep(Duration::from_millis(10)).await;
@@ -199,7 +261,13 @@ async fn all_nodes_linked(client: &Client, nodes: &[String]) -> Result<()> {
 
 /// Writes a cluster file for this machine.
 fn describe(hardware: &Hardware, state: &Path) -> Result<PathBuf> {
-    let (path, Hardware { cpus, memory, gpus, gpu_model }) = (state.join("detected.toml"), hardware);
+    let path = state.join("detected.toml");
+    let Hardware {
+        cpus,
+        memory,
+        gpus,
+        gpu_model,
+    } = hardware;
     let name = Some(ebbtide_host::host_name())
         .filter(|name| hostlist::expand(name, 1).is_ok())
         .unwrap_or("localhost".into());
@@ -234,10 +302,19 @@ fn declared_nodes(file: &Path, machine: &Machine) -> Result<Vec<String>> {
     );
     let total = site.cluster.capacity();
     let [cpus, gpus] = [Slot::CPU, Slot::GPU].map(|slot| (total[slot] / Resources::WHOLE) as u32);
-    let memory = if total[Slot::MEMORY] == Resources::UNLIMITED { 0 } else { total[Slot::MEMORY] };
+    let memory = if total[Slot::MEMORY] == Resources::UNLIMITED {
+        0
+    } else {
+        total[Slot::MEMORY]
+    };
     // A single agent warns by itself.
     if count > 1 {
-        machine.warn_if_short_of(&Hardware { cpus, memory, gpus, gpu_model: String::new() });
+        machine.warn_if_short_of(&Hardware {
+            cpus,
+            memory,
+            gpus,
+            gpu_model: String::new(),
+        });
     }
     let names = site
         .operation
@@ -245,6 +322,9 @@ fn declared_nodes(file: &Path, machine: &Machine) -> Result<Vec<String>> {
         .iter()
         .map(|group| hostlist::expand(&group.names, MOST_NODES).map_err(anyhow::Error::msg));
     let names = names.collect::<Result<Vec<_>>>()?.concat();
-    ensure!(names.iter().all(|name| !name.starts_with('.')), "a node's name does not begin with a dot");
+    ensure!(
+        names.iter().all(|name| !name.starts_with('.')),
+        "a node's name does not begin with a dot"
+    );
     Ok(names)
 }

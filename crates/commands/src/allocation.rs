@@ -22,35 +22,58 @@ pub(crate) struct Allocation {
 }
 
 impl Allocation {
-    /// Waits until the job runs. If this process dies before [`Allocation::release`], the job is cancelled.
+    /// Waits until the job runs. If this process dies before [`Allocation::release`], the job is
+    /// cancelled.
     pub(crate) async fn obtain(
         client: &Client,
         command: &str,
         spec: Spec,
         quiet: bool,
     ) -> Result<Allocation> {
-        let submit = Submit { spec: Some(Spec { interactive: true, ..spec }), ..Submit::default() };
+        let submit = Submit {
+            spec: Some(Spec {
+                interactive: true,
+                ..spec
+            }),
+            ..Submit::default()
+        };
         let reply = client
             .call(Kind::Submit(submit.into()), Patience::Brief)
             .await
             .context("Unable to allocate resources")?;
-        reply.messages.iter().for_each(|message| tell(command, format_args!("warning: {message}")));
-        let (id, mut started) = (reply.job, std::pin::pin!(attend(client, reply.job, Until::Start)));
+        reply
+            .messages
+            .iter()
+            .for_each(|message| tell(command, format_args!("warning: {message}")));
+        let id = reply.job;
+        let mut started = std::pin::pin!(attend(client, reply.job, Until::Start));
         let mut reply = match tokio::time::timeout(MOMENT, &mut started).await {
             Ok(reply) => reply?,
             Err(_) if quiet => started.await?,
             Err(_) => {
-                tell(command, format_args!("job {id} queued and waiting for resources"));
+                tell(
+                    command,
+                    format_args!("job {id} queued and waiting for resources"),
+                );
                 started.await?
             }
         };
-        let job = reply.rows.pop().and_then(|row| row.status).unwrap_or_default();
+        let job = reply
+            .rows
+            .pop()
+            .and_then(|row| row.status)
+            .unwrap_or_default();
         if !matches!(job.state(), State::Running | State::Suspended) {
             bail!("Job allocation {id} has been revoked: {}", ending(&job));
         }
-        let (cluster, spec) =
-            (reply.cluster.unwrap_or_default().name, reply.specs.remove(&id).unwrap_or_default());
-        Ok(Allocation { client: client.clone(), cluster, spec, job })
+        let cluster = reply.cluster.unwrap_or_default().name;
+        let spec = reply.specs.remove(&id).unwrap_or_default();
+        Ok(Allocation {
+            client: client.clone(),
+            cluster,
+            spec,
+            job,
+        })
     }
 
     /// This process's, with the job's variables.
@@ -73,7 +96,13 @@ impl Allocation {
 
     pub(crate) async fn release(&self, exit: Exit) -> Result<()> {
         self.client
-            .call(Kind::Finish(Finish { job: self.job.id, exit: Some(exit) }), Patience::Endless)
+            .call(
+                Kind::Finish(Finish {
+                    job: self.job.id,
+                    exit: Some(exit),
+                }),
+                Patience::Endless,
+            )
             .await
             .map(drop)
     }
@@ -82,13 +111,25 @@ impl Allocation {
 async fn attend(client: &Client, job: u64, until: Until) -> Result<Reply> {
     client
         .call(
-            Kind::Watch(Watch { target: Some(Target::job(job)), until: until.into(), attend: true }),
+            Kind::Watch(Watch {
+                target: Some(Target::job(job)),
+                until: until.into(),
+                attend: true,
+            }),
             Patience::Endless,
         )
         .await
 }
 
 fn ending(job: &Status) -> String {
-    let state = if job.state() == State::Completing { job.outcome() } else { job.state() };
-    if job.note.is_empty() { state.name().into() } else { format!("{}, {}", state.name(), job.note) }
+    let state = if job.state() == State::Completing {
+        job.outcome()
+    } else {
+        job.state()
+    };
+    if job.note.is_empty() {
+        state.name().into()
+    } else {
+        format!("{}, {}", state.name(), job.note)
+    }
 }

@@ -1,6 +1,8 @@
-//! The options at the top of a batch script: on `#SBATCH` lines, or on those of CraneSched, PBS or LSF.
+//! The options at the top of a batch script: on `#SBATCH` lines, or on those of CraneSched, PBS or
+//! LSF.
 //!
-//! As in Slurm, the lines of PBS and LSF are translated, and replace the others. What cannot be translated is refused.
+//! As in Slurm, the lines of PBS and LSF are translated, and replace the others. What cannot be
+//! translated is refused.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -14,7 +16,8 @@ pub(crate) type Components = Vec<Vec<OsString>>;
 /// Slurm looks for the lines of PBS and LSF until it has passed this many commands.
 const FOREIGN_REACH: usize = 100;
 
-/// Those before the first command. `#SBATCH hetjob` begins a component, and `check` judges each line's options.
+/// Those before the first command. `#SBATCH hetjob` begins a component, and `check` judges each
+/// line's options.
 pub(crate) fn read(
     script: &[u8],
     name: &Path,
@@ -25,13 +28,18 @@ pub(crate) fn read(
     let within = |most_commands: usize| {
         let mut commands = 0;
         lines.clone().take_while(move |(_, line)| {
-            commands += usize::from(line.trim_ascii().first().is_some_and(|&first| first != b'#'));
+            commands += usize::from(
+                line.trim_ascii()
+                    .first()
+                    .is_some_and(|&first| first != b'#'),
+            );
             commands <= most_commands
         })
     };
     let options = |number: u64, text: &[u8], translate: Translator| {
         let words = shlex::bytes::split(text.trim_ascii()).context("a quote is left open");
-        let words = words.and_then(|words| translate(words.into_iter().map(OsString::from_vec).collect()));
+        let words =
+            words.and_then(|words| translate(words.into_iter().map(OsString::from_vec).collect()));
         let checked = words.and_then(|words| check(&words).map(|()| words));
         checked.with_context(|| format!("{}, line {number}", name.display()))
     };
@@ -50,10 +58,13 @@ pub(crate) fn read(
     let mut components = vec![[foreign("#CBATCH", 0, Ok)?, foreign("#SLURM", 0, Ok)?].concat()];
     for (number, line) in within(0) {
         match line.strip_prefix(b"#SBATCH") {
-            Some(text) if text.trim_ascii().eq_ignore_ascii_case(b"hetjob") => components.push(Vec::new()),
-            Some(text) => {
-                components.last_mut().expect("there is always one").extend(options(number, text, Ok)?)
+            Some(text) if text.trim_ascii().eq_ignore_ascii_case(b"hetjob") => {
+                components.push(Vec::new())
             }
+            Some(text) => components
+                .last_mut()
+                .expect("there is always one")
+                .extend(options(number, text, Ok)?),
             None => {}
         }
     }
@@ -68,15 +79,21 @@ pub(crate) fn read(
 type Translator = fn(Vec<OsString>) -> Result<Vec<OsString>>;
 
 fn texts(words: Vec<OsString>) -> Result<Vec<String>> {
-    words.into_iter().map(|word| word.into_string().ok().context("the line is not UTF-8")).collect()
+    words
+        .into_iter()
+        .map(|word| word.into_string().ok().context("the line is not UTF-8"))
+        .collect()
 }
 
 fn from_pbs(words: Vec<OsString>) -> Result<Vec<OsString>> {
-    let (mut words, mut options) = (texts(words)?.into_iter(), Vec::new());
+    let mut words = texts(words)?.into_iter();
+    let mut options = Vec::new();
     while let Some(word) = words.next() {
         let (flag, attached) = word.split_at_checked(2).unwrap_or((&word, ""));
         let mut value = || match attached {
-            "" => words.next().with_context(|| format!("{flag} needs a value")),
+            "" => words
+                .next()
+                .with_context(|| format!("{flag} needs a value")),
             attached => Ok(attached.to_string()),
         };
         match flag {
@@ -88,8 +105,18 @@ fn from_pbs(words: Vec<OsString>) -> Result<Vec<OsString>> {
             "-d" => options.push(format!("--chdir={}", value()?)),
             "-J" | "-t" => options.push(format!("--array={}", value()?)),
             "-M" => options.push(format!("--mail-user={}", value()?)),
-            "-m" => options.push(format!("--mail-type={}", if value()? == "n" { "NONE" } else { "ALL" })),
-            "-r" => options.push(if value()? == "n" { "--no-requeue" } else { "--requeue" }.into()),
+            "-m" => options.push(format!(
+                "--mail-type={}",
+                if value()? == "n" { "NONE" } else { "ALL" }
+            )),
+            "-r" => options.push(
+                if value()? == "n" {
+                    "--no-requeue"
+                } else {
+                    "--requeue"
+                }
+                .into(),
+            ),
             "-v" => options.push(format!("--export=ALL,{}", value()?)),
             "-h" => options.push("--hold".into()),
             "-l" => options.extend(pbs_resources(&value()?)?),
@@ -97,7 +124,8 @@ fn from_pbs(words: Vec<OsString>) -> Result<Vec<OsString>> {
                 Some(("depend", jobs)) => options.push(format!("--dependency={jobs}")),
                 _ => bail!("of -W, only depend is supported"),
             },
-            // The environment is passed on, the streams are joined and kept, and the first line names the shell.
+            // The environment is passed on, the streams are joined and kept, and the first line
+            // names the shell.
             "-V" => {}
             "-j" | "-k" | "-S" => drop(value()?),
             _ => bail!("the option {word} is not supported"),
@@ -108,11 +136,15 @@ fn from_pbs(words: Vec<OsString>) -> Result<Vec<OsString>> {
 
 /// Like `walltime=1:00:00,nodes=2:ppn=4` or `select=2:ncpus=8:mpiprocs=2:mem=4gb`.
 fn pbs_resources(list: &str) -> Result<Vec<String>> {
-    let (mut options, mut counts) = (Vec::new(), std::collections::BTreeMap::new());
+    let mut options = Vec::new();
+    let mut counts = std::collections::BTreeMap::new();
     for entry in list.split(',') {
         if let Some(time) = entry.strip_prefix("walltime=") {
             // A bare number is seconds there, and minutes here.
-            options.push(format!("--time={}{time}", if time.contains(':') { "" } else { "0:" }));
+            options.push(format!(
+                "--time={}{time}",
+                if time.contains(':') { "" } else { "0:" }
+            ));
             continue;
         }
         for part in entry.split(':') {
@@ -122,8 +154,8 @@ fn pbs_resources(list: &str) -> Result<Vec<String>> {
                 "pmem" => options.push(format!("--mem-per-cpu={value}")),
                 "gpus" | "ngpus" => options.push(format!("--gres=gpu:{value}")),
                 "nodes" | "select" | "ppn" | "ncpus" | "mpiprocs" | "procs" => {
-                    let count =
-                        crate::values::count(value).map_err(|cause| anyhow::anyhow!("{name}: {cause}"))?;
+                    let count = crate::values::count(value)
+                        .map_err(|cause| anyhow::anyhow!("{name}: {cause}"))?;
                     counts.insert(name, u64::from(count));
                 }
                 _ => bail!("the resource {name} is not supported"),
@@ -133,7 +165,9 @@ fn pbs_resources(list: &str) -> Result<Vec<String>> {
     let count = |name: &str| counts.get(name).copied();
     let nodes = count("nodes").or(count("select"));
     options.extend(nodes.map(|nodes| format!("--nodes={nodes}")));
-    let tasks = count("ppn").map(|each| each * nodes.unwrap_or(1)).or(count("procs"));
+    let tasks = count("ppn")
+        .map(|each| each * nodes.unwrap_or(1))
+        .or(count("procs"));
     options.extend(tasks.map(|tasks| format!("--ntasks={tasks}")));
     options.extend(count("mpiprocs").map(|each| format!("--ntasks-per-node={each}")));
     let cpus_per_task = count("ncpus").map(|cpus| cpus.div_ceil(count("mpiprocs").unwrap_or(1)));
@@ -142,9 +176,14 @@ fn pbs_resources(list: &str) -> Result<Vec<String>> {
 }
 
 fn from_lsf(words: Vec<OsString>) -> Result<Vec<OsString>> {
-    let (mut words, mut options) = (texts(words)?.into_iter(), Vec::new());
+    let mut words = texts(words)?.into_iter();
+    let mut options = Vec::new();
     while let Some(flag) = words.next() {
-        let mut value = || words.next().with_context(|| format!("{flag} needs a value"));
+        let mut value = || {
+            words
+                .next()
+                .with_context(|| format!("{flag} needs a value"))
+        };
         options.push(match flag.as_str() {
             "-J" => Some(value()?)
                 .filter(|name| !name.ends_with(']'))

@@ -15,13 +15,25 @@ use crate::values;
 #[derive(Args)]
 pub(crate) struct Selection {
     /// Only these users' jobs
-    #[arg(short, long, alias = "users", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(
+        short,
+        long,
+        alias = "users",
+        value_name = "NAMES",
+        value_delimiter = ','
+    )]
     user: Vec<String>,
     /// Only your own jobs
     #[arg(long)]
     me: bool,
     /// Only jobs of these accounts
-    #[arg(short = 'A', long, alias = "accounts", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(
+        short = 'A',
+        long,
+        alias = "accounts",
+        value_name = "NAMES",
+        value_delimiter = ','
+    )]
     account: Vec<String>,
     /// Only jobs of these qualities of service
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
@@ -33,7 +45,11 @@ pub(crate) struct Selection {
 
 impl Selection {
     pub(crate) fn filter(self, nodes: Option<&str>) -> anyhow::Result<Filter> {
-        let users = self.user.into_iter().chain(self.me.then(|| nix::unistd::getuid().to_string())).collect();
+        let users = self
+            .user
+            .into_iter()
+            .chain(self.me.then(|| nix::unistd::getuid().to_string()))
+            .collect();
         let nodes = nodes
             .map(|list| hostlist::expand(list, MAX_NODES as usize))
             .transpose()
@@ -63,7 +79,13 @@ pub(crate) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub(crate) fn new(spec: &'a Spec, row: &'a Row, cluster: &'a str, tasks: Vec<u32>, now: i64) -> Job<'a> {
+    pub(crate) fn new(
+        spec: &'a Spec,
+        row: &'a Row,
+        cluster: &'a str,
+        tasks: Vec<u32>,
+        now: i64,
+    ) -> Job<'a> {
         Job {
             spec: Cow::Borrowed(spec),
             status: Cow::Borrowed(row.status()),
@@ -78,15 +100,24 @@ impl<'a> Job<'a> {
 
     /// A step belongs to the component of its first node.
     pub(crate) fn component(&self, component: u32) -> Job<'a> {
-        let (mut spec, mut status) = (self.spec.clone().into_owned(), self.status.clone().into_owned());
-        status.shares.retain(|share| spec.component_of(share) == component);
-        spec.portions.retain(|portion| portion.component == component);
+        let mut spec = self.spec.clone().into_owned();
+        let mut status = self.status.clone().into_owned();
+        status
+            .shares
+            .retain(|share| spec.component_of(share) == component);
+        spec.portions
+            .retain(|portion| portion.component == component);
         spec.shape = self.spec.shapes().nth(component as usize).cloned();
         let steps = self
             .steps
             .iter()
             .copied()
-            .filter(|step| status.shares.iter().any(|share| share.node == step.parts[0].node))
+            .filter(|step| {
+                status
+                    .shares
+                    .iter()
+                    .any(|share| share.node == step.parts[0].node)
+            })
             .collect();
         Job {
             spec: Cow::Owned(spec),
@@ -114,12 +145,19 @@ impl<'a> Job<'a> {
     }
 
     pub(crate) fn raw_id(&self) -> u64 {
-        if self.tasks.len() > 1 { self.status.submission } else { self.status.id }
+        if self.tasks.len() > 1 {
+            self.status.submission
+        } else {
+            self.status.id
+        }
     }
 
     pub(crate) fn task_list(&self) -> String {
         if self.tasks.is_empty() {
-            return self.status.task.map_or("N/A".into(), |task| task.to_string());
+            return self
+                .status
+                .task
+                .map_or("N/A".into(), |task| task.to_string());
         }
         let throttle = self
             .spec
@@ -127,11 +165,15 @@ impl<'a> Job<'a> {
             .as_ref()
             .filter(|array| array.throttle > 0)
             .map(|array| format!("%{}", array.throttle));
-        ebbtide_formats::hostlist::spell_runs(self.tasks.iter().copied()) + &throttle.unwrap_or_default()
+        ebbtide_formats::hostlist::spell_runs(self.tasks.iter().copied())
+            + &throttle.unwrap_or_default()
     }
 
     pub(crate) fn state_code(&self) -> &'static str {
-        values::STATES.iter().find(|(state, _)| *state == self.status.state()).map_or("?", |(_, code)| code)
+        values::STATES
+            .iter()
+            .find(|(state, _)| *state == self.status.state())
+            .map_or("?", |(_, code)| code)
     }
 
     pub(crate) fn reason(&self) -> String {
@@ -147,8 +189,11 @@ impl<'a> Job<'a> {
 
     /// When it started, or else is expected to.
     pub(crate) fn start(&self) -> i64 {
-        let begin =
-            if self.spec.begin > self.now && !self.status.state().is_final() { self.spec.begin } else { 0 };
+        let begin = if self.spec.begin > self.now && !self.status.state().is_final() {
+            self.spec.begin
+        } else {
+            0
+        };
         if self.status.started != 0 {
             self.status.started
         } else {
@@ -158,18 +203,29 @@ impl<'a> Job<'a> {
 
     /// When it ended, or else will at the latest.
     pub(crate) fn end(&self) -> i64 {
-        let planned = self
-            .status
-            .limit
-            .filter(|_| self.start() != 0)
-            .map(|limit| self.start() + self.status.suspended_for + limit);
-        if self.status.ended != 0 { self.status.ended } else { planned.unwrap_or(0) }
+        let planned = if self.start() != 0 {
+            self.status
+                .limit
+                .map(|limit| self.start() + self.status.suspended_for + limit)
+        } else {
+            None
+        };
+        if self.status.ended != 0 {
+            self.status.ended
+        } else {
+            planned.unwrap_or(0)
+        }
     }
 
     /// When nothing but room kept it waiting any longer, if that is known.
     pub(crate) fn eligible(&self) -> Option<i64> {
         let is_ahead = self.status.eligible == 0 && self.status.state() == State::Pending;
-        Some(if is_ahead { self.spec.begin } else { self.status.eligible }).filter(|&time| time != 0)
+        Some(if is_ahead {
+            self.spec.begin
+        } else {
+            self.status.eligible
+        })
+        .filter(|&time| time != 0)
     }
 
     /// What it has or had, or else asks for.
@@ -182,82 +238,133 @@ impl<'a> Job<'a> {
         match self.row.score.first() {
             _ if self.status.hold != 0 => 0,
             Some(total) => total.max(1.0) as u64,
-            None => 0xffff_0000_u64.saturating_sub(self.status.id + u64::from(self.spec.nice)).max(1),
+            None => 0xffff_0000_u64
+                .saturating_sub(self.status.id + u64::from(self.spec.nice))
+                .max(1),
         }
     }
 
     pub(crate) fn group(&self) -> String {
-        let group = nix::unistd::Group::from_gid(self.spec.gid.into()).ok().flatten();
+        let group = nix::unistd::Group::from_gid(self.spec.gid.into())
+            .ok()
+            .flatten();
         group.map_or(self.spec.gid.to_string(), |group| group.name)
     }
 
     pub(crate) fn least_cpus(&self) -> u32 {
-        self.spec.shape().cpus_per_task.max(1).saturating_mul(self.spec.shape().tasks_per_node.max(1))
+        self.spec
+            .shape()
+            .cpus_per_task
+            .max(1)
+            .saturating_mul(self.spec.shape().tasks_per_node.max(1))
     }
 
     pub(crate) fn oversubscribe(&self) -> &'static str {
-        if self.spec.shape().exclusive { "NO" } else { "OK" }
+        if self.spec.shape().exclusive {
+            "NO"
+        } else {
+            "OK"
+        }
     }
 
     /// The files for its script's standard error, input and output.
     pub(crate) fn streams(&self) -> [String; 3] {
-        let (setting, output) = (self.spec.setting(), pattern::batch_output(&self.spec));
+        let setting = self.spec.setting();
+        let output = pattern::batch_output(&self.spec);
         let path = |pattern: String| {
             Names::new(&self.spec, &self.status, BATCH_STEP)
                 .path(&setting.work_dir, &pattern)
                 .display()
                 .to_string()
         };
-        [or(&setting.stderr, output), or(&setting.stdin, "/dev/null"), output.into()].map(path)
+        [
+            or(&setting.stderr, output),
+            or(&setting.stdin, "/dev/null"),
+            output.into(),
+        ]
+        .map(path)
     }
 
     pub(crate) fn step_elapsed(&self, step: &Step) -> i64 {
-        (if step.ended == 0 { self.now } else { step.ended }) - step.started
+        (if step.ended == 0 {
+            self.now
+        } else {
+            step.ended
+        }) - step.started
     }
 
     /// As trackable resources. Their counts are whole, so a share of a GPU counts as one.
     pub(crate) fn tres(
         &self,
-        Amounts { nodes, cpus, memory, gpus, .. }: Amounts,
+        Amounts {
+            nodes,
+            cpus,
+            memory,
+            gpus,
+            ..
+        }: Amounts,
         units: Units,
     ) -> Vec<(String, String)> {
-        let (gpus, model) = (gpus.div_ceil(1000), &self.spec.shape().gpu_model);
-        let typed = (format!("gres/gpu:{model}"), if model.is_empty() { 0 } else { gpus });
-        let counts = [("cpu", cpus), ("mem", memory), ("node", nodes), ("billing", cpus), ("gres/gpu", gpus)];
+        let gpus = gpus.div_ceil(1000);
+        let model = &self.spec.shape().gpu_model;
+        let typed = (
+            format!("gres/gpu:{model}"),
+            if model.is_empty() { 0 } else { gpus },
+        );
+        let counts = [
+            ("cpu", cpus),
+            ("mem", memory),
+            ("node", nodes),
+            ("billing", cpus),
+            ("gres/gpu", gpus),
+        ];
         let counts = counts
             .map(|(name, count)| (name.to_string(), count))
             .into_iter()
             .chain([typed])
             .filter(|&(_, count)| count > 0);
         counts
-            .map(
-                |(name, count)| {
-                    if name == "mem" { (name, units.show(count)) } else { (name, count.to_string()) }
-                },
-            )
+            .map(|(name, count)| {
+                if name == "mem" {
+                    (name, units.show(count))
+                } else {
+                    (name, count.to_string())
+                }
+            })
             .collect()
     }
 
     pub(crate) fn dependency(&self) -> String {
-        let (dependency, outlook) = (
-            self.spec.dependency(),
-            if self.row.reason == "DependencyNeverSatisfied" { "failed" } else { "unfulfilled" },
-        );
-        let unmet = dependency
-            .terms
+        let dependency = self.spec.dependency();
+        let outlook = if self.row.reason == "DependencyNeverSatisfied" {
+            "failed"
+        } else {
+            "unfulfilled"
+        };
+        let terms = if self.status.dependency_met {
+            &[]
+        } else {
+            &dependency.terms[..]
+        };
+        let unmet = terms
             .iter()
-            .filter(|_| !self.status.dependency_met)
             .map(|term| format!("{}({outlook})", term.label()));
         let unmet = unmet.chain(
-            (dependency.singleton && !self.status.dependency_met).then(|| "singleton(unfulfilled)".into()),
+            (dependency.singleton && !self.status.dependency_met)
+                .then(|| "singleton(unfulfilled)".into()),
         );
-        unmet.collect_vec().join(if dependency.any { "?" } else { "," })
+        unmet
+            .collect_vec()
+            .join(if dependency.any { "?" } else { "," })
     }
 
     pub(crate) fn gpus_per_node(&self) -> Option<String> {
         let shape = self.spec.shape();
         (shape.gpus_per_node > 0).then(|| {
-            format!("gres:{}", printing::gres(&shape.gpu_model, shape.gpus_per_node as f64 / 1000.0))
+            format!(
+                "gres:{}",
+                printing::gres(&shape.gpu_model, shape.gpus_per_node as f64 / 1000.0)
+            )
         })
     }
 }

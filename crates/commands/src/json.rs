@@ -22,19 +22,29 @@ impl Document {
         let meta = json!({"plugin": {"type": plugin, "name": "ebbtide"}, "Slurm": slurm});
         let whole = format!("{:#}", json!({"meta": meta, "errors": [], key: []}));
         Document {
-            printer: Printer { text: whole.trim_end_matches([']', '\n', '}']).into() },
+            printer: Printer {
+                text: whole.trim_end_matches([']', '\n', '}']).into(),
+            },
             is_empty: true,
         }
     }
 
     pub(crate) fn push(&mut self, entry: &Value) -> Result<()> {
-        let comma = if std::mem::take(&mut self.is_empty) { "" } else { "," };
+        let comma = if std::mem::take(&mut self.is_empty) {
+            ""
+        } else {
+            ","
+        };
         self.printer.text += &format!("{comma}\n{entry:#}").replace('\n', "\n    ");
         self.printer.spill()
     }
 
     pub(crate) fn finish(mut self) -> Result<i32> {
-        self.printer.text += if self.is_empty { "]\n}\n" } else { "\n  ]\n}\n" };
+        self.printer.text += if self.is_empty {
+            "]\n}\n"
+        } else {
+            "\n  ]\n}\n"
+        };
         self.printer.finish()
     }
 }
@@ -46,13 +56,15 @@ pub(crate) fn print(plugin: &str, key: &str, entries: Vec<Value>) -> Result<i32>
 }
 
 pub(crate) fn queued(job: &Job) -> Value {
-    let (Job { spec, status, .. }, shape, amounts) = (job, job.spec.shape(), job.amounts());
+    let Job { spec, status, .. } = job;
+    let shape = job.spec.shape();
+    let amounts = job.amounts();
     let mebibytes = |bytes: u64| (bytes > 0).then_some(bytes >> 20);
     let tres = |amounts| printing::tres(job.tres(amounts, Units::default()));
     json!({
         "account": spec.account,
         "array_job_id": status.task.map_or(0, |_| status.submission),
-        "array_task_id": status.task.filter(|_| !job.is_merged()),
+        "array_task_id": if job.is_merged() { None } else { status.task },
         "array_max_tasks": spec.array.as_ref().map_or(0, |array| array.throttle),
         "array_task_string": if job.is_merged() { job.task_list() } else { String::new() },
         "batch_flag": !spec.interactive,
@@ -112,15 +124,14 @@ pub(crate) fn queued(job: &Job) -> Value {
 
 pub(crate) fn accounted(job: &Job) -> Value {
     let Job { spec, status, .. } = job;
-    let (total, system) = job
-        .steps
-        .iter()
-        .fold((0, 0), |(total, system), step| (total + step.cpu_time, system + step.system_time));
+    let (total, system) = job.steps.iter().fold((0, 0), |(total, system), step| {
+        (total + step.cpu_time, system + step.system_time)
+    });
     let array = json!({
         "job_id": status.task.map_or(0, |_| status.submission),
         "limits": {"max": {"running": {"tasks": spec.array.as_ref().map_or(0, |array| array.throttle)}}},
         "task": job.is_merged().then(|| job.task_list()),
-        "task_id": status.task.filter(|_| !job.is_merged()),
+        "task_id": if job.is_merged() { None } else { status.task },
     });
     let time = json!({
         "elapsed": status.elapsed(job.now) / 1000,
@@ -168,7 +179,8 @@ pub(crate) fn accounted(job: &Job) -> Value {
 }
 
 fn step(job: &Job, step: &Step) -> Value {
-    let (amounts, number) = (fields::amounts_of(job, step), step.key().step);
+    let amounts = fields::amounts_of(job, step);
+    let number = step.key().step;
     json!({
         "nodes": {"list": step.parts.iter().map(|part| &part.node).collect::<Vec<_>>(), "count": amounts.nodes, "range": step.node_list()},
         "tres": {"allocated": tres(job, amounts).into_iter().filter(|entry| entry["type"] != "billing").collect::<Vec<_>>()},
@@ -189,8 +201,9 @@ fn step(job: &Job, step: &Step) -> Value {
 
 fn tres(job: &Job, amounts: Amounts) -> Vec<Value> {
     let entry = |(name, count): (String, String)| {
-        let (kind, name) =
-            name.split_once('/').map_or((name.as_str(), None), |(kind, name)| (kind, Some(name)));
+        let (kind, name) = name
+            .split_once('/')
+            .map_or((name.as_str(), None), |(kind, name)| (kind, Some(name)));
         let id = ["cpu", "mem", "energy", "node", "billing"]
             .iter()
             .position(|own| *own == kind)
@@ -198,7 +211,10 @@ fn tres(job: &Job, amounts: Amounts) -> Vec<Value> {
         let id = id.unwrap_or(if name == Some("gpu") { 1001 } else { 1002 });
         json!({"type": kind, "name": name, "id": id, "count": count.trim_end_matches('M').parse::<u64>().ok()})
     };
-    job.tres(amounts, Units(Some('M'))).into_iter().map(entry).collect()
+    job.tres(amounts, Units(Some('M')))
+        .into_iter()
+        .map(entry)
+        .collect()
 }
 
 fn exit(exit: Exit) -> Value {
@@ -218,8 +234,10 @@ fn cpu_time(milliseconds: i64) -> Value {
 
 pub(crate) fn node(cluster: &ClusterView, position: usize) -> Value {
     let node = &cluster.nodes[position];
-    let (record, hardware, allocated, (state, flags)) =
-        (node.record(), node.hardware(), node.allocated(), sinfo::state_and_flags(node));
+    let record = node.record();
+    let hardware = node.hardware();
+    let allocated = node.allocated();
+    let (state, flags) = sinfo::state_and_flags(node);
     json!({
         "cpus": hardware.cpus,
         "features": node.features.join(","),
@@ -234,7 +252,7 @@ pub(crate) fn node(cluster: &ClusterView, position: usize) -> Value {
         "real_memory": hardware.memory >> 20,
         "reason": record.reason,
         "reason_changed_at": if record.reason.is_empty() { 0 } else { record.reason_at / 1000 },
-        "reason_set_by_user": Some(&record.reason_by).filter(|_| !record.reason.is_empty()),
+        "reason_set_by_user": (!record.reason.is_empty()).then_some(&record.reason_by),
         "sockets": hardware.cpus,
         "cores": 1,
         "threads": 1,

@@ -73,7 +73,9 @@ pub fn run(name: &str, words: &[OsString]) -> Option<ExitCode> {
     };
     let status = outcome.unwrap_or_else(|error| match error.downcast_ref() {
         Some(arguments::Exit::Help(text)) => printing::print(text).map_or(1, |()| 0),
-        Some(arguments::Exit::NotFound(text)) => printing::print(&format!("{text}\n")).map_or(1, |()| 1),
+        Some(arguments::Exit::NotFound(text)) => {
+            printing::print(&format!("{text}\n")).map_or(1, |()| 1)
+        }
         Some(arguments::Exit::ReaderGone) => 0,
         // Whoever read the tasks' output has had enough of it.
         _ if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {
@@ -81,7 +83,11 @@ pub fn run(name: &str, words: &[OsString]) -> Option<ExitCode> {
         }
         exit => {
             tell(name, format_args!("error: {error:#}"));
-            if matches!(exit, Some(arguments::Exit::BadTime(_))) { 255 } else { error_status(name) }
+            if matches!(exit, Some(arguments::Exit::BadTime(_))) {
+                255
+            } else {
+                error_status(name)
+            }
         }
     });
     Some(ExitCode::from(status as u8))
@@ -89,7 +95,9 @@ pub fn run(name: &str, words: &[OsString]) -> Option<ExitCode> {
 
 /// The commands that run jobs can be told to tell their own errors from a job's.
 fn error_status(command: &str) -> i32 {
-    let chosen = std::env::var("SLURM_EXIT_ERROR").ok().and_then(|text| text.parse().ok());
+    let chosen = std::env::var("SLURM_EXIT_ERROR")
+        .ok()
+        .and_then(|text| text.parse().ok());
     match chosen {
         Some(status @ 1..=255) if ["salloc", "sbatch", "srun"].contains(&command) => status,
         _ => 1,

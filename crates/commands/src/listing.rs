@@ -26,7 +26,8 @@ struct Folder<Visit> {
     folds: BTreeMap<(String, i64), usize>,
 }
 
-/// Unless `expands`, an array's pending tasks that wait for the same reason are one job. Returns whether there was any.
+/// Unless `expands`, an array's pending tasks that wait for the same reason are one job. Returns
+/// whether there was any.
 pub(crate) async fn each_job(
     kind: fn(Filter) -> Kind,
     filter: Filter,
@@ -43,7 +44,9 @@ pub(crate) async fn each_job(
         waiting: Vec::new(),
         folds: BTreeMap::new(),
     };
-    Client::from_environment()?.list(kind, filter, |page| folder.take_page(page)).await?;
+    Client::from_environment()?
+        .list(kind, filter, |page| folder.take_page(page))
+        .await?;
     folder.finish_submission()?;
     Ok(folder.submission != 0)
 }
@@ -73,7 +76,9 @@ impl<Visit: FnMut(&Job) -> Result<()>> Folder<Visit> {
                 }
                 self.waiting[position].1.push(task);
             }
-            _ if (1..MOST_WAITING).contains(&self.waiting.len()) => self.waiting.push((row, Vec::new())),
+            _ if (1..MOST_WAITING).contains(&self.waiting.len()) => {
+                self.waiting.push((row, Vec::new()))
+            }
             _ => self.hand_over(&row, Vec::new())?,
         }
         Ok(())
@@ -81,7 +86,9 @@ impl<Visit: FnMut(&Job) -> Result<()>> Folder<Visit> {
 
     fn finish_submission(&mut self) -> Result<()> {
         self.folds.clear();
-        std::mem::take(&mut self.waiting).into_iter().try_for_each(|(row, tasks)| self.hand_over(&row, tasks))
+        std::mem::take(&mut self.waiting)
+            .into_iter()
+            .try_for_each(|(row, tasks)| self.hand_over(&row, tasks))
     }
 
     fn hand_over(&mut self, row: &Row, tasks: Vec<u32>) -> Result<()> {

@@ -29,7 +29,8 @@ pub(crate) struct Tasks {
     /// How many cores for each task
     #[arg(short, long, value_name = "N", value_parser = values::count)]
     cpus_per_task: Option<u32>,
-    /// Memory on each node, like 500M or 4G, or 0 for all of it. Without it, none is reserved and there is no limit
+    /// Memory on each node, like 500M or 4G, or 0 for all of it. Without it, none is reserved and
+    /// there is no limit
     #[arg(long, value_name = "SIZE", value_parser = values::memory)]
     pub(crate) mem: Option<u64>,
     /// Memory for each core
@@ -158,11 +159,18 @@ impl Tasks {
             self.mem.is_none() || self.mem_per_cpu.is_none(),
             "--mem and --mem-per-cpu are mutually exclusive"
         );
-        let all = [&self.gpus, &self.gres, &self.gpus_per_node, &self.gpus_per_task];
+        let all = [
+            &self.gpus,
+            &self.gres,
+            &self.gpus_per_node,
+            &self.gpus_per_task,
+        ];
         let model = all
             .into_iter()
             .flatten()
-            .try_fold(String::new(), |model, gpus| values::one_model(&model, &gpus.model));
+            .try_fold(String::new(), |model, gpus| {
+                values::one_model(&model, &gpus.model)
+            });
         let [gpus, gres, gpus_per_node, gpus_per_task] =
             all.map(|gpus| gpus.as_ref().map_or(0, |gpus| gpus.thousandths));
         let shape = Shape {
@@ -191,22 +199,46 @@ impl Tasks {
 
     fn gpu_options(&self) -> BTreeMap<String, String> {
         let given = [
-            ("GPUS_PER_NODE", self.gpus_per_node.as_ref().map(Gpus::to_string)),
-            ("NTASKS_PER_GPU", self.ntasks_per_gpu.map(|each| each.to_string())),
-            ("CPUS_PER_GPU", self.cpus_per_gpu.map(|each| each.to_string())),
-            ("MEM_PER_GPU", self.mem_per_gpu.map(|each| (each >> 20).to_string())),
+            (
+                "GPUS_PER_NODE",
+                self.gpus_per_node.as_ref().map(Gpus::to_string),
+            ),
+            (
+                "NTASKS_PER_GPU",
+                self.ntasks_per_gpu.map(|each| each.to_string()),
+            ),
+            (
+                "CPUS_PER_GPU",
+                self.cpus_per_gpu.map(|each| each.to_string()),
+            ),
+            (
+                "MEM_PER_GPU",
+                self.mem_per_gpu.map(|each| (each >> 20).to_string()),
+            ),
         ];
-        given.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
+        given
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.into(), value?)))
+            .collect()
     }
 
     /// Puts what is asked for each GPU in terms of tasks and cores.
     fn sized_by_gpus(&self, mut shape: Shape) -> Result<Shape> {
-        if self.ntasks_per_gpu.is_none() && self.cpus_per_gpu.is_none() && self.mem_per_gpu.is_none() {
+        if self.ntasks_per_gpu.is_none()
+            && self.cpus_per_gpu.is_none()
+            && self.mem_per_gpu.is_none()
+        {
             return Ok(shape);
         }
-        let (nodes, tasks_of) = (u64::from(shape.nodes.max(1)), |shape: &Shape| {
-            shape.tasks.max(shape.nodes.max(1).saturating_mul(shape.tasks_per_node.max(1)))
-        });
+        let nodes = u64::from(shape.nodes.max(1));
+        let tasks_of = |shape: &Shape| {
+            shape.tasks.max(
+                shape
+                    .nodes
+                    .max(1)
+                    .saturating_mul(shape.tasks_per_node.max(1)),
+            )
+        };
         let gpus = shape
             .gpus
             .max(shape.gpus_per_node * nodes)
@@ -222,9 +254,10 @@ impl Tasks {
             shape.cpus_per_task = fitted((gpus * u64::from(each)).div_ceil(tasks))?;
         }
         if let Some(each) = self.mem_per_gpu {
-            shape.memory_per_cpu =
-                each.saturating_mul(gpus).div_ceil((tasks * u64::from(shape.cpus_per_task.max(1))) << 20)
-                    << 20;
+            shape.memory_per_cpu = each
+                .saturating_mul(gpus)
+                .div_ceil((tasks * u64::from(shape.cpus_per_task.max(1))) << 20)
+                << 20;
         }
         Ok(shape)
     }
@@ -238,9 +271,11 @@ impl Tasks {
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let own_mask = status.lines().find_map(|line| line.strip_prefix("Umask:"));
         let mask = std::env::var("SLURM_UMASK").unwrap_or(own_mask.unwrap_or("022").into());
-        let umask = u32::from_str_radix(mask.trim(), 8).ok().filter(|&mask| mask <= 0o777);
-        let umask =
-            umask.ok_or_else(|| anyhow::anyhow!("the variable SLURM_UMASK is not a mask like 0022"))?;
+        let umask = u32::from_str_radix(mask.trim(), 8)
+            .ok()
+            .filter(|&mask| mask <= 0o777);
+        let umask = umask
+            .ok_or_else(|| anyhow::anyhow!("the variable SLURM_UMASK is not a mask like 0022"))?;
         let pattern = |pick: fn(&Streams) -> &Option<String>| match streams
             .and_then(|streams| pick(streams).as_deref())
         {
@@ -260,13 +295,22 @@ impl Tasks {
 
 impl Job {
     pub(crate) fn warn(&self, command: &str) {
-        if self.mail_type.as_ref().is_some_and(|types| !types.eq_ignore_ascii_case("none")) {
+        if self
+            .mail_type
+            .as_ref()
+            .is_some_and(|types| !types.eq_ignore_ascii_case("none"))
+        {
             crate::tell(command, "warning: this cluster sends no mail");
         }
     }
 
     /// `name` is for a job that is given none.
-    pub(crate) fn spec(&self, tasks: &Tasks, streams: Option<&Streams>, name: &Path) -> Result<Spec> {
+    pub(crate) fn spec(
+        &self,
+        tasks: &Tasks,
+        streams: Option<&Streams>,
+        name: &Path,
+    ) -> Result<Spec> {
         let text = |option: &Option<String>| option.clone().unwrap_or_default();
         let kill_on_invalid = self.kill_on_invalid_dep.as_deref() == Some("yes");
         Ok(Spec {
@@ -282,14 +326,17 @@ impl Job {
             submit_host: ebbtide_host::host_name(),
             submit_dir: absolute(Path::new("."))?,
             setting: Some(tasks.setting(streams)?),
-            shape: Some(Shape { constraint: text(&self.constraint), ..tasks.shape()? }),
+            shape: Some(Shape {
+                constraint: text(&self.constraint),
+                ..tasks.shape()?
+            }),
             limit: tasks.limit(),
             begin: self.begin.unwrap_or(0),
             deadline: self.deadline.unwrap_or(0),
-            dependency: self
-                .dependency
-                .clone()
-                .map(|dependency| Dependency { kill_on_invalid, ..dependency }),
+            dependency: self.dependency.clone().map(|dependency| Dependency {
+                kill_on_invalid,
+                ..dependency
+            }),
             warning: self.signal,
             hold: self.hold,
             nice: self.nice.unwrap_or(0),
@@ -302,8 +349,15 @@ impl Streams {
     /// The variables by which a batch job's steps follow its options.
     pub(crate) fn defaults_for_steps(&self) -> Vec<Vec<u8>> {
         let export = (self.export != "ALL").then(|| format!("SLURM_EXPORT_ENV={}", self.export));
-        let open_mode = self.open_mode.as_ref().map(|mode| format!("SLURM_OPEN_MODE={}", &mode[..1]));
-        export.into_iter().chain(open_mode).map(String::into_bytes).collect()
+        let open_mode = self
+            .open_mode
+            .as_ref()
+            .map(|mode| format!("SLURM_OPEN_MODE={}", &mode[..1]));
+        export
+            .into_iter()
+            .chain(open_mode)
+            .map(String::into_bytes)
+            .collect()
     }
 
     /// Without `ALL`, a task still learns who it is and where its programs are.
@@ -319,8 +373,15 @@ impl Streams {
                     .chain(["HOME", "USER", "LOGNAME", "SHELL", "PATH"])
                     .any(|kept| name == kept)
         };
-        let given = entries.iter().filter(|entry| entry.contains('=')).map(|entry| entry.as_bytes().to_vec());
-        std::env::vars_os().filter(|(name, _)| is_kept(name)).map(entry).chain(given).collect()
+        let given = entries
+            .iter()
+            .filter(|entry| entry.contains('='))
+            .map(|entry| entry.as_bytes().to_vec());
+        std::env::vars_os()
+            .filter(|(name, _)| is_kept(name))
+            .map(entry)
+            .chain(given)
+            .collect()
     }
 }
 
@@ -329,11 +390,16 @@ pub(crate) fn entry((name, value): (OsString, OsString)) -> Vec<u8> {
 }
 
 pub(crate) fn base_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into()
 }
 
 pub(crate) fn absolute(path: &Path) -> Result<String> {
     let path = std::path::absolute(path).context("cannot tell the current directory")?;
     let path: PathBuf = path.components().collect();
-    path.to_str().map(String::from).with_context(|| format!("the path {} is not UTF-8", path.display()))
+    path.to_str()
+        .map(String::from)
+        .with_context(|| format!("the path {} is not UTF-8", path.display()))
 }

@@ -14,7 +14,10 @@ use crate::arguments;
 
 /// A reader such as `head` may stop early.
 pub(crate) fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+    match io::stdout()
+        .write_all(text.as_bytes())
+        .and_then(|()| io::stdout().flush())
+    {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(error).context("cannot print the result")
         }
@@ -50,7 +53,11 @@ impl Printer {
 
 /// One user's text must not start a line, or steer another's terminal.
 pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
-    if text.contains(char::is_control) { text.replace(char::is_control, "?").into() } else { text.into() }
+    if text.contains(char::is_control) {
+        text.replace(char::is_control, "?").into()
+    } else {
+        text.into()
+    }
 }
 
 pub(crate) fn or(text: &str, missing: &str) -> String {
@@ -60,23 +67,44 @@ pub(crate) fn or(text: &str, missing: &str) -> String {
 /// In the local zone, or as `SLURM_TIME_FORMAT` says.
 pub(crate) fn time(milliseconds: i64, missing: &str) -> String {
     static STYLE: LazyLock<(TimeZone, String)> = LazyLock::new(|| {
-        let format = std::env::var("SLURM_TIME_FORMAT").ok().filter(|format| format.contains('%'));
+        let format = std::env::var("SLURM_TIME_FORMAT")
+            .ok()
+            .filter(|format| format.contains('%'));
         (TimeZone::system(), format.unwrap_or("%FT%T".into()))
     });
-    let time = Timestamp::from_millisecond(milliseconds).ok().filter(|_| milliseconds != 0);
-    time.map_or(missing.into(), |time| time.to_zoned_datetime(STYLE.0.clone()).strftime(&STYLE.1).to_string())
+    let time = if milliseconds == 0 {
+        None
+    } else {
+        Timestamp::from_millisecond(milliseconds).ok()
+    };
+    time.map_or(missing.into(), |time| {
+        time.to_zoned_datetime(STYLE.0.clone())
+            .strftime(&STYLE.1)
+            .to_string()
+    })
 }
 
 /// The line above a long listing.
 pub(crate) fn date_line() -> String {
-    jiff::ZonedDateTime::now().strftime("%a %b %d %T %Y\n").to_string()
+    jiff::ZonedDateTime::now()
+        .strftime("%a %b %d %T %Y\n")
+        .to_string()
 }
 
 /// Like `00:05:00` or `1-02:00:00`.
 pub(crate) fn clock(milliseconds: i64) -> String {
     let seconds = milliseconds.max(0) / 1000;
-    let days = if seconds >= 86_400 { format!("{}-", seconds / 86_400) } else { String::new() };
-    format!("{days}{:02}:{:02}:{:02}", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60)
+    let days = if seconds >= 86_400 {
+        format!("{}-", seconds / 86_400)
+    } else {
+        String::new()
+    };
+    format!(
+        "{days}{:02}:{:02}:{:02}",
+        seconds / 3600 % 24,
+        seconds / 60 % 60,
+        seconds % 60
+    )
 }
 
 /// Like `5:00`, `1:05:00` or `1-02:00:00`.
@@ -113,10 +141,15 @@ impl Units {
     pub(crate) fn show(self, bytes: u64) -> String {
         let all = [(50, 'P'), (40, 'T'), (30, 'G'), (20, 'M'), (10, 'K')];
         let fits = |&(shift, unit): &(u32, char)| {
-            self.0.map_or(shift >= 20 && bytes > 0 && bytes.is_multiple_of(1 << shift), |own| own == unit)
+            self.0.map_or(
+                shift >= 20 && bytes > 0 && bytes.is_multiple_of(1 << shift),
+                |own| own == unit,
+            )
         };
         match all.into_iter().find(fits).unwrap_or((20, 'M')) {
-            (shift, unit) if bytes.is_multiple_of(1 << shift) => format!("{}{unit}", bytes >> shift),
+            (shift, unit) if bytes.is_multiple_of(1 << shift) => {
+                format!("{}{unit}", bytes >> shift)
+            }
             (shift, unit) => format!("{:.2}{unit}", bytes as f64 / (1_u64 << shift) as f64),
         }
     }
@@ -124,17 +157,28 @@ impl Units {
 
 /// Slurm's list of trackable resources.
 pub(crate) fn tres(entries: Vec<(String, String)>) -> String {
-    entries.iter().map(|(name, amount)| format!("{name}={amount}")).join(",")
+    entries
+        .iter()
+        .map(|(name, amount)| format!("{name}={amount}"))
+        .join(",")
 }
 
 /// The same in the order of its accounting.
 pub(crate) fn sorted_tres(entries: Vec<(String, String)>) -> String {
-    entries.iter().map(|(name, amount)| format!("{name}={amount}")).sorted().join(",")
+    entries
+        .iter()
+        .map(|(name, amount)| format!("{name}={amount}"))
+        .sorted()
+        .join(",")
 }
 
 /// Like `gpu:2` or `gpu:a100:2`.
 pub(crate) fn gres(model: &str, count: impl std::fmt::Display) -> String {
-    if model.is_empty() { format!("gpu:{count}") } else { format!("gpu:{model}:{count}") }
+    if model.is_empty() {
+        format!("gpu:{count}")
+    } else {
+        format!("gpu:{model}:{count}")
+    }
 }
 
 #[cfg(test)]

@@ -29,7 +29,8 @@ pub(crate) struct Relay<'a> {
     pub(crate) client: &'a Client,
     pub(crate) step: &'a Step,
     pub(crate) label: bool,
-    /// Whether to hold back a task's unfinished line, so that no other task's output lands within it.
+    /// Whether to hold back a task's unfinished line, so that no other task's output lands within
+    /// it.
     pub(crate) by_line: bool,
 }
 
@@ -50,12 +51,24 @@ impl Relay<'_> {
     ) -> Result<Step> {
         let channel = |node: &String| Channel {
             client: self.client.clone(),
-            address: Exchange { key: self.step.key, node: node.clone(), kind: None },
+            address: Exchange {
+                key: self.step.key,
+                node: node.clone(),
+                kind: None,
+            },
         };
-        let channels: Vec<Channel> = self.step.parts.iter().map(|part| channel(&part.node)).collect();
-        let (mut readers, mut others, (sender, mut frames)) =
-            (JoinSet::new(), JoinSet::new(), mpsc::channel(64));
-        channels.iter().for_each(|channel| _ = readers.spawn(channel.clone().read(sender.clone())));
+        let channels: Vec<Channel> = self
+            .step
+            .parts
+            .iter()
+            .map(|part| channel(&part.node))
+            .collect();
+        let mut readers = JoinSet::new();
+        let mut others = JoinSet::new();
+        let (sender, mut frames) = mpsc::channel(64);
+        channels
+            .iter()
+            .for_each(|channel| _ = readers.spawn(channel.clone().read(sender.clone())));
         drop(sender);
         if has_terminal {
             others.spawn(channels[0].clone().follow_window());
@@ -67,19 +80,26 @@ impl Relay<'_> {
 
         let [output, errors] = files;
         let own = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
-        let files =
-            [output.map_or_else(|| own(&io::stdout()), Ok)?, errors.map_or_else(|| own(&io::stderr()), Ok)?];
-        let (mut writer, mut failures) = (
-            Writer { files, label: self.label, by_line: self.by_line, unfinished: BTreeMap::new() },
-            Vec::new(),
-        );
+        let files = [
+            output.map_or_else(|| own(&io::stdout()), Ok)?,
+            errors.map_or_else(|| own(&io::stderr()), Ok)?,
+        ];
+        let mut writer = Writer {
+            files,
+            label: self.label,
+            by_line: self.by_line,
+            unfinished: BTreeMap::new(),
+        };
+        let mut failures = Vec::new();
         let raw_mode = has_terminal.then(RawMode::enter);
         let written = async {
             while let Some((node, Frame { rank, kind })) = frames.recv().await {
                 match kind {
                     Some(frame::Kind::Stdout(bytes)) => writer.write(0, rank, &bytes)?,
                     Some(frame::Kind::Stderr(bytes)) => writer.write(1, rank, &bytes)?,
-                    Some(frame::Kind::Exit(exit)) if exit.status() != 0 => failures.push((rank, node, exit)),
+                    Some(frame::Kind::Exit(exit)) if exit.status() != 0 => {
+                        failures.push((rank, node, exit))
+                    }
                     _ => {}
                 }
             }
@@ -87,14 +107,21 @@ impl Relay<'_> {
             readers.join_all().await.into_iter().collect::<Result<()>>()
         };
         let ended = self.client.call(
-            Kind::Watch(Watch { target: Some(self.target()), attend: true, ..Watch::default() }),
+            Kind::Watch(Watch {
+                target: Some(self.target()),
+                attend: true,
+                ..Watch::default()
+            }),
             Patience::Endless,
         );
         let ((), ended) = tokio::try_join!(written, ended)?;
         drop(raw_mode);
         failures.sort_by_key(|&(rank, ..)| rank);
         failures.iter().for_each(|(rank, node, exit)| {
-            tell("srun", format_args!("error: {node}: task {rank}: {}", describe(*exit)))
+            tell(
+                "srun",
+                format_args!("error: {node}: task {rank}: {}", describe(*exit)),
+            )
         });
         Ok(ended.step.unwrap_or_default())
     }
@@ -105,7 +132,12 @@ impl Relay<'_> {
 
     fn target(&self) -> Target {
         let key = self.step.key();
-        Target { job: key.job, task: None, step: Some(key.step), run: Some(key.run) }
+        Target {
+            job: key.job,
+            task: None,
+            step: Some(key.step),
+            run: Some(key.run),
+        }
     }
 }
 
@@ -119,8 +151,16 @@ fn describe(exit: Exit) -> String {
 
 impl Channel {
     async fn exchange(&self, kind: exchange::Kind) -> Result<ebbtide_protocol::messages::Output> {
-        let request = Kind::Exchange(Exchange { kind: Some(kind), ..self.address.clone() });
-        Ok(self.client.call(request, Patience::Endless).await?.output.unwrap_or_default())
+        let request = Kind::Exchange(Exchange {
+            kind: Some(kind),
+            ..self.address.clone()
+        });
+        Ok(self
+            .client
+            .call(request, Patience::Endless)
+            .await?
+            .output
+            .unwrap_or_default())
     }
 
     async fn read(self, frames: mpsc::Sender<(String, Frame)>) -> Result<()> {
@@ -148,14 +188,20 @@ impl Channel {
 
 /// Every task gets all of it.
 async fn forward_input(mut channels: Vec<Channel>, has_terminal: bool) -> Result<()> {
-    let (mut input, mut offset) = (tokio::io::stdin(), 0);
+    let mut input = tokio::io::stdin();
+    let mut offset = 0;
     channels.truncate(if has_terminal { 1 } else { channels.len() });
     loop {
         let mut data = Vec::with_capacity(1 << 16);
         let is_over = input.read_buf(&mut data).await.unwrap_or(0) == 0;
         data.extend((is_over && has_terminal).then_some(END_OF_TRANSMISSION));
         for channel in &channels {
-            channel.exchange(exchange::Kind::Write(Input { offset, data: data.clone() })).await?;
+            channel
+                .exchange(exchange::Kind::Write(Input {
+                    offset,
+                    data: data.clone(),
+                }))
+                .await?;
         }
         if is_over {
             return Ok(());
@@ -164,12 +210,22 @@ async fn forward_input(mut channels: Vec<Channel>, has_terminal: bool) -> Result
     }
 }
 
-/// The first signal to end stops the tasks, whose last words are still relayed. A second ends `srun` itself.
+/// The first signal to end stops the tasks, whose last words are still relayed. A second ends
+/// `srun` itself.
 async fn forward_signals(client: Client, step: Target) -> Result<()> {
     let (sender, mut signals) = mpsc::unbounded_channel();
-    for kind in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2] {
-        let (mut arrivals, sender) = (signal(SignalKind::from_raw(kind as i32))?, sender.clone());
-        tokio::spawn(async move { while arrivals.recv().await.is_some() && sender.send(kind).is_ok() {} });
+    for kind in [
+        Signal::SIGINT,
+        Signal::SIGTERM,
+        Signal::SIGHUP,
+        Signal::SIGUSR1,
+        Signal::SIGUSR2,
+    ] {
+        let mut arrivals = signal(SignalKind::from_raw(kind as i32))?;
+        let sender = sender.clone();
+        tokio::spawn(async move {
+            while arrivals.recv().await.is_some() && sender.send(kind).is_ok() {}
+        });
     }
     let mut is_stopping = false;
     while let Some(kind) = signals.recv().await {
@@ -185,10 +241,19 @@ async fn forward_signals(client: Client, step: Target) -> Result<()> {
 
 /// Without a signal, cancels the step.
 async fn control(client: &Client, step: Target, signal: Option<Signal>) -> Result<()> {
-    let (action, signal) = signal.map_or((Action::Cancel, 0), |signal| (Action::Signal, signal as i32));
-    let control =
-        Control { action: action.into(), filter: Some(Filter::of(step)), signal, ..Control::default() };
-    client.call(Kind::Control(control), Patience::Endless).await.map(drop)
+    let (action, signal) = signal.map_or((Action::Cancel, 0), |signal| {
+        (Action::Signal, signal as i32)
+    });
+    let control = Control {
+        action: action.into(),
+        filter: Some(Filter::of(step)),
+        signal,
+        ..Control::default()
+    };
+    client
+        .call(Kind::Control(control), Patience::Endless)
+        .await
+        .map(drop)
 }
 
 struct Writer {
@@ -206,8 +271,15 @@ impl Writer {
         }
         let held = self.unfinished.entry((stream, rank)).or_default();
         held.extend(bytes);
-        let whole = held.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
-        let rest = held.split_off(if held.len() - whole > LONGEST_LINE { held.len() } else { whole });
+        let whole = held
+            .iter()
+            .rposition(|&byte| byte == b'\n')
+            .map_or(0, |last| last + 1);
+        let rest = held.split_off(if held.len() - whole > LONGEST_LINE {
+            held.len()
+        } else {
+            whole
+        });
         let lines = std::mem::replace(held, rest);
         self.emit(stream, rank, &lines)
     }
@@ -222,9 +294,17 @@ impl Writer {
         if !self.label {
             return self.files[stream].write_all(lines);
         }
-        let (label, mut labelled) = (format!("{rank}: "), Vec::new());
+        let label = format!("{rank}: ");
+        let mut labelled = Vec::new();
         for line in lines.split_inclusive(|&byte| byte == b'\n') {
-            labelled.extend([label.as_bytes(), line.strip_suffix(b"\n").unwrap_or(line), b"\n"].concat());
+            labelled.extend(
+                [
+                    label.as_bytes(),
+                    line.strip_suffix(b"\n").unwrap_or(line),
+                    b"\n",
+                ]
+                .concat(),
+            );
         }
         self.files[stream].write_all(&labelled)
     }
@@ -233,10 +313,24 @@ impl Writer {
 /// The size of the terminal, or a usual one if there is none.
 #[allow(unsafe_code, reason = "an ioctl")]
 pub(crate) fn window() -> Window {
-    let mut size = nix::pty::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+    let mut size = nix::pty::Winsize {
+        ws_row: 24,
+        ws_col: 80,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
     // SAFETY: the request writes one `Winsize`, or nothing.
-    unsafe { nix::libc::ioctl(io::stdin().as_raw_fd(), nix::libc::TIOCGWINSZ, &raw mut size) };
-    Window { rows: size.ws_row.into(), columns: size.ws_col.into() }
+    unsafe {
+        nix::libc::ioctl(
+            io::stdin().as_raw_fd(),
+            nix::libc::TIOCGWINSZ,
+            &raw mut size,
+        )
+    };
+    Window {
+        rows: size.ws_row.into(),
+        columns: size.ws_col.into(),
+    }
 }
 
 /// While it lives, every key goes to the task's terminal as it is typed.
@@ -255,6 +349,8 @@ impl RawMode {
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        self.0.iter().for_each(|before| _ = termios::tcsetattr(io::stdin(), SetArg::TCSANOW, before));
+        self.0
+            .iter()
+            .for_each(|before| _ = termios::tcsetattr(io::stdin(), SetArg::TCSANOW, before));
     }
 }

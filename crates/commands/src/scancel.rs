@@ -21,7 +21,13 @@ pub(crate) struct Scancel {
     #[command(flatten)]
     selection: Selection,
     /// Only jobs with these names
-    #[arg(short, long, alias = "jobname", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(
+        short,
+        long,
+        alias = "jobname",
+        value_name = "NAMES",
+        value_delimiter = ','
+    )]
     name: Vec<String>,
     /// Only jobs in these partitions
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
@@ -50,19 +56,34 @@ pub(crate) struct Scancel {
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let given: Scancel = arguments::parse(&variables::before::<Scancel>(variables::SCANCEL, words)?)?;
+    let given: Scancel =
+        arguments::parse(&variables::before::<Scancel>(variables::SCANCEL, words)?)?;
     let filter = Filter {
-        targets: given.ids.into_iter().flat_map(|targets| targets.0).collect(),
+        targets: given
+            .ids
+            .into_iter()
+            .flat_map(|targets| targets.0)
+            .collect(),
         names: given.name,
         partitions: given.partition,
         states: given.state.unwrap_or_default().0,
         ..given.selection.filter(given.nodelist.as_deref())?
     };
-    ensure!(filter != Filter::default(), "No job identification provided");
+    ensure!(
+        filter != Filter::default(),
+        "No job identification provided"
+    );
     // As in Slurm, SIGKILL for a whole job cancels it.
-    let signal = given.signal.filter(|&signal| signal != Signal::SIGKILL as i32 || given.batch);
-    let action = if signal.is_some() { Action::Signal } else { Action::Cancel };
-    let (to_batch, to_steps) = (given.batch || given.full, !given.batch || given.full);
+    let signal = given
+        .signal
+        .filter(|&signal| signal != Signal::SIGKILL as i32 || given.batch);
+    let action = if signal.is_some() {
+        Action::Signal
+    } else {
+        Action::Cancel
+    };
+    let to_batch = given.batch || given.full;
+    let to_steps = !given.batch || given.full;
     let control = Control {
         action: action.into(),
         filter: Some(filter),
@@ -75,7 +96,12 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
 
 /// Makes a request about jobs, and reports each that was refused.
 pub(crate) async fn send(command: &str, request: Kind) -> Result<i32> {
-    let reply = Client::from_environment()?.call(request, Patience::Brief).await?;
-    reply.messages.iter().for_each(|message| crate::tell(command, format_args!("error: {message}")));
+    let reply = Client::from_environment()?
+        .call(request, Patience::Brief)
+        .await?;
+    reply
+        .messages
+        .iter()
+        .for_each(|message| crate::tell(command, format_args!("error: {message}")));
     Ok(i32::from(!reply.messages.is_empty()))
 }

@@ -9,7 +9,9 @@ use clap::Parser;
 use ebbtide_formats::{MAX_NODES, hostlist};
 use ebbtide_protocol::messages::node_record::Service;
 use ebbtide_protocol::messages::request::Kind;
-use ebbtide_protocol::messages::{Availability, ClusterView, NodeView, Nothing, PartitionView, Reservation};
+use ebbtide_protocol::messages::{
+    Availability, ClusterView, NodeView, Nothing, PartitionView, Reservation,
+};
 use ebbtide_protocol::{Client, Patience};
 use itertools::Itertools;
 
@@ -36,43 +38,118 @@ enum Getter {
 }
 
 static FIELDS: &[Field<Getter>] = &[
-    ('A', "NodeAI", "NODES(A/I)", All(|nodes| tally(nodes, |_| 1, false)[..2].iter().join("/"))),
+    (
+        'A',
+        "NodeAI",
+        "NODES(A/I)",
+        All(|nodes| tally(nodes, |_| 1, false)[..2].iter().join("/")),
+    ),
     (
         'a',
         "Available",
         "AVAIL",
-        Each(|partition, _| availability(partition).to_lowercase().replace("inactive", "inact")),
+        Each(|partition, _| {
+            availability(partition)
+                .to_lowercase()
+                .replace("inactive", "inact")
+        }),
     ),
-    ('b', "features_act", "ACTIVE_FEATURES", Each(|_, node| or(&node.features.join(","), "(null)"))),
+    (
+        'b',
+        "features_act",
+        "ACTIVE_FEATURES",
+        Each(|_, node| or(&node.features.join(","), "(null)")),
+    ),
     ('g', "Groups", "GROUPS", Each(|_, _| "all".into())),
-    ('h', "OverSubscribe", "OVERSUBSCRIBE", Each(|_, _| "NO".into())),
-    ('I', "PriorityJobFactor", "PRIO_JOB_FACTOR", Each(|partition, _| partition.priority.to_string())),
+    (
+        'h',
+        "OverSubscribe",
+        "OVERSUBSCRIBE",
+        Each(|_, _| "NO".into()),
+    ),
+    (
+        'I',
+        "PriorityJobFactor",
+        "PRIO_JOB_FACTOR",
+        Each(|partition, _| partition.priority.to_string()),
+    ),
     ('r', "Root", "ROOT", Each(|_, _| "no".into())),
     ('s', "Size", "JOB_SIZE", Each(|_, _| "1-infinite".into())),
-    ('X', "Sockets", "SOCKETS", Each(|_, node| node.hardware().cpus.to_string())),
+    (
+        'X',
+        "Sockets",
+        "SOCKETS",
+        Each(|_, node| node.hardware().cpus.to_string()),
+    ),
     ('Y', "Cores", "CORES", Each(|_, _| "1".into())),
     ('Z', "Threads", "THREADS", Each(|_, _| "1".into())),
-    ('\0', "AllocMem", "ALLOCMEM", Each(|_, node| (node.allocated().memory >> 20).to_string())),
+    (
+        '\0',
+        "AllocMem",
+        "ALLOCMEM",
+        Each(|_, node| (node.allocated().memory >> 20).to_string()),
+    ),
     (
         'C',
         "CPUsState",
         "CPUS(A/I/O/T)",
-        All(|nodes| tally(nodes, |node| node.hardware().cpus, true).iter().join("/")),
+        All(|nodes| {
+            tally(nodes, |node| node.hardware().cpus, true)
+                .iter()
+                .join("/")
+        }),
     ),
-    ('c', "CPUs", "CPUS", Each(|_, node| node.hardware().cpus.to_string())),
+    (
+        'c',
+        "CPUs",
+        "CPUS",
+        Each(|_, node| node.hardware().cpus.to_string()),
+    ),
     ('D', "Nodes", "NODES", All(|nodes| nodes.len().to_string())),
     ('d', "Disk", "TMP_DISK", Each(|_, _| "0".into())),
-    ('E', "Reason", "REASON", Each(|_, node| or(&node.record().reason, "none"))),
-    ('F', "NodeAIOT", "NODES(A/I/O/T)", All(|nodes| tally(nodes, |_| 1, false).iter().join("/"))),
-    ('f', "Features", "AVAIL_FEATURES", Each(|_, node| or(&node.features.join(","), "(null)"))),
-    ('G', "Gres", "GRES", Each(|_, node| gres(node, node.hardware().gpus))),
-    ('\0', "GresUsed", "GRES_USED", Each(|_, node| gres(node, node.allocated().gpus))),
+    (
+        'E',
+        "Reason",
+        "REASON",
+        Each(|_, node| or(&node.record().reason, "none")),
+    ),
+    (
+        'F',
+        "NodeAIOT",
+        "NODES(A/I/O/T)",
+        All(|nodes| tally(nodes, |_| 1, false).iter().join("/")),
+    ),
+    (
+        'f',
+        "Features",
+        "AVAIL_FEATURES",
+        Each(|_, node| or(&node.features.join(","), "(null)")),
+    ),
+    (
+        'G',
+        "Gres",
+        "GRES",
+        Each(|_, node| gres(node, node.hardware().gpus)),
+    ),
+    (
+        '\0',
+        "GresUsed",
+        "GRES_USED",
+        Each(|_, node| gres(node, node.allocated().gpus)),
+    ),
     (
         'H',
         "TimeStamp",
         "TIMESTAMP",
         Each(|_, node| {
-            time(if node.record().reason.is_empty() { 0 } else { node.record().reason_at }, "Unknown")
+            time(
+                if node.record().reason.is_empty() {
+                    0
+                } else {
+                    node.record().reason_at
+                },
+                "Unknown",
+            )
         }),
     ),
     (
@@ -87,26 +164,61 @@ static FIELDS: &[Field<Getter>] = &[
         "TIMELIMIT",
         Each(|partition, _| partition.max_time.map_or("infinite".into(), short_clock)),
     ),
-    ('m', "Memory", "MEMORY", Each(|_, node| (node.hardware().memory >> 20).to_string())),
+    (
+        'm',
+        "Memory",
+        "MEMORY",
+        Each(|_, node| (node.hardware().memory >> 20).to_string()),
+    ),
     (
         'N',
         "NodeList",
         "NODELIST",
         All(|nodes| hostlist::compress(nodes.iter().map(|node| node.record().name.as_str()))),
     ),
-    ('n', "NodeHost", "HOSTNAMES", Each(|_, node| node.record().name.clone())),
+    (
+        'n',
+        "NodeHost",
+        "HOSTNAMES",
+        Each(|_, node| node.record().name.clone()),
+    ),
     (
         'P',
         "Partition",
         "PARTITION",
         Each(|partition, _| partition.name.clone() + if partition.is_default { "*" } else { "" }),
     ),
-    ('R', "PartitionName", "PARTITION", Each(|partition, _| partition.name.clone())),
-    ('T', "StateLong", "STATE", Each(|_, node| [STATES[state(node)].1, mark(node)].concat())),
-    ('t', "StateCompact", "STATE", Each(|_, node| [STATES[state(node)].0, mark(node)].concat())),
-    ('u', "User", "USER", Each(|_, node| or(&node.record().reason_by, "Unknown"))),
+    (
+        'R',
+        "PartitionName",
+        "PARTITION",
+        Each(|partition, _| partition.name.clone()),
+    ),
+    (
+        'T',
+        "StateLong",
+        "STATE",
+        Each(|_, node| [STATES[state(node)].1, mark(node)].concat()),
+    ),
+    (
+        't',
+        "StateCompact",
+        "STATE",
+        Each(|_, node| [STATES[state(node)].0, mark(node)].concat()),
+    ),
+    (
+        'u',
+        "User",
+        "USER",
+        Each(|_, node| or(&node.record().reason_by, "Unknown")),
+    ),
     ('w', "Weight", "WEIGHT", Each(|_, _| "1".into())),
-    ('z', "SocketCoreThread", "S:C:T", Each(|_, node| format!("{}:1:1", node.hardware().cpus))),
+    (
+        'z',
+        "SocketCoreThread",
+        "S:C:T",
+        Each(|_, node| format!("{}:1:1", node.hardware().cpus)),
+    ),
 ];
 
 /// Show partitions and nodes
@@ -147,7 +259,12 @@ pub(crate) struct Sinfo {
     #[arg(short = 'o', long, allow_hyphen_values = true)]
     format: Option<String>,
     /// Columns by name, like NodeList,Gres:30
-    #[arg(short = 'O', long = "Format", value_name = "FORMAT", conflicts_with = "format")]
+    #[arg(
+        short = 'O',
+        long = "Format",
+        value_name = "FORMAT",
+        conflicts_with = "format"
+    )]
     named_format: Option<String>,
     /// The reservations
     #[arg(short = 'T', long)]
@@ -166,34 +283,56 @@ pub(crate) async fn view() -> Result<ClusterView> {
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let given: Sinfo =
-        crate::arguments::parse(&crate::variables::before::<Sinfo>(crate::variables::SINFO, words)?)?;
+    let given: Sinfo = crate::arguments::parse(&crate::variables::before::<Sinfo>(
+        crate::variables::SINFO,
+        words,
+    )?)?;
     let cluster = view().await?;
     if given.reservation {
         return printing::print(&reservations(&cluster.reservations, given.noheader)).map(|()| 0);
     } else if given.json {
-        let nodes =
-            given.members(&cluster)?.into_iter().map(|(_, position)| position).sorted_unstable().dedup();
+        let nodes = given
+            .members(&cluster)?
+            .into_iter()
+            .map(|(_, position)| position)
+            .sorted_unstable()
+            .dedup();
         return json::print(
             "openapi/v0.0.38",
             "nodes",
-            nodes.map(|position| json::node(&cluster, position)).collect(),
+            nodes
+                .map(|position| json::node(&cluster, position))
+                .collect(),
         );
     }
-    let letters = given.format.clone().unwrap_or_else(|| given.usual_format(&cluster));
+    let letters = given
+        .format
+        .clone()
+        .unwrap_or_else(|| given.usual_format(&cluster));
     let template = Template::of(FIELDS, given.named_format.as_deref(), &letters)?;
-    let (mut order, mut lines) = (Vec::new(), BTreeMap::<_, Vec<&NodeView>>::new());
+    let mut order = Vec::new();
+    let mut lines = BTreeMap::<_, Vec<&NodeView>>::new();
     for (partition, position) in given.members(&cluster)? {
         let node = &cluster.nodes[position];
-        let own = template
-            .columns
-            .iter()
-            .map(|column| if let Each(get) = column.field.3 { get(partition, node) } else { String::new() });
-        let key = (own.collect_vec(), given.by_node.then_some((position, &partition.name)));
+        let own = template.columns.iter().map(|column| {
+            if let Each(get) = column.field.3 {
+                get(partition, node)
+            } else {
+                String::new()
+            }
+        });
+        let key = (
+            own.collect_vec(),
+            given.by_node.then_some((position, &partition.name)),
+        );
         order.extend((!lines.contains_key(&key)).then(|| key.clone()));
         lines.entry(key).or_default().push(node);
     }
-    let mut text = if given.long && !given.noheader { printing::date_line() } else { String::new() };
+    let mut text = if given.long && !given.noheader {
+        printing::date_line()
+    } else {
+        String::new()
+    };
     if !given.noheader {
         template.write_header(&mut text);
     }
@@ -204,11 +343,13 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
             .unique_by(|node| &node.record().name)
             .sorted_by_key(|node| std::ptr::from_ref(*node))
             .collect_vec();
-        let values = template
-            .columns
-            .iter()
-            .zip(key.0)
-            .map(|(column, own)| if let All(get) = column.field.3 { get(&nodes) } else { own });
+        let values = template.columns.iter().zip(key.0).map(|(column, own)| {
+            if let All(get) = column.field.3 {
+                get(&nodes)
+            } else {
+                own
+            }
+        });
         template.write_line(&mut text, values);
     }
     printing::print(&text).map(|()| 0)
@@ -216,9 +357,16 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
 
 impl Sinfo {
     fn usual_format(&self, cluster: &ClusterView) -> String {
-        let partition =
-            cluster.partitions.iter().map(|partition| partition.name.chars().count() + 1).fold(9, usize::max);
-        let node = cluster.nodes.iter().map(|node| node.record().name.len()).fold(10, usize::max);
+        let partition = cluster
+            .partitions
+            .iter()
+            .map(|partition| partition.name.chars().count() + 1)
+            .fold(9, usize::max);
+        let node = cluster
+            .nodes
+            .iter()
+            .map(|node| node.record().name.len())
+            .fold(10, usize::max);
         match (self.list_reasons, self.summarize, self.by_node, self.long) {
             (true, ..) => "%20E %9u %19H %N".into(),
             (_, true, ..) => format!("%{partition}P %.5a %.10l %.16F %N"),
@@ -227,7 +375,8 @@ impl Sinfo {
             }
             (.., true, false) => format!("%{node}N %.5D %.{partition}P %6t"),
             (.., true) => format!("%{partition}P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N"),
-            _ => std::env::var("SINFO_FORMAT").unwrap_or(format!("%{partition}P %.5a %.10l %.6D %.6t %N")),
+            _ => std::env::var("SINFO_FORMAT")
+                .unwrap_or(format!("%{partition}P %.5a %.10l %.6D %.6t %N")),
         }
     }
 
@@ -244,8 +393,10 @@ impl Sinfo {
             [short, long, "all"].contains(&word.to_lowercase().as_str())
                 || word.eq_ignore_ascii_case("drain") && short == "drng"
         };
-        if let Some(word) =
-            self.states.iter().find(|word| !(0..STATES.len()).any(|position| is(word, position)))
+        if let Some(word) = self
+            .states
+            .iter()
+            .find(|word| !(0..STATES.len()).any(|position| is(word, position)))
         {
             bail!(
                 "the node state {word} is not supported; there are {}",
@@ -253,14 +404,15 @@ impl Sinfo {
             );
         }
         let is_wanted = |node: &NodeView| {
-            names.as_ref().is_none_or(|names| names.contains(&node.record().name))
+            names
+                .as_ref()
+                .is_none_or(|names| names.contains(&node.record().name))
                 && (self.states.is_empty() || self.states.iter().any(|word| is(word, state(node))))
                 && (!self.list_reasons || node.record().service() != Service::Up)
         };
-        let partitions = cluster
-            .partitions
-            .iter()
-            .filter(|partition| self.partition.is_empty() || self.partition.contains(&partition.name));
+        let partitions = cluster.partitions.iter().filter(|partition| {
+            self.partition.is_empty() || self.partition.contains(&partition.name)
+        });
         let mut members = Vec::new();
         for partition in partitions {
             let own = partition
@@ -310,7 +462,13 @@ pub(crate) fn state_and_flags(node: &NodeView) -> (&'static str, Vec<&'static st
         (mark(node) == "~", "POWERED_DOWN"),
         (mark(node) == "*", "NOT_RESPONDING"),
     ];
-    (state, flags.into_iter().filter_map(|(holds, flag)| holds.then_some(flag)).collect())
+    (
+        state,
+        flags
+            .into_iter()
+            .filter_map(|(holds, flag)| holds.then_some(flag))
+            .collect(),
+    )
 }
 
 pub(crate) fn availability(partition: &PartitionView) -> &'static str {
@@ -318,42 +476,79 @@ pub(crate) fn availability(partition: &PartitionView) -> &'static str {
 }
 
 pub(crate) fn partitions_of(cluster: &ClusterView, node: usize) -> Vec<&str> {
-    let own =
-        cluster.partitions.iter().filter(|partition| partition.nodes.binary_search(&(node as u32)).is_ok());
+    let own = cluster
+        .partitions
+        .iter()
+        .filter(|partition| partition.nodes.binary_search(&(node as u32)).is_ok());
     own.map(|partition| partition.name.as_str()).collect()
 }
 
 /// As trackable resources.
-pub(crate) fn capacity<'a>(nodes: impl Iterator<Item = &'a NodeView>, counts_nodes: bool) -> String {
-    let (mut cpus, mut memory, mut count, mut gpus) = (0, 0, 0, BTreeMap::<String, u32>::new());
+pub(crate) fn capacity<'a>(
+    nodes: impl Iterator<Item = &'a NodeView>,
+    counts_nodes: bool,
+) -> String {
+    let mut cpus = 0;
+    let mut memory = 0;
+    let mut count = 0;
+    let mut gpus = BTreeMap::<String, u32>::new();
     for hardware in nodes.map(NodeView::hardware) {
-        (cpus, memory, count) = (cpus + u64::from(hardware.cpus), memory + hardware.memory, count + 1);
+        cpus += u64::from(hardware.cpus);
+        memory += hardware.memory;
+        count += 1;
         let names = [String::new()]
             .into_iter()
             .chain((!hardware.gpu_model.is_empty()).then(|| format!(":{}", hardware.gpu_model)));
-        names
-            .filter(|_| hardware.gpus > 0)
-            .for_each(|model| *gpus.entry(model).or_default() += hardware.gpus);
+        if hardware.gpus > 0 {
+            for model in names {
+                *gpus.entry(model).or_default() += hardware.gpus;
+            }
+        }
     }
-    let nodes = if counts_nodes { format!(",node={count}") } else { String::new() };
-    let gpus = gpus.iter().map(|(model, count)| format!(",gres/gpu{model}={count}")).join("");
-    format!("cpu={cpus},mem={}{nodes},billing={cpus}{gpus}", printing::memory(memory))
+    let nodes = if counts_nodes {
+        format!(",node={count}")
+    } else {
+        String::new()
+    };
+    let gpus = gpus
+        .iter()
+        .map(|(model, count)| format!(",gres/gpu{model}={count}"))
+        .join("");
+    format!(
+        "cpu={cpus},mem={}{nodes},billing={cpus}{gpus}",
+        printing::memory(memory)
+    )
 }
 
 pub(crate) fn reservation_state(own: &Reservation) -> &'static str {
-    if own.start <= ebbtide_host::now() { "ACTIVE" } else { "INACTIVE" }
+    if own.start <= ebbtide_host::now() {
+        "ACTIVE"
+    } else {
+        "INACTIVE"
+    }
 }
 
 fn reservations(all: &[Reservation], has_no_header: bool) -> String {
-    let width = all.iter().map(|own| own.name.chars().count()).fold(9, usize::max);
+    let width = all
+        .iter()
+        .map(|own| own.name.chars().count())
+        .fold(9, usize::max);
     let line = |[name, state, start, end, length, nodes]: [&str; 6]| {
         format!(
             "{:<width$}  {state:>8}  {start:>19}  {end:>19}  {length:>11}  {nodes}\n",
             printing::harmless(name)
         )
     };
-    let header = (!has_no_header)
-        .then(|| line(["RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"]));
+    let header = (!has_no_header).then(|| {
+        line([
+            "RESV_NAME",
+            "STATE",
+            "START_TIME",
+            "END_TIME",
+            "DURATION",
+            "NODELIST",
+        ])
+    });
     let own = |own: &Reservation| {
         line([
             &own.name,
@@ -383,12 +578,24 @@ fn mark(node: &NodeView) -> &'static str {
 
 /// Allocated, idle, other and total.
 fn tally(nodes: &[&NodeView], size: fn(&NodeView) -> u32, by_core: bool) -> [u64; 4] {
-    nodes.iter().fold([0; 4], |[allocated, idle, other, total], node| {
-        let (size, cpus) = (u64::from(size(node)), u64::from(node.allocated().cpus));
-        let used = if by_core { cpus } else { cpus.min(1) }.min(size);
-        let free = if node.record().service() == Service::Up { size - used } else { 0 };
-        [allocated + used, idle + free, other + size - used - free, total + size]
-    })
+    nodes
+        .iter()
+        .fold([0; 4], |[allocated, idle, other, total], node| {
+            let size = u64::from(size(node));
+            let cpus = u64::from(node.allocated().cpus);
+            let used = if by_core { cpus } else { cpus.min(1) }.min(size);
+            let free = if node.record().service() == Service::Up {
+                size - used
+            } else {
+                0
+            };
+            [
+                allocated + used,
+                idle + free,
+                other + size - used - free,
+                total + size,
+            ]
+        })
 }
 
 pub(crate) fn gres(node: &NodeView, count: u32) -> String {

@@ -55,18 +55,35 @@ pub(crate) struct Sprio {
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let given: Sprio = crate::arguments::parse(words)?;
     let template = Template::of_letters(FIELDS, &given.format)?;
-    let is_weighted =
-        sinfo::view().await?.settings.iter().any(|setting| setting.ends_with("=priority/multifactor"));
-    ensure!(is_weighted, "priorities are not weighted here; [priority] in the cluster file turns that on");
-    let targets = given.jobs.into_iter().flat_map(|targets| targets.0).collect();
-    let filter = Filter { targets, states: vec![State::Pending.into()], ..given.selection.filter(None)? };
+    let is_weighted = sinfo::view()
+        .await?
+        .settings
+        .iter()
+        .any(|setting| setting.ends_with("=priority/multifactor"));
+    ensure!(
+        is_weighted,
+        "priorities are not weighted here; [priority] in the cluster file turns that on"
+    );
+    let targets = given
+        .jobs
+        .into_iter()
+        .flat_map(|targets| targets.0)
+        .collect();
+    let filter = Filter {
+        targets,
+        states: vec![State::Pending.into()],
+        ..given.selection.filter(None)?
+    };
     let mut printer = Printer::default();
     if !given.noheader {
         template.write_header(&mut printer.text);
     }
     let add = |job: &Job| {
         if !job.row.score.is_empty() {
-            template.write_line(&mut printer.text, template.columns.iter().map(|column| column.field.3(job)));
+            template.write_line(
+                &mut printer.text,
+                template.columns.iter().map(|column| column.field.3(job)),
+            );
         }
         printer.spill()
     };

@@ -14,7 +14,8 @@ const COLUMNS: &str =
     "Account:-20 User:10 RawShares:10 NormShares:11 RawUsage:11 NormUsage:11 EffectvUsage:13 FairShare:10
     GrpTRESMins:30 Cluster:10";
 const DEFAULT: &str = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
-const LONG: &str = "Account,User,RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,GrpTRESMins";
+const LONG: &str =
+    "Account,User,RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,GrpTRESMins";
 
 /// Show each account's share and usage
 #[derive(Parser)]
@@ -43,16 +44,24 @@ pub(crate) struct Sshare {
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let (mut given, reply): (Sshare, _) = (crate::arguments::parse(words)?, sacctmgr::accounts().await?);
-    let columns =
-        table::columns(given.format.as_deref().unwrap_or(if given.long { LONG } else { DEFAULT }), |name| {
+    let mut given: Sshare = crate::arguments::parse(words)?;
+    let reply = sacctmgr::accounts().await?;
+    let columns = table::columns(
+        given
+            .format
+            .as_deref()
+            .unwrap_or(if given.long { LONG } else { DEFAULT }),
+        |name| {
             Ok(vec![
                 table::first_named(table::catalogue(COLUMNS), name)
                     .with_context(|| format!("Invalid field requested: \"{name}\""))?,
             ])
-        })?;
+        },
+    )?;
     if given.users.is_empty() && !given.all {
-        given.users.push(ebbtide_host::user_name(nix::unistd::getuid().as_raw()));
+        given
+            .users
+            .push(ebbtide_host::user_name(nix::unistd::getuid().as_raw()));
     }
     let cpu_seconds = reply
         .queues
@@ -76,26 +85,34 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         "" => !given.only_users,
         _ => given.users.is_empty() || given.users.contains(&queue.user),
     };
-    let (mut text, mut shown_above) = (given.layout.header(&columns), Vec::new());
+    let mut text = given.layout.header(&columns);
+    let mut shown_above = Vec::new();
     for (depth, queue) in [(0, &root)].into_iter().chain(below).filter(is_shown) {
         shown_above.retain(|&above| above < depth && !given.only_users);
-        let associations = reply.accounting.iter().flat_map(|accounting| &accounting.associations);
+        let associations = reply
+            .accounting
+            .iter()
+            .flat_map(|accounting| &accounting.associations);
         let limits = associations
             .filter(|own| own.account == queue.account && own.user == queue.user)
             .flat_map(|own| &own.limits);
-        given.layout.write(&mut text, &columns, |(name, _)| match name {
-            "Account" => " ".repeat(shown_above.len()) + &queue.account,
-            "User" => queue.user.clone(),
-            "RawShares" | "NormUsage" if depth == 0 => String::new(),
-            "RawShares" => queue.weight.to_string(),
-            "NormShares" => format!("{:.6}", queue.share),
-            "RawUsage" => format!("{:.0}", queue.cpu_seconds),
-            "NormUsage" => format!("{:.6}", queue.usage),
-            "EffectvUsage" => format!("{:.6}", queue.effective_usage),
-            "FairShare" => format!("{:.6}", queue.factor),
-            "Cluster" => reply.cluster_name.clone(),
-            _ => Setting::named(name).map(|setting| setting.show(limits.clone())).unwrap_or_default(),
-        });
+        given
+            .layout
+            .write(&mut text, &columns, |(name, _)| match name {
+                "Account" => " ".repeat(shown_above.len()) + &queue.account,
+                "User" => queue.user.clone(),
+                "RawShares" | "NormUsage" if depth == 0 => String::new(),
+                "RawShares" => queue.weight.to_string(),
+                "NormShares" => format!("{:.6}", queue.share),
+                "RawUsage" => format!("{:.0}", queue.cpu_seconds),
+                "NormUsage" => format!("{:.6}", queue.usage),
+                "EffectvUsage" => format!("{:.6}", queue.effective_usage),
+                "FairShare" => format!("{:.6}", queue.factor),
+                "Cluster" => reply.cluster_name.clone(),
+                _ => Setting::named(name)
+                    .map(|setting| setting.show(limits.clone()))
+                    .unwrap_or_default(),
+            });
         shown_above.push(depth);
     }
     printing::print(&text).map(|()| 0)

@@ -28,22 +28,33 @@ pub(crate) type Column = (&'static str, i32);
 /// The columns of a list like `Name:10 Other:-12`.
 pub(crate) fn catalogue(list: &'static str) -> impl Iterator<Item = Column> {
     let column = |entry: &'static str| {
-        entry.split_once(':').and_then(|(name, width)| Some((name, width.parse().ok()?)))
+        entry
+            .split_once(':')
+            .and_then(|(name, width)| Some((name, width.parse().ok()?)))
     };
     list.split([' ', '\n']).filter_map(column)
 }
 
 /// From a format like `Name%20,Other`. `find` gets each name in lower case.
-pub(crate) fn columns(format: &str, find: impl Fn(&str) -> Result<Vec<Column>>) -> Result<Vec<Column>> {
+pub(crate) fn columns(
+    format: &str,
+    find: impl Fn(&str) -> Result<Vec<Column>>,
+) -> Result<Vec<Column>> {
     let mut columns = Vec::new();
     for entry in format.split([',', ' ']).filter(|entry| !entry.is_empty()) {
-        let (name, width) = entry.split_once('%').map_or((entry, None), |(name, width)| (name, Some(width)));
+        let (name, width) = entry
+            .split_once('%')
+            .map_or((entry, None), |(name, width)| (name, Some(width)));
         let width = width
             .map(str::parse::<i16>)
             .transpose()
             .with_context(|| format!("the width in {entry} is not a number"))?;
-        let sized =
-            |(name, usual): Column| (name, width.filter(|&width| width != 0).map_or(usual, i32::from));
+        let sized = |(name, usual): Column| {
+            (
+                name,
+                width.filter(|&width| width != 0).map_or(usual, i32::from),
+            )
+        };
         columns.extend(find(&name.to_lowercase())?.into_iter().map(sized));
     }
     Ok(columns)
@@ -63,10 +74,19 @@ impl Layout {
     /// A heading is cut without a mark.
     pub(crate) fn header(&self, columns: &[Column]) -> String {
         let mut text = String::new();
-        let room = |width: i32| if self.is_fixed() { width.unsigned_abs() as usize } else { usize::MAX };
+        let room = |width: i32| {
+            if self.is_fixed() {
+                width.unsigned_abs() as usize
+            } else {
+                usize::MAX
+            }
+        };
         if !self.noheader {
             self.write(&mut text, columns, |(name, width)| {
-                name.chars().take(room(width)).collect::<String>().replace('_', " ")
+                name.chars()
+                    .take(room(width))
+                    .collect::<String>()
+                    .replace('_', " ")
             });
         }
         if !self.noheader && self.is_fixed() {
@@ -75,9 +95,15 @@ impl Layout {
         text
     }
 
-    pub(crate) fn write(&self, text: &mut String, columns: &[Column], value: impl Fn(Column) -> String) {
+    pub(crate) fn write(
+        &self,
+        text: &mut String,
+        columns: &[Column],
+        value: impl Fn(Column) -> String,
+    ) {
         for (position, &column @ (_, width)) in columns.iter().enumerate() {
-            let (value, room) = (value(column), width.unsigned_abs() as usize);
+            let value = value(column);
+            let room = width.unsigned_abs() as usize;
             let value = harmless(&value);
             *text += &match self.is_fixed() {
                 false if self.parsable2 && position + 1 == columns.len() => value.into(),

@@ -34,13 +34,22 @@ impl<Getter> Template<Getter> {
         names: Option<&str>,
         letters: &str,
     ) -> Result<Template<Getter>> {
-        names.map_or_else(|| Template::of_letters(fields, letters), |names| Template::of_names(fields, names))
+        names.map_or_else(
+            || Template::of_letters(fields, letters),
+            |names| Template::of_names(fields, names),
+        )
     }
 
     /// From a format like `%.18i %j`.
-    pub(crate) fn of_letters(fields: &'static [Field<Getter>], format: &str) -> Result<Template<Getter>> {
+    pub(crate) fn of_letters(
+        fields: &'static [Field<Getter>],
+        format: &str,
+    ) -> Result<Template<Getter>> {
         if format == "%all" {
-            let letters = fields.iter().map(|field| field.0).filter(char::is_ascii_alphabetic);
+            let letters = fields
+                .iter()
+                .map(|field| field.0)
+                .filter(char::is_ascii_alphabetic);
             return Template::of_letters(
                 fields,
                 &letters
@@ -49,12 +58,17 @@ impl<Getter> Template<Getter> {
                     .join("|"),
             );
         }
-        let (mut columns, mut lead, mut rest) = (Vec::new(), String::new(), format);
+        let mut columns = Vec::new();
+        let mut lead = String::new();
+        let mut rest = format;
         while let Some((text, after)) = rest.split_once('%') {
             lead += text;
             let (width, is_right_aligned, after) = layout(after);
             let mut letters = after.chars();
-            match letters.next().context("the format ends in the middle of a field")? {
+            match letters
+                .next()
+                .context("the format ends in the middle of a field")?
+            {
                 '%' => lead.push('%'),
                 letter => {
                     let field = fields
@@ -71,12 +85,16 @@ impl<Getter> Template<Getter> {
             }
             rest = letters.as_str();
         }
-        Ok(Template { columns, tail: lead + rest })
+        Ok(Template {
+            columns,
+            tail: lead + rest,
+        })
     }
 
     /// From a format like `JobID:.10|,Name`.
     fn of_names(fields: &'static [Field<Getter>], format: &str) -> Result<Template<Getter>> {
-        let (mut columns, mut lead) = (Vec::new(), "");
+        let mut columns = Vec::new();
+        let mut lead = "";
         for entry in format.split(',') {
             let (name, given) = entry.split_once(':').unwrap_or((entry, "20"));
             let field = fields
@@ -91,7 +109,10 @@ impl<Getter> Template<Getter> {
                 is_right_aligned,
             });
         }
-        Ok(Template { columns, tail: lead.into() })
+        Ok(Template {
+            columns,
+            tail: lead.into(),
+        })
     }
 
     pub(crate) fn write_header(&self, text: &mut String) {
@@ -102,10 +123,27 @@ impl<Getter> Template<Getter> {
         self.write_line(text, self.columns.iter().map(cut));
     }
 
-    pub(crate) fn write_line(&self, text: &mut String, values: impl Iterator<Item = impl AsRef<str>>) {
-        for (Column { lead, width, is_right_aligned, field }, value) in self.columns.iter().zip(values) {
+    pub(crate) fn write_line(
+        &self,
+        text: &mut String,
+        values: impl Iterator<Item = impl AsRef<str>>,
+    ) {
+        for (
+            Column {
+                lead,
+                width,
+                is_right_aligned,
+                field,
+            },
+            value,
+        ) in self.columns.iter().zip(values)
+        {
             let value = harmless(value.as_ref());
-            let most = if NEVER_CUT.contains(&field.1) { value.len() } else { *width };
+            let most = if NEVER_CUT.contains(&field.1) {
+                value.len()
+            } else {
+                *width
+            };
             let _ = match (width, is_right_aligned) {
                 (0, _) => write!(text, "{lead}{value}"),
                 (_, true) => write!(text, "{lead}{value:>width$.most$}"),
@@ -121,7 +159,10 @@ fn layout(text: &str) -> (Option<usize>, bool, &str) {
     let digits = text.trim_start_matches(['.', '#']);
     let rest = digits.trim_start_matches(|letter: char| letter.is_ascii_digit());
     (
-        digits[..digits.len() - rest.len()].parse().ok().map(|width: usize| width.min(4096)),
+        digits[..digits.len() - rest.len()]
+            .parse()
+            .ok()
+            .map(|width: usize| width.min(4096)),
         text.starts_with('.'),
         rest,
     )

@@ -18,11 +18,16 @@ fn not(text: &str, what: &str) -> String {
 }
 
 fn digits<T: FromStr>(text: &str) -> Option<T> {
-    text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok()).flatten()
+    text.bytes()
+        .all(|byte| byte.is_ascii_digit())
+        .then(|| text.parse().ok())
+        .flatten()
 }
 
 pub(crate) fn count(text: &str) -> Parsed<u32> {
-    digits(text).filter(|&count| count > 0).ok_or_else(|| not(text, "a number from 1"))
+    digits(text)
+        .filter(|&count| count > 0)
+        .ok_or_else(|| not(text, "a number from 1"))
 }
 
 /// The fewest and the most.
@@ -35,7 +40,8 @@ pub(crate) fn nodes(text: &str) -> Parsed<(u32, u32)> {
 
 /// The entries of a list, in which quotes keep commas as text.
 pub(crate) fn entries(text: &str) -> Vec<String> {
-    let (mut entries, mut quote) = (vec![String::new()], None);
+    let mut entries = vec![String::new()];
+    let mut quote = None;
     for letter in text.chars() {
         let entry = entries.last_mut().expect("there is always one");
         match (letter, quote) {
@@ -56,7 +62,13 @@ pub(crate) fn limit(text: &str) -> Parsed<i64> {
 
 pub(crate) fn delay(text: &str) -> Parsed<i64> {
     let delay = ebbtide_formats::parse_duration(text).map(|delay| delay.milliseconds());
-    match delay.or_else(|cause| if text.contains(':') { limit(text) } else { Err(cause) })? {
+    match delay.or_else(|cause| {
+        if text.contains(':') {
+            limit(text)
+        } else {
+            Err(cause)
+        }
+    })? {
         delay if delay > Operation::LONGEST_DELAY.milliseconds() => {
             Err(format!("it is at most {}", Operation::LONGEST_DELAY))
         }
@@ -66,8 +78,10 @@ pub(crate) fn delay(text: &str) -> Parsed<i64> {
 
 /// In bytes, from MiB unless there is a unit.
 pub(crate) fn memory(text: &str) -> Parsed<u64> {
-    let (number, unit) =
-        text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|letter: char| !letter.is_ascii_digit())
+            .unwrap_or(text.len()),
+    );
     let shift = match unit.to_uppercase().as_str() {
         "K" | "KB" => Some(10),
         "" | "M" | "MB" => Some(20),
@@ -75,7 +89,9 @@ pub(crate) fn memory(text: &str) -> Parsed<u64> {
         "T" | "TB" => Some(40),
         _ => None,
     };
-    let bytes = digits::<u64>(number).zip(shift).and_then(|(number, shift)| number.checked_mul(1 << shift));
+    let bytes = digits::<u64>(number)
+        .zip(shift)
+        .and_then(|(number, shift)| number.checked_mul(1 << shift));
     bytes
         .filter(|&bytes| bytes < 1 << 60)
         .map(|bytes| bytes.next_multiple_of(1 << 20))
@@ -91,7 +107,12 @@ pub(crate) struct Gpus {
 impl std::fmt::Display for Gpus {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         let colon = if self.model.is_empty() { "" } else { ":" };
-        write!(formatter, "{}{colon}{}", self.model, self.thousandths as f64 / 1000.0)
+        write!(
+            formatter,
+            "{}{colon}{}",
+            self.model,
+            self.thousandths as f64 / 1000.0
+        )
     }
 }
 
@@ -117,19 +138,25 @@ pub(crate) fn one_model(one: &str, other: &str) -> Parsed<String> {
     match (one, other) {
         ("", only) | (only, "") => Ok(only.into()),
         _ if one.eq_ignore_ascii_case(other) => Ok(one.into()),
-        _ => Err(format!("a job has one type of GPU, not both {one} and {other}")),
+        _ => Err(format!(
+            "a job has one type of GPU, not both {one} and {other}"
+        )),
     }
 }
 
 pub(crate) fn gres(text: &str) -> Parsed<Gpus> {
-    let entries =
-        text.split(',').map(|entry| match entry.trim_start_matches("gres:").trim_start_matches("gres/") {
+    let entries = text.split(',').map(|entry| {
+        match entry
+            .trim_start_matches("gres:")
+            .trim_start_matches("gres/")
+        {
             "none" | "NONE" => Ok("0"),
             "gpu" => Ok("1"),
             other => other
                 .strip_prefix("gpu:")
                 .ok_or_else(|| not(entry, "supported; the only generic resource is gpu")),
-        });
+        }
+    });
     gpus(&entries.collect::<Parsed<Vec<_>>>()?.join(","))
 }
 
@@ -146,19 +173,37 @@ pub(crate) fn licenses(text: &str) -> Parsed<BTreeMap<String, u32>> {
 
 pub(crate) fn array(text: &str) -> Parsed<Array> {
     let fault = || not(text, "a list of indices like 0-9, 1,4,7 or 1-99:2%10");
-    let (list, throttle) =
-        text.split_once('%').map_or((text, Some(0)), |(list, throttle)| (list, digits(throttle)));
+    let (list, throttle) = text
+        .split_once('%')
+        .map_or((text, Some(0)), |(list, throttle)| (list, digits(throttle)));
     let range = |entry: &str| {
         let (bounds, step) = entry.split_once(':').unwrap_or((entry, "1"));
         let (first, last) = bounds.split_once('-').unwrap_or((bounds, bounds));
-        let (first, last, step): (u32, u32, u32) = (digits(first)?, digits(last)?, count(step).ok()?);
-        Some(array::Range { first, last: last - last.checked_sub(first)? % step, step })
+        let first: u32 = digits(first)?;
+        let last: u32 = digits(last)?;
+        let step: u32 = count(step).ok()?;
+        Some(array::Range {
+            first,
+            last: last - last.checked_sub(first)? % step,
+            step,
+        })
     };
-    let ranges =
-        list.trim_matches(['[', ']']).split(',').map(range).collect::<Option<_>>().ok_or_else(fault)?;
-    let mut array = Array { ranges, throttle: throttle.ok_or_else(fault)? };
+    let ranges = list
+        .trim_matches(['[', ']'])
+        .split(',')
+        .map(range)
+        .collect::<Option<_>>()
+        .ok_or_else(fault)?;
+    let mut array = Array {
+        ranges,
+        throttle: throttle.ok_or_else(fault)?,
+    };
     if array.count() > limits::ARRAY_TASKS {
-        return Err(format!("an array has at most {} tasks, not {}", limits::ARRAY_TASKS, array.count()));
+        return Err(format!(
+            "an array has at most {} tasks, not {}",
+            limits::ARRAY_TASKS,
+            array.count()
+        ));
     }
     if !array.ranges.is_sorted_by(|one, next| one.last < next.first) {
         array.ranges = runs(array.indices().sorted_unstable().dedup());
@@ -168,11 +213,18 @@ pub(crate) fn array(text: &str) -> Parsed<Array> {
 
 /// Rising numbers, as ranges without gaps.
 fn runs(numbers: impl Iterator<Item = u32>) -> Vec<array::Range> {
-    let singles = numbers.map(|number| array::Range { first: number, last: number, step: 1 });
+    let singles = numbers.map(|number| array::Range {
+        first: number,
+        last: number,
+        step: 1,
+    });
     singles
         .coalesce(|run, next| {
             if run.last + 1 == next.first {
-                Ok(array::Range { last: next.last, ..run })
+                Ok(array::Range {
+                    last: next.last,
+                    ..run
+                })
             } else {
                 Err((run, next))
             }
@@ -198,23 +250,40 @@ pub(crate) fn targets(text: &str) -> Parsed<Targets> {
         };
         let (job, tasks) = match job.split_once('_') {
             None | Some((_, "*")) => (job.trim_end_matches("_*"), vec![None]),
-            Some((job, tasks)) => {
-                (job, array(tasks.trim_matches(['[', ']'])).ok()?.indices().map(Some).collect())
-            }
+            Some((job, tasks)) => (
+                job,
+                array(tasks.trim_matches(['[', ']']))
+                    .ok()?
+                    .indices()
+                    .map(Some)
+                    .collect(),
+            ),
         };
         // The components of a heterogeneous job are one job here.
         let job = digits(job.split_once('+').map_or(job, |(job, _)| job))?;
-        Some(tasks.into_iter().map(move |task| Target { job, task, step, run: None }))
+        Some(tasks.into_iter().map(move |task| Target {
+            job,
+            task,
+            step,
+            run: None,
+        }))
     };
     let lists = entries
         .filter(|entry| !entry.is_empty())
         .map(|entry| named(entry).ok_or_else(|| not(entry, "a job id like 7, 7_2 or 7.0")));
     let targets: Vec<Target> = lists.flatten_ok().collect::<Parsed<_>>()?;
-    if targets.is_empty() { Err(not(text, "a job id")) } else { Ok(Targets(targets)) }
+    if targets.is_empty() {
+        Err(not(text, "a job id"))
+    } else {
+        Ok(Targets(targets))
+    }
 }
 
 pub(crate) fn dependency(text: &str) -> Parsed<Dependency> {
-    let mut dependency = Dependency { any: text.contains('?'), ..Dependency::default() };
+    let mut dependency = Dependency {
+        any: text.contains('?'),
+        ..Dependency::default()
+    };
     if dependency.any && text.contains(',') {
         return Err("it may have `,` for all or `?` for any, but not both".into());
     }
@@ -222,11 +291,23 @@ pub(crate) fn dependency(text: &str) -> Parsed<Dependency> {
         let (word, ids) = entry.split_once(':').unwrap_or(("afterany", entry));
         match Kind::from_str_name(&format!("KIND_{}", word.to_uppercase())) {
             _ if entry == "singleton" => dependency.singleton = true,
-            _ if ids.contains('+') => return Err("a delay after a dependency is not supported".into()),
-            None => return Err(not(word, "after, afterany, afterok, afternotok, aftercorr or singleton")),
+            _ if ids.contains('+') => {
+                return Err("a delay after a dependency is not supported".into());
+            }
+            None => {
+                return Err(not(
+                    word,
+                    "after, afterany, afterok, afternotok, aftercorr or singleton",
+                ));
+            }
             Some(kind) => {
-                let term = |target| Term { kind: kind.into(), target: Some(target) };
-                dependency.terms.extend(targets(&ids.replace(':', ","))?.0.into_iter().map(term));
+                let term = |target| Term {
+                    kind: kind.into(),
+                    target: Some(target),
+                };
+                dependency
+                    .terms
+                    .extend(targets(&ids.replace(':', ","))?.0.into_iter().map(term));
             }
         }
     }
@@ -236,15 +317,23 @@ pub(crate) fn dependency(text: &str) -> Parsed<Dependency> {
 pub(crate) fn signal(text: &str) -> Parsed<i32> {
     let name = format!("SIG{}", text.to_uppercase().trim_start_matches("SIG"));
     let signal = digits::<i32>(text).map_or_else(|| name.parse(), Signal::try_from);
-    signal.map(|signal| signal as i32).map_err(|_| not(text, "a signal like USR1 or 10"))
+    signal
+        .map(|signal| signal as i32)
+        .map_err(|_| not(text, "a signal like USR1 or 10"))
 }
 
 /// Like `B:USR2@30`.
 pub(crate) fn warning(text: &str) -> Parsed<Warning> {
-    let (name, lead) =
-        text.trim_start_matches("B:").split_once('@').unwrap_or((text.trim_start_matches("B:"), "60"));
+    let (name, lead) = text
+        .trim_start_matches("B:")
+        .split_once('@')
+        .unwrap_or((text.trim_start_matches("B:"), "60"));
     let lead = digits::<u16>(lead).ok_or_else(|| not(lead, "a number of seconds up to 65535"))?;
-    Ok(Warning { signal: signal(name)?, lead: i64::from(lead) * 1000, batch: text.starts_with("B:") })
+    Ok(Warning {
+        signal: signal(name)?,
+        lead: i64::from(lead) * 1000,
+        batch: text.starts_with("B:"),
+    })
 }
 
 /// A time of day alone is the next such time.
@@ -260,32 +349,53 @@ pub(crate) fn past_time(text: &str) -> Parsed<i64> {
 fn time(text: &str, now: &ZonedDateTime, is_ahead: bool) -> Parsed<i64> {
     let lower = text.to_lowercase();
     let on = |date: civil::Date, time: civil::Time| {
-        date.to_datetime(time).to_zoned_datetime(now.time_zone().clone()).ok()
+        date.to_datetime(time)
+            .to_zoned_datetime(now.time_zone().clone())
+            .ok()
     };
     let at = |time: civil::Time| {
-        on(if is_ahead && time <= now.time() { now.date().tomorrow().ok()? } else { now.date() }, time)
+        on(
+            if is_ahead && time <= now.time() {
+                now.date().tomorrow().ok()?
+            } else {
+                now.date()
+            },
+            time,
+        )
     };
     let from_now = |offset: &str| {
         let unit = offset.trim_start_matches(|letter: char| !letter.is_alphabetic());
-        let units = [("seconds", 1), ("minutes", 60), ("hours", 3600), ("days", 86_400), ("weeks", 604_800)];
+        let units = [
+            ("seconds", 1),
+            ("minutes", 60),
+            ("hours", 3600),
+            ("days", 86_400),
+            ("weeks", 604_800),
+        ];
         let (_, seconds) = units.into_iter().find(|(name, _)| name.starts_with(unit))?;
-        let number: i32 =
-            offset.strip_prefix(['+', '-']).and(offset[..offset.len() - unit.len()].parse().ok())?;
-        now.checked_add(Span::new().try_seconds(i64::from(number) * seconds).ok()?).ok()
+        let number: i32 = offset
+            .strip_prefix(['+', '-'])
+            .and(offset[..offset.len() - unit.len()].parse().ok())?;
+        now.checked_add(Span::new().try_seconds(i64::from(number) * seconds).ok()?)
+            .ok()
     };
     let instant = match lower.as_str() {
         "now" => Some(now.clone()),
         "today" => on(now.date(), civil::Time::midnight()),
-        "tomorrow" => now.date().tomorrow().ok().and_then(|date| on(date, civil::Time::midnight())),
+        "tomorrow" => now
+            .date()
+            .tomorrow()
+            .ok()
+            .and_then(|date| on(date, civil::Time::midnight())),
         "midnight" => at(civil::Time::midnight()),
         "noon" => at(civil::time(12, 0, 0, 0)),
         "teatime" => at(civil::time(16, 0, 0, 0)),
-        _ if text.contains('/') => {
-            ["%m/%d/%y-%H:%M:%S", "%m/%d/%y-%H:%M", "%m/%d/%y"].into_iter().find_map(|form| {
+        _ if text.contains('/') => ["%m/%d/%y-%H:%M:%S", "%m/%d/%y-%H:%M", "%m/%d/%y"]
+            .into_iter()
+            .find_map(|form| {
                 let parts = jiff::fmt::strtime::parse(form, text).ok()?;
                 on(parts.to_date().ok()?, parts.to_time().unwrap_or_default())
-            })
-        }
+            }),
         _ if lower.starts_with("now") => from_now(&lower[3..]),
         _ if !lower.contains('-') => ["%H:%M:%S", "%H:%M", "%I:%M%p", "%I%p"]
             .into_iter()
@@ -293,7 +403,10 @@ fn time(text: &str, now: &ZonedDateTime, is_ahead: bool) -> Parsed<i64> {
             .and_then(at),
         _ => match text.parse::<jiff::Timestamp>() {
             Ok(timestamp) => Some(timestamp.to_zoned_datetime(now.time_zone().clone())),
-            Err(_) => text.parse::<civil::DateTime>().ok().and_then(|local| on(local.date(), local.time())),
+            Err(_) => text
+                .parse::<civil::DateTime>()
+                .ok()
+                .and_then(|local| on(local.date(), local.time())),
         },
     };
     instant
@@ -327,13 +440,19 @@ pub(crate) fn states(text: &str) -> Parsed<States> {
         // No job is ever in these, so they match nothing.
         "ST" | "STOPPED" | "BF" | "BOOT_FAIL" => Ok(vec![-1]),
         upper => {
-            let states = STATES.iter().filter(|(state, code)| ["ALL", state.name(), code].contains(&upper));
+            let states = STATES
+                .iter()
+                .filter(|(state, code)| ["ALL", state.name(), code].contains(&upper));
             Some(states.map(|&(state, _)| state.into()).collect_vec())
                 .filter(|states| !states.is_empty())
                 .ok_or_else(|| not(word, "a job state"))
         }
     };
-    text.split(',').map(named).flatten_ok().collect::<Parsed<_>>().map(States)
+    text.split(',')
+        .map(named)
+        .flatten_ok()
+        .collect::<Parsed<_>>()
+        .map(States)
 }
 
 #[cfg(test)]
@@ -342,10 +461,23 @@ mod tests {
 
     #[test]
     fn a_limit_is_read_in_each_of_slurms_forms() {
-        let seconds = ["5", "5:07", "26:00:01", "1-2", "1-2:03", "1-02:03:04", "UNLIMITED"]
-            .map(|text| limit(text).unwrap() / 1000);
+        let seconds = [
+            "5",
+            "5:07",
+            "26:00:01",
+            "1-2",
+            "1-2:03",
+            "1-02:03:04",
+            "UNLIMITED",
+        ]
+        .map(|text| limit(text).unwrap() / 1000);
         assert_eq!(seconds, [300, 307, 93_601, 93_600, 93_780, 93_784, 0]);
-        assert!(["abc", "", "1:2:3:4", "-2", "1.5", "99999999999"].map(limit).iter().all(Result::is_err));
+        assert!(
+            ["abc", "", "1:2:3:4", "-2", "1.5", "99999999999"]
+                .map(limit)
+                .iter()
+                .all(Result::is_err)
+        );
     }
 
     #[test]
@@ -354,12 +486,23 @@ mod tests {
             ["100", "954M", "1GB", "1t", "1K"].map(|text| memory(text).unwrap() >> 20),
             [100, 954, 1024, 1 << 20, 1]
         );
-        assert!(["1.5G", "G", "9999999999T", "-1"].map(memory).iter().all(Result::is_err));
+        assert!(
+            ["1.5G", "G", "9999999999T", "-1"]
+                .map(memory)
+                .iter()
+                .all(Result::is_err)
+        );
     }
 
     #[test]
     fn typed_and_untyped_gpus_add_up() {
-        assert_eq!(gres("gpu:1,gpu:a100:2,gpu:a100"), Ok(Gpus { model: "a100".into(), thousandths: 4000 }));
+        assert_eq!(
+            gres("gpu:1,gpu:a100:2,gpu:a100"),
+            Ok(Gpus {
+                model: "a100".into(),
+                thousandths: 4000
+            })
+        );
         assert!(
             ["gpu:1.5", "fpga:1", "gpu:a:1,gpu:b:1", "gpu:-1", "gpu:nan"]
                 .map(gres)
@@ -371,18 +514,33 @@ mod tests {
     #[test]
     fn an_array_is_sorted_and_has_each_index_once() {
         let indices = |text| array(text).unwrap().indices().collect_vec();
-        assert_eq!([indices("1-8:2%2"), indices("7,1-3,2")], [vec![1, 3, 5, 7], vec![1, 2, 3, 7]]);
+        assert_eq!(
+            [indices("1-8:2%2"), indices("7,1-3,2")],
+            [vec![1, 3, 5, 7], vec![1, 2, 3, 7]]
+        );
         assert!(
-            ["3-1", "1-5:0", "", "0-100000", "0-4294967295", "1%x"].map(array).iter().all(Result::is_err)
+            ["3-1", "1-5:0", "", "0-100000", "0-4294967295", "1%x"]
+                .map(array)
+                .iter()
+                .all(Result::is_err)
         );
     }
 
     #[test]
     fn a_time_of_day_that_has_passed_is_tomorrows() {
         let now: ZonedDateTime = "2026-03-28T18:00[Europe/Berlin]".parse().unwrap();
-        let hours = |text| (time(text, &now, true).unwrap() - now.timestamp().as_millisecond()) / 3_600_000;
+        let hours =
+            |text| (time(text, &now, true).unwrap() - now.timestamp().as_millisecond()) / 3_600_000;
         assert_eq!(
-            ["now+1day", "now+7200", "now-1hour", "20:00", "noon", "2026-03-29"].map(hours),
+            [
+                "now+1day",
+                "now+7200",
+                "now-1hour",
+                "20:00",
+                "noon",
+                "2026-03-29"
+            ]
+            .map(hours),
             [24, 2, -1, 2, 17, 6]
         );
         assert!(

@@ -1,7 +1,8 @@
-//! The variables that stand for options. The command line replaces them, and they replace a script's lines.
+//! The variables that stand for options. The command line replaces them, and they replace a
+//! script's lines.
 //!
-//! One whose option is not supported is refused like that option. Those that only make Slurm more or less talkative are
-//! not listed.
+//! One whose option is not supported is refused like that option. Those that only make Slurm more
+//! or less talkative are not listed.
 
 use std::ffi::OsString;
 
@@ -17,8 +18,7 @@ const OF_ANY_COMMAND: &str = "ACCOUNT ACCTG_FREQ BURST_BUFFER=bb CLUSTERS CLUSTE
     PARTITION POWER PROFILE QOS REQ_SWITCH=switches RESERVATION SIGNAL SPREAD_JOB THREAD_SPEC THREADS_PER_CORE
     TIMELIMIT=time TRES_BIND USE_MIN_NODES WCKEY";
 /// Within a job, srun finds these set to what the job has.
-const OF_SIZE: &str =
-    "CPUS_PER_GPU GPUS GPUS_PER_NODE GPUS_PER_TASK MEM_PER_CPU MEM_PER_GPU MEM_PER_NODE=mem TRES_PER_TASK";
+const OF_SIZE: &str = "CPUS_PER_GPU GPUS GPUS_PER_NODE GPUS_PER_TASK MEM_PER_CPU MEM_PER_GPU MEM_PER_NODE=mem TRES_PER_TASK";
 const OF_SBATCH: &str =
     "ARRAY_INX=array BATCH CONTAINER DISTRIBUTION ERROR EXPORT GET_USER_ENV IGNORE_PBS INPUT JOB_NAME
     NO_REQUEUE OPEN_MODE OUTPUT REQUEUE WAIT";
@@ -61,11 +61,15 @@ pub(crate) const SRUN_IN_A_JOB: &Table = &[
     ("SLURM_", "STEP_GRES=gres"),
     ("SRUN_", OF_SRUN_ALONE),
 ];
-pub(crate) const SCANCEL: &Table =
-    &[("SCANCEL_", "ACCOUNT BATCH FULL INTERACTIVE NAME PARTITION QOS STATE USER WCKEY")];
+pub(crate) const SCANCEL: &Table = &[(
+    "SCANCEL_",
+    "ACCOUNT BATCH FULL INTERACTIVE NAME PARTITION QOS STATE USER WCKEY",
+)];
 pub(crate) const SINFO: &Table = &[("SINFO_", "ALL PARTITION")];
-pub(crate) const SQUEUE: &Table =
-    &[("SQUEUE_", "ACCOUNT ALL ARRAY FORMAT2=Format LICENSES NAMES=name PARTITION QOS STATES USERS=user")];
+pub(crate) const SQUEUE: &Table = &[(
+    "SQUEUE_",
+    "ACCOUNT ALL ARRAY FORMAT2=Format LICENSES NAMES=name PARTITION QOS STATES USERS=user",
+)];
 pub(crate) const SRUN: &Table = &[
     ("SLURM_", OF_ANY_COMMAND),
     ("SLURM_", OF_SIZE),
@@ -76,24 +80,35 @@ pub(crate) const SRUN: &Table = &[
 
 /// The command line, after the options that the environment stands for.
 pub(crate) fn before<T: Parser>(table: &Table, words: &[OsString]) -> Result<Vec<OsString>> {
-    let (given, command) = (arguments::matches::<T>(words)?, arguments::command::<T>());
-    let argument =
-        |option: &str| command.get_arguments().find(|argument| argument.get_long() == Some(option));
+    let given = arguments::matches::<T>(words)?;
+    let command = arguments::command::<T>();
+    let argument = |option: &str| {
+        command
+            .get_arguments()
+            .find(|argument| argument.get_long() == Some(option))
+    };
     let is_given = |option: &str| {
-        argument(option)
-            .is_some_and(|own| given.value_source(own.get_id().as_str()) == Some(ValueSource::CommandLine))
+        argument(option).is_some_and(|own| {
+            given.value_source(own.get_id().as_str()) == Some(ValueSource::CommandLine)
+        })
     };
     let mut options = Vec::new();
-    for (prefix, entry) in
-        table.iter().flat_map(|&(prefix, list)| list.split_whitespace().map(move |entry| (prefix, entry)))
+    for (prefix, entry) in table
+        .iter()
+        .flat_map(|&(prefix, list)| list.split_whitespace().map(move |entry| (prefix, entry)))
     {
         let (name, option) = match entry.split_once('=') {
             Some((name, option)) => (name, option.into()),
             None => (entry, entry.to_lowercase().replace('_', "-")),
         };
         let name = format!("{prefix}{name}");
-        let Some(value) = std::env::var_os(&name) else { continue };
-        let rivals = RIVALS.into_iter().find(|rivals| rivals.contains(&option.as_str())).unwrap_or_default();
+        let Some(value) = std::env::var_os(&name) else {
+            continue;
+        };
+        let rivals = RIVALS
+            .into_iter()
+            .find(|rivals| rivals.contains(&option.as_str()))
+            .unwrap_or_default();
         let yields_to_terminal = NOT_WITH_A_TERMINAL.contains(&option.as_str()) && is_given("pty");
         if is_given(&option) || rivals.iter().any(|rival| is_given(rival)) || yields_to_terminal {
             continue;
@@ -102,7 +117,9 @@ pub(crate) fn before<T: Parser>(table: &Table, words: &[OsString]) -> Result<Vec
         if value.is_empty() && argument(&option).is_none() {
             continue;
         }
-        let Some(word) = spell(&option, is_flag, value) else { continue };
+        let Some(word) = spell(&option, is_flag, value) else {
+            continue;
+        };
         let unknown = || anyhow::anyhow!("the option --{option} is not supported");
         let checked = argument(&option)
             .ok_or_else(unknown)
@@ -119,7 +136,9 @@ fn spell(option: &str, is_flag: bool, value: OsString) -> Option<OsString> {
     let value = match (option, text.as_str()) {
         (_, "0" | "no" | "false" | "f") if is_flag => return None,
         (_, "yes" | "true" | "t") if is_flag => return Some(format!("--{option}").into()),
-        (_, "") | ("exclusive", "exclusive") if is_flag => return Some(format!("--{option}").into()),
+        (_, "") | ("exclusive", "exclusive") if is_flag => {
+            return Some(format!("--{option}").into());
+        }
         _ if is_flag && text.parse::<u32>().is_ok() => return Some(format!("--{option}").into()),
         (_, "") => return None,
         ("open-mode", "a") => "append".into(),

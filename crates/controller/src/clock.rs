@@ -1,7 +1,8 @@
 //! Steps of the wall clock.
 //!
-//! Times that people give, like `--begin`, a reservation's or a price's, are on the wall clock and stay put. Times from
-//! which a span is measured move with a step, so that no timeout or run time changes.
+//! Times that people give, like `--begin`, a reservation's or a price's, are on the wall clock and
+//! stay put. Times from which a span is measured move with a step, so that no timeout or run time
+//! changes.
 
 use anyhow::Result;
 use ebbtide_energy::Duration;
@@ -45,13 +46,16 @@ impl Controller {
         Ok(())
     }
 
-    /// After a reboot or a takeover nothing vouches for the time in between, so it counts towards no run's sure end.
+    /// After a reboot or a takeover nothing vouches for the time in between, so it counts towards
+    /// no run's sure end.
     fn distrust(&mut self, outage: i64) {
         let all = self.jobs.from(0).map(|(_, job)| &job.status);
         let begun = all.filter(|job| job.state().is_active() || !job.strays.is_empty());
         for id in begun.map(|job| job.id).collect_vec() {
             let status = self.jobs.edit(id);
-            if let Some(limit) = status.limit.filter(|_| status.state().is_active()) {
+            if let Some(limit) = status.limit
+                && status.state().is_active()
+            {
                 status.former_limit = status.former_limit.max(limit).saturating_add(outage.max(0));
             }
             for stray in status.strays.iter_mut().filter(|stray| stray.over_by != 0) {
@@ -69,7 +73,8 @@ impl Controller {
         for node in &mut self.nodes {
             node.silent_since = node.silent_since + step;
             node.spared_until = node.spared_until + step;
-            if let Power::Off { since: time } | Power::Booting { until: time, .. } = &mut node.power {
+            if let Power::Off { since: time } | Power::Booting { until: time, .. } = &mut node.power
+            {
                 *time = *time + step;
             }
         }
@@ -82,7 +87,11 @@ impl Controller {
         self.note_clocks();
         for id in 0..self.nodes.len() {
             let node = &self.nodes[id];
-            let due = if let Power::Booting { until, .. } = node.power { until } else { node.spared_until };
+            let due = if let Power::Booting { until, .. } = node.power {
+                until
+            } else {
+                node.spared_until
+            };
             self.set_node_alarm(id as u32, due);
         }
         // The core's time never runs backwards.

@@ -62,7 +62,11 @@ pub(crate) fn run(
         let sleep = (controller.next_wake_up() - instant(ebbtide_host::now()))
             .clamp(Duration::ZERO, Duration::SECOND);
         match inbox.recv_timeout(std::time::Duration::from_millis(sleep.milliseconds() as u64)) {
-            Ok(first) => batch.extend([first].into_iter().chain(inbox.try_iter().take(LARGEST_BATCH))),
+            Ok(first) => batch.extend(
+                [first]
+                    .into_iter()
+                    .chain(inbox.try_iter().take(LARGEST_BATCH)),
+            ),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
@@ -73,7 +77,9 @@ impl Controller {
     fn follow_series(&mut self, update: Update) {
         match self.prices.take_in(update, self.now) {
             _ if self.stalled.is_some() => {}
-            false => self.scheduler.publish_prices(self.prices.for_planner(self.now)),
+            false => self
+                .scheduler
+                .publish_prices(self.prices.for_planner(self.now)),
             // The core never unlearns a price.
             true => self.restart_core(),
         }
@@ -83,16 +89,25 @@ impl Controller {
         if !self.sweeps.is_empty() {
             return self.now;
         }
-        let times =
-            self.alarms.first().map(|&(time, _)| time).into_iter().chain(self.scheduler.next_wake_up());
-        times.min().filter(|_| self.stalled.is_none()).unwrap_or(Time::NEVER)
+        let times = self
+            .alarms
+            .first()
+            .map(|&(time, _)| time)
+            .into_iter()
+            .chain(self.scheduler.next_wake_up());
+        if self.stalled.is_some() {
+            Time::NEVER
+        } else {
+            times.min().unwrap_or(Time::NEVER)
+        }
     }
 
     fn handle(&mut self, event: Event) {
         match (event, &self.stalled) {
             (Event::Request(caller, request, responder, turn), _) => {
                 self.serve(caller, *request, responder);
-                self.effects.extend((!turn.is_empty()).then_some(Effect::EndTurn(turn)));
+                self.effects
+                    .extend((!turn.is_empty()).then_some(Effect::EndTurn(turn)));
             }
             (Event::Series(series), _) => self.follow_series(series),
             // Agents keep their results, and come back.
@@ -151,14 +166,20 @@ impl Controller {
         if self.stalled.is_some() {
             self.store.confirm()?;
             self.carry_out_effects()?;
-            return if self.store.has_recovered() { self.resume() } else { Ok(self) };
+            return if self.store.has_recovered() {
+                self.resume()
+            } else {
+                Ok(self)
+            };
         }
         self.continue_sweep();
         self.ring_alarms();
         self.schedule();
         // An answer may start a step, which changes its job again.
         while let changed @ [_, ..] = &self.save_jobs()[..] {
-            changed.iter().for_each(|&submission| self.answer_watchers(submission));
+            changed
+                .iter()
+                .for_each(|&submission| self.answer_watchers(submission));
         }
         self.retire_jobs();
         match self.store.commit(!self.effects.is_empty()) {
@@ -194,11 +215,15 @@ impl Controller {
             }
             for decision in decisions.drain(..) {
                 match decision {
-                    Decision::Start { job, allocation, .. } => self.start(job.0, &allocation),
+                    Decision::Start {
+                        job, allocation, ..
+                    } => self.start(job.0, &allocation),
                     Decision::Evict { job, cause, by, .. } => self.evict(job.0, cause, by),
                     Decision::Pause { job, until, cost } => self.pause(job.0, until, cost),
                     Decision::PowerOn(nodes) => nodes.nodes().for_each(|node| self.wake(node)),
-                    Decision::PowerOff(nodes) => nodes.nodes().for_each(|node| self.put_to_sleep(node)),
+                    Decision::PowerOff(nodes) => {
+                        nodes.nodes().for_each(|node| self.put_to_sleep(node))
+                    }
                     Decision::Hold(job) => self.set_held(job.0, true),
                     Decision::Release(job) => self.set_held(job.0, false),
                 }
@@ -220,10 +245,16 @@ impl Controller {
         Ok(())
     }
 
-    /// Memory is now ahead of the disk, so it is thrown away. Callers ask again, and hear the cause.
+    /// Memory is now ahead of the disk, so it is thrown away. Callers ask again, and hear the
+    /// cause.
     fn stall(self, cause: String) -> Result<Controller> {
-        tracing::error!("{cause}; running jobs go on, and nothing is accepted or started until it can");
-        Ok(Controller { stalled: Some(cause), ..self.reload()? })
+        tracing::error!(
+            "{cause}; running jobs go on, and nothing is accepted or started until it can"
+        );
+        Ok(Controller {
+            stalled: Some(cause),
+            ..self.reload()?
+        })
     }
 
     fn resume(self) -> Result<Controller> {

@@ -1,7 +1,8 @@
-//! The controller. One thread owns the core and the store; a server beside it turns calls into events.
+//! The controller. One thread owns the core and the store; a server beside it turns calls into
+//! events.
 //!
-//! It takes events in batches. A batch changes the state, is followed by one pass and one commit, and only
-//! then is anything answered or ordered. So whatever the outside has seen is on disk.
+//! It takes events in batches. A batch changes the state, is followed by one pass and one commit,
+//! and only then is anything answered or ordered. So whatever the outside has seen is on disk.
 
 #![cfg(target_os = "linux")]
 
@@ -70,7 +71,8 @@ pub struct Options {
     pub single_user: bool,
 }
 
-/// Runs until SIGTERM or SIGINT. Jobs run on without it. `beside` is another server, which lasts for as long.
+/// Runs until SIGTERM or SIGINT. Jobs run on without it. `beside` is another server, which lasts
+/// for as long.
 pub fn run<F: Future<Output = Result<()>>>(
     options: &Options,
     beside: impl FnOnce(Handle) -> F,
@@ -93,7 +95,9 @@ pub fn run<F: Future<Output = Result<()>>>(
     })?;
     let location = storage::locate(&private, options.database.as_deref())?;
     storage::check(&private, &location)?;
-    let key = location.open()?.establish(storage::AUTHORITY, &Authority::new_key()?)?;
+    let key = location
+        .open()?
+        .establish(storage::AUTHORITY, &Authority::new_key()?)?;
     storage::remember(&private, options.database.as_deref())?;
     let by_name = || format!("{}:{}", ebbtide_host::host_name(), options.listen.port());
     let surroundings = Arc::new(Surroundings {
@@ -101,7 +105,11 @@ pub fn run<F: Future<Output = Result<()>>>(
         name: site.file.name.clone(),
         location,
         address: options.advertise.clone().unwrap_or_else(|| {
-            if options.listen.ip().is_unspecified() { by_name() } else { options.listen.to_string() }
+            if options.listen.ip().is_unspecified() {
+                by_name()
+            } else {
+                options.listen.to_string()
+            }
         }),
         dashboard: options.dashboard.clone(),
         lead: Default::default(),
@@ -112,9 +120,14 @@ pub fn run<F: Future<Output = Result<()>>>(
         events,
     });
     ebbtide_host::block_on(async {
-        let (stop, handle) = (ebbtide_host::termination()?, Handle(surroundings.clone()));
-        let served =
-            server::serve(options.listen, &directory.path, site.file.operation.node_timeout, handle.clone())?;
+        let stop = ebbtide_host::termination()?;
+        let handle = Handle(surroundings.clone());
+        let served = server::serve(
+            options.listen,
+            &directory.path,
+            site.file.operation.node_timeout,
+            handle.clone(),
+        )?;
         tracing::info!(
             "the controller of {} listens on {}, and its dashboard is {}",
             site.file.name,

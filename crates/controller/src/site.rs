@@ -41,27 +41,35 @@ pub(crate) struct Site {
 impl Site {
     pub(crate) fn read(options: &Options) -> Result<Site> {
         let path = &options.cluster;
-        let (file, directory) =
-            (read_cluster(Source::open(path)?)?, std::path::absolute(path)?.with_file_name(""));
+        let file = read_cluster(Source::open(path)?)?;
+        let directory = std::path::absolute(path)?.with_file_name("");
         let stages = Stages::choose(options, &file, &directory)?;
         Site::of(file, &directory, stages).with_context(|| path.display().to_string())
     }
 
     pub(crate) fn of(file: ClusterFile, directory: &Path, stages: Stages) -> Result<Site> {
-        let (mut cluster, operations) = (file.cluster.clone(), file.operation.groups.clone());
+        let mut cluster = file.cluster.clone();
+        let operations = file.operation.groups.clone();
         let seats = cluster
             .resource_names
             .declare("whole nodes")
             .context("a live cluster needs one kind for itself")?;
-        let (mut names, mut groups) = (IndexSet::new(), Vec::new());
+        let mut names = IndexSet::new();
+        let mut groups = Vec::new();
         for (index, (group, operation)) in (0..).zip(cluster.groups.iter_mut().zip(&operations)) {
             ensure!(
                 group.capacity[Slot::CPU].is_multiple_of(Resources::WHOLE),
                 "a live node has a whole number of cores"
             );
-            ensure!(group.capacity[Slot::GPU] <= 64 * Resources::WHOLE, "a live node has at most 64 GPUs");
+            ensure!(
+                group.capacity[Slot::GPU] <= 64 * Resources::WHOLE,
+                "a live node has at most 64 GPUs"
+            );
             group.capacity[seats] = SEATS;
-            names.extend(hostlist::expand(&operation.names, MAX_NODES as usize).map_err(anyhow::Error::msg)?);
+            names.extend(
+                hostlist::expand(&operation.names, MAX_NODES as usize)
+                    .map_err(anyhow::Error::msg)?,
+            );
             groups.resize(names.len(), index);
         }
         Ok(Site {
@@ -96,10 +104,13 @@ impl Site {
     }
 
     pub(crate) fn partition_operation(&self, name: &str) -> PartitionOperation {
-        self.partition(name).map(|id| self.file.operation.partitions[id.0 as usize]).unwrap_or_default()
+        self.partition(name)
+            .map(|id| self.file.operation.partitions[id.0 as usize])
+            .unwrap_or_default()
     }
 
-    /// Whether a machine that the file does not list can run jobs. The file must not say where nodes belong.
+    /// Whether a machine that the file does not list can run jobs. The file must not say where
+    /// nodes belong.
     pub(crate) fn takes_unlisted_nodes(&self) -> bool {
         !self.file.declares_partitions && self.cluster.topology == Default::default()
     }
@@ -109,16 +120,22 @@ impl Site {
         let capacity = Resources::cores(hardware.cpus.into())
             .with(Slot::MEMORY, hardware.memory)
             .with(self.seats, SEATS);
-        let mut group =
-            NodeGroup::new(1, capacity.with(Slot::GPU, u64::from(hardware.gpus) * Resources::WHOLE));
-        let (mut operation, node) =
-            (NodeOperation::default(), self.names.insert_full(name.into()).0 as NodeId);
+        let mut group = NodeGroup::new(
+            1,
+            capacity.with(Slot::GPU, u64::from(hardware.gpus) * Resources::WHOLE),
+        );
+        let mut operation = NodeOperation::default();
+        let node = self.names.insert_full(name.into()).0 as NodeId;
         if !hardware.gpu_model.is_empty() {
-            group.labels.insert(NodeGroup::GPU_MODEL.into(), hardware.gpu_model.clone());
+            group
+                .labels
+                .insert(NodeGroup::GPU_MODEL.into(), hardware.gpu_model.clone());
             operation.features.push(hardware.gpu_model.clone());
         }
         if hardware.cpus > 0 && self.takes_unlisted_nodes() {
-            self.cluster.partitions[0].nodes.insert(NodeRange::single(node));
+            self.cluster.partitions[0]
+                .nodes
+                .insert(NodeRange::single(node));
         }
         // The site's commands cannot be expected to know it.
         operation.keep_on = true;
@@ -134,14 +151,19 @@ impl Site {
     pub(crate) fn config(&self, has_prices: bool) -> Config {
         let operation = &self.file.operation;
         let mut config = self.file.power_config(self.switches_nodes());
-        (config.placement, config.backfill) = (self.stages.placement, operation.backfill);
+        config.placement = self.stages.placement;
+        config.backfill = operation.backfill;
         config.placement_advisor = self.stages.placement_advisor.clone();
-        config.power_advisor =
-            self.stages.power_advisor.clone().map(|advisor| (advisor, operation.max_delay));
-        (config.default_limit, config.weights) = (operation.default_limit, operation.weights);
+        config.power_advisor = self
+            .stages
+            .power_advisor
+            .clone()
+            .map(|advisor| (advisor, operation.max_delay));
+        config.default_limit = operation.default_limit;
+        config.weights = operation.weights;
         let has_prices = has_prices || self.file.rates.market == 0.0;
-        config.planner =
-            (has_prices && self.stages.policy == Policy::Planner).then(|| self.file.planner_config());
+        config.planner = (has_prices && self.stages.policy == Policy::Planner)
+            .then(|| self.file.planner_config());
         config
     }
 
@@ -154,10 +176,19 @@ impl Site {
     }
 
     pub(crate) fn nodes(&self, list: &str) -> Result<NodeSet, String> {
-        let names = if list.is_empty() { Vec::new() } else { hostlist::expand(list, MAX_NODES as usize)? };
-        let find =
-            |name: &String| self.node(name).ok_or_else(|| format!("Invalid node name specified: {name}"));
-        names.iter().map(|name| find(name).map(NodeRange::single)).collect()
+        let names = if list.is_empty() {
+            Vec::new()
+        } else {
+            hostlist::expand(list, MAX_NODES as usize)?
+        };
+        let find = |name: &String| {
+            self.node(name)
+                .ok_or_else(|| format!("Invalid node name specified: {name}"))
+        };
+        names
+            .iter()
+            .map(|name| find(name).map(NodeRange::single))
+            .collect()
     }
 
     pub(crate) fn group(&self, node: NodeId) -> &NodeGroup {
@@ -181,7 +212,8 @@ impl Site {
         let group = self.group(node);
         let [cpus, gpus] =
             [Slot::CPU, Slot::GPU].map(|slot| (group.capacity[slot] / Resources::WHOLE) as u32);
-        let memory = Some(group.capacity[Slot::MEMORY]).filter(|&memory| memory != Resources::UNLIMITED);
+        let memory =
+            Some(group.capacity[Slot::MEMORY]).filter(|&memory| memory != Resources::UNLIMITED);
         Hardware {
             cpus,
             memory: memory.unwrap_or(0),

@@ -14,9 +14,9 @@ use crate::{Cluster, Job, JobId, PlannerConfig, PowerPolicy};
 
 /// Why a job should not start yet.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Hold {
-    /// When it may join the queue, which leaves its nodes time to boot. The gate thinks again each hour.
+    /// When it may join the queue, which leaves its nodes time to boot. The gate thinks again each
+    /// hour.
     pub release: Time,
     /// When it should start.
     pub start: Time,
@@ -26,9 +26,9 @@ pub struct Hold {
 
 /// Decides which jobs wait for cheaper hours.
 ///
-/// A driver says how jobs stand, as often as it likes: what is already known changes nothing. It tells of all jobs,
-/// since they all take room, and gives those that must not be held a [`max_delay`](Job::max_delay) of zero. Then it
-/// asks for a [review](Gate::review).
+/// A driver says how jobs stand, as often as it likes: what is already known changes nothing. It
+/// tells of all jobs, since they all take room, and gives those that must not be held a
+/// [`max_delay`](Job::max_delay) of zero. Then it asks for a [review](Gate::review).
 #[derive(Debug)]
 pub struct Gate {
     config: PlannerConfig,
@@ -50,19 +50,37 @@ impl Gate {
     /// `power` is what becomes of idle nodes, whoever sees to that.
     pub fn new(cluster: &Cluster, config: PlannerConfig, power: PowerPolicy, now: Time) -> Gate {
         let layout = Layout::new(cluster);
-        let planner =
-            Planner::new(config.clone(), layout.pools.len(), Footprint::most_watts(cluster, power), now);
-        Gate { config, power, layout, planner, jobs: BTreeMap::new() }
+        let planner = Planner::new(
+            config.clone(),
+            layout.pools.len(),
+            Footprint::most_watts(cluster, power),
+            now,
+        );
+        Gate {
+            config,
+            power,
+            layout,
+            planner,
+            jobs: BTreeMap::new(),
+        }
     }
 
-    /// Plans afresh, after a change of nodes or of a known price. It keeps its jobs and what it has learned, and
-    /// forgets all prices.
+    /// Plans afresh, after a change of nodes or of a known price. It keeps its jobs and what it has
+    /// learned, and forgets all prices.
     pub fn renew(&mut self, now: Time, cluster: &Cluster) {
-        let earlier = mem::replace(self, Gate::new(cluster, self.config.clone(), self.power, now));
+        let earlier = mem::replace(
+            self,
+            Gate::new(cluster, self.config.clone(), self.power, now),
+        );
         self.planner.learn_from(earlier.planner);
-        for Entry { job, rank, started, .. } in earlier.jobs.into_values() {
+        for Entry {
+            job, rank, started, ..
+        } in earlier.jobs.into_values()
+        {
             self.waits(&job, rank.submitted);
-            started.into_iter().for_each(|since| self.runs(job.id, since));
+            started
+                .into_iter()
+                .for_each(|since| self.runs(job.id, since));
         }
     }
 
@@ -73,22 +91,43 @@ impl Gate {
 
     /// The job waits. One in a partition that does not exist is ignored, and so never held.
     pub fn waits(&mut self, job: &Job, submitted: Time) {
-        let is_known =
-            |known: &Entry| known.started.is_none() && known.rank.submitted == submitted && known.job == *job;
+        let is_known = |known: &Entry| {
+            known.started.is_none() && known.rank.submitted == submitted && known.job == *job
+        };
         if self.jobs.get(&job.id).is_some_and(is_known) {
             return;
         }
         self.forget(job.id);
-        let Some(partition) = self.layout.partition(job.partition) else { return };
-        let rank = Rank { priority: Reverse(job.priority), standing: Standing::Below, submitted, id: job.id };
+        let Some(partition) = self.layout.partition(job.partition) else {
+            return;
+        };
+        let rank = Rank {
+            priority: Reverse(job.priority),
+            standing: Standing::Below,
+            submitted,
+            id: job.id,
+        };
         let footprint = Footprint::of(job, &self.layout, partition.pool, self.power);
-        self.planner.on_submit(rank, job, job.limit.or(partition.max_time), None, footprint);
-        self.jobs.insert(job.id, Entry { job: job.clone(), rank, pool: partition.pool, started: None });
+        self.planner
+            .on_submit(rank, job, job.limit.or(partition.max_time), None, footprint);
+        self.jobs.insert(
+            job.id,
+            Entry {
+                job: job.clone(),
+                rank,
+                pool: partition.pool,
+                started: None,
+            },
+        );
     }
 
     /// A job that waited has started.
     pub fn runs(&mut self, id: JobId, since: Time) {
-        if let Some(entry) = self.jobs.get_mut(&id).filter(|entry| entry.started.is_none()) {
+        if let Some(entry) = self
+            .jobs
+            .get_mut(&id)
+            .filter(|entry| entry.started.is_none())
+        {
             entry.started = Some(since);
             self.planner.on_placed(entry.pool, entry.rank);
             self.planner.on_start(since, entry.pool, entry.rank);
@@ -117,7 +156,11 @@ impl Gate {
 
     /// Decides on new jobs and, once an hour, on all. Returns those that have become held, or free.
     pub fn review(&mut self, now: Time) -> Vec<JobId> {
-        self.planner.decide(now).into_iter().map(|(id, _)| id).collect()
+        self.planner
+            .decide(now)
+            .into_iter()
+            .map(|(id, _)| id)
+            .collect()
     }
 
     /// Set if the last review has left the job held.

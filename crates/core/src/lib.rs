@@ -32,7 +32,9 @@ pub use power::{PowerCap, PowerPolicy};
 pub use reason::{Breach, Cap, Misfit, Obstacle, Rejection, Shortfall, WaitReason};
 pub use rental::{Affinity, BadProposal, Bid, Declared, Market, PlacementAdvisor, Vacancy};
 pub use scheduler::{
-    AdoptionError, AuditError, Config, Decision, Eviction, Existing, FreeGpus, Occupancy, PowerAdvisor,
-    QueueDepth, Resident, Scheduler, Score, Switch, UnknownJob, Waiting, Weights,
+    AdoptionError, AuditError, Config, Decision, Eviction, Existing, FreeGpus, Occupancy,
+    PowerAdvisor, QueueDepth, Resident, Scheduler, Score, Switch, UnknownJob, Waiting, Weights,
 };
-pub use sharing::{Desert, History, MinRuntimeFrom, Queue, QueueId, QueueState, Regime, Sharing, Window};
+pub use sharing::{
+    Desert, History, MinRuntimeFrom, Queue, QueueId, QueueState, Regime, Sharing, Window,
+};

@@ -6,7 +6,6 @@ use crate::{AllowanceId, DomainId, JobId, Level, NodeId, QueueId, Resources, Slo
 
 /// Why a job could never run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Rejection {
     /// Another job has this id.
     #[error("its id is already in use")]
@@ -45,7 +44,6 @@ pub enum Rejection {
 
 /// Why a job, or the rest of an elastic one, has not started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum WaitReason {
     /// Something has changed since the last pass.
     AwaitingPass,
@@ -100,7 +98,6 @@ pub enum Cap {
 
 /// A cap that a job would exceed. Amounts are in one of the queues' resources.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Breach {
     /// The job's own queue, or one above it.
     pub queue: QueueId,
@@ -118,7 +115,6 @@ pub struct Breach {
 
 /// What keeps a task off a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Obstacle {
     /// Too little of this is free.
     Short(Slot),
@@ -138,7 +134,6 @@ pub enum Obstacle {
 
 /// Where a job's next tasks run out of room.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Shortfall {
     /// How many tasks must start together.
     pub needed: u32,
@@ -152,10 +147,11 @@ pub struct Shortfall {
     pub required: Option<(Level, Option<u16>)>,
     /// Then also how many of those tasks there are, and each domain's room for them, most first.
     pub domains: (u32, Vec<(DomainId, u32)>),
-    /// If other queues have jobs that can be evicted: the resource in which these tasks would take their
-    /// own queue past its fair share, so that they may not reclaim.
+    /// If other queues have jobs that can be evicted: the resource in which these tasks would take
+    /// their own queue past its fair share, so that they may not reclaim.
     pub beyond_share: Option<Slot>,
-    /// If its last search for victims passed over some that are too young: when the first may be evicted.
+    /// If its last search for victims passed over some that are too young: when the first may be
+    /// evicted.
     pub victims_protected_until: Option<Time>,
     /// Whether it would not start even on the empty cluster.
     pub is_hopeless: bool,
@@ -163,7 +159,6 @@ pub struct Shortfall {
 
 /// Why one node does not take a task.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Misfit {
     /// The node.
     pub node: NodeId,

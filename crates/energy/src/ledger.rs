@@ -27,7 +27,11 @@ impl<T: Quantity> Parts<T> {
 
     /// With each part converted.
     pub fn map<U>(&self, convert: impl Fn(T) -> U) -> Parts<U> {
-        Parts { work: convert(self.work), idle: convert(self.idle), off: convert(self.off) }
+        Parts {
+            work: convert(self.work),
+            idle: convert(self.idle),
+            off: convert(self.off),
+        }
     }
 
     fn add(&mut self, other: Parts<T>) {
@@ -144,8 +148,12 @@ impl Ledger {
             let month = Rates::month_of(self.origin + Ledger::PERIOD * first as i64, tariff.zone);
             let end = self.position(month.end).max(first + 1);
             let periods = &mut self.periods[first..end];
-            let peak = periods.iter().map(|period| period.peak).fold(Watts::ZERO, Watts::max);
-            let for_an_hour = tariff.rates.charge_for_peak(peak) / (month.end - month.start).as_hours();
+            let peak = periods
+                .iter()
+                .map(|period| period.peak)
+                .fold(Watts::ZERO, Watts::max);
+            let for_an_hour =
+                tariff.rates.charge_for_peak(peak) / (month.end - month.start).as_hours();
             for period in periods {
                 period.demand = for_an_hour * period.hours;
             }
@@ -188,11 +196,22 @@ impl<'a> Bookkeeper<'a> {
         let zero_until = |is_given: bool| if is_given { start } else { Time::NEVER };
         Bookkeeper {
             rates,
-            price: Interval { start, end: zero_until(tariff.is_some()), value: Price::ZERO },
-            intensity: Interval { start, end: zero_until(carbon.is_some()), value: Intensity::ZERO },
+            price: Interval {
+                start,
+                end: zero_until(tariff.is_some()),
+                value: Price::ZERO,
+            },
+            intensity: Interval {
+                start,
+                end: zero_until(carbon.is_some()),
+                value: Intensity::ZERO,
+            },
             tariff: tariff.map(|tariff| (tariff, tariff.month_of(start))),
             carbon,
-            ledger: Ledger { origin, periods: Vec::new() },
+            ledger: Ledger {
+                origin,
+                periods: Vec::new(),
+            },
             now: start,
             period_end: origin,
         }
@@ -202,13 +221,23 @@ impl<'a> Bookkeeper<'a> {
     pub fn advance(&mut self, until: Time, reading: &Reading) -> Result<(), Uncovered> {
         while self.now < until {
             self.renew_what_has_ended()?;
-            let end = until.min(self.price.end).min(self.intensity.end).min(self.period_end);
+            let end = until
+                .min(self.price.end)
+                .min(self.intensity.end)
+                .min(self.period_end);
             let hours = (end - self.now).as_hours();
-            let energy = reading.watts.map(|watts| self.rates.metered(watts).for_hours(hours));
-            let sums = self.ledger.periods.last_mut().expect("a period has been opened");
+            let energy = reading
+                .watts
+                .map(|watts| self.rates.metered(watts).for_hours(hours));
+            let sums = self
+                .ledger
+                .periods
+                .last_mut()
+                .expect("a period has been opened");
             sums.hours += hours;
             sums.energy.add(energy);
-            sums.electricity.add(energy.map(|energy| energy * self.price.value));
+            sums.electricity
+                .add(energy.map(|energy| energy * self.price.value));
             sums.emissions += energy.total() * self.intensity.value;
             sums.rent += reading.rent_per_hour * hours;
             sums.price_hours += hours * self.price.value.0;
@@ -238,7 +267,10 @@ impl<'a> Bookkeeper<'a> {
             self.price = tariff.at(self.now, month).ok_or(Uncovered::Price)?;
         }
         if self.now >= self.intensity.end {
-            self.intensity = self.carbon.and_then(|carbon| carbon.at(self.now)).ok_or(Uncovered::Carbon)?;
+            self.intensity = self
+                .carbon
+                .and_then(|carbon| carbon.at(self.now))
+                .ok_or(Uncovered::Carbon)?;
         }
         if self.now >= self.period_end {
             self.ledger.periods.push(Sums::default());

@@ -1,7 +1,8 @@
 //! The one place that turns work into watts, and watts into money and emissions.
 //!
-//! A [`PowerModel`] says what a node draws under a [`Load`]. A [`Tariff`] says what that costs at each instant, and a
-//! [`Bookkeeper`] sums both over time into a [`Ledger`]. Like the scheduler, this crate does no I/O and reads no clock.
+//! A [`PowerModel`] says what a node draws under a [`Load`]. A [`Tariff`] says what that costs at
+//! each instant, and a [`Bookkeeper`] sums both over time into a [`Ledger`]. Like the scheduler,
+//! this crate does no I/O and reads no clock.
 
 mod ledger;
 mod power;

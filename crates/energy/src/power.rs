@@ -41,7 +41,11 @@ pub struct Load {
 impl Load {
     /// Nodes that have all their cores in use.
     pub fn filling(nodes: f64, gpus: f64) -> Load {
-        Load { nodes, full_nodes: nodes, gpus }
+        Load {
+            nodes,
+            full_nodes: nodes,
+            gpus,
+        }
     }
 }
 
@@ -82,7 +86,8 @@ impl PowerModel {
         self.idle - self.off
     }
 
-    /// What a job is charged with for cores that would fill this many nodes. It includes their share of the idle draw.
+    /// What a job is charged with for cores that would fill this many nodes. It includes their
+    /// share of the idle draw.
     pub fn of_cores(&self, full_nodes: f64) -> Watts {
         self.busy * full_nodes
     }
@@ -110,9 +115,20 @@ mod tests {
 
     #[test]
     fn a_quarter_of_a_node_and_of_a_gpu_draws_by_the_nodes_kind() {
-        let step = PowerModel { off: Watts(10.0), per_gpu: Watts(400.0), ..PowerModel::default() };
-        let linear = PowerModel { draw: Draw::Linear, ..step };
-        let load = Load { nodes: 1.0, full_nodes: 0.25, gpus: 0.25 };
+        let step = PowerModel {
+            off: Watts(10.0),
+            per_gpu: Watts(400.0),
+            ..PowerModel::default()
+        };
+        let linear = PowerModel {
+            draw: Draw::Linear,
+            ..step
+        };
+        let load = Load {
+            nodes: 1.0,
+            full_nodes: 0.25,
+            gpus: 0.25,
+        };
         assert_eq!(step.total(load), Watts(450.0 + 100.0));
         assert_eq!(linear.total(load), Watts(150.0 + 75.0 + 100.0));
         assert_eq!(linear.above_off(load), Watts(140.0 + 75.0 + 100.0));

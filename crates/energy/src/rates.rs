@@ -8,8 +8,9 @@ use jiff::tz::TimeZone;
 use crate::time::{Duration, Time};
 use crate::units::{Money, Price, Watts};
 
-/// A tariff, reduced to a sum. A MWh costs a multiple of the market's price at that moment, plus a multiple of the
-/// market's mean over that calendar month, plus an amount that depends only on the time of the week.
+/// A tariff, reduced to a sum. A MWh costs a multiple of the market's price at that moment, plus a
+/// multiple of the market's mean over that calendar month, plus an amount that depends only on the
+/// time of the week.
 #[derive(Clone, Debug, PartialEq)]
 
 pub struct Rates {
@@ -17,7 +18,8 @@ pub struct Rates {
     pub market: f64,
     /// The second.
     pub monthly_mean: f64,
-    /// The amount: one for all times, or one for each quarter hour of the week from Monday 00:00 by local clocks.
+    /// The amount: one for all times, or one for each quarter hour of the week from Monday 00:00 by
+    /// local clocks.
     pub fixed: Vec<f64>,
     /// The price of each kW that the site draws in a month's highest quarter hour.
     pub demand_charge: f64,
@@ -28,7 +30,13 @@ pub struct Rates {
 /// The bare market price.
 impl Default for Rates {
     fn default() -> Rates {
-        Rates { market: 1.0, monthly_mean: 0.0, fixed: vec![0.0], demand_charge: 0.0, pue: 1.0 }
+        Rates {
+            market: 1.0,
+            monthly_mean: 0.0,
+            fixed: vec![0.0],
+            demand_charge: 0.0,
+            pue: 1.0,
+        }
     }
 }
 
@@ -55,7 +63,11 @@ impl Rates {
 
     /// The price of a metered MWh at `time`.
     pub fn price(&self, time: Time, zone: &TimeZone, market: Price, monthly_mean: Price) -> Price {
-        let step = if self.has_periods() { Rates::step_of_week(time, zone) } else { 0 };
+        let step = if self.has_periods() {
+            Rates::step_of_week(time, zone)
+        } else {
+            0
+        };
         market * self.market + monthly_mean * self.monthly_mean + Price(self.fixed[step])
     }
 
@@ -84,7 +96,10 @@ impl Rates {
     /// The calendar month that `time` falls in.
     pub fn month_of(time: Time, zone: &TimeZone) -> Range<Time> {
         let first = zone.to_datetime(time.timestamp()).date().first_of_month();
-        let start = |date: Date| zone.to_timestamp(date.at(0, 0, 0, 0)).map_or(Time::NEVER, Time::from);
+        let start = |date: Date| {
+            zone.to_timestamp(date.at(0, 0, 0, 0))
+                .map_or(Time::NEVER, Time::from)
+        };
         start(first)..first.last_of_month().tomorrow().map_or(Time::NEVER, start)
     }
 }

@@ -19,7 +19,11 @@ pub struct Interval<T> {
 impl<T> Interval<T> {
     /// The same stretch, with its value converted.
     pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Interval<U> {
-        Interval { start: self.start, end: self.end, value: convert(self.value) }
+        Interval {
+            start: self.start,
+            end: self.end,
+            value: convert(self.value),
+        }
     }
 }
 
@@ -36,14 +40,20 @@ pub trait TimeSeries<T> {
 impl<T: Quantity> TimeSeries<T> for Vec<Interval<T>> {
     fn at(&self, time: Time) -> Option<Interval<T>> {
         let found = self.get(self.partition_point(|interval| interval.end <= time))?;
-        (found.start <= time).then_some(Interval { start: time, ..*found })
+        (found.start <= time).then_some(Interval {
+            start: time,
+            ..*found
+        })
     }
 
     fn mean_over(&self, span: &Range<Time>) -> Option<T> {
         let later = &self[self.partition_point(|interval| interval.end <= span.start)..];
         let mut sum = 0.0;
         let mut hours = 0.0;
-        for interval in later.iter().take_while(|interval| interval.start < span.end) {
+        for interval in later
+            .iter()
+            .take_while(|interval| interval.start < span.end)
+        {
             let length = (interval.end.min(span.end) - interval.start.max(span.start)).as_hours();
             sum += interval.value.number() * length;
             hours += length;
@@ -59,7 +69,11 @@ pub fn overlay<T: Copy>(old: &mut Vec<Interval<T>>, new: Vec<Interval<T>>) {
         let mut start = interval.start;
         let later = &new[new.partition_point(|cover| cover.end <= interval.start)..];
         for cover in later.iter().take_while(|cover| cover.start < interval.end) {
-            kept.push(Interval { start, end: cover.start, ..*interval });
+            kept.push(Interval {
+                start,
+                end: cover.start,
+                ..*interval
+            });
             start = cover.end;
         }
         kept.push(Interval { start, ..*interval });

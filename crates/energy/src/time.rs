@@ -44,7 +44,11 @@ impl Time {
 
     /// The same instant for calendar arithmetic, clamped to the years that a calendar covers.
     pub fn timestamp(self) -> Timestamp {
-        let nearest = if self.0 < 0 { Timestamp::MIN } else { Timestamp::MAX };
+        let nearest = if self.0 < 0 {
+            Timestamp::MIN
+        } else {
+            Timestamp::MAX
+        };
         Timestamp::from_millisecond(self.0).unwrap_or(nearest)
     }
 }
@@ -127,7 +131,13 @@ impl fmt::Display for Duration {
             ..0 => formatter.write_str("-")?,
             _ => {}
         }
-        let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")];
+        let units = [
+            (86_400_000, "d"),
+            (3_600_000, "h"),
+            (60_000, "m"),
+            (1000, "s"),
+            (1, "ms"),
+        ];
         let mut rest = self.0.unsigned_abs();
         // People say "24h" and "36h", but "3d".
         let skipped = usize::from(rest < 2 * units[0].0);
@@ -173,12 +183,16 @@ mod tests {
 
     #[test]
     fn durations_print_as_people_write_them() {
-        let printed = [0, 90, 5400, 86_400, 7 * 86_400, -300].map(|s| Duration::from_seconds(s).to_string());
+        let printed =
+            [0, 90, 5400, 86_400, 7 * 86_400, -300].map(|s| Duration::from_seconds(s).to_string());
         assert_eq!(printed, ["0s", "1m30s", "1h30m", "24h", "7d", "-5m"]);
     }
 
     #[test]
     fn flooring_goes_back_in_time_before_the_epoch_too() {
-        assert_eq!(Time::from_seconds(-1).floor(Duration::HOUR), Time::from_seconds(-3600));
+        assert_eq!(
+            Time::from_seconds(-1).floor(Duration::HOUR),
+            Time::from_seconds(-3600)
+        );
     }
 }

@@ -55,8 +55,18 @@ impl Client {
             .http_status_as_error(false)
             // A redirect could take the token to another host.
             .max_redirects(0);
-        let config = if service.is_loopback { config.proxy(None) } else { config };
-        Client { service, agent: config.build().into(), request_log, clock, requests: Cell::new(0) }
+        let config = if service.is_loopback {
+            config.proxy(None)
+        } else {
+            config
+        };
+        Client {
+            service,
+            agent: config.build().into(),
+            request_log,
+            clock,
+            requests: Cell::new(0),
+        }
     }
 
     pub(crate) fn now(&self) -> Time {
@@ -74,7 +84,8 @@ impl Client {
         page: u32,
         tell: &dyn Fn(&str),
     ) -> Result<Option<PriceSeries>> {
-        let (name, mut failures) = (self.service.name(), 0);
+        let name = self.service.name();
+        let mut failures = 0;
         loop {
             self.await_turn(tell)?;
             let (cause, wanted) = match self.attempt(span, page) {
@@ -96,13 +107,14 @@ impl Client {
     }
 
     fn await_turn(&self, tell: &dyn Fn(&str)) -> Result<()> {
-        let (name, limit @ (most, window)) = (self.service.name(), self.service.rate_limit());
+        let name = self.service.name();
+        let limit @ (most, window) = self.service.rate_limit();
         let unwritable = || anyhow!("cannot write {}", self.request_log.display());
-        while let Some(wait) = take_turn(&self.request_log, self.now(), limit).with_context(unwritable)? {
-            let (rule, wait) = (
-                format!("{name} allows {most} requests in {window}"),
-                Duration::from_seconds(wait.seconds() + 1),
-            );
+        while let Some(wait) =
+            take_turn(&self.request_log, self.now(), limit).with_context(unwritable)?
+        {
+            let rule = format!("{name} allows {most} requests in {window}");
+            let wait = Duration::from_seconds(wait.seconds() + 1);
             if wait > LONGEST_WAIT {
                 bail!("{rule}, and they are used up; try again in {wait}");
             }
@@ -115,7 +127,8 @@ impl Client {
 
     /// A `Retry-After` is seconds or a date.
     fn wait_until(&self, text: &str) -> Option<Duration> {
-        let until_date = || Some(Time::from(jiff::fmt::rfc2822::parse(text).ok()?.timestamp()) - self.now());
+        let until_date =
+            || Some(Time::from(jiff::fmt::rfc2822::parse(text).ok()?.timestamp()) - self.now());
         text.parse::<u32>()
             .ok()
             .map(|seconds| Duration::from_seconds(seconds.into()))
@@ -124,23 +137,39 @@ impl Client {
     }
 
     fn attempt(&self, span: &Range<Time>, page: u32) -> Result<Option<PriceSeries>, Failure> {
-        let (service, name) = (&self.service, self.service.name());
+        let service = &self.service;
+        let name = self.service.name();
         let broken = |error: ureq::Error| {
-            let cause =
-                format!("the request to {name} failed: {}", service.without_token(&error.to_string()));
+            let cause = format!(
+                "the request to {name} failed: {}",
+                service.without_token(&error.to_string())
+            );
             if matches!(error, ureq::Error::BodyExceedsLimit(_)) {
                 Failure::Lasting(cause)
             } else {
                 Failure::Passing(cause, None)
             }
         };
-        let mut reply = self.agent.get(service.url(span, page)).call().map_err(broken)?;
-        let body = reply.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec().map_err(broken)?;
-        let (status, body) = (reply.status(), service.without_token(&String::from_utf8_lossy(&body)));
-        let wanted =
-            reply.headers().get("retry-after").and_then(|wait| self.wait_until(wait.to_str().ok()?.trim()));
+        let mut reply = self
+            .agent
+            .get(service.url(span, page))
+            .call()
+            .map_err(broken)?;
+        let body = reply
+            .body_mut()
+            .with_config()
+            .limit(MAX_REPLY_BYTES)
+            .read_to_vec()
+            .map_err(broken)?;
+        let status = reply.status();
+        let body = service.without_token(&String::from_utf8_lossy(&body));
+        let wanted = reply
+            .headers()
+            .get("retry-after")
+            .and_then(|wait| self.wait_until(wait.to_str().ok()?.trim()));
 
-        let (refused, words) = (format!("{name} answered {status}"), excerpt(&body));
+        let refused = format!("{name} answered {status}");
+        let words = excerpt(&body);
         let is_entsoes_refusal = body.contains("Acknowledgement_MarketDocument");
         let is_whole_json = body.trim_start().starts_with('{') && body.trim_end().ends_with('}');
         let read = || {
@@ -157,7 +186,9 @@ impl Client {
             _ if status.is_success() || is_entsoes_refusal => match read() {
                 Ok(series) => Ok(Some(series)),
                 Err(error) if error.is_empty_series() => Ok(None),
-                Err(error) if is_entsoes_refusal || is_whole_json => Err(Failure::Lasting(error.to_string())),
+                Err(error) if is_entsoes_refusal || is_whole_json => {
+                    Err(Failure::Lasting(error.to_string()))
+                }
                 // Such as a page about maintenance, or a reply that a proxy cut off.
                 Err(error) => Err(Failure::Passing(error.to_string(), None)),
             },
@@ -174,6 +205,13 @@ fn excerpt(body: &str) -> String {
     let words = body
         .split(|character: char| character.is_whitespace() || character.is_control())
         .filter(|word| !word.is_empty());
-    let text: String = words.flat_map(|word| " ".chars().chain(word.chars())).take(200).collect();
-    if text.is_empty() { text } else { format!(":{text}") }
+    let text: String = words
+        .flat_map(|word| " ".chars().chain(word.chars()))
+        .take(200)
+        .collect();
+    if text.is_empty() {
+        text
+    } else {
+        format!(":{text}")
+    }
 }

@@ -21,7 +21,9 @@ impl Clock for SystemClock {
     }
 
     fn sleep(&self, duration: Duration) {
-        std::thread::sleep(std::time::Duration::from_millis(duration.milliseconds().max(0).unsigned_abs()));
+        std::thread::sleep(std::time::Duration::from_millis(
+            duration.milliseconds().max(0).unsigned_abs(),
+        ));
     }
 }
 
@@ -40,7 +42,10 @@ impl ClockReading {
     /// Reads both clocks, again if the thread was kept waiting in between.
     pub fn take() -> ClockReading {
         loop {
-            let reading = ClockReading { steady: Instant::now(), wall: SystemClock.now() };
+            let reading = ClockReading {
+                steady: Instant::now(),
+                wall: SystemClock.now(),
+            };
             if reading.steady.elapsed().as_secs_f64() < Self::LEAST_STEP.as_seconds() / 4.0 {
                 return reading;
             }
@@ -66,5 +71,7 @@ pub(crate) fn day_of(time: Time) -> Date {
 }
 
 pub(crate) fn midnight(day: Date) -> Time {
-    market_zone().to_timestamp(day.at(0, 0, 0, 0)).map_or(Time::NEVER, Time::from)
+    market_zone()
+        .to_timestamp(day.at(0, 0, 0, 0))
+        .map_or(Time::NEVER, Time::from)
 }

@@ -6,7 +6,9 @@ use std::sync::mpsc::{self, Receiver};
 use anyhow::{Context, Result};
 use ebbtide_core::{Cluster, Gate};
 use ebbtide_energy::{Intensity, Interval, Price, Time};
-use ebbtide_formats::{ClusterFile, Error, PriceSeries, ReadOptions, Source, read_carbon, read_prices};
+use ebbtide_formats::{
+    ClusterFile, Error, PriceSeries, ReadOptions, Source, read_carbon, read_prices,
+};
 
 use crate::memory::Memory;
 use crate::{Fetcher, KnownPrices, Subscription, Update};
@@ -27,31 +29,45 @@ pub struct PriceSource<'a> {
 }
 
 impl PriceSource<'_> {
-    /// The prices as they are now. Each later change goes to `deliver`, until that returns false. A fault in the
-    /// choice of a service is an error now, and one of the service is only ever a warning.
+    /// The prices as they are now. Each later change goes to `deliver`, until that returns false. A
+    /// fault in the choice of a service is an error now, and one of the service is only ever a
+    /// warning.
     pub fn follow(
         self,
         now: Time,
         deliver: impl Fn(Update) -> bool + Clone + Send + 'static,
     ) -> Result<KnownPrices> {
-        let (site, mut prices) = (self.site.clone(), KnownPrices::default());
+        let site = self.site.clone();
+        let mut prices = KnownPrices::default();
         if let Some(name) = &site.operation.carbon {
-            let mut reading = ReadOptions::default();
-            reading.zone = Some(site.zone_or_utc());
-            let first = watch(self.folder.join(name), false, deliver.clone(), move |path| {
-                read_intensity(path, &reading)
-            });
-            first.into_iter().for_each(|update| _ = prices.take_in(update, now));
+            let reading = ReadOptions {
+                zone: Some(site.zone_or_utc()),
+                ..ReadOptions::default()
+            };
+            let first = watch(
+                self.folder.join(name),
+                false,
+                deliver.clone(),
+                move |path| read_intensity(path, &reading),
+            );
+            first
+                .into_iter()
+                .for_each(|update| _ = prices.take_in(update, now));
         }
         if !site.rates.rewards_shifting() {
             tracing::info!(
                 "the tariff charges the same at every hour, so there is nothing to gain from holding jobs"
             );
         }
-        let Some((path, fetcher)) = self.locate()? else { return Ok(prices) };
+        let Some((path, fetcher)) = self.locate()? else {
+            return Ok(prices);
+        };
         let is_fetched = fetcher.is_some();
         if let Some((fetcher, feed)) = fetcher.zip(site.operation.feed.as_ref()) {
-            keep_fresh(fetcher, std::time::Duration::from_secs(feed.every.seconds().unsigned_abs()));
+            keep_fresh(
+                fetcher,
+                std::time::Duration::from_secs(feed.every.seconds().unsigned_abs()),
+            );
         }
         let memory = Memory::of(&path, self.cache)?;
         let first = watch(path, is_fetched, deliver, {
@@ -65,7 +81,12 @@ impl PriceSource<'_> {
             }
         });
         let has_currency = |kept: &Update| matches!(kept, Update::Prices(_, currency) if self.site.currency.iter().all(|own| own == currency));
-        for update in memory.recall().filter(has_currency).into_iter().chain(first) {
+        for update in memory
+            .recall()
+            .filter(has_currency)
+            .into_iter()
+            .chain(first)
+        {
             prices.take_in(update, now);
         }
         Ok(prices)
@@ -73,23 +94,28 @@ impl PriceSource<'_> {
 
     /// What the file or the cache holds now, if the tariff has use for it.
     pub fn read(self) -> Result<Option<PriceSeries>> {
-        let found = self.locate()?.map(|(path, fetcher)| read_series(&path, self.site, fetcher.is_some()));
+        let found = self
+            .locate()?
+            .map(|(path, fetcher)| read_series(&path, self.site, fetcher.is_some()));
         Ok(found.transpose()?)
     }
 
     /// The file, with the fetcher that fills it.
     fn locate(self) -> Result<Option<(PathBuf, Option<Fetcher>)>> {
         let operation = &self.site.operation;
-        let named =
-            self.file.map(PathBuf::from).or_else(|| Some(self.folder.join(operation.prices.as_ref()?)));
+        let named = self
+            .file
+            .map(PathBuf::from)
+            .or_else(|| Some(self.folder.join(operation.prices.as_ref()?)));
         match (named, &operation.feed) {
             _ if !self.site.rates.follows_market() => Ok(None),
             (None, Some(feed)) => {
                 let mut subscription = Subscription::new(feed.source, &feed.zone);
                 subscription.url.clone_from(&feed.url);
-                subscription.token_file = feed.token_file.as_ref().map(|file| self.folder.join(file));
-                let fetcher =
-                    Fetcher::new(&subscription, self.cache).context("in the cluster file's fetch")?;
+                subscription.token_file =
+                    feed.token_file.as_ref().map(|file| self.folder.join(file));
+                let fetcher = Fetcher::new(&subscription, self.cache)
+                    .context("in the cluster file's fetch")?;
                 Ok(Some((fetcher.cache_file(), Some(fetcher))))
             }
             (named, _) => Ok(named.map(|path| (path, None))),
@@ -111,7 +137,12 @@ impl PriceWatch {
     pub fn new(source: PriceSource, now: Time) -> Result<PriceWatch> {
         let (sender, updates) = mpsc::channel();
         let known = source.follow(now, move |update| sender.send(update).is_ok())?;
-        Ok(PriceWatch { known, updates, needs_market: source.site.rates.market != 0.0, had_price: None })
+        Ok(PriceWatch {
+            known,
+            updates,
+            needs_market: source.site.rates.market != 0.0,
+            had_price: None,
+        })
     }
 
     /// What has come in up to the last [`PriceWatch::supply`].
@@ -124,12 +155,19 @@ impl PriceWatch {
         !self.needs_market || self.known.has_one_at(time)
     }
 
-    /// Gives the gate any new prices. It is renewed if `is_outdated`, or if prices have changed, come or run out,
-    /// and that is returned.
-    pub fn supply(&mut self, now: Time, gate: &mut Gate, cluster: &Cluster, mut is_outdated: bool) -> bool {
+    /// Gives the gate any new prices. It is renewed if `is_outdated`, or if prices have changed,
+    /// come or run out, and that is returned.
+    pub fn supply(
+        &mut self,
+        now: Time,
+        gate: &mut Gate,
+        cluster: &Cluster,
+        mut is_outdated: bool,
+    ) -> bool {
         let mut has_news = false;
         for update in self.updates.try_iter() {
-            (is_outdated, has_news) = (self.known.take_in(update, now) | is_outdated, true);
+            is_outdated |= self.known.take_in(update, now);
+            has_news = true;
         }
         let has_price = self.covers(now);
         if self.had_price.replace(has_price) != Some(has_price) {
@@ -154,8 +192,12 @@ fn keep_fresh(fetcher: Fetcher, pause: std::time::Duration) {
         loop {
             match fetcher.fetch_current(&|note| tracing::info!("{note}")) {
                 Ok(fetched) => {
-                    fetched.shortfall().into_iter().for_each(|shortfall| tracing::warn!("{shortfall}"));
-                    if std::mem::replace(&mut announced, fetched.licence.clone()) != fetched.licence {
+                    fetched
+                        .shortfall()
+                        .into_iter()
+                        .for_each(|shortfall| tracing::warn!("{shortfall}"));
+                    if std::mem::replace(&mut announced, fetched.licence.clone()) != fetched.licence
+                    {
                         tracing::info!("the licence of the prices: {announced}");
                     }
                 }
@@ -173,9 +215,17 @@ fn watch(
     deliver: impl Fn(Update) -> bool + Send + 'static,
     read: impl Fn(&Path) -> Option<Update> + Send + 'static,
 ) -> Option<Update> {
-    let version = |path: &Path| path.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok();
+    let version = |path: &Path| {
+        path.metadata()
+            .and_then(|file| Ok((file.modified()?, file.len())))
+            .ok()
+    };
     let mut seen = version(&path);
-    let first = if is_awaited && seen.is_none() { None } else { read(&path) };
+    let first = if is_awaited && seen.is_none() {
+        None
+    } else {
+        read(&path)
+    };
     std::thread::spawn(move || {
         loop {
             std::thread::sleep(POLL);
@@ -195,16 +245,21 @@ fn read_intensity(path: &Path, options: &ReadOptions) -> Option<Update> {
     let series = series
         .inspect_err(|error| tracing::warn!("{error}; the carbon intensity known so far stands"))
         .ok()?;
-    let in_grams =
-        |interval: &Interval<f64>| interval.map(|value| Intensity(series.unit.grams_per_kwh(value)));
-    Some(Update::Carbon(series.intervals.iter().map(in_grams).collect()))
+    let in_grams = |interval: &Interval<f64>| {
+        interval.map(|value| Intensity(series.unit.grams_per_kwh(value)))
+    };
+    Some(Update::Carbon(
+        series.intervals.iter().map(in_grams).collect(),
+    ))
 }
 
 fn read_series(path: &Path, site: &ClusterFile, is_fetched: bool) -> Result<PriceSeries, Error> {
-    let (operation, mut options) = (&site.operation, ReadOptions::default());
+    let operation = &site.operation;
+    let mut options = ReadOptions::default();
     if !is_fetched {
-        (options.zone, options.column, options.price_unit) =
-            (Some(site.zone_or_utc()), operation.price_column.clone(), operation.price_unit.clone());
+        options.zone = Some(site.zone_or_utc());
+        options.column = operation.price_column.clone();
+        options.price_unit = operation.price_unit.clone();
     }
     let series = read_prices(Source::open(path)?, &options)?;
     site.check_currency(&series).map(|()| series)
@@ -212,9 +267,19 @@ fn read_series(path: &Path, site: &ClusterFile, is_fetched: bool) -> Result<Pric
 
 fn read_update(path: &Path, site: &ClusterFile, is_fetched: bool) -> Option<Update> {
     let series = read_series(path, site, is_fetched);
-    let series =
-        series.inspect_err(|error| tracing::warn!("{error}; jobs run on the prices known so far")).ok()?;
-    tracing::info!("{} has prices in {} until {}", path.display(), series.unit, series.end());
-    let for_each_mwh = |interval: &Interval<f64>| interval.map(|value| Price(series.unit.per_mwh(value)));
-    Some(Update::Prices(series.intervals.iter().map(for_each_mwh).collect(), series.unit.currency().into()))
+    let series = series
+        .inspect_err(|error| tracing::warn!("{error}; jobs run on the prices known so far"))
+        .ok()?;
+    tracing::info!(
+        "{} has prices in {} until {}",
+        path.display(),
+        series.unit,
+        series.end()
+    );
+    let for_each_mwh =
+        |interval: &Interval<f64>| interval.map(|value| Price(series.unit.per_mwh(value)));
+    Some(Update::Prices(
+        series.intervals.iter().map(for_each_mwh).collect(),
+        series.unit.currency().into(),
+    ))
 }

@@ -29,8 +29,9 @@ pub enum Update {
 }
 
 impl KnownPrices {
-    /// Returns whether a price that the planner may know has changed. A file replaces only the values for its own
-    /// times, so one with only the coming days, or one that is cut short, takes back none of the others.
+    /// Returns whether a price that the planner may know has changed. A file replaces only the
+    /// values for its own times, so one with only the coming days, or one that is cut short, takes
+    /// back none of the others.
     pub fn take_in(&mut self, update: Update, now: Time) -> bool {
         let known = self.has_one_at(now).then(|| self.for_planner(now).to_vec());
         match update {
@@ -41,22 +42,33 @@ impl KnownPrices {
             Update::Prices(intervals, currency) if currency == self.currency => {
                 merge(&mut self.intervals, intervals)
             }
-            Update::Prices(intervals, currency) => (self.intervals, self.currency) = (intervals, currency),
+            Update::Prices(intervals, currency) => {
+                self.intervals = intervals;
+                self.currency = currency;
+            }
         }
         known.is_none_or(|known| !self.for_planner(now).starts_with(&known))
     }
 
-    /// The mean over as much of this time as is known. Measurements lag, so the last stands for the day after it.
+    /// The mean over as much of this time as is known. Measurements lag, so the last stands for the
+    /// day after it.
     pub fn intensity(&self, span: Range<Time>) -> Option<Intensity> {
         self.carbon.mean_over(&span).or_else(|| {
-            let last = self.carbon.iter().rfind(|interval| interval.start <= span.end)?;
+            let last = self
+                .carbon
+                .iter()
+                .rfind(|interval| interval.start <= span.end)?;
             (span.start - last.end < Duration::DAY).then_some(last.value)
         })
     }
 
     /// The rates on these prices. A month's mean is that of its prices so far.
     pub fn tariff<'a>(&'a self, rates: &'a Rates, zone: &'a TimeZone) -> Tariff<'a> {
-        Tariff { rates, zone, market: Some(&self.intervals) }
+        Tariff {
+            rates,
+            zone,
+            market: Some(&self.intervals),
+        }
     }
 
     /// When the last price ends.
@@ -65,13 +77,18 @@ impl KnownPrices {
     }
 
     fn since(&self, time: Time) -> &[Interval<Price>] {
-        &self.intervals[self.intervals.partition_point(|interval| interval.end <= time)..]
+        &self.intervals[self
+            .intervals
+            .partition_point(|interval| interval.end <= time)..]
     }
 
-    /// The recent past, and the future up to its first gap. The planner starts afresh after any gap.
+    /// The recent past, and the future up to its first gap. The planner starts afresh after any
+    /// gap.
     pub fn for_planner(&self, now: Time) -> &[Interval<Price>] {
         let recent = self.since(now - HISTORY);
-        let gap = recent.windows(2).position(|pair| pair[0].end > now && pair[0].end != pair[1].start);
+        let gap = recent
+            .windows(2)
+            .position(|pair| pair[0].end > now && pair[0].end != pair[1].start);
         &recent[..gap.map_or(recent.len(), |last| last + 1)]
     }
 
@@ -97,7 +114,11 @@ mod tests {
     fn intervals(rows: &[(i64, i64, f64)]) -> Vec<Interval<Price>> {
         let hour = |hour: i64| Time::from_seconds(3600 * hour);
         rows.iter()
-            .map(|&(start, end, price)| Interval { start: hour(start), end: hour(end), value: Price(price) })
+            .map(|&(start, end, price)| Interval {
+                start: hour(start),
+                end: hour(end),
+                value: Price(price),
+            })
             .collect()
     }
 
@@ -113,6 +134,15 @@ mod tests {
     fn a_file_with_gaps_corrects_only_its_own_times() {
         let mut known = intervals(&[(0, 4, 1.0), (4, 6, 2.0)]);
         merge(&mut known, intervals(&[(1, 2, 7.0), (5, 8, 8.0)]));
-        assert_eq!(known, intervals(&[(0, 1, 1.0), (1, 2, 7.0), (2, 4, 1.0), (4, 5, 2.0), (5, 8, 8.0)]));
+        assert_eq!(
+            known,
+            intervals(&[
+                (0, 1, 1.0),
+                (1, 2, 7.0),
+                (2, 4, 1.0),
+                (4, 5, 2.0),
+                (5, 8, 8.0)
+            ])
+        );
     }
 }

@@ -1,7 +1,8 @@
-//! Gets day-ahead prices from Energy-Charts, aWATTar or ENTSO-E, and keeps a live cluster's up to date.
+//! Gets day-ahead prices from Energy-Charts, aWATTar or ENTSO-E, and keeps a live cluster's up to
+//! date.
 //!
-//! Only what the cache lacks is asked for. Replies go through the same readers as files, and no message holds a
-//! token or an address with one.
+//! Only what the cache lacks is asked for. Replies go through the same readers as files, and no
+//! message holds a token or an address with one.
 
 mod client;
 mod clock;
@@ -33,14 +34,14 @@ pub use known::{KnownPrices, Update};
 
 /// The planner looks back by a week.
 const DAYS_OF_HISTORY: i32 = 8;
-/// The coupled auction's results for the next day come out this long after midnight, at the earliest.
+/// The coupled auction's results for the next day come out this long after midnight, at the
+/// earliest.
 const PUBLICATION: Duration = Duration::from_seconds(12 * 3600 + 45 * 60);
 /// ENTSO-E refuses more than a year, and the others are spared the same way.
 const DAYS_PER_REQUEST: i32 = 365;
 
 /// Which prices to get, and from where.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Subscription {
     /// From whom.
     pub source: PriceService,
@@ -55,7 +56,12 @@ pub struct Subscription {
 impl Subscription {
     /// From the service's own address.
     pub fn new(source: PriceService, zone: &str) -> Subscription {
-        Subscription { source, zone: zone.into(), url: None, token_file: None }
+        Subscription {
+            source,
+            zone: zone.into(),
+            url: None,
+            token_file: None,
+        }
     }
 }
 
@@ -66,7 +72,6 @@ pub struct Fetcher {
 }
 
 /// The prices of a range of days.
-#[non_exhaustive]
 pub struct Fetched {
     /// Their terms of use.
     pub licence: String,
@@ -86,13 +91,20 @@ impl Fetcher {
         Fetcher::with_clock(subscription, cache, Box::new(SystemClock))
     }
 
-    fn with_clock(subscription: &Subscription, cache: &Path, clock: Box<dyn Clock>) -> Result<Fetcher> {
+    fn with_clock(
+        subscription: &Subscription,
+        cache: &Path,
+        clock: Box<dyn Clock>,
+    ) -> Result<Fetcher> {
         let service = Service::of(subscription)?;
         // The number is the version of this layout.
         let directory = cache.join("prices-1");
         std::fs::create_dir_all(&directory)
             .with_context(|| format!("cannot make {}", directory.display()))?;
-        let mirror = subscription.url.as_ref().map(|url| format!("-{:08x}", crc32c::crc32c(url.as_bytes())));
+        let mirror = subscription
+            .url
+            .as_ref()
+            .map(|url| format!("-{:08x}", crc32c::crc32c(url.as_bytes())));
         let stem = format!("{}{}", subscription.source, mirror.unwrap_or_default());
         let cache_file = directory.join(format!("{stem}-{}.csv", service.zone));
         Ok(Fetcher {
@@ -101,7 +113,8 @@ impl Fetcher {
         })
     }
 
-    /// A price file with all that was ever fetched. It is replaced whole, so it can be read at any time.
+    /// A price file with all that was ever fetched. It is replaced whole, so it can be read at any
+    /// time.
     pub fn cache_file(&self) -> PathBuf {
         self.cache_file.clone()
     }
@@ -120,10 +133,18 @@ impl Fetcher {
 
     /// Both days are included. `tell` hears of each wait.
     pub fn fetch(&self, first: Date, last: Date, tell: &dyn Fn(&str)) -> Result<Fetched> {
-        ensure!(first <= last, "the last day, {last}, is before the first, {first}");
-        ensure!(first.year() >= 1990 && last.year() < 2199, "days must be from 1990 to 2198");
-        let (span, tomorrow) = (midnight(first)..midnight(after(last, 1)), after(self.today(), 1));
-        let (mut prices, sent_before) = (self.cached(tell), self.client.requests());
+        ensure!(
+            first <= last,
+            "the last day, {last}, is before the first, {first}"
+        );
+        ensure!(
+            first.year() >= 1990 && last.year() < 2199,
+            "days must be from 1990 to 2198"
+        );
+        let span = midnight(first)..midnight(after(last, 1));
+        let tomorrow = after(self.today(), 1);
+        let mut prices = self.cached(tell);
+        let sent_before = self.client.requests();
         let mut day = first;
         while day <= last.min(tomorrow) {
             let next = after(day, DAYS_PER_REQUEST).min(after(last.min(tomorrow), 1));
@@ -134,7 +155,12 @@ impl Fetcher {
         let mut missing = prices.missing_in(&span);
         let due_until = midnight(tomorrow);
         let open_end = missing.pop_if(|last| last.end == span.end && last.end > due_until);
-        missing.extend(open_end.as_ref().map(|open| open.start..due_until).filter(|due| !due.is_empty()));
+        missing.extend(
+            open_end
+                .as_ref()
+                .map(|open| open.start..due_until)
+                .filter(|due| !due.is_empty()),
+        );
         Ok(Fetched {
             licence: self.client.service.licence(prices.licence.as_deref()),
             missing,
@@ -145,14 +171,20 @@ impl Fetcher {
         })
     }
 
-    /// A reply may be one page, or cut short without a word. So it asks on for as long as that brings more.
+    /// A reply may be one page, or cut short without a word. So it asks on for as long as that
+    /// brings more.
     fn fill(&self, prices: &mut Prices, span: &Range<Time>, tell: &dyn Fn(&str)) -> Result<()> {
         let service = &self.client.service;
-        let Some(mut days) = days_missing(prices, span) else { return Ok(()) };
+        let Some(mut days) = days_missing(prices, span) else {
+            return Ok(());
+        };
         let mut page = 0;
         loop {
             let missing = prices.missing_in(span);
-            self.client.get(&days, page, tell)?.map(|reply| prices.add(&reply, &days)).transpose()?;
+            self.client
+                .get(&days, page, tell)?
+                .map(|reply| prices.add(&reply, &days))
+                .transpose()?;
             let brought_more = prices.missing_in(span) != missing;
             if brought_more {
                 // Saved after each reply, so that a failure later on loses none of them.
@@ -164,16 +196,25 @@ impl Fetcher {
             }
             match days_missing(prices, span) {
                 Some(_) if brought_more && service.pages() => page += 1,
-                Some(rest) if rest != days => (days, page) = (rest, 0),
+                Some(rest) if rest != days => {
+                    days = rest;
+                    page = 0;
+                }
                 _ => return Ok(()),
             }
         }
     }
 
     fn cached(&self, tell: &dyn Fn(&str)) -> Prices {
-        let read = self.cache_file.exists().then(|| Prices::read(&self.cache_file));
-        read.and_then(|read| read.inspect_err(|error| tell(&format!("{error}; fetching it afresh"))).ok())
-            .unwrap_or_default()
+        let read = self
+            .cache_file
+            .exists()
+            .then(|| Prices::read(&self.cache_file));
+        read.and_then(|read| {
+            read.inspect_err(|error| tell(&format!("{error}; fetching it afresh")))
+                .ok()
+        })
+        .unwrap_or_default()
     }
 }
 
@@ -196,7 +237,10 @@ impl Fetched {
         } else {
             String::new()
         };
-        Some(format!("{} has no prices from {} to {}{others}", self.title, first.start, first.end))
+        Some(format!(
+            "{} has no prices from {} to {}{others}",
+            self.title, first.start, first.end
+        ))
     }
 }
 
@@ -205,7 +249,10 @@ fn days_missing(prices: &Prices, span: &Range<Time>) -> Option<Range<Time>> {
     let missing = prices.missing_in(span);
     Some(
         midnight(day_of(missing.first()?.start))
-            ..midnight(after(day_of(missing.last()?.end - Duration::MILLISECOND), 1)),
+            ..midnight(after(
+                day_of(missing.last()?.end - Duration::MILLISECOND),
+                1,
+            )),
     )
 }
 

@@ -22,13 +22,20 @@ impl Memory {
 
     pub(crate) fn recall(&self) -> Option<Update> {
         let series = read_prices(Source::open(&self.0).ok()?, &ReadOptions::default()).ok()?;
-        let intervals = series.intervals.iter().map(|interval| interval.map(Price)).collect();
+        let intervals = series
+            .intervals
+            .iter()
+            .map(|interval| interval.map(Price))
+            .collect();
         Some(Update::Prices(intervals, series.unit.currency().into()))
     }
 
-    /// Adds what the file says now. One that contradicts what is kept is taken for another series, and replaces it.
+    /// Adds what the file says now. One that contradicts what is kept is taken for another series,
+    /// and replaces it.
     pub(crate) fn keep(&self, update: &Update) {
-        let Update::Prices(new, currency) = update else { return };
+        let Update::Prices(new, currency) = update else {
+            return;
+        };
         let mut all = new.clone();
         if let Some(Update::Prices(kept, kept_currency)) = self.recall()
             && kept_currency == *currency
@@ -36,7 +43,10 @@ impl Memory {
             let mut merged = kept.clone();
             merge(&mut merged, new.clone());
             let mut rest = merged.iter();
-            if kept.iter().all(|interval| rest.any(|other| other == interval)) {
+            if kept
+                .iter()
+                .all(|interval| rest.any(|other| other == interval))
+            {
                 all = merged;
             }
         }
@@ -51,7 +61,12 @@ impl Memory {
         std::fs::create_dir_all(&directory)?;
         let mut draft = std::io::BufWriter::new(tempfile::NamedTempFile::new_in(directory)?);
         writeln!(draft, "start,end,price ({currency}/MWh)")?;
-        for Interval { start, end, value: Price(price) } in intervals {
+        for Interval {
+            start,
+            end,
+            value: Price(price),
+        } in intervals
+        {
             writeln!(draft, "{start},{end},{price}")?;
         }
         draft.into_inner()?.persist(&self.0)?;

@@ -23,9 +23,13 @@ pub(crate) struct Prices {
 impl Prices {
     pub(crate) fn read(path: &Path) -> Result<Prices> {
         let mut series = read_prices(Source::open(path)?, &ReadOptions::default())?;
-        series.licence = series.licence.map(|line| line.trim_start_matches(LICENCE_LABEL).into());
+        series.licence = series
+            .licence
+            .map(|line| line.trim_start_matches(LICENCE_LABEL).into());
         let mut prices = Prices::default();
-        prices.add(&series, &(series.start()..series.end())).map(|()| prices)
+        prices
+            .add(&series, &(series.start()..series.end()))
+            .map(|()| prices)
     }
 
     /// Takes what lies within `span`, in place of any older prices for the same times.
@@ -38,21 +42,34 @@ impl Prices {
             series.unit
         );
         self.licence = series.licence.clone().or(self.licence.take());
-        for interval in series.intervals.iter().filter(|interval| span.contains(&interval.start)) {
+        for interval in series
+            .intervals
+            .iter()
+            .filter(|interval| span.contains(&interval.start))
+        {
             let end = interval.end.min(span.end);
-            while let Some((&start, _)) =
-                self.intervals.range(..end).next_back().filter(|(_, old)| old.end > interval.start)
+            while let Some((&start, _)) = self
+                .intervals
+                .range(..end)
+                .next_back()
+                .filter(|(_, old)| old.end > interval.start)
             {
                 self.intervals.remove(&start);
             }
-            self.intervals.insert(interval.start, Interval { end, ..*interval });
+            self.intervals
+                .insert(interval.start, Interval { end, ..*interval });
         }
         Ok(())
     }
 
     pub(crate) fn missing_in(&self, span: &Range<Time>) -> Vec<Range<Time>> {
-        let (mut missing, mut covered) = (Vec::new(), span.start);
-        for interval in self.intervals.range(span.clone()).map(|(_, interval)| interval) {
+        let mut missing = Vec::new();
+        let mut covered = span.start;
+        for interval in self
+            .intervals
+            .range(span.clone())
+            .map(|(_, interval)| interval)
+        {
             missing.push(covered..interval.start);
             covered = interval.end;
         }
@@ -74,9 +91,22 @@ impl Prices {
         let mut csv = csv::Writer::from_writer(Vec::new());
         csv.write_record([&format!("Day-ahead prices of {title}"), "", ""])?;
         // A spreadsheet that divides at semicolons must not find a formula in the service's text.
-        csv.write_record([&format!("{LICENCE_LABEL}{}", licence.replace(';', ",")), "", ""])?;
-        csv.write_record(["start", "end", &format!("price ({})", self.unit.clone().unwrap_or_default())])?;
-        for Interval { start, end, value: price } in self.intervals.values() {
+        csv.write_record([
+            &format!("{LICENCE_LABEL}{}", licence.replace(';', ",")),
+            "",
+            "",
+        ])?;
+        csv.write_record([
+            "start",
+            "end",
+            &format!("price ({})", self.unit.clone().unwrap_or_default()),
+        ])?;
+        for Interval {
+            start,
+            end,
+            value: price,
+        } in self.intervals.values()
+        {
             csv.write_record([start.to_string(), end.to_string(), price.to_string()])?;
         }
         Ok(csv.into_inner()?)

@@ -28,8 +28,8 @@ const EIC_CODES: [(&str, &str); 12] = [
 ];
 /// The zones whose prices Energy-Charts may pass on freely.
 const OPEN_ZONES: [&str; 16] = [
-    "AT", "BE", "CH", "CZ", "DE-LU", "DE-AT-LU", "DK1", "DK2", "FR", "HU", "IT-North", "NL", "NO2", "PL",
-    "SE4", "SI",
+    "AT", "BE", "CH", "CZ", "DE-LU", "DE-AT-LU", "DK1", "DK2", "FR", "HU", "IT-North", "NL", "NO2",
+    "PL", "SE4", "SI",
 ];
 
 /// It has no `Debug`, since it holds the token.
@@ -43,16 +43,27 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn of(subscription: &Subscription) -> Result<Service> {
-        let (source, zone) = (subscription.source, subscription.zone.trim());
+        let source = subscription.source;
+        let zone = subscription.zone.trim();
         let is_plain = |text: &str| {
-            !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+            !text.is_empty()
+                && text
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
-        ensure!(is_plain(zone) && zone.len() <= 32, "{zone:?} is not a bidding zone like DE-LU");
+        ensure!(
+            is_plain(zone) && zone.len() <= 32,
+            "{zone:?} is not a bidding zone like DE-LU"
+        );
         let known = OPEN_ZONES
             .into_iter()
             .chain(EIC_CODES.map(|(name, _)| name))
             .find(|name| name.eq_ignore_ascii_case(zone));
-        let zone = if zone.eq_ignore_ascii_case("DE") { "DE-LU" } else { known.unwrap_or(zone) };
+        let zone = if zone.eq_ignore_ascii_case("DE") {
+            "DE-LU"
+        } else {
+            known.unwrap_or(zone)
+        };
         let own = match (source, zone) {
             (EnergyCharts, _) => "https://api.energy-charts.info",
             (Awattar, "DE-LU") => "https://api.awattar.de",
@@ -64,19 +75,22 @@ impl Service {
                 EIC_CODES.map(|(name, _)| name).join(", ")
             ),
         };
-        let base = subscription.url.as_deref().unwrap_or(own).trim_end_matches('/');
-        let uri = base
-            .parse::<Uri>()
-            .ok()
-            .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none());
+        let base = subscription
+            .url
+            .as_deref()
+            .unwrap_or(own)
+            .trim_end_matches('/');
+        let uri = base.parse::<Uri>().ok().filter(|uri| {
+            matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none()
+        });
         let uri = uri.context("the url is not like https://prices.example.org, without a query")?;
         let is_loopback = matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
         let token = match (source, &subscription.token_file) {
             (Entsoe, Some(file)) => std::fs::read_to_string(file)
                 .with_context(|| format!("cannot read the token in {}", file.display()))?,
-            (Entsoe, None) => std::env::var(TOKEN_VARIABLE)
-                .ok()
-                .with_context(|| format!("ENTSO-E needs a token, in {TOKEN_VARIABLE} or in a token file"))?,
+            (Entsoe, None) => std::env::var(TOKEN_VARIABLE).ok().with_context(|| {
+                format!("ENTSO-E needs a token, in {TOKEN_VARIABLE} or in a token file")
+            })?,
             _ => String::new(),
         };
         let token = token.trim_start_matches('\u{feff}').trim().to_owned();
@@ -90,7 +104,13 @@ impl Service {
                 "a token is sent only over https, or to this machine"
             );
         }
-        Ok(Service { source, zone: zone.into(), base: base.into(), is_loopback, token })
+        Ok(Service {
+            source,
+            zone: zone.into(),
+            base: base.into(),
+            is_loopback,
+            token,
+        })
     }
 
     pub(crate) fn name(&self) -> &'static str {
@@ -107,7 +127,9 @@ impl Service {
 
     /// It may hold the token.
     pub(crate) fn url(&self, span: &Range<Time>, page: u32) -> String {
-        let Service { base, zone, token, .. } = self;
+        let Service {
+            base, zone, token, ..
+        } = self;
         match self.source {
             // Its end is included.
             EnergyCharts => format!(
@@ -121,9 +143,10 @@ impl Service {
                 span.end.milliseconds()
             ),
             Entsoe => {
-                let [start, end] =
-                    [span.start, span.end].map(|time| time.timestamp().strftime("%Y%m%d%H%M").to_string());
-                let (code, offset) = (eic_code(zone), page * SERIES_PER_PAGE);
+                let [start, end] = [span.start, span.end]
+                    .map(|time| time.timestamp().strftime("%Y%m%d%H%M").to_string());
+                let code = eic_code(zone);
+                let offset = page * SERIES_PER_PAGE;
                 // These two zones have a local auction too. Most others do not number their one.
                 let coupled = if ["DE-LU", "AT"].map(eic_code).contains(&code) {
                     "&classificationSequence_AttributeInstanceComponent.position=1"
@@ -162,7 +185,11 @@ impl Service {
 
     /// How long it turns a client away that asked too often.
     pub(crate) fn ban(&self) -> Duration {
-        if self.source == Entsoe { Duration::MINUTE * 10 } else { Duration::MINUTE }
+        if self.source == Entsoe {
+            Duration::MINUTE * 10
+        } else {
+            Duration::MINUTE
+        }
     }
 
     /// `stated` is what a reply said.
@@ -177,17 +204,31 @@ impl Service {
             Awattar => {
                 "EPEX SPOT's prices under aWATTar's terms of fair use, which may not allow republishing them"
             }
-            Entsoe => "The terms of the ENTSO-E Transparency Platform, which may not allow republishing them",
+            Entsoe => {
+                "The terms of the ENTSO-E Transparency Platform, which may not allow republishing them"
+            }
         };
-        stated.unwrap_or(known).chars().filter(|character| !character.is_control()).take(1000).collect()
+        stated
+            .unwrap_or(known)
+            .chars()
+            .filter(|character| !character.is_control())
+            .take(1000)
+            .collect()
     }
 
     /// For anything that may echo a request.
     pub(crate) fn without_token(&self, text: &str) -> String {
-        if self.has_token() { text.replace(&self.token, "(token)") } else { text.into() }
+        if self.has_token() {
+            text.replace(&self.token, "(token)")
+        } else {
+            text.into()
+        }
     }
 }
 
 fn eic_code(zone: &str) -> &str {
-    EIC_CODES.iter().find(|(name, _)| *name == zone).map_or(zone, |(_, code)| code)
+    EIC_CODES
+        .iter()
+        .find(|(name, _)| *name == zone)
+        .map_or(zone, |(_, code)| code)
 }

@@ -8,8 +8,8 @@ use crate::cluster::node_list;
 use crate::error::quoted;
 use crate::log::{Collector, executors, pbs, pods, sacct, swf};
 use crate::{
-    CarbonSeries, ClusterFile, DateOrder, Error, JobLog, PodList, PriceSeries, PriceUnit, SACCT_COMMAND,
-    SeriesFormat, Source, cluster, series,
+    CarbonSeries, ClusterFile, DateOrder, Error, JobLog, PodList, PriceSeries, PriceUnit,
+    SACCT_COMMAND, SeriesFormat, Source, cluster, series,
 };
 
 /// How many lines, such as a title or a shell prompt, may stand above a header.
@@ -17,7 +17,6 @@ const LINES_SEARCHED: usize = 200;
 
 /// What a file cannot say about itself.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct ReadOptions {
     /// The zone of times without an offset. UTC if absent.
     pub zone: Option<TimeZone>,
@@ -86,7 +85,9 @@ pub fn read_any(mut source: Source, options: &ReadOptions) -> Result<Document, E
     Ok(match detect(&mut source, options.fields.is_some())? {
         (Some(Format::Pods { timed: false }), _) => Document::Pods(pods::read_list(source)?),
         (Some(Format::Series(format)), _) => series::read(source, format, options)?,
-        (Some(Format::Cluster | Format::Nodes), _) => Document::Cluster(read_cluster(source)?.into()),
+        (Some(Format::Cluster | Format::Nodes), _) => {
+            Document::Cluster(read_cluster(source)?.into())
+        }
         (Some(_), _) => Document::Log(read_log(source, options)?.into()),
         (None, line) => {
             let expected = "a job log, a series of prices or carbon intensity, or a cluster file";
@@ -123,7 +124,11 @@ pub fn read_logs(paths: &[impl AsRef<Path>], options: &ReadOptions) -> Result<Jo
         [first, others @ ..] => format!("{} and {} more", first.as_ref().display(), others.len()),
     };
     // A year of PBS is 365 files, so each is opened only in its turn.
-    read_exports(&name, paths.iter().map(|path| Source::open(path.as_ref())), options)
+    read_exports(
+        &name,
+        paths.iter().map(|path| Source::open(path.as_ref())),
+        options,
+    )
 }
 
 fn read_exports(
@@ -142,7 +147,12 @@ fn read_exports(
             (Some(Format::Sacct), _) => sacct::read(source, options, &mut collector)?,
             (Some(Format::SacctJson), _) => sacct::json::read(source, &mut collector)?,
             (Some(Format::Pbs), _) => pbs::read(source, &mut collector)?,
-            (Some(other @ (Format::Swf | Format::Pods { timed: true } | Format::Executors { .. })), line) => {
+            (
+                Some(
+                    other @ (Format::Swf | Format::Pods { timed: true } | Format::Executors { .. }),
+                ),
+                line,
+            ) => {
                 return Err(wrong_kind(
                     &source,
                     line,
@@ -169,7 +179,11 @@ pub fn read_prices(source: Source, options: &ReadOptions) -> Result<PriceSeries,
     let name = source.name().to_owned();
     match read_series(source, options, "a price series")? {
         Document::Prices(series) => Ok(series),
-        _ => Err(Error::at(&name, 1, "this series holds emissions, not prices")),
+        _ => Err(Error::at(
+            &name,
+            1,
+            "this series holds emissions, not prices",
+        )),
     }
 }
 
@@ -186,7 +200,11 @@ pub fn read_carbon(source: Source, options: &ReadOptions) -> Result<CarbonSeries
     }
 }
 
-fn read_series(mut source: Source, options: &ReadOptions, expected: &str) -> Result<Document, Error> {
+fn read_series(
+    mut source: Source,
+    options: &ReadOptions,
+    expected: &str,
+) -> Result<Document, Error> {
     match detect(&mut source, false)? {
         (Some(Format::Series(format)), _) => series::read(source, format, options),
         (Some(other), line) => Err(wrong_kind(&source, line, other, expected)),
@@ -217,7 +235,12 @@ pub fn read_cluster(mut source: Source) -> Result<ClusterFile, Error> {
         // The TOML parser says best what is wrong with a file that looks like nothing.
         (Some(Format::Cluster) | None, _) => cluster::read(source),
         (Some(Format::Nodes), _) => node_list::read(source),
-        (Some(other), line) => Err(wrong_kind(&source, line, other, Format::Cluster.description())),
+        (Some(other), line) => Err(wrong_kind(
+            &source,
+            line,
+            other,
+            Format::Cluster.description(),
+        )),
     }
 }
 
@@ -228,9 +251,12 @@ fn detect(source: &mut Source, has_fields: bool) -> Result<(Option<Format>, usiz
     }
     let mut first_text = None;
     for index in 0..LINES_SEARCHED {
-        let Some(line) = source.peek(index)? else { break };
+        let Some(line) = source.peek(index)? else {
+            break;
+        };
         if line.contains(&0) {
-            let cause = "this is not a text file; unpack an archive first, and save a spreadsheet as CSV";
+            let cause =
+                "this is not a text file; unpack an archive first, and save a spreadsheet as CSV";
             return Err(Error::at(source.name(), index as u64 + 1, cause));
         }
         let line = String::from_utf8_lossy(line);
@@ -239,14 +265,20 @@ fn detect(source: &mut Source, has_fields: bool) -> Result<(Option<Format>, usiz
             continue;
         }
         if line.contains('\r') {
-            return Err(Error::at(source.name(), index as u64 + 1, crate::source::LONE_RETURNS));
+            return Err(Error::at(
+                source.name(),
+                index as u64 + 1,
+                crate::source::LONE_RETURNS,
+            ));
         }
         first_text.get_or_insert(index);
         let format = match line {
             _ if line.starts_with('#') => continue,
             _ if pbs::recognises(line) => Format::Pbs,
             _ if swf::recognises(line) => Format::Swf,
-            _ if pods::is_header(line) => Format::Pods { timed: pods::has_times(line) },
+            _ if pods::is_header(line) => Format::Pods {
+                timed: pods::has_times(line),
+            },
             _ if node_list::is_header(line) => Format::Nodes,
             _ if executors::is_header(line) => Format::Executors { has_header: true },
             _ if !has_fields && executors::is_row(line) => Format::Executors { has_header: false },
@@ -267,21 +299,38 @@ fn detect(source: &mut Source, has_fields: bool) -> Result<(Option<Format>, usiz
 
 /// JSON and XML may be one long line, so they are told by their first bytes.
 fn structured(head: &[u8]) -> Option<Format> {
-    let mut marks = head.iter().copied().filter(|byte| !byte.is_ascii_whitespace());
-    match [marks.next()?, marks.next().unwrap_or(0), marks.next().unwrap_or(0)] {
+    let mut marks = head
+        .iter()
+        .copied()
+        .filter(|byte| !byte.is_ascii_whitespace());
+    match [
+        marks.next()?,
+        marks.next().unwrap_or(0),
+        marks.next().unwrap_or(0),
+    ] {
         [b'<', ..] => Some(Format::Series(SeriesFormat::Xml)),
         [b'{', ..] if memchr::memmem::find(head, b"\"jobs\"").is_some() => Some(Format::SacctJson),
         // A table of TOML, or a shell's prompt, has a letter after its brackets.
-        [b'{', ..] | [b'[', b'{' | b']', _] | [b'[', b'[', b'['] => Some(Format::Series(SeriesFormat::Json)),
+        [b'{', ..] | [b'[', b'{' | b']', _] | [b'[', b'[', b'['] => {
+            Some(Format::Series(SeriesFormat::Json))
+        }
         _ => None,
     }
 }
 
 fn wrong_kind(source: &Source, line: usize, found: Format, expected: &str) -> Error {
-    Error::at(source.name(), line as u64 + 1, format!("this is {}, not {expected}", found.description()))
+    Error::at(
+        source.name(),
+        line as u64 + 1,
+        format!("this is {}, not {expected}", found.description()),
+    )
 }
 
 fn unrecognised(source: &mut Source, line: usize, expected: &str, hint: &str) -> Error {
     let text = quoted(source.peek(line).ok().flatten().unwrap_or_default());
-    Error::at(source.name(), line as u64 + 1, format!("expected {expected}, but it begins {text}. {hint}"))
+    Error::at(
+        source.name(),
+        line as u64 + 1,
+        format!("expected {expected}, but it begins {text}. {hint}"),
+    )
 }

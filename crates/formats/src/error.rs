@@ -14,19 +14,33 @@ pub struct Error {
 impl Error {
     /// A fault on a line, counted from 1.
     pub fn at(file: &str, line: u64, cause: impl fmt::Display) -> Error {
-        Error { file: file.into(), line: Some(line), cause: cause.to_string(), is_empty_series: false }
+        Error {
+            file: file.into(),
+            line: Some(line),
+            cause: cause.to_string(),
+            is_empty_series: false,
+        }
     }
 
     /// A fault of the file as a whole.
     pub fn in_file(file: &str, cause: impl fmt::Display) -> Error {
-        Error { file: file.into(), line: None, cause: cause.to_string(), is_empty_series: false }
+        Error {
+            file: file.into(),
+            line: None,
+            cause: cause.to_string(),
+            is_empty_series: false,
+        }
     }
 
     pub(crate) fn empty_series(file: &str, line: u64, cause: impl fmt::Display) -> Error {
-        Error { is_empty_series: true, ..Error::at(file, line, cause) }
+        Error {
+            is_empty_series: true,
+            ..Error::at(file, line, cause)
+        }
     }
 
-    /// Whether the input is a sound series without values, as a publisher sends for a day that is not out yet.
+    /// Whether the input is a sound series without values, as a publisher sends for a day that is
+    /// not out yet.
     pub fn is_empty_series(&self) -> bool {
         self.is_empty_series
     }
@@ -45,6 +59,17 @@ impl fmt::Display for Error {
 pub(crate) fn quoted(text: impl AsRef<[u8]>) -> String {
     const LONGEST: usize = 60;
     let text = String::from_utf8_lossy(text.as_ref());
-    let shown: String = text.chars().take(LONGEST).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    format!("`{shown}{}`", if text.chars().nth(LONGEST).is_some() { "..." } else { "" })
+    let shown: String = text
+        .chars()
+        .take(LONGEST)
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect();
+    format!(
+        "`{shown}{}`",
+        if text.chars().nth(LONGEST).is_some() {
+            "..."
+        } else {
+            ""
+        }
+    )
 }

@@ -1,4 +1,5 @@
-//! What the cluster file, snapshots and Kubernetes all say of nodes: resources, GPU labels and topology.
+//! What the cluster file, snapshots and Kubernetes all say of nodes: resources, GPU labels and
+//! topology.
 
 use std::collections::BTreeMap;
 
@@ -16,20 +17,33 @@ pub fn is_gpu(resource: &str) -> bool {
     resource.ends_with("/gpu")
 }
 
-/// The thousandths of a card in a MIG slice whose name has its profile, like `1g.10gb` or `a100_3g.20gb`.
+/// The thousandths of a card in a MIG slice whose name has its profile, like `1g.10gb` or
+/// `a100_3g.20gb`.
 pub fn mig_share(model: &str) -> Option<u32> {
     let model = model.to_lowercase();
     let (before, size) = model.rsplit_once("gb")?.0.rsplit_once('g')?;
-    let slices = before.chars().last()?.to_digit(10).filter(|slices| (1..=7).contains(slices))?;
+    let slices = before
+        .chars()
+        .last()?
+        .to_digit(10)
+        .filter(|slices| (1..=7).contains(slices))?;
     let gigabytes: u32 = size.trim_start_matches(['.', '_', '-']).parse().ok()?;
     // The A30 and the RTX PRO 6000 have four slices, of 6 and 24 GB. The others have seven.
-    let in_a_card = if [6 * slices, 24 * slices].contains(&gigabytes) { 4 } else { 7 };
+    let in_a_card = if [6 * slices, 24 * slices].contains(&gigabytes) {
+        4
+    } else {
+        7
+    };
     Some((1000 * slices / in_a_card).min(1000))
 }
 
 /// The slot of a resource, new if need be.
 pub fn declare(names: &mut ResourceNames, name: &str) -> Result<Slot, String> {
-    if is_gpu(name) { Ok(Slot::GPU) } else { names.declare(name).map_err(|cause| cause.to_string()) }
+    if is_gpu(name) {
+        Ok(Slot::GPU)
+    } else {
+        names.declare(name).map_err(|cause| cause.to_string())
+    }
 }
 
 /// Nodes with the default watts, and what their labels say of their GPUs.
@@ -46,31 +60,54 @@ pub fn group(
     labels.extend(gpu_model.map(|model| (NodeGroup::GPU_MODEL.into(), model.into())));
     let label = |name: &str| labels.get(name).map(String::as_str);
     let lists_a_profile = names.mig_profiles().any(|(slot, _)| capacity[slot] > 0);
-    let gpu_mode =
-        match (label(MIG_ENABLED).map_or(lists_a_profile, |value| value == "true"), label(MIG_STRATEGY)) {
-            (true, Some("mixed")) => GpuMode::MigOnly,
-            (true, Some("single")) => GpuMode::WholeOnly,
-            (false, _) if lists_a_profile => GpuMode::NoMig,
-            _ => GpuMode::Any,
-        };
+    let gpu_mode = match (
+        label(MIG_ENABLED).map_or(lists_a_profile, |value| value == "true"),
+        label(MIG_STRATEGY),
+    ) {
+        (true, Some("mixed")) => GpuMode::MigOnly,
+        (true, Some("single")) => GpuMode::WholeOnly,
+        (false, _) if lists_a_profile => GpuMode::NoMig,
+        _ => GpuMode::Any,
+    };
     let mebibytes = |text: &str| {
-        text.parse().map_err(|_| format!("the label {GPU_MEMORY} is {}, not a number of MiB", quoted(text)))
+        text.parse().map_err(|_| {
+            format!(
+                "the label {GPU_MEMORY} is {}, not a number of MiB",
+                quoted(text)
+            )
+        })
     };
     let gpu_memory_mib = label(GPU_MEMORY).map(mebibytes).transpose()?;
-    Ok(NodeGroup { labels, gpu_mode, gpu_memory_mib, ..NodeGroup::new(count, capacity) })
+    Ok(NodeGroup {
+        labels,
+        gpu_mode,
+        gpu_memory_mib,
+        ..NodeGroup::new(count, capacity)
+    })
 }
 
 /// The domains that the groups' labels put them in. `levels` go from the widest to the narrowest.
 pub fn topology(levels: &[String], groups: &[NodeGroup]) -> Result<Topology, String> {
     if levels.len() > Topology::MOST_LEVELS {
-        return Err(format!("a topology has at most {} levels", Topology::MOST_LEVELS));
+        return Err(format!(
+            "a topology has at most {} levels",
+            Topology::MOST_LEVELS
+        ));
     }
-    if let Some((_, level)) =
-        levels.iter().enumerate().find(|(index, level)| levels[..*index].contains(level))
+    if let Some((_, level)) = levels
+        .iter()
+        .enumerate()
+        .find(|(index, level)| levels[..*index].contains(level))
     {
-        return Err(format!("the topology level {} is listed twice", quoted(level)));
+        return Err(format!(
+            "the topology level {} is listed twice",
+            quoted(level)
+        ));
     }
-    let labels =
-        groups.iter().map(|group| (group.count, |level: &str| group.labels.get(level).map(String::as_str)));
+    let labels = groups.iter().map(|group| {
+        (group.count, |level: &str| {
+            group.labels.get(level).map(String::as_str)
+        })
+    });
     Ok(Topology::new(levels.to_vec(), labels))
 }

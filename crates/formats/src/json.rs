@@ -1,4 +1,5 @@
-//! What the readers of JSON share: limits that hold while a file streams by, and errors with their place.
+//! What the readers of JSON share: limits that hold while a file streams by, and errors with their
+//! place.
 
 use std::io::{self, Read};
 
@@ -11,7 +12,8 @@ use crate::source::{MAX_LINE_BYTES, MAX_TEXT_BYTES, TOO_LARGE, unreadable};
 pub(crate) const MAX_DEPTH: usize = 64;
 pub(crate) const TOO_DEEP: &str = "the nesting is deeper than the limit of 64 levels";
 
-/// Fails where JSON is nested too deeply or has too long a string. serde_json skips either without limit.
+/// Fails where JSON is nested too deeply or has too long a string. serde_json skips either without
+/// limit.
 pub(crate) struct Limited<R> {
     inner: R,
     depth: usize,
@@ -24,12 +26,21 @@ pub(crate) struct Limited<R> {
 
 impl<R: Read> Limited<R> {
     pub(crate) fn new(inner: R) -> Limited<R> {
-        Limited { inner, depth: 0, string: None, is_escaped: false, bytes_read: 0, fault: None }
+        Limited {
+            inner,
+            depth: 0,
+            string: None,
+            is_escaped: false,
+            bytes_read: 0,
+            fault: None,
+        }
     }
 
     fn check(&mut self, byte: u8) -> Result<(), &'static str> {
         match (self.string, byte) {
-            (Some(MAX_LINE_BYTES..), _) => return Err("a string is longer than the limit of 1 MiB"),
+            (Some(MAX_LINE_BYTES..), _) => {
+                return Err("a string is longer than the limit of 1 MiB");
+            }
             (Some(_), b'"') if !self.is_escaped => self.string = None,
             (Some(length), _) => {
                 self.string = Some(length + 1);
@@ -54,12 +65,19 @@ impl<R: Read> Read for Limited<R> {
         if let Some(fault) = &self.fault {
             return Err(io::Error::other(fault.clone()));
         }
-        let length = self.inner.read(buffer).map_err(|error| io::Error::other(unreadable(&error)))?;
+        let length = self
+            .inner
+            .read(buffer)
+            .map_err(|error| io::Error::other(unreadable(&error)))?;
         self.bytes_read += length as u64;
         for (position, &byte) in buffer[..length].iter().enumerate() {
             if let Err(fault) = self.check(byte) {
                 self.fault = Some(fault.into());
-                return if position == 0 { self.read(buffer) } else { Ok(position) };
+                return if position == 0 {
+                    self.read(buffer)
+                } else {
+                    Ok(position)
+                };
             }
         }
         Ok(length)
@@ -67,8 +85,11 @@ impl<R: Read> Read for Limited<R> {
 }
 
 pub(crate) fn located(file: &str, error: &serde_json::Error) -> Error {
-    let (message, column) = (error.to_string(), error.column());
-    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+    let message = error.to_string();
+    let column = error.column();
+    let cause = message
+        .rsplit_once(" at line ")
+        .map_or(message.as_str(), |(cause, _)| cause);
     let cause = match error.classify() {
         Category::Eof => "the JSON is cut off".into(),
         Category::Syntax => format!("the JSON is faulty at character {column}: {cause}"),

@@ -22,11 +22,12 @@ mod stamp;
 mod values;
 
 pub use cluster::{
-    ClusterFile, Feed, Hooks, JobClass, MAX_NODES, Membership, NodeModels, NodeOperation, Operation, Origin,
-    PartitionOperation, PartitionState, PowerRules, PriceService,
+    ClusterFile, Feed, Hooks, JobClass, MAX_NODES, Membership, NodeModels, NodeOperation,
+    Operation, Origin, PartitionOperation, PartitionState, PowerRules, PriceService,
 };
 pub use detect::{
-    Document, ReadOptions, read_any, read_carbon, read_cluster, read_log, read_logs, read_pods, read_prices,
+    Document, ReadOptions, read_any, read_carbon, read_cluster, read_log, read_logs, read_pods,
+    read_prices,
 };
 pub use durations::read_durations;
 pub use error::Error;

@@ -23,8 +23,17 @@ pub(crate) fn has_headings(line: &str, headings: &[&str]) -> bool {
 
 /// The fields of a line that has only whole numbers, with one of the separators between them.
 pub(crate) fn numbers_in(line: &[u8]) -> Option<Vec<u64>> {
-    let fields = split(line, SEPARATORS.into_iter().find(|separator| line.contains(separator))?);
-    fields.iter().filter(|field| !field.is_empty()).map(|field| whole(field).parse().ok()).collect()
+    let fields = split(
+        line,
+        SEPARATORS
+            .into_iter()
+            .find(|separator| line.contains(separator))?,
+    );
+    fields
+        .iter()
+        .filter(|field| !field.is_empty())
+        .map(|field| whole(field).parse().ok())
+        .collect()
 }
 
 /// pandas writes a column with gaps as floats.
@@ -33,8 +42,13 @@ fn whole(text: &str) -> &str {
 }
 
 impl Rows {
-    /// Skips to the first line that has the `telling` headings, and checks that it has the `needed` ones.
-    pub(crate) fn new(mut source: Source, telling: &[&str], needed: &[&str]) -> Result<Rows, Error> {
+    /// Skips to the first line that has the `telling` headings, and checks that it has the `needed`
+    /// ones.
+    pub(crate) fn new(
+        mut source: Source,
+        telling: &[&str],
+        needed: &[&str],
+    ) -> Result<Rows, Error> {
         while source.advance()? {
             if let Some(separator) = separator_of(source.line(), telling) {
                 let rows = Rows {
@@ -43,21 +57,35 @@ impl Rows {
                     separator,
                     source,
                 };
-                return match needed.iter().find(|heading| position(&rows.headings, heading).is_none()) {
-                    Some(heading) => Err(rows.source.error(format!("the header has no column {heading}"))),
+                return match needed
+                    .iter()
+                    .find(|heading| position(&rows.headings, heading).is_none())
+                {
+                    Some(heading) => Err(rows
+                        .source
+                        .error(format!("the header has no column {heading}"))),
                     None => Ok(rows),
                 };
             }
         }
-        Err(Error::at(source.name(), 1, format!("no header has {}", telling.join(" and "))))
+        Err(Error::at(
+            source.name(),
+            1,
+            format!("no header has {}", telling.join(" and ")),
+        ))
     }
 
-    /// Skips to just before the first line that has mostly numbers. A row with one bad field is thus no title.
+    /// Skips to just before the first line that has mostly numbers. A row with one bad field is
+    /// thus no title.
     pub(crate) fn without_header(mut source: Source, headings: &[&str]) -> Result<Rows, Error> {
         while let Some(line) = source.peek(0)? {
             let begins_a_row = |&separator: &u8| {
                 let fields = split(line, separator);
-                2 * fields.iter().filter(|field| field.parse::<f64>().is_ok()).count() > headings.len()
+                2 * fields
+                    .iter()
+                    .filter(|field| field.parse::<f64>().is_ok())
+                    .count()
+                    > headings.len()
             };
             if let Some(separator) = SEPARATORS.into_iter().find(begins_a_row) {
                 return Ok(Rows {
@@ -76,16 +104,26 @@ impl Rows {
     pub(crate) fn advance(&mut self) -> Result<bool, Error> {
         while self.source.advance()? {
             self.fields = split(self.source.line(), self.separator);
-            if self.fields.iter().all(|field| field.is_empty() || field == "\x1a")
+            if self
+                .fields
+                .iter()
+                .all(|field| field.is_empty() || field == "\x1a")
                 || self.fields == self.headings
             {
                 continue;
             }
-            let (headings, fields) = (self.headings.len(), self.fields.len());
-            if fields < headings || self.fields.iter().skip(headings).any(|field| !field.is_empty()) {
-                return Err(self
-                    .source
-                    .error(format!("there are {headings} columns, but this row has {fields} fields")));
+            let headings = self.headings.len();
+            let fields = self.fields.len();
+            if fields < headings
+                || self
+                    .fields
+                    .iter()
+                    .skip(headings)
+                    .any(|field| !field.is_empty())
+            {
+                return Err(self.source.error(format!(
+                    "there are {headings} columns, but this row has {fields} fields"
+                )));
             }
             return Ok(true);
         }
@@ -99,7 +137,9 @@ impl Rows {
 
     /// A whole number, or `None` for an empty field.
     pub(crate) fn optional<T: FromStr>(&self, heading: &str) -> Result<Option<T>, Error> {
-        (!self.text(heading).is_empty()).then(|| self.number(heading)).transpose()
+        (!self.text(heading).is_empty())
+            .then(|| self.number(heading))
+            .transpose()
     }
 
     pub(crate) fn number<T: FromStr>(&self, heading: &str) -> Result<T, Error> {
@@ -115,7 +155,11 @@ impl Rows {
 }
 
 fn separator_of(line: &[u8], headings: &[&str]) -> Option<u8> {
-    let has_all = |fields: StringRecord| headings.iter().all(|heading| position(&fields, heading).is_some());
+    let has_all = |fields: StringRecord| {
+        headings
+            .iter()
+            .all(|heading| position(&fields, heading).is_some())
+    };
     SEPARATORS
         .into_iter()
         .filter(|separator| line.contains(separator))
@@ -123,7 +167,9 @@ fn separator_of(line: &[u8], headings: &[&str]) -> Option<u8> {
 }
 
 fn position(headings: &StringRecord, heading: &str) -> Option<usize> {
-    headings.iter().position(|written| written.eq_ignore_ascii_case(heading))
+    headings
+        .iter()
+        .position(|written| written.eq_ignore_ascii_case(heading))
 }
 
 fn split(line: &[u8], separator: u8) -> StringRecord {
@@ -133,5 +179,10 @@ fn split(line: &[u8], separator: u8) -> StringRecord {
         .trim(Trim::All)
         .buffer_capacity(256)
         .from_reader(line);
-    reader.byte_records().flatten().next().map(StringRecord::from_byte_record_lossy).unwrap_or_default()
+    reader
+        .byte_records()
+        .flatten()
+        .next()
+        .map(StringRecord::from_byte_record_lossy)
+        .unwrap_or_default()
 }

@@ -1,5 +1,5 @@
-//! Single values of the cluster file and of snapshots. Each checks itself as it is read, so that the
-//! parser can say where a fault is.
+//! Single values of the cluster file and of snapshots. Each checks itself as it is read, so that
+//! the parser can say where a fault is.
 
 use bytesize::ByteSize;
 use ebbtide_core::Resources;
@@ -20,7 +20,9 @@ impl TryFrom<i64> for Version {
     fn try_from(version: i64) -> Result<Version, String> {
         match version {
             1 => Ok(Version),
-            _ => Err(format!("this ebbtide reads version 1 of this format, not version {version}")),
+            _ => Err(format!(
+                "this ebbtide reads version 1 of this format, not version {version}"
+            )),
         }
     }
 }
@@ -33,8 +35,9 @@ impl TryFrom<Value> for Span {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Span, String> {
-        let text =
-            value.as_str().ok_or("a duration needs quotes and a unit, like \"30s\", \"5m\" or \"7d\"")?;
+        let text = value
+            .as_str()
+            .ok_or("a duration needs quotes and a unit, like \"30s\", \"5m\" or \"7d\"")?;
         parse_duration(text).map(Span)
     }
 }
@@ -58,21 +61,40 @@ impl TryFrom<f64> for Amount {
 /// Cores or GPUs, in thousandths.
 pub(crate) fn thousandths(value: &Value) -> Result<u64, String> {
     match number(value) {
-        Some(count) if count > 0.0 && count < 0.0005 => Err(format!("{count} is less than a thousandth")),
+        Some(count) if count > 0.0 && count < 0.0005 => {
+            Err(format!("{count} is less than a thousandth"))
+        }
         Some(count @ 0.0..=1e8) => Ok((count * Resources::WHOLE as f64).round() as u64),
-        _ => Err(format!("{} is not a number from 0 to 100000000", quoted(value.to_string()))),
+        _ => Err(format!(
+            "{} is not a number from 0 to 100000000",
+            quoted(value.to_string())
+        )),
     }
 }
 
 pub(crate) fn bytes(value: &Value) -> Result<u64, String> {
-    let text = value.as_str().map(str::trim).filter(|text| text.ends_with(char::is_alphabetic));
+    let text = value
+        .as_str()
+        .map(str::trim)
+        .filter(|text| text.ends_with(char::is_alphabetic));
     let text = text.ok_or("memory needs quotes and a unit, like \"256GiB\"")?;
     // To Slurm, 256G is 256 GiB, and a job that logged that much must fit.
-    let spelled_out =
-        if text.ends_with(['b', 'B']) { text.into() } else { format!("{}iB", text.trim_end_matches('i')) };
-    let size =
-        spelled_out.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes < 1 << 60);
-    size.ok_or_else(|| format!("{} is not an amount of memory like \"256GiB\"", quoted(text)))
+    let spelled_out = if text.ends_with(['b', 'B']) {
+        text.into()
+    } else {
+        format!("{}iB", text.trim_end_matches('i'))
+    };
+    let size = spelled_out
+        .parse::<ByteSize>()
+        .ok()
+        .map(|size| size.as_u64())
+        .filter(|&bytes| bytes < 1 << 60);
+    size.ok_or_else(|| {
+        format!(
+            "{} is not an amount of memory like \"256GiB\"",
+            quoted(text)
+        )
+    })
 }
 
 /// A duration, or `"never"`.
@@ -95,10 +117,15 @@ impl TryFrom<Value> for Patience {
 pub(crate) fn mebibytes(value: &Value) -> Result<u64, String> {
     match number(value) {
         Some(mib @ 0.0..=1e12) => Ok((mib * f64::from(1 << 20)).round() as u64),
-        _ => Err(format!("{} is not a number of MiB from 0 to 1000000000000", quoted(value.to_string()))),
+        _ => Err(format!(
+            "{} is not a number of MiB from 0 to 1000000000000",
+            quoted(value.to_string())
+        )),
     }
 }
 
 pub(crate) fn number(value: &Value) -> Option<f64> {
-    value.as_float().or(value.as_integer().map(|number| number as f64))
+    value
+        .as_float()
+        .or(value.as_integer().map(|number| number as f64))
 }

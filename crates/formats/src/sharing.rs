@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::{
-    History, Locality, MinRuntimeFrom, NodeGroup, Queue, QueueId, ResourceNames, Resources, Sharing, Slot,
-    Topology, Window,
+    History, Locality, MinRuntimeFrom, NodeGroup, Queue, QueueId, ResourceNames, Resources,
+    Sharing, Slot, Topology, Window,
 };
 use ebbtide_energy::Duration;
 use jiff::tz::TimeZone;
@@ -93,26 +93,43 @@ impl LocalityEntry {
         };
         let [required, preferred] =
             [&self.required, &self.preferred].map(|label| label.as_ref().map(level).transpose());
-        Ok(Locality { required: required?, preferred: preferred? })
+        Ok(Locality {
+            required: required?,
+            preferred: preferred?,
+        })
     }
 }
 
 impl SharingEntry {
     /// The rules, as yet without queues.
     pub(crate) fn rules(&self, zone: &TimeZone) -> Result<Sharing, String> {
-        let mut rules = Sharing::default();
-        rules.history = self.history.as_ref().map(|history| history.resolve(zone)).transpose()?;
-        rules.history_weight = self.history_weight.map_or(rules.history_weight, |weight| weight.0);
+        let mut rules = Sharing {
+            history: self
+                .history
+                .as_ref()
+                .map(|history| history.resolve(zone))
+                .transpose()?,
+            ..Sharing::default()
+        };
+        rules.history_weight = self
+            .history_weight
+            .map_or(rules.history_weight, |weight| weight.0);
         // As in KAI, a negative number lifts the bound.
         rules.consolidation_victims = self
             .consolidation_victims
-            .map_or(rules.consolidation_victims, |most| most.try_into().unwrap_or(u32::MAX));
-        rules.reclaim_margin = self.reclaim_margin.map_or(rules.reclaim_margin, |margin| margin.0);
+            .map_or(rules.consolidation_victims, |most| {
+                most.try_into().unwrap_or(u32::MAX)
+            });
+        rules.reclaim_margin = self
+            .reclaim_margin
+            .map_or(rules.reclaim_margin, |margin| margin.0);
         if let Some(RuntimeFrom::Leaf) = self.min_runtime_from {
             rules.min_runtime_from = MinRuntimeFrom::Leaf;
         }
         rules.stale_after = self.stale_after.map_or(rules.stale_after, |after| after.0);
-        rules.starvation_limit = self.starvation_limit.map_or(rules.starvation_limit, |limit| limit.0);
+        rules.starvation_limit = self
+            .starvation_limit
+            .map_or(rules.starvation_limit, |limit| limit.0);
         match () {
             _ if rules.reclaim_margin < 1.0 => Err("reclaim_margin must be at least 1".into()),
             _ if rules.starvation_limit == Duration::ZERO => {
@@ -128,7 +145,11 @@ impl HistoryEntry {
     fn resolve(&self, zone: &TimeZone) -> Result<History, String> {
         let window = match &self.window {
             Some(word) if word.as_str() == Some("month") => Window::Monthly(zone.clone()),
-            written => match written.clone().map_or(Ok(Span(Duration::DAY * 7)), Span::try_from)?.0 {
+            written => match written
+                .clone()
+                .map_or(Ok(Span(Duration::DAY * 7)), Span::try_from)?
+                .0
+            {
                 length if length < Duration::HOUR => {
                     return Err("the history's window must be an hour or more".into());
                 }
@@ -154,7 +175,15 @@ impl Queues<'_> {
     /// Adds the queues to `rules`. An error comes with the position of the queue that it names.
     pub(crate) fn add_to(&self, rules: &mut Sharing) -> Result<(), (usize, String)> {
         let at = |index: usize| {
-            move |cause| (index, format!("in the queue {}, {cause}", quoted(&self.entries[index].name)))
+            move |cause| {
+                (
+                    index,
+                    format!(
+                        "in the queue {}, {cause}",
+                        quoted(&self.entries[index].name)
+                    ),
+                )
+            }
         };
         let mut ids = FxHashMap::default();
         for (index, entry) in self.entries.iter().enumerate() {
@@ -162,32 +191,59 @@ impl Queues<'_> {
                 _ if index == MAX_QUEUES => {
                     return Err((index, format!("a cluster has at most {MAX_QUEUES} queues")));
                 }
-                _ if entry.name.trim().is_empty() => return Err((index, "a queue's name is blank".into())),
-                Some(_) => return Err((index, format!("the queue {} is listed twice", quoted(&entry.name)))),
+                _ if entry.name.trim().is_empty() => {
+                    return Err((index, "a queue's name is blank".into()));
+                }
+                Some(_) => {
+                    return Err((
+                        index,
+                        format!("the queue {} is listed twice", quoted(&entry.name)),
+                    ));
+                }
                 None => {}
             }
-            let weights = entry.weight.iter().filter_map(Value::as_table).flat_map(|table| table.keys());
-            let mut names =
-                entry.quota.keys().chain(entry.limit.keys()).chain(entry.usage.keys()).chain(weights);
-            names.try_for_each(|name| self.declare(&mut rules.resource_names, name)).map_err(at(index))?;
+            let weights = entry
+                .weight
+                .iter()
+                .filter_map(Value::as_table)
+                .flat_map(|table| table.keys());
+            let mut names = entry
+                .quota
+                .keys()
+                .chain(entry.limit.keys())
+                .chain(entry.usage.keys())
+                .chain(weights);
+            names
+                .try_for_each(|name| self.declare(&mut rules.resource_names, name))
+                .map_err(at(index))?;
         }
         for (index, entry) in self.entries.iter().enumerate() {
-            let mut queue = self.queue(entry, &rules.resource_names).map_err(at(index))?;
+            let mut queue = self
+                .queue(entry, &rules.resource_names)
+                .map_err(at(index))?;
             let find = |name: &String| {
                 ids.get(name.as_str())
                     .copied()
                     .ok_or_else(|| format!("the parent {} does not exist", quoted(name)))
             };
-            queue.parent = entry.parent.as_ref().map(find).transpose().map_err(at(index))?;
+            queue.parent = entry
+                .parent
+                .as_ref()
+                .map(find)
+                .transpose()
+                .map_err(at(index))?;
             rules.queues.push(queue);
         }
-        (0..rules.queues.len())
-            .try_for_each(|index| check_ancestry(&rules.queues, index).map_err(|cause| (index, cause)))
+        (0..rules.queues.len()).try_for_each(|index| {
+            check_ancestry(&rules.queues, index).map_err(|cause| (index, cause))
+        })
     }
 
     /// Whether any queue has a quota of this.
     pub(crate) fn any_quota_of(&self, name: &str) -> bool {
-        self.entries.iter().any(|entry| entry.quota.contains_key(name))
+        self.entries
+            .iter()
+            .any(|entry| entry.quota.contains_key(name))
     }
 
     fn declare(&self, names: &mut ResourceNames, name: &str) -> Result<(), String> {
@@ -197,10 +253,18 @@ impl Queues<'_> {
                 "{} is not cpu, memory, gpu or a model like \"gpu:A100\", which are all that queues count",
                 quoted(name)
             )),
-            Some(model) if self.groups.iter().all(|group| group.gpu_model() != Some(model)) => {
+            Some(model)
+                if self
+                    .groups
+                    .iter()
+                    .all(|group| group.gpu_model() != Some(model)) =>
+            {
                 Err(format!("no node has the gpu_model {}", quoted(model)))
             }
-            Some(_) => names.declare(name).map(drop).map_err(|cause| cause.to_string()),
+            Some(_) => names
+                .declare(name)
+                .map(drop)
+                .map_err(|cause| cause.to_string()),
         }
     }
 
@@ -213,22 +277,37 @@ impl Queues<'_> {
                 _ if slot == Slot::MEMORY => (self.read_memory)(value),
                 _ => scalars::thousandths(value),
             };
-            let [quota, limit] = [&entry.quota, &entry.limit].map(|caps| caps.get(name).map(cap).transpose());
-            let (quota, limit, is_model) = (quota?, limit?, slot > Slot::GPU);
+            let [quota, limit] =
+                [&entry.quota, &entry.limit].map(|caps| caps.get(name).map(cap).transpose());
+            let quota = quota?;
+            let limit = limit?;
+            let is_model = slot > Slot::GPU;
             // Capping a model for one queue must not take every queue's right to it away.
-            queue.quota[slot] =
-                quota.unwrap_or(if is_model && !self.any_quota_of(name) { Resources::UNLIMITED } else { 0 });
+            queue.quota[slot] = quota.unwrap_or(if is_model && !self.any_quota_of(name) {
+                Resources::UNLIMITED
+            } else {
+                0
+            });
             queue.limit[slot] = limit.unwrap_or(Resources::UNLIMITED);
-            quota_of_models = quota_of_models.saturating_add(quota.filter(|_| is_model).unwrap_or(0));
-            let weight = entry
-                .weight
-                .as_ref()
-                .and_then(|weight| weight.as_table().map_or(Some(weight), |table| table.get(name)));
-            let otherwise = if is_model { queue.weight[Slot::GPU] } else { Resources::WHOLE };
+            if is_model {
+                quota_of_models = quota_of_models.saturating_add(quota.unwrap_or(0));
+            }
+            let weight = entry.weight.as_ref().and_then(|weight| {
+                weight
+                    .as_table()
+                    .map_or(Some(weight), |table| table.get(name))
+            });
+            let otherwise = if is_model {
+                queue.weight[Slot::GPU]
+            } else {
+                Resources::WHOLE
+            };
             queue.weight[slot] = weight.map_or(Ok(otherwise), scalars::thousandths)?;
             match entry.usage.get(name) {
                 Some(&Amount(share)) if share > 1.0 => {
-                    return Err(format!("the usage of {name} is {share}, not a share from 0 to 1"));
+                    return Err(format!(
+                        "the usage of {name} is {share}, not a share from 0 to 1"
+                    ));
                 }
                 usage => queue.past_usage.extend(usage.map(|share| (slot, share.0))),
             }
@@ -244,16 +323,25 @@ impl Queues<'_> {
 }
 
 fn check_ancestry(queues: &[Queue], first: usize) -> Result<(), String> {
-    let ancestors =
-        std::iter::successors(Some(first), |&index| queues[index].parent.map(|parent| parent.0 as usize));
+    let ancestors = std::iter::successors(Some(first), |&index| {
+        queues[index].parent.map(|parent| parent.0 as usize)
+    });
     let path: Vec<usize> = ancestors.take(MAX_DEPTH + 1).collect();
-    match (1..path.len())
-        .find_map(|end| Some((path[..end].iter().position(|&index| index == path[end])?, end)))
-    {
+    match (1..path.len()).find_map(|end| {
+        Some((
+            path[..end].iter().position(|&index| index == path[end])?,
+            end,
+        ))
+    }) {
         Some((start, end)) => {
-            let names: Vec<String> =
-                path[start..=end].iter().map(|&index| quoted(&queues[index].name)).collect();
-            Err(format!("the parents of queues form a cycle: {}", names.join(" is under ")))
+            let names: Vec<String> = path[start..=end]
+                .iter()
+                .map(|&index| quoted(&queues[index].name))
+                .collect();
+            Err(format!(
+                "the parents of queues form a cycle: {}",
+                names.join(" is under ")
+            ))
         }
         None if path.len() > MAX_DEPTH => Err(format!(
             "the queue {} is in a cycle of parents, or more than {MAX_DEPTH} levels deep",

@@ -40,27 +40,38 @@ impl Source {
     /// Opens a file.
     pub fn open(path: &Path) -> Result<Source, Error> {
         let name = path.display().to_string();
-        let file =
-            File::open(path).map_err(|error| Error::in_file(&name, format!("cannot open it: {error}")))?;
+        let file = File::open(path)
+            .map_err(|error| Error::in_file(&name, format!("cannot open it: {error}")))?;
         Source::new(&name, file)
     }
 
     /// Reads from `bytes`, which errors call `name`.
     pub fn new(name: &str, bytes: impl Read + 'static) -> Result<Source, Error> {
         let mut bytes = BufReader::with_capacity(BUFFER_BYTES, bytes);
-        let start =
-            bytes.fill_buf().map_err(|error| Error::in_file(name, format!("cannot read it: {error}")))?;
+        let start = bytes
+            .fill_buf()
+            .map_err(|error| Error::in_file(name, format!("cannot read it: {error}")))?;
         let bytes: Box<dyn Read> = if start.starts_with(&GZIP_MAGIC) {
             Box::new(MultiGzDecoder::new(bytes))
         } else {
             Box::new(bytes)
         };
-        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        let mut text = DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(bytes);
         let mut head = Vec::new();
         if let Err(error) = (&mut text).take(BUFFER_BYTES as u64).read_to_end(&mut head) {
-            return Err(Error::at(name, Lines::of(&head).at(head.len()), unreadable(&error)));
+            return Err(Error::at(
+                name,
+                Lines::of(&head).at(head.len()),
+                unreadable(&error),
+            ));
         }
-        Ok(Source { head: head.clone(), ..Source::of_text(name, Cursor::new(head).chain(text), 0) })
+        Ok(Source {
+            head: head.clone(),
+            ..Source::of_text(name, Cursor::new(head).chain(text), 0)
+        })
     }
 
     /// Lines that another source has read, which keep their numbers.
@@ -153,7 +164,10 @@ impl Source {
     /// All of a file whose lines have no meaning, and so no limit on their length.
     pub(crate) fn read_whole(&mut self, most_mebibytes: u64) -> Result<Vec<u8>, Error> {
         let mut text = Vec::new();
-        let cause = match (&mut self.reader).take((most_mebibytes << 20) + 1).read_to_end(&mut text) {
+        let cause = match (&mut self.reader)
+            .take((most_mebibytes << 20) + 1)
+            .read_to_end(&mut text)
+        {
             Err(error) => unreadable(&error),
             Ok(length) if length as u64 > most_mebibytes << 20 => {
                 format!("the text is larger than the limit of {most_mebibytes} MiB")
@@ -165,14 +179,20 @@ impl Source {
 
     /// A fault on the current line. If the file ends within that line, that is the likely reason.
     pub(crate) fn error(&self, cause: impl Display) -> Error {
-        let hint = if self.line.ends_with(b"\n") { "" } else { CUT_OFF_HINT };
+        let hint = if self.line.ends_with(b"\n") {
+            ""
+        } else {
+            CUT_OFF_HINT
+        };
         Error::at(&self.name, self.line_number, format!("{cause}{hint}"))
     }
 
-    /// For a file that has been read to its end without fault. A number that is cut short is still a
-    /// number, so a missing line break is the only sign.
+    /// For a file that has been read to its end without fault. A number that is cut short is still
+    /// a number, so a missing line break is the only sign.
     pub(crate) fn unfinished_line_note(&self) -> Option<String> {
-        let Source { name, line_number, .. } = self;
+        let Source {
+            name, line_number, ..
+        } = self;
         self.ends_mid_line.then(|| format!("{name} ends without a line break. Its line {line_number} is taken to be whole, and not cut off."))
     }
 
@@ -189,7 +209,11 @@ impl Source {
             Ok(()) if self.bytes_read > MAX_TEXT_BYTES => TOO_LARGE.into(),
             Ok(()) => return Ok(()),
         };
-        Err(Error::at(&self.name, self.line_number + self.ahead.len() as u64 + 1, cause))
+        Err(Error::at(
+            &self.name,
+            self.line_number + self.ahead.len() as u64 + 1,
+            cause,
+        ))
     }
 }
 
@@ -215,7 +239,11 @@ pub(crate) struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub(crate) fn of(text: &'a [u8]) -> Lines<'a> {
-        Lines { text, offset: 0, line: 1 }
+        Lines {
+            text,
+            offset: 0,
+            line: 1,
+        }
     }
 
     /// Counts from the place last asked for, so that a walk through the text stays linear.
@@ -223,7 +251,11 @@ impl<'a> Lines<'a> {
         let offset = offset.min(self.text.len());
         let between = &self.text[offset.min(self.offset)..offset.max(self.offset)];
         let breaks = memchr::memchr_iter(b'\n', between).count() as u64;
-        self.line = if offset < self.offset { self.line - breaks } else { self.line + breaks };
+        self.line = if offset < self.offset {
+            self.line - breaks
+        } else {
+            self.line + breaks
+        };
         self.offset = offset;
         self.line
     }

@@ -28,7 +28,9 @@ const ABBREVIATIONS: [(&str, i8); 13] = [
 ];
 
 /// Which comes first in a date like `01/02/2023`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
+)]
 pub enum DateOrder {
     /// The first of February.
     #[strum(serialize = "dmy")]
@@ -46,7 +48,11 @@ impl DateOrder {
 
     /// The order of the date that begins `text`, if a number past 12 gives it away.
     pub(crate) fn evident_in(text: &str) -> Option<DateOrder> {
-        match NumericDate::parse(text).filter(|(date, _)| date.has_two_orders())?.0.parts {
+        match NumericDate::parse(text)
+            .filter(|(date, _)| date.has_two_orders())?
+            .0
+            .parts
+        {
             [(13..), ..=12, _] => Some(DateOrder::DayFirst),
             [..=12, (13..), _] => Some(DateOrder::MonthFirst),
             _ => None,
@@ -74,10 +80,12 @@ impl Stamp {
         let stamp = match (digits.len(), digits.parse::<i64>()) {
             (9 | 10, Ok(seconds)) => Some(Stamp::Unix(Time::from_seconds(seconds))),
             // As milliseconds, these would be in 1976.
-            (12, Ok(_)) if digits.starts_with("20") => {
-                DateTime::strptime("%Y%m%d%H%M", digits).ok().map(Stamp::Local)
+            (12, Ok(_)) if digits.starts_with("20") => DateTime::strptime("%Y%m%d%H%M", digits)
+                .ok()
+                .map(Stamp::Local),
+            (12 | 13, Ok(milliseconds)) => {
+                Some(Stamp::Unix(Time::from_seconds(milliseconds / 1000)))
             }
-            (12 | 13, Ok(milliseconds)) => Some(Stamp::Unix(Time::from_seconds(milliseconds / 1000))),
             (_, Ok(_)) => None,
             _ if order.is_none() && DateOrder::matters_for(text) => {
                 let cause = "could have the day or the month first; give --date-order dmy or mdy";
@@ -86,20 +94,28 @@ impl Stamp {
             _ => Stamp::parse_iso(text).or_else(|| Stamp::parse_spelled(text, order)),
         };
         match stamp {
-            Some(stamp @ Stamp::Unix(time)) if (Time::default()..LATEST_TIME).contains(&time) => Ok(stamp),
+            Some(stamp @ Stamp::Unix(time)) if (Time::default()..LATEST_TIME).contains(&time) => {
+                Ok(stamp)
+            }
             Some(stamp @ (Stamp::WithOffset(local, _) | Stamp::Local(local)))
                 if (1970..2200).contains(&local.year()) =>
             {
                 Ok(stamp)
             }
-            Some(_) => Err(format!("the time {} is not from 1970 to 2199", quoted(text))),
-            None => Err(match order.filter(|_| DateOrder::matters_for(text)) {
-                Some(order) => format!(
+            Some(_) => Err(format!(
+                "the time {} is not from 1970 to 2199",
+                quoted(text)
+            )),
+            None => Err(match order {
+                Some(order) if DateOrder::matters_for(text) => format!(
                     "{} is not a time whose date has the order {order}; see --date-order",
                     quoted(text)
                 ),
-                None => {
-                    format!("{} is not a time like 2023-01-31T14:00 or 2023-01-31T14:00+01:00", quoted(text))
+                _ => {
+                    format!(
+                        "{} is not a time like 2023-01-31T14:00 or 2023-01-31T14:00+01:00",
+                        quoted(text)
+                    )
                 }
             }),
         }
@@ -116,7 +132,11 @@ impl Stamp {
         let pieces = Pieces::parse(text).ok()?;
         let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
         Some(
-            pieces.to_numeric_offset().map_or(Stamp::Local(local), |offset| Stamp::WithOffset(local, offset)),
+            pieces
+                .to_numeric_offset()
+                .map_or(Stamp::Local(local), |offset| {
+                    Stamp::WithOffset(local, offset)
+                }),
         )
     }
 
@@ -124,26 +144,41 @@ impl Stamp {
         if let Some((rest, last)) = text.rsplit_once(' ')
             && let Some(offset) = offset_named(last)
         {
-            return Stamp::parse_local(rest.trim_end(), order).map(|local| Stamp::WithOffset(local, offset));
+            return Stamp::parse_local(rest.trim_end(), order)
+                .map(|local| Stamp::WithOffset(local, offset));
         }
         Stamp::parse_local(text, order).map(Stamp::Local)
     }
 
     fn parse_local(text: &str, order: Option<DateOrder>) -> Option<DateTime> {
-        const NAMED_MONTHS: [&str; 6] =
-            ["%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%y"];
+        const NAMED_MONTHS: [&str; 6] = [
+            "%d-%b-%Y",
+            "%d %b %Y",
+            "%d %B %Y",
+            "%b %d, %Y",
+            "%B %d, %Y",
+            "%d-%b-%y",
+        ];
         let (date, clock) = match NumericDate::parse(text) {
             Some((date, rest)) => (date.resolve(order)?, rest),
             None => NAMED_MONTHS.iter().find_map(|format| {
-                let (fields, length) = jiff::fmt::strtime::BrokenDownTime::parse_prefix(format, text).ok()?;
-                Some((fields.to_date().ok().filter(|date| date.year() >= 100)?, &text[length..]))
+                let (fields, length) =
+                    jiff::fmt::strtime::BrokenDownTime::parse_prefix(format, text).ok()?;
+                Some((
+                    fields.to_date().ok().filter(|date| date.year() >= 100)?,
+                    &text[length..],
+                ))
             })?,
         };
         let clock = clock.trim_start_matches([' ', ',', 'T', 't']);
         if ["24:00", "24:00:00"].contains(&clock) {
             return Some(date.tomorrow().ok()?.into());
         }
-        Some(date.to_datetime(if clock.is_empty() { civil::Time::midnight() } else { time_of_day(clock)? }))
+        Some(date.to_datetime(if clock.is_empty() {
+            civil::Time::midnight()
+        } else {
+            time_of_day(clock)?
+        }))
     }
 
     /// A local time takes the offset that the file gives beside it.
@@ -178,7 +213,9 @@ impl Stamp {
             Stamp::Local(local) => local,
         };
         match zone.to_ambiguous_timestamp(local).offset() {
-            AmbiguousOffset::Fold { before, after } if Some(at(local, before)) < floor => at(local, after),
+            AmbiguousOffset::Fold { before, after } if Some(at(local, before)) < floor => {
+                at(local, after)
+            }
             AmbiguousOffset::Unambiguous { offset }
             | AmbiguousOffset::Gap { before: offset, .. }
             | AmbiguousOffset::Fold { before: offset, .. } => at(local, offset),
@@ -188,7 +225,27 @@ impl Stamp {
 
 /// Exactly `2023-01-31T14:00:00`, from 1970 to 2199. A large log has tens of millions of these.
 fn plain_iso(text: &str) -> Option<DateTime> {
-    let bytes @ [_, _, _, _, b'-', _, _, b'-', _, _, b'T', _, _, b':', _, _, b':', _, _] = text.as_bytes()
+    let bytes @ [
+        _,
+        _,
+        _,
+        _,
+        b'-',
+        _,
+        _,
+        b'-',
+        _,
+        _,
+        b'T',
+        _,
+        _,
+        b':',
+        _,
+        _,
+        b':',
+        _,
+        _,
+    ] = text.as_bytes()
     else {
         return None;
     };
@@ -196,41 +253,53 @@ fn plain_iso(text: &str) -> Option<DateTime> {
         let [tens, ones] = [bytes[at], bytes[at + 1]].map(|digit| digit.wrapping_sub(b'0'));
         (tens < 10 && ones < 10).then(|| (tens * 10 + ones) as i8)
     };
-    let year =
-        Some(i16::from(pair(0)?) * 100 + i16::from(pair(2)?)).filter(|year| (1970..2200).contains(year))?;
+    let year = Some(i16::from(pair(0)?) * 100 + i16::from(pair(2)?))
+        .filter(|year| (1970..2200).contains(year))?;
     DateTime::new(year, pair(5)?, pair(8)?, pair(11)?, pair(14)?, pair(17)?, 0).ok()
 }
 
-/// A zone that remembers when recent days began, since looking up an offset costs more than reading a time.
+/// A zone that remembers when recent days began, since looking up an offset costs more than reading
+/// a time.
 pub(crate) struct Clocks {
     zone: TimeZone,
-    /// Each day with its start, by the day of the month. The start is absent if the clocks change on that day.
+    /// Each day with its start, by the day of the month. The start is absent if the clocks change
+    /// on that day.
     days: [Cell<(Date, Option<Time>)>; 32],
 }
 
 impl Clocks {
     pub(crate) fn new(zone: TimeZone) -> Clocks {
-        Clocks { zone, days: std::array::from_fn(|_| Cell::new((Date::MIN, None))) }
+        Clocks {
+            zone,
+            days: std::array::from_fn(|_| Cell::new((Date::MIN, None))),
+        }
     }
 
     /// As [`Stamp::resolve`].
     pub(crate) fn resolve(&self, stamp: Stamp, floor: Option<Time>) -> Time {
-        let Stamp::Local(local) = stamp else { return stamp.resolve(&self.zone, floor) };
+        let Stamp::Local(local) = stamp else {
+            return stamp.resolve(&self.zone, floor);
+        };
         let day = &self.days[local.day() as usize];
         if day.get().0 != local.date() {
             let ends = [local.start_of_day(), local.end_of_day()]
                 .map(|end| self.zone.to_ambiguous_timestamp(end).offset());
             day.set(match ends {
-                [AmbiguousOffset::Unambiguous { .. }, last] if ends[0] == last => {
-                    (local.date(), Some(Stamp::Local(local.start_of_day()).resolve(&self.zone, None)))
-                }
+                [AmbiguousOffset::Unambiguous { .. }, last] if ends[0] == last => (
+                    local.date(),
+                    Some(Stamp::Local(local.start_of_day()).resolve(&self.zone, None)),
+                ),
                 _ => (local.date(), None),
             });
         }
-        let seconds =
-            (i64::from(local.hour()) * 60 + i64::from(local.minute())) * 60 + i64::from(local.second());
-        let since_midnight = Duration::from_milliseconds(seconds * 1000 + i64::from(local.millisecond()));
-        day.get().1.map_or_else(|| stamp.resolve(&self.zone, floor), |start| start + since_midnight)
+        let seconds = (i64::from(local.hour()) * 60 + i64::from(local.minute())) * 60
+            + i64::from(local.second());
+        let since_midnight =
+            Duration::from_milliseconds(seconds * 1000 + i64::from(local.millisecond()));
+        day.get().1.map_or_else(
+            || stamp.resolve(&self.zone, floor),
+            |start| start + since_midnight,
+        )
     }
 }
 
@@ -239,7 +308,9 @@ pub(crate) fn time_of_day(text: &str) -> Option<civil::Time> {
     const CLOCKS: [&str; 4] = ["%H:%M", "%H:%M:%S%.f", "%I:%M %p", "%I:%M:%S %p"];
     // Recent systems put a narrow space before AM and PM.
     let text = text.replace('\u{202f}', " ");
-    CLOCKS.iter().find_map(|format| civil::Time::strptime(format, &text).ok())
+    CLOCKS
+        .iter()
+        .find_map(|format| civil::Time::strptime(format, &text).ok())
 }
 
 /// The offset of an abbreviation like `EDT` or `(CET)`.
@@ -268,7 +339,14 @@ impl NumericDate {
         let (second, rest) = rest.split_once(mark)?;
         let (third, rest) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
         Some((
-            NumericDate { parts: [first.parse().ok()?, second.parse().ok()?, third.parse().ok()?], mark },
+            NumericDate {
+                parts: [
+                    first.parse().ok()?,
+                    second.parse().ok()?,
+                    third.parse().ok()?,
+                ],
+                mark,
+            },
             rest,
         ))
     }
@@ -318,7 +396,11 @@ mod tests {
             "01-FEB-23 14:00:00",
         ] {
             let stamp = Stamp::parse(text, Some(DateOrder::MonthFirst)).unwrap();
-            assert_eq!(stamp.resolve(&berlin, None).seconds(), 1_675_256_400, "{text}");
+            assert_eq!(
+                stamp.resolve(&berlin, None).seconds(),
+                1_675_256_400,
+                "{text}"
+            );
         }
     }
 
@@ -328,8 +410,10 @@ mod tests {
             .map(|name| TimeZone::get(name).unwrap())
         {
             let clocks = Clocks::new(zone.clone());
-            for local in
-                civil::date(2024, 1, 1).at(0, 15, 0, 0).series(jiff::Span::new().minutes(30)).take(48 * 366)
+            for local in civil::date(2024, 1, 1)
+                .at(0, 15, 0, 0)
+                .series(jiff::Span::new().minutes(30))
+                .take(48 * 366)
             {
                 let stamp = Stamp::parse(&local.to_string(), None).unwrap();
                 assert_eq!(stamp, Stamp::Local(local));
@@ -344,11 +428,27 @@ mod tests {
 
     #[test]
     fn a_date_with_slashes_is_not_guessed() {
-        assert!(Stamp::parse("01/02/2023 14:00", None).unwrap_err().contains("--date-order"));
+        assert!(
+            Stamp::parse("01/02/2023 14:00", None)
+                .unwrap_err()
+                .contains("--date-order")
+        );
         assert_eq!(
-            ["01/02/2023", "13/02/2023", "2-13-23 0:00", "2023-02-13", "13.02.2023"]
-                .map(DateOrder::evident_in),
-            [None, Some(DateOrder::DayFirst), Some(DateOrder::MonthFirst), None, None]
+            [
+                "01/02/2023",
+                "13/02/2023",
+                "2-13-23 0:00",
+                "2023-02-13",
+                "13.02.2023"
+            ]
+            .map(DateOrder::evident_in),
+            [
+                None,
+                Some(DateOrder::DayFirst),
+                Some(DateOrder::MonthFirst),
+                None,
+                None
+            ]
         );
     }
 }

@@ -14,36 +14,54 @@ pub(crate) const LATEST_TIME: Time = Time::from_seconds(7_258_118_400);
 
 /// Reads a duration like `90s`, `5m`, `1h30m`, `7d` or Slurm's `7-00:00:00`, to the second.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let text = if text.trim() == "0" { "0s" } else { text.trim() };
+    let text = if text.trim() == "0" {
+        "0s"
+    } else {
+        text.trim()
+    };
     if let Some(duration) =
         clock_duration(text).filter(|&duration| text.contains('-') && duration <= LONGEST_DURATION)
     {
         return Ok(duration);
     }
-    let exact = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let exact = text
+        .parse()
+        .and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     match exact.map(|exact| (exact.is_negative(), Duration::from_seconds(exact.as_secs()))) {
         Ok((true, _)) => Err(format!("the duration {} is negative", quoted(text))),
         Ok((_, duration)) if duration > LONGEST_DURATION => {
             Err(format!("the duration {} is over ten years", quoted(text)))
         }
         Ok((_, duration)) => Ok(duration),
-        Err(_) => Err(format!("{} is not a duration like 30s, 5m, 1h30m or 7d", quoted(text))),
+        Err(_) => Err(format!(
+            "{} is not a duration like 30s, 5m, 1h30m or 7d",
+            quoted(text)
+        )),
     }
 }
 
-/// Reads a time limit as Slurm's options take it, like `90` for minutes, `1:30:00` or `2-12`. 0 is no limit.
+/// Reads a time limit as Slurm's options take it, like `90` for minutes, `1:30:00` or `2-12`. 0 is
+/// no limit.
 pub fn parse_time_limit(text: &str) -> Option<Duration> {
     if ["unlimited", "infinite", "none", "-1"].contains(&text.to_lowercase().as_str()) {
         return Some(Duration::ZERO);
     }
-    let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
+    let (days, clock) = text
+        .split_once('-')
+        .map_or((None, text), |(days, clock)| (Some(days), clock));
     let units: &[i64] = match (days, clock.matches(':').count()) {
         (None, 0 | 1) => &[60, 1],
         (None, 2) => &[3600, 60, 1],
         (Some(_), 0..=2) => &[86_400, 3600, 60, 1],
         _ => return None,
     };
-    let number = |part: &str| part.parse::<u32>().ok().filter(|_| !part.starts_with('+'));
+    let number = |part: &str| {
+        if part.starts_with('+') {
+            None
+        } else {
+            part.parse::<u32>().ok()
+        }
+    };
     let parts = days.into_iter().chain(clock.split(':')).zip(units);
     parts
         .map(|(part, unit)| Some(i64::from(number(part)?) * unit))
@@ -53,8 +71,12 @@ pub fn parse_time_limit(text: &str) -> Option<Duration> {
 
 /// Looks up a zone by its IANA name.
 pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
-    TimeZone::get(name.trim())
-        .map_err(|_| format!("{} is not a time zone like Europe/Berlin or UTC", quoted(name)))
+    TimeZone::get(name.trim()).map_err(|_| {
+        format!(
+            "{} is not a time zone like Europe/Berlin or UTC",
+            quoted(name)
+        )
+    })
 }
 
 /// The name that [`parse_zone`] takes.
@@ -68,13 +90,29 @@ mod tests {
 
     #[test]
     fn durations_are_read_in_their_usual_spellings() {
-        let seconds = ["0", "0s", "5m", "1h30m", "1.5h", "7d", "2 weeks", "7-00:00:01"]
-            .map(|text| parse_duration(text).unwrap().seconds());
-        assert_eq!(seconds, [0, 0, 300, 5400, 5400, 604_800, 1_209_600, 604_801]);
+        let seconds = [
+            "0",
+            "0s",
+            "5m",
+            "1h30m",
+            "1.5h",
+            "7d",
+            "2 weeks",
+            "7-00:00:01",
+        ]
+        .map(|text| parse_duration(text).unwrap().seconds());
+        assert_eq!(
+            seconds,
+            [0, 0, 300, 5400, 5400, 604_800, 1_209_600, 604_801]
+        );
     }
 
     #[test]
     fn a_duration_needs_a_fixed_unit_and_a_sane_size() {
-        assert!(["24", "-5m", "1 month", "99999d", ""].iter().all(|text| parse_duration(text).is_err()));
+        assert!(
+            ["24", "-5m", "1 month", "99999d", ""]
+                .iter()
+                .all(|text| parse_duration(text).is_err())
+        );
     }
 }

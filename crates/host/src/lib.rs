@@ -5,12 +5,15 @@
 pub mod processes;
 pub mod tether;
 
-/// The variable that may hold the database's address, which keeps its password off the command line.
+/// The variable that may hold the database's address, which keeps its password off the command
+/// line.
 pub const DATABASE_VARIABLE: &str = "EBBTIDE_DATABASE";
 
 /// Runs `work` on this thread.
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(work);
     // A thread that waits for standard input would otherwise keep the process alive.
     runtime.shutdown_background();
@@ -25,23 +28,33 @@ pub fn now() -> i64 {
 /// The steady clock in milliseconds, which all processes of one boot share.
 pub fn uptime() -> i64 {
     use nix::sys::time::TimeValLike;
-    nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC).map_or(0, |time| time.num_milliseconds())
+    nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC)
+        .map_or(0, |time| time.num_milliseconds())
 }
 
 /// The kernel's id of this boot.
 pub fn boot_id() -> std::io::Result<String> {
-    Ok(std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into())
+    Ok(std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?
+        .trim()
+        .into())
 }
 
 /// This machine's name, without its domain.
 pub fn host_name() -> String {
     let name = nix::unistd::gethostname().unwrap_or_default();
-    name.to_string_lossy().split('.').next().unwrap_or_default().into()
+    name.to_string_lossy()
+        .split('.')
+        .next()
+        .unwrap_or_default()
+        .into()
 }
 
 /// The name of a user, or else the number.
 pub fn user_name(uid: u32) -> String {
-    nix::unistd::User::from_uid(uid.into()).ok().flatten().map_or(uid.to_string(), |user| user.name)
+    nix::unistd::User::from_uid(uid.into())
+        .ok()
+        .flatten()
+        .map_or(uid.to_string(), |user| user.name)
 }
 
 /// A number that no other request has.
@@ -52,7 +65,8 @@ pub fn nonce() -> u64 {
 /// Resolves at the first SIGTERM or SIGINT after this call.
 pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

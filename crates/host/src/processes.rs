@@ -36,9 +36,13 @@ pub fn keep_descriptors_from_children() -> io::Result<()> {
 }
 
 /// The children that have ended, and whether any is left.
-#[allow(unsafe_code, reason = "nix loses the status of a child that a real-time signal has killed")]
+#[allow(
+    unsafe_code,
+    reason = "nix loses the status of a child that a real-time signal has killed"
+)]
 pub fn reap() -> (Vec<(i32, ExitStatus)>, bool) {
-    let (mut ended, mut status) = (Vec::new(), 0);
+    let mut ended = Vec::new();
+    let mut status = 0;
     loop {
         // SAFETY: the pointer is to a live integer.
         match unsafe { nix::libc::waitpid(-1, &raw mut status, nix::libc::WNOHANG) } {
@@ -54,7 +58,10 @@ pub fn signal_descendants(signal: Signal) {
         let stat = fs::read(directory.join("stat")).ok()?;
         // The name before it is the process's own choice, and may hold anything.
         let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        Some((after_name.split_whitespace().nth(1)?.parse::<i32>().ok()?, process))
+        Some((
+            after_name.split_whitespace().nth(1)?.parse::<i32>().ok()?,
+            process,
+        ))
     };
     let mut children = all().filter_map(parent_and_child).into_group_map();
     let mut next = children.remove(&Pid::this().as_raw()).unwrap_or_default();
@@ -75,7 +82,8 @@ pub(crate) fn kill_descendants() {
     }
 }
 
-/// Kills the processes that were started with all these variables. A mark that ends in `=` stands for any value.
+/// Kills the processes that were started with all these variables. A mark that ends in `=` stands
+/// for any value.
 pub fn kill_marked(marks: &[String]) {
     let is_marked = |(_, directory): &(i32, PathBuf)| {
         let environment = fs::read(directory.join("environ")).unwrap_or_default();
@@ -94,25 +102,35 @@ pub fn kill_marked(marks: &[String]) {
     };
     for _ in 0..KILL_ROUNDS {
         let marked = all().filter(is_marked);
-        if marked.filter(|&(process, _)| kill(Pid::from_raw(process), Signal::SIGKILL).is_ok()).count() == 0 {
+        if marked
+            .filter(|&(process, _)| kill(Pid::from_raw(process), Signal::SIGKILL).is_ok())
+            .count()
+            == 0
+        {
             return;
         }
         std::thread::sleep(KILL_PAUSE);
     }
 }
 
-/// The processes whose standard input is a file that has been removed from `directory`, each with its name and the file.
+/// The processes whose standard input is a file that has been removed from `directory`, each with
+/// its name and the file.
 pub fn with_removed_input(directory: &Path) -> Vec<(Pid, String, File)> {
     let removed = |(process, own): (i32, PathBuf)| {
         let input = own.join("fd/0");
         let target = input.read_link().ok()?;
-        let name = target.strip_prefix(directory).ok()?.to_str()?.strip_suffix(" (deleted)")?;
+        let name = target
+            .strip_prefix(directory)
+            .ok()?
+            .to_str()?
+            .strip_suffix(" (deleted)")?;
         Some((Pid::from_raw(process), name.into(), File::open(input).ok()?))
     };
     all().filter_map(removed).collect()
 }
 
-/// The milliseconds of CPU of all that have been reaped, those of them in the kernel, and the most memory that one of them had.
+/// The milliseconds of CPU of all that have been reaped, those of them in the kernel, and the most
+/// memory that one of them had.
 pub fn usage() -> (i64, i64, u64) {
     getrusage(UsageWho::RUSAGE_CHILDREN).map_or((0, 0, 0), |usage| {
         (
@@ -126,5 +144,8 @@ pub fn usage() -> (i64, i64, u64) {
 /// A counter in one of a cgroup's files.
 pub fn cgroup_events(file: &str, name: &str) -> u64 {
     let counts = fs::read_to_string(file).unwrap_or_default();
-    counts.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).unwrap_or(0)
+    counts
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+        .unwrap_or(0)
 }

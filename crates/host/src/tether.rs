@@ -1,8 +1,10 @@
-//! Runs an outside command on a tether: when its caller gives up or dies, the command dies with all that it has started.
+//! Runs an outside command on a tether: when its caller gives up or dies, the command dies with all
+//! that it has started.
 //!
-//! A process of this binary stands between the two. It is the subreaper of the command, so no descendant escapes it by
-//! a new session or a double fork, and it learns of the caller's end when the socket on its standard input closes.
-//! A command that ends by itself may leave a daemon behind.
+//! A process of this binary stands between the two. It is the subreaper of the command, so no
+//! descendant escapes it by a new session or a double fork, and it learns of the caller's end when
+//! the socket on its standard input closes. A command that ends by itself may leave a daemon
+//! behind.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -26,7 +28,9 @@ pub const WORD: &str = "tether";
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("ebbtide").arg(WORD).arg(program);
-    command.env_remove("EBBTIDE_TOKEN").env_remove(crate::DATABASE_VARIABLE);
+    command
+        .env_remove("EBBTIDE_TOKEN")
+        .env_remove(crate::DATABASE_VARIABLE);
     // A signal to the caller's group must not end the one process that can clear up.
     command.process_group(0);
     command
@@ -42,21 +46,33 @@ pub async fn status(mut command: Command) -> io::Result<ExitStatus> {
     let mut failure = String::new();
     tether.read_to_string(&mut failure).await?;
     let status = child.wait().await?;
-    if failure.is_empty() { Ok(status) } else { Err(io::Error::other(failure)) }
+    if failure.is_empty() {
+        Ok(status)
+    } else {
+        Err(io::Error::other(failure))
+    }
 }
 
-/// The streams go to files in memory, since a daemon that the command leaves would keep a pipe open.
+/// The streams go to files in memory, since a daemon that the command leaves would keep a pipe
+/// open.
 pub async fn output(mut command: Command) -> io::Result<Output> {
     let new_file = || memfd_create("output", MFdFlags::MFD_CLOEXEC).map(File::from);
-    let (stdout, stderr) = (new_file()?, new_file()?);
-    command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+    let stdout = new_file()?;
+    let stderr = new_file()?;
+    command
+        .stdout(stdout.try_clone()?)
+        .stderr(stderr.try_clone()?);
     let status = status(command).await?;
     let read = |mut file: File| {
         let mut bytes = Vec::new();
         file.rewind()?;
         file.read_to_end(&mut bytes).map(|_| bytes)
     };
-    Ok(Output { status, stdout: read(stdout)?, stderr: read(stderr)? })
+    Ok(Output {
+        status,
+        stdout: read(stdout)?,
+        stderr: read(stderr)?,
+    })
 }
 
 /// Is the process in between. It exits as a shell would report the command.
@@ -65,7 +81,10 @@ pub fn run(words: &[OsString]) -> ExitCode {
     let supervise = || {
         let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         nix::sys::prctl::set_child_subreaper(true)?;
-        let mut child = std::process::Command::new(program).args(arguments).stdin(Stdio::null()).spawn()?;
+        let mut child = std::process::Command::new(program)
+            .args(arguments)
+            .stdin(Stdio::null())
+            .spawn()?;
         std::thread::spawn(|| {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
             let _clearing = CLEARING.lock();
@@ -77,7 +96,9 @@ pub fn run(words: &[OsString]) -> ExitCode {
     };
     match supervise() {
         Ok(status) => {
-            let code = status.signal().map_or(status.code().unwrap_or(0), |signal| 128 + signal);
+            let code = status
+                .signal()
+                .map_or(status.code().unwrap_or(0), |signal| 128 + signal);
             ExitCode::from(code as u8)
         }
         Err(error) => {

@@ -22,13 +22,19 @@ impl<T: FromStr + VariantNames> FromStr for Choice<T> {
 
     fn from_str(text: &str) -> Result<Choice<T>, String> {
         let choice = match text.split_once(':') {
-            Some((LEARNED, directory)) if !directory.is_empty() => Some(Choice::Learned(directory.into())),
-            _ => text.parse().ok().filter(|_| text != LEARNED).map(Choice::Rule),
+            Some((LEARNED, directory)) if !directory.is_empty() => {
+                Some(Choice::Learned(directory.into()))
+            }
+            _ if text == LEARNED => None,
+            _ => text.parse().ok().map(Choice::Rule),
         };
         choice.ok_or_else(|| {
             format!(
                 "expected {} or {LEARNED}:DIR",
-                T::VARIANTS.iter().filter(|&&name| name != LEARNED).join(", ")
+                T::VARIANTS
+                    .iter()
+                    .filter(|&&name| name != LEARNED)
+                    .join(", ")
             )
         })
     }
@@ -37,11 +43,19 @@ impl<T: FromStr + VariantNames> FromStr for Choice<T> {
 impl<T: Copy> Choice<T> {
     /// The model's directory, if it has one.
     pub fn directory(&self) -> Option<&PathBuf> {
-        if let Choice::Learned(directory) = self { Some(directory) } else { None }
+        if let Choice::Learned(directory) = self {
+            Some(directory)
+        } else {
+            None
+        }
     }
 
     /// `learned` stands for any model.
     pub fn or(&self, learned: T) -> T {
-        if let Choice::Rule(rule) = self { *rule } else { learned }
+        if let Choice::Rule(rule) = self {
+            *rule
+        } else {
+            learned
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! Learned policies. A [`Model`] is evaluated, replayed and run live in any build. Training one needs the
-//! feature `train`.
+//! Learned policies. A [`Model`] is evaluated, replayed and run live in any build. Training one
+//! needs the feature `train`.
 
 mod choice;
 mod model;

@@ -8,7 +8,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ebbtide_core::{Cluster, PlacementAdvisor, PowerAdvisor};
 use ebbtide_sim::Evaluation;
 use ebbtide_sim::hourly::{HourlyEvaluation, HourlyLens, HourlySettings, HourlySetup, Period};
-use ebbtide_sim::placement::{PlacementEvaluation, PlacementLens, PlacementSettings, PlacementSetup};
+use ebbtide_sim::placement::{
+    PlacementEvaluation, PlacementLens, PlacementSettings, PlacementSetup,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -28,15 +30,29 @@ const MOST_BYTES: u64 = 256 << 20;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "task", rename_all = "kebab-case")]
 pub(crate) enum Subject {
-    Hourly { settings: Box<HourlySettings>, lens: HourlyLens, seen_days: Vec<u32>, seen_jobs: Option<u32> },
-    Placement { settings: PlacementSettings, lens: PlacementLens, seen_jobs: u32 },
+    Hourly {
+        settings: Box<HourlySettings>,
+        lens: HourlyLens,
+        seen_days: Vec<u32>,
+        seen_jobs: Option<u32>,
+    },
+    Placement {
+        settings: PlacementSettings,
+        lens: PlacementLens,
+        seen_jobs: u32,
+    },
 }
 
 impl Subject {
     pub(crate) fn inputs(&self) -> Vec<&PathBuf> {
         let paths = match self {
             Subject::Hourly { settings: own, .. } => {
-                vec![&own.demand.jobs, &own.demand.durations, &own.prices, &own.cluster]
+                vec![
+                    &own.demand.jobs,
+                    &own.demand.durations,
+                    &own.prices,
+                    &own.cluster,
+                ]
             }
             Subject::Placement { settings: own, .. } => vec![&own.jobs, &own.cluster],
         };
@@ -82,12 +98,19 @@ impl Model {
             "the model in {} is damaged: its layers do not fit together",
             directory.display()
         );
-        Ok(Model { directory: directory.into(), ..self })
+        Ok(Model {
+            directory: directory.into(),
+            ..self
+        })
     }
 
     /// What it has learned.
     pub fn task(&self) -> Task {
-        if matches!(self.subject, Subject::Hourly { .. }) { Task::Hourly } else { Task::Placement }
+        if matches!(self.subject, Subject::Hourly { .. }) {
+            Task::Hourly
+        } else {
+            Task::Placement
+        }
     }
 
     /// How.
@@ -108,7 +131,12 @@ impl Model {
     /// Its own files, and those that it was trained on.
     pub fn files(&self) -> Vec<PathBuf> {
         let own = [MODEL, CHECKPOINT, CLUSTER].map(|name| self.directory.join(name));
-        self.subject.inputs().into_iter().cloned().chain(own).collect()
+        self.subject
+            .inputs()
+            .into_iter()
+            .cloned()
+            .chain(own)
+            .collect()
     }
 
     /// The model as the power stage of `cluster`, or why it cannot be that.
@@ -117,7 +145,10 @@ impl Model {
             return Err(self.misfit("it has learned placement, so give it to --placement"));
         };
         self.check(cluster, lens.misfit(cluster))?;
-        Ok(Arc::new(Learned { lens: lens.clone(), network: self.network.clone() }))
+        Ok(Arc::new(Learned {
+            lens: lens.clone(),
+            network: self.network.clone(),
+        }))
     }
 
     /// The model as the place stage of `cluster`, or why it cannot be that.
@@ -126,26 +157,45 @@ impl Model {
             return Err(self.misfit("it has learned to switch nodes, so give it to --policy"));
         };
         self.check(cluster, lens.misfit(cluster))?;
-        Ok(Arc::new(Learned { lens: lens.clone(), network: self.network.clone() }))
+        Ok(Arc::new(Learned {
+            lens: lens.clone(),
+            network: self.network.clone(),
+        }))
     }
 
     fn check(&self, cluster: &Cluster, misfit: Option<String>) -> Result<()> {
         let queues = (!cluster.sharing.queues.is_empty())
             .then(|| "the cluster has queues, of which it knows nothing".into());
-        misfit.or(queues).map_or(Ok(()), |cause| Err(self.misfit(&cause)))
+        misfit
+            .or(queues)
+            .map_or(Ok(()), |cause| Err(self.misfit(&cause)))
     }
 
     fn misfit(&self, cause: &str) -> anyhow::Error {
-        anyhow!("the model in {} does not fit: {cause}", self.directory.display())
+        anyhow!(
+            "the model in {} does not fit: {cause}",
+            self.directory.display()
+        )
     }
 
-    /// Plays it beside the baselines, with its own settings but for `changes`. Unless `period` says otherwise, an
-    /// hourly model meets the prices that were held out or, if `changes` name others, all of those.
-    pub fn evaluate(&self, changes: &Value, period: Option<Period>, seeds: &[u64]) -> Result<Evaluation> {
+    /// Plays it beside the baselines, with its own settings but for `changes`. Unless `period` says
+    /// otherwise, an hourly model meets the prices that were held out or, if `changes` name others,
+    /// all of those.
+    pub fn evaluate(
+        &self,
+        changes: &Value,
+        period: Option<Period>,
+        seeds: &[u64],
+    ) -> Result<Evaluation> {
         let own_cluster = |cluster: &Option<PathBuf>| cluster.as_ref().map(|_| self.cluster_file());
         let network = self.network.clone();
         match &self.subject {
-            Subject::Hourly { settings, lens, seen_days, seen_jobs } => {
+            Subject::Hourly {
+                settings,
+                lens,
+                seen_days,
+                seen_jobs,
+            } => {
                 let mut own = (**settings).clone();
                 own.cluster = own_cluster(&own.cluster);
                 let is_changed = |name: &str| !changes[name].is_null();
@@ -153,19 +203,31 @@ impl Model {
                     && (is_changed("jobs") || is_changed("arrivals"))
                 {
                     // A log and made-up jobs exclude each other.
-                    let needs_a_log =
-                        ["replay", "hour-of-day"].map(Value::from).contains(&changes["arrivals"]);
-                    (own.demand.arrivals, own.demand.durations) = (None, None);
-                    own.demand.jobs = own.demand.jobs.filter(|_| needs_a_log);
+                    let needs_a_log = ["replay", "hour-of-day"]
+                        .map(Value::from)
+                        .contains(&changes["arrivals"]);
+                    own.demand.arrivals = None;
+                    own.demand.durations = None;
+                    if !needs_a_log {
+                        own.demand.jobs = None;
+                    }
                 }
-                own.column = own.column.filter(|_| !is_changed("prices"));
+                if is_changed("prices") {
+                    own.column = None;
+                }
                 let setup = HourlySetup::new(&amended(&own, changes)?)?;
                 if let Some(cause) = lens.misfit(setup.cluster()) {
                     return Err(self.misfit(&cause));
                 }
-                let usual =
-                    if setup.settings().prices == settings.prices { Period::HeldOut } else { Period::All };
-                let policy = Learned { lens: lens.clone(), network };
+                let usual = if setup.settings().prices == settings.prices {
+                    Period::HeldOut
+                } else {
+                    Period::All
+                };
+                let policy = Learned {
+                    lens: lens.clone(),
+                    network,
+                };
                 let mut agent = |observation: &[f32], _: &[bool]| policy.act(observation);
                 Ok(Evaluation::Hourly(HourlyEvaluation::run(
                     &setup.during(period.unwrap_or(usual)),
@@ -178,14 +240,22 @@ impl Model {
             Subject::Placement { .. } if period.is_some() => {
                 bail!("a placement model has no prices to choose a period from")
             }
-            Subject::Placement { settings, lens, seen_jobs } => {
+            Subject::Placement {
+                settings,
+                lens,
+                seen_jobs,
+            } => {
                 let mut own = settings.clone();
                 own.cluster = own_cluster(&own.cluster);
                 let setup = PlacementSetup::new(&amended(&own, changes)?)?
                     .seen_through(lens)
                     .map_err(|cause| self.misfit(&cause))?;
-                let policy = Learned { lens: lens.clone(), network };
-                let mut agent = |observation: &[f32], legal: &[bool]| policy.act(observation, legal);
+                let policy = Learned {
+                    lens: lens.clone(),
+                    network,
+                };
+                let mut agent =
+                    |observation: &[f32], legal: &[bool]| policy.act(observation, legal);
                 Ok(Evaluation::Placement(PlacementEvaluation::run(
                     &setup,
                     &mut agent,

@@ -1,12 +1,13 @@
 //! A trained network, as plain numbers.
 //!
-//! The trunk sees the whole observation and scores every action. Where the last actions each stand for an item,
-//! such as a node, one small scorer also judges each item by its own features and the shared ones. What it learns
-//! of one node thus holds for all.
+//! The trunk sees the whole observation and scores every action. Where the last actions each stand
+//! for an item, such as a node, one small scorer also judges each item by its own features and the
+//! shared ones. What it learns of one node thus holds for all.
 
 use serde::{Deserialize, Serialize};
 
-/// How observations and actions are laid out. An observation has the shared features, and then each item's.
+/// How observations and actions are laid out. An observation has the shared features, and then each
+/// item's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Spaces {
     pub(crate) shared: usize,
@@ -52,14 +53,20 @@ impl Network {
                 Some(layer.biases.len())
                     .filter(|&outputs| outputs > 0 && inputs * outputs == layer.weights.len())
             };
-            layers.iter().try_fold(inputs, next).filter(|_| !layers.is_empty())
+            if !layers.is_empty() {
+                layers.iter().try_fold(inputs, next)
+            } else {
+                None
+            }
         };
         outputs(&self.trunk, spaces.features()) == Some(spaces.actions)
-            && (spaces.items == 0 || outputs(&self.scorer, spaces.shared + spaces.per_item) == Some(1))
+            && (spaces.items == 0
+                || outputs(&self.scorer, spaces.shared + spaces.per_item) == Some(1))
     }
 
     pub(crate) fn scores(&self, spaces: Spaces, observation: &[f32]) -> Vec<f32> {
-        let (mut scores, mut rows) = (forward(&self.trunk, observation), Vec::new());
+        let mut scores = forward(&self.trunk, observation);
+        let mut rows = Vec::new();
         spaces.add_item_rows(observation, &mut rows);
         let own = scores[spaces.actions - spaces.items..].iter_mut();
         own.zip(rows.chunks(spaces.shared + spaces.per_item))
@@ -71,16 +78,25 @@ impl Network {
 /// The first of the legal actions with the highest score.
 pub(crate) fn best(scores: &[f32], legal: &[bool]) -> usize {
     let candidates = (0..scores.len()).filter(|&action| legal[action]);
-    candidates.rev().max_by(|&one, &other| scores[one].total_cmp(&scores[other])).unwrap_or(0)
+    candidates
+        .rev()
+        .max_by(|&one, &other| scores[one].total_cmp(&scores[other]))
+        .unwrap_or(0)
 }
 
 fn forward(layers: &[Layer], input: &[f32]) -> Vec<f32> {
-    layers.iter().enumerate().fold(input.to_vec(), |inputs, (depth, layer)| {
-        let mut outputs = layer.biases.clone();
-        let rows = inputs.into_iter().zip(layer.weights.chunks(outputs.len()));
-        for (input, row) in rows.filter(|&(input, _)| depth == 0 || input > 0.0) {
-            outputs.iter_mut().zip(row).for_each(|(output, weight)| *output += input * weight);
-        }
-        outputs
-    })
+    layers
+        .iter()
+        .enumerate()
+        .fold(input.to_vec(), |inputs, (depth, layer)| {
+            let mut outputs = layer.biases.clone();
+            let rows = inputs.into_iter().zip(layer.weights.chunks(outputs.len()));
+            for (input, row) in rows.filter(|&(input, _)| depth == 0 || input > 0.0) {
+                outputs
+                    .iter_mut()
+                    .zip(row)
+                    .for_each(|(output, weight)| *output += input * weight);
+            }
+            outputs
+        })
 }

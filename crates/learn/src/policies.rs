@@ -1,4 +1,5 @@
-//! A network behind the traits of the environments and of the core. Each takes its best legal action.
+//! A network behind the traits of the environments and of the core. Each takes its best legal
+//! action.
 
 use ebbtide_core::{Market, Occupancy, Placement, PlacementAdvisor, PowerAdvisor, Switch};
 use ebbtide_energy::{Duration, Interval, Price, Time};
@@ -7,8 +8,12 @@ use ebbtide_sim::placement::{Draft, PlacementLens};
 
 use crate::network::{Network, Spaces, best};
 
-pub(crate) const HOURLY_SPACES: Spaces =
-    Spaces { shared: HourlyLens::FEATURES, items: 0, per_item: 0, actions: HourlyLens::LEVELS };
+pub(crate) const HOURLY_SPACES: Spaces = Spaces {
+    shared: HourlyLens::FEATURES,
+    items: 0,
+    per_item: 0,
+    actions: HourlyLens::LEVELS,
+};
 
 pub(crate) fn placement_spaces(lens: &PlacementLens) -> Spaces {
     Spaces {
@@ -20,7 +25,10 @@ pub(crate) fn placement_spaces(lens: &PlacementLens) -> Spaces {
 }
 
 /// Of the levels that come to the same switch, only the first is a choice.
-pub(crate) fn distinct_levels(lens: &HourlyLens, observation: &[f32]) -> [bool; HourlyLens::LEVELS] {
+pub(crate) fn distinct_levels(
+    lens: &HourlyLens,
+    observation: &[f32],
+) -> [bool; HourlyLens::LEVELS] {
     std::array::from_fn(|level| {
         level == 0 || lens.switch_for(observation, level) != lens.switch_for(observation, level - 1)
     })
@@ -34,8 +42,10 @@ pub(crate) struct Learned<Lens> {
 
 impl Learned<HourlyLens> {
     pub(crate) fn act(&self, observation: &[f32]) -> Switch {
-        let level =
-            best(&self.network.scores(HOURLY_SPACES, observation), &distinct_levels(&self.lens, observation));
+        let level = best(
+            &self.network.scores(HOURLY_SPACES, observation),
+            &distinct_levels(&self.lens, observation),
+        );
         self.lens.switch_for(observation, level)
     }
 }
@@ -48,7 +58,12 @@ impl PowerAdvisor for Learned<HourlyLens> {
 
 impl Learned<PlacementLens> {
     pub(crate) fn act(&self, observation: &[f32], legal: &[bool]) -> usize {
-        best(&self.network.scores(placement_spaces(&self.lens), observation), legal)
+        best(
+            &self
+                .network
+                .scores(placement_spaces(&self.lens), observation),
+            legal,
+        )
     }
 }
 
@@ -62,11 +77,13 @@ impl PlacementAdvisor for Learned<PlacementLens> {
         if market.nodes.len() + 1 != self.lens.actions() {
             return Some(market.propose(Placement::IlpAware));
         }
-        let (mut draft, mut observation, mut legal) =
-            (Draft::default(), vec![0.0; self.lens.features()], vec![false; self.lens.actions()]);
+        let mut draft = Draft::default();
+        let mut observation = vec![0.0; self.lens.features()];
+        let mut legal = vec![false; self.lens.actions()];
         draft.begin(market);
         while draft.finished().is_none() {
-            self.lens.observe(market, &draft, &mut observation, &mut legal);
+            self.lens
+                .observe(market, &draft, &mut observation, &mut legal);
             draft.add(market, self.act(&observation, &legal).checked_sub(1)?);
         }
         draft.finished().map(Vec::from)

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// What is learned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
+)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Task {
     /// How many nodes to keep on.
@@ -32,7 +34,6 @@ pub enum Task {
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Algorithm {
     /// Proximal policy optimisation.
     #[default]
@@ -45,7 +46,6 @@ pub enum Algorithm {
 
 /// `docs/learning.md` describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Training {
     pub algorithm: Algorithm,
@@ -70,11 +70,23 @@ impl Training {
     pub fn new(task: Task, algorithm: Algorithm) -> Training {
         Training {
             algorithm,
-            steps: if task == Task::Hourly { 6_000_000 } else { 4_000_000 },
+            steps: if task == Task::Hourly {
+                6_000_000
+            } else {
+                4_000_000
+            },
             seed: 0,
-            environments: if algorithm == Algorithm::Reinforce { 8 } else { 32 },
+            environments: if algorithm == Algorithm::Reinforce {
+                8
+            } else {
+                32
+            },
             hidden: vec![64, 64],
-            learning_rate: if algorithm == Algorithm::Reinforce { 3e-3 } else { 1e-3 },
+            learning_rate: if algorithm == Algorithm::Reinforce {
+                3e-3
+            } else {
+                1e-3
+            },
             discount: 0.95,
             gae_lambda: 0.9,
             clip: 0.2,
@@ -88,16 +100,22 @@ impl Training {
     }
 }
 
-/// `settings`, with those that `changes` names replaced. A null changes nothing, and an unknown name is an error.
+/// `settings`, with those that `changes` names replaced. A null changes nothing, and an unknown
+/// name is an error.
 pub fn amended<T: Serialize + DeserializeOwned>(settings: &T, changes: &Value) -> Result<T> {
     let mut whole = serde_json::to_value(settings)?;
-    for (name, change) in changes.as_object().into_iter().flatten().filter(|(_, change)| !change.is_null()) {
+    for (name, change) in changes
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, change)| !change.is_null())
+    {
         let own = entry(&mut whole, name)?;
-        match change.as_object().filter(|_| own.is_object()) {
-            Some(parts) => parts
-                .iter()
-                .try_for_each(|(part, change)| entry(own, part).map(|own| own.clone_from(change)))?,
-            None => own.clone_from(change),
+        match change.as_object() {
+            Some(parts) if own.is_object() => parts.iter().try_for_each(|(part, change)| {
+                entry(own, part).map(|own| own.clone_from(change))
+            })?,
+            _ => own.clone_from(change),
         }
         T::deserialize(&whole).with_context(|| format!("{name} cannot be {change}"))?;
     }
@@ -105,6 +123,12 @@ pub fn amended<T: Serialize + DeserializeOwned>(settings: &T, changes: &Value) -
 }
 
 fn entry<'a>(settings: &'a mut Value, name: &str) -> Result<&'a mut Value> {
-    let names = settings.as_object().into_iter().flat_map(|settings| settings.keys()).join(", ");
-    settings.get_mut(name).ok_or_else(|| anyhow!("there is no setting {name} here; there are {names}"))
+    let names = settings
+        .as_object()
+        .into_iter()
+        .flat_map(|settings| settings.keys())
+        .join(", ");
+    settings
+        .get_mut(name)
+        .ok_or_else(|| anyhow!("there is no setting {name} here; there are {names}"))
 }

@@ -12,7 +12,9 @@ use rcgen::{
     PKCS_ED25519, PublicKeyData, SignatureAlgorithm,
 };
 use ring::digest::{SHA256, digest};
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, ServerTlsConfig};
+use tonic::transport::{
+    Certificate, Channel, ClientTlsConfig, Endpoint, Identity, ServerTlsConfig,
+};
 
 use crate::messages::Token;
 use crate::messages::agents_client::AgentsClient;
@@ -35,30 +37,43 @@ impl Authority {
         Ok(KeyPair::generate_for(&PKCS_ED25519)?.serialize_pem())
     }
 
-    /// Only the key is kept. Signatures with it are deterministic, so the certificate is always the same.
+    /// Only the key is kept. Signatures with it are deterministic, so the certificate is always the
+    /// same.
     pub fn with_key(key: &str) -> Result<Authority> {
         let key = KeyPair::from_pem(key).context("the authority's key is damaged")?;
         let mut params = named("ebbtide");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         let certificate = params.self_signed(&key)?.der().to_vec();
-        Ok(Authority { issuer: Issuer::new(params, key), certificate })
+        Ok(Authority {
+            issuer: Issuer::new(params, key),
+            certificate,
+        })
     }
 
     /// A caller without a certificate gets as far as asking to join.
     pub fn server(&self) -> Result<ServerTlsConfig> {
-        let (key, mut params) =
-            (KeyPair::generate_for(&PKCS_ED25519)?, CertificateParams::new([CONTROLLER.into()])?);
+        let key = KeyPair::generate_for(&PKCS_ED25519)?;
+        let mut params = CertificateParams::new([CONTROLLER.into()])?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let identity = Identity::from_pem(params.signed_by(&key, &self.issuer)?.pem(), key.serialize_pem());
+        let identity = Identity::from_pem(
+            params.signed_by(&key, &self.issuer)?.pem(),
+            key.serialize_pem(),
+        );
         let root = Certificate::from_pem(pem(&self.certificate));
-        Ok(ServerTlsConfig::new().identity(identity).client_ca_root(root).client_auth_optional(true))
+        Ok(ServerTlsConfig::new()
+            .identity(identity)
+            .client_ca_root(root)
+            .client_auth_optional(true))
     }
 
     /// A node's certificate, as DER.
     pub fn certify(&self, node: &str, public_key: &[u8]) -> Result<Vec<u8>> {
         let mut params = named(node);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        Ok(params.signed_by(&PublicKey(public_key), &self.issuer)?.der().to_vec())
+        Ok(params
+            .signed_by(&PublicKey(public_key), &self.issuer)?
+            .der()
+            .to_vec())
     }
 
     /// What every controller shows to the one that leads.
@@ -68,14 +83,22 @@ impl Authority {
 
     /// Connects to another controller of the cluster.
     pub fn dial_peer(&self, address: &str) -> Result<AgentsClient<Channel>> {
-        let identity = Identity::from_pem(pem(&self.peer_certificate()?), self.issuer.key().serialize_pem());
+        let identity = Identity::from_pem(
+            pem(&self.peer_certificate()?),
+            self.issuer.key().serialize_pem(),
+        );
         dial(address, client(&pem(&self.certificate)).identity(identity))
     }
 
     /// What a machine needs to join: the authority to trust, and a secret.
     pub fn token(&self, secret: &[u8]) -> String {
-        URL_SAFE_NO_PAD
-            .encode(Token { authority: self.certificate.clone(), secret: secret.into() }.encode_to_vec())
+        URL_SAFE_NO_PAD.encode(
+            Token {
+                authority: self.certificate.clone(),
+                secret: secret.into(),
+            }
+            .encode_to_vec(),
+        )
     }
 }
 
@@ -99,7 +122,10 @@ fn named(name: &str) -> CertificateParams {
 
 /// The reverse of [`Authority::token`].
 pub fn read_token(text: &str) -> Result<Token> {
-    let token = URL_SAFE_NO_PAD.decode(text.trim()).ok().and_then(|bytes| Token::decode(&*bytes).ok());
+    let token = URL_SAFE_NO_PAD
+        .decode(text.trim())
+        .ok()
+        .and_then(|bytes| Token::decode(&*bytes).ok());
     let token = token.filter(|token| !token.secret.is_empty() && !token.authority.is_empty());
     token.context("the token is damaged or cut short; copy all that `ebbtide token` prints")
 }
@@ -115,7 +141,9 @@ pub fn key_in(path: &Path) -> Result<KeyPair> {
 
 /// Trusts only a controller of this authority, which is given as PEM.
 pub fn client(authority: &str) -> ClientTlsConfig {
-    ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority)).domain_name(CONTROLLER)
+    ClientTlsConfig::new()
+        .ca_certificate(Certificate::from_pem(authority))
+        .domain_name(CONTROLLER)
 }
 
 /// It connects when it is first used, and again whenever the connection has broken.
@@ -123,17 +151,29 @@ pub fn dial(controller: &str, tls: ClientTlsConfig) -> Result<AgentsClient<Chann
     let endpoint = Endpoint::from_shared(format!("https://{controller}"))
         .ok()
         .filter(|endpoint| endpoint.uri().port().is_some());
-    let endpoint =
-        endpoint.with_context(|| format!("the controller's address `{controller}` is not like HOST:PORT"))?;
-    let endpoint = endpoint.tls_config(tls.timeout(KEEPALIVE))?.connect_timeout(Duration::from_secs(3));
-    let channel = endpoint.http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE).connect_lazy();
+    let endpoint = endpoint.with_context(|| {
+        format!("the controller's address `{controller}` is not like HOST:PORT")
+    })?;
+    let endpoint = endpoint
+        .tls_config(tls.timeout(KEEPALIVE))?
+        .connect_timeout(Duration::from_secs(3));
+    let channel = endpoint
+        .http2_keep_alive_interval(KEEPALIVE)
+        .keep_alive_timeout(KEEPALIVE)
+        .connect_lazy();
     Ok(AgentsClient::new(channel).max_decoding_message_size(usize::MAX))
 }
 
 /// A certificate in DER, as PEM.
 pub fn pem(certificate: &[u8]) -> String {
-    let lines: Vec<String> = certificate.chunks(48).map(|chunk| STANDARD.encode(chunk)).collect();
-    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+    let lines: Vec<String> = certificate
+        .chunks(48)
+        .map(|chunk| STANDARD.encode(chunk))
+        .collect();
+    format!(
+        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+        lines.join("\n")
+    )
 }
 
 /// The SHA-256 digest.

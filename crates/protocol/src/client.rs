@@ -61,7 +61,10 @@ impl Client {
                 std::thread::sleep(START_UP / 100);
                 continue;
             }
-            bail!("no cluster is running in {}, which {STATE_VARIABLE} names: {error}", directory.display());
+            bail!(
+                "no cluster is running in {}, which {STATE_VARIABLE} names: {error}",
+                directory.display()
+            );
         }
         Ok(Client::new(&directory))
     }
@@ -72,7 +75,8 @@ impl Client {
         let connect = tower::service_fn(move |_| {
             std::future::ready(state_dir::connect(&target, SOCKET).map(TokioIo::new))
         });
-        let channel = Endpoint::from_static("http://localhost").connect_with_connector_lazy(connect);
+        let channel =
+            Endpoint::from_static("http://localhost").connect_with_connector_lazy(connect);
         Client {
             commands: CommandsClient::new(channel).max_decoding_message_size(usize::MAX),
             directory: directory.into(),
@@ -86,12 +90,15 @@ impl Client {
 
     /// The error is a [`Refusal`] unless the controller stayed out of reach.
     pub async fn call(&self, request: request::Kind, patience: Patience) -> Result<Reply> {
-        let (request, mut pause, mut first_failure) =
-            (Request::from(request), Duration::from_millis(5), None);
+        let request = Request::from(request);
+        let mut pause = Duration::from_millis(5);
+        let mut first_failure = None;
         loop {
             match self.commands.clone().call(request.clone()).await {
                 Ok(reply) => return Ok(reply.into_inner()),
-                Err(status) if is_refusal(&status) => return Err(Refusal(status.message().into()).into()),
+                Err(status) if is_refusal(&status) => {
+                    return Err(Refusal(status.message().into()).into());
+                }
                 Err(status)
                     if patience == Patience::Brief
                         && first_failure.get_or_insert_with(Instant::now).elapsed() > BRIEF =>
@@ -108,7 +115,8 @@ impl Client {
         }
     }
 
-    /// Hands over each page of a listing as it comes, so that a long one takes no more memory than a short one.
+    /// Hands over each page of a listing as it comes, so that a long one takes no more memory than
+    /// a short one.
     pub async fn list(
         &self,
         kind: fn(Filter) -> request::Kind,
@@ -119,7 +127,11 @@ impl Client {
         let directory = self.directory.clone();
         // `visit` keeps this thread busy, so another one fetches the next page meanwhile.
         let fetching = tokio::task::spawn_blocking(move || {
-            ebbtide_host::block_on(async { Client::new(&directory).fetch_pages(kind, filter, sender).await })
+            ebbtide_host::block_on(async {
+                Client::new(&directory)
+                    .fetch_pages(kind, filter, sender)
+                    .await
+            })
         });
         while let Some(page) = pages.recv().await {
             visit(page)?;
@@ -144,11 +156,12 @@ impl Client {
     }
 }
 
-/// Whether the controller has understood and said no. Any other error comes from a broken connection.
+/// Whether the controller has understood and said no. Any other error comes from a broken
+/// connection.
 pub fn is_refusal(status: &Status) -> bool {
     use Code::{
-        FailedPrecondition, InvalidArgument, NotFound, OutOfRange, PermissionDenied, Unauthenticated,
-        Unimplemented,
+        FailedPrecondition, InvalidArgument, NotFound, OutOfRange, PermissionDenied,
+        Unauthenticated, Unimplemented,
     };
     matches!(
         status.code(),

@@ -22,8 +22,8 @@ const GPU_VARIABLES: [&str; 8] = [
     "ASCEND_VISIBLE_DEVICES",
     "ASCEND_RT_VISIBLE_DEVICES",
 ];
-/// How the variables begin, after `SLURM_` or `CRANE_`, that not every job sets. Inherited ones are about
-/// some other job.
+/// How the variables begin, after `SLURM_` or `CRANE_`, that not every job sets. Inherited ones are
+/// about some other job.
 const OCCASIONAL: [&str; 20] = [
     "DISTRIBUTION",
     "LAUNCH_NODE_IPADDR",
@@ -54,10 +54,18 @@ pub struct Environment(BTreeMap<OsString, OsString>);
 impl Environment {
     /// Entries like `NAME=value`, without what they say about any earlier job.
     pub fn inherit(entries: &[Vec<u8>]) -> Environment {
-        let pairs = entries.iter().filter_map(|entry| entry.splitn(2, |&byte| byte == b'=').collect_tuple());
+        let pairs = entries
+            .iter()
+            .filter_map(|entry| entry.splitn(2, |&byte| byte == b'=').collect_tuple());
         let is_stale = |name: &[u8]| {
-            let rest = name.strip_prefix(b"SLURM_").or(name.strip_prefix(b"CRANE_")).unwrap_or_default();
-            name == b"SLURMD_NODENAME" || OCCASIONAL.iter().any(|start| rest.starts_with(start.as_bytes()))
+            let rest = name
+                .strip_prefix(b"SLURM_")
+                .or(name.strip_prefix(b"CRANE_"))
+                .unwrap_or_default();
+            name == b"SLURMD_NODENAME"
+                || OCCASIONAL
+                    .iter()
+                    .any(|start| rest.starts_with(start.as_bytes()))
         };
         let text = |bytes| OsStr::from_bytes(bytes).to_owned();
         Environment(
@@ -85,18 +93,27 @@ impl Environment {
         self.0.insert(name.into(), value.to_string().into());
     }
 
-    /// Has commands find the cluster in this state directory, and puts its links to them first on the path.
+    /// Has commands find the cluster in this state directory, and puts its links to them first on
+    /// the path.
     pub fn use_state(&mut self, state: &str) {
         self.set(crate::STATE_VARIABLE, state);
         let directory = &format!("{state}/bin");
-        let path = self.0.entry("PATH".into()).or_insert_with(|| "/usr/local/bin:/usr/bin:/bin".into());
-        if !path.as_bytes().starts_with(format!("{directory}:").as_bytes()) {
+        let path = self
+            .0
+            .entry("PATH".into())
+            .or_insert_with(|| "/usr/local/bin:/usr/bin:/bin".into());
+        if !path
+            .as_bytes()
+            .starts_with(format!("{directory}:").as_bytes())
+        {
             *path = [OsStr::new(directory), path].join(OsStr::new(":"));
         }
     }
 
     fn set_all(&mut self, names: &[&str], value: impl ToString) {
-        names.iter().for_each(|name| self.set(name, value.to_string()));
+        names
+            .iter()
+            .for_each(|name| self.set(name, value.to_string()));
     }
 
     /// Slurm leaves out what is empty, or was not asked for.
@@ -119,18 +136,33 @@ impl Environment {
             self.set_if_given(&format!("SLURM_{name}{suffix}"), value.to_string())
         };
         let option = |name: &str| shape.gpu_options.get(name);
-        let cpus_per_task = if option("CPUS_PER_GPU").is_some() { 0 } else { shape.cpus_per_task };
+        let cpus_per_task = if option("CPUS_PER_GPU").is_some() {
+            0
+        } else {
+            shape.cpus_per_task
+        };
         let counts_tasks = shape.tasks > 0 || shape.tasks_per_node > 0;
         // Without a number of tasks, a launcher like mpirun is to fill the cores.
-        let tasks_on =
-            |share: &&Share| if counts_tasks { share.tasks } else { share.cpus / cpus_per_task.max(1) };
+        let tasks_on = |share: &&Share| {
+            if counts_tasks {
+                share.tasks
+            } else {
+                share.cpus / cpus_per_task.max(1)
+            }
+        };
         set("JOB_ID", &job.id);
         set("JOB_PARTITION", &spec.partition);
         set("JOB_ACCOUNT", &spec.account);
         set("JOB_QOS", &spec.qos);
         set("JOB_NUM_NODES", &shares.len());
-        set("JOB_NODELIST", &hostlist::compress(shares.iter().map(|share| share.node.as_str())));
-        set("JOB_CPUS_PER_NODE", &repeats(shares.iter().map(|share| share.cpus)));
+        set(
+            "JOB_NODELIST",
+            &hostlist::compress(shares.iter().map(|share| share.node.as_str())),
+        );
+        set(
+            "JOB_CPUS_PER_NODE",
+            &repeats(shares.iter().map(|share| share.cpus)),
+        );
         set("TASKS_PER_NODE", &repeats(shares.iter().map(tasks_on)));
         set("NTASKS_PER_NODE", &shape.tasks_per_node);
         set("CPUS_PER_TASK", &cpus_per_task);
@@ -143,24 +175,42 @@ impl Environment {
             set("NTASKS", &tasks);
             set("NPROCS", &tasks);
         }
-        let model = if shape.gpu_model.is_empty() { String::new() } else { format!("{}:", shape.gpu_model) };
+        let model = if shape.gpu_model.is_empty() {
+            String::new()
+        } else {
+            format!("{}:", shape.gpu_model)
+        };
         for (name, thousandths) in [("GPUS", shape.gpus), ("GPUS_PER_TASK", shape.gpus_per_task)] {
             if thousandths > 0 {
                 set(name, &format!("{model}{}", thousandths as f64 / 1000.0));
             }
         }
-        shape.gpu_options.iter().for_each(|(name, value)| set(name, value));
+        shape
+            .gpu_options
+            .iter()
+            .for_each(|(name, value)| set(name, value));
         self.set(&format!("SLURM_JOB_NAME{suffix}"), &spec.name);
     }
 
     /// What is the same on all of the job's nodes. `time_left` is until its limit.
-    pub fn describe_job(&mut self, cluster: &str, spec: &Spec, job: &Status, time_left: Option<i64>) {
-        let of =
-            |component| job.shares.iter().filter(|share| spec.component_of(share) == component).collect_vec();
+    pub fn describe_job(
+        &mut self,
+        cluster: &str,
+        spec: &Spec,
+        job: &Status,
+        time_left: Option<i64>,
+    ) {
+        let of = |component| {
+            job.shares
+                .iter()
+                .filter(|share| spec.component_of(share) == component)
+                .collect_vec()
+        };
         if !spec.components.is_empty() {
             // `PACK` is Slurm's older word.
-            for (word, (component, shape)) in
-                ["HET", "PACK"].into_iter().cartesian_product((0..).zip(spec.shapes()).collect_vec())
+            for (word, (component, shape)) in ["HET", "PACK"]
+                .into_iter()
+                .cartesian_product((0..).zip(spec.shapes()).collect_vec())
             {
                 self.set(&format!("SLURM_{word}_SIZE"), spec.shapes().count());
                 self.describe_component(
@@ -173,7 +223,8 @@ impl Environment {
             }
         }
         // The plain variables describe the first component.
-        let (shape, shares) = (spec.shape(), of(0));
+        let shape = spec.shape();
+        let shares = of(0);
         let tasks: u32 = shares.iter().map(|share| share.tasks).sum();
         self.describe_component("", spec, job, shape, &shares);
         self.set_all(&["SLURM_CLUSTER_NAME", "CRANE_CLUSTER_NAME"], cluster);
@@ -181,10 +232,16 @@ impl Environment {
         self.set("CRANE_JOB_NAME", &spec.name);
         self.set("CRANE_JOB_PARTITION", &spec.partition);
         self.set_all(&["SLURM_NNODES", "CRANE_JOB_NUM_NODES"], shares.len());
-        self.set("SLURM_NODELIST", hostlist::compress(shares.iter().map(|share| share.node.as_str())));
+        self.set(
+            "SLURM_NODELIST",
+            hostlist::compress(shares.iter().map(|share| share.node.as_str())),
+        );
         self.set("SLURM_NODE_ALIASES", "(null)");
         self.set_all(&["SLURM_SUBMIT_DIR", "CRANE_SUBMIT_DIR"], &spec.submit_dir);
-        self.set_all(&["SLURM_SUBMIT_HOST", "CRANE_SUBMIT_HOST"], &spec.submit_host);
+        self.set_all(
+            &["SLURM_SUBMIT_HOST", "CRANE_SUBMIT_HOST"],
+            &spec.submit_host,
+        );
         self.set("SLURM_JOB_USER", &spec.user);
         self.set("SLURM_JOB_UID", spec.uid);
         self.set("SLURM_JOB_GID", spec.gid);
@@ -194,23 +251,47 @@ impl Environment {
             .iter()
             .map(|term| term.label())
             .chain(dependency.singleton.then(|| "singleton".into()));
-        self.set_if_given("SLURM_JOB_DEPENDENCY", terms.join(if dependency.any { "?" } else { "," }));
+        self.set_if_given(
+            "SLURM_JOB_DEPENDENCY",
+            terms.join(if dependency.any { "?" } else { "," }),
+        );
         self.set_if_given("SLURM_JOB_RESERVATION", &spec.reservation);
         self.set_if_given("SLURM_JOB_LICENSES", spec.license_list());
         self.set_if_given("SLURM_RESTART_COUNT", job.run);
         if let (Some(array), Some(task)) = (&spec.array, job.task) {
-            self.set_all(&["SLURM_ARRAY_JOB_ID", "CRANE_ARRAY_JOB_ID"], job.submission);
+            self.set_all(
+                &["SLURM_ARRAY_JOB_ID", "CRANE_ARRAY_JOB_ID"],
+                job.submission,
+            );
             self.set_all(&["SLURM_ARRAY_TASK_ID", "CRANE_ARRAY_TASK_ID"], task);
             self.set("SLURM_ARRAY_TASK_COUNT", array.count());
-            self.set("SLURM_ARRAY_TASK_MIN", array.ranges.first().map_or(0, |range| range.first));
-            self.set("SLURM_ARRAY_TASK_MAX", array.ranges.last().map_or(0, |range| range.last));
-            self.set("SLURM_ARRAY_TASK_STEP", if let [range] = array.ranges[..] { range.step } else { 1 });
+            self.set(
+                "SLURM_ARRAY_TASK_MIN",
+                array.ranges.first().map_or(0, |range| range.first),
+            );
+            self.set(
+                "SLURM_ARRAY_TASK_MAX",
+                array.ranges.last().map_or(0, |range| range.last),
+            );
+            self.set(
+                "SLURM_ARRAY_TASK_STEP",
+                if let [range] = array.ranges[..] {
+                    range.step
+                } else {
+                    1
+                },
+            );
         }
 
         let seconds = job.limit.unwrap_or(NO_LIMIT) / 1000;
         self.set(
             "CRANE_TIMELIMIT",
-            format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
+            format!(
+                "{:02}:{:02}:{:02}",
+                seconds / 3600,
+                seconds / 60 % 60,
+                seconds % 60
+            ),
         );
         self.set(
             "CRANE_JOB_END_TIME",
@@ -218,14 +299,25 @@ impl Environment {
         );
         self.set("CRANE_JOB_ACCOUNT", &spec.account);
         self.set("CRANE_JOB_QOS", &spec.qos);
-        self.set("CRANE_JOB_NODELIST", shares.iter().map(|share| &share.node).join(";"));
+        self.set(
+            "CRANE_JOB_NODELIST",
+            shares.iter().map(|share| &share.node).join(";"),
+        );
         self.set(
             "CRANE_EXCLUDES",
-            hostlist::expand(&shape.exclude, MAX_NODES as usize).unwrap_or_default().join(";"),
+            hostlist::expand(&shape.exclude, MAX_NODES as usize)
+                .unwrap_or_default()
+                .join(";"),
         );
         self.set("CRANE_NTASKS", tasks);
-        self.set("CRANE_NTASKS_PER_NODE", shares.iter().map(|share| share.tasks).max().unwrap_or(0));
-        self.set("CRANE_CPUS_PER_TASK", format!("{}.00", shape.cpus_per_task.max(1)));
+        self.set(
+            "CRANE_NTASKS_PER_NODE",
+            shares.iter().map(|share| share.tasks).max().unwrap_or(0),
+        );
+        self.set(
+            "CRANE_CPUS_PER_TASK",
+            format!("{}.00", shape.cpus_per_task.max(1)),
+        );
         self.set(
             "CRANE_GPUS_PER_NODE",
             shares.iter().map(|share| share.gpus.len()).sum::<usize>() / shares.len().max(1),
@@ -237,11 +329,15 @@ impl Environment {
     pub fn describe_launch(&mut self, launch: &Launch) {
         let time_left = launch.status().limit.map(|limit| limit - launch.elapsed);
         self.describe_job(&launch.cluster, launch.spec(), launch.status(), time_left);
-        let ((position, share), part, step) = (launch.own_share(), launch.own_part(), launch.step());
+        let (position, share) = launch.own_share();
+        let part = launch.own_part();
+        let step = launch.step();
         self.describe_node(position, share);
         self.set("SLURM_NODEID", launch.part);
         self.set("SLURM_GTIDS", launch.ranks().join(","));
-        self.0.entry("TMPDIR".into()).or_insert_with(|| "/tmp".into());
+        self.0
+            .entry("TMPDIR".into())
+            .or_insert_with(|| "/tmp".into());
         if launch.key().step == BATCH_STEP {
             self.set("ENVIRONMENT", "BATCH");
             self.set("HOSTNAME", &share.node);
@@ -251,8 +347,14 @@ impl Environment {
         }
         let request = step.request();
         let tasks: u32 = step.parts.iter().map(|part| part.tasks).sum();
-        self.set_all(&["SLURM_STEP_ID", "SLURM_STEPID", "CRANE_STEP_ID"], launch.key().step);
-        self.set_all(&["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS"], tasks);
+        self.set_all(
+            &["SLURM_STEP_ID", "SLURM_STEPID", "CRANE_STEP_ID"],
+            launch.key().step,
+        );
+        self.set_all(
+            &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS"],
+            tasks,
+        );
         self.set_all(&["SLURM_STEP_NUM_NODES", "SLURM_NNODES"], step.parts.len());
         self.set_all(
             &["SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"],
@@ -260,11 +362,24 @@ impl Environment {
         );
         self.set("SLURM_STEP_NODELIST", step.node_list());
         self.set_if_given("SLURM_CPUS_PER_TASK", request.shape().cpus_per_task);
-        self.set("SLURM_DISTRIBUTION", if tasks as usize > step.parts.len() { "block" } else { "cyclic" });
-        self.set_all(&["SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"], &request.launch_address);
+        self.set(
+            "SLURM_DISTRIBUTION",
+            if tasks as usize > step.parts.len() {
+                "block"
+            } else {
+                "cyclic"
+            },
+        );
+        self.set_all(
+            &["SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"],
+            &request.launch_address,
+        );
         self.set(
             "SLURM_UMASK",
-            format!("{:04o}", request.setting.as_ref().map_or(0, |setting| setting.umask)),
+            format!(
+                "{:04o}",
+                request.setting.as_ref().map_or(0, |setting| setting.umask)
+            ),
         );
         if request.is_exact {
             self.set("SLURM_CPUS_ON_NODE", part.cpus);
@@ -285,7 +400,10 @@ impl Environment {
         self.set("CRANE_NODEID", position);
         self.set("CRANE_CPUS_ON_NODE", format!("{}.00", share.cpus));
         self.set("CRANE_MEM_PER_NODE", format!("{mebibytes}M"));
-        self.set("CRANE_MEM_PER_CPU", format!("{:.2}", mebibytes as f64 / f64::from(share.cpus.max(1))));
+        self.set(
+            "CRANE_MEM_PER_CPU",
+            format!("{:.2}", mebibytes as f64 / f64::from(share.cpus.max(1))),
+        );
         self.set("CRANE_GPUS", share.gpus.len());
         if !share.gpus.is_empty() {
             self.set("SLURM_GPUS_ON_NODE", share.gpus.len());
@@ -310,7 +428,8 @@ impl Environment {
         self.describe_gpus(gpus, confinement);
     }
 
-    /// Only the vendor's own variables are set, since some frameworks refuse to start beside another's.
+    /// Only the vendor's own variables are set, since some frameworks refuse to start beside
+    /// another's.
     fn describe_gpus(&mut self, own: &[u32], confinement: &Confinement) {
         for variable in GPU_VARIABLES {
             self.0.remove(OsStr::new(variable));
@@ -331,7 +450,10 @@ impl Environment {
                 // This one is for container runtimes, whose daemons see all the node's devices.
                 let uuids = seen.iter().map(|gpu| &gpu.uuid).join(",");
                 let has_uuids = seen.iter().all(|gpu| !gpu.uuid.is_empty());
-                self.set("NVIDIA_VISIBLE_DEVICES", if has_uuids { uuids } else { ordinals });
+                self.set(
+                    "NVIDIA_VISIBLE_DEVICES",
+                    if has_uuids { uuids } else { ordinals },
+                );
                 // CUDA would otherwise put the fastest first.
                 if confinement.has_unlike_gpus {
                     self.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
@@ -340,7 +462,10 @@ impl Environment {
             Vendor::Amd => {
                 self.set("ROCR_VISIBLE_DEVICES", ordinals);
                 // These choose among what the first has left.
-                self.set_all(&["HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"], (0..seen.len()).join(","));
+                self.set_all(
+                    &["HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"],
+                    (0..seen.len()).join(","),
+                );
             }
             Vendor::Ascend => {
                 self.set("ASCEND_RT_VISIBLE_DEVICES", ordinals);
@@ -353,13 +478,22 @@ impl Environment {
 impl Launch {
     /// Ranks run through the nodes in blocks.
     pub fn ranks(&self) -> std::ops::Range<u32> {
-        let first: u32 = self.step().parts[..self.part as usize].iter().map(|part| part.tasks).sum();
+        let first: u32 = self.step().parts[..self.part as usize]
+            .iter()
+            .map(|part| part.tasks)
+            .sum();
         first..first + self.own_part().tasks
     }
 }
 
 /// Like `2(x3),1`.
 fn repeats(counts: impl Iterator<Item = u32>) -> String {
-    let run = |(times, count)| if times == 1 { format!("{count}") } else { format!("{count}(x{times})") };
+    let run = |(times, count)| {
+        if times == 1 {
+            format!("{count}")
+        } else {
+            format!("{count}(x{times})")
+        }
+    };
     counts.dedup_with_count().map(run).join(",")
 }

@@ -1,4 +1,5 @@
-//! What the commands, the controller and the agents say to each other, and how they reach and trust each other.
+//! What the commands, the controller and the agents say to each other, and how they reach and trust
+//! each other.
 
 #![cfg(target_os = "linux")]
 

@@ -64,17 +64,25 @@ impl Spec {
 
     /// The component that a share of the job belongs to.
     pub fn component_of(&self, share: &Share) -> u32 {
-        self.portions.get(share.portion as usize).map_or(0, |portion| portion.component)
+        self.portions
+            .get(share.portion as usize)
+            .map_or(0, |portion| portion.component)
     }
 
     /// The shape of the component that the portion belongs to.
     pub fn shape_of(&self, portion: &Portion) -> &Shape {
-        self.shapes().nth(portion.component as usize).unwrap_or(self.shape())
+        self.shapes()
+            .nth(portion.component as usize)
+            .unwrap_or(self.shape())
     }
 
     /// Like `matlab:2,ansys:1`.
     pub fn license_list(&self) -> String {
-        self.licenses.iter().map(|(name, seats)| format!("{name}:{seats}")).collect::<Vec<_>>().join(",")
+        self.licenses
+            .iter()
+            .map(|(name, seats)| format!("{name}:{seats}"))
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     /// Tasks that may share nodes count as one node.
@@ -89,7 +97,13 @@ impl Spec {
             nodes: self
                 .portions
                 .iter()
-                .map(|portion| if portion.distinct_nodes { portion.count.into() } else { 1 })
+                .map(|portion| {
+                    if portion.distinct_nodes {
+                        portion.count.into()
+                    } else {
+                        1
+                    }
+                })
                 .sum(),
             tasks: sum(|portion| portion.tasks.into()),
             cpus: sum(|portion| portion.cpus.into()),
@@ -104,7 +118,8 @@ impl Spec {
         if run.shares.is_empty() {
             return requested;
         }
-        let sum = |each: fn(&Share) -> u64| run.shares.iter().map(each).fold(0, u64::saturating_add);
+        let sum =
+            |each: fn(&Share) -> u64| run.shares.iter().map(each).fold(0, u64::saturating_add);
         Amounts {
             nodes: run.shares.len() as u64,
             tasks: requested.tasks,
@@ -148,9 +163,14 @@ impl Accounting {
     /// That of a new cluster.
     pub fn first() -> Accounting {
         let [root, normal] = [Accounting::ROOT, Accounting::NORMAL].map(String::from);
-        let own =
-            Association { account: root.clone(), user: root.clone(), share: 1, ..Association::default() };
-        let (description, qos) = ("default root account".into(), vec![normal.clone()]);
+        let own = Association {
+            account: root.clone(),
+            user: root.clone(),
+            share: 1,
+            ..Association::default()
+        };
+        let description = "default root account".into();
+        let qos = vec![normal.clone()];
         Accounting {
             associations: vec![
                 Association {
@@ -167,7 +187,11 @@ impl Accounting {
                 default_account: root,
                 level: user::Level::Administrator.into(),
             }],
-            qos: vec![Qos { name: normal, description: "Normal QOS default".into(), ..Qos::default() }],
+            qos: vec![Qos {
+                name: normal,
+                description: "Normal QOS default".into(),
+                ..Qos::default()
+            }],
             ..Accounting::default()
         }
     }
@@ -176,14 +200,20 @@ impl Accounting {
 impl Association {
     /// The account that it is directly under.
     pub fn above(&self) -> &str {
-        if self.user.is_empty() { &self.parent } else { &self.account }
+        if self.user.is_empty() {
+            &self.parent
+        } else {
+            &self.account
+        }
     }
 }
 
 /// Each with its depth. A queue comes before those under it, and users before accounts.
 pub fn in_tree_order(queues: &[QueueView]) -> Vec<(usize, &QueueView)> {
     let path = |queue| {
-        let above = std::iter::successors(Some(queue), |own: &&QueueView| queues.get(own.parent? as usize));
+        let above = std::iter::successors(Some(queue), |own: &&QueueView| {
+            queues.get(own.parent? as usize)
+        });
         above
             .map(|own| (own.user.is_empty(), &own.user, &own.account))
             .collect::<Vec<_>>()
@@ -193,20 +223,31 @@ pub fn in_tree_order(queues: &[QueueView]) -> Vec<(usize, &QueueView)> {
     };
     let mut paths: Vec<_> = queues.iter().map(|queue| (path(queue), queue)).collect();
     paths.sort_by(|one, other| one.0.cmp(&other.0));
-    paths.into_iter().map(|(path, queue)| (path.len() - 1, queue)).collect()
+    paths
+        .into_iter()
+        .map(|(path, queue)| (path.len() - 1, queue))
+        .collect()
 }
 
 impl Limit {
     /// Whether they differ in their amounts at most.
     pub fn is_like(self, other: Limit) -> bool {
-        Limit { amount: other.amount, ..self } == other
+        Limit {
+            amount: other.amount,
+            ..self
+        } == other
     }
 }
 
 impl State {
     /// Those of a job that has not ended.
-    pub const LIVE: [State; 5] =
-        [State::Pending, State::Running, State::Suspended, State::Completing, State::Configuring];
+    pub const LIVE: [State; 5] = [
+        State::Pending,
+        State::Running,
+        State::Suspended,
+        State::Completing,
+        State::Configuring,
+    ];
 
     /// Whether the run is over.
     pub fn is_final(self) -> bool {
@@ -227,19 +268,30 @@ impl State {
 impl Exit {
     /// As a shell reports it.
     pub fn status(self) -> i32 {
-        if self.signal == 0 { self.code } else { 128 + self.signal }
+        if self.signal == 0 {
+            self.code
+        } else {
+            128 + self.signal
+        }
     }
 
     /// The worse of the two.
     pub fn worst(self, other: Exit) -> Exit {
-        if other.status() > self.status() { other } else { self }
+        if other.status() > self.status() {
+            other
+        } else {
+            self
+        }
     }
 }
 
 impl From<std::process::ExitStatus> for Exit {
     fn from(status: std::process::ExitStatus) -> Exit {
         use std::os::unix::process::ExitStatusExt;
-        Exit { code: status.code().unwrap_or(0), signal: status.signal().unwrap_or(0) }
+        Exit {
+            code: status.code().unwrap_or(0),
+            signal: status.signal().unwrap_or(0),
+        }
     }
 }
 
@@ -252,8 +304,15 @@ impl fmt::Display for Exit {
 impl Status {
     /// How long it has run by `now`, suspensions aside.
     pub fn elapsed(&self, now: i64) -> i64 {
-        let until = [self.ended, self.suspended_since].into_iter().find(|&time| time != 0).unwrap_or(now);
-        if self.started == 0 { 0 } else { (until - self.started - self.suspended_for).max(0) }
+        let until = [self.ended, self.suspended_since]
+            .into_iter()
+            .find(|&time| time != 0)
+            .unwrap_or(now);
+        if self.started == 0 {
+            0
+        } else {
+            (until - self.started - self.suspended_for).max(0)
+        }
     }
 
     /// Its nodes, as a host list.
@@ -268,7 +327,9 @@ impl Status {
 
     /// Like `7`, or `7_2` for a task of an array.
     pub fn label(&self) -> String {
-        self.task.map_or(self.id.to_string(), |task| format!("{}_{task}", self.submission))
+        self.task.map_or(self.id.to_string(), |task| {
+            format!("{}_{task}", self.submission)
+        })
     }
 }
 
@@ -287,7 +348,11 @@ impl StepKey {
 
     /// Like `0` or `batch`.
     pub fn step_name(&self) -> String {
-        if self.step == BATCH_STEP { "batch".into() } else { self.step.to_string() }
+        if self.step == BATCH_STEP {
+            "batch".into()
+        } else {
+            self.step.to_string()
+        }
     }
 }
 
@@ -295,7 +360,12 @@ impl StepResult {
     /// Of a step that its node has failed.
     pub fn lost(key: StepKey, failure: &str) -> StepResult {
         let stopped_for = Some(State::NodeFail.into());
-        StepResult { key: Some(key), stopped_for, failure: failure.into(), ..StepResult::default() }
+        StepResult {
+            key: Some(key),
+            stopped_for,
+            failure: failure.into(),
+            ..StepResult::default()
+        }
     }
 }
 
@@ -313,14 +383,18 @@ impl Launch {
     /// The position of the node among the job's, and what the job has of it.
     pub fn own_share(&self) -> (usize, &Share) {
         let mut shares = self.status().shares.iter().enumerate();
-        shares.find(|(_, share)| share.node == self.own_part().node).expect("a step runs on its job's nodes")
+        shares
+            .find(|(_, share)| share.node == self.own_part().node)
+            .expect("a step runs on its job's nodes")
     }
 }
 
 impl Array {
     /// The index of each task, in order.
     pub fn indices(&self) -> impl Iterator<Item = u32> {
-        self.ranges.iter().flat_map(|range| (range.first..=range.last).step_by(range.step.max(1) as usize))
+        self.ranges
+            .iter()
+            .flat_map(|range| (range.first..=range.last).step_by(range.step.max(1) as usize))
     }
 
     /// How many tasks it has.
@@ -335,7 +409,10 @@ impl Array {
 impl Target {
     /// A job, or all the tasks of an array.
     pub fn job(job: u64) -> Target {
-        Target { job, ..Target::default() }
+        Target {
+            job,
+            ..Target::default()
+        }
     }
 
     /// Whether it names the job, or a step of it.
@@ -350,19 +427,33 @@ impl Target {
 impl fmt::Display for Target {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{}", self.job)?;
-        self.task.map_or(Ok(()), |task| write!(formatter, "_{task}"))
+        self.task
+            .map_or(Ok(()), |task| write!(formatter, "_{task}"))
     }
 }
 
 impl Filter {
     /// Just this job, array or step.
     pub fn of(target: Target) -> Filter {
-        Filter { targets: vec![target], ..Filter::default() }
+        Filter {
+            targets: vec![target],
+            ..Filter::default()
+        }
     }
 
     /// Sorts its lists, so that a long one costs [`Filter::admits`] little.
     pub fn prepare(&mut self) {
-        let Filter { users, names, partitions, accounts, qos, reservations, nodes, states, .. } = self;
+        let Filter {
+            users,
+            names,
+            partitions,
+            accounts,
+            qos,
+            reservations,
+            nodes,
+            states,
+            ..
+        } = self;
         for list in [users, names, partitions, accounts, qos, reservations, nodes] {
             list.sort_unstable();
         }
@@ -370,16 +461,22 @@ impl Filter {
         states.dedup();
     }
 
-    /// Whether the job passes all but the targets, which are looked up and not searched for. It must be prepared.
+    /// Whether the job passes all but the targets, which are looked up and not searched for. It
+    /// must be prepared.
     pub fn admits(&self, spec: &Spec, job: &Status, state: State) -> bool {
-        let among = |names: &[String], name: &String| names.is_empty() || names.binary_search(name).is_ok();
+        let among =
+            |names: &[String], name: &String| names.is_empty() || names.binary_search(name).is_ok();
         (among(&self.users, &spec.user) || among(&self.users, &spec.uid.to_string()))
             && among(&self.names, &spec.name)
             && among(&self.partitions, &spec.partition)
             && among(&self.accounts, &spec.account)
             && among(&self.qos, &spec.qos)
             && among(&self.reservations, &spec.reservation)
-            && (self.nodes.is_empty() || job.shares.iter().any(|share| among(&self.nodes, &share.node)))
+            && (self.nodes.is_empty()
+                || job
+                    .shares
+                    .iter()
+                    .any(|share| among(&self.nodes, &share.node)))
             && (self.states.is_empty() || self.states.binary_search(&state.into()).is_ok())
             && (job.ended == 0 || job.ended >= self.since)
             && (self.until == 0 || job.submitted <= self.until)

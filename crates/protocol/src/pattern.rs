@@ -17,12 +17,20 @@ pub struct Names<'a> {
 impl<'a> Names<'a> {
     /// For the step's first task.
     pub fn new(spec: &'a Spec, job: &'a Status, step: u32) -> Names<'a> {
-        Names { spec, job, step, place: (job.shares.first().map_or("", |share| &share.node), 0, 0) }
+        Names {
+            spec,
+            job,
+            step,
+            place: (job.shares.first().map_or("", |share| &share.node), 0, 0),
+        }
     }
 
     /// The names for one task, whose node is at `position` in the job.
     pub fn for_task(self, node: &'a str, position: usize, rank: u32) -> Names<'a> {
-        Names { place: (node, position, rank), ..self }
+        Names {
+            place: (node, position, rank),
+            ..self
+        }
     }
 
     /// The file that `pattern` names, from `directory`. A backslash turns all the letters off.
@@ -30,20 +38,36 @@ impl<'a> Names<'a> {
         if pattern.contains('\\') {
             return Path::new(directory).join(pattern.replace('\\', ""));
         }
-        let (mut path, mut rest) = (String::new(), pattern);
+        let mut path = String::new();
+        let mut rest = pattern;
         while let Some((text, after)) = rest.split_once('%') {
             let letters = after.trim_start_matches(|letter: char| letter.is_ascii_digit());
-            let width = after[..after.len() - letters.len()].parse().unwrap_or(0).min(10);
-            let value = letters.chars().next().and_then(|letter| self.value(letter, width));
+            let width = after[..after.len() - letters.len()]
+                .parse()
+                .unwrap_or(0)
+                .min(10);
+            let value = letters
+                .chars()
+                .next()
+                .and_then(|letter| self.value(letter, width));
             path.extend([text, value.as_deref().unwrap_or("%")]);
-            rest = if value.is_some() { &letters[1..] } else { after };
+            rest = if value.is_some() {
+                &letters[1..]
+            } else {
+                after
+            };
         }
         Path::new(directory).join(path + rest)
     }
 
     fn value(&self, letter: char, width: usize) -> Option<String> {
-        let (Names { spec, job, step, place: (node, position, rank) }, number) =
-            (*self, |number: u64| format!("{number:0width$}"));
+        let Names {
+            spec,
+            job,
+            step,
+            place: (node, position, rank),
+        } = *self;
+        let number = |number: u64| format!("{number:0width$}");
         Some(match letter {
             '%' => "%".into(),
             'A' => number(job.submission),
@@ -52,7 +76,11 @@ impl<'a> Names<'a> {
             'j' | 'J' => number(job.id),
             'N' => node.into(),
             'n' => number(position as u64),
-            's' => StepKey { step, ..StepKey::default() }.step_name(),
+            's' => StepKey {
+                step,
+                ..StepKey::default()
+            }
+            .step_name(),
             't' => number(rank.into()),
             'u' => spec.user.clone(),
             'x' => spec.name.clone(),
@@ -63,7 +91,8 @@ impl<'a> Names<'a> {
 
 /// Whether the pattern names other files for other tasks or nodes.
 pub fn varies_by_task(pattern: &str) -> bool {
-    let (spec, job) = Default::default();
+    let spec = Spec::default();
+    let job = Status::default();
     let names = Names::new(&spec, &job, 0);
     names.path("", pattern) != names.for_task("other", 1, 1).path("", pattern)
 }
@@ -83,11 +112,29 @@ mod tests {
 
     #[test]
     fn letters_are_replaced_once_and_padded() {
-        let spec = Spec { name: "a %j $(b)".into(), ..Spec::default() };
-        let job = Status { id: 9, submission: 7, task: Some(2), ..Status::default() };
-        let path = |pattern| Names::new(&spec, &job, 1).for_task("n2", 1, 3).path("/w", pattern);
-        assert_eq!(path("%x-%A_%3a-%J-%N.%t-%%j-%é%"), Path::new("/w/a %j $(b)-7_002-9.1-n2.3-%j-%é%"));
+        let spec = Spec {
+            name: "a %j $(b)".into(),
+            ..Spec::default()
+        };
+        let job = Status {
+            id: 9,
+            submission: 7,
+            task: Some(2),
+            ..Status::default()
+        };
+        let path = |pattern| {
+            Names::new(&spec, &job, 1)
+                .for_task("n2", 1, 3)
+                .path("/w", pattern)
+        };
+        assert_eq!(
+            path("%x-%A_%3a-%J-%N.%t-%%j-%é%"),
+            Path::new("/w/a %j $(b)-7_002-9.1-n2.3-%j-%é%")
+        );
         assert_eq!(path("/o/\\%j"), Path::new("/o/%j"));
-        assert_eq!(["%j", "%%t", "%2t", "%N"].map(varies_by_task), [false, false, true, true]);
+        assert_eq!(
+            ["%j", "%%t", "%2t", "%N"].map(varies_by_task),
+            [false, false, true, true]
+        );
     }
 }

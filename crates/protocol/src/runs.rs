@@ -17,7 +17,8 @@ impl Status {
 
     /// Until its limit, in milliseconds.
     pub fn time_left(&self, now: Time) -> Option<i64> {
-        self.limit.map(|limit| limit - self.elapsed(now.milliseconds()))
+        self.limit
+            .map(|limit| limit - self.elapsed(now.milliseconds()))
     }
 
     /// Moves all its times, after the wall clock has been stepped.
@@ -33,9 +34,23 @@ impl Status {
             strays,
             ..
         } = self;
-        let times = [submitted, eligible, started, ended, suspended_since, held_since].into_iter();
-        let times = times.chain(suspensions.iter_mut().flat_map(|own| [&mut own.from, &mut own.until]));
-        for time in times.chain(strays.iter_mut().map(|stray| &mut stray.over_by)).filter(|time| **time != 0)
+        let times = [
+            submitted,
+            eligible,
+            started,
+            ended,
+            suspended_since,
+            held_since,
+        ]
+        .into_iter();
+        let times = times.chain(
+            suspensions
+                .iter_mut()
+                .flat_map(|own| [&mut own.from, &mut own.until]),
+        );
+        for time in times
+            .chain(strays.iter_mut().map(|stray| &mut stray.over_by))
+            .filter(|time| **time != 0)
         {
             *time += step.milliseconds();
         }
@@ -73,7 +88,11 @@ impl Step {
 
     /// Ends the step, whose last part has this result.
     pub fn conclude(&mut self, now: i64, last: &StepResult) {
-        self.ended = if last.ended == 0 { now } else { last.ended.clamp(self.started.min(now), now) };
+        self.ended = if last.ended == 0 {
+            now
+        } else {
+            last.ended.clamp(self.started.min(now), now)
+        };
         if self.state() == State::Running {
             self.set_state(State::Completed);
         }

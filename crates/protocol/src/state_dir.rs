@@ -13,8 +13,8 @@ use anyhow::{Context, Result, bail};
 pub const STATE_VARIABLE: &str = "EBBTIDE_STATE";
 /// The names under which the binary acts as one of Slurm's commands.
 pub const COMMANDS: [&str; 11] = [
-    "sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sacctmgr", "sshare",
-    "sprio",
+    "sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sacctmgr",
+    "sshare", "sprio",
 ];
 /// The name of the socket that commands connect to.
 pub const SOCKET: &str = "ebbtide.sock";
@@ -31,19 +31,30 @@ impl StateDir {
     pub fn open(path: &Path, role: &str) -> Result<StateDir> {
         let cannot = || format!("cannot use {} as the state directory", path.display());
         make_dir(path, 0o755).with_context(cannot)?;
-        let mut lock =
-            private().write(true).create(true).open(path.join(format!("{role}.pid"))).with_context(cannot)?;
+        let mut lock = private()
+            .write(true)
+            .create(true)
+            .open(path.join(format!("{role}.pid")))
+            .with_context(cannot)?;
         if lock.try_lock().is_err() {
             bail!("another `ebbtide {role}` is running in {}", path.display());
         }
         // The id is for people and scripts, so a full disk need not stop the daemon here.
-        let _ = lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()));
-        Ok(StateDir { path: path.canonicalize().with_context(cannot)?, _lock: lock })
+        let _ = lock
+            .set_len(0)
+            .and_then(|()| writeln!(lock, "{}", std::process::id()));
+        Ok(StateDir {
+            path: path.canonicalize().with_context(cannot)?,
+            _lock: lock,
+        })
     }
 
     /// Jobs find the commands here, whatever is installed on the node.
     pub fn link_commands(&self) -> Result<()> {
-        link_commands(&self.path.join("bin"), &[&COMMANDS[..], &["ebbtide"]].concat())
+        link_commands(
+            &self.path.join("bin"),
+            &[&COMMANDS[..], &["ebbtide"]].concat(),
+        )
     }
 
     /// Creates it with `mode` if it is missing.
@@ -77,7 +88,11 @@ pub fn private() -> OpenOptions {
 pub fn write_secret(path: &Path, contents: &[u8]) -> Result<()> {
     let draft = path.with_extension("new");
     let write = || {
-        let mut file = private().write(true).create(true).truncate(true).open(&draft)?;
+        let mut file = private()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .open(&draft)?;
         file.write_all(contents)?;
         file.sync_all()?;
         fs::rename(&draft, path)?;
@@ -87,8 +102,15 @@ pub fn write_secret(path: &Path, contents: &[u8]) -> Result<()> {
 }
 
 /// A socket's address has room for only 107 bytes, so it is reached through its open directory.
-fn by_short_path<T>(directory: &Path, name: &str, act: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
-    let directory = OpenOptions::new().read(true).custom_flags(nix::libc::O_PATH).open(directory)?;
+fn by_short_path<T>(
+    directory: &Path,
+    name: &str,
+    act: impl FnOnce(&str) -> io::Result<T>,
+) -> io::Result<T> {
+    let directory = OpenOptions::new()
+        .read(true)
+        .custom_flags(nix::libc::O_PATH)
+        .open(directory)?;
     act(&format!("/proc/self/fd/{}/{name}", directory.as_raw_fd()))
 }
 
@@ -112,14 +134,21 @@ pub fn link_commands(directory: &Path, names: &[&str]) -> Result<()> {
     let binary = std::env::current_exe()?;
     make_dir(directory, 0o755).with_context(|| format!("cannot create {}", directory.display()))?;
     let paths = names.iter().map(|name| directory.join(name));
-    if let Some(path) = paths.clone().find(|path| path.exists() && !path.is_symlink()) {
-        bail!("{} exists and is not a link; remove it or choose another directory", path.display());
+    if let Some(path) = paths
+        .clone()
+        .find(|path| path.exists() && !path.is_symlink())
+    {
+        bail!(
+            "{} exists and is not a link; remove it or choose another directory",
+            path.display()
+        );
     }
     for path in paths.filter(|path| path.read_link().ok().as_ref() != Some(&binary)) {
         // A job may run the command at any moment, so the link must never be missing.
         let draft = path.with_extension("new");
         let _ = fs::remove_file(&draft);
-        let linked = std::os::unix::fs::symlink(&binary, &draft).and_then(|()| fs::rename(&draft, &path));
+        let linked =
+            std::os::unix::fs::symlink(&binary, &draft).and_then(|()| fs::rename(&draft, &path));
         linked.with_context(|| format!("cannot create {}", path.display()))?;
     }
     Ok(())

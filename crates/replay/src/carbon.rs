@@ -15,18 +15,27 @@ pub struct Carbon {
 }
 
 impl Carbon {
-    pub(crate) fn new(series: CarbonSeries, is_forecast: bool, repeats: bool) -> Result<Carbon, Error> {
-        if let Some(interval) = series.intervals.iter().find(|interval| interval.value < 0.0) {
+    pub(crate) fn new(
+        series: CarbonSeries,
+        is_forecast: bool,
+        repeats: bool,
+    ) -> Result<Carbon, Error> {
+        if let Some(interval) = series
+            .intervals
+            .iter()
+            .find(|interval| interval.value < 0.0)
+        {
             return Err(Error::in_file(
                 &series.file,
                 format!("the intensity at {} is negative", interval.start),
             ));
         }
-        let (scale, is_forecast) = (
-            series.unit.grams_per_kwh(1.0),
-            is_forecast || series.column.to_lowercase().contains("forecast"),
-        );
-        Ok(Carbon { market: Market::scaled(series, scale, repeats)?, is_forecast })
+        let scale = series.unit.grams_per_kwh(1.0);
+        let is_forecast = is_forecast || series.column.to_lowercase().contains("forecast");
+        Ok(Carbon {
+            market: Market::scaled(series, scale, repeats)?,
+            is_forecast,
+        })
     }
 
     /// As its file gives it.
@@ -48,10 +57,20 @@ impl Carbon {
         (start - HISTORY).max(self.series().start()).min(start)
     }
 
-    /// The values from `known_until` on that are known by `now`. A measured one is known once its interval is over.
+    /// The values from `known_until` on that are known by `now`. A measured one is known once its
+    /// interval is over.
     pub(crate) fn publish(&self, known_until: &mut Time, now: Time) -> Vec<Interval<Intensity>> {
-        let (horizon, mut values) = (if self.is_forecast { now + FORECAST_HORIZON } else { now }, Vec::new());
-        while let Some(interval) = self.market.at(*known_until).filter(|interval| interval.end <= horizon) {
+        let horizon = if self.is_forecast {
+            now + FORECAST_HORIZON
+        } else {
+            now
+        };
+        let mut values = Vec::new();
+        while let Some(interval) = self
+            .market
+            .at(*known_until)
+            .filter(|interval| interval.end <= horizon)
+        {
             *known_until = interval.end;
             values.push(interval);
         }

@@ -29,7 +29,6 @@ pub enum Lever {
 
 /// The difference between two runs with the same placement. A loss is a negative saving.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Saving<'a> {
     /// What was changed.
     pub lever: Lever,
@@ -60,7 +59,6 @@ pub struct Saving<'a> {
 /// Runs may do different amounts of work in that period. The run with the change is charged for any
 /// that it does less, at its own mean rate, so work that is pushed past the end saves nothing.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct SteadySaving {
     /// The money saved.
     pub cost: Money,
@@ -81,29 +79,47 @@ impl Replay {
             (Lever::Both, Policy::AlwaysOn, Policy::Planner),
             (Lever::Learned, Policy::PowerDown, Policy::Learned),
         ];
-        let pairs = self.scenario.settings.placements.iter().flat_map(|&placement| {
-            levers.into_iter().filter_map(move |(lever, before, after)| {
-                Some((lever, self.run(before, placement)?, self.run(after, placement)?))
-            })
-        });
+        let pairs = self
+            .scenario
+            .settings
+            .placements
+            .iter()
+            .flat_map(|&placement| {
+                levers
+                    .into_iter()
+                    .filter_map(move |(lever, before, after)| {
+                        Some((
+                            lever,
+                            self.run(before, placement)?,
+                            self.run(after, placement)?,
+                        ))
+                    })
+            });
         let period = std::cell::LazyCell::new(|| self.steady_period());
-        pairs.map(|(lever, before, after)| self.saving(lever, before, after, period.as_ref())).collect()
+        pairs
+            .map(|(lever, before, after)| self.saving(lever, before, after, period.as_ref()))
+            .collect()
     }
 
     /// From the end of the warm-up to the last submission. Before it, the jobs that were running
     /// when the log began are missing; after it, those that came when the log had ended.
     pub fn steady_period(&self) -> Option<Range<Time>> {
         let workload = &self.scenario.workload;
-        let (first, last) = (workload.start(), workload.jobs().last()?.submit);
-        let mut runs: Vec<(Duration, u64)> =
-            workload.jobs().iter().map(|job| (job.run, job.millicores())).collect();
+        let first = workload.start();
+        let last = workload.jobs().last()?.submit;
+        let mut runs: Vec<(Duration, u64)> = workload
+            .jobs()
+            .iter()
+            .map(|job| (job.run, job.millicores()))
+            .collect();
         runs.sort_unstable();
         let mut left = WARM_UP_WORK_SHARE * workload.core_hours();
         let (warm_up, _) = runs.into_iter().find(|&(run, millicores)| {
             left -= run.as_hours() * millicores as f64 / 1000.0;
             left <= 0.0
         })?;
-        // An export has no job that ended before it begins, so any earlier submissions are stragglers.
+        // An export has no job that ended before it begins, so any earlier submissions are
+        // stragglers.
         let warm = (first + warm_up).max(workload.first_logged_end);
         let period = (warm + Ledger::PERIOD).floor(Ledger::PERIOD)..last.floor(Ledger::PERIOD);
         (period.end - period.start >= SHORTEST_STEADY_PERIOD).then_some(period)
@@ -116,7 +132,8 @@ impl Replay {
         after: &'a Run,
         period: Option<&Range<Time>>,
     ) -> Saving<'a> {
-        let (old, new) = (before.ledger.total(), after.ledger.total());
+        let old = before.ledger.total();
+        let new = after.ledger.total();
         Saving {
             lever,
             before,
@@ -132,13 +149,24 @@ impl Replay {
         }
     }
 
-    fn steady_saving(&self, before: &Run, after: &Run, period: &Range<Time>) -> Option<SteadySaving> {
-        let with_work =
-            |run: &Run| Some(run.ledger.between(period)).filter(|account: &Sums| account.core_hours > 0.0);
-        let (old, new) = (with_work(before)?, with_work(after)?);
-        // What the cluster would draw with every node off does not grow with the work, nor does its peak.
+    fn steady_saving(
+        &self,
+        before: &Run,
+        after: &Run,
+        period: &Range<Time>,
+    ) -> Option<SteadySaving> {
+        let with_work = |run: &Run| {
+            Some(run.ledger.between(period)).filter(|account: &Sums| account.core_hours > 0.0)
+        };
+        let old = with_work(before)?;
+        let new = with_work(after)?;
+        // What the cluster would draw with every node off does not grow with the work, nor does its
+        // peak.
         let site = &self.scenario.site;
-        let floor = site.rates.metered(site.cluster.watts(|group| group.power.off)).for_hours(new.hours);
+        let floor = site
+            .rates
+            .metered(site.cluster.watts(|group| group.power.off))
+            .for_hours(new.hours);
         let floor_cost = floor * new.mean_price() + new.demand;
         let for_same_work = old.core_hours / new.core_hours;
         let cost = floor_cost + (new.cost() - floor_cost) * for_same_work;

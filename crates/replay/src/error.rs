@@ -4,7 +4,6 @@ use ebbtide_core::Policy;
 
 /// A fault in the inputs, or in how they fit together.
 #[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ReplayError {
     /// A file is at fault.
     #[error(transparent)]
@@ -16,7 +15,9 @@ pub enum ReplayError {
     #[error("to minimise emissions, give --carbon FILE")]
     NeedsCarbon,
     /// A frontier was asked for, of a planner that weighs emissions.
-    #[error("--frontier ranks settings by money, so it does not go with --minimise carbon or --carbon-price")]
+    #[error(
+        "--frontier ranks settings by money, so it does not go with --minimise carbon or --carbon-price"
+    )]
     FrontierIsOfMoney,
     /// A bound was asked for, and electricity is free.
     #[error("--bound and --frontier need prices; give --prices FILE")]

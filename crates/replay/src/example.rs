@@ -43,7 +43,6 @@ max_time = "2d"
 
 /// The three files of the example. They are the same each time.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Example {
     /// As `sacct --parsable2` writes it.
     pub log: String,
@@ -57,7 +56,11 @@ impl Example {
     /// Makes up the files.
     pub fn generate() -> Example {
         let mut random = ChaCha8Rng::seed_from_u64(1);
-        Example { prices: prices(&mut random), log: log(&mut random), cluster: CLUSTER.into() }
+        Example {
+            prices: prices(&mut random),
+            log: log(&mut random),
+            cluster: CLUSTER.into(),
+        }
     }
 }
 
@@ -77,7 +80,12 @@ impl Habit {
             1..=3 => (1 << random.random_range(1..5), 64, 0),
             _ => (1, 1 << random.random_range(0..6), 0),
         };
-        Habit { nodes, cores_per_node, gpus_per_node, hours: log_uniform(random, 0.7, 12.0) }
+        Habit {
+            nodes,
+            cores_per_node,
+            gpus_per_node,
+            hours: log_uniform(random, 0.7, 12.0),
+        }
     }
 }
 
@@ -86,13 +94,19 @@ fn log(random: &mut ChaCha8Rng) -> String {
     let mut log = String::from("JobID|User|Partition|Submit|ElapsedRaw|TimelimitRaw|AllocTRES\n");
     let mut id = 1000;
     for minute in 0..LOG_DAYS * 24 * 60 {
-        let (day, hour) = (minute / 1440, (minute % 1440) as f64 / 60.0);
+        let day = minute / 1440;
+        let hour = (minute % 1440) as f64 / 60.0;
         let activity = (0.25 + 0.75 * bump(hour, 13.5, 4.5)) * if day % 7 < 5 { 1.0 } else { 0.45 };
         if !random.random_bool(activity * JOBS_PER_PEAK_HOUR / 60.0) {
             continue;
         }
         let user = random.random_range(0..USERS);
-        let Habit { nodes, cores_per_node, gpus_per_node, hours } = habits[user];
+        let Habit {
+            nodes,
+            cores_per_node,
+            gpus_per_node,
+            hours,
+        } = habits[user];
         let limit_minutes = (hours * 2.5).ceil() * 60.0;
         // Some jobs fail soon after they start.
         let hours = hours
@@ -101,10 +115,15 @@ fn log(random: &mut ChaCha8Rng) -> String {
             } else {
                 log_uniform(random, 0.6, 1.6)
             };
-        let (cores, gpus) = (nodes * cores_per_node, nodes * gpus_per_node);
-        let (partition, submit) = (if gpus > 0 { "gpu" } else { "cpu" }, ORIGIN + Duration::MINUTE * minute);
+        let cores = nodes * cores_per_node;
+        let gpus = nodes * gpus_per_node;
+        let partition = if gpus > 0 { "gpu" } else { "cpu" };
+        let submit = ORIGIN + Duration::MINUTE * minute;
         id += 1;
-        let tres = format!("cpu={cores},mem={}G,node={nodes},gres/gpu={gpus}", cores * 3);
+        let tres = format!(
+            "cpu={cores},mem={}G,node={nodes},gres/gpu={gpus}",
+            cores * 3
+        );
         let _ = writeln!(
             log,
             "{id}|user{:02}|{partition}|{submit}|{:.0}|{limit_minutes}|{tres}",
@@ -117,9 +136,11 @@ fn log(random: &mut ChaCha8Rng) -> String {
 
 fn prices(random: &mut ChaCha8Rng) -> String {
     let mut prices = String::from("time,price (EUR/MWh)\n");
-    let (mut wind, mut sun) = (0.0, 1.0);
+    let mut wind = 0.0;
+    let mut sun = 1.0;
     for index in -7 * 24..(LOG_DAYS + 35) * 24 {
-        let (day, hour) = (i64::div_euclid(index, 24), index.rem_euclid(24) as f64);
+        let day = i64::div_euclid(index, 24);
+        let hour = index.rem_euclid(24) as f64;
         if hour == 0.0 {
             sun = random.random_range(0.3..1.3);
         }

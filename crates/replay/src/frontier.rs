@@ -18,7 +18,6 @@ const MOST_MOVES: usize = 6;
 
 /// A range of settings, each against `always-on` with the first placement.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Frontier {
     /// By timeout, and within that by delay. A setting that runs past the prices is left out.
     pub points: Vec<FrontierPoint>,
@@ -34,7 +33,6 @@ pub struct Frontier {
 
 /// One setting.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct FrontierPoint {
     /// The maximum delay. Zero is `power-down`.
     pub delay: Duration,
@@ -62,17 +60,26 @@ impl Frontier {
         watch: &(impl Fn(&Step) + Sync),
     ) -> Frontier {
         // It goes by money alone, so emissions need not cover what it tries.
-        let scenario = &Scenario { carbon: None, ..replay.scenario.clone() };
+        let scenario = &Scenario {
+            carbon: None,
+            ..replay.scenario.clone()
+        };
         let longest = scenario.settings.max_delay.min(Operation::LONGEST_DELAY);
-        let mut timeouts: Vec<_> =
-            TIMEOUT_MINUTES.map(|minutes| PowerPolicy::OffWhenIdle(Duration::MINUTE * minutes)).into();
+        let mut timeouts: Vec<_> = TIMEOUT_MINUTES
+            .map(|minutes| PowerPolicy::OffWhenIdle(Duration::MINUTE * minutes))
+            .into();
         timeouts.extend([scenario.site.power.idle_timeout, PowerPolicy::Adaptive]);
         timeouts.sort();
         timeouts.dedup();
         let mut settings: Vec<(Duration, PowerPolicy)> = timeouts
             .iter()
             .flat_map(|&timeout| {
-                DELAYS.map(|share| (Duration::from_seconds(longest.scaled(share).seconds()), timeout))
+                DELAYS.map(|share| {
+                    (
+                        Duration::from_seconds(longest.scaled(share).seconds()),
+                        timeout,
+                    )
+                })
             })
             .collect();
         settings.dedup();
@@ -80,8 +87,8 @@ impl Frontier {
         let base = always_on.ledger.total().cost();
         let point = |&(delay, idle_timeout): &(Duration, PowerPolicy)| {
             let run = run_with(scenario.clone(), delay, idle_timeout, watch)?;
-            let (cost, added_waits) =
-                (run.ledger.total().cost(), replay.waits_between(always_on, &run, |_| true));
+            let cost = run.ledger.total().cost();
+            let added_waits = replay.waits_between(always_on, &run, |_| true);
             Some(FrontierPoint {
                 delay,
                 idle_timeout,
@@ -91,14 +98,20 @@ impl Frontier {
                 boots: run.boots(),
             })
         };
-        let points: Vec<FrontierPoint> = settings.par_iter().with_max_len(1).filter_map(point).collect();
+        let points: Vec<FrontierPoint> = settings
+            .par_iter()
+            .with_max_len(1)
+            .filter_map(point)
+            .collect();
         let bearable = (0..points.len()).filter(|&index| {
             points[index].added_waits.mean_s <= most_wait.as_seconds() && points[index].cost < base
         });
-        let best = bearable.min_by(|&one, &other| points[one].cost.0.total_cmp(&points[other].cost.0));
+        let best =
+            bearable.min_by(|&one, &other| points[one].cost.0.total_cmp(&points[other].cost.0));
         Frontier {
-            moved: best
-                .map_or(Vec::new(), |best| in_other_weeks(scenario, always_on.end, &points[best], watch)),
+            moved: best.map_or(Vec::new(), |best| {
+                in_other_weeks(scenario, always_on.end, &points[best], watch)
+            }),
             bound_share: replay.bound.map(|bound| share_saved(base, bound.cost)),
             points,
             most_wait,
@@ -114,9 +127,16 @@ fn run_with(
     idle_timeout: PowerPolicy,
     watch: &impl Fn(&Step),
 ) -> Option<Run> {
-    (scenario.settings.max_delay, scenario.site.power.idle_timeout) = (delay, idle_timeout);
-    let policy = if delay == Duration::ZERO { Policy::PowerDown } else { Policy::Planner };
-    Simulation::new(&scenario, policy, scenario.settings.placements[0]).run(watch).ok()
+    scenario.settings.max_delay = delay;
+    scenario.site.power.idle_timeout = idle_timeout;
+    let policy = if delay == Duration::ZERO {
+        Policy::PowerDown
+    } else {
+        Policy::Planner
+    };
+    Simulation::new(&scenario, policy, scenario.settings.placements[0])
+        .run(watch)
+        .ok()
 }
 
 /// `end` is when the unmoved replay ends. A move that runs out of prices after all is left out.
@@ -126,11 +146,13 @@ fn in_other_weeks(
     point: &FrontierPoint,
     watch: &(impl Fn(&Step) + Sync),
 ) -> Vec<(i64, f64)> {
-    let (start, series) = (scenario.workload.start(), scenario.pricing.as_ref().and_then(Pricing::series));
+    let start = scenario.workload.start();
+    let series = scenario.pricing.as_ref().and_then(Pricing::series);
     let is_covered = |&weeks: &i64| {
         let shift = Duration::DAY * 7 * weeks;
         series.is_some_and(|series| {
-            scenario.settings.repeat_prices || series.start() <= start + shift && end + shift <= series.end()
+            scenario.settings.repeat_prices
+                || series.start() <= start + shift && end + shift <= series.end()
         })
     };
     let mut moves: Vec<i64> = WEEKS.into_iter().filter(is_covered).collect();
@@ -144,12 +166,20 @@ fn in_other_weeks(
             .date()
             .saturating_add(jiff::Span::new().weeks(weeks));
         move_log(&mut moved.workload.log, date, &scenario.zone);
-        let always_on =
-            Simulation::new(&moved, Policy::AlwaysOn, moved.settings.placements[0]).run(watch).ok()?;
+        let always_on = Simulation::new(&moved, Policy::AlwaysOn, moved.settings.placements[0])
+            .run(watch)
+            .ok()?;
         let run = run_with(moved, point.delay, point.idle_timeout, watch)?;
-        Some((weeks, share_saved(always_on.ledger.total().cost(), run.ledger.total().cost())))
+        Some((
+            weeks,
+            share_saved(always_on.ledger.total().cost(), run.ledger.total().cost()),
+        ))
     };
-    moves.par_iter().with_max_len(1).filter_map(saving).collect()
+    moves
+        .par_iter()
+        .with_max_len(1)
+        .filter_map(saving)
+        .collect()
 }
 
 fn share_saved(before: Money, after: Money) -> f64 {

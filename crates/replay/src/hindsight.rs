@@ -12,11 +12,12 @@ use crate::meter::Meter;
 use crate::simulation::Simulation;
 use crate::{Scenario, Step, Waits};
 
-/// Both courses are metered in the same way and over the same time, so that only their schedules differ.
+/// Both courses are metered in the same way and over the same time, so that only their schedules
+/// differ.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Hindsight {
-    /// Its jobs have their real starts, and the submissions that they would have had without any hold.
+    /// Its jobs have their real starts, and the submissions that they would have had without any
+    /// hold.
     pub scenario: Scenario,
     /// From the first submission to the last end of either course.
     pub period: Range<Time>,
@@ -28,7 +29,6 @@ pub struct Hindsight {
 
 /// One way in which the jobs ran.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Course {
     /// What the cluster used and cost.
     pub account: Sums,
@@ -49,7 +49,8 @@ enum Change<'a> {
 }
 
 impl Hindsight {
-    /// `nodes_of` says where a job really ran. `idle_timeouts` are the real one, and the one without steering.
+    /// `nodes_of` says where a job really ran. `idle_timeouts` are the real one, and the one
+    /// without steering.
     pub fn new(
         mut scenario: Scenario,
         nodes_of: impl Fn(&LoggedJob) -> NodeSet,
@@ -62,13 +63,18 @@ impl Hindsight {
         let jobs = scenario.workload.jobs();
         let real: Schedule = jobs.iter().map(|job| (job.start, nodes_of(job))).collect();
         let unsteered = RefCell::new(real.clone());
-        Simulation::new(&scenario, policy, scenario.settings.placements[0]).run(&|step: &Step| {
-            for decision in step.decisions {
-                if let Decision::Start { job, allocation, .. } = decision {
-                    unsteered.borrow_mut()[job.0 as usize] = (step.now, allocation.nodes());
+        Simulation::new(&scenario, policy, scenario.settings.placements[0]).run(
+            &|step: &Step| {
+                for decision in step.decisions {
+                    if let Decision::Start {
+                        job, allocation, ..
+                    } = decision
+                    {
+                        unsteered.borrow_mut()[job.0 as usize] = (step.now, allocation.nodes());
+                    }
                 }
-            }
-        })?;
+            },
+        )?;
         let unsteered = unsteered.into_inner();
         let period = scenario.workload.start()..end_of(&real, jobs).max(end_of(&unsteered, jobs));
         Ok(Hindsight {
@@ -87,25 +93,51 @@ impl Course {
         scenario: &Scenario,
         period: &Range<Time>,
     ) -> Result<Course, Error> {
-        let Scenario { workload, site, pricing, settings, .. } = scenario;
-        let (jobs, mut meter, mut changes) = (workload.jobs(), Meter::new(&site.cluster), Vec::new());
+        let Scenario {
+            workload,
+            site,
+            pricing,
+            settings,
+            ..
+        } = scenario;
+        let jobs = workload.jobs();
+        let mut meter = Meter::new(&site.cluster);
+        let mut changes = Vec::new();
         let mut busy = vec![Vec::new(); site.cluster.node_count() as usize];
         for (job, (start, nodes)) in jobs.iter().zip(schedule) {
             changes.push((*start, true, Change::Work(job, nodes)));
             changes.push((*start + job.run, false, Change::Work(job, nodes)));
-            nodes.nodes().for_each(|node| busy[node as usize].push(*start..*start + job.run));
+            nodes
+                .nodes()
+                .for_each(|node| busy[node as usize].push(*start..*start + job.run));
         }
-        for ((node, busy), timeout) in (0..).zip(busy).filter_map(|node| Some((node, idle_timeout?))) {
-            for nap in naps(busy, period.start, timeout, meter.group_of(NodeRange::single(node)).boot) {
-                changes
-                    .extend([(nap.start, false, Change::Power(node)), (nap.end, true, Change::Power(node))]);
+        for ((node, busy), timeout) in (0..)
+            .zip(busy)
+            .filter_map(|node| Some((node, idle_timeout?)))
+        {
+            for nap in naps(
+                busy,
+                period.start,
+                timeout,
+                meter.group_of(NodeRange::single(node)).boot,
+            ) {
+                changes.extend([
+                    (nap.start, false, Change::Power(node)),
+                    (nap.end, true, Change::Power(node)),
+                ]);
             }
         }
         changes.sort_by_key(|&(time, begins, _)| (time, begins));
 
-        let mut books =
-            Bookkeeper::new(pricing.as_ref().map(crate::Pricing::tariff), &site.rates, None, period.start);
-        let changes = changes.into_iter().take_while(|(time, ..)| *time < period.end);
+        let mut books = Bookkeeper::new(
+            pricing.as_ref().map(crate::Pricing::tariff),
+            &site.rates,
+            None,
+            period.start,
+        );
+        let changes = changes
+            .into_iter()
+            .take_while(|(time, ..)| *time < period.end);
         let mut advance = |time: Time, meter: &Meter| {
             let booked = books.advance(time, &meter.reading);
             booked.map_err(|uncovered| scenario.ran_out(uncovered, "the jobs", period.end))
@@ -118,7 +150,10 @@ impl Course {
             }
         }
         advance(period.end, &meter)?;
-        let waits = jobs.iter().zip(schedule).map(|(job, &(start, _))| (job, start - job.submit));
+        let waits = jobs
+            .iter()
+            .zip(schedule)
+            .map(|(job, &(start, _))| (job, start - job.submit));
         Ok(Course {
             account: books.close().total(),
             waits: Waits::of(waits, settings.max_delay),
@@ -129,7 +164,11 @@ impl Course {
 }
 
 fn end_of(schedule: &Schedule, jobs: &[LoggedJob]) -> Time {
-    jobs.iter().zip(schedule).map(|(job, &(start, _))| start + job.run).max().unwrap_or_default()
+    jobs.iter()
+        .zip(schedule)
+        .map(|(job, &(start, _))| start + job.run)
+        .max()
+        .unwrap_or_default()
 }
 
 /// When a node is off that is on at `idle_since`, and is booted just in time for each job.

@@ -3,18 +3,19 @@
 use std::path::Path;
 
 use ebbtide_formats::{
-    ClusterFile, Error, JobLog, PriceSeries, ReadOptions, Source, read_cluster, read_logs, read_prices,
+    ClusterFile, Error, JobLog, PriceSeries, ReadOptions, Source, read_cluster, read_logs,
+    read_prices,
 };
 
 use crate::infer_cluster;
 
 /// What [`Scenario::new`](crate::Scenario::new) takes.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Inputs {
     /// The jobs.
     pub log: JobLog,
-    /// The cluster. If it was not read from a cluster file, its transcript is one that says the same.
+    /// The cluster. If it was not read from a cluster file, its transcript is one that says the
+    /// same.
     pub site: ClusterFile,
     /// If the cluster was inferred, how, as a sentence for the user.
     pub basis: Option<String>,
@@ -30,8 +31,12 @@ impl Inputs {
         cluster: Option<&Path>,
         mut options: ReadOptions,
     ) -> Result<Inputs, Error> {
-        let described = cluster.map(|path| read_cluster(Source::open(path)?)).transpose()?;
-        options.zone = options.zone.or(described.as_ref().and_then(|site| site.zone.clone()));
+        let described = cluster
+            .map(|path| read_cluster(Source::open(path)?))
+            .transpose()?;
+        options.zone = options
+            .zone
+            .or(described.as_ref().and_then(|site| site.zone.clone()));
         let log = read_logs(logs, &options)?;
         let (mut site, basis) = match described {
             Some(site) => (site, None),
@@ -43,7 +48,14 @@ impl Inputs {
             }
         };
         site.zone.clone_from(&options.zone);
-        let prices = prices.map(|path| read_prices(Source::open(path)?, &options)).transpose()?;
-        Ok(Inputs { log, site, basis, prices })
+        let prices = prices
+            .map(|path| read_prices(Source::open(path)?, &options))
+            .transpose()?;
+        Ok(Inputs {
+            log,
+            site,
+            basis,
+            prices,
+        })
     }
 }

@@ -31,7 +31,8 @@ impl<'a> Meter<'a> {
     }
 
     pub(crate) fn switch(&mut self, nodes: NodeRange, on: bool) {
-        let (group, count) = (self.group_of(nodes), sign(on) * f64::from(nodes.count()));
+        let group = self.group_of(nodes);
+        let count = sign(on) * f64::from(nodes.count());
         self.reading.awake_nodes += count;
         self.reading.watts.idle += group.power.idle * count;
         self.reading.watts.off -= group.power.off * count;
@@ -43,17 +44,30 @@ impl<'a> Meter<'a> {
         let mut rest = allocation.spans();
         while let Some(first) = rest.first() {
             let (group, members) = self.locate(first.nodes);
-            let in_group = rest.iter().take_while(|span| members.nodes().contains(&span.nodes.start)).count();
+            let in_group = rest
+                .iter()
+                .take_while(|span| members.nodes().contains(&span.nodes.start))
+                .count();
             let spans;
             (spans, rest) = rest.split_at(in_group);
-            self.work(group, spans.iter().map(|span| (span.nodes, span.tasks)), request, starts);
+            self.work(
+                group,
+                spans.iter().map(|span| (span.nodes, span.tasks)),
+                request,
+                starts,
+            );
         }
     }
 
     /// The same for a job with one task on each of `nodes`.
     pub(crate) fn run_on(&mut self, nodes: &NodeSet, request: &Resources, starts: bool) {
         for node in nodes.nodes().map(NodeRange::single) {
-            self.work(self.group_of(node), [(node, 1)].into_iter(), request, starts);
+            self.work(
+                self.group_of(node),
+                [(node, 1)].into_iter(),
+                request,
+                starts,
+            );
         }
     }
 
@@ -65,10 +79,15 @@ impl<'a> Meter<'a> {
         request: &Resources,
         starts: bool,
     ) {
-        let tasks = places.clone().map(|(nodes, tasks)| nodes.count() * tasks).sum();
+        let tasks = places
+            .clone()
+            .map(|(nodes, tasks)| nodes.count() * tasks)
+            .sum();
         // Counting the jobs on each node takes time, and only a step depends on it.
         let nodes: u32 = match group.power.draw {
-            Draw::Step => places.map(|place| self.step(place, request, group, starts)).sum(),
+            Draw::Step => places
+                .map(|place| self.step(place, request, group, starts))
+                .sum(),
             Draw::Linear => 0,
         };
         let load = group.load(nodes.into(), &request.times(tasks));
@@ -80,7 +99,9 @@ impl<'a> Meter<'a> {
         let watts = |span: &Span| {
             let group = self.group_of(span.nodes);
             let load = group.load(0.0, &request.times(span.task_count()));
-            group.power.above_idle(Load::filling(load.full_nodes, load.gpus))
+            group
+                .power
+                .above_idle(Load::filling(load.full_nodes, load.gpus))
         };
         allocation.spans().iter().map(watts).sum()
     }
@@ -97,12 +118,19 @@ impl<'a> Meter<'a> {
             return nodes.count();
         }
         let sharers = &mut self.sharers[nodes.indices()];
-        sharers.iter_mut().for_each(|jobs| *jobs = if starts { *jobs + 1 } else { *jobs - 1 });
-        sharers.iter().filter(|&&jobs| jobs == u32::from(starts)).count() as u32
+        sharers
+            .iter_mut()
+            .for_each(|jobs| *jobs = if starts { *jobs + 1 } else { *jobs - 1 });
+        sharers
+            .iter()
+            .filter(|&&jobs| jobs == u32::from(starts))
+            .count() as u32
     }
 
     fn locate(&self, nodes: NodeRange) -> (&'a NodeGroup, NodeRange) {
-        self.groups[self.groups.partition_point(|(_, range)| range.end <= nodes.start)]
+        self.groups[self
+            .groups
+            .partition_point(|(_, range)| range.end <= nodes.start)]
     }
 }
 

@@ -22,16 +22,26 @@ pub(crate) fn peak<'a>(
         cores: job.allocated_cores.into(),
         milligpus: milligpus(job) as i64,
     };
-    let (mut steps, mut suspended) = (Vec::new(), Vec::new());
+    let mut steps = Vec::new();
+    let mut suspended = Vec::new();
     for job in jobs {
-        let (start, end) = (
-            held(job, job.start),
-            job.start + job.run + Duration::from_seconds(job.suspended_seconds.into()),
-        );
+        let start = held(job, job.start);
+        let end = job.start + job.run + Duration::from_seconds(job.suspended_seconds.into());
         if job.suspended_seconds == 0 {
-            steps.extend([start, Step { time: end, cores: -start.cores, milligpus: -start.milligpus }]);
+            steps.extend([
+                start,
+                Step {
+                    time: end,
+                    cores: -start.cores,
+                    milligpus: -start.milligpus,
+                },
+            ]);
         } else {
-            steps.extend([job.start, end].map(|time| Step { time, cores: 0, milligpus: 0 }));
+            steps.extend([job.start, end].map(|time| Step {
+                time,
+                cores: 0,
+                milligpus: 0,
+            }));
             suspended.push((start, end, job.run));
         }
     }
@@ -48,14 +58,18 @@ pub(crate) fn peak<'a>(
         steps[index].cores += steps[index - 1].cores;
         steps[index].milligpus += steps[index - 1].milligpus;
     }
-    suspended.into_iter().for_each(|(start, end, run)| fill_in(&mut steps, start, end, run));
+    suspended
+        .into_iter()
+        .for_each(|(start, end, run)| fill_in(&mut steps, start, end, run));
     let most = |amount: fn(&Step) -> i64| steps.iter().map(amount).max().unwrap_or(0) as u64;
     Resources::cores(most(|step| step.cores)).with(Slot::GPU, most(|step| step.milligpus))
 }
 
-/// No log says when a job was suspended. It gave way to others, so it is taken to have run when least was held.
+/// No log says when a job was suspended. It gave way to others, so it is taken to have run when
+/// least was held.
 fn fill_in(steps: &mut [Step], start: Step, end: Time, run: Duration) {
-    let [first, last] = [start.time, end].map(|time| steps.partition_point(|step| step.time < time));
+    let [first, last] =
+        [start.time, end].map(|time| steps.partition_point(|step| step.time < time));
     let mut emptiest: Vec<usize> = (first..last).collect();
     emptiest.sort_unstable_by_key(|&index| steps[index].cores);
     let mut left = run;

@@ -30,7 +30,12 @@ impl Pricing {
                 (Some(Market::new(series, repeats)?), currency)
             }
         };
-        Ok(Some(Pricing { market, rates: site.rates.clone(), zone: site.zone_or_utc(), currency }))
+        Ok(Some(Pricing {
+            market,
+            rates: site.rates.clone(),
+            zone: site.zone_or_utc(),
+            currency,
+        }))
     }
 
     /// The market's prices as their file gives them, unless the tariff is independent of them.
@@ -44,7 +49,14 @@ impl Pricing {
     }
 
     pub(crate) fn tariff(&self) -> Tariff<'_> {
-        let market = self.market.as_ref().map(|market| market as &dyn TimeSeries<Price>);
-        Tariff { rates: &self.rates, zone: &self.zone, market }
+        let market = self
+            .market
+            .as_ref()
+            .map(|market| market as &dyn TimeSeries<Price>);
+        Tariff {
+            rates: &self.rates,
+            zone: &self.zone,
+            market,
+        }
     }
 }

@@ -13,7 +13,6 @@ use crate::{Bound, Carbon, Frontier, Pricing, ReplayError, Run, Settings, Step};
 
 /// All that the policies of a replay have in common.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Scenario {
     /// The jobs.
     pub workload: Workload,
@@ -35,7 +34,6 @@ pub struct Scenario {
 
 /// A scenario, and what each policy made of it.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Replay {
     /// What was replayed. Its watts are the calibrated ones.
     pub scenario: Scenario,
@@ -57,9 +55,13 @@ impl Scenario {
         prices: Option<PriceSeries>,
         mut settings: Settings,
     ) -> Result<Scenario, ReplayError> {
-        if let Some(unused) = prices.as_ref().filter(|_| !site.rates.follows_market()) {
-            log.assumptions
-                .push(format!("The tariff does not follow the market, so {} is not used.", unused.file));
+        if let Some(unused) = prices.as_ref()
+            && !site.rates.follows_market()
+        {
+            log.assumptions.push(format!(
+                "The tariff does not follow the market, so {} is not used.",
+                unused.file
+            ));
         }
         let pricing = Pricing::new(&site, prices, settings.repeat_prices)?;
         let carbon = settings
@@ -90,45 +92,69 @@ impl Scenario {
         };
         if settings.policies.is_empty() {
             settings.policies = vec![Policy::AlwaysOn, Policy::PowerDown];
-            settings.policies.extend(can_plan.then_some(Policy::Planner));
+            settings
+                .policies
+                .extend(can_plan.then_some(Policy::Planner));
         } else if let Some(&policy) = settings.policies.iter().find(lacks_prices) {
             return Err(ReplayError::NeedsPrices(policy));
         }
         settings.bound |= settings.frontier.is_some();
-        settings.policies.extend(settings.frontier.map(|_| Policy::AlwaysOn));
+        settings
+            .policies
+            .extend(settings.frontier.map(|_| Policy::AlwaysOn));
         if settings.bound && pricing.is_none() {
             return Err(ReplayError::BoundNeedsPrices);
         }
         // Its starts give the bound's windows.
-        settings.policies.extend(settings.bound.then_some(Policy::PowerDown));
+        settings
+            .policies
+            .extend(settings.bound.then_some(Policy::PowerDown));
         if settings.placements.is_empty() {
             settings.placements.push(Placement::default());
         }
-        (settings.policies, settings.placements) =
-            (distinct(&settings.policies), distinct(&settings.placements));
+        settings.policies = distinct(&settings.policies);
+        settings.placements = distinct(&settings.placements);
 
         for partition in &mut site.cluster.partitions {
             partition.pause_cost = partition.pause_cost.or(settings.pause_cost);
         }
         let zone = site.zone_or_utc();
         // Before any job is rejected, so that two clusters meet the same prices.
-        let first_logged = log.jobs.iter().map(|job| job.submit).min().unwrap_or_default();
-        let days_moved = settings.start.map_or(0, |date| move_log(&mut log, date, &zone));
+        let first_logged = log
+            .jobs
+            .iter()
+            .map(|job| job.submit)
+            .min()
+            .unwrap_or_default();
+        let days_moved = settings
+            .start
+            .map_or(0, |date| move_log(&mut log, date, &zone));
         // All policies run the same jobs, and idle nodes that stay on leave least of a power cap.
         let mut config = site.power_config(!settings.policies.contains(&Policy::AlwaysOn));
         config.default_limit = settings.default_limit;
         let workload = Workload::new(log, &site, config);
         let soonest_end = workload.jobs().iter().map(|job| job.submit + job.run).max();
-        let scenario = Scenario { workload, site, zone, pricing, carbon, settings, days_moved, first_logged };
+        let scenario = Scenario {
+            workload,
+            site,
+            zone,
+            pricing,
+            carbon,
+            settings,
+            days_moved,
+            first_logged,
+        };
         if let Some((series, end)) = scenario
             .pricing
             .as_ref()
             .and_then(Pricing::series)
             .zip(soonest_end)
-            .filter(|_| !scenario.settings.repeat_prices)
+            && !scenario.settings.repeat_prices
             && (scenario.workload.start() < series.start() || end > series.end())
         {
-            return Err(scenario.not_covered(series, "prices", "the log", end).into());
+            return Err(scenario
+                .not_covered(series, "prices", "the log", end)
+                .into());
         }
         Ok(scenario)
     }
@@ -138,9 +164,10 @@ impl Scenario {
         let error = match uncovered {
             Uncovered::Price => (self.pricing.as_ref().and_then(Pricing::series))
                 .map(|series| self.not_covered(series, "prices", what, end)),
-            Uncovered::Carbon => {
-                self.carbon.as_ref().map(|carbon| self.not_covered(carbon.series(), "intensities", what, end))
-            }
+            Uncovered::Carbon => self
+                .carbon
+                .as_ref()
+                .map(|carbon| self.not_covered(carbon.series(), "intensities", what, end)),
         };
         error.expect("only a series can run out")
     }
@@ -153,7 +180,8 @@ impl Scenario {
         what: &str,
         end: Time,
     ) -> Error {
-        let (start, week) = (self.workload.start(), Duration::DAY * 7);
+        let start = self.workload.start();
+        let week = Duration::DAY * 7;
         // The first priced date on which the log would begin on its own weekday.
         let earliest = self.first_logged - week * (self.first_logged - prices.start()).whole(week);
         let first = self.first_logged + Duration::DAY * self.days_moved;
@@ -161,16 +189,22 @@ impl Scenario {
         let overlaps = start < prices.end() && end > prices.start();
         let advice = match (overlaps, earliest + (end - first) <= prices.end()) {
             (true, true) => {
-                format!("Add the missing {values}, give --repeat-prices, or move the log with --start {date}")
+                format!(
+                    "Add the missing {values}, give --repeat-prices, or move the log with --start {date}"
+                )
             }
             (true, false) => format!(
                 "Add the missing {values}, or give --repeat-prices; no --start fits the log in on its own weekday"
             ),
             (false, true) => {
-                format!("Move the log into their period with --start {date}, or give --repeat-prices")
+                format!(
+                    "Move the log into their period with --start {date}, or give --repeat-prices"
+                )
             }
             (false, false) => {
-                format!("The log is too long for them; repeat them with --repeat-prices --start {date}")
+                format!(
+                    "The log is too long for them; repeat them with --repeat-prices --start {date}"
+                )
             }
         };
         let cause = format!(
@@ -180,7 +214,11 @@ impl Scenario {
         );
         Error::at(
             &prices.file,
-            if start < prices.start() { prices.first_line } else { prices.last_line },
+            if start < prices.start() {
+                prices.first_line
+            } else {
+                prices.last_line
+            },
             cause,
         )
     }
@@ -195,9 +233,16 @@ impl Scenario {
     /// Runs the policies in parallel, and shows `watch` every pass of each. Runs share nothing that
     /// changes, so the results do not depend on the number of threads.
     pub fn replay(mut self, watch: impl Fn(&Step) + Sync) -> Result<Replay, ReplayError> {
-        let calibration =
-            self.settings.metered_kwh.map(|metered| self.calibrate(metered, &watch)).transpose()?;
-        let Settings { policies, placements, .. } = &self.settings;
+        let calibration = self
+            .settings
+            .metered_kwh
+            .map(|metered| self.calibrate(metered, &watch))
+            .transpose()?;
+        let Settings {
+            policies,
+            placements,
+            ..
+        } = &self.settings;
         let choices: Vec<(Policy, Placement)> = placements
             .iter()
             .flat_map(|&placement| policies.iter().map(move |&policy| (policy, placement)))
@@ -214,14 +259,21 @@ impl Scenario {
             bound: None,
             frontier: None,
         };
-        let Scenario { pricing, settings, .. } = &replay.scenario;
-        let power_down = replay.run(Policy::PowerDown, settings.placements[0]).filter(|_| settings.bound);
+        let Scenario {
+            pricing, settings, ..
+        } = &replay.scenario;
+        let power_down = if settings.bound {
+            replay.run(Policy::PowerDown, settings.placements[0])
+        } else {
+            None
+        };
         replay.bound = pricing
             .as_ref()
             .zip(power_down)
             .map(|(pricing, run)| replay.scenario.bound(pricing, run, settings.max_delay));
-        if let Some((most_wait, always_on)) =
-            settings.frontier.zip(replay.run(Policy::AlwaysOn, settings.placements[0]))
+        if let Some((most_wait, always_on)) = settings
+            .frontier
+            .zip(replay.run(Policy::AlwaysOn, settings.placements[0]))
         {
             replay.frontier = Some(Frontier::of(&replay, always_on, most_wait, &watch));
         }
@@ -229,7 +281,8 @@ impl Scenario {
     }
 
     fn calibrate(&mut self, metered_kwh: f64, watch: &impl Fn(&Step)) -> Result<f64, ReplayError> {
-        let always_on = Simulation::new(self, Policy::AlwaysOn, self.settings.placements[0]).run(watch)?;
+        let always_on =
+            Simulation::new(self, Policy::AlwaysOn, self.settings.placements[0]).run(watch)?;
         let factor = metered_kwh / always_on.ledger.total().energy.total().kwh();
         if !factor.is_finite() {
             return Err(ReplayError::NothingToCalibrate);
@@ -244,7 +297,9 @@ impl Scenario {
 impl Replay {
     /// The run of this policy with this placement, if there was one.
     pub fn run(&self, policy: Policy, placement: Placement) -> Option<&Run> {
-        self.runs.iter().find(|run| (run.policy, run.placement) == (policy, placement))
+        self.runs
+            .iter()
+            .find(|run| (run.policy, run.placement) == (policy, placement))
     }
 }
 

@@ -11,7 +11,6 @@ const MOST_FIGURES: usize = 1 << 20;
 
 /// Means over equal steps of time. There are none on a cluster without queues or GPUs in use.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Samples {
     /// When the first step begins.
     pub origin: Time,
@@ -37,7 +36,6 @@ pub struct Sample {
 
 /// How a queue stands in one resource, in cores or GPUs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Held {
     /// What its jobs take.
     pub allocated: f64,
@@ -48,43 +46,76 @@ pub struct Held {
 impl Sample {
     /// The mean for a queue, in the resource at this position of [`Samples::resources`].
     pub fn held(&self, queue: usize, resource: usize) -> Held {
-        let Held { allocated, fair_share } =
-            self.held.get(queue * self.resources + resource).copied().unwrap_or_default();
-        Held { allocated: allocated / self.looks.max(1.0), fair_share: fair_share / self.looks.max(1.0) }
+        let Held {
+            allocated,
+            fair_share,
+        } = self
+            .held
+            .get(queue * self.resources + resource)
+            .copied()
+            .unwrap_or_default();
+        Held {
+            allocated: allocated / self.looks.max(1.0),
+            fair_share: fair_share / self.looks.max(1.0),
+        }
     }
 
-    /// The mean free GPUs: on nodes with all theirs free, whole ones on other nodes, and remainders of shared ones.
+    /// The mean free GPUs: on nodes with all theirs free, whole ones on other nodes, and remainders
+    /// of shared ones.
     pub fn free_gpus(&self) -> [f64; 3] {
         self.free_gpus.map(|sum| sum / self.looks.max(1.0))
     }
 
     fn add(mut self, other: &Sample) -> Sample {
-        (self.looks, self.resources) = (self.looks + other.looks, other.resources);
+        self.looks += other.looks;
+        self.resources = other.resources;
         self.held.resize(other.held.len(), Held::default());
         for (sum, more) in self.held.iter_mut().zip(&other.held) {
-            (sum.allocated, sum.fair_share) =
-                (sum.allocated + more.allocated, sum.fair_share + more.fair_share);
+            sum.allocated += more.allocated;
+            sum.fair_share += more.fair_share;
         }
-        self.free_gpus.iter_mut().zip(other.free_gpus).for_each(|(sum, more)| *sum += more);
+        self.free_gpus
+            .iter_mut()
+            .zip(other.free_gpus)
+            .for_each(|(sum, more)| *sum += more);
         self
     }
 }
 
 impl Samples {
     pub(crate) fn new(Scenario { workload, site, .. }: &Scenario) -> Samples {
-        let (sharing, follows_gpus) = (&site.cluster.sharing, workload.jobs().iter().any(|job| job.gpus > 0));
-        let shares_gpus =
-            follows_gpus && sharing.queues.iter().any(|queue| queue.quota[Slot::GPU] != Resources::UNLIMITED);
-        let models = sharing.resource_names.iter().map(|(slot, _)| slot).filter(|&slot| slot > Slot::GPU);
-        let resources = [if shares_gpus { Slot::GPU } else { Slot::CPU }].into_iter().chain(models).collect();
-        // Each look is at the middle of its quarter hour, away from the events that fall on the hour.
+        let sharing = &site.cluster.sharing;
+        let follows_gpus = workload.jobs().iter().any(|job| job.gpus > 0);
+        let shares_gpus = follows_gpus
+            && sharing
+                .queues
+                .iter()
+                .any(|queue| queue.quota[Slot::GPU] != Resources::UNLIMITED);
+        let models = sharing
+            .resource_names
+            .iter()
+            .map(|(slot, _)| slot)
+            .filter(|&slot| slot > Slot::GPU);
+        let resources = [if shares_gpus { Slot::GPU } else { Slot::CPU }]
+            .into_iter()
+            .chain(models)
+            .collect();
+        // Each look is at the middle of its quarter hour, away from the events that fall on the
+        // hour.
         let origin = workload.start().floor(Ledger::PERIOD);
         let next = if follows_gpus || !sharing.queues.is_empty() {
             origin + Ledger::PERIOD.scaled(0.5)
         } else {
             Time::NEVER
         };
-        Samples { origin, step: Ledger::PERIOD, resources, follows_gpus, steps: Vec::new(), next }
+        Samples {
+            origin,
+            step: Ledger::PERIOD,
+            resources,
+            follows_gpus,
+            steps: Vec::new(),
+            next,
+        }
     }
 
     /// Each step, in order.
@@ -109,9 +140,18 @@ impl Samples {
                 fair_share: whole(queue.fair_share[slot]),
             })
         });
-        let free = if self.follows_gpus { scheduler.free_gpus() } else { Default::default() };
+        let free = if self.follows_gpus {
+            scheduler.free_gpus()
+        } else {
+            Default::default()
+        };
         let free_gpus = [free.on_free_nodes, free.on_used_nodes, free.in_shared_gpus].map(whole);
-        let look = Sample { looks: 1.0, held: held.collect(), resources: self.resources.len(), free_gpus };
+        let look = Sample {
+            looks: 1.0,
+            held: held.collect(),
+            resources: self.resources.len(),
+            free_gpus,
+        };
         while self.next < until {
             if self.steps.len() > MOST_SAMPLES.min(MOST_FIGURES / look.held.len().max(1)) {
                 self.steps = self

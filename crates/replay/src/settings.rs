@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use ebbtide_core::{Backfill, Objective, Patience, Placement, PlacementAdvisor, Policy, PowerAdvisor};
+use ebbtide_core::{
+    Backfill, Objective, Patience, Placement, PlacementAdvisor, Policy, PowerAdvisor,
+};
 use ebbtide_energy::Duration;
 use ebbtide_formats::CarbonSeries;
 use jiff::civil;
 
 /// The choices of a replay. Every policy runs with every placement.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Settings {
     /// If empty, all that the inputs allow.
     pub policies: Vec<Policy>,
@@ -23,7 +24,8 @@ pub struct Settings {
     pub max_delay: Duration,
     /// How much waiting it trades for a saving.
     pub patience: Patience,
-    /// Set if it may pause all jobs, to what a pause adds to the run of one whose class and partition do not say.
+    /// Set if it may pause all jobs, to what a pause adds to the run of one whose class and
+    /// partition do not say.
     pub pause_cost: Option<Duration>,
     /// The limit of a job that has none, in a partition without a maximum.
     pub default_limit: Option<Duration>,
@@ -80,14 +82,14 @@ impl Default for Settings {
 impl Settings {
     /// What the user called the policy and the placement.
     pub fn names(&self, policy: Policy, placement: Placement) -> [String; 2] {
-        let learned = [
-            self.learned_policy.as_ref().filter(|_| policy == Policy::Learned).map(|(name, _)| name.clone()),
-            self.learned_placement
-                .as_ref()
-                .filter(|_| placement == Placement::Learned)
-                .map(|(name, _)| name.clone()),
-        ];
-        let [own_policy, own_placement] = learned;
-        [own_policy.unwrap_or(policy.to_string()), own_placement.unwrap_or(placement.to_string())]
+        let policy = match (policy, &self.learned_policy) {
+            (Policy::Learned, Some((name, _))) => name.clone(),
+            _ => policy.to_string(),
+        };
+        let placement = match (placement, &self.learned_placement) {
+            (Placement::Learned, Some((name, _))) => name.clone(),
+            _ => placement.to_string(),
+        };
+        [policy, placement]
     }
 }

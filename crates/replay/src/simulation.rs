@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use ebbtide_core::{
-    Allocation, Cluster, Decision, Eviction, JobId, NodeRange, Objective, Placement, PlannerConfig, Policy,
-    Scheduler,
+    Allocation, Cluster, Decision, Eviction, JobId, NodeRange, Objective, Placement, PlannerConfig,
+    Policy, Scheduler,
 };
 use ebbtide_energy::{Bookkeeper, Duration, Energy, Ledger, Reading, Time};
 use ebbtide_formats::{Error, LoggedJob};
@@ -18,7 +18,6 @@ use crate::{Carbon, Pricing, Samples, Scenario};
 
 /// What one policy did.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Run {
     /// The policy.
     pub policy: Policy,
@@ -57,7 +56,6 @@ impl Run {
 
 /// What became of a job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct JobOutcome {
     /// When it began the run that finished.
     pub start: Time,
@@ -85,7 +83,6 @@ impl JobOutcome {
 
 /// A run that was evicted. Its job starts again from the beginning, so all its work is lost.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Interruption {
     /// The job's position in the workload.
     pub job: usize,
@@ -102,7 +99,6 @@ pub struct Interruption {
 }
 
 /// One pass of a run, for whoever watches it.
-#[non_exhaustive]
 pub struct Step<'a> {
     /// The policy that runs.
     pub policy: Policy,
@@ -141,22 +137,45 @@ pub(crate) struct Simulation<'a> {
 }
 
 impl<'a> Simulation<'a> {
-    pub(crate) fn new(scenario: &'a Scenario, policy: Policy, placement: Placement) -> Simulation<'a> {
-        let Scenario { workload, site, settings, zone, pricing, .. } = scenario;
+    pub(crate) fn new(
+        scenario: &'a Scenario,
+        policy: Policy,
+        placement: Placement,
+    ) -> Simulation<'a> {
+        let Scenario {
+            workload,
+            site,
+            settings,
+            zone,
+            pricing,
+            ..
+        } = scenario;
         let cluster: &Cluster = &site.cluster;
         let mut config = site.power_config(policy != Policy::AlwaysOn);
-        (config.placement, config.backfill) = (placement, settings.backfill);
-        let market =
-            pricing.as_ref().and_then(|pricing| pricing.market.as_ref()).filter(|_| policy.follows_prices());
+        config.placement = placement;
+        config.backfill = settings.backfill;
+        let market = if policy.follows_prices() {
+            pricing.as_ref().and_then(|pricing| pricing.market.as_ref())
+        } else {
+            None
+        };
         config.planner = (policy == Policy::Planner).then(|| {
             PlannerConfig::new(settings.max_delay, zone.clone())
                 .paying(site.rates.clone())
                 .minimising(settings.objective)
                 .with_patience(settings.patience)
         });
-        let advisor = settings.learned_policy.clone().filter(|_| policy == Policy::Learned);
+        let advisor = if policy == Policy::Learned {
+            settings.learned_policy.clone()
+        } else {
+            None
+        };
         config.power_advisor = advisor.map(|(_, advisor)| (advisor, settings.max_delay));
-        let advisor = settings.learned_placement.clone().filter(|_| placement == Placement::Learned);
+        let advisor = if placement == Placement::Learned {
+            settings.learned_placement.clone()
+        } else {
+            None
+        };
         config.placement_advisor = advisor.map(|(_, advisor)| advisor);
         Simulation {
             scenario,
@@ -166,11 +185,14 @@ impl<'a> Simulation<'a> {
             meter: Meter::new(cluster),
             publisher: market
                 .map(|market| Publisher::new(market, zone, settings.publication, workload.start())),
-            carbon_known_until: (scenario
-                .carbon
-                .as_ref()
-                .filter(|_| policy == Policy::Planner && settings.objective != Objective::Money))
-            .map(|carbon| carbon.history_from(workload.start())),
+            carbon_known_until: match &scenario.carbon {
+                Some(carbon)
+                    if policy == Policy::Planner && settings.objective != Objective::Money =>
+                {
+                    Some(carbon.history_from(workload.start()))
+                }
+                _ => None,
+            },
             submitted: 0,
             finished: 0,
             busy_millicores: 0,
@@ -186,15 +208,28 @@ impl<'a> Simulation<'a> {
     }
 
     pub(crate) fn run(mut self, watch: &impl Fn(&Step)) -> Result<Run, Error> {
-        let Scenario { workload, pricing, site, carbon, .. } = self.scenario;
+        let Scenario {
+            workload,
+            pricing,
+            site,
+            carbon,
+            ..
+        } = self.scenario;
         let start = workload.start();
         let tariff = pricing.as_ref().map(Pricing::tariff);
-        let mut books = Bookkeeper::new(tariff, &site.rates, carbon.as_ref().map(Carbon::intensity), start);
+        let mut books = Bookkeeper::new(
+            tariff,
+            &site.rates,
+            carbon.as_ref().map(Carbon::intensity),
+            start,
+        );
         let mut now = start;
         let mut decisions = Vec::new();
-        let (mut samples, mut evicted) = (Samples::new(self.scenario), false);
+        let mut samples = Samples::new(self.scenario);
+        let mut evicted = false;
         while self.finished < workload.jobs().len() {
-            // Evicted tasks stop at once, and what waited for them starts in another pass at the same instant.
+            // Evicted tasks stop at once, and what waited for them starts in another pass at the
+            // same instant.
             now = if evicted { now } else { self.next_event() };
             if now - start > Duration::DAY * 366 * LONGEST_REPLAY_YEARS {
                 let cause = format!(
@@ -210,17 +245,32 @@ impl<'a> Simulation<'a> {
                 ..self.meter.reading
             };
             books.advance(now, &reading).map_err(|uncovered| {
-                self.scenario.ran_out(uncovered, &format!("the replay of {}", self.policy), now)
+                self.scenario
+                    .ran_out(uncovered, &format!("the replay of {}", self.policy), now)
             })?;
             samples.take_until(now, &self.scheduler);
             self.report_events(now);
             self.scheduler.pass(now, &mut decisions);
-            watch(&Step { policy: self.policy, now, decisions: &decisions, scheduler: &self.scheduler });
+            watch(&Step {
+                policy: self.policy,
+                now,
+                decisions: &decisions,
+                scheduler: &self.scheduler,
+            });
             let earlier = self.interruptions.len();
-            decisions.drain(..).for_each(|decision| self.carry_out(now, decision));
+            decisions
+                .drain(..)
+                .for_each(|decision| self.carry_out(now, decision));
             evicted = self.interruptions.len() > earlier;
         }
-        let Simulation { policy, placement, outcomes, boots_by_node, interruptions, .. } = self;
+        let Simulation {
+            policy,
+            placement,
+            outcomes,
+            boots_by_node,
+            interruptions,
+            ..
+        } = self;
         Ok(Run {
             policy,
             placement,
@@ -234,18 +284,28 @@ impl<'a> Simulation<'a> {
     }
 
     fn next_event(&mut self) -> Time {
-        while self.ends.peek().is_some_and(|&Reverse((end, index))| !self.ends_at(index, end)) {
+        while self
+            .ends
+            .peek()
+            .is_some_and(|&Reverse((end, index))| !self.ends_at(index, end))
+        {
             self.ends.pop();
         }
         let events = [
-            self.scenario.workload.jobs().get(self.submitted).map(|job| job.submit),
+            self.scenario
+                .workload
+                .jobs()
+                .get(self.submitted)
+                .map(|job| job.submit),
             self.ends.peek().map(|&Reverse((time, _))| time),
             self.boots.peek().map(|&Reverse((time, _))| time),
             self.resumptions.peek().map(|&Reverse((time, _))| time),
             self.publisher.as_ref().map(Publisher::next_publication),
             self.scheduler.next_wake_up(),
         ];
-        events.into_iter().fold(Time::NEVER, |first, event| first.min(event.unwrap_or(Time::NEVER)))
+        events.into_iter().fold(Time::NEVER, |first, event| {
+            first.min(event.unwrap_or(Time::NEVER))
+        })
     }
 
     fn ends_at(&self, index: usize, time: Time) -> bool {
@@ -255,10 +315,16 @@ impl<'a> Simulation<'a> {
 
     /// Puts a job with a place on the meter, or takes it off.
     fn set_working(&mut self, index: usize, works: bool) {
-        let (job, place) = (&self.scenario.workload.jobs()[index], self.allocations[index].as_ref());
-        self.meter.run(place.expect("it is running"), &tasks_of(job).request, works);
+        let job = &self.scenario.workload.jobs()[index];
+        let place = self.allocations[index].as_ref();
+        self.meter
+            .run(place.expect("it is running"), &tasks_of(job).request, works);
         let busy = self.busy_millicores;
-        self.busy_millicores = if works { busy + job.millicores() } else { busy - job.millicores() };
+        self.busy_millicores = if works {
+            busy + job.millicores()
+        } else {
+            busy - job.millicores()
+        };
     }
 
     fn stop(&mut self, index: usize) {
@@ -270,8 +336,10 @@ impl<'a> Simulation<'a> {
 
     fn report_events(&mut self, now: Time) {
         let workload = &self.scenario.workload;
-        while let Some(&Reverse((_, index))) =
-            self.resumptions.peek().filter(|Reverse((time, _))| *time == now)
+        while let Some(&Reverse((_, index))) = self
+            .resumptions
+            .peek()
+            .filter(|Reverse((time, _))| *time == now)
         {
             self.resumptions.pop();
             if self.paused.get(&index) == Some(&now) {
@@ -279,31 +347,49 @@ impl<'a> Simulation<'a> {
                 self.set_working(index, true);
             }
         }
-        while let Some(&Reverse((_, index))) = self.ends.peek().filter(|Reverse((time, _))| *time == now) {
+        while let Some(&Reverse((_, index))) =
+            self.ends.peek().filter(|Reverse((time, _))| *time == now)
+        {
             self.ends.pop();
             if self.ends_at(index, now) {
                 self.stop(index);
                 self.finished += 1;
-                self.scheduler.end(now, JobId(index as u64)).expect("the scheduler started it");
+                self.scheduler
+                    .end(now, JobId(index as u64))
+                    .expect("the scheduler started it");
             }
         }
-        while let Some(&Reverse((_, nodes))) = self.boots.peek().filter(|Reverse((time, _))| *time == now) {
+        while let Some(&Reverse((_, nodes))) =
+            self.boots.peek().filter(|Reverse((time, _))| *time == now)
+        {
             self.boots.pop();
             self.scheduler.booted(now, nodes);
         }
-        if let Some(publisher) =
-            self.publisher.as_mut().filter(|publisher| publisher.next_publication() == now)
+        if let Some(publisher) = self
+            .publisher
+            .as_mut()
+            .filter(|publisher| publisher.next_publication() == now)
         {
             self.scheduler.publish_prices(&publisher.publish(now));
         }
-        if let Some((carbon, known_until)) =
-            self.scenario.carbon.as_ref().zip(self.carbon_known_until.as_mut())
+        if let Some((carbon, known_until)) = self
+            .scenario
+            .carbon
+            .as_ref()
+            .zip(self.carbon_known_until.as_mut())
         {
-            self.scheduler.publish_carbon(&carbon.publish(known_until, now));
+            self.scheduler
+                .publish_carbon(&carbon.publish(known_until, now));
         }
-        while let Some(job) = workload.jobs().get(self.submitted).filter(|job| job.submit == now) {
+        while let Some(job) = workload
+            .jobs()
+            .get(self.submitted)
+            .filter(|job| job.submit == now)
+        {
             let request = workload.request(self.submitted, job);
-            self.scheduler.submit(now, &request).expect("the workload keeps only jobs that are accepted");
+            self.scheduler
+                .submit(now, &request)
+                .expect("the workload keeps only jobs that are accepted");
             self.submitted += 1;
         }
     }
@@ -311,40 +397,78 @@ impl<'a> Simulation<'a> {
     fn carry_out(&mut self, now: Time, decision: Decision) {
         let workload = &self.scenario.workload;
         match decision {
-            Decision::Start { job: JobId(id), allocation, .. } => {
-                let (index, job) = (id as usize, &workload.jobs()[id as usize]);
-                let (was_held, nodes) = (self.outcomes[index].was_held, allocation.node_count());
-                self.outcomes[index] = JobOutcome { start: now, nodes, was_held, ..JobOutcome::default() };
-                self.ends.push(Reverse((self.outcomes[index].end(job), index)));
+            Decision::Start {
+                job: JobId(id),
+                allocation,
+                ..
+            } => {
+                let index = id as usize;
+                let job = &workload.jobs()[id as usize];
+                let was_held = self.outcomes[index].was_held;
+                let nodes = allocation.node_count();
+                self.outcomes[index] = JobOutcome {
+                    start: now,
+                    nodes,
+                    was_held,
+                    ..JobOutcome::default()
+                };
+                self.ends
+                    .push(Reverse((self.outcomes[index].end(job), index)));
                 self.allocations[index] = Some(allocation);
                 self.set_working(index, true);
             }
-            Decision::Pause { job: JobId(id), until, cost } => {
-                let (index, outcome) = (id as usize, &mut self.outcomes[id as usize]);
-                (outcome.pauses, outcome.set_back) =
-                    (outcome.pauses + 1, outcome.set_back + (until - now) + cost);
-                self.ends.push(Reverse((outcome.end(&workload.jobs()[index]), index)));
+            Decision::Pause {
+                job: JobId(id),
+                until,
+                cost,
+            } => {
+                let index = id as usize;
+                let outcome = &mut self.outcomes[id as usize];
+                outcome.pauses += 1;
+                outcome.set_back = outcome.set_back + (until - now) + cost;
+                self.ends
+                    .push(Reverse((outcome.end(&workload.jobs()[index]), index)));
                 self.paused.insert(index, until);
                 self.resumptions.push(Reverse((until, index)));
                 self.set_working(index, false);
             }
             // No logged job is elastic, so each is evicted whole.
-            Decision::Evict { job: id, allocation, cause, .. } => {
-                let (job, JobOutcome { start, nodes, .. }) = (id.0 as usize, self.outcomes[id.0 as usize]);
-                let watts = self.meter.watts_of(&allocation, &tasks_of(&workload.jobs()[job]).request);
+            Decision::Evict {
+                job: id,
+                allocation,
+                cause,
+                ..
+            } => {
+                let job = id.0 as usize;
+                let JobOutcome { start, nodes, .. } = self.outcomes[id.0 as usize];
+                let watts = self
+                    .meter
+                    .watts_of(&allocation, &tasks_of(&workload.jobs()[job]).request);
                 let resumed = self.paused.get(&job).copied().unwrap_or(now);
                 let worked = resumed - self.outcomes[job].effective_start();
                 let energy = self.scenario.site.rates.metered(watts) * worked.max(Duration::ZERO);
-                self.interruptions.push(Interruption { job, start, end: now, nodes, cause, energy });
+                self.interruptions.push(Interruption {
+                    job,
+                    start,
+                    end: now,
+                    nodes,
+                    cause,
+                    energy,
+                });
                 self.stop(job);
-                self.scheduler.stopped(now, id).expect("the scheduler evicted it");
+                self.scheduler
+                    .stopped(now, id)
+                    .expect("the scheduler evicted it");
             }
             Decision::Hold(JobId(id)) => self.outcomes[id as usize].was_held = true,
             Decision::Release(_) => {}
             Decision::PowerOn(nodes) => {
                 self.meter.switch(nodes, true);
-                self.boots_by_node[nodes.indices()].iter_mut().for_each(|boots| *boots += 1);
-                self.boots.push(Reverse((now + self.meter.group_of(nodes).boot, nodes)));
+                self.boots_by_node[nodes.indices()]
+                    .iter_mut()
+                    .for_each(|boots| *boots += 1);
+                self.boots
+                    .push(Reverse((now + self.meter.group_of(nodes).boot, nodes)));
             }
             Decision::PowerOff(nodes) => self.meter.switch(nodes, false),
         }

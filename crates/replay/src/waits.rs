@@ -9,7 +9,6 @@ use crate::{Replay, Run};
 
 /// How long some jobs waited, or how much longer than in another run. All zero without jobs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Waits {
     /// The sum.
     pub total: Duration,
@@ -27,8 +26,12 @@ pub struct Waits {
 
 impl Waits {
     /// The statistics of jobs, each with its wait.
-    pub fn of<'a>(jobs: impl Iterator<Item = (&'a LoggedJob, Duration)>, max_delay: Duration) -> Waits {
-        let (mut work, mut weighted) = (0.0, 0.0);
+    pub fn of<'a>(
+        jobs: impl Iterator<Item = (&'a LoggedJob, Duration)>,
+        max_delay: Duration,
+    ) -> Waits {
+        let mut work = 0.0;
+        let mut weighted = 0.0;
         let mut waits: Vec<Duration> = jobs
             .map(|(job, wait)| {
                 work += job.replayed_core_hours();
@@ -36,9 +39,12 @@ impl Waits {
                 wait
             })
             .collect();
-        let Some(&max) = waits.iter().max() else { return Waits::default() };
+        let Some(&max) = waits.iter().max() else {
+            return Waits::default();
+        };
         let total = waits.iter().fold(Duration::ZERO, |sum, &wait| sum + wait);
-        let (count, late) = (waits.len(), waits.iter().filter(|&&wait| wait > max_delay).count());
+        let count = waits.len();
+        let late = waits.iter().filter(|&&wait| wait > max_delay).count();
         Waits {
             total,
             mean_s: total.as_seconds() / count as f64,
@@ -53,9 +59,13 @@ impl Waits {
 impl Replay {
     /// Run times and deadlines.
     pub fn service(&self, run: &Run) -> Service {
-        let (mut service, tolerance) = (Service::default(), self.scenario.settings.deadline_tolerance);
+        let mut service = Service::default();
+        let tolerance = self.scenario.settings.deadline_tolerance;
         for (job, outcome) in self.scenario.workload.jobs().iter().zip(&run.jobs) {
-            let deadline = job.executors.as_ref().and_then(|executors| executors.deadline);
+            let deadline = job
+                .executors
+                .as_ref()
+                .and_then(|executors| executors.deadline);
             service.add(
                 job.run,
                 outcome.start..outcome.end(job),
@@ -66,7 +76,8 @@ impl Replay {
         service
     }
 
-    /// From each job's submission to the start of its run that finished, plus what pauses set that back.
+    /// From each job's submission to the start of its run that finished, plus what pauses set that
+    /// back.
     pub fn waits(&self, run: &Run) -> Waits {
         let jobs = self.scenario.workload.jobs().iter().zip(&run.jobs);
         Waits::of(
@@ -92,7 +103,13 @@ impl Replay {
             .iter()
             .zip(&after.jobs)
             .map(|(before, after)| after.effective_start() - before.effective_start());
-        let jobs = self.scenario.workload.jobs().iter().zip(added).filter(|(job, _)| chosen(job));
+        let jobs = self
+            .scenario
+            .workload
+            .jobs()
+            .iter()
+            .zip(added)
+            .filter(|(job, _)| chosen(job));
         Waits::of(jobs, self.scenario.settings.max_delay)
     }
 }

@@ -1,7 +1,8 @@
 //! Why a job does not fit, in sentences.
 
 use ebbtide_core::{
-    Breach, Cap, Cluster, Job, Obstacle, QueueState, ResourceNames, Resources, Shortfall, Slot, TaskGroup,
+    Breach, Cap, Cluster, Job, Obstacle, QueueState, ResourceNames, Resources, Shortfall, Slot,
+    TaskGroup,
 };
 use ebbtide_energy::Time;
 
@@ -25,12 +26,21 @@ pub struct Explanation<'a> {
 
 impl Explanation<'_> {
     /// Which cap stops it.
-    pub fn cap(&self, &Breach { queue, cap, resource, allowed, held, requested, .. }: &Breach) -> String {
+    pub fn cap(
+        &self,
+        &Breach {
+            queue,
+            cap,
+            resource,
+            allowed,
+            held,
+            requested,
+            ..
+        }: &Breach,
+    ) -> String {
         let sharing = &self.cluster.sharing;
-        let (name, allowed) = (
-            &sharing.queues[queue.0 as usize].name,
-            named_quantity(&sharing.resource_names, resource, allowed),
-        );
+        let name = &sharing.queues[queue.0 as usize].name;
+        let allowed = named_quantity(&sharing.resource_names, resource, allowed);
         let [held, requested] = [held, requested].map(|amount| quantity(resource, amount));
         match cap {
             Cap::Limit => format!(
@@ -48,7 +58,12 @@ impl Explanation<'_> {
         let Explanation { cluster, job, .. } = *self;
         let subgroup = |subgroup: Option<u16>| {
             subgroup
-                .map(|index| format!(" in the subgroup {}", self.subgroup_names[usize::from(index)]))
+                .map(|index| {
+                    format!(
+                        " in the subgroup {}",
+                        self.subgroup_names[usize::from(index)]
+                    )
+                })
                 .unwrap_or_default()
         };
         let tasks = &job.groups[shortfall.group];
@@ -64,8 +79,9 @@ impl Explanation<'_> {
                     )
                 });
                 let rooms = rooms.chain(rest).collect::<Vec<_>>().join(", ");
-                let (level, wanted, scope) =
-                    (cluster.topology.level_name(level), counted((*wanted).into(), "task"), subgroup(scope));
+                let level = cluster.topology.level_name(level);
+let wanted = counted((*wanted).into(), "task");
+let scope = subgroup(scope);
                 match domains.first() {
                     None => format!(
                         "It needs one {level} for {wanted}{scope}, and no node has a label for every topology level."
@@ -87,7 +103,8 @@ impl Explanation<'_> {
                 } else {
                     tally.collect::<Vec<_>>().join(", ")
                 };
-                let (request, scope) = (self.request(tasks), subgroup(tasks.subgroup));
+                let request = self.request(tasks);
+let scope = subgroup(tasks.subgroup);
                 match (shortfall.needed, shortfall.room) {
                     (1, _) => format!("No room for a task of {request}{scope}: {tally}."),
                     (needed, room) => format!(
@@ -97,7 +114,11 @@ impl Explanation<'_> {
                     ),
                 }
             });
-        let mut text = no_node.into_iter().chain(no_domain).collect::<Vec<_>>().join(" ");
+        let mut text = no_node
+            .into_iter()
+            .chain(no_domain)
+            .collect::<Vec<_>>()
+            .join(" ");
         if shortfall.is_hopeless {
             return text + " It would not start even on the empty cluster.";
         }
@@ -120,13 +141,20 @@ impl Explanation<'_> {
 
     fn request(&self, tasks: &TaskGroup) -> String {
         let names = &self.cluster.resource_names;
-        let devices =
-            if tasks.devices > 1 { format!(" on each of {} devices", tasks.devices) } else { String::new() };
-        let amounts = names.iter().filter(|&(slot, _)| tasks.request[slot] > 0).map(|(slot, _)| {
-            named_quantity(names, slot, tasks.request[slot]) + if slot == Slot::GPU { &devices } else { "" }
-        });
-        let memory =
-            (tasks.gpu_memory_mib > 0).then(|| format!("{} MiB GPU memory{devices}", tasks.gpu_memory_mib));
+        let devices = if tasks.devices > 1 {
+            format!(" on each of {} devices", tasks.devices)
+        } else {
+            String::new()
+        };
+        let amounts = names
+            .iter()
+            .filter(|&(slot, _)| tasks.request[slot] > 0)
+            .map(|(slot, _)| {
+                named_quantity(names, slot, tasks.request[slot])
+                    + if slot == Slot::GPU { &devices } else { "" }
+            });
+        let memory = (tasks.gpu_memory_mib > 0)
+            .then(|| format!("{} MiB GPU memory{devices}", tasks.gpu_memory_mib));
         Some(amounts.chain(memory).collect::<Vec<_>>().join(" and "))
             .filter(|text| !text.is_empty())
             .unwrap_or("nothing".into())
@@ -150,12 +178,21 @@ impl Explanation<'_> {
 
 /// In a snapshot's units: MiB of memory, and whole ones of all else.
 pub(crate) fn in_units(slot: Slot, amount: u64) -> f64 {
-    amount as f64 / if slot == Slot::MEMORY { f64::from(1 << 20) } else { Resources::WHOLE as f64 }
+    amount as f64
+        / if slot == Slot::MEMORY {
+            f64::from(1 << 20)
+        } else {
+            Resources::WHOLE as f64
+        }
 }
 
 pub(crate) fn quantity(slot: Slot, amount: u64) -> String {
     let number = (in_units(slot, amount) * 1000.0).round() / 1000.0;
-    if slot == Slot::MEMORY { format!("{number} MiB") } else { number.to_string() }
+    if slot == Slot::MEMORY {
+        format!("{number} MiB")
+    } else {
+        number.to_string()
+    }
 }
 
 /// Like `2 gpu` or `512 MiB memory`.

@@ -10,7 +10,11 @@ pub(crate) fn count(count: u64) -> String {
 
 /// Like `1 job` or `1,200 jobs`.
 pub(crate) fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        count(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 /// With as many decimals as keep about three figures.
@@ -29,7 +33,9 @@ pub fn money(value: f64, currency: &str) -> String {
         0.005..2.0 => 4,
         _ => 2,
     };
-    format!("{} {currency}", fixed(value, decimals)).trim_end().into()
+    format!("{} {currency}", fixed(value, decimals))
+        .trim_end()
+        .into()
 }
 
 pub(crate) fn energy(kwh: f64) -> String {
@@ -42,7 +48,14 @@ pub(crate) fn energy(kwh: f64) -> String {
 
 pub(crate) fn watts(watts: f64) -> String {
     let text = amount(watts);
-    format!("{} W", if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { &text })
+    format!(
+        "{} W",
+        if text.contains('.') {
+            text.trim_end_matches('0').trim_end_matches('.')
+        } else {
+            &text
+        }
+    )
 }
 
 pub(crate) fn kilowatts(kilowatts: f64) -> String {
@@ -50,7 +63,17 @@ pub(crate) fn kilowatts(kilowatts: f64) -> String {
 }
 
 pub(crate) fn percent(share: f64) -> String {
-    format!("{}%", fixed(100.0 * share, if share != 0.0 && share.abs() < 0.01 { 2 } else { 1 }))
+    format!(
+        "{}%",
+        fixed(
+            100.0 * share,
+            if share != 0.0 && share.abs() < 0.01 {
+                2
+            } else {
+                1
+            }
+        )
+    )
 }
 
 pub(crate) fn wait(seconds: f64) -> String {
@@ -83,9 +106,18 @@ pub(crate) fn date(time: Time, zone: &TimeZone) -> String {
 fn fixed(value: f64, decimals: usize) -> String {
     let digits = format!("{:.decimals$}", value.abs());
     let (whole, fraction) = digits.split_at(digits.find('.').unwrap_or(digits.len()));
-    let groups: Vec<_> = whole.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    let groups: Vec<_> = whole
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .collect();
     let negative = value < 0.0 && digits.contains(|digit| ('1'..='9').contains(&digit));
-    format!("{}{}{fraction}", if negative { "-" } else { "" }, groups.join(","))
+    format!(
+        "{}{}{fraction}",
+        if negative { "-" } else { "" },
+        groups.join(",")
+    )
 }
 
 #[cfg(test)]
@@ -102,6 +134,9 @@ mod tests {
 
     #[test]
     fn a_wait_takes_the_unit_that_suits_it() {
-        assert_eq!([0.2, 59.7, -5400.0, 345_600.0].map(added_wait), ["0 s", "+1 min", "-1.5 h", "+4.0 days"]);
+        assert_eq!(
+            [0.2, 59.7, -5400.0, 345_600.0].map(added_wait),
+            ["0 s", "+1 min", "-1.5 h", "+4.0 days"]
+        );
     }
 }

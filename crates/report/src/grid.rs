@@ -9,9 +9,16 @@ pub(crate) struct Grid {
 impl Grid {
     pub(crate) fn transposed(self) -> Grid {
         let line = |column: usize| {
-            [&self.header].into_iter().chain(&self.rows).map(|row| row[column].clone()).collect()
+            [&self.header]
+                .into_iter()
+                .chain(&self.rows)
+                .map(|row| row[column].clone())
+                .collect()
         };
-        Grid { header: line(0), rows: (1..self.header.len()).map(line).collect() }
+        Grid {
+            header: line(0),
+            rows: (1..self.header.len()).map(line).collect(),
+        }
     }
 }
 
@@ -22,9 +29,22 @@ pub(crate) struct Columns<'a, T> {
 }
 
 impl<'a, T> Columns<'a, T> {
-    pub(crate) fn new(corner: &str, items: &'a [T], heading: impl Fn(&T) -> String) -> Columns<'a, T> {
-        let header = [corner.into()].into_iter().chain(items.iter().map(heading)).collect();
-        Columns { items, grid: Grid { header, rows: Vec::new() } }
+    pub(crate) fn new(
+        corner: &str,
+        items: &'a [T],
+        heading: impl Fn(&T) -> String,
+    ) -> Columns<'a, T> {
+        let header = [corner.into()]
+            .into_iter()
+            .chain(items.iter().map(heading))
+            .collect();
+        Columns {
+            items,
+            grid: Grid {
+                header,
+                rows: Vec::new(),
+            },
+        }
     }
 
     /// A label that starts with spaces belongs under the row above.
@@ -37,7 +57,9 @@ impl<'a, T> Columns<'a, T> {
         let cells: Vec<Option<String>> = self.items.iter().map(cell).collect();
         if cells.iter().any(Option::is_some) {
             let cells = cells.into_iter().map(|cell| cell.unwrap_or("-".into()));
-            self.grid.rows.push([label.into()].into_iter().chain(cells).collect());
+            self.grid
+                .rows
+                .push([label.into()].into_iter().chain(cells).collect());
         }
     }
 }

@@ -54,14 +54,23 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     /// Compares the runs of `replay`.
     pub fn new(replay: &'a Replay, provenance: Provenance) -> Report<'a> {
-        Report { replay, provenance, savings: replay.savings() }
+        Report {
+            replay,
+            provenance,
+            savings: replay.savings(),
+        }
     }
 
     /// Whether anything has a price. If not, energy takes the place of money.
     fn has_costs(&self) -> bool {
         let scenario = &self.replay.scenario;
         scenario.pricing.is_some()
-            || scenario.site.cluster.groups.iter().any(|group| group.price_per_hour > 0.0)
+            || scenario
+                .site
+                .cluster
+                .groups
+                .iter()
+                .any(|group| group.price_per_hour > 0.0)
     }
 
     fn has_only_rent(&self) -> bool {
@@ -70,11 +79,17 @@ impl<'a> Report<'a> {
 
     /// Whether amounts of money and energy rest on default watts.
     fn is_illustrative(&self) -> bool {
-        self.replay.scenario.site.assumed_watts && self.replay.calibration.is_none() && !self.has_only_rent()
+        self.replay.scenario.site.assumed_watts
+            && self.replay.calibration.is_none()
+            && !self.has_only_rent()
     }
 
     /// Empty if there is only rent, whose currency nobody has named.
     fn currency(&self) -> &str {
-        self.replay.scenario.pricing.as_ref().map_or("", |tariff| tariff.currency())
+        self.replay
+            .scenario
+            .pricing
+            .as_ref()
+            .map_or("", |tariff| tariff.currency())
     }
 }

@@ -32,14 +32,29 @@ impl PackingReport<'_> {
             counted(self.packings[0].runs.len() as u64, "seed"),
         );
         let percent = |share: f64| format!("{:.2}%", 100.0 * share);
-        let ends =
-            |packing: &Packing| packing.runs.iter().map(|run| run.at_end).collect::<Vec<_>>().into_iter();
-        let mut table =
-            Columns::new("GPUs allocated", self.packings, |packing| packing.placement.to_string());
-        table.row("When 100% has arrived", |packing| percent(mean(packing, |run| run.at_capacity)));
-        table.row("At the end", |packing| percent(mean(packing, |run| run.at_end)));
-        table.row("  worst seed", |packing| percent(ends(packing).fold(1.0, f64::min)));
-        table.row("  best seed", |packing| percent(ends(packing).fold(0.0, f64::max)));
+        let ends = |packing: &Packing| {
+            packing
+                .runs
+                .iter()
+                .map(|run| run.at_end)
+                .collect::<Vec<_>>()
+                .into_iter()
+        };
+        let mut table = Columns::new("GPUs allocated", self.packings, |packing| {
+            packing.placement.to_string()
+        });
+        table.row("When 100% has arrived", |packing| {
+            percent(mean(packing, |run| run.at_capacity))
+        });
+        table.row("At the end", |packing| {
+            percent(mean(packing, |run| run.at_end))
+        });
+        table.row("  worst seed", |packing| {
+            percent(ends(packing).fold(1.0, f64::min))
+        });
+        table.row("  best seed", |packing| {
+            percent(ends(packing).fold(0.0, f64::max))
+        });
         joined(vec![paragraph(&method), draw(table.grid)])
     }
 

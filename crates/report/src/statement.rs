@@ -10,11 +10,17 @@ use serde_json::json;
 use crate::grid::Grid;
 use crate::replay::{jobs_csv, terminal};
 
-const KEYS: [&str; 6] = ["core_hours", "gpu_hours", "energy_kwh", "cost", "carbon_kg", "saved"];
+const KEYS: [&str; 6] = [
+    "core_hours",
+    "gpu_hours",
+    "energy_kwh",
+    "cost",
+    "carbon_kg",
+    "saved",
+];
 
 /// What one run of a job has used.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Charge {
     /// Empty for none.
     pub account: String,
@@ -56,7 +62,11 @@ pub struct Statement {
 impl Statement {
     /// Of the months in `period`, by the clocks of `zone`.
     pub fn new(period: Range<Time>, zone: TimeZone) -> Statement {
-        Statement { zone, period, lines: BTreeMap::new() }
+        Statement {
+            zone,
+            period,
+            lines: BTreeMap::new(),
+        }
     }
 
     /// A run that spans months is divided by its time in each.
@@ -70,21 +80,33 @@ impl Statement {
             charge.carbon_kg.unwrap_or(0.0),
             charge.saved,
         ];
-        let next = |month: &Range<Time>| (month.end < end).then(|| Rates::month_of(month.end, &self.zone));
+        let next =
+            |month: &Range<Time>| (month.end < end).then(|| Rates::month_of(month.end, &self.zone));
         for month in std::iter::successors(Some(Rates::month_of(start, &self.zone)), next)
             .filter(|month| self.period.contains(&month.start))
         {
             let part = if end > start {
-                (month.end.min(end) - month.start.max(start)).as_seconds() / (end - start).as_seconds()
+                (month.end.min(end) - month.start.max(start)).as_seconds()
+                    / (end - start).as_seconds()
             } else {
                 1.0
             };
-            let name = self.zone.to_datetime(month.start.timestamp()).strftime("%Y-%m").to_string();
-            let line = self.lines.entry((name, charge.account.clone(), charge.currency.clone())).or_default();
+            let name = self
+                .zone
+                .to_datetime(month.start.timestamp())
+                .strftime("%Y-%m")
+                .to_string();
+            let line = self
+                .lines
+                .entry((name, charge.account.clone(), charge.currency.clone()))
+                .or_default();
             line.runs += 1;
             line.without_cost += u64::from(charge.cost.is_none());
             line.without_carbon += u64::from(charge.carbon_kg.is_none());
-            line.sums.iter_mut().zip(amounts).for_each(|(sum, amount)| *sum += part * amount);
+            line.sums
+                .iter_mut()
+                .zip(amounts)
+                .for_each(|(sum, amount)| *sum += part * amount);
         }
     }
 
@@ -104,21 +126,32 @@ impl Statement {
             "Saved by waiting",
         ];
         let row = |((month, account, currency), line): (&(String, String, String), &Line)| {
-            let account =
-                if account.is_empty() { "(none)".into() } else { account.replace(char::is_control, "?") };
+            let account = if account.is_empty() {
+                "(none)".into()
+            } else {
+                account.replace(char::is_control, "?")
+            };
             let units = ["", "", "", currency, "", currency];
             let figures = line.figures().into_iter().zip(units).map(|(sum, unit)| {
-                sum.map_or("-".into(), |sum| format!("{sum:.2} {unit}").trim_end().into())
+                sum.map_or("-".into(), |sum| {
+                    format!("{sum:.2} {unit}").trim_end().into()
+                })
             });
-            [format!("{month} {account}"), line.runs.to_string()].into_iter().chain(figures).collect()
+            [format!("{month} {account}"), line.runs.to_string()]
+                .into_iter()
+                .chain(figures)
+                .collect()
         };
-        let grid =
-            Grid { header: header.map(String::from).into(), rows: self.lines.iter().map(row).collect() };
-        let lacking = |what: &str, count: fn(&Line) -> u64| match self.lines.values().map(count).sum::<u64>()
-        {
-            0 => None,
-            runs => Some(format!("Runs without {what}: {runs}.")),
+        let grid = Grid {
+            header: header.map(String::from).into(),
+            rows: self.lines.iter().map(row).collect(),
         };
+        let lacking =
+            |what: &str, count: fn(&Line) -> u64| match self.lines.values().map(count).sum::<u64>()
+            {
+                0 => None,
+                runs => Some(format!("Runs without {what}: {runs}.")),
+            };
         let notes = [
             lacking("a price, and so without a cost", |line| line.without_cost),
             lacking("a known carbon intensity", |line| line.without_carbon),
@@ -134,23 +167,38 @@ impl Statement {
         let line = |((month, account, currency), line): (&(String, String, String), &Line)| {
             let mut entry = json!({"month": month, "account": account, "currency": currency, "runs": line.runs,
                                    "runs_without_cost": line.without_cost, "runs_without_carbon": line.without_carbon});
-            KEYS.into_iter().zip(line.figures()).for_each(|(key, sum)| entry[key] = json!(sum));
+            KEYS.into_iter()
+                .zip(line.figures())
+                .for_each(|(key, sum)| entry[key] = json!(sum));
             entry
         };
-        format!("{:#}\n", json!({"lines": self.lines.iter().map(line).collect::<Vec<_>>()}))
+        format!(
+            "{:#}\n",
+            json!({"lines": self.lines.iter().map(line).collect::<Vec<_>>()})
+        )
     }
 
     /// The same for a spreadsheet.
     pub fn write_csv(&self, out: impl std::io::Write) -> std::io::Result<()> {
         let mut writer = csv::Writer::from_writer(out);
         writer.write_record(
-            ["month", "account", "currency", "runs", "runs_without_cost", "runs_without_carbon"]
-                .into_iter()
-                .chain(KEYS),
+            [
+                "month",
+                "account",
+                "currency",
+                "runs",
+                "runs_without_cost",
+                "runs_without_carbon",
+            ]
+            .into_iter()
+            .chain(KEYS),
         )?;
         for ((month, account, currency), line) in &self.lines {
-            let counts = [line.runs, line.without_cost, line.without_carbon].map(|count| count.to_string());
-            let figures = line.figures().map(|sum| sum.map(|sum| sum.to_string()).unwrap_or_default());
+            let counts =
+                [line.runs, line.without_cost, line.without_carbon].map(|count| count.to_string());
+            let figures = line
+                .figures()
+                .map(|sum| sum.map(|sum| sum.to_string()).unwrap_or_default());
             writer.write_record(
                 [month, account, currency]
                     .map(|text| jobs_csv::as_text(text))
@@ -166,7 +214,8 @@ impl Statement {
 impl Line {
     /// A sum of nothing is absent.
     fn figures(&self) -> [Option<f64>; 6] {
-        let (has_cost, has_carbon) = (self.without_cost < self.runs, self.without_carbon < self.runs);
+        let has_cost = self.without_cost < self.runs;
+        let has_carbon = self.without_carbon < self.runs;
         let known = [true, true, true, has_cost, has_carbon, has_cost];
         std::array::from_fn(|position| known[position].then_some(self.sums[position]))
     }
@@ -179,8 +228,10 @@ mod tests {
     #[test]
     fn a_run_is_divided_between_its_months_by_the_clusters_clocks() {
         let time = |text: &str| Time::from(text.parse::<jiff::Timestamp>().unwrap());
-        let mut statement =
-            Statement::new(Time::default()..Time::NEVER, TimeZone::get("Europe/Berlin").unwrap());
+        let mut statement = Statement::new(
+            Time::default()..Time::NEVER,
+            TimeZone::get("Europe/Berlin").unwrap(),
+        );
         let during = time("2026-01-31T22:00Z")..time("2026-02-01T02:00Z");
         statement.add(&Charge {
             account: "=a".into(),
@@ -192,6 +243,12 @@ mod tests {
         let mut csv = Vec::new();
         statement.write_csv(&mut csv).unwrap();
         let lines: Vec<&str> = str::from_utf8(&csv).unwrap().lines().skip(1).collect();
-        assert_eq!(lines, ["2026-01,'=a,,1,0,1,2,0,0,-1,,0", "2026-02,'=a,,1,0,1,6,0,0,-3,,0"]);
+        assert_eq!(
+            lines,
+            [
+                "2026-01,'=a,,1,0,1,2,0,0,-1,,0",
+                "2026-02,'=a,,1,0,1,6,0,0,-3,,0"
+            ]
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! What a researcher implements to have a policy evaluated.
 
-/// A policy for one of the environments. `Action` is a [`Switch`](ebbtide_core::Switch) for the hourly one. For
-/// placement it is a `usize`: 0 waits, and `n` puts an executor on the `n`th node.
+/// A policy for one of the environments. `Action` is a [`Switch`](ebbtide_core::Switch) for the
+/// hourly one. For placement it is a `usize`: 0 waits, and `n` puts an executor on the `n`th node.
 ///
 /// Any closure of the observation and the legal actions is one.
 pub trait Agent<Action> {
@@ -22,7 +22,6 @@ impl<Action, F: FnMut(&[f32], &[bool]) -> Action> Agent<Action> for F {
 
 /// An experiment cannot be set up, or an agent has broken its rules.
 #[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ExperimentError {
     /// A file is at fault.
     #[error(transparent)]
@@ -33,7 +32,11 @@ pub enum ExperimentError {
 }
 
 pub(crate) fn require(condition: bool, fault: impl Into<String>) -> Result<(), ExperimentError> {
-    if condition { Ok(()) } else { Err(ExperimentError::Invalid(fault.into())) }
+    if condition {
+        Ok(())
+    } else {
+        Err(ExperimentError::Invalid(fault.into()))
+    }
 }
 
 pub(crate) fn require_within<T: PartialOrd + std::fmt::Display>(
@@ -43,7 +46,11 @@ pub(crate) fn require_within<T: PartialOrd + std::fmt::Display>(
 ) -> Result<(), ExperimentError> {
     require(
         range.contains(&value),
-        format!("{name} is {value}, but must be from {} to {}", range.start(), range.end()),
+        format!(
+            "{name} is {value}, but must be from {} to {}",
+            range.start(),
+            range.end()
+        ),
     )
 }
 
@@ -54,5 +61,7 @@ pub(crate) fn squash(amount: f32, middle: f32) -> f32 {
 
 /// A number that stands for some data, and is the same in every release.
 pub(crate) fn checksum(numbers: impl Iterator<Item = i64>) -> u32 {
-    numbers.fold(0, |sum, number| crc32c::crc32c_append(sum, &number.to_le_bytes()))
+    numbers.fold(0, |sum, number| {
+        crc32c::crc32c_append(sum, &number.to_le_bytes())
+    })
 }

@@ -1,4 +1,5 @@
-//! Which jobs arrive in each hour. That depends on the seed and the hour, and on nothing that an agent does.
+//! Which jobs arrive in each hour. That depends on the seed and the hour, and on nothing that an
+//! agent does.
 
 use std::path::{Path, PathBuf};
 
@@ -32,7 +33,6 @@ const MOST_HOURS: u32 = 87_600;
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Pattern {
     /// The rate, give or take the jitter.
     Flat,
@@ -49,7 +49,6 @@ pub enum Pattern {
 /// Where jobs come from. `docs/learning.md` describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Demand {
     pub jobs: Option<PathBuf>,
@@ -131,56 +130,109 @@ impl Arrivals {
         require_within("cap", demand.cap, 0..=MOST_JOBS_AN_HOUR)?;
         require_within("max_job_hours", demand.max_job_hours, 1..=MOST_HOURS)?;
         require(demand.max_job_nodes > 0, "max_job_nodes is at least 1")?;
-        let pattern =
-            demand.arrivals.unwrap_or(if demand.jobs.is_some() { Pattern::Replay } else { Pattern::Poisson });
+        let pattern = demand.arrivals.unwrap_or(if demand.jobs.is_some() {
+            Pattern::Replay
+        } else {
+            Pattern::Poisson
+        });
         let needs_a_log = matches!(pattern, Pattern::HourOfDay | Pattern::Replay);
-        let fault = if needs_a_log { "need a log of jobs" } else { "are made up, and take no log of jobs" };
-        require(needs_a_log == demand.jobs.is_some(), format!("{pattern} arrivals {fault}"))?;
-        require(!needs_a_log || demand.durations.is_none(), "a log's jobs have their own durations")?;
+        let fault = if needs_a_log {
+            "need a log of jobs"
+        } else {
+            "are made up, and take no log of jobs"
+        };
+        require(
+            needs_a_log == demand.jobs.is_some(),
+            format!("{pattern} arrivals {fault}"),
+        )?;
+        require(
+            !needs_a_log || demand.durations.is_none(),
+            "a log's jobs have their own durations",
+        )?;
 
         let whole_hours = |duration: &Duration| (duration.as_hours().ceil() as u32).max(1);
-        let durations =
-            demand.durations.as_deref().map(|path| read_durations(Source::open(path)?)).transpose()?;
-        let log =
-            demand.jobs.as_deref().map(|path: &Path| read_log(Source::open(path)?, options)).transpose()?;
-        let logged = log.as_ref().map(|log| by_hour(log, nodes, cores)).transpose()?.unwrap_or_default();
-        let at = |hour: usize| logged.iter().skip(hour).step_by(24).flatten().copied().collect();
+        let durations = demand
+            .durations
+            .as_deref()
+            .map(|path| read_durations(Source::open(path)?))
+            .transpose()?;
+        let log = demand
+            .jobs
+            .as_deref()
+            .map(|path: &Path| read_log(Source::open(path)?, options))
+            .transpose()?;
+        let logged = log
+            .as_ref()
+            .map(|log| by_hour(log, nodes, cores))
+            .transpose()?
+            .unwrap_or_default();
+        let at = |hour: usize| {
+            logged
+                .iter()
+                .skip(hour)
+                .step_by(24)
+                .flatten()
+                .copied()
+                .collect()
+        };
         Ok(Arrivals {
             demand: demand.clone(),
             pattern,
             largest: (demand.max_job_nodes.min(nodes), cores),
-            durations: durations.unwrap_or_default().iter().map(whole_hours).collect(),
-            pooled: (0..24).filter(|_| pattern == Pattern::HourOfDay).map(at).collect(),
+            durations: durations
+                .unwrap_or_default()
+                .iter()
+                .map(whole_hours)
+                .collect(),
+            pooled: if pattern == Pattern::HourOfDay {
+                (0..24).map(at).collect()
+            } else {
+                Vec::new()
+            },
             logged,
             assumptions: log.map(|log| log.assumptions).unwrap_or_default(),
         })
     }
 
-    /// A log begins at a day that the seed chooses, and keeps its hours of the day. Seed 0 at hour 0 is its start.
+    /// A log begins at a day that the seed chooses, and keeps its hours of the day. Seed 0 at hour
+    /// 0 is its start.
     pub(crate) fn stream(&self, seed: u64, hour: u64) -> Stream {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         random.set_stream(hour);
-        Stream { random, position: hour + 24 * (seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) }
+        Stream {
+            random,
+            position: hour + 24 * (seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40),
+        }
     }
 
     /// Replaces `jobs` with those of the next hour.
     pub(crate) fn draw(&self, stream: &mut Stream, jobs: &mut Vec<HourlyJob>) {
-        let (Demand { rate, jitter, cap, max_job_hours, .. }, Stream { random, position }) =
-            (&self.demand, stream);
+        let Demand {
+            rate,
+            jitter,
+            cap,
+            max_job_hours,
+            ..
+        } = &self.demand;
+        let Stream { random, position } = stream;
         let hour = std::mem::replace(position, *position + 1) as usize;
         jobs.clear();
         let count = match self.pattern {
             Pattern::Replay => return jobs.extend(&self.logged[hour % self.logged.len()]),
             Pattern::HourOfDay => {
                 // Any day may be drawn, even one without jobs, so the mean load is the log's.
-                let count =
-                    self.logged[24 * random.random_range(0..self.logged.len() / 24) + hour % 24].len();
-                return jobs.extend((0..count).filter_map(|_| self.pooled[hour % 24].choose(random)));
+                let count = self.logged
+                    [24 * random.random_range(0..self.logged.len() / 24) + hour % 24]
+                    .len();
+                return jobs
+                    .extend((0..count).filter_map(|_| self.pooled[hour % 24].choose(random)));
             }
             Pattern::Flat => {
                 (rate.round() as u32 + random.random_range(0..=2 * jitter)).saturating_sub(*jitter)
             }
-            Pattern::Poisson => Poisson::new(*rate).map_or(0, |poisson| random.sample(poisson) as u32),
+            Pattern::Poisson => {
+                Poisson::new(*rate).map_or(0, |poisson| random.sample(poisson) as u32)
+            }
             Pattern::Uniform => random.random_range(0..=*cap),
         };
         jobs.extend((0..count.min(*cap)).map(|_| {
@@ -197,7 +249,12 @@ impl Arrivals {
     }
 
     pub(crate) fn longest_hours(&self) -> u32 {
-        let known = self.logged.iter().flatten().map(|job| job.hours).chain(self.durations.iter().copied());
+        let known = self
+            .logged
+            .iter()
+            .flatten()
+            .map(|job| job.hours)
+            .chain(self.durations.iter().copied());
         known.max().unwrap_or(self.demand.max_job_hours)
     }
 
@@ -208,14 +265,24 @@ impl Arrivals {
 
     /// Stands for the log, if there is one.
     pub(crate) fn checksum(&self) -> Option<u32> {
-        let numbers = self.logged.iter().flatten().flat_map(|job| [job.hours, job.nodes, job.cores]);
-        self.logged_hours().map(|_| checksum(numbers.map(i64::from)))
+        let numbers = self
+            .logged
+            .iter()
+            .flatten()
+            .flat_map(|job| [job.hours, job.nodes, job.cores]);
+        self.logged_hours()
+            .map(|_| checksum(numbers.map(i64::from)))
     }
 }
 
-/// Rounds run times to whole hours, and carries what that gains or loses over to the next job of the same shape.
-/// Short jobs thus pool into fewer, and the log keeps its core-hours. A job too wide for the cluster runs longer.
-fn by_hour(log: &JobLog, most_nodes: u32, most_cores: u32) -> Result<Vec<Vec<HourlyJob>>, ExperimentError> {
+/// Rounds run times to whole hours, and carries what that gains or loses over to the next job of
+/// the same shape. Short jobs thus pool into fewer, and the log keeps its core-hours. A job too
+/// wide for the cluster runs longer.
+fn by_hour(
+    log: &JobLog,
+    most_nodes: u32,
+    most_cores: u32,
+) -> Result<Vec<Vec<HourlyJob>>, ExperimentError> {
     let mut jobs: Vec<_> = log.jobs.iter().collect();
     jobs.sort_by_key(|job| job.submit);
     let (first, last) = jobs
@@ -228,9 +295,14 @@ fn by_hour(log: &JobLog, most_nodes: u32, most_cores: u32) -> Result<Vec<Vec<Hou
         days <= 366 * LONGEST_REPLAY_YEARS,
         format!("{} covers over {LONGEST_REPLAY_YEARS} years", log.file),
     )?;
-    let (mut hours, mut owed) = (vec![Vec::new(); 24 * days as usize], FxHashMap::<_, f64>::default());
+    let mut hours = vec![Vec::new(); 24 * days as usize];
+    let mut owed = FxHashMap::<_, f64>::default();
     for job in jobs {
-        let nodes = job.nodes.unwrap_or(1).max(job.cores.div_ceil(most_cores)).min(most_nodes);
+        let nodes = job
+            .nodes
+            .unwrap_or(1)
+            .max(job.cores.div_ceil(most_cores))
+            .min(most_nodes);
         let cores = job.cores.div_ceil(nodes).min(most_cores);
         let owed = owed.entry((nodes, cores)).or_default();
         *owed += job.replayed_core_hours() / (f64::from(nodes) * f64::from(cores));

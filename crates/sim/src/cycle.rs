@@ -3,14 +3,13 @@
 use std::time::Instant;
 
 use ebbtide_core::{
-    AdoptionError, Allocation, Config, Decision, Eviction, JobId, Misfit, Obstacle, QueueState, Scheduler,
-    Shortfall, Span, WaitReason,
+    AdoptionError, Allocation, Config, Decision, Eviction, JobId, Misfit, Obstacle, QueueState,
+    Scheduler, Shortfall, Span, WaitReason,
 };
 use ebbtide_formats::{Error, Snapshot, SnapshotJob};
 
 /// A snapshot, and what one pass made of it.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Cycle {
     /// The cluster and its jobs before the pass.
     pub snapshot: Snapshot,
@@ -27,7 +26,6 @@ pub struct Cycle {
 
 /// What became of a job's tasks. Those that are terminating or have succeeded are not counted.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct JobResult {
     /// Where its tasks have a place.
     pub placed: Allocation,
@@ -51,25 +49,40 @@ impl Cycle {
     /// Fails if the snapshot's running tasks cannot be as it says.
     pub fn run(snapshot: Snapshot, config: Config) -> Result<Cycle, Error> {
         let mut scheduler = Scheduler::new(&snapshot.cluster, config, Snapshot::TIME);
-        // With nothing queued yet, the running jobs are adopted without any count of room to keep up.
+        // With nothing queued yet, the running jobs are adopted without any count of room to keep
+        // up.
         for runs in [true, false] {
-            for (index, job) in
-                snapshot.jobs.iter().enumerate().filter(|(_, job)| job.existing.residents.is_empty() != runs)
+            for (index, job) in snapshot
+                .jobs
+                .iter()
+                .enumerate()
+                .filter(|(_, job)| job.existing.residents.is_empty() != runs)
             {
                 let adoption = scheduler.adopt(Snapshot::TIME, &job.job, &job.existing);
-                adoption.map_err(|error| snapshot.job_error(index, describe(error, job, &snapshot)))?;
+                adoption
+                    .map_err(|error| snapshot.job_error(index, describe(error, job, &snapshot)))?;
             }
         }
-        let running = |scheduler: &Scheduler, id| scheduler.running(id).expect("it has been adopted").clone();
-        let before: Vec<Allocation> =
-            snapshot.jobs.iter().map(|job| running(&scheduler, job.job.id)).collect();
-        let (queues_before, mut decisions, begun) = (scheduler.queues(), Vec::new(), Instant::now());
+        let running =
+            |scheduler: &Scheduler, id| scheduler.running(id).expect("it has been adopted").clone();
+        let before: Vec<Allocation> = snapshot
+            .jobs
+            .iter()
+            .map(|job| running(&scheduler, job.job.id))
+            .collect();
+        let queues_before = scheduler.queues();
+        let mut decisions = Vec::new();
+        let begun = Instant::now();
         scheduler.pass(Snapshot::TIME, &mut decisions);
         let elapsed = begun.elapsed();
 
         let result = |(SnapshotJob { job, .. }, before): (&SnapshotJob, Allocation)| {
-            let placed = scheduler.placed(job.id).expect("it has been adopted").clone();
-            let (lost, gained) = (before.without(&placed), placed.without(&before));
+            let placed = scheduler
+                .placed(job.id)
+                .expect("it has been adopted")
+                .clone();
+            let lost = before.without(&placed);
+            let gained = placed.without(&before);
             let in_group = |tasks: &Allocation, group: usize| {
                 tasks
                     .spans()
@@ -78,10 +91,11 @@ impl Cycle {
                     .map(Span::task_count)
                     .sum::<u32>()
             };
-            let moved: u32 =
-                (0..job.groups.len()).map(|group| in_group(&lost, group).min(in_group(&gained, group))).sum();
-            let (all, evicted) =
-                (job.groups.iter().map(|tasks| tasks.count).sum::<u32>(), lost.task_count() - moved);
+            let moved: u32 = (0..job.groups.len())
+                .map(|group| in_group(&lost, group).min(in_group(&gained, group)))
+                .sum();
+            let all = job.groups.iter().map(|tasks| tasks.count).sum::<u32>();
+            let evicted = lost.task_count() - moved;
             JobResult {
                 pending: all - placed.task_count() - evicted,
                 pipelined: placed.task_count() - running(&scheduler, job.id).task_count(),
@@ -99,7 +113,14 @@ impl Cycle {
                 jobs[job.0 as usize].eviction = Some((cause, by));
             }
         }
-        Ok(Cycle { queues_after: scheduler.queues(), snapshot, queues_before, jobs, elapsed, scheduler })
+        Ok(Cycle {
+            queues_after: scheduler.queues(),
+            snapshot,
+            queues_before,
+            jobs,
+            elapsed,
+            scheduler,
+        })
     }
 
     /// The scheduler after the pass. A job's id is its position in the snapshot.
@@ -114,13 +135,19 @@ impl Cycle {
 
     /// What keeps its first task without room off each node.
     pub fn misfits(&self, index: usize) -> Vec<Misfit> {
-        self.scheduler.misfits(JobId(index as u64)).unwrap_or_default()
+        self.scheduler
+            .misfits(JobId(index as u64))
+            .unwrap_or_default()
     }
 }
 
 /// Goes on from the job's name.
 fn describe(error: AdoptionError, job: &SnapshotJob, snapshot: &Snapshot) -> String {
-    let node = |index: usize| snapshot.node_name(job.existing.residents[index].node).escape_debug();
+    let node = |index: usize| {
+        snapshot
+            .node_name(job.existing.residents[index].node)
+            .escape_debug()
+    };
     match error {
         AdoptionError::Overfilled(index, obstacle) => {
             let what = match obstacle {
@@ -131,7 +158,10 @@ fn describe(error: AdoptionError, job: &SnapshotJob, snapshot: &Snapshot) -> Str
                 Obstacle::GpuMemory => "its GPUs are not known to have that much memory".into(),
                 _ => "too little is left of the GPU that it shares".into(),
             };
-            format!("has a running task that overfills the node `{}`: {what}", node(index))
+            format!(
+                "has a running task that overfills the node `{}`: {what}",
+                node(index)
+            )
         }
         AdoptionError::WrongDevices(index) => format!(
             "has a running task on the node `{}` with a wrong `device`: a share names one of the node's GPUs, from 0, and \

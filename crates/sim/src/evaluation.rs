@@ -17,7 +17,6 @@ pub enum Evaluation {
 
 /// What a policy pays, and how long it makes jobs wait.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Standing {
     /// `agent`, or a baseline's name.
     pub policy: String,
@@ -41,7 +40,8 @@ pub struct SweepPoint {
 }
 
 impl Evaluation {
-    /// Whether the agent was trained on any episode that its [standing](Evaluation::standings) comes from.
+    /// Whether the agent was trained on any episode that its [standing](Evaluation::standings)
+    /// comes from.
     pub fn is_in_sample(&self) -> bool {
         match self {
             Evaluation::Hourly(own) => own.episodes.iter().any(|episode| episode.in_sample),
@@ -49,7 +49,8 @@ impl Evaluation {
         }
     }
 
-    /// With the agent first. The file's own order of a placement counts only if there are no shuffles.
+    /// With the agent first. The file's own order of a placement counts only if there are no
+    /// shuffles.
     pub fn standings(&self) -> Vec<Standing> {
         match self {
             Evaluation::Hourly(HourlyEvaluation { episodes, .. }) => {
@@ -66,10 +67,16 @@ impl Evaluation {
             }
             Evaluation::Placement(PlacementEvaluation { episodes, .. }) => {
                 let means = PlacementEvaluation::policies().into_iter().zip(
-                    crate::placement::PlacementEpisode::mean(&episodes[usize::from(episodes.len() > 1)..]),
+                    crate::placement::PlacementEpisode::mean(
+                        &episodes[usize::from(episodes.len() > 1)..],
+                    ),
                 );
                 means
-                    .map(|(policy, mean)| Standing { policy, cost: mean.cost, mean_wait_s: mean.mean_wait_s })
+                    .map(|(policy, mean)| Standing {
+                        policy,
+                        cost: mean.cost,
+                        mean_wait_s: mean.mean_wait_s,
+                    })
                     .collect()
             }
         }

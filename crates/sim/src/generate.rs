@@ -26,45 +26,77 @@ pub struct HourlyLog {
 impl HourlyLog {
     /// Of the settings, it follows the demand, the size of the cluster and the hours.
     pub fn new(settings: &HourlySettings) -> Result<HourlyLog, ExperimentError> {
-        let &HourlySettings { nodes, cores_per_node, hours, .. } = settings;
+        let &HourlySettings {
+            nodes,
+            cores_per_node,
+            hours,
+            ..
+        } = settings;
         require_within("nodes", nodes, 1..=MAX_NODES)?;
         require_within("cores_per_node", cores_per_node, 1..=100_000_000 / nodes)?;
         require_within("hours", hours, 1..=87_600)?;
-        let arrivals = Arrivals::new(&settings.demand, &ReadOptions::default(), nodes, cores_per_node)?;
-        Ok(HourlyLog { arrivals, nodes, cores_per_node, hours })
+        let arrivals = Arrivals::new(
+            &settings.demand,
+            &ReadOptions::default(),
+            nodes,
+            cores_per_node,
+        )?;
+        Ok(HourlyLog {
+            arrivals,
+            nodes,
+            cores_per_node,
+            hours,
+        })
     }
 
     /// As long as the log that it replays or draws from, if it has one.
     pub fn for_whole_log(self) -> HourlyLog {
-        HourlyLog { hours: self.arrivals.logged_hours().map_or(self.hours, |hours| hours as u32), ..self }
+        HourlyLog {
+            hours: self
+                .arrivals
+                .logged_hours()
+                .map_or(self.hours, |hours| hours as u32),
+            ..self
+        }
     }
 
     /// As `sacct --parsable2` would, from `start` on. Each job's limit is its run time.
     pub fn write_sacct(&self, seed: u64, start: Time, output: &mut impl Write) -> io::Result<()> {
         writeln!(output, "JobID|Submit|ElapsedRaw|TimelimitRaw|NCPUS|NNodes")?;
-        self.each_job(seed, |id, hour, HourlyJob { hours, nodes, cores }| {
-            let hours = u64::from(hours);
-            writeln!(
-                output,
-                "{id}|{}|{}|{}|{}|{nodes}",
-                start + Duration::HOUR * hour,
-                hours * 3600,
-                hours * 60,
-                nodes * cores
-            )
-        })
+        self.each_job(
+            seed,
+            |id,
+             hour,
+             HourlyJob {
+                 hours,
+                 nodes,
+                 cores,
+             }| {
+                let hours = u64::from(hours);
+                writeln!(
+                    output,
+                    "{id}|{}|{}|{}|{}|{nodes}",
+                    start + Duration::HOUR * hour,
+                    hours * 3600,
+                    hours * 60,
+                    nodes * cores
+                )
+            },
+        )
     }
 
     /// In the Standard Workload Format, which counts a job's cores but not its nodes.
     pub fn write_swf(&self, seed: u64, start: Time, output: &mut impl Write) -> io::Result<()> {
-        let (nodes, cores) = (self.nodes, self.nodes * self.cores_per_node);
+        let nodes = self.nodes;
+        let cores = self.nodes * self.cores_per_node;
         writeln!(
             output,
             "; Version: 2.2\n; UnixStartTime: {}\n; MaxNodes: {nodes}\n; MaxProcs: {cores}",
             start.seconds()
         )?;
         self.each_job(seed, |id, hour, job| {
-            let (run, cores) = (u64::from(job.hours) * 3600, job.nodes * job.cores);
+            let run = u64::from(job.hours) * 3600;
+            let cores = job.nodes * job.cores;
             writeln!(
                 output,
                 "{id} {} -1 {run} {cores} -1 -1 {cores} {run} -1 1 -1 -1 -1 -1 -1 -1 -1",
@@ -78,10 +110,14 @@ impl HourlyLog {
         seed: u64,
         mut write: impl FnMut(u64, i64, HourlyJob) -> io::Result<()>,
     ) -> io::Result<()> {
-        let (mut stream, mut jobs, mut ids) = (self.arrivals.stream(seed, 0), Vec::new(), 1..);
+        let mut stream = self.arrivals.stream(seed, 0);
+        let mut jobs = Vec::new();
+        let mut ids = 1..;
         (0..self.hours).try_for_each(|hour| {
             self.arrivals.draw(&mut stream, &mut jobs);
-            jobs.iter().zip(&mut ids).try_for_each(|(&job, id)| write(id, hour.into(), job))
+            jobs.iter()
+                .zip(&mut ids)
+                .try_for_each(|(&job, id)| write(id, hour.into(), job))
         })
     }
 }
@@ -89,7 +125,6 @@ impl HourlyLog {
 /// Made-up jobs with executors. `docs/learning.md` describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub struct ExecutorDemand {
     pub count: u32,
@@ -117,7 +152,8 @@ impl Default for ExecutorDemand {
 }
 
 impl ExecutorDemand {
-    /// Seven numbers to a line, or else the layout with a header and deadlines. The jobs are the same in both.
+    /// Seven numbers to a line, or else the layout with a header and deadlines. The jobs are the
+    /// same in both.
     pub fn generate(&self, seed: u64, with_deadlines: bool) -> Result<String, ExperimentError> {
         require_within("count", self.count, 1..=1_000_000)?;
         require_within("mean_gap", self.mean_gap, 0.0..=2e9 / f64::from(self.count))?;
@@ -130,16 +166,25 @@ impl ExecutorDemand {
         ] {
             require_within(name, most, 1..=10_000)?;
         }
-        let (mut random, mut arrival) = (ChaCha8Rng::seed_from_u64(seed), 0);
-        let mut text = String::from(if with_deadlines { "job-id,C,M,E,T_A,T_est,T_D,type\n" } else { "" });
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let mut arrival = 0;
+        let mut text = String::from(if with_deadlines {
+            "job-id,C,M,E,T_A,T_est,T_D,type\n"
+        } else {
+            ""
+        });
         for id in 1..=self.count {
             arrival += Poisson::new(self.mean_gap).map_or(0, |gap| random.sample(gap) as u64);
-            let duration = (10.0 + (self.mean_duration - 10.0) * random.sample::<f64, _>(Exp1)) as u64;
-            let [kind, cores, memory, count] = [3, self.max_cores, self.max_memory, self.max_executors]
-                .map(|most| random.random_range(1..=most));
+            let duration =
+                (10.0 + (self.mean_duration - 10.0) * random.sample::<f64, _>(Exp1)) as u64;
+            let [kind, cores, memory, count] =
+                [3, self.max_cores, self.max_memory, self.max_executors]
+                    .map(|most| random.random_range(1..=most));
             let deadline = arrival + duration + random.random_range(0..=u64::from(self.max_slack));
             text += &match with_deadlines {
-                true => format!("job-{id},{cores},{memory},{count},{arrival},{duration},{deadline},{kind}\n"),
+                true => format!(
+                    "job-{id},{cores},{memory},{count},{arrival},{duration},{deadline},{kind}\n"
+                ),
                 false => format!("{arrival},{id},{kind},{cores},{memory},{count},{duration}\n"),
             };
         }

@@ -1,5 +1,5 @@
-//! Simulated clusters: workloads from logs and from generators, one pass over a snapshot, the packing experiment, and
-//! the two learning environments.
+//! Simulated clusters: workloads from logs and from generators, one pass over a snapshot, the
+//! packing experiment, and the two learning environments.
 //!
 //! This crate is a driver of the core. It knows the true run times and all prices, and tells the
 //! scheduler only what a real one could know at each instant.
@@ -30,5 +30,6 @@ pub use workload::Workload;
 /// The longest that a replay may last, which bounds the size of its ledger.
 pub const LONGEST_REPLAY_YEARS: i64 = 30;
 
-/// The cluster file of the nine virtual machines of Islam et al., which are on only while they host a task.
+/// The cluster file of the nine virtual machines of Islam et al., which are on only while they host
+/// a task.
 pub const RENTED_CLUSTER: &str = include_str!("rented_cluster.toml");

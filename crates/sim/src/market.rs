@@ -35,7 +35,11 @@ impl<Unit> Market<Unit> {
     pub fn scaled(series: Series<Unit>, scale: f64, repeats: bool) -> Result<Market<Unit>, Error> {
         match series.gaps.first() {
             Some(gap) if !repeats => Err(series.gap_error(gap)),
-            _ => Ok(Market { series, scale, repeats }),
+            _ => Ok(Market {
+                series,
+                scale,
+                repeats,
+            }),
         }
     }
 
@@ -45,7 +49,11 @@ impl<Unit> Market<Unit> {
     }
 
     fn mean_number_over(&self, span: &Range<Time>) -> Option<f64> {
-        let start = if self.repeats { span.start } else { span.start.max(self.series.start()) };
+        let start = if self.repeats {
+            span.start
+        } else {
+            span.start.max(self.series.start())
+        };
         let mut time = start;
         let mut sum = 0.0;
         while time < span.end
@@ -58,15 +66,22 @@ impl<Unit> Market<Unit> {
     }
 
     fn number_at(&self, time: Time) -> Option<Interval<f64>> {
-        let (intervals, origin) = (&self.series.intervals, self.series.start());
+        let intervals = &self.series.intervals;
+        let origin = self.series.start();
         // `source` is the time whose price stands in, and `end` the latest time for which it may.
-        let (mut source, mut end) = (time, Time::NEVER);
+        let mut source = time;
+        let mut end = Time::NEVER;
         loop {
             let next = intervals.partition_point(|interval| interval.start <= source);
             let previous = next.checked_sub(1).map(|index| intervals[index]);
             if let Some(found) = previous.filter(|interval| source < interval.end) {
-                let (end, price) = (end.min(time + (found.end - source)), found.value * self.scale);
-                return Some(Interval { start: time, end, value: price });
+                let end = end.min(time + (found.end - source));
+                let price = found.value * self.scale;
+                return Some(Interval {
+                    start: time,
+                    end,
+                    value: price,
+                });
             }
             if !self.repeats {
                 return None;
@@ -113,7 +128,9 @@ impl TimeSeries<Intensity> for Market<CarbonUnit> {
 
 /// As much of `length` as is whole weeks, or else whole days, so that a repeat keeps the rhythm.
 fn whole_period(length: Duration) -> Duration {
-    let unit = [Duration::DAY * 7, Duration::DAY].into_iter().find(|&unit| unit <= length);
+    let unit = [Duration::DAY * 7, Duration::DAY]
+        .into_iter()
+        .find(|&unit| unit <= length);
     unit.map_or(length, |unit| unit * length.whole(unit))
 }
 
@@ -134,11 +151,23 @@ impl<'a> Publisher<'a> {
         time_of_day: civil::Time,
         start: Time,
     ) -> Publisher<'a> {
-        // Repeated prices from before the file begins are copies of later ones, so they are no history.
-        let published_until = (start - HISTORY).max(market.series.start()).min(start.floor(Duration::HOUR));
-        let published_until =
-            if market.repeats { published_until } else { published_until.max(market.series.start()) };
-        Publisher { market, zone, time_of_day, published_until, next: start }
+        // Repeated prices from before the file begins are copies of later ones, so they are no
+        // history.
+        let published_until = (start - HISTORY)
+            .max(market.series.start())
+            .min(start.floor(Duration::HOUR));
+        let published_until = if market.repeats {
+            published_until
+        } else {
+            published_until.max(market.series.start())
+        };
+        Publisher {
+            market,
+            zone,
+            time_of_day,
+            published_until,
+            next: start,
+        }
     }
 
     /// When more prices come out.
@@ -151,7 +180,9 @@ impl<'a> Publisher<'a> {
         let today = self.zone.to_datetime(now.timestamp()).date();
         let at = |days_on: i32, time: civil::Time| {
             let date = today.saturating_add(jiff::Span::new().days(days_on));
-            self.zone.to_timestamp(date.to_datetime(time)).map_or(Time::NEVER, Time::from)
+            self.zone
+                .to_timestamp(date.to_datetime(time))
+                .map_or(Time::NEVER, Time::from)
         };
         let days_out = i32::from(now >= at(0, self.time_of_day));
         let horizon = at(1 + days_out, civil::Time::midnight());
@@ -162,7 +193,10 @@ impl<'a> Publisher<'a> {
             && let Some(interval) = self.market.at(self.published_until)
         {
             self.published_until = interval.end.min(horizon);
-            prices.push(Interval { end: self.published_until, ..interval });
+            prices.push(Interval {
+                end: self.published_until,
+                ..interval
+            });
         }
         prices
     }
@@ -185,7 +219,9 @@ mod tests {
 
     /// Each hour's price is its number.
     fn repeating(hours: impl Iterator<Item = i64>) -> Market {
-        let rows: String = hours.map(|number| format!("{},{number}\n", hour(number))).collect();
+        let rows: String = hours
+            .map(|number| format!("{},{number}\n", hour(number)))
+            .collect();
         let source = Source::new("prices", Cursor::new(rows)).unwrap();
         Market::new(read_prices(source, &ReadOptions::default()).unwrap(), true).unwrap()
     }
@@ -209,11 +245,20 @@ mod tests {
 
     #[test]
     fn tomorrow_comes_out_at_one_by_local_clocks() {
-        let (market, berlin) = (repeating(0..400), parse_zone("Europe/Berlin").unwrap());
+        let market = repeating(0..400);
+        let berlin = parse_zone("Europe/Berlin").unwrap();
         let mut publisher = Publisher::new(&market, &berlin, civil::time(13, 0, 0, 0), hour(125));
-        let mut known_until =
-            |now| (publisher.publish(hour(now)).last().unwrap().end, publisher.next_publication());
+        let mut known_until = |now| {
+            (
+                publisher.publish(hour(now)).last().unwrap().end,
+                publisher.next_publication(),
+            )
+        };
         assert_eq!(known_until(125), (hour(143), hour(132)));
-        assert_eq!(known_until(132), (hour(166), hour(155)), "Sunday has 23 hours");
+        assert_eq!(
+            known_until(132),
+            (hour(166), hour(155)),
+            "Sunday has 23 hours"
+        );
     }
 }

@@ -1,8 +1,11 @@
-//! How full a placement rule can pack a cluster's GPUs: the experiment of Weng et al., USENIX ATC 2023.
+//! How full a placement rule can pack a cluster's GPUs: the experiment of Weng et al., USENIX ATC
+//! 2023.
 //!
 //! Pods arrive one at a time in a random order and never leave. One that finds no room is dropped.
 
-use ebbtide_core::{Backfill, Cluster, Config, Job, JobId, Placement, Scheduler, Sharing, Slot, TaskGroup};
+use ebbtide_core::{
+    Backfill, Cluster, Config, Job, JobId, Placement, Scheduler, Sharing, Slot, TaskGroup,
+};
 use ebbtide_energy::Time;
 use ebbtide_formats::{Error, Pod, PodList};
 use rand::SeedableRng;
@@ -17,7 +20,6 @@ const MAX_ARRIVALS: usize = 10_000_000;
 
 /// One rule's results.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Packing {
     /// The rule.
     pub placement: Placement,
@@ -27,7 +29,6 @@ pub struct Packing {
 
 /// The share of all GPUs that is allocated in one run.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Packed {
     /// What fixed the order of the pods.
     pub seed: u64,
@@ -41,19 +42,24 @@ impl Packing {
     /// By the end, the pods ask for this many times the cluster's GPUs.
     pub const DEMAND: f64 = 1.3;
 
-    /// Runs the seeds in parallel, on the cluster's first partition and without its queues. Every rule
-    /// meets the same arrivals for the same seed.
+    /// Runs the seeds in parallel, on the cluster's first partition and without its queues. Every
+    /// rule meets the same arrivals for the same seed.
     pub fn measure(
         cluster: &Cluster,
         list: &PodList,
         placement: Placement,
         seeds: &[u64],
     ) -> Result<Packing, Error> {
-        let cluster = Cluster { sharing: Sharing::default(), ..cluster.clone() };
-        let (capacity, asked) = (
-            cluster.capacity()[Slot::GPU],
-            list.pods.iter().map(|pod| pod.request[Slot::GPU] as f64).sum::<f64>(),
-        );
+        let cluster = Cluster {
+            sharing: Sharing::default(),
+            ..cluster.clone()
+        };
+        let capacity = cluster.capacity()[Slot::GPU];
+        let asked = list
+            .pods
+            .iter()
+            .map(|pod| pod.request[Slot::GPU] as f64)
+            .sum::<f64>();
         let fault = match list.pods.len() as f64 * capacity as f64 * Packing::DEMAND / asked {
             _ if asked == 0.0 => "no pod asks for a GPU, so there is nothing to pack".into(),
             _ if capacity == 0 => "the cluster has no GPUs to pack these pods on".into(),
@@ -63,7 +69,10 @@ impl Packing {
             _ => {
                 return Ok(Packing {
                     placement,
-                    runs: seeds.par_iter().map(|&seed| pack(&cluster, &list.pods, placement, seed)).collect(),
+                    runs: seeds
+                        .par_iter()
+                        .map(|&seed| pack(&cluster, &list.pods, placement, seed))
+                        .collect(),
                 });
             }
         };
@@ -72,16 +81,28 @@ impl Packing {
 }
 
 fn pack(cluster: &Cluster, pods: &[Pod], placement: Placement, seed: u64) -> Packed {
-    let mut config = Config::default();
-    (config.placement, config.backfill) = (placement, Backfill::Greedy);
-    let (now, models, capacity) = (Time::default(), gpu_models(cluster), cluster.capacity()[Slot::GPU]);
-    let (mut scheduler, mut decisions) = (Scheduler::new(cluster, config, now), Vec::new());
+    let config = Config {
+        placement,
+        backfill: Backfill::Greedy,
+        ..Config::default()
+    };
+    let now = Time::default();
+    let models = gpu_models(cluster);
+    let capacity = cluster.capacity()[Slot::GPU];
+    let mut scheduler = Scheduler::new(cluster, config, now);
+    let mut decisions = Vec::new();
 
-    // A list that is too long loses its tail, which is a random part of it. One that is too short gets copies.
-    let (mut random, mut shuffled) = (ChaCha8Rng::seed_from_u64(seed), pods.iter().collect::<Vec<_>>());
+    // A list that is too long loses its tail, which is a random part of it. One that is too short
+    // gets copies.
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    let mut shuffled = pods.iter().collect::<Vec<_>>();
     shuffled.shuffle(&mut random);
-    let arrivals = shuffled.into_iter().chain(std::iter::from_fn(|| pods.choose(&mut random)));
-    let (mut asked, mut allocated, mut at_capacity) = (0, 0, 0);
+    let arrivals = shuffled
+        .into_iter()
+        .chain(std::iter::from_fn(|| pods.choose(&mut random)));
+    let mut asked = 0;
+    let mut allocated = 0;
+    let mut at_capacity = 0;
     for (id, pod) in (0..).map(JobId).zip(arrivals) {
         asked += pod.request[Slot::GPU];
         if asked as f64 > capacity as f64 * Packing::DEMAND {
@@ -98,7 +119,11 @@ fn pack(cluster: &Cluster, pods: &[Pod], placement: Placement, seed: u64) -> Pac
                 allocated += pod.request[Slot::GPU];
             }
         }
-        at_capacity = if asked <= capacity { allocated } else { at_capacity };
+        at_capacity = if asked <= capacity {
+            allocated
+        } else {
+            at_capacity
+        };
     }
     Packed {
         seed,

@@ -6,7 +6,6 @@ use ebbtide_energy::{Duration, Time};
 
 /// How jobs that declare their duration fared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
-#[non_exhaustive]
 pub struct Service {
     /// Their mean run time, in seconds, with the slowdown.
     pub mean_duration_s: f64,
@@ -20,7 +19,13 @@ pub struct Service {
 
 impl Service {
     /// Counts in one of `jobs` jobs.
-    pub fn add(&mut self, declared: Duration, run: Range<Time>, deadline: Option<Time>, jobs: usize) {
+    pub fn add(
+        &mut self,
+        declared: Duration,
+        run: Range<Time>,
+        deadline: Option<Time>,
+        jobs: usize,
+    ) {
         self.mean_duration_s += (run.end - run.start).as_seconds() / jobs as f64;
         self.good_placements += u64::from(run.end - run.start == declared);
         self.deadlines += u64::from(deadline.is_some());

@@ -13,7 +13,6 @@ use crate::requests::Requests;
 
 /// The jobs of a replay.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Workload {
     /// Its jobs are those that are replayed, in queue order, each with the limit that applies to it
     /// and its run time cut to that.
@@ -22,7 +21,8 @@ pub struct Workload {
     pub skipped: BTreeMap<String, u64>,
     /// The work of the jobs that ran at the site and do not fit this cluster.
     pub rejected_core_hours: f64,
-    /// How many of those would fit if the log's CPUs were threads, two or four to each of the cluster's cores.
+    /// How many of those would fit if the log's CPUs were threads, two or four to each of the
+    /// cluster's cores.
     pub too_wide_in_threads: u64,
     /// The jobs that ran past their limit.
     pub cut_jobs: u64,
@@ -40,12 +40,21 @@ pub struct Workload {
 impl Workload {
     /// Leaves out the jobs that a scheduler with `config` would refuse.
     pub fn new(mut log: JobLog, site: &ClusterFile, config: Config) -> Workload {
-        let first_logged_end = log.jobs.iter().map(|job| job.start + job.run).min().unwrap_or_default();
+        let first_logged_end = log
+            .jobs
+            .iter()
+            .map(|job| job.start + job.run)
+            .min()
+            .unwrap_or_default();
         count_gigabytes_as(&site.cluster, &mut log);
         let mut jobs = std::mem::take(&mut log.jobs);
         let (requests, stand_in_partition) = Requests::new(&log, site);
         let mut workload = Workload {
-            skipped: log.skipped.iter().map(|(reason, &count)| (reason.to_string(), count)).collect(),
+            skipped: log
+                .skipped
+                .iter()
+                .map(|(reason, &count)| (reason.to_string(), count))
+                .collect(),
             log,
             rejected_core_hours: 0.0,
             too_wide_in_threads: 0,
@@ -71,12 +80,18 @@ impl Workload {
             }
             Err(rejection) => {
                 workload.reject(job, rejection, &site.cluster);
-                let may_count_threads =
-                    !matches!(workload.log.format, LogFormat::Swf | LogFormat::Pods | LogFormat::Executors);
+                let may_count_threads = !matches!(
+                    workload.log.format,
+                    LogFormat::Swf | LogFormat::Pods | LogFormat::Executors
+                );
                 if may_count_threads
-                    && matches!(rejection, Rejection::TooWide | Rejection::TaskTooLarge(Slot::CPU))
+                    && matches!(
+                        rejection,
+                        Rejection::TooWide | Rejection::TaskTooLarge(Slot::CPU)
+                    )
                 {
-                    workload.too_wide_in_threads += u64::from(workload.fits_as_threads(job, &scheduler));
+                    workload.too_wide_in_threads +=
+                        u64::from(workload.fits_as_threads(job, &scheduler));
                 }
                 false
             }
@@ -101,12 +116,16 @@ impl Workload {
 
     /// The work that every policy does.
     pub fn core_hours(&self) -> f64 {
-        self.jobs().iter().fold(0.0, |sum, job| sum + job.replayed_core_hours())
+        self.jobs()
+            .iter()
+            .fold(0.0, |sum, job| sum + job.replayed_core_hours())
     }
 
     /// When the first job is submitted.
     pub fn start(&self) -> Time {
-        self.jobs().first().map_or(Time::default(), |job| job.submit)
+        self.jobs()
+            .first()
+            .map_or(Time::default(), |job| job.submit)
     }
 
     /// What the scheduler is told of the job at `index`.
@@ -121,12 +140,13 @@ impl Workload {
 
     fn fits_as_threads(&self, job: &LoggedJob, scheduler: &Scheduler) -> bool {
         let mut in_cores = job.clone();
-        [2, 4].into_iter().filter(|threads| job.cores.is_multiple_of(threads * job.nodes.unwrap_or(1))).any(
-            |threads| {
+        [2, 4]
+            .into_iter()
+            .filter(|threads| job.cores.is_multiple_of(threads * job.nodes.unwrap_or(1)))
+            .any(|threads| {
                 in_cores.cores = job.cores / threads;
                 scheduler.check(&self.request(0, &in_cores)).is_ok()
-            },
-        )
+            })
     }
 
     fn apply_limit(&mut self, job: &mut LoggedJob, limit: Option<Duration>) {
@@ -143,7 +163,10 @@ impl Workload {
         let reason = match rejection {
             Rejection::TooWide => "too wide for the cluster or partition".into(),
             Rejection::TaskTooLarge(slot) => {
-                format!("too wide in {} for any node", cluster.resource_names.name(slot))
+                format!(
+                    "too wide in {} for any node",
+                    cluster.resource_names.name(slot)
+                )
             }
             Rejection::LimitTooLong => "with a limit over the partition's max_time".into(),
             Rejection::UnknownPartition => {
@@ -154,7 +177,9 @@ impl Workload {
             }
             Rejection::OverPowerCap => "that would break the power cap even alone".into(),
             Rejection::NoSuchNode => "with a GPU model that no node has".into(),
-            Rejection::NotInLeafQueue => "that no queue lists, with no default queue to take them".into(),
+            Rejection::NotInLeafQueue => {
+                "that no queue lists, with no default queue to take them".into()
+            }
             Rejection::OverCap(breach) => format!(
                 "{} of {} in the queue {:?}",
                 if breach.cap == Cap::Limit {
@@ -172,28 +197,47 @@ impl Workload {
     }
 }
 
-/// A list of executors says only "GB". They are binary ones unless the cluster's are decimal, so that an
-/// executor of 12 fits a node of 12.
+/// A list of executors says only "GB". They are binary ones unless the cluster's are decimal, so
+/// that an executor of 12 fits a node of 12.
 fn count_gigabytes_as(cluster: &Cluster, log: &mut JobLog) {
-    let mut sizes = cluster.groups.iter().map(|group| group.capacity[Slot::MEMORY]);
+    let mut sizes = cluster
+        .groups
+        .iter()
+        .map(|group| group.capacity[Slot::MEMORY]);
     if log.format == LogFormat::Executors
         && sizes.all(|size| size.is_multiple_of(1_000_000_000) && !size.is_multiple_of(1 << 20))
     {
-        log.jobs.iter_mut().for_each(|job| job.memory = (job.memory >> 30) * 1_000_000_000);
+        log.jobs
+            .iter_mut()
+            .for_each(|job| job.memory = (job.memory >> 30) * 1_000_000_000);
     }
 }
 
 /// Moves every job by whole days so that the first falls on `date`, and returns how many.
 pub fn move_log(log: &mut JobLog, date: Date, zone: &TimeZone) -> i64 {
-    let Some(first) = log.jobs.iter().map(|job| job.submit).min() else { return 0 };
-    let date_after = |days: i64| zone.to_datetime((first + Duration::DAY * days).timestamp()).date();
+    let Some(first) = log.jobs.iter().map(|job| job.submit).min() else {
+        return 0;
+    };
+    let date_after = |days: i64| {
+        zone.to_datetime((first + Duration::DAY * days).timestamp())
+            .date()
+    };
     let days = date.duration_since(date_after(0)).as_hours() / 24;
     // Summer time can tip a job that is near midnight into the neighbouring day.
-    let days = [days, days - 1, days + 1].into_iter().find(|&days| date_after(days) == date).unwrap_or(days);
+    let days = [days, days - 1, days + 1]
+        .into_iter()
+        .find(|&days| date_after(days) == date)
+        .unwrap_or(days);
     for job in &mut log.jobs {
-        (job.submit, job.start) = (job.submit + Duration::DAY * days, job.start + Duration::DAY * days);
-        let deadline = job.executors.as_mut().and_then(|executors| executors.deadline.as_mut());
-        deadline.into_iter().for_each(|deadline| *deadline = *deadline + Duration::DAY * days);
+        job.submit = job.submit + Duration::DAY * days;
+        job.start = job.start + Duration::DAY * days;
+        let deadline = job
+            .executors
+            .as_mut()
+            .and_then(|executors| executors.deadline.as_mut());
+        deadline
+            .into_iter()
+            .for_each(|deadline| *deadline = *deadline + Duration::DAY * days);
     }
     days
 }

@@ -24,8 +24,19 @@ impl Election {
     pub(crate) fn new(api: Api<Lease>, name: &str, duration: Duration) -> Election {
         // In a pod, the host's name is the pod's.
         let host = std::env::var("HOSTNAME").unwrap_or(name.into());
-        let identity = format!("{host}_{}_{}", std::process::id(), crate::now().milliseconds());
-        Election { api, name: name.into(), identity, duration, seen: None, renewed: Instant::now() }
+        let identity = format!(
+            "{host}_{}_{}",
+            std::process::id(),
+            crate::now().milliseconds()
+        );
+        Election {
+            api,
+            name: name.into(),
+            identity,
+            duration,
+            seen: None,
+            renewed: Instant::now(),
+        }
     }
 
     /// Ends when this replica leads. It fails only if the first request shows that it never can.
@@ -36,10 +47,14 @@ impl Election {
             let news = match timeout(self.duration, self.attempt()).await {
                 Ok(Ok(true)) => return Ok(()),
                 Ok(Ok(false)) => "another replica leads, so this one stands by".into(),
-                Ok(Err(Error::Api(status))) if is_first && [401, 403, 404, 422].contains(&status.code) => {
+                Ok(Err(Error::Api(status)))
+                    if is_first && [401, 403, 404, 422].contains(&status.code) =>
+                {
                     bail!("cannot take the Lease {}: {}", self.name, status.message)
                 }
-                Ok(Err(error)) => format!("waiting for the API server: {}", crate::cause_of(&error)),
+                Ok(Err(error)) => {
+                    format!("waiting for the API server: {}", crate::cause_of(&error))
+                }
                 Err(_) => "waiting for the API server, which does not answer".into(),
             };
             if std::mem::replace(&mut told, news) != told {
@@ -70,8 +85,15 @@ impl Election {
     pub(crate) async fn resign(&self) {
         let resignation = async {
             let mut lease = self.api.get(&self.name).await.ok()?;
-            lease.spec.as_mut()?.holder_identity.take_if(|holder| *holder == self.identity)?;
-            self.api.replace(&self.name, &PostParams::default(), &lease).await.ok()
+            lease
+                .spec
+                .as_mut()?
+                .holder_identity
+                .take_if(|holder| *holder == self.identity)?;
+            self.api
+                .replace(&self.name, &PostParams::default(), &lease)
+                .await
+                .ok()
         };
         let _ = timeout(Duration::from_secs(2), resignation).await;
     }
@@ -80,29 +102,52 @@ impl Election {
         self.duration / 8
     }
 
-    /// Takes or renews the lease. A write names the version that was read, so of two rivals one fails.
+    /// Takes or renews the lease. A write names the version that was read, so of two rivals one
+    /// fails.
     async fn attempt(&mut self) -> Result<bool, Error> {
-        let (began, found) = (Instant::now(), self.api.get_opt(&self.name).await?);
-        let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
-        let (exists, mut lease) = (found.is_some(), found.unwrap_or(Lease { metadata, spec: None }));
+        let began = Instant::now();
+        let found = self.api.get_opt(&self.name).await?;
+        let metadata = ObjectMeta {
+            name: Some(self.name.clone()),
+            ..ObjectMeta::default()
+        };
+        let exists = found.is_some();
+        let mut lease = found.unwrap_or(Lease {
+            metadata,
+            spec: None,
+        });
         let spec = lease.spec.get_or_insert_default();
         self.seen.take_if(|(seen, _)| seen != spec);
-        let (_, unchanged_since) = self.seen.get_or_insert_with(|| (spec.clone(), Instant::now()));
-        let lasts = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
+        let (_, unchanged_since) = self
+            .seen
+            .get_or_insert_with(|| (spec.clone(), Instant::now()));
+        let lasts = Duration::from_secs(
+            spec.lease_duration_seconds
+                .unwrap_or(0)
+                .unsigned_abs()
+                .into(),
+        );
         let now = Some(MicroTime(k8s_openapi::jiff::Timestamp::now()));
         match spec.holder_identity.as_deref().unwrap_or_default() {
             holder if holder == self.identity => {}
             holder if !holder.is_empty() && unchanged_since.elapsed() < lasts => return Ok(false),
             _ => {
-                (spec.holder_identity, spec.acquire_time) = (Some(self.identity.clone()), now.clone());
-                spec.lease_transitions =
-                    Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+                spec.holder_identity = Some(self.identity.clone());
+                spec.acquire_time = now.clone();
+                spec.lease_transitions = Some(
+                    spec.lease_transitions
+                        .map_or(0, |count| count.saturating_add(1)),
+                );
             }
         }
-        (spec.renew_time, spec.lease_duration_seconds) =
-            (now, Some(self.duration.as_secs_f64().ceil() as i32));
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
         let written = match exists {
-            true => self.api.replace(&self.name, &PostParams::default(), &lease).await,
+            true => {
+                self.api
+                    .replace(&self.name, &PostParams::default(), &lease)
+                    .await
+            }
             false => self.api.create(&PostParams::default(), &lease).await,
         };
         written?;

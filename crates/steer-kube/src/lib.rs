@@ -1,7 +1,8 @@
 //! A scheduler for Kubernetes. `docs/steering-kubernetes.md` is the manual.
 //!
-//! The API server holds all state. Watches feed a driver that does no I/O, the driver keeps the core in step with
-//! them, and the core's decisions become bindings and evictions. A leader that loses its lease forgets everything.
+//! The API server holds all state. Watches feed a driver that does no I/O, the driver keeps the
+//! core in step with them, and the core's decisions become bindings and evictions. A leader that
+//! loses its lease forgets everything.
 
 #![cfg(feature = "scheduler")]
 
@@ -55,25 +56,47 @@ pub struct Options<'a> {
 
 /// Schedules whenever this replica leads, until `stop` resolves.
 pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result<()> {
-    let (site, name) = (options.source.site, options.scheduler_name.as_str());
-    let placement = site.operation.placement.parse().ok().filter(|&rule| rule != Placement::Learned);
-    let placement = placement
-        .context("a learned placement does not work on Kubernetes; change it in the cluster file")?;
-    let mut prices = options.has_prices.then(|| PriceWatch::new(options.source, now())).transpose()?;
-    let mut config = kube::Config::infer().await.context("found no usable KUBECONFIG or service account")?;
+    let site = options.source.site;
+    let name = options.scheduler_name.as_str();
+    let placement = site
+        .operation
+        .placement
+        .parse()
+        .ok()
+        .filter(|&rule| rule != Placement::Learned);
+    let placement = placement.context(
+        "a learned placement does not work on Kubernetes; change it in the cluster file",
+    )?;
+    let mut prices = options
+        .has_prices
+        .then(|| PriceWatch::new(options.source, now()))
+        .transpose()?;
+    let mut config = kube::Config::infer()
+        .await
+        .context("found no usable KUBECONFIG or service account")?;
     config.default_retry = false;
-    config.proxy_url = config.proxy_url.take().and_then(|proxy| as_kubectl_takes(proxy, &config.cluster_url));
-    let namespace = options.lease_namespace.unwrap_or(config.default_namespace.clone());
+    config.proxy_url = config
+        .proxy_url
+        .take()
+        .and_then(|proxy| as_kubectl_takes(proxy, &config.cluster_url));
+    let namespace = options
+        .lease_namespace
+        .unwrap_or(config.default_namespace.clone());
     let client = Client::try_from(config)?;
     let lease_duration =
         std::time::Duration::from_millis(options.lease_duration.milliseconds().unsigned_abs());
-    let mut election = Election::new(Api::namespaced(client.clone(), &namespace), name, lease_duration);
+    let mut election = Election::new(
+        Api::namespaced(client.clone(), &namespace),
+        name,
+        lease_duration,
+    );
     let terms = async {
         loop {
             election.win().await?;
             tracing::info!("leading, for the pods whose schedulerName is {name}");
             let (changes, inbox) = mpsc::unbounded_channel();
-            // All of a term is in this one task, so nothing of it is sent once the lease has run out.
+            // All of a term is in this one task, so nothing of it is sent once the lease has run
+            // out.
             tokio::select! {
                             biased;
                             () = election.keep() => tracing::warn!("the lease could not be renewed, so this replica no longer leads"),
@@ -98,7 +121,13 @@ pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result
 fn as_kubectl_takes(proxy: http::Uri, server: &http::Uri) -> Option<http::Uri> {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     match proxy.scheme() {
-        _ if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) => None,
+        _ if host == "localhost"
+            || host
+                .parse()
+                .is_ok_and(|address: IpAddr| address.is_loopback()) =>
+        {
+            None
+        }
         Some(_) => Some(proxy),
         None => format!("http://{proxy}").parse().ok().or(Some(proxy)),
     }
@@ -123,10 +152,13 @@ async fn lead(
     prices: Option<&mut PriceWatch>,
     mut inbox: UnboundedReceiver<Change>,
 ) {
-    let (mut driver, writer) = (Driver::new(site, placement, prices, now()), Writer::new(client, name));
-    let (mut writes, mut lookups, mut telling) =
-        (FuturesUnordered::new(), FuturesUnordered::new(), FuturesUnordered::new());
-    let (mut remarks, mut ticks) = (VecDeque::new(), tokio::time::interval(TICK));
+    let mut driver = Driver::new(site, placement, prices, now());
+    let writer = Writer::new(client, name);
+    let mut writes = FuturesUnordered::new();
+    let mut lookups = FuturesUnordered::new();
+    let mut telling = FuturesUnordered::new();
+    let mut remarks = VecDeque::new();
+    let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         let mut is_tick = false;
@@ -146,16 +178,30 @@ async fn lead(
             driver.explain(now());
         }
         let orders = driver.take_orders();
-        writes.extend(orders.writes.into_iter().map(|together| writer.all_or_none(together)));
+        writes.extend(
+            orders
+                .writes
+                .into_iter()
+                .map(|together| writer.all_or_none(together)),
+        );
         lookups.extend(orders.lookups.into_iter().map(|(namespace, owner)| {
-            writer.in_turn(async move { (owner.uid.clone(), Workload::ask(client, &namespace, owner).await) })
+            writer.in_turn(async move {
+                (
+                    owner.uid.clone(),
+                    Workload::ask(client, &namespace, owner).await,
+                )
+            })
         }));
         for remark in orders.remarks {
             if remarks.len() < MOST_REMARKS || matches!(remark.kind, RemarkKind::Waits { .. }) {
                 remarks.push_back(remark);
             }
         }
-        let room = if writes.is_empty() { REMARKS_AT_ONCE } else { usize::from(is_tick) };
+        let room = if writes.is_empty() {
+            REMARKS_AT_ONCE
+        } else {
+            usize::from(is_tick)
+        };
         let count = room.saturating_sub(telling.len()).min(remarks.len());
         telling.extend(remarks.drain(..count).map(|remark| writer.remark(remark)));
     }

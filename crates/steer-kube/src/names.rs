@@ -1,4 +1,5 @@
-//! The labels and annotations that are read or written. All but ebbtide's own are KAI Scheduler's or Kubeflow's.
+//! The labels and annotations that are read or written. All but ebbtide's own are KAI Scheduler's
+//! or Kubeflow's.
 
 use crate::objects::Labels;
 
@@ -21,8 +22,10 @@ pub(crate) const GPU_MEMORY: &str = "gpu-memory";
 pub(crate) const GPU_DEVICE_COUNT: &str = "gpu-fraction-num-devices";
 pub(crate) const RECEIVED: &str = "received-resource-type";
 pub(crate) const TOPOLOGY: &str = "kai.scheduler/topology";
-pub(crate) const PLACEMENT: [&str; 2] =
-    ["kai.scheduler/topology-required-placement", "kai.scheduler/topology-preferred-placement"];
+pub(crate) const PLACEMENT: [&str; 2] = [
+    "kai.scheduler/topology-required-placement",
+    "kai.scheduler/topology-preferred-placement",
+];
 pub(crate) const SEGMENT_SIZE: &str = "kai.scheduler/segment-size";
 pub(crate) const SEGMENT_PLACEMENT: [&str; 2] = [
     "kai.scheduler/segment-topology-required-placement",
@@ -31,8 +34,10 @@ pub(crate) const SEGMENT_PLACEMENT: [&str; 2] = [
 
 pub(crate) const REPLICA_TYPE: &str = "training.kubeflow.org/replica-type";
 /// Kubeflow's, and an indexed Job's.
-pub(crate) const REPLICA_INDEX: [&str; 2] =
-    ["training.kubeflow.org/replica-index", "batch.kubernetes.io/job-completion-index"];
+pub(crate) const REPLICA_INDEX: [&str; 2] = [
+    "training.kubeflow.org/replica-index",
+    "batch.kubernetes.io/job-completion-index",
+];
 
 const LABELS: [&str; 5] = [QUEUE, PREEMPTIBILITY, SUBGROUP, TASK_PRIORITY, NODE_POOL];
 const ANNOTATIONS: [&str; 14] = [
@@ -65,9 +70,14 @@ fn is_a_request(key: &str) -> bool {
 }
 
 /// What an object asks for in vain, each like `the label kai.scheduler/x`.
-pub(crate) fn unhonoured<'a>(labels: &'a Labels, annotations: &'a Labels) -> impl Iterator<Item = String> {
+pub(crate) fn unhonoured<'a>(
+    labels: &'a Labels,
+    annotations: &'a Labels,
+) -> impl Iterator<Item = String> {
     let others = |kind: &'static str, keys: &'a Labels, honoured: &'static [&str]| {
-        let keys = keys.keys().filter(|key| is_a_request(key) && !honoured.contains(&key.as_str()));
+        let keys = keys
+            .keys()
+            .filter(|key| is_a_request(key) && !honoured.contains(&key.as_str()));
         keys.map(move |key| format!("the {kind} {key}"))
     };
     others("label", labels, &LABELS).chain(others("annotation", annotations, &ANNOTATIONS))

@@ -28,7 +28,12 @@ pub(crate) async fn all(client: &Client, scheduler_name: &str, changes: Unbounde
             ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural);
         Api::<DynamicObject>::all_with(client.clone(), &resource)
     };
-    let pod = |pod: v1::Pod| (pod.uid().unwrap_or_default(), Pod::read(pod, scheduler_name).map(Box::new));
+    let pod = |pod: v1::Pod| {
+        (
+            pod.uid().unwrap_or_default(),
+            Pod::read(pod, scheduler_name).map(Box::new),
+        )
+    };
     let class = |class: PriorityClass| (class.name_any(), Some(class.value));
     let drivers = |node: CSINode| (node.name_any(), Some(limited_drivers(node)));
     let queues = custom("scheduling.run.ai", "v2", "Queue", "queues");
@@ -36,11 +41,21 @@ pub(crate) async fn all(client: &Client, scheduler_name: &str, changes: Unbounde
     let topologies = custom("kai.scheduler", "v1alpha1", "Topology", "topologies");
     tokio::join!(
         follow(every(client), pod, |delta| send(Change::Pods(delta))),
-        follow(every::<v1::Node>(client), filed, |delta| send(Change::Nodes(delta))),
-        follow(every(client), class, |delta| send(Change::PriorityClasses(delta))),
-        follow(every::<v1::PersistentVolumeClaim>(client), filed, |delta| send(Change::Claims(delta))),
-        follow(every::<v1::PersistentVolume>(client), filed, |delta| send(Change::Volumes(delta))),
-        follow(every(client), drivers, |delta| send(Change::LimitedDrivers(delta))),
+        follow(every::<v1::Node>(client), filed, |delta| send(
+            Change::Nodes(delta)
+        )),
+        follow(every(client), class, |delta| send(Change::PriorityClasses(
+            delta
+        ))),
+        follow(every::<v1::PersistentVolumeClaim>(client), filed, |delta| {
+            send(Change::Claims(delta))
+        }),
+        follow(every::<v1::PersistentVolume>(client), filed, |delta| send(
+            Change::Volumes(delta)
+        )),
+        follow(every(client), drivers, |delta| send(
+            Change::LimitedDrivers(delta)
+        )),
         follow(queues, filed, |delta| send(Change::Queues(delta))),
         follow(groups, filed, |delta| send(Change::Groups(delta))),
         follow(topologies, filed, |delta| send(Change::Topologies(delta))),
@@ -52,7 +67,10 @@ fn every<K: Resource<DynamicType = ()>>(client: &Client) -> Api<K> {
 }
 
 fn filed<K: Resource, T: From<K>>(object: K) -> (String, Option<T>) {
-    let prefix = object.namespace().map(|namespace| namespace + "/").unwrap_or_default();
+    let prefix = object
+        .namespace()
+        .map(|namespace| namespace + "/")
+        .unwrap_or_default();
     (prefix + &object.name_any(), Some(object.into()))
 }
 
@@ -60,10 +78,13 @@ async fn follow<K, T>(api: Api<K>, read: impl Fn(K) -> (String, Option<T>), send
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let (kind, mut pause) = (api.resource_url().rsplit('/').next().unwrap_or_default(), FIRST_PAUSE);
-    let (mut complaint, mut has_any) = (String::new(), false);
+    let kind = api.resource_url().rsplit('/').next().unwrap_or_default();
+    let mut pause = FIRST_PAUSE;
+    let mut complaint = String::new();
+    let mut has_any = false;
     loop {
-        let (mut events, mut listed) = (pin!(watcher(api.clone(), watcher::Config::default())), Vec::new());
+        let mut events = pin!(watcher(api.clone(), watcher::Config::default()));
+        let mut listed = Vec::new();
         let error = loop {
             match events.next().await.unwrap_or(Err(Error::NoResourceVersion)) {
                 Ok(Event::Init) => listed.clear(),
@@ -75,7 +96,8 @@ where
                     if !std::mem::take(&mut complaint).is_empty() {
                         tracing::info!("{kind} are watched again");
                     }
-                    (pause, has_any) = (FIRST_PAUSE, true);
+                    pause = FIRST_PAUSE;
+                    has_any = true;
                     send(Delta::All(std::mem::take(&mut listed)));
                 }
                 Ok(Event::Apply(object)) => {
@@ -86,9 +108,9 @@ where
                 Err(error) => break error,
             }
         };
-        let is_missing =
-            matches!(&error, Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404);
-        // An API server that has just started may not know a kind yet, and without queues there would be no quotas.
+        let is_missing = matches!(&error, Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404);
+        // An API server that has just started may not know a kind yet, and without queues there
+        // would be no quotas.
         if is_missing && (!has_any || pause == LONGEST_PAUSE) {
             has_any = false;
             send(Delta::All(Vec::new()));
@@ -99,7 +121,9 @@ where
                 error => crate::cause_of(&error),
             };
             if std::mem::replace(&mut complaint, cause) != complaint {
-                tracing::warn!("the watch of {kind} has ended, and they are listed again: {complaint}");
+                tracing::warn!(
+                    "the watch of {kind} has ended, and they are listed again: {complaint}"
+                );
             }
         }
         tokio::time::sleep(pause).await;

@@ -13,7 +13,10 @@ use crate::writes::{Refusal, persist};
 const KINDS: [(&str, &[&str]); 3] = [
     ("apps", &["ReplicaSet", "Deployment", "StatefulSet"]),
     ("batch", &["Job", "CronJob"]),
-    (KUBEFLOW, &["PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "JAXJob"]),
+    (
+        KUBEFLOW,
+        &["PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "JAXJob"],
+    ),
 ];
 const KUBEFLOW: &str = "kubeflow.org";
 /// Owners may form a cycle.
@@ -48,16 +51,26 @@ impl Workload {
     };
 
     pub(crate) fn is_read(owner: &Owner) -> bool {
-        KINDS.iter().any(|(group, kinds)| group_of(owner).0 == *group && kinds.contains(&owner.kind.as_str()))
+        KINDS.iter().any(|(group, kinds)| {
+            group_of(owner).0 == *group && kinds.contains(&owner.kind.as_str())
+        })
     }
 
     /// The error is a sentence for the pod's owner.
-    pub(crate) async fn ask(client: &Client, namespace: &str, first: Owner) -> Result<Workload, String> {
-        let (mut workload, mut next) = (Workload::NONE, Some(first));
+    pub(crate) async fn ask(
+        client: &Client,
+        namespace: &str,
+        first: Owner,
+    ) -> Result<Workload, String> {
+        let mut workload = Workload::NONE;
+        let mut next = Some(first);
         for _ in 0..LONGEST_CHAIN {
-            let Some(owner) = next.take().filter(Workload::is_read) else { break };
+            let Some(owner) = next.take().filter(Workload::is_read) else {
+                break;
+            };
             let (group, version) = group_of(&owner);
-            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &owner.kind));
+            let resource =
+                ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &owner.kind));
             let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
             let object = match persist(true, || api.get(&owner.name)).await {
                 Ok(object) => object,
@@ -74,12 +87,14 @@ impl Workload {
 
     /// The longest hold within `agreed` after which the pods still end before the deadline.
     pub(crate) fn safe_delay(&self, agreed: Duration, pod: &Pod) -> Duration {
-        let Some(left) = self.deadline.map(|deadline| deadline - pod.created) else { return agreed };
+        let Some(left) = self.deadline.map(|deadline| deadline - pod.created) else {
+            return agreed;
+        };
         match pod.spec.limit {
             // Each wave may be held, and half of the slack is kept for finding room.
-            Some(limit) => {
-                (left.scaled(1.0 / f64::from(self.waves)) - limit).scaled(0.5).clamp(Duration::ZERO, agreed)
-            }
+            Some(limit) => (left.scaled(1.0 / f64::from(self.waves)) - limit)
+                .scaled(0.5)
+                .clamp(Duration::ZERO, agreed),
             // Nothing says how long it runs, so the deadline must plainly allow for the delay.
             None if agreed.scaled(4.0 * f64::from(self.waves)) <= left => agreed,
             None => Duration::ZERO,
@@ -87,18 +102,33 @@ impl Workload {
     }
 
     fn inherit_progress(&mut self, created: Time, data: &Value) {
-        let (spec, status) = (&data["spec"], &data["status"]);
-        let count = |value: &Value| value.as_u64().map(|count| count.try_into().unwrap_or(u32::MAX));
-        let started = status["startTime"].as_str().and_then(|text| text.parse::<jiff::Timestamp>().ok());
-        let seconds =
-            count(&spec["activeDeadlineSeconds"]).or(count(&spec["runPolicy"]["activeDeadlineSeconds"]));
-        let deadline = seconds
-            .map(|seconds| started.map_or(created, Time::from) + Duration::from_seconds(seconds.into()));
+        let spec = &data["spec"];
+        let status = &data["status"];
+        let count = |value: &Value| {
+            value
+                .as_u64()
+                .map(|count| count.try_into().unwrap_or(u32::MAX))
+        };
+        let started = status["startTime"]
+            .as_str()
+            .and_then(|text| text.parse::<jiff::Timestamp>().ok());
+        let seconds = count(&spec["activeDeadlineSeconds"])
+            .or(count(&spec["runPolicy"]["activeDeadlineSeconds"]));
+        let deadline = seconds.map(|seconds| {
+            started.map_or(created, Time::from) + Duration::from_seconds(seconds.into())
+        });
         self.deadline = self.deadline.into_iter().chain(deadline).min();
         let at_once = count(&spec["parallelism"]).unwrap_or(1).max(1);
-        self.waves = self.waves.max(count(&spec["completions"]).unwrap_or(1).div_ceil(at_once));
-        let roles = status["replicaStatuses"].as_object().into_iter().flat_map(|roles| roles.values());
-        let succeeded = roles.chain([status]).filter_map(|each| count(&each["succeeded"]));
+        self.waves = self
+            .waves
+            .max(count(&spec["completions"]).unwrap_or(1).div_ceil(at_once));
+        let roles = status["replicaStatuses"]
+            .as_object()
+            .into_iter()
+            .flat_map(|roles| roles.values());
+        let succeeded = roles
+            .chain([status])
+            .filter_map(|each| count(&each["succeeded"]));
         self.succeeded = self.succeeded.max(succeeded.fold(0, u32::saturating_add));
     }
 
@@ -107,45 +137,83 @@ impl Workload {
         owner: &Owner,
         DynamicObject { metadata, data, .. }: DynamicObject,
     ) -> Result<(), String> {
-        self.inherit_progress(time_of(metadata.creation_timestamp.as_ref()).unwrap_or_default(), &data);
+        self.inherit_progress(
+            time_of(metadata.creation_timestamp.as_ref()).unwrap_or_default(),
+            &data,
+        );
         self.labels.extend(metadata.labels.unwrap_or_default());
-        self.annotations
-            .extend(metadata.annotations.into_iter().flatten().filter(|(key, _)| names::is_read(key)));
+        self.annotations.extend(
+            metadata
+                .annotations
+                .into_iter()
+                .flatten()
+                .filter(|(key, _)| names::is_read(key)),
+        );
         self.is_service |= owner.kind == "Deployment";
-        // Its template's annotations reach its pods anyway, but only here can they make those one job.
-        let (spec, template) = (&data["spec"], &data["spec"]["template"]["metadata"]["annotations"]);
-        let annotation = |key: &str| self.annotations.get(key).map(String::as_str).or(template[key].as_str());
+        // Its template's annotations reach its pods anyway, but only here can they make those one
+        // job.
+        let template = &data["spec"]["template"]["metadata"]["annotations"];
+        let spec = &data["spec"];
+        let annotation = |key: &str| {
+            self.annotations
+                .get(key)
+                .map(String::as_str)
+                .or(template[key].as_str())
+        };
         let has = |key: &&str| annotation(key).is_some();
         let minimum = match annotation(names::MIN_MEMBER) {
             _ if group_of(owner).0 == KUBEFLOW => Some(kubeflow_minimum(spec)),
             // Each of its Jobs is a gang of its own.
             _ if self.gang.is_some() => None,
             Some(text) if owner.kind == "Job" => {
-                let fault = || format!("Its Job's {} is {text:?}, not a number of pods.", names::MIN_MEMBER);
+                let fault = || {
+                    format!(
+                        "Its Job's {} is {text:?}, not a number of pods.",
+                        names::MIN_MEMBER
+                    )
+                };
                 Some(text.parse().map_err(|_| fault())?)
             }
             // A segment's first pod must not be placed without the others.
-            _ if has(&names::SEGMENT_SIZE) => Some(spec["parallelism"].as_u64().unwrap_or(1) as u32),
+            _ if has(&names::SEGMENT_SIZE) => {
+                Some(spec["parallelism"].as_u64().unwrap_or(1) as u32)
+            }
             _ => names::PLACEMENT.iter().any(has).then_some(1),
         };
-        self.gang = minimum.map(|minimum| (owner.uid.clone(), minimum.max(1))).or(self.gang.take());
+        self.gang = minimum
+            .map(|minimum| (owner.uid.clone(), minimum.max(1)))
+            .or(self.gang.take());
         Ok(())
     }
 }
 
 /// And its version.
 fn group_of(owner: &Owner) -> (&str, &str) {
-    owner.api_version.split_once('/').unwrap_or(("", &owner.api_version))
+    owner
+        .api_version
+        .split_once('/')
+        .unwrap_or(("", &owner.api_version))
 }
 
 /// All its replicas, unless it is elastic or names a minimum.
 fn kubeflow_minimum(spec: &Value) -> u32 {
-    let roles = spec.as_object().into_iter().flatten().filter(|(key, _)| key.ends_with("ReplicaSpecs"));
+    let roles = spec
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| key.ends_with("ReplicaSpecs"));
     let roles = roles.filter_map(|(_, roles)| roles.as_object()).flatten();
     // Such a launcher is made only once the workers run.
-    let roles = roles
-        .filter(|(role, _)| *role != "Launcher" || spec["launcherCreationPolicy"] != "WaitForWorkersReady");
-    let all = roles.map(|(_, role)| role["replicas"].as_u64().unwrap_or(1)).fold(0, u64::saturating_add);
+    let roles = roles.filter(|(role, _)| {
+        *role != "Launcher" || spec["launcherCreationPolicy"] != "WaitForWorkersReady"
+    });
+    let all = roles
+        .map(|(_, role)| role["replicas"].as_u64().unwrap_or(1))
+        .fold(0, u64::saturating_add);
     let named = spec["runPolicy"]["schedulingPolicy"]["minAvailable"].as_u64();
-    named.or(spec["elasticPolicy"]["minReplicas"].as_u64()).unwrap_or(all).try_into().unwrap_or(u32::MAX)
+    named
+        .or(spec["elasticPolicy"]["minReplicas"].as_u64())
+        .unwrap_or(all)
+        .try_into()
+        .unwrap_or(u32::MAX)
 }

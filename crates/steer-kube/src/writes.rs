@@ -83,7 +83,11 @@ pub(crate) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub(crate) fn new(client: &'a Client, scheduler_name: &'a str) -> Writer<'a> {
-        Writer { client, scheduler_name, turns: Semaphore::new(AT_ONCE) }
+        Writer {
+            client,
+            scheduler_name,
+            turns: Semaphore::new(AT_ONCE),
+        }
     }
 
     /// For any other request, so that those too are not all made at once.
@@ -92,12 +96,28 @@ impl<'a> Writer<'a> {
         request.await
     }
 
-    /// Several are first tried as a dry run, so that a refusal seldom leaves half a gang, or half the room for one.
-    pub(crate) async fn all_or_none(&self, writes: Vec<(Target, Write)>) -> Vec<(Target, Write, Outcome)> {
-        let try_all =
-            |dry_run| join_all(writes.iter().map(move |(pod, write)| self.write(pod, write, dry_run)));
-        let mut outcomes = if writes.len() > 1 { try_all(true).await } else { Vec::new() };
-        if outcomes.iter().all(|outcome| matches!(outcome, Outcome::Done)) {
+    /// Several are first tried as a dry run, so that a refusal seldom leaves half a gang, or half
+    /// the room for one.
+    pub(crate) async fn all_or_none(
+        &self,
+        writes: Vec<(Target, Write)>,
+    ) -> Vec<(Target, Write, Outcome)> {
+        let try_all = |dry_run| {
+            join_all(
+                writes
+                    .iter()
+                    .map(move |(pod, write)| self.write(pod, write, dry_run)),
+            )
+        };
+        let mut outcomes = if writes.len() > 1 {
+            try_all(true).await
+        } else {
+            Vec::new()
+        };
+        if outcomes
+            .iter()
+            .all(|outcome| matches!(outcome, Outcome::Done))
+        {
             outcomes = try_all(false).await;
         } else {
             outcomes
@@ -105,7 +125,11 @@ impl<'a> Writer<'a> {
                 .filter(|outcome| matches!(outcome, Outcome::Done))
                 .for_each(|done| *done = Outcome::NotTried);
         }
-        writes.into_iter().zip(outcomes).map(|((pod, write), outcome)| (pod, write, outcome)).collect()
+        writes
+            .into_iter()
+            .zip(outcomes)
+            .map(|((pod, write), outcome)| (pod, write, outcome))
+            .collect()
     }
 
     async fn write(&self, pod: &Target, write: &Write, dry_run: bool) -> Outcome {
@@ -119,7 +143,11 @@ impl<'a> Writer<'a> {
                 if let Write::Bind { devices, .. } = write
                     && !devices.is_empty()
                 {
-                    let list = devices.iter().map(|index| index.to_string()).collect::<Vec<_>>().join(",");
+                    let list = devices
+                        .iter()
+                        .map(|index| index.to_string())
+                        .collect::<Vec<_>>()
+                        .join(",");
                     metadata["annotations"] =
                         json!({ names::GPU_DEVICES: list, names::RECEIVED: "Fraction" });
                 }
@@ -135,16 +163,26 @@ impl<'a> Writer<'a> {
                 ("eviction", body)
             }
         };
-        let (pods, options) = (collection(pod, "pods"), PostParams { dry_run, field_manager: None });
+        let pods = collection(pod, "pods");
+        let options = PostParams {
+            dry_run,
+            field_manager: None,
+        };
         let turn = self.turns.acquire().await;
         // To an eviction, "too many requests" is a disruption budget's refusal.
         let sent = persist(is_bind, || async {
-            let request = pods.create_subresource(subresource, &pod.name, &options, body.to_string().into());
-            self.client.request_text(request.map_err(Error::BuildRequest)?).await
+            let request =
+                pods.create_subresource(subresource, &pod.name, &options, body.to_string().into());
+            self.client
+                .request_text(request.map_err(Error::BuildRequest)?)
+                .await
         });
-        let Err(refusal) = sent.await else { return Outcome::Done };
+        let Err(refusal) = sent.await else {
+            return Outcome::Done;
+        };
         drop(turn);
-        // An earlier try may have worked after all. Then the watch shows that first, and the refusal is moot.
+        // An earlier try may have worked after all. Then the watch shows that first, and the
+        // refusal is moot.
         if [404, 409].contains(&refusal.code) {
             tokio::time::sleep(2 * PAUSE).await;
         }
@@ -153,7 +191,9 @@ impl<'a> Writer<'a> {
 
     /// Tried once. It returns the pod's uid if its condition is still to be set.
     pub(crate) async fn remark(&self, Remark { pod, message, kind }: Remark) -> Option<String> {
-        let now = crate::now().floor(ebbtide_energy::Duration::SECOND).to_string();
+        let now = crate::now()
+            .floor(ebbtide_energy::Duration::SECOND)
+            .to_string();
         let (reason, severity) = match kind {
             RemarkKind::Scheduled => ("Scheduled", "Normal"),
             RemarkKind::Evicted => ("Preempted", "Normal"),
@@ -181,7 +221,9 @@ impl<'a> Writer<'a> {
             "firstTimestamp": now, "lastTimestamp": now, "count": 1,
         });
         self.send_once(
-            collection(&pod, "events").create(&PostParams::default(), event.to_string().into()).ok(),
+            collection(&pod, "events")
+                .create(&PostParams::default(), event.to_string().into())
+                .ok(),
         )
         .await;
         None
@@ -203,7 +245,8 @@ fn collection(pod: &Target, plural: &str) -> Request {
     Request::new(format!("/api/v1/namespaces/{}/{plural}", pod.namespace))
 }
 
-/// Asks until the API server has said yes or no. If it `waits_out_throttling`, "too many requests" is neither.
+/// Asks until the API server has said yes or no. If it `waits_out_throttling`, "too many requests"
+/// is neither.
 pub(crate) async fn persist<T, F: Future<Output = Result<T, Error>>>(
     waits_out_throttling: bool,
     request: impl Fn() -> F,
@@ -213,10 +256,16 @@ pub(crate) async fn persist<T, F: Future<Output = Result<T, Error>>>(
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(Error::Api(status))) if status.code == 429 && waits_out_throttling => {}
             Ok(Err(Error::Api(status))) if ![502, 503, 504].contains(&status.code) => {
-                return Err(Refusal { code: status.code, message: status.message });
+                return Err(Refusal {
+                    code: status.code,
+                    message: status.message,
+                });
             }
             Ok(Err(error @ (Error::BuildRequest(_) | Error::SerdeError(_)))) => {
-                return Err(Refusal { code: 0, message: error.to_string() });
+                return Err(Refusal {
+                    code: 0,
+                    message: error.to_string(),
+                });
             }
             _ => {}
         }

@@ -14,9 +14,11 @@ use crate::queue::Listed;
 
 /// An argument is limited in length.
 const TASKS_PER_COMMAND: usize = 1000;
-/// Slurm has no update that depends on a job's present state, so acting on an older listing could undo an owner's change.
+/// Slurm has no update that depends on a job's present state, so acting on an older listing could
+/// undo an owner's change.
 const LISTING_LASTS: Duration = Duration::from_secs(1);
-/// Where Slurm limits a user's rate of requests, listings after fewer changes would take most of that rate.
+/// Where Slurm limits a user's rate of requests, listings after fewer changes would take most of
+/// that rate.
 const LEAST_CHANGES_PER_LISTING: usize = 20;
 pub(crate) const UNREADABLE_DELAY: &str = "its delay cannot be read";
 
@@ -46,21 +48,38 @@ pub(crate) struct Action {
 
 impl Action {
     pub(crate) fn on_job(kind: Kind, job: &Listed, nice: Nice, reason: &'static str) -> Action {
-        let (targets, comment) = (vec![job.id.clone()], job.comment.clone());
-        Action { kind, targets, reason, comment, nice, changes_nice: nice.set != job.nice.set }
+        let targets = vec![job.id.clone()];
+        let comment = job.comment.clone();
+        Action {
+            kind,
+            targets,
+            reason,
+            comment,
+            nice,
+            changes_nice: nice.set != job.nice.set,
+        }
     }
 
     pub(crate) fn on_nodes(kind: Kind, list: String, reason: &'static str) -> Action {
-        let (comment, nice, changes_nice) = Default::default();
-        Action { kind, targets: vec![list], reason, comment, nice, changes_nice }
+        Action {
+            kind,
+            targets: vec![list],
+            reason,
+            comment: Comment::default(),
+            nice: Nice::default(),
+            changes_nice: false,
+        }
     }
 
     /// Puts actions in their order, and joins those that do the same to tasks of one array.
     fn arrange(mut actions: Vec<Action>) -> Vec<Action> {
         let order = |one: &Action, other: &Action| {
-            one.kind.partial_cmp(&other.kind).unwrap_or(std::cmp::Ordering::Equal)
+            one.kind
+                .partial_cmp(&other.kind)
+                .unwrap_or(std::cmp::Ordering::Equal)
         };
-        actions.sort_by(|one, other| order(one, other).then_with(|| one.array().cmp(&other.array())));
+        actions
+            .sort_by(|one, other| order(one, other).then_with(|| one.array().cmp(&other.array())));
         let mut joined: Vec<Action> = Vec::new();
         for action in actions {
             match joined.last_mut().filter(|last| last.can_take_in(&action)) {
@@ -72,11 +91,14 @@ impl Action {
     }
 
     fn can_take_in(&self, other: &Action) -> bool {
-        (&self.kind, self.reason, &self.comment.own) == (&other.kind, other.reason, &other.comment.own)
+        (&self.kind, self.reason, &self.comment.own)
+            == (&other.kind, other.reason, &other.comment.own)
             && self.was_only_deferred() == other.was_only_deferred()
             && (self.nice, self.changes_nice) == (other.nice, other.changes_nice)
             && (self.kind != Kind::Renice || self.comment.note == other.comment.note)
-            && self.array().is_some_and(|array| Some(array) == other.array())
+            && self
+                .array()
+                .is_some_and(|array| Some(array) == other.array())
             && self.targets.len() < TASKS_PER_COMMAND
     }
 
@@ -85,7 +107,11 @@ impl Action {
     }
 
     fn array(&self) -> Option<&str> {
-        self.targets[0].split_once('_').filter(|_| !self.is_on_nodes()).map(|(array, _)| array)
+        if !self.is_on_nodes() {
+            self.targets[0].split_once('_').map(|(array, _)| array)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn is_on_nodes(&self) -> bool {
@@ -94,24 +120,33 @@ impl Action {
 
     /// As `scontrol` takes them.
     pub(crate) fn target(&self) -> String {
-        match self.array().filter(|_| self.targets.len() > 1) {
-            Some(array) => {
-                let tasks =
-                    self.targets.iter().filter_map(|task| task[array.len() + 1..].parse::<u32>().ok());
+        match self.array() {
+            Some(array) if self.targets.len() > 1 => {
+                let tasks = self
+                    .targets
+                    .iter()
+                    .filter_map(|task| task[array.len() + 1..].parse::<u32>().ok());
                 format!("{array}_[{}]", ebbtide_formats::hostlist::spell_runs(tasks))
             }
-            None => self.targets[0].clone(),
+            _ => self.targets[0].clone(),
         }
     }
 
-    /// Sets the start time, the nice value and their note in one request, so that a crash cannot part them.
+    /// Sets the start time, the nice value and their note in one request, so that a crash cannot
+    /// part them.
     async fn carry_out(&self, now: Time, currency: &str, zone: &TimeZone) -> Result<()> {
         let noted = |start: Option<Time>, note: Note, detail: &str| {
             let start = start.map(|time| format!("StartTime={}", spelled(time)));
             let nice = self.changes_nice.then(|| format!("Nice={}", self.nice.set));
-            let comment = format!("Comment={}", self.comment.with(&(note.words(zone) + detail), self.nice));
+            let comment = format!(
+                "Comment={}",
+                self.comment.with(&(note.words(zone) + detail), self.nice)
+            );
             // A comment that cannot be written back as it is stays as it is.
-            [start, nice, Some(comment).filter(|_| self.comment.has_room())].into_iter().flatten().collect()
+            [start, nice, self.comment.has_room().then_some(comment)]
+                .into_iter()
+                .flatten()
+                .collect()
         };
         let complaint = match self.reason {
             UNREADABLE_DELAY => format!("; {UNREADABLE_DELAY}, and must be like 90m, 6h or 2d"),
@@ -119,21 +154,41 @@ impl Action {
         };
         let changes: Vec<String> = match self.kind {
             Kind::Hold { until, saving } => {
-                let (job, saving) = (self.array().unwrap_or(&self.targets[0]), money(saving, currency));
+                let job = self.array().unwrap_or(&self.targets[0]);
+                let saving = money(saving, currency);
                 let detail = format!(
                     " to save about {saving}; to run it now: scontrol update JobId={job} StartTime=now"
                 );
                 noted(Some(until), Note::HeldUntil(until), &detail)
             }
-            Kind::Release if self.was_only_deferred() => noted(Some(now), Note::PassedAt(now), &complaint),
+            Kind::Release if self.was_only_deferred() => {
+                noted(Some(now), Note::PassedAt(now), &complaint)
+            }
             Kind::Release => noted(Some(now), Note::ReleasedAt(now), &complaint),
             Kind::LeaveAlone => noted(None, Note::LeftAlone, &complaint),
-            Kind::Renice => noted(None, self.comment.note.unwrap_or(Note::LeftAlone), &complaint),
+            Kind::Renice => noted(
+                None,
+                self.comment.note.unwrap_or(Note::LeftAlone),
+                &complaint,
+            ),
             Kind::PowerUp => vec!["State=POWER_UP".into()],
             Kind::PowerDown => vec!["State=POWER_DOWN".into()],
         };
-        let subject = format!("{}={}", if self.is_on_nodes() { "NodeName" } else { "JobId" }, self.target());
-        commands::run("scontrol", &[vec!["update".into(), subject], changes].concat()).await.map(drop)
+        let subject = format!(
+            "{}={}",
+            if self.is_on_nodes() {
+                "NodeName"
+            } else {
+                "JobId"
+            },
+            self.target()
+        );
+        commands::run(
+            "scontrol",
+            &[vec!["update".into(), subject], changes].concat(),
+        )
+        .await
+        .map(drop)
     }
 }
 
@@ -146,14 +201,22 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    pub(crate) async fn carry_out(actions: Vec<Action>, journal: &Journal, currency: &str) -> Batch {
-        let (began, mut outcomes) = (Instant::now(), Vec::new());
+    pub(crate) async fn carry_out(
+        actions: Vec<Action>,
+        journal: &Journal,
+        currency: &str,
+    ) -> Batch {
+        let began = Instant::now();
+        let mut outcomes = Vec::new();
         for action in Action::arrange(actions) {
             if journal.is_applied
                 && began.elapsed() > LISTING_LASTS
                 && outcomes.len() >= LEAST_CHANGES_PER_LISTING
             {
-                return Batch { outcomes, is_cut_short: true };
+                return Batch {
+                    outcomes,
+                    is_cut_short: true,
+                };
             }
             let now = crate::now();
             let outcome = if journal.is_applied {
@@ -167,7 +230,10 @@ impl Batch {
             }
             outcomes.push((action, outcome.is_ok()));
         }
-        Batch { outcomes, is_cut_short: false }
+        Batch {
+            outcomes,
+            is_cut_short: false,
+        }
     }
 
     pub(crate) fn refused(&self) -> usize {

@@ -9,10 +9,23 @@ use crate::{Options, commands};
 
 /// It fails on what cannot work, and warns of what will work less well than it could.
 pub(crate) async fn check(options: &Options<'_>, settings: &Settings, site: &Site) -> Result<()> {
-    let Options { consent, apply, power, .. } = options;
+    let Options {
+        consent,
+        apply,
+        power,
+        ..
+    } = options;
     for name in &consent.partitions {
-        let mut known = site.cluster.partitions.iter().map(|partition| &partition.name);
-        ensure!(site.partition(name).is_some(), "Slurm has no partition {name:?}, only {}", known.join(", "));
+        let mut known = site
+            .cluster
+            .partitions
+            .iter()
+            .map(|partition| &partition.name);
+        ensure!(
+            site.partition(name).is_some(),
+            "Slurm has no partition {name:?}, only {}",
+            known.join(", ")
+        );
     }
     ensure!(
         !power || settings.can_switch_nodes(),
@@ -32,18 +45,29 @@ pub(crate) async fn check(options: &Options<'_>, settings: &Settings, site: &Sit
             "--report will need AccountingStoreFlags=job_comment in slurm.conf to tell which jobs were held",
         ),
     ];
-    warnings.iter().filter(|(applies, _)| *applies).for_each(|(_, warning)| tracing::warn!("{warning}"));
-    for (kind, format, names) in
-        [("qos", "format=name", &consent.qos), ("account", "format=account", &consent.accounts)]
-    {
+    warnings
+        .iter()
+        .filter(|(applies, _)| *applies)
+        .for_each(|(_, warning)| tracing::warn!("{warning}"));
+    for (kind, format, names) in [
+        ("qos", "format=name", &consent.qos),
+        ("account", "format=account", &consent.accounts),
+    ] {
         if names.is_empty() || !settings.has_accounting() {
             continue;
         }
-        let Ok(known) = commands::run("sacctmgr", &["--noheader", "--parsable2", "list", kind, format]).await
+        let Ok(known) = commands::run(
+            "sacctmgr",
+            &["--noheader", "--parsable2", "list", kind, format],
+        )
+        .await
         else {
             continue;
         };
-        for name in names.iter().filter(|name| !known.lines().any(|each| each.eq_ignore_ascii_case(name))) {
+        for name in names
+            .iter()
+            .filter(|name| !known.lines().any(|each| each.eq_ignore_ascii_case(name)))
+        {
             tracing::warn!("Slurm lists no {kind} {name:?}");
         }
     }

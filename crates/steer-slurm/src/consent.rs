@@ -21,22 +21,26 @@ pub struct Consent {
     pub qos: Vec<String>,
     /// Those of these accounts.
     pub accounts: Vec<String>,
-    /// Those with this word in their comment. `WORD=6h` gives a delay of the job's own, and `WORD=0` opts out.
+    /// Those with this word in their comment. `WORD=6h` gives a delay of the job's own, and
+    /// `WORD=0` opts out.
     pub word: String,
 }
 
 impl Consent {
-    /// The script for Slurm's `JobSubmitPlugins=lua`, which keeps these jobs from starting before steering has seen them.
+    /// The script for Slurm's `JobSubmitPlugins=lua`, which keeps these jobs from starting before
+    /// steering has seen them.
     pub fn job_submit(&self) -> String {
         let literal = |text: &str| {
-            let escaped =
-                text.bytes().map(|byte| match byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
+            let escaped = text.bytes().map(|byte| {
+                match byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
                     true => char::from(byte).to_string(),
                     false => format!("\\{byte:03}"),
-                });
+                }
+            });
             format!("\"{}\"", escaped.collect::<String>())
         };
-        let list = |names: &[String]| format!("{{{}}}", names.iter().map(|name| literal(name)).join(", "));
+        let list =
+            |names: &[String]| format!("{{{}}}", names.iter().map(|name| literal(name)).join(", "));
         let choices = [
             ("ALL", "false", self.all.to_string()),
             ("PARTITIONS", "{}", list(&self.partitions)),
@@ -44,24 +48,39 @@ impl Consent {
             ("ACCOUNTS", "{}", list(&self.accounts)),
             ("WORD", "\"ebbtide\"", literal(&self.word)),
         ];
-        choices.iter().fold(JOB_SUBMIT.into(), |script: String, (name, usual, own)| {
-            script.replacen(&format!("local {name} = {usual}"), &format!("local {name} = {own}"), 1)
-        })
+        choices
+            .iter()
+            .fold(JOB_SUBMIT.into(), |script: String, (name, usual, own)| {
+                script.replacen(
+                    &format!("local {name} = {usual}"),
+                    &format!("local {name} = {own}"),
+                    1,
+                )
+            })
     }
 
-    /// The longest that the job's owner has agreed to wait, which is zero for a job that has not opted in.
-    /// `None` if the delay in its comment cannot be read.
+    /// The longest that the job's owner has agreed to wait, which is zero for a job that has not
+    /// opted in. `None` if the delay in its comment cannot be read.
     pub(crate) fn delay_of(&self, job: &Listed, usual: Duration) -> Option<Duration> {
-        let lists = |names: &[String], name: &str| names.iter().any(|each| each.eq_ignore_ascii_case(name));
+        let lists =
+            |names: &[String], name: &str| names.iter().any(|each| each.eq_ignore_ascii_case(name));
         let mut words = job.comment.own.split([' ', '\t', '\n', ',', ';', '"']);
         match words.find_map(|word| {
-            word.strip_prefix(&self.word).filter(|rest| rest.is_empty() || rest.starts_with('='))
+            word.strip_prefix(&self.word)
+                .filter(|rest| rest.is_empty() || rest.starts_with('='))
         }) {
             Some("") => Some(usual),
 
-            Some(own) => Some(parse_duration(&own[1..]).ok()?.min(Operation::LONGEST_DELAY)),
+            Some(own) => Some(
+                parse_duration(&own[1..])
+                    .ok()?
+                    .min(Operation::LONGEST_DELAY),
+            ),
             None if self.all
-                || job.partitions.split(',').all(|partition| lists(&self.partitions, partition))
+                || job
+                    .partitions
+                    .split(',')
+                    .all(|partition| lists(&self.partitions, partition))
                 || lists(&self.qos, &job.qos)
                 || lists(&self.accounts, &job.account) =>
             {
@@ -72,11 +91,15 @@ impl Consent {
     }
 }
 
-/// Whether the job's start time is steering's to set: it is the one that steering gave it, or nobody has given it one.
+/// Whether the job's start time is steering's to set: it is the one that steering gave it, or
+/// nobody has given it one.
 pub(crate) fn has_free_start(job: &Listed) -> bool {
     let is_untouched = |eligible| match job.comment.note {
         Some(note) => note.agrees_with(eligible),
         None => eligible - job.submitted <= AT_ONCE,
     };
-    job.is_movable && !job.is_held && job.comment.has_room() && job.eligible.is_some_and(is_untouched)
+    job.is_movable
+        && !job.is_held
+        && job.comment.has_room()
+        && job.eligible.is_some_and(is_untouched)
 }

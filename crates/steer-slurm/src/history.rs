@@ -47,48 +47,72 @@ impl History {
     /// Of the jobs that were submitted `since`, or `None` if none of those has started.
     pub(crate) async fn ask(since: Time, site: &Site) -> Result<Option<History>> {
         let start = format!("--starttime={}", spelled(since));
-        // This state means at any time in the period. Without one, sacct misses tasks of an array that started as soon as
-        // their start time was changed.
-        let arguments =
-            ["--allusers", "--allocations", "--duplicates", &start, "--endtime=now", "--state=running"];
-        let (mut export, mut nodes, mut held) = (FIELDS[2..].join("|"), HashMap::new(), 0);
+        // This state means at any time in the period. Without one, sacct misses tasks of an array
+        // that started as soon as their start time was changed.
+        let arguments = [
+            "--allusers",
+            "--allocations",
+            "--duplicates",
+            &start,
+            "--endtime=now",
+            "--state=running",
+        ];
+        let mut export = FIELDS[2..].join("|");
+        let mut nodes = HashMap::new();
+        let mut held = 0;
         for [list, comment, mut row @ ..] in commands::table("sacct", &arguments, FIELDS).await? {
             let [id, submit, eligible, started, ended, ..] = &mut row;
-            let Some(start) = time(started).filter(|_| time(submit) >= Some(since)) else { continue };
+            let Some(start) = time(started) else { continue };
+            if time(submit) < Some(since) {
+                continue;
+            }
             let ran_on = site.nodes(&list);
             if ran_on.is_empty() {
                 continue;
             }
-            // Any later eligibility is the doing of its owner, an administrator or an array's throttle.
+            // Any later eligibility is the doing of its owner, an administrator or an array's
+            // throttle.
             let note = Comment::read(&comment).note;
-            if let Some(note) =
-                note.filter(|note| time(eligible).is_none_or(|time| time > start || note.agrees_with(time)))
-            {
+            if let Some(note) = note.filter(|note| {
+                time(eligible).is_none_or(|time| time > start || note.agrees_with(time))
+            }) {
                 eligible.clone_from(submit);
                 held += u64::from(note.tells_of_a_hold());
             }
             nodes.insert((id.clone(), start), ran_on);
             // The reader would take a time without an offset for a local one.
-            let times = [submit, eligible, started, ended].into_iter().filter(|field| time(field).is_some());
+            let times = [submit, eligible, started, ended]
+                .into_iter()
+                .filter(|field| time(field).is_some());
             times.for_each(|field| field.push('Z'));
-            export.extend(["\n", &row.map(|field| field.replace(['|', '\n'], " ")).join("|")]);
+            export.extend([
+                "\n",
+                &row.map(|field| field.replace(['|', '\n'], " ")).join("|"),
+            ]);
         }
         if nodes.is_empty() {
             return Ok(None);
         }
-        let log = read_log(Source::new("sacct", Cursor::new(export + "\n"))?, &ReadOptions::default())?;
+        let log = read_log(
+            Source::new("sacct", Cursor::new(export + "\n"))?,
+            &ReadOptions::default(),
+        )?;
         Ok(Some(History { log, nodes, held }))
     }
 
-    /// Takes a gate without prices through the jobs that have ended, so that it knows run times and the daily rhythm.
+    /// Takes a gate without prices through the jobs that have ended, so that it knows run times and
+    /// the daily rhythm.
     pub(crate) fn teach(&self, holds: &mut Holds, site: &Site) {
-        let (log, mut events) = (&self.log, Vec::new());
+        let log = &self.log;
+        let mut events = Vec::new();
         let ended = log.jobs.iter().filter(|logged| !logged.still_running);
         for (logged, partition) in
             ended.filter_map(|job| Some((job, site.partition(log.partitions.get(job.partition))?)))
         {
             let mut job = holds.new_job(log.users.get(logged.user));
-            (job.groups, job.partition, job.limit) = (vec![tasks_of(logged)], partition, logged.limit);
+            job.groups = vec![tasks_of(logged)];
+            job.partition = partition;
+            job.limit = logged.limit;
             job.max_delay = Some(Duration::ZERO);
             let id = job.id;
             events.extend([

@@ -27,7 +27,8 @@ pub(crate) struct Holds {
     usual_delay: Duration,
     /// Set for a dry run, to when it began.
     imagines_since: Option<Time>,
-    /// Whether steering wakes a held job's nodes, so that Slurm need not see the job before its start.
+    /// Whether steering wakes a held job's nodes, so that Slurm need not see the job before its
+    /// start.
     wakes_nodes: bool,
     jobs: IndexMap<String, Tracked>,
     users: IndexSet<String>,
@@ -46,7 +47,8 @@ struct Tracked {
     was_held_by_others: bool,
     /// In a dry run, the hold that it would have.
     imagined: Option<Time>,
-    /// The last start time that steering is known to have set, by which it knows its hold under a new comment.
+    /// The last start time that steering is known to have set, by which it knows its hold under a
+    /// new comment.
     last_hold: Option<Time>,
     /// Likewise, the last nice value.
     last_nice: Nice,
@@ -106,19 +108,18 @@ impl Holds {
         imagines_since: Option<Time>,
         wakes_nodes: bool,
     ) -> Holds {
-        let (reservations, jobs, users, next_id, totals) = Default::default();
         Holds {
             gate,
             ageing,
-            reservations,
+            reservations: Reservations::default(),
             consent,
             usual_delay,
             imagines_since,
             wakes_nodes,
-            jobs,
-            users,
-            next_id,
-            totals,
+            jobs: IndexMap::default(),
+            users: IndexSet::default(),
+            next_id: 0,
+            totals: Default::default(),
         }
     }
 
@@ -131,7 +132,9 @@ impl Holds {
     }
 
     pub(crate) fn follow(&mut self, now: Time, listing: Vec<Listed>, site: &Site) {
-        self.jobs.values_mut().for_each(|tracked| tracked.is_listed = false);
+        self.jobs
+            .values_mut()
+            .for_each(|tracked| tracked.is_listed = false);
         for listed in listing {
             self.follow_job(now, listed, site);
         }
@@ -147,19 +150,26 @@ impl Holds {
 
     fn follow_job(&mut self, now: Time, mut listed: Listed, site: &Site) {
         // A requeued job has a new submission.
-        let is_new = self.jobs.get(&listed.id).is_none_or(|known| known.listed.submitted != listed.submitted);
+        let is_new = self
+            .jobs
+            .get(&listed.id)
+            .is_none_or(|known| known.listed.submitted != listed.submitted);
         if is_new {
             let tracked = Tracked::new(self.new_job(&listed.user), listed.clone());
             let earlier = self.jobs.insert(listed.id.clone(), tracked);
-            earlier.into_iter().for_each(|earlier| self.gate.forget(earlier.job.id));
+            earlier
+                .into_iter()
+                .for_each(|earlier| self.gate.forget(earlier.job.id));
         }
         let tracked = &mut self.jobs[&listed.id];
-        (tracked.is_listed, tracked.was_held_by_others) =
-            (true, tracked.was_held_by_others || listed.is_held);
+        tracked.is_listed = true;
+        tracked.was_held_by_others = tracked.was_held_by_others || listed.is_held;
         if tracked.is_done || tracked.imagined.is_some() {
             return;
         }
-        let hold = tracked.last_hold.filter(|&until| listed.eligible == Some(until));
+        let hold = tracked
+            .last_hold
+            .filter(|&until| listed.eligible == Some(until));
         tracked.has_lost_its_note = listed.comment.note.is_none() && hold.is_some();
         listed.comment.note = listed.comment.note.or(hold.map(Note::HeldUntil));
         tracked.last_hold = listed.comment.note.and_then(Note::until);
@@ -178,8 +188,12 @@ impl Holds {
         tracked.last_nice = listed.nice;
         let may_be_held = has_free_start(&listed) && !tracked.was_held_by_others;
         let agreed = self.consent.delay_of(&listed, self.usual_delay);
-        let delay =
-            self.reservations.shorten(agreed.filter(|_| may_be_held).unwrap_or_default(), &listed, site);
+        let longest = if may_be_held {
+            agreed.unwrap_or_default()
+        } else {
+            Duration::ZERO
+        };
+        let delay = self.reservations.shorten(longest, &listed, site);
         tracked.exemption = match agreed {
             None => Some(UNREADABLE_DELAY),
             _ if !may_be_held => Some("it is not a job that steering may hold"),
@@ -188,18 +202,41 @@ impl Holds {
             _ if delay == Duration::ZERO => Some("a reservation would block it"),
             _ => None,
         };
-        let (job, partition) =
-            (&mut tracked.job, listed.partitions.split(',').next().and_then(|name| site.partition(name)));
-        job.max_delay = Some(if tracked.exemption.is_none() { delay } else { Duration::ZERO });
-        (job.groups, job.limit) = (vec![listed.tasks.clone()], listed.limit);
+        let job = &mut tracked.job;
+        let partition = listed
+            .partitions
+            .split(',')
+            .next()
+            .and_then(|name| site.partition(name));
+        job.max_delay = Some(if tracked.exemption.is_none() {
+            delay
+        } else {
+            Duration::ZERO
+        });
+        job.groups = vec![listed.tasks.clone()];
+        job.limit = listed.limit;
         job.partition = partition.unwrap_or(PartitionId(u32::MAX));
         // A dry run stops nothing, so most jobs have started before it sees them.
         let would_wait = is_new
             && may_be_held
             && listed.stage != Stage::Over(None)
-            && self.imagines_since.is_some_and(|since| listed.submitted >= since);
-        tracked.listed = Listed { stage: if would_wait { Stage::Pending } else { listed.stage }, ..listed };
-        let Listed { stage, submitted, eligible, .. } = tracked.listed;
+            && self
+                .imagines_since
+                .is_some_and(|since| listed.submitted >= since);
+        tracked.listed = Listed {
+            stage: if would_wait {
+                Stage::Pending
+            } else {
+                listed.stage
+            },
+            ..listed
+        };
+        let Listed {
+            stage,
+            submitted,
+            eligible,
+            ..
+        } = tracked.listed;
         let (start, end) = match stage {
             Stage::Pending if eligible.is_some() => return self.gate.waits(job, submitted),
             Stage::Pending | Stage::Over(None) => return self.gate.forget(job.id),
@@ -219,20 +256,44 @@ impl Holds {
         let mut actions = Vec::new();
         for tracked in self.jobs.values_mut() {
             tracked.imagined.take_if(|until| *until <= now);
-            let (listed, is_applied) = (&tracked.listed, self.imagines_since.is_none());
-            let present = if is_applied { held_until(listed, now) } else { tracked.imagined };
+            let listed = &tracked.listed;
+            let is_applied = self.imagines_since.is_none();
+            let present = if is_applied {
+                held_until(listed, now)
+            } else {
+                tracked.imagined
+            };
             let wanted = self.gate.hold(now, tracked.job.id);
-            let wanted = wanted.map(|hold| (if self.wakes_nodes { hold.start } else { hold.release }, hold));
+            let wanted = wanted.map(|hold| {
+                (
+                    if self.wakes_nodes {
+                        hold.start
+                    } else {
+                        hold.release
+                    },
+                    hold,
+                )
+            });
             // What is left to save shrinks as a hold runs out, which is no reason to end it.
-            let wanted =
-                wanted.filter(|&(until, hold)| hold.saving >= LEAST_SAVING || Some(until) == present);
+            let wanted = wanted
+                .filter(|&(until, hold)| hold.saving >= LEAST_SAVING || Some(until) == present);
             let hold = wanted.map(|(_, hold)| hold);
-            let ageing = if tracked.has_fixed_priority { self.ageing.without_weight() } else { self.ageing };
-            let is_nice_off = is_applied && !tracked.has_fixed_priority && ageing.is_off(listed, now);
-            let is_booting =
-                hold.is_none() && has_prices && tracked.wake_at.is_some_and(|release| release <= now);
+            let ageing = if tracked.has_fixed_priority {
+                self.ageing.without_weight()
+            } else {
+                self.ageing
+            };
+            let is_nice_off =
+                is_applied && !tracked.has_fixed_priority && ageing.is_off(listed, now);
+            let is_booting = hold.is_none()
+                && has_prices
+                && tracked.wake_at.is_some_and(|release| release <= now);
             if !is_booting {
-                tracked.wake_at = hold.map(|hold| hold.release).filter(|_| self.wakes_nodes);
+                tracked.wake_at = if self.wakes_nodes {
+                    hold.map(|hold| hold.release)
+                } else {
+                    None
+                };
             }
             let (kind, reason) = match (wanted, present) {
                 _ if tracked.paused_until > now => continue,
@@ -243,16 +304,30 @@ impl Holds {
                 }
                 (Some((until, hold)), _) if until > now + SHORTEST_HOLD => {
                     let has_moved = tracked.is_counted && present != Some(until);
-                    let reason = if has_moved { "the plan has changed" } else { "a later start is cheaper" };
-                    (Kind::Hold { until, saving: hold.saving.0 }, reason)
+                    let reason = if has_moved {
+                        "the plan has changed"
+                    } else {
+                        "a later start is cheaper"
+                    };
+                    (
+                        Kind::Hold {
+                            until,
+                            saving: hold.saving.0,
+                        },
+                        reason,
+                    )
                 }
                 (_, Some(_)) if is_booting => continue,
                 (_, Some(_)) if !has_prices => (Kind::Release, "the prices have run out"),
-                (_, Some(_)) => (Kind::Release, tracked.exemption.unwrap_or("waiting longer would not pay")),
+                (_, Some(_)) => (
+                    Kind::Release,
+                    tracked.exemption.unwrap_or("waiting longer would not pay"),
+                ),
                 (_, None) if tracked.owes_a_complaint() => (Kind::LeaveAlone, UNREADABLE_DELAY),
-                (_, None) if is_applied && is_overridden(listed, now) => {
-                    (Kind::LeaveAlone, "it has started, or someone else has set its start")
-                }
+                (_, None) if is_applied && is_overridden(listed, now) => (
+                    Kind::LeaveAlone,
+                    "it has started, or someone else has set its start",
+                ),
                 (_, None) if is_nice_off => (Kind::Renice, "it keeps the priority of its age"),
                 (_, None) => continue,
             };
@@ -271,19 +346,29 @@ impl Holds {
     pub(crate) fn imminent(&self, now: Time) -> impl Iterator<Item = &Job> {
         let is_imminent = move |tracked: &&Tracked| {
             tracked.wake_at.is_some_and(|release| release <= now)
-                && tracked.imagined.or(held_until(&tracked.listed, now)).is_some()
+                && tracked
+                    .imagined
+                    .or(held_until(&tracked.listed, now))
+                    .is_some()
         };
-        self.jobs.values().filter(is_imminent).map(|tracked| &tracked.job)
+        self.jobs
+            .values()
+            .filter(is_imminent)
+            .map(|tracked| &tracked.job)
     }
 
     /// After a step of the clock, a pause could last for as long as the step.
     pub(crate) fn end_pauses(&mut self) {
-        self.jobs.values_mut().for_each(|tracked| tracked.paused_until = Time::default());
+        self.jobs
+            .values_mut()
+            .for_each(|tracked| tracked.paused_until = Time::default());
     }
 
     pub(crate) fn note_outcome(&mut self, now: Time, action: &Action, is_done: bool) {
         for id in &action.targets {
-            let Some(tracked) = self.jobs.get_mut(id) else { continue };
+            let Some(tracked) = self.jobs.get_mut(id) else {
+                continue;
+            };
             if is_done {
                 let changes_nice =
                     self.imagines_since.is_none() && action.nice.set != tracked.listed.nice.set;
@@ -294,7 +379,8 @@ impl Holds {
             match action.kind {
                 _ if !is_done => tracked.paused_until = now + PAUSE_AFTER_REFUSAL,
                 Kind::Hold { until, saving } => {
-                    (tracked.imagined, tracked.last_hold) = (self.imagines_since.map(|_| until), Some(until));
+                    tracked.imagined = self.imagines_since.map(|_| until);
+                    tracked.last_hold = Some(until);
                     if !std::mem::replace(&mut tracked.is_counted, true) {
                         self.totals = (self.totals.0 + 1, self.totals.1 + saving);
                     }
@@ -308,16 +394,19 @@ impl Holds {
 /// Set if steering's hold on the job is in force.
 pub(crate) fn held_until(job: &Listed, now: Time) -> Option<Time> {
     job.eligible.filter(|&time| {
-        time > now && job.stage == Stage::Pending && job.comment.note.and_then(Note::until) == Some(time)
+        time > now
+            && job.stage == Stage::Pending
+            && job.comment.note.and_then(Note::until) == Some(time)
     })
 }
 
 /// Whether its comment speaks of a hold that is no longer there.
 fn is_overridden(job: &Listed, now: Time) -> bool {
-    let Some(until) = job.comment.note.and_then(Note::until).filter(|_| job.comment.has_room()) else {
+    let Some(until) = job.comment.note.and_then(Note::until) else {
         return false;
     };
-    until > now
+    job.comment.has_room()
+        && until > now
         && !matches!(job.stage, Stage::Over(_))
         && job.eligible.is_some_and(|eligible| eligible != until)
 }

@@ -21,26 +21,33 @@ pub(crate) struct Journal {
 impl Journal {
     pub(crate) fn record(&self, now: Time, action: &Action, currency: &str) {
         let (name, hold) = match action.kind {
-            Kind::Hold { until, saving } => ("hold", Some((until, saving * action.targets.len() as f64))),
+            Kind::Hold { until, saving } => {
+                ("hold", Some((until, saving * action.targets.len() as f64)))
+            }
             Kind::Release => ("release", None),
             Kind::LeaveAlone => ("leave", None),
             Kind::Renice => ("renice", None),
             Kind::PowerUp => ("wake", None),
             Kind::PowerDown => ("suspend", None),
         };
-        let (subject, target) = (if action.is_on_nodes() { "nodes" } else { "job" }, action.target());
+        let subject = if action.is_on_nodes() { "nodes" } else { "job" };
+        let target = action.target();
         self.print(if self.is_json {
             let mut line = json!({ "time": now.to_string(), "action": name, subject: target });
             if let Some((until, saving)) = hold {
-                (line["until"], line["expected_saving"]) = (until.to_string().into(), saving.into());
+                line["until"] = until.to_string().into();
+                line["expected_saving"] = saving.into();
                 line["currency"] = currency.into();
             }
-            (line["reason"], line["applied"]) = (action.reason.into(), self.is_applied.into());
+            line["reason"] = action.reason.into();
+            line["applied"] = self.is_applied.into();
             line.to_string()
         } else {
-            let until =
-                hold.map(|(until, _)| format!(" until {}", shown(until, &self.zone))).unwrap_or_default();
-            let saving = hold.map(|(_, saving)| format!("; expected saving {}", money(saving, currency)));
+            let until = hold
+                .map(|(until, _)| format!(" until {}", shown(until, &self.zone)))
+                .unwrap_or_default();
+            let saving =
+                hold.map(|(_, saving)| format!("; expected saving {}", money(saving, currency)));
             let mood = if self.is_applied { "" } else { "would " };
             format!(
                 "{} {mood}{name} {subject} {target}{until}: {}{}",

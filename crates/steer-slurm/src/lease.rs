@@ -1,8 +1,8 @@
 //! Lets only one copy apply changes to a cluster, since each would lift the other's holds.
 //!
-//! On one host, a socket's name does it, which the kernel frees when its owner dies. Between hosts, Slurm is all that
-//! the copies share. So each keeps a reservation there, of one node for a minute, too far ahead for any job to meet.
-//! Moving it on is the heartbeat.
+//! On one host, a socket's name does it, which the kernel frees when its owner dies. Between hosts,
+//! Slurm is all that the copies share. So each keeps a reservation there, of one node for a minute,
+//! too far ahead for any job to meet. Moving it on is the heartbeat.
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -38,7 +38,10 @@ impl Lease {
     pub(crate) fn take(settings: &Settings) -> Result<Lease> {
         let [cluster, host, port] =
             ["ClusterName", "SlurmctldHost[0]", "SlurmctldPort"].map(|key| settings.get(key));
-        let key: Vec<u8> = format!("ebbtide steers {port} {cluster} {host}").bytes().take(100).collect();
+        let key: Vec<u8> = format!("ebbtide steers {port} {cluster} {host}")
+            .bytes()
+            .take(100)
+            .collect();
         let address = SocketAddr::from_abstract_name(key)?;
         let socket = UnixListener::bind_addr(&address).ok();
         if socket.is_none() {
@@ -46,24 +49,52 @@ impl Lease {
             stream.set_nonblocking(true)?;
             let holder = tokio::net::UnixStream::from_std(stream)?.peer_cred()?;
             if [0, nix::unistd::geteuid().as_raw()].contains(&holder.uid()) {
-                bail!(taken(cluster, &format!("process {} on this machine", holder.pid().unwrap_or(0))));
+                bail!(taken(
+                    cluster,
+                    &format!("process {} on this machine", holder.pid().unwrap_or(0))
+                ));
             }
         }
-        socket.iter().try_for_each(|socket| socket.set_nonblocking(true))?;
+        socket
+            .iter()
+            .try_for_each(|socket| socket.set_nonblocking(true))?;
         let name = format!("{PREFIX}{}", ebbtide_host::host_name());
-        Ok(Lease { cluster: cluster.into(), name, socket, renewed: None, is_refused: false })
+        Ok(Lease {
+            cluster: cluster.into(),
+            name,
+            socket,
+            renewed: None,
+            is_refused: false,
+        })
     }
 
-    /// Fails if another copy applies. Of two that began together, the one whose host's name sorts first goes on.
-    pub(crate) async fn keep(&mut self, reservations: &[Settings], node: &str, now: Time) -> Result<()> {
+    /// Fails if another copy applies. Of two that began together, the one whose host's name sorts
+    /// first goes on.
+    pub(crate) async fn keep(
+        &mut self,
+        reservations: &[Settings],
+        node: &str,
+        now: Time,
+    ) -> Result<()> {
         // Those that were turned away would otherwise fill the socket's backlog.
-        while self.socket.as_ref().is_some_and(|socket| socket.accept().is_ok()) {}
-        let is_fresh =
-            |lease: &&Settings| time(lease.get("StartTime")).is_some_and(|start| now < start - LEAD + LASTS);
-        let (fresh, stale): (Vec<_>, Vec<_>) =
-            reservations.iter().filter(|each| is_lease(each)).partition(is_fresh);
-        let [fresh, stale] = [fresh, stale]
-            .map(|leases| leases.iter().map(|lease| lease.get("ReservationName")).collect::<Vec<_>>());
+        while self
+            .socket
+            .as_ref()
+            .is_some_and(|socket| socket.accept().is_ok())
+        {}
+        let is_fresh = |lease: &&Settings| {
+            time(lease.get("StartTime")).is_some_and(|start| now < start - LEAD + LASTS)
+        };
+        let (fresh, stale): (Vec<_>, Vec<_>) = reservations
+            .iter()
+            .filter(|each| is_lease(each))
+            .partition(is_fresh);
+        let [fresh, stale] = [fresh, stale].map(|leases| {
+            leases
+                .iter()
+                .map(|lease| lease.get("ReservationName"))
+                .collect::<Vec<_>>()
+        });
         let holds_it = self.renewed.is_some() && fresh.contains(&self.name.as_str());
         let is_rival = |&&name: &&&str| match name == self.name {
             true => self.socket.is_none() && self.renewed.is_none(),
@@ -76,7 +107,10 @@ impl Lease {
             );
             bail!(taken(&self.cluster, &place));
         }
-        if self.renewed.is_some_and(|then| then.elapsed().as_secs_f64() < HEARTBEAT.as_seconds()) {
+        if self
+            .renewed
+            .is_some_and(|then| then.elapsed().as_secs_f64() < HEARTBEAT.as_seconds())
+        {
             return Ok(());
         }
         self.renewed = Some(Instant::now());
@@ -84,7 +118,11 @@ impl Lease {
         for name in stale.into_iter().filter(|&name| name != self.name) {
             delete(name).await;
         }
-        let line = format!("ReservationName={} StartTime={} Duration=1", self.name, spelled(now + LEAD));
+        let line = format!(
+            "ReservationName={} StartTime={} Duration=1",
+            self.name,
+            spelled(now + LEAD)
+        );
         let line = match exists {
             true => format!("update {line}"),
             false => format!("create {line} Nodes={node} Users=root Flags=OVERLAP,IGNORE_JOBS"),
@@ -110,8 +148,11 @@ impl Lease {
 /// One that stays behind goes stale.
 async fn delete(name: &str) {
     let arguments = ["delete".into(), format!("ReservationName={name}")];
-    let _ =
-        tokio::time::timeout(std::time::Duration::from_secs(5), commands::run("scontrol", &arguments)).await;
+    let _ = tokio::time::timeout(
+        std::time::Duration::from_secs(5),
+        commands::run("scontrol", &arguments),
+    )
+    .await;
 }
 
 fn taken(cluster: &str, place: &str) -> String {

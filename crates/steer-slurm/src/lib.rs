@@ -1,8 +1,8 @@
 //! Steers a real Slurm through its own commands. `docs/steering-slurm.md` is the manual.
 //!
-//! The core's gate decides which jobs wait, and Slurm still orders and places them. A hold is a job's
-//! `StartTime`, which expires by itself. Each cycle compares what Slurm shows with what the gate wants, so a restart, an
-//! outage or a failed command needs no recovery of its own.
+//! The core's gate decides which jobs wait, and Slurm still orders and places them. A hold is a
+//! job's `StartTime`, which expires by itself. Each cycle compares what Slurm shows with what the
+//! gate wants, so a restart, an outage or a failed command needs no recovery of its own.
 
 #![cfg(target_os = "linux")]
 
@@ -75,18 +75,32 @@ pub struct Options<'a> {
 
 /// Steers until SIGTERM or SIGINT. Holds stay then, so that a restart does not start every job.
 pub async fn steer(options: Options<'_>) -> Result<()> {
-    let (mut prices, mut steering) = (PriceWatch::new(options.source, now())?, None::<Steering>);
-    let journal = Journal { is_json: options.json, is_applied: options.apply, zone: options.zone.clone() };
+    let mut prices = PriceWatch::new(options.source, now())?;
+    let mut steering = None::<Steering>;
+    let journal = Journal {
+        is_json: options.json,
+        is_applied: options.apply,
+        zone: options.zone.clone(),
+    };
     let termination = ebbtide_host::termination()?;
     let cycles = async {
-        let (mut is_out, mut refused, mut is_catching_up) = (false, 0, false);
+        let mut is_out = false;
+        let mut refused = 0;
+        let mut is_catching_up = false;
         loop {
             let outcome = async {
                 let steering = match &mut steering {
                     Some(steering) => steering,
                     None => steering.insert(Steering::begin(&options).await?),
                 };
-                steering.cycle(&options, &mut prices, &journal, std::mem::take(&mut is_catching_up)).await
+                steering
+                    .cycle(
+                        &options,
+                        &mut prices,
+                        &journal,
+                        std::mem::take(&mut is_catching_up),
+                    )
+                    .await
             };
             match outcome.await {
                 Ok(batch) => {
@@ -99,15 +113,21 @@ pub async fn steer(options: Options<'_>) -> Result<()> {
                         continue;
                     }
                 }
-                Err(error) if !error.is::<Failure>() || options.interval.is_none() => return Err(error),
+                Err(error) if !error.is::<Failure>() || options.interval.is_none() => {
+                    return Err(error);
+                }
                 Err(error) if !std::mem::replace(&mut is_out, true) => {
                     tracing::warn!("{error}; waiting for Slurm, while holds run out by themselves");
                 }
                 Err(_) => {}
             }
-            let Some(interval) = options.interval else { return expect_no_refusal(refused) };
-            tokio::time::sleep(std::time::Duration::from_millis(interval.milliseconds().unsigned_abs()))
-                .await;
+            let Some(interval) = options.interval else {
+                return expect_no_refusal(refused);
+            };
+            tokio::time::sleep(std::time::Duration::from_millis(
+                interval.milliseconds().unsigned_abs(),
+            ))
+            .await;
         }
     };
     let outcome = tokio::select! {
@@ -118,25 +138,45 @@ pub async fn steer(options: Options<'_>) -> Result<()> {
         lease.give_up().await;
     }
     outcome?;
-    let (jobs, saving) = steering.map(|steering| steering.holds.totals).unwrap_or_default();
+    let (jobs, saving) = steering
+        .map(|steering| steering.holds.totals)
+        .unwrap_or_default();
     journal.conclude(now(), jobs, saving, currency(options.source.site, &prices));
     Ok(())
 }
 
 /// Lifts every hold of steering's, and no other.
 pub async fn release_all(json: bool, zone: TimeZone) -> Result<()> {
-    let (journal, ageing) =
-        (Journal { is_json: json, is_applied: true, zone }, Ageing::of(&Settings::ask().await?));
-    let (mut tried, mut refused) = (HashSet::new(), 0);
+    let journal = Journal {
+        is_json: json,
+        is_applied: true,
+        zone,
+    };
+    let ageing = Ageing::of(&Settings::ask().await?);
+    let mut tried = HashSet::new();
+    let mut refused = 0;
     loop {
         let listing = queue::ask().await?;
         let now = now();
-        let held = listing.iter().filter(|job| held_until(job, now).is_some() && !tried.contains(&job.id));
-        let actions = held
-            .map(|job| Action::on_job(Kind::Release, job, ageing.nice_for(job, now, now), "--release-all"));
+        let held = listing
+            .iter()
+            .filter(|job| held_until(job, now).is_some() && !tried.contains(&job.id));
+        let actions = held.map(|job| {
+            Action::on_job(
+                Kind::Release,
+                job,
+                ageing.nice_for(job, now, now),
+                "--release-all",
+            )
+        });
         let batch = Batch::carry_out(actions.collect(), &journal, "").await;
         refused += batch.refused();
-        tried.extend(batch.outcomes.into_iter().flat_map(|(action, _)| action.targets));
+        tried.extend(
+            batch
+                .outcomes
+                .into_iter()
+                .flat_map(|(action, _)| action.targets),
+        );
         if !batch.is_cut_short {
             break;
         }
@@ -172,14 +212,23 @@ struct Steering {
 
 impl Steering {
     async fn begin(options: &Options<'_>) -> Result<Steering> {
-        let (file, began) = (options.source.site, now());
-        let (settings, models) = (Settings::ask().await?, file.node_models());
+        let file = options.source.site;
+        let began = now();
+        let settings = Settings::ask().await?;
+        let models = file.node_models();
         let site = Site::ask(&settings, &models).await?;
         let lease = options.apply.then(|| Lease::take(&settings)).transpose()?;
         checks::check(options, &settings, &site).await?;
         let own = options.power.then_some(file.power.idle_timeout);
-        let sleep = own.or(settings.idle_timeout().map(PowerPolicy::OffWhenIdle)).unwrap_or_default();
-        let gate = Gate::new(&site.cluster, file.planner_config(), sleep, began - LEARNED_FROM);
+        let sleep = own
+            .or(settings.idle_timeout().map(PowerPolicy::OffWhenIdle))
+            .unwrap_or_default();
+        let gate = Gate::new(
+            &site.cluster,
+            file.planner_config(),
+            sleep,
+            began - LEARNED_FROM,
+        );
         let imagines_since = (!options.apply).then_some(began);
         let mut holds = Holds::new(
             gate,
@@ -191,12 +240,22 @@ impl Steering {
         );
         if settings.has_accounting() {
             match History::ask(began - LEARNED_FROM, &site).await {
-                Ok(history) => history.into_iter().for_each(|history| history.teach(&mut holds, &site)),
+                Ok(history) => history
+                    .into_iter()
+                    .for_each(|history| history.teach(&mut holds, &site)),
                 Err(error) => tracing::warn!("{error}; run times are learned from now on"),
             }
         }
-        let mood = if options.apply { "steering" } else { "watching, without --apply," };
-        tracing::info!("{mood} the {} nodes of {}", site.names.len(), settings.get("ClusterName"));
+        let mood = if options.apply {
+            "steering"
+        } else {
+            "watching, without --apply,"
+        };
+        tracing::info!(
+            "{mood} the {} nodes of {}",
+            site.names.len(),
+            settings.get("ClusterName")
+        );
         let clocks = ClockReading::take();
         Ok(Steering {
             settings,
@@ -215,26 +274,36 @@ impl Steering {
     async fn survey(&mut self, options: &Options<'_>) -> Result<bool> {
         self.settings = Settings::ask().await?;
         let reservations = Settings::ask_of_each("reservation").await?;
-        let partitions = if options.power { Settings::ask_of_each("partition").await? } else { Vec::new() };
-        let (site, now) = (Site::ask(&self.settings, &self.models).await?, now());
+        let partitions = if options.power {
+            Settings::ask_of_each("partition").await?
+        } else {
+            Vec::new()
+        };
+        let site = Site::ask(&self.settings, &self.models).await?;
+        let now = now();
         if let Some((lease, node)) = self.lease.as_mut().zip(site.names.first()) {
             lease.keep(&reservations, node, now).await?;
         }
         self.surveyed = Some(Instant::now());
         self.holds.ageing = Ageing::of(&self.settings);
-        self.holds.reservations =
-            Reservations::read(reservations.iter().filter(|each| !lease::is_lease(each)), &site);
+        self.holds.reservations = Reservations::read(
+            reservations.iter().filter(|each| !lease::is_lease(each)),
+            &site,
+        );
         let is_stepped = self.clocks.retake().is_some();
         if is_stepped {
             self.holds.end_pauses();
         }
-        let is_outdated = is_stepped || site.cluster != self.site.cluster || site.names != self.site.names;
+        let is_outdated =
+            is_stepped || site.cluster != self.site.cluster || site.names != self.site.names;
         self.site = site;
         if options.power {
             let kept_on = self.kept_on(&partitions);
             self.power.take_if(|_| is_outdated);
             let config = options.source.site.power_config(true);
-            let power = self.power.get_or_insert_with(|| Power::new(&self.site, config, options.apply, now));
+            let power = self
+                .power
+                .get_or_insert_with(|| Power::new(&self.site, config, options.apply, now));
             power.keep_on(now, kept_on);
         }
         Ok(is_outdated)
@@ -249,10 +318,16 @@ impl Steering {
             tracing::warn!("{error}; so no node is switched off");
         }
         let spared = spared.unwrap_or_else(|_| self.site.nodes("ALL"));
-        spared.ranges().iter().chain(self.site.kept_on.ranges()).copied().collect()
+        spared
+            .ranges()
+            .iter()
+            .chain(self.site.kept_on.ranges())
+            .copied()
+            .collect()
     }
 
-    /// Asks Slurm the same few questions however long the queue, and only for the queue while it `is_catching_up`.
+    /// Asks Slurm the same few questions however long the queue, and only for the queue while it
+    /// `is_catching_up`.
     async fn cycle(
         &mut self,
         options: &Options<'_>,
@@ -260,18 +335,31 @@ impl Steering {
         journal: &Journal,
         is_catching_up: bool,
     ) -> Result<Batch> {
-        let surveys = !is_catching_up || self.surveyed.is_none_or(|then| then.elapsed() > SURVEY_LASTS);
+        let surveys = !is_catching_up
+            || self
+                .surveyed
+                .is_none_or(|then| then.elapsed() > SURVEY_LASTS);
         let is_outdated = surveys && self.survey(options).await?;
         prices.supply(now(), &mut self.holds.gate, &self.site.cluster, is_outdated);
         let listing = queue::ask().await?;
-        let (began, file) = (now(), options.source.site);
+        let began = now();
+        let file = options.source.site;
         self.holds.follow(began, listing, &self.site);
         let mut actions = self.holds.actions(began, prices.covers(began));
-        if let Some(power) = self.power.as_mut().filter(|_| surveys) {
-            actions.extend(power.actions(began, &self.site, &self.holds.imminent(began).collect::<Vec<_>>()));
+        if let Some(power) = self.power.as_mut()
+            && surveys
+        {
+            actions.extend(power.actions(
+                began,
+                &self.site,
+                &self.holds.imminent(began).collect::<Vec<_>>(),
+            ));
         }
         let batch = Batch::carry_out(actions, journal, currency(file, prices)).await;
-        batch.outcomes.iter().for_each(|(action, is_done)| self.holds.note_outcome(began, action, *is_done));
+        batch
+            .outcomes
+            .iter()
+            .for_each(|(action, is_done)| self.holds.note_outcome(began, action, *is_done));
         Ok(batch)
     }
 }

@@ -1,4 +1,5 @@
-//! What steering writes into a job's comment. It tells the owner, and it is all that steering keeps of a job.
+//! What steering writes into a job's comment. It tells the owner, and it is all that steering keeps
+//! of a job.
 
 use ebbtide_energy::{Duration, Time};
 use jiff::tz::TimeZone;
@@ -11,7 +12,12 @@ const HELD: &str = "held until ";
 const RELEASED: &str = "released at ";
 const NICE: [&str; 3] = ["; nice ", " in place of ", " keeps its age"];
 /// What goes before the note in a JSON object or array, with and without earlier members.
-const JSON_JOINTS: [&str; 4] = [r#","ebbtide_note":""#, r#""ebbtide_note":""#, r#",""#, r#"""#];
+const JSON_JOINTS: [&str; 4] = [
+    r#","ebbtide_note":""#,
+    r#""ebbtide_note":""#,
+    r#",""#,
+    r#"""#,
+];
 /// Slurm takes comments of 1,024 bytes, and the rest is for the note.
 const LONGEST_OWN_TEXT: usize = 800;
 /// Slurm moves a start time that has passed up to the moment at which it hears of it.
@@ -34,14 +40,20 @@ impl Note {
     pub(crate) fn agrees_with(self, eligible: Time) -> bool {
         match self {
             Note::DeferredUntil(time) | Note::HeldUntil(time) => eligible == time,
-            Note::PassedAt(time) | Note::ReleasedAt(time) => (time..time + RELEASE_LAG).contains(&eligible),
+            Note::PassedAt(time) | Note::ReleasedAt(time) => {
+                (time..time + RELEASE_LAG).contains(&eligible)
+            }
             Note::LeftAlone => false,
         }
     }
 
     /// The start time of a job that it keeps waiting.
     pub(crate) fn until(self) -> Option<Time> {
-        if let Note::DeferredUntil(time) | Note::HeldUntil(time) = self { Some(time) } else { None }
+        if let Note::DeferredUntil(time) | Note::HeldUntil(time) = self {
+            Some(time)
+        } else {
+            None
+        }
     }
 
     /// Whether the planner has held the job.
@@ -77,8 +89,15 @@ pub(crate) struct Nice {
 
 impl Nice {
     fn read(words: &str) -> Option<Nice> {
-        let (set, own) = words.rsplit_once(NICE[0])?.1.strip_suffix(NICE[2])?.split_once(NICE[1])?;
-        Some(Nice { set: set.parse::<i32>().ok()?.into(), own: own.parse::<i32>().ok()?.into() })
+        let (set, own) = words
+            .rsplit_once(NICE[0])?
+            .1
+            .strip_suffix(NICE[2])?
+            .split_once(NICE[1])?;
+        Some(Nice {
+            set: set.parse::<i32>().ok()?.into(),
+            own: own.parse::<i32>().ok()?.into(),
+        })
     }
 
     /// The priority that steering has added.
@@ -98,22 +117,38 @@ pub(crate) struct Comment {
 impl Comment {
     pub(crate) fn read(text: &str) -> Comment {
         let text = if text == "(null)" { "" } else { text };
-        let noted =
-            text.rsplit_once(OPENING).and_then(|(before, rest)| Some((before, rest.split_once(']')?)));
+        let noted = text
+            .rsplit_once(OPENING)
+            .and_then(|(before, rest)| Some((before, rest.split_once(']')?)));
         let Some((before, (words, after))) = noted else {
-            return Comment { own: text.into(), ..Comment::default() };
+            return Comment {
+                own: text.into(),
+                ..Comment::default()
+            };
         };
         let time_after = |prefix: &str| {
             Some(
-                words.strip_prefix(prefix)?.split([' ', ';']).next()?.parse::<jiff::Timestamp>().ok()?.into(),
+                words
+                    .strip_prefix(prefix)?
+                    .split([' ', ';'])
+                    .next()?
+                    .parse::<jiff::Timestamp>()
+                    .ok()?
+                    .into(),
             )
         };
-        let note = time_after(HELD).map(Note::HeldUntil).or(time_after(RELEASED).map(Note::ReleasedAt));
-        let note =
-            note.or(time_after(DEFERRED).map(Note::DeferredUntil)).or(time_after(PASSED).map(Note::PassedAt));
-        let in_json =
-            JSON_JOINTS.iter().find_map(|joint| before.strip_suffix(joint)).zip(after.strip_prefix('"'));
-        let (before, after) = in_json.unwrap_or((before.strip_suffix(' ').unwrap_or(before), after));
+        let note = time_after(HELD)
+            .map(Note::HeldUntil)
+            .or(time_after(RELEASED).map(Note::ReleasedAt));
+        let note = note
+            .or(time_after(DEFERRED).map(Note::DeferredUntil))
+            .or(time_after(PASSED).map(Note::PassedAt));
+        let in_json = JSON_JOINTS
+            .iter()
+            .find_map(|joint| before.strip_suffix(joint))
+            .zip(after.strip_prefix('"'));
+        let (before, after) =
+            in_json.unwrap_or((before.strip_suffix(' ').unwrap_or(before), after));
         Comment {
             own: format!("{before}{after}"),
             note: note.or(Some(Note::LeftAlone)),
@@ -128,15 +163,23 @@ impl Comment {
 
     /// The owner's text with a note of these words. JSON stays JSON, and keeps its own spelling.
     pub(crate) fn with(&self, words: &str, nice: Nice) -> String {
-        let mut words = words.replace(|letter: char| letter.is_control() || "]\"\\".contains(letter), "");
+        let mut words = words.replace(
+            |letter: char| letter.is_control() || "]\"\\".contains(letter),
+            "",
+        );
         if nice.credit() != 0 {
             words += &format!("{}{}{}{}{}", NICE[0], nice.set, NICE[1], nice.own, NICE[2]);
         }
         let note = format!("{OPENING}{words}]");
         let member = match serde_json::from_str(&self.own) {
-            Ok(Value::Object(members)) => format!("{}{note}\"", JSON_JOINTS[usize::from(members.is_empty())]),
+            Ok(Value::Object(members)) => {
+                format!("{}{note}\"", JSON_JOINTS[usize::from(members.is_empty())])
+            }
             Ok(Value::Array(members)) => {
-                format!("{}{note}\"", JSON_JOINTS[2 + usize::from(members.is_empty())])
+                format!(
+                    "{}{note}\"",
+                    JSON_JOINTS[2 + usize::from(members.is_empty())]
+                )
             }
             Ok(Value::String(_)) => format!(" {note}"),
             _ if self.own.is_empty() => return note,
@@ -163,31 +206,63 @@ mod tests {
 
     #[test]
     fn a_note_comes_back_and_the_owners_text_is_unchanged() {
-        let (time, zone) = (Time::from_seconds(1_800_000_000), TimeZone::get("Asia/Kolkata").unwrap());
+        let time = Time::from_seconds(1_800_000_000);
+        let zone = TimeZone::get("Asia/Kolkata").unwrap();
         let nice = Nice { set: -70, own: 5 };
-        for own in
-            ["", "run [2] \n of 3 ", "[ebbtide: unclosed", "[a] and [b]", "say \""].into_iter().chain(JSON)
+        for own in [
+            "",
+            "run [2] \n of 3 ",
+            "[ebbtide: unclosed",
+            "[a] and [b]",
+            "say \"",
+        ]
+        .into_iter()
+        .chain(JSON)
         {
-            for note in
-                [Note::DeferredUntil, Note::PassedAt, Note::HeldUntil, Note::ReleasedAt, |_| Note::LeftAlone]
-                    .map(|note| note(time))
+            for note in [
+                Note::DeferredUntil,
+                Note::PassedAt,
+                Note::HeldUntil,
+                Note::ReleasedAt,
+                |_| Note::LeftAlone,
+            ]
+            .map(|note| note(time))
             {
-                let written = Comment::read(own).with(&(note.words(&zone) + " to save 1 \"]; or not"), nice);
+                let written =
+                    Comment::read(own).with(&(note.words(&zone) + " to save 1 \"]; or not"), nice);
                 assert_eq!(
                     Comment::read(&written),
-                    Comment { own: own.into(), note: Some(note), nice: Some(nice) }
+                    Comment {
+                        own: own.into(),
+                        note: Some(note),
+                        nice: Some(nice)
+                    }
                 );
-                assert_eq!(serde_json::from_str::<Value>(&written).is_ok(), JSON.contains(&own), "{written}");
+                assert_eq!(
+                    serde_json::from_str::<Value>(&written).is_ok(),
+                    JSON.contains(&own),
+                    "{written}"
+                );
             }
         }
-        assert_eq!(Note::HeldUntil(time).words(&zone), "held until 2027-01-15T13:30:00+05:30");
+        assert_eq!(
+            Note::HeldUntil(time).words(&zone),
+            "held until 2027-01-15T13:30:00+05:30"
+        );
     }
 
     #[test]
     fn a_note_of_the_first_release_is_read() {
         let text = "{} [ebbtide: held until 2027-01-15T08:00:00Z to save about 3.20 EUR; to run it now: scontrol update JobId=1 StartTime=now]";
         let note = Some(Note::HeldUntil(Time::from_seconds(1_800_000_000)));
-        assert_eq!(Comment::read(text), Comment { own: "{}".into(), note, nice: None });
+        assert_eq!(
+            Comment::read(text),
+            Comment {
+                own: "{}".into(),
+                note,
+                nice: None
+            }
+        );
     }
 
     #[test]

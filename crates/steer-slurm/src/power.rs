@@ -1,10 +1,11 @@
-//! Sleeps and wakes nodes. A scheduler of the core mirrors Slurm's nodes, and its power stage decides.
+//! Sleeps and wakes nodes. A scheduler of the core mirrors Slurm's nodes, and its power stage
+//! decides.
 
 use std::collections::BTreeSet;
 
 use ebbtide_core::{
-    Backfill, Config, Decision, Existing, Job, JobId, NodeId, NodeRange, NodeSet, PartitionId, Resident,
-    Resources, Scheduler, TaskGroup,
+    Backfill, Config, Decision, Existing, Job, JobId, NodeId, NodeRange, NodeSet, PartitionId,
+    Resident, Resources, Scheduler, TaskGroup,
 };
 use ebbtide_energy::Time;
 use ebbtide_formats::hostlist;
@@ -29,7 +30,13 @@ impl Power {
         config.backfill = Backfill::Greedy;
         let mirror = Scheduler::new(&site.cluster, config, now);
         let conditions = vec![Condition::On(Resources::default()); site.names.len()];
-        Power { mirror, conditions, expected: BTreeSet::new(), kept_on: NodeSet::default(), is_applied }
+        Power {
+            mirror,
+            conditions,
+            expected: BTreeSet::new(),
+            kept_on: NodeSet::default(),
+            is_applied,
+        }
     }
 
     /// These nodes, and no others, stay on from now on.
@@ -54,17 +61,23 @@ impl Power {
         for id in self.expected.extract_if(.., |id| !stays(id)) {
             let _ = self.mirror.end(now, id);
         }
-        changed.into_iter().for_each(|node| self.follow(now, site, node));
+        changed
+            .into_iter()
+            .for_each(|node| self.follow(now, site, node));
         for job in imminent.iter().filter(|job| self.expected.insert(job.id)) {
             // Slurm wakes nodes for a job that the mirror refuses.
             let _ = self.mirror.submit(now, job);
         }
 
-        let (mut decisions, mut woken, mut suspended) = (Vec::new(), NodeSet::default(), NodeSet::default());
+        let mut decisions = Vec::new();
+        let mut woken = NodeSet::default();
+        let mut suspended = NodeSet::default();
         self.mirror.pass(now, &mut decisions);
         for decision in decisions {
             let (nodes, condition, set) = match decision {
-                Decision::PowerOn(nodes) => (nodes, Condition::On(Resources::default()), &mut woken),
+                Decision::PowerOn(nodes) => {
+                    (nodes, Condition::On(Resources::default()), &mut woken)
+                }
                 Decision::PowerOff(nodes) => (nodes, Condition::Off, &mut suspended),
                 _ => continue,
             };
@@ -87,21 +100,31 @@ impl Power {
 
     /// One job in the mirror stands for all that Slurm runs on the node.
     fn follow(&mut self, now: Time, site: &Site, node: NodeId) {
-        let (filler, condition) = (JobId(u64::MAX - u64::from(node)), site.conditions[node as usize]);
+        let filler = JobId(u64::MAX - u64::from(node));
+        let condition = site.conditions[node as usize];
         self.conditions[node as usize] = condition;
         let _ = self.mirror.end(now, filler);
         self.mirror.close(now, node);
         if condition != Condition::Unavailable {
             self.mirror.open(now, node, condition != Condition::Off);
         }
-        let Condition::On(used) = condition else { return };
-        let (mut job, mut existing, mut resident) =
-            (Job::new(filler, vec![TaskGroup::anywhere(1, used)]), Existing::default(), Resident::default());
-        let partition =
-            site.cluster.partitions.iter().position(|each| each.nodes.meets(NodeRange::single(node)));
+        let Condition::On(used) = condition else {
+            return;
+        };
+        let mut job = Job::new(filler, vec![TaskGroup::anywhere(1, used)]);
+        let mut existing = Existing::default();
+        let mut resident = Resident::default();
+        let partition = site
+            .cluster
+            .partitions
+            .iter()
+            .position(|each| each.nodes.meets(NodeRange::single(node)));
         job.partition = PartitionId(partition.unwrap_or(0) as u32);
-        (resident.node, resident.tasks) = (node, 1);
-        (existing.submitted, existing.started, existing.residents) = (now, now, vec![resident]);
+        resident.node = node;
+        resident.tasks = 1;
+        existing.submitted = now;
+        existing.started = now;
+        existing.residents = vec![resident];
         // An oversubscribed node has no room for it.
         if used != Resources::default() && self.mirror.adopt(now, &job, &existing).is_err() {
             self.mirror.close(now, node);

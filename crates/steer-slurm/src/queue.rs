@@ -42,7 +42,8 @@ pub(crate) struct Listed {
     pub(crate) required_nodes: String,
     pub(crate) features: String,
     pub(crate) licenses: String,
-    /// Whether nobody waits for it at a terminal, and it is tied to no time, no other job and no other cluster.
+    /// Whether nobody waits for it at a terminal, and it is tied to no time, no other job and no
+    /// other cluster.
     pub(crate) is_movable: bool,
     pub(crate) comment: Comment,
 }
@@ -80,30 +81,74 @@ pub(crate) async fn ask() -> Result<Vec<Listed>> {
     let mut jobs: Vec<Listed> = rows.into_iter().filter_map(read).collect();
     // squeue's own order changes with start times, and a restart should arrive at the same plan.
     jobs.sort_by_cached_key(|job| {
-        job.id.split(['_', '+']).map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>()
+        job.id
+            .split(['_', '+'])
+            .map(|part| part.parse().unwrap_or(0))
+            .collect::<Vec<u32>>()
     });
     Ok(jobs)
 }
 
 fn read(row: [String; 25]) -> Option<Listed> {
-    let [id, state, reason, user, partitions, qos, account, submitted, eligible, start, end, rest @ ..] = row;
-    let [limit, tres, tres_per_node, batch, deadline, reservation, het_job, comment, rest @ ..] = rest;
-    let [accrue, nice, siblings, required_nodes, features, licenses] =
-        rest.map(|text| if text == "(null)" { String::new() } else { text });
+    let [
+        id,
+        state,
+        reason,
+        user,
+        partitions,
+        qos,
+        account,
+        submitted,
+        eligible,
+        start,
+        end,
+        rest @ ..,
+    ] = row;
+    let [
+        limit,
+        tres,
+        tres_per_node,
+        batch,
+        deadline,
+        reservation,
+        het_job,
+        comment,
+        rest @ ..,
+    ] = rest;
+    let [accrue, nice, siblings, required_nodes, features, licenses] = rest.map(|text| {
+        if text == "(null)" {
+            String::new()
+        } else {
+            text
+        }
+    });
     let stage = match state.as_str() {
         "PENDING" => Stage::Pending,
-        "RUNNING" | "CONFIGURING" | "SUSPENDED" | "STOPPED" => Stage::Running { since: time(&start)? },
-        _ => Stage::Over(time(&start).zip(time(&end)).filter(|(start, end)| start < end)),
+        "RUNNING" | "CONFIGURING" | "SUSPENDED" | "STOPPED" => Stage::Running {
+            since: time(&start)?,
+        },
+        _ => Stage::Over(
+            time(&start)
+                .zip(time(&end))
+                .filter(|(start, end)| start < end),
+        ),
     };
     let (nodes, mut each) = parse_tres(&tres).unwrap_or((1, Resources::cores(1)));
     // GPUs are among the totals only where the site accounts for them.
     each[Slot::GPU] = each[Slot::GPU].max(commands::gpus(&tres_per_node) * Resources::WHOLE);
     let is_unset = |text: &String| ["", "0", "N/A", "(null)"].contains(&text.as_str());
-    let (comment, nice) = (Comment::read(&comment), nice.parse().unwrap_or(0));
+    let comment = Comment::read(&comment);
+    let nice = nice.parse().unwrap_or(0);
     Some(Listed {
         accrues_from: time(&accrue),
         // A value that someone else has set since the note is the job's own.
-        nice: comment.nice.filter(|noted| noted.set == nice).unwrap_or(Nice { set: nice, own: nice }),
+        nice: comment
+            .nice
+            .filter(|noted| noted.set == nice)
+            .unwrap_or(Nice {
+                set: nice,
+                own: nice,
+            }),
         required_nodes,
         features,
         licenses,

@@ -11,7 +11,11 @@ pub(crate) struct Settings(IndexMap<String, String>);
 
 impl Settings {
     pub(crate) async fn ask() -> Result<Settings> {
-        Ok(Settings::read(commands::run("scontrol", &["show", "config"]).await?.lines()))
+        Ok(Settings::read(
+            commands::run("scontrol", &["show", "config"])
+                .await?
+                .lines(),
+        ))
     }
 
     /// `kind` is `partition` or `reservation`.
@@ -28,18 +32,26 @@ impl Settings {
         let mut settings = IndexMap::new();
         // Free text, like a comment, comes last and may look like a setting.
         for (key, value) in pairs.filter_map(|pair| pair.split_once('=')) {
-            settings.entry(key.trim().into()).or_insert_with(|| value.trim().into());
+            settings
+                .entry(key.trim().into())
+                .or_insert_with(|| value.trim().into());
         }
         Settings(settings)
     }
 
     /// Empty if it is not set.
     pub(crate) fn get(&self, key: &str) -> &str {
-        self.0.get(key).map(String::as_str).filter(|&value| value != "(null)").unwrap_or_default()
+        self.0
+            .get(key)
+            .map(String::as_str)
+            .filter(|&value| value != "(null)")
+            .unwrap_or_default()
     }
 
     pub(crate) fn lists(&self, key: &str, entry: &str) -> bool {
-        self.get(key).split(',').any(|each| each.eq_ignore_ascii_case(entry))
+        self.get(key)
+            .split(',')
+            .any(|each| each.eq_ignore_ascii_case(entry))
     }
 
     pub(crate) fn can_switch_nodes(&self) -> bool {

@@ -1,7 +1,9 @@
 //! The cluster as Slurm describes it, with the watts of the cluster file.
 
 use anyhow::Result;
-use ebbtide_core::{Cluster, NodeGroup, NodeId, NodeRange, NodeSet, Partition, PartitionId, Resources, Slot};
+use ebbtide_core::{
+    Cluster, NodeGroup, NodeId, NodeRange, NodeSet, Partition, PartitionId, Resources, Slot,
+};
 use ebbtide_energy::Duration;
 use ebbtide_formats::{MAX_NODES, NodeModels, hostlist, parse_time_limit};
 use indexmap::IndexSet;
@@ -28,7 +30,9 @@ pub(crate) struct Details {
 
 impl Details {
     pub(crate) fn has_feature(&self, name: &str) -> bool {
-        self.features.split(',').any(|own| own == name && !own.is_empty())
+        self.features
+            .split(',')
+            .any(|own| own == name && !own.is_empty())
     }
 }
 
@@ -60,22 +64,45 @@ impl Site {
             "Features",
         ];
         let rows = commands::table("sinfo", &["--all", "--Node"], fields).await?;
-        let (cluster, names, conditions, details, kept_on) = Default::default();
-        let mut site = Site { cluster, names, conditions, details, kept_on };
+        let mut site = Site {
+            cluster: Cluster::default(),
+            names: IndexSet::default(),
+            conditions: Vec::new(),
+            details: Vec::new(),
+            kept_on: NodeSet::default(),
+        };
         let counts_memory = settings.get("SelectTypeParameters").contains("MEMORY");
         for [name, partition, cpus, memory, gres, state, rest @ ..] in &rows {
-            let [cpus_used, memory_used, gres_used, max_time, states, features] = rest;
+            let [
+                cpus_used,
+                memory_used,
+                gres_used,
+                max_time,
+                states,
+                features,
+            ] = rest;
             let (node, is_new) = site.names.insert_full(name.clone());
             if is_new {
                 let mut capacity = resources(cpus, memory, gres);
-                let mut used =
-                    resources(cpus_used.split('/').next().unwrap_or_default(), memory_used, gres_used);
+                let mut used = resources(
+                    cpus_used.split('/').next().unwrap_or_default(),
+                    memory_used,
+                    gres_used,
+                );
                 if !counts_memory {
-                    (capacity[Slot::MEMORY], used[Slot::MEMORY]) = (Resources::UNLIMITED, 0);
+                    capacity[Slot::MEMORY] = Resources::UNLIMITED;
+                    used[Slot::MEMORY] = 0;
                 }
-                site.cluster.groups.push(models.complete(name, partition, NodeGroup::new(1, capacity)));
+                site.cluster.groups.push(models.complete(
+                    name,
+                    partition,
+                    NodeGroup::new(1, capacity),
+                ));
                 site.conditions.push(condition(state, used));
-                site.details.push(Details { states: states.clone(), features: features.clone() });
+                site.details.push(Details {
+                    states: states.clone(),
+                    features: features.clone(),
+                });
             }
             let id = site.partition(partition).unwrap_or_else(|| {
                 let mut new = Partition::new(partition, NodeSet::default());
@@ -83,7 +110,9 @@ impl Site {
                 site.cluster.partitions.push(new);
                 PartitionId(site.cluster.partitions.len() as u32 - 1)
             });
-            site.cluster.partitions[id.0 as usize].nodes.insert(NodeRange::single(node as NodeId));
+            site.cluster.partitions[id.0 as usize]
+                .nodes
+                .insert(NodeRange::single(node as NodeId));
             if models.keeps_on(name) {
                 site.kept_on.insert(NodeRange::single(node as NodeId));
             }
@@ -92,7 +121,11 @@ impl Site {
     }
 
     pub(crate) fn partition(&self, name: &str) -> Option<PartitionId> {
-        let position = self.cluster.partitions.iter().position(|partition| partition.name == name);
+        let position = self
+            .cluster
+            .partitions
+            .iter()
+            .position(|partition| partition.name == name);
         position.map(|index| PartitionId(index as u32))
     }
 
@@ -108,19 +141,28 @@ impl Site {
             .collect()
     }
 
-    /// Those of its partitions that are large enough for the job. Of a constraint with alternatives, any feature will do.
+    /// Those of its partitions that are large enough for the job. Of a constraint with
+    /// alternatives, any feature will do.
     pub(crate) fn suitable_nodes(&self, job: &Listed) -> Vec<NodeId> {
-        let partitions = job.partitions.split(',').filter_map(|name| self.partition(name));
+        let partitions = job
+            .partitions
+            .split(',')
+            .filter_map(|name| self.partition(name));
         let nodes: NodeSet = partitions
             .flat_map(|id| self.cluster.partitions[id.0 as usize].nodes.ranges())
             .copied()
             .collect();
-        let terms =
-            job.features.split(['&', '|', ',', '(', ')', '[', ']']).filter_map(|term| term.split('*').next());
+        let terms = job
+            .features
+            .split(['&', '|', ',', '(', ')', '[', ']'])
+            .filter_map(|term| term.split('*').next());
         let features: Vec<&str> = terms.filter(|name| !name.is_empty()).collect();
         let suits = |&node: &NodeId| {
             let has = |name: &&str| self.details[node as usize].has_feature(name);
-            self.cluster.groups[node as usize].capacity.holds(&job.tasks.request) > 0
+            self.cluster.groups[node as usize]
+                .capacity
+                .holds(&job.tasks.request)
+                > 0
                 && if job.features.contains(['|', '*']) {
                     features.iter().any(has)
                 } else {
@@ -134,14 +176,19 @@ impl Site {
 fn resources(cpus: &str, mebibytes: &str, gres: &str) -> Resources {
     let number = |text: &str| u64::from(text.parse::<u32>().unwrap_or(0));
     let gpus = commands::gpus(gres) * Resources::WHOLE;
-    Resources::cores(number(cpus)).with(Slot::MEMORY, number(mebibytes) << 20).with(Slot::GPU, gpus)
+    Resources::cores(number(cpus))
+        .with(Slot::MEMORY, number(mebibytes) << 20)
+        .with(Slot::GPU, gpus)
 }
 
-/// A state ends in `~` while the node is off, and in `#` while it boots. Any other sign means that Slurm has plans for it.
+/// A state ends in `~` while the node is off, and in `#` while it boots. Any other sign means that
+/// Slurm has plans for it.
 fn condition(state: &str, used: Resources) -> Condition {
     match state {
         "idle~" => Condition::Off,
-        _ if ["idle", "mixed", "allocated"].contains(&state.trim_end_matches('#')) => Condition::On(used),
+        _ if ["idle", "mixed", "allocated"].contains(&state.trim_end_matches('#')) => {
+            Condition::On(used)
+        }
         _ => Condition::Unavailable,
     }
 }

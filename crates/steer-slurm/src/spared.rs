@@ -14,9 +14,11 @@ const CONFIGLESS_COPY: &str = "/run/slurm/conf/slurm.conf";
 
 /// It fails if it cannot tell which nodes a name in `SuspendExcNodes` stands for.
 pub(crate) fn nodes(site: &Site, settings: &Settings, partitions: &[Settings]) -> Result<NodeSet> {
-    let (mut spared, mut timed) = (Vec::new(), Vec::new());
+    let mut spared = Vec::new();
+    let mut timed = Vec::new();
     for partition in partitions {
-        let (name, nodes) = (partition.get("PartitionName"), site.nodes(partition.get("Nodes")));
+        let name = partition.get("PartitionName");
+        let nodes = site.nodes(partition.get("Nodes"));
         if settings.lists("SuspendExcParts", name) || partition.get("SuspendTime") == "INFINITE" {
             spared.push(nodes);
         } else if partition.get("SuspendTime").parse::<u32>().is_ok() {
@@ -47,17 +49,23 @@ pub(crate) fn nodes(site: &Site, settings: &Settings, partitions: &[Settings]) -
                 .split('+')
                 .any(|state| settings.lists("SuspendExcStates", state))
     };
-    Ok((0..site.names.len() as u32).filter(is_spared).map(NodeRange::single).collect())
+    Ok((0..site.names.len() as u32)
+        .filter(is_spared)
+        .map(NodeRange::single)
+        .collect())
 }
 
-/// Of a list like `n[1,3]:2,spare`. A count spares any so many of its nodes, and all of them are kept on here.
+/// Of a list like `n[1,3]:2,spare`. A count spares any so many of its nodes, and all of them are
+/// kept on here.
 fn entries(list: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0;
     let ends_an_entry = move |letter: char| {
         depth += i32::from(letter == '[') - i32::from(letter == ']');
         letter == ',' && depth == 0
     };
-    list.split(ends_an_entry).filter_map(|entry| entry.split(':').next()).filter(|entry| !entry.is_empty())
+    list.split(ends_an_entry)
+        .filter_map(|entry| entry.split(':').next())
+        .filter(|entry| !entry.is_empty())
 }
 
 fn members(name: &str, site: &Site, settings: &Settings) -> Result<NodeSet> {
@@ -75,6 +83,13 @@ fn members(name: &str, site: &Site, settings: &Settings) -> Result<NodeSet> {
         .iter()
         .find(|set| set.name == name)
         .with_context(|| unknown() + " and no NodeSet of slurm.conf")?;
-    let featured = (0..).zip(&site.details).filter(|(_, details)| details.has_feature(feature));
-    Ok(site.nodes(nodes).nodes().chain(featured.map(|(node, _)| node)).map(NodeRange::single).collect())
+    let featured = (0..)
+        .zip(&site.details)
+        .filter(|(_, details)| details.has_feature(feature));
+    Ok(site
+        .nodes(nodes)
+        .nodes()
+        .chain(featured.map(|(node, _)| node))
+        .map(NodeRange::single)
+        .collect())
 }

@@ -22,30 +22,46 @@ impl FromRequestParts<Arc<Site>> for User {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Result<User, Failure> {
-        let given =
-            parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let Some((_, token)) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+        let given = parts
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
+        let Some((_, token)) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        else {
             return Err(Failure(
                 StatusCode::UNAUTHORIZED,
                 "this needs a token, from `ebbtide token --api`".into(),
             ));
         };
-        Ok(User(site.ask(NOBODY, Kind::Authenticate(token.trim().into())).await?.caller.unwrap_or(NOBODY)))
+        Ok(User(
+            site.ask(NOBODY, Kind::Authenticate(token.trim().into()))
+                .await?
+                .caller
+                .unwrap_or(NOBODY),
+        ))
     }
 }
 
 impl FromRequestParts<Arc<Site>> for Reader {
     type Rejection = Failure;
 
-    /// A request through a proxy, or from a page whose own name has been pointed at loopback, is not from here.
+    /// A request through a proxy, or from a page whose own name has been pointed at loopback, is
+    /// not from here.
     async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Result<Reader, Failure> {
-        let host = parts.headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        let host = parts
+            .headers
+            .get(header::HOST)
+            .and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let is_own = |host: &str| {
             host == "localhost"
-                || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+                || host
+                    .trim_matches(['[', ']'])
+                    .parse()
+                    .is_ok_and(|address: IpAddr| address.is_loopback())
         };
-        let is_forwarded =
-            ["forwarded", "x-forwarded-for"].iter().any(|name| parts.headers.contains_key(*name));
+        let is_forwarded = ["forwarded", "x-forwarded-for"]
+            .iter()
+            .any(|name| parts.headers.contains_key(*name));
         if site.is_on_loopback && !is_forwarded && host.is_some_and(|host| is_own(host.host())) {
             return Ok(Reader);
         }

@@ -11,7 +11,9 @@ use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use ebbtide_protocol::messages::request::Kind;
-use ebbtide_protocol::messages::{self as protocol, Amounts, Control, Filter, Reply, Row, Sample, Target};
+use ebbtide_protocol::messages::{
+    self as protocol, Amounts, Control, Filter, Reply, Row, Sample, Target,
+};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -54,7 +56,10 @@ impl Search {
     /// One page of the jobs that have not ended, or with a state also of those that just have.
     pub(crate) async fn run(self, site: &Site) -> Result<Reply, Failure> {
         let list = |text: &str| {
-            text.split(',').filter(|entry| !entry.is_empty()).map(String::from).collect::<Vec<_>>()
+            text.split(',')
+                .filter(|entry| !entry.is_empty())
+                .map(String::from)
+                .collect::<Vec<_>>()
         };
         let state = |name: String| {
             protocol::State::from_str_name(&format!("STATE_{}", name.to_uppercase()))
@@ -63,18 +68,30 @@ impl Search {
         let states = match self.state.as_str() {
             "" => protocol::State::LIVE.to_vec(),
             "all" => Vec::new(),
-            names => list(names).into_iter().map(state).collect::<Result<_, _>>()?,
+            names => list(names)
+                .into_iter()
+                .map(state)
+                .collect::<Result<_, _>>()?,
         };
         let filter = Filter {
             users: list(&self.user),
-            names: Some(self.name).filter(|name| !name.is_empty()).into_iter().collect(),
+            names: Some(self.name)
+                .filter(|name| !name.is_empty())
+                .into_iter()
+                .collect(),
             accounts: list(&self.account),
             partitions: list(&self.partition),
             states: states.into_iter().map(i32::from).collect(),
             from: self.from,
             ..Filter::default()
         };
-        page(site, Kind::Queue, filter, self.limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE)).await
+        page(
+            site,
+            Kind::Queue,
+            filter,
+            self.limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE),
+        )
+        .await
     }
 }
 
@@ -91,7 +108,8 @@ async fn page(
         let part = site.ask(NOBODY, kind(filter.clone())).await?;
         all.specs.extend(part.specs);
         all.rows.extend(part.rows);
-        (all.next, filter.from) = (part.next, part.next);
+        all.next = part.next;
+        filter.from = part.next;
         if part.next == 0 || all.rows.len() >= size as usize {
             return Ok(all);
         }
@@ -103,8 +121,14 @@ pub(crate) async fn list(
     State(site): Shared,
     search: Result<Query<Search>, QueryRejection>,
 ) -> Result<Json<Value>, Failure> {
-    let reply = search.map_err(|fault| Failure::bad_request(fault.body_text()))?.0.run(&site).await?;
-    Ok(Json(json!({"jobs": jobs(&reply), "next": Some(reply.next).filter(|&next| next != 0)})))
+    let reply = search
+        .map_err(|fault| Failure::bad_request(fault.body_text()))?
+        .0
+        .run(&site)
+        .await?;
+    Ok(Json(
+        json!({"jobs": jobs(&reply), "next": Some(reply.next).filter(|&next| next != 0)}),
+    ))
 }
 
 /// Of any age. An array's id gives all its tasks, which are sent page by page.
@@ -115,29 +139,55 @@ pub(crate) async fn show(
 ) -> Result<impl IntoResponse, Failure> {
     let target = target(&id)?;
     let (kind, first) = find(&site, target, LARGEST_PAGE).await?;
-    let entries = |page: &Reply| jobs(page).iter().map(|job| format!(",{job}")).collect::<String>();
+    let entries = |page: &Reply| {
+        jobs(page)
+            .iter()
+            .map(|job| format!(",{job}"))
+            .collect::<String>()
+    };
     let opening = format!("{{\"jobs\":[{}", entries(&first).trim_start_matches(','));
     let later = stream::try_unfold((site, first.next), move |(site, from)| async move {
         if from == 0 {
             return Ok(None);
         }
-        let page = page(&site, kind, Filter { from, ..Filter::of(target) }, LARGEST_PAGE).await;
+        let page = page(
+            &site,
+            kind,
+            Filter {
+                from,
+                ..Filter::of(target)
+            },
+            LARGEST_PAGE,
+        )
+        .await;
         page.map(|page| Some((entries(&page), (site, page.next))))
             .map_err(|failure| io::Error::other(failure.1))
     });
-    let body = stream::iter([Ok(opening)]).chain(later).chain(stream::iter([Ok("]}".into())]));
-    Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)))
+    let body = stream::iter([Ok(opening)])
+        .chain(later)
+        .chain(stream::iter([Ok("]}".into())]));
+    Ok((
+        [(header::CONTENT_TYPE, "application/json")],
+        Body::from_stream(body),
+    ))
 }
 
 /// The first page, and where it came from.
-async fn find(site: &Site, target: Target, most: u32) -> Result<(fn(Filter) -> Kind, Reply), Failure> {
+async fn find(
+    site: &Site,
+    target: Target,
+    most: u32,
+) -> Result<(fn(Filter) -> Kind, Reply), Failure> {
     for kind in [Kind::Queue, Kind::History] {
         let reply = page(site, kind, Filter::of(target), most).await?;
         if !reply.rows.is_empty() {
             return Ok((kind, reply));
         }
     }
-    Err(Failure(StatusCode::NOT_FOUND, format!("there is no job {target}")))
+    Err(Failure(
+        StatusCode::NOT_FOUND,
+        format!("there is no job {target}"),
+    ))
 }
 
 pub(crate) async fn cancel(
@@ -148,13 +198,21 @@ pub(crate) async fn cancel(
     let target = target(&id)?;
     find(&site, target, 1).await?;
     let reply = site
-        .ask(caller, Kind::Control(Control { filter: Some(Filter::of(target)), ..Control::default() }))
+        .ask(
+            caller,
+            Kind::Control(Control {
+                filter: Some(Filter::of(target)),
+                ..Control::default()
+            }),
+        )
         .await?;
     reply
         .messages
         .into_iter()
         .next()
-        .map_or(Ok(StatusCode::NO_CONTENT), |message| Err(Failure(StatusCode::FORBIDDEN, message)))
+        .map_or(Ok(StatusCode::NO_CONTENT), |message| {
+            Err(Failure(StatusCode::FORBIDDEN, message))
+        })
 }
 
 pub(crate) async fn submit(
@@ -165,32 +223,50 @@ pub(crate) async fn submit(
     let Json(body) = body.map_err(|fault| Failure(fault.status(), fault.body_text()))?;
     if !body.work_dir.starts_with('/') {
         return Err(Failure::bad_request("work_dir is not an absolute path"));
-    } else if let Some(name) =
-        body.environment.keys().find(|name| name.is_empty() || name.contains(['=', '\0']))
+    } else if let Some(name) = body
+        .environment
+        .keys()
+        .find(|name| name.is_empty() || name.contains(['=', '\0']))
     {
-        return Err(Failure::bad_request(format!("`{name}` cannot be a variable's name")));
+        return Err(Failure::bad_request(format!(
+            "`{name}` cannot be a variable's name"
+        )));
     }
-    let options: Vec<OsString> =
-        [format!("--chdir={}", body.work_dir)].into_iter().chain(body.options).map(OsString::from).collect();
-    let mut submit =
-        ebbtide_commands::batch_job(body.script.as_bytes(), &options).map_err(Failure::bad_request)?;
-    let (spec, payload) = (submit.spec.get_or_insert_default(), submit.payload.get_or_insert_default());
+    let options: Vec<OsString> = [format!("--chdir={}", body.work_dir)]
+        .into_iter()
+        .chain(body.options)
+        .map(OsString::from)
+        .collect();
+    let mut submit = ebbtide_commands::batch_job(body.script.as_bytes(), &options)
+        .map_err(Failure::bad_request)?;
+    let spec = submit.spec.get_or_insert_default();
+    let payload = submit.payload.get_or_insert_default();
     let setting = spec.setting.get_or_insert_default();
-    (setting.work_dir, setting.umask, spec.submit_dir) = (body.work_dir.clone(), 0o022, body.work_dir);
+    setting.work_dir = body.work_dir.clone();
+    setting.umask = 0o022;
+    spec.submit_dir = body.work_dir;
     spec.nonce = body.request_id.filter(|&id| id != 0).unwrap_or(spec.nonce);
     payload.arguments = body.arguments.into_iter().map(String::into_bytes).collect();
-    payload.environment =
-        body.environment.iter().map(|(name, value)| format!("{name}={value}").into_bytes()).collect();
+    payload.environment = body
+        .environment
+        .iter()
+        .map(|(name, value)| format!("{name}={value}").into_bytes())
+        .collect();
     let reply = site.ask(caller, Kind::Submit(submit.into())).await?;
     Ok((
-        if reply.job == 0 { StatusCode::OK } else { StatusCode::CREATED },
+        if reply.job == 0 {
+            StatusCode::OK
+        } else {
+            StatusCode::CREATED
+        },
         Json(json!({"id": Some(reply.job).filter(|&id| id != 0), "warnings": reply.messages})),
     ))
 }
 
 pub(crate) async fn cluster(_: Reader, State(site): Shared) -> Result<Json<Value>, Failure> {
     let reply = site.overview().await?;
-    let (overview, totals) = (reply.overview(), reply.overview().totals());
+    let overview = reply.overview();
+    let totals = reply.overview().totals();
     let nodes = compute_nodes(&reply).map(|node| {
         json!({"name": node.record().name, "state": state_of(node), "reason": node.record().reason,
                "cpus": node.hardware().cpus, "cpus_allocated": node.allocated().cpus,
@@ -221,9 +297,14 @@ pub(crate) async fn cluster(_: Reader, State(site): Shared) -> Result<Json<Value
 
 /// Like `7` or `7_2`.
 fn target(id: &str) -> Result<Target, Failure> {
-    let (job, task) = id.split_once('_').map_or((id, None), |(job, task)| (job, Some(task)));
+    let (job, task) = id
+        .split_once('_')
+        .map_or((id, None), |(job, task)| (job, Some(task)));
     match (job.parse(), task.map(str::parse).transpose()) {
-        (Ok(job), Ok(task)) => Ok(Target { task, ..Target::job(job) }),
+        (Ok(job), Ok(task)) => Ok(Target {
+            task,
+            ..Target::job(job)
+        }),
         _ => Err(Failure::bad_request("a job's id is like 7 or 7_2")),
     }
 }
@@ -231,8 +312,10 @@ fn target(id: &str) -> Result<Target, Failure> {
 fn jobs(reply: &Reply) -> Vec<Value> {
     let seconds = |time: i64| (time != 0).then_some(time / 1000);
     let job = |row: &Row| {
-        let (status, spec) = (row.status(), reply.specs.get(&row.status().submission)?);
-        let (amounts, energy) = (spec.held_by(status), status.energy.as_ref());
+        let status = row.status();
+        let spec = reply.specs.get(&row.status().submission)?;
+        let amounts = spec.held_by(status);
+        let energy = status.energy.as_ref();
         Some(json!({
             "id": status.id,
             "array": status.task.map(|task| json!({"id": status.submission, "task": task})),

@@ -40,21 +40,32 @@ impl Chart<'_> {
         let (low, high) = bars
             .iter()
             .map(|bar| bar.base + bar.value)
-            .fold((0.0_f64, 0.0_f64), |(low, high), top| (low.min(top), high.max(top)));
+            .fold((0.0_f64, 0.0_f64), |(low, high), top| {
+                (low.min(top), high.max(top))
+            });
         let step = round_step((high - low).max(f64::from(u8::from(high == low))) / 3.0);
-        let (first, last) = ((low / step).floor() as i64, ((high / step).ceil() as i64).max(1));
+        let first = (low / step).floor() as i64;
+        let last = ((high / step).ceil() as i64).max(1);
         let floor = self.height - MARGIN.1;
-        let y = |value: f64| floor - (floor - 8.0) * (value / step - first as f64) / (last - first) as f64;
+        let y = |value: f64| {
+            floor - (floor - 8.0) * (value / step - first as f64) / (last - first) as f64
+        };
         let x = |time: i64| {
-            let part = (time - self.during.start) as f64 / (self.during.end - self.during.start) as f64;
+            let part =
+                (time - self.during.start) as f64 / (self.during.end - self.during.start) as f64;
             MARGIN.0 + (WIDTH - MARGIN.0 - 16.0) * part.clamp(0.0, 1.0)
         };
         let number = |value: f64| format!("{value:.*}", (-step.log10()).ceil().max(0.0) as usize);
         let quarters = (self.during.start / (HOUR / 4) + 1..=self.during.end / (HOUR / 4))
             .map(|quarters| quarters * HOUR / 4);
-        let ticks = quarters.map(|time| (time, clock(time, self.zone, "%H:%M"))).filter(|(_, text)| {
-            text.ends_with(":00") && text[..2].parse().is_ok_and(|hour: u8| hour.is_multiple_of(3))
-        });
+        let ticks = quarters
+            .map(|time| (time, clock(time, self.zone, "%H:%M")))
+            .filter(|(_, text)| {
+                text.ends_with(":00")
+                    && text[..2]
+                        .parse()
+                        .is_ok_and(|hour: u8| hour.is_multiple_of(3))
+            });
         html! {
             figure {
                 figcaption { (self.title) }

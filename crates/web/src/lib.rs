@@ -32,14 +32,21 @@ const FRESH: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(10);
 const LARGEST_BODY: usize = 8 << 20;
 /// Who reads without a token. It owns no job.
-const NOBODY: Caller = Caller { uid: u32::MAX, gid: u32::MAX };
+const NOBODY: Caller = Caller {
+    uid: u32::MAX,
+    gid: u32::MAX,
+};
 
 /// Without an address it takes the usual port on loopback, or else any.
 pub fn listen(address: Option<SocketAddr>) -> Result<TcpListener> {
     match address {
-        Some(address) => TcpListener::bind(address).with_context(|| format!("cannot listen on {address}")),
+        Some(address) => {
+            TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))
+        }
         None => TcpListener::bind(
-            [USUAL_PORT, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))).as_slice(),
+            [USUAL_PORT, 0]
+                .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
+                .as_slice(),
         )
         .context("the dashboard cannot listen on loopback; give --http"),
     }
@@ -48,13 +55,24 @@ pub fn listen(address: Option<SocketAddr>) -> Result<TcpListener> {
 /// Serves for ever.
 pub async fn serve(listener: TcpListener, controller: Handle) -> Result<()> {
     let is_on_loopback = listener.local_addr()?.ip().is_loopback();
-    let site = Arc::new(Site { controller, is_on_loopback, overview: Mutex::new(None) });
-    let asset =
-        |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+    let site = Arc::new(Site {
+        controller,
+        is_on_loopback,
+        overview: Mutex::new(None),
+    });
+    let asset = |kind: &'static str, text: &'static str| {
+        get(async move || ([(header::CONTENT_TYPE, kind)], text))
+    };
     let routes = Router::new()
         .route("/", get(page::frame))
-        .route("/dashboard.css", asset("text/css", include_str!("../assets/dashboard.css")))
-        .route("/dashboard.js", asset("text/javascript", include_str!("../assets/dashboard.js")))
+        .route(
+            "/dashboard.css",
+            asset("text/css", include_str!("../assets/dashboard.css")),
+        )
+        .route(
+            "/dashboard.js",
+            asset("text/javascript", include_str!("../assets/dashboard.js")),
+        )
         .route("/parts/cluster", get(page::cluster))
         .route("/parts/jobs", get(page::jobs))
         .route("/health", get(health))
@@ -66,7 +84,11 @@ pub async fn serve(listener: TcpListener, controller: Handle) -> Result<()> {
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
         .layer(middleware::map_response(with_safeguards));
     listener.set_nonblocking(true)?;
-    Ok(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes.with_state(site)).await?)
+    Ok(axum::serve(
+        tokio::net::TcpListener::from_std(listener)?,
+        routes.with_state(site),
+    )
+    .await?)
 }
 
 struct Site {
@@ -105,7 +127,9 @@ impl Site {
                 }
             }
         };
-        let outcome = tokio::time::timeout(PATIENCE, attempts).await.map_err(|_| unavailable())?;
+        let outcome = tokio::time::timeout(PATIENCE, attempts)
+            .await
+            .map_err(|_| unavailable())?;
         outcome.map_err(|status| {
             let code = match status.code() {
                 Code::Unauthenticated => StatusCode::UNAUTHORIZED,
@@ -129,16 +153,26 @@ impl Site {
 }
 
 fn unavailable() -> Failure {
-    Failure(StatusCode::SERVICE_UNAVAILABLE, "no controller leads at present".into())
+    Failure(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "no controller leads at present".into(),
+    )
 }
 
 /// It needs no token, and so tells nothing of the cluster.
 async fn health(State(site): Shared) -> Result<Json<serde_json::Value>, Failure> {
-    let overview = tokio::time::timeout(2 * FRESH, site.overview()).await.map_err(|_| unavailable())??;
+    let overview = tokio::time::timeout(2 * FRESH, site.overview())
+        .await
+        .map_err(|_| unavailable())??;
     if overview.overview().is_stalled {
-        return Err(Failure(StatusCode::SERVICE_UNAVAILABLE, "the controller cannot write its state".into()));
+        return Err(Failure(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the controller cannot write its state".into(),
+        ));
     }
-    Ok(Json(json!({"status": "ok", "role": if site.controller.leads() { "leader" } else { "standby" }})))
+    Ok(Json(
+        json!({"status": "ok", "role": if site.controller.leads() { "leader" } else { "standby" }}),
+    ))
 }
 
 /// If users' text ever became markup, it could still run nothing.
@@ -149,12 +183,16 @@ async fn with_safeguards(mut response: Response) -> Response {
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-store"),
     ];
-    response.headers_mut().extend(safeguards.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(safeguards.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
 /// In the order in which they are shown.
-const NODE_STATES: [&str; 7] = ["busy", "mixed", "idle", "booting", "off", "draining", "down"];
+const NODE_STATES: [&str; 7] = [
+    "busy", "mixed", "idle", "booting", "off", "draining", "down",
+];
 
 fn state_of(node: &NodeView) -> &'static str {
     match (node.record().service(), node.allocated().cpus) {
@@ -171,5 +209,9 @@ fn state_of(node: &NodeView) -> &'static str {
 
 /// Those that can run jobs.
 fn compute_nodes(reply: &Reply) -> impl Iterator<Item = &NodeView> + Clone {
-    reply.cluster().nodes.iter().filter(|node| node.hardware().cpus > 0)
+    reply
+        .cluster()
+        .nodes
+        .iter()
+        .filter(|node| node.hardware().cpus > 0)
 }

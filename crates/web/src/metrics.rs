@@ -16,13 +16,24 @@ struct Exposition(String);
 impl Exposition {
     /// Each sample has its labels as they are written. A name that ends in `_total` is a counter.
     fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(self.0, "# HELP ebbtide_{name} {help}\n# TYPE ebbtide_{name} {kind}");
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        let _ = writeln!(
+            self.0,
+            "# HELP ebbtide_{name} {help}\n# TYPE ebbtide_{name} {kind}"
+        );
         for (labels, value) in samples {
             let _ = writeln!(
                 self.0,
                 "ebbtide_{name}{} {value}",
-                if labels.is_empty() { labels } else { format!("{{{labels}}}") }
+                if labels.is_empty() {
+                    labels
+                } else {
+                    format!("{{{labels}}}")
+                }
             );
         }
     }
@@ -33,13 +44,26 @@ impl Exposition {
 }
 
 fn label(name: &str, value: &str) -> String {
-    format!("{name}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+    format!(
+        "{name}=\"{}\"",
+        value
+            .replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace('\n', "\\n")
+    )
 }
 
 pub(crate) async fn metrics(_: Reader, State(site): Shared) -> Result<impl IntoResponse, Failure> {
-    let (reply, mut out) = (site.overview().await?, Exposition::default());
-    let (overview, totals, nodes) = (reply.overview(), reply.overview().totals(), compute_nodes(&reply));
-    out.single("leader", "Whether this controller leads.", f64::from(site.controller.leads()));
+    let reply = site.overview().await?;
+    let mut out = Exposition::default();
+    let overview = reply.overview();
+    let totals = reply.overview().totals();
+    let nodes = compute_nodes(&reply);
+    out.single(
+        "leader",
+        "Whether this controller leads.",
+        f64::from(site.controller.leads()),
+    );
     let jobs = [
         ("running", overview.running),
         ("suspended", overview.suspended),
@@ -51,25 +75,59 @@ pub(crate) async fn metrics(_: Reader, State(site): Shared) -> Result<impl IntoR
         "Jobs that have not ended. The planner's held ones are not among the pending.",
         jobs.map(|(state, count)| (label("state", state), count as f64)),
     );
-    let in_state =
-        |state| (label("state", state), nodes.clone().filter(|node| state_of(node) == state).count() as f64);
-    out.family("nodes", "Nodes that can run jobs.", NODE_STATES.map(in_state));
+    let in_state = |state| {
+        (
+            label("state", state),
+            nodes.clone().filter(|node| state_of(node) == state).count() as f64,
+        )
+    };
+    out.family(
+        "nodes",
+        "Nodes that can run jobs.",
+        NODE_STATES.map(in_state),
+    );
     let sums = |pick: fn(&NodeView) -> &Hardware| {
         let sum = |each: fn(&Hardware) -> f64| {
-            nodes.clone().map(|node| each(pick(node))).fold(0.0, |sum, own| sum + own)
+            nodes
+                .clone()
+                .map(|node| each(pick(node)))
+                .fold(0.0, |sum, own| sum + own)
         };
         [
             (label("resource", "cpu"), sum(|own| own.cpus.into())),
             (label("resource", "gpu"), sum(|own| own.gpus.into())),
         ]
     };
-    out.family("capacity", "Cores and GPUs of all nodes.", sums(NodeView::hardware));
-    out.family("allocated", "Cores and GPUs that jobs hold.", sums(NodeView::allocated));
-    out.single("power_watts", "The nodes' draw, by the cluster file.", overview.watts);
+    out.family(
+        "capacity",
+        "Cores and GPUs of all nodes.",
+        sums(NodeView::hardware),
+    );
+    out.family(
+        "allocated",
+        "Cores and GPUs that jobs hold.",
+        sums(NodeView::allocated),
+    );
+    out.single(
+        "power_watts",
+        "The nodes' draw, by the cluster file.",
+        overview.watts,
+    );
     out.single("energy_joules_total", "That draw over time.", totals.joules);
-    let price = overview.prices.iter().find(|step| (0..900_000).contains(&(overview.now - step.time)));
-    out.single("price_per_mwh", "What the site pays now.", price.map(|step| step.value));
-    out.single("cost", "Of all electricity so far. Negative prices lower it.", totals.cost);
+    let price = overview
+        .prices
+        .iter()
+        .find(|step| (0..900_000).contains(&(overview.now - step.time)));
+    out.single(
+        "price_per_mwh",
+        "What the site pays now.",
+        price.map(|step| step.value),
+    );
+    out.single(
+        "cost",
+        "Of all electricity so far. Negative prices lower it.",
+        totals.cost,
+    );
     out.family(
         "saved",
         "Money saved so far.",
@@ -79,24 +137,48 @@ pub(crate) async fn metrics(_: Reader, State(site): Shared) -> Result<impl IntoR
         ],
     );
     let queues = |pick: fn(&QueueView) -> &Amounts| {
-        reply.queues.iter().filter(|queue| queue.user.is_empty()).flat_map(move |queue| {
-            let labels =
-                |resource| format!("{},{}", label("queue", &queue.account), label("resource", resource));
-            [(labels("cpu"), pick(queue).cpus as f64), (labels("gpu"), pick(queue).gpus as f64 / 1000.0)]
-        })
+        reply
+            .queues
+            .iter()
+            .filter(|queue| queue.user.is_empty())
+            .flat_map(move |queue| {
+                let labels = |resource| {
+                    format!(
+                        "{},{}",
+                        label("queue", &queue.account),
+                        label("resource", resource)
+                    )
+                };
+                [
+                    (labels("cpu"), pick(queue).cpus as f64),
+                    (labels("gpu"), pick(queue).gpus as f64 / 1000.0),
+                ]
+            })
     };
-    out.family("queue_allocated", "What each queue or account holds.", queues(QueueView::held));
-    out.family("queue_fair_share", "Its part of the cluster.", queues(QueueView::fair_share));
+    out.family(
+        "queue_allocated",
+        "What each queue or account holds.",
+        queues(QueueView::held),
+    );
+    out.family(
+        "queue_fair_share",
+        "Its part of the cluster.",
+        queues(QueueView::fair_share),
+    );
     let licenses = &reply.cluster().licenses;
     out.family(
         "license_seats",
         "Of each licence.",
-        licenses.iter().map(|own| (label("license", &own.name), own.total.into())),
+        licenses
+            .iter()
+            .map(|own| (label("license", &own.name), own.total.into())),
     );
     out.family(
         "license_seats_used",
         "Those that jobs hold.",
-        licenses.iter().map(|own| (label("license", &own.name), own.used.into())),
+        licenses
+            .iter()
+            .map(|own| (label("license", &own.name), own.used.into())),
     );
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], out.0))
 }

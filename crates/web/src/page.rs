@@ -1,4 +1,5 @@
-//! The dashboard: a frame, and two parts that its script fetches again and again. The template escapes all text.
+//! The dashboard: a frame, and two parts that its script fetches again and again. The template
+//! escapes all text.
 
 use axum::extract::{Query, State};
 use axum::response::Html;
@@ -59,7 +60,8 @@ fn zone_of(overview: &Overview) -> TimeZone {
 
 pub(crate) async fn cluster(_: Reader, State(site): Shared) -> Result<Html<String>, Failure> {
     let reply = site.overview().await?;
-    let (overview, zone) = (reply.overview(), zone_of(reply.overview()));
+    let overview = reply.overview();
+    let zone = zone_of(reply.overview());
     let part = html! {
         header {
             h1 { (reply.cluster().name) }
@@ -80,25 +82,46 @@ pub(crate) async fn cluster(_: Reader, State(site): Shared) -> Result<Html<Strin
 }
 
 fn tiles(overview: &Overview, zone: &TimeZone) -> Markup {
-    let (totals, money) =
-        (overview.totals(), |amount: f64| format!("{:.2} {}", amount + 0.0, overview.currency));
-    let price = overview.prices.iter().find(|step| (0..HOUR / 4).contains(&(overview.now - step.time)));
+    let totals = overview.totals();
+    let money = |amount: f64| format!("{:.2} {}", amount + 0.0, overview.currency);
+    let price = overview
+        .prices
+        .iter()
+        .find(|step| (0..HOUR / 4).contains(&(overview.now - step.time)));
     let tiles = [
         (
             "Power now",
             format!("{:.1} kW", overview.watts / 1000.0),
-            format!("by the cluster file's {}watts", if overview.assumes_watts { "assumed " } else { "" }),
+            format!(
+                "by the cluster file's {}watts",
+                if overview.assumes_watts {
+                    "assumed "
+                } else {
+                    ""
+                }
+            ),
         ),
-        ("Price now", price.map_or("none".into(), |step| money(step.value)), "for a MWh".into()),
+        (
+            "Price now",
+            price.map_or("none".into(), |step| money(step.value)),
+            "for a MWh".into(),
+        ),
         (
             "Spent",
             money(totals.cost),
-            format!("on {:.1} kWh since {}", totals.joules / 3.6e6, clock(totals.since, zone, "%-d %b %Y")),
+            format!(
+                "on {:.1} kWh since {}",
+                totals.joules / 3.6e6,
+                clock(totals.since, zone, "%-d %b %Y")
+            ),
         ),
         (
             "Saved",
             money(totals.saved_by_sleep + totals.saved_by_shifting),
-            format!("{:.2} by sleep, {:.2} by shifting", totals.saved_by_sleep, totals.saved_by_shifting),
+            format!(
+                "{:.2} by sleep, {:.2} by shifting",
+                totals.saved_by_sleep, totals.saved_by_shifting
+            ),
         ),
         (
             "Jobs",
@@ -115,7 +138,10 @@ fn tiles(overview: &Overview, zone: &TimeZone) -> Markup {
 }
 
 fn plan(overview: &Overview, zone: &TimeZone) -> Markup {
-    let hour = overview.plan.first().map_or(overview.now, |first| first.start);
+    let hour = overview
+        .plan
+        .first()
+        .map_or(overview.now, |first| first.start);
     let unit = format!("{}/MWh, as far as published", overview.currency);
     let chart = |title| Chart {
         title,
@@ -130,8 +156,12 @@ fn plan(overview: &Overview, zone: &TimeZone) -> Markup {
         value: step.value,
         class: "price",
     };
-    let prices: Vec<Bar> =
-        overview.prices.iter().filter(|step| step.time >= hour - 3 * HOUR).map(price).collect();
+    let prices: Vec<Bar> = overview
+        .prices
+        .iter()
+        .filter(|step| step.time >= hour - 3 * HOUR)
+        .map(price)
+        .collect();
     let cores = overview.plan.iter().flat_map(|own| {
         let bar = |base: u64, value: u64, class| Bar {
             during: own.start..own.start + HOUR,
@@ -139,7 +169,10 @@ fn plan(overview: &Overview, zone: &TimeZone) -> Markup {
             value: value as f64,
             class,
         };
-        [bar(0, own.running_cpus, "running"), bar(own.running_cpus, own.released_cpus, "held")]
+        [
+            bar(0, own.running_cpus, "running"),
+            bar(own.running_cpus, own.released_cpus, "held"),
+        ]
     });
     html! {
         @if prices.is_empty() { p.note { "There are no prices for this time, so no job is held." } }
@@ -175,8 +208,8 @@ fn power(overview: &Overview, zone: &TimeZone) -> Markup {
 
 fn nodes(reply: &Reply) -> Markup {
     let all = compute_nodes(reply);
-    let (count, troubled) =
-        (all.clone().count(), all.clone().filter(|node| !node.record().reason.is_empty()));
+    let count = all.clone().count();
+    let troubled = all.clone().filter(|node| !node.record().reason.is_empty());
     html! {
         div.nodes.many[count > 200] {
             @for node in all.clone().take(MOST_NODES) {
@@ -195,14 +228,24 @@ fn nodes(reply: &Reply) -> Markup {
 
 /// Users and, on a large site, accounts appear only while they have jobs.
 fn queues(queues: &[QueueView]) -> Markup {
-    let is_shown =
-        |queue: &QueueView| queue.wanted().cpus > 0 || queue.user.is_empty() && queues.len() <= MOST_LINES;
-    let shown: Vec<_> = in_tree_order(queues).into_iter().filter(|(_, queue)| is_shown(queue)).collect();
+    let is_shown = |queue: &QueueView| {
+        queue.wanted().cpus > 0 || queue.user.is_empty() && queues.len() <= MOST_LINES
+    };
+    let shown: Vec<_> = in_tree_order(queues)
+        .into_iter()
+        .filter(|(_, queue)| is_shown(queue))
+        .collect();
     type Amount = fn(&Amounts) -> f64;
-    let resources: [(&str, Amount); 2] =
-        [("Cores", |own| own.cpus as f64), ("GPUs", |own| own.gpus as f64 / 1000.0)];
+    let resources: [(&str, Amount); 2] = [
+        ("Cores", |own| own.cpus as f64),
+        ("GPUs", |own| own.gpus as f64 / 1000.0),
+    ];
     let most = |amount: Amount| {
-        queues.iter().flat_map(|queue| [queue.held(), queue.fair_share()]).map(amount).fold(0.0, f64::max)
+        queues
+            .iter()
+            .flat_map(|queue| [queue.held(), queue.fair_share()])
+            .map(amount)
+            .fold(0.0, f64::max)
     };
     let resources: Vec<_> = resources
         .into_iter()
@@ -235,9 +278,13 @@ pub(crate) async fn jobs(
     State(site): Shared,
     Query(search): Query<Search>,
 ) -> Result<Html<String>, Failure> {
-    let (is_first, zone) = (search.from == 0, zone_of(site.overview().await?.overview()));
+    let is_first = search.from == 0;
+    let zone = zone_of(site.overview().await?.overview());
     let reply = search.run(&site).await?;
-    let rows = reply.rows.iter().filter_map(|row| Some((row, reply.specs.get(&row.status().submission)?)));
+    let rows = reply
+        .rows
+        .iter()
+        .filter_map(|row| Some((row, reply.specs.get(&row.status().submission)?)));
     let part = html! {
         @if reply.rows.is_empty() { p.note { "There are none." } }
         @else { table {
@@ -253,8 +300,9 @@ pub(crate) async fn jobs(
 }
 
 fn job(row: &Row, spec: &Spec, zone: &TimeZone) -> Markup {
-    let (status, amounts, time) =
-        (row.status(), spec.held_by(row.status()), |time| clock(time, zone, "%a %H:%M"));
+    let status = row.status();
+    let amounts = spec.held_by(row.status());
+    let time = |time| clock(time, zone, "%a %H:%M");
     let explanation = match row.reason.as_str() {
         "" => [status.node_list(), status.note.clone()].join(" "),
         "HeldForPrice" => format!("Held for cheaper power until {}", time(row.release)),
@@ -283,5 +331,9 @@ fn job(row: &Row, spec: &Spec, zone: &TimeZone) -> Markup {
 
 /// Like `100,000`.
 fn grouped(count: u64) -> String {
-    if count < 1000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1000), count % 1000) }
+    if count < 1000 {
+        count.to_string()
+    } else {
+        format!("{},{:03}", grouped(count / 1000), count % 1000)
+    }
 }

@@ -29,9 +29,14 @@ fn span(milliseconds: i64) -> Duration {
 
 impl Clock {
     pub(super) fn new(launch: &Launch) -> Clock {
-        let (warning, limit, kill, paused_since) = Default::default();
-        let mut clock =
-            Clock { origin: Instant::now(), warning, limit, job_limit: Some(-1), kill, paused_since };
+        let mut clock = Clock {
+            origin: Instant::now(),
+            warning: None,
+            limit: None,
+            job_limit: Some(-1),
+            kill: None,
+            paused_since: None,
+        };
         clock.set_limit(launch, launch.status().limit);
         clock
     }
@@ -41,11 +46,19 @@ impl Clock {
         if std::mem::replace(&mut self.job_limit, limit) == limit {
             return;
         }
-        let left = limit.filter(|_| !launch.key().is_hook()).map(|limit| limit - launch.elapsed);
-        let warning =
-            launch.spec().warning.filter(|warning| warning.batch == (launch.key().step == BATCH_STEP));
+        let left = if !launch.key().is_hook() {
+            limit.map(|limit| limit - launch.elapsed)
+        } else {
+            None
+        };
+        let warning = launch
+            .spec()
+            .warning
+            .filter(|warning| warning.batch == (launch.key().step == BATCH_STEP));
         // A step that starts within the warning time gets none, since it could not yet handle it.
-        let warning = warning.zip(left).filter(|(warning, left)| *left > warning.lead);
+        let warning = warning
+            .zip(left)
+            .filter(|(warning, left)| *left > warning.lead);
         self.warning = warning.map(|(warning, left)| (left - warning.lead, warning.signal));
         self.limit = left.into_iter().chain(launch.step().request().limit).min();
     }
@@ -63,7 +76,11 @@ impl Clock {
 
     /// It never puts off a kill that is already set.
     pub(super) fn kill_after(&mut self, milliseconds: i64) {
-        self.kill = self.kill.into_iter().chain([Instant::now() + span(milliseconds)]).min();
+        self.kill = self
+            .kill
+            .into_iter()
+            .chain([Instant::now() + span(milliseconds)])
+            .min();
     }
 
     pub(super) fn is_counting_down(&self) -> bool {
@@ -72,18 +89,23 @@ impl Clock {
 
     /// It may be dropped and called again.
     pub(super) async fn next(&mut self) -> Due {
-        let running = self
-            .warning
-            .map(|(time, _)| time)
-            .into_iter()
-            .chain(self.limit)
-            .min()
-            .filter(|_| self.paused_since.is_none());
+        let running = if self.paused_since.is_none() {
+            self.warning
+                .map(|(time, _)| time)
+                .into_iter()
+                .chain(self.limit)
+                .min()
+        } else {
+            None
+        };
         let Some(time) = self.kill.or(running.map(|due| self.origin + span(due))) else {
             return std::future::pending().await;
         };
         tokio::time::sleep_until(time).await;
-        match (self.kill.take(), self.warning.take_if(|(due, _)| Some(*due) == running)) {
+        match (
+            self.kill.take(),
+            self.warning.take_if(|(due, _)| Some(*due) == running),
+        ) {
             (Some(_), _) => Due::Kill,
             (None, Some((_, signal))) => Due::Warning(signal),
             (None, None) => Due::Limit,

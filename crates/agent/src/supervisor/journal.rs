@@ -29,12 +29,20 @@ impl OpenJournal {
         file.rewind()?;
         file.read_to_end(&mut bytes)?;
         let order = Journal::decode(&*bytes)?;
-        let (launch, confinement) =
-            order.launch.zip(order.confinement).context("the journal has no launch")?;
+        let (launch, confinement) = order
+            .launch
+            .zip(order.confinement)
+            .context("the journal has no launch")?;
         let files = StepFiles::of(Path::new(&confinement.state_dir), launch.key());
         let mut journal = OpenJournal { file, files, bytes };
-        journal.append(&Journal { begun: true, ..Journal::default() })?;
-        state_dir::private().write(true).create(true).open(&journal.files.script)?;
+        journal.append(&Journal {
+            begun: true,
+            ..Journal::default()
+        })?;
+        state_dir::private()
+            .write(true)
+            .create(true)
+            .open(&journal.files.script)?;
         Ok((journal, launch, confinement))
     }
 
@@ -49,11 +57,30 @@ impl OpenJournal {
     fn write_result(&mut self, result: StepResult) -> io::Result<()> {
         let is_linked = self.file.metadata()?.nlink() > 0;
         if is_linked && fs::read(&self.files.journal).is_ok_and(|found| found == self.bytes) {
-            return self.append(&Journal { result: Some(result), ..Journal::default() });
+            return self.append(&Journal {
+                result: Some(result),
+                ..Journal::default()
+            });
         }
-        let result = Some(StepResult { has_mended_journal: true, ..result });
-        let whole = [&self.bytes[..], &Journal { result, ..Journal::default() }.encode_to_vec()].concat();
-        match state_dir::private().write(true).create(true).truncate(true).open(&self.files.journal) {
+        let result = Some(StepResult {
+            has_mended_journal: true,
+            ..result
+        });
+        let whole = [
+            &self.bytes[..],
+            &Journal {
+                result,
+                ..Journal::default()
+            }
+            .encode_to_vec(),
+        ]
+        .concat();
+        match state_dir::private()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .open(&self.files.journal)
+        {
             // The whole directory has been removed, so nobody is left to tell.
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             file => file?.write_all(&whole),
@@ -63,7 +90,9 @@ impl OpenJournal {
     /// All of it, or nothing.
     fn append(&mut self, entry: &Journal) -> io::Result<()> {
         let entry = entry.encode_to_vec();
-        self.file.write_all(&entry).inspect_err(|_| drop(self.file.set_len(self.bytes.len() as u64)))?;
+        self.file
+            .write_all(&entry)
+            .inspect_err(|_| drop(self.file.set_len(self.bytes.len() as u64)))?;
         self.bytes.extend(entry);
         Ok(())
     }

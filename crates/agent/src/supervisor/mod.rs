@@ -1,8 +1,8 @@
-//! The supervisor of one step on one node. It owns the tasks, their time limit and their output, and
-//! needs neither its agent nor the controller to see them through.
+//! The supervisor of one step on one node. It owns the tasks, their time limit and their output,
+//! and needs neither its agent nor the controller to see them through.
 //!
-//! Its standard input is the step's journal, locked for as long as it lives. Its standard output is the
-//! socket on which it takes instructions.
+//! Its standard input is the step's journal, locked for as long as it lives. Its standard output is
+//! the socket on which it takes instructions.
 
 mod clock;
 mod journal;
@@ -17,7 +17,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use ebbtide_host::processes;
 use ebbtide_protocol::messages::instruction::Kind;
-use ebbtide_protocol::messages::{BATCH_STEP, Confinement, Exit, Instruction, Launch, State, StepResult};
+use ebbtide_protocol::messages::{
+    BATCH_STEP, Confinement, Exit, Instruction, Launch, State, StepResult,
+};
 use nix::sys::signal::Signal;
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -44,11 +46,13 @@ pub fn run() -> Result<()> {
 }
 
 async fn supervise(launch: &Launch, confinement: &Confinement) -> Result<StepResult> {
-    let (mut children, mut terminations) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+    let mut children = signal(SignalKind::child())?;
+    let mut terminations = signal(SignalKind::terminate())?;
     let streams = Streams::default();
     let oom_kills = || processes::cgroup_events(&confinement.oom_file, "oom_kill");
     let refused_forks = || processes::cgroup_events(&confinement.pids_file, "max");
-    let (earlier_kills, earlier_refusals) = (oom_kills(), refused_forks());
+    let earlier_kills = oom_kills();
+    let earlier_refusals = refused_forks();
     let mut instructions = listen(&streams)?;
     let mut step = Supervision {
         tasks: Tasks::new(launch, confinement, streams.clone()),
@@ -107,14 +111,17 @@ impl Supervision<'_> {
         let (ended, any_left) = processes::reap();
         for (process, status) in ended {
             let exit = Exit::from(status);
-            let Some(rank) = self.tasks.note_exit(process) else { continue };
+            let Some(rank) = self.tasks.note_exit(process) else {
+                continue;
+            };
             streams.report_exit(rank, exit);
             self.result.exit = Some(self.result.exit.unwrap_or_default().worst(exit));
             if exit.status() != 0 && self.launch.step().request().kill_on_bad_exit {
                 self.terminate(self.launch.kill_wait);
             }
         }
-        // A process that was told to stop has its time to do so, even if the shell above it has gone.
+        // A process that was told to stop has its time to do so, even if the shell above it has
+        // gone.
         if any_left && self.tasks.have_all_ended() && !self.clock.is_counting_down() {
             self.act_on(Due::Kill);
         }
@@ -124,16 +131,22 @@ impl Supervision<'_> {
     fn obey(&mut self, instruction: Kind) {
         match instruction {
             Kind::Stop(cause) => self.stop(State::try_from(cause).unwrap_or(State::Cancelled)),
-            Kind::Signal(number) => {
-                Signal::try_from(number).into_iter().for_each(|signal| self.tasks.signal(signal))
-            }
-            Kind::SignalAll(number) => {
-                Signal::try_from(number).into_iter().for_each(processes::signal_descendants)
-            }
+            Kind::Signal(number) => Signal::try_from(number)
+                .into_iter()
+                .for_each(|signal| self.tasks.signal(signal)),
+            Kind::SignalAll(number) => Signal::try_from(number)
+                .into_iter()
+                .for_each(processes::signal_descendants),
             Kind::Suspended(suspended) if self.clock.set_paused(suspended) => {
-                processes::signal_descendants(if suspended { Signal::SIGSTOP } else { Signal::SIGCONT });
+                processes::signal_descendants(if suspended {
+                    Signal::SIGSTOP
+                } else {
+                    Signal::SIGCONT
+                });
             }
-            Kind::Limit(limit) => self.clock.set_limit(self.launch, Some(limit).filter(|&limit| limit > 0)),
+            Kind::Limit(limit) => self
+                .clock
+                .set_limit(self.launch, Some(limit).filter(|&limit| limit > 0)),
             Kind::Suspended(_) | Kind::Exchange(_) => {}
         }
     }
@@ -152,8 +165,11 @@ impl Supervision<'_> {
 
     fn stop(&mut self, cause: State) {
         // Its job is waiting to run again elsewhere.
-        let wait =
-            if cause == State::NodeFail { self.launch.kill_wait.min(2000) } else { self.launch.kill_wait };
+        let wait = if cause == State::NodeFail {
+            self.launch.kill_wait.min(2000)
+        } else {
+            self.launch.kill_wait
+        };
         if self.result.stopped_for.is_none() {
             self.result.set_stopped_for(cause);
             self.tasks.announce_stop(cause);
@@ -163,17 +179,23 @@ impl Supervision<'_> {
 
     fn terminate(&mut self, wait: i64) {
         if !self.clock.is_counting_down() {
-            [Signal::SIGTERM, Signal::SIGCONT].into_iter().for_each(processes::signal_descendants);
+            [Signal::SIGTERM, Signal::SIGCONT]
+                .into_iter()
+                .for_each(processes::signal_descendants);
         }
         self.clock.kill_after(wait);
     }
 
     fn finish(self, out_of_memory: bool) -> StepResult {
         let (cpu_time, system_time, max_rss) = processes::usage();
-        let exit =
-            if self.result.failure.is_empty() { self.result.exit } else { Some(Exit { code: 1, signal: 0 }) };
+        let exit = if self.result.failure.is_empty() {
+            self.result.exit
+        } else {
+            Some(Exit { code: 1, signal: 0 })
+        };
         if out_of_memory {
-            self.tasks.say("ebbtide: error: a process was killed, as the job went over its memory limit");
+            self.tasks
+                .say("ebbtide: error: a process was killed, as the job went over its memory limit");
         }
         StepResult {
             exit,
@@ -189,16 +211,23 @@ impl Supervision<'_> {
     }
 }
 
-/// Each connection carries one instruction. Exchanges are answered here, and the rest are passed on.
+/// Each connection carries one instruction. Exchanges are answered here, and the rest are passed
+/// on.
 fn listen(streams: &Streams) -> io::Result<mpsc::UnboundedReceiver<Kind>> {
-    let listener = std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let listener =
+        std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
-    let (listener, (sender, instructions), streams) =
-        (UnixListener::from_std(listener)?, mpsc::unbounded_channel(), streams.clone());
+    let listener = UnixListener::from_std(listener)?;
+    let (sender, instructions) = mpsc::unbounded_channel();
+    let streams = streams.clone();
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((connection, _)) => drop(tokio::spawn(serve(connection, streams.clone(), sender.clone()))),
+                Ok((connection, _)) => drop(tokio::spawn(serve(
+                    connection,
+                    streams.clone(),
+                    sender.clone(),
+                ))),
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
@@ -213,9 +242,17 @@ async fn serve(
 ) -> Result<()> {
     let mut bytes = Vec::new();
     connection.read_to_end(&mut bytes).await?;
-    match Instruction::decode(&*bytes)?.kind.context("unknown instruction")? {
+    match Instruction::decode(&*bytes)?
+        .kind
+        .context("unknown instruction")?
+    {
         Kind::Exchange(exchange) => Ok(connection
-            .write_all(&streams.exchange(exchange).await.encode_length_delimited_to_vec())
+            .write_all(
+                &streams
+                    .exchange(exchange)
+                    .await
+                    .encode_length_delimited_to_vec(),
+            )
             .await?),
         other => Ok(sender.send(other)?),
     }

@@ -27,9 +27,14 @@ impl Owner {
     pub(super) fn of(launch: &Launch, most_processes: u64) -> Result<Owner> {
         if most_processes > 0 {
             let (soft, hard) = getrlimit(Resource::RLIMIT_NPROC)?;
-            setrlimit(Resource::RLIMIT_NPROC, soft.min(most_processes), hard.min(most_processes))?;
+            setrlimit(
+                Resource::RLIMIT_NPROC,
+                soft.min(most_processes),
+                hard.min(most_processes),
+            )?;
         }
-        let (spec, own) = (launch.spec(), unistd::geteuid());
+        let spec = launch.spec();
+        let own = unistd::geteuid();
         let (uid, gid) = if launch.key().is_hook() {
             (own, unistd::getegid())
         } else {
@@ -39,7 +44,12 @@ impl Owner {
         let descriptors @ (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         if uid == own {
-            return Ok(Owner { uid, gid, groups: None, descriptors });
+            return Ok(Owner {
+                uid,
+                gid,
+                groups: None,
+                descriptors,
+            });
         }
         ensure!(
             own.is_root(),
@@ -50,12 +60,19 @@ impl Owner {
             Some(user) => unistd::getgrouplist(&CString::new(user.name)?, gid)?,
             None => vec![gid],
         };
-        Ok(Owner { uid, gid, groups: Some(groups), descriptors })
+        Ok(Owner {
+            uid,
+            gid,
+            groups: Some(groups),
+            descriptors,
+        })
     }
 
     /// The process has one thread, so nothing else runs with these rights meanwhile.
     pub(super) fn act<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<T> {
-        let Some(groups) = &self.groups else { return action() };
+        let Some(groups) = &self.groups else {
+            return action();
+        };
         unistd::setgroups(groups)
             .and_then(|()| unistd::setegid(self.gid))
             .and_then(|()| unistd::seteuid(self.uid))?;
@@ -64,9 +81,13 @@ impl Owner {
         outcome
     }
 
-    /// The command will run in a session of its own, in the cgroups of these files, and as the owner for good. It gets
-    /// just this environment and its own process id, so it must have been given none.
-    #[allow(unsafe_code, reason = "the standard library has no other way to act between fork and exec")]
+    /// The command will run in a session of its own, in the cgroups of these files, and as the
+    /// owner for good. It gets just this environment and its own process id, so it must have been
+    /// given none.
+    #[allow(
+        unsafe_code,
+        reason = "the standard library has no other way to act between fork and exec"
+    )]
     pub(super) fn confine(
         &self,
         command: &mut Command,
@@ -79,13 +100,26 @@ impl Owner {
         }
         let owner = self.clone();
         let prepare = move || -> io::Result<()> {
-            environment.push(CString::new(format!("SLURM_TASK_PID={}", unistd::getpid()))?);
-            let entries = environment.iter().map(|entry| entry.as_ptr()).chain([std::ptr::null()]);
-            // SAFETY: this process has one thread, and the list and its entries last until the exec.
+            environment.push(CString::new(format!(
+                "SLURM_TASK_PID={}",
+                unistd::getpid()
+            ))?);
+            let entries = environment
+                .iter()
+                .map(|entry| entry.as_ptr())
+                .chain([std::ptr::null()]);
+            // SAFETY: this process has one thread, and the list and its entries last until the
+            // exec.
             unsafe { environ = entries.collect::<Vec<_>>().leak().as_ptr() };
-            cgroups.iter().try_for_each(|mut file| file.write_all(b"0"))?;
+            cgroups
+                .iter()
+                .try_for_each(|mut file| file.write_all(b"0"))?;
             unistd::setsid()?;
-            setrlimit(Resource::RLIMIT_NOFILE, owner.descriptors.0, owner.descriptors.1)?;
+            setrlimit(
+                Resource::RLIMIT_NOFILE,
+                owner.descriptors.0,
+                owner.descriptors.1,
+            )?;
             // A signal that the daemon was started to ignore could not even be trapped.
             for ignored in Signal::iterator() {
                 // SAFETY: the default is no handler.
@@ -102,7 +136,8 @@ impl Owner {
             }
             Ok(())
         };
-        // SAFETY: the process that forks has one thread, so no lock is held that `prepare` could need.
+        // SAFETY: the process that forks has one thread, so no lock is held that `prepare` could
+        // need.
         unsafe { command.pre_exec(prepare) };
     }
 }

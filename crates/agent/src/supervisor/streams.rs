@@ -1,5 +1,5 @@
-//! The streams that go through `srun`. Output is kept until it has been acknowledged, so none is lost while
-//! the controller is away. When the buffer is full, the tasks wait.
+//! The streams that go through `srun`. Output is kept until it has been acknowledged, so none is
+//! lost while the controller is away. When the buffer is full, the tasks wait.
 
 use std::collections::VecDeque;
 use std::io;
@@ -61,14 +61,20 @@ impl Streams {
         rank: u32,
         kind: fn(Vec<u8>) -> frame::Kind,
     ) -> io::Result<()> {
-        let (mut source, buffer) =
-            (pipe::Receiver::from_owned_fd_unchecked(non_blocking(source)?)?, self.buffer.clone());
+        let mut source = pipe::Receiver::from_owned_fd_unchecked(non_blocking(source)?)?;
+        let buffer = self.buffer.clone();
         buffer.send_modify(|buffer| buffer.open_pipes += 1);
         tokio::spawn(async move {
-            let (mut changes, mut chunk) = (buffer.subscribe(), Vec::with_capacity(1 << 16));
+            let mut changes = buffer.subscribe();
+            let mut chunk = Vec::with_capacity(1 << 16);
             // A terminal ends with an error, where a pipe ends with nothing.
             while let Ok(1..) = source.read_buf(&mut chunk).await {
-                buffer.send_modify(|buffer| buffer.push(Frame { rank, kind: Some(kind(chunk.clone())) }));
+                buffer.send_modify(|buffer| {
+                    buffer.push(Frame {
+                        rank,
+                        kind: Some(kind(chunk.clone())),
+                    })
+                });
                 chunk.clear();
                 let _ = changes.wait_for(|buffer| buffer.bytes < BUFFER_BYTES).await;
             }
@@ -79,7 +85,10 @@ impl Streams {
 
     pub(super) fn feed(&self, sink: OwnedFd) -> io::Result<()> {
         let sink = pipe::Sender::from_owned_fd_unchecked(non_blocking(sink)?)?;
-        self.inputs.try_lock().map(|mut inputs| inputs.pipes.push(sink)).map_err(io::Error::other)
+        self.inputs
+            .try_lock()
+            .map(|mut inputs| inputs.pipes.push(sink))
+            .map_err(io::Error::other)
     }
 
     pub(super) fn attach_terminal(&self, master: OwnedFd, window: Window) -> io::Result<()> {
@@ -90,12 +99,21 @@ impl Streams {
     }
 
     pub(super) fn report_exit(&self, rank: u32, exit: Exit) {
-        self.buffer.send_modify(|buffer| buffer.push(Frame { rank, kind: Some(frame::Kind::Exit(exit)) }));
+        self.buffer.send_modify(|buffer| {
+            buffer.push(Frame {
+                rank,
+                kind: Some(frame::Kind::Exit(exit)),
+            })
+        });
     }
 
     pub(super) fn report_error(&self, rank: u32, text: String) {
-        self.buffer
-            .send_modify(|buffer| buffer.push(Frame { rank, kind: Some(frame::Kind::Stderr(text.into())) }));
+        self.buffer.send_modify(|buffer| {
+            buffer.push(Frame {
+                rank,
+                kind: Some(frame::Kind::Stderr(text.into())),
+            })
+        });
     }
 
     /// No task is left.
@@ -104,16 +122,22 @@ impl Streams {
     }
 
     pub(super) async fn drained(&self) {
-        let _ = self.buffer.subscribe().wait_for(|buffer| buffer.is_drained).await;
+        let _ = self
+            .buffer
+            .subscribe()
+            .wait_for(|buffer| buffer.is_drained)
+            .await;
     }
 
     pub(super) async fn exchange(&self, exchange: Exchange) -> Output {
         match exchange.kind {
             Some(exchange::Kind::ReadFrom(first)) => return self.read(first).await,
             Some(exchange::Kind::Write(input)) => self.write(input).await,
-            Some(exchange::Kind::Resize(window)) => {
-                self.terminal.get().into_iter().for_each(|terminal| resize(terminal, window))
-            }
+            Some(exchange::Kind::Resize(window)) => self
+                .terminal
+                .get()
+                .into_iter()
+                .for_each(|terminal| resize(terminal, window)),
             None => {}
         }
         Output::default()
@@ -124,7 +148,8 @@ impl Streams {
             while buffer.first < first
                 && let Some(frame) = buffer.frames.pop_front()
             {
-                (buffer.first, buffer.bytes) = (buffer.first + 1, buffer.bytes - frame.encoded_len());
+                buffer.first += 1;
+                buffer.bytes -= frame.encoded_len();
             }
         });
         let mut changes = self.buffer.subscribe();
@@ -142,7 +167,10 @@ impl Streams {
                 bytes += frame.encoded_len();
                 bytes - frame.encoded_len() < BUFFER_BYTES
             });
-            output = Output { frames: frames.cloned().collect(), over: buffer.is_drained };
+            output = Output {
+                frames: frames.cloned().collect(),
+                over: buffer.is_drained,
+            };
         });
         output
     }
@@ -167,7 +195,12 @@ fn non_blocking(descriptor: OwnedFd) -> io::Result<OwnedFd> {
 
 #[allow(unsafe_code, reason = "an ioctl")]
 fn resize(terminal: &OwnedFd, Window { rows, columns }: Window) {
-    let size = Winsize { ws_row: rows as u16, ws_col: columns as u16, ws_xpixel: 0, ws_ypixel: 0 };
+    let size = Winsize {
+        ws_row: rows as u16,
+        ws_col: columns as u16,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
     // SAFETY: the request reads one `Winsize`, which outlives the call.
     unsafe { nix::libc::ioctl(terminal.as_raw_fd(), nix::libc::TIOCSWINSZ, &raw const size) };
 }

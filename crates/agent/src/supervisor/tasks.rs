@@ -36,7 +36,11 @@ pub(super) struct Tasks<'a> {
 }
 
 impl<'a> Tasks<'a> {
-    pub(super) fn new(launch: &'a Launch, confinement: &'a Confinement, streams: Streams) -> Tasks<'a> {
+    pub(super) fn new(
+        launch: &'a Launch,
+        confinement: &'a Confinement,
+        streams: Streams,
+    ) -> Tasks<'a> {
         Tasks {
             launch,
             confinement,
@@ -52,19 +56,28 @@ impl<'a> Tasks<'a> {
     }
 
     fn setting(&self) -> &'a Setting {
-        self.launch.step().request().setting.as_ref().unwrap_or(self.launch.spec().setting())
+        self.launch
+            .step()
+            .request()
+            .setting
+            .as_ref()
+            .unwrap_or(self.launch.spec().setting())
     }
 
     pub(super) fn start(&mut self) -> Result<()> {
-        let (launch, setting) = (self.launch, self.setting());
+        let launch = self.launch;
+        let setting = self.setting();
         let owner = Owner::of(launch, self.confinement.most_processes)?;
         let payload = launch
             .payload
             .as_ref()
             .or(launch.step().request().payload.as_ref())
             .context("the job's script is lost")?;
-        let mut words: Vec<OsString> =
-            payload.arguments.iter().map(|word| OsStr::from_bytes(word).into()).collect();
+        let mut words: Vec<OsString> = payload
+            .arguments
+            .iter()
+            .map(|word| OsStr::from_bytes(word).into())
+            .collect();
         if self.is_batch() {
             words.insert(0, self.write_script(&payload.script, &owner)?.into());
         }
@@ -90,19 +103,32 @@ impl<'a> Tasks<'a> {
             return Err(error);
         }
         for (local_rank, rank) in launch.ranks().enumerate() {
-            let terminal = launch.step().request().terminal.filter(|_| rank == 0);
+            let terminal = if rank == 0 {
+                launch.step().request().terminal
+            } else {
+                None
+            };
             let [stdin, stdout, stderr] = owner.act(|| match terminal {
                 Some(window) => self.open_terminal(window),
                 None => self.open_streams(rank),
             })?;
             environment.describe_task(launch, local_rank, self.confinement);
             let mut command = Command::new(words.first().context("the step has no command")?);
-            command.args(&words[1..]).stdin(stdin).stdout(stdout).stderr(stderr);
-            let cgroups =
-                self.confinement.cgroup_files.iter().map(|file| OpenOptions::new().write(true).open(file));
+            command
+                .args(&words[1..])
+                .stdin(stdin)
+                .stdout(stdout)
+                .stderr(stderr);
+            let cgroups = self
+                .confinement
+                .cgroup_files
+                .iter()
+                .map(|file| OpenOptions::new().write(true).open(file));
             owner.confine(
                 &mut command,
-                cgroups.collect::<io::Result<_>>().context("cannot enter the job's cgroup")?,
+                cgroups
+                    .collect::<io::Result<_>>()
+                    .context("cannot enter the job's cgroup")?,
                 terminal.is_some(),
                 environment.entries().context("a variable holds a NUL")?,
             );
@@ -111,7 +137,9 @@ impl<'a> Tasks<'a> {
             } else {
                 words[0].to_string_lossy()
             };
-            let child = command.spawn().with_context(|| format!("cannot run {what}"))?;
+            let child = command
+                .spawn()
+                .with_context(|| format!("cannot run {what}"))?;
             self.running.insert(child.id() as i32, rank);
         }
         Ok(())
@@ -122,7 +150,11 @@ impl<'a> Tasks<'a> {
         let path = StepFiles::of(Path::new(&self.confinement.state_dir), self.launch.key()).script;
         let write = || {
             let _ = fs::remove_file(&path);
-            let mut file = OpenOptions::new().write(true).create_new(true).mode(0o500).open(&path)?;
+            let mut file = OpenOptions::new()
+                .write(true)
+                .create_new(true)
+                .mode(0o500)
+                .open(&path)?;
             file.write_all(script)?;
             std::os::unix::fs::fchown(file, Some(owner.uid.as_raw()), None)
         };
@@ -131,13 +163,21 @@ impl<'a> Tasks<'a> {
     }
 
     fn open_streams(&mut self, rank: u32) -> Result<[OwnedFd; 3]> {
-        let (launch, setting) = (self.launch, self.setting());
+        let launch = self.launch;
+        let setting = self.setting();
         let names = Names::new(launch.spec(), launch.status(), launch.key().step);
         let names = names.for_task(&launch.own_part().node, launch.part as usize, rank);
-        let path = |pattern: &str| (!pattern.is_empty()).then(|| names.path(&setting.work_dir, pattern));
-        let output =
-            path(if self.is_batch() { pattern::batch_output(launch.spec()) } else { &setting.stdout });
-        let errors = path(&setting.stderr).or(output.clone().filter(|_| self.is_batch()));
+        let path =
+            |pattern: &str| (!pattern.is_empty()).then(|| names.path(&setting.work_dir, pattern));
+        let output = path(if self.is_batch() {
+            pattern::batch_output(launch.spec())
+        } else {
+            &setting.stdout
+        });
+        let errors = match path(&setting.stderr) {
+            None if self.is_batch() => output.clone(),
+            named => named,
+        };
         let stderr = self.open_output(errors.as_deref(), rank, frame::Kind::Stderr)?;
         if errors.is_some() && self.error_file.is_none() {
             self.error_file = Some(stderr.try_clone()?.into());
@@ -145,8 +185,9 @@ impl<'a> Tasks<'a> {
         let stdout = self.open_output(output.as_deref(), rank, frame::Kind::Stdout)?;
         let stdin = match path(&setting.stdin).or(self.is_batch().then(|| "/dev/null".into())) {
             Some(path) => open(OpenOptions::new().read(true), &path)?.into(),
-            None => io::pipe()
-                .and_then(|(reader, writer)| self.streams.feed(writer.into()).map(|()| reader.into()))?,
+            None => io::pipe().and_then(|(reader, writer)| {
+                self.streams.feed(writer.into()).map(|()| reader.into())
+            })?,
         };
         Ok([stdin, stdout, stderr])
     }
@@ -181,7 +222,11 @@ impl<'a> Tasks<'a> {
             fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
         }
         self.streams.attach_terminal(terminal.master, window)?;
-        Ok([terminal.slave.try_clone()?, terminal.slave.try_clone()?, terminal.slave])
+        Ok([
+            terminal.slave.try_clone()?,
+            terminal.slave.try_clone()?,
+            terminal.slave,
+        ])
     }
 
     pub(super) fn have_all_ended(&self) -> bool {
@@ -205,7 +250,9 @@ impl<'a> Tasks<'a> {
     }
 
     pub(super) fn announce_stop(&self, cause: State) {
-        let (key, node, now) = (self.launch.key(), &self.launch.own_part().node, jiff::ZonedDateTime::now());
+        let key = self.launch.key();
+        let node = &self.launch.own_part().node;
+        let now = jiff::ZonedDateTime::now();
         let subject = if self.is_batch() {
             format!("JOB {}", key.job)
         } else {
@@ -232,7 +279,9 @@ impl<'a> Tasks<'a> {
             // A full pipe would hold up the supervisor, and with it the time limit.
             Some(file) if !file.metadata().is_ok_and(|file| file.is_file()) => {}
             Some(mut file) => drop(file.write_all(format!("{line}\n").as_bytes())),
-            None => self.streams.report_error(self.launch.ranks().start, format!("{line}\n")),
+            None => self
+                .streams
+                .report_error(self.launch.ranks().start, format!("{line}\n")),
         }
     }
 }

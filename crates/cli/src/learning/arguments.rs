@@ -1,7 +1,7 @@
 //! The options of the learning commands. The comments here are their help text.
 //!
-//! Each is optional and has the name of a setting, so that those given become changes to the defaults, or to a
-//! model's own settings.
+//! Each is optional and has the name of a setting, so that those given become changes to the
+//! defaults, or to a model's own settings.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -18,7 +18,8 @@ pub(crate) struct Train {
     /// What to learn: how many nodes to keep on, or where executors go
     #[arg(value_parser = one_of::<Task>())]
     pub(super) task: Task,
-    /// The directory for the model, its checkpoint and its TensorBoard log. A run that is there is resumed
+    /// The directory for the model, its checkpoint and its TensorBoard log. A run that is there is
+    /// resumed
     #[arg(long, value_name = "DIR")]
     pub(super) out: PathBuf,
     #[command(flatten)]
@@ -137,7 +138,8 @@ pub(super) struct Workload {
     /// The cores of each [default: 96]
     #[arg(long, value_name = "N")]
     cores_per_node: Option<u32>,
-    /// The length of an episode, or of a generated log [default: 336, or all of a log to generate from]
+    /// The length of an episode, or of a generated log [default: 336, or all of a log to generate
+    /// from]
     #[arg(long, value_name = "N")]
     pub(super) hours: Option<u32>,
 }
@@ -148,7 +150,8 @@ pub(super) struct Environment {
     /// The cluster file [default: 335 nodes of 96 cores, or nine rented ones]
     #[arg(long, value_name = "FILE", value_parser = absolute, conflicts_with_all = ["nodes", "cores_per_node"])]
     cluster: Option<PathBuf>,
-    /// Weights of the reward, like age=0.1,drop=0.3. Hourly: efficiency, price, idle, age, drop. Placement: cost, wait, slowdown
+    /// Weights of the reward, like age=0.1,drop=0.3. Hourly: efficiency, price, idle, age, drop.
+    /// Placement: cost, wait, slowdown
     #[arg(long, alias = "weight", value_name = "NAME=WEIGHT", value_delimiter = ',', value_parser = weight)]
     #[serde(serialize_with = "by_name", skip_serializing_if = "Vec::is_empty")]
     pub(super) weights: Vec<(String, f64)>,
@@ -162,7 +165,8 @@ pub(super) struct Environment {
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     repeat_prices: bool,
-    /// Hourly: the cluster's zone, and that of times without an offset [default: the cluster file's, or UTC]
+    /// Hourly: the cluster's zone, and that of times without an offset [default: the cluster
+    /// file's, or UTC]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<String>,
     /// Hourly: the last share of the prices, which training never sees [default: 0.25]
@@ -279,14 +283,23 @@ fn absolute(text: &str) -> std::io::Result<PathBuf> {
 
 /// JSON has no other numbers, and would take one for no setting at all.
 fn finite(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("expected a number like 0.25")
+    text.parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
+        .ok_or("expected a number like 0.25")
 }
 
 fn weight(text: &str) -> Result<(String, f64), &'static str> {
-    let (name, weight) = text.split_once('=').ok_or("expected a name and a weight, like age=0.1")?;
+    let (name, weight) = text
+        .split_once('=')
+        .ok_or("expected a name and a weight, like age=0.1")?;
     Ok((name.into(), finite(weight)?))
 }
 
 fn by_name<S: Serializer>(weights: &[(String, f64)], serializer: S) -> Result<S::Ok, S::Error> {
-    weights.iter().cloned().collect::<BTreeMap<_, _>>().serialize(serializer)
+    weights
+        .iter()
+        .cloned()
+        .collect::<BTreeMap<_, _>>()
+        .serialize(serializer)
 }

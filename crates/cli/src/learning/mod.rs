@@ -52,12 +52,25 @@ pub(crate) fn run(command: Command) -> Result<()> {
 type Writer<'a> = Box<dyn Fn(&mut dyn Write) -> std::io::Result<()> + 'a>;
 
 fn generate(arguments: &Generate) -> Result<()> {
-    let Generate { format, out, seed, start, workload, executors } = arguments;
+    let Generate {
+        format,
+        out,
+        seed,
+        start,
+        workload,
+        executors,
+    } = arguments;
     output::check_paths(workload.jobs.iter().chain(&workload.durations), out)?;
     // An option that is for the other kind of job is then refused by name.
-    let mut changes = json!({ "start": start.map(|date| date.to_string()).filter(|_| matches!(format, Format::Executors | Format::Deadlines)) });
+    let mut changes = json!({});
+    if matches!(format, Format::Executors | Format::Deadlines) {
+        changes["start"] = json!(start.map(|date| date.to_string()));
+    }
     for part in [to_value(workload)?, to_value(executors)?] {
-        part.as_object().into_iter().flatten().for_each(|(name, value)| changes[name] = value.clone());
+        part.as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(name, value)| changes[name] = value.clone());
     }
     let start = Time::from(TimeZone::UTC.to_timestamp(start.unwrap_or(date(2023, 1, 2)).into())?);
     let write: Writer = match format {
@@ -68,7 +81,11 @@ fn generate(arguments: &Generate) -> Result<()> {
         }
         Format::Sacct | Format::Swf => {
             let log = HourlyLog::new(&amended(&HourlySettings::default(), &changes)?)?;
-            let log = if workload.hours.is_none() { log.for_whole_log() } else { log };
+            let log = if workload.hours.is_none() {
+                log.for_whole_log()
+            } else {
+                log
+            };
             Box::new(move |output| {
                 let output = &mut BufWriter::new(output);
                 if *format == Format::Swf {
@@ -87,25 +104,36 @@ fn generate(arguments: &Generate) -> Result<()> {
 }
 
 fn evaluate(arguments: &Evaluate) -> Result<()> {
-    let (model, changes) = (Model::open(&arguments.model)?, to_value(&arguments.environment)?);
+    let model = Model::open(&arguments.model)?;
+    let changes = to_value(&arguments.environment)?;
     let inputs: Vec<_> = ["jobs", "durations", "prices", "cluster"]
         .iter()
         .filter_map(|name| changes[name].as_str().map(Into::into))
         .chain(model.files())
         .collect();
     output::check_paths(&inputs, &arguments.report)?;
-    let seeds: Vec<u64> = (arguments.seeds.seed.into()..).take(arguments.seeds.seeds.into()).collect();
+    let seeds: Vec<u64> = (arguments.seeds.seed.into()..)
+        .take(arguments.seeds.seeds.into())
+        .collect();
     let name = arguments.model.display().to_string();
     let evaluation = model
         .evaluate(&changes, arguments.period, &seeds)
         .with_context(|| format!("cannot evaluate {name}"))?;
     let report = EvaluationReport::new(&name, &evaluation);
-    output::print(&if arguments.json { report.json() } else { report.text() })?;
-    let (done, planned) = (model.steps_done(), model.training().steps);
-    output::warn(&Vec::from_iter(
-        (done < planned).then(|| format!("its training has done only {done} of {planned} steps")),
-    ));
-    let path = arguments.report.clone().unwrap_or(arguments.model.join("evaluation.html"));
+    output::print(&if arguments.json {
+        report.json()
+    } else {
+        report.text()
+    })?;
+    let done = model.steps_done();
+    let planned = model.training().steps;
+    output::warn(&Vec::from_iter((done < planned).then(|| {
+        format!("its training has done only {done} of {planned} steps")
+    })));
+    let path = arguments
+        .report
+        .clone()
+        .unwrap_or(arguments.model.join("evaluation.html"));
     output::write(&path, |file| file.write_all(report.html().as_bytes()))?;
     output::tell(format_args!("Wrote the report to {}", path.display()));
     Ok(())

@@ -25,8 +25,10 @@ pub(super) fn train(arguments: &Train) -> Result<()> {
         &to_value(&arguments.environment)?,
         &to_value(&arguments.training)?,
     )?;
-    let (first, Training { steps, algorithm, .. }) =
-        (trainer.model().steps_done(), trainer.model().training().clone());
+    let first = trainer.model().steps_done();
+    let Training {
+        steps, algorithm, ..
+    } = trainer.model().training().clone();
     let out = arguments.out.display();
     if first >= steps {
         output::tell(format_args!(
@@ -35,27 +37,39 @@ pub(super) fn train(arguments: &Train) -> Result<()> {
         return Ok(());
     }
     trainer.assumptions().iter().for_each(output::tell);
-    output::tell(format_args!("Training with {algorithm}, from step {first} to {steps}."));
+    output::tell(format_args!(
+        "Training with {algorithm}, from step {first} to {steps}."
+    ));
     let style = ProgressStyle::with_template("{bar:20} {percent:>3}%, {eta} left: {wide_msg}")?;
-    let (bar, begun, mut tenths) =
-        (ProgressBar::new(steps).with_style(style).with_position(first), Instant::now(), 0);
-    let model = trainer.run(|Progress { steps: done, figures, .. }| {
-        let figures = figures
-            .iter()
-            .take(4)
-            .map(|(name, value)| format!("{name} {value:.3}"))
-            .collect::<Vec<_>>()
-            .join(", ");
-        // Without a terminal, a line now and then.
-        if bar.is_hidden() && std::mem::replace(&mut tenths, 10 * done / steps) < tenths {
-            output::tell(format_args!("{done:>10} steps: {figures}"));
-        }
-        bar.set_position(*done);
-        bar.set_message(figures);
-        ControlFlow::Continue(())
-    });
+    let bar = ProgressBar::new(steps)
+        .with_style(style)
+        .with_position(first);
+    let begun = Instant::now();
+    let mut tenths = 0;
+    let model = trainer.run(
+        |Progress {
+             steps: done,
+             figures,
+             ..
+         }| {
+            let figures = figures
+                .iter()
+                .take(4)
+                .map(|(name, value)| format!("{name} {value:.3}"))
+                .collect::<Vec<_>>()
+                .join(", ");
+            // Without a terminal, a line now and then.
+            if bar.is_hidden() && std::mem::replace(&mut tenths, 10 * done / steps) < tenths {
+                output::tell(format_args!("{done:>10} steps: {figures}"));
+            }
+            bar.set_position(*done);
+            bar.set_message(figures);
+            ControlFlow::Continue(())
+        },
+    );
     bar.finish_and_clear();
-    let (done, seconds) = (model?.steps_done() - first, begun.elapsed().as_secs_f64());
+    let done = model?.steps_done() - first;
+    let seconds = begun.elapsed().as_secs_f64();
     output::tell(format_args!(
         "Trained for {done} steps in {seconds:.1} s, {:.0} a second. Next: ebbtide evaluate {out}",
         done as f64 / seconds
@@ -64,23 +78,47 @@ pub(super) fn train(arguments: &Train) -> Result<()> {
 }
 
 pub(super) fn sweep(arguments: &Sweep) -> Result<()> {
-    let Train { task, out, environment, training } = &arguments.train;
-    ensure!(environment.weights.is_empty(), "a sweep chooses the weights; keep one at a value with --fix");
-    let (sweep, mut changes) =
-        (ebbtide_learn::Sweep::new(*task, arguments.step, &arguments.fix)?, to_value(training)?);
-    let steps = training.steps.unwrap_or(Training::new(*task, Algorithm::default()).steps / SWEEP_SHARE);
+    let Train {
+        task,
+        out,
+        environment,
+        training,
+    } = &arguments.train;
+    ensure!(
+        environment.weights.is_empty(),
+        "a sweep chooses the weights; keep one at a value with --fix"
+    );
+    let sweep = ebbtide_learn::Sweep::new(*task, arguments.step, &arguments.fix)?;
+    let mut changes = to_value(training)?;
+    let steps = training
+        .steps
+        .unwrap_or(Training::new(*task, Algorithm::default()).steps / SWEEP_SHARE);
     changes["steps"] = steps.into();
-    let (count, done) = (sweep.point_count(), AtomicUsize::new(0));
-    output::tell(format_args!("Training {count} policies for {steps} steps each."));
-    let points = sweep.run(out, &to_value(environment)?, &changes, &SWEEP_SEEDS, |point| {
-        output::tell(format_args!(
-            "{} of {count}: {}",
-            done.fetch_add(1, Ordering::Relaxed) + 1,
-            point.directory.display()
-        ));
+    let count = sweep.point_count();
+    let done = AtomicUsize::new(0);
+    output::tell(format_args!(
+        "Training {count} policies for {steps} steps each."
+    ));
+    let points = sweep.run(
+        out,
+        &to_value(environment)?,
+        &changes,
+        &SWEEP_SEEDS,
+        |point| {
+            output::tell(format_args!(
+                "{} of {count}: {}",
+                done.fetch_add(1, Ordering::Relaxed) + 1,
+                point.directory.display()
+            ));
+        },
+    )?;
+    let report = SweepReport::new(&points);
+    let page = out.join("sweep.html");
+    output::print(&if arguments.json {
+        report.json()
+    } else {
+        report.text()
     })?;
-    let (report, page) = (SweepReport::new(&points), out.join("sweep.html"));
-    output::print(&if arguments.json { report.json() } else { report.text() })?;
     output::write(&page, |file| file.write_all(report.html().as_bytes()))?;
     output::tell(format_args!("Wrote the frontier to {}", page.display()));
     Ok(())

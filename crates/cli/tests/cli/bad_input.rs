@@ -6,15 +6,26 @@ const REPLAY: &str = "replay job-on-sleeping-node.swf";
 fn prices(day: &str, hours: &[u32]) -> String {
     format!(
         "time,price\n{}",
-        hours.iter().map(|hour| format!("{day}T{hour:02}:00Z,{hour}\n")).collect::<String>()
+        hours
+            .iter()
+            .map(|hour| format!("{day}T{hour:02}:00Z,{hour}\n"))
+            .collect::<String>()
     )
 }
 
 #[track_caller]
 fn assert_fails(sandbox: &Sandbox, command: &str, parts: &[&str]) {
     let output = sandbox.run(&format!("{command} --json"));
-    assert!(matches!(output.code, Some(1 | 2)) && output.stdout.is_empty(), "{command}: {:?}", output.code);
-    assert!(parts.iter().all(|part| output.stderr.contains(part)), "{command}: {}", output.stderr);
+    assert!(
+        matches!(output.code, Some(1 | 2)) && output.stdout.is_empty(),
+        "{command}: {:?}",
+        output.code
+    );
+    assert!(
+        parts.iter().all(|part| output.stderr.contains(part)),
+        "{command}: {}",
+        output.stderr
+    );
 }
 
 #[test]
@@ -26,9 +37,22 @@ fn a_missing_empty_cut_off_or_wrong_file_is_named_with_the_cause() {
     sandbox.write("prices", prices("2024-03-04", &[0, 1]));
     assert_fails(&sandbox, "replay nowhere", &["nowhere: cannot open it"]);
     assert_fails(&sandbox, "replay cut", &["cut, line 6:", "cut off"]);
-    assert_fails(&sandbox, "replay prices", &["prices, line 1: this is a price series, not a job log"]);
-    for command in ["replay", "inspect", &format!("{REPLAY} --prices"), &format!("{REPLAY} --cluster")] {
-        assert_fails(&sandbox, &format!("{command} empty"), &["empty, line 1: the file is empty"]);
+    assert_fails(
+        &sandbox,
+        "replay prices",
+        &["prices, line 1: this is a price series, not a job log"],
+    );
+    for command in [
+        "replay",
+        "inspect",
+        &format!("{REPLAY} --prices"),
+        &format!("{REPLAY} --cluster"),
+    ] {
+        assert_fails(
+            &sandbox,
+            &format!("{command} empty"),
+            &["empty, line 1: the file is empty"],
+        );
     }
 }
 
@@ -39,10 +63,17 @@ fn a_gap_in_the_prices_is_an_error_unless_they_may_be_repeated() {
     assert_fails(
         &sandbox,
         &format!("{REPLAY} --prices prices"),
-        &["prices, line 3:", "from 2024-03-04T01:00:00Z", "--repeat-prices"],
+        &[
+            "prices, line 3:",
+            "from 2024-03-04T01:00:00Z",
+            "--repeat-prices",
+        ],
     );
     assert!(
-        sandbox.succeed(&format!("{REPLAY} --prices prices --repeat-prices")).stdout.contains("and in 1 gap")
+        sandbox
+            .succeed(&format!("{REPLAY} --prices prices --repeat-prices"))
+            .stdout
+            .contains("and in 1 gap")
     );
 }
 
@@ -61,7 +92,12 @@ fn prices_that_do_not_cover_the_log_suggest_a_start_that_works() {
 #[test]
 fn prices_that_run_out_while_the_queue_drains_are_an_error() {
     let sandbox = Sandbox::new();
-    sandbox.write("long.swf", sandbox.read("end-and-start-same-second.swf").replace(" 600 ", " 3000 "));
+    sandbox.write(
+        "long.swf",
+        sandbox
+            .read("end-and-start-same-second.swf")
+            .replace(" 600 ", " 3000 "),
+    );
     sandbox.write("prices", prices("2024-03-04", &[0, 1]));
     assert_fails(
         &sandbox,
@@ -74,8 +110,14 @@ fn prices_that_run_out_while_the_queue_drains_are_an_error() {
 fn a_blank_name_and_an_unknown_key_are_named_with_their_line() {
     let sandbox = Sandbox::new();
     sandbox.write_pool(1);
-    sandbox.write("blank.toml", sandbox.read("pool.toml").replace("'pool'", "' '"));
-    sandbox.write("typo.toml", sandbox.read("pool.toml").replace("boot", "boots"));
+    sandbox.write(
+        "blank.toml",
+        sandbox.read("pool.toml").replace("'pool'", "' '"),
+    );
+    sandbox.write(
+        "typo.toml",
+        sandbox.read("pool.toml").replace("boot", "boots"),
+    );
     assert_fails(
         &sandbox,
         &format!("{REPLAY} --cluster blank.toml"),
@@ -109,15 +151,26 @@ fn no_output_replaces_an_input_or_an_edited_cluster_file() {
     let sandbox = Sandbox::new();
     let log = sandbox.read("job-on-sleeping-node.swf");
     sandbox.write("site.toml", "my edits");
-    assert_fails(&sandbox, &format!("{REPLAY} --jobs-csv ./job-on-sleeping-node.swf"), &["already reads"]);
-    assert_fails(&sandbox, &format!("{REPLAY} --write-cluster site.toml"), &["site.toml: it exists"]);
+    assert_fails(
+        &sandbox,
+        &format!("{REPLAY} --jobs-csv ./job-on-sleeping-node.swf"),
+        &["already reads"],
+    );
+    assert_fails(
+        &sandbox,
+        &format!("{REPLAY} --write-cluster site.toml"),
+        &["site.toml: it exists"],
+    );
     assert_fails(
         &sandbox,
         &format!("{REPLAY} --report nowhere/report.html"),
         &["cannot write nowhere/report.html"],
     );
     assert_eq!(
-        [sandbox.read("job-on-sleeping-node.swf"), sandbox.read("site.toml")],
+        [
+            sandbox.read("job-on-sleeping-node.swf"),
+            sandbox.read("site.toml")
+        ],
         [log, "my edits".into()]
     );
 }

@@ -13,20 +13,43 @@ const PROBE: &str = include_str!("probe.js");
 fn probe(sandbox: &Sandbox, report: &str) -> Value {
     sandbox.write(
         "probed.html",
-        sandbox.read(report).replacen("<head>", &format!("<head><script>{PROBE}</script>"), 1),
+        sandbox
+            .read(report)
+            .replacen("<head>", &format!("<head><script>{PROBE}</script>"), 1),
     );
     let mut chromium = Command::new(std::env::var("CHROMIUM").unwrap_or("chromium".into()));
-    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
-    chromium.args(["--disable-background-networking", "--disable-component-update"]);
-    chromium.args(["--window-size=1280,900", "--virtual-time-budget=10000", "--dump-dom"]);
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-sync",
+    ]);
+    chromium.args([
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]);
+    chromium.args([
+        "--window-size=1280,900",
+        "--virtual-time-budget=10000",
+        "--dump-dom",
+    ]);
     // Chromium refuses to use its sandbox as root.
     if sandbox.path("probed.html").metadata().unwrap().uid() == 0 {
         chromium.arg("--no-sandbox");
     }
-    chromium.arg(format!("--user-data-dir={}", sandbox.path("profile").display()));
-    let output = chromium.arg(sandbox.path("probed.html")).output().expect("Chromium is installed");
+    chromium.arg(format!(
+        "--user-data-dir={}",
+        sandbox.path("profile").display()
+    ));
+    let output = chromium
+        .arg(sandbox.path("probed.html"))
+        .output()
+        .expect("Chromium is installed");
     let page = String::from_utf8_lossy(&output.stdout);
-    let findings = page.split_once("<body>").and_then(|(_, rest)| rest.split_once("</body>"));
+    let findings = page
+        .split_once("<body>")
+        .and_then(|(_, rest)| rest.split_once("</body>"));
     serde_json::from_str(findings.map_or("", |(body, _)| body))
         .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
 }
@@ -41,9 +64,20 @@ fn the_report_draws_its_charts_offline_and_zooms() {
     );
     assert_eq!(
         page["sections"],
-        serde_json::json!(["summary", "timeline", "savings", "gpus", "waits", "figures", "assumptions"])
+        serde_json::json!([
+            "summary",
+            "timeline",
+            "savings",
+            "gpus",
+            "waits",
+            "figures",
+            "assumptions"
+        ])
     );
-    assert_eq!(page["drawn"], serde_json::json!(["price", "power", "queue", "cumulative", "fragmentation"]));
+    assert_eq!(
+        page["drawn"],
+        serde_json::json!(["price", "power", "queue", "cumulative", "fragmentation"])
+    );
     assert_eq!(page["redrawn"], page["drawn"]);
     let view = |moment: &str| page["views"][moment].as_str().unwrap();
     assert!(
@@ -66,7 +100,10 @@ fn a_report_without_prices_has_no_price_chart_and_no_errors() {
     let page = probe(&sandbox, "short.html");
     assert_eq!(
         (&page["errors"], &page["drawn"]),
-        (&Value::Array(vec![]), &serde_json::json!(["power", "queue", "cumulative"]))
+        (
+            &Value::Array(vec![]),
+            &serde_json::json!(["power", "queue", "cumulative"])
+        )
     );
 }
 
@@ -77,8 +114,16 @@ fn a_report_with_queues_draws_each_against_its_share() {
     sandbox.succeed("replay log.txt --cluster lab.toml --report lab.html");
     let page = probe(&sandbox, "lab.html");
     let drawn = page["drawn"].as_array().unwrap();
-    assert!(["queue-0-0", "queue-1-0"].iter().all(|&chart| drawn.contains(&chart.into())), "{page}");
-    assert_eq!((&page["errors"], &page["overflows"]), (&Value::Array(vec![]), &false.into()));
+    assert!(
+        ["queue-0-0", "queue-1-0"]
+            .iter()
+            .all(|&chart| drawn.contains(&chart.into())),
+        "{page}"
+    );
+    assert_eq!(
+        (&page["errors"], &page["overflows"]),
+        (&Value::Array(vec![]), &false.into())
+    );
 }
 
 #[test]
@@ -87,15 +132,23 @@ fn a_report_with_queues_draws_each_against_its_share() {
 fn an_evaluation_draws_prices_nodes_queue_terms_and_savings() {
     let sandbox = crate::learning::trained();
     for (model, charts) in [
-        ("hourly", &["price", "power", "queue", "terms", "cumulative"][..]),
+        (
+            "hourly",
+            &["price", "power", "queue", "terms", "cumulative"][..],
+        ),
         ("placer", &["power", "queue", "cumulative"]),
     ] {
         sandbox.succeed(&format!("evaluate {model} --seeds 1"));
         let page = probe(&sandbox, &format!("{model}/evaluation.html"));
         assert!(
-            charts.iter().all(|&chart| page["drawn"].as_array().unwrap().contains(&chart.into())),
+            charts
+                .iter()
+                .all(|&chart| page["drawn"].as_array().unwrap().contains(&chart.into())),
             "{page}"
         );
-        assert_eq!((&page["errors"], &page["overflows"]), (&Value::Array(vec![]), &false.into()));
+        assert_eq!(
+            (&page["errors"], &page["overflows"]),
+            (&Value::Array(vec![]), &false.into())
+        );
     }
 }

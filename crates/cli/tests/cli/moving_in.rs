@@ -20,10 +20,19 @@ fn an_imported_cluster_is_read_as_a_cluster_file_and_the_rest_is_listed() {
 fn every_command_has_a_manual_page_and_completions() {
     let sandbox = Sandbox::new();
     sandbox.succeed("manual man1");
-    assert!(sandbox.read("man1/ebbtide-replay.1").contains("max\\-delay"));
+    assert!(
+        sandbox
+            .read("man1/ebbtide-replay.1")
+            .contains("max\\-delay")
+    );
     sandbox.write("completions.sh", sandbox.run("completions bash").stdout);
     for name in ebbtide_protocol::COMMANDS {
-        assert!(sandbox.read(&format!("man1/{name}.1")).contains(".SH OPTIONS"), "{name}");
+        assert!(
+            sandbox
+                .read(&format!("man1/{name}.1"))
+                .contains(".SH OPTIONS"),
+            "{name}"
+        );
     }
     let complete = "source $0; COMP_WORDS=(sbatch --pause); COMP_CWORD=1; _sbatch sbatch --pause sbatch; echo $COMPREPLY";
     let offered = std::process::Command::new("bash")

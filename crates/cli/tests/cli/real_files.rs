@@ -1,4 +1,5 @@
-//! Every published log and series in the data directory, against figures that were worked out independently.
+//! Every published log and series in the data directory, against figures that were worked out
+//! independently.
 
 use std::collections::BTreeSet;
 
@@ -22,8 +23,14 @@ const REFUSED: [(&str, &str); 5] = [
         "sacct/kabre-no-jobid-no-start.txt.gz",
         "lacks: ElapsedRaw (or Start and End). Export it with:\n  sacct",
     ),
-    ("sacct/json-slurm-23_11_10-empty.json", "without a single job"),
-    ("prices/nordpool-indices-not-yet-published.json", "not yet published"),
+    (
+        "sacct/json-slurm-23_11_10-empty.json",
+        "without a single job",
+    ),
+    (
+        "prices/nordpool-indices-not-yet-published.json",
+        "not yet published",
+    ),
 ];
 
 /// Jobs and core-hours, summed from each file's own columns, where `facts.json` has neither.
@@ -38,27 +45,48 @@ const TOTALS: [(&str, u64, f64); 6] = [
 
 /// The files of these directories that can be read, each with its facts.
 fn readable(directories: &[&str]) -> Vec<(String, Value)> {
-    let data = std::env::var("EBBTIDE_TEST_DATA").expect("EBBTIDE_TEST_DATA names the data directory");
-    let facts: Value = serde_json::from_slice(&std::fs::read(format!("{data}/facts.json")).unwrap()).unwrap();
+    let data =
+        std::env::var("EBBTIDE_TEST_DATA").expect("EBBTIDE_TEST_DATA names the data directory");
+    let facts: Value =
+        serde_json::from_slice(&std::fs::read(format!("{data}/facts.json")).unwrap()).unwrap();
     let mut names = BTreeSet::new();
     for directory in directories {
         let entries = std::fs::read_dir(format!("{data}/{directory}")).unwrap();
-        names.extend(entries.map(|entry| format!("{directory}/{}", entry.unwrap().file_name().display())));
+        names.extend(
+            entries.map(|entry| format!("{directory}/{}", entry.unwrap().file_name().display())),
+        );
     }
     names.retain(|name| REFUSED.iter().all(|(refused, _)| refused != name));
     assert!(names.len() > 10);
-    names.into_iter().map(|name| (name.clone(), facts[&name].clone())).collect()
+    names
+        .into_iter()
+        .map(|name| (name.clone(), facts[&name].clone()))
+        .collect()
 }
 
 #[track_caller]
 fn assert_series(found: &Value, facts: &Value, name: &str) {
-    let exact = [("values", "values"), ("first", "first_utc"), ("last", "last_utc")];
-    exact.iter().for_each(|(key, fact)| assert_eq!(found[key], facts[fact], "{key} of {name}"));
+    let exact = [
+        ("values", "values"),
+        ("first", "first_utc"),
+        ("last", "last_utc"),
+    ];
+    exact
+        .iter()
+        .for_each(|(key, fact)| assert_eq!(found[key], facts[fact], "{key} of {name}"));
     for key in ["min", "mean", "max"] {
-        assert!((number(&found[key]) - number(&facts[key])).abs() < 1e-4, "{key} of {name}: {}", found[key]);
+        assert!(
+            (number(&found[key]) - number(&facts[key])).abs() < 1e-4,
+            "{key} of {name}: {}",
+            found[key]
+        );
     }
-    let (unit, stated) = (found["unit"].as_str().unwrap(), facts["unit"].as_str().unwrap());
-    assert!(stated.replace("pence", "p/kWh").starts_with(unit), "{name}: {unit}");
+    let stated = facts["unit"].as_str().unwrap();
+    let unit = found["unit"].as_str().unwrap();
+    assert!(
+        stated.replace("pence", "p/kWh").starts_with(unit),
+        "{name}: {unit}"
+    );
 }
 
 #[test]
@@ -69,13 +97,22 @@ fn every_series_gives_its_figures() {
         assert_series(&found, &facts, &name);
         assert!(name.starts_with(found["kind"].as_str().unwrap()), "{name}");
         if let Some(second) = facts.get("sequence_2") {
-            assert_series(&Sandbox::new().json(&format!("inspect $DATA/{name} --column 2")), second, &name);
+            assert_series(
+                &Sandbox::new().json(&format!("inspect $DATA/{name} --column 2")),
+                second,
+                &name,
+            );
         }
-        for (fact, column, key) in [("mean_direct", "direct", "mean"), ("max_Slowenien", "Slowenien", "max")]
-        {
+        for (fact, column, key) in [
+            ("mean_direct", "direct", "mean"),
+            ("max_Slowenien", "Slowenien", "max"),
+        ] {
             if let Some(expected) = facts.get(fact) {
                 let found = Sandbox::new().json(&format!("inspect $DATA/{name} --column {column}"));
-                assert!((number(&found[key]) - number(expected)).abs() < 1e-4, "{fact} of {name}");
+                assert!(
+                    (number(&found[key]) - number(expected)).abs() < 1e-4,
+                    "{fact} of {name}"
+                );
             }
         }
     }
@@ -90,21 +127,35 @@ fn every_log_gives_its_figures_and_replays() {
             .find(|(start, _)| name.starts_with(start));
         let arguments = format!(
             "$DATA/{name} {}",
-            fields.map(|(_, names)| format!("--fields {names}")).unwrap_or_default()
+            fields
+                .map(|(_, names)| format!("--fields {names}"))
+                .unwrap_or_default()
         );
-        let (jobs, core_hours) =
-            match (TOTALS.iter().find(|(listed, ..)| *listed == name), facts.get("first_job")) {
-                (Some(&(_, jobs, core_hours)), _) => (jobs, core_hours),
-                (_, Some(job)) => (1, number(&job["elapsed_s"]) * number(&job["allocated"]["cpu"]) / 3600.0),
-                _ => (facts["jobs_with_elapsed"].as_u64().unwrap(), number(&facts["core_hours"])),
-            };
+        let (jobs, core_hours) = match (
+            TOTALS.iter().find(|(listed, ..)| *listed == name),
+            facts.get("first_job"),
+        ) {
+            (Some(&(_, jobs, core_hours)), _) => (jobs, core_hours),
+            (_, Some(job)) => (
+                1,
+                number(&job["elapsed_s"]) * number(&job["allocated"]["cpu"]) / 3600.0,
+            ),
+            _ => (
+                facts["jobs_with_elapsed"].as_u64().unwrap(),
+                number(&facts["core_hours"]),
+            ),
+        };
         let found = Sandbox::new().json(&format!("inspect {arguments}"));
         assert!(
             found["jobs"] == jobs && (number(&found["core_hours"]) - core_hours).abs() < 0.01,
             "{name}: {found}"
         );
         if let Some(rows) = facts.get("job_rows") {
-            assert_eq!(number(&found["jobs"]) + number(&found["skipped"]), number(rows), "{name}");
+            assert_eq!(
+                number(&found["jobs"]) + number(&found["skipped"]),
+                number(rows),
+                "{name}"
+            );
         }
         let replayed = Sandbox::new().json(&format!("replay {arguments} --policy always-on"));
         assert_eq!(replayed["runs"][0]["completed"], jobs, "{name}");
@@ -116,6 +167,10 @@ fn every_log_gives_its_figures_and_replays() {
 fn a_file_that_cannot_be_replayed_is_refused_with_its_cause() {
     for (name, cause) in REFUSED {
         let output = Sandbox::new().run(&format!("inspect $DATA/{name}"));
-        assert!(output.code == Some(1) && output.stderr.contains(cause), "{name}: {}", output.stderr);
+        assert!(
+            output.code == Some(1) && output.stderr.contains(cause),
+            "{name}: {}",
+            output.stderr
+        );
     }
 }

@@ -54,17 +54,24 @@ impl Sandbox {
 
     /// `command` is split at spaces, and `$DATA` in it stands for `EBBTIDE_TEST_DATA`.
     pub(crate) fn run(&self, command: &str) -> Output {
-        let data = || std::env::var("EBBTIDE_TEST_DATA").expect("EBBTIDE_TEST_DATA names the data directory");
-        let arguments = command
-            .split_whitespace()
-            .map(|word| word.strip_prefix("$DATA").map_or(word.into(), |rest| data() + rest));
+        let data = || {
+            std::env::var("EBBTIDE_TEST_DATA").expect("EBBTIDE_TEST_DATA names the data directory")
+        };
+        let arguments = command.split_whitespace().map(|word| {
+            word.strip_prefix("$DATA")
+                .map_or(word.into(), |rest| data() + rest)
+        });
         let output = assert_cmd::cargo_bin_cmd!("ebbtide")
             .args(arguments)
             .current_dir(self.0.path())
             .output()
             .unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Output { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Output {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     #[track_caller]
@@ -84,36 +91,60 @@ impl Sandbox {
         let mut reader = csv::Reader::from_path(self.path("jobs.csv")).unwrap();
         assert_eq!(
             reader.headers().unwrap(),
-            vec!["policy", "placement", "job", "submit", "start", "end", "nodes", "cores"]
+            vec![
+                "policy",
+                "placement",
+                "job",
+                "submit",
+                "start",
+                "end",
+                "nodes",
+                "cores"
+            ]
         );
-        let rows = reader.records().map(Result::unwrap).filter(|row| &row[0] == policy);
-        rows.map(|row| [3, 4, 5, 7].map(|column| row[column].parse().unwrap())).collect()
+        let rows = reader
+            .records()
+            .map(Result::unwrap)
+            .filter(|row| &row[0] == policy);
+        rows.map(|row| [3, 4, 5, 7].map(|column| row[column].parse().unwrap()))
+            .collect()
     }
 
     /// Works out each run's cost on a pool from `jobs.csv` and hourly prices, and compares.
     pub(crate) fn assert_costs_follow_from_jobs(&self, result: &Value, prices: &str) {
-        let rows: Vec<(&str, &str)> =
-            prices.lines().skip(1).map(|row| row.split_once(',').unwrap()).collect();
+        let rows: Vec<(&str, &str)> = prices
+            .lines()
+            .skip(1)
+            .map(|row| row.split_once(',').unwrap())
+            .collect();
         let origin = rows[0].0.parse::<jiff::Timestamp>().unwrap().as_second();
-        let prices: Vec<f64> = rows.iter().map(|(_, price)| price.parse().unwrap()).collect();
+        let prices: Vec<f64> = rows
+            .iter()
+            .map(|(_, price)| price.parse().unwrap())
+            .collect();
         let cost_of_a_watt = |from: i64, until: i64| -> f64 {
-            let seconds_in =
-                |hour: i64| (until - origin).min((hour + 1) * 3600) - (from - origin).max(hour * 3600);
+            let seconds_in = |hour: i64| {
+                (until - origin).min((hour + 1) * 3600) - (from - origin).max(hour * 3600)
+            };
             ((from - origin) / 3600..=(until - origin) / 3600)
                 .map(|hour| prices[hour as usize] * seconds_in(hour) as f64 / 3.6e9)
                 .sum()
         };
         for run in result["runs"].as_array().unwrap() {
             let jobs = self.jobs(run["policy"].as_str().unwrap());
-            let work: f64 =
-                jobs.iter().map(|&[_, start, end, cores]| cores as f64 * cost_of_a_watt(start, end)).sum();
-            let whole_run = cost_of_a_watt(jobs[0][0], jobs.iter().map(|job| job[2]).max().unwrap());
+            let work: f64 = jobs
+                .iter()
+                .map(|&[_, start, end, cores]| cores as f64 * cost_of_a_watt(start, end))
+                .sum();
+            let whole_run =
+                cost_of_a_watt(jobs[0][0], jobs.iter().map(|job| job[2]).max().unwrap());
             let awake = if run["policy"] == "always-on" {
                 number(&result["cluster"]["nodes"]) * whole_run
             } else {
                 work
             };
-            let (expected, reported) = (300.0 * work + 150.0 * awake, number(&run["cost"]));
+            let expected = 300.0 * work + 150.0 * awake;
+            let reported = number(&run["cost"]);
             assert!(
                 (reported / expected - 1.0).abs() < 1e-9,
                 "{}: {reported} is not {expected}",

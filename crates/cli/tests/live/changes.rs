@@ -22,7 +22,10 @@ fn running_jobs_outlast_a_new_partition_and_a_lower_limit() {
     );
     lab.sh("kill -KILL $(cat state/controller.pid)");
     lab.submit("-w n2 -c4 --wrap true");
-    assert_eq!(lab.sh("squeue -h -o '%P %t %l'"), "all R 2:00:00\nbatch PD 1:00:00");
+    assert_eq!(
+        lab.sh("squeue -h -o '%P %t %l'"),
+        "all R 2:00:00\nbatch PD 1:00:00"
+    );
     lab.sh("touch go");
     lab.wait_for("sacct -nXPD -o State", "COMPLETED\nCOMPLETED");
 }

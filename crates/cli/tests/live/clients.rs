@@ -1,4 +1,5 @@
-//! Workflow tools that were written for Slurm, as they come. `EBBTIDE_TEST_CLIENTS` is a Python environment with them.
+//! Workflow tools that were written for Slurm, as they come. `EBBTIDE_TEST_CLIENTS` is a Python
+//! environment with them.
 
 use crate::support::{Lab, NODES};
 
@@ -15,7 +16,11 @@ fn run_client(lab: &Lab, files: &[(&str, &str)], command: &str) -> String {
 #[ignore = "needs EBBTIDE_TEST_CLIENTS"]
 fn submitit_runs_an_array_and_requeues_a_job_that_times_out() {
     let lab = Lab::up(NODES);
-    let output = run_client(&lab, &[("flow.py", include_str!("clients/with_submitit.py"))], "python flow.py");
+    let output = run_client(
+        &lab,
+        &[("flow.py", include_str!("clients/with_submitit.py"))],
+        "python flow.py",
+    );
     assert_eq!(output, "[0, 1, 4, 9, 16]\nresumed in run 1");
     lab.wait_for("sacct -nXPD --name resume -o State", "REQUEUED\nCOMPLETED");
 }
@@ -25,10 +30,17 @@ fn submitit_runs_an_array_and_requeues_a_job_that_times_out() {
 fn dask_computes_on_workers_that_are_jobs_and_then_cancels_them() {
     let lab = Lab::up(NODES);
     assert_eq!(
-        run_client(&lab, &[("flow.py", include_str!("clients/with_dask.py"))], "python flow.py"),
+        run_client(
+            &lab,
+            &[("flow.py", include_str!("clients/with_dask.py"))],
+            "python flow.py"
+        ),
         "328350 on 2 jobs"
     );
-    lab.wait_for("squeue -h; sacct -nXP -o JobName", "dask-worker\ndask-worker");
+    lab.wait_for(
+        "squeue -h; sacct -nXP -o JobName",
+        "dask-worker\ndask-worker",
+    );
 }
 
 #[test]
@@ -39,7 +51,11 @@ fn snakemake_runs_each_rule_as_a_job_in_the_users_account() {
     let command = "snakemake --executor slurm --jobs 3 --slurm-init-seconds-before-status-checks 2 --seconds-between-status-checks 1 \
                    --default-resources slurm_account=physics mem_mb=1000 runtime=5 > out.log && cat total.txt";
     assert_eq!(
-        run_client(&lab, &[("Snakefile", include_str!("clients/Snakefile"))], &format!("({command})")),
+        run_client(
+            &lab,
+            &[("Snakefile", include_str!("clients/Snakefile"))],
+            &format!("({command})")
+        ),
         "14"
     );
     assert_eq!(

@@ -21,9 +21,9 @@ fn a_missing_name_and_a_blank_one_are_told_apart() {
     let lab = Lab::new();
     for (name, cause) in [("", "name is missing"), ("name = ' '", "name is blank")] {
         lab.write("cluster.toml", &NODES.replace("name = 'lab'", name));
-        ["up", "controller"]
-            .into_iter()
-            .for_each(|daemon| lab.refuses(&format!("ebbtide {daemon} --cluster cluster.toml"), cause));
+        ["up", "controller"].into_iter().for_each(|daemon| {
+            lab.refuses(&format!("ebbtide {daemon} --cluster cluster.toml"), cause)
+        });
     }
 }
 
@@ -49,7 +49,10 @@ fn what_is_unsupported_or_could_never_run_is_refused_by_name() {
         ("dos.sh", "DOS line breaks"),
         ("huge.sh", "limited to 4 MiB"),
         ("cluster.toml", "does not look like a batch script"),
-        ("-p nope --wrap true", "Invalid partition name specified: nope"),
+        (
+            "-p nope --wrap true",
+            "Invalid partition name specified: nope",
+        ),
         ("--gres=gpu:3 --wrap true", "that much gpu"),
         ("--gres=gpu:h100:1 --wrap true", "type h100"),
         ("--mem=1T --wrap true", "that much memory"),
@@ -68,7 +71,10 @@ fn what_is_unsupported_or_could_never_run_is_refused_by_name() {
     lab.refuses("squeue -j 99999", "Invalid job id specified");
     lab.refuses("squeue -O Colour", "Colour");
     // As in Slurm, a job that is refused for its size is on record.
-    assert_eq!(lab.sh("scancel 99999 && squeue -h && sacct -nP -o State | uniq"), "FAILED");
+    assert_eq!(
+        lab.sh("scancel 99999 && squeue -h && sacct -nP -o State | uniq"),
+        "FAILED"
+    );
 }
 
 #[test]
@@ -78,14 +84,21 @@ fn an_array_is_throttled_and_its_pending_tasks_are_one_row() {
         "-a 1-9:2%2 --wrap 'until [ -e go ]; do sleep 0.05; done; exit $((SLURM_ARRAY_TASK_ID == 3))'",
     );
     lab.sh("scancel 1_7");
-    assert_eq!(lab.sh("squeue -h -o '%i %t %r'"), "1_[5,9%2] PD JobArrayTaskLimit\n1_1 R None\n1_3 R None");
+    assert_eq!(
+        lab.sh("squeue -h -o '%i %t %r'"),
+        "1_[5,9%2] PD JobArrayTaskLimit\n1_1 R None\n1_3 R None"
+    );
     lab.sh("touch go");
     lab.wait_for(
         "sacct -nXP -j 1 -o JobID,JobIDRaw,State | cut -d' ' -f1",
         "1_1|2|COMPLETED\n1_3|3|FAILED\n1_5|4|COMPLETED\n1_7|5|CANCELLED\n1_9|6|COMPLETED",
     );
     lab.sh("test -e slurm-1_9.out");
-    assert_eq!(lab.run("sbatch -W -a 0-2 --wrap 'exit $SLURM_ARRAY_TASK_ID'").0, 2);
+    assert_eq!(
+        lab.run("sbatch -W -a 0-2 --wrap 'exit $SLURM_ARRAY_TASK_ID'")
+            .0,
+        2
+    );
 }
 
 #[test]
@@ -100,12 +113,20 @@ fn dependencies_follow_how_jobs_end() {
         "afterok:1 --kill-on-invalid-dep=yes",
         "singleton -J one",
     ];
-    dependencies.into_iter().for_each(|dependency| _ = lab.submit(&format!("-d {dependency} --wrap true")));
-    assert_eq!(lab.sh("squeue -h -S i -o %r | uniq -c | tr -s ' '"), " 2 JobHeldUser\n 6 Dependency");
+    dependencies
+        .into_iter()
+        .for_each(|dependency| _ = lab.submit(&format!("-d {dependency} --wrap true")));
+    assert_eq!(
+        lab.sh("squeue -h -S i -o %r | uniq -c | tr -s ' '"),
+        " 2 JobHeldUser\n 6 Dependency"
+    );
     lab.sh("scontrol release 1 2");
     lab.wait_for("squeue -h -t all -o %t | xargs", "CA CD CD CD CD CD F PD");
     assert_eq!(lab.sh("squeue -h -o '%i %r'"), "3 DependencyNeverSatisfied");
-    assert!(lab.sh("sbatch -W -d afterok:999 --wrap true").contains("there is no job 999"));
+    assert!(
+        lab.sh("sbatch -W -d afterok:999 --wrap true")
+            .contains("there is no job 999")
+    );
 }
 
 #[test]
@@ -127,7 +148,10 @@ fn a_warning_comes_before_the_limit_and_a_deaf_job_is_killed_after_it() {
         "1|TIMEOUT|0:0\n1.batch|CANCELLED|0:9",
     );
     let output = lab.sh("cat slurm-1.out");
-    assert!(output.starts_with("warned\n") && output.contains("DUE TO TIME LIMIT"), "{output}");
+    assert!(
+        output.starts_with("warned\n") && output.contains("DUE TO TIME LIMIT"),
+        "{output}"
+    );
 }
 
 #[test]
@@ -140,7 +164,10 @@ fn a_job_is_signalled_suspended_resumed_and_requeued() {
     // A shell that is stopped just as it forks waits for its child in the kernel.
     let is_stopped = "cat /proc/$(cat pid)/stat /proc/$(xargs < /proc/$(cat pid)/task/$(cat pid)/children)/stat 2>&1 | grep -q ') T' && echo yes || echo no";
     for (command, state, stopped) in [("suspend", "S", "yes"), ("resume", "R", "no")] {
-        assert_eq!(lab.sh(&format!("scontrol {command} 1 && squeue -h -o %t")), state);
+        assert_eq!(
+            lab.sh(&format!("scontrol {command} 1 && squeue -h -o %t")),
+            state
+        );
         lab.wait_for(is_stopped, stopped);
     }
     lab.sh("scontrol requeue 1");
@@ -158,7 +185,10 @@ fn a_draining_node_finishes_its_job_and_takes_no_other() {
         lab.sh("sinfo -h -N -o '%N %t %T %P'"),
         "n1 idle idle all*\nn2 drng draining all*\nn3 drain drained all*"
     );
-    assert_eq!(lab.sh("sinfo -hR -o '%E|%N'; squeue -h -j 2 -o %R"), "fan swap|n[2-3]\n(Resources)");
+    assert_eq!(
+        lab.sh("sinfo -hR -o '%E|%N'; squeue -h -j 2 -o %R"),
+        "fan swap|n[2-3]\n(Resources)"
+    );
     lab.sh("scontrol update NodeName=n3 State=RESUME");
     lab.wait_for_job(2, "State,NodeList", "COMPLETED|n[1,3]");
     lab.sh("scontrol update NodeName=n2 State=DOWN Reason=fire");
@@ -170,7 +200,11 @@ fn a_queue_reclaims_its_gpus_and_the_borrower_runs_again() {
     let queues = "[[queues]]\nname = 'owner'\nquota = { gpu = 6 }\naccounts = ['cv']\n[[queues]]\nname = 'guest'\ndefault = true";
     let lab = Lab::up(&format!("{NODES}{queues}"));
     lab.sh("sbatch -N3 --gres=gpu:2 --wrap '[ $SLURM_RESTART_COUNT ] || sleep 100'; sbatch -W -A cv -G1 --wrap true");
-    lab.wait_for_job(1, "State,Reason", "PREEMPTED|reclaim for job 2\nCOMPLETED|None");
+    lab.wait_for_job(
+        1,
+        "State,Reason",
+        "PREEMPTED|reclaim for job 2\nCOMPLETED|None",
+    );
 }
 
 #[test]
@@ -188,7 +222,11 @@ fn a_replay_reads_the_clusters_own_accounting() {
             "sacct {export} > log.txt && ebbtide replay log.txt --cluster cluster.toml --json 2>/dev/null"
         ));
         let workload = &serde_json::from_str::<serde_json::Value>(&result).unwrap()["workload"];
-        assert_eq!((&workload["jobs"], &workload["skipped"]), (&1.into(), &1.into()), "{result}");
+        assert_eq!(
+            (&workload["jobs"], &workload["skipped"]),
+            (&1.into(), &1.into()),
+            "{result}"
+        );
     }
 }
 
@@ -202,20 +240,35 @@ fn singletons_run_in_turn_even_if_one_between_them_is_cancelled() {
     );
     lab.sh("scontrol release 1");
     lab.wait_for("xargs < order", "2 4");
-    lab.refuses("sbatch -a 1-20000 -d 'afterok:1_[1-1000]' --wrap true", "at most 1000000");
+    lab.refuses(
+        "sbatch -a 1-20000 -d 'afterok:1_[1-1000]' --wrap true",
+        "at most 1000000",
+    );
 }
 
 #[test]
 fn a_range_of_nodes_gives_the_fewest_that_hold_the_job() {
     let lab = Lab::up(NODES);
-    assert_eq!(lab.sh("srun -N1-3 -n6 printenv SLURM_JOB_NUM_NODES | uniq"), "2");
+    assert_eq!(
+        lab.sh("srun -N1-3 -n6 printenv SLURM_JOB_NUM_NODES | uniq"),
+        "2"
+    );
     lab.refuses("sbatch -N1-2 -n9 --wrap true", "not available");
 }
 
 #[test]
 fn both_kinds_of_memory_are_refused_unless_the_command_line_replaces_the_scripts() {
     let lab = Lab::up(NODES);
-    lab.refuses("sbatch --mem=1G --mem-per-cpu=10M --wrap true", "mutually exclusive");
-    lab.write("job.sh", "#!/bin/sh\n#SBATCH --mem=1G\nprintenv CRANE_MEM_PER_NODE");
-    assert_eq!(lab.sh("sbatch -QW --mem-per-cpu=100M job.sh; cat slurm-1.out"), "100M");
+    lab.refuses(
+        "sbatch --mem=1G --mem-per-cpu=10M --wrap true",
+        "mutually exclusive",
+    );
+    lab.write(
+        "job.sh",
+        "#!/bin/sh\n#SBATCH --mem=1G\nprintenv CRANE_MEM_PER_NODE",
+    );
+    assert_eq!(
+        lab.sh("sbatch -QW --mem-per-cpu=100M job.sh; cat slurm-1.out"),
+        "100M"
+    );
 }

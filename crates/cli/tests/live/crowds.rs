@@ -15,7 +15,10 @@ async fn pages(lab: &Lab, kind: fn(Filter) -> Kind) -> Vec<(usize, usize)> {
         pages.push((page.rows.len(), page.encoded_len()));
         Ok(())
     };
-    Client::new(&lab.path("state")).list(kind, Filter::default(), note).await.unwrap();
+    Client::new(&lab.path("state"))
+        .list(kind, Filter::default(), note)
+        .await
+        .unwrap();
     pages
 }
 
@@ -29,7 +32,12 @@ fn listings_come_in_pages_of_bounded_rows_and_bytes() {
     for kind in [Kind::Queue, Kind::History] {
         let pages = pages(&lab, kind);
         assert_eq!(pages.iter().map(|(rows, _)| rows).sum::<usize>(), 9060);
-        assert!(pages.iter().all(|&(rows, bytes)| rows <= 1000 && bytes < 3 << 20), "{pages:?}");
+        assert!(
+            pages
+                .iter()
+                .all(|&(rows, bytes)| rows <= 1000 && bytes < 3 << 20),
+            "{pages:?}"
+        );
     }
     assert_eq!(lab.sh("squeue -h | wc -l; squeue -hr | wc -l"), "61\n9060");
 }
@@ -39,13 +47,24 @@ fn listings_come_in_pages_of_bounded_rows_and_bytes() {
 fn one_user_cannot_fill_the_queue() {
     let lab = Lab::up(&format!("{NODES}[controller]\nmax_jobs = 100"));
     lab.sh(&format!("{FIRST} sbatch -H -a 1-50 --wrap true"));
-    lab.refuses(&format!("{FIRST} sbatch -H --wrap true"), "the queue is full for daemon");
+    lab.refuses(
+        &format!("{FIRST} sbatch -H --wrap true"),
+        "the queue is full for daemon",
+    );
     lab.sh(&format!(
         "{SECOND} sbatch -H -a 1-25 --wrap true; {FIRST} scancel -u daemon; {FIRST} sbatch -W --wrap true"
     ));
 
     let lab = Lab::up(&format!("{NODES}[controller]\nmax_jobs_per_user = 2"));
-    lab.refuses(&format!("{FIRST} sbatch -H -a 1-3 --wrap true"), "may have 2 jobs");
-    lab.sh(&format!("{FIRST} sh -c 'sbatch -H --wrap true; scancel 1; sbatch -H -a 1-2 --wrap true'"));
-    lab.refuses(&format!("{FIRST} scontrol requeuehold 1"), "The queue is full");
+    lab.refuses(
+        &format!("{FIRST} sbatch -H -a 1-3 --wrap true"),
+        "may have 2 jobs",
+    );
+    lab.sh(&format!(
+        "{FIRST} sh -c 'sbatch -H --wrap true; scancel 1; sbatch -H -a 1-2 --wrap true'"
+    ));
+    lab.refuses(
+        &format!("{FIRST} scontrol requeuehold 1"),
+        "The queue is full",
+    );
 }

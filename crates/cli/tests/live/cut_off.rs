@@ -1,4 +1,5 @@
-//! A job on a node that is out of reach may still be running, and must not be started beside itself.
+//! A job on a node that is out of reach may still be running, and must not be started beside
+//! itself.
 
 use crate::support::Lab;
 
@@ -23,7 +24,10 @@ fn cut_off(settings: &str, options: &str) -> Lab {
         } else {
             String::new()
         };
-        lab.start(&format!("agent-{node}"), &format!("{elsewhere} {agent} --token $(ebbtide token)"));
+        lab.start(
+            &format!("agent-{node}"),
+            &format!("{elsewhere} {agent} --token $(ebbtide token)"),
+        );
     }
     lab.wait_for("sinfo -h -o '%t %N'", "idle n[1-2]");
     lab.submit(&format!("{options} job.sh"));
@@ -34,7 +38,10 @@ fn cut_off(settings: &str, options: &str) -> Lab {
 
 /// `meanwhile` runs while it is down.
 fn restart_controller(lab: &mut Lab, meanwhile: &str) {
-    let command = lab.sh(&format!("xargs -0 < /proc/{}/cmdline", lab.process_id("controller")));
+    let command = lab.sh(&format!(
+        "xargs -0 < /proc/{}/cmdline",
+        lab.process_id("controller")
+    ));
     lab.signal("controller", "KILL");
     lab.sh(meanwhile);
     lab.start("controller", &command);
@@ -73,7 +80,10 @@ fn a_run_that_finished_out_of_reach_is_not_done_again() {
 fn an_operator_can_say_that_the_run_is_over() {
     let lab = cut_off("", "");
     assert_waits(&lab);
-    lab.sh(&format!("touch go; flock lock true; {}", REASON.rsplit_once(": ").unwrap().1));
+    lab.sh(&format!(
+        "touch go; flock lock true; {}",
+        REASON.rsplit_once(": ").unwrap().1
+    ));
     lab.wait_for_job(1, "State", "NODE_FAIL\nCOMPLETED");
     assert_eq!(lab.sh("xargs < runs"), "n1 n2");
 }
@@ -89,8 +99,10 @@ fn it_runs_again_once_its_time_limit_has_passed() {
 #[ignore = "needs root"]
 fn it_runs_again_once_the_sites_command_has_switched_the_node_off() {
     let off = "sh -c 'touch go; flock lock true; echo off $0 >> runs'";
-    let lab =
-        cut_off(&format!("[power]\nidle_timeout = '1h'\non_command = 'true'\noff_command = \"{off}\""), "");
+    let lab = cut_off(
+        &format!("[power]\nidle_timeout = '1h'\non_command = 'true'\noff_command = \"{off}\""),
+        "",
+    );
     lab.wait_for_job(1, "State", "NODE_FAIL\nCOMPLETED");
     assert_eq!(lab.sh("xargs < runs"), "n1 off n1 n2");
 }
@@ -104,8 +116,10 @@ fn a_site_may_choose_to_requeue_at_the_timeout_as_slurm_does() {
 
 #[test]
 fn the_controllers_own_host_is_not_switched_off_to_end_a_run_even_after_a_restart() {
-    let mut lab =
-        cut_off("[power]\nidle_timeout = '1h'\non_command = 'true'\noff_command = 'touch switched'", "");
+    let mut lab = cut_off(
+        "[power]\nidle_timeout = '1h'\non_command = 'true'\noff_command = 'touch switched'",
+        "",
+    );
     assert_waits(&lab);
     restart_controller(&mut lab, "true");
     assert_waits(&lab);
@@ -115,11 +129,15 @@ fn the_controllers_own_host_is_not_switched_off_to_end_a_run_even_after_a_restar
 #[test]
 fn an_agent_that_has_lost_track_of_a_run_cannot_say_that_it_is_over() {
     let mut lab = cut_off("", "");
-    let address =
-        lab.sh(&format!("xargs -0 -n 1 < /proc/{}/cmdline | tail -n 1", lab.process_id("controller")));
+    let address = lab.sh(&format!(
+        "xargs -0 -n 1 < /proc/{}/cmdline | tail -n 1",
+        lab.process_id("controller")
+    ));
     lab.start(
         "agent-new",
-        &format!("ebbtide agent --state new --name n1 --controller {address} --token $(ebbtide token n1)"),
+        &format!(
+            "ebbtide agent --state new --name n1 --controller {address} --token $(ebbtide token n1)"
+        ),
     );
     lab.wait_for("sinfo -h -o '%t %N'", "idle n[1-2]");
     lab.run("scontrol requeue 1");
@@ -136,6 +154,9 @@ fn after_a_restore_a_job_waits_even_for_a_node_that_was_down_in_the_backup() {
     lab.wait_for("sinfo -h -n n2 -o %t", "idle");
     lab.sh("scontrol release 1");
     assert_waits(&lab);
-    lab.sh(&format!("touch go; flock lock true; {}", REASON.rsplit_once(": ").unwrap().1));
+    lab.sh(&format!(
+        "touch go; flock lock true; {}",
+        REASON.rsplit_once(": ").unwrap().1
+    ));
     lab.wait_for("xargs < runs", "n1 n2");
 }

@@ -14,25 +14,42 @@ struct Web {
 impl Web {
     fn up(settings: &str) -> Web {
         let lab = Lab::up(&format!("{NODES}{settings}"));
-        Web { address: lab.sh("scontrol show config | grep Dashboard | cut -d ' ' -f 2- | tr -d ' ='"), lab }
+        Web {
+            address: lab
+                .sh("scontrol show config | grep Dashboard | cut -d ' ' -f 2- | tr -d ' ='"),
+            lab,
+        }
     }
 
-    fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
-        let agent: ureq::Agent =
-            ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
-        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.address));
-        let request = headers
-            .iter()
-            .fold(request.header("Content-Type", "application/json"), |request, &(name, value)| {
-                request.header(name, value)
-            });
+    fn send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &str,
+    ) -> (u16, String) {
+        let agent: ureq::Agent = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .build()
+            .into();
+        let request = ureq::http::Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.address));
+        let request = headers.iter().fold(
+            request.header("Content-Type", "application/json"),
+            |request, &(name, value)| request.header(name, value),
+        );
         let mut response = if body.is_empty() {
             agent.run(request.body(()).unwrap())
         } else {
             agent.run(request.body(body).unwrap())
         }
         .unwrap();
-        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+        (
+            response.status().as_u16(),
+            response.body_mut().read_to_string().unwrap(),
+        )
     }
 
     #[track_caller]
@@ -47,14 +64,21 @@ impl Web {
     }
 
     fn bearer(&self, options: &str) -> String {
-        format!("Bearer {}", self.lab.sh(&format!("ebbtide token --api {options}")))
+        format!(
+            "Bearer {}",
+            self.lab.sh(&format!("ebbtide token --api {options}"))
+        )
     }
 
     /// The page after its script has run.
     fn browse(&self, address: &str) -> String {
         let chromium = std::env::var("CHROMIUM").unwrap_or("chromium".into());
         // Chromium refuses to use its sandbox as root.
-        let sandbox = if nix::unistd::geteuid().is_root() { "--no-sandbox" } else { "" };
+        let sandbox = if nix::unistd::geteuid().is_root() {
+            "--no-sandbox"
+        } else {
+            ""
+        };
         self.lab.sh(&format!(
             "HOME=$PWD {chromium} --headless --disable-gpu --disable-quic --no-first-run --disable-sync --disable-background-networking \
              --disable-component-update --user-data-dir=profile {sandbox} --host-resolver-rules='MAP elsewhere.test 127.0.0.1' \
@@ -67,12 +91,13 @@ impl Web {
 fn a_token_submits_and_cancels_as_its_user_until_it_is_replaced() {
     let web = Web::up("");
     let bearer = web.bearer("");
-    let (token, script) = (
-        [("Authorization", bearer.as_str())],
-        "#!/bin/sh\n#SBATCH -J api -n1\necho $1 $GREETING $SLURM_NTASKS > out; sleep 600",
-    );
+    let token = [("Authorization", bearer.as_str())];
+    let script = "#!/bin/sh\n#SBATCH -J api -n1\necho $1 $GREETING $SLURM_NTASKS > out; sleep 600";
     let job = json!({"script": script, "work_dir": web.lab.path(""), "options": ["-n2"], "arguments": ["a"], "environment": {"GREETING": "b"}, "request_id": 7});
-    assert_eq!(web.send("POST", "/api/v1/jobs", &[], &job.to_string()).0, 401);
+    assert_eq!(
+        web.send("POST", "/api/v1/jobs", &[], &job.to_string()).0,
+        401
+    );
     for _ in 0..2 {
         assert_eq!(
             web.send("POST", "/api/v1/jobs", &token, &job.to_string()),
@@ -85,11 +110,14 @@ fn a_token_submits_and_cancels_as_its_user_until_it_is_replaced() {
         (&listed["jobs"][0]["user"], &listed["jobs"][0]["cpus"]),
         (&web.lab.sh("id -un").into(), &2.into())
     );
-    assert!(!listed.to_string().contains("GREETING") && !web.get("/parts/jobs").contains("GREETING"));
+    assert!(
+        !listed.to_string().contains("GREETING") && !web.get("/parts/jobs").contains("GREETING")
+    );
 
     let faulty = |key: &str, value: Value| {
         let mut job = job.clone();
-        (job[key], job["request_id"]) = (value, Value::Null);
+        job[key] = value;
+        job["request_id"] = Value::Null;
         web.send("POST", "/api/v1/jobs", &token, &job.to_string()).0
     };
     let faults = [
@@ -99,12 +127,21 @@ fn a_token_submits_and_cancels_as_its_user_until_it_is_replaced() {
         ("options", json!(["-p", "no"])),
         ("nodes", json!(1)),
     ];
-    assert_eq!(faults.map(|(key, value)| faulty(key, value)), [400, 400, 400, 422, 422]);
     assert_eq!(
-        ["1", "99", "x"].map(|id| web.send("DELETE", &format!("/api/v1/jobs/{id}"), &token, "").0),
+        faults.map(|(key, value)| faulty(key, value)),
+        [400, 400, 400, 422, 422]
+    );
+    assert_eq!(
+        ["1", "99", "x"].map(|id| web
+            .send("DELETE", &format!("/api/v1/jobs/{id}"), &token, "")
+            .0),
         [204, 404, 400]
     );
-    web.lab.wait_for_job(1, "State%9", &format!("CANCELLED by {}", web.lab.sh("id -u")));
+    web.lab.wait_for_job(
+        1,
+        "State%9",
+        &format!("CANCELLED by {}", web.lab.sh("id -u")),
+    );
     assert_eq!(web.json("/api/v1/jobs/1")["jobs"][0]["state"], "CANCELLED");
     web.bearer("");
     assert_eq!(web.send("DELETE", "/api/v1/jobs/1", &token, "").0, 401);
@@ -114,7 +151,13 @@ fn a_token_submits_and_cancels_as_its_user_until_it_is_replaced() {
 fn reading_needs_a_token_unless_it_comes_from_this_machine() {
     let web = Web::up("");
     let bearer = web.bearer("");
-    for path in ["/metrics", "/parts/cluster", "/parts/jobs", "/api/v1/jobs", "/api/v1/cluster"] {
+    for path in [
+        "/metrics",
+        "/parts/cluster",
+        "/parts/jobs",
+        "/api/v1/jobs",
+        "/api/v1/cluster",
+    ] {
         for foreign in [("Host", "elsewhere.test"), ("X-Forwarded-For", "192.0.2.1")] {
             let statuses = [&[foreign][..], &[foreign, ("Authorization", &bearer)]]
                 .map(|headers| web.send("GET", path, headers, "").0);
@@ -139,12 +182,24 @@ fn metrics_and_pages_follow_the_cluster() {
         "power_watts 750",
         "queue_allocated{queue=\"a\\\"b\",resource=\"gpu\"} 1",
     ];
-    assert!(expected.iter().all(|line| metrics.contains(&format!("\nebbtide_{line}\n"))), "{metrics}");
+    assert!(
+        expected
+            .iter()
+            .all(|line| metrics.contains(&format!("\nebbtide_{line}\n"))),
+        "{metrics}"
+    );
     assert_eq!(web.json("/api/v1/cluster")["plan"][23]["running_cpus"], 4);
     let first = web.json("/api/v1/jobs?state=pending&limit=200");
-    let rest = web.json(&format!("/api/v1/jobs?state=pending&limit=200&from={}", first["next"]));
+    let rest = web.json(&format!(
+        "/api/v1/jobs?state=pending&limit=200&from={}",
+        first["next"]
+    ));
     assert_eq!(
-        (&rest["jobs"][0]["array"]["task"], rest["jobs"].as_array().unwrap().len(), &rest["next"]),
+        (
+            &rest["jobs"][0]["array"]["task"],
+            rest["jobs"].as_array().unwrap().len(),
+            &rest["next"]
+        ),
         (&201.into(), 50, &Value::Null)
     );
 }
@@ -153,9 +208,14 @@ fn metrics_and_pages_follow_the_cluster() {
 #[ignore = "needs root"]
 fn a_token_is_no_good_for_another_users_job() {
     let web = Web::up("");
-    let (job, bearer) = (web.lab.submit("-H --wrap true"), web.bearer("--user nobody"));
+    let job = web.lab.submit("-H --wrap true");
+    let bearer = web.bearer("--user nobody");
     let token = [("Authorization", bearer.as_str())];
-    assert_eq!(web.send("DELETE", &format!("/api/v1/jobs/{job}"), &token, "").0, 403);
+    assert_eq!(
+        web.send("DELETE", &format!("/api/v1/jobs/{job}"), &token, "")
+            .0,
+        403
+    );
     web.send(
         "POST",
         "/api/v1/jobs",
@@ -169,7 +229,9 @@ fn a_token_is_no_good_for_another_users_job() {
 #[ignore = "needs Chromium"]
 fn a_browser_shows_names_as_text_and_asks_a_stranger_for_a_token() {
     let web = Web::up("[tariff]\nunit = 'EUR/MWh'\nprice = 120");
-    web.lab.sh(&format!("sbatch -H -J '{MARKUP}' --wrap true && sbatch -H -a 1-100000 --wrap true"));
+    web.lab.sh(&format!(
+        "sbatch -H -J '{MARKUP}' --wrap true && sbatch -H -a 1-100000 --wrap true"
+    ));
     let page = web.browse(&web.address);
     let expected = [
         ">&lt;img src=x onerror=document.body.remove()&gt;</td>",
@@ -179,14 +241,23 @@ fn a_browser_shows_names_as_text_and_asks_a_stranger_for_a_token() {
         "<rect class=\"price\"",
         "Next page",
     ];
-    assert!(expected.iter().all(|text| page.contains(text)) && page.matches("<tr>").count() == 101, "{page}");
+    assert!(
+        expected.iter().all(|text| page.contains(text)) && page.matches("<tr>").count() == 101,
+        "{page}"
+    );
 
     let elsewhere = web.address.replace("127.0.0.1", "elsewhere.test");
     let page = web.browse(&elsewhere);
-    assert!(page.contains("<form id=\"sign-in\">") && !page.contains("Held by"), "{page}");
     assert!(
-        web.browse(&format!("{elsewhere}/#token={}", web.lab.sh("ebbtide token --api")))
-            .contains("Held by its owner")
+        page.contains("<form id=\"sign-in\">") && !page.contains("Held by"),
+        "{page}"
+    );
+    assert!(
+        web.browse(&format!(
+            "{elsewhere}/#token={}",
+            web.lab.sh("ebbtide token --api")
+        ))
+        .contains("Held by its owner")
     );
 }
 
@@ -196,15 +267,20 @@ fn a_quarter_of_a_gpu_draws_the_same_on_the_dashboard_as_in_sacct() {
         "[[nodes]]\nnames = 'card'\nresources = { cpu = 1, gpu = 1 }\nwatts = { busy = 0, idle = 0, per_gpu = 400 }\n",
     );
     let watts = || {
-        web.get("/metrics").lines().find_map(|line| line.strip_prefix("ebbtide_power_watts ")?.parse().ok())
+        web.get("/metrics")
+            .lines()
+            .find_map(|line| line.strip_prefix("ebbtide_power_watts ")?.parse().ok())
     };
     let at_rest: f64 = watts().unwrap();
-    let job = web.lab.sh("sbatch --parsable -w card --gres gpu:0.25 --wrap 'sleep 600'");
-    web.lab.until("squeue -h -o %T", "RUNNING");
+    let job = web
+        .lab
+        .sh("sbatch --parsable -w card --gres gpu:0.25 --wrap 'sleep 600'");
+    web.lab.wait_for("squeue -h -o %T", "RUNNING");
     assert_eq!(watts(), Some(at_rest + 100.0));
 
     web.lab.sh(&format!("sleep 2; scancel {job}"));
-    web.lab.until("sacct -nXP -o State | cut -c -9", "CANCELLED");
+    web.lab
+        .wait_for("sacct -nXP -o State | cut -c -9", "CANCELLED");
     let used = web.lab.sh("sacct -nXP -o ConsumedEnergyRaw,ElapsedRaw");
     let (joules, seconds) = used.split_once('|').unwrap();
     let [joules, seconds] = [joules, seconds].map(|figure| figure.parse::<f64>().unwrap());

@@ -7,9 +7,14 @@ use crate::support::{Lab, NODES};
 #[track_caller]
 fn assert_variables(lab: &Lab, file: &str, expected: &str) {
     let text = lab.sh(&format!("cat {file}"));
-    let found: BTreeMap<&str, &str> = text.lines().filter_map(|line| line.split_once('=')).collect();
+    let found: BTreeMap<&str, &str> = text
+        .lines()
+        .filter_map(|line| line.split_once('='))
+        .collect();
     for entry in expected.split_whitespace() {
-        let (name, value) = entry.split_once('=').map_or((entry, None), |(name, value)| (name, Some(value)));
+        let (name, value) = entry
+            .split_once('=')
+            .map_or((entry, None), |(name, value)| (name, Some(value)));
         assert_eq!(found.get(name).copied(), value, "{name} in {file}");
     }
 }
@@ -81,17 +86,26 @@ fn names_paths_and_comments_stay_text() {
     let text = "$(touch x); `touch x` \"q\" %s";
     lab.sh(&format!("mkdir '{text}' && sbatch -W -J '{text}' --comment '{text}' -D '{text}' -o '%x' --wrap 'printenv SLURM_JOB_NAME'"));
     assert_eq!(
-        lab.sh(&format!("cat '{text}/{text}'; squeue -h -t all -o '%j%k'; find . -name x")),
+        lab.sh(&format!(
+            "cat '{text}/{text}'; squeue -h -t all -o '%j%k'; find . -name x"
+        )),
         format!("{text}\n{text}{text}")
     );
-    assert_eq!(lab.sh("sbatch -QH -J \"$(printf 'a\\nb\\033')\" --wrap true; squeue -h -o %j"), "a?b?");
+    assert_eq!(
+        lab.sh("sbatch -QH -J \"$(printf 'a\\nb\\033')\" --wrap true; squeue -h -o %j"),
+        "a?b?"
+    );
 }
 
 #[test]
 fn a_missing_working_directory_fails_the_job_with_that_cause() {
     let lab = Lab::up(NODES);
-    assert_eq!(lab.run("sbatch -QW -D /no/such -o $PWD/out --wrap true").0, 1);
-    let cause = "cannot enter the working directory /no/such on n1: No such file or directory (os error 2)";
+    assert_eq!(
+        lab.run("sbatch -QW -D /no/such -o $PWD/out --wrap true").0,
+        1
+    );
+    let cause =
+        "cannot enter the working directory /no/such on n1: No such file or directory (os error 2)";
     assert_eq!(
         lab.sh("sacct -nXP -o State,Reason; cat out"),
         format!("FAILED|{cause}\nebbtide: error: {cause}")

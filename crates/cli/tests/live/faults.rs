@@ -19,7 +19,10 @@ fn a_running_job_survives_its_controller_and_its_agent() {
     lab.kill_up();
     lab.sh("touch go; flock state/nodes/n1/steps/1.0.4294967295 true");
     lab.start_up("");
-    lab.wait_for("sacct -nXPD -o State,ExitCode; cat ran", "FAILED|7:0\nCOMPLETED|0:0\nonce");
+    lab.wait_for(
+        "sacct -nXPD -o State,ExitCode; cat ran",
+        "FAILED|7:0\nCOMPLETED|0:0\nonce",
+    );
 }
 
 /// A controller and three agents, each in a network namespace of its own.
@@ -31,9 +34,19 @@ struct Network {
 impl Network {
     fn new(settings: &str) -> Network {
         static NETWORKS: AtomicU32 = AtomicU32::new(0);
-        let prefix = format!("ebbtide-{}-{}", std::process::id(), NETWORKS.fetch_add(1, Ordering::Relaxed));
-        let mut network = Network { lab: Lab::new(), prefix: prefix.clone() };
-        network.lab.write("cluster.toml", &format!("{NODES}[controller]\nprices = 'prices.csv'\n{settings}"));
+        let prefix = format!(
+            "ebbtide-{}-{}",
+            std::process::id(),
+            NETWORKS.fetch_add(1, Ordering::Relaxed)
+        );
+        let mut network = Network {
+            lab: Lab::new(),
+            prefix: prefix.clone(),
+        };
+        network.lab.write(
+            "cluster.toml",
+            &format!("{NODES}[controller]\nprices = 'prices.csv'\n{settings}"),
+        );
         network.lab.sh(
             "for hour in -1 0 1 2; do echo $((($(date +%s) / 3600 + hour) * 3600)),100; done > prices.csv",
         );
@@ -55,24 +68,39 @@ impl Network {
     fn start(&mut self, host: u32, flags: &str) {
         let daemon = match host {
             0 => "controller --cluster cluster.toml --listen 10.77.0.100:7817".into(),
-            _ => format!("agent --state n{host} --name n{host} --controller 10.77.0.100:7817 {flags}"),
+            _ => format!(
+                "agent --state n{host} --name n{host} --controller 10.77.0.100:7817 {flags}"
+            ),
         };
-        self.lab
-            .start(&name(host), &format!("nsenter --net=/run/netns/{}-{host} ebbtide {daemon}", self.prefix));
+        self.lab.start(
+            &name(host),
+            &format!(
+                "nsenter --net=/run/netns/{}-{host} ebbtide {daemon}",
+                self.prefix
+            ),
+        );
     }
 
     fn set_link(&self, node: u32, state: &str) {
-        self.lab.sh(&format!("ip -n {}-0 link set n{node} {state}", self.prefix));
+        self.lab
+            .sh(&format!("ip -n {}-0 link set n{node} {state}", self.prefix));
     }
 }
 
 fn name(host: u32) -> String {
-    if host == 0 { "controller".into() } else { format!("agent-{host}") }
+    if host == 0 {
+        "controller".into()
+    } else {
+        format!("agent-{host}")
+    }
 }
 
 impl Drop for Network {
     fn drop(&mut self) {
-        self.lab.run(&format!("for host in 0 1 2 3; do ip netns delete {}-$host; done", self.prefix));
+        self.lab.run(&format!(
+            "for host in 0 1 2 3; do ip netns delete {}-$host; done",
+            self.prefix
+        ));
     }
 }
 
@@ -82,8 +110,13 @@ fn a_step_across_two_namespaces_survives_the_controller_and_is_accounted_for() {
     let mut network = Network::new("");
     let task = "echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES $(hostname -I); until [ -e go ]; do sleep 0.05; done; seq 100000; touch done$SLURM_PROCID";
     network.lab.write("task.sh", task);
-    network.lab.submit("-N2 --gres=gpu:a100:2 --wrap 'srun -l sh task.sh'");
-    network.lab.wait_for("sort slurm-1.out", "0: n1 0,1 10.77.0.1\n1: n2 0,1 10.77.0.2");
+    network
+        .lab
+        .submit("-N2 --gres=gpu:a100:2 --wrap 'srun -l sh task.sh'");
+    network.lab.wait_for(
+        "sort slurm-1.out",
+        "0: n1 0,1 10.77.0.1\n1: n2 0,1 10.77.0.2",
+    );
     network.lab.signal("controller", "KILL");
     network.lab.sh("touch go");
     network.lab.wait_for("ls done*", "done0\ndone1");
@@ -92,7 +125,12 @@ fn a_step_across_two_namespaces_survives_the_controller_and_is_accounted_for() {
         "sacct -nPD -o JobID,State,NodeList",
         "1|COMPLETED|n[1-2]\n1.batch|COMPLETED|n1\n1.0|COMPLETED|n[1-2]",
     );
-    assert_eq!(network.lab.sh("wc -l < slurm-1.out; sort -u slurm-1.out | wc -l"), "200002\n200002");
+    assert_eq!(
+        network
+            .lab
+            .sh("wc -l < slurm-1.out; sort -u slurm-1.out | wc -l"),
+        "200002\n200002"
+    );
     assert!(network.lab.sh("sacct -nXP -o Cost").parse::<f64>().unwrap() > 0.0);
 }
 
@@ -100,7 +138,8 @@ fn a_step_across_two_namespaces_survives_the_controller_and_is_accounted_for() {
 #[ignore = "needs root"]
 fn every_acknowledged_job_runs_once_or_is_requeued_with_its_reason() {
     const JOBS: usize = 1200;
-    let (mut network, mut random) = (Network::new("node_timeout = '2s'"), ChaCha8Rng::seed_from_u64(4));
+    let mut network = Network::new("node_timeout = '2s'");
+    let mut random = ChaCha8Rng::seed_from_u64(4);
     network.lab.write("job.sh", "#!/bin/sh\necho $SLURM_JOB_ID ${SLURM_RESTART_COUNT:-0} >> ran\nsleep 0.$((SLURM_JOB_ID % 5))\nexit $((SLURM_JOB_ID % 3))");
     // A submission that fails may still have been accepted, so it is not tried again.
     for state in ["state", "n1", "n2"] {
@@ -111,7 +150,11 @@ fn every_acknowledged_job_runs_once_or_is_requeued_with_its_reason() {
     }
     let mut faults = [0; 3];
     while faults.contains(&0)
-        || network.lab.run("ls *.done 2>/dev/null | wc -l; squeue -h | head -1").1 != "3"
+        || network
+            .lab
+            .run("ls *.done 2>/dev/null | wc -l; squeue -h | head -1")
+            .1
+            != "3"
     {
         assert!(
             faults.iter().sum::<u32>() < 500,
@@ -119,7 +162,8 @@ fn every_acknowledged_job_runs_once_or_is_requeued_with_its_reason() {
             network.lab.sh("squeue | head; sinfo")
         );
         std::thread::sleep(Duration::from_millis(random.random_range(100..900)));
-        let (kind, node) = (random.random_range(0..3), random.random_range(1..=3));
+        let kind = random.random_range(0..3);
+        let node = random.random_range(1..=3);
         let length = Duration::from_millis(if kind > 0 && random.random_bool(0.25) {
             5000
         } else {
@@ -138,25 +182,53 @@ fn every_acknowledged_job_runs_once_or_is_requeued_with_its_reason() {
         faults[kind] += 1;
     }
 
-    let (lab, mut runs) = (&network.lab, BTreeMap::<u64, Vec<Vec<String>>>::new());
-    for row in lab.sh("sacct -nXPD -S 2020-01-01 -o JobIDRaw,State,ExitCode,Reason").lines() {
+    let lab = &network.lab;
+    let mut runs = BTreeMap::<u64, Vec<Vec<String>>>::new();
+    for row in lab
+        .sh("sacct -nXPD -S 2020-01-01 -o JobIDRaw,State,ExitCode,Reason")
+        .lines()
+    {
         let fields: Vec<String> = row.split('|').map(String::from).collect();
-        runs.entry(fields[0].parse().unwrap()).or_default().push(fields);
+        runs.entry(fields[0].parse().unwrap())
+            .or_default()
+            .push(fields);
     }
-    let (acknowledged, ran) = (lab.sh("cat acknowledged"), lab.sh("cat ran"));
-    assert_eq!(lab.sh("sort ran | uniq -d; sort acknowledged | uniq -d"), "", "something ran twice");
-    let unanswered =
-        lab.sh("cat state.log n1.log n2.log | grep -c 'submission failed' || true").parse::<usize>().unwrap();
-    assert!(acknowledged.lines().count() >= JOBS && runs.len() <= acknowledged.lines().count() + unanswered);
+    let acknowledged = lab.sh("cat acknowledged");
+    let ran = lab.sh("cat ran");
+    assert_eq!(
+        lab.sh("sort ran | uniq -d; sort acknowledged | uniq -d"),
+        "",
+        "something ran twice"
+    );
+    let unanswered = lab
+        .sh("cat state.log n1.log n2.log | grep -c 'submission failed' || true")
+        .parse::<usize>()
+        .unwrap();
+    assert!(
+        acknowledged.lines().count() >= JOBS
+            && runs.len() <= acknowledged.lines().count() + unanswered
+    );
     for job in acknowledged.lines().map(|job| job.parse::<u64>().unwrap()) {
         let (last, earlier) = runs[&job].split_last().unwrap();
         assert_eq!(
             last[1..3],
-            [if job % 3 == 0 { "COMPLETED" } else { "FAILED" }.into(), format!("{}:0", job % 3)],
+            [
+                if job % 3 == 0 { "COMPLETED" } else { "FAILED" }.into(),
+                format!("{}:0", job % 3)
+            ],
             "job {job}"
         );
-        assert!(ran.lines().any(|line| line == format!("{job} {}", earlier.len())), "job {job} did not run");
-        assert!(earlier.iter().all(|run| run[1] == "NODE_FAIL" && run[3] != "None"), "{earlier:?}");
+        assert!(
+            ran.lines()
+                .any(|line| line == format!("{job} {}", earlier.len())),
+            "job {job} did not run"
+        );
+        assert!(
+            earlier
+                .iter()
+                .all(|run| run[1] == "NODE_FAIL" && run[3] != "None"),
+            "{earlier:?}"
+        );
     }
     let requeued = runs.values().filter(|runs| runs.len() > 1).count();
     println!(

@@ -10,14 +10,22 @@ pub(crate) struct Postgres {
 
 impl Postgres {
     pub(crate) fn start(lab: &Lab) -> Postgres {
-        let rig = format!("{REPOSITORY}/rigs/postgres.sh {}", lab.path("postgres").display());
-        let url = lab.sh(&format!("{rig} start {}", free_address().rsplit_once(':').unwrap().1));
+        let rig = format!(
+            "{REPOSITORY}/rigs/postgres.sh {}",
+            lab.path("postgres").display()
+        );
+        let url = lab.sh(&format!(
+            "{rig} start {}",
+            free_address().rsplit_once(':').unwrap().1
+        ));
         Postgres { rig, url }
     }
 }
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        let _ = std::process::Command::new("sh").args(["-c", &format!("{} stop", self.rig)]).status();
+        let _ = std::process::Command::new("sh")
+            .args(["-c", &format!("{} stop", self.rig)])
+            .status();
     }
 }

@@ -17,8 +17,11 @@ fn a_failed_step_does_not_fail_its_job() {
 #[test]
 fn steps_side_by_side_get_different_cores_and_wait_when_there_are_none() {
     let lab = Lab::up(NODES);
-    let step = "srun -n1 sh -c \"mkdir \\$SLURMD_NODENAME && sleep 0.3 && rmdir \\$SLURMD_NODENAME\"";
-    lab.sh(&format!("salloc -Q -N2 sh -c 'for i in 1 2 3 4 5; do {step} & done; wait'"));
+    let step =
+        "srun -n1 sh -c \"mkdir \\$SLURMD_NODENAME && sleep 0.3 && rmdir \\$SLURMD_NODENAME\"";
+    lab.sh(&format!(
+        "salloc -Q -N2 sh -c 'for i in 1 2 3 4 5; do {step} & done; wait'"
+    ));
     assert_eq!(
         lab.sh("sacct -nP -o State | uniq -c | xargs; sacct -nP -o NodeList | sort -u | xargs"),
         "6 COMPLETED\nn1 n2 n[1-2]"
@@ -32,8 +35,14 @@ fn input_reaches_every_task_and_much_output_comes_back_whole() {
     let lab = Lab::up(NODES);
     let sum = lab.sh("seq 1000000 | cksum");
     assert_eq!(lab.sh("seq 1000000 | srun -Q cat | cksum"), sum);
-    assert_eq!(lab.sh("seq 1000000 | srun -Q -N2 cksum"), format!("{sum}\n{sum}"));
-    assert_eq!(lab.sh("srun -Q -n3 seq 100000 | sort -n | uniq -c | awk '$1 != 3' | wc -l"), "0");
+    assert_eq!(
+        lab.sh("seq 1000000 | srun -Q -N2 cksum"),
+        format!("{sum}\n{sum}")
+    );
+    assert_eq!(
+        lab.sh("srun -Q -n3 seq 100000 | sort -n | uniq -c | awk '$1 != 3' | wc -l"),
+        "0"
+    );
     assert_eq!(lab.sh("srun -Q yes 2>/dev/null | head -1"), "y");
     lab.wait_for("squeue -h", "");
 }
@@ -42,26 +51,42 @@ fn input_reaches_every_task_and_much_output_comes_back_whole() {
 fn a_task_with_a_terminal_controls_it() {
     let lab = Lab::up(NODES);
     let (status, output) = lab.run("echo 'stty size < /dev/tty; exit 4' | srun -Q --pty sh");
-    assert!(status == 4 && output.contains("24 80\r\n"), "{status}: {output}");
+    assert!(
+        status == 4 && output.contains("24 80\r\n"),
+        "{status}: {output}"
+    );
 }
 
 #[test]
 fn an_interactive_job_ends_with_its_command_however_that_ends() {
     let mut lab = Lab::up(NODES);
     for (job, signal) in [(1, "KILL"), (2, "INT")] {
-        lab.start("srun", &format!("srun sh -c 'echo $$ > pid{job}; exec sleep 100'"));
+        lab.start(
+            "srun",
+            &format!("srun sh -c 'echo $$ > pid{job}; exec sleep 100'"),
+        );
         lab.wait_for(&format!("test -s pid{job} && echo yes"), "yes");
         lab.signal("srun", signal);
-        lab.wait_for(&format!("squeue -h; kill -0 $(cat pid{job}) 2>/dev/null && echo alive"), "");
+        lab.wait_for(
+            &format!("squeue -h; kill -0 $(cat pid{job}) 2>/dev/null && echo alive"),
+            "",
+        );
     }
     let (status, output) = lab.run("salloc -t 0:01 sleep 100");
-    assert!(status != 0 && output.contains("revoked: TIMEOUT"), "{status}: {output}");
+    assert!(
+        status != 0 && output.contains("revoked: TIMEOUT"),
+        "{status}: {output}"
+    );
 }
 
 #[test]
 fn one_bad_task_stops_the_others_if_asked() {
     let lab = Lab::up(NODES);
-    assert_eq!(lab.run("srun -Q -K -N2 sh -c '[ $SLURM_PROCID = 1 ] && exit 200; sleep 100'").0, 200);
+    assert_eq!(
+        lab.run("srun -Q -K -N2 sh -c '[ $SLURM_PROCID = 1 ] && exit 200; sleep 100'")
+            .0,
+        200
+    );
 }
 
 #[test]
@@ -72,13 +97,23 @@ fn no_process_outlives_its_job_or_the_cluster() {
             "setsid sh -c \"echo \\$\\$ > {file}; exec sleep 100\" & until [ -s {file} ]; do sleep 0.05; done"
         )
     };
-    lab.sh(&format!("sbatch -W --wrap '{}' && ! kill -0 $(cat first) 2>/dev/null", escape("first")));
-    lab.submit(&format!("--wrap '[ $SLURM_RESTART_COUNT ] && exit; {}; sleep 100'", escape("second")));
+    lab.sh(&format!(
+        "sbatch -W --wrap '{}' && ! kill -0 $(cat first) 2>/dev/null",
+        escape("first")
+    ));
+    lab.submit(&format!(
+        "--wrap '[ $SLURM_RESTART_COUNT ] && exit; {}; sleep 100'",
+        escape("second")
+    ));
     lab.wait_for("test -s second && echo yes", "yes");
     assert!(lab.signal("up", "TERM"));
     lab.sh("for process in $(cat second state/*.pid state/nodes/*/*.pid); do ! kill -0 $process 2>/dev/null || exit 1; done");
     lab.start_up("");
-    lab.wait_for_job(2, "State,Reason", "NODE_FAIL|its node was shut down\nCOMPLETED|None");
+    lab.wait_for_job(
+        2,
+        "State,Reason",
+        "NODE_FAIL|its node was shut down\nCOMPLETED|None",
+    );
 }
 
 #[test]
@@ -94,7 +129,12 @@ fn mpirun_starts_a_rank_for_each_task() {
             "mpicc sum.c && HOME=$PWD sbatch -QW -N2 -n4 -e errors --wrap 'mpirun {flags} ./a.out'"
         ))
         .0;
-    assert_eq!((status, lab.sh("xargs < slurm-1.out")), (0, "6 6 6 6".into()), "{}", lab.sh("cat errors"));
+    assert_eq!(
+        (status, lab.sh("xargs < slurm-1.out")),
+        (0, "6 6 6 6".into()),
+        "{}",
+        lab.sh("cat errors")
+    );
 }
 
 #[test]
@@ -113,8 +153,14 @@ fn output_that_nobody_reads_does_not_put_off_the_limit() {
 #[test]
 fn a_wide_step_with_a_slow_reader_loses_nothing_under_the_usual_limit_on_descriptors() {
     let mut lab = Lab::new();
-    lab.write("cluster.toml", "name = 'wide'\n[[nodes]]\nnames = 'n1'\nresources = { cpu = 400 }");
+    lab.write(
+        "cluster.toml",
+        "name = 'wide'\n[[nodes]]\nnames = 'n1'\nresources = { cpu = 400 }",
+    );
     lab.start_up("prlimit --nofile=1024:");
-    assert_eq!(lab.sh("srun -n400 -u head -c 100000 /dev/zero | (sleep 3; wc -c)"), "40000000");
+    assert_eq!(
+        lab.sh("srun -n400 -u head -c 100000 /dev/zero | (sleep 3; wc -c)"),
+        "40000000"
+    );
     assert_eq!(lab.sh("srun sh -c 'ulimit -n'"), "1024");
 }

@@ -19,7 +19,11 @@ pub(crate) const FIRST: &str = "setpriv --reuid=daemon --regid=daemon --init-gro
 pub(crate) const SECOND: &str = "setpriv --reuid=nobody --regid=65534 --clear-groups";
 
 pub(crate) fn free_address() -> String {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .to_string()
 }
 
 /// A price file that is dear until `cheap_from`, in Unix seconds, and has two days on either side.
@@ -61,20 +65,28 @@ impl Lab {
         };
         fs::set_permissions(lab.path(""), Permissions::from_mode(0o1777)).unwrap();
         let binary = env!("CARGO_BIN_EXE_ebbtide");
-        lab.sh(&format!("mkdir bin && (ln '{binary}' bin/ || cp '{binary}' bin/)"));
+        lab.sh(&format!(
+            "mkdir bin && (ln '{binary}' bin/ || cp '{binary}' bin/)"
+        ));
         lab
     }
 
-    /// All its commands have a network of their own, and Slurm's names are Slurm's. `farewell` runs at its end.
-    /// `EBBTIDE_TEST_SYSTEM` names a folder with another system's programs, for another version of Slurm.
+    /// All its commands have a network of their own, and Slurm's names are Slurm's. `farewell` runs
+    /// at its end. `EBBTIDE_TEST_SYSTEM` names a folder with another system's programs, for another
+    /// version of Slurm.
     pub(crate) fn isolated(farewell: &str) -> Lab {
         let mut lab = Lab::without_links();
         let system = std::env::var("EBBTIDE_TEST_SYSTEM").unwrap_or_default();
         let isolate = format!("env SYSTEM='{system}' {REPOSITORY}/rigs/isolate.sh");
-        lab.start("namespaces", &format!("{isolate} sh -c 'echo made; exec sleep 3600'"));
+        lab.start(
+            "namespaces",
+            &format!("{isolate} sh -c 'echo made; exec sleep 3600'"),
+        );
         lab.wait_for("cat namespaces.log", "made");
         let target = format!("--target={}", lab.process_id("namespaces"));
-        lab.entrance = ["nsenter", "--net", "--uts", "--mount", "--wd", &target].map(String::from).into();
+        lab.entrance = ["nsenter", "--net", "--uts", "--mount", "--wd", &target]
+            .map(String::from)
+            .into();
         lab.farewell = Some(farewell.into());
         lab
     }
@@ -106,7 +118,10 @@ impl Lab {
     pub(crate) fn start_controller(&mut self, cluster: &str) -> String {
         let address = free_address();
         self.write("cluster.toml", cluster);
-        self.start("controller", &format!("ebbtide controller --cluster cluster.toml --listen {address}"));
+        self.start(
+            "controller",
+            &format!("ebbtide controller --cluster cluster.toml --listen {address}"),
+        );
         self.wait_for("scontrol ping | grep -c 'is UP'", "1");
         address
     }
@@ -127,37 +142,71 @@ impl Lab {
             .current_dir(self.path(""))
             .stdin(Stdio::null())
             .env_clear();
-        command.env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", self.path("bin").display()));
-        command.env("EBBTIDE_STATE", self.path("state")).env("TZ", "UTC");
-        command.env("SLURM_CONF", self.path("rig/etc/slurm.conf")).env("KUBECONFIG", self.path("rig/admin"));
+        command.env(
+            "PATH",
+            format!(
+                "{}:/usr/sbin:/usr/bin:/sbin:/bin",
+                self.path("bin").display()
+            ),
+        );
+        command
+            .env("EBBTIDE_STATE", self.path("state"))
+            .env("TZ", "UTC");
+        command
+            .env("SLURM_CONF", self.path("rig/etc/slurm.conf"))
+            .env("KUBECONFIG", self.path("rig/admin"));
         command.env("HOME", self.path(""));
         command
     }
 
     /// Its output goes to `NAME.log`.
     pub(crate) fn start(&mut self, name: &str, line: &str) {
-        let log = File::options().append(true).create(true).open(self.path(&format!("{name}.log"))).unwrap();
-        let child =
-            self.shell(&format!("exec {line}")).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        let log = File::options()
+            .append(true)
+            .create(true)
+            .open(self.path(&format!("{name}.log")))
+            .unwrap();
+        let child = self
+            .shell(&format!("exec {line}"))
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn()
+            .unwrap();
         self.daemons.push((name.into(), child));
     }
 
     pub(crate) fn process_id(&self, name: &str) -> u32 {
-        self.daemons.iter().find(|(own, _)| own == name).unwrap().1.id()
+        self.daemons
+            .iter()
+            .find(|(own, _)| own == name)
+            .unwrap()
+            .1
+            .id()
     }
 
     /// Returns whether it then ended well.
     pub(crate) fn signal(&mut self, name: &str, signal: &str) -> bool {
-        let (_, mut child) =
-            self.daemons.remove(self.daemons.iter().position(|(own, _)| own == name).unwrap());
+        let (_, mut child) = self.daemons.remove(
+            self.daemons
+                .iter()
+                .position(|(own, _)| own == name)
+                .unwrap(),
+        );
         self.run(&format!("kill -{signal} {}", child.id()));
         child.wait().unwrap().success()
     }
 
     /// The status, and both streams without their last line break.
     pub(crate) fn run(&self, line: &str) -> (i32, String) {
-        let output = self.shell("exec timeout -s KILL 120 sh -c \"$0\" 2>&1").arg(line).output().unwrap();
-        (output.status.code().unwrap_or(-1), String::from_utf8_lossy(&output.stdout).trim_end().into())
+        let output = self
+            .shell("exec timeout -s KILL 120 sh -c \"$0\" 2>&1")
+            .arg(line)
+            .output()
+            .unwrap();
+        (
+            output.status.code().unwrap_or(-1),
+            String::from_utf8_lossy(&output.stdout).trim_end().into(),
+        )
     }
 
     #[track_caller]
@@ -170,12 +219,17 @@ impl Lab {
     #[track_caller]
     pub(crate) fn refuses(&self, line: &str, cause: &str) {
         let (status, output) = self.run(line);
-        assert!(status == 1 && output.contains(cause), "{line}\nexpected {cause:?}, got {status}: {output}");
+        assert!(
+            status == 1 && output.contains(cause),
+            "{line}\nexpected {cause:?}, got {status}: {output}"
+        );
     }
 
     #[track_caller]
     pub(crate) fn submit(&self, arguments: &str) -> u64 {
-        self.sh(&format!("sbatch --parsable {arguments}")).parse().unwrap()
+        self.sh(&format!("sbatch --parsable {arguments}"))
+            .parse()
+            .unwrap()
     }
 
     #[track_caller]
@@ -207,7 +261,14 @@ impl Drop for Lab {
             self.entrance.clear();
         }
         while let Some(name) = self.daemons.first().map(|(name, _)| name.clone()) {
-            self.signal(&name, if name.starts_with("agent") { "USR1" } else { "TERM" });
+            self.signal(
+                &name,
+                if name.starts_with("agent") {
+                    "USR1"
+                } else {
+                    "TERM"
+                },
+            );
         }
     }
 }

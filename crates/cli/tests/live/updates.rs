@@ -6,9 +6,14 @@ use crate::support::{Lab, NODES, WAIT};
 fn a_running_jobs_limit_can_be_raised_and_lowered() {
     let lab = Lab::up(NODES);
     let job = lab.submit(&format!("-t 0:04 {WAIT}"));
-    lab.sh(&format!("scontrol update JobId={job} TimeLimit=+10 && sleep 5"));
+    lab.sh(&format!(
+        "scontrol update JobId={job} TimeLimit=+10 && sleep 5"
+    ));
     assert_eq!(lab.sh("squeue -h -o '%T %l'"), "RUNNING 10:04");
-    lab.refuses(&format!("scontrol update JobId={job} NumNodes=2"), "no longer pending");
+    lab.refuses(
+        &format!("scontrol update JobId={job} NumNodes=2"),
+        "no longer pending",
+    );
     lab.sh(&format!("scontrol update JobId={job} TimeLimit=0:01"));
     lab.wait_for_job(job, "State", "TIMEOUT");
 }
@@ -20,9 +25,17 @@ fn a_pending_job_runs_as_it_was_last_changed() {
     let job = lab.submit(&format!(
         "-d afterok:{first} --wrap 'echo $SLURM_JOB_NAME $SLURM_JOB_NODELIST $SLURM_CPUS_ON_NODE > ran'"
     ));
-    lab.refuses(&format!("scontrol update JobId={first} Dependency=afterok:{job}"), "Circular");
-    lab.refuses(&format!("scontrol update JobId={job} CPUsPerTask=9"), "not available");
-    lab.sh(&format!("scontrol update JobId={job} Name=new ReqNodeList=n3 CPUsPerTask=2 Dependency="));
+    lab.refuses(
+        &format!("scontrol update JobId={first} Dependency=afterok:{job}"),
+        "Circular",
+    );
+    lab.refuses(
+        &format!("scontrol update JobId={job} CPUsPerTask=9"),
+        "not available",
+    );
+    lab.sh(&format!(
+        "scontrol update JobId={job} Name=new ReqNodeList=n3 CPUsPerTask=2 Dependency="
+    ));
     lab.wait_for("cat ran", "new n3 2");
 }
 
@@ -32,7 +45,9 @@ fn the_components_of_a_heterogeneous_job_start_together_on_nodes_of_their_own() 
     let steps = "srun printenv SLURM_CPUS_PER_TASK\nsrun --het-group=1 printenv CUDA_VISIBLE_DEVICES\necho $SLURM_HET_SIZE";
     lab.write(
         "job.sh",
-        &format!("#!/bin/sh\n#SBATCH -c3 -o out\n#SBATCH hetjob\n#SBATCH -N2 --gres=gpu:1\n{steps}"),
+        &format!(
+            "#!/bin/sh\n#SBATCH -c3 -o out\n#SBATCH hetjob\n#SBATCH -N2 --gres=gpu:1\n{steps}"
+        ),
     );
     assert_eq!(lab.sh("sbatch -QW job.sh; cat out"), "3\n0\n0\n2");
     assert_eq!(

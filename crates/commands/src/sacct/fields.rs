@@ -25,31 +25,43 @@ pub(super) const OWN: &str =
     "Carbon:10 Cost:12 Currency:8 EnergySource:12 HeldFor:10 Planned:10 Restarts:8 Saved:12";
 
 pub(super) fn of_job(name: &str, job: &Job, units: Units) -> String {
-    let (Job { spec, status, .. }, requested) = (job, job.spec.requested());
-    let (elapsed, cpus, is_over) =
-        (status.elapsed(job.now), job.amounts().cpus as i64, status.state().is_final());
+    let Job { spec, status, .. } = job;
+    let requested = job.spec.requested();
+    let elapsed = status.elapsed(job.now);
+    let cpus = job.amounts().cpus as i64;
+    let is_over = status.state().is_final();
     let energy = |show: fn(&Energy) -> String| status.energy.as_ref().map(show).unwrap_or_default();
     let steps = |each: fn(&Step) -> i64| cpu_time(job.steps.iter().map(|step| each(step)).sum());
     let waited = || {
         job.eligible()
             .map_or(0, |eligible| {
-                [status.started, status.ended, job.now].into_iter().find(|&time| time != 0).unwrap_or(0)
+                [status.started, status.ended, job.now]
+                    .into_iter()
+                    .find(|&time| time != 0)
+                    .unwrap_or(0)
                     - eligible
             })
             .max(0)
     };
     let limit = |show: fn(i64) -> String| match status.limit {
-        _ if spec.limit.is_none() && status.started == 0 && !status.has_own_limit => "Partition_Limit".into(),
+        _ if spec.limit.is_none() && status.started == 0 && !status.has_own_limit => {
+            "Partition_Limit".into()
+        }
         limit => limit.map_or("UNLIMITED".into(), show),
     };
     match name {
         "Account" => spec.account.clone(),
         "AllocCPUS" | "NCPUS" => cpus.to_string(),
         "AllocNodes" => status.shares.len().to_string(),
-        "AllocTRES" if !status.shares.is_empty() => printing::sorted_tres(job.tres(job.amounts(), units)),
-        "Carbon" => {
-            energy(|energy| energy.carbon_grams.map(|grams| format!("{grams:.2}")).unwrap_or_default())
+        "AllocTRES" if !status.shares.is_empty() => {
+            printing::sorted_tres(job.tres(job.amounts(), units))
         }
+        "Carbon" => energy(|energy| {
+            energy
+                .carbon_grams
+                .map(|grams| format!("{grams:.2}"))
+                .unwrap_or_default()
+        }),
         "Cluster" => job.cluster.into(),
         "Comment" => spec.comment.clone(),
         "Constraints" => spec.shape().constraint.clone(),
@@ -64,7 +76,14 @@ pub(super) fn of_job(name: &str, job: &Job, units: Units) -> String {
         "ElapsedRaw" => (elapsed / 1000).to_string(),
         "Eligible" => time(job.eligible().unwrap_or(0), "Unknown"),
         "End" => time(if is_over { status.ended } else { 0 }, "Unknown"),
-        "EnergySource" => energy(|energy| if energy.measured { "measured" } else { "estimated" }.into()),
+        "EnergySource" => energy(|energy| {
+            if energy.measured {
+                "measured"
+            } else {
+                "estimated"
+            }
+            .into()
+        }),
         "ExitCode" => status.exit().to_string(),
         "GID" => spec.gid.to_string(),
         "Group" => job.group(),
@@ -88,9 +107,9 @@ pub(super) fn of_job(name: &str, job: &Job, units: Units) -> String {
         "ResvCPURAW" => (waited() / 1000 * requested.cpus as i64).to_string(),
         "Saved" => energy(|energy| energy.cost.map(|_| money(energy.saved)).unwrap_or_default()),
         "Start" => time(status.started, if is_over { "None" } else { "Unknown" }),
-        "State" => match status.cancelled_by.filter(|_| status.state() == State::Cancelled) {
-            Some(uid) => format!("CANCELLED by {uid}"),
-            None => state(job).name().into(),
+        "State" => match status.cancelled_by {
+            Some(uid) if status.state() == State::Cancelled => format!("CANCELLED by {uid}"),
+            _ => state(job).name().into(),
         },
         "Submit" => time(status.submitted, "Unknown"),
         "Suspended" => clock(status.suspended_for),
@@ -108,13 +127,17 @@ pub(super) fn of_job(name: &str, job: &Job, units: Units) -> String {
 }
 
 pub(super) fn of_step(name: &str, job: &Job, step: &Step, units: Units) -> String {
-    let (amounts, seconds) = (amounts_of(job, step), job.step_elapsed(step) / 1000);
+    let amounts = amounts_of(job, step);
+    let seconds = job.step_elapsed(step) / 1000;
     match name {
         "Account" | "Cluster" => of_job(name, job, units),
         "AllocCPUS" | "NCPUS" | "ReqCPUS" => amounts.cpus.to_string(),
         "AllocNodes" | "NNodes" | "ReqNodes" => amounts.nodes.to_string(),
         "AllocTRES" => printing::sorted_tres(
-            job.tres(amounts, units).into_iter().filter(|(name, _)| name != "billing").collect(),
+            job.tres(amounts, units)
+                .into_iter()
+                .filter(|(name, _)| name != "billing")
+                .collect(),
         ),
         "AveCPU" if step.ended != 0 => clock(step.cpu_time / amounts.tasks.max(1) as i64),
         "CPUTime" => clock(seconds * 1000 * amounts.cpus as i64),
@@ -142,31 +165,41 @@ pub(super) fn of_step(name: &str, job: &Job, step: &Step, units: Units) -> Strin
 
 /// Tools take any state that they do not know for an end.
 pub(crate) fn state(job: &Job) -> State {
-    if job.status.state() == State::Completing { State::Running } else { job.status.state() }
+    if job.status.state() == State::Completing {
+        State::Running
+    } else {
+        job.status.state()
+    }
 }
 
 /// A step may use all the memory that its job has on its nodes.
 pub(crate) fn amounts_of(job: &Job, step: &Step) -> Amounts {
-    step.parts.iter().fold(Amounts::default(), |sum, part| Amounts {
-        nodes: sum.nodes + 1,
-        tasks: sum.tasks + u64::from(part.tasks),
-        cpus: sum.cpus + u64::from(part.cpus),
-        gpus: sum.gpus + 1000 * part.gpus.len() as u64,
-        memory: sum.memory
-            + job
-                .row
-                .status()
-                .shares
-                .iter()
-                .find(|share| share.node == part.node)
-                .map_or(0, |share| share.memory),
-    })
+    step.parts
+        .iter()
+        .fold(Amounts::default(), |sum, part| Amounts {
+            nodes: sum.nodes + 1,
+            tasks: sum.tasks + u64::from(part.tasks),
+            cpus: sum.cpus + u64::from(part.cpus),
+            gpus: sum.gpus + 1000 * part.gpus.len() as u64,
+            memory: sum.memory
+                + job
+                    .row
+                    .status()
+                    .shares
+                    .iter()
+                    .find(|share| share.node == part.node)
+                    .map_or(0, |share| share.memory),
+        })
 }
 
 /// Like `950`, `12.50K` or `3.20M`.
 fn scaled(joules: f64) -> String {
-    let unit = [(1e9, 'G'), (1e6, 'M'), (1e3, 'K')].into_iter().find(|&(size, _)| joules >= size);
-    unit.map_or(format!("{joules:.0}"), |(size, letter)| format!("{:.2}{letter}", joules / size))
+    let unit = [(1e9, 'G'), (1e6, 'M'), (1e3, 'K')]
+        .into_iter()
+        .find(|&(size, _)| joules >= size);
+    unit.map_or(format!("{joules:.0}"), |(size, letter)| {
+        format!("{:.2}{letter}", joules / size)
+    })
 }
 
 /// A short job costs a tiny amount, and many of them add up.

@@ -88,7 +88,13 @@ pub(crate) struct Sacct {
     #[arg(short = 'W', long, value_name = "KEYS", value_delimiter = ',')]
     wckeys: Vec<String>,
     /// Only jobs of these groups
-    #[arg(short, long, alias = "gid", value_name = "GROUPS", value_delimiter = ',')]
+    #[arg(
+        short,
+        long,
+        alias = "gid",
+        value_name = "GROUPS",
+        value_delimiter = ','
+    )]
     group: Vec<String>,
     /// There is only one cluster
     #[arg(short = 'L', long)]
@@ -103,34 +109,70 @@ pub(crate) struct Sacct {
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let given: Sacct = crate::arguments::parse(words)?;
     if given.helpformat {
-        let lines = all_columns().map(|(name, _)| format!("{name:<19}")).chunks(4);
-        return printing::print(&lines.into_iter().map(|mut line| line.join(" ") + "\n").join(""))
-            .map(|()| 0);
+        let lines = all_columns()
+            .map(|(name, _)| format!("{name:<19}"))
+            .chunks(4);
+        return printing::print(
+            &lines
+                .into_iter()
+                .map(|mut line| line.join(" ") + "\n")
+                .join(""),
+        )
+        .map(|()| 0);
     }
-    let presets = [(given.long, LONG), (given.brief, BRIEF), (given.energy, ENERGY)]
-        .into_iter()
-        .filter(|(is_given, _)| *is_given);
-    let format = presets.map(|(_, fields)| fields).chain(given.format.iter().map(String::as_str)).join(",");
-    let columns =
-        table::columns(&or(&format, &std::env::var("SACCT_FORMAT").unwrap_or(DEFAULT.into())), |name| {
-            match name {
-                "all" => Ok(table::catalogue(fields::SLURM).collect()),
-                _ => table::first_named(all_columns(), name)
-                    .map(|column| vec![column])
-                    .with_context(|| format!("Invalid field requested: \"{name}\"; --helpformat lists them")),
-            }
-        })?;
-    let (shows_steps, by_id, now) =
-        (!given.allocations && !given.energy, !given.jobs.is_empty(), ebbtide_host::now());
+    let presets = [
+        (given.long, LONG),
+        (given.brief, BRIEF),
+        (given.energy, ENERGY),
+    ]
+    .into_iter()
+    .filter(|(is_given, _)| *is_given);
+    let format = presets
+        .map(|(_, fields)| fields)
+        .chain(given.format.iter().map(String::as_str))
+        .join(",");
+    let columns = table::columns(
+        &or(
+            &format,
+            &std::env::var("SACCT_FORMAT").unwrap_or(DEFAULT.into()),
+        ),
+        |name| match name {
+            "all" => Ok(table::catalogue(fields::SLURM).collect()),
+            _ => table::first_named(all_columns(), name)
+                .map(|column| vec![column])
+                .with_context(|| {
+                    format!("Invalid field requested: \"{name}\"; --helpformat lists them")
+                }),
+        },
+    )?;
+    let shows_steps = !given.allocations && !given.energy;
+    let by_id = !given.jobs.is_empty();
+    let now = ebbtide_host::now();
     let states = given.state.unwrap_or_default().0;
     let (since, until) = match (by_id, states.is_empty()) {
         (true, _) => (given.starttime.unwrap_or(0), given.endtime),
-        (false, true) => (given.starttime.or(values::past_time("today").ok()).unwrap_or(0), given.endtime),
-        (false, false) => (given.starttime.unwrap_or(now), given.endtime.or(given.starttime)),
+        (false, true) => (
+            given
+                .starttime
+                .or(values::past_time("today").ok())
+                .unwrap_or(0),
+            given.endtime,
+        ),
+        (false, false) => (
+            given.starttime.unwrap_or(now),
+            given.endtime.or(given.starttime),
+        ),
     };
-    ensure!(until.is_none_or(|until| since <= until), "Start time requested is after end time");
+    ensure!(
+        until.is_none_or(|until| since <= until),
+        "Start time requested is after end time"
+    );
     let mut filter = Filter {
-        targets: given.jobs.iter().flat_map(|targets| targets.0.clone()).collect(),
+        targets: given
+            .jobs
+            .iter()
+            .flat_map(|targets| targets.0.clone())
+            .collect(),
         names: given.name,
         partitions: given.partition,
         since,
@@ -154,11 +196,19 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     };
     if given.json {
         let mut document = json::Document::begin("openapi/dbv0.0.38", "jobs");
-        let add = |job: &Job| if is_shown(job) { document.push(&json::accounted(job)) } else { Ok(()) };
+        let add = |job: &Job| {
+            if is_shown(job) {
+                document.push(&json::accounted(job))
+            } else {
+                Ok(())
+            }
+        };
         each_job(Kind::History, filter, false, add).await?;
         return document.finish();
     }
-    let mut printer = Printer { text: given.layout.header(&columns) };
+    let mut printer = Printer {
+        text: given.layout.header(&columns),
+    };
     let units = Units(given.units.and_then(|unit| unit.to_uppercase().pop()));
     let add = |job: &Job| {
         if !is_shown(job) {
@@ -166,21 +216,34 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         }
         let wants = |step: Option<u32>| {
             !by_id
-                || filter
-                    .targets
-                    .iter()
-                    .any(|target| target.names(&job.status) && (target.step.is_none() || target.step == step))
+                || filter.targets.iter().any(|target| {
+                    target.names(&job.status) && (target.step.is_none() || target.step == step)
+                })
         };
-        let units = |name: &str| if given.noconvert && name != "MaxRSS" { units.or('M') } else { units };
+        let units = |name: &str| {
+            if given.noconvert && name != "MaxRSS" {
+                units.or('M')
+            } else {
+                units
+            }
+        };
         if wants(None) {
             given
                 .layout
-                .write(&mut printer.text, &columns, |(name, _)| fields::of_job(name, job, units(name)));
+                .write(&mut printer.text, &columns, |(name, _)| {
+                    fields::of_job(name, job, units(name))
+                });
         }
-        for step in job.steps.iter().filter(|step| shows_steps && wants(Some(step.key().step))) {
-            given.layout.write(&mut printer.text, &columns, |(name, _)| {
-                fields::of_step(name, job, step, units(name))
-            });
+        for step in job
+            .steps
+            .iter()
+            .filter(|step| shows_steps && wants(Some(step.key().step)))
+        {
+            given
+                .layout
+                .write(&mut printer.text, &columns, |(name, _)| {
+                    fields::of_step(name, job, step, units(name))
+                });
         }
         printer.spill()
     };
@@ -194,7 +257,8 @@ fn all_columns() -> impl Iterator<Item = Column> {
 
 fn is_ineligible(job: &Job) -> bool {
     let dependency = job.spec.dependency();
-    let depends = (dependency.singleton || !dependency.terms.is_empty()) && !job.status.dependency_met;
+    let depends =
+        (dependency.singleton || !dependency.terms.is_empty()) && !job.status.dependency_met;
     job.status.state() == State::Pending
         && job.status.eligible == 0
         && (depends || job.status.hold != 0 || job.spec.begin > job.now)
@@ -202,7 +266,8 @@ fn is_ineligible(job: &Job) -> bool {
 
 /// At some time between the two.
 fn was_in(job: &Job, state: i32, since: i64, until: i64) -> bool {
-    let (status, or_never) = (&job.status, |time: i64| if time == 0 { i64::MAX } else { time });
+    let status = &job.status;
+    let or_never = |time: i64| if time == 0 { i64::MAX } else { time };
     match State::try_from(state) {
         Ok(State::Pending) => or_never(status.started).min(or_never(status.ended)) >= since,
         Ok(State::Running) => status.started != 0 && status.started <= until,

@@ -23,8 +23,13 @@ pub(super) struct Change<'a> {
 
 impl Change<'_> {
     pub(super) fn add(&mut self, mut phrase: Phrase) -> Outcome {
-        let Selection { mut accounts, users, qos } = phrase.selection();
-        let (settings, mut added) = ([phrase.conditions, phrase.settings].concat(), Vec::new());
+        let Selection {
+            mut accounts,
+            users,
+            qos,
+        } = phrase.selection();
+        let settings = [phrase.conditions, phrase.settings].concat();
+        let mut added = Vec::new();
         let new = |account: &String, user: &str| Association {
             account: account.clone(),
             user: user.into(),
@@ -46,8 +51,12 @@ impl Change<'_> {
                     };
                     let mut own = self.with_settings(own, &settings)?;
                     if own.organization.is_empty() {
-                        own.organization =
-                            if own.parent == Accounting::ROOT { account } else { &own.parent }.clone();
+                        own.organization = if own.parent == Accounting::ROOT {
+                            account
+                        } else {
+                            &own.parent
+                        }
+                        .clone();
                     }
                     self.accounting.associations.push(own);
                     added.push(account.clone());
@@ -62,7 +71,10 @@ impl Change<'_> {
                 );
                 ensure!(!accounts.is_empty(), "a user needs an Account=");
                 for (user, account) in users.iter().cartesian_product(&accounts) {
-                    ensure!(self.position(account, "").is_some(), "This account '{account}' doesn't exist.");
+                    ensure!(
+                        self.position(account, "").is_some(),
+                        "This account '{account}' doesn't exist."
+                    );
                     if self.accounting.users.iter().all(|own| own.name != *user) {
                         self.accounting.users.push(User {
                             name: user.clone(),
@@ -73,7 +85,10 @@ impl Change<'_> {
                     if self.position(account, user).is_none() {
                         let own = self.with_settings(new(account, user), &settings)?;
                         self.accounting.associations.push(own);
-                        added.push(format!("U = {user:<9} A = {account:<10} C = {:<10}", self.cluster));
+                        added.push(format!(
+                            "U = {user:<9} A = {account:<10} C = {:<10}",
+                            self.cluster
+                        ));
                     }
                 }
             }
@@ -85,7 +100,11 @@ impl Change<'_> {
                     .collect_vec()
                 {
                     let own = self.qos_with_settings(
-                        Qos { name: name.clone(), description: name.clone(), ..Qos::default() },
+                        Qos {
+                            name: name.clone(),
+                            description: name.clone(),
+                            ..Qos::default()
+                        },
                         &settings,
                     )?;
                     self.accounting.qos.push(own);
@@ -105,29 +124,55 @@ impl Change<'_> {
     }
 
     pub(super) fn modify(&mut self, mut phrase: Phrase) -> Outcome {
-        let (selection, mut changed) = (phrase.selection(), Vec::new());
+        let selection = phrase.selection();
+        let mut changed = Vec::new();
         phrase.ensure_no_conditions()?;
-        ensure!(!phrase.settings.is_empty(), "You didn't give me anything to set");
+        ensure!(
+            !phrase.settings.is_empty(),
+            "You didn't give me anything to set"
+        );
         if phrase.entity == Entity::Qos {
-            for position in
-                self.accounting.qos.iter().positions(|own| among(&selection.qos, &own.name)).collect_vec()
+            for position in self
+                .accounting
+                .qos
+                .iter()
+                .positions(|own| among(&selection.qos, &own.name))
+                .collect_vec()
             {
-                self.accounting.qos[position] =
-                    self.qos_with_settings(self.accounting.qos[position].clone(), &phrase.settings)?;
+                self.accounting.qos[position] = self
+                    .qos_with_settings(self.accounting.qos[position].clone(), &phrase.settings)?;
                 changed.push(self.accounting.qos[position].name.clone());
             }
             return Ok(self.tell("Modified qos...", changed, "Nothing modified"));
         }
-        ensure!(phrase.entity != Entity::Association, "modify an account or a user");
+        ensure!(
+            phrase.entity != Entity::Association,
+            "modify an account or a user"
+        );
         let is_meant = |own: &Association| match phrase.entity {
             Entity::Cluster => own.account == Accounting::ROOT && own.user.is_empty(),
             entity => selection.has(own) && own.user.is_empty() == (entity == Entity::Account),
         };
-        for position in self.accounting.associations.iter().positions(is_meant).collect_vec() {
-            let own = self.with_settings(self.accounting.associations[position].clone(), &phrase.settings)?;
+        for position in self
+            .accounting
+            .associations
+            .iter()
+            .positions(is_meant)
+            .collect_vec()
+        {
+            let own = self.with_settings(
+                self.accounting.associations[position].clone(),
+                &phrase.settings,
+            )?;
             changed.push(match own.user.as_str() {
-                "" => format!("C = {:<10} A = {} of {}", self.cluster, own.account, own.parent),
-                user => format!("C = {:<10} A = {:<20} U = {user:<9}", self.cluster, own.account),
+                "" => format!(
+                    "C = {:<10} A = {} of {}",
+                    self.cluster, own.account, own.parent
+                ),
+                user => format!(
+                    "C = {:<10} A = {:<20} U = {user:<9}",
+                    self.cluster, own.account
+                ),
             });
             self.accounting.associations[position] = own;
         }
@@ -146,8 +191,13 @@ impl Change<'_> {
             selection.accounts.len() + selection.users.len() + selection.qos.len() > 0,
             "No conditions given to remove, not executing."
         );
-        let (before, Accounting { associations, users, qos, .. }) =
-            (self.accounting.clone(), &mut self.accounting);
+        let before = self.accounting.clone();
+        let Accounting {
+            associations,
+            users,
+            qos,
+            ..
+        } = &mut self.accounting;
         let (heading, gone): (_, Vec<String>) = match phrase.entity {
             Entity::Qos => {
                 let lists = associations
@@ -157,7 +207,9 @@ impl Change<'_> {
                 lists.for_each(|names| names.retain(|name| !selection.qos.contains(name)));
                 (
                     "Deleting QOS(s)...",
-                    qos.extract_if(.., |own| selection.qos.contains(&own.name)).map(|own| own.name).collect(),
+                    qos.extract_if(.., |own| selection.qos.contains(&own.name))
+                        .map(|own| own.name)
+                        .collect(),
                 )
             }
             Entity::Account => {
@@ -166,12 +218,20 @@ impl Change<'_> {
                 };
                 (
                     "Deleting accounts...",
-                    associations.extract_if(.., is_under).map(|own| own.account).unique().collect(),
+                    associations
+                        .extract_if(.., is_under)
+                        .map(|own| own.account)
+                        .unique()
+                        .collect(),
                 )
             }
             Entity::User => {
-                let gone = associations.extract_if(.., |own| !own.user.is_empty() && selection.has(own));
-                ("Deleting users...", gone.map(|own| own.user).unique().collect())
+                let gone =
+                    associations.extract_if(.., |own| !own.user.is_empty() && selection.has(own));
+                (
+                    "Deleting users...",
+                    gone.map(|own| own.user).unique().collect(),
+                )
             }
             _ => bail!("only an account, a user or a qos can be deleted"),
         };
@@ -179,32 +239,62 @@ impl Change<'_> {
         Ok(self.tell(heading, gone, "Nothing deleted"))
     }
 
-    fn tell(&mut self, heading: &str, names: Vec<String>, nothing: &'static str) -> Option<&'static str> {
+    fn tell(
+        &mut self,
+        heading: &str,
+        names: Vec<String>,
+        nothing: &'static str,
+    ) -> Option<&'static str> {
         let _ = writeln!(self.report, " {heading}\n  {}", names.join("\n  "));
         names.is_empty().then_some(nothing)
     }
 
     fn position(&self, account: &str, user: &str) -> Option<usize> {
-        self.accounting.associations.iter().position(|own| own.account == account && own.user == user)
+        self.accounting
+            .associations
+            .iter()
+            .position(|own| own.account == account && own.user == user)
     }
 
     /// It also makes the settings of the association's user.
-    fn with_settings(&mut self, mut own: Association, settings: &[(String, String)]) -> Result<Association> {
+    fn with_settings(
+        &mut self,
+        mut own: Association,
+        settings: &[(String, String)],
+    ) -> Result<Association> {
         for (key, value) in settings {
-            let (name, lower, is_account) =
-                (key.trim_end_matches(['+', '-']), value.to_lowercase(), own.user.is_empty());
+            let name = key.trim_end_matches(['+', '-']);
+            let lower = value.to_lowercase();
+            let is_account = own.user.is_empty();
             let is = |names: &[&str]| is_short_for(name, names);
-            let user = self.accounting.users.iter_mut().find(|user| user.name == own.user);
-            match (Setting::named(name).filter(|setting| setting.scope() != Scope::Account), user) {
-                (Some(setting), _) => setting.apply(value, &mut own.limits).with_context(|| key.clone())?,
+            let user = self
+                .accounting
+                .users
+                .iter_mut()
+                .find(|user| user.name == own.user);
+            match (
+                Setting::named(name).filter(|setting| setting.scope() != Scope::Account),
+                user,
+            ) {
+                (Some(setting), _) => setting
+                    .apply(value, &mut own.limits)
+                    .with_context(|| key.clone())?,
                 _ if is(&["fairshare", "shares"]) => {
-                    own.share = if value == "-1" { 1 } else { number(key, value)? }
+                    own.share = if value == "-1" {
+                        1
+                    } else {
+                        number(key, value)?
+                    }
                 }
-                _ if is(&["qoslevel"]) => own.qos = edited(qos_of(&self.accounting, &own), key, &lower),
+                _ if is(&["qoslevel"]) => {
+                    own.qos = edited(qos_of(&self.accounting, &own), key, &lower)
+                }
                 _ if is(&["defaultqos"]) && name.len() > 7 => {
                     own.default_qos = if value == "-1" { String::new() } else { lower }
                 }
-                _ if is(&["rawusage"]) => self.reset(value, format!("{}/{}", own.account, own.user))?,
+                _ if is(&["rawusage"]) => {
+                    self.reset(value, format!("{}/{}", own.account, own.user))?
+                }
                 _ if is_account && is(&["parent"]) => own.parent = lower,
                 _ if is_account && is(&["description"]) => own.description = lower,
                 _ if is_account && is(&["organization"]) => own.organization = lower,
@@ -215,8 +305,14 @@ impl Change<'_> {
                         ("operator", Level::Operator),
                         ("administrator", Level::Administrator),
                     ];
-                    let level = levels.into_iter().find(|(name, _)| is_short_for(&lower, &[name]));
-                    user.set_level(level.context("AdminLevel is None, Operator or Administrator")?.1);
+                    let level = levels
+                        .into_iter()
+                        .find(|(name, _)| is_short_for(&lower, &[name]));
+                    user.set_level(
+                        level
+                            .context("AdminLevel is None, Operator or Administrator")?
+                            .1,
+                    );
                 }
                 _ => bail!("Unknown option: {key}={value}; --help lists those that are supported"),
             }
@@ -226,18 +322,28 @@ impl Change<'_> {
 
     fn qos_with_settings(&mut self, mut own: Qos, settings: &[(String, String)]) -> Result<Qos> {
         for (key, value) in settings {
-            let (name, lower) = (key.trim_end_matches(['+', '-']), value.to_lowercase());
+            let name = key.trim_end_matches(['+', '-']);
+            let lower = value.to_lowercase();
             match Setting::named(name) {
-                Some(setting) => setting.apply(value, &mut own.limits).with_context(|| key.clone())?,
+                Some(setting) => setting
+                    .apply(value, &mut own.limits)
+                    .with_context(|| key.clone())?,
                 None if name == "preempt" => own.preempts = edited(own.preempts, key, &lower),
                 None if is_short_for(name, &["priority"]) => {
-                    own.priority = if value == "-1" { 0 } else { number(key, value)? }
+                    own.priority = if value == "-1" {
+                        0
+                    } else {
+                        number(key, value)?
+                    }
                 }
                 None if is_short_for(name, &["description"]) => own.description = lower,
                 None if is_short_for(name, &["rawusage"]) => self.reset(value, own.name.clone())?,
                 // These say what always holds.
-                None if [("flags", "denyonlimit"), ("preemptmode", "requeue")].contains(&(name, &lower)) => {}
-                None => bail!("Unknown option: {key}={value}; --help lists those that are supported"),
+                None if [("flags", "denyonlimit"), ("preemptmode", "requeue")]
+                    .contains(&(name, &lower)) => {}
+                None => {
+                    bail!("Unknown option: {key}={value}; --help lists those that are supported")
+                }
             }
         }
         Ok(own)
@@ -251,13 +357,22 @@ impl Change<'_> {
 }
 
 fn number(key: &str, value: &str) -> Result<u32> {
-    value.parse().ok().with_context(|| format!("{key}: `{value}` is not a whole number"))
+    value
+        .parse()
+        .ok()
+        .with_context(|| format!("{key}: `{value}` is not a whole number"))
 }
 
 /// The list after `key=list`, `key+=list` or `key-=list`.
 fn edited(mut names: Vec<String>, key: &str, list: &str) -> Vec<String> {
-    let given = list.split(',').filter(|name| !name.is_empty()).map(String::from).collect_vec();
+    let given = list
+        .split(',')
+        .filter(|name| !name.is_empty())
+        .map(String::from)
+        .collect_vec();
     names.retain(|name| key.ends_with(['+', '-']) && !given.contains(name));
-    names.extend(given.into_iter().filter(|_| !key.ends_with('-')));
+    if !key.ends_with('-') {
+        names.extend(given);
+    }
     names.into_iter().sorted().dedup().collect()
 }

@@ -8,10 +8,15 @@ use itertools::Itertools;
 use crate::printing::{self, clock};
 use crate::values;
 
-const RESOURCES: [(&str, Measure); 4] =
-    [("cpu", Measure::Cpus), ("gres/gpu", Measure::Gpus), ("mem", Measure::Memory), ("node", Measure::Nodes)];
+const RESOURCES: [(&str, Measure); 4] = [
+    ("cpu", Measure::Cpus),
+    ("gres/gpu", Measure::Gpus),
+    ("mem", Measure::Memory),
+    ("node", Measure::Nodes),
+];
 
-/// A setting that stands for limits of one scope. Without a measure it is a list like `cpu=8,mem=4G`.
+/// A setting that stands for limits of one scope. Without a measure it is a list like
+/// `cpu=8,mem=4G`.
 #[derive(Clone, Copy)]
 pub(crate) struct Setting(Scope, Option<Measure>, bool);
 
@@ -26,8 +31,9 @@ impl Setting {
             ("pa", Scope::Account),
             ("perjob", Scope::Job),
         ];
-        let given =
-            suffixes.into_iter().find_map(|(suffix, scope)| Some((name.strip_suffix(suffix)?, Some(scope))));
+        let given = suffixes
+            .into_iter()
+            .find_map(|(suffix, scope)| Some((name.strip_suffix(suffix)?, Some(scope))));
         let (stem, scope) = given.unwrap_or((&name, None));
         let (measure, is_timed) = match stem.get(3..)? {
             "jobs" => (Some(Measure::Jobs), false),
@@ -58,7 +64,12 @@ impl Setting {
     }
 
     fn limit(self, measure: Measure, amount: u64) -> Limit {
-        Limit { scope: self.0.into(), measure: measure.into(), is_timed: self.2, amount }
+        Limit {
+            scope: self.0.into(),
+            measure: measure.into(),
+            is_timed: self.2,
+            amount,
+        }
     }
 
     /// -1 lifts a limit.
@@ -67,21 +78,33 @@ impl Setting {
             limits.retain(|own| !own.is_like(self.limit(measure, 0)));
             let amount = match measure {
                 _ if text == "-1" => return Ok(()),
-                Measure::Jobs if self.2 => values::limit(text).map(|limit| printing::minutes(limit) as u64),
+                Measure::Jobs if self.2 => {
+                    values::limit(text).map(|limit| printing::minutes(limit) as u64)
+                }
                 Measure::Memory => values::memory(text).map(|bytes| bytes >> 20),
-                _ => text.parse().map_err(|_| format!("`{text}` is not a whole number, or -1 for no limit")),
+                _ => text
+                    .parse()
+                    .map_err(|_| format!("`{text}` is not a whole number, or -1 for no limit")),
             };
-            amount.map(|amount| limits.push(self.limit(measure, amount))).map_err(anyhow::Error::msg)
+            amount
+                .map(|amount| limits.push(self.limit(measure, amount)))
+                .map_err(anyhow::Error::msg)
         };
         if let Some(measure) = self.1 {
             return set(measure, text);
         }
         for entry in text.split(',') {
-            let (name, amount) =
-                entry.split_once('=').ok_or_else(|| anyhow!("`{entry}` is not like cpu=8"))?;
-            match RESOURCES.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)) {
+            let (name, amount) = entry
+                .split_once('=')
+                .ok_or_else(|| anyhow!("`{entry}` is not like cpu=8"))?;
+            match RESOURCES
+                .iter()
+                .find(|(own, _)| own.eq_ignore_ascii_case(name))
+            {
                 Some(&(_, measure)) => set(measure, amount)?,
-                None => bail!("a limit on {name} is not supported; there are cpu, gres/gpu, mem and node"),
+                None => bail!(
+                    "a limit on {name} is not supported; there are cpu, gres/gpu, mem and node"
+                ),
             }
         }
         Ok(())
@@ -90,7 +113,10 @@ impl Setting {
     /// Of like limits, the first stands.
     pub(crate) fn show<'a>(self, limits: impl Iterator<Item = &'a Limit> + Clone) -> String {
         let amount = |measure: Measure| {
-            let amount = limits.clone().find(|own| own.is_like(self.limit(measure, 0)))?.amount;
+            let amount = limits
+                .clone()
+                .find(|own| own.is_like(self.limit(measure, 0)))?
+                .amount;
             Some(match measure {
                 Measure::Jobs if self.2 => clock(amount.saturating_mul(60_000) as i64),
                 Measure::Memory if !self.2 => printing::memory(amount << 20),

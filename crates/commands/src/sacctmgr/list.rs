@@ -47,12 +47,17 @@ pub(super) fn list(
     let mut has = |word: &str| {
         phrase
             .conditions
-            .extract_if(.., |(key, own)| key.is_empty() && own.to_lowercase().starts_with(word))
+            .extract_if(.., |(key, own)| {
+                key.is_empty() && own.to_lowercase().starts_with(word)
+            })
             .count()
             > 0
     };
-    let (is_tree, is_long) = (has("tree"), has("withassoc") || given.associations);
-    let (format, selection, entity) = (phrase.take(&["format"]).join(","), phrase.selection(), phrase.entity);
+    let is_tree = has("tree");
+    let is_long = has("withassoc") || given.associations;
+    let format = phrase.take(&["format"]).join(",");
+    let selection = phrase.selection();
+    let entity = phrase.entity;
     phrase.ensure_no_conditions()?;
     let usual = match (entity, is_long) {
         (Entity::Account, false) => "Account,Descr,Org",
@@ -65,16 +70,30 @@ pub(super) fn list(
     };
     let columns = table::columns(if format.is_empty() { usual } else { &format }, |name| {
         let column = column(name).with_context(|| format!("Unknown field '{name}'"))?;
-        Ok(vec![if is_tree && column.0 == "Account" { ("Account", -20) } else { column }])
+        Ok(vec![if is_tree && column.0 == "Account" {
+            ("Account", -20)
+        } else {
+            column
+        }])
     })?;
     let mut text = given.layout.header(&columns);
     if entity == Entity::Qos {
-        for qos in accounting.qos.iter().filter(|qos| among(&selection.qos, &qos.name)) {
-            given.layout.write(&mut text, &columns, |(name, _)| of_qos(name, qos));
+        for qos in accounting
+            .qos
+            .iter()
+            .filter(|qos| among(&selection.qos, &qos.name))
+        {
+            given
+                .layout
+                .write(&mut text, &columns, |(name, _)| of_qos(name, qos));
         }
         return Ok(text);
     }
-    let mut rows = accounting.associations.iter().filter(|own| selection.has(own)).collect_vec();
+    let mut rows = accounting
+        .associations
+        .iter()
+        .filter(|own| selection.has(own))
+        .collect_vec();
     match entity {
         Entity::Association => rows.sort_by_cached_key(|own| {
             path(accounting, own)
@@ -92,17 +111,32 @@ pub(super) fn list(
                 .collect()
         }
         Entity::User => {
-            let own = rows.into_iter().filter(|own| !own.user.is_empty()).sorted_by_key(|own| &own.user);
-            rows = own.dedup_by(|one, next| !is_long && one.user == next.user).collect();
+            let own = rows
+                .into_iter()
+                .filter(|own| !own.user.is_empty())
+                .sorted_by_key(|own| &own.user);
+            rows = own
+                .dedup_by(|one, next| !is_long && one.user == next.user)
+                .collect();
         }
-        _ => rows = accounting.associations.iter().filter(|own| own.above().is_empty()).collect(),
+        _ => {
+            rows = accounting
+                .associations
+                .iter()
+                .filter(|own| own.above().is_empty())
+                .collect()
+        }
     }
     for own in rows {
-        given.layout.write(&mut text, &columns, |(name, _)| match name {
-            "Account" if is_tree => " ".repeat(path(accounting, own).count() - 1) + &own.account,
-            "Cluster" => cluster.into(),
-            _ => of_association(name, own, accounting),
-        });
+        given
+            .layout
+            .write(&mut text, &columns, |(name, _)| match name {
+                "Account" if is_tree => {
+                    " ".repeat(path(accounting, own).count() - 1) + &own.account
+                }
+                "Cluster" => cluster.into(),
+                _ => of_association(name, own, accounting),
+            });
     }
     Ok(text)
 }
@@ -123,7 +157,8 @@ fn column(name: &str) -> Option<Column> {
 }
 
 fn of_association(name: &str, own: &Association, accounting: &Accounting) -> String {
-    let (path, user) = (path(accounting, own), || accounting.users.iter().find(|user| user.name == own.user));
+    let path = path(accounting, own);
+    let user = || accounting.users.iter().find(|user| user.name == own.user);
     let account = || path.clone().find(|own| own.user.is_empty()).unwrap_or(own);
     match (name, Setting::named(name)) {
         (_, Some(setting)) if setting.scope() == Scope::Group => setting.show(own.limits.iter()),
@@ -136,10 +171,13 @@ fn of_association(name: &str, own: &Association, accounting: &Accounting) -> Str
             Some(Level::Administrator) => "Administrator",
         }
         .into(),
-        ("Def_Acct", _) => user().map(|user| user.default_account.clone()).unwrap_or_default(),
-        ("Def_QOS", _) => {
-            path.map(|own| own.default_qos.clone()).find(|name| !name.is_empty()).unwrap_or_default()
-        }
+        ("Def_Acct", _) => user()
+            .map(|user| user.default_account.clone())
+            .unwrap_or_default(),
+        ("Def_QOS", _) => path
+            .map(|own| own.default_qos.clone())
+            .find(|name| !name.is_empty())
+            .unwrap_or_default(),
         ("Descr", _) => account().description.clone(),
         ("Org", _) => account().organization.clone(),
         ("ParentName", _) => own.parent.clone(),
@@ -159,6 +197,8 @@ fn of_qos(name: &str, qos: &Qos) -> String {
         "GraceTime" => "00:00:00".into(),
         "PreemptMode" => "cluster".into(),
         "UsageFactor" => "1.000000".into(),
-        _ => Setting::named(name).map(|setting| setting.show(qos.limits.iter())).unwrap_or_default(),
+        _ => Setting::named(name)
+            .map(|setting| setting.show(qos.limits.iter()))
+            .unwrap_or_default(),
     }
 }

@@ -1,4 +1,5 @@
-//! `sacctmgr`. It changes a copy of the accounting, which the controller then checks and takes as a whole.
+//! `sacctmgr`. It changes a copy of the accounting, which the controller then checks and takes as a
+//! whole.
 
 mod change;
 pub(crate) mod limits;
@@ -70,24 +71,35 @@ struct Phrase {
 }
 
 pub(crate) async fn accounts() -> Result<Reply> {
-    Client::from_environment()?.call(Kind::Accounts(Nothing {}), Patience::Brief).await
+    Client::from_environment()?
+        .call(Kind::Accounts(Nothing {}), Patience::Brief)
+        .await
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let given: Sacctmgr = crate::arguments::parse(words)?;
-    let (verb, mut phrase, reply) =
-        (given.command[0].to_lowercase(), Phrase::of(&given.command[1..])?, accounts().await?);
-    let (mut accounting, cluster) = (reply.accounting.unwrap_or_default(), reply.cluster_name);
+    let verb = given.command[0].to_lowercase();
+    let mut phrase = Phrase::of(&given.command[1..])?;
+    let reply = accounts().await?;
+    let mut accounting = reply.accounting.unwrap_or_default();
+    let cluster = reply.cluster_name;
     let clusters = phrase.take(&["clusters"]);
     ensure!(
-        clusters.iter().all(|name| name.eq_ignore_ascii_case(&cluster)),
+        clusters
+            .iter()
+            .all(|name| name.eq_ignore_ascii_case(&cluster)),
         "there is only the cluster {cluster}"
     );
     if is_short_for(&verb, &["list", "show"]) {
         return printing::print(&list::list(&given, phrase, &accounting, &cluster)?).map(|()| 0);
     }
     loop {
-        let mut change = Change { accounting, cluster: &cluster, report: String::new(), resets: Vec::new() };
+        let mut change = Change {
+            accounting,
+            cluster: &cluster,
+            report: String::new(),
+            resets: Vec::new(),
+        };
         let outcome = match verb.as_str() {
             _ if is_short_for(&verb, &["add", "create"]) => change.add(phrase.copy())?,
             _ if is_short_for(&verb, &["modify", "update"]) => change.modify(phrase.copy())?,
@@ -100,21 +112,37 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         if !given.immediate && !is_confirmed(&change.report)? {
             return printing::print(" Changes Discarded\n").map(|()| 1);
         }
-        let new = Accounting { nonce: ebbtide_host::nonce(), ..change.accounting };
-        let request = Kind::SetAccounting(SetAccounting { accounting: Some(new), resets: change.resets });
-        match Client::from_environment()?.call(request, Patience::Brief).await?.accounting {
+        let new = Accounting {
+            nonce: ebbtide_host::nonce(),
+            ..change.accounting
+        };
+        let request = Kind::SetAccounting(SetAccounting {
+            accounting: Some(new),
+            resets: change.resets,
+        });
+        match Client::from_environment()?
+            .call(request, Patience::Brief)
+            .await?
+            .accounting
+        {
             // Somebody else was quicker.
             Some(newer) => accounting = newer,
             None => {
-                return printing::print(if given.immediate && !given.quiet { &change.report } else { "" })
-                    .map(|()| 0);
+                return printing::print(if given.immediate && !given.quiet {
+                    &change.report
+                } else {
+                    ""
+                })
+                .map(|()| 0);
             }
         }
     }
 }
 
 fn is_confirmed(report: &str) -> Result<bool> {
-    printing::print(&format!("{report}Would you like to commit changes?\n(N/y): "))?;
+    printing::print(&format!(
+        "{report}Would you like to commit changes?\n(N/y): "
+    ))?;
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
     Ok(answer.trim_start().starts_with(['y', 'Y']))
@@ -122,7 +150,9 @@ fn is_confirmed(report: &str) -> Result<bool> {
 
 /// As in Slurm, the first letters of a word are enough.
 fn is_short_for(word: &str, names: &[&str]) -> bool {
-    names.iter().any(|name| name.starts_with(word) && word.len() >= name.len().min(3))
+    names
+        .iter()
+        .any(|name| name.starts_with(word) && word.len() >= name.len().min(3))
 }
 
 impl Phrase {
@@ -134,26 +164,46 @@ impl Phrase {
             ("qos", Entity::Qos),
             ("clusters", Entity::Cluster),
         ];
-        let name = words.first().map(|word| word.to_lowercase()).unwrap_or_default();
-        let Some((_, entity)) = entities.into_iter().find(|(own, _)| is_short_for(&name, &[own])) else {
-            bail!("`{name}` is not supported; there are account, user, association, qos and cluster");
+        let name = words
+            .first()
+            .map(|word| word.to_lowercase())
+            .unwrap_or_default();
+        let Some((_, entity)) = entities
+            .into_iter()
+            .find(|(own, _)| is_short_for(&name, &[own]))
+        else {
+            bail!(
+                "`{name}` is not supported; there are account, user, association, qos and cluster"
+            );
         };
-        let (mut phrase, mut is_setting) =
-            (Phrase { entity, conditions: Vec::new(), settings: Vec::new() }, false);
+        let mut phrase = Phrase {
+            entity,
+            conditions: Vec::new(),
+            settings: Vec::new(),
+        };
+        let mut is_setting = false;
         for word in &words[1..] {
             let (key, value) = word.split_once('=').unwrap_or(("", word));
             match word.to_lowercase().as_str() {
                 "where" => is_setting = false,
                 "set" => is_setting = true,
-                _ => if is_setting { &mut phrase.settings } else { &mut phrase.conditions }
-                    .push((key.to_lowercase(), value.into())),
+                _ => if is_setting {
+                    &mut phrase.settings
+                } else {
+                    &mut phrase.conditions
+                }
+                .push((key.to_lowercase(), value.into())),
             }
         }
         Ok(phrase)
     }
 
     fn copy(&self) -> Phrase {
-        Phrase { entity: self.entity, conditions: self.conditions.clone(), settings: self.settings.clone() }
+        Phrase {
+            entity: self.entity,
+            conditions: self.conditions.clone(),
+            settings: self.settings.clone(),
+        }
     }
 
     /// Takes out the conditions with these keys, and returns the entries of their lists.
@@ -163,7 +213,10 @@ impl Phrase {
         });
         named
             .flat_map(|(_, list)| {
-                list.split(',').filter(|name| !name.is_empty()).map(String::from).collect::<Vec<_>>()
+                list.split(',')
+                    .filter(|name| !name.is_empty())
+                    .map(String::from)
+                    .collect::<Vec<_>>()
             })
             .collect()
     }
@@ -171,19 +224,29 @@ impl Phrase {
     /// Takes out the conditions that name things. Only users' names keep their case.
     fn selection(&mut self) -> Selection {
         let names = self.take(&["", "names"]);
-        let (mut accounts, mut users, mut qos) =
-            (self.take(&["accounts", "acct"]), self.take(&["users"]), Vec::new());
+        let mut accounts = self.take(&["accounts", "acct"]);
+        let mut users = self.take(&["users"]);
+        let mut qos = Vec::new();
         match self.entity {
             Entity::User => users.extend(names),
             Entity::Qos => qos.extend(names),
             _ => accounts.extend(names),
         }
-        accounts.iter_mut().chain(&mut qos).for_each(|name| *name = name.to_lowercase());
-        Selection { accounts, users, qos }
+        accounts
+            .iter_mut()
+            .chain(&mut qos)
+            .for_each(|name| *name = name.to_lowercase());
+        Selection {
+            accounts,
+            users,
+            qos,
+        }
     }
 
     fn ensure_no_conditions(&self) -> Result<()> {
-        self.conditions.first().map_or(Ok(()), |(key, _)| bail!("Unknown condition: {key}"))
+        self.conditions
+            .first()
+            .map_or(Ok(()), |(key, _)| bail!("Unknown condition: {key}"))
     }
 }
 
@@ -210,12 +273,18 @@ fn path<'a>(
     own: &'a Association,
 ) -> impl Iterator<Item = &'a Association> + Clone {
     let above = |own: &&Association| {
-        accounting.associations.iter().find(|other| other.user.is_empty() && other.account == own.above())
+        accounting
+            .associations
+            .iter()
+            .find(|other| other.user.is_empty() && other.account == own.above())
     };
     std::iter::successors(Some(own), above).take(accounting.associations.len())
 }
 
 /// Those that it names, or else inherits.
 fn qos_of(accounting: &Accounting, own: &Association) -> Vec<String> {
-    path(accounting, own).map(|own| own.qos.clone()).find(|names| !names.is_empty()).unwrap_or_default()
+    path(accounting, own)
+        .map(|own| own.qos.clone())
+        .find(|names| !names.is_empty())
+        .unwrap_or_default()
 }

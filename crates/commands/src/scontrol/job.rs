@@ -1,12 +1,15 @@
-//! A job, as `scontrol show job` describes it. Keys that have no meaning here have Slurm's defaults.
+//! A job, as `scontrol show job` describes it. Keys that have no meaning here have Slurm's
+//! defaults.
 
 use crate::jobs::Job;
 use crate::printing::{self, Units, clock, or, time};
 
 pub(super) fn lines(job: &Job) -> Vec<String> {
-    let (Job { spec, status, .. }, amounts) = (job, job.amounts());
-    let (shape, null, unknown) =
-        (spec.shape(), |text: &str| or(text, "(null)"), |instant| time(instant, "Unknown"));
+    let Job { spec, status, .. } = job;
+    let amounts = job.amounts();
+    let shape = spec.shape();
+    let null = |text: &str| or(text, "(null)");
+    let unknown = |instant| time(instant, "Unknown");
     let throttle = spec
         .array
         .as_ref()
@@ -22,12 +25,22 @@ pub(super) fn lines(job: &Job) -> Vec<String> {
         (_, Some(component)) => format!("HetJobId={} HetJobOffset={component} ", status.id),
         _ => String::new(),
     };
-    let (eligible, last_pause) =
-        (unknown(job.eligible().unwrap_or(0)), status.suspensions.last().map_or(0, |pause| pause.until));
-    let before_suspension = if status.suspended_since != 0 { status.elapsed(job.now) / 1000 } else { 0 };
+    let eligible = unknown(job.eligible().unwrap_or(0));
+    let last_pause = status.suspensions.last().map_or(0, |pause| pause.until);
+    let before_suspension = if status.suspended_since != 0 {
+        status.elapsed(job.now) / 1000
+    } else {
+        0
+    };
     let mut lines = vec![
         format!("JobId={} {part}JobName={}", job.raw_id(), spec.name),
-        format!("UserId={}({}) GroupId={}({}) MCS_label=N/A", spec.user, spec.uid, job.group(), spec.gid),
+        format!(
+            "UserId={}({}) GroupId={}({}) MCS_label=N/A",
+            spec.user,
+            spec.uid,
+            job.group(),
+            spec.gid
+        ),
         format!(
             "Priority={} Nice={} Account={} QOS={}",
             job.priority(),
@@ -53,7 +66,10 @@ pub(super) fn lines(job: &Job) -> Vec<String> {
             clock(status.elapsed(job.now)),
             status.limit.map_or("UNLIMITED".into(), clock)
         ),
-        format!("SubmitTime={} EligibleTime={eligible}", unknown(status.submitted)),
+        format!(
+            "SubmitTime={} EligibleTime={eligible}",
+            unknown(status.submitted)
+        ),
         format!("AccrueTime={eligible}"),
         format!(
             "StartTime={} EndTime={} Deadline={}",
@@ -65,11 +81,23 @@ pub(super) fn lines(job: &Job) -> Vec<String> {
             "SuspendTime={} SecsPreSuspend={before_suspension}",
             time(status.suspended_since.max(last_pause), "None")
         ),
-        format!("Partition={} AllocNode:Sid={}:0", spec.partition, spec.submit_host),
-        format!("ReqNodeList={} ExcNodeList={}", null(&shape.nodelist), null(&shape.exclude)),
+        format!(
+            "Partition={} AllocNode:Sid={}:0",
+            spec.partition, spec.submit_host
+        ),
+        format!(
+            "ReqNodeList={} ExcNodeList={}",
+            null(&shape.nodelist),
+            null(&shape.exclude)
+        ),
         format!("NodeList={}", status.node_list()),
     ];
-    lines.extend(status.shares.first().map(|share| format!("BatchHost={}", share.node)));
+    lines.extend(
+        status
+            .shares
+            .first()
+            .map(|share| format!("BatchHost={}", share.node)),
+    );
     let memory = match shape.memory_per_cpu {
         0 => format!("MinMemoryNode={}", printing::memory(shape.memory_per_node)),
         each => format!("MinMemoryCPU={}", printing::memory(each)),
@@ -82,12 +110,20 @@ pub(super) fn lines(job: &Job) -> Vec<String> {
             amounts.tasks,
             shape.cpus_per_task.max(1)
         ),
-        format!("TRES={}", printing::tres(job.tres(amounts, Units::default()))),
-        format!("Socks/Node=* NtasksPerN:B:S:C={}:0:*:* CoreSpec=*", shape.tasks_per_node),
+        format!(
+            "TRES={}",
+            printing::tres(job.tres(amounts, Units::default()))
+        ),
+        format!(
+            "Socks/Node=* NtasksPerN:B:S:C={}:0:*:* CoreSpec=*",
+            shape.tasks_per_node
+        ),
         format!("MinCPUsNode={} {memory} MinTmpDiskNode=0", job.least_cpus()),
         format!("Features={} DelayBoot=00:00:00", null(&shape.constraint)),
     ]);
-    lines.extend((!spec.reservation.is_empty()).then(|| format!("Reservation={}", spec.reservation)));
+    lines.extend(
+        (!spec.reservation.is_empty()).then(|| format!("Reservation={}", spec.reservation)),
+    );
     lines.extend([
         format!(
             "OverSubscribe={} Contiguous=0 Licenses={} Network=(null)",
@@ -98,17 +134,26 @@ pub(super) fn lines(job: &Job) -> Vec<String> {
         format!("WorkDir={}", spec.setting().work_dir),
     ]);
     lines.extend((!spec.comment.is_empty()).then(|| format!("Comment={} ", spec.comment)));
-    let streams = ["StdErr", "StdIn", "StdOut"].into_iter().zip(job.streams()).filter(|_| !spec.interactive);
-    lines.extend(streams.map(|(key, path)| format!("{key}={path}")).chain(["Power=".into()]));
+    if !spec.interactive {
+        let streams = ["StdErr", "StdIn", "StdOut"].into_iter().zip(job.streams());
+        lines.extend(streams.map(|(key, path)| format!("{key}={path}")));
+    }
+    lines.push("Power=".into());
     let given = [
         ("TresPerNode", job.gpus_per_node()),
-        ("WCKey", Some(spec.wckey.clone()).filter(|key| !key.is_empty())),
+        (
+            "WCKey",
+            Some(spec.wckey.clone()).filter(|key| !key.is_empty()),
+        ),
         ("MaxDelay", spec.max_delay.map(clock)),
         ("PauseCost", spec.pause_cost.map(clock)),
     ];
     // Slurm ends with an empty line too.
     lines.extend(
-        given.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", value?))).chain([String::new()]),
+        given
+            .into_iter()
+            .filter_map(|(key, value)| Some(format!("{key}={}", value?)))
+            .chain([String::new()]),
     );
     lines
 }

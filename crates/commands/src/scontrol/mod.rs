@@ -52,8 +52,11 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let action = match given.command[0].to_lowercase().as_str() {
         "show" => return printing::print(&show::show(rest, given.oneliner).await?).map(|()| 0),
         "ping" => {
-            return printing::print(&format!("Slurmctld(primary) at {} is UP\n", sinfo::view().await?.host))
-                .map(|()| 0);
+            return printing::print(&format!(
+                "Slurmctld(primary) at {} is UP\n",
+                sinfo::view().await?.host
+            ))
+            .map(|()| 0);
         }
         "update" => return update::update(Settings::of(rest)).await,
         "create" => return update::create(Settings::of(rest)).await,
@@ -77,21 +80,34 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         other => bail!("the command {other} is not supported; --help lists those that are"),
     };
     // A job that requeues itself is stopped at once, and must not see this command fail for that.
-    if matches!(action, Action::Requeue | Action::RequeueHold) && std::env::var_os("SLURM_JOB_ID").is_some() {
+    if matches!(action, Action::Requeue | Action::RequeueHold)
+        && std::env::var_os("SLURM_JOB_ID").is_some()
+    {
         SigSet::from(Signal::SIGTERM).thread_block()?;
     }
-    let ids: Vec<&str> = rest.iter().map(|word| value_of("jobid", word).unwrap_or(word)).collect();
+    let ids: Vec<&str> = rest
+        .iter()
+        .map(|word| value_of("jobid", word).unwrap_or(word))
+        .collect();
     let filter = Filter {
-        targets: values::targets(&ids.join(",")).map_err(anyhow::Error::msg)?.0,
+        targets: values::targets(&ids.join(","))
+            .map_err(anyhow::Error::msg)?
+            .0,
         ..Filter::default()
     };
     scancel::send(
         "scontrol",
-        Kind::Control(Control { action: action.into(), filter: Some(filter), ..Control::default() }),
+        Kind::Control(Control {
+            action: action.into(),
+            filter: Some(filter),
+            ..Control::default()
+        }),
     )
     .await
 }
 
 fn value_of<'a>(key: &str, word: &'a str) -> Option<&'a str> {
-    word.split_once('=').filter(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, value)| value)
+    word.split_once('=')
+        .filter(|(own, _)| own.eq_ignore_ascii_case(key))
+        .map(|(_, value)| value)
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use ebbtide_formats::{MAX_NODES, hostlist};
 use ebbtide_protocol::messages::request::Kind;
-use ebbtide_protocol::messages::{ClusterView, Filter, LicenseView, NodeView, PartitionView, Reservation};
+use ebbtide_protocol::messages::{
+    ClusterView, Filter, LicenseView, NodeView, PartitionView, Reservation,
+};
 use itertools::Itertools;
 
 use crate::arguments::Exit;
@@ -22,9 +24,16 @@ pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> 
     let words = words.join(" ");
     let (entity, names) = words
         .split_once([' ', '='])
-        .map_or((words.as_str(), None), |(entity, names)| (entity, Some(names.replace(' ', ","))));
-    let expand = |list: &str| hostlist::expand(list, MAX_NODES as usize).map_err(anyhow::Error::msg);
-    let (between, after) = if on_one_line { (" ", "\n") } else { ("\n   ", "\n\n") };
+        .map_or((words.as_str(), None), |(entity, names)| {
+            (entity, Some(names.replace(' ', ",")))
+        });
+    let expand =
+        |list: &str| hostlist::expand(list, MAX_NODES as usize).map_err(anyhow::Error::msg);
+    let (between, after) = if on_one_line {
+        (" ", "\n")
+    } else {
+        ("\n   ", "\n\n")
+    };
     let spell = |lines: &Record| lines.iter().map(|line| harmless(line)).join(between) + after;
     let records: Vec<Record> = match entity.to_lowercase().trim_end_matches('s') {
         "hostname" => {
@@ -35,7 +44,9 @@ pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> 
         }
         "hostlist" => {
             return Ok(hostlist::compress(
-                expand(&names.context("the host list is empty")?)?.iter().map(String::as_str),
+                expand(&names.context("the host list is empty")?)?
+                    .iter()
+                    .map(String::as_str),
             ) + "\n");
         }
         "config" => {
@@ -63,29 +74,57 @@ pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> 
                 printer.text += &spell(&super::job::lines(job));
                 printer.spill()
             };
-            let has_any = each_job(Kind::Queue, Filter { targets, ..Filter::default() }, false, add).await?;
+            let has_any = each_job(
+                Kind::Queue,
+                Filter {
+                    targets,
+                    ..Filter::default()
+                },
+                false,
+                add,
+            )
+            .await?;
             ensure!(names.is_none() || has_any, "Invalid job id specified");
-            return Ok(if has_any { printer.text } else { "No jobs in the system\n".into() });
+            return Ok(if has_any {
+                printer.text
+            } else {
+                "No jobs in the system\n".into()
+            });
         }
         "node" | "nodename" => {
             let cluster = sinfo::view().await?;
-            let chosen = choose(&cluster.nodes, names.as_deref().map(expand).transpose()?, "Node", |node| {
-                &node.record().name
-            })?;
-            chosen.into_iter().map(|position| node(&cluster, position)).collect()
+            let chosen = choose(
+                &cluster.nodes,
+                names.as_deref().map(expand).transpose()?,
+                "Node",
+                |node| &node.record().name,
+            )?;
+            chosen
+                .into_iter()
+                .map(|position| node(&cluster, position))
+                .collect()
         }
         "partition" | "partitionname" => {
             let cluster = sinfo::view().await?;
-            let chosen =
-                choose(&cluster.partitions, names.map(|name| vec![name]), "Partition", |partition| {
-                    &partition.name
-                })?;
-            chosen.into_iter().map(|position| partition(&cluster, &cluster.partitions[position])).collect()
+            let chosen = choose(
+                &cluster.partitions,
+                names.map(|name| vec![name]),
+                "Partition",
+                |partition| &partition.name,
+            )?;
+            chosen
+                .into_iter()
+                .map(|position| partition(&cluster, &cluster.partitions[position]))
+                .collect()
         }
         "re" | "reservation" | "reservationname" => {
             let cluster = sinfo::view().await?;
-            let chosen =
-                choose(&cluster.reservations, names.map(|name| vec![name]), "Reservation", |own| &own.name)?;
+            let chosen = choose(
+                &cluster.reservations,
+                names.map(|name| vec![name]),
+                "Reservation",
+                |own| &own.name,
+            )?;
             if chosen.is_empty() {
                 return Ok("No reservations in the system\n".into());
             }
@@ -95,8 +134,8 @@ pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> 
                 .collect()
         }
         "lic" | "license" => {
-            let (mut licenses, between) =
-                (sinfo::view().await?.licenses, if on_one_line { " " } else { "\n    " });
+            let mut licenses = sinfo::view().await?.licenses;
+            let between = if on_one_line { " " } else { "\n    " };
             licenses.retain(|own| names.as_ref().is_none_or(|name| *name == own.name));
             let lines = licenses.iter().map(|LicenseView { name, total, used }| {
                 format!(
@@ -104,7 +143,10 @@ pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> 
                     total.saturating_sub(*used)
                 )
             });
-            return Ok(or(&lines.collect::<String>(), "No licenses configured in Slurm.\n"));
+            return Ok(or(
+                &lines.collect::<String>(),
+                "No licenses configured in Slurm.\n",
+            ));
         }
         _ => bail!("showing `{entity}` is not supported; --help lists what is"),
     };
@@ -122,14 +164,19 @@ fn choose<T>(
             .position(|each| name_of(each) == name)
             .ok_or_else(|| Exit::NotFound(format!("{kind} {name} not found")).into())
     };
-    names.map_or(Ok((0..all.len()).collect()), |names| names.iter().map(find).collect())
+    names.map_or(Ok((0..all.len()).collect()), |names| {
+        names.iter().map(find).collect()
+    })
 }
 
 fn node(cluster: &ClusterView, position: usize) -> Record {
     let node: &NodeView = &cluster.nodes[position];
-    let (record, hardware, allocated, (state, flags)) =
-        (node.record(), node.hardware(), node.allocated(), sinfo::state_and_flags(node));
-    let (features, cpus) = (or(&node.features.join(","), "(null)"), hardware.cpus);
+    let record = node.record();
+    let hardware = node.hardware();
+    let allocated = node.allocated();
+    let (state, flags) = sinfo::state_and_flags(node);
+    let features = or(&node.features.join(","), "(null)");
+    let cpus = hardware.cpus;
     let used = [
         ("cpu", allocated.cpus.to_string()),
         ("mem", printing::memory(allocated.memory)),
@@ -154,7 +201,10 @@ fn node(cluster: &ClusterView, position: usize) -> Record {
             "State={} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
             [state].into_iter().chain(flags).join("+")
         ),
-        format!("Partitions={} ", sinfo::partitions_of(cluster, position).join(",")),
+        format!(
+            "Partitions={} ",
+            sinfo::partitions_of(cluster, position).join(",")
+        ),
         format!("CfgTRES={}", sinfo::capacity([node].into_iter(), false)),
         format!("AllocTRES={}", used.collect_vec().join(",")),
         format!(
@@ -165,18 +215,27 @@ fn node(cluster: &ClusterView, position: usize) -> Record {
         ),
         format!("Isolation={}", or(&node.isolation, "(null)")),
     ];
-    lines.extend(
-        (!record.reason.is_empty()).then(|| {
-            format!("Reason={} [{}@{}]", record.reason, record.reason_by, time(record.reason_at, ""))
-        }),
-    );
+    lines.extend((!record.reason.is_empty()).then(|| {
+        format!(
+            "Reason={} [{}@{}]",
+            record.reason,
+            record.reason_by,
+            time(record.reason_at, "")
+        )
+    }));
     lines
 }
 
 /// Keys that have no meaning here have Slurm's defaults.
 fn partition(cluster: &ClusterView, partition: &PartitionView) -> Record {
-    let nodes = partition.nodes.iter().map(|&position| &cluster.nodes[position as usize]);
-    let cpus: u64 = nodes.clone().map(|node| u64::from(node.hardware().cpus)).sum();
+    let nodes = partition
+        .nodes
+        .iter()
+        .map(|&position| &cluster.nodes[position as usize]);
+    let cpus: u64 = nodes
+        .clone()
+        .map(|node| u64::from(node.hardware().cpus))
+        .sum();
     let memory = match partition.default_memory_per_cpu >> 20 {
         0 => "DefMemPerNode=UNLIMITED".into(),
         each => format!("DefMemPerCPU={each}"),
@@ -184,7 +243,10 @@ fn partition(cluster: &ClusterView, partition: &PartitionView) -> Record {
     vec![
         format!("PartitionName={}", partition.name),
         "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL".into(),
-        format!("AllocNodes=ALL Default={} QoS=N/A", yes_or_no(partition.is_default)),
+        format!(
+            "AllocNodes=ALL Default={} QoS=N/A",
+            yes_or_no(partition.is_default)
+        ),
         format!(
             "DefaultTime={} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
             partition.default_time.map_or("NONE".into(), clock)
@@ -193,7 +255,10 @@ fn partition(cluster: &ClusterView, partition: &PartitionView) -> Record {
             "MaxNodes=UNLIMITED MaxTime={} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
             partition.max_time.map_or("UNLIMITED".into(), clock)
         ),
-        format!("Nodes={}", hostlist::compress(nodes.clone().map(|node| node.record().name.as_str()))),
+        format!(
+            "Nodes={}",
+            hostlist::compress(nodes.clone().map(|node| node.record().name.as_str()))
+        ),
         format!(
             "PriorityJobFactor={} PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO",
             partition.priority
@@ -211,8 +276,10 @@ fn partition(cluster: &ClusterView, partition: &PartitionView) -> Record {
 }
 
 fn reservation(cluster: &ClusterView, own: &Reservation) -> Record {
-    let names: BTreeSet<String> =
-        hostlist::expand(&own.nodes, MAX_NODES as usize).into_iter().flatten().collect();
+    let names: BTreeSet<String> = hostlist::expand(&own.nodes, MAX_NODES as usize)
+        .into_iter()
+        .flatten()
+        .collect();
     let cpus: u32 = cluster
         .nodes
         .iter()
@@ -226,10 +293,11 @@ fn reservation(cluster: &ClusterView, own: &Reservation) -> Record {
         (is_listed, "SPEC_NODES"),
         (is_listed && names.len() == cluster.nodes.len(), "ALL_NODES"),
     ];
-    let (flags, null) =
-        (flags.into_iter().filter_map(|(holds, flag)| holds.then_some(flag)).join(","), |text: &str| {
-            or(text, "(null)")
-        });
+    let flags = flags
+        .into_iter()
+        .filter_map(|(holds, flag)| holds.then_some(flag))
+        .join(",");
+    let null = |text: &str| or(text, "(null)");
     vec![
         format!(
             "ReservationName={} StartTime={} EndTime={} Duration={}",

@@ -19,11 +19,17 @@ pub(super) struct Settings(Vec<(String, String)>);
 impl Settings {
     /// A word without a value, like `job` in `update job 7`, takes the next.
     pub(super) fn of(words: &[String]) -> Settings {
-        let (mut settings, mut words) = (Vec::new(), words.iter().peekable());
+        let mut settings = Vec::new();
+        let mut words = words.iter().peekable();
         while let Some(word) = words.next() {
-            let (key, value) = word
-                .split_once('=')
-                .unwrap_or_else(|| (word, words.next_if(|next| !next.contains('=')).map_or("", |next| next)));
+            let (key, value) = word.split_once('=').unwrap_or_else(|| {
+                (
+                    word,
+                    words
+                        .next_if(|next| !next.contains('='))
+                        .map_or("", |next| next),
+                )
+            });
             settings.push((key.to_lowercase(), value.into()));
         }
         Settings(settings)
@@ -38,7 +44,9 @@ impl Settings {
     }
 
     fn ensure_none_left(&self) -> Result<()> {
-        self.0.first().map_or(Ok(()), |(key, value)| Err(unsupported(key, value)))
+        self.0
+            .first()
+            .map_or(Ok(()), |(key, value)| Err(unsupported(key, value)))
     }
 }
 
@@ -51,53 +59,90 @@ fn parsed<T>(key: &str, value: Result<T, String>) -> Result<T> {
 }
 
 pub(super) async fn send(request: Kind) -> Result<i32> {
-    Client::from_environment()?.call(request, Patience::Brief).await.map(|_| 0)
+    Client::from_environment()?
+        .call(request, Patience::Brief)
+        .await
+        .map(|_| 0)
 }
 
 pub(super) async fn update(mut settings: Settings) -> Result<i32> {
     if let Some(ids) = settings.take(&["jobid", "job"]) {
         let mut status = 0;
         for target in parsed("JobId", values::targets(&ids))?.0 {
-            status = status
-                .max(scancel::send("scontrol", Kind::Update(job(target, &settings).await?.into())).await?);
+            status = status.max(
+                scancel::send(
+                    "scontrol",
+                    Kind::Update(job(target, &settings).await?.into()),
+                )
+                .await?,
+            );
         }
         Ok(status)
     } else if let Some(nodes) = settings.take(&["nodename", "node"]) {
         send(Kind::SetNodes(node(nodes, settings)?)).await
     } else if let Some(name) = settings.take(&["reservationname", "reservation"]) {
         let reservation = Some(reservation(existing(&name).await?, settings)?);
-        send(Kind::SetReservation(SetReservation { reservation, deletes: false })).await?;
+        send(Kind::SetReservation(SetReservation {
+            reservation,
+            deletes: false,
+        }))
+        .await?;
         printing::print("Reservation updated.\n").map(|()| 0)
     } else if let Some(name) = settings.take(&["partitionname", "partition"]) {
         let state = settings.take(&["state"]).unwrap_or_default().to_uppercase();
         settings.ensure_none_left()?;
         let availability = Availability::from_str_name(&format!("AVAILABILITY_{state}"))
             .context("a partition's State is UP, DOWN, DRAIN or INACTIVE")?;
-        send(Kind::SetPartition(SetPartition { name, availability: availability.into() })).await
+        send(Kind::SetPartition(SetPartition {
+            name,
+            availability: availability.into(),
+        }))
+        .await
     } else {
         bail!("update needs JobId=, NodeName=, PartitionName= or ReservationName=")
     }
 }
 
 pub(super) async fn create(mut settings: Settings) -> Result<i32> {
-    ensure!(settings.0.iter().any(|(key, _)| key.starts_with("res")), "only a reservation can be created");
-    let name = settings.take(&["reservationname", "reservation", "res"]).unwrap_or_default();
-    let new =
-        reservation(Reservation { id: ebbtide_host::nonce(), name, ..Reservation::default() }, settings)?;
-    let request = Kind::SetReservation(SetReservation { reservation: Some(new), deletes: false });
+    ensure!(
+        settings.0.iter().any(|(key, _)| key.starts_with("res")),
+        "only a reservation can be created"
+    );
+    let name = settings
+        .take(&["reservationname", "reservation", "res"])
+        .unwrap_or_default();
+    let new = reservation(
+        Reservation {
+            id: ebbtide_host::nonce(),
+            name,
+            ..Reservation::default()
+        },
+        settings,
+    )?;
+    let request = Kind::SetReservation(SetReservation {
+        reservation: Some(new),
+        deletes: false,
+    });
     let reply = Client::from_environment()?
         .call(request, Patience::Brief)
         .await
         .context("Error creating the reservation")?;
-    printing::print(&format!("Reservation created: {}\n", reply.messages.concat())).map(|()| 0)
+    printing::print(&format!(
+        "Reservation created: {}\n",
+        reply.messages.concat()
+    ))
+    .map(|()| 0)
 }
 
 pub(super) async fn delete(mut settings: Settings) -> Result<i32> {
     let name = settings
         .take(&["reservationname", "reservation", "res"])
         .context("only a reservation can be deleted")?;
-    send(Kind::SetReservation(SetReservation { reservation: Some(existing(&name).await?), deletes: true }))
-        .await
+    send(Kind::SetReservation(SetReservation {
+        reservation: Some(existing(&name).await?),
+        deletes: true,
+    }))
+    .await
 }
 
 async fn existing(name: &str) -> Result<Reservation> {
@@ -112,25 +157,38 @@ async fn existing(name: &str) -> Result<Reservation> {
 /// A change like `+5` is worked out here, so that a retry does not make it twice.
 async fn job(target: Target, settings: &Settings) -> Result<Update> {
     let mut reply = Client::from_environment()?
-        .call(Kind::Queue(Filter { most: 1, ..Filter::of(target) }), Patience::Brief)
+        .call(
+            Kind::Queue(Filter {
+                most: 1,
+                ..Filter::of(target)
+            }),
+            Patience::Brief,
+        )
         .await?;
-    let status = reply.rows.pop().and_then(|row| row.status).unwrap_or_default();
-    let (mut spec, mut limit): (Spec, _) = (reply.specs.remove(&status.submission).unwrap_or_default(), None);
+    let status = reply
+        .rows
+        .pop()
+        .and_then(|row| row.status)
+        .unwrap_or_default();
+    let mut spec: Spec = reply.specs.remove(&status.submission).unwrap_or_default();
+    let mut limit = None;
     for (key, text) in &settings.0 {
         let shape = spec.shape.get_or_insert_default();
         match key.as_str() {
             "timelimit" | "timelimit+" | "timelimit-" => {
-                let (given, sign) = (
-                    parsed(key, values::limit(text.trim_start_matches(['+', '-'])))?,
-                    format!("{key}{text}"),
-                );
-                let present = || status.limit.context("the job has no time limit to add to or take from");
+                let given = parsed(key, values::limit(text.trim_start_matches(['+', '-'])))?;
+                let sign = format!("{key}{text}");
+                let present = || {
+                    status
+                        .limit
+                        .context("the job has no time limit to add to or take from")
+                };
                 limit = Some(match &sign["timelimit".len()..] {
                     "-1" if !key.ends_with('-') && status.limit.is_none() => 0,
                     change if change.starts_with('+') => present()? + given,
-                    change if change.starts_with('-') => {
-                        Some(present()? - given).filter(|&left| left > 0).context("that leaves no time")?
-                    }
+                    change if change.starts_with('-') => Some(present()? - given)
+                        .filter(|&left| left > 0)
+                        .context("that leaves no time")?,
                     _ => given,
                 });
             }
@@ -148,7 +206,10 @@ async fn job(target: Target, settings: &Settings) -> Result<Update> {
             "deadline" => spec.deadline = parsed(key, values::future_time(text))?,
             "maxdelay" => spec.max_delay = Some(parsed(key, values::delay(text))?),
             "dependency" => {
-                spec.dependency = Some(parsed(key, values::dependency(if text == "0" { "" } else { text }))?)
+                spec.dependency = Some(parsed(
+                    key,
+                    values::dependency(if text == "0" { "" } else { text }),
+                )?)
             }
             "arraytaskthrottle" => {
                 spec.array.as_mut().context("the job is no array")?.throttle =
@@ -162,8 +223,11 @@ async fn job(target: Target, settings: &Settings) -> Result<Update> {
             }
             "minmemorynode" | "minmemorycpu" => {
                 let bytes = parsed(key, values::memory(text))?;
-                (shape.memory_per_node, shape.memory_per_cpu) =
-                    if key.ends_with("node") { (bytes, 0) } else { (0, bytes) };
+                (shape.memory_per_node, shape.memory_per_cpu) = if key.ends_with("node") {
+                    (bytes, 0)
+                } else {
+                    (0, bytes)
+                };
                 shape.all_memory = bytes == 0;
                 shape.gpu_options.remove("MEM_PER_GPU");
             }
@@ -178,22 +242,39 @@ async fn job(target: Target, settings: &Settings) -> Result<Update> {
             _ => return Err(unsupported(key, text)),
         }
     }
-    Ok(Update { target: Some(target), spec: Some(spec), limit })
+    Ok(Update {
+        target: Some(target),
+        spec: Some(spec),
+        limit,
+    })
 }
 
 fn node(nodes: String, mut settings: Settings) -> Result<SetNodes> {
-    let (state, reason) = (settings.take(&["state"]), settings.take(&["reason"]));
+    let state = settings.take(&["state"]);
+    let reason = settings.take(&["reason"]);
     settings.ensure_none_left()?;
-    let service = match state.context("update needs NodeName= and State=")?.to_lowercase().as_str() {
+    let service = match state
+        .context("update needs NodeName= and State=")?
+        .to_lowercase()
+        .as_str()
+    {
         "drain" => Service::Drain,
         "down" => Service::Down,
         "resume" | "undrain" | "idle" => Service::Up,
         other => bail!("the node state {other} is not supported; there are DRAIN, DOWN and RESUME"),
     };
-    let reason = if service == Service::Up { Some(String::new()) } else { reason };
-    let reason =
-        reason.context("You must specify a reason when DOWNING or DRAINING a node. Request denied")?;
-    Ok(SetNodes { nodes, service: service.into(), reason })
+    let reason = if service == Service::Up {
+        Some(String::new())
+    } else {
+        reason
+    };
+    let reason = reason
+        .context("You must specify a reason when DOWNING or DRAINING a node. Request denied")?;
+    Ok(SetNodes {
+        nodes,
+        service: service.into(),
+        reason,
+    })
 }
 
 fn reservation(mut own: Reservation, mut settings: Settings) -> Result<Reservation> {
@@ -202,7 +283,10 @@ fn reservation(mut own: Reservation, mut settings: Settings) -> Result<Reservati
         own.start = parsed("StartTime", values::future_time(&start))?;
     }
     ensure!(own.start != 0, "A start time must be given");
-    own.end = match (settings.take(&["endtime", "end"]), settings.take(&["duration"])) {
+    own.end = match (
+        settings.take(&["endtime", "end"]),
+        settings.take(&["duration"]),
+    ) {
         (Some(end), _) => parsed("EndTime", values::future_time(&end))?,
         (_, Some(text)) => {
             own.start
@@ -218,15 +302,24 @@ fn reservation(mut own: Reservation, mut settings: Settings) -> Result<Reservati
         }
     };
     for (key, text) in settings.0 {
-        let names = || text.split(',').filter(|name| !name.is_empty()).map(String::from).collect::<Vec<_>>();
+        let names = || {
+            text.split(',')
+                .filter(|name| !name.is_empty())
+                .map(String::from)
+                .collect::<Vec<_>>()
+        };
         ensure!(
             !text.starts_with('-') && !text.contains(",-"),
             "{key}: a list of those who are left out is not supported"
         );
         match key.as_str() {
-            "nodes" => (own.nodes, own.node_count) = (text, 0),
+            "nodes" => {
+                own.nodes = text;
+                own.node_count = 0;
+            }
             "nodecnt" | "nodecount" => {
-                (own.nodes, own.node_count) = (String::new(), parsed(&key, values::count(&text))?)
+                own.node_count = parsed(&key, values::count(&text))?;
+                own.nodes.clear();
             }
             "partition" | "partitionname" => own.partition = text,
             "users" | "user" => own.users = names(),
@@ -236,7 +329,9 @@ fn reservation(mut own: Reservation, mut settings: Settings) -> Result<Reservati
                     match flag.to_lowercase().as_str() {
                         "maint" => own.is_maintenance = true,
                         "ignore_jobs" => own.ignores_jobs = true,
-                        _ => bail!("the flag {flag} is not supported; there are MAINT and IGNORE_JOBS"),
+                        _ => bail!(
+                            "the flag {flag} is not supported; there are MAINT and IGNORE_JOBS"
+                        ),
                     }
                 }
             }

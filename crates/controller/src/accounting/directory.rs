@@ -24,20 +24,41 @@ pub(crate) struct Directory {
 
 impl Directory {
     pub(crate) fn new(mut accounting: Accounting) -> Result<Directory, String> {
-        if accounting.associations.len().max(accounting.users.len()).max(accounting.qos.len())
+        if accounting
+            .associations
+            .len()
+            .max(accounting.users.len())
+            .max(accounting.qos.len())
             > MOST_ASSOCIATIONS
         {
-            return Err(format!("there are at most {MOST_ASSOCIATIONS} associations"));
+            return Err(format!(
+                "there are at most {MOST_ASSOCIATIONS} associations"
+            ));
         }
         // Root is no queue, so it goes last.
-        accounting.associations.sort_by_key(|own| own.user.is_empty() && own.account == Accounting::ROOT);
+        accounting
+            .associations
+            .sort_by_key(|own| own.user.is_empty() && own.account == Accounting::ROOT);
         let mut associations = FxHashMap::<String, FxHashMap<String, usize>>::default();
-        for (position, Association { account, user, .. }) in accounting.associations.iter().enumerate() {
-            if associations.entry(account.clone()).or_default().insert(user.clone(), position).is_some() {
-                return Err(format!("an association of the account {account} is listed twice"));
+        for (position, Association { account, user, .. }) in
+            accounting.associations.iter().enumerate()
+        {
+            if associations
+                .entry(account.clone())
+                .or_default()
+                .insert(user.clone(), position)
+                .is_some()
+            {
+                return Err(format!(
+                    "an association of the account {account} is listed twice"
+                ));
             }
         }
-        let preemptible: BTreeSet<&String> = accounting.qos.iter().flat_map(|qos| &qos.preempts).collect();
+        let preemptible: BTreeSet<&String> = accounting
+            .qos
+            .iter()
+            .flat_map(|qos| &qos.preempts)
+            .collect();
         let directory = Directory {
             associations,
             users: accounting
@@ -53,8 +74,16 @@ impl Directory {
     }
 
     fn check(&self) -> Result<(), String> {
-        let Accounting { associations, users, qos, .. } = &self.accounting;
-        let names = associations.iter().map(|own| &own.account).chain(users.iter().map(|user| &user.name));
+        let Accounting {
+            associations,
+            users,
+            qos,
+            ..
+        } = &self.accounting;
+        let names = associations
+            .iter()
+            .map(|own| &own.account)
+            .chain(users.iter().map(|user| &user.name));
         let is_odd = |letter: char| !letter.is_alphanumeric() && !"-_.@".contains(letter);
         if let Some(name) = names
             .chain(qos.iter().map(|qos| &qos.name))
@@ -65,7 +94,9 @@ impl Directory {
                 name.escape_debug()
             ));
         }
-        if self.association(Accounting::ROOT, Accounting::ROOT).is_none()
+        if self
+            .association(Accounting::ROOT, Accounting::ROOT)
+            .is_none()
             || self.qos(Accounting::NORMAL).is_none()
         {
             return Err("the user and account root and the QoS normal cannot be removed".into());
@@ -75,38 +106,57 @@ impl Directory {
                 top.account == Accounting::ROOT && top.user.is_empty() && top.parent.is_empty()
             });
             top.ok_or_else(|| {
-                format!("the account {} is not under root, or is over {DEEPEST} deep", own.account)
+                format!(
+                    "the account {} is not under root, or is over {DEEPEST} deep",
+                    own.account
+                )
             })?;
             if !own.user.is_empty() && self.user(&own.user).is_none() {
                 return Err(format!("there is no user {}", own.user));
             }
         }
-        if let Some(user) =
-            users.iter().find(|user| self.association(&user.default_account, &user.name).is_none())
-        {
+        if let Some(user) = users.iter().find(|user| {
+            self.association(&user.default_account, &user.name)
+                .is_none()
+        }) {
             return Err(format!(
                 "the user {} is not in the default account {}; set another first",
                 user.name, user.default_account
             ));
         }
-        let named = associations
-            .iter()
-            .flat_map(|own| own.qos.iter().chain([&own.default_qos]).filter(|name| !name.is_empty()));
-        if let Some(name) = named.chain(&self.preemptible).find(|name| self.qos(name).is_none()) {
+        let named = associations.iter().flat_map(|own| {
+            own.qos
+                .iter()
+                .chain([&own.default_qos])
+                .filter(|name| !name.is_empty())
+        });
+        if let Some(name) = named
+            .chain(&self.preemptible)
+            .find(|name| self.qos(name).is_none())
+        {
             return Err(format!("there is no QoS {name}"));
         }
         if self.preemptible.len() > 64 {
             return Err("at most 64 qualities of service can be preempted".into());
         }
         // What can preempt nothing that is left is no part of a cycle.
-        let mut left: Vec<&Qos> = self.preemptible.iter().filter_map(|name| self.qos(name)).collect();
-        while let Some(last) =
-            left.iter().position(|qos| left.iter().all(|other| !qos.preempts.contains(&other.name)))
+        let mut left: Vec<&Qos> = self
+            .preemptible
+            .iter()
+            .filter_map(|name| self.qos(name))
+            .collect();
+        while let Some(last) = left
+            .iter()
+            .position(|qos| left.iter().all(|other| !qos.preempts.contains(&other.name)))
         {
             left.remove(last);
         }
-        left.first()
-            .map_or(Ok(()), |qos| Err(format!("preemption goes in a circle from the QoS {}", qos.name)))
+        left.first().map_or(Ok(()), |qos| {
+            Err(format!(
+                "preemption goes in a circle from the QoS {}",
+                qos.name
+            ))
+        })
     }
 
     /// Until something is added, accounts and qualities of service are only labels.
@@ -119,11 +169,14 @@ impl Directory {
     }
 
     pub(crate) fn association(&self, account: &str, user: &str) -> Option<&Association> {
-        self.position(account, user).map(|position| &self.accounting.associations[position])
+        self.position(account, user)
+            .map(|position| &self.accounting.associations[position])
     }
 
     pub(crate) fn user(&self, name: &str) -> Option<&User> {
-        self.users.get(name).map(|&position| &self.accounting.users[position])
+        self.users
+            .get(name)
+            .map(|&position| &self.accounting.users[position])
     }
 
     pub(crate) fn qos(&self, name: &str) -> Option<&Qos> {
@@ -135,7 +188,10 @@ impl Directory {
     }
 
     /// The association and those above it, up to root.
-    pub(crate) fn path<'a>(&'a self, own: &'a Association) -> impl Iterator<Item = &'a Association> + Clone {
+    pub(crate) fn path<'a>(
+        &'a self,
+        own: &'a Association,
+    ) -> impl Iterator<Item = &'a Association> + Clone {
         std::iter::successors(Some(own), |own| self.association(own.above(), ""))
     }
 
@@ -169,18 +225,33 @@ impl Directory {
         let path = self.payers(&spec.account, &spec.user);
         let allowed = self.allowed_qos(spec);
         if spec.qos.is_empty() {
-            let only = allowed.first().filter(|_| allowed.len() == 1);
-            let default = path.map(|own| &own.default_qos).find(|name| !name.is_empty()).or(only);
+            let only = if allowed.len() == 1 {
+                allowed.first()
+            } else {
+                None
+            };
+            let default = path
+                .map(|own| &own.default_qos)
+                .find(|name| !name.is_empty())
+                .or(only);
             spec.qos = default.map_or(Accounting::NORMAL, String::as_str).into();
         }
         spec.qos = spec.qos.to_lowercase();
-        let listed = || format!("Invalid qos specification: {} may use {}", spec.user, allowed.join(", "));
+        let listed = || {
+            format!(
+                "Invalid qos specification: {} may use {}",
+                spec.user,
+                allowed.join(", ")
+            )
+        };
         allowed.contains(&spec.qos).then_some(()).ok_or_else(listed)
     }
 
     /// Those of the nearest association that lists any.
     pub(super) fn allowed_qos(&self, spec: &Spec) -> &[String] {
-        let mut lists = self.payers(&spec.account, &spec.user).map(|own| &own.qos[..]);
+        let mut lists = self
+            .payers(&spec.account, &spec.user)
+            .map(|own| &own.qos[..]);
         lists.find(|names| !names.is_empty()).unwrap_or_default()
     }
 
@@ -194,10 +265,15 @@ impl Directory {
 
     /// A queue for each association but root, at its position.
     pub(crate) fn sharing(&self) -> Sharing {
-        let (mut sharing, count) = (Sharing::default(), self.accounting.associations.len() - 1);
+        let mut sharing = Sharing::default();
+        let count = self.accounting.associations.len() - 1;
         sharing.regime = Regime::Accounts;
         for own in &self.accounting.associations[..count] {
-            let mut queue = Queue::new(if own.user.is_empty() { &own.account } else { &own.user });
+            let mut queue = Queue::new(if own.user.is_empty() {
+                &own.account
+            } else {
+                &own.user
+            });
             queue.parent = self
                 .position(own.above(), "")
                 .filter(|&above| above < count)

@@ -26,15 +26,23 @@ impl Footprint {
 }
 
 impl Controller {
-    /// Shares a node's reading out: that of its processors by cores, and that of each GPU among its holders.
-    /// It is saved with the job's next change. Only the mean power is used, so a lost reading does little harm.
+    /// Shares a node's reading out: that of its processors by cores, and that of each GPU among its
+    /// holders. It is saved with the job's next change. Only the mean power is used, so a lost
+    /// reading does little harm.
     pub(crate) fn apportion(&mut self, node: NodeId, reading: &Reading) {
         let cores = f64::from(self.site.hardware(node).cpus.max(1));
         for &id in &self.nodes[node as usize].jobs {
-            let (spec, status) = (self.jobs.spec(id), &mut self.jobs.get_mut(id).status);
-            let duration = reading.duration.min(self.now.milliseconds() - status.started);
-            let mut shares = status.shares.iter_mut().filter(|_| duration > 0 && status.suspended_since == 0);
-            let Some(share) = shares.find(|share| share.node == self.site.names[node as usize]) else {
+            let spec = self.jobs.spec(id);
+            let status = &mut self.jobs.get_mut(id).status;
+            let duration = reading
+                .duration
+                .min(self.now.milliseconds() - status.started);
+            if duration <= 0 || status.suspended_since != 0 {
+                continue;
+            }
+            let mut shares = status.shares.iter_mut();
+            let Some(share) = shares.find(|share| share.node == self.site.names[node as usize])
+            else {
                 continue;
             };
             let add = |metered: &mut Option<Metered>, joules: f64| {
@@ -43,11 +51,19 @@ impl Controller {
                 metered.duration += duration;
             };
             if let Some(joules) = reading.cpu_joules {
-                add(&mut share.cpu_energy, joules * f64::from(share.cpus) / cores);
+                add(
+                    &mut share.cpu_energy,
+                    joules * f64::from(share.cpus) / cores,
+                );
             }
-            let devices: Option<f64> =
-                share.gpus.iter().map(|&gpu| reading.gpu_joules.get(gpu as usize)).sum();
-            if let Some(joules) = devices.filter(|joules| joules.is_finite() && !share.gpus.is_empty()) {
+            let devices: Option<f64> = share
+                .gpus
+                .iter()
+                .map(|&gpu| reading.gpu_joules.get(gpu as usize))
+                .sum();
+            if let Some(joules) =
+                devices.filter(|joules| joules.is_finite() && !share.gpus.is_empty())
+            {
                 let part = gpus_of(&spec, share) / share.gpus.len() as f64;
                 add(&mut share.gpu_energy, joules * part);
             }
@@ -59,20 +75,35 @@ impl Controller {
         if job.started == 0 {
             return None;
         }
-        let Footprint { watts, rent_per_hour, is_measured } = self.footprint(job)?;
+        let Footprint {
+            watts,
+            rent_per_hour,
+            is_measured,
+        } = self.footprint(job)?;
         let held = instant(job.started)..instant(job.ended.max(job.started));
         let working = Duration::from_milliseconds(job.elapsed(job.ended));
-        let (rates, zone) = (&self.site.file.rates, self.site.zone());
+        let rates = &self.site.file.rates;
+        let zone = self.site.zone();
         let tariff = self.prices.tariff(rates, &zone);
 
-        let suspensions = job.suspensions.iter().map(|own| instant(own.from)..instant(own.until));
-        let while_suspended: Money = suspensions.filter_map(|span| tariff.cost(watts, span)).sum();
-        let electricity = tariff.cost(watts, held.clone()).map(|cost| cost - while_suspended);
+        let suspensions = job
+            .suspensions
+            .iter()
+            .map(|own| instant(own.from)..instant(own.until));
+        let while_suspended: Money = suspensions
+            .filter_map(|span| tariff.cost(watts, span))
+            .sum();
+        let electricity = tariff
+            .cost(watts, held.clone())
+            .map(|cost| cost - while_suspended);
 
         let mut saved = Money::ZERO;
         if job.held_for > 0 || job.was_paused {
             let earlier = held.start - Duration::from_milliseconds(job.held_for);
-            if let Some((unshifted, paid)) = tariff.cost(watts, earlier..earlier + working).zip(electricity) {
+            if let Some((unshifted, paid)) = tariff
+                .cost(watts, earlier..earlier + working)
+                .zip(electricity)
+            {
                 saved = unshifted - paid;
             }
         }
@@ -84,8 +115,10 @@ impl Controller {
             None if rent_per_hour > Money::ZERO && self.prices.end().is_none() => Some(rent),
             None => None,
         };
-        let emissions =
-            self.prices.intensity(held).map(|intensity| rates.metered(watts) * working * intensity);
+        let emissions = self
+            .prices
+            .intensity(held)
+            .map(|intensity| rates.metered(watts) * working * intensity);
         Some(Energy {
             joules: (watts * working).joules(),
             carbon_grams: emissions.map(Emissions::grams),
@@ -99,7 +132,11 @@ impl Controller {
     /// `None` if one of its nodes has left the cluster.
     fn footprint(&self, job: &Status) -> Option<Footprint> {
         let spec = self.jobs.spec(job.id);
-        let mut footprint = Footprint { watts: Watts::ZERO, rent_per_hour: Money::ZERO, is_measured: true };
+        let mut footprint = Footprint {
+            watts: Watts::ZERO,
+            rent_per_hour: Money::ZERO,
+            is_measured: true,
+        };
         for share in &job.shares {
             let node = self.site.node(&share.node)?;
             let group = self.site.group(node);
@@ -114,7 +151,12 @@ impl Controller {
     }
 
     pub(crate) fn currency(&self) -> String {
-        self.site.file.currency.as_ref().unwrap_or(&self.prices.currency).clone()
+        self.site
+            .file
+            .currency
+            .as_ref()
+            .unwrap_or(&self.prices.currency)
+            .clone()
     }
 }
 

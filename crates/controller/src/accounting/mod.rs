@@ -1,4 +1,5 @@
-//! Accounts, qualities of service and licences: who may submit what, and what the core is told of that.
+//! Accounts, qualities of service and licences: who may submit what, and what the core is told of
+//! that.
 
 mod bounds;
 mod directory;
@@ -10,7 +11,9 @@ mod usage;
 use ebbtide_core::{AllowanceId, BookingId, Terms};
 use ebbtide_protocol::messages::limit::{Measure, Scope};
 use ebbtide_protocol::messages::user::Level;
-use ebbtide_protocol::messages::{Accounting, Caller, LicenseView, Reply, SetAccounting, Spec, Usage};
+use ebbtide_protocol::messages::{
+    Accounting, Caller, LicenseView, Reply, SetAccounting, Spec, Usage,
+};
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use tonic::Status;
@@ -42,27 +45,52 @@ pub(crate) fn is_root(caller: Caller) -> bool {
 impl Controller {
     pub(crate) fn level_of(&mut self, caller: Caller) -> Level {
         let name = self.user_name(caller.uid);
-        if is_root(caller) { Level::Administrator } else { self.site.directory.level(&name) }
+        if is_root(caller) {
+            Level::Administrator
+        } else {
+            self.site.directory.level(&name)
+        }
     }
 
-    pub(crate) fn require(&mut self, caller: Caller, level: Level, action: &str) -> Result<(), Status> {
-        let who = if level == Level::Operator { "an operator" } else { "an administrator" };
-        let denial =
-            || Status::permission_denied(format!("Access/permission denied: only {who} may {action}"));
-        (self.level_of(caller) >= level).then_some(()).ok_or_else(denial)
+    pub(crate) fn require(
+        &mut self,
+        caller: Caller,
+        level: Level,
+        action: &str,
+    ) -> Result<(), Status> {
+        let who = if level == Level::Operator {
+            "an operator"
+        } else {
+            "an administrator"
+        };
+        let denial = || {
+            Status::permission_denied(format!("Access/permission denied: only {who} may {action}"))
+        };
+        (self.level_of(caller) >= level)
+            .then_some(())
+            .ok_or_else(denial)
     }
 
     /// The reply has the present accounting if the change did not build on that.
-    pub(crate) fn set_accounting(&mut self, caller: Caller, request: SetAccounting) -> Result<Reply, Status> {
+    pub(crate) fn set_accounting(
+        &mut self,
+        caller: Caller,
+        request: SetAccounting,
+    ) -> Result<Reply, Status> {
         self.require(caller, Level::Operator, "change accounts")?;
-        let (new, old) = (request.accounting.unwrap_or_default(), &self.site.directory);
+        let new = request.accounting.unwrap_or_default();
+        let old = &self.site.directory;
         if new.revision != old.accounting.revision {
             return Ok(Reply {
                 accounting: Some(old.accounting.clone()).filter(|old| old.nonce != new.nonce),
                 ..Reply::default()
             });
         }
-        let new = Directory::new(Accounting { revision: new.revision + 1, ..new }).map_err(refusal)?;
+        let new = Directory::new(Accounting {
+            revision: new.revision + 1,
+            ..new
+        })
+        .map_err(refusal)?;
         let is_dropped = |[account, user, qos]: &&[String; 3]| {
             old.position(account, user).is_some() && new.position(account, user).is_none()
                 || old.qos(qos).is_some() && new.qos(qos).is_none()
@@ -79,7 +107,9 @@ impl Controller {
         let is_kept = |key: &str| match key.split_once('/') {
             Some((account, user)) => {
                 new.position(account, user).is_some()
-                    && !new.payers(account, user).any(|own| request.resets.contains(&Subject::of(own).key()))
+                    && !new
+                        .payers(account, user)
+                        .any(|own| request.resets.contains(&Subject::of(own).key()))
             }
             None => new.qos(key).is_some() && !request.resets.iter().any(|reset| reset == key),
         };
@@ -95,7 +125,8 @@ impl Controller {
 
     /// Refuses what could never start under the limits, and what is one submission too many.
     pub(crate) fn check_bounds(&self, spec: &Spec, earlier: Option<&Spec>) -> Result<(), String> {
-        let (directory, limit) = (&self.site.directory, self.site.limit_of(spec));
+        let directory = &self.site.directory;
+        let limit = self.site.limit_of(spec);
         let earlier = earlier.map(|own| [&own.account, &own.user, &own.qos].map(String::clone));
         for bound in directory.bounds(spec) {
             let asked = match bound.limit.measure() {
@@ -103,7 +134,9 @@ impl Controller {
                     return Err(format!("{VIOLATION}: {} needs a --mem", bound.reason()));
                 }
                 Measure::Submitted
-                    if earlier.as_ref().is_some_and(|own| directory.covers(&bound.subject, own)) =>
+                    if earlier
+                        .as_ref()
+                        .is_some_and(|own| directory.covers(&bound.subject, own)) =>
                 {
                     continue;
                 }
@@ -125,60 +158,88 @@ impl Controller {
                 true if bound.limit.is_timed && limit.is_none() => {
                     return Err(format!("{VIOLATION}: {} needs a --time", bound.reason()));
                 }
-                true => return Err(format!("{VIOLATION}: {} is {}", bound.reason(), bound.limit.amount)),
+                true => {
+                    return Err(format!(
+                        "{VIOLATION}: {} is {}",
+                        bound.reason(),
+                        bound.limit.amount
+                    ));
+                }
                 false => {}
             }
         }
         for (name, seats) in &spec.licenses {
             let total = self.site.file.operation.licenses.get(name).unwrap_or(&0);
             if seats > total {
-                return Err(format!("Invalid license specification: the cluster has {total} of {name}"));
+                return Err(format!(
+                    "Invalid license specification: the cluster has {total} of {name}"
+                ));
             }
         }
         Ok(())
     }
 
-    /// Slurm's reason, if a change to the job or to the accounts has left it with what a new one could not have.
+    /// Slurm's reason, if a change to the job or to the accounts has left it with what a new one
+    /// could not have.
     pub(crate) fn breach(&self, spec: &Spec, limit: Option<i64>) -> Option<String> {
         let directory = Some(&self.site.directory).filter(|directory| directory.is_in_use())?;
         if directory.qos(&spec.qos).is_some() && !directory.allowed_qos(spec).contains(&spec.qos) {
             return Some("InvalidQOS".into());
         }
         let is_exceeded = |bound: &Bound| {
-            bound.limit.scope() == Scope::Job && bound.draw(self.site.surely_held(spec), limit) > bound.size()
+            bound.limit.scope() == Scope::Job
+                && bound.draw(self.site.surely_held(spec), limit) > bound.size()
         };
-        directory.bounds(spec).into_iter().find(is_exceeded).map(|bound| bound.reason())
+        directory
+            .bounds(spec)
+            .into_iter()
+            .find(is_exceeded)
+            .map(|bound| bound.reason())
     }
 
     /// For a run with this time limit. `None` if nothing binds it.
     pub(crate) fn terms(&mut self, spec: &Spec, limit: Option<i64>) -> Option<Box<Terms>> {
-        let (operation, directory, mut terms) =
-            (&self.site.file.operation, &self.site.directory, Terms::default());
+        let operation = &self.site.file.operation;
+        let directory = &self.site.directory;
+        let mut terms = Terms::default();
         for (name, &seats) in &spec.licenses {
             let position = operation.licenses.keys().position(|own| own == name);
-            terms.draws.extend(position.map(|position| (AllowanceId(position as u32), seats.into())));
+            terms
+                .draws
+                .extend(position.map(|position| (AllowanceId(position as u32), seats.into())));
         }
-        terms.booking = self.reservation(&spec.reservation).map(|own| BookingId(own.id));
+        terms.booking = self
+            .reservation(&spec.reservation)
+            .map(|own| BookingId(own.id));
         let qos = directory.qos(&spec.qos);
-        (terms.class, terms.preempts) =
-            (directory.classes([&spec.qos]), qos.map_or(0, |qos| directory.classes(&qos.preempts)));
+        terms.class = directory.classes([&spec.qos]);
+        terms.preempts = qos.map_or(0, |qos| directory.classes(&qos.preempts));
         if operation.weights.is_some() {
             let merit = |own: u32, highest: Option<u32>| {
                 (1e6 * f64::from(own) / f64::from(highest.unwrap_or(0).max(1))) as u32
             };
             let partition = self.site.partition_operation(&spec.partition).priority;
-            terms.partition_merit =
-                merit(partition, operation.partitions.iter().map(|own| own.priority).max());
+            terms.partition_merit = merit(
+                partition,
+                operation.partitions.iter().map(|own| own.priority).max(),
+            );
             terms.class_merit = merit(
                 qos.map_or(0, |qos| qos.priority),
-                directory.accounting.qos.iter().map(|qos| qos.priority).max(),
+                directory
+                    .accounting
+                    .qos
+                    .iter()
+                    .map(|qos| qos.priority)
+                    .max(),
             );
             terms.nice = spec.nice;
         }
         for bound in directory.bounds(spec) {
             if bound.limit.scope() != Scope::Job && bound.limit.measure() != Measure::Submitted {
                 let amount = bound.draw(self.site.surely_held(spec), limit);
-                terms.draws.extend((amount > 0).then(|| (self.allowance(bound), amount)));
+                terms
+                    .draws
+                    .extend((amount > 0).then(|| (self.allowance(bound), amount)));
             }
         }
         (terms != Terms::default()).then(|| terms.into())
@@ -188,7 +249,8 @@ impl Controller {
     fn allowance(&mut self, bound: Bound) -> AllowanceId {
         let left = self.left_of(&bound);
         let id = AllowanceId(
-            (self.site.file.operation.licenses.len() + self.books.bounds.insert_full(bound).0) as u32,
+            (self.site.file.operation.licenses.len() + self.books.bounds.insert_full(bound).0)
+                as u32,
         );
         self.scheduler.set_allowance(id, left);
         id
@@ -197,7 +259,10 @@ impl Controller {
     /// For a new core.
     pub(crate) fn reset_allowances(&mut self) {
         self.books.bounds.clear();
-        for (id, &seats) in (0..).map(AllowanceId).zip(self.site.file.operation.licenses.values()) {
+        for (id, &seats) in (0..)
+            .map(AllowanceId)
+            .zip(self.site.file.operation.licenses.values())
+        {
             self.scheduler.set_allowance(id, seats.into());
         }
     }
@@ -205,7 +270,9 @@ impl Controller {
     /// Slurm's reason for a job that waits for it.
     pub(crate) fn allowance_name(&self, id: AllowanceId) -> String {
         let position = (id.0 as usize).checked_sub(self.site.file.operation.licenses.len());
-        position.map_or("Licenses".into(), |position| self.books.bounds[position].reason())
+        position.map_or("Licenses".into(), |position| {
+            self.books.bounds[position].reason()
+        })
     }
 
     pub(crate) fn license_views(&self) -> Vec<LicenseView> {
@@ -214,6 +281,9 @@ impl Controller {
             total,
             used: self.scheduler.allowance_held(AllowanceId(id)) as u32,
         };
-        (0..).zip(&self.site.file.operation.licenses).map(view).collect()
+        (0..)
+            .zip(&self.site.file.operation.licenses)
+            .map(view)
+            .collect()
     }
 }

@@ -27,16 +27,26 @@ impl Controller {
 
     pub(crate) fn read_meter(&mut self) {
         let (watts, spared) = self.draw();
-        let (from, now) = (self.metered.max(self.now - TICK * 2), self.now.milliseconds());
+        let from = self.metered.max(self.now - TICK * 2);
+        let now = self.now.milliseconds();
         let zone = self.site.zone();
         let tariff = self.prices.tariff(&self.site.file.rates, &zone);
         let totals = &mut self.totals;
         totals.joules += (watts * (self.now - from)).joules();
         totals.cost += tariff.cost(watts, from..self.now).unwrap_or_default().0;
         totals.saved_by_sleep += tariff.cost(spared, from..self.now).unwrap_or_default().0;
-        totals.watts.retain(|sample| now - sample.time < Duration::DAY.milliseconds());
-        if totals.watts.last().is_none_or(|last| now - last.time >= SAMPLE.milliseconds()) {
-            totals.watts.push(Sample { time: now, value: watts.0 });
+        totals
+            .watts
+            .retain(|sample| now - sample.time < Duration::DAY.milliseconds());
+        if totals
+            .watts
+            .last()
+            .is_none_or(|last| now - last.time >= SAMPLE.milliseconds())
+        {
+            totals.watts.push(Sample {
+                time: now,
+                value: watts.0,
+            });
             self.report_usage();
         }
         self.store.put(Shelf::Cluster, RECORD, &self.totals);
@@ -48,7 +58,9 @@ impl Controller {
     fn draw(&self) -> (Watts, Watts) {
         let mut watts = Watts::ZERO;
         let mut spared = Watts::ZERO;
-        for (id, node) in (0 as NodeId..).zip(&self.nodes).filter(|&(id, _)| self.site.hardware(id).cpus > 0)
+        for (id, node) in (0 as NodeId..)
+            .zip(&self.nodes)
+            .filter(|&(id, _)| self.site.hardware(id).cpus > 0)
         {
             let power = &self.site.group(id).power;
             if matches!(node.power, Power::Off { .. }) {
@@ -66,7 +78,11 @@ impl Controller {
         let jobs = node.jobs.iter().map(|&job| &self.jobs[job].status);
         let mut load = Load::default();
         for job in jobs.filter(|job| job.state() != State::Suspended) {
-            for share in job.shares.iter().filter(|share| share.node == node.record.name) {
+            for share in job
+                .shares
+                .iter()
+                .filter(|share| share.node == node.record.name)
+            {
                 load.nodes = 1.0;
                 load.full_nodes += f64::from(share.cpus) / f64::from(self.site.hardware(id).cpus);
                 load.gpus += gpus_of(&self.jobs.spec(job.id), share);
@@ -76,7 +92,8 @@ impl Controller {
     }
 
     pub(crate) fn overview(&self) -> Reply {
-        let (hour, now) = (self.now.floor(Duration::HOUR), self.now.milliseconds());
+        let hour = self.now.floor(Duration::HOUR);
+        let now = self.now.milliseconds();
         let mut plan: Vec<PlannedHour> = (0..24)
             .map(|ahead| PlannedHour {
                 start: (hour + Duration::HOUR * ahead).milliseconds(),
@@ -84,20 +101,24 @@ impl Controller {
             })
             .collect();
         let mut overview = Overview::default();
-        for (submission, job) in self.jobs.from(0).filter(|(_, job)| !job.status.state().is_final()) {
-            let (status, id) = (&job.status, JobId(job.status.id));
+        for (submission, job) in self
+            .jobs
+            .from(0)
+            .filter(|(_, job)| !job.status.state().is_final())
+        {
+            let status = &job.status;
+            let id = JobId(job.status.id);
             match status.state() {
                 State::Pending if status.held_since == 0 => overview.pending += 1,
                 State::Pending => {
                     overview.held += 1;
-                    if let Ok(Some(WaitReason::HeldForPrice { release })) = self.scheduler.wait_reason(id)
+                    if let Ok(Some(WaitReason::HeldForPrice { release })) =
+                        self.scheduler.wait_reason(id)
                         && let Some(own) =
                             plan.get_mut((release - hour).whole(Duration::HOUR).max(0) as usize)
                     {
-                        (own.released_jobs, own.released_cpus) = (
-                            own.released_jobs + 1,
-                            own.released_cpus + self.site.surely_held(&submission.spec).cpus,
-                        );
+                        own.released_jobs += 1;
+                        own.released_cpus += self.site.surely_held(&submission.spec).cpus;
                     }
                 }
                 state => {
@@ -106,10 +127,10 @@ impl Controller {
                     } else {
                         &mut overview.running
                     }) += 1;
-                    let (cpus, end) = (
-                        submission.spec.held_by(status).cpus,
-                        status.time_left(self.now).map_or(i64::MAX, |left| now + left),
-                    );
+                    let cpus = submission.spec.held_by(status).cpus;
+                    let end = status
+                        .time_left(self.now)
+                        .map_or(i64::MAX, |left| now + left);
                     plan.iter_mut()
                         .take_while(|own| own.start < end)
                         .for_each(|own| own.running_cpus += cpus);
@@ -120,7 +141,10 @@ impl Controller {
         let zone = self.site.zone();
         let tariff = self.prices.tariff(&self.site.file.rates, &zone);
         let price = |time: Time| {
-            Some(Sample { time: time.milliseconds(), value: tariff.mean_price(time..time + Rates::STEP)?.0 })
+            Some(Sample {
+                time: time.milliseconds(),
+                value: tariff.mean_price(time..time + Rates::STEP)?.0,
+            })
         };
         let overview = Overview {
             now,
@@ -134,6 +158,10 @@ impl Controller {
             totals: Some(self.totals.clone()),
             ..overview
         };
-        Reply { overview: Some(overview), queues: self.queue_views(), ..self.describe() }
+        Reply {
+            overview: Some(overview),
+            queues: self.queue_views(),
+            ..self.describe()
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! What each association and QoS has used: in all for its budgets, and with old use fading for its fair share.
+//! What each association and QoS has used: in all for its budgets, and with old use fading for its
+//! fair share.
 
 use std::collections::BTreeSet;
 use std::f64::consts::LN_2;
@@ -17,23 +18,29 @@ use crate::store::Shelf;
 const MEASURES: usize = Measure::Nodes as usize + 1;
 
 fn add_usage(usage: &mut Usage, used: [f64; MEASURES], now: i64, half_life: Duration) {
-    usage.decayed =
-        (0..MEASURES).map(|measure| decayed_to(usage, measure, now, half_life) + used[measure]).collect();
-    usage.spent =
-        (0..MEASURES).map(|measure| usage.spent.get(measure).unwrap_or(&0.0) + used[measure]).collect();
+    usage.decayed = (0..MEASURES)
+        .map(|measure| decayed_to(usage, measure, now, half_life) + used[measure])
+        .collect();
+    usage.spent = (0..MEASURES)
+        .map(|measure| usage.spent.get(measure).unwrap_or(&0.0) + used[measure])
+        .collect();
     usage.decayed_at = now;
 }
 
 fn decayed_to(usage: &Usage, measure: usize, now: i64, half_life: Duration) -> f64 {
     let half_lives = (now - usage.decayed_at).max(0) as f64 / half_life.milliseconds() as f64;
-    usage.decayed.get(measure).map_or(0.0, |used| used * (-half_lives).exp2())
+    usage
+        .decayed
+        .get(measure)
+        .map_or(0.0, |used| used * (-half_lives).exp2())
 }
 
 impl Controller {
     /// Charges a run that has ended.
     pub(crate) fn charge(&mut self, id: u64) {
-        let (spec, used, directory) =
-            (self.jobs.spec(id), self.used(&self.jobs[id].status), &self.site.directory);
+        let spec = self.jobs.spec(id);
+        let used = self.used(&self.jobs[id].status);
+        let directory = &self.site.directory;
         if !directory.is_in_use() || used[0] == 0.0 {
             return;
         }
@@ -43,7 +50,12 @@ impl Controller {
             .map(|subject| subject.key())
         {
             let usage = self.books.usage.entry(key.clone()).or_default();
-            add_usage(usage, used, self.now.milliseconds(), self.site.file.operation.usage_half_life);
+            add_usage(
+                usage,
+                used,
+                self.now.milliseconds(),
+                self.site.file.operation.usage_half_life,
+            );
             self.store.put(Shelf::Usage, &key, usage);
         }
         directory
@@ -55,22 +67,43 @@ impl Controller {
 
     /// What is left of the bound for the jobs that run.
     pub(super) fn left_of(&self, bound: &Bound) -> u64 {
-        let usage = self.books.usage.get(&bound.subject.key()).filter(|_| bound.limit.is_timed);
-        let seconds = usage.and_then(|usage| usage.spent.get(bound.limit.measure as usize)).unwrap_or(&0.0);
-        bound.size().saturating_sub((seconds * 1000.0 * bound.unit() as f64) as u64)
+        let usage = if bound.limit.is_timed {
+            self.books.usage.get(&bound.subject.key())
+        } else {
+            None
+        };
+        let seconds = usage
+            .and_then(|usage| usage.spent.get(bound.limit.measure as usize))
+            .unwrap_or(&0.0);
+        bound
+            .size()
+            .saturating_sub((seconds * 1000.0 * bound.unit() as f64) as u64)
     }
 
     fn used(&self, run: &Status) -> [f64; MEASURES] {
-        let Amounts { cpus, memory, gpus, nodes, .. } = self.jobs.spec(run.id).held_by(run);
+        let Amounts {
+            cpus,
+            memory,
+            gpus,
+            nodes,
+            ..
+        } = self.jobs.spec(run.id).held_by(run);
         let seconds = run.elapsed(self.now.milliseconds()) as f64 / 1000.0;
-        [1.0, cpus as f64, (memory >> 20) as f64, gpus as f64 / 1000.0, nodes as f64]
-            .map(|amount| amount * seconds)
+        [
+            1.0,
+            cpus as f64,
+            (memory >> 20) as f64,
+            gpus as f64 / 1000.0,
+            nodes as f64,
+        ]
+        .map(|amount| amount * seconds)
     }
 
     /// By the position of a user's association, with the jobs that are still running.
     fn recent_usage(&self) -> FxHashMap<usize, [f64; MEASURES]> {
-        let (directory, now, half_life) =
-            (&self.site.directory, self.now.milliseconds(), self.site.file.operation.usage_half_life);
+        let directory = &self.site.directory;
+        let now = self.now.milliseconds();
+        let half_life = self.site.file.operation.usage_half_life;
         let stored = directory
             .accounting
             .associations
@@ -79,13 +112,25 @@ impl Controller {
             .filter(|(_, own)| !own.user.is_empty())
             .filter_map(|(position, own)| {
                 let usage = self.books.usage.get(&Subject::of(own).key())?;
-                Some((position, std::array::from_fn(|measure| decayed_to(usage, measure, now, half_life))))
+                Some((
+                    position,
+                    std::array::from_fn(|measure| decayed_to(usage, measure, now, half_life)),
+                ))
             });
         let mut recent: FxHashMap<usize, [f64; MEASURES]> = stored.collect();
-        for &id in self.nodes.iter().flat_map(|node| &node.jobs).collect::<BTreeSet<_>>() {
+        for &id in self
+            .nodes
+            .iter()
+            .flat_map(|node| &node.jobs)
+            .collect::<BTreeSet<_>>()
+        {
             let spec = self.jobs.spec(id);
-            let sums = recent.entry(directory.payer(&spec.account, &spec.user)).or_default();
-            sums.iter_mut().zip(self.used(&self.jobs[id].status)).for_each(|(sum, used)| *sum += used);
+            let sums = recent
+                .entry(directory.payer(&spec.account, &spec.user))
+                .or_default();
+            sums.iter_mut()
+                .zip(self.used(&self.jobs[id].status))
+                .for_each(|(sum, used)| *sum += used);
         }
         recent
     }
@@ -96,13 +141,17 @@ impl Controller {
             return;
         }
         // What one core comes to if it is held for ever.
-        let (span, capacity) =
-            (self.site.file.operation.usage_half_life.as_seconds() / LN_2, self.site.cluster.capacity());
+        let span = self.site.file.operation.usage_half_life.as_seconds() / LN_2;
+        let capacity = self.site.cluster.capacity();
         let mut leaves = Vec::new();
         for (position, used) in self.recent_usage() {
             for (slot, measure) in [(Slot::CPU, Measure::Cpus), (Slot::GPU, Measure::Gpus)] {
                 let units = (capacity[slot] / Resources::WHOLE).max(1) as f64;
-                leaves.push((QueueId(position as u32), slot, used[measure as usize] / units / span));
+                leaves.push((
+                    QueueId(position as u32),
+                    slot,
+                    used[measure as usize] / units / span,
+                ));
             }
         }
         leaves.sort_by_key(|&(queue, slot, _)| (queue, slot));
@@ -111,8 +160,8 @@ impl Controller {
 
     /// The core's queues, in its order.
     pub(crate) fn queue_views(&self) -> Vec<QueueView> {
-        let (queues, associations) =
-            (&self.site.cluster.sharing.queues, &self.site.directory.accounting.associations);
+        let queues = &self.site.cluster.sharing.queues;
+        let associations = &self.site.directory.accounting.associations;
         let amounts = |all: Resources| {
             Some(Amounts {
                 cpus: all[Slot::CPU] / Resources::WHOLE,
@@ -120,12 +169,23 @@ impl Controller {
                 ..Amounts::default()
             })
         };
-        let standings = self.scheduler.queues().into_iter().zip(self.scheduler.deserts());
+        let standings = self
+            .scheduler
+            .queues()
+            .into_iter()
+            .zip(self.scheduler.deserts());
         let view = |(position, (queue, (state, desert))): (
             usize,
-            (&ebbtide_core::Queue, (ebbtide_core::QueueState, ebbtide_core::Desert)),
+            (
+                &ebbtide_core::Queue,
+                (ebbtide_core::QueueState, ebbtide_core::Desert),
+            ),
         )| {
-            let own = associations.get(position).filter(|_| self.site.has_accounts_for_queues());
+            let own = if self.site.has_accounts_for_queues() {
+                associations.get(position)
+            } else {
+                None
+            };
             QueueView {
                 account: own.map_or(&queue.name, |own| &own.account).clone(),
                 user: own.map(|own| own.user.clone()).unwrap_or_default(),
@@ -141,14 +201,15 @@ impl Controller {
                 fair_share: amounts(state.fair_share),
             }
         };
-        let mut views: Vec<QueueView> = queues.iter().zip(standings).enumerate().map(view).collect();
-        for (position, used) in
-            self.recent_usage().into_iter().filter(|_| self.site.has_accounts_for_queues())
-        {
-            for queue in
-                std::iter::successors(Some(position), |&queue| Some(queues[queue].parent?.0 as usize))
-            {
-                views[queue].cpu_seconds += used[Measure::Cpus as usize];
+        let mut views: Vec<QueueView> =
+            queues.iter().zip(standings).enumerate().map(view).collect();
+        if self.site.has_accounts_for_queues() {
+            for (position, used) in self.recent_usage().into_iter() {
+                for queue in std::iter::successors(Some(position), |&queue| {
+                    Some(queues[queue].parent?.0 as usize)
+                }) {
+                    views[queue].cpu_seconds += used[Measure::Cpus as usize];
+                }
             }
         }
         views

@@ -4,7 +4,9 @@ use ebbtide_core::{JobId, WaitReason};
 use ebbtide_protocol::messages::control::Action;
 use ebbtide_protocol::messages::instruction::Kind;
 use ebbtide_protocol::messages::user::Level;
-use ebbtide_protocol::messages::{BATCH_STEP, Caller, Control, Hold, Reply, State, StepKey, Target};
+use ebbtide_protocol::messages::{
+    BATCH_STEP, Caller, Control, Hold, Reply, State, StepKey, Target,
+};
 use itertools::Itertools;
 
 use crate::{Controller, Responder};
@@ -60,7 +62,8 @@ impl Controller {
     /// The reply has a message for each target that was refused.
     pub(crate) fn control(&mut self, caller: Caller, mut control: Control, responder: Responder) {
         let filter = control.filter.take().unwrap_or_default();
-        let (mut jobs, mut tallies) = (Vec::new(), Vec::new());
+        let mut jobs = Vec::new();
+        let mut tallies = Vec::new();
         if filter.targets.is_empty() {
             let sees_all = self.level_of(caller) >= Level::Operator || !filter.users.is_empty();
             let admitted = self.jobs.from(0).filter(|(submission, job)| {
@@ -73,11 +76,15 @@ impl Controller {
             tallies.push(Tally::default());
         }
         for &target in filter.targets.iter().unique() {
-            let mut tally = Tally { target: Some(target), ..Tally::default() };
+            let mut tally = Tally {
+                target: Some(target),
+                ..Tally::default()
+            };
             if let named @ [_, ..] = self.jobs.named_by(&target) {
                 let spec = self.jobs.spec(target.job);
                 let meant = named.iter().map(|job| &job.status).filter(|job| {
-                    target.run.is_none_or(|run| run == job.run) && filter.admits(&spec, job, job.state())
+                    target.run.is_none_or(|run| run == job.run)
+                        && filter.admits(&spec, job, job.state())
                 });
                 jobs.extend(meant.map(|job| (job.id, tallies.len())));
             } else if control.action() != Action::Cancel {
@@ -85,11 +92,21 @@ impl Controller {
             }
             tallies.push(tally);
         }
-        // Jobs are taken away from the back of the queue, so that none of them starts in the room of another.
-        if matches!(control.action(), Action::Release | Action::Resume | Action::Requeue) {
+        // Jobs are taken away from the back of the queue, so that none of them starts in the room
+        // of another.
+        if matches!(
+            control.action(),
+            Action::Release | Action::Resume | Action::Requeue
+        ) {
             jobs.reverse();
         }
-        self.sweep(Sweep { caller, control, jobs, tallies, responder });
+        self.sweep(Sweep {
+            caller,
+            control,
+            jobs,
+            tallies,
+            responder,
+        });
     }
 
     pub(crate) fn continue_sweep(&mut self) {
@@ -109,7 +126,13 @@ impl Controller {
         }
         if sweep.jobs.is_empty() {
             let messages = sweep.tallies.iter().filter_map(Tally::message).collect();
-            self.reply(sweep.responder, Ok(Reply { messages, ..Reply::default() }));
+            self.reply(
+                sweep.responder,
+                Ok(Reply {
+                    messages,
+                    ..Reply::default()
+                }),
+            );
         } else {
             self.sweeps.push_back(sweep);
         }
@@ -124,18 +147,29 @@ impl Controller {
         step: Option<u32>,
     ) -> Result<(), &'static str> {
         let is_operator = self.level_of(caller) >= Level::Operator;
-        let (spec, status) = (self.jobs.spec(id), &self.jobs[id].status);
-        let (state, action, hold, run) = (status.state(), control.action(), status.hold(), status.run);
+        let spec = self.jobs.spec(id);
+        let status = &self.jobs[id].status;
+        let state = status.state();
+        let action = control.action();
+        let hold = status.hold();
+        let run = status.run;
         let vouches = action == Action::Release && hold == Hold::None && self.may_still_run(status);
         let needs_an_operator = vouches
             || action == Action::Suspend
             || action == Action::Resume && status.paused_until == 0
             || hold == Hold::Admin
-                && matches!(action, Action::Release | Action::Hold | Action::UserHold | Action::RequeueHold);
+                && matches!(
+                    action,
+                    Action::Release | Action::Hold | Action::UserHold | Action::RequeueHold
+                );
         if !is_operator && (spec.uid != caller.uid || needs_an_operator) {
             return Err(DENIED);
         }
-        let own_hold = if is_operator && action != Action::UserHold { Hold::Admin } else { Hold::User };
+        let own_hold = if is_operator && action != Action::UserHold {
+            Hold::Admin
+        } else {
+            Hold::User
+        };
         match (action, state, step) {
             _ if vouches => {
                 self.jobs.edit(id).awaits_nodes = false;
@@ -164,11 +198,20 @@ impl Controller {
             _ if state.is_final() => return Err(FINISHED),
             (Action::Signal, State::Running | State::Suspended, _) => {
                 let is_chosen = |own| {
-                    step.map_or(if own == BATCH_STEP { control.to_batch } else { control.to_steps }, |step| {
-                        step == own
-                    })
+                    step.map_or(
+                        if own == BATCH_STEP {
+                            control.to_batch
+                        } else {
+                            control.to_steps
+                        },
+                        |step| step == own,
+                    )
                 };
-                let kind = if control.to_batch && control.to_steps { Kind::SignalAll } else { Kind::Signal };
+                let kind = if control.to_batch && control.to_steps {
+                    Kind::SignalAll
+                } else {
+                    Kind::Signal
+                };
                 self.instruct_steps(id, is_chosen, kind(control.signal));
             }
             (Action::Release, ..) if self.is_held_for_price(id) => {
@@ -177,12 +220,18 @@ impl Controller {
                 self.to_review.push(id);
             }
             (Action::Hold | Action::UserHold | Action::Release, ..) => {
-                self.jobs.edit(id).set_hold(if action == Action::Release { Hold::None } else { own_hold });
+                self.jobs.edit(id).set_hold(if action == Action::Release {
+                    Hold::None
+                } else {
+                    own_hold
+                });
                 self.to_review.push(id);
             }
             (Action::Suspend, State::Running, _) => self.set_suspended(id, true),
             (Action::Resume, State::Suspended, _) => self.set_suspended(id, false),
-            (Action::Suspend | Action::Resume, State::Pending, _) => return Err("Job is pending execution"),
+            (Action::Suspend | Action::Resume, State::Pending, _) => {
+                return Err("Job is pending execution");
+            }
             (Action::Resume, ..) => return Err("Job is not suspended"),
             (Action::Signal | Action::Suspend, ..) => return Err("Job is not running"),
         }
@@ -192,14 +241,17 @@ impl Controller {
     fn is_held_for_price(&self, id: u64) -> bool {
         matches!(
             self.scheduler.wait_reason(JobId(id)),
-            Ok(Some(WaitReason::HeldForPrice { .. } | WaitReason::NodesParked))
+            Ok(Some(
+                WaitReason::HeldForPrice { .. } | WaitReason::NodesParked
+            ))
         )
     }
 
     fn cancel(&mut self, caller: Caller, id: u64) {
         let status = self.jobs.edit(id);
         if status.state() != State::Completing || status.runs_again {
-            (status.cancelled_by, status.runs_again) = (Some(caller.uid), false);
+            status.cancelled_by = Some(caller.uid);
+            status.runs_again = false;
             status.set_outcome(State::Cancelled);
             self.stop(id, State::Cancelled, "");
         }

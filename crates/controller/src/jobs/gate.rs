@@ -1,5 +1,5 @@
-//! Which pending jobs the core gets to see: those without a hold, a begin time, a dependency, a throttle, a closed partition
-//! or a policy against them.
+//! Which pending jobs the core gets to see: those without a hold, a begin time, a dependency, a
+//! throttle, a closed partition or a policy against them.
 
 use std::mem;
 
@@ -53,7 +53,9 @@ impl Controller {
             self.jobs.edit(id).exit = Some(Exit { code: 1, signal: 0 });
             return self.stop(id, State::Deadline, "");
         }
-        let Some(attendance_due) = self.check_attendance(id) else { return };
+        let Some(attendance_due) = self.check_attendance(id) else {
+            return;
+        };
         let mut gate = self.gate(id, &spec);
         match gate {
             Gate::DependencyNeverSatisfied if spec.dependency().kill_on_invalid => {
@@ -65,9 +67,21 @@ impl Controller {
             _ => self.leave_core(id),
         }
         self.jobs.get_mut(id).gate = gate;
-        self.jobs.submission_mut(id).throttled.extend((gate == Gate::JobArrayTaskLimit).then_some(id));
-        let begin = if gate == Gate::BeginTime { instant(spec.begin) } else { Time::NEVER };
-        self.set_job_alarm(id, begin.min(last_start + Duration::MILLISECOND).min(attendance_due));
+        self.jobs
+            .submission_mut(id)
+            .throttled
+            .extend((gate == Gate::JobArrayTaskLimit).then_some(id));
+        let begin = if gate == Gate::BeginTime {
+            instant(spec.begin)
+        } else {
+            Time::NEVER
+        };
+        self.set_job_alarm(
+            id,
+            begin
+                .min(last_start + Duration::MILLISECOND)
+                .min(attendance_due),
+        );
         self.fill_throttle(id);
     }
 
@@ -96,18 +110,35 @@ impl Controller {
             _ if self.objection(id, spec).is_some() => return Gate::Policy,
             _ => {}
         }
-        let (is_in_core, submission) = (self.jobs[id].is_in_core, self.jobs.submission_mut(id));
-        if !is_in_core && submission.in_core >= throttle(spec) { Gate::JobArrayTaskLimit } else { Gate::Open }
+        let is_in_core = self.jobs[id].is_in_core;
+        let submission = self.jobs.submission_mut(id);
+        if !is_in_core && submission.in_core >= throttle(spec) {
+            Gate::JobArrayTaskLimit
+        } else {
+            Gate::Open
+        }
     }
 
-    /// A job is checked when it is submitted, but its own limit and the site's rules can change while it waits.
+    /// A job is checked when it is submitted, but its own limit and the site's rules can change
+    /// while it waits.
     pub(crate) fn objection(&self, id: u64, spec: &Spec) -> Option<String> {
         let status = &self.jobs[id].status;
-        let limit = if status.has_own_limit { status.limit } else { self.site.limit_of(spec) };
-        let most = self.site.max_time(&spec.partition).filter(|_| status.has_own_limit);
+        let limit = if status.has_own_limit {
+            status.limit
+        } else {
+            self.site.limit_of(spec)
+        };
+        let most = if status.has_own_limit {
+            self.site.max_time(&spec.partition)
+        } else {
+            None
+        };
         if most.is_some_and(|most| limit.is_none_or(|limit| limit > most.milliseconds())) {
             Some("PartitionTimeLimit".into())
-        } else if self.reservation(&spec.reservation).is_some_and(|own| !self.may_use(own, spec)) {
+        } else if self
+            .reservation(&spec.reservation)
+            .is_some_and(|own| !self.may_use(own, spec))
+        {
             Some("Reservation".into())
         } else {
             self.breach(spec, limit)
@@ -128,26 +159,35 @@ impl Controller {
             self.jobs.edit(id).limit = self.site.limit_of(spec);
         }
         let terms = self.terms(spec, self.jobs[id].status.limit);
-        let (mut existing, own) = (Existing::default(), &self.jobs[id]);
-        (existing.submitted, existing.residents) =
-            (instant(own.status.eligible).min(self.now), self.residents(&own.status, spec)?);
+        let mut existing = Existing::default();
+        let own = &self.jobs[id];
+        existing.submitted = instant(own.status.eligible).min(self.now);
+        existing.residents = self.residents(&own.status, spec)?;
         let pausing = (own.status.paused_until - own.status.suspended_since).max(0);
-        existing.started =
-            instant(own.status.started + own.status.suspended_for + own.status.pause_costs + pausing);
+        existing.started = instant(
+            own.status.started + own.status.suspended_for + own.status.pause_costs + pausing,
+        );
         let job = self.site.job(spec, id).map(|mut job| {
-            (job.limit, job.terms) = (own.status.limit.map(Duration::from_milliseconds), terms.clone());
+            job.limit = own.status.limit.map(Duration::from_milliseconds);
+            job.terms = terms.clone();
             if own.status.is_urgent {
                 job.max_delay = Some(Duration::ZERO);
             } else if spec.deadline != 0 {
                 // The rest is left for waiting in the queue.
                 let half_the_slack = (last_start(spec, own) - existing.submitted).scaled(0.5);
-                job.max_delay =
-                    Some(job.max_delay.unwrap_or(self.site.file.operation.max_delay).min(half_the_slack));
+                job.max_delay = Some(
+                    job.max_delay
+                        .unwrap_or(self.site.file.operation.max_delay)
+                        .min(half_the_slack),
+                );
             }
             job
         });
-        let mut adopt =
-            |job| self.scheduler.adopt(self.now, &job, &existing).map_err(|error| error.to_string());
+        let mut adopt = |job| {
+            self.scheduler
+                .adopt(self.now, &job, &existing)
+                .map_err(|error| error.to_string())
+        };
         match job.and_then(&mut adopt) {
             Err(_) if own.status.state().is_active() => {
                 let mut job = self.site.outdated_job(spec, &own.status)?;
@@ -164,7 +204,9 @@ impl Controller {
     pub(crate) fn leave_core(&mut self, id: u64) {
         self.jobs.submission_mut(id).throttled.remove(&id);
         if mem::take(&mut self.jobs.get_mut(id).is_in_core) {
-            self.scheduler.end(self.now, JobId(id)).expect("the core has the job");
+            self.scheduler
+                .end(self.now, JobId(id))
+                .expect("the core has the job");
             self.jobs.submission_mut(id).in_core -= 1;
             self.set_held(id, false);
         }
@@ -172,11 +214,15 @@ impl Controller {
 
     /// Keeps count of the time for which the planner holds the job.
     pub(crate) fn set_held(&mut self, id: u64, is_held: bool) {
-        let (now, since) = (self.now.milliseconds(), self.jobs[id].status.held_since);
+        let now = self.now.milliseconds();
+        let since = self.jobs[id].status.held_since;
         if is_held != (since != 0) {
             let status = self.jobs.edit(id);
-            (status.held_since, status.held_for) =
-                if is_held { (now, status.held_for) } else { (0, status.held_for + now - since) };
+            (status.held_since, status.held_for) = if is_held {
+                (now, status.held_for)
+            } else {
+                (0, status.held_for + now - since)
+            };
         }
     }
 
@@ -190,10 +236,18 @@ impl Controller {
 }
 
 fn throttle(spec: &Spec) -> u32 {
-    spec.array.as_ref().map(|array| array.throttle).filter(|&throttle| throttle > 0).unwrap_or(u32::MAX)
+    spec.array
+        .as_ref()
+        .map(|array| array.throttle)
+        .filter(|&throttle| throttle > 0)
+        .unwrap_or(u32::MAX)
 }
 
 /// The latest start that lets the job end by its deadline.
 fn last_start(spec: &Spec, job: &Job) -> Time {
-    if spec.deadline == 0 { Time::NEVER } else { instant(spec.deadline - job.status.limit.unwrap_or(0)) }
+    if spec.deadline == 0 {
+        Time::NEVER
+    } else {
+        instant(spec.deadline - job.status.limit.unwrap_or(0))
+    }
 }

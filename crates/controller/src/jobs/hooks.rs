@@ -1,11 +1,13 @@
 //! The site's prolog, epilog and health check.
 //!
-//! The first two are steps of their job, on all its nodes. So each runs once, whatever is restarted meanwhile.
+//! The first two are steps of their job, on all its nodes. So each runs once, whatever is restarted
+//! meanwhile.
 
 use ebbtide_core::NodeId;
 use ebbtide_protocol::messages::node_record::Service;
 use ebbtide_protocol::messages::{
-    EPILOG_STEP, PROLOG_STEP, Part, Payload, Setting, Share, State, Step, StepKey, StepRequest, StepResult,
+    EPILOG_STEP, PROLOG_STEP, Part, Payload, Setting, Share, State, Step, StepKey, StepRequest,
+    StepResult,
 };
 
 use crate::Controller;
@@ -15,14 +17,22 @@ const HEALTH_CHECK: &str = "health-check";
 impl Controller {
     /// Returns whether there is one to wait for.
     pub(crate) fn launch_hook(&mut self, id: u64, step: u32) -> bool {
-        let (hooks, status) = (&self.site.file.operation.hooks, &self.jobs[id].status);
-        let (name, words) =
-            if step == PROLOG_STEP { ("prolog", &hooks.prolog) } else { ("epilog", &hooks.epilog) };
+        let hooks = &self.site.file.operation.hooks;
+        let status = &self.jobs[id].status;
+        let (name, words) = if step == PROLOG_STEP {
+            ("prolog", &hooks.prolog)
+        } else {
+            ("epilog", &hooks.epilog)
+        };
         // A node that has been given up would never report.
         let may_report = |share: &&Share| {
-            let node = self.site.node(&share.node).map(|node| &self.nodes[node as usize]);
+            let node = self
+                .site
+                .node(&share.node)
+                .map(|node| &self.nodes[node as usize]);
             !words.is_empty()
-                && node.is_some_and(|node| node.link.is_some() || node.record.service() == Service::Up)
+                && node
+                    .is_some_and(|node| node.link.is_some() || node.record.service() == Service::Up)
         };
         let part = |share: &Share| Part {
             node: share.node.clone(),
@@ -53,16 +63,30 @@ impl Controller {
             overlap: true,
             ..StepRequest::default()
         };
-        let key = Some(StepKey { job: id, run: status.run, step });
-        self.launch(Step { key, name: name.into(), parts, request: Some(request), ..Step::default() });
+        let key = Some(StepKey {
+            job: id,
+            run: status.run,
+            step,
+        });
+        self.launch(Step {
+            key,
+            name: name.into(),
+            parts,
+            request: Some(request),
+            ..Step::default()
+        });
         true
     }
 
     pub(crate) fn is_in_prolog(&self, id: u64) -> bool {
-        self.jobs[id].steps.iter().any(|step| step.key().step == PROLOG_STEP)
+        self.jobs[id]
+            .steps
+            .iter()
+            .any(|step| step.key().step == PROLOG_STEP)
     }
 
-    /// A node on which a hook has failed is drained, so that it does not fail one job after another.
+    /// A node on which a hook has failed is drained, so that it does not fail one job after
+    /// another.
     pub(crate) fn judge_hook(&mut self, node: NodeId, result: &StepResult) {
         let cause = match (
             result.stopped_for.map(|_| result.stopped_for()),
@@ -73,7 +97,11 @@ impl Controller {
             _ if !result.failure.is_empty() => result.failure.clone(),
             (None, status) => format!("status {status}"),
         };
-        let hook = if result.key().step == EPILOG_STEP { "Epilog" } else { "Prolog" };
+        let hook = if result.key().step == EPILOG_STEP {
+            "Epilog"
+        } else {
+            "Prolog"
+        };
         if self.nodes[node as usize].record.service() == Service::Up {
             self.set_service(
                 node,

@@ -28,7 +28,8 @@ use gate::Gate;
 
 /// How long a finished job can still be listed by `squeue`, and requeued.
 pub(crate) const MIN_JOB_AGE: Duration = Duration::from_seconds(300);
-/// Past this many, the oldest go sooner, though never while their submitter could still be asking again.
+/// Past this many, the oldest go sooner, though never while their submitter could still be asking
+/// again.
 const MOST_FINISHED: usize = 20_000;
 const RETRY_WINDOW: Duration = Duration::from_seconds(30);
 
@@ -95,7 +96,9 @@ pub(crate) struct Holdings {
 pub(crate) fn ids_of(submission: u64, spec: &Spec) -> Range<u64> {
     spec.array
         .as_ref()
-        .map_or(submission..submission + 1, |array| submission + 1..submission + 1 + array.count())
+        .map_or(submission..submission + 1, |array| {
+            submission + 1..submission + 1 + array.count()
+        })
 }
 
 impl Submission {
@@ -103,7 +106,10 @@ impl Submission {
         let counters = [
             (&mut self.pending, state == State::Pending),
             (&mut self.unfinished, !state.is_final()),
-            (&mut self.unsuccessful, state.is_final() && state != State::Completed),
+            (
+                &mut self.unsuccessful,
+                state.is_final() && state != State::Completed,
+            ),
         ];
         for (counter, _) in counters.into_iter().filter(|&(_, applies)| applies) {
             *counter = counter.strict_add_signed(change);
@@ -111,7 +117,11 @@ impl Submission {
     }
 
     fn name_key(&self) -> (u32, u64, u64) {
-        (self.spec.uid, FxBuildHasher.hash_one(&self.spec.name), self.jobs[0].status.submission)
+        (
+            self.spec.uid,
+            FxBuildHasher.hash_one(&self.spec.name),
+            self.jobs[0].status.submission,
+        )
     }
 
     fn position(&self, id: u64) -> Option<usize> {
@@ -122,9 +132,19 @@ impl Submission {
 }
 
 impl Jobs {
-    pub(crate) fn insert(&mut self, now: Time, spec: Spec, statuses: Vec<Status>, is_recalled: bool) {
-        let (id, last_end) =
-            (statuses[0].submission, statuses.iter().map(|status| status.ended).max().unwrap_or(0));
+    pub(crate) fn insert(
+        &mut self,
+        now: Time,
+        spec: Spec,
+        statuses: Vec<Status>,
+        is_recalled: bool,
+    ) {
+        let id = statuses[0].submission;
+        let last_end = statuses
+            .iter()
+            .map(|status| status.ended)
+            .max()
+            .unwrap_or(0);
         let job = |status| Job {
             status,
             steps: Vec::new(),
@@ -135,19 +155,24 @@ impl Jobs {
             alarm: None,
         };
         self.by_nonce.insert((spec.uid, spec.nonce), id);
-        self.with_strays.extend(statuses.iter().filter(|job| !job.strays.is_empty()).map(|job| job.id));
-        let (pending, unfinished, unsuccessful, in_core, throttled, finished_at) = Default::default();
-        let (spec, jobs) = (spec.into(), statuses.into_iter().map(job).collect());
+        self.with_strays.extend(
+            statuses
+                .iter()
+                .filter(|job| !job.strays.is_empty())
+                .map(|job| job.id),
+        );
+        let spec = spec.into();
+        let jobs = statuses.into_iter().map(job).collect();
         let mut submission = Submission {
             spec,
             jobs,
-            pending,
-            unfinished,
-            unsuccessful,
-            in_core,
-            throttled,
+            pending: 0,
+            unfinished: 0,
+            unsuccessful: 0,
+            in_core: 0,
+            throttled: BTreeSet::new(),
             is_recalled,
-            finished_at,
+            finished_at: Time::default(),
         };
         (0..submission.jobs.len())
             .for_each(|position| submission.count(submission.jobs[position].status.state(), 1));
@@ -158,9 +183,11 @@ impl Jobs {
 
     pub(crate) fn replace_spec(&mut self, id: u64, spec: Spec) {
         let submission = self.submission_mut(id);
-        let (old_key, unfinished) = (submission.name_key(), submission.unfinished);
+        let old_key = submission.name_key();
+        let unfinished = submission.unfinished;
         let old = std::mem::replace(&mut submission.spec, spec.into());
-        let (new_key, new) = (submission.name_key(), submission.spec.clone());
+        let new_key = submission.name_key();
+        let new = submission.spec.clone();
         self.by_name.remove(&old_key);
         self.by_name.insert(new_key);
         self.count_unfinished(&old, unfinished, 0);
@@ -174,22 +201,36 @@ impl Jobs {
             let holdings = self.by_owner.entry(spec.uid).or_default();
             holdings.jobs = holdings.jobs.strict_add_signed(change);
             let submissions = i64::from(after > 0) - i64::from(before > 0);
-            holdings.bytes = holdings.bytes.strict_add_signed(submissions * spec.stored_bytes as i64);
+            holdings.bytes = holdings
+                .bytes
+                .strict_add_signed(submissions * spec.stored_bytes as i64);
             self.unfinished = self.unfinished.strict_add_signed(change);
             let origin = [&spec.account, &spec.user, &spec.qos].map(String::clone);
-            let count = self.by_origin.remove(&origin).unwrap_or(0).strict_add_signed(change);
-            self.by_origin.extend((count > 0).then_some((origin, count)));
+            let count = self
+                .by_origin
+                .remove(&origin)
+                .unwrap_or(0)
+                .strict_add_signed(change);
+            self.by_origin
+                .extend((count > 0).then_some((origin, count)));
         }
     }
 
     pub(crate) fn submitted_with(&self, uid: u32, nonce: u64) -> Option<u64> {
-        self.by_nonce.get(&(uid, nonce)).copied().filter(|_| nonce != 0)
+        if nonce == 0 {
+            None
+        } else {
+            self.by_nonce.get(&(uid, nonce)).copied()
+        }
     }
 
     /// The latest submission before the job's that has its owner and name, and has not ended.
     pub(crate) fn earlier_namesake(&self, id: u64) -> Option<u64> {
         let key @ (owner, name, _) = self.submission(id)?.name_key();
-        self.by_name.range((owner, name, 0)..key).next_back().map(|&(.., submission)| submission)
+        self.by_name
+            .range((owner, name, 0)..key)
+            .next_back()
+            .map(|&(.., submission)| submission)
     }
 
     /// The submission with this id, or with a job of this id.
@@ -199,15 +240,23 @@ impl Jobs {
     }
 
     pub(crate) fn submission_mut(&mut self, id: u64) -> &mut Submission {
-        self.submissions.range_mut(..=id).next_back().expect("the job is in memory").1
+        self.submissions
+            .range_mut(..=id)
+            .next_back()
+            .expect("the job is in memory")
+            .1
     }
 
     pub(crate) fn spec(&self, id: u64) -> Arc<Spec> {
-        self.submission(id).expect("the job is in memory").spec.clone()
+        self.submission(id)
+            .expect("the job is in memory")
+            .spec
+            .clone()
     }
 
     pub(crate) fn get(&self, id: u64) -> Option<&Job> {
-        self.submission(id).and_then(|submission| Some(&submission.jobs[submission.position(id)?]))
+        self.submission(id)
+            .and_then(|submission| Some(&submission.jobs[submission.position(id)?]))
     }
 
     /// For what is not stored.
@@ -225,11 +274,16 @@ impl Jobs {
 
     /// The jobs that `target` names. For a whole array, those are all its tasks.
     pub(crate) fn named_by(&self, target: &Target) -> &[Job] {
-        let Some(submission) = self.submission(target.job) else { return &[] };
+        let Some(submission) = self.submission(target.job) else {
+            return &[];
+        };
         let position = match (target.task, submission.position(target.job)) {
             (None, None) => return &submission.jobs,
             (None, position) => position,
-            (Some(_), _) => submission.jobs.binary_search_by_key(&target.task, |job| job.status.task).ok(),
+            (Some(_), _) => submission
+                .jobs
+                .binary_search_by_key(&target.task, |job| job.status.task)
+                .ok(),
         };
         let named = position.filter(|&position| target.names(&submission.jobs[position].status));
         named.map_or(&[], |position| &submission.jobs[position..=position])
@@ -237,30 +291,42 @@ impl Jobs {
 
     /// From this job on, in order.
     pub(crate) fn from(&self, first: u64) -> impl Iterator<Item = (&Submission, &Job)> {
-        let start = self.submissions.range(..=first).next_back().map_or(first, |(&id, _)| id);
-        self.submissions.range(start..).flat_map(move |(_, submission)| {
-            let skipped = submission.jobs.partition_point(|job| job.status.id < first);
-            submission.jobs[skipped..].iter().map(move |job| (&**submission, job))
-        })
+        let start = self
+            .submissions
+            .range(..=first)
+            .next_back()
+            .map_or(first, |(&id, _)| id);
+        self.submissions
+            .range(start..)
+            .flat_map(move |(_, submission)| {
+                let skipped = submission.jobs.partition_point(|job| job.status.id < first);
+                submission.jobs[skipped..]
+                    .iter()
+                    .map(move |job| (&**submission, job))
+            })
     }
 
     /// Returns the jobs whose dependencies this may have settled.
     #[must_use]
     pub(crate) fn set_state(&mut self, now: Time, id: u64, state: State) -> Vec<u64> {
         let status = self.edit(id);
-        let (before, whole) = (status.state(), status.submission);
+        let before = status.state();
+        let whole = status.submission;
         status.set_state(state);
         let submission = self.submission_mut(id);
         let unfinished_before = submission.unfinished;
         submission.count(before, -1);
         submission.count(state, 1);
-        let is_milestone = before == State::Pending && submission.pending == 0 || submission.unfinished == 0;
+        let is_milestone =
+            before == State::Pending && submission.pending == 0 || submission.unfinished == 0;
         let unfinished = submission.unfinished;
         self.count_unfinished(&self.spec(id), unfinished_before, unfinished);
         self.note_if_finished(whole, now);
         let targets = [id].into_iter().chain(is_milestone.then_some(whole));
         let waiting = targets.flat_map(|target| {
-            self.dependants.extract_if((target, 0)..=(target, u64::MAX), |_| true).collect::<Vec<_>>()
+            self.dependants
+                .extract_if((target, 0)..=(target, u64::MAX), |_| true)
+                .collect::<Vec<_>>()
         });
         waiting.map(|(_, dependant)| dependant).collect()
     }
@@ -274,8 +340,12 @@ impl Jobs {
 
     /// Follows a step of the clock.
     pub(crate) fn shift_finished(&mut self, step: Duration) {
-        self.finished.iter_mut().for_each(|(time, ..)| *time = *time + step);
-        self.submissions.values_mut().for_each(|own| own.finished_at = own.finished_at + step);
+        self.finished
+            .iter_mut()
+            .for_each(|(time, ..)| *time = *time + step);
+        self.submissions
+            .values_mut()
+            .for_each(|own| own.finished_at = own.finished_at + step);
     }
 
     fn note_if_finished(&mut self, id: u64, time: Time) {
@@ -304,7 +374,8 @@ impl Index<u64> for Jobs {
 
 impl Controller {
     pub(crate) fn set_state(&mut self, id: u64, state: State) {
-        self.to_review.extend(self.jobs.set_state(self.now, id, state));
+        self.to_review
+            .extend(self.jobs.set_state(self.now, id, state));
         self.to_review.push(id);
     }
 
@@ -323,7 +394,8 @@ impl Controller {
         for id in std::mem::take(&mut self.jobs.unsaved) {
             let status = &self.jobs[id].status;
             self.store.put_run(status);
-            changed.extend((changed.last() != Some(&status.submission)).then_some(status.submission));
+            changed
+                .extend((changed.last() != Some(&status.submission)).then_some(status.submission));
         }
         changed
     }
@@ -331,14 +403,22 @@ impl Controller {
     pub(crate) fn retire_jobs(&mut self) {
         let jobs = &mut self.jobs;
         while let Some(&(time, id, size)) = jobs.finished.front()
-            && self.now - time > if jobs.finished_count > MOST_FINISHED { RETRY_WINDOW } else { MIN_JOB_AGE }
+            && self.now - time
+                > if jobs.finished_count > MOST_FINISHED {
+                    RETRY_WINDOW
+                } else {
+                    MIN_JOB_AGE
+                }
         {
             jobs.finished.pop_front();
             jobs.finished_count -= size;
-            let is_still_over =
-                jobs.submissions.get(&id).is_some_and(|own| jobs.is_over(own) && own.finished_at == time);
+            let is_still_over = jobs
+                .submissions
+                .get(&id)
+                .is_some_and(|own| jobs.is_over(own) && own.finished_at == time);
             if is_still_over && let Some(submission) = jobs.submissions.remove(&id) {
-                jobs.by_nonce.remove(&(submission.spec.uid, submission.spec.nonce));
+                jobs.by_nonce
+                    .remove(&(submission.spec.uid, submission.spec.nonce));
                 self.store.retire(id);
             }
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::{
-    Job, JobId, NodeGroup, NodeSet, Partition, PartitionId, QueueId, Rejection, Resources, Scheduler,
-    Selector, Slot, TaskGroup, UserId,
+    Job, JobId, NodeGroup, NodeSet, Partition, PartitionId, QueueId, Rejection, Resources,
+    Scheduler, Selector, Slot, TaskGroup, UserId,
 };
 use ebbtide_energy::Duration;
 use ebbtide_protocol::limits;
@@ -23,11 +23,22 @@ impl Site {
             return self.lay_out_alike(spec, scheduler);
         }
         for (component, shape) in (0..).zip(spec.shapes().cloned().collect_vec()) {
-            let mut alone = Spec { shape: Some(shape), components: Vec::new(), ..spec.clone() };
+            let mut alone = Spec {
+                shape: Some(shape),
+                components: Vec::new(),
+                ..spec.clone()
+            };
             self.lay_out_alike(&mut alone, scheduler)?;
-            spec.portions.extend(alone.portions.into_iter().map(|portion| Portion { component, ..portion }));
+            spec.portions
+                .extend(alone.portions.into_iter().map(|portion| Portion {
+                    component,
+                    ..portion
+                }));
         }
-        scheduler.check(&self.job(spec, 0)?).map(drop).map_err(|rejection| self.explain(rejection, spec))
+        scheduler
+            .check(&self.job(spec, 0)?)
+            .map(drop)
+            .map_err(|rejection| self.explain(rejection, spec))
     }
 
     fn lay_out_alike(&self, spec: &mut Spec, scheduler: &Scheduler) -> Result<(), String> {
@@ -37,24 +48,39 @@ impl Site {
             || listed > 0
             || shape.exclusive
             || shape.all_memory
-            || [shape.tasks_per_node.into(), shape.memory_per_node, shape.gpus_per_node, shape.gpus]
-                != [0; 4];
+            || [
+                shape.tasks_per_node.into(),
+                shape.memory_per_node,
+                shape.gpus_per_node,
+                shape.gpus,
+            ] != [0; 4];
         let mut attempt = |portions: Vec<Portion>| {
             spec.portions = portions;
             let outcome = scheduler.check(&self.job(spec, 0)?);
-            Ok::<_, String>(outcome.map(drop).map_err(|rejection| (rejection, self.explain(rejection, spec))))
+            Ok::<_, String>(
+                outcome
+                    .map(drop)
+                    .map_err(|rejection| (rejection, self.explain(rejection, spec))),
+            )
         };
         if !is_by_node {
-            return attempt(vec![portion(&shape, shape.tasks.max(1), 1, 0)?])?.map_err(|(_, cause)| cause);
+            return attempt(vec![portion(&shape, shape.tasks.max(1), 1, 0)?])?
+                .map_err(|(_, cause)| cause);
         }
         let given = shape.nodes.max(listed);
         let fewest = match shape.tasks_per_node {
             0 => given.max(1),
             each => given.max(shape.tasks.div_ceil(each)).max(1),
         };
-        let allowed = if shape.nodes > 0 { shape.nodes.max(shape.most_nodes) } else { u32::MAX };
+        let allowed = if shape.nodes > 0 {
+            shape.nodes.max(shape.most_nodes)
+        } else {
+            u32::MAX
+        };
         if fewest > allowed {
-            return Err(format!("the node list or the tasks need {fewest} nodes, but --nodes is {allowed}"));
+            return Err(format!(
+                "the node list or the tasks need {fewest} nodes, but --nodes is {allowed}"
+            ));
         }
         // It gets the fewest nodes that hold it.
         let could_use = shape.tasks.max(if shape.tasks == 0 {
@@ -62,7 +88,10 @@ impl Site {
         } else {
             0
         });
-        let most = could_use.min(self.names.len() as u32).min(allowed).max(fewest);
+        let most = could_use
+            .min(self.names.len() as u32)
+            .min(allowed)
+            .max(fewest);
         let mut first_cause = None;
         for nodes in fewest..=most {
             match spread(&shape, nodes, listed).and_then(&mut attempt) {
@@ -79,21 +108,39 @@ impl Site {
     /// What the core is told of a job that has been laid out.
     pub(crate) fn job(&self, spec: &Spec, id: u64) -> Result<Job, String> {
         let partition = self.partition(&spec.partition).ok_or_else(|| {
-            let names = self.cluster.partitions.iter().map(|partition| &partition.name).join(", ");
-            format!("Invalid partition name specified: {} (there are: {names})", spec.partition)
+            let names = self
+                .cluster
+                .partitions
+                .iter()
+                .map(|partition| &partition.name)
+                .join(", ");
+            format!(
+                "Invalid partition name specified: {} (there are: {names})",
+                spec.partition
+            )
         })?;
         let group = |portion: &Portion| {
-            let (shape, count) = (spec.shape_of(portion), self.names.len() as u32);
+            let shape = spec.shape_of(portion);
+            let count = self.names.len() as u32;
             let selector = self
                 .model_selector(&shape.gpu_model)?
                 .excluding(&self.nodes(&shape.exclude)?)
                 .excluding(&self.lacking(&shape.constraint)?);
             let listed = self.nodes(&shape.nodelist)?;
-            // Nodes may differ, so the core cannot be asked for all of one. The job takes every seat instead.
-            let has_memory =
-                || self.capacities(partition).any(|node| node[Slot::MEMORY] != Resources::UNLIMITED);
-            let seats = if shape.exclusive || shape.all_memory && has_memory() { SEATS } else { 1 };
-            let request = self.least_held(shape, portion, partition).with(self.seats, seats);
+            // Nodes may differ, so the core cannot be asked for all of one. The job takes every
+            // seat instead.
+            let has_memory = || {
+                self.capacities(partition)
+                    .any(|node| node[Slot::MEMORY] != Resources::UNLIMITED)
+            };
+            let seats = if shape.exclusive || shape.all_memory && has_memory() {
+                SEATS
+            } else {
+                1
+            };
+            let request = self
+                .least_held(shape, portion, partition)
+                .with(self.seats, seats);
             let mut tasks = TaskGroup::anywhere(portion.count, request);
             tasks.distinct_nodes = portion.distinct_nodes;
             tasks.selector = match portion.listed {
@@ -102,24 +149,43 @@ impl Site {
             };
             Ok(tasks)
         };
-        let mut job = Job::new(JobId(id), spec.portions.iter().map(group).collect::<Result<_, String>>()?);
-        let origin = [spec.user.as_str(), &spec.account, &spec.qos, &spec.partition];
+        let mut job = Job::new(
+            JobId(id),
+            spec.portions
+                .iter()
+                .map(group)
+                .collect::<Result<_, String>>()?,
+        );
+        let origin = [
+            spec.user.as_str(),
+            &spec.account,
+            &spec.qos,
+            &spec.partition,
+        ];
         if let Some(class) = self.file.class_of.of(origin) {
             class.apply(&mut job);
         }
         if self.file.operation.weights.is_none() {
             let by_qos = self.directory.qos(&spec.qos).map_or(0, |qos| qos.priority);
-            job.priority = job.priority.saturating_add_unsigned(by_qos).saturating_sub_unsigned(spec.nice);
+            job.priority = job
+                .priority
+                .saturating_add_unsigned(by_qos)
+                .saturating_sub_unsigned(spec.nice);
         }
         job.queue = self.file.queue_of.of(origin).unwrap_or(QueueId(u32::MAX));
         if self.has_accounts_for_queues() {
             // Accounts have no quotas, which a job that is not preemptible would have to keep to.
-            (job.queue, job.preemptible) =
-                (QueueId(self.directory.payer(&spec.account, &spec.user) as u32), true);
+            job.queue = QueueId(self.directory.payer(&spec.account, &spec.user) as u32);
+            job.preemptible = true;
         }
-        (job.user, job.partition, job.groups_apart) = (UserId(spec.uid), partition, spec.portions.len() > 1);
+        job.user = UserId(spec.uid);
+        job.partition = partition;
+        job.groups_apart = spec.portions.len() > 1;
         job.limit = spec.limit.map(Duration::from_milliseconds);
-        job.pause_cost = spec.pause_cost.map(Duration::from_milliseconds).or(job.pause_cost);
+        job.pause_cost = spec
+            .pause_cost
+            .map(Duration::from_milliseconds)
+            .or(job.pause_cost);
         job.max_delay = if spec.interactive || !spec.reservation.is_empty() {
             Some(Duration::ZERO)
         } else {
@@ -128,26 +194,46 @@ impl Site {
         Ok(job)
     }
 
-    /// The same for a job that runs where the cluster file has since ceased to allow it. It only keeps its room.
+    /// The same for a job that runs where the cluster file has since ceased to allow it. It only
+    /// keeps its room.
     pub(crate) fn outdated_job(&self, spec: &Spec, status: &Status) -> Result<Job, String> {
         let holds_it = |partition: &&Partition| {
-            status
-                .shares
-                .iter()
-                .all(|share| self.node(&share.node).is_some_and(|node| partition.nodes.contains(node)))
+            status.shares.iter().all(|share| {
+                self.node(&share.node)
+                    .is_some_and(|node| partition.nodes.contains(node))
+            })
         };
-        let partition = self.cluster.partitions.iter().find(holds_it).ok_or("no partition has its nodes")?;
-        let bare = |shape: &Shape| Shape { exclusive: shape.exclusive, ..Shape::default() };
-        let (shape, components) = (Some(bare(spec.shape())), spec.components.iter().map(bare).collect());
-        let mut job = self
-            .job(&Spec { partition: partition.name.clone(), shape, components, ..spec.clone() }, status.id)?;
-        job.groups.iter_mut().for_each(|tasks| tasks.selector = Selector::default());
+        let partition = self
+            .cluster
+            .partitions
+            .iter()
+            .find(holds_it)
+            .ok_or("no partition has its nodes")?;
+        let bare = |shape: &Shape| Shape {
+            exclusive: shape.exclusive,
+            ..Shape::default()
+        };
+        let shape = Some(bare(spec.shape()));
+        let components = spec.components.iter().map(bare).collect();
+        let mut job = self.job(
+            &Spec {
+                partition: partition.name.clone(),
+                shape,
+                components,
+                ..spec.clone()
+            },
+            status.id,
+        )?;
+        job.groups
+            .iter_mut()
+            .for_each(|tasks| tasks.selector = Selector::default());
         let queues = &self.cluster.sharing.queues;
         let is_leaf = |&id: &QueueId| queues.iter().all(|queue| queue.parent != Some(id));
         if job.queue.0 as usize >= queues.len() {
             job.queue = (0..).map(QueueId).find(is_leaf).unwrap_or_default();
         }
-        (job.preemptible, job.limit) = (false, None);
+        job.preemptible = false;
+        job.limit = None;
         Ok(job)
     }
 
@@ -163,13 +249,18 @@ impl Site {
             .or(self.max_time(&spec.partition))
             .or(self.file.operation.default_limit);
         spec.limit.or_else(|| {
-            usual.map(Duration::milliseconds).into_iter().chain(self.directory.longest_limit(spec)).min()
+            usual
+                .map(Duration::milliseconds)
+                .into_iter()
+                .chain(self.directory.longest_limit(spec))
+                .min()
         })
     }
 
     /// The least that the job holds wherever it runs, which can be more than it asks for.
     pub(crate) fn surely_held(&self, spec: &Spec) -> Amounts {
-        let (requested, Some(partition)) = (spec.requested(), self.partition(&spec.partition)) else {
+        let (requested, Some(partition)) = (spec.requested(), self.partition(&spec.partition))
+        else {
             return spec.requested();
         };
         let total = |slot: Slot| {
@@ -180,9 +271,14 @@ impl Site {
             spec.portions.iter().map(of).fold(0, u64::saturating_add)
         };
         let cpus = total(Slot::CPU) / Resources::WHOLE;
-        let largest = self.capacities(partition).map(|node| node[Slot::CPU] / Resources::WHOLE).max();
+        let largest = self
+            .capacities(partition)
+            .map(|node| node[Slot::CPU] / Resources::WHOLE)
+            .max();
         Amounts {
-            nodes: requested.nodes.max(cpus.div_ceil(largest.unwrap_or(0).max(1))),
+            nodes: requested
+                .nodes
+                .max(cpus.div_ceil(largest.unwrap_or(0).max(1))),
             tasks: requested.tasks,
             cpus,
             memory: total(Slot::MEMORY),
@@ -202,7 +298,11 @@ impl Site {
         ];
         for (slot, _) in takes_all.into_iter().filter(|&(_, takes_all)| takes_all) {
             let smallest = self.capacities(partition).map(|node| node[slot]).min();
-            held[slot] = held[slot].max(smallest.filter(|&all| all != Resources::UNLIMITED).unwrap_or(0));
+            held[slot] = held[slot].max(
+                smallest
+                    .filter(|&all| all != Resources::UNLIMITED)
+                    .unwrap_or(0),
+            );
         }
         held
     }
@@ -210,7 +310,10 @@ impl Site {
     /// Of each kind of node.
     fn capacities(&self, partition: PartitionId) -> impl Iterator<Item = &Resources> {
         let members = &self.cluster.partitions[partition.0 as usize].nodes;
-        let groups = self.cluster.group_ranges().filter(|&(_, nodes)| members.meets(nodes));
+        let groups = self
+            .cluster
+            .group_ranges()
+            .filter(|&(_, nodes)| members.meets(nodes));
         groups.map(|(group, _)| &group.capacity)
     }
 
@@ -219,21 +322,39 @@ impl Site {
         if wanted.is_empty() {
             return Ok(Selector::default());
         }
-        let (models, lower) =
-            (self.cluster.groups.iter().filter_map(NodeGroup::gpu_model).unique(), wanted.to_lowercase());
-        let mut matching: Vec<String> =
-            models.clone().filter(|model| model.to_lowercase() == lower).map(String::from).collect();
+        let models = self
+            .cluster
+            .groups
+            .iter()
+            .filter_map(NodeGroup::gpu_model)
+            .unique();
+        let lower = wanted.to_lowercase();
+        let mut matching: Vec<String> = models
+            .clone()
+            .filter(|model| model.to_lowercase() == lower)
+            .map(String::from)
+            .collect();
         if matching.is_empty() {
             matching.extend(
                 models
-                    .filter(|model| model.to_lowercase().split(['_', '-', ' ']).contains(&lower.as_str()))
+                    .filter(|model| {
+                        model
+                            .to_lowercase()
+                            .split(['_', '-', ' '])
+                            .contains(&lower.as_str())
+                    })
                     .map(String::from),
             );
         }
         if matching.is_empty() {
-            return Err(format!("{UNAVAILABLE}: no node has GPUs of the type {wanted}"));
+            return Err(format!(
+                "{UNAVAILABLE}: no node has GPUs of the type {wanted}"
+            ));
         }
-        Ok(Selector::new(BTreeMap::from([(NodeGroup::GPU_MODEL.into(), matching)])))
+        Ok(Selector::new(BTreeMap::from([(
+            NodeGroup::GPU_MODEL.into(),
+            matching,
+        )])))
     }
 
     /// The nodes that fail a constraint like `a&b|c`.
@@ -246,17 +367,35 @@ impl Site {
                 "Invalid feature specification: brackets and counts are not supported, only & and |".into()
             );
         }
-        let ranges = self.cluster.group_ranges().map(|(_, nodes)| nodes).collect_vec();
-        let has = |node, feature: &str| self.operation(node).features.iter().any(|own| own == feature);
+        let ranges = self
+            .cluster
+            .group_ranges()
+            .map(|(_, nodes)| nodes)
+            .collect_vec();
+        let has = |node, feature: &str| {
+            self.operation(node)
+                .features
+                .iter()
+                .any(|own| own == feature)
+        };
         if let Some(unknown) = constraint
             .split(['|', '&', ','])
             .find(|feature| !ranges.iter().any(|nodes| has(nodes.start, feature)))
         {
-            return Err(format!("Invalid feature specification: no node has the feature `{unknown}`"));
+            return Err(format!(
+                "Invalid feature specification: no node has the feature `{unknown}`"
+            ));
         }
-        let meets =
-            |node| constraint.split('|').any(|all| all.split(['&', ',']).all(|feature| has(node, feature)));
-        Ok(ranges.iter().filter(|nodes| !meets(nodes.start)).copied().collect())
+        let meets = |node| {
+            constraint
+                .split('|')
+                .any(|all| all.split(['&', ',']).all(|feature| has(node, feature)))
+        };
+        Ok(ranges
+            .iter()
+            .filter(|nodes| !meets(nodes.start))
+            .copied()
+            .collect())
     }
 
     fn explain(&self, rejection: Rejection, spec: &Spec) -> String {
@@ -281,10 +420,8 @@ impl Site {
             }
             Rejection::OverCap(breach) => {
                 let sharing = &self.cluster.sharing;
-                let (queue, resource) = (
-                    &sharing.queues[breach.queue.0 as usize].name,
-                    sharing.resource_names.name(breach.resource),
-                );
+                let queue = &sharing.queues[breach.queue.0 as usize].name;
+                let resource = sharing.resource_names.name(breach.resource);
                 format!(
                     "Job violates accounting/QOS policy: it needs more {resource} than the queue {queue} may hold"
                 )
@@ -294,34 +431,75 @@ impl Site {
     }
 }
 
-/// `count` parts of `tasks` tasks each, which have `gpus` of those that the job asked for as a whole.
+/// `count` parts of `tasks` tasks each, which have `gpus` of those that the job asked for as a
+/// whole.
 fn portion(shape: &Shape, count: u32, tasks: u32, gpus: u64) -> Result<Portion, String> {
     if tasks > limits::TASKS_PER_NODE {
-        return Err(format!("{UNAVAILABLE}: a node runs at most {} tasks of a job", limits::TASKS_PER_NODE));
+        return Err(format!(
+            "{UNAVAILABLE}: a node runs at most {} tasks of a job",
+            limits::TASKS_PER_NODE
+        ));
     }
     let cpus = tasks.saturating_mul(shape.cpus_per_task.max(1));
-    let memory = shape.memory_per_node.max(shape.memory_per_cpu.saturating_mul(cpus.into()));
+    let memory = shape
+        .memory_per_node
+        .max(shape.memory_per_cpu.saturating_mul(cpus.into()));
     // The three options describe the same GPUs, so the largest counts.
-    let gpus = gpus.max(shape.gpus_per_node).max(shape.gpus_per_task.saturating_mul(tasks.into()));
-    let gpus = if shape.exclusive { gpus.next_multiple_of(Resources::WHOLE) } else { gpus };
-    Ok(Portion { count, tasks, cpus, memory, gpus, ..Portion::default() })
+    let gpus = gpus
+        .max(shape.gpus_per_node)
+        .max(shape.gpus_per_task.saturating_mul(tasks.into()));
+    let gpus = if shape.exclusive {
+        gpus.next_multiple_of(Resources::WHOLE)
+    } else {
+        gpus
+    };
+    Ok(Portion {
+        count,
+        tasks,
+        cpus,
+        memory,
+        gpus,
+        ..Portion::default()
+    })
 }
 
 /// Tasks and GPUs as evenly as may be, with the earlier nodes taking what is over.
 fn spread(shape: &Shape, nodes: u32, listed: u32) -> Result<Vec<Portion>, String> {
-    let tasks = if shape.tasks > 0 { shape.tasks } else { nodes.saturating_mul(shape.tasks_per_node.max(1)) };
-    let unit = if shape.gpus < Resources::WHOLE { shape.gpus.max(1) } else { Resources::WHOLE };
+    let tasks = if shape.tasks > 0 {
+        shape.tasks
+    } else {
+        nodes.saturating_mul(shape.tasks_per_node.max(1))
+    };
+    let unit = if shape.gpus < Resources::WHOLE {
+        shape.gpus.max(1)
+    } else {
+        Resources::WHOLE
+    };
     let gpus = shape.gpus / unit;
     if tasks < nodes || (1..nodes.into()).contains(&gpus) {
-        return Err(format!("each of {nodes} nodes needs a task, and a GPU if --gpus is given"));
+        return Err(format!(
+            "each of {nodes} nodes needs a task, and a GPU if --gpus is given"
+        ));
     }
-    let (more_tasks, more_gpus) = (tasks % nodes, (gpus % u64::from(nodes)) as u32);
-    let edges = [0, more_tasks, more_gpus, listed, nodes].into_iter().sorted_unstable().dedup();
+    let more_tasks = tasks % nodes;
+    let more_gpus = (gpus % u64::from(nodes)) as u32;
+    let edges = [0, more_tasks, more_gpus, listed, nodes]
+        .into_iter()
+        .sorted_unstable()
+        .dedup();
     let between = |(start, end): (u32, u32)| {
         let own_gpus = gpus / u64::from(nodes) + u64::from(start < more_gpus);
-        let portion =
-            portion(shape, end - start, tasks / nodes + u32::from(start < more_tasks), own_gpus * unit)?;
-        Ok(Portion { distinct_nodes: true, listed: start < listed, ..portion })
+        let portion = portion(
+            shape,
+            end - start,
+            tasks / nodes + u32::from(start < more_tasks),
+            own_gpus * unit,
+        )?;
+        Ok(Portion {
+            distinct_nodes: true,
+            listed: start < listed,
+            ..portion
+        })
     };
     edges.tuple_windows().map(between).collect()
 }

@@ -1,8 +1,9 @@
 //! Runs that were given up while their node was out of reach.
 //!
-//! Such a run may still be at work, so its job waits until it is known to be over: the node's agent says so, the node
-//! has rebooted or been switched off by the site's command, the run's time limit has passed, or an operator says so.
-//! After a restore the controller does not know where a job may be running, and every node must say.
+//! Such a run may still be at work, so its job waits until it is known to be over: the node's agent
+//! says so, the node has rebooted or been switched off by the site's command, the run's time limit
+//! has passed, or an operator says so. After a restore the controller does not know where a job may
+//! be running, and every node must say.
 
 use ebbtide_core::NodeId;
 use ebbtide_energy::{Duration, Time};
@@ -13,7 +14,8 @@ use itertools::Itertools;
 use crate::nodes::power::Power;
 use crate::{Alarm, Controller, instant};
 
-/// A node counts a run's time from when the order reached it. Its agent drops a link that has been silent for longer.
+/// A node counts a run's time from when the order reached it. Its agent drops a link that has been
+/// silent for longer.
 const LONGEST_DELIVERY: Duration = Duration::from_seconds(20);
 
 impl Controller {
@@ -28,7 +30,9 @@ impl Controller {
     pub(crate) fn add_stray(&mut self, node: &str, id: u64, is_beyond_agent: bool) {
         let job = &self.jobs[id];
         let steps = job.steps.iter().filter(|step| !step.key().is_hook());
-        let is_at_work = steps.flat_map(|step| &step.parts).any(|part| part.node == node && !part.ended);
+        let is_at_work = steps
+            .flat_map(|step| &step.parts)
+            .any(|part| part.node == node && !part.ended);
         if is_at_work && !self.site.file.operation.requeue_on_timeout {
             let is_alone = job.status.shares.len() == 1 && job.steps.len() == 1;
             let stray = Stray {
@@ -61,18 +65,31 @@ impl Controller {
                 self.nodes[node as usize].strays.insert(id);
             }
             if stray.over_by != 0 {
-                self.alarms.insert((instant(stray.over_by), Alarm::Stray(id)));
+                self.alarms
+                    .insert((instant(stray.over_by), Alarm::Stray(id)));
             }
         }
     }
 
     /// Drops those of the job's strays that are known to be over.
     pub(crate) fn settle_strays(&mut self, id: u64, is_over: impl Fn(&Stray) -> bool) {
-        if !self.jobs.get(id).is_some_and(|job| job.status.strays.iter().any(&is_over)) {
+        if !self
+            .jobs
+            .get(id)
+            .is_some_and(|job| job.status.strays.iter().any(&is_over))
+        {
             return;
         }
-        let settled = self.jobs.edit(id).strays.extract_if(.., |stray| is_over(stray)).collect_vec();
-        for node in settled.iter().filter_map(|stray| self.site.node(&stray.node)) {
+        let settled = self
+            .jobs
+            .edit(id)
+            .strays
+            .extract_if(.., |stray| is_over(stray))
+            .collect_vec();
+        for node in settled
+            .iter()
+            .filter_map(|stray| self.site.node(&stray.node))
+        {
             self.nodes[node as usize].strays.remove(&id);
         }
         if self.jobs[id].status.strays.is_empty() {
@@ -100,7 +117,11 @@ impl Controller {
     pub(crate) fn settle_by_agent(&mut self, node: NodeId) {
         let name = self.site.names[node as usize].clone();
         for id in self.nodes[node as usize].strays.clone() {
-            if self.nodes[node as usize].unwanted.iter().all(|key| key.job != id) {
+            if self.nodes[node as usize]
+                .unwanted
+                .iter()
+                .all(|key| key.job != id)
+            {
                 self.settle_strays(id, |stray| stray.node == name && !stray.is_beyond_agent);
             }
         }
@@ -114,7 +135,9 @@ impl Controller {
         let name = self.site.names[node as usize].clone();
         for id in self.nodes[node as usize].strays.clone() {
             let strays = self.jobs.edit(id).strays.iter_mut();
-            strays.filter(|stray| stray.node == name).for_each(|stray| amend(id, stray));
+            strays
+                .filter(|stray| stray.node == name)
+                .for_each(|stray| amend(id, stray));
             self.track_strays(id);
         }
     }
@@ -127,13 +150,21 @@ impl Controller {
         }
         let operation = &self.site.file.operation;
         let lost_at = node.silent_since + operation.node_timeout;
-        // One that the backup has as off, or not at all, would have been heard from by then, had it come up since.
+        // One that the backup has as off, or not at all, would have been heard from by then, had it
+        // come up since.
         let was_absent = node.record.is_off || node.record.fingerprint.is_empty();
         if node.record.is_unchecked && (was_absent || operation.requeue_on_timeout) {
-            if self.now >= lost_at { self.note_checked(id) } else { self.set_node_alarm(id, lost_at) }
+            if self.now >= lost_at {
+                self.note_checked(id)
+            } else {
+                self.set_node_alarm(id, lost_at)
+            }
         }
         let node = &self.nodes[id as usize];
-        let holds_up_a_job = node.strays.iter().any(|&job| !self.jobs[job].status.state().is_final());
+        let holds_up_a_job = node
+            .strays
+            .iter()
+            .any(|&job| !self.jobs[job].status.state().is_final());
         let may_be_switched_off =
             self.site.switches_nodes() && !self.is_kept_on(id) && !node.record.was_kept_on;
         if holds_up_a_job
@@ -153,7 +184,11 @@ impl Controller {
         record.is_unchecked = false;
         self.store.put_node(record);
         if self.unchecked.is_empty() {
-            let waiting = self.jobs.from(0).map(|(_, job)| &job.status).filter(|job| job.awaits_nodes);
+            let waiting = self
+                .jobs
+                .from(0)
+                .map(|(_, job)| &job.status)
+                .filter(|job| job.awaits_nodes);
             self.to_review.extend(waiting.map(|job| job.id));
         }
     }
@@ -167,36 +202,65 @@ impl Controller {
     pub(crate) fn stray_reason(&self, job: &Status) -> String {
         let (first, count) = match (job.strays.first(), self.unchecked.first()) {
             (Some(stray), _) => (stray.node.as_str(), job.strays.len()),
-            (None, node) => (node.map_or("", |&node| &self.site.names[node as usize]), self.unchecked.len()),
+            (None, node) => (
+                node.map_or("", |&node| &self.site.names[node as usize]),
+                self.unchecked.len(),
+            ),
         };
-        let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+        let others = if count > 1 {
+            format!(" and {} more", count - 1)
+        } else {
+            String::new()
+        };
         let remedy = match self.site.node(first) {
             Some(_) => format!("scontrol update NodeName={first} State=DOWN Reason=off"),
             None => format!("scontrol release {}", job.label()),
         };
-        format!("MayStillRun on {first}{others}; once it is stopped there, an operator can: {remedy}")
+        format!(
+            "MayStillRun on {first}{others}; once it is stopped there, an operator can: {remedy}"
+        )
     }
 
-    /// A run that has ended by itself meanwhile has done the job's work, which must not be done again.
+    /// A run that has ended by itself meanwhile has done the job's work, which must not be done
+    /// again.
     pub(crate) fn take_late_result(&mut self, result: &StepResult) -> anyhow::Result<()> {
-        let key @ StepKey { job: id, run, step: BATCH_STEP } = *result.key() else { return Ok(()) };
-        let Some(present) = self.jobs.get(id).map(|job| job.status.clone()) else { return Ok(()) };
+        let key @ StepKey {
+            job: id,
+            run,
+            step: BATCH_STEP,
+        } = *result.key()
+        else {
+            return Ok(());
+        };
+        let Some(present) = self.jobs.get(id).map(|job| job.status.clone()) else {
+            return Ok(());
+        };
         let exit = result.exit.unwrap_or_default();
         // A signal may have come from the node's own shutdown.
-        let is_own_end = result.stopped_for.is_none() && result.failure.is_empty() && exit.status() < 128;
-        let is_undisturbed = present.strays.iter().any(|stray| stray.run == run && stray.is_undisturbed);
+        let is_own_end =
+            result.stopped_for.is_none() && result.failure.is_empty() && exit.status() < 128;
+        let is_undisturbed = present
+            .strays
+            .iter()
+            .any(|stray| stray.run == run && stray.is_undisturbed);
         let given_up = match present.state() {
             _ if !is_own_end || !is_undisturbed => None,
             State::NodeFail if present.run == run => Some(present.clone()),
-            State::Pending if present.run == run + 1 => {
-                self.store.runs(id..id + 1)?.into_iter().find(|own| own.run == run)
-            }
+            State::Pending if present.run == run + 1 => self
+                .store
+                .runs(id..id + 1)?
+                .into_iter()
+                .find(|own| own.run == run),
             _ => None,
         };
-        let (Some(given_up), Some(mut step)) = (given_up, self.store.step(key)?) else { return Ok(()) };
+        let (Some(given_up), Some(mut step)) = (given_up, self.store.step(key)?) else {
+            return Ok(());
+        };
         let outcome = result.outcome();
-        let ended =
-            result.ended.clamp(given_up.started.min(self.now.milliseconds()), self.now.milliseconds());
+        let ended = result.ended.clamp(
+            given_up.started.min(self.now.milliseconds()),
+            self.now.milliseconds(),
+        );
         step.set_state(outcome);
         step.note.clear();
         step.exit = Some(exit);

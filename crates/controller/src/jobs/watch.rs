@@ -30,10 +30,22 @@ impl Controller {
         if let Err(error) = self.recall(target.job) {
             return self.reply(responder, Err(Status::unavailable(format!("{error:#}"))));
         }
-        self.keep_or_answer(target.job, Watcher { caller, wish: Wish::Progress(watch), responder });
+        self.keep_or_answer(
+            target.job,
+            Watcher {
+                caller,
+                wish: Wish::Progress(watch),
+                responder,
+            },
+        );
     }
 
-    pub(crate) fn wait_for_room(&mut self, caller: Caller, request: StepRequest, responder: Responder) {
+    pub(crate) fn wait_for_room(
+        &mut self,
+        caller: Caller,
+        request: StepRequest,
+        responder: Responder,
+    ) {
         let submission = self.jobs[request.job].status.submission;
         self.watchers.entry(submission).or_default().push(Watcher {
             caller,
@@ -53,15 +65,20 @@ impl Controller {
     fn keep_or_answer(&mut self, job: u64, watcher: Watcher) {
         let answer = match &watcher.wish {
             Wish::Progress(watch) => self.progress(watch),
-            Wish::Room(request) => self
-                .try_step(watcher.caller, request)
-                .map(|step| step.map(|step| Reply { step: Some(step), ..Reply::default() })),
+            Wish::Room(request) => self.try_step(watcher.caller, request).map(|step| {
+                step.map(|step| Reply {
+                    step: Some(step),
+                    ..Reply::default()
+                })
+            }),
         };
         match (answer.transpose(), self.jobs.submission(job)) {
             (Some(answer), _) => self.reply(watcher.responder, answer),
-            (None, Some(submission)) => {
-                self.watchers.entry(submission.jobs[0].status.submission).or_default().push(watcher)
-            }
+            (None, Some(submission)) => self
+                .watchers
+                .entry(submission.jobs[0].status.submission)
+                .or_default()
+                .push(watcher),
             (None, None) => {}
         }
     }
@@ -69,7 +86,10 @@ impl Controller {
     /// The reply has the job that fared worst.
     fn progress(&self, watch: &Watch) -> Result<Option<Reply>, Status> {
         let target = watch.target.unwrap_or_default();
-        let (jobs, Some(submission)) = (self.jobs.named_by(&target), self.jobs.submission(target.job)) else {
+        let (jobs, Some(submission)) = (
+            self.jobs.named_by(&target),
+            self.jobs.submission(target.job),
+        ) else {
             return Err(refusal("Invalid job id specified"));
         };
         if let (Some(step), [job]) = (target.step, jobs) {
@@ -86,27 +106,45 @@ impl Controller {
             ([job], Until::End) => job.status.state().is_final(),
             _ => submission.unfinished == 0,
         };
-        let badness = |job: &&Job| (job.status.exit().status(), job.status.state() != State::Completed);
-        Ok(has_got_there.then(|| jobs.iter().max_by_key(badness)).flatten().map(|job| Reply {
-            specs: [(job.status.submission, (*submission.spec).clone())].into(),
-            rows: vec![Row { status: Some(job.status.clone()), ..Row::default() }],
-            cluster: Some(ClusterView { name: self.site.file.name.clone(), ..ClusterView::default() }),
-            ..Reply::default()
-        }))
+        let badness = |job: &&Job| {
+            (
+                job.status.exit().status(),
+                job.status.state() != State::Completed,
+            )
+        };
+        Ok(has_got_there
+            .then(|| jobs.iter().max_by_key(badness))
+            .flatten()
+            .map(|job| Reply {
+                specs: [(job.status.submission, (*submission.spec).clone())].into(),
+                rows: vec![Row {
+                    status: Some(job.status.clone()),
+                    ..Row::default()
+                }],
+                cluster: Some(ClusterView {
+                    name: self.site.file.name.clone(),
+                    ..ClusterView::default()
+                }),
+                ..Reply::default()
+            }))
     }
 
     fn step_end(&self, key: StepKey) -> Result<Option<Reply>, Status> {
         if self.step(key).is_some() {
             return Ok(None);
         }
-        let step = self.store.step(key).map_err(|error| Status::unavailable(format!("{error:#}")))?;
+        let step = self
+            .store
+            .step(key)
+            .map_err(|error| Status::unavailable(format!("{error:#}")))?;
         Ok(Some(Reply {
             step: Some(step.ok_or_else(|| refusal("the job has been requeued"))?),
             ..Reply::default()
         }))
     }
 
-    /// Cancels an interactive job whose command has long been out of reach. Otherwise, when to look again.
+    /// Cancels an interactive job whose command has long been out of reach. Otherwise, when to look
+    /// again.
     pub(crate) fn check_attendance(&mut self, id: u64) -> Option<Time> {
         let spec = self.jobs.spec(id);
         if !spec.interactive {
@@ -115,11 +153,19 @@ impl Controller {
         let attends = |watcher: &Watcher| {
             let is_for_the_job = matches!(
                 watcher.wish,
-                Wish::Progress(Watch { attend: true, target: Some(Target { step: None, .. }), .. })
+                Wish::Progress(Watch {
+                    attend: true,
+                    target: Some(Target { step: None, .. }),
+                    ..
+                })
             );
             is_for_the_job && watcher.caller.uid == spec.uid && !watcher.responder.is_closed()
         };
-        if self.watchers.get(&id).is_some_and(|watchers| watchers.iter().any(attends)) {
+        if self
+            .watchers
+            .get(&id)
+            .is_some_and(|watchers| watchers.iter().any(attends))
+        {
             self.jobs.get_mut(id).attended = self.now;
         }
         let absence = self.site.file.operation.node_timeout.max(LEAST_ABSENCE);
@@ -130,9 +176,17 @@ impl Controller {
         Some(self.now + absence.scaled(0.25))
     }
 
-    pub(crate) fn finish_interactive(&mut self, caller: Caller, finish: Finish) -> Result<Reply, Status> {
-        let job = self.jobs.get(finish.job).ok_or_else(|| refusal("Invalid job id specified"))?;
-        let (spec, exit) = (self.jobs.spec(finish.job), finish.exit.unwrap_or_default());
+    pub(crate) fn finish_interactive(
+        &mut self,
+        caller: Caller,
+        finish: Finish,
+    ) -> Result<Reply, Status> {
+        let job = self
+            .jobs
+            .get(finish.job)
+            .ok_or_else(|| refusal("Invalid job id specified"))?;
+        let spec = self.jobs.spec(finish.job);
+        let exit = finish.exit.unwrap_or_default();
         if spec.uid != caller.uid || !spec.interactive {
             return Err(Status::permission_denied("Access/permission denied"));
         }

@@ -16,13 +16,18 @@ use tonic::Status;
 use super::Node;
 use crate::{Controller, refusal};
 
-/// The node that each certificate speaks for, by its fingerprint. The server reads it for every call.
+/// The node that each certificate speaks for, by its fingerprint. The server reads it for every
+/// call.
 #[derive(Default)]
 pub(crate) struct Roster(RwLock<FxHashMap<Vec<u8>, String>>);
 
 impl Roster {
     pub(crate) fn node_of(&self, certificate: &[u8]) -> Option<String> {
-        self.0.read().expect("no thread panics").get(&fingerprint(certificate)).cloned()
+        self.0
+            .read()
+            .expect("no thread panics")
+            .get(&fingerprint(certificate))
+            .cloned()
     }
 
     pub(crate) fn set(&self, records: impl Iterator<Item = (Vec<u8>, String)>) {
@@ -50,21 +55,34 @@ pub(crate) struct Link {
 impl Controller {
     /// Returns the node's certificate.
     pub(crate) fn enrol(&mut self, request: JoinRequest) -> Result<Vec<u8>, Status> {
-        let (name, hardware) = (&request.node, request.hardware.unwrap_or_default());
+        let name = &request.node;
+        let hardware = request.hardware.unwrap_or_default();
         let fail = |error: anyhow::Error| Status::unavailable(format!("{error:#}"));
         if hostlist::expand(name, 1).ok().as_deref() != Some(std::slice::from_ref(name)) {
-            return Err(refusal("a node's name has only letters, digits, `-`, `_` and `.`"));
+            return Err(refusal(
+                "a node's name has only letters, digits, `-`, `_` and `.`",
+            ));
         }
-        let certificate = self.surroundings.authority.certify(name, &request.public_key).map_err(fail)?;
-        let (known, own) = (self.site.node(name), fingerprint(&certificate));
-        let enrolled =
-            known.map(|node| self.nodes[node as usize].record.fingerprint.clone()).unwrap_or_default();
+        let certificate = self
+            .surroundings
+            .authority
+            .certify(name, &request.public_key)
+            .map_err(fail)?;
+        let known = self.site.node(name);
+        let own = fingerprint(&certificate);
+        let enrolled = known
+            .map(|node| self.nodes[node as usize].record.fingerprint.clone())
+            .unwrap_or_default();
         // The reply to an earlier try was lost. A certificate is of no use without its key.
         if enrolled == own {
             return Ok(certificate);
         }
         match self.node_token(&request.secret).map_err(fail)? {
-            None => return Err(Status::permission_denied("the token has been used, or is over a day old")),
+            None => {
+                return Err(Status::permission_denied(
+                    "the token has been used, or is over a day old",
+                ));
+            }
             Some(only) if only.is_empty() && !enrolled.is_empty() => {
                 return Err(refusal(format!(
                     "{name} has already joined; to replace it, use `ebbtide token {name}`"
@@ -73,7 +91,9 @@ impl Controller {
             Some(only) if !only.is_empty() && only != *name => {
                 return Err(refusal(format!("the token is for {only}, not for {name}")));
             }
-            Some(_) if known.is_none() && hardware.cpus > 0 && !self.site.takes_unlisted_nodes() => {
+            Some(_)
+                if known.is_none() && hardware.cpus > 0 && !self.site.takes_unlisted_nodes() =>
+            {
                 return Err(refusal(format!(
                     "the cluster file has no node {name}; add it there, or join with --name or --login"
                 )));
@@ -102,7 +122,9 @@ impl Controller {
     }
 
     pub(crate) fn link(&mut self, name: &str, link: Link, hello: Hello) {
-        let Some(id) = self.site.node(name) else { return };
+        let Some(id) = self.site.node(name) else {
+            return;
+        };
         self.drop_exchanges(id);
         let node = &mut self.nodes[id as usize];
         node.link = Some(link);
@@ -113,7 +135,8 @@ impl Controller {
             if earlier.split(' ').next() == hello.incarnation.split(' ').next() {
                 self.follow_lost_journals(id, &hello.steps);
             } else {
-                // Its record of a step may not have reached its disk, so what it lacks may have run already.
+                // Its record of a step may not have reached its disk, so what it lacks may have run
+                // already.
                 self.give_up_jobs(id, "it has been restarted");
                 self.amend_strays(id, |_, stray| stray.is_beyond_agent = false);
             }
@@ -134,7 +157,9 @@ impl Controller {
             reports_logins: self.site.file.operation.power_commands.is_some(),
         };
         // It must come before any order, and depends on nothing that is yet to be committed.
-        self.nodes[id as usize].send(Order { kind: Some(order::Kind::Welcome(welcome)) });
+        self.nodes[id as usize].send(Order {
+            kind: Some(order::Kind::Welcome(welcome)),
+        });
         self.note_kept_on(id);
         self.reconcile(id, &hello.steps);
         self.notice_link(id, has_restarted);
@@ -142,8 +167,14 @@ impl Controller {
     }
 
     pub(crate) fn hear(&mut self, name: &str, number: u64, report: Option<report::Kind>) {
-        let Some(id) = self.site.node(name) else { return };
-        let Some(link) = self.nodes[id as usize].link.as_mut().filter(|link| link.number == number) else {
+        let Some(id) = self.site.node(name) else {
+            return;
+        };
+        let Some(link) = self.nodes[id as usize]
+            .link
+            .as_mut()
+            .filter(|link| link.number == number)
+        else {
             return;
         };
         match report {
@@ -164,8 +195,10 @@ impl Controller {
     /// It is stored, since it must be known of a node that is out of reach.
     fn note_kept_on(&mut self, id: NodeId) {
         let node = &mut self.nodes[id as usize];
-        let is_kept_on =
-            node.link.as_ref().is_some_and(|link| link.has_logins || link.host == self.site.own_host);
+        let is_kept_on = node
+            .link
+            .as_ref()
+            .is_some_and(|link| link.has_logins || link.host == self.site.own_host);
         if node.record.was_kept_on != is_kept_on {
             node.record.was_kept_on = is_kept_on;
             self.store.put_node(&node.record);

@@ -35,7 +35,8 @@ pub(crate) struct Node {
     pub(crate) jobs: BTreeSet<u64>,
     /// The jobs that have a stray here.
     pub(crate) strays: BTreeSet<u64>,
-    /// The steps that its agent has been told to stop as the controller does not know them, until their results come.
+    /// The steps that its agent has been told to stop as the controller does not know them, until
+    /// their results come.
     pub(crate) unwanted: Vec<StepKey>,
     gpus: Vec<Gpu>,
 }
@@ -49,8 +50,13 @@ struct Gpu {
 
 impl Node {
     pub(crate) fn new(record: NodeRecord, gpus: u32, now: Time) -> Node {
-        let power = if record.is_off { Power::Off { since: now } } else { Power::On };
-        let (jobs, gpus) = (BTreeSet::new(), vec![Gpu::default(); gpus as usize]);
+        let power = if record.is_off {
+            Power::Off { since: now }
+        } else {
+            Power::On
+        };
+        let jobs = BTreeSet::new();
+        let gpus = vec![Gpu::default(); gpus as usize];
         Node {
             record,
             link: None,
@@ -81,7 +87,10 @@ impl Node {
             .iter()
             .position(|gpu| gpu.holders > 0 && shared_as.is_some() && gpu.shared_as == shared_as);
         let index = begun.or_else(|| self.gpus.iter().position(|gpu| gpu.holders == 0))?;
-        self.gpus[index] = Gpu { holders: self.gpus[index].holders + 1, shared_as };
+        self.gpus[index] = Gpu {
+            holders: self.gpus[index].holders + 1,
+            shared_as,
+        };
         Some(index as u32)
     }
 
@@ -93,23 +102,39 @@ impl Node {
 impl Controller {
     /// Names the devices of an allocation, and returns what the job has of each node.
     pub(crate) fn occupy(&mut self, id: u64, spec: &Spec, allocation: &Allocation) -> Vec<Share> {
-        let mut spans: Vec<_> = allocation.spans().iter().flat_map(|span| span.by_node()).collect();
-        spans.sort_by_key(|span| (spec.portions[usize::from(span.group)].component, span.nodes.start));
+        let mut spans: Vec<_> = allocation
+            .spans()
+            .iter()
+            .flat_map(|span| span.by_node())
+            .collect();
+        spans.sort_by_key(|span| {
+            (
+                spec.portions[usize::from(span.group)].component,
+                span.nodes.start,
+            )
+        });
         let share = |spans: &[ebbtide_core::Span]| {
-            let (node_id, portion) = (spans[0].nodes.start, spec.portions[usize::from(spans[0].group)]);
-            let (node, units) =
-                (&mut self.nodes[node_id as usize], spans.iter().map(|span| span.tasks).sum::<u32>());
+            let node_id = spans[0].nodes.start;
+            let portion = spec.portions[usize::from(spans[0].group)];
+            let node = &mut self.nodes[node_id as usize];
+            let units = spans.iter().map(|span| span.tasks).sum::<u32>();
             node.jobs.insert(id);
-            let (shape, hardware) = (spec.shape_of(&portion), self.site.hardware(node_id));
+            let shape = spec.shape_of(&portion);
+            let hardware = self.site.hardware(node_id);
             let takes_all_gpus = shape.exclusive && !portion.shares_a_gpu();
             let whole = if takes_all_gpus {
                 hardware.gpus.into()
             } else {
                 portion.gpus / Resources::WHOLE * u64::from(units)
             };
-            let devices =
-                (0..whole).map(|_| None).chain(spans.iter().flat_map(|span| span.devices.iter()).map(Some));
-            let cpus = if shape.exclusive { hardware.cpus } else { portion.cpus * units };
+            let devices = (0..whole)
+                .map(|_| None)
+                .chain(spans.iter().flat_map(|span| span.devices.iter()).map(Some));
+            let cpus = if shape.exclusive {
+                hardware.cpus
+            } else {
+                portion.cpus * units
+            };
             let asked = portion.memory.saturating_mul(units.into());
             let is_by_gpu = shape.gpu_options.contains_key("MEM_PER_GPU");
             let memory = match hardware.memory {
@@ -117,7 +142,11 @@ impl Controller {
                 // What is asked for each core goes for all that the job gets.
                 all if shape.exclusive && !is_by_gpu => {
                     let for_all_cores = shape.memory_per_cpu.saturating_mul(cpus.into());
-                    asked.max(if all > 0 { for_all_cores.min(all) } else { for_all_cores })
+                    asked.max(if all > 0 {
+                        for_all_cores.min(all)
+                    } else {
+                        for_all_cores
+                    })
                 }
                 _ => asked,
             };
@@ -132,33 +161,48 @@ impl Controller {
                 ..Share::default()
             }
         };
-        spans.chunk_by(|one, next| one.nodes == next.nodes).map(share).collect()
+        spans
+            .chunk_by(|one, next| one.nodes == next.nodes)
+            .map(share)
+            .collect()
     }
 
     /// Takes up again what a stored job has of its nodes.
     pub(crate) fn reoccupy(&mut self, id: u64) {
         for share in &self.jobs[id].status.shares {
-            let Some(node) = self.site.node(&share.node).map(|node| &mut self.nodes[node as usize]) else {
+            let Some(node) = self
+                .site
+                .node(&share.node)
+                .map(|node| &mut self.nodes[node as usize])
+            else {
                 continue;
             };
             node.jobs.insert(id);
             for &index in &share.gpus {
-                node.gpus.get_mut(index as usize).into_iter().for_each(|gpu| gpu.holders += 1);
+                node.gpus
+                    .get_mut(index as usize)
+                    .into_iter()
+                    .for_each(|gpu| gpu.holders += 1);
             }
         }
     }
 
     /// A new core is told of shared devices under their own indices.
     pub(crate) fn renumber_shared_gpus(&mut self) {
-        let shared = self
-            .jobs
-            .from(0)
-            .filter(|(submission, job)| job.status.state().is_active() && submission.spec.shares_a_gpu());
-        self.nodes.iter_mut().flat_map(|node| &mut node.gpus).for_each(|gpu| gpu.shared_as = None);
+        let shared = self.jobs.from(0).filter(|(submission, job)| {
+            job.status.state().is_active() && submission.spec.shares_a_gpu()
+        });
+        self.nodes
+            .iter_mut()
+            .flat_map(|node| &mut node.gpus)
+            .for_each(|gpu| gpu.shared_as = None);
         for share in shared.flat_map(|(_, job)| &job.status.shares) {
             let node = self.site.node(&share.node).zip(share.gpus.first());
             if let Some((gpu, &index)) = node.and_then(|(node, index)| {
-                Some((self.nodes[node as usize].gpus.get_mut(*index as usize)?, index))
+                Some((
+                    self.nodes[node as usize].gpus.get_mut(*index as usize)?,
+                    index,
+                ))
             }) {
                 gpu.shared_as = Some(index as u8);
             }
@@ -167,24 +211,43 @@ impl Controller {
 
     pub(crate) fn vacate(&mut self, id: u64) {
         for share in &self.jobs[id].status.shares {
-            let Some(node) = self.site.node(&share.node).map(|node| &mut self.nodes[node as usize]) else {
+            let Some(node) = self
+                .site
+                .node(&share.node)
+                .map(|node| &mut self.nodes[node as usize])
+            else {
                 continue;
             };
             node.jobs.remove(&id);
             for &index in &share.gpus {
-                node.gpus.get_mut(index as usize).into_iter().for_each(|gpu| gpu.holders -= 1);
+                node.gpus
+                    .get_mut(index as usize)
+                    .into_iter()
+                    .for_each(|gpu| gpu.holders -= 1);
             }
         }
     }
 
-    pub(crate) fn residents(&self, job: &protocol::Status, spec: &Spec) -> Result<Vec<Resident>, String> {
+    pub(crate) fn residents(
+        &self,
+        job: &protocol::Status,
+        spec: &Spec,
+    ) -> Result<Vec<Resident>, String> {
         let resident = |share: &Share| {
-            let mut resident = Resident::default();
-            resident.node =
-                self.site.node(&share.node).ok_or_else(|| format!("the node {} is gone", share.node))?;
-            (resident.group, resident.tasks) = (share.portion as u16, share.units);
-            resident.devices =
-                share.gpus.iter().filter(|_| spec.shares_a_gpu()).map(|&gpu| gpu as u8).collect::<Devices>();
+            let resident = Resident {
+                node: self
+                    .site
+                    .node(&share.node)
+                    .ok_or_else(|| format!("the node {} is gone", share.node))?,
+                group: share.portion as u16,
+                tasks: share.units,
+                devices: if spec.shares_a_gpu() {
+                    share.gpus.iter().map(|&gpu| gpu as u8).collect()
+                } else {
+                    Devices::default()
+                },
+                ..Resident::default()
+            };
             Ok(resident)
         };
         job.shares.iter().map(resident).collect()
@@ -207,8 +270,8 @@ impl Controller {
         }
         self.review_strays(id);
         let node = &mut self.nodes[id as usize];
-        let is_usable =
-            node.record.service() == Service::Up && (node.link.is_some() || node.power != Power::On);
+        let is_usable = node.record.service() == Service::Up
+            && (node.link.is_some() || node.power != Power::On);
         match (std::mem::replace(&mut node.is_open, is_usable), is_usable) {
             (true, false) => {
                 node.is_wanted = false;
@@ -223,7 +286,10 @@ impl Controller {
     /// Marks it down until its agent is heard from, and gives up what ran there.
     pub(crate) fn lose_node(&mut self, id: NodeId, reason: &str) {
         if self.nodes[id as usize].record.service() == Service::Up {
-            tracing::warn!("the node {} is down: {reason}", self.site.names[id as usize]);
+            tracing::warn!(
+                "the node {} is down: {reason}",
+                self.site.names[id as usize]
+            );
             self.set_service(id, Service::Lost, reason, "ebbtide");
         }
         self.give_up_jobs(id, reason);
@@ -243,14 +309,20 @@ impl Controller {
     pub(crate) fn set_service(&mut self, id: NodeId, service: Service, reason: &str, by: &str) {
         let record = &mut self.nodes[id as usize].record;
         record.set_service(service);
-        (record.reason, record.reason_by, record.reason_at) =
-            (reason.into(), by.into(), self.now.milliseconds());
+        record.reason = reason.into();
+        record.reason_by = by.into();
+        record.reason_at = self.now.milliseconds();
         self.store.put_node(record);
     }
 
-    pub(crate) fn set_nodes(&mut self, caller: Caller, request: &SetNodes) -> Result<Reply, Status> {
+    pub(crate) fn set_nodes(
+        &mut self,
+        caller: Caller,
+        request: &SetNodes,
+    ) -> Result<Reply, Status> {
         self.require(caller, Level::Administrator, "change a node")?;
-        let (nodes, by) = (self.site.nodes(&request.nodes).map_err(refusal)?, self.user_name(caller.uid));
+        let nodes = self.site.nodes(&request.nodes).map_err(refusal)?;
+        let by = self.user_name(caller.uid);
         for id in nodes.nodes() {
             self.set_service(id, request.service(), &request.reason, &by);
             let node = &mut self.nodes[id as usize];
@@ -264,7 +336,9 @@ impl Controller {
                     }
                     let name = self.site.names[id as usize].clone();
                     for job in self.nodes[id as usize].strays.clone() {
-                        self.settle_strays(job, |stray| stray.node == name && stray.is_beyond_agent);
+                        self.settle_strays(job, |stray| {
+                            stray.node == name && stray.is_beyond_agent
+                        });
                     }
                 }
                 _ => {}

@@ -28,16 +28,23 @@ pub(crate) enum Power {
 
 impl Controller {
     pub(crate) fn is_kept_on(&self, id: NodeId) -> bool {
-        let (node, own_host) = (&self.nodes[id as usize], &self.site.own_host);
+        let node = &self.nodes[id as usize];
+        let own_host = &self.site.own_host;
         self.site.operation(id).keep_on
             || node.record.name == *own_host
-            || node.link.as_ref().is_some_and(|link| link.has_logins || link.host == *own_host)
+            || node
+                .link
+                .as_ref()
+                .is_some_and(|link| link.has_logins || link.host == *own_host)
             || self.now < node.spared_until
     }
 
     pub(crate) fn put_to_sleep(&mut self, id: NodeId) {
         self.set_power(id, Power::Stopping);
-        self.effects.push(Effect::Switch { node: id, on: false });
+        self.effects.push(Effect::Switch {
+            node: id,
+            on: false,
+        });
     }
 
     pub(crate) fn wake(&mut self, id: NodeId) {
@@ -47,7 +54,8 @@ impl Controller {
     }
 
     pub(crate) fn advance_power(&mut self, id: NodeId) {
-        let (node, boot) = (&self.nodes[id as usize], self.site.group(id).boot);
+        let node = &self.nodes[id as usize];
+        let boot = self.site.group(id).boot;
         match node.power {
             Power::Off { since } if node.is_wanted => {
                 // A command that only asks for a shutdown ends before the node has gone.
@@ -57,11 +65,20 @@ impl Controller {
                 }
                 let until = self.now + boot + self.site.file.operation.boot_timeout;
                 self.nodes[id as usize].record.boots += 1;
-                self.set_power(id, Power::Booting { until, is_command_done: false });
+                self.set_power(
+                    id,
+                    Power::Booting {
+                        until,
+                        is_command_done: false,
+                    },
+                );
                 self.set_node_alarm(id, until);
                 self.effects.push(Effect::Switch { node: id, on: true });
             }
-            Power::Booting { is_command_done: true, .. } if node.link.is_some() => self.note_awake(id),
+            Power::Booting {
+                is_command_done: true,
+                ..
+            } if node.link.is_some() => self.note_awake(id),
             Power::Booting { until, .. } if self.now >= until => {
                 self.fail_boot(id, "it did not boot in time")
             }
@@ -81,13 +98,20 @@ impl Controller {
     }
 
     pub(crate) fn switched(&mut self, name: &str, on: bool, failure: Option<String>) {
-        let Some(id) = self.site.node(name) else { return };
+        let Some(id) = self.site.node(name) else {
+            return;
+        };
         match (self.nodes[id as usize].power, on, failure) {
             (Power::Stopping, false, None) => {
                 self.set_power(id, Power::Off { since: self.now });
-                let gone_by = (self.now + self.site.group(id).boot.min(LONGEST_SHUTDOWN)).milliseconds();
+                let gone_by =
+                    (self.now + self.site.group(id).boot.min(LONGEST_SHUTDOWN)).milliseconds();
                 self.amend_strays(id, |_, stray| {
-                    stray.over_by = if stray.over_by == 0 { gone_by } else { stray.over_by.min(gone_by) };
+                    stray.over_by = if stray.over_by == 0 {
+                        gone_by
+                    } else {
+                        stray.over_by.min(gone_by)
+                    };
                 });
             }
             (Power::Stopping, false, Some(failure)) => {
@@ -96,9 +120,13 @@ impl Controller {
                 self.set_node_alarm(id, self.now + Duration::HOUR);
                 self.note_awake(id);
             }
-            (Power::Booting { until, .. }, true, None) => {
-                self.set_power(id, Power::Booting { until, is_command_done: true })
-            }
+            (Power::Booting { until, .. }, true, None) => self.set_power(
+                id,
+                Power::Booting {
+                    until,
+                    is_command_done: true,
+                },
+            ),
             (Power::Booting { .. }, true, Some(failure)) => {
                 self.fail_boot(id, &format!("on_command {failure}"))
             }
@@ -121,26 +149,39 @@ impl Controller {
 
     /// It stays off, so that an operator's `resume` has the next job try it again.
     fn fail_boot(&mut self, id: NodeId, reason: &str) {
-        self.set_power(id, Power::Off { since: self.now - LONGEST_SHUTDOWN });
+        self.set_power(
+            id,
+            Power::Off {
+                since: self.now - LONGEST_SHUTDOWN,
+            },
+        );
         self.nodes[id as usize].is_wanted = false;
         self.lose_node(id, reason);
     }
 
     fn set_power(&mut self, id: NodeId, power: Power) {
         let node = &mut self.nodes[id as usize];
-        (node.power, node.record.is_off) = (power, power != Power::On);
+        node.power = power;
+        node.record.is_off = power != Power::On;
         self.store.put_node(&node.record);
     }
 
     /// The node's name is the command's last argument. No shell is involved.
     pub(crate) fn run_power_command(&self, id: NodeId, on: bool) {
-        let Some(commands) = &self.site.file.operation.power_commands else { return };
-        let (words, node) = (commands[usize::from(on)].clone(), self.site.names[id as usize].clone());
-        let (events, directory) = (self.surroundings.events.clone(), self.site.folder.clone());
+        let Some(commands) = &self.site.file.operation.power_commands else {
+            return;
+        };
+        let words = commands[usize::from(on)].clone();
+        let node = self.site.names[id as usize].clone();
+        let events = self.surroundings.events.clone();
+        let directory = self.site.folder.clone();
         let patience = self.site.group(id).boot + self.site.file.operation.boot_timeout;
         tracing::info!("switching {node} {}", if on { "on" } else { "off" });
-        let program: PathBuf =
-            if words[0].contains('/') { directory.join(&words[0]) } else { (&words[0]).into() };
+        let program: PathBuf = if words[0].contains('/') {
+            directory.join(&words[0])
+        } else {
+            (&words[0]).into()
+        };
         let mut command = tether::command(program);
         command.args(&words[1..]).arg(&node).current_dir(directory);
         tokio::spawn(async move {

@@ -47,7 +47,9 @@ impl Standby {
             tracing::info!("this controller leads, in epoch {epoch}");
             match self.lead(store, epoch) {
                 Ok(()) => break,
-                Err(error) => tracing::warn!("this controller no longer leads, and jobs run on: {error:#}"),
+                Err(error) => {
+                    tracing::warn!("this controller no longer leads, and jobs run on: {error:#}")
+                }
             }
             self.surroundings.lead.send_replace(Lead::Unknown);
             if !self.idle() {
@@ -59,28 +61,34 @@ impl Standby {
 
     fn lead(&mut self, mut store: Store, epoch: u64) -> Result<()> {
         store.count_commits_in(&self.surroundings.witness)?;
-        let controller =
-            Controller::recover(self.site.clone(), self.prices.clone(), store, self.surroundings.clone())?;
+        let controller = Controller::recover(
+            self.site.clone(),
+            self.prices.clone(),
+            store,
+            self.surroundings.clone(),
+        )?;
         self.surroundings.lead.send_replace(Lead::Here { epoch });
         engine::run(controller, &self.inbox, &mut self.prices)
     }
 
     fn campaign(&mut self, server: &Server) -> Option<(Store, u64)> {
-        let (mut standing, mut last_news): (Option<Box<Candidacy>>, _) = (None, String::new());
+        let mut standing: Option<Box<Candidacy>> = None;
+        let mut last_news = String::new();
         loop {
             let candidacy = standing.take().map_or_else(|| server.stand(), Ok);
-            let news = match candidacy.and_then(|candidacy| candidacy.run(&self.surroundings.address)) {
-                Ok(Election::Won { store, epoch }) => {
-                    self.surroundings.lead.send_replace(Lead::Unknown);
-                    return Some((store, epoch));
-                }
-                Ok(Election::Lost { candidacy, leader }) => {
-                    standing = Some(candidacy);
-                    self.follow(&leader);
-                    format!("this controller stands by for the one at {leader}")
-                }
-                Err(error) => format!("cannot reach {server}, and jobs run on: {error:#}"),
-            };
+            let news =
+                match candidacy.and_then(|candidacy| candidacy.run(&self.surroundings.address)) {
+                    Ok(Election::Won { store, epoch }) => {
+                        self.surroundings.lead.send_replace(Lead::Unknown);
+                        return Some((store, epoch));
+                    }
+                    Ok(Election::Lost { candidacy, leader }) => {
+                        standing = Some(candidacy);
+                        self.follow(&leader);
+                        format!("this controller stands by for the one at {leader}")
+                    }
+                    Err(error) => format!("cannot reach {server}, and jobs run on: {error:#}"),
+                };
             if news != last_news {
                 tracing::info!("{news}");
             }
@@ -90,19 +98,24 @@ impl Standby {
     }
 
     fn follow(&self, leader: &str) {
-        let is_known = matches!(&*self.surroundings.lead.borrow(), Lead::There(known, _) if known == leader);
+        let is_known =
+            matches!(&*self.surroundings.lead.borrow(), Lead::There(known, _) if known == leader);
         let _context = self.runtime.enter();
         if !is_known && let Ok(client) = self.surroundings.authority.dial_peer(leader) {
-            self.surroundings.lead.send_replace(Lead::There(leader.into(), client));
+            self.surroundings
+                .lead
+                .send_replace(Lead::There(leader.into(), client));
         }
     }
 
-    /// Waits a moment, and returns whether to go on. A call that is dropped here is made again by its caller.
+    /// Waits a moment, and returns whether to go on. A call that is dropped here is made again by
+    /// its caller.
     fn idle(&mut self) -> bool {
         loop {
             match self.inbox.recv_timeout(POLL) {
                 Ok(Event::Series(series)) => {
-                    self.prices.take_in(series, crate::instant(ebbtide_host::now()));
+                    self.prices
+                        .take_in(series, crate::instant(ebbtide_host::now()));
                 }
                 Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => return false,
                 Ok(_) => {}

@@ -16,7 +16,8 @@ use ebbtide_protocol::gateway::{self, Backend};
 use ebbtide_protocol::limits;
 use ebbtide_protocol::messages::agents_server::{Agents, AgentsServer};
 use ebbtide_protocol::messages::{
-    Caller, Control, Epoch, Forwarded, JoinReply, JoinRequest, Order, Reply, Report, Request, report, request,
+    Caller, Control, Epoch, Forwarded, JoinReply, JoinRequest, Order, Reply, Report, Request,
+    report, request,
 };
 use leadership::Lead;
 use tokio::sync::{mpsc, oneshot};
@@ -49,14 +50,19 @@ pub(crate) fn serve(
     let incoming = TcpIncoming::bind(address)
         .with_context(|| format!("cannot listen on {address}"))?
         .with_nodelay(Some(true));
-    let server = Server::builder().tls_config(handle.0.authority.server()?)?.max_concurrent_streams(None);
+    let server = Server::builder()
+        .tls_config(handle.0.authority.server()?)?
+        .max_concurrent_streams(None);
     let keepalive = Some(Duration::from_secs(
         (node_timeout.seconds() / 4).clamp(*KEEPALIVE.start(), *KEEPALIVE.end()) as u64,
     ));
-    let server = server.http2_keepalive_interval(keepalive).http2_keepalive_timeout(keepalive);
-    let service = AgentsServer::new(handle.clone()).max_decoding_message_size(2 * limits::REQUEST_BYTES);
-    let (agents, commands) =
-        (server.serve_with_incoming(service, incoming), gateway::serve(directory, handle)?);
+    let server = server
+        .http2_keepalive_interval(keepalive)
+        .http2_keepalive_timeout(keepalive);
+    let service =
+        AgentsServer::new(handle.clone()).max_decoding_message_size(2 * limits::REQUEST_BYTES);
+    let agents = server.serve_with_incoming(service, incoming);
+    let commands = gateway::serve(directory, handle)?;
     Ok(async {
         tokio::select! {
             outcome = agents => Ok(outcome?),
@@ -70,7 +76,8 @@ pub(crate) fn serve(
 pub struct Handle(pub(crate) Arc<Surroundings>);
 
 impl Handle {
-    /// The caller is taken on trust. An error that is no [refusal](ebbtide_protocol::is_refusal) is worth another try.
+    /// The caller is taken on trust. An error that is no [refusal](ebbtide_protocol::is_refusal) is
+    /// worth another try.
     pub async fn request(&self, caller: Caller, request: request::Kind) -> Result<Reply, Status> {
         self.call(caller, request.into()).await
     }
@@ -82,23 +89,35 @@ impl Handle {
 
     async fn known_lead(&self) -> Lead {
         let mut leads = self.0.lead.subscribe();
-        let known =
-            tokio::time::timeout(START_UP, leads.wait_for(|lead| !matches!(lead, Lead::Unknown))).await;
-        known.ok().and_then(|lead| Some(lead.ok()?.clone())).unwrap_or_default()
+        let known = tokio::time::timeout(
+            START_UP,
+            leads.wait_for(|lead| !matches!(lead, Lead::Unknown)),
+        )
+        .await;
+        known
+            .ok()
+            .and_then(|lead| Some(lead.ok()?.clone()))
+            .unwrap_or_default()
     }
 
     /// Only the leader knows the nodes' certificates, so no other may turn an agent away.
     async fn await_turn(&self) -> Result<(), Status> {
-        matches!(self.known_lead().await, Lead::Here { .. }).then_some(()).ok_or_else(no_leader)
+        matches!(self.known_lead().await, Lead::Here { .. })
+            .then_some(())
+            .ok_or_else(no_leader)
     }
 
     async fn serve(&self, caller: Caller, request: Request) -> Result<Reply, Status> {
-        let mut kind =
-            request.kind.ok_or_else(|| Status::unimplemented("the controller is older than this command"))?;
+        let mut kind = request
+            .kind
+            .ok_or_else(|| Status::unimplemented("the controller is older than this command"))?;
         let turn = self.0.turns.wait(caller.uid, &kind).await;
         if let request::Kind::Queue(filter)
         | request::Kind::History(filter)
-        | request::Kind::Control(Control { filter: Some(filter), .. }) = &mut kind
+        | request::Kind::Control(Control {
+            filter: Some(filter),
+            ..
+        }) = &mut kind
         {
             filter.prepare();
         }
@@ -110,30 +129,46 @@ impl Handle {
                     let _turn = turn;
                     history::page(&surroundings.location.reader()?, &filter)
                 };
-                let page = tokio::task::spawn_blocking(read).await.map_err(anyhow::Error::from).flatten();
+                let page = tokio::task::spawn_blocking(read)
+                    .await
+                    .map_err(anyhow::Error::from)
+                    .flatten();
                 let page = page.map_err(|error| Status::unavailable(format!("{error:#}")))?;
-                Ok(Reply { cluster_name: self.0.name.clone(), ..page })
+                Ok(Reply {
+                    cluster_name: self.0.name.clone(),
+                    ..page
+                })
             }
-            kind => self.ask(|responder| Event::Request(caller, kind.into(), responder, turn)).await,
+            kind => {
+                self.ask(|responder| Event::Request(caller, kind.into(), responder, turn))
+                    .await
+            }
         }
     }
 
     async fn ask<T>(&self, event: impl FnOnce(Responder<T>) -> Event) -> Result<T, Status> {
         let (responder, answer) = oneshot::channel();
         let _ = self.0.events.send(event(responder));
-        answer.await.map_err(|_| Status::unavailable("the controller is starting again"))?
+        answer
+            .await
+            .map_err(|_| Status::unavailable("the controller is starting again"))?
     }
 
     /// TLS has checked that the cluster's authority signed the certificate, if there is one.
     fn node_of<T>(&self, request: &tonic::Request<T>) -> Result<String, Status> {
-        let node = request.peer_certs().and_then(|chain| self.0.roster.node_of(chain.first()?));
-        node.ok_or_else(|| Status::unauthenticated("this is not the certificate of any node of the cluster"))
+        let node = request
+            .peer_certs()
+            .and_then(|chain| self.0.roster.node_of(chain.first()?));
+        node.ok_or_else(|| {
+            Status::unauthenticated("this is not the certificate of any node of the cluster")
+        })
     }
 }
 
 impl Backend for Handle {
     async fn call(&self, caller: Caller, request: Request) -> Result<Reply, Status> {
-        let (lead, mut changes) = (self.known_lead().await, self.0.lead.subscribe());
+        let lead = self.known_lead().await;
+        let mut changes = self.0.lead.subscribe();
         match lead {
             Lead::Unknown => Err(no_leader()),
             Lead::Here { .. } => self.serve(caller, request).await,
@@ -153,9 +188,14 @@ fn no_leader() -> Status {
 impl Agents for Handle {
     type LinkStream = UnboundedReceiverStream<Result<Order, Status>>;
 
-    async fn join(&self, request: tonic::Request<JoinRequest>) -> Result<Response<JoinReply>, Status> {
+    async fn join(
+        &self,
+        request: tonic::Request<JoinRequest>,
+    ) -> Result<Response<JoinReply>, Status> {
         self.await_turn().await?;
-        let certificate = self.ask(|responder| Event::Join(request.into_inner(), responder)).await?;
+        let certificate = self
+            .ask(|responder| Event::Join(request.into_inner(), responder))
+            .await?;
         Ok(Response::new(JoinReply { certificate }))
     }
 
@@ -165,14 +205,21 @@ impl Agents for Handle {
     ) -> Result<Response<Self::LinkStream>, Status> {
         static LINKS: AtomicU64 = AtomicU64::new(0);
         self.await_turn().await?;
-        let own_address =
-            request.local_addr().map(|own| own.ip().to_canonical().to_string()).unwrap_or_default();
-        let (node, number, mut reports) =
-            (self.node_of(&request)?, LINKS.fetch_add(1, Ordering::Relaxed), request.into_inner());
-        let Some(Report { kind: Some(report::Kind::Hello(hello)) }) = reports.message().await? else {
+        let own_address = request
+            .local_addr()
+            .map(|own| own.ip().to_canonical().to_string())
+            .unwrap_or_default();
+        let node = self.node_of(&request)?;
+        let number = LINKS.fetch_add(1, Ordering::Relaxed);
+        let mut reports = request.into_inner();
+        let Some(Report {
+            kind: Some(report::Kind::Hello(hello)),
+        }) = reports.message().await?
+        else {
             return Err(Status::invalid_argument("a link begins with a hello"));
         };
-        let ((orders, stream), events) = (mpsc::unbounded_channel(), self.0.events.clone());
+        let (orders, stream) = mpsc::unbounded_channel();
+        let events = self.0.events.clone();
         let link = Link {
             number,
             orders,
@@ -184,8 +231,9 @@ impl Agents for Handle {
         let _ = events.send(Event::Linked(node.clone(), link, hello));
         tokio::spawn(async move {
             while let Ok(Some(Report { kind })) = reports.message().await {
-                kind.into_iter()
-                    .for_each(|kind| drop(events.send(Event::Report(node.clone(), number, Some(kind)))));
+                kind.into_iter().for_each(|kind| {
+                    drop(events.send(Event::Report(node.clone(), number, Some(kind))))
+                });
             }
             let _ = events.send(Event::Report(node, number, None));
         });
@@ -195,9 +243,15 @@ impl Agents for Handle {
     async fn forward(&self, request: tonic::Request<Forwarded>) -> Result<Response<Reply>, Status> {
         self.await_turn().await?;
         self.node_of(&request)?;
-        let origin =
-            request.remote_addr().map(|peer| peer.ip().to_canonical()).filter(|peer| !peer.is_loopback());
-        let Forwarded { caller: Some(caller), request: Some(mut request) } = request.into_inner() else {
+        let origin = request
+            .remote_addr()
+            .map(|peer| peer.ip().to_canonical())
+            .filter(|peer| !peer.is_loopback());
+        let Forwarded {
+            caller: Some(caller),
+            request: Some(mut request),
+        } = request.into_inner()
+        else {
             return Err(Status::invalid_argument("a forwarded request has a caller"));
         };
         if let (Some(request::Kind::StartStep(step)), Some(origin)) = (&mut request.kind, origin) {
@@ -207,7 +261,9 @@ impl Agents for Handle {
     }
 
     async fn await_lead(&self, request: tonic::Request<Epoch>) -> Result<Response<Epoch>, Status> {
-        request.peer_certs().ok_or_else(|| Status::unauthenticated("the caller has no certificate"))?;
+        request
+            .peer_certs()
+            .ok_or_else(|| Status::unauthenticated("the caller has no certificate"))?;
         let mut leads = self.0.lead.subscribe();
         loop {
             match *leads.borrow_and_update() {

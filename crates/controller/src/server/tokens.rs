@@ -26,33 +26,51 @@ impl Controller {
             node: node.into(),
             ..Grant::default()
         };
-        self.store.put(Shelf::NodeToken, &hex(&fingerprint(&secret)), &grant);
-        Ok(Reply { token: self.surroundings.authority.token(&secret), ..Reply::default() })
+        self.store
+            .put(Shelf::NodeToken, &hex(&fingerprint(&secret)), &grant);
+        Ok(Reply {
+            token: self.surroundings.authority.token(&secret),
+            ..Reply::default()
+        })
     }
 
     /// The node that a valid token is for, which is empty for any.
     pub(crate) fn node_token(&self, secret: &[u8]) -> anyhow::Result<Option<String>> {
-        let grant: Option<Grant> = self.store.get(Shelf::NodeToken, &hex(&fingerprint(secret)))?;
-        Ok(grant.filter(|grant| grant.expires > self.now.milliseconds()).map(|grant| grant.node))
+        let grant: Option<Grant> = self
+            .store
+            .get(Shelf::NodeToken, &hex(&fingerprint(secret)))?;
+        Ok(grant
+            .filter(|grant| grant.expires > self.now.milliseconds())
+            .map(|grant| grant.node))
     }
 
     pub(crate) fn spend_node_token(&mut self, secret: &[u8]) {
-        self.store.remove(Shelf::NodeToken, &hex(&fingerprint(secret)));
+        self.store
+            .remove(Shelf::NodeToken, &hex(&fingerprint(secret)));
     }
 
     /// It replaces the user's earlier one.
-    pub(crate) fn new_api_token(&mut self, caller: Caller, request: &ApiToken) -> Result<Reply, Status> {
+    pub(crate) fn new_api_token(
+        &mut self,
+        caller: Caller,
+        request: &ApiToken,
+    ) -> Result<Reply, Status> {
         let owner = match request.user.as_str() {
             "" => caller,
             _ if !is_root(caller) => {
-                return Err(Status::permission_denied("only root may make or revoke another user's token"));
+                return Err(Status::permission_denied(
+                    "only root may make or revoke another user's token",
+                ));
             }
             name => {
                 let user = User::from_name(name)
                     .ok()
                     .flatten()
                     .ok_or_else(|| refusal(format!("there is no user {name}")))?;
-                Caller { uid: user.uid.as_raw(), gid: user.gid.as_raw() }
+                Caller {
+                    uid: user.uid.as_raw(),
+                    gid: user.gid.as_raw(),
+                }
             }
         };
         self.api_tokens.retain(|_, grant| grant.uid != owner.uid);
@@ -60,8 +78,8 @@ impl Controller {
             self.store.remove(Shelf::ApiToken, &owner.uid.to_string());
             return Ok(Reply::default());
         }
-        let (token, expires) =
-            (hex(&ebbtide_host::random::<24>()), self.now.milliseconds().saturating_add(request.lifetime));
+        let token = hex(&ebbtide_host::random::<24>());
+        let expires = self.now.milliseconds().saturating_add(request.lifetime);
         let grant = Grant {
             digest: fingerprint(token.as_bytes()),
             expires,
@@ -69,9 +87,13 @@ impl Controller {
             gid: owner.gid,
             node: String::new(),
         };
-        self.store.put(Shelf::ApiToken, &owner.uid.to_string(), &grant);
+        self.store
+            .put(Shelf::ApiToken, &owner.uid.to_string(), &grant);
         self.api_tokens.insert(grant.digest.clone(), grant);
-        Ok(Reply { token, ..Reply::default() })
+        Ok(Reply {
+            token,
+            ..Reply::default()
+        })
     }
 
     pub(crate) fn authenticate(&self, token: &str) -> Result<Reply, Status> {
@@ -79,9 +101,15 @@ impl Controller {
             .api_tokens
             .get(&fingerprint(token.as_bytes()))
             .filter(|grant| grant.expires > self.now.milliseconds());
-        let grant =
-            grant.ok_or_else(|| Status::unauthenticated("the token is unknown, replaced or expired"))?;
-        Ok(Reply { caller: Some(Caller { uid: grant.uid, gid: grant.gid }), ..Reply::default() })
+        let grant = grant
+            .ok_or_else(|| Status::unauthenticated("the token is unknown, replaced or expired"))?;
+        Ok(Reply {
+            caller: Some(Caller {
+                uid: grant.uid,
+                gid: grant.gid,
+            }),
+            ..Reply::default()
+        })
     }
 }
 

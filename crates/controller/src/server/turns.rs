@@ -9,8 +9,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// An array of more tasks takes the controller long enough to be felt.
 const SMALL_ARRAY: u64 = 1000;
 
-/// Each lane serves one request at a time, and users in rotation. All other requests go straight to the controller,
-/// and so wait for at most one of each lane.
+/// Each lane serves one request at a time, and users in rotation. All other requests go straight to
+/// the controller, and so wait for at most one of each lane.
 #[derive(Default)]
 pub(crate) struct Turns {
     listings: Lane,
@@ -30,14 +30,20 @@ pub(crate) type Turn = Vec<OwnedSemaphorePermit>;
 
 impl Default for Lane {
     fn default() -> Lane {
-        Lane { users: Mutex::default(), all: Semaphore::new(1).into() }
+        Lane {
+            users: Mutex::default(),
+            all: Semaphore::new(1).into(),
+        }
     }
 }
 
 impl Lane {
     fn of(&self, uid: u32) -> Arc<Semaphore> {
         let mut users = self.users.lock().expect("no thread panics");
-        users.entry(uid).or_insert_with(|| Semaphore::new(1).into()).clone()
+        users
+            .entry(uid)
+            .or_insert_with(|| Semaphore::new(1).into())
+            .clone()
     }
 }
 
@@ -61,7 +67,8 @@ impl Turns {
             _ => Vec::new(),
         };
         let mut turn = Vec::new();
-        // A semaphore serves in order of arrival, and a user has only one request in the line of all.
+        // A semaphore serves in order of arrival, and a user has only one request in the line of
+        // all.
         for queue in queues {
             turn.extend(queue.acquire_owned().await);
         }

@@ -1,7 +1,7 @@
 //! A PostgreSQL server's address, with libpq's parameters for TLS.
 //!
-//! The authority's key travels to the database. So one beyond this machine must prove who it is, whatever libpq would
-//! settle for, unless the address says `sslmode=disable`.
+//! The authority's key travels to the database. So one beyond this machine must prove who it is,
+//! whatever libpq would settle for, unless the address says `sslmode=disable`.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -41,7 +41,8 @@ impl Server {
     /// From a URL.
     pub(crate) fn at(url: &str) -> Result<Server> {
         let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
-        let (mut given, mut others) = (Parameters::from_environment(), Vec::new());
+        let mut given = Parameters::from_environment();
+        let mut others = Vec::new();
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
             let value = Some(percent_decode_str(value).decode_utf8_lossy().into_owned());
@@ -55,10 +56,15 @@ impl Server {
         }
         let form = "the database's address is not like postgresql://USER:PASSWORD@HOST/NAME";
         ensure!(base.contains("://"), form);
-        let mut config: Config = format!("{base}?{}", others.join("&")).parse().context(form)?;
+        let mut config: Config = format!("{base}?{}", others.join("&"))
+            .parse()
+            .context(form)?;
         let (mode, verifier) = given.choose(is_local(&config))?;
         config.ssl_mode(mode);
-        Ok(Server { config, tls: MakeRustlsConnect::new(given.client(verifier)?) })
+        Ok(Server {
+            config,
+            tls: MakeRustlsConnect::new(given.client(verifier)?),
+        })
     }
 }
 
@@ -70,13 +76,19 @@ impl std::fmt::Display for Server {
             Some(Host::Unix(path)) => path.display().to_string(),
             None => "no host".into(),
         };
-        write!(formatter, "the database {} on {host}", self.config.get_dbname().unwrap_or_default())
+        write!(
+            formatter,
+            "the database {} on {host}",
+            self.config.get_dbname().unwrap_or_default()
+        )
     }
 }
 
 fn is_local(config: &Config) -> bool {
     let is_own = |host: &Host| match host {
-        Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|own: IpAddr| own.is_loopback()),
+        Host::Tcp(name) => {
+            name == "localhost" || name.parse().is_ok_and(|own: IpAddr| own.is_loopback())
+        }
         Host::Unix(_) => true,
     };
     config.get_hosts().iter().all(is_own) && config.get_hostaddrs().iter().all(IpAddr::is_loopback)
@@ -112,16 +124,25 @@ impl Parameters {
             }
             Some("require") if needs_no_proof => Ok((SslMode::Require, Verifier::new(None, false))),
             Some("verify-ca") => {
-                let path = self.roots_file().context("sslmode=verify-ca needs sslrootcert=FILE")?;
-                Ok((SslMode::Require, Verifier::new(Some(certificates(&path)?), false)))
+                let path = self
+                    .roots_file()
+                    .context("sslmode=verify-ca needs sslrootcert=FILE")?;
+                Ok((
+                    SslMode::Require,
+                    Verifier::new(Some(certificates(&path)?), false),
+                ))
             }
             None | Some("allow" | "prefer" | "require" | "verify-full") => {
                 let of_host = || Ok(rustls_native_certs::load_native_certs().certs);
-                let roots = self.roots_file().map_or_else(of_host, |path| certificates(&path))?;
+                let roots = self
+                    .roots_file()
+                    .map_or_else(of_host, |path| certificates(&path))?;
                 Ok((SslMode::Require, Verifier::new(Some(roots), true)))
             }
             Some(other) => {
-                bail!("sslmode is disable, allow, prefer, require, verify-ca or verify-full, not `{other}`")
+                bail!(
+                    "sslmode is disable, allow, prefer, require, verify-ca or verify-full, not `{other}`"
+                )
             }
         }
     }
@@ -132,19 +153,25 @@ impl Parameters {
             let path = PathBuf::from(std::env::var_os("HOME")?).join(".postgresql/root.crt");
             path.exists().then(|| path.to_string_lossy().into_owned())
         };
-        self.roots.clone().or_else(usual).filter(|path| path != SYSTEM)
+        self.roots
+            .clone()
+            .or_else(usual)
+            .filter(|path| path != SYSTEM)
     }
 
     fn client(&self, verifier: Verifier) -> Result<ClientConfig> {
         #[allow(deprecated, reason = "the other provider needs CMake")]
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let builder =
+            ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
         let builder = builder.with_safe_default_protocol_versions()?;
-        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        let builder = builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
         match (&self.certificate, &self.key) {
             (None, None) => Ok(builder.with_no_client_auth()),
             (Some(certificate), Some(path)) => {
-                let key =
-                    PrivateKeyDer::from_pem_file(path).with_context(|| format!("cannot read {path}"))?;
+                let key = PrivateKeyDer::from_pem_file(path)
+                    .with_context(|| format!("cannot read {path}"))?;
                 let client = builder.with_client_auth_cert(certificates(certificate)?, key);
                 client.with_context(|| format!("cannot use {certificate} with the key {path}"))
             }
@@ -171,7 +198,11 @@ impl Verifier {
         };
         #[allow(deprecated, reason = "the other provider needs CMake")]
         let algorithms = rustls::crypto::ring::default_provider().signature_verification_algorithms;
-        Verifier { roots: roots.map(store), checks_name, algorithms }
+        Verifier {
+            roots: roots.map(store),
+            checks_name,
+            algorithms,
+        }
     }
 }
 
@@ -186,7 +217,13 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         if let Some(roots) = &self.roots {
             let own = ParsedCertificate::try_from(own)?;
-            verify_server_cert_signed_by_trust_anchor(&own, roots, intermediates, now, self.algorithms.all)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &own,
+                roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )?;
             if self.checks_name {
                 verify_server_name(&own, name)?;
             }

@@ -24,8 +24,8 @@ pub(crate) use address::Server;
 pub(crate) use postgres::{Candidacy, Election};
 
 const VERSION: i64 = 1;
-/// A submission has a payload for exactly as long as the controller keeps it in memory. Its jobs' ids are those
-/// from its own up to `until`.
+/// A submission has a payload for exactly as long as the controller keeps it in memory. Its jobs'
+/// ids are those from its own up to `until`.
 const SCHEMA: &str = "
     CREATE TABLE submissions (id INTEGER PRIMARY KEY, spec BLOB NOT NULL);
     CREATE TABLE payloads (id INTEGER PRIMARY KEY, until INTEGER NOT NULL, payload BLOB NOT NULL);
@@ -41,8 +41,7 @@ const PUT_PAYLOAD: &str = "INSERT INTO payloads VALUES ($1, $2, $3)";
 const PUT_RUN: &str = "INSERT INTO runs VALUES ($1, $2, $3, $4)
     ON CONFLICT (job, run) DO UPDATE SET ended = excluded.ended, status = excluded.status";
 const PUT_STEP: &str = "INSERT INTO steps VALUES ($1, $2, $3, $4) ON CONFLICT (job, run, step) DO UPDATE SET record = excluded.record";
-const PUT_RECORD: &str =
-    "INSERT INTO records VALUES ($1, $2, $3) ON CONFLICT (kind, name) DO UPDATE SET record = excluded.record";
+const PUT_RECORD: &str = "INSERT INTO records VALUES ($1, $2, $3) ON CONFLICT (kind, name) DO UPDATE SET record = excluded.record";
 const DROP_RECORD: &str = "DELETE FROM records WHERE kind = $1 AND name = $2";
 
 /// The record of how many commits there have been.
@@ -148,7 +147,10 @@ impl Location {
             Location::File(path) => sqlite::open(path, may_create),
             Location::Server(server) => server.open(may_create),
         };
-        Ok(Store::on(database.with_context(|| format!("cannot open {self}"))?, self.to_string()))
+        Ok(Store::on(
+            database.with_context(|| format!("cannot open {self}"))?,
+            self.to_string(),
+        ))
     }
 }
 
@@ -163,7 +165,14 @@ impl std::fmt::Display for Location {
 
 impl Store {
     fn on(database: Box<dyn Database>, name: String) -> Store {
-        Store { database, name, has_writes: false, failure: None, last_probe: Instant::now(), witness: None }
+        Store {
+            database,
+            name,
+            has_writes: false,
+            failure: None,
+            last_probe: Instant::now(),
+            witness: None,
+        }
     }
 
     /// Fails if the store has fewer commits than that file has seen.
@@ -182,12 +191,13 @@ impl Store {
 
     fn write(&mut self, statement: &'static str, values: Vec<Value>) {
         if self.failure.is_none() {
-            (self.has_writes, self.failure) = (true, self.database.write(statement, values).err());
+            self.has_writes = true;
+            self.failure = self.database.write(statement, values).err();
         }
     }
 
-    /// Makes the batch durable, or else undoes all of it. If it `has_effects`, success also means that no other
-    /// controller had taken over.
+    /// Makes the batch durable, or else undoes all of it. If it `has_effects`, success also means
+    /// that no other controller had taken over.
     pub(crate) fn commit(&mut self, has_effects: bool) -> Result<()> {
         if !self.has_writes {
             return self.database.confirm(has_effects);
@@ -226,13 +236,15 @@ impl Store {
         self.commit(false).is_ok() && self.has_room()
     }
 
-    /// Fills a store that holds no cluster with this one as it is at one instant. `amend` is part of the same commit.
+    /// Fills a store that holds no cluster with this one as it is at one instant. `amend` is part
+    /// of the same commit.
     pub(crate) fn copy_to<T>(
         &self,
         target: &mut Store,
         amend: impl FnOnce(&mut Store) -> Result<T>,
     ) -> Result<T> {
-        let is_vacant = target.last_job()? == 0 && target.all::<NodeRecord>(Shelf::Node)?.is_empty();
+        let is_vacant =
+            target.last_job()? == 0 && target.all::<NodeRecord>(Shelf::Node)?.is_empty();
         ensure!(is_vacant, "{} already holds a cluster", target.name);
         self.database.freeze()?;
         target.write("DELETE FROM records", values![]);
@@ -249,13 +261,22 @@ impl Store {
             })?;
         }
         let amended = amend(target)?;
-        target.commit(false).with_context(|| format!("cannot write {}", target.name))?;
+        target
+            .commit(false)
+            .with_context(|| format!("cannot write {}", target.name))?;
         Ok(amended)
     }
 
     pub(crate) fn put_submission(&mut self, id: u64, spec: &Spec, payload: &Payload) {
         self.put_spec(id, spec);
-        self.write(PUT_PAYLOAD, values![id, crate::jobs::ids_of(id, spec).end, payload.encode_to_vec()]);
+        self.write(
+            PUT_PAYLOAD,
+            values![
+                id,
+                crate::jobs::ids_of(id, spec).end,
+                payload.encode_to_vec()
+            ],
+        );
     }
 
     pub(crate) fn put_spec(&mut self, id: u64, spec: &Spec) {
@@ -267,17 +288,30 @@ impl Store {
     }
 
     pub(crate) fn put_run(&mut self, status: &Status) {
-        let ended = if status.state().is_final() { status.ended } else { i64::MAX };
-        self.write(PUT_RUN, values![status.id, status.run, ended, status.encode_to_vec()]);
+        let ended = if status.state().is_final() {
+            status.ended
+        } else {
+            i64::MAX
+        };
+        self.write(
+            PUT_RUN,
+            values![status.id, status.run, ended, status.encode_to_vec()],
+        );
     }
 
     pub(crate) fn remove_run(&mut self, job: u64, run: u32) {
-        self.write("DELETE FROM runs WHERE job = $1 AND run = $2", values![job, run]);
+        self.write(
+            "DELETE FROM runs WHERE job = $1 AND run = $2",
+            values![job, run],
+        );
     }
 
     pub(crate) fn put_step(&mut self, step: &Step) {
         let key = step.key();
-        self.write(PUT_STEP, values![key.job, key.run, key.step, step.encode_to_vec()]);
+        self.write(
+            PUT_STEP,
+            values![key.job, key.run, key.step, step.encode_to_vec()],
+        );
     }
 
     pub(crate) fn put_node(&mut self, node: &NodeRecord) {
@@ -292,35 +326,51 @@ impl Store {
         self.write(DROP_RECORD, values![shelf, name]);
     }
 
-    /// The record of the cluster with this name, which becomes `first` if there is none, whoever else tries.
+    /// The record of the cluster with this name, which becomes `first` if there is none, whoever
+    /// else tries.
     pub(crate) fn establish<T: Message + Default>(&mut self, name: &str, first: &T) -> Result<T> {
         if self.get::<T>(Shelf::Cluster, name)?.is_none() {
             let statement = "INSERT INTO records VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-            self.write(statement, values![Shelf::Cluster, name, first.encode_to_vec()]);
-            self.commit(false).with_context(|| format!("cannot write {}", self.name))?;
+            self.write(
+                statement,
+                values![Shelf::Cluster, name, first.encode_to_vec()],
+            );
+            self.commit(false)
+                .with_context(|| format!("cannot write {}", self.name))?;
         }
         self.get(Shelf::Cluster, name)?.context("it has gone")
     }
 
     pub(crate) fn get<T: Message + Default>(&self, shelf: Shelf, name: &str) -> Result<Option<T>> {
         Ok(self
-            .messages("SELECT record FROM records WHERE kind = $1 AND name = $2", values![shelf, name])?
+            .messages(
+                "SELECT record FROM records WHERE kind = $1 AND name = $2",
+                values![shelf, name],
+            )?
             .pop())
     }
 
     /// By name.
     pub(crate) fn all<T: Message + Default>(&self, shelf: Shelf) -> Result<Vec<(String, T)>> {
-        let mut records =
-            self.rows("SELECT name, record FROM records WHERE kind = $1", values![shelf], |row| match row {
-                [Value::Text(name), Value::Bytes(record)] => Ok((name.clone(), T::decode(&**record)?)),
+        let mut records = self.rows(
+            "SELECT name, record FROM records WHERE kind = $1",
+            values![shelf],
+            |row| match row {
+                [Value::Text(name), Value::Bytes(record)] => {
+                    Ok((name.clone(), T::decode(&**record)?))
+                }
                 _ => bail!("a record is damaged"),
-            })?;
+            },
+        )?;
         records.sort_by(|(one, _), (other, _)| one.cmp(other));
         Ok(records)
     }
 
     pub(crate) fn current_submissions(&self) -> Result<Vec<(u64, Spec)>> {
-        self.specs("SELECT id, spec FROM payloads JOIN submissions USING (id) ORDER BY id", values![])
+        self.specs(
+            "SELECT id, spec FROM payloads JOIN submissions USING (id) ORDER BY id",
+            values![],
+        )
     }
 
     /// Every run of the jobs of those, in order.
@@ -331,15 +381,17 @@ impl Store {
 
     /// The steps of the runs that have not ended.
     pub(crate) fn current_steps(&self) -> Result<Vec<Step>> {
-        let statement =
-            "SELECT record FROM runs JOIN steps USING (job, run) WHERE ended = $1 ORDER BY job, step";
+        let statement = "SELECT record FROM runs JOIN steps USING (job, run) WHERE ended = $1 ORDER BY job, step";
         self.messages(statement, values![i64::MAX])
     }
 
     /// The one that `job` belongs to, if that id was ever given out.
     pub(crate) fn submission_of(&self, job: u64) -> Result<Option<(u64, Spec)>> {
         let latest = self
-            .specs("SELECT id, spec FROM submissions WHERE id <= $1 ORDER BY id DESC LIMIT 1", values![job])?
+            .specs(
+                "SELECT id, spec FROM submissions WHERE id <= $1 ORDER BY id DESC LIMIT 1",
+                values![job],
+            )?
             .pop();
         Ok(latest.filter(|(id, spec)| job < crate::jobs::ids_of(*id, spec).end))
     }
@@ -353,9 +405,12 @@ impl Store {
     }
 
     pub(crate) fn payload(&self, submission: u64) -> Result<Payload> {
-        self.messages("SELECT payload FROM payloads WHERE id = $1", values![submission])?
-            .pop()
-            .context("it is gone")
+        self.messages(
+            "SELECT payload FROM payloads WHERE id = $1",
+            values![submission],
+        )?
+        .pop()
+        .context("it is gone")
     }
 
     /// Every run of these jobs, in order.
@@ -366,7 +421,8 @@ impl Store {
         )
     }
 
-    /// The first of these jobs that have about so many `rows` and `bytes` in each table, and at least one job.
+    /// The first of these jobs that have about so many `rows` and `bytes` in each table, and at
+    /// least one job.
     pub(crate) fn extent(
         &self,
         jobs: Range<u64>,
@@ -379,13 +435,20 @@ impl Store {
             "SELECT id, CAST(length(spec) AS BIGINT) FROM submissions WHERE id >= $1 AND id < $2 ORDER BY id LIMIT $3",
             "SELECT job, CAST(length(record) AS BIGINT) FROM steps WHERE job >= $1 AND job < $2 ORDER BY job LIMIT $3",
         ];
-        let mut extent = Extent { end: jobs.end, rows: 0, bytes: 0 };
+        let mut extent = Extent {
+            end: jobs.end,
+            rows: 0,
+            bytes: 0,
+        };
         for statement in &tables[..if with_steps { 3 } else { 2 }] {
-            let sizes =
-                self.rows(statement, values![jobs.start, extent.end, rows as u64 + 1], |row| match row {
+            let sizes = self.rows(
+                statement,
+                values![jobs.start, extent.end, rows as u64 + 1],
+                |row| match row {
                     [Value::Number(job), Value::Number(size)] => Ok((*job as u64, *size as usize)),
                     _ => bail!("a row is damaged"),
-                })?;
+                },
+            )?;
             let mut sum = 0;
             for (position, &(job, size)) in sizes.iter().enumerate() {
                 if position == rows || sum > bytes {
@@ -402,26 +465,37 @@ impl Store {
 
     /// Every step of those, in order.
     pub(crate) fn steps(&self, jobs: Range<u64>) -> Result<Vec<Step>> {
-        let statement = "SELECT record FROM steps WHERE job >= $1 AND job < $2 ORDER BY job, run, step";
+        let statement =
+            "SELECT record FROM steps WHERE job >= $1 AND job < $2 ORDER BY job, run, step";
         self.messages(statement, values![jobs.start, jobs.end])
     }
 
     pub(crate) fn step(&self, key: StepKey) -> Result<Option<Step>> {
         let statement = "SELECT record FROM steps WHERE job = $1 AND run = $2 AND step = $3";
-        Ok(self.messages(statement, values![key.job, key.run, key.step])?.pop())
+        Ok(self
+            .messages(statement, values![key.job, key.run, key.step])?
+            .pop())
     }
 
     pub(crate) fn last_job(&self) -> Result<u64> {
-        Ok(self.number("SELECT max(job) FROM runs", values![])?.unwrap_or(0))
+        Ok(self
+            .number("SELECT max(job) FROM runs", values![])?
+            .unwrap_or(0))
     }
 
-    /// The lowest job with a run that had not ended before `time`. The sum makes both databases go by the ends.
+    /// The lowest job with a run that had not ended before `time`. The sum makes both databases go
+    /// by the ends.
     pub(crate) fn first_job_since(&self, time: i64) -> Result<Option<u64>> {
-        self.number("SELECT min(job + 0) FROM runs WHERE ended >= $1", values![time])
+        self.number(
+            "SELECT min(job + 0) FROM runs WHERE ended >= $1",
+            values![time],
+        )
     }
 
     fn visit(&self, statement: &'static str, values: Vec<Value>, visit: Visitor) -> Result<()> {
-        self.database.read(statement, values, visit).with_context(|| format!("cannot read {}", self.name))
+        self.database
+            .read(statement, values, visit)
+            .with_context(|| format!("cannot read {}", self.name))
     }
 
     fn rows<T>(
@@ -431,11 +505,17 @@ impl Store {
         read: impl Fn(&[Value]) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut rows = Vec::new();
-        self.visit(statement, values, &mut |row| read(&row).map(|row| rows.push(row)))?;
+        self.visit(statement, values, &mut |row| {
+            read(&row).map(|row| rows.push(row))
+        })?;
         Ok(rows)
     }
 
-    fn messages<T: Message + Default>(&self, statement: &'static str, values: Vec<Value>) -> Result<Vec<T>> {
+    fn messages<T: Message + Default>(
+        &self,
+        statement: &'static str,
+        values: Vec<Value>,
+    ) -> Result<Vec<T>> {
         self.rows(statement, values, |row| match row {
             [Value::Bytes(message)] => Ok(T::decode(&**message)?),
             _ => bail!("a row is damaged"),
@@ -450,15 +530,23 @@ impl Store {
     }
 
     fn number(&self, statement: &'static str, values: Vec<Value>) -> Result<Option<u64>> {
-        let number =
-            |row: &[Value]| Ok(if let [Value::Number(number)] = row { Some(*number as u64) } else { None });
+        let number = |row: &[Value]| {
+            Ok(if let [Value::Number(number)] = row {
+                Some(*number as u64)
+            } else {
+                None
+            })
+        };
         Ok(self.rows(statement, values, number)?.pop().flatten())
     }
 }
 
 fn check_version(version: i64) -> Result<()> {
     ensure!(version != 0, "it holds no cluster");
-    ensure!(version <= VERSION, "this ebbtide reads version {VERSION} of its format, not version {version}");
+    ensure!(
+        version <= VERSION,
+        "this ebbtide reads version {VERSION} of its format, not version {version}"
+    );
     Ok(())
 }
 

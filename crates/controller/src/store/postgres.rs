@@ -1,8 +1,8 @@
 //! A store on a PostgreSQL server, which also decides who leads.
 //!
-//! The leader is the session that holds an advisory lock, and it writes through that session alone. So one that has
-//! lost the lock has lost its means to write. It shows that it is alive from a second session, and a standby ends the
-//! first when that stops.
+//! The leader is the session that holds an advisory lock, and it writes through that session alone.
+//! So one that has lost the lock has lost its means to write. It shows that it is alive from a
+//! second session, and a standby ends the first when that stops.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -69,14 +69,17 @@ impl Server {
         let session = self.connect()?;
         let exists = || {
             Ok::<_, anyhow::Error>(
-                session.first("SELECT to_regclass('leader')::text", Vec::new())? != Some(Value::Null),
+                session.first("SELECT to_regclass('leader')::text", Vec::new())?
+                    != Some(Value::Null),
             )
         };
         if may_create && !exists()? {
             // Two controllers may start at once.
             session.run("BEGIN; SELECT pg_advisory_xact_lock(0, 7817)")?;
-            let schema =
-                SCHEMA.replace("BLOB", "BYTEA").replace("INTEGER", "BIGINT").replace(" WITHOUT ROWID", "");
+            let schema = SCHEMA
+                .replace("BLOB", "BYTEA")
+                .replace("INTEGER", "BIGINT")
+                .replace(" WITHOUT ROWID", "");
             let leader = "CREATE TABLE leader (version BIGINT, epoch BIGINT, address TEXT, seen TIMESTAMPTZ)";
             if session.first(
                 "SELECT count(*) FROM pg_tables WHERE tablename = 'leader' AND schemaname = current_schema()",
@@ -109,23 +112,39 @@ impl Server {
     }
 
     fn connect(&self) -> Result<Session> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let mut config = self.config.clone();
-        config.application_name("ebbtide").target_session_attrs(TargetSessionAttrs::ReadWrite);
+        config
+            .application_name("ebbtide")
+            .target_session_attrs(TargetSessionAttrs::ReadWrite);
         config.connect_timeout(PATIENCE).tcp_user_timeout(PATIENCE);
-        config.keepalives_idle(PATIENCE / 2).keepalives_interval(PATIENCE / 4);
-        let connected = runtime
-            .block_on(async { tokio::time::timeout(4 * PATIENCE, config.connect(self.tls.clone())).await });
+        config
+            .keepalives_idle(PATIENCE / 2)
+            .keepalives_interval(PATIENCE / 4);
+        let connected = runtime.block_on(async {
+            tokio::time::timeout(4 * PATIENCE, config.connect(self.tls.clone())).await
+        });
         let (client, connection) = match connected.context("the server does not answer")? {
-            Err(error) if config.get_ssl_mode() == SslMode::Require && error.as_db_error().is_none() => {
+            Err(error)
+                if config.get_ssl_mode() == SslMode::Require && error.as_db_error().is_none() =>
+            {
                 let hint = "no connection with verified TLS (sslrootcert=FILE names its authority, and sslmode=disable does without)";
                 return Err(error).context(hint);
             }
             outcome => outcome?,
         };
         runtime.spawn(connection);
-        let (statements, unsent, is_in_transaction, has_failed, is_deposed) = Default::default();
-        Ok(Session { client, runtime, statements, unsent, is_in_transaction, has_failed, is_deposed })
+        Ok(Session {
+            client,
+            runtime,
+            statements: RefCell::default(),
+            unsent: RefCell::default(),
+            is_in_transaction: Cell::default(),
+            has_failed: Cell::default(),
+            is_deposed: Arc::default(),
+        })
     }
 }
 
@@ -135,35 +154,50 @@ impl Candidacy {
         let Candidacy(session, server) = &*self;
         let Some(Value::Number(epoch)) = session.first(TAKE_THE_LEAD, vec![address.into()])? else {
             session.run(END_A_SILENT_LEADER)?;
-            let Some(Value::Text(leader)) = session.first("SELECT address FROM leader", Vec::new())? else {
+            let Some(Value::Text(leader)) =
+                session.first("SELECT address FROM leader", Vec::new())?
+            else {
                 return Err(anyhow!("its table `leader` is damaged"));
             };
-            return Ok(Election::Lost { candidacy: self, leader });
+            return Ok(Election::Lost {
+                candidacy: self,
+                leader,
+            });
         };
-        let (name, server, is_deposed) =
-            (server.to_string(), server.clone(), Arc::downgrade(&session.is_deposed));
+        let name = server.to_string();
+        let server = server.clone();
+        let is_deposed = Arc::downgrade(&session.is_deposed);
         std::thread::spawn(move || {
             let beat = || {
                 let session = server.connect()?;
                 session.run("SET synchronous_commit = off")?;
-                // One message is one whole transaction, so a process that freezes leaves no row locked.
-                let statement =
-                    format!("UPDATE leader SET seen = clock_timestamp() WHERE epoch = {epoch} RETURNING 1");
+                // One message is one whole transaction, so a process that freezes leaves no row
+                // locked.
+                let statement = format!(
+                    "UPDATE leader SET seen = clock_timestamp() WHERE epoch = {epoch} RETURNING 1"
+                );
                 while is_deposed.strong_count() > 0 && session.count_rows(&statement)? > 0 {
                     std::thread::sleep(HEARTBEAT);
                 }
                 anyhow::Ok(())
             };
             let _ = beat();
-            is_deposed.upgrade().inspect(|flag| flag.store(true, Ordering::Relaxed));
+            is_deposed
+                .upgrade()
+                .inspect(|flag| flag.store(true, Ordering::Relaxed));
         });
-        Ok(Election::Won { store: Store::on(Box::new(self.0), name), epoch: epoch as u64 })
+        Ok(Election::Won {
+            store: Store::on(Box::new(self.0), name),
+            epoch: epoch as u64,
+        })
     }
 }
 
 impl Session {
     fn run(&self, statements: &str) -> Result<()> {
-        Ok(self.runtime.block_on(self.client.batch_execute(statements))?)
+        Ok(self
+            .runtime
+            .block_on(self.client.batch_execute(statements))?)
     }
 
     fn count_rows(&self, statement: &str) -> Result<usize> {
@@ -195,12 +229,16 @@ impl Session {
     fn send(&self) -> Result<()> {
         let unsent = self.unsent.take();
         let send = || {
-            let statements =
-                unsent.iter().map(|(statement, _)| self.prepared(statement)).collect::<Result<Vec<_>>>()?;
+            let statements = unsent
+                .iter()
+                .map(|(statement, _)| self.prepared(statement))
+                .collect::<Result<Vec<_>>>()?;
             let calls = statements
                 .iter()
                 .zip(&unsent)
-                .map(|(statement, (_, values))| self.client.execute_raw(statement, parameters(values)));
+                .map(|(statement, (_, values))| {
+                    self.client.execute_raw(statement, parameters(values))
+                });
             Ok(self
                 .runtime
                 .block_on(join_all(calls))
@@ -217,18 +255,28 @@ impl Database for Session {
             self.unsent.get_mut().push(("BEGIN", Vec::new()));
         }
         self.unsent.get_mut().push((statement, values));
-        if self.unsent.get_mut().len() > MOST_UNSENT { self.send() } else { Ok(()) }
+        if self.unsent.get_mut().len() > MOST_UNSENT {
+            self.send()
+        } else {
+            Ok(())
+        }
     }
 
     fn read(&self, statement: &'static str, values: Vec<Value>, visit: Visitor) -> Result<()> {
         let mut read = || {
             self.send()?;
             let statement = self.prepared(statement)?;
-            let mut rows =
-                Box::pin(self.runtime.block_on(self.client.query_raw(&statement, parameters(&values)))?);
+            let mut rows = Box::pin(
+                self.runtime
+                    .block_on(self.client.query_raw(&statement, parameters(&values)))?,
+            );
             // The visitor may use another database, so it runs outside this runtime.
             while let Some(row) = self.runtime.block_on(rows.try_next())? {
-                visit((0..row.len()).map(|column| value(&row, column)).collect::<Result<_>>()?)?;
+                visit(
+                    (0..row.len())
+                        .map(|column| value(&row, column))
+                        .collect::<Result<_>>()?,
+                )?;
             }
             Ok(())
         };
@@ -243,7 +291,9 @@ impl Database for Session {
         } else {
             Err(anyhow!("a statement of the transaction has failed"))
         };
-        (self.unsent, self.is_in_transaction, self.has_failed) = Default::default();
+        self.unsent.get_mut().clear();
+        self.is_in_transaction.set(false);
+        self.has_failed.set(false);
         outcome.inspect_err(|_| drop(self.run("ROLLBACK")))
     }
 

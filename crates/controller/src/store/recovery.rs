@@ -23,7 +23,8 @@ impl Controller {
         store: Store,
         surroundings: Arc<Surroundings>,
     ) -> Result<Controller> {
-        let (now, mut records) = (instant(ebbtide_host::now()), FxHashMap::default());
+        let now = instant(ebbtide_host::now());
+        let mut records = FxHashMap::default();
         if let Some(accounting) = store.get(Shelf::Cluster, accounts::RECORD)? {
             site.set_directory(Directory::new(accounting).map_err(anyhow::Error::msg)?);
         }
@@ -58,17 +59,21 @@ impl Controller {
         );
         let mut books = Books::default();
         books.usage.extend(store.all(Shelf::Usage)?);
-        let (alarms, to_review, watchers, exchanges, user_names, effects, stalled) = Default::default();
-        let (scheduler, jobs) = (Scheduler::new(&site.cluster, site.config(false), now), Jobs::default());
+        let scheduler = Scheduler::new(&site.cluster, site.config(false), now);
+        let jobs = Jobs::default();
         let mut controller = Controller {
             books,
-            arrangements: store.get(Shelf::Cluster, arrangements::RECORD)?.unwrap_or_default(),
+            arrangements: store
+                .get(Shelf::Cluster, arrangements::RECORD)?
+                .unwrap_or_default(),
             api_tokens: store
                 .all::<Grant>(Shelf::ApiToken)?
                 .into_iter()
                 .map(|(_, grant)| (grant.digest.clone(), grant))
                 .collect(),
-            totals: store.get(Shelf::Cluster, overview::RECORD)?.unwrap_or_default(),
+            totals: store
+                .get(Shelf::Cluster, overview::RECORD)?
+                .unwrap_or_default(),
             metered: now,
             unchecked: (0..)
                 .zip(&nodes)
@@ -84,26 +89,32 @@ impl Controller {
             jobs,
             nodes,
             now,
-            alarms,
-            to_review,
-            watchers,
-            exchanges,
-            user_names,
-            effects,
-            stalled,
+            alarms: Default::default(),
+            to_review: Vec::new(),
+            watchers: FxHashMap::default(),
+            exchanges: Default::default(),
+            user_names: FxHashMap::default(),
+            effects: Vec::new(),
+            stalled: None,
         };
-        controller.jobs.next_id =
-            restore::next_id(&controller.store)?.max(controller.site.file.operation.first_job_id.into());
+        controller.jobs.next_id = restore::next_id(&controller.store)?
+            .max(controller.site.file.operation.first_job_id.into());
         let mut runs = controller.store.current_runs()?.into_iter().peekable();
         for (id, spec) in controller.store.current_submissions()? {
             controller.load(
                 id,
                 spec,
-                runs.peeking_take_while(|run| run.submission == id).collect(),
+                runs.peeking_take_while(|run| run.submission == id)
+                    .collect(),
                 false,
             )?;
         }
-        for step in controller.store.current_steps()?.into_iter().filter(|step| step.ended == 0) {
+        for step in controller
+            .store
+            .current_steps()?
+            .into_iter()
+            .filter(|step| step.ended == 0)
+        {
             controller.jobs.get_mut(step.key().job).steps.push(step);
         }
         controller.restart_core();
@@ -113,8 +124,19 @@ impl Controller {
 
     /// Drops every link and every call, and starts again from what has been committed.
     pub(crate) fn reload(self) -> Result<Controller> {
-        let Controller { site, prices, store, surroundings, .. } = self;
-        Controller::recover(Site::of(site.file, &site.folder, site.stages)?, prices, store, surroundings)
+        let Controller {
+            site,
+            prices,
+            store,
+            surroundings,
+            ..
+        } = self;
+        Controller::recover(
+            Site::of(site.file, &site.folder, site.stages)?,
+            prices,
+            store,
+            surroundings,
+        )
     }
 
     /// Brings a job that has left memory back for a while.
@@ -130,7 +152,11 @@ impl Controller {
 
     fn load(&mut self, id: u64, spec: Spec, runs: Vec<Status>, is_recalled: bool) -> Result<()> {
         let ids = ids_of(id, &spec);
-        let mut latest = runs.into_iter().rev().dedup_by(|one, earlier| one.id == earlier.id).collect_vec();
+        let mut latest = runs
+            .into_iter()
+            .rev()
+            .dedup_by(|one, earlier| one.id == earlier.id)
+            .collect_vec();
         latest.reverse();
         ensure!(
             latest.iter().map(|run| run.id).eq(ids.clone()),
@@ -146,15 +172,21 @@ impl Controller {
         Ok(())
     }
 
-    /// Replaces the core, whose nodes, queues and past prices are fixed, and tells the new one all that stands.
+    /// Replaces the core, whose nodes, queues and past prices are fixed, and tells the new one all
+    /// that stands.
     pub(crate) fn restart_core(&mut self) {
-        let new = Scheduler::new(&self.site.cluster, self.site.config(self.prices.end().is_some()), self.now);
+        let new = Scheduler::new(
+            &self.site.cluster,
+            self.site.config(self.prices.end().is_some()),
+            self.now,
+        );
         let earlier = std::mem::replace(&mut self.scheduler, new);
         self.scheduler.learn_from(earlier);
         self.reset_allowances();
         self.book_reservations();
         self.report_usage();
-        self.scheduler.publish_prices(self.prices.for_planner(self.now));
+        self.scheduler
+            .publish_prices(self.prices.for_planner(self.now));
         self.renumber_shared_gpus();
         let live = self
             .jobs
@@ -165,7 +197,8 @@ impl Controller {
             .collect_vec();
         for &id in &live {
             let job = self.jobs.get_mut(id);
-            (job.is_in_core, job.is_evicted) = (false, false);
+            job.is_in_core = false;
+            job.is_evicted = false;
             self.jobs.submission_mut(id).in_core = 0;
             self.set_held(id, false);
         }
@@ -175,8 +208,11 @@ impl Controller {
             {
                 let note = format!("the cluster has changed: {cause}");
                 tracing::warn!("job {id} is stopped, as {note}");
-                let gone =
-                    self.jobs[id].status.shares.iter().filter(|share| self.site.node(&share.node).is_none());
+                let gone = self.jobs[id]
+                    .status
+                    .shares
+                    .iter()
+                    .filter(|share| self.site.node(&share.node).is_none());
                 gone.map(|share| share.node.clone())
                     .collect_vec()
                     .iter()
@@ -189,7 +225,8 @@ impl Controller {
             // Each is opened again as what it is.
             self.scheduler.close(self.now, id);
             let node = &mut self.nodes[id as usize];
-            (node.is_open, node.is_wanted) = (false, false);
+            node.is_open = false;
+            node.is_wanted = false;
             self.review_node(id);
         }
     }

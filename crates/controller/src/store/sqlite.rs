@@ -9,7 +9,8 @@ use rusqlite::{Connection, OpenFlags, Params, params_from_iter};
 
 use super::{Database, SCHEMA, VERSION, Value, Visitor, check_version};
 
-/// New jobs are refused with less than this free, so that the ends of running ones can still be written.
+/// New jobs are refused with less than this free, so that the ends of running ones can still be
+/// written.
 const SPARE_BYTES: u64 = 1 << 20;
 
 struct Sqlite {
@@ -23,7 +24,11 @@ const LEAST_PAGE_BYTES: u64 = 512;
 /// It gets its name only when it is whole, so a file without the schema is always a damaged one.
 fn create(path: &Path) -> Result<()> {
     let draft = path.with_added_extension("new");
-    state_dir::private().write(true).create(true).truncate(true).open(&draft)?;
+    state_dir::private()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .open(&draft)?;
     let schema = format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;");
     Connection::open(&draft)?.execute_batch(&schema)?;
     Ok(std::fs::rename(draft, path)?)
@@ -37,14 +42,21 @@ pub(super) fn has_log(path: &Path) -> bool {
 
 /// Reads every page, and changes nothing.
 pub(super) fn verify(path: &Path) -> Result<()> {
-    let length = path.metadata().with_context(|| format!("cannot open {}", path.display()))?.len();
+    let length = path
+        .metadata()
+        .with_context(|| format!("cannot open {}", path.display()))?
+        .len();
     let inspect = || {
         // SQLite would take an empty file for a new database, and delete its log.
         ensure!(length > 0, "it is empty");
         let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        let verdict: String =
+            connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         ensure!(verdict == "ok", "{}", verdict.replace('\n', " "));
-        ensure!(length.is_multiple_of(LEAST_PAGE_BYTES), "it ends within a page");
+        ensure!(
+            length.is_multiple_of(LEAST_PAGE_BYTES),
+            "it ends within a page"
+        );
         Ok(())
     };
     inspect().with_context(|| format!("{} is damaged", path.display()))
@@ -55,14 +67,21 @@ pub(super) fn open(path: &Path, may_create: bool) -> Result<Box<dyn Database>> {
         create(path)?;
     }
     ensure!(path.metadata()?.len() > 0, "it is empty");
-    let flags = if may_create { OpenFlags::default() } else { OpenFlags::SQLITE_OPEN_READ_ONLY };
+    let flags = if may_create {
+        OpenFlags::default()
+    } else {
+        OpenFlags::SQLITE_OPEN_READ_ONLY
+    };
     let connection = Connection::open_with_flags(path, flags)?;
     check_version(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)?;
     if may_create {
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
     }
     connection.set_prepared_statement_cache_capacity(32);
-    Ok(Box::new(Sqlite { connection, path: path.into() }))
+    Ok(Box::new(Sqlite {
+        connection,
+        path: path.into(),
+    }))
 }
 
 impl Database for Sqlite {
@@ -70,12 +89,17 @@ impl Database for Sqlite {
         if self.connection.is_autocommit() {
             self.connection.execute_batch("BEGIN")?;
         }
-        Ok(self.connection.prepare_cached(statement)?.execute(parameters(values)).map(drop)?)
+        Ok(self
+            .connection
+            .prepare_cached(statement)?
+            .execute(parameters(values))
+            .map(drop)?)
     }
 
     fn read(&self, statement: &'static str, values: Vec<Value>, visit: Visitor) -> Result<()> {
         let mut query = self.connection.prepare_cached(statement)?;
-        let (columns, mut rows) = (query.column_count(), query.query(parameters(values))?);
+        let columns = query.column_count();
+        let mut rows = query.query(parameters(values))?;
         while let Some(row) = rows.next()? {
             let value = |column| match row.get_ref_unwrap(column) {
                 ValueRef::Integer(number) => Value::Number(number),
@@ -89,7 +113,11 @@ impl Database for Sqlite {
     }
 
     fn finish(&mut self, is_wanted: bool) -> Result<()> {
-        let outcome = if is_wanted { self.connection.execute_batch("COMMIT") } else { Ok(()) };
+        let outcome = if is_wanted {
+            self.connection.execute_batch("COMMIT")
+        } else {
+            Ok(())
+        };
         if !self.connection.is_autocommit() {
             self.connection.execute_batch("ROLLBACK")?;
         }
@@ -102,13 +130,16 @@ impl Database for Sqlite {
 
     fn has_room(&self) -> bool {
         nix::sys::statvfs::statvfs(&self.path).map_or(true, |disk| {
-            disk.blocks() == 0 || disk.blocks_available().saturating_mul(disk.fragment_size()) >= SPARE_BYTES
+            disk.blocks() == 0
+                || disk.blocks_available().saturating_mul(disk.fragment_size()) >= SPARE_BYTES
         })
     }
 
     /// The log can be written again from its start once the database has taken it in.
     fn tidy(&self) {
-        let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        let _ = self
+            .connection
+            .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
     }
 }
 

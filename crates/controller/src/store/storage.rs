@@ -21,8 +21,12 @@ pub(crate) const AUTHORITY: &str = "authority";
 
 /// The store of the directory, or the database at `url`.
 pub(crate) fn locate(private: &Path, url: Option<&str>) -> Result<Location> {
-    let (file, pointer) = (private.join(FILE), private.join(POINTER));
-    let remembered = pointer.exists().then(|| fs::read_to_string(&pointer)).transpose();
+    let file = private.join(FILE);
+    let pointer = private.join(POINTER);
+    let remembered = pointer
+        .exists()
+        .then(|| fs::read_to_string(&pointer))
+        .transpose();
     let remembered = remembered.with_context(|| format!("cannot read {}", pointer.display()))?;
     ensure!(
         url.is_none() || remembered.is_some() || !file.exists(),
@@ -35,7 +39,8 @@ pub(crate) fn locate(private: &Path, url: Option<&str>) -> Result<Location> {
     })
 }
 
-/// Fails if the directory has had a cluster, and the store does not hold all of it. It changes nothing.
+/// Fails if the directory has had a cluster, and the store does not hold all of it. It changes
+/// nothing.
 pub(crate) fn check(private: &Path, location: &Location) -> Result<()> {
     let is_known = private.join(WITNESS).exists() || private.join(POINTER).exists();
     if !is_known && !location.has_files() {
@@ -71,9 +76,14 @@ pub(crate) fn remember(private: &Path, url: Option<&str>) -> Result<()> {
     changed.map_or(Ok(()), |url| write_secret(&pointer, url.as_bytes()))
 }
 
-/// Copies the cluster of a controller's state directory to a new file, as it is at one instant. It may be running.
+/// Copies the cluster of a controller's state directory to a new file, as it is at one instant. It
+/// may be running.
 pub fn back_up(state: &Path, file: &Path) -> Result<()> {
-    ensure!(!file.exists(), "{} exists; remove it or choose another name", file.display());
+    ensure!(
+        !file.exists(),
+        "{} exists; remove it or choose another name",
+        file.display()
+    );
     let private = state.join(PRIVATE);
     let source = locate(&private, None)?.verified_reader()?;
     if let Err(error) = witness::check(&private.join(WITNESS), &source) {
@@ -85,22 +95,29 @@ pub fn back_up(state: &Path, file: &Path) -> Result<()> {
     };
     // A backup that was cut short must not look like one.
     let draft = file.with_added_extension(format!("{:x}", ebbtide_host::nonce()));
-    let copied =
-        Location::File(draft.clone()).open().and_then(|mut target| source.copy_to(&mut target, stamp));
-    copied.and_then(|()| Ok(fs::rename(&draft, file)?)).inspect_err(|_| drop(fs::remove_file(&draft)))
+    let copied = Location::File(draft.clone())
+        .open()
+        .and_then(|mut target| source.copy_to(&mut target, stamp));
+    copied
+        .and_then(|()| Ok(fs::rename(&draft, file)?))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
-/// Moves the cluster of a stopped controller from its file to the database at `url`. Returns where the file now is.
+/// Moves the cluster of a stopped controller from its file to the database at `url`. Returns where
+/// the file now is.
 pub fn migrate(state: &Path, url: &str) -> Result<std::path::PathBuf> {
     let private = state.join(PRIVATE);
     let source @ Location::File(_) = locate(&private, None)? else {
         bail!("{} already uses PostgreSQL", state.display())
     };
     drop(source.reader()?);
-    let _lock =
-        StateDir::open(state, "controller").context("stop the controller first; jobs run on without it")?;
+    let _lock = StateDir::open(state, "controller")
+        .context("stop the controller first; jobs run on without it")?;
     check(&private, &source)?;
-    source.open()?.copy_to(&mut take(&Location::Server(Server::at(url)?.into()))?, |_| Ok(()))?;
+    source.open()?.copy_to(
+        &mut take(&Location::Server(Server::at(url)?.into()))?,
+        |_| Ok(()),
+    )?;
     remember(&private, Some(url))?;
     let kept = private.join("migrated.db");
     fs::rename(private.join(FILE), &kept)?;
@@ -109,7 +126,9 @@ pub fn migrate(state: &Path, url: &str) -> Result<std::path::PathBuf> {
 
 /// Opens the store so that no controller can use it meanwhile.
 pub(crate) fn take(location: &Location) -> Result<Store> {
-    let (store, Location::Server(server)) = (location.open()?, location) else { return location.open() };
+    let (store, Location::Server(server)) = (location.open()?, location) else {
+        return location.open();
+    };
     drop(store);
     match server.stand()?.run("")? {
         Election::Won { store, .. } => Ok(store),

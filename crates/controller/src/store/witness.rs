@@ -1,7 +1,8 @@
 //! A count of commits, kept both in the store and in a file beside it.
 //!
-//! A database whose log has been emptied or cut is still a sound one, only older. The file is written after each commit
-//! and never synced, so it can be behind the store, and is ahead only if the store has lost something.
+//! A database whose log has been emptied or cut is still a sound one, only older. The file is
+//! written after each commit and never synced, so it can be behind the store, and is ahead only if
+//! the store has lost something.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -32,15 +33,22 @@ impl Witness {
         Ok(witness)
     }
 
-    /// In place, so that a full disk does not hinder it. If it fails all the same, the file is only behind.
+    /// In place, so that a full disk does not hinder it. If it fails all the same, the file is only
+    /// behind.
     pub(super) fn write(&self) {
-        let _ = self.file.write_all_at(format!("{:020}\n", self.commits).as_bytes(), 0);
+        let _ = self
+            .file
+            .write_all_at(format!("{:020}\n", self.commits).as_bytes(), 0);
     }
 }
 
 pub(crate) fn check(path: &Path, store: &Store) -> Result<()> {
-    let Ok(text) = fs::read_to_string(path) else { return Ok(()) };
-    let made = text.strip_suffix('\n').and_then(|count| count.parse::<u64>().ok());
+    let Ok(text) = fs::read_to_string(path) else {
+        return Ok(());
+    };
+    let made = text
+        .strip_suffix('\n')
+        .and_then(|count| count.parse::<u64>().ok());
     let made = made.with_context(|| {
         format!(
             "{} is damaged, so nothing says whether {} is whole; remove the first if you know that it is",

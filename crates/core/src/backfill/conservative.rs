@@ -1,5 +1,5 @@
-//! Conservative backfill. Every blocked job gets a reservation, in its turn and afresh on each pass,
-//! and a job may pass only if it disturbs none of them.
+//! Conservative backfill. Every blocked job gets a reservation, in its turn and afresh on each
+//! pass, and a job may pass only if it disturbs none of them.
 
 use std::collections::VecDeque;
 
@@ -46,14 +46,21 @@ impl Plan {
             None => Unplanned::From(first_blocked.rank),
             Some(_) => Unplanned::PassedOver([*first_blocked].into()),
         };
-        Plan { unplanned, reservations: 0, room: None }
+        Plan {
+            unplanned,
+            reservations: 0,
+            room: None,
+        }
     }
 
     fn is_full(&self) -> bool {
         match (&self.unplanned, &self.room) {
-            (Unplanned::PassedOver(jobs), _) => self.reservations + jobs.len() > MOST_RESERVATIONS_BY_NODE,
+            (Unplanned::PassedOver(jobs), _) => {
+                self.reservations + jobs.len() > MOST_RESERVATIONS_BY_NODE
+            }
             (_, room) => {
-                matches!(room, Some(Room::Nodes(_))) && self.reservations > MOST_RESERVATIONS_BY_NODE
+                matches!(room, Some(Room::Nodes(_)))
+                    && self.reservations > MOST_RESERVATIONS_BY_NODE
             }
         }
     }
@@ -66,10 +73,13 @@ impl Unplanned {
             Unplanned::PassedOver(jobs) => jobs.drain(..most.min(jobs.len())).collect(),
             Unplanned::From(first) => {
                 let backlog = view.pool.backlog.starting_at(*first);
-                let mut earlier =
-                    backlog.filter(|next| next.is_essential()).take_while(|next| next.rank < job.rank);
+                let mut earlier = backlog
+                    .filter(|next| next.is_essential())
+                    .take_while(|next| next.rank < job.rank);
                 let taken = earlier.by_ref().take(most).copied().collect();
-                *first = earlier.next().map_or(job.rank.max(*first), |next| next.rank);
+                *first = earlier
+                    .next()
+                    .map_or(job.rank.max(*first), |next| next.rank);
                 taken
             }
         }
@@ -78,7 +88,11 @@ impl Unplanned {
 
 impl Guard for Plan {
     fn longest_limit(&self, _tasks: u32) -> Duration {
-        if self.is_full() { Duration::ZERO } else { Duration::FOREVER }
+        if self.is_full() {
+            Duration::ZERO
+        } else {
+            Duration::FOREVER
+        }
     }
 
     fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation> {
@@ -103,7 +117,9 @@ impl Guard for Plan {
     }
 
     fn pass_over(&mut self, job: &Ticket) -> bool {
-        let Unplanned::PassedOver(jobs) = &mut self.unplanned else { return false };
+        let Unplanned::PassedOver(jobs) = &mut self.unplanned else {
+            return false;
+        };
         jobs.extend(job.is_essential().then_some(*job));
         job.is_essential() && !self.is_full()
     }
@@ -113,7 +129,11 @@ impl Room {
     fn new(view: &View, any_job: &Ticket) -> Room {
         // A job that is past its deadline has not given anything back yet.
         let soon = view.now + Duration::MILLISECOND;
-        let ends = view.pool.placed.iter().map(|(&(deadline, _), placed)| (deadline.max(soon), placed));
+        let ends = view
+            .pool
+            .placed
+            .iter()
+            .map(|(&(deadline, _), placed)| (deadline.max(soon), placed));
         if view.pool.steps.len() > 0 || !view.room_is_a_count(any_job) {
             return Room::Nodes(Timetable::new(view, any_job, ends));
         }
@@ -134,18 +154,23 @@ impl Room {
     fn start(&mut self, view: &View, job: &Ticket) -> Option<Allocation> {
         let allocation = match self {
             Room::Tasks(_) => view.place(job, Supply::Present)?,
-            Room::Nodes(timetable) => view.place(job, Supply::Only(&timetable.free_from_now(view, job)))?,
+            Room::Nodes(timetable) => {
+                view.place(job, Supply::Only(&timetable.free_from_now(view, job)))?
+            }
         };
         // The job holds all its nodes while the slowest boots.
         let start = view.start_on(&allocation);
-        let (latest_end, deadline) = (start + job.limit, start + job.planned_run());
+        let latest_end = start + job.limit;
+        let deadline = start + job.planned_run();
         match self {
             Room::Tasks(profile) => {
                 holds(profile, job, view.now, latest_end).then_some(())?;
                 profile.change(view.now, deadline, |free| *free -= u64::from(job.tasks));
             }
             Room::Nodes(timetable) => {
-                timetable.holds(view, &allocation, latest_end).then_some(())?;
+                timetable
+                    .holds(view, &allocation, latest_end)
+                    .then_some(())?;
                 timetable.take(view, &allocation, view.now, deadline);
             }
         }
@@ -158,7 +183,9 @@ impl Room {
                 // Without a limit, a job needs room for good, as it would to start now.
                 let start = profile.earliest(job.limit, |&free| free >= job.tasks.into());
                 if holds(profile, job, start, start + job.limit) {
-                    profile.change(start, start + job.planned_run(), |free| *free -= u64::from(job.tasks));
+                    profile.change(start, start + job.planned_run(), |free| {
+                        *free -= u64::from(job.tasks)
+                    });
                 }
             }
             Room::Nodes(timetable) => timetable.reserve(view, job),
@@ -167,5 +194,7 @@ impl Room {
 }
 
 fn holds(profile: &Profile<u64>, job: &Ticket, from: Time, until: Time) -> bool {
-    profile.between(from, until).all(|&free| free >= job.tasks.into())
+    profile
+        .between(from, until)
+        .all(|&free| free >= job.tasks.into())
 }

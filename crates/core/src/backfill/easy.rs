@@ -43,7 +43,11 @@ impl Reservation {
     pub(crate) fn for_job(view: &View, job: Ticket, kept: Option<Reservation>) -> Reservation {
         match kept {
             Some(kept) if kept.job == job && kept.time > view.now && kept.may_be_reused(view) => {
-                Reservation { window: kept.time - view.now, leftovers: None, ..kept }
+                Reservation {
+                    window: kept.time - view.now,
+                    leftovers: None,
+                    ..kept
+                }
             }
             _ => Reservation::new(view, job),
         }
@@ -51,13 +55,20 @@ impl Reservation {
 
     /// When `job` will fit at the latest.
     pub(crate) fn time_of(view: &View, job: Ticket) -> Time {
-        let kept = view.pool.reservation.as_ref().filter(|kept| kept.job == job && kept.may_be_reused(view));
+        let kept = view
+            .pool
+            .reservation
+            .as_ref()
+            .filter(|kept| kept.job == job && kept.may_be_reused(view));
         kept.map_or_else(|| Reservation::new(view, job).time, |kept| kept.time)
     }
 
     fn new(view: &View, job: Ticket) -> Reservation {
-        let (time, outlook) =
-            if counts_suffice(view, &job) { by_count(view, &job) } else { by_node(view, &job) };
+        let (time, outlook) = if counts_suffice(view, &job) {
+            by_count(view, &job)
+        } else {
+            by_node(view, &job)
+        };
         Reservation {
             job,
             time,
@@ -69,28 +80,36 @@ impl Reservation {
     }
 
     fn may_be_reused(&self, view: &View) -> bool {
-        self.reusable && matches!(self.outlook, Outlook::Spare(_)) == counts_suffice(view, &self.job)
+        self.reusable
+            && matches!(self.outlook, Outlook::Spare(_)) == counts_suffice(view, &self.job)
     }
 
-    /// Whether it still holds when a job with this deadline has ended. An end before the reservation
-    /// time was already counted on, and the room that it brings sooner was too little.
+    /// Whether it still holds when a job with this deadline has ended. An end before the
+    /// reservation time was already counted on, and the room that it brings sooner was too little.
     pub(crate) fn survives_end(&self, deadline: Time) -> bool {
         deadline < self.time
     }
 
     /// Whether it is what would be worked out afresh, or will not be used again anyway.
     pub(crate) fn is_sound(&self, view: &View) -> bool {
-        let view = View { now: self.time - self.window, ..*view };
+        let view = View {
+            now: self.time - self.window,
+            ..*view
+        };
         if !self.may_be_reused(&view) {
             return true;
         }
         let fresh = Reservation::new(&view, self.job);
         match (&self.outlook, &fresh.outlook) {
-            (Outlook::Spare(kept), Outlook::Spare(spare)) => (self.time, kept) == (fresh.time, spare),
+            (Outlook::Spare(kept), Outlook::Spare(spare)) => {
+                (self.time, kept) == (fresh.time, spare)
+            }
             (Outlook::Nodes(kept), Outlook::Nodes(clearing)) => {
-                let same =
-                    |node| kept.sketch.space(view.nodes, node) == clearing.sketch.space(view.nodes, node);
-                (self.time, kept.room()) == (fresh.time, clearing.room()) && (0..view.nodes.count()).all(same)
+                let same = |node| {
+                    kept.sketch.space(view.nodes, node) == clearing.sketch.space(view.nodes, node)
+                };
+                (self.time, kept.room()) == (fresh.time, clearing.room())
+                    && (0..view.nodes.count()).all(same)
             }
             // It may have been placed elsewhere, which is as good.
             _ => true,
@@ -99,7 +118,8 @@ impl Reservation {
 
     /// Books `allocation` unless it would delay the blocked job.
     fn book(&mut self, view: &View, job: &Ticket, allocation: Allocation) -> Option<Allocation> {
-        let (start, spans) = (view.start_on(&allocation), allocation.spans());
+        let start = view.start_on(&allocation);
+        let spans = allocation.spans();
         let outlasts = start + job.limit > self.time;
         match &mut self.outlook {
             Outlook::Spare(spare) if outlasts => {
@@ -113,9 +133,9 @@ impl Reservation {
                     return None;
                 }
             }
-            Outlook::Around(sketch) if outlasts => {
-                sketch.take(view.nodes, &view.pool.shapes, spans).then_some(())?
-            }
+            Outlook::Around(sketch) if outlasts => sketch
+                .take(view.nodes, &view.pool.shapes, spans)
+                .then_some(())?,
             Outlook::Nodes(Clearing { sketch, .. }) | Outlook::Around(sketch) => {
                 spans
                     .iter()
@@ -135,21 +155,30 @@ impl Reservation {
     fn leftovers(&mut self, view: &View) -> Option<&Sketch> {
         let (then, blocked) = match &self.outlook {
             Outlook::Spare(_) => return None,
-            Outlook::Nodes(clearing) => (&clearing.sketch, Some(view.pool.step(&self.job).parts[0].clone())),
+            Outlook::Nodes(clearing) => (
+                &clearing.sketch,
+                Some(view.pool.step(&self.job).parts[0].clone()),
+            ),
             Outlook::Around(sketch) => (sketch, None),
         };
-        let kinds = view.nodes.kinds_in_pool_of(view.pool.shapes[self.job.shape].partition);
-        // A node whose cores are all taken is of no use to almost any task, and most nodes are such.
+        let kinds = view
+            .nodes
+            .kinds_in_pool_of(view.pool.shapes[self.job.shape].partition);
+        // A node whose cores are all taken is of no use to almost any task, and most nodes are
+        // such.
         let nodes = kinds
             .filter(|(kind, _)| has_cores(view.nodes.class(kind), &kind.space))
             .flat_map(|(_, members)| members.nodes());
         let leftovers = nodes.map(|node| {
             let mut usable = then.space(view.nodes, node).into_owned();
-            blocked.iter().for_each(|part| view.site().fill_node(part, node, &mut usable));
+            blocked
+                .iter()
+                .for_each(|part| view.site().fill_node(part, node, &mut usable));
             usable.narrow_to(&view.nodes.space_of(node));
             (node, usable)
         });
-        let leftovers = leftovers.filter(|(node, usable)| has_cores(view.nodes.class_of(*node), usable));
+        let leftovers =
+            leftovers.filter(|(node, usable)| has_cores(view.nodes.class_of(*node), usable));
         Some(self.leftovers.get_or_insert_with(|| leftovers.collect()))
     }
 }
@@ -168,8 +197,7 @@ impl Guard for Reservation {
 
     fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation> {
         // With nothing to spare, only leftovers can take a job that outlasts the reservation.
-        let is_tight =
-            matches!(&self.outlook, Outlook::Nodes(clearing) if clearing.room() == self.job.tasks.into());
+        let is_tight = matches!(&self.outlook, Outlook::Nodes(clearing) if clearing.room() == self.job.tasks.into());
         if (job.limit <= self.window || !is_tight)
             && let Some(allocation) = self.book(view, job, view.place(job, Supply::Present)?)
         {
@@ -185,21 +213,27 @@ fn counts_suffice(view: &View, job: &Ticket) -> bool {
 }
 
 fn by_count(view: &View, job: &Ticket) -> (Time, Outlook) {
-    let (mut time, mut room) = (view.now, view.pool.backlog.room(job.shape));
+    let mut time = view.now;
+    let mut room = view.pool.backlog.room(job.shape);
     for (&(deadline, _), placed) in &view.pool.placed {
         // Every job that is due at the reservation time adds to the spare.
         if room >= job.tasks.into() && deadline > time {
             break;
         }
-        (time, room) = (time.max(deadline), room + u64::from(placed.tasks));
+        time = time.max(deadline);
+        room += u64::from(placed.tasks);
     }
     room.checked_sub(job.tasks.into())
-        .map_or((Time::NEVER, Outlook::Spare(0)), |spare| (time, Outlook::Spare(spare)))
+        .map_or((Time::NEVER, Outlook::Spare(0)), |spare| {
+            (time, Outlook::Spare(spare))
+        })
 }
 
 fn by_node(view: &View, job: &Ticket) -> (Time, Outlook) {
-    let (site, step) = (view.site(), view.pool.step(job));
-    let (mut clearing, mut time) = (Clearing::new(site, &step), view.now);
+    let site = view.site();
+    let step = view.pool.step(job);
+    let mut clearing = Clearing::new(site, &step);
+    let mut time = view.now;
     let mut ends = view.pool.placed.iter().peekable();
     loop {
         while let Some((_, placed)) = ends.next_if(|((deadline, _), _)| *deadline <= time) {
@@ -208,7 +242,9 @@ fn by_node(view: &View, job: &Ticket) -> (Time, Outlook) {
         if clearing.may_fit() && job.is_plain() {
             return (time, Outlook::Nodes(clearing));
         }
-        let place = clearing.may_fit().then(|| site.place(&step, Supply::Sketched(&clearing.sketch), None));
+        let place = clearing
+            .may_fit()
+            .then(|| site.place(&step, Supply::Sketched(&clearing.sketch), None));
         if let Some(allocation) = place.flatten() {
             clearing.occupy(site, allocation.spans());
             return (time, Outlook::Around(clearing.sketch));

@@ -20,10 +20,17 @@ use crate::{Allocation, Market, Resources, rental};
 
 /// Who may start while an earlier job of the same pool is blocked.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
 )]
 #[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Backfill {
     /// Nobody.
     None,
@@ -50,40 +57,57 @@ pub(crate) struct View<'a> {
 
 impl<'a> View<'a> {
     pub(crate) fn site(&self) -> Site<'a> {
-        Site { nodes: self.nodes, shapes: &self.pool.shapes, placer: self.placer, avoids_leavers: true }
+        Site {
+            nodes: self.nodes,
+            shapes: &self.pool.shapes,
+            placer: self.placer,
+            avoids_leavers: true,
+        }
     }
 
-    /// A place for the job's next step, within the power cap and what its queues' caps leave of each GPU model.
+    /// A place for the job's next step, within the power cap and what its queues' caps leave of
+    /// each GPU model.
     pub(crate) fn place(&self, job: &Ticket, supply: Supply) -> Option<Allocation> {
-        self.find_room(job, supply).filter(|place| self.can_power(job, place))
+        self.find_room(job, supply)
+            .filter(|place| self.can_power(job, place))
     }
 
     pub(crate) fn can_power(&self, job: &Ticket, place: &Allocation) -> bool {
-        self.budget.is_none_or(|budget| budget.admits(&self.pool.shapes, job, place))
+        self.budget
+            .is_none_or(|budget| budget.admits(&self.pool.shapes, job, place))
     }
 
     /// The same without regard to power.
     pub(crate) fn find_room(&self, job: &Ticket, supply: Supply) -> Option<Allocation> {
-        if let Some(rule) = self.placer.rental.filter(|_| self.is_for_rent(job)) {
+        if let Some(rule) = self.placer.rental
+            && self.is_for_rent(job)
+        {
             let mut market = Market::default();
             self.survey(job, supply, &mut market);
-            return market.has_room().then(|| rental::allocation(job, &market.propose(rule)));
+            return market
+                .has_room()
+                .then(|| rental::allocation(job, &market.propose(rule)));
         }
-        self.site().place(&self.pool.step(job), supply, self.model_allowance(job))
+        self.site()
+            .place(&self.pool.step(job), supply, self.model_allowance(job))
     }
 
     pub(crate) fn model_allowance(&self, job: &Ticket) -> Option<Resources> {
-        self.tree.and_then(|tree| tree.model_allowance(&tree.holdings, job.queue, job.preemptible))
+        self.tree
+            .and_then(|tree| tree.model_allowance(&tree.holdings, job.queue, job.preemptible))
     }
 
     /// Whether the step could start now, reservations and power aside.
     pub(crate) fn has_place_within_caps(&self, job: &Ticket) -> bool {
         self.pool.backlog.may_fit(job)
-            && self.tree.is_none_or(|tree| tree.breach(&tree.holdings, &self.pool.claim(job)).is_none())
+            && self
+                .tree
+                .is_none_or(|tree| tree.breach(&tree.holdings, &self.pool.claim(job)).is_none())
             && self.find_room(job, Supply::Present).is_some()
     }
 
-    /// Whether each task that ends makes room for one of this job's, which one on a closed node does not.
+    /// Whether each task that ends makes room for one of this job's, which one on a closed node
+    /// does not.
     fn room_is_a_count(&self, job: &Ticket) -> bool {
         self.nodes.closed == 0 && self.pool.shapes.all_interchangeable_with(job.shape)
     }

@@ -22,17 +22,33 @@ impl Timetable {
         any_job: &Ticket,
         ends: impl Iterator<Item = (Time, &'a Placed)>,
     ) -> Timetable {
-        let (layout, shapes) = (&view.nodes.layout, &view.pool.shapes);
-        let classes = layout.pool_of(shapes[any_job.shape].partition).classes.iter();
-        let nodes = classes.flat_map(|&class| layout.classes[class].nodes.nodes()).sorted_unstable();
-        let profile = |node| (node, Profile::new(view.now, view.nodes.space_of(node).into_owned()));
+        let layout = &view.nodes.layout;
+        let shapes = &view.pool.shapes;
+        let classes = layout
+            .pool_of(shapes[any_job.shape].partition)
+            .classes
+            .iter();
+        let nodes = classes
+            .flat_map(|&class| layout.classes[class].nodes.nodes())
+            .sorted_unstable();
+        let profile = |node| {
+            (
+                node,
+                Profile::new(view.now, view.nodes.space_of(node).into_owned()),
+            )
+        };
         let mut timetable = Timetable(nodes.map(profile).collect());
         for (end, placed) in ends {
-            for (node, load) in
-                placed.allocation.spans().iter().flat_map(|span| view.nodes.loads(shapes, span))
+            for (node, load) in placed
+                .allocation
+                .spans()
+                .iter()
+                .flat_map(|span| view.nodes.loads(shapes, span))
             {
                 let index = timetable.find(node);
-                timetable.0[index].1.change(end, Time::NEVER, |space| space.give_back(&load));
+                timetable.0[index]
+                    .1
+                    .change(end, Time::NEVER, |space| space.give_back(&load));
             }
         }
         timetable
@@ -40,50 +56,81 @@ impl Timetable {
 
     /// How many tasks like the job's first could run from now to its limit.
     pub(super) fn room_now(&self, view: &View, job: &Ticket) -> u64 {
-        let usable =
-            self.0.iter().filter(|(node, _)| room(view, job, *node, &view.nodes.kind_of(*node).space) > 0);
+        let usable = self
+            .0
+            .iter()
+            .filter(|(node, _)| room(view, job, *node, &view.nodes.kind_of(*node).space) > 0);
         usable
-            .map(|(node, profile)| room(view, job, *node, &least(profile, view.now, view.now + job.limit)))
+            .map(|(node, profile)| {
+                room(
+                    view,
+                    job,
+                    *node,
+                    &least(profile, view.now, view.now + job.limit),
+                )
+            })
             .sum()
     }
 
     pub(super) fn free_from_now(&self, view: &View, job: &Ticket) -> Sketch {
-        let usable = self.0.iter().filter(|(node, _)| !view.nodes.kind_of(*node).space.is_used_up());
-        usable.map(|(node, profile)| (*node, least(profile, view.now, view.now + job.limit))).collect()
+        let usable = self
+            .0
+            .iter()
+            .filter(|(node, _)| !view.nodes.kind_of(*node).space.is_used_up());
+        usable
+            .map(|(node, profile)| (*node, least(profile, view.now, view.now + job.limit)))
+            .collect()
     }
 
     /// Whether `allocation` is free from now to `until`.
     pub(super) fn holds(&self, view: &View, allocation: &Allocation, until: Time) -> bool {
         let nodes = allocation.nodes();
-        let mut free: Sketch =
-            nodes.nodes().map(|node| (node, least(&self.0[self.find(node)].1, view.now, until))).collect();
+        let mut free: Sketch = nodes
+            .nodes()
+            .map(|node| (node, least(&self.0[self.find(node)].1, view.now, until)))
+            .collect();
         free.take(view.nodes, &view.pool.shapes, allocation.spans())
     }
 
     pub(super) fn take(&mut self, view: &View, allocation: &Allocation, from: Time, until: Time) {
-        for (node, load) in
-            allocation.spans().iter().flat_map(|span| view.nodes.loads(&view.pool.shapes, span))
+        for (node, load) in allocation
+            .spans()
+            .iter()
+            .flat_map(|span| view.nodes.loads(&view.pool.shapes, span))
         {
             let index = self.find(node);
-            self.0[index]
-                .1
-                .change(from, until, |space| assert!(space.take(&load), "only free room is booked"));
+            self.0[index].1.change(from, until, |space| {
+                assert!(space.take(&load), "only free room is booked")
+            });
         }
     }
 
     /// Books the first nodes that have room at the earliest time. Without a limit, a job needs room
     /// for good, as it would to start now.
     pub(super) fn reserve(&mut self, view: &View, job: &Ticket) {
-        let Some(earliest) = self.earliest_room(view, job) else { return };
-        let (step, site) =
-            (view.pool.step(job), Site { placer: &Placer::new(Placement::InOrder), ..view.site() });
+        let Some(earliest) = self.earliest_room(view, job) else {
+            return;
+        };
+        let step = view.pool.step(job);
+        let site = Site {
+            placer: &Placer::new(Placement::InOrder),
+            ..view.site()
+        };
         let place_at = |start: Time| {
-            let free = self.0.iter().map(|(node, profile)| (*node, least(profile, start, start + job.limit)));
+            let free = self
+                .0
+                .iter()
+                .map(|(node, profile)| (*node, least(profile, start, start + job.limit)));
             let free: Sketch = free.filter(|(_, space)| !space.is_used_up()).collect();
             Some((start, site.place(&step, Supply::Only(&free), None)?))
         };
         // Room for its first part is not always enough for a step.
-        let later = || self.0.iter().flat_map(|(_, profile)| profile.times()).filter(|&time| time > earliest);
+        let later = || {
+            self.0
+                .iter()
+                .flat_map(|(_, profile)| profile.times())
+                .filter(|&time| time > earliest)
+        };
         if let Some((start, allocation)) =
             place_at(earliest).or_else(|| later().sorted_unstable().dedup().find_map(place_at))
         {
@@ -91,14 +138,22 @@ impl Timetable {
         }
     }
 
-    /// The earliest time from which enough nodes have room for the job's first part, for its whole run.
+    /// The earliest time from which enough nodes have room for the job's first part, for its whole
+    /// run.
     fn earliest_room(&self, view: &View, job: &Ticket) -> Option<Time> {
         // A node's room for a whole run changes when the run's start or its end crosses a step.
-        let (mut changes, mut starts) = (Vec::<(Time, i64)>::new(), Vec::new());
+        let mut changes = Vec::<(Time, i64)>::new();
+        let mut starts = Vec::new();
         for (node, profile) in &self.0 {
-            let ending_just_after = profile.times().map(|time| time - job.limit + Duration::MILLISECOND);
+            let ending_just_after = profile
+                .times()
+                .map(|time| time - job.limit + Duration::MILLISECOND);
             starts.clear();
-            starts.extend(profile.times().chain(ending_just_after.filter(|&start| start > view.now)));
+            starts.extend(
+                profile
+                    .times()
+                    .chain(ending_just_after.filter(|&start| start > view.now)),
+            );
             starts.sort_unstable();
             let mut before = 0;
             for &start in &starts {
@@ -111,10 +166,12 @@ impl Timetable {
         }
         changes.sort_unstable();
         let mut room = 0;
-        let enough = changes.chunk_by(|one, next| one.0 == next.0).find(|at_once| {
-            room += at_once.iter().map(|(_, change)| change).sum::<i64>();
-            room >= job.tasks.into()
-        });
+        let enough = changes
+            .chunk_by(|one, next| one.0 == next.0)
+            .find(|at_once| {
+                room += at_once.iter().map(|(_, change)| change).sum::<i64>();
+                room >= job.tasks.into()
+            });
         enough.map(|at_once| at_once[0].0)
     }
 
@@ -124,7 +181,9 @@ impl Timetable {
 }
 
 fn room(view: &View, job: &Ticket, node: NodeId, space: &Space) -> u64 {
-    view.pool.shapes[job.shape].room_on(view.nodes.class_of(node), space).into()
+    view.pool.shapes[job.shape]
+        .room_on(view.nodes.class_of(node), space)
+        .into()
 }
 
 fn least(profile: &Profile<Space>, from: Time, until: Time) -> Space {

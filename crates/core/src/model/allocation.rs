@@ -22,7 +22,9 @@ impl Devices {
     /// The indices, in order.
     pub fn iter(self) -> impl Iterator<Item = u8> {
         let rests = std::iter::successors(Some(self.0), |rest| Some(rest & rest.wrapping_sub(1)));
-        rests.take_while(|&rest| rest != 0).map(|rest| rest.trailing_zeros() as u8)
+        rests
+            .take_while(|&rest| rest != 0)
+            .map(|rest| rest.trailing_zeros() as u8)
     }
 
     /// Whether there are none.
@@ -43,7 +45,6 @@ impl FromIterator<u8> for Devices {
 
 /// Neighbouring nodes that are alike, and each run the same number of one group's tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Span {
     /// The nodes.
     pub nodes: NodeRange,
@@ -64,7 +65,10 @@ impl Span {
 
     /// A span for each of its nodes.
     pub fn by_node(self) -> impl Iterator<Item = Span> {
-        self.nodes.nodes().map(move |node| Span { nodes: NodeRange::single(node), ..self })
+        self.nodes.nodes().map(move |node| Span {
+            nodes: NodeRange::single(node),
+            ..self
+        })
     }
 
     fn seat(&self) -> (u32, u16, Devices) {
@@ -120,7 +124,9 @@ impl Allocation {
     /// The number of those nodes.
     pub fn node_count(&self) -> u32 {
         match &self.0 {
-            Some(spans) if !spans.may_overlap => spans.list.iter().map(|span| span.nodes.count()).sum(),
+            Some(spans) if !spans.may_overlap => {
+                spans.list.iter().map(|span| span.nodes.count()).sum()
+            }
             _ => self.nodes().count(),
         }
     }
@@ -143,19 +149,30 @@ impl Allocation {
         for span in other.iter().copied().flat_map(Span::by_node) {
             *owed.entry(span.seat()).or_insert(0) += span.tasks;
         }
-        let left = self.spans().iter().copied().flat_map(Span::by_node).filter_map(|mut span| {
-            if let Some(owed) = owed.get_mut(&span.seat()) {
-                let paid = span.tasks.min(*owed);
-                (span.tasks, *owed) = (span.tasks - paid, *owed - paid);
-            }
-            (span.tasks > 0).then_some(span)
-        });
+        let left = self
+            .spans()
+            .iter()
+            .copied()
+            .flat_map(Span::by_node)
+            .filter_map(|mut span| {
+                if let Some(owed) = owed.get_mut(&span.seat()) {
+                    let paid = span.tasks.min(*owed);
+                    span.tasks -= paid;
+                    *owed -= paid;
+                }
+                (span.tasks > 0).then_some(span)
+            });
         Allocation::new(left.collect())
     }
 
     pub(crate) fn add(&mut self, more: &Allocation) {
-        let Some(spans) = &mut self.0 else { return self.clone_from(more) };
-        let Spans { list: spans, may_overlap } = Arc::make_mut(spans);
+        let Some(spans) = &mut self.0 else {
+            return self.clone_from(more);
+        };
+        let Spans {
+            list: spans,
+            may_overlap,
+        } = Arc::make_mut(spans);
         *may_overlap = true;
         for span in more.spans() {
             match spans.last_mut() {

@@ -29,19 +29,31 @@ impl Cluster {
 
     /// The sum of all nodes' capacities.
     pub fn capacity(&self) -> Resources {
-        self.groups.iter().map(|group| group.capacity.times(group.count)).sum()
+        self.groups
+            .iter()
+            .map(|group| group.capacity.times(group.count))
+            .sum()
     }
 
     /// The sum over all nodes of what `of_one` says of a node of their group.
     pub fn watts(&self, of_one: impl Fn(&NodeGroup) -> Watts) -> Watts {
-        self.groups.iter().map(|group| of_one(group) * f64::from(group.count)).sum()
+        self.groups
+            .iter()
+            .map(|group| of_one(group) * f64::from(group.count))
+            .sum()
     }
 
     /// Each group, with the nodes that it stands for.
     pub fn group_ranges(&self) -> impl Iterator<Item = (&NodeGroup, NodeRange)> {
         self.groups.iter().scan(0, |end, group| {
             *end += group.count;
-            Some((group, NodeRange { start: *end - group.count, end: *end }))
+            Some((
+                group,
+                NodeRange {
+                    start: *end - group.count,
+                    end: *end,
+                },
+            ))
         })
     }
 }
@@ -62,8 +74,8 @@ pub struct NodeGroup {
     /// What selectors choose by. Groups with different labels are indexed apart, so a label that no
     /// selector uses is best left out.
     pub labels: BTreeMap<String, String>,
-    /// The memory of each GPU, of which whole hundreds count. Where it is unknown, no task that asks for GPU
-    /// memory runs.
+    /// The memory of each GPU, of which whole hundreds count. Where it is unknown, no task that
+    /// asks for GPU memory runs.
     pub gpu_memory_mib: Option<u32>,
     /// Which GPU tasks the nodes take.
     pub gpu_mode: GpuMode,
@@ -117,7 +129,10 @@ impl NodeGroup {
 
     /// The load of one of its nodes with all in use.
     pub fn full_load(&self) -> Load {
-        Load::filling(1.0, self.capacity[Slot::GPU] as f64 / Resources::WHOLE as f64)
+        Load::filling(
+            1.0,
+            self.capacity[Slot::GPU] as f64 / Resources::WHOLE as f64,
+        )
     }
 }
 
@@ -127,7 +142,6 @@ pub struct PartitionId(pub u32);
 
 /// The nodes that a job may run on.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Partition {
     /// What users call it.
     pub name: String,
@@ -142,6 +156,11 @@ pub struct Partition {
 impl Partition {
     /// One without a maximum time, whose jobs are not paused.
     pub fn new(name: impl Into<String>, nodes: NodeSet) -> Partition {
-        Partition { name: name.into(), nodes, max_time: None, pause_cost: None }
+        Partition {
+            name: name.into(),
+            nodes,
+            max_time: None,
+            pause_cost: None,
+        }
     }
 }

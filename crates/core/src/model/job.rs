@@ -17,7 +17,6 @@ pub struct UserId(pub u32);
 
 /// All that the scheduler knows of a job. Its true run time is deliberately absent.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Job {
     /// Unique among the jobs that have not ended.
     pub id: JobId,
@@ -46,7 +45,8 @@ pub struct Job {
     pub groups_apart: bool,
     /// How long the planner or an advisor may hold it, or `None` for as long as other jobs.
     pub max_delay: Option<Duration>,
-    /// Set if the planner may pause it, to the time that each pause adds to its run. `None` leaves that to its partition.
+    /// Set if the planner may pause it, to the time that each pause adds to its run. `None` leaves
+    /// that to its partition.
     pub pause_cost: Option<Duration>,
     /// Its run time, if it says. That takes the place of any limit.
     pub declared: Option<Declared>,
@@ -62,20 +62,18 @@ impl Job {
 
     /// A preemptible gang without a limit, in the first partition and queue.
     pub fn new(id: JobId, groups: Vec<TaskGroup>) -> Job {
-        let (user, partition, queue, minimum, locality, subgroups, limit) = Default::default();
-        let (priority, preemptible) = (Job::DEFAULT_PRIORITY, true);
         Job {
             id,
-            user,
-            partition,
-            queue,
-            priority,
-            preemptible,
+            user: UserId::default(),
+            partition: PartitionId::default(),
+            queue: QueueId::default(),
+            priority: Job::DEFAULT_PRIORITY,
+            preemptible: true,
             groups,
-            minimum,
-            locality,
-            subgroups,
-            limit,
+            minimum: None,
+            locality: Locality::default(),
+            subgroups: Vec::new(),
+            limit: None,
             groups_apart: false,
             max_delay: None,
             pause_cost: None,
@@ -87,7 +85,6 @@ impl Job {
 
 /// Identical tasks.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct TaskGroup {
     /// The number of tasks.
     pub count: u32,
@@ -108,13 +105,23 @@ pub struct TaskGroup {
 impl TaskGroup {
     /// Tasks that may share nodes with each other.
     pub fn anywhere(count: u32, request: Resources) -> TaskGroup {
-        let (gpu_memory_mib, distinct_nodes, selector, subgroup) = Default::default();
-        TaskGroup { count, request, gpu_memory_mib, devices: 1, distinct_nodes, selector, subgroup }
+        TaskGroup {
+            count,
+            request,
+            gpu_memory_mib: 0,
+            devices: 1,
+            distinct_nodes: false,
+            selector: Selector::default(),
+            subgroup: None,
+        }
     }
 
     /// One task on each of `nodes` nodes.
     pub fn one_per_node(nodes: u32, request: Resources) -> TaskGroup {
-        TaskGroup { distinct_nodes: true, ..TaskGroup::anywhere(nodes, request) }
+        TaskGroup {
+            distinct_nodes: true,
+            ..TaskGroup::anywhere(nodes, request)
+        }
     }
 }
 
@@ -125,7 +132,8 @@ pub struct Subgroup {
     pub parent: Option<u16>,
     /// How many of its own tasks must run together, or `None` for all.
     pub minimum: Option<u32>,
-    /// How close together its tasks and those of its subgroups must be, within what its parent chose.
+    /// How close together its tasks and those of its subgroups must be, within what its parent
+    /// chose.
     pub locality: Locality,
 }
 
@@ -142,13 +150,20 @@ struct Conditions {
 impl Selector {
     /// Accepts the nodes that have, for every label, one of its values.
     pub fn new(labels: BTreeMap<String, Vec<String>>) -> Selector {
-        Selector((!labels.is_empty()).then(|| Arc::new(Conditions { labels, excluded: NodeSet::EMPTY })))
+        Selector((!labels.is_empty()).then(|| {
+            Arc::new(Conditions {
+                labels,
+                excluded: NodeSet::EMPTY,
+            })
+        }))
     }
 
     /// The same, but for these nodes.
     pub fn excluding(mut self, nodes: &NodeSet) -> Selector {
         for &range in nodes.ranges() {
-            Arc::make_mut(self.0.get_or_insert_default()).excluded.insert(range);
+            Arc::make_mut(self.0.get_or_insert_default())
+                .excluded
+                .insert(range);
         }
         self
     }
@@ -156,15 +171,18 @@ impl Selector {
     /// No index knows of these, so placement must be told to pass them over.
     pub(crate) fn excluded(&self) -> &NodeSet {
         static NONE: NodeSet = NodeSet::EMPTY;
-        self.0.as_ref().map_or(&NONE, |conditions| &conditions.excluded)
+        self.0
+            .as_ref()
+            .map_or(&NONE, |conditions| &conditions.excluded)
     }
 
     pub(crate) fn accepts(&self, labels: &BTreeMap<String, String>) -> bool {
         self.0.as_ref().is_none_or(|wanted| {
-            wanted
-                .labels
-                .iter()
-                .all(|(label, values)| labels.get(label).is_some_and(|value| values.contains(value)))
+            wanted.labels.iter().all(|(label, values)| {
+                labels
+                    .get(label)
+                    .is_some_and(|value| values.contains(value))
+            })
         })
     }
 }

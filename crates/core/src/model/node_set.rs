@@ -17,7 +17,10 @@ pub struct NodeRange {
 impl NodeRange {
     /// A range of one node.
     pub fn single(node: NodeId) -> NodeRange {
-        NodeRange { start: node, end: node + 1 }
+        NodeRange {
+            start: node,
+            end: node + 1,
+        }
     }
 
     /// The number of nodes.
@@ -37,10 +40,16 @@ impl NodeRange {
 
     /// What is left of the range without the sorted `holes`.
     pub(crate) fn without(self, holes: &[NodeId]) -> impl Iterator<Item = NodeRange> {
-        let [first, last] = [self.start, self.end].map(|edge| holes.partition_point(|&hole| hole < edge));
-        let starts = [self.start].into_iter().chain(holes[first..last].iter().map(|hole| hole + 1));
+        let [first, last] =
+            [self.start, self.end].map(|edge| holes.partition_point(|&hole| hole < edge));
+        let starts = [self.start]
+            .into_iter()
+            .chain(holes[first..last].iter().map(|hole| hole + 1));
         let ends = holes[first..last].iter().copied().chain([self.end]);
-        starts.zip(ends).filter(|(start, end)| start < end).map(|(start, end)| NodeRange { start, end })
+        starts
+            .zip(ends)
+            .filter(|(start, end)| start < end)
+            .map(|(start, end)| NodeRange { start, end })
     }
 
     /// The longest prefix over which `values`, one for each node, stay the same.
@@ -52,10 +61,21 @@ impl NodeRange {
         let first = values[0];
         // Whole blocks are compared without branching, which lets the compiler vectorise them.
         let (blocks, _) = values.as_chunks::<16>();
-        let uniform = |block: &&[T; 16]| block.iter().fold(true, |same, &value| same & (value == first));
+        let uniform = |block: &&[T; 16]| {
+            block
+                .iter()
+                .fold(true, |same, &value| same & (value == first))
+        };
         let skipped = 16 * blocks.iter().take_while(uniform).count();
-        let length = skipped + values[skipped..].iter().take_while(|&&value| value == first).count();
-        NodeRange { start: self.start, end: self.start + length as u32 }
+        let length = skipped
+            + values[skipped..]
+                .iter()
+                .take_while(|&&value| value == first)
+                .count();
+        NodeRange {
+            start: self.start,
+            end: self.start + length as u32,
+        }
     }
 }
 
@@ -68,7 +88,10 @@ pub struct NodeSet {
 }
 
 impl NodeSet {
-    pub(crate) const EMPTY: NodeSet = NodeSet { ranges: Vec::new(), count: 0 };
+    pub(crate) const EMPTY: NodeSet = NodeSet {
+        ranges: Vec::new(),
+        count: 0,
+    };
 
     /// The fewest ranges that cover the set, in order.
     pub fn ranges(&self) -> &[NodeRange] {
@@ -92,12 +115,16 @@ impl NodeSet {
 
     /// Whether `node` is in the set.
     pub fn contains(&self, node: NodeId) -> bool {
-        self.ranges.get(self.first_ending_after(node)).is_some_and(|range| range.start <= node)
+        self.ranges
+            .get(self.first_ending_after(node))
+            .is_some_and(|range| range.start <= node)
     }
 
     /// Whether any of `nodes` is in the set.
     pub fn meets(&self, nodes: NodeRange) -> bool {
-        self.ranges.get(self.first_ending_after(nodes.start)).is_some_and(|range| range.start < nodes.end)
+        self.ranges
+            .get(self.first_ending_after(nodes.start))
+            .is_some_and(|range| range.start < nodes.end)
     }
 
     /// Adds the nodes of `added`.
@@ -106,9 +133,17 @@ impl NodeSet {
             return;
         }
         let first = self.ranges.partition_point(|range| range.end < added.start);
-        let (mut merged, mut last) = (added, first);
-        while let Some(range) = self.ranges.get(last).filter(|range| range.start <= added.end) {
-            merged = NodeRange { start: merged.start.min(range.start), end: merged.end.max(range.end) };
+        let mut merged = added;
+        let mut last = first;
+        while let Some(range) = self
+            .ranges
+            .get(last)
+            .filter(|range| range.start <= added.end)
+        {
+            merged = NodeRange {
+                start: merged.start.min(range.start),
+                end: merged.end.max(range.end),
+            };
             self.count -= range.count();
             last += 1;
         }
@@ -125,7 +160,9 @@ impl NodeSet {
 
     /// The others of the first `count` nodes.
     pub fn complement(&self, count: u32) -> NodeSet {
-        let starts = [0].into_iter().chain(self.ranges.iter().map(|range| range.end));
+        let starts = [0]
+            .into_iter()
+            .chain(self.ranges.iter().map(|range| range.end));
         let ends = self.ranges.iter().map(|range| range.start).chain([count]);
         starts
             .zip(ends)
@@ -148,7 +185,10 @@ impl NodeSet {
         let cut = |range: &NodeRange| {
             let taken = range.count().min(count);
             count -= taken;
-            (taken > 0).then_some(NodeRange { end: range.start + taken, ..*range })
+            (taken > 0).then_some(NodeRange {
+                end: range.start + taken,
+                ..*range
+            })
         };
         self.ranges().iter().map_while(cut).collect()
     }
@@ -156,8 +196,11 @@ impl NodeSet {
     /// Takes out `removed`, which must lie wholly within the set.
     pub(crate) fn remove(&mut self, removed: NodeRange) {
         // Placement takes the lowest nodes, so the first range is the usual one.
-        let index =
-            if removed.start < self.ranges[0].end { 0 } else { self.first_ending_after(removed.start) };
+        let index = if removed.start < self.ranges[0].end {
+            0
+        } else {
+            self.first_ending_after(removed.start)
+        };
         let around = self.ranges[index];
         debug_assert!(around.start <= removed.start && removed.end <= around.end);
         self.count -= removed.count();
@@ -167,7 +210,13 @@ impl NodeSet {
             (true, false) => self.ranges[index].end = removed.start,
             (true, true) => {
                 self.ranges[index].end = removed.start;
-                self.ranges.insert(index + 1, NodeRange { start: removed.end, end: around.end });
+                self.ranges.insert(
+                    index + 1,
+                    NodeRange {
+                        start: removed.end,
+                        end: around.end,
+                    },
+                );
             }
         }
     }
@@ -196,7 +245,10 @@ mod tests {
     #[test]
     fn touching_and_overlapping_ranges_merge() {
         let set = NodeSet::from_iter([range(8, 9), range(0, 2), range(4, 6), range(2, 5)]);
-        assert_eq!((set.ranges(), set.count()), (&[range(0, 6), range(8, 9)][..], 7));
+        assert_eq!(
+            (set.ranges(), set.count()),
+            (&[range(0, 6), range(8, 9)][..], 7)
+        );
     }
 
     #[test]

@@ -1,7 +1,9 @@
 //! The ways to run a cluster, as a replay compares them and a cluster file names them.
 
 /// A way to run the cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
+)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Policy {
     /// Every node stays on.
@@ -10,7 +12,8 @@ pub enum Policy {
     PowerDown,
     /// As `PowerDown`, and the planner holds jobs for cheaper hours.
     Planner,
-    /// As `PowerDown`, and a [`PowerAdvisor`](crate::PowerAdvisor) says each hour how many nodes jobs may use.
+    /// As `PowerDown`, and a [`PowerAdvisor`](crate::PowerAdvisor) says each hour how many nodes
+    /// jobs may use.
     Learned,
 }
 

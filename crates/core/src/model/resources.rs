@@ -52,7 +52,8 @@ impl Resources {
     /// How many times `request` fits. Every question of room comes down to this division.
     #[inline]
     pub fn holds(&self, request: &Resources) -> u64 {
-        // Most requests leave all but the fixed slots empty, which one sweep without branches finds out.
+        // Most requests leave all but the fixed slots empty, which one sweep without branches finds
+        // out.
         let (fixed, further) = request.0.split_at(FIXED_SLOTS);
         let fewest = fewest_fitting(&self.0, fixed);
         match further.iter().fold(0, |any, wanted| any | wanted) {
@@ -63,13 +64,22 @@ impl Resources {
 
     /// Whether `request` fits at all.
     pub(crate) fn covers(&self, request: &Resources) -> bool {
-        self.0.iter().zip(&request.0).all(|(free, wanted)| free >= wanted)
+        self.0
+            .iter()
+            .zip(&request.0)
+            .all(|(free, wanted)| free >= wanted)
     }
 
     /// The largest share of `whole` that any one resource takes.
     pub fn dominant_share(&self, whole: &Resources) -> f64 {
-        let limited = self.0.iter().zip(whole.0).filter(|(_, all)| (1..Resources::UNLIMITED).contains(all));
-        limited.map(|(&part, all)| part as f64 / all as f64).fold(0.0, f64::max)
+        let limited = self
+            .0
+            .iter()
+            .zip(whole.0)
+            .filter(|(_, all)| (1..Resources::UNLIMITED).contains(all));
+        limited
+            .map(|(&part, all)| part as f64 / all as f64)
+            .fold(0.0, f64::max)
     }
 
     /// The sum of `count` of these.
@@ -79,7 +89,9 @@ impl Resources {
 
     /// Whether nothing is left of any resource that is limited.
     pub(crate) fn is_used_up(&self) -> bool {
-        self.0.iter().all(|&amount| amount == 0 || amount == Resources::UNLIMITED)
+        self.0
+            .iter()
+            .all(|&amount| amount == 0 || amount == Resources::UNLIMITED)
     }
 
     /// The slots that are not zero.
@@ -125,7 +137,9 @@ impl Add for Resources {
     type Output = Resources;
 
     fn add(self, other: Resources) -> Resources {
-        Resources(array::from_fn(|slot| self.0[slot].saturating_add(other.0[slot])))
+        Resources(array::from_fn(|slot| {
+            self.0[slot].saturating_add(other.0[slot])
+        }))
     }
 }
 
@@ -186,7 +200,10 @@ impl ResourceNames {
     pub fn slot(&self, name: &str) -> Result<Slot, ResourceError> {
         match self.0.iter().position(|known| known == name) {
             Some(index) => Ok(Slot(index as u8)),
-            None => Err(ResourceError::Unknown { name: name.into(), known: self.0.join(", ") }),
+            None => Err(ResourceError::Unknown {
+                name: name.into(),
+                known: self.0.join(", "),
+            }),
         }
     }
 
@@ -211,11 +228,18 @@ impl ResourceNames {
         Slot::all().zip(self.0.iter().map(String::as_str))
     }
 
-    /// The slots of MIG profiles such as `mig-3g.20gb`, each with the GPUs of quota that an instance costs.
+    /// The slots of MIG profiles such as `mig-3g.20gb`, each with the GPUs of quota that an
+    /// instance costs.
     pub fn mig_profiles(&self) -> impl Iterator<Item = (Slot, u64)> {
         self.iter().filter_map(|(slot, name)| {
-            let (gpus, memory) = name.rsplit('/').next()?.strip_prefix("mig-")?.split_once("g.")?;
-            memory.contains("gb").then_some((slot, gpus.parse::<u8>().ok()?.into()))
+            let (gpus, memory) = name
+                .rsplit('/')
+                .next()?
+                .strip_prefix("mig-")?
+                .split_once("g.")?;
+            memory
+                .contains("gb")
+                .then_some((slot, gpus.parse::<u8>().ok()?.into()))
         })
     }
 }
@@ -243,7 +267,10 @@ mod tests {
     #[test]
     fn a_name_has_no_slot_until_it_is_declared() {
         let mut names = ResourceNames::default();
-        assert!(matches!(names.slot("fpga"), Err(ResourceError::Unknown { .. })));
+        assert!(matches!(
+            names.slot("fpga"),
+            Err(ResourceError::Unknown { .. })
+        ));
         let slot = names.declare("fpga").unwrap();
         assert_eq!((names.slot("fpga"), names.name(slot)), (Ok(slot), "fpga"));
     }
@@ -251,7 +278,9 @@ mod tests {
     #[test]
     fn declaring_too_many_names_is_an_error() {
         let mut names = ResourceNames::default();
-        let declared = (0..20).filter(|number| names.declare(&number.to_string()).is_ok()).count();
+        let declared = (0..20)
+            .filter(|number| names.declare(&number.to_string()).is_ok())
+            .count();
         assert_eq!(declared, SLOTS - 3);
     }
 }

@@ -6,8 +6,8 @@ use ebbtide_energy::Time;
 
 use crate::NodeSet;
 
-/// Anything counted that jobs hold while they run, such as the seats of a licence or a user's running jobs. Drivers
-/// number them from 0, without large gaps.
+/// Anything counted that jobs hold while they run, such as the seats of a licence or a user's
+/// running jobs. Drivers number them from 0, without large gaps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AllowanceId(pub u32);
 
@@ -17,7 +17,6 @@ pub struct BookingId(pub u64);
 
 /// Nodes that are kept for some jobs, or for none, at a fixed time. Slurm calls it a reservation.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Booking {
     /// What its jobs name it by.
     pub id: BookingId,
@@ -36,7 +35,6 @@ impl Booking {
 
 /// A job's terms. The default binds it to nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Terms {
     /// How much of each allowance it holds while it has a place.
     pub draws: Vec<(AllowanceId, u64)>,

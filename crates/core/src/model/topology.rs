@@ -58,28 +58,45 @@ impl Topology {
     /// Further levels are dropped.
     pub const MOST_LEVELS: usize = 16;
 
-    /// `levels` are labels, widest first. `groups` has the size of each of the cluster's groups, and
-    /// a way to look up its labels. A group that lacks a level is outside the topology.
+    /// `levels` are labels, widest first. `groups` has the size of each of the cluster's groups,
+    /// and a way to look up its labels. A group that lacks a level is outside the topology.
     pub fn new<'a, Labels: Fn(&str) -> Option<&'a str>>(
         mut levels: Vec<String>,
         groups: impl Iterator<Item = (u32, Labels)>,
     ) -> Topology {
         levels.truncate(Topology::MOST_LEVELS);
-        let mut domains = vec![Domain { value: String::new(), parent: DomainId::ROOT, depth: 0 }];
-        let (mut ids, mut leaves) = (FxHashMap::default(), Vec::new());
-        for (count, labels) in groups.filter(|_| !levels.is_empty()) {
-            let values: Option<Vec<&str>> = levels.iter().map(|level| labels(level)).collect();
-            let leaf = values.map(|values| {
-                (1..).zip(values).fold(DomainId::ROOT, |parent, (depth, value)| {
-                    *ids.entry((parent, value)).or_insert_with(|| {
-                        domains.push(Domain { value: value.into(), parent, depth });
-                        DomainId(domains.len() as u32 - 1)
-                    })
-                })
-            });
-            leaves.extend(std::iter::repeat_n(leaf, count as usize));
+        let mut domains = vec![Domain {
+            value: String::new(),
+            parent: DomainId::ROOT,
+            depth: 0,
+        }];
+        let mut ids = FxHashMap::default();
+        let mut leaves = Vec::new();
+        if !levels.is_empty() {
+            for (count, labels) in groups {
+                let values: Option<Vec<&str>> = levels.iter().map(|level| labels(level)).collect();
+                let leaf = values.map(|values| {
+                    (1..)
+                        .zip(values)
+                        .fold(DomainId::ROOT, |parent, (depth, value)| {
+                            *ids.entry((parent, value)).or_insert_with(|| {
+                                domains.push(Domain {
+                                    value: value.into(),
+                                    parent,
+                                    depth,
+                                });
+                                DomainId(domains.len() as u32 - 1)
+                            })
+                        })
+                });
+                leaves.extend(std::iter::repeat_n(leaf, count as usize));
+            }
         }
-        Topology { levels, domains, leaves }
+        Topology {
+            levels,
+            domains,
+            leaves,
+        }
     }
 
     /// The labels, widest first.
@@ -89,7 +106,10 @@ impl Topology {
 
     /// The level of this label, if it is one.
     pub fn level(&self, label: &str) -> Option<Level> {
-        self.levels.iter().position(|level| level == label).map(|index| Level(index as u8))
+        self.levels
+            .iter()
+            .position(|level| level == label)
+            .map(|index| Level(index as u8))
     }
 
     /// The label of a level.
@@ -99,8 +119,10 @@ impl Topology {
 
     /// The domain's label values from the top down, like `west/r1`.
     pub fn domain_name(&self, domain: DomainId) -> String {
-        let mut values: Vec<&str> =
-            self.path(domain).map(|id| self.domains[id.index()].value.as_str()).collect();
+        let mut values: Vec<&str> = self
+            .path(domain)
+            .map(|id| self.domains[id.index()].value.as_str())
+            .collect();
         values.pop();
         values.reverse();
         values.join("/")
@@ -144,7 +166,9 @@ impl Topology {
 
     /// The domain of `level` that holds `domain`, or `domain` itself if it is wider.
     pub(crate) fn ancestor(&self, domain: DomainId, level: Option<Level>) -> DomainId {
-        self.path(domain).find(|&domain| self.level_of(domain) <= level).unwrap_or(DomainId::ROOT)
+        self.path(domain)
+            .find(|&domain| self.level_of(domain) <= level)
+            .unwrap_or(DomainId::ROOT)
     }
 
     pub(crate) fn leaf(&self, node: NodeId) -> Option<DomainId> {

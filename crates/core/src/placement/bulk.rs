@@ -9,7 +9,12 @@ use crate::state::gang::Part;
 use crate::{Devices, NodeRange, Span};
 
 /// For tasks without shares of a GPU. Every offer has room.
-pub(super) fn fill(site: Site, part: &Part, tasks: u32, mut offers: Vec<Offer>) -> Option<Vec<Span>> {
+pub(super) fn fill(
+    site: Site,
+    part: &Part,
+    tasks: u32,
+    mut offers: Vec<Offer>,
+) -> Option<Vec<Span>> {
     let shape = &site.shapes[part.shape];
     let rank = |offer: &Offer| site.fit(shape, offer, offer.space(), offer.taken).of(offer);
     let span = |nodes, tasks| Span {
@@ -21,22 +26,29 @@ pub(super) fn fill(site: Site, part: &Part, tasks: u32, mut offers: Vec<Offer>) 
     };
     offers.iter_mut().for_each(|offer| offer.rank = rank(offer));
     let mut offers = BinaryHeap::from(offers);
-    let (mut spans, mut unplaced) = (Vec::with_capacity(tasks.min(16) as usize), tasks);
+    let mut spans = Vec::with_capacity(tasks.min(16) as usize);
+    let mut unplaced = tasks;
     while unplaced > 0 {
         let mut best = offers.peek_mut()?;
         let mut offer = best.only(best.nodes);
         if let Some((&nodes, more_nodes)) = best.more_nodes.split_first() {
             best.rank += u128::from(nodes.start - offer.nodes.start);
-            (best.nodes, best.more_nodes) = (nodes, more_nodes);
+            best.nodes = nodes;
+            best.more_nodes = more_nodes;
             drop(best);
         } else {
             PeekMut::pop(best);
         }
         // A task makes its node a better choice for the next one, unless we are spreading.
-        let step = if site.placer.rule == Placement::Spread { 1 } else { offer.room };
+        let step = if site.placer.rule == Placement::Spread {
+            1
+        } else {
+            offer.room
+        };
         let served = offer.nodes.count().min(unplaced / step);
         unplaced -= served * step;
-        let (NodeRange { start, end }, taken) = (offer.nodes, offer.taken);
+        let NodeRange { start, end } = offer.nodes;
+        let taken = offer.taken;
         let mut settle = |start, end, tasks| {
             if start < end && tasks > 0 {
                 spans.push(span(NodeRange { start, end }, tasks));
@@ -51,9 +63,17 @@ pub(super) fn fill(site: Site, part: &Part, tasks: u32, mut offers: Vec<Offer>) 
             settle(start, end, offer.room);
         } else {
             offer.taken += step;
-            offers.push(Offer { rank: rank(&offer), ..offer });
+            offers.push(Offer {
+                rank: rank(&offer),
+                ..offer
+            });
         }
     }
-    spans.extend(offers.iter().filter(|offer| offer.taken > 0).map(|offer| span(offer.nodes, offer.taken)));
+    spans.extend(
+        offers
+            .iter()
+            .filter(|offer| offer.taken > 0)
+            .map(|offer| span(offer.nodes, offer.taken)),
+    );
     Some(spans)
 }

@@ -30,21 +30,34 @@ impl<'a> Survey<'a> {
     ) -> Survey<'a> {
         let topology = &site.nodes.layout.topology;
         let domain_count = topology.domain_count().max(1);
-        let (mut rooms, mut wanted) = (Vec::new(), Resources::default());
+        let mut rooms = Vec::new();
+        let mut wanted = Resources::default();
         let mut free = vec![Resources::default(); domain_count];
         for (shape, tasks) in step.shapes_under(scope, site.shapes) {
-            let part = Part { group: 0, shape, tasks: 0, scope, taken: NodeSet::default() };
-            let (offers, mut room) = (site.offers(&part, supply), vec![0; domain_count]);
+            let part = Part {
+                group: 0,
+                shape,
+                tasks: 0,
+                scope,
+                taken: NodeSet::default(),
+            };
+            let offers = site.offers(&part, supply);
+            let mut room = vec![0; domain_count];
             for offer in &offers {
                 let runs = offer.ranges().flat_map(|range| topology.runs(range));
                 for (nodes, leaf) in runs.filter(|&(_, leaf)| topology.contains(within, leaf)) {
                     room[leaf.index()] += u64::from(offer.room) * u64::from(nodes.count());
                     if rooms.is_empty() {
-                        free[leaf.index()] = free[leaf.index()] + offer.space().total().times(nodes.count());
+                        free[leaf.index()] =
+                            free[leaf.index()] + offer.space().total().times(nodes.count());
                     }
                 }
             }
-            let class = site.nodes.layout.classes_of(site.shapes[shape].partition).next();
+            let class = site
+                .nodes
+                .layout
+                .classes_of(site.shapes[shape].partition)
+                .next();
             wanted = wanted
                 + class
                     .map(|class| site.shapes[shape].request_on(class).times(tasks as u32))
@@ -56,18 +69,29 @@ impl<'a> Survey<'a> {
             .rev()
             .filter_map(|domain| Some((domain.index(), topology.parent(domain)?.index())))
         {
-            rooms.iter_mut().for_each(|(_, room)| room[parent] += room[domain]);
+            rooms
+                .iter_mut()
+                .for_each(|(_, room)| room[parent] += room[domain]);
             free[parent] = free[parent] + free[domain];
         }
-        Survey { topology, rooms, wanted, free }
+        Survey {
+            topology,
+            rooms,
+            wanted,
+            free,
+        }
     }
 
     /// How many of the tasks the domain holds, if no two shapes want the same room.
     pub(crate) fn room(&self, domain: DomainId) -> u64 {
-        self.rooms.iter().map(|(wanted, room)| room[domain.index()].min(*wanted)).sum()
+        self.rooms
+            .iter()
+            .map(|(wanted, room)| room[domain.index()].min(*wanted))
+            .sum()
     }
 
-    /// How many tasks of one shape the domain holds. Shapes are in the order of [`Step::shapes_under`].
+    /// How many tasks of one shape the domain holds. Shapes are in the order of
+    /// [`Step::shapes_under`].
     pub(crate) fn room_for(&self, shape: usize, domain: DomainId) -> u64 {
         self.rooms[shape].1[domain.index()]
     }
@@ -82,17 +106,22 @@ impl<'a> Survey<'a> {
         let levels = locality.required..=locality.preferred.max(locality.required);
         let mut domains: Vec<DomainId> = (self.topology.domains())
             .filter(|&domain| {
-                levels.contains(&self.topology.level_of(domain)) && self.room(domain) == self.tasks()
+                levels.contains(&self.topology.level_of(domain))
+                    && self.room(domain) == self.tasks()
             })
             .filter(|&domain| anchor.is_none_or(|anchor| self.topology.contains(anchor, domain)))
             .collect();
-        domains
-            .sort_by_cached_key(|&domain| (Reverse(self.topology.level_of(domain)), self.position(domain)));
+        domains.sort_by_cached_key(|&domain| {
+            (
+                Reverse(self.topology.level_of(domain)),
+                self.position(domain),
+            )
+        });
         domains
     }
 
-    /// The domains of `level` in `within`, in the order in which a gang that spills over fills them:
-    /// the roomiest branch first, and within it the roomiest domain.
+    /// The domains of `level` in `within`, in the order in which a gang that spills over fills
+    /// them: the roomiest branch first, and within it the roomiest domain.
     pub(super) fn roomiest_first(&self, level: Level, within: DomainId) -> Vec<DomainId> {
         let is_member = |&domain: &DomainId| {
             self.topology.level_of(domain) == Some(level) && self.topology.contains(within, domain)

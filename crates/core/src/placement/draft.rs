@@ -53,46 +53,95 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn finish(mut self) -> Option<Allocation> {
-        self.place_scope(0, Area::default()).then(|| Allocation::new(self.spans))
+        self.place_scope(0, Area::default())
+            .then(|| Allocation::new(self.spans))
     }
 
     fn supply(&self) -> Supply<'_> {
-        if self.sketch_is_all { Supply::Only(&self.sketch) } else { Supply::Sketched(&self.sketch) }
+        if self.sketch_is_all {
+            Supply::Only(&self.sketch)
+        } else {
+            Supply::Sketched(&self.sketch)
+        }
     }
 
     /// Tries each domain that the scope's locality allows, and keeps the first in which it places.
     fn place_scope(&mut self, index: u16, area: Area) -> bool {
-        let scope = self.step.scopes.get(usize::from(index)).filter(|(scope, _)| !scope.locality.is_free());
-        let Some(&(scope, anchor)) = scope else { return self.place_contents(index, area) };
-        let (topology, outer) = (&self.site.nodes.layout.topology, area.within.unwrap_or(DomainId::ROOT));
+        let scope = self
+            .step
+            .scopes
+            .get(usize::from(index))
+            .filter(|(scope, _)| !scope.locality.is_free());
+        let Some(&(scope, anchor)) = scope else {
+            return self.place_contents(index, area);
+        };
+        let topology = &self.site.nodes.layout.topology;
+        let outer = area.within.unwrap_or(DomainId::ROOT);
         let survey = Survey::new(self.site, self.step, index, self.supply(), outer);
-        let (spans_before, allowance_before) = (self.spans.len(), self.allowance);
+        let spans_before = self.spans.len();
+        let allowance_before = self.allowance;
         for candidate in survey.candidates(scope.locality, anchor) {
-            let within = if topology.contains(outer, candidate) { candidate } else { outer };
-            let spills_over =
-                scope.locality.preferred.filter(|&level| topology.level_of(within) < Some(level));
-            let turns = spills_over
-                .map(|level| (level, survey.roomiest_first(level, within).into_iter().zip(0..).collect()));
-            let turns = turns.as_ref().map(|(level, turns)| (*level, turns)).or(area.turns);
-            if self.place_contents(index, Area { within: Some(within), turns }) {
+            let within = if topology.contains(outer, candidate) {
+                candidate
+            } else {
+                outer
+            };
+            let spills_over = scope
+                .locality
+                .preferred
+                .filter(|&level| topology.level_of(within) < Some(level));
+            let turns = spills_over.map(|level| {
+                (
+                    level,
+                    survey
+                        .roomiest_first(level, within)
+                        .into_iter()
+                        .zip(0..)
+                        .collect(),
+                )
+            });
+            let turns = turns
+                .as_ref()
+                .map(|(level, turns)| (*level, turns))
+                .or(area.turns);
+            if self.place_contents(
+                index,
+                Area {
+                    within: Some(within),
+                    turns,
+                },
+            ) {
                 return true;
             }
             let undone = self.spans.split_off(spans_before);
             if !undone.is_empty() {
-                self.sketch.to_mut().give_back(self.site.nodes, self.site.shapes, &undone);
+                self.sketch
+                    .to_mut()
+                    .give_back(self.site.nodes, self.site.shapes, &undone);
             }
             self.allowance = allowance_before;
         }
         false
     }
 
-    /// Places the scope's own parts and its subgroups, each where its first part stands in the step.
+    /// Places the scope's own parts and its subgroups, each where its first part stands in the
+    /// step.
     fn place_contents(&mut self, index: u16, area: Area) -> bool {
-        let (step, mut entered) = (self.step, Vec::new());
+        let step = self.step;
+        let mut entered = Vec::new();
         step.parts_under(index).all(|part| {
-            let parent = |&scope: &u16| step.scopes.get(usize::from(scope)).map(|(scope, _)| scope.parent);
+            let parent = |&scope: &u16| {
+                step.scopes
+                    .get(usize::from(scope))
+                    .map(|(scope, _)| scope.parent)
+            };
             let path = std::iter::successors(Some(part.scope), parent);
-            match path.take_while(|&scope| scope != index).last().filter(|_| !step.scopes.is_empty()) {
+            let child = if step.scopes.is_empty() {
+                None
+            } else {
+                path.take_while(|&scope| scope != index).last()
+            };
+            match child {
                 None => self.place_part(part, area),
                 Some(child) if entered.contains(&child) => true,
                 Some(child) => {
@@ -107,28 +156,42 @@ impl<'a> Draft<'a> {
         let Site { nodes, shapes, .. } = self.site;
         let mut part = Cow::Borrowed(part);
         if self.step.parts_apart {
-            self.spans.iter().for_each(|span| part.to_mut().taken.insert(span.nodes));
+            self.spans
+                .iter()
+                .for_each(|span| part.to_mut().taken.insert(span.nodes));
         }
         let Some(spans) = self.fill_within_allowance(&part, self.offers_in(&part, area)) else {
             return false;
         };
-        self.allowance = self.allowance.map(|left| left - nodes.charge(shapes, &spans));
+        self.allowance = self
+            .allowance
+            .map(|left| left - nodes.charge(shapes, &spans));
         let fits = self.step.parts.len() == 1 || self.sketch.to_mut().take(nodes, shapes, &spans);
-        self.spans.extend(spans.into_iter().filter(|_| fits));
+        if fits {
+            self.spans.extend(spans);
+        }
         fits
     }
 
     fn offers_in(&self, part: &Part, area: Area) -> Vec<Offer<'_>> {
-        let (offers, topology) = (self.site.offers(part, self.supply()), &self.site.nodes.layout.topology);
-        let Some(within) = area.within else { return offers };
-        let distance =
-            |leaf| area.turns.and_then(|(level, turns)| turns.get(&topology.ancestor(leaf, Some(level))));
-        let runs = offers.iter().filter(|offer| offer.room > 0).flat_map(|offer| {
-            offer
-                .ranges()
-                .flat_map(|range| topology.runs(range))
-                .map(move |(nodes, leaf)| (offer, nodes, leaf))
-        });
+        let offers = self.site.offers(part, self.supply());
+        let topology = &self.site.nodes.layout.topology;
+        let Some(within) = area.within else {
+            return offers;
+        };
+        let distance = |leaf| {
+            area.turns
+                .and_then(|(level, turns)| turns.get(&topology.ancestor(leaf, Some(level))))
+        };
+        let runs = offers
+            .iter()
+            .filter(|offer| offer.room > 0)
+            .flat_map(|offer| {
+                offer
+                    .ranges()
+                    .flat_map(|range| topology.runs(range))
+                    .map(move |(nodes, leaf)| (offer, nodes, leaf))
+            });
         runs.filter(|&(.., leaf)| topology.contains(within, leaf))
             .map(|(offer, nodes, leaf)| Offer {
                 distance: distance(leaf).copied().unwrap_or(0),
@@ -137,29 +200,44 @@ impl<'a> Draft<'a> {
             .collect()
     }
 
-    /// Where the best places overdraw a GPU model, that model gets what it may and the rest go elsewhere.
+    /// Where the best places overdraw a GPU model, that model gets what it may and the rest go
+    /// elsewhere.
     fn fill_within_allowance(&self, part: &Part, mut offers: Vec<Offer>) -> Option<Vec<Span>> {
         let Site { nodes, shapes, .. } = self.site;
-        let Some(allowance) = self.allowance else { return self.site.fill(part, part.tasks, offers) };
-        let (mut spans, mut unplaced) = (Vec::new(), part.tasks);
+        let Some(allowance) = self.allowance else {
+            return self.site.fill(part, part.tasks, offers);
+        };
+        let mut spans = Vec::new();
+        let mut unplaced = part.tasks;
         loop {
             let best = self.site.fill(part, unplaced, offers.clone())?;
             let charge = nodes.charge(shapes, &best);
-            let Some(model) = charge.slots().find(|&slot| slot > Slot::GPU && charge[slot] > allowance[slot])
+            let Some(model) = charge
+                .slots()
+                .find(|&slot| slot > Slot::GPU && charge[slot] > allowance[slot])
             else {
                 spans.extend(best);
                 return Some(spans);
             };
-            let (own, others): (Vec<Offer>, _) =
-                offers.into_iter().partition(|offer| nodes.class(offer.kind).model == Some(model));
-            let classes =
-                own.iter().map(|offer| offer.kind.class).unique().map(|class| &nodes.layout.classes[class]);
+            let (own, others): (Vec<Offer>, _) = offers
+                .into_iter()
+                .partition(|offer| nodes.class(offer.kind).model == Some(model));
+            let classes = own
+                .iter()
+                .map(|offer| offer.kind.class)
+                .unique()
+                .map(|class| &nodes.layout.classes[class]);
             let dearest = classes
-                .map(|class| nodes.layout.charge_on(class, &shapes[part.shape].request_on(class))[model])
+                .map(|class| {
+                    nodes
+                        .layout
+                        .charge_on(class, &shapes[part.shape].request_on(class))[model]
+                })
                 .max()?;
             let allowed = (allowance[model] / dearest) as u32;
             spans.extend(self.site.fill(part, allowed, own)?);
-            (unplaced, offers) = (unplaced - allowed, others);
+            unplaced -= allowed;
+            offers = others;
         }
     }
 }

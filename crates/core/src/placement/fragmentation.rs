@@ -1,8 +1,8 @@
 //! How much of a node's free GPU is likely to go to waste.
 //!
 //! For one shape of task, that is the mean of two amounts: the free GPU that one such task could
-//! not use, and the GPU that is left when the node is filled with such tasks. The first alone misses
-//! nodes whose cores or memory will run out before their GPUs do.
+//! not use, and the GPU that is left when the node is filled with such tasks. The first alone
+//! misses nodes whose cores or memory will run out before their GPUs do.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
@@ -35,8 +35,12 @@ pub(super) struct Fragmentation {
 impl Fragmentation {
     /// A task without a GPU can use none on any node, and so tells no two nodes apart.
     pub(super) fn note_arrival(&mut self, shape: &Shape, tasks: u32) {
-        if matches!(shape.gpu, GpuUse::Whole | GpuUse::Fraction(_) | GpuUse::Memory(_)) {
-            let (turn, mut shape) = (self.seen.len(), shape.clone());
+        if matches!(
+            shape.gpu,
+            GpuUse::Whole | GpuUse::Fraction(_) | GpuUse::Memory(_)
+        ) {
+            let turn = self.seen.len();
+            let mut shape = shape.clone();
             shape.distinct_nodes = false;
             self.seen.entry(shape).or_insert((0, turn)).0 += u64::from(tasks);
             self.tasks_seen += u64::from(tasks);
@@ -79,11 +83,15 @@ impl Fragmentation {
         if scores.len() >= MOST_SCORES_REMEMBERED {
             scores.clear();
         }
-        *scores.entry((id, space.anonymous())).or_insert_with_key(|(_, space)| {
-            let free = space.idle_gpus() + space.gpu_remainders();
-            let typical = self.typical.iter().take_while(|_| free > 0);
-            typical.map(|(shape, weight)| weight * waste(class, space, free, shape)).sum()
-        })
+        *scores
+            .entry((id, space.anonymous()))
+            .or_insert_with_key(|(_, space)| {
+                let free = space.idle_gpus() + space.gpu_remainders();
+                let typical = self.typical.iter().take_while(|_| free > 0);
+                typical
+                    .map(|(shape, weight)| weight * waste(class, space, free, shape))
+                    .sum()
+            })
     }
 }
 
@@ -92,7 +100,8 @@ fn waste(class: &Class, space: &Space, free: u64, shape: &Shape) -> f64 {
     if tasks == 0 {
         return free as f64;
     }
-    let (share, thousandth) = (shape.share_on(class), DEVICE / Resources::WHOLE);
+    let share = shape.share_on(class);
+    let thousandth = DEVICE / Resources::WHOLE;
     let remainders = space.shared.iter().map(|shared| DEVICE - shared.used);
     let unusable: u64 = remainders.filter(|&left| share == 0 || left < share).sum();
     let each = shape.amounts[Slot::GPU] + share * u64::from(shape.devices) / thousandth;

@@ -1,4 +1,5 @@
-//! The place stage: on which nodes and devices a job's tasks go. It only proposes, and changes nothing.
+//! The place stage: on which nodes and devices a job's tasks go. It only proposes, and changes
+//! nothing.
 
 mod bulk;
 mod domains;
@@ -20,17 +21,24 @@ use draft::Draft;
 use fragmentation::Fragmentation;
 use offer::Offer;
 
-/// How to choose among the nodes with room. The first four rules take nodes that are on before those that
-/// are booting, and those before nodes that are off. The lower node wins a tie.
+/// How to choose among the nodes with room. The first four rules take nodes that are on before
+/// those that are booting, and those before nodes that are off. The lower node wins a tie.
 ///
 /// `BestFit` and `Spread` judge a node by its GPUs for a task that wants one, and otherwise by its
 /// cores. They send a share of a GPU to a node where it need not open another, and a task that
 /// wants no GPU to nodes without GPUs first.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
 )]
 #[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Placement {
     /// Each task goes to the node with the least free, and to its fullest device.
     #[default]
@@ -41,8 +49,8 @@ pub enum Placement {
     Spread,
     /// Each task goes where it strands the least GPU for tasks like those seen so far.
     LeastFragmentation,
-    /// One task to each node in turn. This and the rest are for rented nodes, and follow only their own
-    /// words. They leave shares of GPUs, topology and gangs of unlike tasks to `BestFit`.
+    /// One task to each node in turn. This and the rest are for rented nodes, and follow only their
+    /// own words. They leave shares of GPUs, topology and gangs of unlike tasks to `BestFit`.
     RoundRobin,
     /// Fills the nodes with the fewest free cores first.
     RoundRobinConsolidate,
@@ -56,8 +64,8 @@ pub enum Placement {
     Gio,
     /// `RoundRobinConsolidate` for tasks that belong together, and `RoundRobin` for others.
     Aep,
-    /// The scheduler's [advisor](crate::Config::placement_advisor) places each job in its turn, and `IlpAware`
-    /// those that backfill lets pass.
+    /// The scheduler's [advisor](crate::Config::placement_advisor) places each job in its turn, and
+    /// `IlpAware` those that backfill lets pass.
     Learned,
 }
 
@@ -85,8 +93,8 @@ pub(crate) struct Placer {
 
 impl Placer {
     pub(crate) fn new(rule: Placement) -> Placer {
-        let rental =
-            Some(rule).filter(|rule| *rule == Placement::Learned || Placement::RENTAL.contains(rule));
+        let rental = Some(rule)
+            .filter(|rule| *rule == Placement::Learned || Placement::RENTAL.contains(rule));
         Placer {
             rule: rental.map_or(rule, |_| Placement::BestFit),
             fragmentation: (rule == Placement::LeastFragmentation).then(Fragmentation::default),
@@ -118,7 +126,8 @@ pub(crate) struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    /// Places all of `step`, or nothing. `allowance` is what its queues' caps leave of each GPU model.
+    /// Places all of `step`, or nothing. `allowance` is what its queues' caps leave of each GPU
+    /// model.
     pub(crate) fn place(
         self,
         step: &Step,
@@ -133,36 +142,60 @@ impl<'a> Site<'a> {
         }
         let found = Draft::new(self, step, supply, allowance).finish();
         if found.is_none() && self.avoids_leavers && !self.nodes.leavers.is_empty() {
-            return Site { avoids_leavers: false, ..self }.place(step, supply, allowance);
+            return Site {
+                avoids_leavers: false,
+                ..self
+            }
+            .place(step, supply, allowance);
         }
         found.or_else(|| {
             // An easy task may have taken the only node that suits a hard one.
             (step.parts.len() > 1).then_some(())?;
             let mut hardest_first = step.clone();
-            hardest_first.parts.sort_by_cached_key(|part| self.room(part, supply));
-            Draft::new(Site { placer: &Placer::default(), ..self }, &hardest_first, supply, allowance)
-                .finish()
+            hardest_first
+                .parts
+                .sort_by_cached_key(|part| self.room(part, supply));
+            Draft::new(
+                Site {
+                    placer: &Placer::default(),
+                    ..self
+                },
+                &hardest_first,
+                supply,
+                allowance,
+            )
+            .finish()
         })
     }
 
     /// How many tasks like those of `part` would fit.
     pub(crate) fn room(self, part: &Part, supply: Supply) -> u64 {
         let room = |offer: &Offer| {
-            offer.ranges().map(|nodes| u64::from(nodes.count())).sum::<u64>() * u64::from(offer.room)
+            offer
+                .ranges()
+                .map(|nodes| u64::from(nodes.count()))
+                .sum::<u64>()
+                * u64::from(offer.room)
         };
         self.offers(part, supply).iter().map(room).sum()
     }
 
     /// Takes from `space` as many tasks like those of `part` as fit on `node` with that free.
     pub(crate) fn fill_node(self, part: &Part, node: NodeId, space: &mut Space) {
-        let (shape, class) = (&self.shapes[part.shape], self.nodes.class_of(node));
+        let shape = &self.shapes[part.shape];
+        let class = self.nodes.class_of(node);
         let room = shape.room_on(class, space);
         if shape.devices == 0 {
             space.free = space.free - shape.amounts.times(room);
         } else if room > 0 {
             let sketch = Sketch::from_iter([(node, space.clone())]);
-            let packing = Site { placer: &Placer::default(), ..self };
-            for span in packing.fill(part, room, self.offers(part, Supply::Only(&sketch))).unwrap_or_default()
+            let packing = Site {
+                placer: &Placer::default(),
+                ..self
+            };
+            for span in packing
+                .fill(part, room, self.offers(part, Supply::Only(&sketch)))
+                .unwrap_or_default()
             {
                 assert!(
                     space.take(&shape.load(class, span.tasks, span.devices)),
@@ -183,22 +216,31 @@ impl<'a> Site<'a> {
 
     fn fills_in_bulk(self, part: &Part) -> bool {
         let has_no_leavers = !self.avoids_leavers || self.nodes.leavers.is_empty();
-        self.shapes[part.shape].devices == 0 && has_no_leavers && self.placer.fragmentation.is_none()
+        self.shapes[part.shape].devices == 0
+            && has_no_leavers
+            && self.placer.fragmentation.is_none()
     }
 
     fn leavers_to_avoid(self, node: NodeId) -> Option<&'a Vec<Leaver>> {
-        self.nodes.leavers.get(&node).filter(|_| self.avoids_leavers)
+        if self.avoids_leavers {
+            self.nodes.leavers.get(&node)
+        } else {
+            None
+        }
     }
 
-    /// How well a node with `space` left suits one more task, after `taken` that are not yet in `space`.
+    /// How well a node with `space` left suits one more task, after `taken` that are not yet in
+    /// `space`.
     fn fit(self, shape: &Shape, offer: &Offer, space: &Space, taken: u32) -> Rank {
-        let (rule, class) = (self.placer.rule, self.nodes.class(offer.kind));
+        let rule = self.placer.rule;
+        let class = self.nodes.class(offer.kind);
         let (slot, free) = match shape.gpu {
             GpuUse::None => (Slot::CPU, space.free[Slot::CPU]),
             GpuUse::Mig(profile) => (profile, space.free[profile]),
             _ => (Slot::GPU, space.idle_gpus()),
         };
-        let (free, capacity) = (free - shape.amounts[slot] * u64::from(taken), class.group.capacity[slot]);
+        let free = free - shape.amounts[slot] * u64::from(taken);
+        let capacity = class.group.capacity[slot];
         Rank {
             strands_gpus: rule != Placement::InOrder && shape.gpu == GpuUse::None && class.has_gpus,
             fit: match rule {

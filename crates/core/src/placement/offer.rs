@@ -43,12 +43,18 @@ impl<'a> Offer<'a> {
     }
 
     pub(super) fn ranges(&self) -> impl Iterator<Item = NodeRange> + use<'a> {
-        [self.nodes].into_iter().chain(self.more_nodes.iter().copied())
+        [self.nodes]
+            .into_iter()
+            .chain(self.more_nodes.iter().copied())
     }
 
     /// Some of its nodes.
     pub(super) fn only(&self, nodes: NodeRange) -> Offer<'a> {
-        Offer { nodes, more_nodes: &[], ..*self }
+        Offer {
+            nodes,
+            more_nodes: &[],
+            ..*self
+        }
     }
 }
 
@@ -58,13 +64,26 @@ impl<'a> Site<'a> {
     where
         'a: 'b,
     {
-        let (nodes, shape) = (self.nodes, &self.shapes[part.shape]);
+        let nodes = self.nodes;
+        let shape = &self.shapes[part.shape];
         let offer = |kind: &'b Kind, sketched: Option<&'b Space>, range, more_nodes| {
             let room = shape.room(nodes.class(kind), sketched.unwrap_or(&kind.space));
-            Offer { rank: 0, kind, sketched, nodes: range, more_nodes, room, taken: 0, distance: 0 }
+            Offer {
+                rank: 0,
+                kind,
+                sketched,
+                nodes: range,
+                more_nodes,
+                room,
+                taken: 0,
+                distance: 0,
+            }
         };
         let present = nodes.kinds_for(shape).filter_map(|(kind, members)| {
-            members.ranges().split_first().map(|(&first, more)| offer(kind, None, first, more))
+            members
+                .ranges()
+                .split_first()
+                .map(|(&first, more)| offer(kind, None, first, more))
         });
         let mut offers = Vec::new();
         let sketch = match supply {
@@ -78,19 +97,30 @@ impl<'a> Site<'a> {
         };
         let sketched = || sketch.into_iter().flat_map(Sketch::iter);
         if !matches!(supply, Supply::Only(_)) {
-            let mut holes: Vec<NodeId> = sketched().map(|(node, _)| node).chain(part.taken.nodes()).collect();
+            let mut holes: Vec<NodeId> = sketched()
+                .map(|(node, _)| node)
+                .chain(part.taken.nodes())
+                .collect();
             holes.sort_unstable();
             for whole in present {
                 offers.extend(
-                    whole.ranges().flat_map(|range| range.without(&holes)).map(|nodes| whole.only(nodes)),
+                    whole
+                        .ranges()
+                        .flat_map(|range| range.without(&holes))
+                        .map(|nodes| whole.only(nodes)),
                 );
             }
         }
-        let suited =
-            sketched().filter(|&(node, _)| shape.suits(nodes.class_of(node)) && !part.taken.contains(node));
-        offers.extend(
-            suited.map(|(node, space)| offer(nodes.kind_of(node), Some(space), NodeRange::single(node), &[])),
-        );
+        let suited = sketched()
+            .filter(|&(node, _)| shape.suits(nodes.class_of(node)) && !part.taken.contains(node));
+        offers.extend(suited.map(|(node, space)| {
+            offer(
+                nodes.kind_of(node),
+                Some(space),
+                NodeRange::single(node),
+                &[],
+            )
+        }));
         offers
     }
 }

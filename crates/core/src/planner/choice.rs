@@ -51,33 +51,51 @@ impl Start {
 
     /// The earliest of the cheapest.
     pub(super) fn cheapest(starts: &[Start]) -> Option<&Start> {
-        starts.iter().min_by(|one, other| one.cost().total_cmp(&other.cost()))
+        starts
+            .iter()
+            .min_by(|one, other| one.cost().total_cmp(&other.cost()))
     }
 }
 
 impl Choice<'_> {
-    /// What it costs that `jobs` wait for an hour with `watt_hours` of work, in watt-hours at the usual price.
+    /// What it costs that `jobs` wait for an hour with `watt_hours` of work, in watt-hours at the
+    /// usual price.
     pub(super) fn wait_watts(&self, watt_hours: f64, jobs: f64) -> f64 {
-        let normal = JOB_WAIT_COST * jobs * self.load.mean_watt_hours() + WORK_WAIT_COST * watt_hours;
+        let normal =
+            JOB_WAIT_COST * jobs * self.load.mean_watt_hours() + WORK_WAIT_COST * watt_hours;
         self.patience.price_of_waiting() * normal
     }
 
     /// Now and each later step of the prices, or nothing if the job cannot be worth holding.
     pub(super) fn starts(&self, job: &Tracked) -> Vec<Start> {
-        let Choice { now, hour, outlook, .. } = *self;
-        let (footprint, watt_hours) = (&job.footprint, job.watt_hours());
+        let Choice {
+            now, hour, outlook, ..
+        } = *self;
+        let footprint = &job.footprint;
+        let watt_hours = job.watt_hours();
         let wait_watts = self.wait_watts(watt_hours.min(footprint.watts * LONGEST_WEIGHED), 1.0);
-        let queueing = if job.is_rehearsed { REHEARSED_QUEUEING_SHARE } else { QUEUEING_SHARE };
-        let latest =
-            job.submitted + job.max_delay.scaled(1.0 - queueing - WIDE_QUEUEING_SHARE * footprint.share);
+        let queueing = if job.is_rehearsed {
+            REHEARSED_QUEUEING_SHARE
+        } else {
+            QUEUEING_SHARE
+        };
+        let latest = job.submitted
+            + job
+                .max_delay
+                .scaled(1.0 - queueing - WIDE_QUEUEING_SHARE * footprint.share);
         let step = Duration::from_seconds(3600 / outlook.steps_per_hour as i64);
         let earliest = (now + footprint.boot).floor(step) + step;
-        if earliest > latest || wait_watts >= watt_hours && self.demand.is_none() || watt_hours <= 0.0 {
+        if earliest > latest
+            || wait_watts >= watt_hours && self.demand.is_none()
+            || watt_hours <= 0.0
+        {
             return Vec::new();
         }
 
         let bill = Bill::new(self.load.marginal_prices(outlook), outlook);
-        let peak_cost = self.demand.map(|demand| demand.cost_by_start(footprint.watts, job.long_run()));
+        let peak_cost = self
+            .demand
+            .map(|demand| demand.cost_by_start(footprint.watts, job.long_run()));
         let hold_cost = outlook.level * (LEAST_GAIN * watt_hours + footprint.nap_watt_hours);
         let start = |time: Option<Time>| {
             let hours = (time.unwrap_or(now) - hour).as_hours();
@@ -88,7 +106,8 @@ impl Choice<'_> {
                     + time.map_or(0.0, |_| hold_cost),
             }
         };
-        let later = (0..=(latest - earliest).whole(step)).map(|steps| Some(earliest + step * steps));
+        let later =
+            (0..=(latest - earliest).whole(step)).map(|steps| Some(earliest + step * steps));
         [None].into_iter().chain(later).map(start).collect()
     }
 }

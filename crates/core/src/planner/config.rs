@@ -26,10 +26,17 @@ pub enum Objective {
 
 /// How much waiting the planner will trade for a saving. No setting lengthens the maximum delay.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
 )]
 #[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Patience {
     /// Only the largest gains are worth a wait.
     Low,
@@ -55,10 +62,14 @@ impl Patience {
         if self == Patience::High { 0.7 } else { 1.7 }
     }
 
-    /// What a pool's rehearsals may spend, which caps the time of a replay whatever the log. A patient planner holds
-    /// more jobs, so it has more starts to try and each takes longer.
+    /// What a pool's rehearsals may spend, which caps the time of a replay whatever the log. A
+    /// patient planner holds more jobs, so it has more starts to try and each takes longer.
     pub(super) fn steps_per_hour(self) -> i64 {
-        if self == Patience::High { 1_000_000 } else { 320_000 }
+        if self == Patience::High {
+            1_000_000
+        } else {
+            320_000
+        }
     }
 }
 
@@ -92,9 +103,13 @@ impl PlannerConfig {
         }
     }
 
-    /// The same, but looking far enough ahead for jobs whose own [`max_delay`](crate::Job::max_delay) is this long.
+    /// The same, but looking far enough ahead for jobs whose own
+    /// [`max_delay`](crate::Job::max_delay) is this long.
     pub fn allowing(self, delay: Duration) -> PlannerConfig {
-        PlannerConfig { longest_delay: delay.clamp(self.max_delay, PlannerConfig::LONGEST_DELAY), ..self }
+        PlannerConfig {
+            longest_delay: delay.clamp(self.max_delay, PlannerConfig::LONGEST_DELAY),
+            ..self
+        }
     }
 
     /// The same, for a site that pays these rates and not the bare market price.

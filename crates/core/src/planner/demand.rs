@@ -8,7 +8,8 @@ use jiff::tz::TimeZone;
 
 use super::load::spread;
 
-/// A month is expected to reach this share of the last one's peak anyway, so staying below that gains nothing.
+/// A month is expected to reach this share of the last one's peak anyway, so staying below that
+/// gains nothing.
 const PEAK_RECURS: f64 = 0.5;
 const STEPS_PER_HOUR: f64 = 4.0;
 
@@ -33,7 +34,13 @@ pub(super) struct Demand {
 }
 
 impl Demand {
-    pub(super) fn new(rates: &Rates, zone: &TimeZone, ceiling: f64, hours: usize, now: Time) -> Demand {
+    pub(super) fn new(
+        rates: &Rates,
+        zone: &TimeZone,
+        ceiling: f64,
+        hours: usize,
+        now: Time,
+    ) -> Demand {
         Demand {
             charge: rates.demand_charge * 1000.0,
             zone: zone.clone(),
@@ -77,16 +84,28 @@ impl Demand {
 
     /// Adds a job that starts `start` hours into the plan.
     pub(super) fn book(&mut self, start: f64, hours: f64, watts: f64) {
-        spread(&mut self.planned, start * STEPS_PER_HOUR, (start + hours) * STEPS_PER_HOUR, watts);
+        spread(
+            &mut self.planned,
+            start * STEPS_PER_HOUR,
+            (start + hours) * STEPS_PER_HOUR,
+            watts,
+        );
     }
 
-    /// What a job of this draw and length would add to the charge, by when it starts, in hours into the plan.
+    /// What a job of this draw and length would add to the charge, by when it starts, in hours into
+    /// the plan.
     pub(super) fn cost_by_start(&self, watts: f64, hours: f64) -> impl Fn(f64) -> f64 {
         let steps = hours * STEPS_PER_HOUR;
-        let charged = self.planned.iter().fold(self.peak, |peak, &planned| peak.max(planned));
+        let charged = self
+            .planned
+            .iter()
+            .fold(self.peak, |peak, &planned| peak.max(planned));
         let highest = highest_ahead(&self.planned, steps.ceil().max(1.0) as usize);
         move |start| {
-            let others = highest.get((start * STEPS_PER_HOUR) as usize).copied().unwrap_or(0.0);
+            let others = highest
+                .get((start * STEPS_PER_HOUR) as usize)
+                .copied()
+                .unwrap_or(0.0);
             self.charge * ((others + watts * steps.min(1.0)).min(self.ceiling) - charged).max(0.0)
         }
     }
@@ -94,9 +113,13 @@ impl Demand {
 
 /// For each value, the highest among it and the `window - 1` after it.
 fn highest_ahead(values: &[f64], window: usize) -> Vec<f64> {
-    let (mut highest, mut candidates) = (vec![0.0; values.len()], VecDeque::<usize>::new());
+    let mut highest = vec![0.0; values.len()];
+    let mut candidates = VecDeque::<usize>::new();
     for (index, &value) in values.iter().enumerate().rev() {
-        while candidates.back().is_some_and(|&later| values[later] <= value) {
+        while candidates
+            .back()
+            .is_some_and(|&later| values[later] <= value)
+        {
             candidates.pop_back();
         }
         candidates.push_back(index);
@@ -114,6 +137,9 @@ mod tests {
 
     #[test]
     fn each_start_meets_the_highest_value_within_its_length() {
-        assert_eq!(highest_ahead(&[1.0, 0.0, 0.0, 5.0, 2.0, 3.0], 2), [1.0, 0.0, 5.0, 5.0, 3.0, 3.0]);
+        assert_eq!(
+            highest_ahead(&[1.0, 0.0, 0.0, 5.0, 2.0, 3.0], 2),
+            [1.0, 0.0, 5.0, 5.0, 3.0, 3.0]
+        );
     }
 }

@@ -40,18 +40,32 @@ impl Footprint {
     }
 
     pub(crate) fn of(job: &Job, layout: &Layout, pool: PoolId, power: PowerPolicy) -> Footprint {
-        let shapes = job.groups.iter().map(|tasks| (Shape::of(tasks, job.partition, layout), tasks.count));
+        let shapes = job
+            .groups
+            .iter()
+            .map(|tasks| (Shape::of(tasks, job.partition, layout), tasks.count));
         let shapes: SmallVec<[(Shape, u32); 1]> = shapes.collect();
-        let (mut share, mut work_watts) = (0.0, 0.0);
-        let (mut all_room, mut idle_watts, mut boot_hours, mut nap_watt_hours) = (0.0_f64, 0.0, 0.0, 0.0);
+        let mut share = 0.0;
+        let mut work_watts = 0.0;
+        let mut all_room = 0.0_f64;
+        let mut idle_watts = 0.0;
+        let mut boot_hours = 0.0;
+        let mut nap_watt_hours = 0.0;
         for class in layout.classes_of(job.partition) {
             let group = &class.group;
-            let total: Resources =
-                shapes.iter().map(|(shape, count)| shape.request_on(class).times(*count)).sum();
-            let room = shapes.iter().map(|(shape, _)| shape.room_on(class, &class.vacant)).max();
+            let total: Resources = shapes
+                .iter()
+                .map(|(shape, count)| shape.request_on(class).times(*count))
+                .sum();
+            let room = shapes
+                .iter()
+                .map(|(shape, _)| shape.room_on(class, &class.vacant))
+                .max();
             let room = f64::from(room.unwrap_or(0)) * f64::from(class.nodes.count());
             if room > 0.0 {
-                share = total.dominant_share(&layout.pools[pool].capacity).max(share);
+                share = total
+                    .dominant_share(&layout.pools[pool].capacity)
+                    .max(share);
             }
             let nodes = total.dominant_share(&group.capacity);
             all_room += room;
@@ -62,8 +76,9 @@ impl Footprint {
             if sleeps_between_jobs(power) {
                 let awake_watts = nodes * group.power.of_waking().0;
                 idle_watts += room * awake_watts;
-                nap_watt_hours +=
-                    room * awake_watts * (power.timeout().unwrap_or_default() + group.boot).as_hours();
+                nap_watt_hours += room
+                    * awake_watts
+                    * (power.timeout().unwrap_or_default() + group.boot).as_hours();
             }
         }
         let all_room = all_room.max(1.0);
@@ -79,5 +94,8 @@ impl Footprint {
 }
 
 fn sleeps_between_jobs(power: PowerPolicy) -> bool {
-    power.sleeps() && power.timeout().is_none_or(|timeout| timeout <= LONGEST_IDLE_TIMEOUT)
+    power.sleeps()
+        && power
+            .timeout()
+            .is_none_or(|timeout| timeout <= LONGEST_IDLE_TIMEOUT)
 }

@@ -37,10 +37,19 @@ impl Load {
     pub(super) fn new(hours: usize) -> Load {
         let none = vec![0.0; hours];
         Load {
-            usual_arrivals: vec![RunningMean { mean: none.clone(), count: 0.0 }; 48],
+            usual_arrivals: vec![
+                RunningMean {
+                    mean: none.clone(),
+                    count: 0.0
+                };
+                48
+            ],
             expected: none.clone(),
             arrived_this_hour: none,
-            job_watt_hours: RunningMean { mean: 0.0, count: 0.0 },
+            job_watt_hours: RunningMean {
+                mean: 0.0,
+                count: 0.0,
+            },
         }
     }
 
@@ -49,10 +58,21 @@ impl Load {
         self.job_watt_hours.mean
     }
 
-    pub(super) fn note_arrival(&mut self, time: f64, share: f64, samples: &Samples, watt_hours: f64) {
-        samples
-            .iter()
-            .for_each(|run| spread(&mut self.arrived_this_hour, time, time + run, share / SAMPLES as f64));
+    pub(super) fn note_arrival(
+        &mut self,
+        time: f64,
+        share: f64,
+        samples: &Samples,
+        watt_hours: f64,
+    ) {
+        samples.iter().for_each(|run| {
+            spread(
+                &mut self.arrived_this_hour,
+                time,
+                time + run,
+                share / SAMPLES as f64,
+            )
+        });
         let jobs = &mut self.job_watt_hours;
         jobs.count = (jobs.count + 1.0).min(JOBS_REMEMBERED);
         jobs.mean += (watt_hours - jobs.mean) / jobs.count;
@@ -68,13 +88,23 @@ impl Load {
         self.expected.fill(0.0);
         for (hour, &kind) in coming.iter().enumerate() {
             let brought = &self.usual_arrivals[kind].mean;
-            self.expected[hour..].iter_mut().zip(brought).for_each(|(load, more)| *load += more);
+            self.expected[hour..]
+                .iter_mut()
+                .zip(brought)
+                .for_each(|(load, more)| *load += more);
         }
     }
 
     /// Adds a job that starts at `start` and has one of `runs` ahead of it.
     pub(super) fn book(&mut self, start: f64, runs: &Samples, share: f64) {
-        runs.iter().for_each(|run| spread(&mut self.expected, start, start + run, share / SAMPLES as f64));
+        runs.iter().for_each(|run| {
+            spread(
+                &mut self.expected,
+                start,
+                start + run,
+                share / SAMPLES as f64,
+            )
+        });
     }
 
     /// What more work really costs in each step of `outlook`. In a full hour it gets no more done
@@ -90,8 +120,13 @@ impl Load {
             })
             .collect();
         let mut marginal = outlook.prices.clone();
-        let (mut next_hour, per_step) = (outlook.mean, 1.0 / outlook.steps_per_hour as f64);
-        for (steps, full) in marginal.chunks_exact_mut(outlook.steps_per_hour).zip(fullness).rev() {
+        let mut next_hour = outlook.mean;
+        let per_step = 1.0 / outlook.steps_per_hour as f64;
+        for (steps, full) in marginal
+            .chunks_exact_mut(outlook.steps_per_hour)
+            .zip(fullness)
+            .rev()
+        {
             let pushed = next_hour + PUSH_COST * outlook.spread;
             next_hour = 0.0;
             for price in steps {

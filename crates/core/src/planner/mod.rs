@@ -1,4 +1,5 @@
-//! The gate stage: the price planner, which holds jobs for a cheaper start, and pauses those that allow it.
+//! The gate stage: the price planner, which holds jobs for a cheaper start, and pauses those that
+//! allow it.
 //!
 //! It does nothing else, so it could stand in front of any scheduler. It learns only from published
 //! prices, from requests and limits, and from the run times of jobs that have finished.
@@ -65,17 +66,32 @@ pub(crate) struct Planner {
 
 impl Planner {
     /// `most_watts` is what jobs add to the site's draw when they fill it.
-    pub(crate) fn new(config: PlannerConfig, pool_count: usize, most_watts: f64, now: Time) -> Planner {
+    pub(crate) fn new(
+        config: PlannerConfig,
+        pool_count: usize,
+        most_watts: f64,
+        now: Time,
+    ) -> Planner {
         Planner {
             demand: (config.rates.demand_charge > 0.0 && config.objective != Objective::Carbon)
-                .then(|| Demand::new(&config.rates, &config.zone, most_watts, config.hours_ahead(), now)),
+                .then(|| {
+                    Demand::new(
+                        &config.rates,
+                        &config.zone,
+                        most_watts,
+                        config.hours_ahead(),
+                        now,
+                    )
+                }),
             prices: PublishedPrices::default(),
             carbon: PublishedPrices::default(),
             run_times: RunTimes::default(),
             // An hour back, so that the first pass makes a plan.
             hour: now.floor(Duration::HOUR) - Duration::HOUR,
             outlook: None,
-            plans: (0..pool_count).map(|_| Plan::new(config.hours_ahead())).collect(),
+            plans: (0..pool_count)
+                .map(|_| Plan::new(config.hours_ahead()))
+                .collect(),
             arrivals: BTreeMap::new(),
             releases: BTreeSet::new(),
             config,
@@ -85,7 +101,10 @@ impl Planner {
     pub(crate) fn learn_from(&mut self, earlier: Planner) {
         self.run_times = earlier.run_times;
         if self.plans.len() == earlier.plans.len() {
-            self.plans.iter_mut().zip(earlier.plans).for_each(|(plan, earlier)| plan.learn_from(earlier));
+            self.plans
+                .iter_mut()
+                .zip(earlier.plans)
+                .for_each(|(plan, earlier)| plan.learn_from(earlier));
         }
     }
 
@@ -107,13 +126,20 @@ impl Planner {
         footprint: Footprint,
     ) {
         let limit = limit.map(|limit| limit.max(Duration::SECOND));
-        let traits = Traits { user: job.user, limit, share: footprint.share };
+        let traits = Traits {
+            user: job.user,
+            limit,
+            share: footprint.share,
+        };
         let tracked = Tracked {
             traits,
             footprint,
             samples: self.run_times.sample(&traits),
             submitted: rank.submitted,
-            max_delay: job.max_delay.unwrap_or(self.config.max_delay).min(self.config.longest_delay),
+            max_delay: job
+                .max_delay
+                .unwrap_or(self.config.max_delay)
+                .min(self.config.longest_delay),
             planned: None,
             is_rehearsed: false,
             is_held: false,
@@ -127,25 +153,47 @@ impl Planner {
 
     /// The job has its nodes, and can no longer be held.
     pub(crate) fn on_placed(&mut self, pool: PoolId, rank: Rank) {
-        let Plan { waiting, placed, .. } = &mut self.plans[pool];
-        let Some(job) = waiting.remove(&rank).or_else(|| self.arrivals.remove(&rank)) else { return };
+        let Plan {
+            waiting, placed, ..
+        } = &mut self.plans[pool];
+        let Some(job) = waiting
+            .remove(&rank)
+            .or_else(|| self.arrivals.remove(&rank))
+        else {
+            return;
+        };
         // Another scheduler may start a job that is held.
         if let Some(release) = job.release() {
             self.releases.remove(&(release, rank, pool));
         }
-        placed.insert(rank, Tracked { planned: None, is_held: false, ..job });
+        placed.insert(
+            rank,
+            Tracked {
+                planned: None,
+                is_held: false,
+                ..job
+            },
+        );
     }
 
     /// The job has been evicted whole. A run that was cut short says nothing about run times.
     pub(crate) fn on_evicted(&mut self, pool: PoolId, rank: Rank) {
         if let Some(job) = self.plans[pool].placed.remove(&rank) {
             self.note_draw(None, -job.running_watts());
-            self.plans[pool].waiting.insert(rank, Tracked { started: None, ..job });
+            self.plans[pool].waiting.insert(
+                rank,
+                Tracked {
+                    started: None,
+                    ..job
+                },
+            );
         }
     }
 
     pub(crate) fn on_start(&mut self, now: Time, pool: PoolId, rank: Rank) {
-        let Some(job) = self.plans[pool].placed.get_mut(&rank) else { return };
+        let Some(job) = self.plans[pool].placed.get_mut(&rank) else {
+            return;
+        };
         let added = job.footprint.watts - job.running_watts();
         job.started = Some(now);
         self.note_draw(Some(now), added);
@@ -153,7 +201,11 @@ impl Planner {
 
     /// A running job will end this much later than it would have.
     pub(crate) fn on_set_back(&mut self, pool: PoolId, rank: Rank, lost: Duration) {
-        if let Some(Tracked { started: Some(started), .. }) = self.plans[pool].placed.get_mut(&rank) {
+        if let Some(Tracked {
+            started: Some(started),
+            ..
+        }) = self.plans[pool].placed.get_mut(&rank)
+        {
             *started = *started + lost;
         }
     }
@@ -167,8 +219,12 @@ impl Planner {
     }
 
     pub(crate) fn on_end(&mut self, now: Time, pool: PoolId, rank: Rank) {
-        let Plan { waiting, placed, .. } = &mut self.plans[pool];
-        let found = [placed, waiting, &mut self.arrivals].into_iter().find_map(|jobs| jobs.remove(&rank));
+        let Plan {
+            waiting, placed, ..
+        } = &mut self.plans[pool];
+        let found = [placed, waiting, &mut self.arrivals]
+            .into_iter()
+            .find_map(|jobs| jobs.remove(&rank));
         let Some(job) = found else { return };
         self.note_draw(Some(now), -job.running_watts());
         if let Some(run) = job.started.map(|start| (now - start).max(Duration::ZERO)) {
@@ -184,17 +240,24 @@ impl Planner {
     }
 
     pub(crate) fn hold(&self, now: Time, pool: PoolId, rank: Rank) -> Option<Hold> {
-        let (job, outlook) = (self.plans[pool].waiting.get(&rank)?, self.outlook.as_ref()?);
+        let job = self.plans[pool].waiting.get(&rank)?;
+        let outlook = self.outlook.as_ref()?;
         let (start, release) = job.planned.zip(job.release())?;
         let bill = Bill::new(outlook.prices.clone(), outlook);
         let cost_from = |time: Time| job.cost(&bill, (time - self.hour).as_hours());
         // A plan's costs are prices times watt-hours.
         let watt_hour = self.config.rates.metered(Watts(1.0)) * Duration::HOUR;
-        Some(Hold { release, start, saving: watt_hour * Price(cost_from(now) - cost_from(start)) })
+        Some(Hold {
+            release,
+            start,
+            saving: watt_hour * Price(cost_from(now) - cost_from(start)),
+        })
     }
 
     pub(crate) fn next_wake_up(&self) -> Time {
-        self.releases.first().map_or(self.hour + Duration::HOUR, |&(release, ..)| release)
+        self.releases
+            .first()
+            .map_or(self.hour + Duration::HOUR, |&(release, ..)| release)
     }
 
     /// Decides on each new job, and on each clock hour on all.
@@ -210,16 +273,27 @@ impl Planner {
                 verdicts.extend(announce(now, rank, job, &mut self.releases));
             }
         }
-        while let Some(&(_, rank, pool)) = self.releases.first().filter(|(release, ..)| *release <= now) {
+        while let Some(&(_, rank, pool)) = self
+            .releases
+            .first()
+            .filter(|(release, ..)| *release <= now)
+        {
             self.releases.pop_first();
-            let job = self.plans[pool].waiting.get_mut(&rank).expect("a held job waits");
+            let job = self.plans[pool]
+                .waiting
+                .get_mut(&rank)
+                .expect("a held job waits");
             job.planned = None;
             verdicts.extend(announce(now, rank, job, &mut self.releases));
         }
         while let Some((rank, job)) = self.arrivals.pop_first() {
-            let (pool, (plans, mut setting)) = (job.footprint.pool, self.setting(now));
+            let pool = job.footprint.pool;
+            let (plans, mut setting) = self.setting(now);
             plans[pool].add(rank, job, &mut setting);
-            let job = self.plans[pool].waiting.get_mut(&rank).expect("it was just added");
+            let job = self.plans[pool]
+                .waiting
+                .get_mut(&rank)
+                .expect("it was just added");
             verdicts.extend(announce(now, rank, job, &mut self.releases));
         }
         verdicts
@@ -234,22 +308,49 @@ impl Planner {
         for job in self.plans.iter().flat_map(|plan| plan.placed.values()) {
             self.run_times.note_running(job.traits, job.age(now));
         }
-        let hours = (0..self.config.hours_ahead()).map(|ahead| self.hour + Duration::HOUR * ahead as i64);
+        let hours =
+            (0..self.config.hours_ahead()).map(|ahead| self.hour + Duration::HOUR * ahead as i64);
         let coming: Vec<HourKind> = hours.map(|hour| self.config.kind_of(hour)).collect();
         let (plans, mut setting) = self.setting(now);
         // Peaks span pools, so all that runs is booked before anything is planned.
-        plans.iter_mut().for_each(|plan| plan.begin_hour(ended, &coming, &mut setting));
-        plans.iter_mut().for_each(|plan| plan.plan_afresh(&mut setting));
+        plans
+            .iter_mut()
+            .for_each(|plan| plan.begin_hour(ended, &coming, &mut setting));
+        plans
+            .iter_mut()
+            .for_each(|plan| plan.plan_afresh(&mut setting));
     }
 
     fn setting(&mut self, now: Time) -> (&mut [Plan], Setting<'_>) {
-        let Planner { config, hour, outlook, demand, plans, .. } = self;
-        (plans, Setting { config, now, hour: *hour, outlook: outlook.as_ref(), demand: demand.as_mut() })
+        let Planner {
+            config,
+            hour,
+            outlook,
+            demand,
+            plans,
+            ..
+        } = self;
+        (
+            plans,
+            Setting {
+                config,
+                now,
+                hour: *hour,
+                outlook: outlook.as_ref(),
+                demand: demand.as_mut(),
+            },
+        )
     }
 
     /// What a MWh counts for in each coming step, if that is known and can differ between them.
     fn look_out(&self, now: Time) -> Option<Outlook> {
-        let (PlannerConfig { rates, zone, objective, .. }, hours) = (&self.config, self.config.hours_ahead());
+        let PlannerConfig {
+            rates,
+            zone,
+            objective,
+            ..
+        } = &self.config;
+        let hours = self.config.hours_ahead();
         let money = || {
             let market = self.prices.outlook(self.hour, now, hours);
             Some(
@@ -260,26 +361,34 @@ impl Planner {
         };
         let carbon = || self.carbon.measured_outlook(self.hour, now, hours);
         match *objective {
-            Objective::Money => money().filter(|_| rates.rewards_shifting()),
+            Objective::Money if rates.rewards_shifting() => money(),
+            Objective::Money => None,
             Objective::Carbon => carbon(),
             // A gram for each kWh is a thousandth of a tonne for each MWh.
-            Objective::Both { per_tonne } => {
-                Some(money()?.plus(&carbon().unwrap_or(Outlook::free(hours)), per_tonne / 1000.0))
-            }
+            Objective::Both { per_tonne } => Some(money()?.plus(
+                &carbon().unwrap_or(Outlook::free(hours)),
+                per_tonne / 1000.0,
+            )),
         }
     }
 }
 
-/// Lists the job's release if that comes within this hour, and says what has changed since its last verdict.
+/// Lists the job's release if that comes within this hour, and says what has changed since its last
+/// verdict.
 fn announce(
     now: Time,
     rank: Rank,
     job: &mut Tracked,
     releases: &mut BTreeSet<(Time, Rank, PoolId)>,
 ) -> Option<(JobId, Verdict)> {
-    let soon = job.release().filter(|&release| release < now.floor(Duration::HOUR) + Duration::HOUR);
+    let soon = job
+        .release()
+        .filter(|&release| release < now.floor(Duration::HOUR) + Duration::HOUR);
     releases.extend(soon.map(|release| (release, rank, job.footprint.pool)));
-    match (std::mem::replace(&mut job.is_held, job.planned.is_some()), job.is_held) {
+    match (
+        std::mem::replace(&mut job.is_held, job.planned.is_some()),
+        job.is_held,
+    ) {
         (false, true) => Some((rank.id, Verdict::Hold)),
         (true, false) => {
             job.released = now;

@@ -31,8 +31,15 @@ pub(super) struct Arrival {
 
 impl Arrival {
     fn later_by(self, hours: f32) -> Arrival {
-        let job = Pending { release: self.job.release + hours, due: self.job.due + hours, ..self.job };
-        Arrival { submitted: self.submitted + hours, job }
+        let job = Pending {
+            release: self.job.release + hours,
+            due: self.job.due + hours,
+            ..self.job
+        };
+        Arrival {
+            submitted: self.submitted + hours,
+            job,
+        }
     }
 }
 
@@ -53,8 +60,8 @@ impl Past {
         }
     }
 
-    /// The arrivals of each future from `hour` on, in order. Each coming day repeats a past one, a weekday for a
-    /// weekday and a weekend day for a weekend day.
+    /// The arrivals of each future from `hour` on, in order. Each coming day repeats a past one, a
+    /// weekday for a weekday and a weekend day for a weekend day.
     pub(super) fn draw(
         &mut self,
         hour: Time,
@@ -62,8 +69,13 @@ impl Past {
         random: &mut impl Rng,
     ) -> [Vec<Arrival>; SAMPLES] {
         self.0 = self.0.split_off(&(hour - Duration::DAY * DAYS_REMEMBERED));
-        let first = self.0.keys().next().map_or(hour, |&first| first - Duration::HOUR * 12);
-        let (mut futures, mut from) = (<[Vec<Arrival>; SAMPLES]>::default(), hour);
+        let first = self
+            .0
+            .keys()
+            .next()
+            .map_or(hour, |&first| first - Duration::HOUR * 12);
+        let mut futures = <[Vec<Arrival>; SAMPLES]>::default();
+        let mut from = hour;
         let horizon = hour + Duration::HOUR * HOURS_AHEAD;
         while from < horizon {
             let kind = config.kind_of(from);
@@ -90,26 +102,48 @@ impl Past {
     }
 }
 
-/// Keeps about `most` jobs, the heftier the likelier. Each then stands for the waits of those left out.
+/// Keeps about `most` jobs, the heftier the likelier. Each then stands for the waits of those left
+/// out.
 fn thin(arrivals: &mut Vec<Arrival>, most: usize, random: &mut impl Rng) {
     let heft = |job: &Pending| job.width * (job.run + DRAIN_HOURS as f32 * job.width);
-    let mean = arrivals.iter().map(|arrival| heft(&arrival.job)).sum::<f32>() / arrivals.len() as f32;
+    let mean = arrivals
+        .iter()
+        .map(|arrival| heft(&arrival.job))
+        .sum::<f32>()
+        / arrivals.len() as f32;
     let floor = LEAST_HEFT * mean + f32::EPSILON;
-    let sizes: Vec<f32> = arrivals.iter().map(|Arrival { job, .. }| heft(job) + floor * job.weight).collect();
+    let sizes: Vec<f32> = arrivals
+        .iter()
+        .map(|Arrival { job, .. }| heft(job) + floor * job.weight)
+        .collect();
     let mut kept = sample_by_size(&sizes, most, random);
-    arrivals.retain_mut(|arrival| kept.next().flatten().map(|weight| arrival.job.weight *= weight).is_some());
+    arrivals.retain_mut(|arrival| {
+        kept.next()
+            .flatten()
+            .map(|weight| arrival.job.weight *= weight)
+            .is_some()
+    });
 }
 
-/// Picks about `most` entries with chances in proportion to their sizes, and says for how many each one stands.
+/// Picks about `most` entries with chances in proportion to their sizes, and says for how many each
+/// one stands.
 pub(super) fn sample_by_size<'a, R: Rng>(
     sizes: &'a [f32],
     most: usize,
     random: &mut R,
 ) -> impl Iterator<Item = Option<f32>> + use<'a, R> {
-    let mut scale = if sizes.len() <= most { f32::INFINITY } else { most as f32 / sizes.iter().sum::<f32>() };
+    let mut scale = if sizes.len() <= most {
+        f32::INFINITY
+    } else {
+        most as f32 / sizes.iter().sum::<f32>()
+    };
     // No chance is over 1, so what the largest cannot use goes to the rest.
     for _ in 0..4 {
-        scale *= most as f32 / sizes.iter().map(|size| (scale * size).min(1.0)).sum::<f32>();
+        scale *= most as f32
+            / sizes
+                .iter()
+                .map(|size| (scale * size).min(1.0))
+                .sum::<f32>();
     }
     let mut owed: f32 = random.random();
     sizes.iter().map(move |size| {
@@ -132,9 +166,14 @@ mod tests {
     #[test]
     fn a_sample_keeps_the_large_entries_and_stands_for_all() {
         let sizes: Vec<f32> = [1000.0; 3].into_iter().chain([1.0; 500]).collect();
-        let weights: Vec<_> = sample_by_size(&sizes, 20, &mut Xoshiro256PlusPlus::seed_from_u64(1)).collect();
-        let (kept, total) = (weights.iter().flatten().count(), weights.iter().flatten().sum::<f32>());
+        let weights: Vec<_> =
+            sample_by_size(&sizes, 20, &mut Xoshiro256PlusPlus::seed_from_u64(1)).collect();
+        let kept = weights.iter().flatten().count();
+        let total = weights.iter().flatten().sum::<f32>();
         assert_eq!(weights[..3], [Some(1.0); 3]);
-        assert!((15..=21).contains(&kept) && (total - 503.0).abs() < 40.0, "{kept} stand for {total}");
+        assert!(
+            (15..=21).contains(&kept) && (total - 503.0).abs() < 40.0,
+            "{kept} stand for {total}"
+        );
     }
 }

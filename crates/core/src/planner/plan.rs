@@ -54,9 +54,16 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn new(hours: usize) -> Plan {
-        let (waiting, placed, past, coming, player) = Default::default();
         let random = Xoshiro256PlusPlus::seed_from_u64(0);
-        Plan { waiting, placed, load: Load::new(hours), past, coming, player, random }
+        Plan {
+            waiting: BTreeMap::new(),
+            placed: BTreeMap::new(),
+            load: Load::new(hours),
+            past: Past::default(),
+            coming: None,
+            player: Player::default(),
+            random,
+        }
     }
 
     pub(super) fn learn_from(&mut self, earlier: Plan) {
@@ -70,7 +77,8 @@ impl Plan {
     /// Plans a new job around the others.
     pub(super) fn add(&mut self, rank: Rank, mut job: Tracked, setting: &mut Setting) {
         let time = (setting.now - setting.hour).as_hours();
-        self.load.note_arrival(time, job.footprint.share, &job.samples, job.watt_hours());
+        self.load
+            .note_arrival(time, job.footprint.share, &job.samples, job.watt_hours());
         job.planned = setting.estimated_start(&self.load, &job);
         setting.book(&mut self.load, &job, 1.0);
         let is_hefty = job.heft() > HEFT_ON_ARRIVAL * self.least_heft(setting);
@@ -80,8 +88,14 @@ impl Plan {
         }
     }
 
-    /// Forgets all load but that of the jobs with a place. `ended` is the hour before, and `coming` are this one and those after it.
-    pub(super) fn begin_hour(&mut self, ended: HourKind, coming: &[HourKind], setting: &mut Setting) {
+    /// Forgets all load but that of the jobs with a place. `ended` is the hour before, and `coming`
+    /// are this one and those after it.
+    pub(super) fn begin_hour(
+        &mut self,
+        ended: HourKind,
+        coming: &[HourKind],
+        setting: &mut Setting,
+    ) {
         self.load.begin_hour(ended, coming);
         self.coming = None;
         // Up to a day's worth is saved up.
@@ -101,7 +115,9 @@ impl Plan {
         for job in self.waiting.values_mut() {
             job.is_rehearsed &= setting.outlook.is_some();
             job.planned = match job.is_rehearsed {
-                true => job.planned.filter(|&start| start - job.footprint.boot > setting.now),
+                true => job
+                    .planned
+                    .filter(|&start| start - job.footprint.boot > setting.now),
                 false => setting.estimated_start(&self.load, job),
             };
             setting.book(&mut self.load, job, 1.0);
@@ -111,9 +127,15 @@ impl Plan {
 
     /// The running jobs that should sit out a peak, each with the time at which it is to go on.
     pub(super) fn pauses(&mut self, setting: &Setting) -> Vec<(Rank, Time)> {
-        let Some(outlook) = setting.varying_outlook() else { return Vec::new() };
+        let Some(outlook) = setting.varying_outlook() else {
+            return Vec::new();
+        };
         let choice = setting.choice(outlook, &self.load);
-        let queued = self.waiting.values().filter(|job| job.planned.is_none()).count();
+        let queued = self
+            .waiting
+            .values()
+            .filter(|job| job.planned.is_none())
+            .count();
         let pause = |(&rank, job): (&Rank, &mut Tracked)| {
             job.paused_until = choice.pause(job, queued)?;
             Some((rank, job.paused_until))
@@ -125,9 +147,12 @@ impl Plan {
         LEAST_HEFT * setting.config.patience.price_of_waiting() * self.load.mean_watt_hours()
     }
 
-    /// Improves the starts of the jobs that matter most, or of `only` one, for as long as the allowance lasts.
+    /// Improves the starts of the jobs that matter most, or of `only` one, for as long as the
+    /// allowance lasts.
     fn rehearse(&mut self, setting: &mut Setting, only: Option<Rank>) {
-        let Some(outlook) = setting.varying_outlook() else { return };
+        let Some(outlook) = setting.varying_outlook() else {
+            return;
+        };
         if self.player.allowance <= 0 || self.waiting.len() > MOST_REHEARSED {
             return;
         }
@@ -140,8 +165,16 @@ impl Plan {
             if !starts.is_empty() {
                 let planned = job.planned;
                 let rehearsal = rehearsal.get_or_insert_with(|| self.imagine(setting, outlook));
-                let best = rehearsal.improve(position, planned, &starts, &mut self.player, &mut self.random);
-                self.waiting.entry(rank).and_modify(|job| job.planned = best);
+                let best = rehearsal.improve(
+                    position,
+                    planned,
+                    &starts,
+                    &mut self.player,
+                    &mut self.random,
+                );
+                self.waiting
+                    .entry(rank)
+                    .and_modify(|job| job.planned = best);
             }
             setting.book(&mut self.load, &self.waiting[&rank], 1.0);
             if self.player.allowance <= 0 {
@@ -152,33 +185,64 @@ impl Plan {
 
     /// With their positions in the queue. A start that is far off can wait for a later hour.
     fn most_pressing(&self, setting: &Setting, only: Option<Rank>) -> Vec<(usize, Rank)> {
-        let (least, now) = (self.least_heft(setting), setting.now);
+        let least = self.least_heft(setting);
+        let now = setting.now;
         let urgency = |job: &Tracked| {
             job.heft() / (1.0 + URGENCY_FADES * (job.planned.unwrap_or(now) - now).as_hours())
         };
         let mut jobs: Vec<_> = self.waiting.iter().enumerate().collect();
-        jobs.retain(|(_, (rank, job))| only.is_none_or(|only| only == **rank) && job.heft() > least);
+        jobs.retain(|(_, (rank, job))| {
+            only.is_none_or(|only| only == **rank) && job.heft() > least
+        });
         jobs.sort_by(|(_, (_, one)), (_, (_, other))| urgency(other).total_cmp(&urgency(one)));
-        jobs.into_iter().map(|(position, (&rank, _))| (position, rank)).collect()
+        jobs.into_iter()
+            .map(|(position, (&rank, _))| (position, rank))
+            .collect()
     }
 
     fn imagine(&mut self, setting: &Setting, outlook: &Outlook) -> Rehearsal {
-        let Plan { waiting, placed, load, past, coming, player, random } = self;
+        let Plan {
+            waiting,
+            placed,
+            load,
+            past,
+            coming,
+            player,
+            random,
+        } = self;
         let coming = coming.get_or_insert_with(|| past.draw(setting.hour, setting.config, random));
         let [placed, waiting] = [placed, waiting].map(|jobs| jobs.values().collect::<Vec<_>>());
-        Rehearsal::new(&setting.choice(outlook, load), &placed, &waiting, coming, player, random)
+        Rehearsal::new(
+            &setting.choice(outlook, load),
+            &placed,
+            &waiting,
+            coming,
+            player,
+            random,
+        )
     }
 }
 
 impl<'s> Setting<'s> {
-    /// On a flat price there is nothing to gain, and a rehearsal would hold jobs only to reorder the queue.
+    /// On a flat price there is nothing to gain, and a rehearsal would hold jobs only to reorder
+    /// the queue.
     fn varying_outlook(&self) -> Option<&'s Outlook> {
-        self.outlook.filter(|outlook| outlook.spread > 1e-9 * outlook.level)
+        self.outlook
+            .filter(|outlook| outlook.spread > 1e-9 * outlook.level)
     }
 
     fn choice<'a>(&'a self, outlook: &'a Outlook, load: &'a Load) -> Choice<'a> {
-        let (now, hour, patience) = (self.now, self.hour, self.config.patience);
-        Choice { now, hour, patience, outlook, load, demand: self.demand.as_deref() }
+        let now = self.now;
+        let hour = self.hour;
+        let patience = self.config.patience;
+        Choice {
+            now,
+            hour,
+            patience,
+            outlook,
+            load,
+            demand: self.demand.as_deref(),
+        }
     }
 
     fn estimated_start(&self, load: &Load, job: &Tracked) -> Option<Time> {
@@ -188,7 +252,11 @@ impl<'s> Setting<'s> {
     /// Adds the job's load so that others see it or, with a `sign` of -1, takes it away again.
     fn book(&mut self, load: &mut Load, job: &Tracked, sign: f64) {
         let start = (job.planned.unwrap_or(self.now) - self.hour).as_hours();
-        let weight = if job.planned.is_some() { HELD_WEIGHT } else { 1.0 };
+        let weight = if job.planned.is_some() {
+            HELD_WEIGHT
+        } else {
+            1.0
+        };
         load.book(start, &job.samples, sign * weight * job.footprint.share);
         self.demand
             .iter_mut()

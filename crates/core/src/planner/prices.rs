@@ -12,7 +12,8 @@ const TICKS_PER_WEEK: usize = 7 * TICKS_PER_DAY;
 /// The weights of the same time of day on the last known day, over the last week, and a week ago.
 const FORECAST_WEIGHTS: [f64; 3] = [0.3, 0.42, 0.28];
 
-/// Wind comes and goes over days, so this much of today's departure from the usual intensity is left an hour on.
+/// Wind comes and goes over days, so this much of today's departure from the usual intensity is
+/// left an hour on.
 const PERSISTENCE: f64 = 0.96;
 
 #[derive(Debug, Default)]
@@ -41,12 +42,15 @@ impl Outlook {
     /// With `weight` times `other` added, which covers the same hours.
     pub(super) fn plus(self, other: &Outlook, weight: f64) -> Outlook {
         let steps_per_hour = self.steps_per_hour.max(other.steps_per_hour);
-        let at =
-            |outlook: &Outlook, step: usize| outlook.prices[step * outlook.steps_per_hour / steps_per_hour];
+        let at = |outlook: &Outlook, step: usize| {
+            outlook.prices[step * outlook.steps_per_hour / steps_per_hour]
+        };
         let steps = 0..self.prices.len() / self.steps_per_hour * steps_per_hour;
         Outlook {
             steps_per_hour,
-            prices: steps.map(|step| at(&self, step) + weight * at(other, step)).collect(),
+            prices: steps
+                .map(|step| at(&self, step) + weight * at(other, step))
+                .collect(),
             mean: self.mean + weight * other.mean,
             level: self.level + weight * other.level,
             spread: self.spread + weight * other.spread,
@@ -55,14 +59,24 @@ impl Outlook {
 
     /// Of a market that the site does not depend on.
     pub(super) fn free(hours: usize) -> Outlook {
-        Outlook { steps_per_hour: 1, prices: vec![0.0; hours], mean: 0.0, level: 0.0, spread: 0.0 }
+        Outlook {
+            steps_per_hour: 1,
+            prices: vec![0.0; hours],
+            mean: 0.0,
+            level: 0.0,
+            spread: 0.0,
+        }
     }
 
-    /// The site's own prices, from this outlook of the market's that begins at `from`. The month's mean is not yet
-    /// known, so the last week's stands in for it.
+    /// The site's own prices, from this outlook of the market's that begins at `from`. The month's
+    /// mean is not yet known, so the last week's stands in for it.
     pub(super) fn under(self, rates: &Rates, from: Time, zone: &TimeZone) -> Outlook {
         let is_finer = rates.has_periods() || rates.demand_charge > 0.0;
-        let steps_per_hour = if is_finer { TICKS_PER_HOUR } else { self.steps_per_hour };
+        let steps_per_hour = if is_finer {
+            TICKS_PER_HOUR
+        } else {
+            self.steps_per_hour
+        };
         let markets = self
             .prices
             .iter()
@@ -73,7 +87,11 @@ impl Outlook {
             steps_per_hour,
             prices: (0..)
                 .zip(markets)
-                .map(|(step, market)| rates.price(time(step), zone, Price(market), Price(self.mean)).0)
+                .map(|(step, market)| {
+                    rates
+                        .price(time(step), zone, Price(market), Price(self.mean))
+                        .0
+                })
                 .collect(),
             mean: (rates.market + rates.monthly_mean) * self.mean + fixed,
             level: (rates.market + rates.monthly_mean) * self.level + fixed.abs(),
@@ -95,11 +113,15 @@ impl Bill {
         let steps_per_hour = outlook.steps_per_hour as f64;
         let mut paid = 0.0;
         let steps = prices.into_iter().chain([outlook.mean]).map(|price| {
-            let (before, cost) = (paid, price / steps_per_hour);
+            let before = paid;
+            let cost = price / steps_per_hour;
             paid += cost;
             (before, cost)
         });
-        Bill { steps: steps.collect(), steps_per_hour }
+        Bill {
+            steps: steps.collect(),
+            steps_per_hour,
+        }
     }
 
     pub(super) fn between(&self, from: f64, until: f64) -> f64 {
@@ -116,19 +138,26 @@ impl Bill {
 
 impl PublishedPrices {
     pub(super) fn extend(&mut self, intervals: &[Interval<impl Quantity>]) {
-        let numbers = intervals.iter().map(|interval| interval.map(Quantity::number));
+        let numbers = intervals
+            .iter()
+            .map(|interval| interval.map(Quantity::number));
         for interval in numbers.filter(|interval| interval.value.is_finite()) {
             if self.ticks.is_empty() || interval.start > self.until {
                 // Looking back by days needs an unbroken series, so it starts again after a gap.
                 let origin = (interval.start + TICK - Duration::MILLISECOND).floor(TICK);
-                *self = PublishedPrices { origin, until: origin, ..PublishedPrices::default() };
+                *self = PublishedPrices {
+                    origin,
+                    until: origin,
+                    ..PublishedPrices::default()
+                };
             }
             self.changes_within_hours |= interval.end.floor(Duration::HOUR) != interval.end;
             while self.until < interval.end {
                 let tick = (self.until - self.origin).whole(TICK) as usize;
                 let end = interval.end.min(self.until.floor(TICK) + TICK);
                 self.ticks.resize(tick + 1, 0.0);
-                self.ticks[tick] += interval.value * ((end - self.until).as_seconds() / TICK.as_seconds());
+                self.ticks[tick] +=
+                    interval.value * ((end - self.until).as_seconds() / TICK.as_seconds());
                 self.until = end;
             }
         }
@@ -136,12 +165,17 @@ impl PublishedPrices {
 
     /// The outlook for `hours` hours from the full hour `from`, if the price at `now` is known.
     pub(super) fn outlook(&self, from: Time, now: Time, hours: usize) -> Option<Outlook> {
-        (self.origin..self.until.floor(TICK)).contains(&now).then(|| self.forecast(from, hours))
+        (self.origin..self.until.floor(TICK))
+            .contains(&now)
+            .then(|| self.forecast(from, hours))
     }
 
     /// The same of values that may be known only up to the present, or to some hours before it.
     pub(super) fn measured_outlook(&self, from: Time, now: Time, hours: usize) -> Option<Outlook> {
-        let (&last, earlier) = self.known().split_last().filter(|_| now - self.until < Duration::DAY)?;
+        if now - self.until >= Duration::DAY {
+            return None;
+        }
+        let (&last, earlier) = self.known().split_last()?;
         let departure = last - price_or_forecast(earlier, earlier.len())?;
         let mut outlook = self.forecast(from, hours);
         for (step, value) in outlook.prices.iter_mut().enumerate() {
@@ -162,9 +196,15 @@ impl PublishedPrices {
         let known = self.known();
         let week = &known[known.len().saturating_sub(TICKS_PER_WEEK)..];
         let mean = mean_of(week.iter().copied());
-        let steps_per_hour = if self.changes_within_hours { TICKS_PER_HOUR } else { 1 };
+        let steps_per_hour = if self.changes_within_hours {
+            TICKS_PER_HOUR
+        } else {
+            1
+        };
         let first = (from - self.origin).whole(TICK);
-        let ticks = (first..).step_by(TICKS_PER_HOUR / steps_per_hour).take(hours * steps_per_hour);
+        let ticks = (first..)
+            .step_by(TICKS_PER_HOUR / steps_per_hour)
+            .take(hours * steps_per_hour);
         Outlook {
             steps_per_hour,
             prices: ticks
@@ -187,7 +227,13 @@ fn price_or_forecast(known: &[f64], tick: usize) -> Option<f64> {
     let last_day = days_back(nearest)?;
     let week_mean = mean_of((nearest..nearest + 7).filter_map(days_back));
     let terms = [last_day, week_mean, days_back(7).unwrap_or(week_mean)];
-    Some(terms.iter().zip(FORECAST_WEIGHTS).map(|(term, weight)| term * weight).sum())
+    Some(
+        terms
+            .iter()
+            .zip(FORECAST_WEIGHTS)
+            .map(|(term, weight)| term * weight)
+            .sum(),
+    )
 }
 
 fn mean_of(values: impl Iterator<Item = f64>) -> f64 {
@@ -214,8 +260,14 @@ mod tests {
     #[test]
     fn an_unpublished_hour_follows_the_same_hour_of_earlier_days() {
         let prices = published(Duration::HOUR, (0..48).map(|hour| f64::from(hour % 24)));
-        let outlook = prices.outlook(Time::default(), Time::default(), 100).unwrap();
-        assert!((0..).zip(outlook.prices).all(|(hour, price)| (price - f64::from(hour % 24)).abs() < 1e-9));
+        let outlook = prices
+            .outlook(Time::default(), Time::default(), 100)
+            .unwrap();
+        assert!(
+            (0..)
+                .zip(outlook.prices)
+                .all(|(hour, price)| (price - f64::from(hour % 24)).abs() < 1e-9)
+        );
     }
 
     #[test]
@@ -228,6 +280,10 @@ mod tests {
     #[test]
     fn there_is_no_outlook_once_the_prices_have_run_out() {
         let now = Time::default() + Duration::HOUR * 2;
-        assert!(published(Duration::HOUR, [1.0, 2.0]).outlook(now, now, 10).is_none());
+        assert!(
+            published(Duration::HOUR, [1.0, 2.0])
+                .outlook(now, now, 10)
+                .is_none()
+        );
     }
 }

@@ -42,10 +42,14 @@ struct Finished {
 }
 
 impl Finished {
-    /// What it says of `job`: a run time, and how near their limits or else their sizes are. A job with a limit uses as much
-    /// of it as this one used of its own. One without runs as long as this one did.
+    /// What it says of `job`: a run time, and how near their limits or else their sizes are. A job
+    /// with a limit uses as much of it as this one used of its own. One without runs as long as
+    /// this one did.
     fn suggests(&self, job: &Traits) -> (f64, f64) {
-        match (job.limit.map(Duration::as_hours), self.traits.limit.map(Duration::as_hours)) {
+        match (
+            job.limit.map(Duration::as_hours),
+            self.traits.limit.map(Duration::as_hours),
+        ) {
             (Some(own), Some(theirs)) => (own * (self.hours / theirs).min(1.0), ratio(own, theirs)),
             (Some(own), None) => (self.hours.min(own), UNLIKE),
             (None, _) => (self.hours, ratio(job.share, self.traits.share)),
@@ -55,7 +59,11 @@ impl Finished {
 
 /// From 0 to 1.
 fn ratio(one: f64, other: f64) -> f64 {
-    if one == other { 1.0 } else { one.min(other) / one.max(other) }
+    if one == other {
+        1.0
+    } else {
+        one.min(other) / one.max(other)
+    }
 }
 
 /// Newest first.
@@ -72,12 +80,16 @@ impl RunTimes {
         self.last_answer = None;
         for history in [self.by_user.entry(traits.user).or_default(), &mut self.site] {
             history.truncate(REMEMBERED - 1);
-            history.push_front(Finished { traits, hours: run.as_hours() });
+            history.push_front(Finished {
+                traits,
+                hours: run.as_hours(),
+            });
         }
     }
 
-    /// Called each hour for each running job. The longest finish last, so for days the history would show only short
-    /// ones, and without limits nothing else tells of them. So they are noted early, as being half done.
+    /// Called each hour for each running job. The longest finish last, so for days the history
+    /// would show only short ones, and without limits nothing else tells of them. So they are noted
+    /// early, as being half done.
     pub(super) fn note_running(&mut self, traits: Traits, hours: f64) {
         if traits.limit.is_none() && NOTED_AT_HOURS.contains(&hours.floor()) {
             self.record(traits, Duration::HOUR.scaled(2.0 * hours));
@@ -86,12 +98,20 @@ impl RunTimes {
 
     pub(super) fn sample(&mut self, job: &Traits) -> Samples {
         let known = self.last_answer.filter(|(asked, _)| asked == job);
-        self.last_answer.insert(known.unwrap_or_else(|| (*job, slices_of(self.weighted_runs(job))))).1
+        self.last_answer
+            .insert(known.unwrap_or_else(|| (*job, slices_of(self.weighted_runs(job)))))
+            .1
     }
 
     fn weighted_runs(&self, job: &Traits) -> Vec<(f64, f64)> {
-        let blind = job.limit.map_or(FIRST_GUESS_HOURS, |limit| limit.as_hours() / 2.0);
-        let site = self.site.iter().map(|past| past.suggests(job)).map(|(run, near)| (run, near.powi(3)));
+        let blind = job
+            .limit
+            .map_or(FIRST_GUESS_HOURS, |limit| limit.as_hours() / 2.0);
+        let site = self
+            .site
+            .iter()
+            .map(|past| past.suggests(job))
+            .map(|(run, near)| (run, near.powi(3)));
         let mut runs = Vec::with_capacity(2 * REMEMBERED + 1);
         runs.extend(site.chain([(blind, BLIND_WEIGHT)]));
         let scale = SITE_WEIGHT / runs.iter().map(|(_, weight)| weight).sum::<f64>();
@@ -101,8 +121,10 @@ impl RunTimes {
         for past in self.by_user.get(&job.user).into_iter().flatten() {
             let (run, near) = past.suggests(job);
             let unlike = |differs: bool| if differs { UNLIKE } else { 1.0 };
-            let likeness =
-                near * near * unlike(past.traits.limit != job.limit) * unlike(past.traits.share != job.share);
+            let likeness = near
+                * near
+                * unlike(past.traits.limit != job.limit)
+                * unlike(past.traits.share != job.share);
             runs.push((run, unclaimed * likeness));
             unclaimed *= 1.0 - FORGETTING * likeness;
         }
@@ -110,11 +132,13 @@ impl RunTimes {
     }
 }
 
-/// Cuts weighted values into slices of equal weight. Each sample is the mean of its slice, so the whole keeps its mean.
+/// Cuts weighted values into slices of equal weight. Each sample is the mean of its slice, so the
+/// whole keeps its mean.
 fn slices_of(mut runs: Vec<(f64, f64)>) -> Samples {
     runs.sort_unstable_by(|one, other| one.0.total_cmp(&other.0));
     let scale = SAMPLES as f64 / runs.iter().map(|(_, weight)| weight).sum::<f64>();
-    let (mut samples, mut position) = ([0.0; SAMPLES], 0.0);
+    let mut samples = [0.0; SAMPLES];
+    let mut position = 0.0;
     for (run, weight) in runs {
         spread(&mut samples, position, position + weight * scale, run);
         position += weight * scale;
@@ -127,7 +151,11 @@ mod tests {
     use super::*;
 
     fn traits(user: u32, limit_hours: Option<i64>) -> Traits {
-        Traits { user: UserId(user), limit: limit_hours.map(|hours| Duration::HOUR * hours), share: 0.1 }
+        Traits {
+            user: UserId(user),
+            limit: limit_hours.map(|hours| Duration::HOUR * hours),
+            share: 0.1,
+        }
     }
 
     fn median(samples: Samples) -> f64 {
@@ -140,7 +168,10 @@ mod tests {
         history.record(traits(1, Some(8)), Duration::HOUR);
         history.record(traits(1, Some(4)), Duration::HOUR * 3);
         history.record(traits(2, Some(8)), Duration::HOUR * 8);
-        assert_eq!([1, 2].map(|user| median(history.sample(&traits(user, Some(8))))), [1.0, 8.0]);
+        assert_eq!(
+            [1, 2].map(|user| median(history.sample(&traits(user, Some(8))))),
+            [1.0, 8.0]
+        );
     }
 
     #[test]

@@ -6,9 +6,11 @@ use super::Footprint;
 use super::prices::Bill;
 use super::run_times::{SAMPLES, Samples, Traits};
 
-/// What a job as wide as the pool disturbs, in hours of the whole pool. Nodes drain for it however short it is.
+/// What a job as wide as the pool disturbs, in hours of the whole pool. Nodes drain for it however
+/// short it is.
 pub(super) const DRAIN_HOURS: f64 = 20.0;
-/// The price of a job's wait grows with its run up to this many hours. An hour matters no more to a longer one.
+/// The price of a job's wait grows with its run up to this many hours. An hour matters no more to a
+/// longer one.
 pub(super) const LONGEST_WEIGHED: f64 = 24.0;
 
 #[derive(Debug)]
@@ -26,7 +28,8 @@ pub(super) struct Tracked {
     pub(super) is_held: bool,
     /// When it was last let into the queue.
     pub(super) released: Time,
-    /// Set once it runs. Each pause moves it on, so that run times and the delay that is left come out right.
+    /// Set once it runs. Each pause moves it on, so that run times and the delay that is left come
+    /// out right.
     pub(super) started: Option<Time>,
     /// Set if it may be paused.
     pub(super) pause_cost: Option<Duration>,
@@ -38,7 +41,8 @@ impl Tracked {
         self.planned.map(|start| start - self.footprint.boot)
     }
 
-    /// In hours. One overlap sets a month's peak, so that is planned with a job's longest likely run.
+    /// In hours. One overlap sets a month's peak, so that is planned with a job's longest likely
+    /// run.
     pub(super) fn long_run(&self) -> f64 {
         self.samples[SAMPLES - 1]
     }
@@ -67,15 +71,20 @@ impl Tracked {
         (now - self.started.unwrap_or(now)).as_hours().max(0.0)
     }
 
-    /// The hours that it may have ahead of it at `now`. One that has outlived its samples may use any part of
-    /// what its limit leaves or, without a limit, run up to twice as long again.
+    /// The hours that it may have ahead of it at `now`. One that has outlived its samples may use
+    /// any part of what its limit leaves or, without a limit, run up to twice as long again.
     pub(super) fn hours_left(&self, now: Time) -> Samples {
         let age = self.age(now);
         let longer = &self.samples[self.samples.partition_point(|&run| run <= age)..];
-        let most = self.traits.limit.map_or(2.0 * age, |limit| (limit.as_hours() - age).max(0.0));
+        let most = self
+            .traits
+            .limit
+            .map_or(2.0 * age, |limit| (limit.as_hours() - age).max(0.0));
         std::array::from_fn(|index| {
             let quantile = (index as f64 + 0.5) / SAMPLES as f64;
-            longer.get((quantile * longer.len() as f64) as usize).map_or(quantile * most, |run| run - age)
+            longer
+                .get((quantile * longer.len() as f64) as usize)
+                .map_or(quantile * most, |run| run - age)
         })
     }
 }

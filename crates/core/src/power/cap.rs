@@ -1,7 +1,8 @@
 //! A ceiling on what the nodes draw, and which starts it allows.
 //!
-//! A job may start only if the cap holds for its whole limit, going by the limits of those that run. The first job
-//! that the cap stops gets a reservation of watts, or smaller ones would take each watt that comes free.
+//! A job may start only if the cap holds for its whole limit, going by the limits of those that
+//! run. The first job that the cap stops gets a reservation of watts, or smaller ones would take
+//! each watt that comes free.
 
 use std::ops::Range;
 
@@ -31,12 +32,19 @@ pub struct PowerCap {
 }
 
 impl PowerCap {
-    /// `watts` has one value for all times, or one for each quarter hour of the week from Monday 00:00 by the clocks
-    /// of `zone`. Infinity is no cap. `None` if there is none at any time.
+    /// `watts` has one value for all times, or one for each quarter hour of the week from Monday
+    /// 00:00 by the clocks of `zone`. Infinity is no cap. `None` if there is none at any time.
     pub fn new(watts: Vec<Watts>, zone: TimeZone) -> Option<PowerCap> {
         let differs = |&step: &usize| watts[step] != watts[(step + watts.len() - 1) % watts.len()];
         let changes = (0..watts.len()).filter(differs).collect();
-        watts.iter().any(|watts| watts.0.is_finite()).then_some(PowerCap { watts, changes, zone })
+        watts
+            .iter()
+            .any(|watts| watts.0.is_finite())
+            .then_some(PowerCap {
+                watts,
+                changes,
+                zone,
+            })
     }
 
     /// The cap at that time.
@@ -47,29 +55,50 @@ impl PowerCap {
     /// When it changes, after the start of `during` and for at most one period.
     fn changes(&self, during: Range<Time>) -> impl Iterator<Item = Time> {
         let date = self.zone.to_datetime(during.start.timestamp()).date();
-        let monday = date.saturating_sub(Calendar::new().days(date.weekday().to_monday_zero_offset()));
-        let steps =
-            (0..3).flat_map(move |week| self.changes.iter().map(move |step| week * self.watts.len() + step));
+        let monday =
+            date.saturating_sub(Calendar::new().days(date.weekday().to_monday_zero_offset()));
+        let steps = (0..3).flat_map(move |week| {
+            self.changes
+                .iter()
+                .map(move |step| week * self.watts.len() + step)
+        });
         let locals = steps.map(move |step| {
-            monday.at(0, 0, 0, 0).saturating_add(SignedDuration::from_mins(15 * step as i64))
+            monday
+                .at(0, 0, 0, 0)
+                .saturating_add(SignedDuration::from_mins(15 * step as i64))
         });
         let times = locals.filter_map(|local| self.zone.to_timestamp(local).ok().map(Time::from));
         let end = during.end.min(during.start + PERIOD);
-        times.skip_while(move |&time| time <= during.start).take_while(move |&time| time < end)
+        times
+            .skip_while(move |&time| time <= during.start)
+            .take_while(move |&time| time < end)
     }
 
     fn lowest(&self, during: Range<Time>) -> Watts {
         let first = self.at(during.start);
-        self.changes(during).map(|time| self.at(time)).fold(first, Watts::min)
+        self.changes(during)
+            .map(|time| self.at(time))
+            .fold(first, Watts::min)
     }
 
     /// The highest that holds for `length` on end, in a week in which the clocks do not change.
     fn best_for(&self, length: Duration) -> Watts {
         let steps = (length.min(PERIOD) - Duration::MILLISECOND).whole(Rates::STEP) as usize + 1;
         let lowest = |first: usize| {
-            self.watts.iter().cycle().skip(first).take(steps).copied().fold(Watts(f64::INFINITY), Watts::min)
+            self.watts
+                .iter()
+                .cycle()
+                .skip(first)
+                .take(steps)
+                .copied()
+                .fold(Watts(f64::INFINITY), Watts::min)
         };
-        self.changes.iter().copied().chain([0]).map(lowest).fold(Watts::ZERO, Watts::max)
+        self.changes
+            .iter()
+            .copied()
+            .chain([0])
+            .map(lowest)
+            .fold(Watts::ZERO, Watts::max)
     }
 }
 
@@ -96,11 +125,19 @@ pub(crate) struct Limiter {
 
 impl Limiter {
     pub(crate) fn new(cap: PowerCap, sleeps: bool, now: Time) -> Limiter {
-        Limiter { cap, sleeps, earmark: None, review: now }
+        Limiter {
+            cap,
+            sleeps,
+            earmark: None,
+            review: now,
+        }
     }
 
     pub(crate) fn next_change(&self, now: Time) -> Time {
-        self.cap.changes(now..Time::NEVER).next().unwrap_or(Time::NEVER)
+        self.cap
+            .changes(now..Time::NEVER)
+            .next()
+            .unwrap_or(Time::NEVER)
     }
 
     /// Whether the nodes could go on drawing what they do for this long.
@@ -108,7 +145,8 @@ impl Limiter {
         nodes.draw() <= self.cap.lowest(now..now + length) + ROUNDING
     }
 
-    /// Whether tasks that are placed like this on the empty cluster can run for `limit` at some time of the week.
+    /// Whether tasks that are placed like this on the empty cluster can run for `limit` at some
+    /// time of the week.
     pub(crate) fn could_ever_admit(
         &self,
         nodes: &Nodes,
@@ -116,8 +154,15 @@ impl Limiter {
         place: &Allocation,
         limit: Duration,
     ) -> bool {
-        let boots = place.spans().iter().map(|span| nodes.class_of(span.nodes.start).group.boot);
-        let boot = boots.max().filter(|_| self.sleeps).unwrap_or_default();
+        let boots = place
+            .spans()
+            .iter()
+            .map(|span| nodes.class_of(span.nodes.start).group.boot);
+        let boot = if self.sleeps {
+            boots.max().unwrap_or_default()
+        } else {
+            Duration::ZERO
+        };
         nodes.floor(self.sleeps) + nodes.draw_alone(shapes, place.spans(), self.sleeps)
             <= self.cap.best_for(limit.min(PERIOD) + boot) + ROUNDING
     }
@@ -135,17 +180,22 @@ pub(crate) struct Budget<'a> {
 impl Budget<'_> {
     /// Whether the step may take this place now.
     pub(crate) fn admits(&self, shapes: &Shapes, job: &Ticket, place: &Allocation) -> bool {
-        let (Budget { now, limiter, nodes, .. }, cap) = (*self, &self.limiter.cap);
+        let Budget {
+            now,
+            limiter,
+            nodes,
+            ..
+        } = *self;
+        let cap = &self.limiter.cap;
         let present = nodes.draw() + nodes.draw_added(shapes, place.spans());
         if present > cap.at(now) + ROUNDING {
             return false;
         }
         let end = now + nodes.boot_wait(place.spans()).unwrap_or_default() + job.limit;
-        let (alone, ends) = (
-            nodes.draw_alone(shapes, place.spans(), limiter.sleeps),
-            std::cell::LazyCell::new(|| self.ends()),
-        );
-        // Jobs that share a node each count all of it, so what is drawn now may be the lower ceiling.
+        let alone = nodes.draw_alone(shapes, place.spans(), limiter.sleeps);
+        let ends = std::cell::LazyCell::new(|| self.ends());
+        // Jobs that share a node each count all of it, so what is drawn now may be the lower
+        // ceiling.
         let holds = |time: Time, kept: Watts| {
             let left = cap.at(time) - kept + ROUNDING;
             present <= left || ends.draw_at(time) + alone <= left
@@ -157,24 +207,49 @@ impl Budget<'_> {
         cap.changes(now..end).all(|time| holds(time, Watts::ZERO))
             && earmark.is_none_or(|Earmark { during, watts, .. }| {
                 let start = during.start.max(now);
-                cap.changes(start..during.end.min(end)).chain([start]).all(|time| holds(time, *watts))
+                cap.changes(start..during.end.min(end))
+                    .chain([start])
+                    .all(|time| holds(time, *watts))
             })
     }
 
     /// From the first time at which the cap would allow the step, if there is one.
-    pub(crate) fn earmark(&self, pool: PoolId, job: &Ticket, place: &Allocation) -> Option<Earmark> {
-        let (Budget { now, limiter, nodes, pools }, cap, ends) = (*self, &self.limiter.cap, self.ends());
+    pub(crate) fn earmark(
+        &self,
+        pool: PoolId,
+        job: &Ticket,
+        place: &Allocation,
+    ) -> Option<Earmark> {
+        let Budget {
+            now,
+            limiter,
+            nodes,
+            pools,
+        } = *self;
+        let cap = &self.limiter.cap;
+        let ends = self.ends();
         let watts = nodes.draw_alone(&pools[pool].shapes, place.spans(), limiter.sleeps);
         let boot = nodes.boot_wait(place.spans()).unwrap_or_default();
         let fits = |&start: &Time| {
-            let mut times = [start].into_iter().chain(cap.changes(start..start + boot + job.limit));
+            let mut times = [start]
+                .into_iter()
+                .chain(cap.changes(start..start + boot + job.limit));
             times.all(|time| ends.draw_at(time) + watts <= cap.at(time) + ROUNDING)
         };
         // Between two ends only the cap changes.
-        let deadlines = || ends.0.iter().map(|&(deadline, _)| deadline).filter(|&deadline| deadline > now);
-        let spells = [now].into_iter().chain(deadlines()).zip(deadlines().chain([Time::NEVER]));
-        let start =
-            spells.flat_map(|(from, until)| [from].into_iter().chain(cap.changes(from..until))).find(fits)?;
+        let deadlines = || {
+            ends.0
+                .iter()
+                .map(|&(deadline, _)| deadline)
+                .filter(|&deadline| deadline > now)
+        };
+        let spells = [now]
+            .into_iter()
+            .chain(deadlines())
+            .zip(deadlines().chain([Time::NEVER]));
+        let start = spells
+            .flat_map(|(from, until)| [from].into_iter().chain(cap.changes(from..until)))
+            .find(fits)?;
         Some(Earmark {
             pool,
             job: job.rank.id,
@@ -185,11 +260,15 @@ impl Budget<'_> {
     }
 
     fn ends(&self) -> Ends {
-        let (nodes, sleeps) = (self.nodes, self.limiter.sleeps);
+        let nodes = self.nodes;
+        let sleeps = self.limiter.sleeps;
         let mut ends = vec![(Time::NEVER, nodes.floor(sleeps))];
         for pool in self.pools {
             ends.extend(pool.placed.iter().map(|(&(deadline, _), placed)| {
-                (deadline, nodes.draw_alone(&pool.shapes, placed.allocation.spans(), sleeps))
+                (
+                    deadline,
+                    nodes.draw_alone(&pool.shapes, placed.allocation.spans(), sleeps),
+                )
             }));
         }
         ends.sort_by_key(|&(deadline, _)| deadline);
@@ -201,11 +280,16 @@ impl Budget<'_> {
     }
 }
 
-/// The deadlines of the jobs with a place, in order, each with the most that is drawn just before it.
+/// The deadlines of the jobs with a place, in order, each with the most that is drawn just before
+/// it.
 struct Ends(Vec<(Time, Watts)>);
 
 impl Ends {
     fn draw_at(&self, time: Time) -> Watts {
-        self.0[self.0.partition_point(|&(deadline, _)| deadline <= time).min(self.0.len() - 1)].1
+        self.0[self
+            .0
+            .partition_point(|&(deadline, _)| deadline <= time)
+            .min(self.0.len() - 1)]
+        .1
     }
 }

@@ -12,7 +12,11 @@ impl NodeGroup {
     }
 
     fn resting_watts(&self, sleeps: bool) -> Watts {
-        if sleeps { self.power.off } else { self.power.idle }
+        if sleeps {
+            self.power.off
+        } else {
+            self.power.idle
+        }
     }
 }
 
@@ -21,7 +25,8 @@ impl Nodes {
     pub(crate) fn draw(&self) -> Watts {
         let of = |kind: &Kind| {
             let class = self.class(kind);
-            let (group, all) = (&class.group, class.group.capacity);
+            let group = &class.group;
+            let all = class.group.capacity;
             match kind.power {
                 Power::Off => group.power.off,
                 _ if kind.has_leavers => group.power.idle + group.working_watts(&all),
@@ -29,13 +34,17 @@ impl Nodes {
                 _ => group.power.idle + group.working_watts(&(all - kind.space.total())),
             }
         };
-        self.census().map(|(kind, count)| of(kind) * f64::from(count)).sum()
+        self.census()
+            .map(|(kind, count)| of(kind) * f64::from(count))
+            .sum()
     }
 
     /// The draw without any job.
     pub(super) fn floor(&self, sleeps: bool) -> Watts {
         let classes = self.layout.classes.iter();
-        classes.map(|class| class.group.resting_watts(sleeps) * f64::from(class.nodes.count())).sum()
+        classes
+            .map(|class| class.group.resting_watts(sleeps) * f64::from(class.nodes.count()))
+            .sum()
     }
 
     /// What the tasks add to the floor if they have their nodes to themselves.
@@ -52,7 +61,8 @@ impl Nodes {
     pub(super) fn draw_added(&self, shapes: &Shapes, spans: &[Span]) -> Watts {
         let of = |span: &Span| {
             let kind = self.kind_of(span.nodes.start);
-            let (class, work) = (self.class(kind), self.work_of(shapes, span));
+            let class = self.class(kind);
+            let work = self.work_of(shapes, span);
             let each = match kind.power {
                 Power::Off => work + class.group.power.of_waking(),
                 _ if kind.space == class.vacant => work,
@@ -60,7 +70,11 @@ impl Nodes {
             };
             each * f64::from(span.nodes.count())
         };
-        spans.iter().flat_map(|span| self.runs_of(span)).map(|span| of(&span)).sum()
+        spans
+            .iter()
+            .flat_map(|span| self.runs_of(span))
+            .map(|span| of(&span))
+            .sum()
     }
 
     /// The span in parts whose nodes are of one kind.
@@ -76,6 +90,8 @@ impl Nodes {
     /// On each of its nodes.
     fn work_of(&self, shapes: &Shapes, span: &Span) -> Watts {
         let class = self.class_of(span.nodes.start);
-        class.group.working_watts(&shapes[span.shape].request_on(class).times(span.tasks))
+        class
+            .group
+            .working_watts(&shapes[span.shape].request_on(class).times(span.tasks))
     }
 }

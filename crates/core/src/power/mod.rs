@@ -1,4 +1,5 @@
-//! The power stage: which nodes sleep, and how much the cluster may draw. A job wakes the nodes that it gets.
+//! The power stage: which nodes sleep, and how much the cluster may draw. A job wakes the nodes
+//! that it gets.
 
 mod cap;
 mod draw;
@@ -16,21 +17,25 @@ pub(crate) use timers::IdleTimers;
 
 /// What happens to a node without work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum PowerPolicy {
     /// It stays on.
     #[default]
     AlwaysOn,
     /// It is switched off once it has been idle for this long.
     OffWhenIdle(Duration),
-    /// It is on for as long as recent demand makes that worth while, and is woken ahead of a reservation.
+    /// It is on for as long as recent demand makes that worth while, and is woken ahead of a
+    /// reservation.
     Adaptive,
 }
 
 impl PowerPolicy {
     /// The timeout, if it is a fixed one.
     pub fn timeout(self) -> Option<Duration> {
-        if let PowerPolicy::OffWhenIdle(timeout) = self { Some(timeout) } else { None }
+        if let PowerPolicy::OffWhenIdle(timeout) = self {
+            Some(timeout)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn sleeps(self) -> bool {

@@ -1,7 +1,8 @@
 //! How many unused nodes of a class are worth keeping on, by what jobs have lately asked of them.
 //!
-//! A spare node costs its idle draw. It saves a boot, and the wait for it, each time that a start needs no more
-//! nodes than are spare. So the few nodes that small jobs keep asking for stay on, and the rest go off at once.
+//! A spare node costs its idle draw. It saves a boot, and the wait for it, each time that a start
+//! needs no more nodes than are spare. So the few nodes that small jobs keep asking for stay on,
+//! and the rest go off at once.
 
 use ebbtide_energy::{Duration, Time};
 
@@ -18,9 +19,11 @@ pub(crate) struct Spares {
     counted: Time,
     /// The unused nodes as of then.
     unused: u32,
-    /// When the present burst of starts began, and the nodes that it has taken, all of which had to be spare.
+    /// When the present burst of starts began, and the nodes that it has taken, all of which had to
+    /// be spare.
     burst: (Time, u32),
-    /// For each memory and each size of need: what it saves to meet such needs without a boot, in idle nodes.
+    /// For each memory and each size of need: what it saves to meet such needs without a boot, in
+    /// idle nodes.
     savings: [[f64; SIZES]; 2],
 }
 
@@ -29,10 +32,17 @@ impl Spares {
     pub(crate) const LEAST_TIMEOUT: Duration = Duration::from_seconds(120);
 
     pub(crate) fn new(boot: Duration, now: Time) -> Spares {
-        Spares { boot, counted: now, unused: 0, burst: (now, 0), savings: [[0.0; SIZES]; 2] }
+        Spares {
+            boot,
+            counted: now,
+            unused: 0,
+            burst: (now, 0),
+            savings: [[0.0; SIZES]; 2],
+        }
     }
 
-    /// `unused` nodes are left after a pass. Which of them are on plays no part, so the policy cannot mislead itself.
+    /// `unused` nodes are left after a pass. Which of them are on plays no part, so the policy
+    /// cannot mislead itself.
     pub(crate) fn count(&mut self, now: Time, unused: u32) {
         let taken = self.unused.saturating_sub(unused);
         if now - self.burst.0 > self.boot || unused > self.unused {
@@ -44,14 +54,18 @@ impl Spares {
             let kept = (-(now - self.counted).as_hours() / hours).exp();
             savings.iter_mut().for_each(|saving| *saving *= kept);
             if taken > 0 {
-                savings[size] += weight * (f64::from(taken) + JOB_WAIT_NODES) * self.boot.as_hours() / hours;
+                savings[size] +=
+                    weight * (f64::from(taken) + JOB_WAIT_NODES) * self.boot.as_hours() / hours;
             }
         }
-        (self.counted, self.unused) = (now, unused);
+        self.counted = now;
+        self.unused = unused;
     }
 
     pub(crate) fn wanted(&self) -> u32 {
-        let ([recent, usual], mut saved, mut best) = (&self.savings, 0.0, (0, 0.0));
+        let [recent, usual] = &self.savings;
+        let mut saved = 0.0;
+        let mut best = (0, 0.0);
         for size in 0..SIZES {
             saved += recent[size] + usual[size];
             let spares = self.unused.min(1 << size);

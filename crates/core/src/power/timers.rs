@@ -25,16 +25,36 @@ pub(crate) struct IdleTimers {
 }
 
 impl IdleTimers {
-    pub(crate) fn new(timeout: Duration, most_cycles: Option<u32>, node_count: u32, now: Time) -> IdleTimers {
-        let (pending, pinned, switched_off) = Default::default();
+    pub(crate) fn new(
+        timeout: Duration,
+        most_cycles: Option<u32>,
+        node_count: u32,
+        now: Time,
+    ) -> IdleTimers {
         let expires = vec![now; node_count as usize];
-        let mut timers = IdleTimers { timeout, expires, pending, pinned, most_cycles, switched_off };
-        timers.expire_at(now + timeout, NodeRange { start: 0, end: node_count });
+        let mut timers = IdleTimers {
+            timeout,
+            expires,
+            pending: VecDeque::new(),
+            pinned: BTreeSet::new(),
+            most_cycles,
+            switched_off: FxHashMap::default(),
+        };
+        timers.expire_at(
+            now + timeout,
+            NodeRange {
+                start: 0,
+                end: node_count,
+            },
+        );
         timers
     }
 
     pub(crate) fn follow(&mut self, now: Time, changes: &[Change], nodes: &Nodes) {
-        for change in changes.iter().filter(|change| nodes.is_idle(nodes.kind(change.after))) {
+        for change in changes
+            .iter()
+            .filter(|change| nodes.is_idle(nodes.kind(change.after)))
+        {
             self.expire_at(now + self.timeout, change.nodes);
         }
     }
@@ -42,9 +62,10 @@ impl IdleTimers {
     pub(crate) fn expire_at(&mut self, time: Time, nodes: NodeRange) {
         self.expires[nodes.indices()].fill(time);
         match self.pending.back() {
-            Some(&(last, _)) if last > time => {
-                self.pending.insert(self.pending.partition_point(|&(other, _)| other <= time), (time, nodes))
-            }
+            Some(&(last, _)) if last > time => self.pending.insert(
+                self.pending.partition_point(|&(other, _)| other <= time),
+                (time, nodes),
+            ),
             _ => self.pending.push_back((time, nodes)),
         }
     }
@@ -73,7 +94,8 @@ impl IdleTimers {
     /// The nodes whose time is up. One may be listed twice.
     pub(crate) fn take_expired(&mut self, now: Time, nodes: &Nodes) -> Vec<NodeRange> {
         let mut expired = Vec::new();
-        while let Some((expiry, mut rest)) = self.pending.pop_front_if(|(expiry, _)| *expiry <= now) {
+        while let Some((expiry, mut rest)) = self.pending.pop_front_if(|(expiry, _)| *expiry <= now)
+        {
             while rest.count() > 0 {
                 let (mut run, kind) = nodes.first_run(rest);
                 if nodes.is_idle(nodes.kind(kind)) {
@@ -94,20 +116,33 @@ impl IdleTimers {
             return idle;
         }
         let nodes = NodeSet::from_iter(idle);
-        let going = nodes.nodes().filter(|&node| !self.pinned.contains(&node) && self.take_cycle(now, node));
-        going.map(NodeRange::single).collect::<NodeSet>().ranges().to_vec()
+        let going = nodes
+            .nodes()
+            .filter(|&node| !self.pinned.contains(&node) && self.take_cycle(now, node));
+        going
+            .map(NodeRange::single)
+            .collect::<NodeSet>()
+            .ranges()
+            .to_vec()
     }
 
     /// A node without one left is due again when it has.
     fn take_cycle(&mut self, now: Time, node: NodeId) -> bool {
-        let Some(most) = self.most_cycles else { return true };
+        let Some(most) = self.most_cycles else {
+            return true;
+        };
         let times = self.switched_off.entry(node).or_default();
-        while times.pop_front_if(|time| *time + Duration::DAY <= now).is_some() {}
+        while times
+            .pop_front_if(|time| *time + Duration::DAY <= now)
+            .is_some()
+        {}
         if times.len() < most as usize {
             times.push_back(now);
             return true;
         }
-        let renewed = times.front().map_or(Time::NEVER, |&first| first + Duration::DAY);
+        let renewed = times
+            .front()
+            .map_or(Time::NEVER, |&first| first + Duration::DAY);
         if self.expires[node as usize] != renewed {
             self.expire_at(renewed, NodeRange::single(node));
         }

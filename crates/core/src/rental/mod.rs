@@ -44,7 +44,11 @@ pub struct Declared {
 impl Declared {
     /// How long it runs with `tasks` tasks on `nodes` nodes.
     pub fn run_time(self, tasks: u32, nodes: u32) -> Duration {
-        if self.affinity.is_met(tasks, nodes) { self.duration } else { self.longest() }
+        if self.affinity.is_met(tasks, nodes) {
+            self.duration
+        } else {
+            self.longest()
+        }
     }
 
     /// How long it runs when it is slowed down.
@@ -54,13 +58,15 @@ impl Declared {
 
     /// The inverse of [`Declared::longest`].
     fn with_longest(longest: Duration, affinity: Affinity) -> Declared {
-        Declared { duration: Duration::from_milliseconds((longest.milliseconds() * 10 + 12) / 13), affinity }
+        Declared {
+            duration: Duration::from_milliseconds((longest.milliseconds() * 10 + 12) / 13),
+            affinity,
+        }
     }
 }
 
 /// A job's identical tasks.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Bid {
     /// How many there are.
     pub tasks: u32,
@@ -77,14 +83,18 @@ pub struct Bid {
 impl Bid {
     /// How long the job runs on this many nodes.
     pub fn run_time(&self, nodes: u32) -> Duration {
-        let declared = self.affinity.map(|affinity| Declared { duration: self.duration, affinity });
-        declared.map_or(self.duration, |declared| declared.run_time(self.tasks, nodes))
+        let declared = self.affinity.map(|affinity| Declared {
+            duration: self.duration,
+            affinity,
+        });
+        declared.map_or(self.duration, |declared| {
+            declared.run_time(self.tasks, nodes)
+        })
     }
 }
 
 /// What one node offers to a job.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Vacancy {
     /// How many of the job's tasks it has room for.
     pub room: u32,
@@ -115,7 +125,6 @@ impl Vacancy {
 
 /// A job whose turn it is and that fits, with all that is known about where it could go.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Market {
     /// The job.
     pub bid: Bid,
@@ -133,7 +142,8 @@ pub struct Market {
     pub next: Option<Bid>,
 }
 
-/// Proposes placements. The scheduler checks each one, and replaces a faulty one with that of `ilp-aware`.
+/// Proposes placements. The scheduler checks each one, and replaces a faulty one with that of
+/// `ilp-aware`.
 pub trait PlacementAdvisor: Debug + Send + Sync {
     /// For how long it may keep a job waiting that could start.
     fn longest_hold(&self) -> Duration;
@@ -144,7 +154,6 @@ pub trait PlacementAdvisor: Debug + Send + Sync {
 
 /// Why a proposal was not carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum BadProposal {
     /// No job that fits has its turn.
     #[error("no job is waiting for a place")]
@@ -163,41 +172,54 @@ pub(crate) fn check(
     tasks: u32,
     rooms: impl ExactSizeIterator<Item = impl Fn() -> u32>,
 ) -> Result<(), BadProposal> {
-    if counts.len() != rooms.len() || counts.iter().copied().map(u64::from).sum::<u64>() != tasks.into() {
+    if counts.len() != rooms.len()
+        || counts.iter().copied().map(u64::from).sum::<u64>() != tasks.into()
+    {
         return Err(BadProposal::WrongCount);
     }
-    let overfilled = counts.iter().zip(rooms).position(|(&count, room)| count > 0 && count > room());
+    let overfilled = counts
+        .iter()
+        .zip(rooms)
+        .position(|(&count, room)| count > 0 && count > room());
     overfilled.map_or(Ok(()), |node| Err(BadProposal::NoRoom(node as NodeId)))
 }
 
 impl Market {
     pub(crate) fn has_room(&self) -> bool {
-        self.nodes.iter().map(|node| u64::from(node.room)).sum::<u64>() >= self.bid.tasks.into()
+        self.nodes
+            .iter()
+            .map(|node| u64::from(node.room))
+            .sum::<u64>()
+            >= self.bid.tasks.into()
     }
 }
 
 impl View<'_> {
     /// Whether a count for each node says all about the step's place.
     pub(crate) fn is_for_rent(&self, job: &Ticket) -> bool {
-        job.is_plain() && self.pool.shapes[job.shape].devices == 0 && self.model_allowance(job).is_none()
+        job.is_plain()
+            && self.pool.shapes[job.shape].devices == 0
+            && self.model_allowance(job).is_none()
     }
 
     pub(crate) fn bid(&self, job: &Ticket) -> Bid {
-        let (amounts, longest) = (&self.pool.shapes[job.shape].amounts, job.planned_run());
+        let amounts = &self.pool.shapes[job.shape].amounts;
+        let longest = job.planned_run();
         Bid {
             tasks: job.tasks,
             millicores: amounts[Slot::CPU],
             memory: amounts[Slot::MEMORY],
-            duration: job
-                .affinity
-                .map_or(longest, |affinity| Declared::with_longest(longest, affinity).duration),
+            duration: job.affinity.map_or(longest, |affinity| {
+                Declared::with_longest(longest, affinity).duration
+            }),
             affinity: job.affinity,
         }
     }
 
     /// Fills in the job and the nodes.
     pub(crate) fn survey(&self, job: &Ticket, supply: Supply, market: &mut Market) {
-        let (shape, nodes) = (&self.pool.shapes[job.shape], self.nodes);
+        let shape = &self.pool.shapes[job.shape];
+        let nodes = self.nodes;
         let vacancy = |node| {
             let kind = nodes.kind_of(node);
             let class = nodes.class(kind);
@@ -205,14 +227,26 @@ impl View<'_> {
                 Supply::Sketched(sketch) | Supply::Only(sketch) if sketch.contains(node) => {
                     (sketch.space(nodes, node), true)
                 }
-                _ => (Cow::Borrowed(&kind.space), !matches!(supply, Supply::Only(_))),
+                _ => (
+                    Cow::Borrowed(&kind.space),
+                    !matches!(supply, Supply::Only(_)),
+                ),
             };
-            let idles_until =
-                self.idle_timers.filter(|_| nodes.is_idle(kind)).map(|timers| timers.expiry(node));
-            let paid_for = idles_until.map_or(Duration::ZERO, |until| (until - self.now).max(Duration::ZERO));
+            let idles_until = if nodes.is_idle(kind) {
+                self.idle_timers.map(|timers| timers.expiry(node))
+            } else {
+                None
+            };
+            let paid_for = idles_until.map_or(Duration::ZERO, |until| {
+                (until - self.now).max(Duration::ZERO)
+            });
             let is_binary = class.group.capacity[Slot::MEMORY].is_multiple_of(1 << 20);
             Vacancy {
-                room: if is_offered { shape.room_on(class, &space) } else { 0 },
+                room: if is_offered {
+                    shape.room_on(class, &space)
+                } else {
+                    0
+                },
                 millicores: space.free[Slot::CPU],
                 memory: space.free[Slot::MEMORY],
                 paid_for,
@@ -229,7 +263,8 @@ impl View<'_> {
         for (&(deadline, _), placed) in &self.pool.placed {
             for span in placed.allocation.spans() {
                 for node in &mut market.nodes[span.nodes.indices()] {
-                    (node.paid_for, node.is_on) = ((deadline - self.now).max(Duration::ZERO), true);
+                    node.paid_for = (deadline - self.now).max(Duration::ZERO);
+                    node.is_on = true;
                 }
             }
         }
@@ -238,7 +273,9 @@ impl View<'_> {
 
 /// `counts` have been checked.
 pub(crate) fn allocation(job: &Ticket, counts: &[u32]) -> Allocation {
-    let Form::Plain { group, .. } = job.form else { unreachable!("only a plain step is for rent") };
+    let Form::Plain { group, .. } = job.form else {
+        unreachable!("only a plain step is for rent")
+    };
     let span = |(node, &tasks)| Span {
         nodes: NodeRange::single(node),
         tasks,
@@ -246,7 +283,14 @@ pub(crate) fn allocation(job: &Ticket, counts: &[u32]) -> Allocation {
         devices: Devices::default(),
         shape: job.shape,
     };
-    Allocation::of((0..).zip(counts).filter(|&(_, &tasks)| tasks > 0).map(span).collect(), false)
+    Allocation::of(
+        (0..)
+            .zip(counts)
+            .filter(|&(_, &tasks)| tasks > 0)
+            .map(span)
+            .collect(),
+        false,
+    )
 }
 
 #[cfg(test)]
@@ -256,9 +300,14 @@ mod tests {
     #[test]
     fn a_duration_is_recovered_from_its_slowed_one() {
         for milliseconds in 1..100 {
-            let declared =
-                Declared { duration: Duration::from_milliseconds(milliseconds), affinity: Affinity::Apart };
-            assert_eq!(Declared::with_longest(declared.longest(), Affinity::Apart), declared);
+            let declared = Declared {
+                duration: Duration::from_milliseconds(milliseconds),
+                affinity: Affinity::Apart,
+            };
+            assert_eq!(
+                Declared::with_longest(declared.longest(), Affinity::Apart),
+                declared
+            );
         }
     }
 }

@@ -17,7 +17,8 @@ impl Scheduler {
         let limit = self.check_form(job)?;
         let asks_for_nothing = |tasks: &TaskGroup| {
             tasks.count == 0
-                || tasks.gpu_memory_mib == 0 && tasks.request.slots().all(|slot| slot == Slot::MEMORY)
+                || tasks.gpu_memory_mib == 0
+                    && tasks.request.slots().all(|slot| slot == Slot::MEMORY)
         };
         if job.groups.iter().any(asks_for_nothing) {
             return Err(Rejection::EmptyRequest);
@@ -29,8 +30,14 @@ impl Scheduler {
     /// All that does not depend on the size of nodes or caps.
     pub(super) fn check_form(&self, job: &Job) -> Result<Option<Duration>, Rejection> {
         let layout = &self.nodes.layout;
-        let partition = layout.partition(job.partition).ok_or(Rejection::UnknownPartition)?;
-        if self.tree.as_ref().is_some_and(|tree| !tree.is_leaf(job.queue)) {
+        let partition = layout
+            .partition(job.partition)
+            .ok_or(Rejection::UnknownPartition)?;
+        if self
+            .tree
+            .as_ref()
+            .is_some_and(|tree| !tree.is_leaf(job.queue))
+        {
             return Err(Rejection::NotInLeafQueue);
         }
         if job.groups.is_empty() {
@@ -42,10 +49,17 @@ impl Scheduler {
         if let Some(declared) = job.declared {
             return Ok(Some(declared.longest()));
         }
-        if job.limit.zip(partition.max_time).is_some_and(|(limit, most)| limit > most) {
+        if job
+            .limit
+            .zip(partition.max_time)
+            .is_some_and(|(limit, most)| limit > most)
+        {
             return Err(Rejection::LimitTooLong);
         }
-        Ok(job.limit.or(partition.max_time).or(self.config.default_limit))
+        Ok(job
+            .limit
+            .or(partition.max_time)
+            .or(self.config.default_limit))
     }
 
     /// Whether the job's minimum would start on the empty cluster.
@@ -56,9 +70,14 @@ impl Scheduler {
             && job.subgroups.is_empty()
             && job.locality.is_free()
             && job.groups[0].selector.excluded().is_empty();
-        if let ([tasks @ TaskGroup { devices: 1, .. }], true, None) = (&job.groups[..], is_simple, &self.tree)
+        if let ([tasks @ TaskGroup { devices: 1, .. }], true, None) =
+            (&job.groups[..], is_simple, &self.tree)
         {
-            return check_room(&Shape::of(tasks, job.partition, layout), tasks.count, layout);
+            return check_room(
+                &Shape::of(tasks, job.partition, layout),
+                tasks.count,
+                layout,
+            );
         }
         let mut shapes = Shapes::default();
         let ids = job
@@ -67,12 +86,23 @@ impl Scheduler {
             .map(|tasks| shapes.acquire(Shape::of(tasks, job.partition, layout), Some(layout)));
         let step = Gang::new(job, ids).next_step(&Allocation::default(), &shapes, &layout.topology);
         let step = step.ok_or(Rejection::Malformed("it has fewer tasks than its minimum"))?;
-        step.parts.iter().try_for_each(|part| check_room(&shapes[part.shape], part.tasks, layout))?;
+        step.parts
+            .iter()
+            .try_for_each(|part| check_room(&shapes[part.shape], part.tasks, layout))?;
 
-        let claim = |charge| Claim { queue: job.queue, charge, preemptible: job.preemptible };
-        let caps = self.tree.as_ref().map(|tree| (tree, Holdings::none(tree.len())));
+        let claim = |charge| Claim {
+            queue: job.queue,
+            charge,
+            preemptible: job.preemptible,
+        };
+        let caps = self
+            .tree
+            .as_ref()
+            .map(|tree| (tree, Holdings::none(tree.len())));
         let check_caps = |charge| {
-            let breach = caps.as_ref().and_then(|(tree, nothing)| tree.breach(nothing, &claim(charge)));
+            let breach = caps
+                .as_ref()
+                .and_then(|(tree, nothing)| tree.breach(nothing, &claim(charge)));
             breach.map_or(Ok(()), |breach| Err(Rejection::OverCap(breach)))
         };
         check_caps(step.estimated_charge(&shapes))?;
@@ -82,21 +112,34 @@ impl Scheduler {
         if step.is_plain(&shapes) && allowance.is_none() && self.limiter.is_none() {
             return Ok(());
         }
-        let nodes = self.vacant_nodes.get_or_init(|| Nodes::new(self.nodes.layout.clone()));
-        let site = Site { nodes, shapes: &shapes, placer: &self.placer, avoids_leavers: false };
+        let nodes = self
+            .vacant_nodes
+            .get_or_init(|| Nodes::new(self.nodes.layout.clone()));
+        let site = Site {
+            nodes,
+            shapes: &shapes,
+            placer: &self.placer,
+            avoids_leavers: false,
+        };
         if let Some(place) = site.place(&step, Supply::Present, allowance) {
             let limit = limit.unwrap_or(Duration::FOREVER);
-            let admits =
-                self.limiter.iter().all(|limiter| limiter.could_ever_admit(nodes, &shapes, &place, limit));
+            let admits = self
+                .limiter
+                .iter()
+                .all(|limiter| limiter.could_ever_admit(nodes, &shapes, &place, limit));
             return admits.then_some(()).ok_or(Rejection::OverPowerCap);
         }
-        let uncapped = site.place(&step, Supply::Present, None).ok_or(Rejection::TooWide)?;
+        let uncapped = site
+            .place(&step, Supply::Present, None)
+            .ok_or(Rejection::TooWide)?;
         check_caps(nodes.charge(&shapes, uncapped.spans())).and(Err(Rejection::TooWide))
     }
 }
 
 fn check_room(shape: &Shape, tasks: u32, layout: &Layout) -> Result<(), Rejection> {
-    let suitable = layout.classes_of(shape.partition).filter(|class| shape.mismatch(class).is_none());
+    let suitable = layout
+        .classes_of(shape.partition)
+        .filter(|class| shape.mismatch(class).is_none());
     let rooms = suitable
         .clone()
         .map(|class| u64::from(shape.room(class, &class.vacant)) * u64::from(class.nodes.count()));
@@ -120,27 +163,52 @@ fn check_room(shape: &Shape, tasks: u32, layout: &Layout) -> Result<(), Rejectio
 }
 
 fn contradiction(job: &Job, layout: &Layout) -> Option<&'static str> {
-    let is_known = |Locality { required, preferred }| {
-        required.into_iter().chain(preferred).all(|level| layout.topology.has(level))
+    let is_known = |Locality {
+                        required,
+                        preferred,
+                    }| {
+        required
+            .into_iter()
+            .chain(preferred)
+            .all(|level| layout.topology.has(level))
     };
     if job.groups.len().max(job.subgroups.len()) > Job::MOST_GROUPS {
         Some("it has more than 4096 kinds of task, or more than 4096 subgroups")
-    } else if job.groups.iter().try_fold(0_u32, |sum, tasks| sum.checked_add(tasks.count)).is_none() {
+    } else if job
+        .groups
+        .iter()
+        .try_fold(0_u32, |sum, tasks| sum.checked_add(tasks.count))
+        .is_none()
+    {
         Some("it has more tasks than can be counted")
     } else if job.declared.is_some() && (job.groups.len() > 1 || job.minimum.is_some()) {
         Some("it declares its duration, but is not one gang of like tasks")
-    } else if !is_known(job.locality) || !job.subgroups.iter().all(|subgroup| is_known(subgroup.locality)) {
+    } else if !is_known(job.locality)
+        || !job
+            .subgroups
+            .iter()
+            .all(|subgroup| is_known(subgroup.locality))
+    {
         Some("it names a level that the topology does not have")
-    } else if (0..).zip(&job.subgroups).any(|(index, subgroup)| subgroup.parent >= Some(index)) {
+    } else if (0..)
+        .zip(&job.subgroups)
+        .any(|(index, subgroup)| subgroup.parent >= Some(index))
+    {
         Some("a subgroup does not come after its parent")
     } else {
-        job.groups.iter().find_map(|tasks| contradiction_in(tasks, job, layout))
+        job.groups
+            .iter()
+            .find_map(|tasks| contradiction_in(tasks, job, layout))
     }
 }
 
 fn contradiction_in(tasks: &TaskGroup, job: &Job, layout: &Layout) -> Option<&'static str> {
-    let (gpus, by_memory) = (tasks.request[Slot::GPU], tasks.gpu_memory_mib > 0);
-    let by_mig = layout.mig_profiles.iter().any(|&(slot, _)| tasks.request[slot] > 0);
+    let gpus = tasks.request[Slot::GPU];
+    let by_memory = tasks.gpu_memory_mib > 0;
+    let by_mig = layout
+        .mig_profiles
+        .iter()
+        .any(|&(slot, _)| tasks.request[slot] > 0);
     if gpus > Resources::WHOLE && !gpus.is_multiple_of(Resources::WHOLE) {
         Some("a task asks for more than one GPU, but not for whole ones")
     } else if u8::from(gpus > 0) + u8::from(by_memory) + u8::from(by_mig) > 1 {
@@ -149,7 +217,10 @@ fn contradiction_in(tasks: &TaskGroup, job: &Job, layout: &Layout) -> Option<&'s
         Some("a task's share must be on 1 to 64 devices")
     } else if tasks.devices > 1 && !by_memory && !(1..Resources::WHOLE).contains(&gpus) {
         Some("a task gives a number of devices, but no share of one")
-    } else if tasks.subgroup.is_some_and(|subgroup| usize::from(subgroup) >= job.subgroups.len()) {
+    } else if tasks
+        .subgroup
+        .is_some_and(|subgroup| usize::from(subgroup) >= job.subgroups.len())
+    {
         Some("a task is in a subgroup that does not exist")
     } else {
         None

@@ -6,11 +6,12 @@ use super::Scheduler;
 use super::record::Record;
 use crate::state::gang::Standing;
 use crate::state::transaction::Transaction;
-use crate::{Allocation, Devices, Job, JobId, NodeId, NodeRange, Obstacle, Rejection, Resources, Slot, Span};
+use crate::{
+    Allocation, Devices, Job, JobId, NodeId, NodeRange, Obstacle, Rejection, Resources, Slot, Span,
+};
 
 /// What has become of a job so far.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Existing {
     /// When it was submitted.
     pub submitted: Time,
@@ -26,7 +27,6 @@ pub struct Existing {
 
 /// Like tasks on one node.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Resident {
     /// A position in [`Job::groups`].
     pub group: u16,
@@ -42,7 +42,6 @@ pub struct Resident {
 
 /// Why a job cannot be as it is said to be. Positions are in [`Existing::residents`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum AdoptionError {
     /// The job itself is at fault.
     #[error(transparent)]
@@ -59,9 +58,15 @@ pub enum AdoptionError {
 }
 
 impl Scheduler {
-    /// Takes the job as it is. Unlike [`Scheduler::submit`], it keeps a job that could never start, which
-    /// then waits without being in anyone's way. Selectors, localities and caps bind only further tasks.
-    pub fn adopt(&mut self, now: Time, job: &Job, existing: &Existing) -> Result<(), AdoptionError> {
+    /// Takes the job as it is. Unlike [`Scheduler::submit`], it keeps a job that could never start,
+    /// which then waits without being in anyone's way. Selectors, localities and caps bind only
+    /// further tasks.
+    pub fn adopt(
+        &mut self,
+        now: Time,
+        job: &Job,
+        existing: &Existing,
+    ) -> Result<(), AdoptionError> {
         let limit = self.check_form(job)?;
         if self.jobs.contains_key(&job.id) {
             return Err(Rejection::DuplicateId.into());
@@ -71,24 +76,34 @@ impl Scheduler {
         let (staying, leaving) = self.occupy(&record, &existing.residents).inspect_err(|_| {
             record.release_shapes(&mut self.pools[record.pool]);
         })?;
-        let succeeded =
-            existing.succeeded.iter().filter(|&&(group, _)| usize::from(group) < job.groups.len());
+        let succeeded = existing
+            .succeeded
+            .iter()
+            .filter(|&&(group, _)| usize::from(group) < job.groups.len());
         succeeded.for_each(|&(group, tasks)| record.gang.count_succeeded(group.into(), tasks));
         record.is_viable = !existing.succeeded.is_empty() || self.check_fit(job, limit).is_ok();
         record.gain(&staying, &self.nodes, &self.pools[record.pool].shapes);
-        (record.running, record.leaving) = (staying, leaving);
+        record.running = staying;
+        record.leaving = leaving;
 
-        let (pool, rank, runs) = (record.pool, record.rank, !record.running.is_empty());
+        let pool = record.pool;
+        let rank = record.rank;
+        let runs = !record.running.is_empty();
         if runs {
             record.was_adopted = true;
-            (record.started, record.deadline) =
-                (Some(existing.started), existing.started + record.planned_run_on(&record.running));
+            record.deadline = existing.started + record.planned_run_on(&record.running);
+            record.started = Some(existing.started);
             if record.gang.standing() == Standing::Below && existing.succeeded.is_empty() {
-                self.stale.push((existing.below_minimum_since.unwrap_or(now) + self.stale_after, job.id));
+                self.stale.push((
+                    existing.below_minimum_since.unwrap_or(now) + self.stale_after,
+                    job.id,
+                ));
             }
         }
         self.admit(now, job, record);
-        if let Some(planner) = self.planner.as_mut().filter(|_| runs) {
+        if let Some(planner) = self.planner.as_mut()
+            && runs
+        {
             planner.on_placed(pool, rank);
             planner.on_start(existing.started, pool, rank);
         }
@@ -97,7 +112,11 @@ impl Scheduler {
 
     /// For [`Existing::below_minimum_since`], when the job is adopted again.
     pub fn below_minimum_since(&self, id: JobId) -> Option<Time> {
-        self.stale.iter().filter(|&&(_, job)| job == id).map(|&(due, _)| due - self.stale_after).min()
+        self.stale
+            .iter()
+            .filter(|&&(_, job)| job == id)
+            .map(|&(due, _)| due - self.stale_after)
+            .min()
     }
 
     /// Puts the tasks on their nodes, and returns those that stay and those that are leaving.
@@ -108,33 +127,68 @@ impl Scheduler {
     ) -> Result<(Allocation, Allocation), AdoptionError> {
         let pool = &mut self.pools[record.pool];
         let mut transaction = Transaction::begin(&mut self.nodes, &mut self.changes);
-        let (mut gang, mut staying, mut leaving) = (record.gang.clone(), Vec::new(), Vec::new());
-        for (index, resident) in residents.iter().enumerate().filter(|(_, resident)| resident.tasks > 0) {
-            let (&Resident { group, node, tasks, devices, .. }, nodes) = (resident, transaction.nodes());
+        let mut gang = record.gang.clone();
+        let mut staying = Vec::new();
+        let mut leaving = Vec::new();
+        for (index, resident) in residents
+            .iter()
+            .enumerate()
+            .filter(|(_, resident)| resident.tasks > 0)
+        {
+            let &Resident {
+                group,
+                node,
+                tasks,
+                devices,
+                ..
+            } = resident;
+            let nodes = transaction.nodes();
             let own = gang
                 .groups
                 .get(usize::from(group))
                 .filter(|own| resident.leaving || tasks <= own.count - own.active);
-            let own = own.filter(|_| node < nodes.count()).ok_or(AdoptionError::Foreign(index))?;
-            let (shape, class) = (&pool.shapes[own.shape], nodes.class_of(node));
+            let own = match own {
+                Some(own) if node < nodes.count() => own,
+                _ => return Err(AdoptionError::Foreign(index)),
+            };
+            let shape = &pool.shapes[own.shape];
+            let class = nodes.class_of(node);
             if !class.partitions.contains(&shape.partition) {
                 return Err(AdoptionError::Foreign(index));
             }
             let is_installed =
                 |device: u8| u64::from(device) < class.group.capacity[Slot::GPU] / Resources::WHOLE;
-            if devices.iter().count() != usize::from(shape.devices) || !devices.iter().all(is_installed) {
+            if devices.iter().count() != usize::from(shape.devices)
+                || !devices.iter().all(is_installed)
+            {
                 return Err(AdoptionError::WrongDevices(index));
             }
-            let (mut unused, load) =
-                (nodes.unused_space_of(node).unwrap_or_default(), shape.load(class, tasks, devices));
+            let mut unused = nodes.unused_space_of(node).unwrap_or_default();
+            let load = shape.load(class, tasks, devices);
             if !unused.take(&load) {
-                let short = load.amounts.slots().find(|&slot| unused.unshared()[slot] < load.amounts[slot]);
-                let otherwise = shape.mismatch(class).filter(|&kind| kind == Obstacle::GpuMemory);
-                let obstacle = short.map(Obstacle::Short).or(otherwise).unwrap_or(Obstacle::ShortOfGpuShare);
+                let short = load
+                    .amounts
+                    .slots()
+                    .find(|&slot| unused.unshared()[slot] < load.amounts[slot]);
+                let otherwise = shape
+                    .mismatch(class)
+                    .filter(|&kind| kind == Obstacle::GpuMemory);
+                let obstacle = short
+                    .map(Obstacle::Short)
+                    .or(otherwise)
+                    .unwrap_or(Obstacle::ShortOfGpuShare);
                 return Err(AdoptionError::Overfilled(index, obstacle));
             }
-            let span = Span { nodes: NodeRange::single(node), tasks, group, devices, shape: own.shape };
-            transaction.claim(&pool.shapes, &[span]).expect("the room is unused");
+            let span = Span {
+                nodes: NodeRange::single(node),
+                tasks,
+                group,
+                devices,
+                shape: own.shape,
+            };
+            transaction
+                .claim(&pool.shapes, &[span])
+                .expect("the room is unused");
             transaction.finish_booting(span.nodes);
             if resident.leaving {
                 leaving.push(span);

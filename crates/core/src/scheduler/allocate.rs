@@ -34,7 +34,11 @@ impl Pass<'_> {
             (Backfill::Greedy, _) => self.let_jobs_pass(pool, None, &mut Unguarded),
             (Backfill::None, _) | (_, None) => {}
             (Backfill::Conservative, Some(blocked)) => {
-                self.let_jobs_pass(pool, Some(blocked), &mut Plan::new(&self.view(pool), &blocked));
+                self.let_jobs_pass(
+                    pool,
+                    Some(blocked),
+                    &mut Plan::new(&self.view(pool), &blocked),
+                );
             }
             (Backfill::Easy, Some(blocked)) => {
                 let kept = self.scheduler.pools[pool].reservation.take();
@@ -65,11 +69,14 @@ impl Pass<'_> {
         loop {
             let senior = self.senior_of(pool);
             if let Some((senior, ticket)) = senior {
-                let overtakes = |pass: &Pass, job: &Ticket| pass.scheduler.overtakes(pass.now, job, senior);
+                let overtakes =
+                    |pass: &Pass, job: &Ticket| pass.scheduler.overtakes(pass.now, job, senior);
                 if let Some(blocked) = self.start_in_turn(pool, overtakes) {
                     return Some(blocked);
                 }
-                if self.ask_queues(pool, &ticket) == Leave::Granted && self.start(pool, &ticket).is_err() {
+                if self.ask_queues(pool, &ticket) == Leave::Granted
+                    && self.start(pool, &ticket).is_err()
+                {
                     return Some(ticket);
                 }
             }
@@ -82,9 +89,17 @@ impl Pass<'_> {
         }
     }
 
-    fn start_in_turn(&mut self, pool: PoolId, takes_part: impl Fn(&Pass, &Ticket) -> bool) -> Option<Ticket> {
-        let firsts =
-            self.view(pool).pool.backlog.lanes().filter_map(|lane| lane.next(None, Duration::FOREVER));
+    fn start_in_turn(
+        &mut self,
+        pool: PoolId,
+        takes_part: impl Fn(&Pass, &Ticket) -> bool,
+    ) -> Option<Ticket> {
+        let firsts = self
+            .view(pool)
+            .pool
+            .backlog
+            .lanes()
+            .filter_map(|lane| lane.next(None, Duration::FOREVER));
         let mut turns = Turns::new(&self.view(pool), firsts.filter(|job| takes_part(self, job)));
         loop {
             let (job, mut longest) = turns.next(&self.view(pool))?;
@@ -125,7 +140,8 @@ impl Pass<'_> {
         self.start_on(pool, job, allocation)
     }
 
-    /// The same in this place. If the power cap forbids that, it keeps watts for the job, unless it does for another.
+    /// The same in this place. If the power cap forbids that, it keeps watts for the job, unless it
+    /// does for another.
     pub(super) fn start_on(
         &mut self,
         pool: PoolId,
@@ -133,10 +149,15 @@ impl Pass<'_> {
         place: Allocation,
     ) -> Result<Option<Ticket>, NoPlace> {
         let view = self.view(pool);
-        if let Some(budget) = view.budget.filter(|_| !view.can_power(job, &place)) {
+        if let Some(budget) = view.budget
+            && !view.can_power(job, &place)
+        {
             if budget.limiter.earmark.is_none() && job.is_essential() {
                 let earmark = budget.earmark(pool, job, &place);
-                self.scheduler.limiter.iter_mut().for_each(|limiter| limiter.earmark = earmark.clone());
+                self.scheduler
+                    .limiter
+                    .iter_mut()
+                    .for_each(|limiter| limiter.earmark = earmark.clone());
             }
             return Err(NoPlace);
         }
@@ -179,7 +200,11 @@ impl Pass<'_> {
             } else {
                 continue;
             }
-            turns.continue_lane(&self.view(pool), &job, longest.min(guard.longest_limit(job.tasks)));
+            turns.continue_lane(
+                &self.view(pool),
+                &job,
+                longest.min(guard.longest_limit(job.tasks)),
+            );
         }
     }
 }

@@ -27,11 +27,18 @@ impl Allowances {
     pub(super) fn new() -> Allowances {
         let mut terms = Interner::default();
         terms.acquire(Terms::default());
-        Allowances { terms, counts: Vec::new() }
+        Allowances {
+            terms,
+            counts: Vec::new(),
+        }
     }
 
     pub(super) fn acquire(&mut self, terms: &Terms) -> u32 {
-        if *terms == self.terms[NO_TERMS] { NO_TERMS } else { self.terms.acquire(terms.clone()).0 }
+        if *terms == self.terms[NO_TERMS] {
+            NO_TERMS
+        } else {
+            self.terms.acquire(terms.clone()).0
+        }
     }
 
     pub(super) fn release(&mut self, terms: u32) {
@@ -52,15 +59,27 @@ impl Allowances {
                 .get(id.0 as usize)
                 .is_some_and(|count| count.held + u128::from(amount) > count.size.into())
         };
-        self.terms[job.terms].draws.iter().filter(|_| job.placed.is_empty()).find(lacks).map(|&(id, _)| id)
+        if !job.placed.is_empty() {
+            return None;
+        }
+        self.terms[job.terms]
+            .draws
+            .iter()
+            .find(lacks)
+            .map(|&(id, _)| id)
     }
 
-    /// A job with these terms has got a place, or else lost it. Returns whether that frees anything.
+    /// A job with these terms has got a place, or else lost it. Returns whether that frees
+    /// anything.
     pub(super) fn count(&mut self, terms: u32, joins: bool) -> bool {
         let draws = &self.terms[terms].draws;
         for &(id, amount) in draws {
             let held = &mut count_of(&mut self.counts, id).held;
-            *held = if joins { *held + u128::from(amount) } else { *held - u128::from(amount) };
+            *held = if joins {
+                *held + u128::from(amount)
+            } else {
+                *held - u128::from(amount)
+            };
         }
         !joins && !draws.is_empty()
     }
@@ -68,8 +87,9 @@ impl Allowances {
     /// Whether the counts are those of `jobs`.
     pub(super) fn agree_with<'a>(&self, jobs: impl Iterator<Item = &'a Record>) -> bool {
         let mut held = vec![0; self.counts.len()];
-        for &(id, amount) in
-            jobs.filter(|job| !job.placed.is_empty()).flat_map(|job| &self.terms[job.terms].draws)
+        for &(id, amount) in jobs
+            .filter(|job| !job.placed.is_empty())
+            .flat_map(|job| &self.terms[job.terms].draws)
         {
             held[id.0 as usize] += u128::from(amount);
         }
@@ -78,7 +98,13 @@ impl Allowances {
 }
 
 fn count_of(counts: &mut Vec<Count>, id: AllowanceId) -> &mut Count {
-    counts.resize(counts.len().max(id.0 as usize + 1), Count { size: u64::MAX, held: 0 });
+    counts.resize(
+        counts.len().max(id.0 as usize + 1),
+        Count {
+            size: u64::MAX,
+            held: 0,
+        },
+    );
     &mut counts[id.0 as usize]
 }
 
@@ -92,6 +118,9 @@ impl Scheduler {
 
     /// How much of it the jobs with a place hold.
     pub fn allowance_held(&self, id: AllowanceId) -> u64 {
-        self.allowances.counts.get(id.0 as usize).map_or(0, |count| count.held.min(u64::MAX.into()) as u64)
+        self.allowances
+            .counts
+            .get(id.0 as usize)
+            .map_or(0, |count| count.held.min(u64::MAX.into()) as u64)
     }
 }

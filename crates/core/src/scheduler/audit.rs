@@ -30,17 +30,24 @@ impl Scheduler {
         self.audit_node_index()?;
         self.audit_node_use()?;
         (0..self.pools.len()).try_for_each(|pool| self.audit_pool(pool))?;
-        self.jobs.iter().try_for_each(|(&id, record)| self.audit_job(id, record))?;
+        self.jobs
+            .iter()
+            .try_for_each(|(&id, record)| self.audit_job(id, record))?;
         ensure!(
             self.jobs.values().filter(|record| record.held).count() == self.held_count,
             "held jobs are miscounted"
         );
         ensure!(
-            self.jobs.values().filter(|record| record.is_awaiting).count() == self.awaiting.len(),
+            self.jobs
+                .values()
+                .filter(|record| record.is_awaiting)
+                .count()
+                == self.awaiting.len(),
             "a start is awaited in vain"
         );
         ensure!(
-            self.allowances.agree_with(self.jobs.values().map(|record| &**record)),
+            self.allowances
+                .agree_with(self.jobs.values().map(|record| &**record)),
             "an allowance is miscounted"
         );
         self.audit_queues()
@@ -48,8 +55,9 @@ impl Scheduler {
 
     fn audit_node_index(&self) -> Result<(), AuditError> {
         for (id, class) in self.nodes.layout.classes.iter().enumerate() {
-            let (mut indexed, own) =
-                (0, &self.nodes.layout.classes[if class.is_closed { class.twin } else { id }].nodes);
+            let mut indexed = 0;
+            let own =
+                &self.nodes.layout.classes[if class.is_closed { class.twin } else { id }].nodes;
             for (kind, members) in self.nodes.kinds_in(id) {
                 indexed += members.count();
                 for node in members.nodes() {
@@ -59,7 +67,10 @@ impl Scheduler {
             }
             let kinds = own.nodes().map(|node| self.nodes.kind_of(node));
             ensure!(
-                indexed == kinds.filter(|kind| kind.class == id && !kind.space.is_used_up()).count() as u32,
+                indexed
+                    == kinds
+                        .filter(|kind| kind.class == id && !kind.space.is_used_up())
+                        .count() as u32,
                 "class {id} has lost or gained nodes"
             );
         }
@@ -68,27 +79,43 @@ impl Scheduler {
 
     fn audit_node_use(&self) -> Result<(), AuditError> {
         let promised = self.spaces_beside(|record| [&record.placed])?;
-        for ((node, promised), unused) in
-            (0..).zip(promised).zip(self.spaces_beside(|record| [&record.running, &record.leaving])?)
+        for ((node, promised), unused) in (0..)
+            .zip(promised)
+            .zip(self.spaces_beside(|record| [&record.running, &record.leaving])?)
         {
             let kind = self.nodes.kind_of(node);
             if self.is_parked(node) {
-                ensure!(promised == self.nodes.class(kind).vacant, "node {node} is parked but promised");
+                ensure!(
+                    promised == self.nodes.class(kind).vacant,
+                    "node {node} is parked but promised"
+                );
                 ensure!(
                     kind.space.is_used_up() && kind.power == Power::Off,
                     "node {node} is parked but on offer"
                 );
                 continue;
             }
-            ensure!(*self.nodes.space_of(node) == promised, "node {node} has the wrong amount free");
-            ensure!(kind.space == promised.clone().anonymous(), "node {node} is of the wrong kind");
+            ensure!(
+                *self.nodes.space_of(node) == promised,
+                "node {node} has the wrong amount free"
+            );
+            ensure!(
+                kind.space == promised.clone().anonymous(),
+                "node {node} is of the wrong kind"
+            );
             ensure!(
                 kind.has_leavers == self.nodes.leavers.contains_key(&node),
                 "node {node} and its leavers disagree"
             );
             let empty = Space::new(self.nodes.class(kind).group.capacity);
-            ensure!(kind.power != Power::Off || promised == empty, "node {node} is off but promised");
-            ensure!(kind.power == Power::On || unused == empty, "node {node} runs tasks but is not on");
+            ensure!(
+                kind.power != Power::Off || promised == empty,
+                "node {node} is off but promised"
+            );
+            ensure!(
+                kind.power == Power::On || unused == empty,
+                "node {node} runs tasks but is not on"
+            );
         }
         Ok(())
     }
@@ -103,27 +130,49 @@ impl Scheduler {
             .collect();
         for record in self.jobs.values() {
             let spans = tasks(record).into_iter().flat_map(Allocation::spans);
-            for (node, load) in spans.flat_map(|span| self.nodes.loads(&self.pools[record.pool].shapes, span))
+            for (node, load) in
+                spans.flat_map(|span| self.nodes.loads(&self.pools[record.pool].shapes, span))
             {
-                ensure!(spaces[node as usize].take(&load), "node {node} is overfilled");
+                ensure!(
+                    spaces[node as usize].take(&load),
+                    "node {node} is overfilled"
+                );
             }
         }
         Ok(spaces)
     }
 
     fn audit_pool(&self, id: PoolId) -> Result<(), AuditError> {
-        let (view, pool) = (self.view(Time::default(), id), &self.pools[id]);
-        ensure!(pool.backlog.lanes_are_consistent(), "a backlog and its lanes disagree");
-        ensure!(pool.reservation.as_ref().is_none_or(|kept| kept.is_sound(&view)), "a reservation is stale");
+        let view = self.view(Time::default(), id);
+        let pool = &self.pools[id];
+        ensure!(
+            pool.backlog.lanes_are_consistent(),
+            "a backlog and its lanes disagree"
+        );
+        ensure!(
+            pool.reservation
+                .as_ref()
+                .is_none_or(|kept| kept.is_sound(&view)),
+            "a reservation is stale"
+        );
         for demand in pool.backlog.demands() {
             let shape = &pool.shapes[demand.shape];
-            ensure!(demand.room == self.nodes.room(shape), "the room for {shape:?} is miscounted");
+            ensure!(
+                demand.room == self.nodes.room(shape),
+                "the room for {shape:?} is miscounted"
+            );
         }
         let count = |is_listed: &dyn Fn(&Record) -> bool| {
-            self.jobs.values().filter(|record| record.pool == id && is_listed(record)).count()
+            self.jobs
+                .values()
+                .filter(|record| record.pool == id && is_listed(record))
+                .count()
         };
         let evictable: usize = pool.evictable.values().map(|ranks| ranks.len()).sum();
-        ensure!(count(&|record| record.ticket.is_some()) == pool.backlog.len(), "a job is queued in vain");
+        ensure!(
+            count(&|record| record.ticket.is_some()) == pool.backlog.len(),
+            "a job is queued in vain"
+        );
         ensure!(
             count(&|record| !record.placed.is_empty()) == pool.placed.len(),
             "a job that has gone still has a place"
@@ -136,13 +185,27 @@ impl Scheduler {
     }
 
     fn audit_job(&self, id: JobId, record: &Record) -> Result<(), AuditError> {
-        let (pool, Record { gang, placed, running, .. }) = (&self.pools[record.pool], record);
+        let pool = &self.pools[record.pool];
+        let Record {
+            gang,
+            placed,
+            running,
+            ..
+        } = record;
         ensure!(
-            record.ticket.is_none_or(|ticket| pool.backlog.contains(&ticket)),
+            record
+                .ticket
+                .is_none_or(|ticket| pool.backlog.contains(&ticket)),
             "{id:?} and its backlog disagree"
         );
-        ensure!(gang.active() == placed.task_count(), "{id:?} has miscounted its tasks");
-        ensure!(running.without(placed).is_empty(), "{id:?} runs where it has no place");
+        ensure!(
+            gang.active() == placed.task_count(),
+            "{id:?} has miscounted its tasks"
+        );
+        ensure!(
+            running.without(placed).is_empty(),
+            "{id:?} runs where it has no place"
+        );
         ensure!(
             record.is_awaiting == (running.task_count() < gang.active()),
             "{id:?} is awaiting, or should be"
@@ -156,22 +219,32 @@ impl Scheduler {
             return Ok(());
         }
         let listed = pool.placed.get(&(record.deadline, id));
-        ensure!(listed.is_some_and(|listed| listed.allocation == *placed), "{id:?} has lost its allocation");
+        ensure!(
+            listed.is_some_and(|listed| listed.allocation == *placed),
+            "{id:?} has lost its allocation"
+        );
         if record.was_adopted {
             return Ok(());
         }
         let is_whole = |tasks: &Allocation| {
             tasks.is_empty() || gang.with_only(tasks.spans()).standing() != Standing::Below
         };
-        ensure!(is_whole(placed) && is_whole(running), "{id:?} is placed in part");
+        ensure!(
+            is_whole(placed) && is_whole(running),
+            "{id:?} is placed in part"
+        );
         for (index, group) in (0..).zip(&gang.groups) {
-            let (shape, spans) =
-                (&pool.shapes[group.shape], placed.spans().iter().filter(|span| span.group == index));
+            let shape = &pool.shapes[group.shape];
+            let spans = placed.spans().iter().filter(|span| span.group == index);
             let nodes: NodeSet = spans.map(|span| span.nodes).collect();
-            ensure!(!shape.distinct_nodes || nodes.count() == group.active, "{id:?} doubles up");
+            ensure!(
+                !shape.distinct_nodes || nodes.count() == group.active,
+                "{id:?} doubles up"
+            );
             ensure!(
                 nodes.nodes().all(|node| !shape.excluded().contains(node)
-                    && (self.nodes.class_of(node).is_closed || shape.suits(self.nodes.class_of(node)))),
+                    && (self.nodes.class_of(node).is_closed
+                        || shape.suits(self.nodes.class_of(node)))),
                 "{id:?} is on a node that does not suit it"
             );
         }
@@ -179,15 +252,23 @@ impl Scheduler {
     }
 
     fn audit_queues(&self) -> Result<(), AuditError> {
-        let Some(tree) = &self.tree else { return Ok(()) };
+        let Some(tree) = &self.tree else {
+            return Ok(());
+        };
         let mut holdings = Holdings::none(tree.len());
         for record in self.jobs.values() {
             holdings.add(
                 tree,
-                &record.claim(self.nodes.charge(&self.pools[record.pool].shapes, record.placed.spans())),
+                &record.claim(
+                    self.nodes
+                        .charge(&self.pools[record.pool].shapes, record.placed.spans()),
+                ),
             );
         }
-        ensure!(holdings == tree.holdings, "the queues' holdings are miscounted");
+        ensure!(
+            holdings == tree.holdings,
+            "the queues' holdings are miscounted"
+        );
         Ok(())
     }
 }

@@ -11,7 +11,8 @@ pub enum Decision {
     Hold(JobId),
     /// The job joins the queue again, in its old place.
     Release(JobId),
-    /// Run these tasks now. Their nodes are on and have the room. An elastic job may get more later.
+    /// Run these tasks now. Their nodes are on and have the room. An elastic job may get more
+    /// later.
     Start {
         /// The job.
         job: JobId,
@@ -32,16 +33,19 @@ pub enum Decision {
         /// The job that they make way for.
         by: Option<JobId>,
     },
-    /// Suspend this running job, and let it go on at `until` without asking again. It keeps its place.
+    /// Suspend this running job, and let it go on at `until` without asking again. It keeps its
+    /// place.
     Pause {
         /// The job.
         job: JobId,
-        /// When it goes on. The scheduler has allowed for that, and needs no [`resumed`](crate::Scheduler::resumed).
+        /// When it goes on. The scheduler has allowed for that, and needs no
+        /// [`resumed`](crate::Scheduler::resumed).
         until: Time,
         /// What the pause adds to its run.
         cost: Duration,
     },
-    /// Switch on these like nodes, and call [`Scheduler::booted`](crate::Scheduler::booted) when they are up.
+    /// Switch on these like nodes, and call [`Scheduler::booted`](crate::Scheduler::booted) when
+    /// they are up.
     PowerOn(NodeRange),
     /// Switch off these like nodes, which are idle.
     PowerOff(NodeRange),
@@ -50,7 +54,6 @@ pub enum Decision {
 /// Why tasks lose their place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Eviction {
     /// They move, so that scattered room comes together.
     Consolidation,

@@ -39,8 +39,8 @@ use crate::state::nodes::{Change, Nodes};
 use crate::state::pool::Pool;
 use crate::state::transaction::Transaction;
 use crate::{
-    Backfill, Booking, Cluster, Desert, Job, JobId, NodeRange, NodeSet, Placement, PlacementAdvisor,
-    PlannerConfig, PowerCap, PowerPolicy, Rejection, Slot,
+    Backfill, Booking, Cluster, Desert, Job, JobId, NodeRange, NodeSet, Placement,
+    PlacementAdvisor, PlannerConfig, PowerCap, PowerPolicy, Rejection, Slot,
 };
 use allowances::Allowances;
 use parking::Governor;
@@ -55,7 +55,6 @@ pub use weights::{Score, Weights};
 
 /// The choice made at each stage of a pass.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Config {
     /// The gate. Without a planner, every job joins the queue at once.
     pub planner: Option<PlannerConfig>,
@@ -75,7 +74,8 @@ pub struct Config {
     pub default_limit: Option<Duration>,
     /// Who places each job in its turn, under [`Placement::Learned`].
     pub placement_advisor: Option<Arc<dyn PlacementAdvisor>>,
-    /// Who keeps nodes from jobs, and the longest that this may hold up a job that gives no delay of its own.
+    /// Who keeps nodes from jobs, and the longest that this may hold up a job that gives no delay
+    /// of its own.
     pub power_advisor: Option<(Arc<dyn PowerAdvisor>, Duration)>,
 }
 
@@ -137,7 +137,12 @@ impl Scheduler {
     pub fn new(cluster: &Cluster, config: Config, now: Time) -> Scheduler {
         let nodes = Nodes::new(Layout::new(cluster).into());
         let pool_count = nodes.layout.pools.len();
-        let tree = Tree::new(&cluster.sharing, &nodes.layout, config.weights.is_none(), now);
+        let tree = Tree::new(
+            &cluster.sharing,
+            &nodes.layout,
+            config.weights.is_none(),
+            now,
+        );
         Scheduler {
             vacant_nodes: OnceCell::new(),
             pools: (0..pool_count).map(|_| Pool::default()).collect(),
@@ -145,7 +150,11 @@ impl Scheduler {
             bookings: Vec::new(),
             bookings_review: Time::NEVER,
             scored: now,
-            deserts: tree.as_ref().filter(|tree| !tree.gives_turns).map(Tree::deserts).unwrap_or_default(),
+            deserts: tree
+                .as_ref()
+                .filter(|tree| !tree.gives_turns)
+                .map(Tree::deserts)
+                .unwrap_or_default(),
             cores: cluster.capacity()[Slot::CPU],
             tree,
             placer: Placer::new(config.placement),
@@ -158,17 +167,32 @@ impl Scheduler {
             last_pass: now,
             alarm: Time::NEVER,
             planner: config.planner.clone().map(|planner| {
-                Planner::new(planner, pool_count, Footprint::most_watts(cluster, config.power), now)
+                Planner::new(
+                    planner,
+                    pool_count,
+                    Footprint::most_watts(cluster, config.power),
+                    now,
+                )
             }),
             idle_timers: config.power.sleeps().then(|| {
                 let timeout = config.power.timeout().unwrap_or(Spares::LEAST_TIMEOUT);
                 IdleTimers::new(timeout, config.most_cycles, nodes.count(), now)
             }),
-            spares: (nodes.layout.classes.iter().filter(|_| config.power == PowerPolicy::Adaptive))
-                .map(|class| Spares::new(class.group.boot, now))
-                .collect(),
+            spares: if config.power == PowerPolicy::Adaptive {
+                nodes
+                    .layout
+                    .classes
+                    .iter()
+                    .map(|class| Spares::new(class.group.boot, now))
+                    .collect()
+            } else {
+                Vec::new()
+            },
             next_wake_ahead: Time::NEVER,
-            limiter: config.power_cap.clone().map(|cap| Limiter::new(cap, config.power.sleeps(), now)),
+            limiter: config
+                .power_cap
+                .clone()
+                .map(|cap| Limiter::new(cap, config.power.sleeps(), now)),
             governor: (config.power_advisor.clone())
                 .map(|(advisor, max_delay)| Governor::new(advisor, max_delay, now).into()),
             parked: NodeSet::default(),
@@ -178,7 +202,8 @@ impl Scheduler {
         }
     }
 
-    /// Takes over what the planner of an `earlier` scheduler for the same site has learned of its jobs.
+    /// Takes over what the planner of an `earlier` scheduler for the same site has learned of its
+    /// jobs.
     pub fn learn_from(&mut self, earlier: Scheduler) {
         if let (Some(planner), Some(earlier)) = (&mut self.planner, earlier.planner) {
             planner.learn_from(earlier);
@@ -213,7 +238,8 @@ impl Scheduler {
             let mut transaction = Transaction::begin(&mut self.nodes, &mut self.changes);
             transaction.release(&pool.shapes, record.placed.spans());
             transaction.commit();
-            pool.reservation.take_if(|reservation| !reservation.survives_end(record.deadline));
+            pool.reservation
+                .take_if(|reservation| !reservation.survives_end(record.deadline));
             pool.follow(&self.changes, &self.nodes);
             self.start_idle_timers(now);
             self.may_be_ready |= !self.nodes.leavers.is_empty();
@@ -234,7 +260,8 @@ impl Scheduler {
         let record = self.jobs.get_mut(&id).ok_or(UnknownJob(id))?;
         let leaving = mem::take(&mut record.leaving);
         record.is_being_evicted = false;
-        Transaction::begin(&mut self.nodes, &mut self.changes).commit_departure(id, leaving.spans());
+        Transaction::begin(&mut self.nodes, &mut self.changes)
+            .commit_departure(id, leaving.spans());
         self.start_idle_timers(now);
         self.may_be_ready |= !leaving.is_empty();
         Ok(())
@@ -244,7 +271,10 @@ impl Scheduler {
     pub fn booted(&mut self, now: Time, nodes: NodeRange) {
         let end = nodes.end.min(self.nodes.count());
         let mut transaction = Transaction::begin(&mut self.nodes, &mut self.changes);
-        transaction.finish_booting(NodeRange { start: nodes.start.min(end), end });
+        transaction.finish_booting(NodeRange {
+            start: nodes.start.min(end),
+            end,
+        });
         transaction.commit();
         self.start_idle_timers(now);
         self.may_be_ready = true;
@@ -262,7 +292,9 @@ impl Scheduler {
 
     /// The same for carbon intensity, with grams for each kWh as the price.
     pub fn publish_carbon(&mut self, intensities: &[Interval<Intensity>]) {
-        self.planner.iter_mut().for_each(|planner| planner.on_carbon(intensities));
+        self.planner
+            .iter_mut()
+            .for_each(|planner| planner.on_carbon(intensities));
     }
 
     /// When the next pass is due if no event comes first.
@@ -276,10 +308,21 @@ impl Scheduler {
             self.next_scoring(),
         ]);
         let others = others.chain(self.limiter.as_ref().map(|limiter| limiter.review));
-        let holds =
-            self.config.placement_advisor.iter().flat_map(|_| &self.pools).filter_map(|pool| pool.resumes);
-        let advisors = holds.chain(self.governor.as_ref().map(|governor| governor.wake_up)).min();
-        gate.into_iter().chain(power).chain(advisors).chain(others).min().filter(|&time| time != Time::NEVER)
+        let holds = self
+            .config
+            .placement_advisor
+            .iter()
+            .flat_map(|_| &self.pools)
+            .filter_map(|pool| pool.resumes);
+        let advisors = holds
+            .chain(self.governor.as_ref().map(|governor| governor.wake_up))
+            .min();
+        gate.into_iter()
+            .chain(power)
+            .chain(advisors)
+            .chain(others)
+            .min()
+            .filter(|&time| time != Time::NEVER)
     }
 
     /// Brings the usage history up to `now`. It must come before any change in what queues hold.
@@ -299,7 +342,15 @@ impl Scheduler {
     }
 
     fn view(&self, now: Time, pool: PoolId) -> View<'_> {
-        let Scheduler { nodes, pools, placer, tree, idle_timers, limiter, .. } = self;
+        let Scheduler {
+            nodes,
+            pools,
+            placer,
+            tree,
+            idle_timers,
+            limiter,
+            ..
+        } = self;
         View {
             now,
             nodes,
@@ -307,7 +358,12 @@ impl Scheduler {
             placer,
             tree: tree.as_ref(),
             idle_timers: idle_timers.as_ref(),
-            budget: limiter.as_ref().map(|limiter| Budget { now, limiter, nodes, pools }),
+            budget: limiter.as_ref().map(|limiter| Budget {
+                now,
+                limiter,
+                nodes,
+                pools,
+            }),
         }
     }
 

@@ -32,7 +32,6 @@ pub enum Switch {
 
 /// How the nodes are used, and what waits for them.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Occupancy {
     /// The nodes with a job.
     pub used: u32,
@@ -40,7 +39,8 @@ pub struct Occupancy {
     pub idle: u32,
     /// Those that are kept from jobs.
     pub parked: u32,
-    /// The thousandths of cores that are free on nodes with a job, each with how many nodes have that free.
+    /// The thousandths of cores that are free on nodes with a job, each with how many nodes have
+    /// that free.
     pub gaps: Vec<(u64, u32)>,
     /// The first [`Occupancy::MOST_WAITING`] jobs that wait for room, in order.
     pub waiting: Vec<Waiting>,
@@ -53,7 +53,6 @@ impl Occupancy {
 
 /// A job that waits for room.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Waiting {
     /// When it was submitted.
     pub submitted: Time,
@@ -67,8 +66,9 @@ pub struct Waiting {
     pub distinct_nodes: bool,
 }
 
-/// Decides how many nodes jobs may use, each hour and when a node comes into service. The scheduler overrules it
-/// and gives back every node while no price is known, and while any job has waited past its maximum delay.
+/// Decides how many nodes jobs may use, each hour and when a node comes into service. The scheduler
+/// overrules it and gives back every node while no price is known, and while any job has waited
+/// past its maximum delay.
 pub trait PowerAdvisor: Debug + Send + Sync {
     /// `prices` are those that have been published, from a week ago on.
     fn advise(&self, now: Time, prices: &[Interval<Price>], occupancy: &Occupancy) -> Switch;
@@ -99,22 +99,28 @@ impl Governor {
 
     pub(super) fn on_prices(&mut self, prices: &[Interval<Price>]) {
         let known = self.prices.last().map(|last| last.end);
-        self.prices
-            .extend(prices.iter().filter(|interval| known.is_none_or(|known| interval.start >= known)));
+        self.prices.extend(
+            prices
+                .iter()
+                .filter(|interval| known.is_none_or(|known| interval.start >= known)),
+        );
     }
 
     /// Otherwise a node that joins just after a review would idle for an hour.
     pub(super) fn on_node_opened(&mut self, now: Time) {
-        (self.next_review, self.wake_up) = (now, now);
+        self.next_review = now;
+        self.wake_up = now;
     }
 
     pub(super) fn on_submit(&mut self, id: JobId, submitted: Time, max_delay: Option<Duration>) {
-        self.dues.insert((submitted + max_delay.unwrap_or(self.max_delay), id));
+        self.dues
+            .insert((submitted + max_delay.unwrap_or(self.max_delay), id));
     }
 }
 
 impl Scheduler {
-    /// Parks nodes or gives them back. If idle nodes sleep, one that is given back stays off until a job gets it.
+    /// Parks nodes or gives them back. If idle nodes sleep, one that is given back stays off until
+    /// a job gets it.
     pub fn switch(&mut self, now: Time, switch: Switch, decisions: &mut Vec<Decision>) {
         match switch {
             Switch::Off(count @ 1..) => self.park(now, count, decisions),
@@ -129,22 +135,33 @@ impl Scheduler {
     /// Counts the nodes that are in service and in a partition, and leaves the lists empty.
     pub fn count_nodes(&self, occupancy: &mut Occupancy) {
         let classes = self.pools_classes();
-        let all: u32 = classes.clone().map(|class| self.nodes.layout.classes[class].nodes.count()).sum();
+        let all: u32 = classes
+            .clone()
+            .map(|class| self.nodes.layout.classes[class].nodes.count())
+            .sum();
         occupancy.gaps.clear();
         occupancy.waiting.clear();
-        (occupancy.idle, occupancy.parked) = (self.unused().map(NodeSet::count).sum(), self.parked.count());
+        occupancy.idle = self.unused().map(NodeSet::count).sum();
+        occupancy.parked = self.parked.count();
         occupancy.used = all.saturating_sub(occupancy.idle + occupancy.parked + self.nodes.closed);
     }
 
     /// Describes the cluster in `occupancy`.
     pub fn describe_nodes(&self, occupancy: &mut Occupancy) {
         self.count_nodes(occupancy);
-        let kinds = self.pools_classes().flat_map(|class| self.nodes.kinds_in(class));
+        let kinds = self
+            .pools_classes()
+            .flat_map(|class| self.nodes.kinds_in(class));
         let used = kinds.filter(|(kind, _)| !self.nodes.is_unused(kind));
-        occupancy.gaps.extend(used.map(|(kind, members)| (kind.space.free[Slot::CPU], members.count())));
+        occupancy
+            .gaps
+            .extend(used.map(|(kind, members)| (kind.space.free[Slot::CPU], members.count())));
         occupancy.gaps.sort_unstable();
         for pool in &self.pools {
-            let jobs = pool.backlog.jobs().take(Occupancy::MOST_WAITING - occupancy.waiting.len());
+            let jobs = pool
+                .backlog
+                .jobs()
+                .take(Occupancy::MOST_WAITING - occupancy.waiting.len());
             occupancy.waiting.extend(jobs.map(|job| Waiting {
                 submitted: self.submitted(job),
                 limit: job.limit,
@@ -156,12 +173,20 @@ impl Scheduler {
     }
 
     fn pools_classes(&self) -> impl Iterator<Item = usize> + Clone {
-        self.nodes.layout.pools.iter().flat_map(|pool| pool.classes.iter().copied())
+        self.nodes
+            .layout
+            .pools
+            .iter()
+            .flat_map(|pool| pool.classes.iter().copied())
     }
 
     fn unused(&self) -> impl Iterator<Item = &NodeSet> {
-        let kinds = self.pools_classes().flat_map(|class| self.nodes.kinds_in(class));
-        kinds.filter(|(kind, _)| self.nodes.is_unused(kind)).map(|(_, members)| members)
+        let kinds = self
+            .pools_classes()
+            .flat_map(|class| self.nodes.kinds_in(class));
+        kinds
+            .filter(|(kind, _)| self.nodes.is_unused(kind))
+            .map(|(_, members)| members)
     }
 
     fn park(&mut self, now: Time, count: u32, decisions: &mut Vec<Decision>) {
@@ -174,23 +199,37 @@ impl Scheduler {
         let chosen = candidates.lowest(count);
         self.advance(now);
         let mut transaction = Transaction::begin(&mut self.nodes, &mut self.changes);
-        transaction
-            .update_all(chosen.ranges(), |kind, _| (kind.power, kind.space) = (Power::Off, Space::default()));
+        transaction.update_all(chosen.ranges(), |kind, _| {
+            kind.power = Power::Off;
+            kind.space = Space::default();
+        });
         transaction.commit();
-        chosen.ranges().iter().for_each(|&range| self.parked.insert(range));
+        chosen
+            .ranges()
+            .iter()
+            .for_each(|&range| self.parked.insert(range));
         if self.idle_timers.is_some() {
-            let awake =
-                self.changes.iter().filter(|change| self.nodes.kind(change.before).power == Power::On);
+            let awake = self
+                .changes
+                .iter()
+                .filter(|change| self.nodes.kind(change.before).power == Power::On);
             decisions.extend(awake.map(|change| Decision::PowerOff(change.nodes)));
         }
         self.follow_parking();
     }
 
     pub(super) fn unpark(&mut self, now: Time, nodes: &[NodeRange]) {
-        let power = if self.idle_timers.is_some() { Power::Off } else { Power::On };
+        let power = if self.idle_timers.is_some() {
+            Power::Off
+        } else {
+            Power::On
+        };
         self.advance(now);
         let mut transaction = Transaction::begin(&mut self.nodes, &mut self.changes);
-        transaction.update_all(nodes, |kind, class| (kind.power, kind.space) = (power, class.vacant.clone()));
+        transaction.update_all(nodes, |kind, class| {
+            kind.power = power;
+            kind.space = class.vacant.clone();
+        });
         transaction.commit();
         nodes.iter().for_each(|&range| self.parked.remove(range));
         self.follow_parking();
@@ -201,17 +240,27 @@ impl Scheduler {
     }
 
     fn follow_parking(&mut self) {
-        for pool in self.pools.iter_mut().filter(|_| !self.changes.is_empty()) {
-            pool.follow(&self.changes, &self.nodes);
-            (pool.reservation, pool.changed) = (None, true);
+        if !self.changes.is_empty() {
+            for pool in self.pools.iter_mut() {
+                pool.follow(&self.changes, &self.nodes);
+                pool.reservation = None;
+                pool.changed = true;
+            }
         }
     }
 }
 
 impl Pass<'_> {
     pub(super) fn govern(&mut self) {
-        let (now, Some(mut governor)) = (self.now, self.scheduler.governor.take()) else { return };
-        let waits = |id| self.scheduler.jobs.get(&id).is_some_and(|record| record.placed.is_empty());
+        let (now, Some(mut governor)) = (self.now, self.scheduler.governor.take()) else {
+            return;
+        };
+        let waits = |id| {
+            self.scheduler
+                .jobs
+                .get(&id)
+                .is_some_and(|record| record.placed.is_empty())
+        };
         while governor.dues.first().is_some_and(|&(_, id)| !waits(id)) {
             governor.dues.pop_first();
         }
@@ -219,12 +268,19 @@ impl Pass<'_> {
         let is_review = now >= governor.next_review;
         if is_review {
             governor.next_review = now.floor(Duration::HOUR) + Duration::HOUR;
-            governor.prices.retain(|interval| interval.end > now - PRICE_HISTORY);
+            governor
+                .prices
+                .retain(|interval| interval.end > now - PRICE_HISTORY);
         }
-        let has_a_price =
-            || governor.prices.iter().any(|interval| (interval.start..interval.end).contains(&now));
+        let has_a_price = || {
+            governor
+                .prices
+                .iter()
+                .any(|interval| (interval.start..interval.end).contains(&now))
+        };
         if due <= now || is_review && !has_a_price() {
-            self.scheduler.switch(now, Switch::On(u32::MAX), self.decisions);
+            self.scheduler
+                .switch(now, Switch::On(u32::MAX), self.decisions);
         } else if is_review {
             let mut occupancy = Occupancy::default();
             self.scheduler.describe_nodes(&mut occupancy);
@@ -234,7 +290,11 @@ impl Pass<'_> {
                 self.decisions,
             );
         }
-        governor.wake_up = if due > now { due.min(governor.next_review) } else { governor.next_review };
+        governor.wake_up = if due > now {
+            due.min(governor.next_review)
+        } else {
+            governor.next_review
+        };
         self.scheduler.governor = Some(governor);
     }
 }

@@ -1,4 +1,5 @@
-//! Placements that come from outside: from an advisor during a pass, or from the driver between passes.
+//! Placements that come from outside: from an advisor during a pass, or from the driver between
+//! passes.
 
 use ebbtide_energy::{Duration, Time};
 
@@ -12,10 +13,13 @@ use crate::state::layout::PoolId;
 use crate::{BadProposal, Market, Placement};
 
 impl Scheduler {
-    /// For a driver that places jobs itself, in place of passes. If the first job of the first pool fits, this
-    /// describes it in `market` and returns true. It may be kept waiting for `longest_hold` from now.
+    /// For a driver that places jobs itself, in place of passes. If the first job of the first pool
+    /// fits, this describes it in `market` and returns true. It may be kept waiting for
+    /// `longest_hold` from now.
     pub fn offer(&mut self, now: Time, longest_hold: Duration, market: &mut Market) -> bool {
-        self.first_in_turn(now).map(|job| self.describe(now, 0, &job, longest_hold, market)).is_some()
+        self.first_in_turn(now)
+            .map(|job| self.describe(now, 0, &job, longest_hold, market))
+            .is_some()
     }
 
     /// Starts the job of the latest [`Scheduler::offer`], with this many tasks on each node.
@@ -26,12 +30,14 @@ impl Scheduler {
         decisions: &mut Vec<Decision>,
     ) -> Result<(), BadProposal> {
         let job = self.first_in_turn(now).ok_or(BadProposal::NoJob)?;
-        let (shape, nodes) = (&self.pools[0].shapes[job.shape], &self.nodes);
+        let shape = &self.pools[0].shapes[job.shape];
+        let nodes = &self.nodes;
         rental::check(
             counts,
             job.tasks,
-            (0..nodes.count())
-                .map(|node| move || shape.room_on(nodes.class_of(node), &nodes.kind_of(node).space)),
+            (0..nodes.count()).map(|node| {
+                move || shape.room_on(nodes.class_of(node), &nodes.kind_of(node).space)
+            }),
         )?;
         self.pools[0].reservation = None;
         let mut pass = self.begin_pass(now, decisions);
@@ -43,7 +49,9 @@ impl Scheduler {
 
     fn first_in_turn(&self, now: Time) -> Option<Ticket> {
         let backlog = &self.pools.first()?.backlog;
-        backlog.next(None).filter(|job| backlog.may_fit(job) && self.view(now, 0).is_for_rent(job))
+        backlog
+            .next(None)
+            .filter(|job| backlog.may_fit(job) && self.view(now, 0).is_for_rent(job))
     }
 
     fn describe(
@@ -54,23 +62,36 @@ impl Scheduler {
         longest_hold: Duration,
         market: &mut Market,
     ) {
-        let (id, hold) = (job.rank.id, &mut self.pools[pool].hold);
+        let id = job.rank.id;
+        let hold = &mut self.pools[pool].hold;
         let until = match *hold {
             Some((held, until)) if held == id => until,
-            _ => hold.insert((id, (now + longest_hold).min(self.jobs[&id].due))).1,
+            _ => {
+                hold.insert((id, (now + longest_hold).min(self.jobs[&id].due)))
+                    .1
+            }
         };
         let view = self.view(now, pool);
         view.survey(job, Supply::Present, market);
-        (market.waited, market.may_wait) = (now - self.submitted(job), (until - now).max(Duration::ZERO));
-        market.next_end =
-            view.pool.placed.first_key_value().map(|(&(end, _), _)| (end - now).max(Duration::ZERO));
+        market.waited = now - self.submitted(job);
+        market.may_wait = (until - now).max(Duration::ZERO);
+        market.next_end = view
+            .pool
+            .placed
+            .first_key_value()
+            .map(|(&(end, _), _)| (end - now).max(Duration::ZERO));
         market.queued = view.pool.backlog.len() - 1;
-        market.next = view.pool.backlog.next(Some(job.rank)).map(|next| view.bid(&next));
+        market.next = view
+            .pool
+            .backlog
+            .next(Some(job.rank))
+            .map(|next| view.bid(&next));
     }
 }
 
 impl Pass<'_> {
-    /// As [`Pass::start`], for a step that fits and [is for rent](crate::backfill::View::is_for_rent).
+    /// As [`Pass::start`], for a step that fits and [is for
+    /// rent](crate::backfill::View::is_for_rent).
     pub(super) fn start_as_advised(
         &mut self,
         pool: PoolId,
@@ -78,7 +99,8 @@ impl Pass<'_> {
         advisor: &dyn PlacementAdvisor,
     ) -> Result<Option<Ticket>, NoPlace> {
         let mut market = Market::default();
-        self.scheduler.describe(self.now, pool, job, advisor.longest_hold(), &mut market);
+        self.scheduler
+            .describe(self.now, pool, job, advisor.longest_hold(), &mut market);
         let rooms = || market.nodes.iter().map(|node| || node.room);
         let counts = match advisor.advise(&market) {
             None if market.may_wait > Duration::ZERO => {

@@ -80,16 +80,26 @@ pub(super) struct Account {
 
 impl Record {
     pub(super) fn current_rank(&self) -> Rank {
-        Rank { standing: self.gang.standing(), submitted: self.turn, ..self.rank }
+        Rank {
+            standing: self.gang.standing(),
+            submitted: self.turn,
+            ..self.rank
+        }
     }
 
     pub(super) fn claim(&self, charge: Resources) -> Claim {
-        Claim { queue: self.queue, charge, preemptible: self.preemptible }
+        Claim {
+            queue: self.queue,
+            charge,
+            preemptible: self.preemptible,
+        }
     }
 
     /// What its placed tasks count as in its queue.
     pub(super) fn charge(&self) -> Resources {
-        self.account.as_ref().map_or_else(Resources::default, |account| account.charge)
+        self.account
+            .as_ref()
+            .map_or_else(Resources::default, |account| account.charge)
     }
 
     pub(super) fn limit(&self) -> Option<Duration> {
@@ -100,13 +110,15 @@ impl Record {
     #[inline]
     pub(super) fn planned_run_on(&self, place: &Allocation) -> Duration {
         match self.declared {
-            Some(declared) => planned_run(declared.run_time(place.task_count(), place.node_count())),
+            Some(declared) => {
+                planned_run(declared.run_time(place.task_count(), place.node_count()))
+            }
             None => planned_run(self.limit),
         }
     }
 
-    /// Whether too few of its running tasks are in `place` for it to go on. A gang does not run in part,
-    /// even while the rest of it moves.
+    /// Whether too few of its running tasks are in `place` for it to go on. A gang does not run in
+    /// part, even while the rest of it moves.
     pub(super) fn would_restart_on(&self, place: &Allocation) -> bool {
         let kept = self.running.without(&self.running.without(place));
         kept.task_count() < self.running.task_count()
@@ -123,32 +135,61 @@ impl Record {
 
     pub(super) fn lose(&mut self, tasks: &[Span], nodes: &Nodes, shapes: &Shapes) {
         self.gang.remove(tasks);
-        self.placed =
-            if self.gang.active() == 0 { Allocation::default() } else { self.placed.without_spans(tasks) };
+        self.placed = if self.gang.active() == 0 {
+            Allocation::default()
+        } else {
+            self.placed.without_spans(tasks)
+        };
         if let Some(account) = &mut self.account {
             account.charge = account.charge - nodes.charge(shapes, tasks);
         }
     }
 
     pub(super) fn enter(&mut self, pool: &mut Pool, nodes: &Nodes, tree: Option<&mut Tree>) {
-        let Record { queue, preemptible, limit, .. } = *self;
+        let Record {
+            queue,
+            preemptible,
+            limit,
+            ..
+        } = *self;
         let rank = self.current_rank();
         if !self.placed.is_empty() {
-            let placed = Placed { tasks: self.gang.active(), allocation: self.placed.clone() };
+            let placed = Placed {
+                tasks: self.gang.active(),
+                allocation: self.placed.clone(),
+            };
             pool.placed.insert((self.deadline, rank.id), placed);
         }
         if !self.held
-            && !self.barred.as_ref().is_some_and(|barred| barred.is_shut_out)
+            && !self
+                .barred
+                .as_ref()
+                .is_some_and(|barred| barred.is_shut_out)
             && (self.is_viable || rank.standing != Standing::Below)
             && let Some((shape, tasks, form)) = self.form_of_step(pool, nodes)
         {
             let affinity = self.declared.map(|declared| declared.affinity);
-            let ticket =
-                *self.ticket.insert(Ticket { rank, shape, tasks, form, queue, preemptible, affinity, limit });
-            pool.backlog.insert(ticket, || nodes.room(&pool.shapes[shape]));
+            let ticket = *self.ticket.insert(Ticket {
+                rank,
+                shape,
+                tasks,
+                form,
+                queue,
+                preemptible,
+                affinity,
+                limit,
+            });
+            pool.backlog
+                .insert(ticket, || nodes.room(&pool.shapes[shape]));
         }
         if let Some(tree) = tree {
-            tree.count(queue, preemptible, &self.charge(), &self.demand(&pool.shapes), true);
+            tree.count(
+                queue,
+                preemptible,
+                &self.charge(),
+                &self.demand(&pool.shapes),
+                true,
+            );
             if self.is_evictable() {
                 pool.evictable.entry(queue).or_default().insert(rank);
             }
@@ -157,7 +198,10 @@ impl Record {
     }
 
     pub(super) fn next_step(&self, shapes: &Shapes, topology: &Topology) -> Option<Step> {
-        let step = Step { terms: self.terms, ..self.gang.next_step(&self.placed, shapes, topology)? };
+        let step = Step {
+            terms: self.terms,
+            ..self.gang.next_step(&self.placed, shapes, topology)?
+        };
         Some(match &self.barred {
             Some(barred) => step.avoiding(&barred.nodes),
             None => step,
@@ -166,7 +210,12 @@ impl Record {
 
     /// What its ticket says of its next step.
     fn form_of_step(&self, pool: &mut Pool, nodes: &Nodes) -> Option<(ShapeId, u32, Form)> {
-        let (rigid, terms) = (self.gang.rigid_group().filter(|_| self.barred.is_none()), self.terms);
+        let rigid = if self.barred.is_none() {
+            self.gang.rigid_group()
+        } else {
+            None
+        };
+        let terms = self.terms;
         if let Some(group) = rigid.filter(|group| pool.shapes[group.shape].is_plain()) {
             return (group.active == 0).then_some((
                 group.shape,
@@ -175,12 +224,21 @@ impl Record {
             ));
         }
         let step = self.next_step(&pool.shapes, &nodes.layout.topology)?;
-        let Part { group, shape, tasks, .. } = step.parts[0];
+        let Part {
+            group,
+            shape,
+            tasks,
+            ..
+        } = step.parts[0];
         let is_plain = step.is_plain(&pool.shapes);
         Some((
             shape,
             tasks,
-            if is_plain { Form::Plain { group, terms } } else { Form::Intricate(pool.steps.acquire(step).0) },
+            if is_plain {
+                Form::Plain { group, terms }
+            } else {
+                Form::Intricate(pool.steps.acquire(step).0)
+            },
         ))
     }
 
@@ -190,8 +248,16 @@ impl Record {
             pool.placed.remove(&(self.deadline, self.rank.id));
         }
         if let Some(tree) = tree {
-            tree.count(self.queue, self.preemptible, &self.charge(), &self.demand(&pool.shapes), false);
-            if let Some(ranks) = pool.evictable.get_mut(&self.queue).filter(|_| self.is_evictable()) {
+            tree.count(
+                self.queue,
+                self.preemptible,
+                &self.charge(),
+                &self.demand(&pool.shapes),
+                false,
+            );
+            if let Some(ranks) = pool.evictable.get_mut(&self.queue)
+                && self.is_evictable()
+            {
                 ranks.remove(&self.current_rank());
                 if ranks.is_empty() {
                     pool.evictable.remove(&self.queue);
@@ -202,16 +268,22 @@ impl Record {
     }
 
     pub(super) fn leave_backlog(&mut self, pool: &mut Pool) {
-        let Some(ticket) = self.ticket.take() else { return };
+        let Some(ticket) = self.ticket.take() else {
+            return;
+        };
         pool.backlog.remove(&ticket);
-        pool.reservation.take_if(|reservation| reservation.job.rank.id == ticket.rank.id);
+        pool.reservation
+            .take_if(|reservation| reservation.job.rank.id == ticket.rank.id);
         if let Form::Intricate(step) = ticket.form {
             pool.steps.release(step);
         }
     }
 
     pub(super) fn release_shapes(&self, pool: &mut Pool) {
-        self.gang.groups.iter().for_each(|group| pool.shapes.release(group.shape));
+        self.gang
+            .groups
+            .iter()
+            .for_each(|group| pool.shapes.release(group.shape));
     }
 
     pub(super) fn is_evictable(&self) -> bool {
@@ -220,33 +292,59 @@ impl Record {
 
     /// What it asks of its queue beyond what it holds. A held job leaves its share to the others.
     fn demand(&self, shapes: &Shapes) -> Resources {
-        if self.held { Resources::default() } else { self.gang.pending_charge(shapes) }
+        if self.held {
+            Resources::default()
+        } else {
+            self.gang.pending_charge(shapes)
+        }
     }
 }
 
 impl Scheduler {
     /// `job` must be well formed. The record holds its shapes, and is in no index yet.
-    pub(super) fn new_record(&mut self, submitted: Time, job: &Job, limit: Option<Duration>) -> Box<Record> {
+    pub(super) fn new_record(
+        &mut self,
+        submitted: Time,
+        job: &Job,
+        limit: Option<Duration>,
+    ) -> Box<Record> {
         let layout = &*self.nodes.layout;
-        let &PartitionLayout { pool, pause_cost, .. } =
-            layout.partition(job.partition).expect("the job has been checked");
-        let (shapes, charged_on) = (&mut self.pools[pool].shapes, self.tree.as_ref().map(|_| layout));
+        let &PartitionLayout {
+            pool, pause_cost, ..
+        } = layout
+            .partition(job.partition)
+            .expect("the job has been checked");
+        let shapes = &mut self.pools[pool].shapes;
+        let charged_on = self.tree.as_ref().map(|_| layout);
         let ids = job
             .groups
             .iter()
             .map(|tasks| shapes.acquire(Shape::of(tasks, job.partition, layout), charged_on));
         Box::new(Record {
-            rank: Rank { priority: Reverse(job.priority), standing: Standing::Below, submitted, id: job.id },
+            rank: Rank {
+                priority: Reverse(job.priority),
+                standing: Standing::Below,
+                submitted,
+                id: job.id,
+            },
             turn: submitted,
             terms: NO_TERMS,
             barred: None,
             pool,
-            queue: if self.tree.is_some() { job.queue } else { QueueId::default() },
+            queue: if self.tree.is_some() {
+                job.queue
+            } else {
+                QueueId::default()
+            },
             preemptible: job.preemptible,
             limit: limit.map_or(Duration::FOREVER, |limit| limit.max(Duration::MILLISECOND)),
             declared: job.declared,
             // A declared run time is a promise of when the job ends.
-            pause_cost: job.pause_cost.or(pause_cost).filter(|_| job.declared.is_none()),
+            pause_cost: if job.declared.is_none() {
+                job.pause_cost.or(pause_cost)
+            } else {
+                None
+            },
             due: job.max_delay.map_or(Time::NEVER, |delay| submitted + delay),
             gang: Gang::new(job, ids),
             is_viable: true,
@@ -275,14 +373,19 @@ impl Scheduler {
         self.bar(now, &mut record);
         let pool = &mut self.pools[record.pool];
         record.enter(pool, &self.nodes, self.tree.as_mut());
-        record
-            .gang
-            .groups
-            .iter()
-            .for_each(|group| self.placer.note_arrival(&pool.shapes[group.shape], group.count));
+        record.gang.groups.iter().for_each(|group| {
+            self.placer
+                .note_arrival(&pool.shapes[group.shape], group.count)
+        });
         if let Some(planner) = &mut self.planner {
             let footprint = Footprint::of(job, &self.nodes.layout, record.pool, self.config.power);
-            planner.on_submit(record.rank, job, record.limit(), record.pause_cost, footprint);
+            planner.on_submit(
+                record.rank,
+                job,
+                record.limit(),
+                record.pause_cost,
+                footprint,
+            );
         }
         if let Some(governor) = &mut self.governor {
             governor.on_submit(job.id, record.rank.submitted, job.max_delay);
@@ -296,7 +399,10 @@ impl Scheduler {
         id: JobId,
         change: impl FnOnce(&mut Record, &Nodes, &Shapes),
     ) -> &mut Record {
-        let record = self.jobs.get_mut(&id).expect("a job has a record until it ends");
+        let record = self
+            .jobs
+            .get_mut(&id)
+            .expect("a job has a record until it ends");
         let pool = &mut self.pools[record.pool];
         record.withdraw(pool, self.tree.as_mut());
         let had_no_place = record.placed.is_empty();

@@ -34,7 +34,10 @@ pub(super) struct Headroom {
 impl Scheduler {
     /// The step that the senior waits for, unless it has started or gone.
     pub(super) fn ticket_of(&self, senior: Senior) -> Option<Ticket> {
-        self.jobs.get(&senior.job)?.ticket.filter(|job| job.is_essential() && !self.lacks_an_allowance(job))
+        self.jobs
+            .get(&senior.job)?
+            .ticket
+            .filter(|job| job.is_essential() && !self.lacks_an_allowance(job))
     }
 
     #[inline]
@@ -43,13 +46,17 @@ impl Scheduler {
     }
 
     pub(super) fn is_starved(&self, now: Time, senior: Senior) -> bool {
-        self.tree.as_ref().is_some_and(|tree| now >= senior.since + tree.rules.starvation_limit)
+        self.tree
+            .as_ref()
+            .is_some_and(|tree| now >= senior.since + tree.rules.starvation_limit)
     }
 
     /// Whether `job` goes before the senior. There is no point in keeping room from a job that is
     /// ahead in the same queue, or that would take the room back at once.
     pub(super) fn overtakes(&self, now: Time, job: &Ticket, senior: Senior) -> bool {
-        let (Some(tree), Some(other)) = (&self.tree, self.ticket_of(senior)) else { return true };
+        let (Some(tree), Some(other)) = (&self.tree, self.ticket_of(senior)) else {
+            return true;
+        };
         if self.is_starved(now, senior) {
             return false;
         }
@@ -72,7 +79,9 @@ impl Scheduler {
     }
 
     fn headroom(&self, now: Time, tree: &Tree, queue: QueueId, senior: &Ticket) -> Headroom {
-        let (claim, mut time, mut holdings) = (self.claim_of(senior), now, tree.holdings.clone());
+        let claim = self.claim_of(senior);
+        let mut time = now;
+        let mut holdings = tree.holdings.clone();
         for &(deadline, id) in self.pools.iter().map(|pool| pool.placed.keys()).kmerge() {
             if deadline > time && tree.breach_at(queue, &holdings, &claim).is_none() {
                 break;
@@ -81,7 +90,11 @@ impl Scheduler {
             holdings.remove(tree, &record.claim(record.charge()));
             time = time.max(deadline);
         }
-        Headroom { claim, time, holdings }
+        Headroom {
+            claim,
+            time,
+            holdings,
+        }
     }
 }
 
@@ -92,9 +105,13 @@ impl Pass<'_> {
     }
 
     pub(super) fn appoint_senior(&mut self, pool: PoolId, blocked: Option<Ticket>) {
-        let (senior, job) = (&mut self.scheduler.pools[pool].senior, blocked.map(|job| job.rank.id));
+        let senior = &mut self.scheduler.pools[pool].senior;
+        let job = blocked.map(|job| job.rank.id);
         if senior.map(|senior| senior.job) != job {
-            *senior = job.map(|job| Senior { job, since: self.now });
+            *senior = job.map(|job| Senior {
+                job,
+                since: self.now,
+            });
         }
     }
 
@@ -102,13 +119,17 @@ impl Pass<'_> {
         if self.scheduler.lacks_an_allowance(job) {
             return Leave::Capped;
         }
-        let Some(tree) = &self.scheduler.tree else { return Leave::Granted };
+        let Some(tree) = &self.scheduler.tree else {
+            return Leave::Granted;
+        };
         let claim = self.scheduler.pools[pool].claim(job);
         if let Some(breach) = tree.breach(&tree.holdings, &claim) {
             self.wait_at_cap(breach.queue, job);
             return Leave::Capped;
         }
-        let seniors = tree.path(job.queue).filter_map(|queue| Some((queue, tree.seniors[queue.index()]?)));
+        let seniors = tree
+            .path(job.queue)
+            .filter_map(|queue| Some((queue, tree.seniors[queue.index()]?)));
         // Seniors of different caps give way by age, or each could wait for the other.
         let age = |senior: Senior| (senior.since, senior.job);
         let own_age = seniors
@@ -116,8 +137,12 @@ impl Pass<'_> {
             .filter(|(_, senior)| senior.job == job.rank.id)
             .map(|(_, senior)| age(senior))
             .min();
-        for (queue, senior) in seniors.filter(|&(_, senior)| own_age.is_none_or(|own| age(senior) < own)) {
-            let Some(ticket) = self.scheduler.ticket_of(senior) else { continue };
+        for (queue, senior) in
+            seniors.filter(|&(_, senior)| own_age.is_none_or(|own| age(senior) < own))
+        {
+            let Some(ticket) = self.scheduler.ticket_of(senior) else {
+                continue;
+            };
             if self.scheduler.overtakes(self.now, job, senior) {
                 continue;
             }
@@ -126,7 +151,9 @@ impl Pass<'_> {
                 .entry(queue)
                 .or_insert_with(|| self.scheduler.headroom(self.now, tree, queue, &ticket));
             headroom.holdings.add(tree, &claim);
-            let is_in_the_way = tree.breach_at(queue, &headroom.holdings, &headroom.claim).is_some();
+            let is_in_the_way = tree
+                .breach_at(queue, &headroom.holdings, &headroom.claim)
+                .is_some();
             headroom.holdings.remove(tree, &claim);
             if is_in_the_way && self.now + job.limit > headroom.time {
                 return Leave::TooLong;
@@ -136,14 +163,23 @@ impl Pass<'_> {
     }
 
     fn wait_at_cap(&mut self, queue: QueueId, job: &Ticket) {
-        let present = self.scheduler.tree.as_ref().and_then(|tree| tree.seniors[queue.index()]);
-        let is_vacant = present.and_then(|senior| self.scheduler.ticket_of(senior)).is_none();
+        let present = self
+            .scheduler
+            .tree
+            .as_ref()
+            .and_then(|tree| tree.seniors[queue.index()]);
+        let is_vacant = present
+            .and_then(|senior| self.scheduler.ticket_of(senior))
+            .is_none();
         if let Some(tree) = &mut self.scheduler.tree
             && is_vacant
             && job.is_essential()
             && self.scheduler.config.backfill != Backfill::Greedy
         {
-            tree.seniors[queue.index()] = Some(Senior { job: job.rank.id, since: self.now });
+            tree.seniors[queue.index()] = Some(Senior {
+                job: job.rank.id,
+                since: self.now,
+            });
             self.headrooms.remove(&queue);
         }
     }
@@ -152,22 +188,46 @@ impl Pass<'_> {
     pub(super) fn is_short_of_a_model(&self, pool: PoolId, job: &Ticket) -> bool {
         let view = self.view(pool);
         view.model_allowance(job).is_some()
-            && view.site().place(&view.pool.step(job), Supply::Present, None).is_some()
+            && view
+                .site()
+                .place(&view.pool.step(job), Supply::Present, None)
+                .is_some()
     }
 
     /// A job that gets its place stops being a senior. If it had been starved, it may now finish.
     pub(super) fn shield_if_starved(&mut self, id: JobId) {
-        let Scheduler { tree: Some(tree), pools, jobs, .. } = self.scheduler else { return };
-        let Some(record) = jobs.get_mut(&id).filter(|record| !record.placed.is_empty()) else { return };
+        let Scheduler {
+            tree: Some(tree),
+            pools,
+            jobs,
+            ..
+        } = self.scheduler
+        else {
+            return;
+        };
+        let Some(record) = jobs.get_mut(&id).filter(|record| !record.placed.is_empty()) else {
+            return;
+        };
         let mut since = self.now;
         let mut retire = |seat: &mut Option<Senior>| {
-            since = seat.take_if(|senior| senior.job == id).map_or(since, |senior| since.min(senior.since));
+            since = seat
+                .take_if(|senior| senior.job == id)
+                .map_or(since, |senior| since.min(senior.since));
         };
         retire(&mut pools[record.pool].senior);
-        tree.rules.path(record.queue).for_each(|queue| retire(&mut tree.seniors[queue.index()]));
-        let (limit, patience) = (record.limit(), tree.rules.starvation_limit);
-        let Some(account) = &mut record.account else { return };
-        let lost = if account.restarts >= RESTARTS_BEFORE_SHIELD { account.lost } else { Duration::ZERO };
+        tree.rules
+            .path(record.queue)
+            .for_each(|queue| retire(&mut tree.seniors[queue.index()]));
+        let limit = record.limit();
+        let patience = tree.rules.starvation_limit;
+        let Some(account) = &mut record.account else {
+            return;
+        };
+        let lost = if account.restarts >= RESTARTS_BEFORE_SHIELD {
+            account.lost
+        } else {
+            Duration::ZERO
+        };
         let suffered = lost.max(self.now - since);
         if suffered >= patience {
             account.safe_for = account.safe_for.max(limit.unwrap_or(suffered));

@@ -34,32 +34,51 @@ impl Pass<'_> {
             }
         }
         // Under queues, a job that was waiting may have been moved or have grown.
-        self.start_awaiting(if self.scheduler.tree.is_some() { 0 } else { self.awaiting_before });
+        self.start_awaiting(if self.scheduler.tree.is_some() {
+            0
+        } else {
+            self.awaiting_before
+        });
         // A start can move a deadline, and with it a reservation.
         if self.scheduler.tree.is_some() && self.scheduler.pools.iter().any(|pool| pool.changed) {
             self.scheduler.alarm = self.now;
         }
     }
 
-    /// A job makes way for whoever has its room in the end, which need not be the first to claim it.
+    /// A job makes way for whoever has its room in the end, which need not be the first to claim
+    /// it.
     fn final_cause(&self, id: JobId, displaced: &FxHashMap<JobId, Displacement>) -> Displacement {
-        let (jobs, first) = (&self.scheduler.jobs, displaced[&id]);
+        let jobs = &self.scheduler.jobs;
+        let first = displaced[&id];
         let mut claimants =
             std::iter::successors(first.by, |by| displaced.get(by)?.by).take(displaced.len() + 1);
         match claimants.find(|by| !jobs[by].placed.is_empty()) {
             Some(by) if first.by != Some(by) && first.cause != Eviction::Consolidation => {
                 let is_rival = jobs[&by].queue != jobs[&id].queue;
                 Displacement {
-                    cause: if is_rival { Eviction::Reclaim } else { Eviction::Preemption },
+                    cause: if is_rival {
+                        Eviction::Reclaim
+                    } else {
+                        Eviction::Preemption
+                    },
                     by: Some(by),
                 }
             }
-            by => Displacement { by: by.or(first.by), ..first },
+            by => Displacement {
+                by: by.or(first.by),
+                ..first
+            },
         }
     }
 
     fn evict(&mut self, id: JobId, Displacement { cause, by, .. }: Displacement) {
-        let Scheduler { jobs, pools, nodes, changes, .. } = self.scheduler;
+        let Scheduler {
+            jobs,
+            pools,
+            nodes,
+            changes,
+            ..
+        } = self.scheduler;
         let record = jobs.get_mut(&id).expect("no job ends during a pass");
         let mut lost = record.running.without(&record.placed);
         if lost.is_empty() {
@@ -70,14 +89,23 @@ impl Pass<'_> {
         if restarts {
             lost.add(&mem::take(&mut record.running));
             if let (Some(account), Some(started)) = (&mut record.account, record.started.take()) {
-                (account.restarts, account.lost) =
-                    (account.restarts + 1, account.lost + (self.now - started));
+                account.restarts += 1;
+                account.lost = account.lost + (self.now - started);
             }
         }
-        Transaction::begin(nodes, changes).commit_leavers(id, &pools[record.pool].shapes, lost.spans());
+        Transaction::begin(nodes, changes).commit_leavers(
+            id,
+            &pools[record.pool].shapes,
+            lost.spans(),
+        );
         record.leaving.add(&lost);
         record.is_being_evicted = true;
-        self.decisions.push(Decision::Evict { job: id, allocation: lost, cause, by });
+        self.decisions.push(Decision::Evict {
+            job: id,
+            allocation: lost,
+            cause,
+            by,
+        });
     }
 
     /// Starts what is ready of the awaiting jobs, from position `first` on.
@@ -86,7 +114,8 @@ impl Pass<'_> {
             return;
         }
         let mut unused = self.scheduler.unused_beside_leavers();
-        let (mut awaiting, mut position) = (mem::take(&mut self.scheduler.awaiting), 0);
+        let mut awaiting = mem::take(&mut self.scheduler.awaiting);
+        let mut position = 0;
         awaiting.retain(|&id| {
             position += 1;
             position <= first || self.start_tasks(id, &mut unused)
@@ -96,16 +125,32 @@ impl Pass<'_> {
 
     /// Returns whether some of the job's tasks must wait on.
     fn start_tasks(&mut self, id: JobId, unused: &mut Sketch) -> bool {
-        let Scheduler { jobs, pools, nodes, planner, limiter, .. } = self.scheduler;
-        let record = jobs.get_mut(&id).expect("a job that ends is no longer awaiting");
+        let Scheduler {
+            jobs,
+            pools,
+            nodes,
+            planner,
+            limiter,
+            ..
+        } = self.scheduler;
+        let record = jobs
+            .get_mut(&id)
+            .expect("a job that ends is no longer awaiting");
         match planner {
-            Some(planner) if record.placed.is_empty() => planner.on_evicted(record.pool, record.rank),
-            Some(planner) if record.started.is_none() => planner.on_placed(record.pool, record.rank),
+            Some(planner) if record.placed.is_empty() => {
+                planner.on_evicted(record.pool, record.rank)
+            }
+            Some(planner) if record.started.is_none() => {
+                planner.on_placed(record.pool, record.rank)
+            }
             _ => {}
         }
         // It may have been given the watts of tasks that have yet to stop.
         let overdraws = |limiter: &Limiter| !limiter.bears(nodes, self.now, Duration::ZERO);
-        if !nodes.leavers.is_empty() && !record.placed.is_empty() && limiter.as_ref().is_some_and(overdraws) {
+        if !nodes.leavers.is_empty()
+            && !record.placed.is_empty()
+            && limiter.as_ref().is_some_and(overdraws)
+        {
             return true;
         }
         let waiting = record.placed.without(&record.running);
@@ -116,16 +161,27 @@ impl Pass<'_> {
             return waits_on;
         }
         record.running.add(&ready);
-        let limit = record.limit().filter(|_| record.declared.is_none());
-        self.decisions.push(Decision::Start { job: id, allocation: ready, limit });
+        let limit = if record.declared.is_none() {
+            record.limit()
+        } else {
+            None
+        };
+        self.decisions.push(Decision::Start {
+            job: id,
+            allocation: ready,
+            limit,
+        });
         if record.started.is_none() {
             record.started = Some(self.now);
-            planner.iter_mut().for_each(|planner| planner.on_start(self.now, record.pool, record.rank));
+            planner
+                .iter_mut()
+                .for_each(|planner| planner.on_start(self.now, record.pool, record.rank));
             // Its nodes may have been ready sooner or later than planned.
             let deadline = self.now + record.planned_run_on(&record.placed);
             if deadline != record.deadline {
                 pools[record.pool].reservation = None;
-                self.scheduler.update(id, |record, _, _| record.deadline = deadline);
+                self.scheduler
+                    .update(id, |record, _, _| record.deadline = deadline);
             }
         }
         waits_on
@@ -135,14 +191,17 @@ impl Pass<'_> {
 impl Scheduler {
     /// For each node with leaving tasks, what no task is really using.
     fn unused_beside_leavers(&self) -> Sketch {
-        let (mut unused, nodes) = (Sketch::default(), &self.nodes);
+        let mut unused = Sketch::default();
+        let nodes = &self.nodes;
         if nodes.leavers.is_empty() {
             return unused;
         }
         for record in self.awaiting.iter().map(|id| &self.jobs[id]) {
             let waiting = record.placed.without(&record.running);
-            let loads =
-                waiting.spans().iter().flat_map(|span| nodes.loads(&self.pools[record.pool].shapes, span));
+            let loads = waiting
+                .spans()
+                .iter()
+                .flat_map(|span| nodes.loads(&self.pools[record.pool].shapes, span));
             for (node, load) in loads.filter(|(node, _)| nodes.leavers.contains_key(node)) {
                 unused.detach(nodes, node).give_back(&load);
             }
@@ -158,7 +217,8 @@ impl Scheduler {
     }
 }
 
-/// Those of the `waiting` tasks that can run now, or none if they would leave the job below its minimum.
+/// Those of the `waiting` tasks that can run now, or none if they would leave the job below its
+/// minimum.
 fn ready_tasks(
     record: &Record,
     waiting: &Allocation,

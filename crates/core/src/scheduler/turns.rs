@@ -27,7 +27,11 @@ impl Turns {
     pub(super) fn new(view: &View, firsts: impl Iterator<Item = Ticket>) -> Turns {
         let firsts = firsts.map(|job| Reverse((job, Duration::FOREVER)));
         let Some(tree) = view.tree.filter(|tree| tree.gives_turns) else {
-            return Turns { heaps: [firsts.collect()].into(), ranking: None, unranked: SmallVec::new() };
+            return Turns {
+                heaps: [firsts.collect()].into(),
+                ranking: None,
+                unranked: SmallVec::new(),
+            };
         };
         let mut turns = Turns {
             heaps: SmallVec::from_elem(BinaryHeap::new(), tree.len()),
@@ -35,15 +39,25 @@ impl Turns {
             unranked: SmallVec::new(),
         };
         firsts.for_each(|first| turns.heaps[first.0.0.queue.index()].push(first));
-        let candidates =
-            (0..tree.len() as u32).map(QueueId).filter_map(|leaf| Some((leaf, turns.candidate(view, leaf)?)));
+        let candidates = (0..tree.len() as u32)
+            .map(QueueId)
+            .filter_map(|leaf| Some((leaf, turns.candidate(view, leaf)?)));
         let ranking = Ranking::new(tree, &tree.holdings, Direction::Serve, candidates);
-        Turns { ranking: Some(ranking), ..turns }
+        Turns {
+            ranking: Some(ranking),
+            ..turns
+        }
     }
 
     /// The first job of every lane.
     pub(super) fn of_all(view: &View) -> Turns {
-        Turns::new(view, view.pool.backlog.lanes().filter_map(|lane| lane.next(None, Duration::FOREVER)))
+        Turns::new(
+            view,
+            view.pool
+                .backlog
+                .lanes()
+                .filter_map(|lane| lane.next(None, Duration::FOREVER)),
+        )
     }
 
     pub(super) fn next(&mut self, view: &View) -> Option<Turn> {
@@ -51,7 +65,9 @@ impl Turns {
         if let Some(tree) = view.tree.filter(|tree| tree.gives_turns) {
             while let Some(leaf) = self.unranked.pop() {
                 let candidate = self.candidate(view, leaf);
-                self.ranking.as_mut()?.update(tree, &tree.holdings, leaf, candidate);
+                self.ranking
+                    .as_mut()?
+                    .update(tree, &tree.holdings, leaf, candidate);
             }
             leaf = self.ranking.as_ref()?.winner()?;
             self.unranked.push(leaf);
@@ -71,14 +87,20 @@ impl Turns {
 
     /// Gives a turn to the next job in the lane of `job` whose limit is at most `longest`.
     pub(super) fn continue_lane(&mut self, view: &View, job: &Ticket, longest: Duration) {
-        let next = view.pool.backlog.lane_of(job).and_then(|lane| lane.next(Some(job.rank), longest));
-        self.heap_of(job.queue).extend(next.map(|next| Reverse((next, longest))));
+        let next = view
+            .pool
+            .backlog
+            .lane_of(job)
+            .and_then(|lane| lane.next(Some(job.rank), longest));
+        self.heap_of(job.queue)
+            .extend(next.map(|next| Reverse((next, longest))));
     }
 
     /// Gives a turn to the next step of the job whose turn it just was.
     pub(super) fn come_back(&mut self, step: Option<Ticket>) {
         if let Some(step) = step {
-            self.heap_of(step.queue).push(Reverse((step, Duration::FOREVER)));
+            self.heap_of(step.queue)
+                .push(Reverse((step, Duration::FOREVER)));
         }
     }
 
@@ -90,7 +112,11 @@ impl Turns {
     }
 
     fn heap_of(&mut self, leaf: QueueId) -> &mut BinaryHeap<Reverse<Turn>> {
-        &mut self.heaps[if self.ranking.is_some() { leaf.index() } else { 0 }]
+        &mut self.heaps[if self.ranking.is_some() {
+            leaf.index()
+        } else {
+            0
+        }]
     }
 
     /// The leaf's first job.

@@ -11,7 +11,6 @@ const REFRESH: Duration = Duration::from_seconds(300);
 
 /// What each factor of a job's priority counts for. The factors go from 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Weights {
     /// The time that it has waited, up to `max_age`.
     pub age: u32,
@@ -31,14 +30,20 @@ pub struct Weights {
 
 impl Default for Weights {
     fn default() -> Weights {
-        let (age, size, fair_share, partition, class, favours_small) = Default::default();
-        Weights { age, size, fair_share, partition, class, max_age: Duration::DAY * 7, favours_small }
+        Weights {
+            age: 0,
+            size: 0,
+            fair_share: 0,
+            partition: 0,
+            class: 0,
+            max_age: Duration::DAY * 7,
+            favours_small: false,
+        }
     }
 }
 
 /// A job's factors, each times its weight.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Score {
     /// Age, size, fair share, partition and class.
     pub parts: [f64; 5],
@@ -53,24 +58,40 @@ impl Scheduler {
     }
 
     fn score_of(&self, record: &Record) -> Option<Score> {
-        let (weights, terms) = (self.config.weights?, &self.allowances.terms[record.terms]);
-        let age = (self.scored - record.rank.submitted).as_seconds() / weights.max_age.as_seconds().max(1.0);
+        let weights = self.config.weights?;
+        let terms = &self.allowances.terms[record.terms];
+        let age = (self.scored - record.rank.submitted).as_seconds()
+            / weights.max_age.as_seconds().max(1.0);
         let shapes = &self.pools[record.pool].shapes;
-        let cores = record
-            .gang
-            .groups
-            .iter()
-            .map(|group| shapes[group.shape].amounts[Slot::CPU] as f64 * f64::from(group.count));
+        let cores =
+            record.gang.groups.iter().map(|group| {
+                shapes[group.shape].amounts[Slot::CPU] as f64 * f64::from(group.count)
+            });
         let size = cores.sum::<f64>() / self.cores.max(1) as f64;
         let parts = [
             (weights.age, age),
-            (weights.size, if weights.favours_small { 1.0 - size } else { size }),
-            (weights.fair_share, self.deserts.get(record.queue.index()).map_or(0.0, |desert| desert.factor)),
+            (
+                weights.size,
+                if weights.favours_small {
+                    1.0 - size
+                } else {
+                    size
+                },
+            ),
+            (
+                weights.fair_share,
+                self.deserts
+                    .get(record.queue.index())
+                    .map_or(0.0, |desert| desert.factor),
+            ),
             (weights.partition, f64::from(terms.partition_merit) / 1e6),
             (weights.class, f64::from(terms.class_merit) / 1e6),
         ];
         let parts = parts.map(|(weight, factor)| f64::from(weight) * factor.clamp(0.0, 1.0));
-        Some(Score { parts, total: parts.iter().sum::<f64>() - f64::from(terms.nice) })
+        Some(Score {
+            parts,
+            total: parts.iter().sum::<f64>() - f64::from(terms.nice),
+        })
     }
 
     /// What stands for the job's age in its rank: the higher its score, the earlier.
@@ -80,8 +101,13 @@ impl Scheduler {
     }
 
     pub(super) fn next_scoring(&self) -> Time {
-        let any_waits = self.config.weights.is_some() && self.pools.iter().any(|pool| pool.backlog.len() > 0);
-        if any_waits { self.scored + REFRESH } else { Time::NEVER }
+        let any_waits =
+            self.config.weights.is_some() && self.pools.iter().any(|pool| pool.backlog.len() > 0);
+        if any_waits {
+            self.scored + REFRESH
+        } else {
+            Time::NEVER
+        }
     }
 
     pub(super) fn refresh_scores(&mut self, now: Time) {
@@ -90,13 +116,23 @@ impl Scheduler {
         }
     }
 
-    /// Jobs leave their lanes from the front and come back at the end, which keeps this from being quadratic.
+    /// Jobs leave their lanes from the front and come back at the end, which keeps this from being
+    /// quadratic.
     pub(super) fn score_again(&mut self, now: Time) {
-        (self.scored, self.deserts) = (now, self.deserts());
+        self.deserts = self.deserts();
+        self.scored = now;
         let waiting = self.jobs.values().filter(|record| record.placed.is_empty());
-        let mut ranks: Vec<_> = waiting.map(|record| (record.current_rank(), self.turn_of(record))).collect();
+        let mut ranks: Vec<_> = waiting
+            .map(|record| (record.current_rank(), self.turn_of(record)))
+            .collect();
         ranks.sort_unstable();
-        let Scheduler { jobs, pools, nodes, tree, .. } = self;
+        let Scheduler {
+            jobs,
+            pools,
+            nodes,
+            tree,
+            ..
+        } = self;
         for (rank, turn) in &mut ranks {
             let record = jobs.get_mut(&rank.id).expect("it was just listed");
             record.withdraw(&mut pools[record.pool], tree.as_mut());

@@ -37,11 +37,23 @@ impl Holdings {
     }
 
     pub(crate) fn add(&mut self, tree: &Tree, claim: &Claim) {
-        self.count(&tree.rules, claim.queue, claim.preemptible, &claim.charge, true);
+        self.count(
+            &tree.rules,
+            claim.queue,
+            claim.preemptible,
+            &claim.charge,
+            true,
+        );
     }
 
     pub(crate) fn remove(&mut self, tree: &Tree, claim: &Claim) {
-        self.count(&tree.rules, claim.queue, claim.preemptible, &claim.charge, false);
+        self.count(
+            &tree.rules,
+            claim.queue,
+            claim.preemptible,
+            &claim.charge,
+            false,
+        );
     }
 
     pub(super) fn count(
@@ -52,7 +64,13 @@ impl Holdings {
         charge: &Resources,
         joins: bool,
     ) {
-        let change = |sum: &mut Resources| *sum = if joins { *sum + *charge } else { *sum - *charge };
+        let change = |sum: &mut Resources| {
+            *sum = if joins {
+                *sum + *charge
+            } else {
+                *sum - *charge
+            }
+        };
         for queue in rules.path(leaf) {
             let Held { all, firm } = &mut self.0[queue.index()];
             change(all);
@@ -66,24 +84,45 @@ impl Holdings {
 impl Tree {
     /// The first cap that the claim would exceed, from its own queue upwards.
     pub(crate) fn breach(&self, holdings: &Holdings, claim: &Claim) -> Option<Breach> {
-        self.path(claim.queue).find_map(|queue| self.breach_at(queue, holdings, claim))
+        self.path(claim.queue)
+            .find_map(|queue| self.breach_at(queue, holdings, claim))
     }
 
-    pub(crate) fn breach_at(&self, queue: QueueId, holdings: &Holdings, claim: &Claim) -> Option<Breach> {
-        self.caps(queue, holdings, claim.preemptible).find_map(|(cap, allowed, held)| {
-            let exceeds = |&slot: &Slot| held[slot].saturating_add(claim.charge[slot]) > allowed[slot];
-            // GPUs are what people look at first.
-            let resource = claim.charge.slots().filter(exceeds).min_by_key(|&slot| slot < Slot::GPU)?;
-            let (allowed, held, requested) = (allowed[resource], held[resource], claim.charge[resource]);
-            Some(Breach { queue, cap, resource, allowed, held, requested })
-        })
+    pub(crate) fn breach_at(
+        &self,
+        queue: QueueId,
+        holdings: &Holdings,
+        claim: &Claim,
+    ) -> Option<Breach> {
+        self.caps(queue, holdings, claim.preemptible)
+            .find_map(|(cap, allowed, held)| {
+                let exceeds =
+                    |&slot: &Slot| held[slot].saturating_add(claim.charge[slot]) > allowed[slot];
+                // GPUs are what people look at first.
+                let resource = claim
+                    .charge
+                    .slots()
+                    .filter(exceeds)
+                    .min_by_key(|&slot| slot < Slot::GPU)?;
+                let allowed = allowed[resource];
+                let held = held[resource];
+                let requested = claim.charge[resource];
+                Some(Breach {
+                    queue,
+                    cap,
+                    resource,
+                    allowed,
+                    held,
+                    requested,
+                })
+            })
     }
 
     /// Whether a quota stops the claim. No eviction helps then, since only preemptible jobs can go.
     pub(crate) fn exceeds_quota(&self, claim: &Claim) -> bool {
         let exceeds = |queue: QueueId| {
-            let (firm, quota) =
-                (self.holdings.0[queue.index()].firm + claim.charge, &self.queue(queue).quota);
+            let firm = self.holdings.0[queue.index()].firm + claim.charge;
+            let quota = &self.queue(queue).quota;
             claim.charge.slots().any(|slot| firm[slot] > quota[slot])
         };
         !claim.preemptible && self.path(claim.queue).any(exceeds)
@@ -98,9 +137,15 @@ impl Tree {
     ) -> Option<Resources> {
         let models = || self.slots().filter(|&slot| slot > Slot::GPU);
         models().next()?;
-        let caps = self.path(leaf).flat_map(|queue| self.caps(queue, holdings, preemptible));
-        let left = caps.map(|(_, allowed, held)| *allowed - *held).reduce(|least, left| least.min(&left))?;
-        models().any(|model| left[model] != Resources::UNLIMITED).then_some(left)
+        let caps = self
+            .path(leaf)
+            .flat_map(|queue| self.caps(queue, holdings, preemptible));
+        let left = caps
+            .map(|(_, allowed, held)| *allowed - *held)
+            .reduce(|least, left| least.min(&left))?;
+        models()
+            .any(|model| left[model] != Resources::UNLIMITED)
+            .then_some(left)
     }
 
     /// Each cap that applies, with its size and what counts against it.
@@ -110,9 +155,13 @@ impl Tree {
         holdings: &'a Holdings,
         preemptible: bool,
     ) -> impl Iterator<Item = (Cap, &'a Resources, &'a Resources)> {
-        let (queue, held) = (self.queue(id), &holdings.0[id.index()]);
-        [(Cap::Limit, &queue.limit, &held.all), (Cap::Quota, &queue.quota, &held.firm)]
-            .into_iter()
-            .take(if preemptible { 1 } else { 2 })
+        let queue = self.queue(id);
+        let held = &holdings.0[id.index()];
+        [
+            (Cap::Limit, &queue.limit, &held.all),
+            (Cap::Quota, &queue.quota, &held.firm),
+        ]
+        .into_iter()
+        .take(if preemptible { 1 } else { 2 })
     }
 }

@@ -1,11 +1,11 @@
-//! Each queue's past use against its weight, as one number. The formula is Slurm's classic fair share.
+//! Each queue's past use against its weight, as one number. The formula is Slurm's classic fair
+//! share.
 
 use super::{QueueId, Tree};
 use crate::Slot;
 
 /// What a queue deserves, and what it has had.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Desert {
     /// Its part of the whole cluster, by the weights for cores of it and of the queues above it.
     pub share: f64,
@@ -21,18 +21,40 @@ impl Tree {
     pub(crate) fn deserts(&self) -> Vec<Desert> {
         let used = |&id: &QueueId| self.past_usage(id, Slot::CPU) + self.past_usage(id, Slot::GPU);
         let weight = |&id: &QueueId| self.queue(id).weight[Slot::CPU] as f64;
-        let all_used = self.children(None).iter().map(used).sum::<f64>().max(f64::MIN_POSITIVE);
-        let (mut deserts, mut parents) = (vec![Desert::default(); self.len()], vec![None]);
+        let all_used = self
+            .children(None)
+            .iter()
+            .map(used)
+            .sum::<f64>()
+            .max(f64::MIN_POSITIVE);
+        let mut deserts = vec![Desert::default(); self.len()];
+        let mut parents = vec![None];
         while let Some(parent) = parents.pop() {
-            let (siblings, above) = (self.children(parent), parent.map(|id: QueueId| deserts[id.index()]));
-            let all_weights = siblings.iter().map(weight).sum::<f64>().max(f64::MIN_POSITIVE);
+            let siblings = self.children(parent);
+            let above = parent.map(|id: QueueId| deserts[id.index()]);
+            let all_weights = siblings
+                .iter()
+                .map(weight)
+                .sum::<f64>()
+                .max(f64::MIN_POSITIVE);
             for id in siblings {
-                let (part, usage) = (weight(id) / all_weights, used(id) / all_used);
+                let part = weight(id) / all_weights;
+                let usage = used(id) / all_used;
                 let share = part * above.map_or(1.0, |above| above.share);
-                let effective_usage =
-                    above.map_or(usage, |above| usage + (above.effective_usage - usage) * part);
-                let factor = if share > 0.0 { (-effective_usage / share).exp2() } else { 0.0 };
-                deserts[id.index()] = Desert { share, usage, effective_usage, factor };
+                let effective_usage = above.map_or(usage, |above| {
+                    usage + (above.effective_usage - usage) * part
+                });
+                let factor = if share > 0.0 {
+                    (-effective_usage / share).exp2()
+                } else {
+                    0.0
+                };
+                deserts[id.index()] = Desert {
+                    share,
+                    usage,
+                    effective_usage,
+                    factor,
+                };
             }
             parents.extend(siblings.iter().copied().map(Some));
         }
@@ -41,7 +63,10 @@ impl Tree {
 
     /// From what the leaves have used. Each amount is a share of the cluster's capacity.
     pub(crate) fn set_past_usage(&mut self, leaves: &[(QueueId, Slot, f64)]) {
-        self.rules.queues.iter_mut().for_each(|queue| queue.past_usage.clear());
+        self.rules
+            .queues
+            .iter_mut()
+            .for_each(|queue| queue.past_usage.clear());
         for &(leaf, slot, amount) in leaves {
             let mut next = Some(leaf);
             while let Some(queue) = next.and_then(|id| self.rules.queues.get_mut(id.index())) {

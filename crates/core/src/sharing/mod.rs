@@ -30,7 +30,6 @@ impl QueueId {
 
 /// A team, a project or a department. Its amounts are laid out by [`Sharing::resource_names`].
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Queue {
     /// What users call it.
     pub name: String,
@@ -44,7 +43,8 @@ pub struct Queue {
     pub weight: Resources,
     /// A higher one is served first from what quotas leave over.
     pub priority: i32,
-    /// How long its jobs run before one of the same queue may preempt them. `None` defers to the parent.
+    /// How long its jobs run before one of the same queue may preempt them. `None` defers to the
+    /// parent.
     pub preempt_min_runtime: Option<Duration>,
     /// The same, before another queue may reclaim their room.
     pub reclaim_min_runtime: Option<Duration>,
@@ -71,7 +71,6 @@ impl Queue {
 
 /// The queue tree and its rules. Without queues there is no fair share, and no job evicts another.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Sharing {
     /// What queues count: `cpu`, `memory`, `gpu`, and any [GPU models](Sharing::MODEL_PREFIX).
     pub resource_names: ResourceNames,
@@ -85,13 +84,15 @@ pub struct Sharing {
     pub history_weight: f64,
     /// How many jobs one consolidation may think of moving.
     pub consolidation_victims: u32,
-    /// At least 1. A larger one keeps a queue over its share from reclaiming from one that is further over.
+    /// At least 1. A larger one keeps a queue over its share from reclaiming from one that is
+    /// further over.
     pub reclaim_margin: f64,
     /// Where the search for a victim's [`Queue::reclaim_min_runtime`] begins.
     pub min_runtime_from: MinRuntimeFrom,
     /// How long a gang may run below its minimum before it is evicted.
     pub stale_after: Duration,
-    /// How long a job may be overtaken, or how much work it may lose, before nothing may do so again.
+    /// How long a job may be overtaken, or how much work it may lose, before nothing may do so
+    /// again.
     pub starvation_limit: Duration,
 }
 
@@ -118,15 +119,19 @@ impl Sharing {
 
     pub(crate) fn model_slot(&self, model: &str) -> Option<Slot> {
         let names_it = |name: &str| name.strip_prefix(Sharing::MODEL_PREFIX) == Some(model);
-        self.resource_names.iter().find(|(_, name)| names_it(name)).map(|(slot, _)| slot)
+        self.resource_names
+            .iter()
+            .find(|(_, name)| names_it(name))
+            .map(|(slot, _)| slot)
     }
 }
 
-/// What shares and priorities are grounds for. Under either, a job may [preempt](crate::Terms::preempts) by class.
+/// What shares and priorities are grounds for. Under either, a job may
+/// [preempt](crate::Terms::preempts) by class.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Regime {
-    /// A queue takes back what it has lent, and a job's priority counts only within its queue, where it may preempt.
+    /// A queue takes back what it has lent, and a job's priority counts only within its queue,
+    /// where it may preempt.
     #[default]
     Quotas,
     /// They only decide whose turn it is, and a job's priority comes before its queue's share.
@@ -165,7 +170,6 @@ pub enum Window {
 
 /// How a queue stands, its whole subtree included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct QueueState {
     /// What its tasks with a place take.
     pub allocated: Resources,

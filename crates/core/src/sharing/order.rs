@@ -57,9 +57,14 @@ impl Ranking {
         direction: Direction,
         candidates: impl Iterator<Item = (QueueId, Candidate)>,
     ) -> Ranking {
-        let mut ranking = Ranking { direction, entries: vec![None; tree.len()], winner: None };
+        let mut ranking = Ranking {
+            direction,
+            entries: vec![None; tree.len()],
+            winner: None,
+        };
         for (leaf, candidate) in candidates {
-            ranking.entries[leaf.index()] = Some(ranking.judge(tree, holdings, leaf, leaf, candidate));
+            ranking.entries[leaf.index()] =
+                Some(ranking.judge(tree, holdings, leaf, leaf, candidate));
         }
         ranking.play_all(tree, holdings, None);
         ranking
@@ -78,19 +83,28 @@ impl Ranking {
         leaf: QueueId,
         candidate: Option<Candidate>,
     ) {
-        self.entries[leaf.index()] = candidate.map(|own| self.judge(tree, holdings, leaf, leaf, own));
-        tree.path(leaf).for_each(|queue| self.play(tree, holdings, tree.queue(queue).parent));
+        self.entries[leaf.index()] =
+            candidate.map(|own| self.judge(tree, holdings, leaf, leaf, own));
+        tree.path(leaf)
+            .for_each(|queue| self.play(tree, holdings, tree.queue(queue).parent));
     }
 
     fn play_all(&mut self, tree: &Tree, holdings: &Holdings, parent: Option<QueueId>) {
-        for &child in tree.children(parent).iter().filter(|&&child| !tree.is_leaf(child)) {
+        for &child in tree
+            .children(parent)
+            .iter()
+            .filter(|&&child| !tree.is_leaf(child))
+        {
             self.play_all(tree, holdings, Some(child));
         }
         self.play(tree, holdings, parent);
     }
 
     fn play(&mut self, tree: &Tree, holdings: &Holdings, parent: Option<QueueId>) {
-        let children = tree.children(parent).iter().filter_map(|child| self.entries[child.index()].as_ref());
+        let children = tree
+            .children(parent)
+            .iter()
+            .filter_map(|child| self.entries[child.index()].as_ref());
         // Of equals, the first is the oldest.
         let best = match self.direction {
             Direction::Serve => children.min_by(|one, other| one.compare(other)),
@@ -114,7 +128,9 @@ impl Ranking {
         candidate: Candidate,
     ) -> Entry {
         let Candidate { charge, urgency } = candidate;
-        let (queue, held, entitlement) = (tree.queue(id), holdings.all(id), tree.entitlement(id));
+        let queue = tree.queue(id);
+        let held = holdings.all(id);
+        let entitlement = tree.entitlement(id);
         let (judged, after) = match self.direction {
             Direction::Serve => (held + charge, held + charge),
             Direction::Evict => (held, held - charge),
@@ -136,14 +152,22 @@ impl Ranking {
             dominant_share_after: dominant_share(after),
             dominant_share_before: dominant_share(held),
         };
-        Entry { leaf, candidate, merit, entitlement }
+        Entry {
+            leaf,
+            candidate,
+            merit,
+            entitlement,
+        }
     }
 }
 
 impl Entry {
     fn compare(&self, other: &Entry) -> Ordering {
         let is_smaller = |one: &Entry, other: &Entry| other.entitlement.covers(&one.entitlement);
-        let by_merit = self.merit.partial_cmp(&other.merit).unwrap_or(Ordering::Equal);
+        let by_merit = self
+            .merit
+            .partial_cmp(&other.merit)
+            .unwrap_or(Ordering::Equal);
         by_merit.then_with(|| is_smaller(other, self).cmp(&is_smaller(self, other)))
     }
 }

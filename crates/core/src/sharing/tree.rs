@@ -29,15 +29,27 @@ pub(crate) struct Tree {
 
 impl Tree {
     /// `None` for a cluster without queues.
-    pub(crate) fn new(rules: &Sharing, layout: &Layout, gives_turns: bool, now: Time) -> Option<Tree> {
-        let (count, slots) = (rules.queues.len(), rules.resource_names.iter().count());
+    pub(crate) fn new(
+        rules: &Sharing,
+        layout: &Layout,
+        gives_turns: bool,
+        now: Time,
+    ) -> Option<Tree> {
+        let count = rules.queues.len();
+        let slots = rules.resource_names.iter().count();
         let mut children = vec![Vec::new(); count + 1];
         for (id, queue) in (0..).map(QueueId).zip(&rules.queues) {
             children[queue.parent.map_or(count, QueueId::index)].push(id);
         }
-        let usable = layout.classes.iter().filter(|class| !class.partitions.is_empty());
-        let total =
-            usable.map(|class| layout.charge_on(class, &class.group.capacity).times(class.nodes.count()));
+        let usable = layout
+            .classes
+            .iter()
+            .filter(|class| !class.partitions.is_empty());
+        let total = usable.map(|class| {
+            layout
+                .charge_on(class, &class.group.capacity)
+                .times(class.nodes.count())
+        });
         (count > 0).then(|| Tree {
             rules: rules.clone(),
             gives_turns,
@@ -47,7 +59,10 @@ impl Tree {
             pending: vec![vec![0; slots]; count],
             shares: vec![Resources::default(); count],
             shares_are_stale: true,
-            usage: rules.history.clone().map(|history| Usage::new(history, count, slots, now)),
+            usage: rules
+                .history
+                .clone()
+                .map(|history| Usage::new(history, count, slots, now)),
             seniors: vec![None; count],
         })
     }
@@ -87,11 +102,15 @@ impl Tree {
         waiting: &Resources,
         joins: bool,
     ) {
-        self.holdings.count(&self.rules, leaf, preemptible, placed, joins);
+        self.holdings
+            .count(&self.rules, leaf, preemptible, placed, joins);
         for queue in self.rules.path(leaf) {
             for (sum, slot) in self.pending[queue.index()].iter_mut().zip(Slot::all()) {
-                *sum =
-                    if joins { *sum + u128::from(waiting[slot]) } else { *sum - u128::from(waiting[slot]) };
+                *sum = if joins {
+                    *sum + u128::from(waiting[slot])
+                } else {
+                    *sum - u128::from(waiting[slot])
+                };
             }
         }
         self.shares_are_stale = true;
@@ -99,13 +118,21 @@ impl Tree {
 
     /// A node with this capacity has come into service, or else left it.
     pub(crate) fn resize(&mut self, capacity: &Resources, joins: bool) {
-        self.total = if joins { self.total + *capacity } else { self.total - *capacity };
+        self.total = if joins {
+            self.total + *capacity
+        } else {
+            self.total - *capacity
+        };
         self.shares_are_stale = true;
     }
 
-    /// Adds the time up to `now` to the usage history, and says whether that may have moved the shares.
+    /// Adds the time up to `now` to the usage history, and says whether that may have moved the
+    /// shares.
     pub(crate) fn advance(&mut self, now: Time) -> bool {
-        let moved = self.usage.as_mut().is_some_and(|usage| usage.advance(now, &self.holdings));
+        let moved = self
+            .usage
+            .as_mut()
+            .is_some_and(|usage| usage.advance(now, &self.holdings));
         self.shares_are_stale |= moved;
         moved
     }
@@ -117,12 +144,17 @@ impl Tree {
 
     pub(crate) fn refresh_shares(&mut self) {
         if self.shares_are_stale {
-            (self.shares, self.shares_are_stale) = (self.divide(), false);
+            self.shares = self.divide();
+            self.shares_are_stale = false;
         }
     }
 
     pub(crate) fn states(&self) -> Vec<QueueState> {
-        let shares = if self.shares_are_stale { self.divide() } else { self.shares.clone() };
+        let shares = if self.shares_are_stale {
+            self.divide()
+        } else {
+            self.shares.clone()
+        };
         let state = |(id, fair_share)| QueueState {
             allocated: self.holdings.all(id),
             demand: self.demand(id),
@@ -166,21 +198,43 @@ impl Tree {
             let demands: Vec<Resources> = siblings.iter().map(|&id| self.demand(id)).collect();
             for slot in self.slots() {
                 let bidder = |(&id, demand): (&QueueId, &Resources)| {
-                    let Queue { quota, weight, priority, .. } = self.queue(id);
-                    let (quota, weight, usage) =
-                        (quota[slot], weight[slot] as f64, self.past_usage(id, slot));
-                    Bidder { quota, demand: demand[slot], weight, priority: *priority, usage }
+                    let Queue {
+                        quota,
+                        weight,
+                        priority,
+                        ..
+                    } = self.queue(id);
+                    let quota = quota[slot];
+                    let weight = weight[slot] as f64;
+                    let usage = self.past_usage(id, slot);
+                    Bidder {
+                        quota,
+                        demand: demand[slot],
+                        weight,
+                        priority: *priority,
+                        usage,
+                    }
                 };
                 let bidders: Vec<Bidder> = siblings.iter().zip(&demands).map(bidder).collect();
-                let unit = if slot >= Slot::GPU { Resources::WHOLE } else { 1 };
-                for (id, share) in
-                    siblings.iter().zip(divide(total[slot], unit, self.rules.history_weight, &bidders))
-                {
+                let unit = if slot >= Slot::GPU {
+                    Resources::WHOLE
+                } else {
+                    1
+                };
+                for (id, share) in siblings.iter().zip(divide(
+                    total[slot],
+                    unit,
+                    self.rules.history_weight,
+                    &bidders,
+                )) {
                     shares[id.index()][slot] = share;
                 }
             }
             parents.extend(
-                siblings.iter().filter(|&&id| !self.is_leaf(id)).map(|&id| (Some(id), shares[id.index()])),
+                siblings
+                    .iter()
+                    .filter(|&&id| !self.is_leaf(id))
+                    .map(|&id| (Some(id), shares[id.index()])),
             );
         }
         shares

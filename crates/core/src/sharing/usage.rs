@@ -42,14 +42,16 @@ impl Usage {
             }
             Window::Monthly(_) => Duration::HOUR,
         };
-        let (period, none) = (period.max(Duration::SECOND), vec![0.0; queues * slots + 1]);
+        let period = period.max(Duration::SECOND);
+        let none = vec![0.0; queues * slots + 1];
         Usage {
             window_end: end_of_window(&window, now),
             window,
             slots,
             period,
-            decay: half_life
-                .map_or(1.0, |half_life| 0.5_f64.powf(period.as_seconds() / half_life.as_seconds())),
+            decay: half_life.map_or(1.0, |half_life| {
+                0.5_f64.powf(period.as_seconds() / half_life.as_seconds())
+            }),
             now,
             open: none.clone(),
             closed: VecDeque::new(),
@@ -60,7 +62,11 @@ impl Usage {
     /// What the queue has held on average.
     pub(super) fn mean(&self, queue: QueueId, slot: Slot) -> f64 {
         let seconds = self.decayed[self.decayed.len() - 1];
-        if seconds > 0.0 { self.decayed[queue.index() * self.slots + slot.index()] / seconds } else { 0.0 }
+        if seconds > 0.0 {
+            self.decayed[queue.index() * self.slots + slot.index()] / seconds
+        } else {
+            0.0
+        }
     }
 
     pub(super) fn next_refresh(&self) -> Time {
@@ -73,10 +79,15 @@ impl Usage {
         while self.now < until {
             let refresh = self.next_refresh();
             let seconds = (until.min(refresh) - self.now).as_seconds();
-            let held = holdings
-                .each()
-                .flat_map(|all| Slot::all().take(self.slots).map(move |slot| all[slot] as f64));
-            self.open.iter_mut().zip(held.chain([1.0])).for_each(|(sum, held)| *sum += held * seconds);
+            let held = holdings.each().flat_map(|all| {
+                Slot::all()
+                    .take(self.slots)
+                    .map(move |slot| all[slot] as f64)
+            });
+            self.open
+                .iter_mut()
+                .zip(held.chain([1.0]))
+                .for_each(|(sum, held)| *sum += held * seconds);
             self.now = until.min(refresh);
             if self.now == refresh {
                 self.close_period();
@@ -87,7 +98,10 @@ impl Usage {
 
     fn close_period(&mut self) {
         let newest = std::mem::replace(&mut self.open, vec![0.0; self.decayed.len()]);
-        self.decayed.iter_mut().zip(&newest).for_each(|(sum, new)| *sum = *sum * self.decay + new);
+        self.decayed
+            .iter_mut()
+            .zip(&newest)
+            .for_each(|(sum, new)| *sum = *sum * self.decay + new);
         if self.now >= self.window_end {
             self.decayed.fill(0.0);
             self.window_end = end_of_window(&self.window, self.now);
@@ -115,7 +129,11 @@ fn end_of_window(window: &Window, now: Time) -> Time {
             now.floor((*length).max(Duration::SECOND)) + (*length).max(Duration::SECOND)
         }
         Window::Monthly(zone) => {
-            let next = zone.to_datetime(now.timestamp()).date().first_of_month().checked_add(1.month());
+            let next = zone
+                .to_datetime(now.timestamp())
+                .date()
+                .first_of_month()
+                .checked_add(1.month());
             next.and_then(|first| first.to_zoned_datetime(zone.clone()))
                 .map_or(Time::NEVER, |start| start.timestamp().into())
         }
@@ -131,7 +149,10 @@ mod tests {
 
     /// The mean after holding one core from the epoch for `busy` hours, and nothing until `until`.
     fn mean(window: Window, half_life: Option<Duration>, busy: i64, until: i64) -> f64 {
-        let rules = Sharing { queues: vec![Queue::new("only")], ..Sharing::default() };
+        let rules = Sharing {
+            queues: vec![Queue::new("only")],
+            ..Sharing::default()
+        };
         let mut holdings = Holdings::none(1);
         holdings.count(&rules, QueueId(0), true, &Resources::cores(1), true);
         let mut usage = Usage::new(History { window, half_life }, 1, 3, Time::default());
@@ -142,14 +163,22 @@ mod tests {
 
     #[test]
     fn usage_slides_out_of_its_window() {
-        let means =
-            [84, 168, 210, 252].map(|until| mean(Window::Sliding(Duration::DAY * 7), None, 84, until));
+        let means = [84, 168, 210, 252]
+            .map(|until| mean(Window::Sliding(Duration::DAY * 7), None, 84, until));
         assert_eq!(means, [1.0, 0.5, 0.25, 0.0]);
     }
 
     #[test]
     fn usage_counts_half_after_a_half_life() {
-        assert_eq!(mean(Window::Sliding(Duration::DAY * 7), Some(Duration::DAY), 24, 48), 0.333333);
+        assert_eq!(
+            mean(
+                Window::Sliding(Duration::DAY * 7),
+                Some(Duration::DAY),
+                24,
+                48
+            ),
+            0.333333
+        );
     }
 
     #[test]

@@ -42,8 +42,8 @@ pub(crate) struct Ticket {
 /// The rest of a ticket's step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Form {
-    /// The step is [plain](super::gang::Step::is_plain), and its tasks are of this group. The number of the job's
-    /// terms is here so that jobs with other terms stand in other lanes.
+    /// The step is [plain](super::gang::Step::is_plain), and its tasks are of this group. The
+    /// number of the job's terms is here so that jobs with other terms stand in other lanes.
     Plain { group: u16, terms: u32 },
     /// The pool keeps the step under this number.
     Intricate(u32),
@@ -96,7 +96,10 @@ impl Backlog {
     pub(crate) fn next(&self, after: Option<Rank>) -> Option<Ticket> {
         match after {
             None => self.in_order.first_key_value().map(|(_, job)| *job),
-            Some(after) => self.starting_at(after).find(|job| job.rank != after).copied(),
+            Some(after) => self
+                .starting_at(after)
+                .find(|job| job.rank != after)
+                .copied(),
         }
     }
 
@@ -124,7 +127,8 @@ impl Backlog {
 
     /// How many tasks of `shape` would fit now, or 0 if no job of that shape is queued.
     pub(crate) fn room(&self, shape: ShapeId) -> u64 {
-        self.find_demand(shape).map_or(0, |index| self.demands[index].room)
+        self.find_demand(shape)
+            .map_or(0, |index| self.demands[index].room)
     }
 
     /// Whether the first part of the step would fit now, which for a plain one is all of it.
@@ -139,7 +143,9 @@ impl Backlog {
     /// The lanes whose jobs [may fit](Backlog::may_fit).
     pub(crate) fn fitting_lanes(&self) -> impl Iterator<Item = &Lane> {
         self.demands.iter().flat_map(|Demand { room, lanes, .. }| {
-            lanes.iter().take_while(|lane| u64::from(lane.key.tasks) <= *room)
+            lanes
+                .iter()
+                .take_while(|lane| u64::from(lane.key.tasks) <= *room)
         })
     }
 
@@ -153,7 +159,14 @@ impl Backlog {
     pub(crate) fn insert(&mut self, job: Ticket, count_room: impl FnOnce() -> u64) {
         self.in_order.insert(job.rank, job);
         let demand = self.find_demand(job.shape).unwrap_or_else(|index| {
-            self.demands.insert(index, Demand { shape: job.shape, room: count_room(), lanes: Vec::new() });
+            self.demands.insert(
+                index,
+                Demand {
+                    shape: job.shape,
+                    room: count_room(),
+                    lanes: Vec::new(),
+                },
+            );
             index
         });
         let demand = &mut self.demands[demand];
@@ -167,7 +180,9 @@ impl Backlog {
     /// `job` must be in the backlog.
     pub(crate) fn remove(&mut self, job: &Ticket) {
         self.in_order.remove(&job.rank);
-        let demand_index = self.find_demand(job.shape).expect("a queued job has a demand");
+        let demand_index = self
+            .find_demand(job.shape)
+            .expect("a queued job has a demand");
         let demand = &mut self.demands[demand_index];
         let lane_index = demand.find_lane(job).expect("a queued job has a lane");
         demand.lanes[lane_index].remove(job);
@@ -181,25 +196,33 @@ impl Backlog {
 
     /// Whether the lanes hold exactly the queued jobs, each in order and in its own lane.
     pub(crate) fn lanes_are_consistent(&self) -> bool {
-        let lanes =
-            self.demands.iter().flat_map(|demand| demand.lanes.iter().map(|lane| (demand.shape, lane)));
+        let lanes = self
+            .demands
+            .iter()
+            .flat_map(|demand| demand.lanes.iter().map(|lane| (demand.shape, lane)));
         let sound = |(shape, lane): (ShapeId, &Lane)| {
-            let belongs =
-                |job: &Ticket| (job.shape, LaneKey::of(job)) == (shape, lane.key) && self.contains(job);
+            let belongs = |job: &Ticket| {
+                (job.shape, LaneKey::of(job)) == (shape, lane.key) && self.contains(job)
+            };
             lane.jobs().is_sorted_by_key(|job| (job.limit, job.rank)) && lane.jobs().all(belongs)
         };
-        lanes.clone().all(sound) && lanes.map(|(_, lane)| lane.jobs().count()).sum::<usize>() == self.len()
+        lanes.clone().all(sound)
+            && lanes.map(|(_, lane)| lane.jobs().count()).sum::<usize>() == self.len()
     }
 
     fn find_demand(&self, shape: ShapeId) -> Result<usize, usize> {
-        self.demands.binary_search_by_key(&shape, |demand| demand.shape)
+        self.demands
+            .binary_search_by_key(&shape, |demand| demand.shape)
     }
 }
 
 impl Demand {
     fn find_lane(&self, job: &Ticket) -> Result<usize, usize> {
         // The number of tasks alone nearly always tells lanes apart.
-        let (first, key) = (self.lanes.partition_point(|lane| lane.key.tasks < job.tasks), LaneKey::of(job));
+        let first = self
+            .lanes
+            .partition_point(|lane| lane.key.tasks < job.tasks);
+        let key = LaneKey::of(job);
         match self.lanes.get(first) {
             Some(lane) if lane.key == key => Ok(first),
             Some(lane) if lane.key.tasks == job.tasks => {

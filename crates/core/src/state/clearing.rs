@@ -26,16 +26,24 @@ impl Clearing {
     pub(crate) fn new(site: Site, step: &Step) -> Clearing {
         let mut wanted = step.shapes_under(0, site.shapes);
         wanted.truncate(MOST_SHAPES_COUNTED);
-        let level = step.scopes.first().and_then(|(scope, _)| scope.locality.required);
+        let level = step
+            .scopes
+            .first()
+            .and_then(|(scope, _)| scope.locality.required);
         let rooms: Vec<u64> = match level {
-            None => wanted.iter().map(|&(shape, _)| site.nodes.room(&site.shapes[shape])).collect(),
+            None => wanted
+                .iter()
+                .map(|&(shape, _)| site.nodes.room(&site.shapes[shape]))
+                .collect(),
             Some(_) => {
-                let (survey, topology) = (
-                    Survey::new(site, step, 0, Supply::Present, DomainId::ROOT),
-                    &site.nodes.layout.topology,
-                );
+                let survey = Survey::new(site, step, 0, Supply::Present, DomainId::ROOT);
+                let topology = &site.nodes.layout.topology;
                 let room = |domain, shape| {
-                    if topology.level_of(domain) == level { survey.room_for(shape, domain) } else { 0 }
+                    if topology.level_of(domain) == level {
+                        survey.room_for(shape, domain)
+                    } else {
+                        0
+                    }
                 };
                 topology
                     .domains()
@@ -43,8 +51,17 @@ impl Clearing {
                     .collect()
             }
         };
-        let domains_with_room = rooms.chunks(wanted.len()).filter(|rooms| is_enough(rooms, &wanted)).count();
-        Clearing { sketch: Sketch::default(), wanted, level, rooms, domains_with_room }
+        let domains_with_room = rooms
+            .chunks(wanted.len())
+            .filter(|rooms| is_enough(rooms, &wanted))
+            .count();
+        Clearing {
+            sketch: Sketch::default(),
+            wanted,
+            level,
+            rooms,
+            domains_with_room,
+        }
     }
 
     /// For a plain step, this is whether it fits.
@@ -59,30 +76,49 @@ impl Clearing {
 
     /// Imagines the tasks there. They must fit.
     pub(crate) fn occupy(&mut self, site: Site, spans: &[Span]) {
-        self.change(site, spans, |space, load| assert!(space.take(load), "only free room is occupied"));
+        self.change(site, spans, |space, load| {
+            assert!(space.take(load), "only free room is occupied")
+        });
     }
 
     fn change(&mut self, site: Site, spans: &[Span], apply: impl Fn(&mut Space, &Load)) {
-        for (node, load) in spans.iter().flat_map(|span| site.nodes.loads(site.shapes, span)) {
-            let (class, shapes) = (site.nodes.class_of(node), self.wanted.len());
+        for (node, load) in spans
+            .iter()
+            .flat_map(|span| site.nodes.loads(site.shapes, span))
+        {
+            let class = site.nodes.class_of(node);
+            let shapes = self.wanted.len();
             let domain = self.domain_of(site, node);
             let space = self.sketch.detach(site.nodes, node);
-            let Some(rooms) = domain.map(|domain| &mut self.rooms[domain * shapes..][..shapes]) else {
+            let Some(rooms) = domain.map(|domain| &mut self.rooms[domain * shapes..][..shapes])
+            else {
                 apply(space, &load);
                 continue;
             };
-            let room = |shape: ShapeId, space: &Space| u64::from(site.shapes[shape].room_on(class, space));
+            let room =
+                |shape: ShapeId, space: &Space| u64::from(site.shapes[shape].room_on(class, space));
             self.domains_with_room -= usize::from(is_enough(rooms, &self.wanted));
-            rooms.iter_mut().zip(&self.wanted).for_each(|(all, &(shape, _))| *all -= room(shape, space));
+            rooms
+                .iter_mut()
+                .zip(&self.wanted)
+                .for_each(|(all, &(shape, _))| *all -= room(shape, space));
             apply(space, &load);
-            rooms.iter_mut().zip(&self.wanted).for_each(|(all, &(shape, _))| *all += room(shape, space));
+            rooms
+                .iter_mut()
+                .zip(&self.wanted)
+                .for_each(|(all, &(shape, _))| *all += room(shape, space));
             self.domains_with_room += usize::from(is_enough(rooms, &self.wanted));
         }
     }
 
     fn domain_of(&self, site: Site, node: NodeId) -> Option<usize> {
-        self.level
-            .map_or(Some(0), |level| site.nodes.layout.topology.domain_of(node, level).map(DomainId::index))
+        self.level.map_or(Some(0), |level| {
+            site.nodes
+                .layout
+                .topology
+                .domain_of(node, level)
+                .map(DomainId::index)
+        })
     }
 
     /// How many tasks of the first shape fit, for a step without a required level.
@@ -92,5 +128,8 @@ impl Clearing {
 }
 
 fn is_enough(rooms: &[u64], wanted: &[(ShapeId, u64)]) -> bool {
-    rooms.iter().zip(wanted).all(|(room, (_, tasks))| room >= tasks)
+    rooms
+        .iter()
+        .zip(wanted)
+        .all(|(room, (_, tasks))| room >= tasks)
 }

@@ -42,7 +42,8 @@ pub(crate) struct Gang {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Step {
     pub(crate) parts: SmallVec<[Part; 1]>,
-    /// Empty unless some scope has a locality. With each, the required domain that it is already in.
+    /// Empty unless some scope has a locality. With each, the required domain that it is already
+    /// in.
     pub(crate) scopes: Vec<(Scope, Option<DomainId>)>,
     /// Whether no two parts may share a node.
     pub(crate) parts_apart: bool,
@@ -56,7 +57,8 @@ pub(crate) struct Part {
     pub(crate) shape: ShapeId,
     pub(crate) tasks: u32,
     pub(crate) scope: u16,
-    /// The nodes that its selector excludes and, if its tasks need distinct nodes, where the group already runs.
+    /// The nodes that its selector excludes and, if its tasks need distinct nodes, where the group
+    /// already runs.
     pub(crate) taken: NodeSet,
 }
 
@@ -71,11 +73,26 @@ impl Gang {
                 scope: scope_of(tasks.subgroup),
             })
             .collect();
-        let subgroups = job.subgroups.iter().map(|each| (scope_of(each.parent), each.locality, each.minimum));
-        let mut gang = Gang { groups, scopes: SmallVec::new(), groups_apart: job.groups_apart };
-        for (parent, locality, minimum) in [(0, job.locality, job.minimum)].into_iter().chain(subgroups) {
-            let minimum = minimum.unwrap_or_else(|| gang.sum(gang.scopes.len(), |group| group.count));
-            gang.scopes.push(Scope { parent, locality, minimum });
+        let subgroups = job
+            .subgroups
+            .iter()
+            .map(|each| (scope_of(each.parent), each.locality, each.minimum));
+        let mut gang = Gang {
+            groups,
+            scopes: SmallVec::new(),
+            groups_apart: job.groups_apart,
+        };
+        for (parent, locality, minimum) in [(0, job.locality, job.minimum)]
+            .into_iter()
+            .chain(subgroups)
+        {
+            let minimum =
+                minimum.unwrap_or_else(|| gang.sum(gang.scopes.len(), |group| group.count));
+            gang.scopes.push(Scope {
+                parent,
+                locality,
+                minimum,
+            });
         }
         gang
     }
@@ -89,11 +106,15 @@ impl Gang {
     }
 
     pub(crate) fn add(&mut self, spans: &[Span]) {
-        spans.iter().for_each(|span| self.groups[usize::from(span.group)].active += span.task_count());
+        spans
+            .iter()
+            .for_each(|span| self.groups[usize::from(span.group)].active += span.task_count());
     }
 
     pub(crate) fn remove(&mut self, spans: &[Span]) {
-        spans.iter().for_each(|span| self.groups[usize::from(span.group)].active -= span.task_count());
+        spans
+            .iter()
+            .for_each(|span| self.groups[usize::from(span.group)].active -= span.task_count());
     }
 
     /// The gang as it would be with just these tasks.
@@ -109,13 +130,18 @@ impl Gang {
     }
 
     pub(crate) fn has_too_few_tasks(&self) -> bool {
-        self.tally(|group| group.count).iter().zip(&self.scopes).any(|(&count, scope)| count < scope.minimum)
+        self.tally(|group| group.count)
+            .iter()
+            .zip(&self.scopes)
+            .any(|(&count, scope)| count < scope.minimum)
     }
 
-    /// Its tasks, if they are all alike and run all together or not at all, anywhere. Most jobs are such,
-    /// and need no tally.
+    /// Its tasks, if they are all alike and run all together or not at all, anywhere. Most jobs are
+    /// such, and need no tally.
     pub(crate) fn rigid_group(&self) -> Option<&Group> {
-        let ([group], [scope]) = (&self.groups[..], &self.scopes[..]) else { return None };
+        let ([group], [scope]) = (&self.groups[..], &self.scopes[..]) else {
+            return None;
+        };
         let is_whole = group.active == 0 || group.active == group.count;
         (is_whole && group.count > 0 && scope.minimum == group.count && scope.locality.is_free())
             .then_some(group)
@@ -137,9 +163,16 @@ impl Gang {
 
     fn tallied_standing(&self) -> Standing {
         let active = self.tally(|group| group.active);
-        let surpluses = || active.iter().zip(&self.scopes).map(|(active, scope)| active.cmp(&scope.minimum));
+        let surpluses = || {
+            active
+                .iter()
+                .zip(&self.scopes)
+                .map(|(active, scope)| active.cmp(&scope.minimum))
+        };
         match () {
-            _ if surpluses().any(|surplus| surplus.is_lt()) || self.active() == 0 => Standing::Below,
+            _ if surpluses().any(|surplus| surplus.is_lt()) || self.active() == 0 => {
+                Standing::Below
+            }
             _ if surpluses().any(|surplus| surplus.is_gt()) => Standing::Above,
             _ => Standing::At,
         }
@@ -147,7 +180,11 @@ impl Gang {
 
     /// What its tasks without a place would count as in its queue.
     pub(crate) fn pending_charge(&self, shapes: &Shapes) -> Resources {
-        let charge = |group: &Group| shapes.estimated_charge(group.shape).times(group.count - group.active);
+        let charge = |group: &Group| {
+            shapes
+                .estimated_charge(group.shape)
+                .times(group.count - group.active)
+        };
         self.groups.iter().map(charge).sum()
     }
 
@@ -164,28 +201,60 @@ impl Gang {
             .zip(&self.scopes)
             .for_each(|(tasks, scope)| *tasks = scope.minimum.saturating_sub(*tasks));
         if lacking.iter().all(|&tasks| tasks == 0) {
-            let scopes =
-                self.groups.iter().filter(|group| group.active < group.count).map(|group| group.scope);
+            let scopes = self
+                .groups
+                .iter()
+                .filter(|group| group.active < group.count)
+                .map(|group| group.scope);
             lacking[usize::from(scopes.min_by(self.by_fullness())?)] = 1;
         }
-        let mut step = Step { parts_apart: self.groups_apart, ..Step::default() };
+        let mut step = Step {
+            parts_apart: self.groups_apart,
+            ..Step::default()
+        };
         for (index, group) in (0..).zip(&self.groups) {
             let lacking = &mut lacking[usize::from(group.scope)];
             let tasks = (group.count - group.active).min(*lacking);
             if tasks > 0 {
                 *lacking -= tasks;
-                let spans = if shapes[group.shape].distinct_nodes { placed.spans() } else { &[] };
-                let own = spans.iter().filter(|span| span.group == index).map(|span| span.nodes);
-                let taken = shapes[group.shape].excluded().ranges().iter().copied().chain(own).collect();
-                step.parts.push(Part { group: index, shape: group.shape, tasks, scope: group.scope, taken });
+                let spans = if shapes[group.shape].distinct_nodes {
+                    placed.spans()
+                } else {
+                    &[]
+                };
+                let own = spans
+                    .iter()
+                    .filter(|span| span.group == index)
+                    .map(|span| span.nodes);
+                let taken = shapes[group.shape]
+                    .excluded()
+                    .ranges()
+                    .iter()
+                    .copied()
+                    .chain(own)
+                    .collect();
+                step.parts.push(Part {
+                    group: index,
+                    shape: group.shape,
+                    tasks,
+                    scope: group.scope,
+                    taken,
+                });
             }
         }
         if self.scopes.iter().any(|scope| !scope.locality.is_free()) {
             step.scopes = self.scopes.iter().map(|&scope| (scope, None)).collect();
             for (index, (scope, anchor)) in (0..).zip(&mut step.scopes) {
-                let Some(level) = scope.locality.required else { continue };
-                let is_under =
-                    |span: &&Span| is_under(&self.scopes, self.groups[usize::from(span.group)].scope, index);
+                let Some(level) = scope.locality.required else {
+                    continue;
+                };
+                let is_under = |span: &&Span| {
+                    is_under(
+                        &self.scopes,
+                        self.groups[usize::from(span.group)].scope,
+                        index,
+                    )
+                };
                 let mut spans = placed.spans().iter().filter(is_under);
                 *anchor = spans.find_map(|span| topology.domain_of(span.nodes.start, level));
             }
@@ -195,11 +264,15 @@ impl Gang {
 
     /// The group that gives up the next elastic task, if the job is above its minimum.
     pub(crate) fn spare_group(&self) -> Option<u16> {
-        let (active, by_fullness) = (self.tally(|group| group.active), self.by_fullness());
+        let active = self.tally(|group| group.active);
+        let by_fullness = self.by_fullness();
         let has_spare = |scope: usize| active[scope] > self.scopes[scope].minimum;
-        let groups =
-            (0..).zip(&self.groups).filter(|(_, group)| group.active > 0 && has_spare(group.scope.into()));
-        groups.max_by(|(_, one), (_, other)| by_fullness(&one.scope, &other.scope)).map(|(index, _)| index)
+        let groups = (0..)
+            .zip(&self.groups)
+            .filter(|(_, group)| group.active > 0 && has_spare(group.scope.into()));
+        groups
+            .max_by(|(_, one), (_, other)| by_fullness(&one.scope, &other.scope))
+            .map(|(index, _)| index)
     }
 
     /// Compares scopes by their active tasks over their minimum.
@@ -215,13 +288,19 @@ impl Gang {
     }
 
     fn sum(&self, scope: usize, tasks: impl Fn(&Group) -> u32) -> u32 {
-        self.groups.iter().filter(|group| usize::from(group.scope) == scope).map(tasks).sum()
+        self.groups
+            .iter()
+            .filter(|group| usize::from(group.scope) == scope)
+            .map(tasks)
+            .sum()
     }
 
     /// The sum for each scope.
     fn tally(&self, tasks: impl Fn(&Group) -> u32) -> SmallVec<[u32; 4]> {
         let mut sums = SmallVec::from_elem(0, self.scopes.len());
-        self.groups.iter().for_each(|group| sums[usize::from(group.scope)] += tasks(group));
+        self.groups
+            .iter()
+            .for_each(|group| sums[usize::from(group.scope)] += tasks(group));
         sums
     }
 }
@@ -229,7 +308,10 @@ impl Gang {
 impl Step {
     pub(crate) fn avoiding(mut self, nodes: &NodeSet) -> Step {
         for part in &mut self.parts {
-            nodes.ranges().iter().for_each(|&range| part.taken.insert(range));
+            nodes
+                .ranges()
+                .iter()
+                .for_each(|&range| part.taken.insert(range));
         }
         self
     }
@@ -246,8 +328,14 @@ impl Step {
 
     /// The parts in `scope` and in the scopes under it.
     pub(crate) fn parts_under(&self, scope: u16) -> impl Iterator<Item = &Part> + Clone {
-        let parent = |scope: u16| self.scopes.get(usize::from(scope)).map_or(0, |(scope, _)| scope.parent);
-        self.parts.iter().filter(move |part| climbs_to(parent, part.scope, scope))
+        let parent = |scope: u16| {
+            self.scopes
+                .get(usize::from(scope))
+                .map_or(0, |(scope, _)| scope.parent)
+        };
+        self.parts
+            .iter()
+            .filter(move |part| climbs_to(parent, part.scope, scope))
     }
 
     /// Each shape under `scope` once, with all its tasks.
@@ -267,7 +355,10 @@ impl Step {
     }
 
     pub(crate) fn estimated_charge(&self, shapes: &Shapes) -> Resources {
-        self.parts.iter().map(|part| shapes.estimated_charge(part.shape).times(part.tasks)).sum()
+        self.parts
+            .iter()
+            .map(|part| shapes.estimated_charge(part.shape).times(part.tasks))
+            .sum()
     }
 }
 

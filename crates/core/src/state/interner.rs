@@ -16,23 +16,30 @@ pub(crate) struct Interner<T> {
 
 impl<T> Default for Interner<T> {
     fn default() -> Interner<T> {
-        Interner { ids: FxHashMap::default(), entries: Vec::new(), vacant: Vec::new() }
+        Interner {
+            ids: FxHashMap::default(),
+            entries: Vec::new(),
+            vacant: Vec::new(),
+        }
     }
 }
 
 impl<T: Clone + Eq + Hash> Interner<T> {
     /// The value's number, and whether the value is new.
     pub(crate) fn acquire(&mut self, value: T) -> (u32, bool) {
-        let id = *self.ids.entry(value).or_insert_with_key(|value| match self.vacant.pop() {
-            Some(id) => {
-                self.entries[id as usize].0 = value.clone();
-                id
-            }
-            None => {
-                self.entries.push((value.clone(), 0));
-                self.entries.len() as u32 - 1
-            }
-        });
+        let id = *self
+            .ids
+            .entry(value)
+            .or_insert_with_key(|value| match self.vacant.pop() {
+                Some(id) => {
+                    self.entries[id as usize].0 = value.clone();
+                    id
+                }
+                None => {
+                    self.entries.push((value.clone(), 0));
+                    self.entries.len() as u32 - 1
+                }
+            });
         self.entries[id as usize].1 += 1;
         (id, self.entries[id as usize].1 == 1)
     }

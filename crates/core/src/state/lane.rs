@@ -19,8 +19,20 @@ pub(crate) struct LaneKey {
 
 impl LaneKey {
     pub(crate) fn of(job: &Ticket) -> LaneKey {
-        let Ticket { tasks, queue, form, preemptible, .. } = *job;
-        LaneKey { tasks, queue, form, preemptible, essential: job.is_essential() }
+        let Ticket {
+            tasks,
+            queue,
+            form,
+            preemptible,
+            ..
+        } = *job;
+        LaneKey {
+            tasks,
+            queue,
+            form,
+            preemptible,
+            essential: job.is_essential(),
+        }
     }
 }
 
@@ -43,7 +55,10 @@ struct File {
 
 impl Lane {
     pub(crate) fn new(key: LaneKey) -> Lane {
-        Lane { key, files: Vec::new() }
+        Lane {
+            key,
+            files: Vec::new(),
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -52,11 +67,14 @@ impl Lane {
 
     /// The first job whose limit is at most `longest`, of those ranked after `after`.
     pub(crate) fn next(&self, after: Option<Rank>, longest: Duration) -> Option<Ticket> {
-        let short_enough = self.files.iter().take_while(|file| file.head.limit <= longest);
+        let short_enough = self
+            .files
+            .iter()
+            .take_while(|file| file.head.limit <= longest);
         let firsts = short_enough.filter_map(|file| match after {
-            Some(after) if file.head.rank <= after => {
-                file.rest.get(file.rest.partition_point(|job| job.rank <= after))
-            }
+            Some(after) if file.head.rank <= after => file
+                .rest
+                .get(file.rest.partition_point(|job| job.rank <= after)),
             _ => Some(&file.head),
         });
         firsts.min_by_key(|job| job.rank).copied()
@@ -64,7 +82,13 @@ impl Lane {
 
     pub(crate) fn insert(&mut self, job: Ticket) {
         match self.find(&job) {
-            Err(index) => self.files.insert(index, File { head: job, rest: VecDeque::new() }),
+            Err(index) => self.files.insert(
+                index,
+                File {
+                    head: job,
+                    rest: VecDeque::new(),
+                },
+            ),
             Ok(index) => {
                 let File { head, rest } = &mut self.files[index];
                 if job.rank < head.rank {
@@ -93,10 +117,13 @@ impl Lane {
 
     /// By limit, and then in order.
     pub(crate) fn jobs(&self) -> impl Iterator<Item = &Ticket> + Clone {
-        self.files.iter().flat_map(|file| [&file.head].into_iter().chain(&file.rest))
+        self.files
+            .iter()
+            .flat_map(|file| [&file.head].into_iter().chain(&file.rest))
     }
 
     fn find(&self, job: &Ticket) -> Result<usize, usize> {
-        self.files.binary_search_by_key(&job.limit, |file| file.head.limit)
+        self.files
+            .binary_search_by_key(&job.limit, |file| file.head.limit)
     }
 }

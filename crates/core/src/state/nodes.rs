@@ -62,7 +62,12 @@ struct Entry {
 
 impl Entry {
     fn new(kind: Kind) -> Entry {
-        Entry { population: 0, members: (!kind.space.is_used_up()).then(NodeSet::default), position: 0, kind }
+        Entry {
+            population: 0,
+            members: (!kind.space.is_used_up()).then(NodeSet::default),
+            position: 0,
+            kind,
+        }
     }
 }
 
@@ -89,7 +94,14 @@ impl Nodes {
     /// Every node starts on and idle.
     pub(crate) fn new(layout: Arc<Layout>) -> Nodes {
         let mut nodes = Nodes {
-            kind_of: vec![KindId(0); layout.classes.iter().map(|class| class.nodes.count() as usize).sum()],
+            kind_of: vec![
+                KindId(0);
+                layout
+                    .classes
+                    .iter()
+                    .map(|class| class.nodes.count() as usize)
+                    .sum()
+            ],
             devices: FxHashMap::default(),
             leavers: FxHashMap::default(),
             asleep: 0,
@@ -101,12 +113,30 @@ impl Nodes {
             vacant: Vec::new(),
             layout: layout.clone(),
         };
-        for (class, Class { group, nodes: members, .. }) in
-            layout.classes.iter().enumerate().filter(|(_, class)| !class.is_closed)
+        for (
+            class,
+            Class {
+                group,
+                nodes: members,
+                ..
+            },
+        ) in layout
+            .classes
+            .iter()
+            .enumerate()
+            .filter(|(_, class)| !class.is_closed)
         {
             let space = Space::new(group.capacity);
-            let idle = nodes.intern(Kind { class, power: Power::On, space, has_leavers: false });
-            members.ranges().iter().for_each(|&range| nodes.join(range, idle));
+            let idle = nodes.intern(Kind {
+                class,
+                power: Power::On,
+                space,
+                has_leavers: false,
+            });
+            members
+                .ranges()
+                .iter()
+                .for_each(|&range| nodes.join(range, idle));
         }
         nodes
     }
@@ -136,19 +166,32 @@ impl Nodes {
         let space = &self.kind_of(node).space;
         match space.shared[..] {
             [] => Cow::Borrowed(space),
-            _ => Cow::Owned(Space { free: space.free, shared: self.devices[&node].clone() }),
+            _ => Cow::Owned(Space {
+                free: space.free,
+                shared: self.devices[&node].clone(),
+            }),
         }
     }
 
     /// What is free and not in use by leaving tasks, or `None` if some task waits for those to go.
     pub(crate) fn unused_space_of(&self, node: NodeId) -> Option<Space> {
         let mut space = self.space_of(node).into_owned();
-        self.leavers.get(&node).into_iter().flatten().all(|leaver| space.take(&leaver.load)).then_some(space)
+        self.leavers
+            .get(&node)
+            .into_iter()
+            .flatten()
+            .all(|leaver| space.take(&leaver.load))
+            .then_some(space)
     }
 
     /// Each node of the span, with what the span takes of it.
-    pub(crate) fn loads(&self, shapes: &Shapes, span: &Span) -> impl Iterator<Item = (NodeId, Load)> + use<> {
-        let load = shapes[span.shape].load(self.class_of(span.nodes.start), span.tasks, span.devices);
+    pub(crate) fn loads(
+        &self,
+        shapes: &Shapes,
+        span: &Span,
+    ) -> impl Iterator<Item = (NodeId, Load)> + use<> {
+        let load =
+            shapes[span.shape].load(self.class_of(span.nodes.start), span.tasks, span.devices);
         span.nodes.nodes().map(move |node| (node, load))
     }
 
@@ -156,7 +199,9 @@ impl Nodes {
     pub(crate) fn charge(&self, shapes: &Shapes, spans: &[Span]) -> Resources {
         let charge = |span: &Span| {
             let class = self.class_of(span.nodes.start);
-            self.layout.charge_on(class, &shapes[span.shape].request_on(class)).times(span.task_count())
+            self.layout
+                .charge_on(class, &shapes[span.shape].request_on(class))
+                .times(span.task_count())
         };
         spans.iter().map(charge).sum()
     }
@@ -167,42 +212,61 @@ impl Nodes {
 
     /// Whether it is idle, or off and there for any job to wake.
     pub(crate) fn is_unused(&self, kind: &Kind) -> bool {
-        let is_empty = kind.space.free == self.class(kind).group.capacity && kind.space.shared.is_empty();
+        let is_empty =
+            kind.space.free == self.class(kind).group.capacity && kind.space.shared.is_empty();
         kind.power != Power::Booting && is_empty && !kind.has_leavers && !self.class(kind).is_closed
     }
 
     /// Every kind that some node has, with how many do.
     pub(crate) fn census(&self) -> impl Iterator<Item = (&Kind, u32)> {
-        self.entries.iter().filter(|entry| entry.population > 0).map(|entry| (&entry.kind, entry.population))
+        self.entries
+            .iter()
+            .filter(|entry| entry.population > 0)
+            .map(|entry| (&entry.kind, entry.population))
     }
 
     /// The nodes of a class that have anything free, kind by kind.
     pub(crate) fn kinds_in(&self, class: ClassId) -> impl Iterator<Item = (&Kind, &NodeSet)> {
-        let entries = self.with_room[class].iter().map(|id| &self.entries[id.0 as usize]);
+        let entries = self.with_room[class]
+            .iter()
+            .map(|id| &self.entries[id.0 as usize]);
         entries.filter_map(|entry| Some((&entry.kind, entry.members.as_ref()?)))
     }
 
     /// The same for the classes that suit `shape`, whether or not what is free does.
     pub(crate) fn kinds_for(&self, shape: &Shape) -> impl Iterator<Item = (&Kind, &NodeSet)> {
         let classes = self.layout.class_ids(shape.partition).iter();
-        let suitable = classes.filter(|&&class| shape.mismatch(&self.layout.classes[class]).is_none());
+        let suitable =
+            classes.filter(|&&class| shape.mismatch(&self.layout.classes[class]).is_none());
         suitable.flat_map(|&class| self.kinds_in(class))
     }
 
     /// The same for all partitions that compete with this one.
-    pub(crate) fn kinds_in_pool_of(&self, partition: PartitionId) -> impl Iterator<Item = (&Kind, &NodeSet)> {
-        self.layout.pool_of(partition).classes.iter().flat_map(|&class| self.kinds_in(class))
+    pub(crate) fn kinds_in_pool_of(
+        &self,
+        partition: PartitionId,
+    ) -> impl Iterator<Item = (&Kind, &NodeSet)> {
+        self.layout
+            .pool_of(partition)
+            .classes
+            .iter()
+            .flat_map(|&class| self.kinds_in(class))
     }
 
     /// How many tasks of `shape` would fit now. Sleeping nodes count, since a job may wake them.
     pub(crate) fn room(&self, shape: &Shape) -> u64 {
         let room = |kind: &Kind| u64::from(shape.room(self.class(kind), &kind.space));
-        self.kinds_for(shape).map(|(kind, members)| room(kind) * u64::from(members.count())).sum()
+        self.kinds_for(shape)
+            .map(|(kind, members)| room(kind) * u64::from(members.count()))
+            .sum()
     }
 
     /// The first nodes of `range` that are all of one kind.
     pub(crate) fn first_run(&self, range: NodeRange) -> (NodeRange, KindId) {
-        (range.uniform_prefix(&self.kind_of), self.kind_of[range.start as usize])
+        (
+            range.uniform_prefix(&self.kind_of),
+            self.kind_of[range.start as usize],
+        )
     }
 
     /// The longest that a job may have to wait for these nodes to boot, or `None` if all are on.
@@ -224,36 +288,52 @@ impl Nodes {
     }
 
     pub(crate) fn intern(&mut self, kind: Kind) -> KindId {
-        *self.ids.entry(kind).or_insert_with_key(|kind| match self.vacant.pop() {
-            Some(id) => {
-                self.entries[id.0 as usize] = Entry::new(kind.clone());
-                id
-            }
-            None => {
-                self.entries.push(Entry::new(kind.clone()));
-                KindId(self.entries.len() as u32 - 1)
-            }
-        })
+        *self
+            .ids
+            .entry(kind)
+            .or_insert_with_key(|kind| match self.vacant.pop() {
+                Some(id) => {
+                    self.entries[id.0 as usize] = Entry::new(kind.clone());
+                    id
+                }
+                None => {
+                    self.entries.push(Entry::new(kind.clone()));
+                    KindId(self.entries.len() as u32 - 1)
+                }
+            })
     }
 
     /// Only a transaction calls this, so that every change can be undone.
-    pub(crate) fn apply(&mut self, Change { nodes, before, after }: Change) {
+    pub(crate) fn apply(
+        &mut self,
+        Change {
+            nodes,
+            before,
+            after,
+        }: Change,
+    ) {
         self.leave(nodes, before);
         self.join(nodes, after);
     }
 
     /// Only a transaction calls this. It returns what it replaced.
     pub(crate) fn name_devices(&mut self, node: NodeId, shared: Vec<Shared>) -> Vec<Shared> {
-        let earlier =
-            if shared.is_empty() { self.devices.remove(&node) } else { self.devices.insert(node, shared) };
+        let earlier = if shared.is_empty() {
+            self.devices.remove(&node)
+        } else {
+            self.devices.insert(node, shared)
+        };
         earlier.unwrap_or_default()
     }
 
     /// Kinds without members mostly come back, so they are kept until they far outnumber the rest.
     pub(crate) fn forget_unused_kinds(&mut self) {
         if self.ids.len() > 4 * self.populated_kinds + 256 {
-            self.ids.retain(|_, id| self.entries[id.0 as usize].population > 0);
-            let unused = (0..).zip(&self.entries).filter(|(_, entry)| entry.population == 0);
+            self.ids
+                .retain(|_, id| self.entries[id.0 as usize].population > 0);
+            let unused = (0..)
+                .zip(&self.entries)
+                .filter(|(_, entry)| entry.population == 0);
             self.vacant = unused.map(|(index, _)| KindId(index)).collect();
         }
     }
@@ -261,12 +341,19 @@ impl Nodes {
     fn leave(&mut self, nodes: NodeRange, id: KindId) {
         let entry = &mut self.entries[id.0 as usize];
         entry.population -= nodes.count();
-        self.asleep -= if entry.kind.power == Power::On { 0 } else { nodes.count() };
+        self.asleep -= if entry.kind.power == Power::On {
+            0
+        } else {
+            nodes.count()
+        };
         self.populated_kinds -= usize::from(entry.population == 0);
-        let Some(members) = &mut entry.members else { return };
+        let Some(members) = &mut entry.members else {
+            return;
+        };
         members.remove(nodes);
         if members.is_empty() {
-            let (listed, position) = (&mut self.with_room[entry.kind.class], entry.position);
+            let listed = &mut self.with_room[entry.kind.class];
+            let position = entry.position;
             listed.swap_remove(position);
             if let Some(moved) = listed.get(position) {
                 self.entries[moved.0 as usize].position = position;
@@ -283,8 +370,14 @@ impl Nodes {
         let entry = &mut self.entries[id.0 as usize];
         self.populated_kinds += usize::from(entry.population == 0);
         entry.population += nodes.count();
-        self.asleep += if entry.kind.power == Power::On { 0 } else { nodes.count() };
-        let Some(members) = &mut entry.members else { return };
+        self.asleep += if entry.kind.power == Power::On {
+            0
+        } else {
+            nodes.count()
+        };
+        let Some(members) = &mut entry.members else {
+            return;
+        };
         if members.is_empty() {
             entry.position = self.with_room[entry.kind.class].len();
             self.with_room[entry.kind.class].push(id);

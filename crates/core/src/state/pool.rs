@@ -37,7 +37,8 @@ pub(crate) struct Pool {
     pub(crate) senior: Option<Senior>,
     /// EASY's reservation from an earlier pass, for as long as it is still right.
     pub(crate) reservation: Option<Reservation>,
-    /// The job that was last offered for placement, and until when it may be kept waiting by choice.
+    /// The job that was last offered for placement, and until when it may be kept waiting by
+    /// choice.
     pub(crate) hold: Option<(JobId, Time)>,
     /// Set while an advisor keeps that job waiting: when it is asked again at the latest.
     pub(crate) resumes: Option<Time>,
@@ -50,9 +51,17 @@ impl Pool {
         match job.form {
             Form::Intricate(id) => Cow::Borrowed(&self.steps[id]),
             Form::Plain { group, .. } => {
-                let part =
-                    Part { group, shape: job.shape, tasks: job.tasks, scope: 0, taken: NodeSet::default() };
-                Cow::Owned(Step { parts: smallvec![part], ..Step::default() })
+                let part = Part {
+                    group,
+                    shape: job.shape,
+                    tasks: job.tasks,
+                    scope: 0,
+                    taken: NodeSet::default(),
+                };
+                Cow::Owned(Step {
+                    parts: smallvec![part],
+                    ..Step::default()
+                })
             }
         }
     }
@@ -71,9 +80,15 @@ impl Pool {
         if self.backlog.len() == 0 {
             return;
         }
-        for alike in changes.chunk_by(|one, next| (one.before, one.after) == (next.before, next.after)) {
-            let (before, after) = (nodes.kind(alike[0].before), nodes.kind(alike[0].after));
-            let count: u64 = alike.iter().map(|change| u64::from(change.nodes.count())).sum();
+        for alike in
+            changes.chunk_by(|one, next| (one.before, one.after) == (next.before, next.after))
+        {
+            let before = nodes.kind(alike[0].before);
+            let after = nodes.kind(alike[0].after);
+            let count: u64 = alike
+                .iter()
+                .map(|change| u64::from(change.nodes.count()))
+                .sum();
             let class = nodes.class(after);
             for demand in self.backlog.demands_mut() {
                 let shape = &self.shapes[demand.shape];

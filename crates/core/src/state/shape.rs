@@ -5,7 +5,9 @@ use std::ops::Index;
 use super::interner::Interner;
 use super::layout::{Class, Layout};
 use super::space::{DEVICE, Load, Space};
-use crate::{Devices, GpuMode, NodeSet, Obstacle, PartitionId, Resources, Selector, Slot, TaskGroup};
+use crate::{
+    Devices, GpuMode, NodeSet, Obstacle, PartitionId, Resources, Selector, Slot, TaskGroup,
+};
 
 /// What a task wants of GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,7 +37,8 @@ pub(crate) struct Shape {
 impl Shape {
     #[inline]
     pub(crate) fn of(tasks: &TaskGroup, partition: PartitionId, layout: &Layout) -> Shape {
-        let (request, mut profiles) = (tasks.request, layout.mig_profiles.iter());
+        let request = tasks.request;
+        let mut profiles = layout.mig_profiles.iter();
         let gpu = match request[Slot::GPU] {
             0 if tasks.gpu_memory_mib > 0 => GpuUse::Memory(tasks.gpu_memory_mib),
             0 => profiles
@@ -47,7 +50,11 @@ impl Shape {
         let shares = matches!(gpu, GpuUse::Fraction(_) | GpuUse::Memory(_));
         Shape {
             partition,
-            amounts: if shares { request.with(Slot::GPU, 0) } else { request },
+            amounts: if shares {
+                request.with(Slot::GPU, 0)
+            } else {
+                request
+            },
             gpu,
             devices: if shares { tasks.devices } else { 0 },
             distinct_nodes: tasks.distinct_nodes,
@@ -62,9 +69,9 @@ impl Shape {
             return Some(Obstacle::Selector);
         }
         match (self.gpu, class.group.gpu_mode) {
-            (GpuUse::None, _) | (GpuUse::Mig(_), GpuMode::MigOnly) | (GpuUse::Whole, GpuMode::WholeOnly) => {
-                None
-            }
+            (GpuUse::None, _)
+            | (GpuUse::Mig(_), GpuMode::MigOnly)
+            | (GpuUse::Whole, GpuMode::WholeOnly) => None,
             (GpuUse::Mig(_), GpuMode::NoMig) | (_, GpuMode::MigOnly | GpuMode::WholeOnly) => {
                 Some(Obstacle::GpuMode)
             }
@@ -90,8 +97,13 @@ impl Shape {
     /// What it takes of each GPU that it shares. Over [`DEVICE`] where that cannot be had.
     pub(crate) fn share_on(&self, class: &Class) -> u64 {
         // A device's last few MiB are never all usable.
-        match (self.gpu, class.group.gpu_memory_mib.map(|mib| mib - mib % 100)) {
-            (GpuUse::Fraction(thousandths), _) => u64::from(thousandths) * (DEVICE / Resources::WHOLE),
+        match (
+            self.gpu,
+            class.group.gpu_memory_mib.map(|mib| mib - mib % 100),
+        ) {
+            (GpuUse::Fraction(thousandths), _) => {
+                u64::from(thousandths) * (DEVICE / Resources::WHOLE)
+            }
             (GpuUse::Memory(mib), Some(all)) if mib <= all => {
                 (u64::from(mib) * DEVICE / u64::from(all)).max(1)
             }
@@ -100,25 +112,36 @@ impl Shape {
         }
     }
 
-    /// How many tasks of one job fit on a node of a class that [suits](Shape::suits) them. Placement,
-    /// topology, backfill, eviction and explanations all ask this.
+    /// How many tasks of one job fit on a node of a class that [suits](Shape::suits) them.
+    /// Placement, topology, backfill, eviction and explanations all ask this.
     #[inline]
     pub(crate) fn room(&self, class: &Class, space: &Space) -> u32 {
         let room = match self.gpu {
             GpuUse::Whole if !space.shared.is_empty() => space.unshared().holds(&self.amounts),
             _ if self.devices == 0 => space.free.holds(&self.amounts),
-            _ => space.free.holds(&self.amounts).min(space.shares(self.share_on(class), self.devices)),
+            _ => space
+                .free
+                .holds(&self.amounts)
+                .min(space.shares(self.share_on(class), self.devices)),
         };
         // A task that asks for nothing would fit a full node, but no search visits those.
         if room == u64::MAX && space.is_used_up() {
             return 0;
         }
-        room.min(if self.distinct_nodes { 1 } else { u32::MAX.into() }) as u32
+        room.min(if self.distinct_nodes {
+            1
+        } else {
+            u32::MAX.into()
+        }) as u32
     }
 
     /// The same for any class.
     pub(crate) fn room_on(&self, class: &Class, space: &Space) -> u32 {
-        if self.suits(class) { self.room(class, space) } else { 0 }
+        if self.suits(class) {
+            self.room(class, space)
+        } else {
+            0
+        }
     }
 
     /// What keeps a task off a node that takes no more of its group.
@@ -127,15 +150,28 @@ impl Shape {
             return vec![mismatch];
         }
         let free = space.unshared();
-        let short = self.amounts.slots().filter(|&slot| free[slot] < self.amounts[slot]).map(Obstacle::Short);
+        let short = self
+            .amounts
+            .slots()
+            .filter(|&slot| free[slot] < self.amounts[slot])
+            .map(Obstacle::Short);
         let lacks_share = self.devices > 0 && space.shares(self.share_on(class), self.devices) == 0;
-        let obstacles: Vec<Obstacle> =
-            short.chain(lacks_share.then_some(Obstacle::ShortOfGpuShare)).collect();
-        if obstacles.is_empty() && self.distinct_nodes { vec![Obstacle::AlreadyUsed] } else { obstacles }
+        let obstacles: Vec<Obstacle> = short
+            .chain(lacks_share.then_some(Obstacle::ShortOfGpuShare))
+            .collect();
+        if obstacles.is_empty() && self.distinct_nodes {
+            vec![Obstacle::AlreadyUsed]
+        } else {
+            obstacles
+        }
     }
 
     pub(crate) fn load(&self, class: &Class, tasks: u32, devices: Devices) -> Load {
-        Load { amounts: self.amounts.times(tasks), share: self.share_on(class) * u64::from(tasks), devices }
+        Load {
+            amounts: self.amounts.times(tasks),
+            share: self.share_on(class) * u64::from(tasks),
+            devices,
+        }
     }
 
     /// What one task takes on `class`, with its shares added to its GPUs.
@@ -153,15 +189,17 @@ impl Shape {
     /// against a GPU model only if it has no choice of model.
     pub(crate) fn estimated_charge(&self, layout: &Layout) -> Resources {
         let classes = layout.classes_of(self.partition);
-        let able = classes.clone().filter(|class| self.room_on(class, &class.vacant) > 0);
+        let able = classes
+            .clone()
+            .filter(|class| self.room_on(class, &class.vacant) > 0);
         let charges = able.map(|class| layout.charge_on(class, &self.request_on(class)));
         let range = charges
             .map(|charge| (charge, charge))
             .reduce(|(least, most), (next, _)| (least.min(&next), most.max(&next)));
         match (range, classes.last()) {
-            (Some((least, most)), _) => {
-                least.slots().fold(Resources::default(), |sure, slot| sure.with(slot, most[slot]))
-            }
+            (Some((least, most)), _) => least.slots().fold(Resources::default(), |sure, slot| {
+                sure.with(slot, most[slot])
+            }),
             (None, any) => layout.charge(&any.map_or(self.amounts, |class| self.request_on(class))),
         }
     }
@@ -181,8 +219,13 @@ pub(crate) struct Shapes {
 impl Shapes {
     pub(crate) fn acquire(&mut self, shape: Shape, charged_on: Option<&Layout>) -> ShapeId {
         let (id, is_new) = self.shapes.acquire(shape);
-        if let Some(layout) = charged_on.filter(|_| is_new) {
-            self.charges.resize(self.charges.len().max(id as usize + 1), Resources::default());
+        if let Some(layout) = charged_on
+            && is_new
+        {
+            self.charges.resize(
+                self.charges.len().max(id as usize + 1),
+                Resources::default(),
+            );
             self.charges[id as usize] = self.shapes[id].estimated_charge(layout);
         }
         ShapeId(id)

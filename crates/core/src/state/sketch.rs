@@ -15,12 +15,16 @@ pub(crate) struct Sketch(FxHashMap<NodeId, Space>);
 
 impl Sketch {
     pub(crate) fn space<'a>(&'a self, nodes: &'a Nodes, node: NodeId) -> Cow<'a, Space> {
-        self.0.get(&node).map_or_else(|| nodes.space_of(node), Cow::Borrowed)
+        self.0
+            .get(&node)
+            .map_or_else(|| nodes.space_of(node), Cow::Borrowed)
     }
 
     /// From here on the node no longer follows the present.
     pub(crate) fn detach(&mut self, nodes: &Nodes, node: NodeId) -> &mut Space {
-        self.0.entry(node).or_insert_with(|| nodes.space_of(node).into_owned())
+        self.0
+            .entry(node)
+            .or_insert_with(|| nodes.space_of(node).into_owned())
     }
 
     pub(crate) fn contains(&self, node: NodeId) -> bool {
@@ -36,10 +40,13 @@ impl Sketch {
     #[must_use]
     pub(crate) fn take(&mut self, nodes: &Nodes, shapes: &Shapes, spans: &[Span]) -> bool {
         let loads = || spans.iter().flat_map(|span| nodes.loads(shapes, span));
-        let Some(taken) = loads().position(|(node, load)| !self.detach(nodes, node).take(&load)) else {
+        let Some(taken) = loads().position(|(node, load)| !self.detach(nodes, node).take(&load))
+        else {
             return true;
         };
-        loads().take(taken).for_each(|(node, load)| self.detach(nodes, node).give_back(&load));
+        loads()
+            .take(taken)
+            .for_each(|(node, load)| self.detach(nodes, node).give_back(&load));
         false
     }
 

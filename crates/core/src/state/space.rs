@@ -34,7 +34,10 @@ pub(crate) struct Space {
 
 impl Space {
     pub(crate) fn new(free: Resources) -> Space {
-        Space { free, shared: Vec::new() }
+        Space {
+            free,
+            shared: Vec::new(),
+        }
     }
 
     /// The GPUs that nothing uses, in thousandths.
@@ -44,7 +47,11 @@ impl Space {
 
     /// What is left of the shared GPUs, in thousandths.
     pub(crate) fn gpu_remainders(&self) -> u64 {
-        self.shared.iter().map(|shared| DEVICE - shared.used).sum::<u64>() / (DEVICE / Resources::WHOLE)
+        self.shared
+            .iter()
+            .map(|shared| DEVICE - shared.used)
+            .sum::<u64>()
+            / (DEVICE / Resources::WHOLE)
     }
 
     /// What a task without shares could take.
@@ -54,29 +61,39 @@ impl Space {
 
     /// All that is free, the remainders of shared GPUs included.
     pub(crate) fn total(&self) -> Resources {
-        self.free.with(Slot::GPU, self.idle_gpus() + self.gpu_remainders())
+        self.free
+            .with(Slot::GPU, self.idle_gpus() + self.gpu_remainders())
     }
 
     pub(crate) fn is_used_up(&self) -> bool {
         match self.shared[..] {
             [] => self.free.is_used_up(),
-            _ => self.unshared().is_used_up() && self.shared.iter().all(|shared| shared.used == DEVICE),
+            _ => {
+                self.unshared().is_used_up()
+                    && self.shared.iter().all(|shared| shared.used == DEVICE)
+            }
         }
     }
 
     /// How many idle GPUs could become shared ones.
     pub(crate) fn shareable_gpus(&self) -> u64 {
-        (self.idle_gpus() / Resources::WHOLE).min(u64::from(Devices::MOST) - self.shared.len() as u64)
+        (self.idle_gpus() / Resources::WHOLE)
+            .min(u64::from(Devices::MOST) - self.shared.len() as u64)
     }
 
-    /// How many tasks fit that each take `share` of `devices` different GPUs, filling the fullest first.
+    /// How many tasks fit that each take `share` of `devices` different GPUs, filling the fullest
+    /// first.
     pub(crate) fn shares(&self, share: u64, devices: u8) -> u64 {
         // What is free throughout a stretch of time may name more devices than it has.
         if self.free[Slot::GPU] < self.shared.len() as u64 * Resources::WHOLE {
             return 0;
         }
-        let begun = self.shared.iter().map(|shared| (DEVICE - shared.used) / share);
-        let (fresh, devices) = (self.shareable_gpus(), usize::from(devices));
+        let begun = self
+            .shared
+            .iter()
+            .map(|shared| (DEVICE - shared.used) / share);
+        let fresh = self.shareable_gpus();
+        let devices = usize::from(devices);
         if devices == 1 {
             return begun.sum::<u64>() + fresh * (DEVICE / share);
         }
@@ -85,7 +102,9 @@ impl Space {
         let mut tasks = 0;
         for first in 0..(seats.len() + 1).saturating_sub(devices) {
             let fewest = seats[first];
-            seats[first..first + devices].iter_mut().for_each(|seats| *seats -= fewest);
+            seats[first..first + devices]
+                .iter_mut()
+                .for_each(|seats| *seats -= fewest);
             tasks += fewest;
         }
         tasks
@@ -96,17 +115,28 @@ impl Space {
     pub(crate) fn take(&mut self, load: &Load) -> bool {
         if self.shared.is_empty() && load.devices.is_empty() {
             let fits = self.free.covers(&load.amounts);
-            self.free = if fits { self.free - load.amounts } else { self.free };
+            self.free = if fits {
+                self.free - load.amounts
+            } else {
+                self.free
+            };
             return fits;
         }
-        let opened = load.devices.iter().filter(|&device| self.find(device).is_err()).count();
+        let opened = load
+            .devices
+            .iter()
+            .filter(|&device| self.find(device).is_err())
+            .count();
         let gpus = match load.amounts[Slot::GPU] {
             0 if load.devices.is_empty() => 0,
             whole => whole.saturating_add((self.shared.len() + opened) as u64 * Resources::WHOLE),
         };
         let used = |device| self.find(device).map_or(0, |index| self.shared[index].used);
         if !self.free.covers(&load.amounts.with(Slot::GPU, gpus))
-            || load.devices.iter().any(|device| used(device) + load.share > DEVICE)
+            || load
+                .devices
+                .iter()
+                .any(|device| used(device) + load.share > DEVICE)
         {
             return false;
         }
@@ -114,7 +144,13 @@ impl Space {
         for device in load.devices.iter() {
             match self.find(device) {
                 Ok(index) => self.shared[index].used += load.share,
-                Err(index) => self.shared.insert(index, Shared { device, used: load.share }),
+                Err(index) => self.shared.insert(
+                    index,
+                    Shared {
+                        device,
+                        used: load.share,
+                    },
+                ),
             }
         }
         true
@@ -125,7 +161,11 @@ impl Space {
         self.free = self.free + load.amounts;
         if !load.devices.is_empty() {
             self.shared.retain_mut(|shared| {
-                shared.used -= if load.devices.contains(shared.device) { load.share } else { 0 };
+                shared.used -= if load.devices.contains(shared.device) {
+                    load.share
+                } else {
+                    0
+                };
                 shared.used > 0
             });
         }
@@ -144,8 +184,11 @@ impl Space {
 
     /// With the devices renumbered fullest first, so that nodes with the same remainders are equal.
     pub(crate) fn anonymous(mut self) -> Space {
-        self.shared.sort_unstable_by_key(|shared| Reverse(shared.used));
-        (0..).zip(&mut self.shared).for_each(|(device, shared)| shared.device = device);
+        self.shared
+            .sort_unstable_by_key(|shared| Reverse(shared.used));
+        (0..)
+            .zip(&mut self.shared)
+            .for_each(|(device, shared)| shared.device = device);
         self
     }
 
@@ -155,7 +198,8 @@ impl Space {
     }
 
     fn find(&self, device: u8) -> Result<usize, usize> {
-        self.shared.binary_search_by_key(&device, |shared| shared.device)
+        self.shared
+            .binary_search_by_key(&device, |shared| shared.device)
     }
 }
 
@@ -177,8 +221,12 @@ mod tests {
 
     #[test]
     fn the_first_sharer_takes_a_whole_gpu_and_the_last_gives_it_back() {
-        let (mut space, whole) =
-            (Space::new(gpus(2)), Load { amounts: gpus(2), share: 0, devices: Devices::default() });
+        let mut space = Space::new(gpus(2));
+        let whole = Load {
+            amounts: gpus(2),
+            share: 0,
+            devices: Devices::default(),
+        };
         assert!(space.take(&tenths(3, 1)) && space.take(&tenths(7, 1)));
         assert!(!space.take(&tenths(1, 1)) && !space.take(&whole));
         space.give_back(&tenths(3, 1));

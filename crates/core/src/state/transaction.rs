@@ -30,7 +30,12 @@ pub(crate) struct Overfilled;
 impl<'a> Transaction<'a> {
     pub(crate) fn begin(nodes: &'a mut Nodes, log: &'a mut Vec<Change>) -> Transaction<'a> {
         log.clear();
-        Transaction { nodes, log, device_log: Vec::new(), committed: false }
+        Transaction {
+            nodes,
+            log,
+            device_log: Vec::new(),
+            committed: false,
+        }
     }
 
     /// The nodes with the changes so far.
@@ -40,9 +45,14 @@ impl<'a> Transaction<'a> {
 
     /// Takes what the tasks need, or nothing, and starts to boot the nodes that are off.
     pub(crate) fn claim(&mut self, shapes: &Shapes, spans: &[Span]) -> Result<(), Overfilled> {
-        let before = Checkpoint { changes: self.log.len(), device_changes: self.device_log.len() };
+        let before = Checkpoint {
+            changes: self.log.len(),
+            device_changes: self.device_log.len(),
+        };
         let mut fits = true;
-        self.shift(shapes, spans, Power::Booting, |space, load| fits &= space.take(load));
+        self.shift(shapes, spans, Power::Booting, |space, load| {
+            fits &= space.take(load)
+        });
         if !fits {
             self.roll_back(before);
         }
@@ -55,7 +65,11 @@ impl<'a> Transaction<'a> {
 
     pub(crate) fn finish_booting(&mut self, nodes: NodeRange) {
         self.update(nodes, |kind| {
-            kind.power = if kind.power == Power::Booting { Power::On } else { kind.power }
+            kind.power = if kind.power == Power::Booting {
+                Power::On
+            } else {
+                kind.power
+            }
         });
     }
 
@@ -67,7 +81,11 @@ impl<'a> Transaction<'a> {
     pub(crate) fn commit_leavers(mut self, job: JobId, shapes: &Shapes, spans: &[Span]) {
         for span in spans {
             for (node, load) in self.nodes.loads(shapes, span) {
-                self.nodes.leavers.entry(node).or_default().push(Leaver { job, load });
+                self.nodes
+                    .leavers
+                    .entry(node)
+                    .or_default()
+                    .push(Leaver { job, load });
             }
             self.update(span.nodes, |kind| kind.has_leavers = true);
         }
@@ -77,7 +95,9 @@ impl<'a> Transaction<'a> {
     /// Notes that the job's leaving tasks have gone. It commits the transaction.
     pub(crate) fn commit_departure(mut self, job: JobId, spans: &[Span]) {
         for node in spans.iter().flat_map(|span| span.nodes.nodes()) {
-            let Some(leavers) = self.nodes.leavers.get_mut(&node) else { continue };
+            let Some(leavers) = self.nodes.leavers.get_mut(&node) else {
+                continue;
+            };
             leavers.retain(|leaver| leaver.job != job);
             if leavers.is_empty() {
                 self.nodes.leavers.remove(&node);
@@ -111,7 +131,11 @@ impl<'a> Transaction<'a> {
                     Some((last_case, after)) if last_case == case => after,
                     _ => {
                         let mut kind = self.nodes.kind(before).clone();
-                        let load = shapes[span.shape].load(self.nodes.class(&kind), span.tasks, span.devices);
+                        let load = shapes[span.shape].load(
+                            self.nodes.class(&kind),
+                            span.tasks,
+                            span.devices,
+                        );
                         kind.power = kind.power.min(awake);
                         if span.devices.is_empty() {
                             apply(&mut kind.space, &load);
@@ -119,7 +143,8 @@ impl<'a> Transaction<'a> {
                             nodes = NodeRange::single(nodes.start);
                             let mut named = self.nodes.space_of(nodes.start).into_owned();
                             apply(&mut named, &load);
-                            let earlier = self.nodes.name_devices(nodes.start, named.shared.clone());
+                            let earlier =
+                                self.nodes.name_devices(nodes.start, named.shared.clone());
                             self.device_log.push((nodes.start, earlier));
                             kind.space = named.anonymous();
                         }
@@ -127,7 +152,11 @@ impl<'a> Transaction<'a> {
                     }
                 };
                 last = span.devices.is_empty().then_some((case, after));
-                self.record(Change { nodes, before, after });
+                self.record(Change {
+                    nodes,
+                    before,
+                    after,
+                });
                 rest.start = nodes.end;
             }
         }
@@ -151,7 +180,11 @@ impl<'a> Transaction<'a> {
                     }
                 };
                 last = Some((before, after));
-                self.record(Change { nodes, before, after });
+                self.record(Change {
+                    nodes,
+                    before,
+                    after,
+                });
                 rest.start = nodes.end;
             }
         }
@@ -165,8 +198,17 @@ impl<'a> Transaction<'a> {
     }
 
     fn roll_back(&mut self, to: Checkpoint) {
-        for Change { nodes, before, after } in self.log.drain(to.changes..).rev() {
-            self.nodes.apply(Change { nodes, before: after, after: before });
+        for Change {
+            nodes,
+            before,
+            after,
+        } in self.log.drain(to.changes..).rev()
+        {
+            self.nodes.apply(Change {
+                nodes,
+                before: after,
+                after: before,
+            });
         }
         for (node, shared) in self.device_log.drain(to.device_changes..).rev() {
             self.nodes.name_devices(node, shared);
@@ -191,27 +233,49 @@ mod tests {
 
     fn state(nodes: &Nodes) -> Vec<(Kind, Space)> {
         (0..nodes.count())
-            .map(|node| (nodes.kind_of(node).clone(), nodes.space_of(node).into_owned()))
+            .map(|node| {
+                (
+                    nodes.kind_of(node).clone(),
+                    nodes.space_of(node).into_owned(),
+                )
+            })
             .collect()
     }
 
     #[test]
     fn a_failed_claim_changes_nothing_and_a_dropped_transaction_is_undone_whole() {
         let groups = vec![NodeGroup::new(4, Resources::cores(2).with(Slot::GPU, 2000))];
-        let mut nodes = Nodes::new(Layout::new(&Cluster { groups, ..Cluster::default() }).into());
-        let (mut log, mut shapes) = (Vec::new(), Shapes::default());
+        let mut nodes = Nodes::new(
+            Layout::new(&Cluster {
+                groups,
+                ..Cluster::default()
+            })
+            .into(),
+        );
+        let mut log = Vec::new();
+        let mut shapes = Shapes::default();
         let half_gpu = TaskGroup::anywhere(1, Resources::cores(1).with(Slot::GPU, 500));
         let shape = shapes.acquire(Shape::of(&half_gpu, PartitionId(0), &nodes.layout), None);
         let devices = Devices::from_iter([1]);
-        let on =
-            |start, end, tasks| [Span { nodes: NodeRange { start, end }, tasks, group: 0, devices, shape }];
+        let on = |start, end, tasks| {
+            [Span {
+                nodes: NodeRange { start, end },
+                tasks,
+                group: 0,
+                devices,
+                shape,
+            }]
+        };
 
         let mut kept = Transaction::begin(&mut nodes, &mut log);
         kept.claim(&shapes, &on(2, 3, 1)).unwrap();
         kept.switch_off(NodeRange::single(0));
         kept.commit();
         let before = state(&nodes);
-        assert_eq!((before[0].0.power, before[2].1.shared[0].device), (Power::Off, 1));
+        assert_eq!(
+            (before[0].0.power, before[2].1.shared[0].device),
+            (Power::Off, 1)
+        );
 
         let mut dropped = Transaction::begin(&mut nodes, &mut log);
         assert_eq!(dropped.claim(&shapes, &on(0, 4, 2)), Err(Overfilled));
@@ -220,6 +284,12 @@ mod tests {
         dropped.claim(&shapes, &on(0, 4, 2)).unwrap();
         drop(dropped);
         assert_eq!(state(&nodes), before);
-        assert_eq!(nodes.kinds_in(0).map(|(_, members)| members.count()).sum::<u32>(), 4);
+        assert_eq!(
+            nodes
+                .kinds_in(0)
+                .map(|(_, members)| members.count())
+                .sum::<u32>(),
+            4
+        );
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::{
-    Allocation, Backfill, Cluster, Config, Decision, Eviction, Job, JobId, Locality, NodeGroup, NodeRange,
-    NodeSet, Partition, PartitionId, QueueId, Resources, Scheduler, Slot, TaskGroup,
+    Allocation, Backfill, Cluster, Config, Decision, Eviction, Job, JobId, Locality, NodeGroup,
+    NodeRange, NodeSet, Partition, PartitionId, QueueId, Resources, Scheduler, Slot, TaskGroup,
 };
 use ebbtide_energy::{Duration, Time};
 
@@ -25,21 +25,31 @@ pub(crate) fn gpus(count: u64) -> Resources {
 }
 
 pub(crate) fn partition(start: u32, end: u32) -> Partition {
-    Partition::new(format!("{start}-{end}"), NodeSet::from_iter([NodeRange { start, end }]))
+    Partition::new(
+        format!("{start}-{end}"),
+        NodeSet::from_iter([NodeRange { start, end }]),
+    )
 }
 
 /// Groups of nodes in one partition.
 pub(crate) fn cluster(groups: &[(u32, Resources)]) -> Cluster {
-    let groups = groups.iter().map(|&(count, capacity)| NodeGroup::new(count, capacity)).collect();
-    let mut cluster = Cluster { groups, ..Cluster::default() };
+    let groups = groups
+        .iter()
+        .map(|&(count, capacity)| NodeGroup::new(count, capacity))
+        .collect();
+    let mut cluster = Cluster {
+        groups,
+        ..Cluster::default()
+    };
     cluster.partitions.push(partition(0, cluster.node_count()));
     cluster
 }
 
 pub(crate) fn config(backfill: Backfill) -> Config {
-    let mut config = Config::default();
-    config.backfill = backfill;
-    config
+    Config {
+        backfill,
+        ..Config::default()
+    }
 }
 
 /// A job, with what only its driver knows.
@@ -71,7 +81,15 @@ pub(crate) struct Terms {
 /// One-core tasks that are submitted at 0 and run to their limit.
 pub(crate) fn job(tasks: u32, run: i64) -> Case {
     let tasks = TaskGroup::anywhere(tasks, cores(1));
-    Case { submit: 0, run, limit: Some(run), tasks, partition: 0, terms: Terms::default(), accounting: None }
+    Case {
+        submit: 0,
+        run,
+        limit: Some(run),
+        tasks,
+        partition: 0,
+        terms: Terms::default(),
+        accounting: None,
+    }
 }
 
 impl Case {
@@ -84,11 +102,17 @@ impl Case {
     }
 
     pub(crate) fn each(self, request: Resources) -> Case {
-        Case { tasks: TaskGroup::anywhere(self.tasks.count, request), ..self }
+        Case {
+            tasks: TaskGroup::anywhere(self.tasks.count, request),
+            ..self
+        }
     }
 
     pub(crate) fn one_per_node(self) -> Case {
-        Case { tasks: TaskGroup::one_per_node(self.tasks.count, self.tasks.request), ..self }
+        Case {
+            tasks: TaskGroup::one_per_node(self.tasks.count, self.tasks.request),
+            ..self
+        }
     }
 
     pub(crate) fn in_partition(self, partition: u32) -> Case {
@@ -96,27 +120,67 @@ impl Case {
     }
 
     pub(crate) fn in_queue(self, queue: u32) -> Case {
-        Case { terms: Terms { queue, ..self.terms }, ..self }
+        Case {
+            terms: Terms {
+                queue,
+                ..self.terms
+            },
+            ..self
+        }
     }
 
     pub(crate) fn priority(self, priority: i32) -> Case {
-        Case { terms: Terms { priority, ..self.terms }, ..self }
+        Case {
+            terms: Terms {
+                priority,
+                ..self.terms
+            },
+            ..self
+        }
     }
 
     pub(crate) fn firm(self) -> Case {
-        Case { terms: Terms { is_firm: true, ..self.terms }, ..self }
+        Case {
+            terms: Terms {
+                is_firm: true,
+                ..self.terms
+            },
+            ..self
+        }
     }
 
     pub(crate) fn grace(self, grace: i64) -> Case {
-        Case { terms: Terms { grace, ..self.terms }, ..self }
+        Case {
+            terms: Terms {
+                grace,
+                ..self.terms
+            },
+            ..self
+        }
     }
 
     pub(crate) fn with_id(&self, id: usize) -> Job {
-        let Terms { queue, priority, is_firm, minimum, locality, helpers, .. } = self.terms.clone();
-        let mut job = Job::new(JobId(id as u64), [self.tasks.clone()].into_iter().chain(helpers).collect());
-        (job.queue, job.priority, job.preemptible) = (QueueId(queue), priority, !is_firm);
-        (job.minimum, job.locality, job.terms) = (minimum, locality, self.accounting.clone());
-        (job.limit, job.partition) = (self.limit.map(seconds), PartitionId(self.partition));
+        let Terms {
+            queue,
+            priority,
+            is_firm,
+            minimum,
+            locality,
+            helpers,
+            ..
+        } = self.terms.clone();
+        let mut job = Job::new(
+            JobId(id as u64),
+            [self.tasks.clone()].into_iter().chain(helpers).collect(),
+        );
+        job.queue = QueueId(queue);
+        job.priority = priority;
+        job.preemptible = !is_firm;
+        job.minimum = minimum;
+        job.locality = locality;
+        job.terms = self.accounting.clone();
+        job.limit = self.limit.map(seconds);
+        job.partition = PartitionId(self.partition);
         job
     }
 }
@@ -126,19 +190,28 @@ pub(crate) struct History(pub(crate) Vec<(i64, Vec<Decision>)>);
 
 impl History {
     pub(crate) fn started(&self) -> impl Iterator<Item = (i64, usize, &Allocation)> {
-        self.decisions().filter_map(|(now, decision)| match decision {
-            Decision::Start { job, allocation, .. } => Some((now, job.0 as usize, allocation)),
-            _ => None,
-        })
+        self.decisions()
+            .filter_map(|(now, decision)| match decision {
+                Decision::Start {
+                    job, allocation, ..
+                } => Some((now, job.0 as usize, allocation)),
+                _ => None,
+            })
     }
 
     pub(crate) fn decisions(&self) -> impl Iterator<Item = (i64, &Decision)> {
-        self.0.iter().flat_map(|(now, decisions)| decisions.iter().map(|decision| (*now, decision)))
+        self.0
+            .iter()
+            .flat_map(|(now, decisions)| decisions.iter().map(|decision| (*now, decision)))
     }
 
     /// Each job's last start, by job.
     pub(crate) fn starts(&self) -> Vec<i64> {
-        self.started().map(|(now, id, _)| (id, now)).collect::<BTreeMap<_, _>>().into_values().collect()
+        self.started()
+            .map(|(now, id, _)| (id, now))
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+            .collect()
     }
 
     /// When which job was evicted, and why.
@@ -158,8 +231,13 @@ impl History {
 
 pub(crate) fn task_nodes(allocation: &Allocation) -> Vec<u32> {
     let spans = allocation.spans().iter();
-    let mut nodes: Vec<u32> =
-        spans.flat_map(|span| span.nodes.nodes().flat_map(|node| vec![node; span.tasks as usize])).collect();
+    let mut nodes: Vec<u32> = spans
+        .flat_map(|span| {
+            span.nodes
+                .nodes()
+                .flat_map(|node| vec![node; span.tasks as usize])
+        })
+        .collect();
     nodes.sort_unstable();
     nodes
 }
@@ -189,11 +267,15 @@ pub(crate) fn drive_watched(
     }
     let submit = |(id, case): (usize, &Case)| (at(case.submit), Event::Submit(case.with_id(id)));
     let mut events: Vec<(Time, Event)> = cases.iter().enumerate().map(submit).collect();
-    let (mut history, mut unfinished, mut running) = (Vec::new(), cases.len(), vec![0; cases.len()]);
+    let mut history = Vec::new();
+    let mut unfinished = cases.len();
+    let mut running = vec![0; cases.len()];
     while unfinished > 0 {
         let times = events.iter().map(|(time, _)| *time);
         // Histories are in whole seconds.
-        let wake_up = scheduler.next_wake_up().map(|time| at((time.milliseconds() + 999).div_euclid(1000)));
+        let wake_up = scheduler
+            .next_wake_up()
+            .map(|time| at((time.milliseconds() + 999).div_euclid(1000)));
         let now = times.chain(wake_up).min().expect("a job is stuck");
         assert!(history.len() < 3000, "the jobs never finish");
         for (_, event) in events.extract_if(.., |(time, _)| *time == now) {
@@ -212,23 +294,35 @@ pub(crate) fn drive_watched(
         let decisions = pass(&mut scheduler, now.seconds());
         for decision in &decisions {
             match *decision {
-                Decision::Start { job, ref allocation, .. } => {
+                Decision::Start {
+                    job,
+                    ref allocation,
+                    ..
+                } => {
                     let id = job.0 as usize;
-                    events
-                        .extend((running[id] == 0).then(|| (now + seconds(cases[id].run), Event::End(job))));
+                    events.extend(
+                        (running[id] == 0).then(|| (now + seconds(cases[id].run), Event::End(job))),
+                    );
                     running[id] += allocation.task_count();
                 }
-                Decision::Evict { job, ref allocation, .. } => {
+                Decision::Evict {
+                    job,
+                    ref allocation,
+                    ..
+                } => {
                     let id = job.0 as usize;
                     running[id] -= allocation.task_count();
                     events.retain(|(_, event)| {
-                        *event != Event::Stopped(job) && (running[id] > 0 || *event != Event::End(job))
+                        *event != Event::Stopped(job)
+                            && (running[id] > 0 || *event != Event::End(job))
                     });
                     events.push((now + seconds(cases[id].terms.grace), Event::Stopped(job)));
                 }
                 Decision::PowerOn(nodes) => {
-                    let (group, _) =
-                        cluster.group_ranges().find(|(_, range)| nodes.end <= range.end).unwrap();
+                    let (group, _) = cluster
+                        .group_ranges()
+                        .find(|(_, range)| nodes.end <= range.end)
+                        .unwrap();
                     events.push((now + group.boot, Event::Booted(nodes)));
                 }
                 _ => {}
@@ -250,7 +344,10 @@ pub(crate) fn pass(scheduler: &mut Scheduler, now: i64) -> Vec<Decision> {
 /// A scheduler that has been given the jobs at 0, and has made its first pass.
 pub(crate) fn after_one_pass(cluster: &Cluster, config: Config, cases: &[Case]) -> Scheduler {
     let mut scheduler = Scheduler::new(cluster, config, at(0));
-    cases.iter().enumerate().for_each(|(id, case)| scheduler.submit(at(0), &case.with_id(id)).unwrap());
+    cases
+        .iter()
+        .enumerate()
+        .for_each(|(id, case)| scheduler.submit(at(0), &case.with_id(id)).unwrap());
     pass(&mut scheduler, 0);
     scheduler
 }

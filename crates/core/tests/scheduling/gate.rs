@@ -18,10 +18,16 @@ fn prices() -> [Interval<Price>; 2] {
 
 /// It knows of one job, for all of a node and up to an hour.
 fn gate(power: PowerPolicy, max_delay: Option<Duration>) -> (Gate, Cluster, Job) {
-    let (cluster, mut job) =
-        (cluster(&[(10, cores(1))]), Job::new(JOB, vec![TaskGroup::anywhere(1, Resources::cores(1))]));
-    (job.limit, job.max_delay) = (Some(Duration::HOUR), max_delay);
-    let mut gate = Gate::new(&cluster, PlannerConfig::new(Duration::DAY, TimeZone::UTC), power, at(0));
+    let cluster = cluster(&[(10, cores(1))]);
+    let mut job = Job::new(JOB, vec![TaskGroup::anywhere(1, Resources::cores(1))]);
+    job.limit = Some(Duration::HOUR);
+    job.max_delay = max_delay;
+    let mut gate = Gate::new(
+        &cluster,
+        PlannerConfig::new(Duration::DAY, TimeZone::UTC),
+        power,
+        at(0),
+    );
     gate.publish_prices(&prices());
     gate.waits(&job, at(0));
     (gate, cluster, job)
@@ -54,7 +60,10 @@ fn a_held_job_that_starts_anyway_is_not_released_later() {
     let hold = gate.hold(at(5 * HOUR), JOB).unwrap();
     assert!(hold.release < hold.start);
     gate.runs(JOB, at(5 * HOUR + 1));
-    assert_eq!((gate.review(hold.release), gate.hold(hold.release, JOB)), (vec![], None));
+    assert_eq!(
+        (gate.review(hold.release), gate.hold(hold.release, JOB)),
+        (vec![], None)
+    );
 }
 
 #[test]
@@ -76,8 +85,8 @@ fn nodes_that_idle_for_days_before_they_sleep_cost_a_hold_nothing_but_may_need_a
         gate.review(at(0));
         gate.hold(at(0), JOB).unwrap()
     };
-    let (never, seldom) =
-        (hold_under(PowerPolicy::AlwaysOn), hold_under(PowerPolicy::OffWhenIdle(Duration::DAY * 7)));
+    let never = hold_under(PowerPolicy::AlwaysOn);
+    let seldom = hold_under(PowerPolicy::OffWhenIdle(Duration::DAY * 7));
     assert_eq!((seldom.start, seldom.saving), (never.start, never.saving));
     assert!(seldom.release < seldom.start);
 }

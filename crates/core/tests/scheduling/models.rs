@@ -18,13 +18,17 @@ pub(crate) fn starts_on_a_pool(size: u32, backfill: Backfill, jobs: &[Case]) -> 
             let running = (0..jobs.len())
                 .filter_map(|id| Some((starts[id]?, &jobs[id])))
                 .filter(|(start, job)| start + job.run > now);
-            let mut bookings: Vec<_> =
-                running.map(|(start, job)| (start, start + job.limit.unwrap(), job.tasks.count)).collect();
+            let mut bookings: Vec<_> = running
+                .map(|(start, job)| (start, start + job.limit.unwrap(), job.tasks.count))
+                .collect();
             let mut blocked = false;
-            for (job, start) in
-                jobs.iter().zip(&mut starts).filter(|(job, start)| job.submit <= now && start.is_none())
+            for (job, start) in jobs
+                .iter()
+                .zip(&mut starts)
+                .filter(|(job, start)| job.submit <= now && start.is_none())
             {
-                let (width, limit) = (job.tasks.count, job.limit.unwrap());
+                let width = job.tasks.count;
+                let limit = job.limit.unwrap();
                 let used = |time| {
                     bookings
                         .iter()
@@ -61,37 +65,71 @@ pub(crate) struct Bookings<'a> {
 
 impl<'a> Bookings<'a> {
     pub(crate) fn new(cluster: &'a Cluster) -> Bookings<'a> {
-        let capacities =
-            cluster.groups.iter().flat_map(|group| vec![group.capacity; group.count as usize]).collect();
-        Bookings { cluster, capacities, tasks: Vec::new() }
+        let capacities = cluster
+            .groups
+            .iter()
+            .flat_map(|group| vec![group.capacity; group.count as usize])
+            .collect();
+        Bookings {
+            cluster,
+            capacities,
+            tasks: Vec::new(),
+        }
     }
 
     pub(crate) fn book(&mut self, from: i64, until: i64, job: &Case, nodes: &[u32]) {
-        self.tasks.extend(nodes.iter().map(|&node| (from, until, node, job.tasks.request)));
+        self.tasks.extend(
+            nodes
+                .iter()
+                .map(|&node| (from, until, node, job.tasks.request)),
+        );
     }
 
     /// Negative if the node is overfilled.
     fn free(&self, node: u32, time: i64, slot: Slot) -> i128 {
-        let there =
-            self.tasks.iter().filter(|&&(from, until, on, _)| on == node && (from..until).contains(&time));
+        let there = self
+            .tasks
+            .iter()
+            .filter(|&&(from, until, on, _)| on == node && (from..until).contains(&time));
         i128::from(self.capacities[node as usize][slot])
-            - there.map(|(.., request)| i128::from(request[slot])).sum::<i128>()
+            - there
+                .map(|(.., request)| i128::from(request[slot]))
+                .sum::<i128>()
     }
 
     fn slots(&self) -> [Slot; 4] {
-        [Slot::CPU, Slot::MEMORY, Slot::GPU, self.cluster.resource_names.slot("fpga").unwrap()]
+        [
+            Slot::CPU,
+            Slot::MEMORY,
+            Slot::GPU,
+            self.cluster.resource_names.slot("fpga").unwrap(),
+        ]
     }
 
     pub(crate) fn overfills_a_node(&self) -> bool {
-        self.tasks
-            .iter()
-            .any(|&(from, _, node, _)| self.slots().iter().any(|&slot| self.free(node, from, slot) < 0))
+        self.tasks.iter().any(|&(from, _, node, _)| {
+            self.slots()
+                .iter()
+                .any(|&slot| self.free(node, from, slot) < 0)
+        })
     }
 
     /// The nodes for a run from `from` to `until`, chosen task by task, if there is room.
-    pub(crate) fn place(&self, placement: Placement, job: &Case, from: i64, until: i64) -> Option<Vec<u32>> {
-        let (mut trial, mut chosen, request) = (self.clone(), Vec::new(), job.tasks.request);
-        let key = if request[Slot::GPU] > 0 { Slot::GPU } else { Slot::CPU };
+    pub(crate) fn place(
+        &self,
+        placement: Placement,
+        job: &Case,
+        from: i64,
+        until: i64,
+    ) -> Option<Vec<u32>> {
+        let mut trial = self.clone();
+        let mut chosen = Vec::new();
+        let request = job.tasks.request;
+        let key = if request[Slot::GPU] > 0 {
+            Slot::GPU
+        } else {
+            Slot::CPU
+        };
         let mut times: Vec<i64> = self
             .tasks
             .iter()
@@ -104,17 +142,22 @@ impl<'a> Bookings<'a> {
         for _ in 0..job.tasks.count {
             let fits = |&node: &u32| {
                 let enough = |&time: &i64| {
-                    self.slots().iter().all(|&slot| trial.free(node, time, slot) >= request[slot].into())
+                    self.slots()
+                        .iter()
+                        .all(|&slot| trial.free(node, time, slot) >= request[slot].into())
                 };
                 times.iter().all(enough) && !(job.tasks.distinct_nodes && chosen.contains(&node))
             };
             let score = |&node: &u32| {
-                let (capacity, free) = (self.capacities[node as usize], trial.free(node, from, key));
+                let capacity = self.capacities[node as usize];
+                let free = trial.free(node, from, key);
                 let strands_gpus = key == Slot::CPU && capacity[Slot::GPU] > 0;
                 match placement {
                     Placement::BestFit => (strands_gpus, free),
                     // 720720 is a multiple of every capacity in the tests, so equal shares tie.
-                    Placement::Spread => (strands_gpus, -free * 720_720 / i128::from(capacity[key])),
+                    Placement::Spread => {
+                        (strands_gpus, -free * 720_720 / i128::from(capacity[key]))
+                    }
                     _ => (false, 0),
                 }
             };
@@ -130,11 +173,17 @@ impl<'a> Bookings<'a> {
         Some(chosen)
     }
 
-    /// Books each job in turn, at its earliest on the first nodes with room, and returns those times.
+    /// Books each job in turn, at its earliest on the first nodes with room, and returns those
+    /// times.
     pub(crate) fn reserve(mut self, now: i64, jobs: &[&Case]) -> Vec<i64> {
         let reserve = |job: &&Case| {
-            let mut times: Vec<i64> =
-                self.tasks.iter().map(|task| task.1).filter(|&end| end > now).chain([now]).collect();
+            let mut times: Vec<i64> = self
+                .tasks
+                .iter()
+                .map(|task| task.1)
+                .filter(|&end| end > now)
+                .chain([now])
+                .collect();
             times.sort_unstable();
             times.dedup();
             let length = planned_run(job);

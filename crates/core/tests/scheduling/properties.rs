@@ -1,7 +1,8 @@
 //! Seeded random logs, on pools of processors and on mixed clusters.
 
 use ebbtide_core::{
-    Backfill, Cluster, Config, Decision, Placement, PowerPolicy, Resources, Scheduler, Slot, TaskGroup,
+    Backfill, Cluster, Config, Decision, Placement, PowerPolicy, Resources, Scheduler, Slot,
+    TaskGroup,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -13,14 +14,26 @@ use crate::driver::{
 };
 use crate::models::{Bookings, planned_run, starts_on_a_pool};
 
-pub(crate) const BACKFILLS: &[Backfill] =
-    &[Backfill::None, Backfill::Greedy, Backfill::Easy, Backfill::Conservative];
+pub(crate) const BACKFILLS: &[Backfill] = &[
+    Backfill::None,
+    Backfill::Greedy,
+    Backfill::Easy,
+    Backfill::Conservative,
+];
 const PLACEMENTS: &[Placement] = &[Placement::BestFit, Placement::InOrder, Placement::Spread];
 
 /// Small times, so that many events share an instant.
-fn log(tasks: impl Strategy<Value = (TaskGroup, u32)>, limited: f64) -> impl Strategy<Value = Vec<Case>> {
-    let case = (0..40i64, 1..25i64, proptest::option::weighted(limited, 0..12i64), tasks).prop_map(
-        |(submit, run, slack, (tasks, partition))| Case {
+fn log(
+    tasks: impl Strategy<Value = (TaskGroup, u32)>,
+    limited: f64,
+) -> impl Strategy<Value = Vec<Case>> {
+    let case = (
+        0..40i64,
+        1..25i64,
+        proptest::option::weighted(limited, 0..12i64),
+        tasks,
+    )
+        .prop_map(|(submit, run, slack, (tasks, partition))| Case {
             submit,
             run,
             limit: slack.map(|slack| run + slack),
@@ -28,8 +41,7 @@ fn log(tasks: impl Strategy<Value = (TaskGroup, u32)>, limited: f64) -> impl Str
             partition,
             terms: Terms::default(),
             accounting: None,
-        },
-    );
+        });
     vec(case, 1..28).prop_map(|mut cases| {
         cases.sort_by_key(|case| case.submit);
         cases
@@ -44,9 +56,18 @@ fn pool() -> impl Strategy<Value = (Cluster, Vec<Case>)> {
             .map(|&(count, size)| (count, cores(size).with(Slot::MEMORY, Resources::UNLIMITED)))
             .collect();
         let cluster = cluster(&groups);
-        let jobs = log((1..=processors(&cluster)).prop_map(|count| (job(count, 1).tasks, 0)), 0.5);
-        let limited = |case: Case| Case { limit: case.limit.or(Some(case.run)), ..case };
-        (Just(cluster), jobs.prop_map(move |jobs| jobs.into_iter().map(limited).collect()))
+        let jobs = log(
+            (1..=processors(&cluster)).prop_map(|count| (job(count, 1).tasks, 0)),
+            0.5,
+        );
+        let limited = |case: Case| Case {
+            limit: case.limit.or(Some(case.run)),
+            ..case
+        };
+        (
+            Just(cluster),
+            jobs.prop_map(move |jobs| jobs.into_iter().map(limited).collect()),
+        )
     })
 }
 
@@ -56,30 +77,63 @@ fn processors(cluster: &Cluster) -> u32 {
 
 /// Four resources, and two partitions that share nodes and so compete.
 fn mixed() -> impl Strategy<Value = (Cluster, Vec<Case>)> {
-    let groups = vec((1..4u32, (2..9u64, 4..17u64, 0..4u64, 0..3u64), 0..6i64), 1..4);
+    let groups = vec(
+        (1..4u32, (2..9u64, 4..17u64, 0..4u64, 0..3u64), 0..6i64),
+        1..4,
+    );
     let tasks = (
         1..5u32,
-        (1..5u64, 0..7u64, select(&[0, 0, 0, 1, 2][..]), select(&[0, 0, 0, 0, 1][..])),
+        (
+            1..5u64,
+            0..7u64,
+            select(&[0, 0, 0, 1, 2][..]),
+            select(&[0, 0, 0, 0, 1][..]),
+        ),
         any::<bool>(),
     );
     (groups, 0..3u32, vec(tasks, 1..9)).prop_flat_map(|(groups, overlap, shapes)| {
         let mut names = Cluster::default().resource_names;
         let fpga = names.declare("fpga").unwrap();
         let vector = |(cpu, memory, gpu, fpgas)| {
-            cores(cpu).with(Slot::MEMORY, memory).with(Slot::GPU, gpu * 1000).with(fpga, fpgas)
+            cores(cpu)
+                .with(Slot::MEMORY, memory)
+                .with(Slot::GPU, gpu * 1000)
+                .with(fpga, fpgas)
         };
-        let mut cluster =
-            cluster(&groups.iter().map(|&(count, size, _)| (count, vector(size))).collect::<Vec<_>>());
-        cluster.groups.iter_mut().zip(&groups).for_each(|(group, &(.., boot))| group.boot = seconds(boot));
+        let mut cluster = cluster(
+            &groups
+                .iter()
+                .map(|&(count, size, _)| (count, vector(size)))
+                .collect::<Vec<_>>(),
+        );
+        cluster
+            .groups
+            .iter_mut()
+            .zip(&groups)
+            .for_each(|(group, &(.., boot))| group.boot = seconds(boot));
         cluster.resource_names = names;
-        cluster.partitions.push(partition(overlap.min(cluster.node_count() - 1), cluster.node_count()));
+        cluster.partitions.push(partition(
+            overlap.min(cluster.node_count() - 1),
+            cluster.node_count(),
+        ));
         let shape = |&(count, size, distinct): &_| {
-            [TaskGroup::anywhere, TaskGroup::one_per_node][usize::from(distinct)](count, vector(size))
+            [TaskGroup::anywhere, TaskGroup::one_per_node][usize::from(distinct)](
+                count,
+                vector(size),
+            )
         };
-        let jobs = log((select(shapes.iter().map(shape).collect::<Vec<_>>()), 0..2u32), 0.85);
+        let jobs = log(
+            (
+                select(shapes.iter().map(shape).collect::<Vec<_>>()),
+                0..2u32,
+            ),
+            0.85,
+        );
         let scheduler = Scheduler::new(&cluster, Config::default(), at(0));
         let runnable = move |jobs: Vec<Case>| {
-            jobs.into_iter().filter(|case| scheduler.check(&case.with_id(0)).is_ok()).collect()
+            jobs.into_iter()
+                .filter(|case| scheduler.check(&case.with_id(0)).is_ok())
+                .collect()
         };
         (Just(cluster), jobs.prop_map(runnable))
     })
@@ -99,17 +153,35 @@ fn each_start(
     history: &History,
     check: impl Fn(i64, &Case, &[u32], &[&Case], Bookings),
 ) {
-    let started: Vec<(i64, usize, Vec<u32>)> =
-        history.started().map(|(now, id, allocation)| (now, id, task_nodes(allocation))).collect();
+    let started: Vec<(i64, usize, Vec<u32>)> = history
+        .started()
+        .map(|(now, id, allocation)| (now, id, task_nodes(allocation)))
+        .collect();
     for (index, (now, id, nodes)) in started.iter().enumerate() {
         let mut running = Bookings::new(cluster);
-        for (start, other, nodes) in
-            started[..index].iter().filter(|(start, other, _)| start + jobs[*other].run > *now)
+        for (start, other, nodes) in started[..index]
+            .iter()
+            .filter(|(start, other, _)| start + jobs[*other].run > *now)
         {
-            running.book(*start, start + planned_run(&jobs[*other]), &jobs[*other], nodes);
+            running.book(
+                *start,
+                start + planned_run(&jobs[*other]),
+                &jobs[*other],
+                nodes,
+            );
         }
-        let passed = (0..*id).filter(|earlier| started[..index].iter().all(|(_, other, _)| other != earlier));
-        check(*now, &jobs[*id], nodes, &passed.map(|earlier| &jobs[earlier]).collect::<Vec<_>>(), running);
+        let passed = (0..*id).filter(|earlier| {
+            started[..index]
+                .iter()
+                .all(|(_, other, _)| other != earlier)
+        });
+        check(
+            *now,
+            &jobs[*id],
+            nodes,
+            &passed.map(|earlier| &jobs[earlier]).collect::<Vec<_>>(),
+            running,
+        );
     }
 }
 
@@ -177,8 +249,7 @@ proptest! {
 
     #[test]
     fn a_job_starts_only_on_nodes_that_have_had_time_to_boot((cluster, jobs) in mixed(), timeout in 0..8i64) {
-        let mut config = Config::default();
-        config.power = PowerPolicy::OffWhenIdle(seconds(timeout));
+        let config = Config { power: PowerPolicy::OffWhenIdle(seconds(timeout)), ..Config::default() };
         let boots: Vec<i64> = cluster.groups.iter().flat_map(|group| vec![group.boot.seconds(); group.count as usize]).collect();
         let (mut ready, mut busy_until) = (vec![Some(0); boots.len()], vec![0; boots.len()]);
         for (now, decision) in run(&cluster, config, &jobs).decisions() {

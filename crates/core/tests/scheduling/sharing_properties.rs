@@ -1,11 +1,12 @@
-//! Seeded random queue trees, GPU clusters and jobs. Each check keeps its own books from the decisions.
+//! Seeded random queue trees, GPU clusters and jobs. Each check keeps its own books from the
+//! decisions.
 
 use std::collections::BTreeMap;
 
 use ebbtide_core::{
-    Allocation, Cluster, Config, Decision, Eviction, History, JobId, Locality, NodeGroup, Placement,
-    PlannerConfig, PowerPolicy, Queue, QueueId, Resources, Scheduler, Selector, Slot, Span, TaskGroup,
-    Topology, WaitReason, Window,
+    Allocation, Cluster, Config, Decision, Eviction, History, JobId, Locality, NodeGroup,
+    Placement, PlannerConfig, PowerPolicy, Queue, QueueId, Resources, Scheduler, Selector, Slot,
+    Span, TaskGroup, Topology, WaitReason, Window,
 };
 use ebbtide_energy::{Interval, Price};
 use jiff::tz::TimeZone;
@@ -15,11 +16,17 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use crate::driver::{Case, Terms, at, cluster, cores, drive_watched, job, partition, pass, seconds};
+use crate::driver::{
+    Case, Terms, at, cluster, cores, drive_watched, job, partition, pass, seconds,
+};
 use crate::properties::BACKFILLS;
 
-const PLACEMENTS: &[Placement] =
-    &[Placement::BestFit, Placement::InOrder, Placement::Spread, Placement::LeastFragmentation];
+const PLACEMENTS: &[Placement] = &[
+    Placement::BestFit,
+    Placement::InOrder,
+    Placement::Spread,
+    Placement::LeastFragmentation,
+];
 const MODELS: [&str; 2] = ["old", "new"];
 /// Two teams under a department, and two that stand alone.
 const PARENTS: [Option<u32>; 5] = [Some(4), Some(4), None, None, None];
@@ -33,55 +40,84 @@ struct Scene {
 }
 
 fn nodes() -> impl Strategy<Value = Cluster> {
-    (vec((1..4u32, 4..13u64, 1..5u64, 0..2usize, 0..2usize, 0..4i64), 1..4), any::<bool>()).prop_map(
-        |(groups, is_split)| {
-            let sizes =
-                groups.iter().map(|&(count, cpu, gpus, ..)| (count, cores(cpu).with(Slot::GPU, gpus * 1000)));
+    (
+        vec(
+            (1..4u32, 4..13u64, 1..5u64, 0..2usize, 0..2usize, 0..4i64),
+            1..4,
+        ),
+        any::<bool>(),
+    )
+        .prop_map(|(groups, is_split)| {
+            let sizes = groups
+                .iter()
+                .map(|&(count, cpu, gpus, ..)| (count, cores(cpu).with(Slot::GPU, gpus * 1000)));
             let mut cluster = cluster(&sizes.collect::<Vec<_>>());
             for (group, &(.., model, _, boot)) in cluster.groups.iter_mut().zip(&groups) {
-                group.labels.insert(NodeGroup::GPU_MODEL.into(), MODELS[model].into());
-                (group.boot, group.gpu_memory_mib) = (seconds(boot), Some(1000));
+                group
+                    .labels
+                    .insert(NodeGroup::GPU_MODEL.into(), MODELS[model].into());
+                group.boot = seconds(boot);
+                group.gpu_memory_mib = Some(1000);
             }
-            let racks =
-                groups.iter().map(|&(count, .., rack, _)| (count, move |_: &str| Some(["r1", "r2"][rack])));
+            let racks = groups
+                .iter()
+                .map(|&(count, .., rack, _)| (count, move |_: &str| Some(["r1", "r2"][rack])));
             cluster.topology = Topology::new(vec!["rack".into()], racks);
-            let (middle, end) = (cluster.node_count() / 2, cluster.node_count());
+            let middle = cluster.node_count() / 2;
+            let end = cluster.node_count();
             if is_split && middle > 0 {
                 cluster.partitions = vec![partition(0, middle), partition(middle, end)];
             }
             cluster
-        },
-    )
+        })
 }
 
 fn site() -> impl Strategy<Value = Cluster> {
-    let queue =
-        (0..7u64, weighted(0.25, 1..9u64), weighted(0.15, 0..4u64), 0..3u64, 0..5i32, weighted(0.2, 1..9i64));
-    (nodes(), vec(queue, PARENTS.len()), any::<[bool; 2]>(), 15..90i64).prop_map(
-        |(mut cluster, queues, [shares_cores, has_history], patience)| {
-            let sharing = &mut cluster.sharing;
-            let model = sharing.resource_names.declare("gpu:new").unwrap();
-            for ((gpus, limit, model_limit, weight, priority, safe_for), parent) in
-                queues.into_iter().zip(PARENTS)
-            {
-                let (mut queue, cap) = (Queue::new(""), |gpus: Option<u64>| {
-                    gpus.map_or(Resources::UNLIMITED, |gpus| gpus * 1000)
-                });
-                queue.parent = parent.map(QueueId);
-                queue.quota = Resources::all(Resources::UNLIMITED).with(Slot::GPU, gpus * 1000);
-                queue.quota[Slot::CPU] = cap(shares_cores.then_some(2 * gpus));
-                queue.limit = queue.limit.with(Slot::GPU, cap(limit)).with(model, cap(model_limit));
-                (queue.weight, queue.priority) = (Resources::all(weight * 1000), priority / 4);
-                (queue.preempt_min_runtime, queue.reclaim_min_runtime) =
-                    (safe_for.map(seconds), safe_for.map(seconds));
-                sharing.queues.push(queue);
-            }
-            sharing.history =
-                has_history.then(|| History { window: Window::Sliding(seconds(1680)), half_life: None });
-            sharing.starvation_limit = seconds(patience);
-            cluster
-        },
+    let queue = (
+        0..7u64,
+        weighted(0.25, 1..9u64),
+        weighted(0.15, 0..4u64),
+        0..3u64,
+        0..5i32,
+        weighted(0.2, 1..9i64),
+    );
+    (
+        nodes(),
+        vec(queue, PARENTS.len()),
+        any::<[bool; 2]>(),
+        15..90i64,
     )
+        .prop_map(
+            |(mut cluster, queues, [shares_cores, has_history], patience)| {
+                let sharing = &mut cluster.sharing;
+                let model = sharing.resource_names.declare("gpu:new").unwrap();
+                for ((gpus, limit, model_limit, weight, priority, safe_for), parent) in
+                    queues.into_iter().zip(PARENTS)
+                {
+                    let mut queue = Queue::new("");
+                    let cap =
+                        |gpus: Option<u64>| gpus.map_or(Resources::UNLIMITED, |gpus| gpus * 1000);
+                    queue.parent = parent.map(QueueId);
+                    queue.quota = Resources::all(Resources::UNLIMITED).with(Slot::GPU, gpus * 1000);
+                    queue.quota[Slot::CPU] = cap(shares_cores.then_some(2 * gpus));
+                    queue.limit = queue
+                        .limit
+                        .with(Slot::GPU, cap(limit))
+                        .with(model, cap(model_limit));
+                    queue.weight = Resources::all(weight * 1000);
+                    queue.priority = priority / 4;
+                    queue.preempt_min_runtime = safe_for.map(seconds);
+                    queue.reclaim_min_runtime = safe_for.map(seconds);
+                    sharing.queues.push(queue);
+                }
+                sharing.history = has_history.then(|| History {
+                    window: Window::Sliding(seconds(1680)),
+                    half_life: None,
+                });
+                sharing.starvation_limit = seconds(patience);
+                cluster
+            },
+        )
 }
 
 fn tasks() -> impl Strategy<Value = TaskGroup> {
@@ -96,7 +132,8 @@ fn tasks() -> impl Strategy<Value = TaskGroup> {
             2 => tasks.distinct_nodes = true,
             3 if (1..1000).contains(&gpus) => tasks.devices = 2,
             4 if (1..1000).contains(&gpus) => {
-                (tasks.request[Slot::GPU], tasks.gpu_memory_mib) = (0, gpus as u32)
+                tasks.request[Slot::GPU] = 0;
+                tasks.gpu_memory_mib = gpus as u32;
             }
             _ => {}
         }
@@ -105,41 +142,78 @@ fn tasks() -> impl Strategy<Value = TaskGroup> {
 }
 
 fn scene() -> impl Strategy<Value = Scene> {
-    let terms =
-        (0..LEAVES, 0..3i32, 0..6u8, weighted(0.25, 1..3u32), 0..8u8, weighted(0.1, tasks()), 0..3i64);
-    let job = (0..50i64, 1..40i64, weighted(0.8, 0..12i64), tasks(), 0..2u32, terms);
-    let config =
-        (select(BACKFILLS), select(PLACEMENTS), weighted(0.3, 0..8i64), proptest::bool::weighted(0.15));
+    let terms = (
+        0..LEAVES,
+        0..3i32,
+        0..6u8,
+        weighted(0.25, 1..3u32),
+        0..8u8,
+        weighted(0.1, tasks()),
+        0..3i64,
+    );
+    let job = (
+        0..50i64,
+        1..40i64,
+        weighted(0.8, 0..12i64),
+        tasks(),
+        0..2u32,
+        terms,
+    );
+    let config = (
+        select(BACKFILLS),
+        select(PLACEMENTS),
+        weighted(0.3, 0..8i64),
+        proptest::bool::weighted(0.15),
+    );
     (site(), config, vec(job, 1..30)).prop_map(
         |(cluster, (backfill, placement, timeout, is_planned), jobs)| {
-            let mut config = Config::default();
-            (config.backfill, config.placement) = (backfill, placement);
-            config.power =
-                timeout.map_or(PowerPolicy::AlwaysOn, |timeout| PowerPolicy::OffWhenIdle(seconds(timeout)));
-            config.planner = is_planned.then(|| PlannerConfig::new(seconds(7200), TimeZone::UTC));
+            let config = Config {
+                backfill,
+                placement,
+                power: timeout.map_or(PowerPolicy::AlwaysOn, |timeout| {
+                    PowerPolicy::OffWhenIdle(seconds(timeout))
+                }),
+                planner: is_planned.then(|| PlannerConfig::new(seconds(7200), TimeZone::UTC)),
+                ..Config::default()
+            };
             let rack = cluster.topology.level("rack");
-            let jobs = jobs.into_iter().map(|(submit, run, slack, tasks, partition, terms)| {
-                let (queue, priority, firmness, minimum, closeness, helpers, grace) = terms;
-                let locality = Locality {
-                    required: rack.filter(|_| closeness == 0),
-                    preferred: rack.filter(|_| closeness == 1),
-                };
-                let terms =
-                    Terms { queue, priority, is_firm: firmness == 0, minimum, locality, helpers, grace };
-                let partition = partition % cluster.partitions.len() as u32;
-                Case {
-                    submit,
-                    run,
-                    limit: slack.map(|slack| run + slack),
-                    tasks,
-                    partition,
-                    terms,
-                    accounting: None,
-                }
-            });
+            let jobs = jobs
+                .into_iter()
+                .map(|(submit, run, slack, tasks, partition, terms)| {
+                    let (queue, priority, firmness, minimum, closeness, helpers, grace) = terms;
+                    let locality = Locality {
+                        required: if closeness == 0 { rack } else { None },
+                        preferred: if closeness == 1 { rack } else { None },
+                    };
+                    let terms = Terms {
+                        queue,
+                        priority,
+                        is_firm: firmness == 0,
+                        minimum,
+                        locality,
+                        helpers,
+                        grace,
+                    };
+                    let partition = partition % cluster.partitions.len() as u32;
+                    Case {
+                        submit,
+                        run,
+                        limit: slack.map(|slack| run + slack),
+                        tasks,
+                        partition,
+                        terms,
+                        accounting: None,
+                    }
+                });
             let scheduler = Scheduler::new(&cluster, config.clone(), at(0));
-            let jobs = jobs.filter(|case| scheduler.check(&case.with_id(0)).is_ok()).collect();
-            Scene { cluster, config, jobs }
+            let jobs = jobs
+                .filter(|case| scheduler.check(&case.with_id(0)).is_ok())
+                .collect();
+            Scene {
+                cluster,
+                config,
+                jobs,
+            }
         },
     )
 }
@@ -155,25 +229,37 @@ impl Scene {
             value: Price(price),
         }));
         let mut running: Vec<Vec<Span>> = vec![Vec::new(); self.jobs.len()];
-        drive_watched(scheduler, &self.cluster, &self.jobs, |scheduler, now, decisions| {
-            (0..)
-                .zip(&mut running)
-                .filter(|(id, _)| scheduler.running(JobId(*id)).is_err())
-                .for_each(|(_, tasks)| tasks.clear());
-            for decision in decisions {
-                match decision {
-                    Decision::Start { job, allocation, .. } => {
-                        running[job.0 as usize].extend(each_task(allocation))
+        drive_watched(
+            scheduler,
+            &self.cluster,
+            &self.jobs,
+            |scheduler, now, decisions| {
+                (0..)
+                    .zip(&mut running)
+                    .filter(|(id, _)| scheduler.running(JobId(*id)).is_err())
+                    .for_each(|(_, tasks)| tasks.clear());
+                for decision in decisions {
+                    match decision {
+                        Decision::Start {
+                            job, allocation, ..
+                        } => running[job.0 as usize].extend(each_task(allocation)),
+                        Decision::Evict {
+                            job, allocation, ..
+                        } => each_task(allocation).for_each(|task| {
+                            let tasks = &mut running[job.0 as usize];
+                            tasks.remove(
+                                tasks
+                                    .iter()
+                                    .position(|other| *other == task)
+                                    .expect("it was running"),
+                            );
+                        }),
+                        _ => {}
                     }
-                    Decision::Evict { job, allocation, .. } => each_task(allocation).for_each(|task| {
-                        let tasks = &mut running[job.0 as usize];
-                        tasks.remove(tasks.iter().position(|other| *other == task).expect("it was running"));
-                    }),
-                    _ => {}
                 }
-            }
-            check(scheduler, now, decisions, &running);
-        });
+                check(scheduler, now, decisions, &running);
+            },
+        );
     }
 
     /// The GPUs of one task, in thousandths. Every device has 1,000 MiB.
@@ -183,15 +269,24 @@ impl Scene {
     }
 
     fn group_of(&self, task: &Span) -> &NodeGroup {
-        self.cluster.group_ranges().find(|(_, range)| task.nodes.end <= range.end).unwrap().0
+        self.cluster
+            .group_ranges()
+            .find(|(_, range)| task.nodes.end <= range.end)
+            .unwrap()
+            .0
     }
 }
 
 fn each_task(allocation: &Allocation) -> impl Iterator<Item = Span> {
-    allocation.spans().iter().copied().flat_map(Span::by_node).flat_map(|mut span| {
-        let tasks = std::mem::replace(&mut span.tasks, 1);
-        vec![span; tasks as usize]
-    })
+    allocation
+        .spans()
+        .iter()
+        .copied()
+        .flat_map(Span::by_node)
+        .flat_map(|mut span| {
+            let tasks = std::mem::replace(&mut span.tasks, 1);
+            vec![span; tasks as usize]
+        })
 }
 
 proptest! {
@@ -276,7 +371,8 @@ proptest! {
             if decisions.iter().any(|decision| matches!(decision, Decision::PowerOff(_))) {
                 return;
             }
-            // A job that comes and goes at once leaves the cluster as it was, but the pass cannot know that.
+            // A job that comes and goes at once leaves the cluster as it was, but the pass cannot
+            // know that.
             let visitor = job(1, 1).with_id(scene.jobs.len());
             scheduler.submit(at(now), &visitor).unwrap();
             scheduler.end(at(now), visitor.id).unwrap();

@@ -1,8 +1,8 @@
 //! Allowances, bookings, classes of service and weighted priorities.
 
 use ebbtide_core::{
-    AllowanceId, Backfill, Booking, BookingId, Cluster, Config, Eviction, JobId, NodeRange, NodeSet, Queue,
-    QueueId, Regime, Resources, Scheduler, Slot, Terms, WaitReason, Weights,
+    AllowanceId, Backfill, Booking, BookingId, Cluster, Config, Eviction, JobId, NodeRange,
+    NodeSet, Queue, QueueId, Regime, Resources, Scheduler, Slot, Terms, WaitReason, Weights,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -36,9 +36,12 @@ fn accounts(nodes: u32, weights: &[u64]) -> Cluster {
 
 /// The first two of four nodes are booked from 100 to 200.
 fn booked(cluster: &Cluster, config: Config) -> Scheduler {
-    let (mut scheduler, nodes) =
-        (Scheduler::new(cluster, config, at(0)), NodeSet::from_iter([NodeRange { start: 0, end: 2 }]));
-    scheduler.set_bookings(at(0), vec![Booking::new(BookingId(7), nodes, at(100)..at(200))]);
+    let mut scheduler = Scheduler::new(cluster, config, at(0));
+    let nodes = NodeSet::from_iter([NodeRange { start: 0, end: 2 }]);
+    scheduler.set_bookings(
+        at(0),
+        vec![Booking::new(BookingId(7), nodes, at(100)..at(200))],
+    );
     scheduler
 }
 
@@ -53,7 +56,12 @@ fn a_job_without_its_seats_waits_and_keeps_no_room_from_others() {
     let cluster = cluster(&[(4, cores(1))]);
     let mut scheduler = Scheduler::new(&cluster, Config::default(), at(0));
     scheduler.set_allowance(SEATS, 2);
-    let jobs = [drawing(job(1, 10), 2), drawing(job(3, 10), 1), job(3, 5), drawing(job(1, 10), 1)];
+    let jobs = [
+        drawing(job(1, 10), 2),
+        drawing(job(3, 10), 1),
+        job(3, 5),
+        drawing(job(1, 10), 1),
+    ];
     let history = drive_watched(scheduler, &cluster, &jobs, |scheduler, now, _| {
         assert!(now >= 10 || scheduler.wait_reason(JobId(1)) == Ok(Some(WaitReason::Lacks(SEATS))));
     });
@@ -67,44 +75,73 @@ fn only_jobs_that_end_in_time_start_on_booked_nodes_and_its_own_start_there_when
     let jobs = [job(4, 101), own, job(2, 500), job(2, 100)];
     let history = drive(booked(&cluster, Config::default()), &cluster, &jobs);
     assert_eq!(history.starts(), [500, 100, 0, 0]);
-    assert_eq!([1, 2, 3].map(|job| history.nodes_of(job)), [[0, 1], [2, 3], [0, 1]]);
+    assert_eq!(
+        [1, 2, 3].map(|job| history.nodes_of(job)),
+        [[0, 1], [2, 3], [0, 1]]
+    );
 }
 
 #[test]
 fn accounts_take_turns_by_weight_and_never_evict_each_other() {
-    let jobs: Vec<Case> =
-        (0..8).map(|index| job(1, 10).in_queue(index / 4).submitted(1)).chain([job(4, 5)]).collect();
+    let jobs: Vec<Case> = (0..8)
+        .map(|index| job(1, 10).in_queue(index / 4).submitted(1))
+        .chain([job(4, 5)])
+        .collect();
     let history = run(&accounts(4, &[1, 3]), Config::default(), &jobs);
-    assert_eq!((history.starts(), history.evictions()), (vec![5, 15, 15, 15, 5, 5, 5, 15, 0], vec![]));
+    assert_eq!(
+        (history.starts(), history.evictions()),
+        (vec![5, 15, 15, 15, 5, 5, 5, 15, 0], vec![])
+    );
 }
 
 #[test]
 fn among_accounts_a_higher_priority_goes_first_and_only_a_class_preempts() {
-    let (plain, urgent) =
-        (with(job(1, 100), |terms| terms.class = 1), job(1, 10).in_queue(1).priority(9).submitted(2));
-    let jobs = [plain.clone(), job(1, 100), job(1, 10).in_queue(2).submitted(1), urgent.clone()];
+    let plain = with(job(1, 100), |terms| terms.class = 1);
+    let urgent = job(1, 10).in_queue(1).priority(9).submitted(2);
+    let jobs = [
+        plain.clone(),
+        job(1, 100),
+        job(1, 10).in_queue(2).submitted(1),
+        urgent.clone(),
+    ];
     let history = run(
         &accounts(2, &[1, 1, 9]),
         Config::default(),
-        &[job(2, 100), job(2, 10).in_queue(2).submitted(1), job(2, 10).in_queue(1).priority(9).submitted(2)],
+        &[
+            job(2, 100),
+            job(2, 10).in_queue(2).submitted(1),
+            job(2, 10).in_queue(1).priority(9).submitted(2),
+        ],
     );
-    assert_eq!((history.starts(), history.evictions()), (vec![0, 110, 100], vec![]));
+    assert_eq!(
+        (history.starts(), history.evictions()),
+        (vec![0, 110, 100], vec![])
+    );
     let jobs = [&jobs[..3], &[with(urgent, |terms| terms.preempts = 1)]].concat();
     let history = run(&accounts(2, &[1, 1, 9]), Config::default(), &jobs);
-    assert_eq!((history.starts()[3], history.evictions()), (2, vec![(2, 0, Eviction::Preemption)]));
+    assert_eq!(
+        (history.starts()[3], history.evictions()),
+        (2, vec![(2, 0, Eviction::Preemption)])
+    );
 }
 
 #[test]
 fn each_weight_can_change_the_order() {
     let order = |config: Config, second: Case| {
-        let starts =
-            run(&accounts(4, &[1, 1]), config, &[job(4, 10), job(3, 10).submitted(1), second.submitted(2)])
-                .starts();
+        let starts = run(
+            &accounts(4, &[1, 1]),
+            config,
+            &[job(4, 10), job(3, 10).submitted(1), second.submitted(2)],
+        )
+        .starts();
         starts[2] < starts[1]
     };
     assert!(!order(weighted(|weights| weights.age = 1000), job(4, 10)));
     assert!(order(weighted(|weights| weights.size = 1000), job(4, 10)));
-    assert!(order(weighted(|weights| (weights.size, weights.favours_small) = (1000, true)), job(2, 10)));
+    assert!(order(
+        weighted(|weights| (weights.size, weights.favours_small) = (1000, true)),
+        job(2, 10)
+    ));
     assert!(order(
         weighted(|weights| weights.class = 1),
         with(job(3, 10), |terms| terms.class_merit = 500_000)
@@ -117,22 +154,46 @@ fn each_weight_can_change_the_order() {
 
 #[test]
 fn age_overtakes_a_better_class_in_time() {
-    let config =
-        weighted(|weights| (weights.age, weights.class, weights.max_age) = (1000, 100, seconds(3000)));
-    let better = |submit| with(job(1, 10).submitted(submit), |terms| terms.class_merit = 1_000_000);
-    let jobs = [job(1, 1000), job(1, 10).submitted(1), better(200), better(800)];
-    assert_eq!(run(&cluster(&[(1, cores(1))]), config, &jobs).starts(), [0, 1010, 1000, 1020]);
+    let config = weighted(|weights| {
+        weights.age = 1000;
+        weights.class = 100;
+        weights.max_age = seconds(3000);
+    });
+    let better = |submit| {
+        with(job(1, 10).submitted(submit), |terms| {
+            terms.class_merit = 1_000_000
+        })
+    };
+    let jobs = [
+        job(1, 1000),
+        job(1, 10).submitted(1),
+        better(200),
+        better(800),
+    ];
+    assert_eq!(
+        run(&cluster(&[(1, cores(1))]), config, &jobs).starts(),
+        [0, 1010, 1000, 1020]
+    );
 }
 
 #[test]
 fn past_use_lowers_an_accounts_priority() {
     let jobs = [job(1, 10), job(1, 10), job(1, 10).in_queue(1)];
-    let mut scheduler =
-        after_one_pass(&accounts(1, &[1, 1]), weighted(|weights| weights.fair_share = 1000), &jobs);
+    let mut scheduler = after_one_pass(
+        &accounts(1, &[1, 1]),
+        weighted(|weights| weights.fair_share = 1000),
+        &jobs,
+    );
     scheduler.set_past_usage(at(1), &[(QueueId(0), Slot::CPU, 0.3)]);
     pass(&mut scheduler, 1);
-    assert_eq!([1, 2].map(|id| scheduler.score(JobId(id)).unwrap().unwrap().total), [250.0, 1000.0]);
-    assert_eq!([1, 2].map(|id| scheduler.expected_start(JobId(id))), [None, Some(at(10))]);
+    assert_eq!(
+        [1, 2].map(|id| scheduler.score(JobId(id)).unwrap().unwrap().total),
+        [250.0, 1000.0]
+    );
+    assert_eq!(
+        [1, 2].map(|id| scheduler.expected_start(JobId(id))),
+        [None, Some(at(10))]
+    );
 }
 
 proptest! {

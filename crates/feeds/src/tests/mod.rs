@@ -38,17 +38,29 @@ fn start() -> Time {
 
 impl Rig {
     fn new(source: PriceService, answer: impl Fn(usize, &str) -> String + Send + 'static) -> Rig {
-        let (server, cache, mut subscription) =
-            (Server::new(answer), TempDir::new().unwrap(), Subscription::new(source, "de"));
+        let server = Server::new(answer);
+        let cache = TempDir::new().unwrap();
+        let mut subscription = Subscription::new(source, "de");
         std::fs::write(cache.path().join("token"), format!("{TOKEN}\n")).unwrap();
-        (subscription.url, subscription.token_file) =
-            (Some(server.url.clone()), Some(cache.path().join("token")));
-        Rig { server, subscription, cache, clock: Arc::new(start().into()), notes: RefCell::default() }
+        subscription.url = Some(server.url.clone());
+        subscription.token_file = Some(cache.path().join("token"));
+        Rig {
+            server,
+            subscription,
+            cache,
+            clock: Arc::new(start().into()),
+            notes: RefCell::default(),
+        }
     }
 
     /// A new one each time, as in another run of the command.
     fn fetcher(&self) -> Fetcher {
-        Fetcher::with_clock(&self.subscription, self.cache.path(), Box::new(self.clock.clone())).unwrap()
+        Fetcher::with_clock(
+            &self.subscription,
+            self.cache.path(),
+            Box::new(self.clock.clone()),
+        )
+        .unwrap()
     }
 
     fn fetch(&self, first: &str, last: &str) -> Result<Fetched, String> {
@@ -70,7 +82,13 @@ fn awattar(hours: impl Iterator<Item = i64>, unit: &str) -> String {
             start + 3_600_000
         )
     };
-    reply("200 OK", &format!(r#"{{"data": [{}]}}"#, hours.map(entry).collect::<Vec<_>>().join(",")))
+    reply(
+        "200 OK",
+        &format!(
+            r#"{{"data": [{}]}}"#,
+            hours.map(entry).collect::<Vec<_>>().join(",")
+        ),
+    )
 }
 
 fn asked_hours(target: &str) -> impl Iterator<Item = i64> {
@@ -108,7 +126,10 @@ fn days_are_the_markets_and_only_what_the_cache_lacks_is_asked_for() {
     let rig = Rig::new(EnergyCharts, |_, target| energy_charts(target, |_| 7));
     assert_eq!(rig.fetch("2024-10-27", "2024-10-27").unwrap().count(), 25);
     let again = rig.fetch("2024-10-27", "2024-10-27").unwrap();
-    assert_eq!((again.count(), again.requests, again.licence.as_str()), (25, 0, "Test terms"));
+    assert_eq!(
+        (again.count(), again.requests, again.licence.as_str()),
+        (25, 0, "Test terms")
+    );
     assert_eq!(rig.fetch("2024-10-27", "2024-10-28").unwrap().count(), 49);
     assert_eq!(
         rig.server.requests(),
@@ -123,16 +144,26 @@ fn days_are_the_markets_and_only_what_the_cache_lacks_is_asked_for() {
 fn a_long_range_goes_by_years_and_the_rate_limit_holds_across_runs() {
     let rig = Rig::new(EnergyCharts, |_, target| energy_charts(target, |_| 7));
     let fetched = rig.fetch("2021-01-01", "2022-12-31").unwrap();
-    assert_eq!((fetched.count(), fetched.requests, rig.seconds_waited()), (2 * 8760, 2, 0));
+    assert_eq!(
+        (fetched.count(), fetched.requests, rig.seconds_waited()),
+        (2 * 8760, 2, 0)
+    );
     rig.fetch("2023-01-01", "2023-01-01").unwrap();
-    assert!((60..70).contains(&rig.seconds_waited()) && rig.notes.borrow().contains("allows 2 requests"));
+    assert!(
+        (60..70).contains(&rig.seconds_waited())
+            && rig.notes.borrow().contains("allows 2 requests")
+    );
 }
 
 #[test]
 fn a_days_allowance_is_never_overdrawn() {
     let rig = Rig::new(Awattar, |_, _| awattar(0..0, ""));
-    let outcomes: Vec<_> =
-        (0..101).map(|_| rig.fetch("2024-01-01", "2024-01-01").map(|fetched| fetched.count())).collect();
+    let outcomes: Vec<_> = (0..101)
+        .map(|_| {
+            rig.fetch("2024-01-01", "2024-01-01")
+                .map(|fetched| fetched.count())
+        })
+        .collect();
     assert_eq!((&outcomes[99], rig.server.requests().len()), (&Ok(0), 100));
     assert!(outcomes[100].as_ref().unwrap_err().contains("used up"));
 }
@@ -141,12 +172,18 @@ fn a_days_allowance_is_never_overdrawn() {
 fn entsoe_is_paged_until_the_range_is_whole() {
     let first = "2023-01-01".parse().unwrap();
     let rig = Rig::new(Entsoe, move |_, target| {
-        entsoe(first, parameter(target, "offset")..(parameter(target, "offset") + 100).min(365))
+        entsoe(
+            first,
+            parameter(target, "offset")..(parameter(target, "offset") + 100).min(365),
+        )
     });
     assert_eq!(rig.fetch("2023-01-01", "2023-12-31").unwrap().count(), 8760);
     let requests = rig.server.requests();
     assert_eq!(
-        requests.iter().map(|target| parameter(target, "offset")).collect::<Vec<_>>(),
+        requests
+            .iter()
+            .map(|target| parameter(target, "offset"))
+            .collect::<Vec<_>>(),
         [0, 100, 200, 300]
     );
     assert!(requests[3].contains("out_Domain=10Y1001A1001A82H&periodStart=202212312300&periodEnd=202312312300&contract_MarketAgreement.type=A01"));
@@ -155,7 +192,9 @@ fn entsoe_is_paged_until_the_range_is_whole() {
 #[test]
 fn when_entsoes_pages_run_out_the_missing_days_are_asked_for_by_themselves() {
     let first = "2023-01-01".parse().unwrap();
-    let rig = Rig::new(Entsoe, move |number, _| entsoe(first, [0..3, 0..0, 3..10][number].clone()));
+    let rig = Rig::new(Entsoe, move |number, _| {
+        entsoe(first, [0..3, 0..0, 3..10][number].clone())
+    });
     assert_eq!(rig.fetch("2023-01-01", "2023-01-10").unwrap().count(), 240);
     assert!(rig.server.requests()[2].contains("periodStart=202301032300"));
 }
@@ -163,7 +202,10 @@ fn when_entsoes_pages_run_out_the_missing_days_are_asked_for_by_themselves() {
 #[test]
 fn a_short_reply_is_followed_up_and_what_never_comes_is_named() {
     let rig = Rig::new(Awattar, |number, target| {
-        awattar(asked_hours(target).take(if number < 2 { 48 } else { 0 }), "Eur/MWh")
+        awattar(
+            asked_hours(target).take(if number < 2 { 48 } else { 0 }),
+            "Eur/MWh",
+        )
     });
     let fetched = rig.fetch("2024-01-01", "2024-01-05").unwrap();
     assert_eq!((fetched.count(), fetched.requests), (96, 3));
@@ -177,15 +219,31 @@ fn a_short_reply_is_followed_up_and_what_never_comes_is_named() {
 fn each_services_way_to_say_that_it_has_nothing_is_no_failure() {
     for (source, answer) in [
         (EnergyCharts, reply("404 Not Found", "no content available")),
-        (EnergyCharts, reply("200 OK", r#"{"unix_seconds": [], "price": []}"#)),
-        (EnergyCharts, reply("200 OK", r#"{"unix_seconds": null, "price": null}"#)),
+        (
+            EnergyCharts,
+            reply("200 OK", r#"{"unix_seconds": [], "price": []}"#),
+        ),
+        (
+            EnergyCharts,
+            reply("200 OK", r#"{"unix_seconds": null, "price": null}"#),
+        ),
         (Awattar, reply("200 OK", "")),
-        (Entsoe, acknowledgement("200 OK", "No matching data found for Data item")),
+        (
+            Entsoe,
+            acknowledgement("200 OK", "No matching data found for Data item"),
+        ),
     ] {
-        let fetched = Rig::new(source, move |_, _| answer.clone()).fetch("2025-06-10", "2025-06-20").unwrap();
+        let fetched = Rig::new(source, move |_, _| answer.clone())
+            .fetch("2025-06-10", "2025-06-20")
+            .unwrap();
         let tomorrow = start() + Duration::HOUR * 14;
         assert_eq!(
-            (fetched.count(), fetched.requests, fetched.missing[0].end, fetched.unpublished),
+            (
+                fetched.count(),
+                fetched.requests,
+                fetched.missing[0].end,
+                fetched.unpublished
+            ),
             (0, 1, tomorrow, Some(tomorrow))
         );
     }
@@ -201,7 +259,10 @@ fn passing_failures_are_retried_with_backoff_or_as_the_service_asks() {
         _ => awattar(asked_hours(target), "Eur/MWh"),
     });
     assert_eq!(
-        (rig.fetch("2024-01-01", "2024-01-01").unwrap().count(), rig.seconds_waited()),
+        (
+            rig.fetch("2024-01-01", "2024-01-01").unwrap().count(),
+            rig.seconds_waited()
+        ),
         (24, 1 + 2 + 4 + 30)
     );
 }
@@ -209,29 +270,66 @@ fn passing_failures_are_retried_with_backoff_or_as_the_service_asks() {
 #[test]
 fn entsoes_ban_is_sat_out() {
     let first = "2024-01-01".parse().unwrap();
-    let rig = Rig::new(
-        Entsoe,
-        move |number, _| if number == 0 { reply("429 Slow", "") } else { entsoe(first, 0..1) },
+    let rig = Rig::new(Entsoe, move |number, _| {
+        if number == 0 {
+            reply("429 Slow", "")
+        } else {
+            entsoe(first, 0..1)
+        }
+    });
+    assert_eq!(
+        (
+            rig.fetch("2024-01-01", "2024-01-01").unwrap().count(),
+            rig.seconds_waited()
+        ),
+        (24, 600)
     );
-    assert_eq!((rig.fetch("2024-01-01", "2024-01-01").unwrap().count(), rig.seconds_waited()), (24, 600));
 }
 
 #[test]
 fn a_failure_is_named_and_never_shows_the_token() {
     type Answer = fn(usize, &str) -> String;
     let cases: [(Answer, &str, usize); 9] = [
-        (|_, _| reply("200 OK", r#"{"detail": "bad zone"}"#), "`detail: bad zone`", 1),
-        (|_, _| reply("503 Busy\r\nRetry-After: Tue, 10 Jun 2025 20:00:00 GMT", ""), "left alone for 12h", 1),
+        (
+            |_, _| reply("200 OK", r#"{"detail": "bad zone"}"#),
+            "`detail: bad zone`",
+            1,
+        ),
+        (
+            |_, _| reply("503 Busy\r\nRetry-After: Tue, 10 Jun 2025 20:00:00 GMT", ""),
+            "left alone for 12h",
+            1,
+        ),
         (
             |_, target| acknowledgement("200 OK", &target.replace('&', " ")),
             "says: /api?securityToken=(token)",
             1,
         ),
-        (|_, _| acknowledgement("400 Bad", "The range is too long"), "says: The range is too long", 1),
-        (|_, target| reply("401 No", target), "is the token right?", 1),
-        (|_, target| reply(&format!("302 Found\r\nLocation: {target}"), target), "answered 302", 1),
-        (|_, target| reply("503 Busy", target), "gave up after 5 attempts", 5),
-        (|_, _| reply("429 Slow\r\nRetry-After: 86400", ""), "left alone for", 1),
+        (
+            |_, _| acknowledgement("400 Bad", "The range is too long"),
+            "says: The range is too long",
+            1,
+        ),
+        (
+            |_, target| reply("401 No", target),
+            "is the token right?",
+            1,
+        ),
+        (
+            |_, target| reply(&format!("302 Found\r\nLocation: {target}"), target),
+            "answered 302",
+            1,
+        ),
+        (
+            |_, target| reply("503 Busy", target),
+            "gave up after 5 attempts",
+            5,
+        ),
+        (
+            |_, _| reply("429 Slow\r\nRetry-After: 86400", ""),
+            "left alone for",
+            1,
+        ),
         (|_, _| String::new(), "the request to ENTSO-E failed", 5),
     ];
     for (answer, cause, requests) in cases {
@@ -261,10 +359,18 @@ fn a_token_never_leaves_the_machine_in_the_clear() {
 #[test]
 fn another_unit_is_refused_and_a_damaged_cache_is_fetched_afresh() {
     let rig = Rig::new(Awattar, |number, target| {
-        awattar(asked_hours(target), if number == 1 { "CHF/MWh" } else { "Eur/MWh" })
+        awattar(
+            asked_hours(target),
+            if number == 1 { "CHF/MWh" } else { "Eur/MWh" },
+        )
     });
     rig.fetch("2024-01-01", "2024-01-01").unwrap();
-    assert!(rig.fetch("2024-01-02", "2024-01-02").err().unwrap().contains("never mixed"));
+    assert!(
+        rig.fetch("2024-01-02", "2024-01-02")
+            .err()
+            .unwrap()
+            .contains("never mixed")
+    );
     std::fs::write(rig.fetcher().cache_file(), "start,end,pri").unwrap();
     let fetched = rig.fetch("2024-01-01", "2024-01-01").unwrap();
     assert_eq!((fetched.count(), fetched.requests), (24, 1));

@@ -21,15 +21,26 @@ pub struct Membership<T> {
 
 impl<T> Default for Membership<T> {
     fn default() -> Membership<T> {
-        Membership { by_name: Default::default(), default: None }
+        Membership {
+            by_name: Default::default(),
+            default: None,
+        }
     }
 }
 
 impl<T: Copy> Membership<T> {
     /// `None` if nothing names the job, and there is no default.
     pub fn of(&self, origin: Origin) -> Option<T> {
-        let named = self.by_name.iter().zip(origin).filter(|(values, _)| !values.is_empty());
-        named.filter_map(|(values, name)| values.get(name)).next().copied().or(self.default)
+        let named = self
+            .by_name
+            .iter()
+            .zip(origin)
+            .filter(|(values, _)| !values.is_empty());
+        named
+            .filter_map(|(values, name)| values.get(name))
+            .next()
+            .copied()
+            .or(self.default)
     }
 
     /// Whether it gives no job a value.
@@ -40,12 +51,22 @@ impl<T: Copy> Membership<T> {
     /// Each name that it lists, with its position in an [`Origin`] and the word for that.
     pub fn names(&self) -> impl Iterator<Item = (usize, &'static str, &str)> {
         let kinds = self.by_name.iter().zip(KINDS).enumerate();
-        kinds.flat_map(|(index, (values, kind))| values.keys().map(move |name| (index, kind, name.as_str())))
+        kinds.flat_map(|(index, (values, kind))| {
+            values.keys().map(move |name| (index, kind, name.as_str()))
+        })
     }
 
-    pub(super) fn add(&mut self, names: [&Vec<String>; 4], is_default: bool, value: T) -> Result<(), String> {
+    pub(super) fn add(
+        &mut self,
+        names: [&Vec<String>; 4],
+        is_default: bool,
+        value: T,
+    ) -> Result<(), String> {
         for ((values, kind), names) in self.by_name.iter_mut().zip(KINDS).zip(names) {
-            if let Some(name) = names.iter().find(|&name| values.insert(name.clone(), value).is_some()) {
+            if let Some(name) = names
+                .iter()
+                .find(|&name| values.insert(name.clone(), value).is_some())
+            {
                 return Err(format!("the {kind} {} is listed twice", quoted(name)));
             }
         }
@@ -58,7 +79,6 @@ impl<T: Copy> Membership<T> {
 
 /// How the jobs of a class are scheduled.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct JobClass {
     /// Their priority within their queue.
     pub priority: i32,
@@ -73,9 +93,16 @@ pub struct JobClass {
 impl JobClass {
     /// Puts the job in this class.
     pub fn apply(self, job: &mut Job) {
-        let JobClass { priority, preemptible, locality, pause_cost } = self;
-        (job.priority, job.preemptible, job.locality, job.pause_cost) =
-            (priority, preemptible, locality, pause_cost);
+        let JobClass {
+            priority,
+            preemptible,
+            locality,
+            pause_cost,
+        } = self;
+        job.priority = priority;
+        job.preemptible = preemptible;
+        job.locality = locality;
+        job.pause_cost = pause_cost;
     }
 }
 

@@ -15,7 +15,8 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use ebbtide_core::{
-    Cluster, NodeGroup, NodeRange, NodeSet, Partition, PlannerConfig, QueueId, ResourceNames, Resources, Slot,
+    Cluster, NodeGroup, NodeRange, NodeSet, Partition, PlannerConfig, QueueId, ResourceNames,
+    Resources, Slot,
 };
 use ebbtide_energy::{Draw, Duration, PowerModel, Rates, Watts};
 use indexmap::IndexSet;
@@ -38,7 +39,6 @@ const MAX_FILE_BYTES: usize = 16 << 20;
 
 /// A cluster as its file describes it.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct ClusterFile {
     /// Never blank.
     pub name: String,
@@ -60,7 +60,8 @@ pub struct ClusterFile {
     pub queue_of: Membership<QueueId>,
     /// How a logged job is treated in its queue.
     pub class_of: Membership<JobClass>,
-    /// For a cluster that was inferred, or read from a list of nodes, the cluster file that says the same.
+    /// For a cluster that was inferred, or read from a list of nodes, the cluster file that says
+    /// the same.
     pub transcript: Option<String>,
     /// What only a live cluster needs.
     pub operation: Operation,
@@ -83,7 +84,11 @@ impl ClusterFile {
 
 pub(crate) fn recognises(line: &str) -> bool {
     let key = line.split_once('=').map(|(key, _)| key.trim());
-    line.starts_with("[[nodes]]") || matches!(key, Some("name" | "version" | "timezone" | "topology_levels"))
+    line.starts_with("[[nodes]]")
+        || matches!(
+            key,
+            Some("name" | "version" | "timezone" | "topology_levels")
+        )
 }
 
 pub(crate) fn read(mut source: Source) -> Result<ClusterFile, Error> {
@@ -98,7 +103,12 @@ pub(crate) fn read(mut source: Source) -> Result<ClusterFile, Error> {
 }
 
 pub(crate) fn parse(file: &str, text: &str) -> Result<ClusterFile, Error> {
-    Builder { file, text, node_names: IndexSet::default() }.build()
+    Builder {
+        file,
+        text,
+        node_names: IndexSet::default(),
+    }
+    .build()
 }
 
 struct Builder<'a> {
@@ -117,17 +127,26 @@ impl Builder<'_> {
             )
         })?;
         let name = file.name.as_ref().ok_or_else(|| {
-            self.error(0..0, "the cluster's name is missing; add a line like name = \"demo\"")
+            self.error(
+                0..0,
+                "the cluster's name is missing; add a line like name = \"demo\"",
+            )
         })?;
         if name.get_ref().trim().is_empty() {
             return Err(self.error(name.span(), "the cluster's name is blank"));
         }
         if file.nodes.is_empty() {
-            return Err(self.error(self.text.len() - 1..0, "the file ends here without any [[nodes]]"));
+            return Err(self.error(
+                self.text.len() - 1..0,
+                "the file ends here without any [[nodes]]",
+            ));
         }
         let mut cluster = Cluster::default();
         for name in &file.extended_resources {
-            cluster.resource_names.declare(name.get_ref()).map_err(|cause| self.error(name.span(), cause))?;
+            cluster
+                .resource_names
+                .declare(name.get_ref())
+                .map_err(|cause| self.error(name.span(), cause))?;
         }
         for nodes in &file.nodes {
             let group = self.group(nodes, &mut cluster.resource_names)?;
@@ -137,27 +156,38 @@ impl Builder<'_> {
             cluster.topology = hardware::topology(levels.get_ref(), &cluster.groups)
                 .map_err(|cause| self.error(levels.span(), cause))?;
             // Nodes that differ only in their rack are then indexed together.
-            cluster
-                .groups
-                .iter_mut()
-                .for_each(|group| group.labels.retain(|label, _| !levels.get_ref().contains(label)));
+            cluster.groups.iter_mut().for_each(|group| {
+                group
+                    .labels
+                    .retain(|label, _| !levels.get_ref().contains(label))
+            });
         }
         cluster.sharing = self.sharing(&file, &cluster)?;
-        let (queue_of, class_of) =
-            (self.queue_members(&file, &cluster)?, self.class_members(&file, &cluster)?);
+        let queue_of = self.queue_members(&file, &cluster)?;
+        let class_of = self.class_members(&file, &cluster)?;
         for partition in &file.partitions {
             let partition = self.partition(partition, &cluster)?;
             cluster.partitions.push(partition);
         }
         if file.partitions.is_empty() {
-            let nodes = NodeSet::from_iter([NodeRange { start: 0, end: cluster.node_count() }]);
+            let nodes = NodeSet::from_iter([NodeRange {
+                start: 0,
+                end: cluster.node_count(),
+            }]);
             cluster.partitions.push(Partition::new("all", nodes));
         }
         let gives_watts = |nodes: &schema::Nodes| {
-            nodes.watts.as_ref().is_some_and(|watts| watts.get_ref().busy.and(watts.get_ref().idle).is_some())
+            nodes
+                .watts
+                .as_ref()
+                .is_some_and(|watts| watts.get_ref().busy.and(watts.get_ref().idle).is_some())
         };
-        let (rates, currency) =
-            file.tariff.as_ref().map(|tariff| self.tariff(tariff)).transpose()?.unwrap_or_default();
+        let (rates, currency) = file
+            .tariff
+            .as_ref()
+            .map(|tariff| self.tariff(tariff))
+            .transpose()?
+            .unwrap_or_default();
         Ok(ClusterFile {
             power: self.power(&file.power, &cluster, &rates)?,
             rates,
@@ -179,7 +209,10 @@ impl Builder<'_> {
         nodes: &schema::Nodes,
         resource_names: &mut ResourceNames,
     ) -> Result<NodeGroup, Error> {
-        let names = hostlist::expand(nodes.names.get_ref(), MAX_NODES as usize - self.node_names.len());
+        let names = hostlist::expand(
+            nodes.names.get_ref(),
+            MAX_NODES as usize - self.node_names.len(),
+        );
         let names = names.map_err(|cause| self.error(nodes.names.span(), cause))?;
         let count = names.len() as u32;
         self.node_names.reserve(names.len());
@@ -187,7 +220,10 @@ impl Builder<'_> {
             if let (index, false) = self.node_names.insert_full(name) {
                 return Err(self.error(
                     nodes.names.span(),
-                    format!("the node {} is listed twice", quoted(&self.node_names[index])),
+                    format!(
+                        "the node {} is listed twice",
+                        quoted(&self.node_names[index])
+                    ),
                 ));
             }
         }
@@ -202,12 +238,19 @@ impl Builder<'_> {
                     .map_err(|cause| format!("{cause}; list any other in extended_resources")),
             };
             let slot = slot.map_err(|cause| self.error(value.span(), cause))?;
-            let read = if slot == Slot::MEMORY { scalars::bytes } else { scalars::thousandths };
-            capacity[slot] = read(value.get_ref()).map_err(|cause| self.error(value.span(), cause))?;
+            let read = if slot == Slot::MEMORY {
+                scalars::bytes
+            } else {
+                scalars::thousandths
+            };
+            capacity[slot] =
+                read(value.get_ref()).map_err(|cause| self.error(value.span(), cause))?;
         }
         if capacity[Slot::CPU] == 0 {
-            return Err(self
-                .error(nodes.resources.span(), "these nodes have no cores; give `cpu`, like { cpu = 96 }"));
+            return Err(self.error(
+                nodes.resources.span(),
+                "these nodes have no cores; give `cpu`, like { cpu = 96 }",
+            ));
         }
 
         let defaults = hardware::group(
@@ -218,11 +261,13 @@ impl Builder<'_> {
             resource_names,
         );
         let defaults = defaults.map_err(|cause| self.error(nodes.resources.span(), cause))?;
-        let gpu_memory = nodes
-            .gpu_memory
+        let gpu_memory = nodes.gpu_memory.as_ref().map(|size| {
+            scalars::bytes(size.get_ref()).map_err(|cause| self.error(size.span(), cause))
+        });
+        let power = nodes
+            .watts
             .as_ref()
-            .map(|size| scalars::bytes(size.get_ref()).map_err(|cause| self.error(size.span(), cause)));
-        let power = nodes.watts.as_ref().map_or(Ok(defaults.power), |watts| self.watts(watts))?;
+            .map_or(Ok(defaults.power), |watts| self.watts(watts))?;
         let draw = match nodes.draw {
             schema::Draw::Step => Draw::Step,
             schema::Draw::Linear => Draw::Linear,
@@ -242,7 +287,9 @@ impl Builder<'_> {
     fn watts(&self, written: &toml::Spanned<schema::Watts>) -> Result<PowerModel, Error> {
         let given = written.get_ref();
         let defaults = PowerModel::default();
-        let or = |amount: Option<scalars::Amount>, default| amount.map_or(default, |amount| Watts(amount.0));
+        let or = |amount: Option<scalars::Amount>, default| {
+            amount.map_or(default, |amount| Watts(amount.0))
+        };
         let busy = or(given.busy, defaults.busy);
         let idle = or(given.idle, defaults.idle);
         let off = or(given.off, defaults.off);
@@ -253,10 +300,20 @@ impl Builder<'_> {
             );
             return Err(self.error(written.span(), cause));
         }
-        Ok(PowerModel { busy, idle, off, per_gpu: or(given.per_gpu, defaults.per_gpu), ..defaults })
+        Ok(PowerModel {
+            busy,
+            idle,
+            off,
+            per_gpu: or(given.per_gpu, defaults.per_gpu),
+            ..defaults
+        })
     }
 
-    fn partition(&self, partition: &schema::Partition, cluster: &Cluster) -> Result<Partition, Error> {
+    fn partition(
+        &self,
+        partition: &schema::Partition,
+        cluster: &Cluster,
+    ) -> Result<Partition, Error> {
         let name = partition.name.get_ref().trim();
         let fault = match name {
             "" => Some("the partition's name is blank".into()),
@@ -271,9 +328,15 @@ impl Builder<'_> {
         if let Some(cause) = fault {
             return Err(self.error(partition.name.span(), cause));
         }
-        if let Some(max_time) = partition.max_time.as_ref().filter(|most| most.get_ref().0 == Duration::ZERO)
+        if let Some(max_time) = partition
+            .max_time
+            .as_ref()
+            .filter(|most| most.get_ref().0 == Duration::ZERO)
         {
-            return Err(self.error(max_time.span(), "max_time is zero; leave it out for no maximum"));
+            return Err(self.error(
+                max_time.span(),
+                "max_time is zero; leave it out for no maximum",
+            ));
         }
         let node = |name: &String| match self.node_names.get_index_of(name) {
             Some(index) => Ok(NodeRange::single(index as u32)),
@@ -281,15 +344,22 @@ impl Builder<'_> {
         };
         let nodes = hostlist::expand(partition.nodes.get_ref(), MAX_NODES as usize)
             .and_then(|names| names.iter().map(node).collect());
-        let mut built =
-            Partition::new(name, nodes.map_err(|cause| self.error(partition.nodes.span(), cause))?);
+        let mut built = Partition::new(
+            name,
+            nodes.map_err(|cause| self.error(partition.nodes.span(), cause))?,
+        );
         built.max_time = partition.max_time.as_ref().map(|most| most.get_ref().0);
         built.pause_cost = partition.pause_cost.map(|cost| cost.0);
         Ok(built)
     }
 
     fn error(&self, span: Range<usize>, cause: impl Display) -> Error {
-        let breaks = self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+        let breaks = self
+            .text
+            .bytes()
+            .take(span.start)
+            .filter(|&byte| byte == b'\n')
+            .count();
         Error::at(self.file, breaks as u64 + 1, cause)
     }
 }

@@ -14,7 +14,6 @@ use crate::{Error, PriceUnit};
 
 /// How a live cluster is run.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Operation {
     /// One for each of the cluster's groups of nodes.
     pub groups: Vec<NodeOperation>,
@@ -48,7 +47,8 @@ pub struct Operation {
     pub default_limit: Option<Duration>,
     /// How long a node may be out of reach before its jobs are given up.
     pub node_timeout: Duration,
-    /// Whether they then start again at once, as in Slurm, though their first runs may still be at work.
+    /// Whether they then start again at once, as in Slurm, though their first runs may still be at
+    /// work.
     pub requeue_on_timeout: bool,
     /// How long a task has between SIGTERM and SIGKILL.
     pub kill_wait: Duration,
@@ -97,7 +97,6 @@ pub enum PriceService {
 
 /// Prices that a controller fetches.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Feed {
     /// From whom.
     pub source: PriceService,
@@ -113,7 +112,6 @@ pub struct Feed {
 
 /// How the nodes of one group are run.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct NodeOperation {
     /// Their names, as a host list.
     pub names: String,
@@ -131,8 +129,13 @@ impl Operation {
 }
 
 impl Builder<'_> {
-    pub(super) fn operation(&self, file: &schema::File, cluster: &Cluster) -> Result<Operation, Error> {
-        let (controller, power) = (&file.controller, &file.power);
+    pub(super) fn operation(
+        &self,
+        file: &schema::File,
+        cluster: &Cluster,
+    ) -> Result<Operation, Error> {
+        let controller = &file.controller;
+        let power = &file.power;
         let power_commands = match (&power.off_command, &power.on_command) {
             (None, None) => None,
             (Some(off), Some(on)) => Some([self.command(off)?, self.command(on)?]),
@@ -140,28 +143,44 @@ impl Builder<'_> {
                 return Err(self.error(one.span(), "off_command and on_command must both be given"));
             }
         };
-        let mut defaults = (0..).zip(&file.partitions).filter(|(_, partition)| partition.default);
+        let mut defaults = (0..)
+            .zip(&file.partitions)
+            .filter(|(_, partition)| partition.default);
         let default_partition = PartitionId(defaults.next().map_or(0, |(index, _)| index));
         if let Some((_, second)) = defaults.next() {
             return Err(self.error(second.name.span(), "only one partition can be the default"));
         }
-        if let Some(delay) =
-            controller.max_delay.as_ref().filter(|delay| delay.get_ref().0 > Operation::LONGEST_DELAY)
+        if let Some(delay) = controller
+            .max_delay
+            .as_ref()
+            .filter(|delay| delay.get_ref().0 > Operation::LONGEST_DELAY)
         {
-            return Err(
-                self.error(delay.span(), format!("max_delay is at most {}", Operation::LONGEST_DELAY))
-            );
+            return Err(self.error(
+                delay.span(),
+                format!("max_delay is at most {}", Operation::LONGEST_DELAY),
+            ));
         }
-        if let Some(fetch) = controller.fetch.as_ref().filter(|_| controller.prices.is_some()) {
-            return Err(self.error(fetch.span(), "prices come from a file or are fetched, not both"));
+        if let Some(fetch) = controller.fetch.as_ref()
+            && controller.prices.is_some()
+        {
+            return Err(self.error(
+                fetch.span(),
+                "prices come from a file or are fetched, not both",
+            ));
         }
-        let feed = controller.fetch.as_ref().map(Spanned::get_ref).map(|fetch| Feed {
-            source: fetch.source,
-            zone: fetch.zone.clone(),
-            url: fetch.url.clone(),
-            token_file: fetch.token_file.clone(),
-            every: fetch.every.map_or(Duration::MINUTE * 20, |every| every.0.max(Duration::SECOND)),
-        });
+        let feed = controller
+            .fetch
+            .as_ref()
+            .map(Spanned::get_ref)
+            .map(|fetch| Feed {
+                source: fetch.source,
+                zone: fetch.zone.clone(),
+                url: fetch.url.clone(),
+                token_file: fetch.token_file.clone(),
+                every: fetch
+                    .every
+                    .map_or(Duration::MINUTE * 20, |every| every.0.max(Duration::SECOND)),
+            });
         let groups = file
             .nodes
             .iter()
@@ -171,22 +190,39 @@ impl Builder<'_> {
             groups: groups.collect::<Result<_, _>>()?,
             default_partition: (!controller.require_partition).then_some(default_partition),
             power_commands,
-            boot_timeout: power.boot_timeout.map_or(Duration::MINUTE * 10, |timeout| timeout.0),
+            boot_timeout: power
+                .boot_timeout
+                .map_or(Duration::MINUTE * 10, |timeout| timeout.0),
             prices: controller.prices.clone(),
             price_unit: self.word(&controller.price_unit, "price unit")?,
             feed,
             price_column: controller.price_column.clone(),
-            max_delay: controller.max_delay.as_ref().map_or(Duration::DAY, |delay| delay.get_ref().0),
-            patience: self.word(&controller.patience, "patience: low, normal or high")?.unwrap_or_default(),
-            backfill: self.word(&controller.backfill, "backfill rule")?.unwrap_or_default(),
-            policy: self.stage(&controller.policy, "policy", &["planner", "always-on", "power-down"])?,
+            max_delay: controller
+                .max_delay
+                .as_ref()
+                .map_or(Duration::DAY, |delay| delay.get_ref().0),
+            patience: self
+                .word(&controller.patience, "patience: low, normal or high")?
+                .unwrap_or_default(),
+            backfill: self
+                .word(&controller.backfill, "backfill rule")?
+                .unwrap_or_default(),
+            policy: self.stage(
+                &controller.policy,
+                "policy",
+                &["planner", "always-on", "power-down"],
+            )?,
             placement: self.stage(&controller.placement, "placement rule", Placement::VARIANTS)?,
             default_limit: controller
                 .default_limit
                 .map(|limit| limit.0)
                 .filter(|&limit| limit > Duration::ZERO),
-            node_timeout: controller.node_timeout.map_or(Duration::MINUTE * 5, |timeout| timeout.0),
-            kill_wait: controller.kill_wait.map_or(Duration::SECOND * 30, |wait| wait.0),
+            node_timeout: controller
+                .node_timeout
+                .map_or(Duration::MINUTE * 5, |timeout| timeout.0),
+            kill_wait: controller
+                .kill_wait
+                .map_or(Duration::SECOND * 30, |wait| wait.0),
             max_jobs: controller.max_jobs.unwrap_or(2_000_000),
             max_jobs_per_user: controller.max_jobs_per_user,
             requeue_on_timeout: controller.requeue_on_timeout,
@@ -196,28 +232,47 @@ impl Builder<'_> {
                 .usage_half_life
                 .map_or(Duration::DAY * 7, |life| life.0.max(Duration::MINUTE)),
             carbon: controller.carbon.clone(),
-            weights: file.priority.as_ref().map(super::policies::Priority::weights),
+            weights: file
+                .priority
+                .as_ref()
+                .map(super::policies::Priority::weights),
             partitions: self.partition_operations(file)?,
             licenses: self.licenses(file)?,
             hooks: self.hooks(&file.hooks)?,
         })
     }
 
-    fn node_operation(&self, nodes: &schema::Nodes, capacity: &Resources) -> Result<NodeOperation, Error> {
+    fn node_operation(
+        &self,
+        nodes: &schema::Nodes,
+        capacity: &Resources,
+    ) -> Result<NodeOperation, Error> {
         let gpus = capacity[Slot::GPU] / Resources::WHOLE;
-        if let Some(devices) =
-            nodes.gpu_devices.as_ref().filter(|devices| devices.get_ref().len() as u64 != gpus)
+        if let Some(devices) = nodes
+            .gpu_devices
+            .as_ref()
+            .filter(|devices| devices.get_ref().len() as u64 != gpus)
         {
-            let cause =
-                format!("gpu_devices lists {}, but these nodes have {gpus} GPUs", devices.get_ref().len());
+            let cause = format!(
+                "gpu_devices lists {}, but these nodes have {gpus} GPUs",
+                devices.get_ref().len()
+            );
             return Err(self.error(devices.span(), cause));
         }
-        let features = nodes.features.iter().chain(&nodes.gpu_model).chain(nodes.labels.values());
+        let features = nodes
+            .features
+            .iter()
+            .chain(&nodes.gpu_model)
+            .chain(nodes.labels.values());
         Ok(NodeOperation {
             names: nodes.names.get_ref().clone(),
             keep_on: nodes.keep_on,
             features: features.cloned().collect(),
-            gpu_devices: nodes.gpu_devices.clone().map(Spanned::into_inner).unwrap_or_default(),
+            gpu_devices: nodes
+                .gpu_devices
+                .clone()
+                .map(Spanned::into_inner)
+                .unwrap_or_default(),
         })
     }
 
@@ -227,14 +282,24 @@ impl Builder<'_> {
     }
 
     /// One of `names`, of which the first is the default, or else a model's directory.
-    fn stage(&self, text: &Option<Spanned<String>>, what: &str, names: &[&str]) -> Result<String, Error> {
+    fn stage(
+        &self,
+        text: &Option<Spanned<String>>,
+        what: &str,
+        names: &[&str],
+    ) -> Result<String, Error> {
         let is_known = |name: &str| {
             name.strip_prefix("learned")
-                .map_or(names.contains(&name), |rest| rest.len() > 1 && rest.starts_with(':'))
+                .map_or(names.contains(&name), |rest| {
+                    rest.len() > 1 && rest.starts_with(':')
+                })
         };
         match text {
             Some(text) if is_known(text.get_ref()) => Ok(text.get_ref().clone()),
-            Some(text) => Err(self.error(text.span(), format!("{} is not a {what}", quoted(text.get_ref())))),
+            Some(text) => Err(self.error(
+                text.span(),
+                format!("{} is not a {what}", quoted(text.get_ref())),
+            )),
             None => Ok(names[0].into()),
         }
     }
@@ -245,9 +310,12 @@ impl Builder<'_> {
         what: &str,
     ) -> Result<Option<T>, Error> {
         let parse = |text: &Spanned<String>| {
-            text.get_ref()
-                .parse()
-                .map_err(|_| self.error(text.span(), format!("{} is not a {what}", quoted(text.get_ref()))))
+            text.get_ref().parse().map_err(|_| {
+                self.error(
+                    text.span(),
+                    format!("{} is not a {what}", quoted(text.get_ref())),
+                )
+            })
         };
         text.as_ref().map(parse).transpose()
     }

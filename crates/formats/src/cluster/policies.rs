@@ -1,4 +1,5 @@
-//! What a live site asks of its jobs: partitions' defaults, weighted priorities, licences and hooks.
+//! What a live site asks of its jobs: partitions' defaults, weighted priorities, licences and
+//! hooks.
 
 use std::collections::BTreeMap;
 
@@ -51,7 +52,6 @@ pub enum PartitionState {
 
 /// How a live partition treats its jobs.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct PartitionOperation {
     /// The limit of a job that gives none.
     pub default_time: Option<Duration>,
@@ -65,7 +65,6 @@ pub struct PartitionOperation {
 
 /// Commands that run on the nodes. Each is a list of words, and empty if there is none.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Hooks {
     /// Before each job.
     pub prolog: Vec<String>,
@@ -81,37 +80,56 @@ pub struct Hooks {
 
 impl Priority {
     pub(super) fn weights(&self) -> Weights {
-        let mut weights = Weights::default();
-        (weights.age, weights.size, weights.fair_share) = (self.age, self.size, self.fair_share);
-        (weights.partition, weights.class, weights.favours_small) =
-            (self.partition, self.qos, self.favor_small);
+        let mut weights = Weights {
+            age: self.age,
+            size: self.size,
+            fair_share: self.fair_share,
+            partition: self.partition,
+            class: self.qos,
+            favours_small: self.favor_small,
+            ..Weights::default()
+        };
         weights.max_age = self.max_age.map_or(weights.max_age, |age| age.0);
         weights
     }
 }
 
 impl Builder<'_> {
-    pub(super) fn partition_operations(&self, file: &schema::File) -> Result<Vec<PartitionOperation>, Error> {
+    pub(super) fn partition_operations(
+        &self,
+        file: &schema::File,
+    ) -> Result<Vec<PartitionOperation>, Error> {
         let operation = |partition: &schema::Partition| {
-            let most = partition.max_time.as_ref().map_or(Duration::FOREVER, |most| most.get_ref().0);
-            let is_wrong = |time: &&Spanned<Span>| !(Duration::SECOND..=most).contains(&time.get_ref().0);
+            let most = partition
+                .max_time
+                .as_ref()
+                .map_or(Duration::FOREVER, |most| most.get_ref().0);
+            let is_wrong =
+                |time: &&Spanned<Span>| !(Duration::SECOND..=most).contains(&time.get_ref().0);
             if let Some(time) = partition.default_time.as_ref().filter(is_wrong) {
                 return Err(self.error(time.span(), "default_time is zero, or over max_time"));
             }
             let memory = partition.default_memory_per_cpu.as_ref();
-            let memory = memory
-                .map(|size| scalars::bytes(size.get_ref()).map_err(|cause| self.error(size.span(), cause)));
+            let memory = memory.map(|size| {
+                scalars::bytes(size.get_ref()).map_err(|cause| self.error(size.span(), cause))
+            });
             Ok(PartitionOperation {
                 default_time: partition.default_time.as_ref().map(|time| time.get_ref().0),
                 default_memory_per_cpu: memory.transpose()?.unwrap_or(0),
                 priority: partition.priority.unwrap_or(1),
                 state: self
-                    .word(&partition.state, "partition's state: up, down, drain or inactive")?
+                    .word(
+                        &partition.state,
+                        "partition's state: up, down, drain or inactive",
+                    )?
                     .unwrap_or_default(),
             })
         };
         match file.partitions[..] {
-            [] => Ok(vec![PartitionOperation { priority: 1, ..PartitionOperation::default() }]),
+            [] => Ok(vec![PartitionOperation {
+                priority: 1,
+                ..PartitionOperation::default()
+            }]),
             _ => file.partitions.iter().map(operation).collect(),
         }
     }
@@ -120,7 +138,10 @@ impl Builder<'_> {
         let license = |(name, &seats): (&Spanned<String>, &u32)| match name.get_ref() {
             text if text.is_empty() || text.contains([',', ':', '*', ' ']) => Err(self.error(
                 name.span(),
-                format!("{} cannot be a licence's name, as jobs list them like a:2,b", quoted(text)),
+                format!(
+                    "{} cannot be a licence's name, as jobs list them like a:2,b",
+                    quoted(text)
+                ),
             )),
             text => Ok((text.clone(), seats)),
         };
@@ -129,10 +150,13 @@ impl Builder<'_> {
 
     pub(super) fn hooks(&self, commands: &Commands) -> Result<Hooks, Error> {
         let words = |command: &Option<Spanned<String>>| {
-            command.as_ref().map_or(Ok(Vec::new()), |text| self.command(text))
+            command
+                .as_ref()
+                .map_or(Ok(Vec::new()), |text| self.command(text))
         };
-        let time =
-            |time: Option<Span>| time.map_or(Duration::MINUTE * 5, |time| time.0.max(Duration::SECOND));
+        let time = |time: Option<Span>| {
+            time.map_or(Duration::MINUTE * 5, |time| time.0.max(Duration::SECOND))
+        };
         Ok(Hooks {
             prolog: words(&commands.prolog)?,
             epilog: words(&commands.epilog)?,

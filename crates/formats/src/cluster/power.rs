@@ -39,42 +39,57 @@ impl TryFrom<Value> for IdleTimeout {
     type Error = String;
 
     fn try_from(value: Value) -> Result<IdleTimeout, String> {
-        if value.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case("auto")) {
+        if value
+            .as_str()
+            .is_some_and(|text| text.trim().eq_ignore_ascii_case("auto"))
+        {
             return Ok(IdleTimeout(PowerPolicy::Adaptive));
         }
-        let timeout = Span::try_from(value).map_err(|cause| format!("{cause}; or give \"auto\""))?;
+        let timeout =
+            Span::try_from(value).map_err(|cause| format!("{cause}; or give \"auto\""))?;
         Ok(IdleTimeout(PowerPolicy::OffWhenIdle(timeout.0)))
     }
 }
 
 /// How a site treats power.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct PowerRules {
     /// When an idle node is switched off, under the policies that do so.
     pub idle_timeout: PowerPolicy,
     /// How often that may happen to one node within any 24 hours.
     pub most_cycles: Option<u32>,
-    /// The most that the site's meter may show: one value for all times, or one for each quarter hour of the week
-    /// from Monday 00:00. Infinity is no cap.
+    /// The most that the site's meter may show: one value for all times, or one for each quarter
+    /// hour of the week from Monday 00:00. Infinity is no cap.
     pub cap_kw: Vec<f64>,
 }
 
 impl PowerRules {
     /// The lowest and the highest cap, if there is one at any time.
     pub fn cap_range(&self) -> Option<(f64, f64)> {
-        let [lowest, highest] = [f64::min, f64::max].map(|pick| self.cap_kw.iter().copied().reduce(pick));
+        let [lowest, highest] =
+            [f64::min, f64::max].map(|pick| self.cap_kw.iter().copied().reduce(pick));
         lowest.filter(|kw| kw.is_finite()).zip(highest)
     }
 }
 
 impl ClusterFile {
-    /// The scheduler's settings for power, with idle nodes switched off or not. All else is the default.
+    /// The scheduler's settings for power, with idle nodes switched off or not. All else is the
+    /// default.
     pub fn power_config(&self, sleeps: bool) -> Config {
-        let mut config = Config::default();
-        config.power = if sleeps { self.power.idle_timeout } else { PowerPolicy::AlwaysOn };
-        config.most_cycles = self.power.most_cycles;
-        let watts = self.power.cap_kw.iter().map(|kw| self.rates.at_nodes(Watts(1000.0 * kw)));
+        let mut config = Config {
+            power: if sleeps {
+                self.power.idle_timeout
+            } else {
+                PowerPolicy::AlwaysOn
+            },
+            most_cycles: self.power.most_cycles,
+            ..Config::default()
+        };
+        let watts = self
+            .power
+            .cap_kw
+            .iter()
+            .map(|kw| self.rates.at_nodes(Watts(1000.0 * kw)));
         config.power_cap = PowerCap::new(watts.collect(), self.zone_or_utc());
         config
     }
@@ -87,26 +102,52 @@ impl Builder<'_> {
         cluster: &Cluster,
         rates: &Rates,
     ) -> Result<PowerRules, Error> {
-        if let Some(none) = section.max_cycles_per_day.as_ref().filter(|cycles| *cycles.get_ref() == 0) {
-            return Err(self.error(none.span(), "max_cycles_per_day is at least 1; keep_on keeps nodes on"));
+        if let Some(none) = section
+            .max_cycles_per_day
+            .as_ref()
+            .filter(|cycles| *cycles.get_ref() == 0)
+        {
+            return Err(self.error(
+                none.span(),
+                "max_cycles_per_day is at least 1; keep_on keeps nodes on",
+            ));
         }
-        let off_kw = rates.metered(cluster.watts(|group| group.power.off)).kilowatts();
-        let mut caps = section.cap_kw.iter().chain(section.caps.iter().map(|window| &window.get_ref().kw));
+        let off_kw = rates
+            .metered(cluster.watts(|group| group.power.off))
+            .kilowatts();
+        let mut caps = section
+            .cap_kw
+            .iter()
+            .chain(section.caps.iter().map(|window| &window.get_ref().kw));
         if let Some(cap) = caps.find(|cap| cap.get_ref().0 < off_kw) {
             return Err(self.error(
                 cap.span(),
                 format!("this cap is below the {off_kw} kW that the nodes draw when off"),
             ));
         }
-        let usual = section.cap_kw.as_ref().map_or(f64::INFINITY, |cap| cap.get_ref().0);
+        let usual = section
+            .cap_kw
+            .as_ref()
+            .map_or(f64::INFINITY, |cap| cap.get_ref().0);
         let week = self.week(&section.caps, |window| (&window.days, &window.hours))?;
-        let cap_kw = week.iter().map(|window| window.map_or(usual, |window| window.kw.get_ref().0));
+        let cap_kw = week
+            .iter()
+            .map(|window| window.map_or(usual, |window| window.kw.get_ref().0));
         Ok(PowerRules {
             idle_timeout: section
                 .idle_timeout
-                .map_or(PowerPolicy::OffWhenIdle(Duration::MINUTE * 10), |timeout| timeout.0),
-            most_cycles: section.max_cycles_per_day.as_ref().map(|cycles| *cycles.get_ref()),
-            cap_kw: if section.caps.is_empty() { vec![usual] } else { cap_kw.collect() },
+                .map_or(PowerPolicy::OffWhenIdle(Duration::MINUTE * 10), |timeout| {
+                    timeout.0
+                }),
+            most_cycles: section
+                .max_cycles_per_day
+                .as_ref()
+                .map(|cycles| *cycles.get_ref()),
+            cap_kw: if section.caps.is_empty() {
+                vec![usual]
+            } else {
+                cap_kw.collect()
+            },
         })
     }
 }

@@ -13,24 +13,46 @@ const LOWEST_FIRM_PRIORITY: i32 = 100;
 
 impl Builder<'_> {
     pub(super) fn sharing(&self, file: &schema::File, cluster: &Cluster) -> Result<Sharing, Error> {
-        let zone = file.timezone.as_ref().map_or(&TimeZone::UTC, |zone| &zone.0).clone();
+        let zone = file
+            .timezone
+            .as_ref()
+            .map_or(&TimeZone::UTC, |zone| &zone.0)
+            .clone();
         let mut sharing = match &file.sharing {
-            Some(rules) => rules.get_ref().rules(&zone).map_err(|cause| self.error(rules.span(), cause))?,
+            Some(rules) => rules
+                .get_ref()
+                .rules(&zone)
+                .map_err(|cause| self.error(rules.span(), cause))?,
             None => Sharing::default(),
         };
         let entries = file.queues.iter().map(|entry| entry.get_ref()).collect();
-        let queues = Queues { entries, groups: &cluster.groups, read_memory: scalars::bytes };
-        queues.add_to(&mut sharing).map_err(|(index, cause)| self.error(file.queues[index].span(), cause))?;
+        let queues = Queues {
+            entries,
+            groups: &cluster.groups,
+            read_memory: scalars::bytes,
+        };
+        queues
+            .add_to(&mut sharing)
+            .map_err(|(index, cause)| self.error(file.queues[index].span(), cause))?;
 
-        // A site that gives quotas of GPUs alone does not mean that no queue has a right to any core.
+        // A site that gives quotas of GPUs alone does not mean that no queue has a right to any
+        // core.
         let has_quotas = |slot: Slot| {
-            let names = sharing.resource_names.iter().filter(|&(other, _)| other.min(Slot::GPU) == slot);
+            let names = sharing
+                .resource_names
+                .iter()
+                .filter(|&(other, _)| other.min(Slot::GPU) == slot);
             names.into_iter().any(|(_, name)| queues.any_quota_of(name))
         };
-        let (named, unnamed): (Vec<Slot>, Vec<Slot>) =
-            [Slot::CPU, Slot::MEMORY, Slot::GPU].into_iter().partition(|&slot| has_quotas(slot));
-        for queue in sharing.queues.iter_mut().filter(|_| !named.is_empty()) {
-            unnamed.iter().for_each(|&slot| queue.quota[slot] = Resources::UNLIMITED);
+        let (named, unnamed): (Vec<Slot>, Vec<Slot>) = [Slot::CPU, Slot::MEMORY, Slot::GPU]
+            .into_iter()
+            .partition(|&slot| has_quotas(slot));
+        if !named.is_empty() {
+            for queue in sharing.queues.iter_mut() {
+                unnamed
+                    .iter()
+                    .for_each(|&slot| queue.quota[slot] = Resources::UNLIMITED);
+            }
         }
         Ok(sharing)
     }
@@ -42,7 +64,16 @@ impl Builder<'_> {
     ) -> Result<Membership<QueueId>, Error> {
         let mut members = Membership::default();
         for (id, entry) in (0..).map(QueueId).zip(&file.queues) {
-            let QueueEntry { name, usage, users, accounts, qos, partitions, default, .. } = entry.get_ref();
+            let QueueEntry {
+                name,
+                usage,
+                users,
+                accounts,
+                qos,
+                partitions,
+                default,
+                ..
+            } = entry.get_ref();
             let names = [users, accounts, qos, partitions];
             let outcome = match child_of(&cluster.sharing.queues, id) {
                 _ if !usage.is_empty() => {
@@ -56,7 +87,10 @@ impl Builder<'_> {
                 _ => members.add(names, *default, id),
             };
             outcome.map_err(|cause| {
-                self.error(entry.span(), format!("in the queue {}, {cause}", quoted(name)))
+                self.error(
+                    entry.span(),
+                    format!("in the queue {}, {cause}", quoted(name)),
+                )
             })?;
         }
         Ok(members)
@@ -80,8 +114,8 @@ impl Builder<'_> {
                 partitions,
                 default,
             } = entry.get_ref();
-            let (names, priority) =
-                ([users, accounts, qos, partitions], priority.unwrap_or(Job::DEFAULT_PRIORITY));
+            let names = [users, accounts, qos, partitions];
+            let priority = priority.unwrap_or(Job::DEFAULT_PRIORITY);
             let outcome = topology.resolve(&cluster.topology).and_then(|locality| {
                 if !default && names.iter().all(|names| names.is_empty()) {
                     return Err(
@@ -92,7 +126,8 @@ impl Builder<'_> {
                 let pause_cost = pause_cost.map(|cost| cost.0);
                 members.add(names, *default, JobClass { priority, preemptible, locality, pause_cost })
             });
-            outcome.map_err(|cause| self.error(entry.span(), format!("in this job class, {cause}")))?;
+            outcome
+                .map_err(|cause| self.error(entry.span(), format!("in this job class, {cause}")))?;
         }
         Ok(members)
     }

@@ -15,8 +15,13 @@ impl ClusterFile {
 
     /// The same site, with other nodes and partitions, and without queues.
     pub fn with_cluster(&self, cluster: Cluster) -> ClusterFile {
-        let (queue_of, class_of) = Default::default();
-        ClusterFile { cluster, declares_partitions: true, queue_of, class_of, ..self.clone() }
+        ClusterFile {
+            cluster,
+            declares_partitions: true,
+            queue_of: super::Membership::default(),
+            class_of: super::Membership::default(),
+            ..self.clone()
+        }
     }
 
     /// Its figures for nodes.
@@ -28,7 +33,10 @@ impl ClusterFile {
         }
         let by_partition = self.cluster.partitions.iter().filter_map(|partition| {
             let first = partition.nodes.nodes().next()?;
-            let group = self.cluster.group_ranges().position(|(_, range)| first < range.end)?;
+            let group = self
+                .cluster
+                .group_ranges()
+                .position(|(_, range)| first < range.end)?;
             Some((partition.name.clone(), group))
         });
         let kept_on = self.operation.groups.iter().map(|group| group.keep_on);
@@ -50,16 +58,34 @@ pub struct NodeModels {
 }
 
 impl NodeModels {
-    /// `hardware` with the figures of the file's node of this name, or else of its partition, or else of its first
-    /// nodes. A cluster that was inferred from a log has the right partitions, but made-up names.
+    /// `hardware` with the figures of the file's node of this name, or else of its partition, or
+    /// else of its first nodes. A cluster that was inferred from a log has the right partitions,
+    /// but made-up names.
     pub fn complete(&self, node: &str, partition: &str, hardware: NodeGroup) -> NodeGroup {
-        let index = self.by_node.get(node).or(self.by_partition.get(partition)).copied().unwrap_or(0);
-        let NodeGroup { power, boot, price_per_hour, .. } = self.groups[index].0;
-        NodeGroup { power, boot, price_per_hour, ..hardware }
+        let index = self
+            .by_node
+            .get(node)
+            .or(self.by_partition.get(partition))
+            .copied()
+            .unwrap_or(0);
+        let NodeGroup {
+            power,
+            boot,
+            price_per_hour,
+            ..
+        } = self.groups[index].0;
+        NodeGroup {
+            power,
+            boot,
+            price_per_hour,
+            ..hardware
+        }
     }
 
     /// Whether the file forbids switching this node off.
     pub fn keeps_on(&self, node: &str) -> bool {
-        self.by_node.get(node).is_some_and(|&index| self.groups[index].1)
+        self.by_node
+            .get(node)
+            .is_some_and(|&index| self.groups[index].1)
     }
 }

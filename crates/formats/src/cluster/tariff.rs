@@ -52,7 +52,10 @@ impl TryFrom<toml::Value> for Price {
     fn try_from(value: toml::Value) -> Result<Price, String> {
         let price = number(&value).filter(|price| price.abs() < 1e9).map(Price);
         price.ok_or_else(|| {
-            format!("{} is not a price like 95.2, in the tariff's unit", quoted(value.to_string()))
+            format!(
+                "{} is not a price like 95.2, in the tariff's unit",
+                quoted(value.to_string())
+            )
         })
     }
 }
@@ -74,33 +77,50 @@ impl TryFrom<f64> for Share {
 
 impl Builder<'_> {
     /// With the currency of its amounts, if it has any.
-    pub(super) fn tariff(&self, section: &Spanned<Section>) -> Result<(Rates, Option<String>), Error> {
-        let (place, tariff) = (section.span(), section.get_ref());
+    pub(super) fn tariff(
+        &self,
+        section: &Spanned<Section>,
+    ) -> Result<(Rates, Option<String>), Error> {
+        let place = section.span();
+        let tariff = section.get_ref();
         let unit: Option<PriceUnit> = self.word(&tariff.unit, "unit like EUR/MWh or ct/kWh")?;
         let has_amounts = tariff.price.or(tariff.surcharge).is_some()
             || tariff.hedge.is_some()
             || tariff.demand_charge.is_some()
             || !tariff.periods.is_empty();
         if has_amounts && unit.is_none() {
-            return Err(
-                self.error(place, "the tariff's prices need a unit; add a line like unit = \"EUR/MWh\"")
-            );
+            return Err(self.error(
+                place,
+                "the tariff's prices need a unit; add a line like unit = \"EUR/MWh\"",
+            ));
         }
-        let of_market =
-            tariff.multiplier.as_ref().map(Spanned::span).or(tariff.monthly_mean.as_ref().map(Spanned::span));
-        if let Some(place) = of_market.filter(|_| tariff.price.is_some()) {
-            return Err(self
-                .error(place, "this applies to the market's price, but the tariff has a price of its own"));
-        }
-        let (hedged, hedge_price) = tariff
-            .hedge
+        let of_market = tariff
+            .multiplier
             .as_ref()
-            .map_or((0.0, 0.0), |hedge| (hedge.get_ref().share.0, hedge.get_ref().price.0));
-        let averaged = tariff.monthly_mean.as_ref().map_or(0.0, |share| share.get_ref().0);
+            .map(Spanned::span)
+            .or(tariff.monthly_mean.as_ref().map(Spanned::span));
+        if let Some(place) = of_market
+            && tariff.price.is_some()
+        {
+            return Err(self.error(
+                place,
+                "this applies to the market's price, but the tariff has a price of its own",
+            ));
+        }
+        let (hedged, hedge_price) = tariff.hedge.as_ref().map_or((0.0, 0.0), |hedge| {
+            (hedge.get_ref().share.0, hedge.get_ref().price.0)
+        });
+        let averaged = tariff
+            .monthly_mean
+            .as_ref()
+            .map_or(0.0, |share| share.get_ref().0);
         // Shares such as 0.7 and 0.3 leave a rounding error, which is no exposure to the market.
         let exposed = match 1.0 - hedged - averaged {
             ..-1e-9 => {
-                return Err(self.error(place, "the hedged share and monthly_mean add up to more than 1"));
+                return Err(self.error(
+                    place,
+                    "the hedged share and monthly_mean add up to more than 1",
+                ));
             }
             ..1e-9 => 0.0,
             rest => rest,
@@ -109,20 +129,35 @@ impl Builder<'_> {
         if let Some(pue) = &tariff.pue {
             rates.pue = *pue.get_ref();
             if !(1.0..=10.0).contains(&rates.pue) {
-                return Err(
-                    self.error(pue.span(), "pue is the site's energy over that of its nodes, from 1 to 10")
-                );
+                return Err(self.error(
+                    pue.span(),
+                    "pue is the site's energy over that of its nodes, from 1 to 10",
+                ));
             }
         }
-        let multiplier = tariff.multiplier.as_ref().map_or(1.0, |multiplier| multiplier.get_ref().0);
-        let multiplier = if tariff.price.is_some() { 0.0 } else { multiplier };
-        (rates.market, rates.monthly_mean) = (multiplier * exposed, multiplier * averaged);
+        let multiplier = tariff
+            .multiplier
+            .as_ref()
+            .map_or(1.0, |multiplier| multiplier.get_ref().0);
+        let multiplier = if tariff.price.is_some() {
+            0.0
+        } else {
+            multiplier
+        };
+        rates.market = multiplier * exposed;
+        rates.monthly_mean = multiplier * averaged;
         rates.demand_charge = tariff.demand_charge.map_or(0.0, |charge| charge.0);
         let amount = |period: Option<&Period>| {
             let or_zero = |price: Option<Price>| price.map_or(0.0, |price| price.0);
             let own = or_zero(period.and_then(|period| period.price).or(tariff.price));
-            let surcharge = or_zero(period.and_then(|period| period.surcharge).or(tariff.surcharge));
-            unit.as_ref().map_or(0.0, |unit| unit.per_mwh(exposed * own + hedged * hedge_price + surcharge))
+            let surcharge = or_zero(
+                period
+                    .and_then(|period| period.surcharge)
+                    .or(tariff.surcharge),
+            );
+            unit.as_ref().map_or(0.0, |unit| {
+                unit.per_mwh(exposed * own + hedged * hedge_price + surcharge)
+            })
         };
         self.check_periods(tariff)?;
         let week = self.week(&tariff.periods, |period| (&period.days, &period.hours))?;
@@ -138,7 +173,8 @@ impl Builder<'_> {
 
     fn check_periods(&self, tariff: &Section) -> Result<(), Error> {
         for entry in &tariff.periods {
-            let (period, fault) = (entry.get_ref(), |cause: &str| Err(self.error(entry.span(), cause)));
+            let period = entry.get_ref();
+            let fault = |cause: &str| Err(self.error(entry.span(), cause));
             match (period.price, period.surcharge) {
                 (None, None) => return fault("a period needs a price or a surcharge"),
                 (Some(_), _) if tariff.price.is_none() => {
@@ -156,7 +192,11 @@ impl Builder<'_> {
 impl ClusterFile {
     /// Fails if `prices` are in another currency than the tariff.
     pub fn check_currency(&self, prices: &PriceSeries) -> Result<(), Error> {
-        match self.currency.as_deref().filter(|&own| own != prices.unit.currency()) {
+        match self
+            .currency
+            .as_deref()
+            .filter(|&own| own != prices.unit.currency())
+        {
             Some(own) => {
                 let cause = format!(
                     "the prices are in {}, but the cluster's tariff is in {own}; currencies are never converted",

@@ -1,4 +1,5 @@
-//! Gathers the records of one or more exports into a log, and settles what only the whole log can tell.
+//! Gathers the records of one or more exports into a log, and settles what only the whole log can
+//! tell.
 
 use compact_str::{CompactString, format_compact};
 use ebbtide_energy::{Duration, Time};
@@ -22,7 +23,8 @@ pub(crate) struct Collector {
     keys: Option<[bool; 2]>,
 }
 
-/// Kept until the end, since a later export may repeat the record, or show that the job ran after all.
+/// Kept until the end, since a later export may repeat the record, or show that the job ran after
+/// all.
 struct Skipped {
     id: CompactString,
     submit: Option<Time>,
@@ -33,16 +35,15 @@ struct Skipped {
 
 impl Collector {
     pub(crate) fn new(name: &str) -> Collector {
-        let (clusters, cluster_of, skipped, eligible_later, components, empty, keys) = Default::default();
         Collector {
             log: JobLog::new(name, LogFormat::SacctParsable),
-            clusters,
-            cluster_of,
-            skipped,
-            eligible_later,
-            components,
-            empty,
-            keys,
+            clusters: Names::default(),
+            cluster_of: Vec::new(),
+            skipped: Vec::new(),
+            eligible_later: 0,
+            components: 0,
+            empty: None,
+            keys: None,
         }
     }
 
@@ -80,11 +81,13 @@ impl Collector {
         } else {
             CompactString::new(record.id)
         };
-        let (size, run) = (record.size, record.elapsed.unwrap_or_default());
+        let size = record.size;
+        let run = record.elapsed.unwrap_or_default();
         let arrival = match record.arrival() {
             Ok(arrival) => arrival,
             Err(reason) => {
-                let core_hours = f64::from(size.cores.max(size.nodes).max(1)) * run.as_hours().max(0.0);
+                let core_hours =
+                    f64::from(size.cores.max(size.nodes).max(1)) * run.as_hours().max(0.0);
                 return self.skipped.push(Skipped {
                     id,
                     submit: record.submit,
@@ -97,8 +100,14 @@ impl Collector {
         self.eligible_later += u64::from(Some(arrival) > record.submit);
         self.components += u64::from(record.id.bytes().rev().skip(1).any(|byte| byte == b'+'));
         self.cluster_of.push(self.clusters.number(record.cluster));
-        let (share, nodes) = (size.share_of_cards(), size.nodes.max(1));
-        let suspended = record.suspended.unwrap_or_default().seconds().try_into().unwrap_or(0);
+        let share = size.share_of_cards();
+        let nodes = size.nodes.max(1);
+        let suspended = record
+            .suspended
+            .unwrap_or_default()
+            .seconds()
+            .try_into()
+            .unwrap_or(0);
         self.log.jobs.push(LoggedJob {
             id,
             user: self.log.users.number(record.user),
@@ -113,11 +122,14 @@ impl Collector {
             cores: size.cores,
             allocated_cores: size.cores,
             nodes: (size.nodes > 0).then_some(size.nodes),
-            gpus: share.map_or(size.gpus, |share| share.div_ceil(1000).saturating_mul(nodes)),
+            gpus: share.map_or(size.gpus, |share| {
+                share.div_ceil(1000).saturating_mul(nodes)
+            }),
             memory: size.memory,
             still_running: record.still_running,
             suspended_seconds: suspended,
-            fractions: share.map(|share| (size.cores.saturating_mul(1000), share.saturating_mul(nodes))),
+            fractions: share
+                .map(|share| (size.cores.saturating_mul(1000), share.saturating_mul(nodes))),
             executors: None,
         });
     }
@@ -125,17 +137,19 @@ impl Collector {
     /// Takes over the records of a later part of the same export.
     pub(super) fn append(&mut self, part: Collector) {
         let renumbered = |own: &mut Names, theirs: &Names| {
-            theirs.iter().map(|name| own.number(name)).collect::<Vec<u32>>()
+            theirs
+                .iter()
+                .map(|name| own.number(name))
+                .collect::<Vec<u32>>()
         };
-        let (log, other) = (&mut self.log, part.log);
-        let (users, partitions) =
-            (renumbered(&mut log.users, &other.users), renumbered(&mut log.partitions, &other.partitions));
-        let (accounts, qos) =
-            (renumbered(&mut log.accounts, &other.accounts), renumbered(&mut log.qos, &other.qos));
-        let (models, clusters) = (
-            renumbered(&mut log.gpu_models, &other.gpu_models),
-            renumbered(&mut self.clusters, &part.clusters),
-        );
+        let log = &mut self.log;
+        let other = part.log;
+        let users = renumbered(&mut log.users, &other.users);
+        let partitions = renumbered(&mut log.partitions, &other.partitions);
+        let accounts = renumbered(&mut log.accounts, &other.accounts);
+        let qos = renumbered(&mut log.qos, &other.qos);
+        let models = renumbered(&mut log.gpu_models, &other.gpu_models);
+        let clusters = renumbered(&mut self.clusters, &part.clusters);
         log.jobs.extend(other.jobs.into_iter().map(|job| LoggedJob {
             user: users[job.user as usize],
             partition: partitions[job.partition as usize],
@@ -144,20 +158,31 @@ impl Collector {
             gpu_models: models[job.gpu_models as usize],
             ..job
         }));
-        self.cluster_of.extend(part.cluster_of.iter().map(|&cluster| clusters[cluster as usize]));
+        self.cluster_of.extend(
+            part.cluster_of
+                .iter()
+                .map(|&cluster| clusters[cluster as usize]),
+        );
         self.skipped.extend(part.skipped);
         self.eligible_later += part.eligible_later;
         self.components += part.components;
     }
 
     pub(crate) fn finish(mut self) -> Result<JobLog, Error> {
-        if let Some(fault) = self.empty.clone().filter(|_| self.records() == 0) {
+        if let Some(fault) = self.empty.clone()
+            && self.records() == 0
+        {
             return Err(fault);
         }
         let rows = self.log.jobs.len();
         let repeats = self.drop_repeated_runs() + self.count_skipped();
         self.end_open_runs();
-        let clusters: Vec<&str> = self.clusters.iter().filter(|name| !name.is_empty()).take(10).collect();
+        let clusters: Vec<&str> = self
+            .clusters
+            .iter()
+            .filter(|name| !name.is_empty())
+            .take(10)
+            .collect();
         let notes = [
             self.empty.as_ref().map(|fault| format!("An export adds no jobs. {fault}.")),
             (self.eligible_later > 0).then(|| {
@@ -171,27 +196,47 @@ impl Collector {
         Ok(self.log)
     }
 
-    /// Keeps one of the rows with the same id and start: the latest view, which has run the longest. Returns how
-    /// many it dropped.
+    /// Keeps one of the rows with the same id and start: the latest view, which has run the
+    /// longest. Returns how many it dropped.
     ///
-    /// A resized job has a row for each size. All have its first start, and a later one is submitted when it was resized.
+    /// A resized job has a row for each size. All have its first start, and a later one is
+    /// submitted when it was resized.
     fn drop_repeated_runs(&mut self) -> usize {
-        let (jobs, cluster_of) = (&mut self.log.jobs, &self.cluster_of);
-        let identified = jobs.iter().zip(0u32..).filter(|(job, _)| identifies(&job.id));
-        let mut by_start: Vec<(Time, u32)> = identified.map(|(job, index)| (job.start, index)).collect();
+        let jobs = &mut self.log.jobs;
+        let cluster_of = &self.cluster_of;
+        let identified = jobs
+            .iter()
+            .zip(0u32..)
+            .filter(|(job, _)| identifies(&job.id));
+        let mut by_start: Vec<(Time, u32)> =
+            identified.map(|(job, index)| (job.start, index)).collect();
         by_start.sort_unstable();
-        let named = |index: usize| Some(self.clusters.get(cluster_of[index])).filter(|name| !name.is_empty());
-        let (mut repeated, mut resized) = (vec![false; jobs.len()], vec![false; jobs.len()]);
+        let named = |index: usize| {
+            Some(self.clusters.get(cluster_of[index])).filter(|name| !name.is_empty())
+        };
+        let mut repeated = vec![false; jobs.len()];
+        let mut resized = vec![false; jobs.len()];
         for together in by_start.chunk_by_mut(|one, next| one.0 == next.0) {
             together.sort_unstable_by_key(|&(_, index)| {
                 let job = &jobs[index as usize];
-                (&job.id, job.submit.max(job.start), job.run, !job.still_running, job.submit, index)
+                (
+                    &job.id,
+                    job.submit.max(job.start),
+                    job.run,
+                    !job.still_running,
+                    job.submit,
+                    index,
+                )
             });
             for &[(_, earlier), (_, later)] in together.array_windows() {
-                let (earlier, later) = (earlier as usize, later as usize);
+                let earlier = earlier as usize;
+                let later = later as usize;
                 let is_one_job = jobs[earlier].id == jobs[later].id
-                    && named(earlier).zip(named(later)).is_none_or(|(one, other)| one == other);
-                let [one, next] = [earlier, later].map(|index| jobs[index].submit.max(jobs[index].start));
+                    && named(earlier)
+                        .zip(named(later))
+                        .is_none_or(|(one, other)| one == other);
+                let [one, next] =
+                    [earlier, later].map(|index| jobs[index].submit.max(jobs[index].start));
                 repeated[earlier] = is_one_job && one == next;
                 resized[later] = is_one_job && (one != next || resized[earlier]);
             }
@@ -208,16 +253,19 @@ impl Collector {
             }
             job.start = job.submit;
         }
-        let (before, mut repeated) = (jobs.len(), repeated.into_iter());
+        let before = jobs.len();
+        let mut repeated = repeated.into_iter();
         jobs.retain(|_| repeated.next() == Some(false));
         before - jobs.len()
     }
 
     /// Returns how many records it left uncounted, because another tells of the same job.
     fn count_skipped(&mut self) -> usize {
-        let (skipped, log) = (&mut self.skipped, &mut self.log);
+        let skipped = &mut self.skipped;
+        let log = &mut self.log;
         let before = skipped.len();
-        // Of one job's records, that without a start comes last, and is an earlier view of the others.
+        // Of one job's records, that without a start comes last, and is an earlier view of the
+        // others.
         skipped.sort_unstable_by(|one, other| {
             (one.submit, &one.id, other.start).cmp(&(other.submit, &other.id, one.start))
         });
@@ -239,7 +287,9 @@ impl Collector {
         }
         let ran_later = |record: &Skipped| {
             record.reason == SkipReason::NeverStarted
-                && last_start.get(record.id.as_str()).is_some_and(|&start| start >= record.submit)
+                && last_start
+                    .get(record.id.as_str())
+                    .is_some_and(|&start| start >= record.submit)
         };
         skipped
             .iter()
@@ -252,7 +302,11 @@ impl Collector {
     fn end_open_runs(&mut self) {
         let jobs = &mut self.log.jobs;
         if jobs.iter().any(|job| job.run == Duration::ZERO) {
-            let taken = jobs.iter().map(|job| job.start + job.run).max().unwrap_or_default();
+            let taken = jobs
+                .iter()
+                .map(|job| job.start + job.run)
+                .max()
+                .unwrap_or_default();
             for job in jobs.iter_mut().filter(|job| job.run == Duration::ZERO) {
                 job.run = (taken - job.start).max(Duration::SECOND);
             }
@@ -263,7 +317,8 @@ impl Collector {
     }
 }
 
-/// An id that sacct cut short may stand for several tasks of an array, and a line's number for any job.
+/// An id that sacct cut short may stand for several tasks of an array, and a line's number for any
+/// job.
 fn identifies(id: &str) -> bool {
     !id.ends_with(['+']) && !id.starts_with("line ")
 }

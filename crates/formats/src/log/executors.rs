@@ -12,7 +12,15 @@ use crate::{Error, Source};
 type Headings = [&'static str; 7];
 
 /// These stand in no file, and serve to name a faulty field.
-const PLAIN: Headings = ["arrival", "id", "type", "cores", "memory", "executors", "duration"];
+const PLAIN: Headings = [
+    "arrival",
+    "id",
+    "type",
+    "cores",
+    "memory",
+    "executors",
+    "duration",
+];
 const WITH_DEADLINES: Headings = ["T_A", "job-id", "type", "C", "M", "E", "T_est"];
 const TELLING: [&str; 2] = ["T_A", "T_est"];
 
@@ -30,10 +38,14 @@ pub(crate) fn is_row(line: &str) -> bool {
 
 pub(crate) fn read(source: Source, has_header: bool) -> Result<JobLog, Error> {
     let (mut rows, headings) = match has_header {
-        true => (Rows::new(source, &TELLING, &["job-id", "C", "M", "E"])?, WITH_DEADLINES),
+        true => (
+            Rows::new(source, &TELLING, &["job-id", "C", "M", "E"])?,
+            WITH_DEADLINES,
+        ),
         false => (Rows::without_header(source, &PLAIN)?, PLAIN),
     };
-    let (mut log, mut untyped) = (JobLog::new(rows.source.name(), LogFormat::Executors), 0);
+    let mut log = JobLog::new(rows.source.name(), LogFormat::Executors);
+    let mut untyped = 0;
     while rows.advance()? {
         untyped += u64::from(rows.text("type").is_empty());
         match job(&rows, headings, &mut log)? {
@@ -48,8 +60,9 @@ pub(crate) fn read(source: Source, has_header: bool) -> Result<JobLog, Error> {
             "the list ends here without a single job",
         ));
     }
-    log.assumptions
-        .push("The list counts seconds from its own start, so it is taken to begin on 1970-01-01.".into());
+    log.assumptions.push(
+        "The list counts seconds from its own start, so it is taken to begin on 1970-01-01.".into(),
+    );
     if untyped > 0 {
         log.assumptions.push(format!(
             "Jobs without a type ({untyped}) are taken to be of type 1, which runs 30% longer unless each executor has a node of its own."
@@ -59,27 +72,44 @@ pub(crate) fn read(source: Source, has_header: bool) -> Result<JobLog, Error> {
     Ok(log)
 }
 
-fn job(rows: &Rows, headings: Headings, log: &mut JobLog) -> Result<Result<LoggedJob, SkipReason>, Error> {
+fn job(
+    rows: &Rows,
+    headings: Headings,
+    log: &mut JobLog,
+) -> Result<Result<LoggedJob, SkipReason>, Error> {
     let [arrival, id, kind, cores, gigabytes, count, duration] = headings;
     let time = |seconds: u32| Time::from_seconds(seconds.into());
-    let (submit, deadline) = (time(rows.number(arrival)?), rows.optional("T_D")?.map(time));
+    let submit = time(rows.number(arrival)?);
+    let deadline = rows.optional("T_D")?.map(time);
     let affinity = match rows.optional::<u32>(kind)? {
         None | Some(1 | 2) => Affinity::Apart,
         Some(3) => Affinity::Together,
-        Some(other) => return Err(rows.source.error(format!("the type is {other}, not 1, 2 or 3"))),
+        Some(other) => {
+            return Err(rows
+                .source
+                .error(format!("the type is {other}, not 1, 2 or 3")));
+        }
     };
-    let (cores, gigabytes, count): (u32, u32, u32) =
-        (rows.number(cores)?, rows.number(gigabytes)?, rows.number(count)?);
+    let cores: u32 = rows.number(cores)?;
+    let gigabytes: u32 = rows.number(gigabytes)?;
+    let count: u32 = rows.number(count)?;
     let run = Duration::from_seconds(rows.number::<u32>(duration)?.into());
-    let totals = [cores, gigabytes].map(|each| each.checked_mul(count).filter(|&all| all <= MAX_COUNT));
+    let totals =
+        [cores, gigabytes].map(|each| each.checked_mul(count).filter(|&all| all <= MAX_COUNT));
     let [Some(cores), Some(gigabytes)] = totals else {
-        return Err(rows.source.error(format!("a job has at most {MAX_COUNT} cores and gigabytes")));
+        return Err(rows
+            .source
+            .error(format!("a job has at most {MAX_COUNT} cores and gigabytes")));
     };
     if run > LONGEST_DURATION {
         return Err(rows.source.error("the job runs for over ten years"));
     }
     if cores == 0 || run == Duration::ZERO {
-        return Ok(Err(if cores == 0 { SkipReason::NoProcessors } else { SkipReason::NoRunTime }));
+        return Ok(Err(if cores == 0 {
+            SkipReason::NoProcessors
+        } else {
+            SkipReason::NoRunTime
+        }));
     }
     Ok(Ok(LoggedJob {
         id: rows.text(id).into(),
@@ -100,6 +130,13 @@ fn job(rows: &Rows, headings: Headings, log: &mut JobLog) -> Result<Result<Logge
         still_running: false,
         suspended_seconds: 0,
         fractions: None,
-        executors: Some(Executors { count, affinity, deadline }.into()),
+        executors: Some(
+            Executors {
+                count,
+                affinity,
+                deadline,
+            }
+            .into(),
+        ),
     }))
 }

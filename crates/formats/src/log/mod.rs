@@ -30,7 +30,6 @@ const MAX_COUNT: u32 = 100_000_000;
 
 /// The jobs of a log, as recorded.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct JobLog {
     /// The file's name, for messages.
     pub file: String,
@@ -62,21 +61,20 @@ pub struct JobLog {
 
 impl JobLog {
     fn new(file: &str, format: LogFormat) -> JobLog {
-        let (jobs, skipped, users, partitions, accounts, qos, gpu_models, assumptions) = Default::default();
         JobLog {
             file: file.into(),
             format,
-            jobs,
-            skipped,
+            jobs: Vec::new(),
+            skipped: BTreeMap::new(),
             skipped_core_hours: 0.0,
-            users,
-            partitions,
-            accounts,
-            qos,
-            gpu_models,
+            users: Names::default(),
+            partitions: Names::default(),
+            accounts: Names::default(),
+            qos: Names::default(),
+            gpu_models: Names::default(),
             machine: None,
             zone: None,
-            assumptions,
+            assumptions: Vec::new(),
         }
     }
 
@@ -87,7 +85,10 @@ impl JobLog {
 
     /// The allocated cores times the run time, over all jobs.
     pub fn core_hours(&self) -> f64 {
-        self.hours_of(|job| job.fractions.map_or(job.allocated_cores.into(), |_| job.exact_cores()))
+        self.hours_of(|job| {
+            job.fractions
+                .map_or(job.allocated_cores.into(), |_| job.exact_cores())
+        })
     }
 
     /// The GPUs times the run time, over all jobs.
@@ -96,13 +97,15 @@ impl JobLog {
     }
 
     fn hours_of(&self, count: impl Fn(&LoggedJob) -> f64) -> f64 {
-        self.jobs.iter().fold(0.0, |sum, job| sum + count(job) * job.run.as_seconds()) / 3600.0
+        self.jobs
+            .iter()
+            .fold(0.0, |sum, job| sum + count(job) * job.run.as_seconds())
+            / 3600.0
     }
 }
 
 /// The layouts of log that are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum LogFormat {
     /// The Standard Workload Format of the Parallel Workloads Archive.
     Swf,
@@ -122,7 +125,6 @@ pub enum LogFormat {
 
 /// One run of a job.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct LoggedJob {
     /// The log's own id.
     pub id: CompactString,
@@ -156,9 +158,11 @@ pub struct LoggedJob {
     pub memory: u64,
     /// Whether it had not ended when the log was taken.
     pub still_running: bool,
-    /// How long it was suspended, at unknown times between its start and its end. That is not part of `run`.
+    /// How long it was suspended, at unknown times between its start and its end. That is not part
+    /// of `run`.
     pub suspended_seconds: u32,
-    /// For a pod or a job on MIG slices, its thousandths of cores and of GPUs, which `cores` and `gpus` round up.
+    /// For a pod or a job on MIG slices, its thousandths of cores and of GPUs, which `cores` and
+    /// `gpus` round up.
     fractions: Option<(u32, u32)>,
     /// Set for a job that declares its duration. Then `run` is that at full speed.
     pub executors: Option<Box<Executors>>,
@@ -166,7 +170,6 @@ pub struct LoggedJob {
 
 /// The identical tasks among which a job's cores and memory are shared.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Executors {
     /// How many there are.
     pub count: u32,
@@ -179,23 +182,36 @@ pub struct Executors {
 impl LoggedJob {
     /// What it tells the scheduler of its run time.
     pub fn declared(&self) -> Option<Declared> {
-        self.executors.as_ref().map(|executors| Declared { duration: self.run, affinity: executors.affinity })
+        self.executors.as_ref().map(|executors| Declared {
+            duration: self.run,
+            affinity: executors.affinity,
+        })
     }
 
     /// How long it runs on this many nodes.
     pub fn run_on(&self, nodes: u32) -> Duration {
         let tasks = self.executors.as_ref().map(|executors| executors.count);
-        self.declared().zip(tasks).map_or(self.run, |(declared, tasks)| declared.run_time(tasks, nodes))
+        self.declared()
+            .zip(tasks)
+            .map_or(self.run, |(declared, tasks)| {
+                declared.run_time(tasks, nodes)
+            })
     }
 
     /// The thousandths of cores that a scheduler must find.
     pub fn millicores(&self) -> u64 {
-        self.fractions.map_or(u64::from(self.cores) * Resources::WHOLE, |(cores, _)| cores.into())
+        self.fractions
+            .map_or(u64::from(self.cores) * Resources::WHOLE, |(cores, _)| {
+                cores.into()
+            })
     }
 
     /// The same of GPUs.
     pub fn milligpus(&self) -> u64 {
-        self.fractions.map_or(u64::from(self.gpus) * Resources::WHOLE, |(_, gpus)| gpus.into())
+        self.fractions
+            .map_or(u64::from(self.gpus) * Resources::WHOLE, |(_, gpus)| {
+                gpus.into()
+            })
     }
 
     /// Its cores, with their fraction.
@@ -216,7 +232,6 @@ impl LoggedJob {
 
 /// The size of a machine, from an SWF header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Machine {
     /// All its cores.
     pub cores: u32,
@@ -226,7 +241,6 @@ pub struct Machine {
 
 /// Why a record gives no job to replay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum SkipReason {
     /// It was cancelled while it waited, or was still waiting.
     NeverStarted,
@@ -260,9 +274,16 @@ pub struct Names {
 
 impl Names {
     fn number(&mut self, name: &str) -> u32 {
-        let mut find =
-            || self.names.get_index_of(name).unwrap_or_else(|| self.names.insert_full(name.into()).0) as u32;
-        if name.is_empty() { *self.empty.get_or_insert_with(find) } else { find() }
+        let mut find = || {
+            self.names
+                .get_index_of(name)
+                .unwrap_or_else(|| self.names.insert_full(name.into()).0) as u32
+        };
+        if name.is_empty() {
+            *self.empty.get_or_insert_with(find)
+        } else {
+            find()
+        }
     }
 
     /// The name with this number.

@@ -14,7 +14,6 @@ const TIMES: [&str; 3] = ["creation_time", "scheduled_time", "deletion_time"];
 
 /// Pods, without their times.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct PodList {
     /// The file's name, for messages.
     pub file: String,
@@ -24,7 +23,6 @@ pub struct PodList {
 
 /// One task.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Pod {
     /// Less than one GPU is a share of one device.
     pub request: Resources,
@@ -41,11 +39,13 @@ pub(crate) fn has_times(header: &str) -> bool {
 }
 
 pub(crate) fn read_list(source: Source) -> Result<PodList, Error> {
-    let (mut rows, mut pods) = (Rows::new(source, &TELLING, &NEEDED)?, Vec::new());
+    let mut rows = Rows::new(source, &TELLING, &NEEDED)?;
+    let mut pods = Vec::new();
     while rows.advance()? {
         let (millicores, milligpus, memory) = size(&rows)?;
-        let request =
-            Resources::default().with(Slot::CPU, millicores.into()).with(Slot::GPU, milligpus.into());
+        let request = Resources::default()
+            .with(Slot::CPU, millicores.into())
+            .with(Slot::GPU, milligpus.into());
         pods.push(Pod {
             request: request.with(Slot::MEMORY, memory),
             gpu_models: rows.text("gpu_spec").into(),
@@ -54,7 +54,10 @@ pub(crate) fn read_list(source: Source) -> Result<PodList, Error> {
     if pods.is_empty() {
         return Err(no_pods(&rows));
     }
-    Ok(PodList { file: rows.source.name().into(), pods })
+    Ok(PodList {
+        file: rows.source.name().into(),
+        pods,
+    })
 }
 
 pub(crate) fn read_log(source: Source) -> Result<JobLog, Error> {
@@ -69,8 +72,9 @@ pub(crate) fn read_log(source: Source) -> Result<JobLog, Error> {
     if log.jobs.is_empty() && log.skipped.is_empty() {
         return Err(no_pods(&rows));
     }
-    log.assumptions
-        .push("The list counts seconds from its own start, so it is taken to begin on 1970-01-01.".into());
+    log.assumptions.push(
+        "The list counts seconds from its own start, so it is taken to begin on 1970-01-01.".into(),
+    );
     log.assumptions.extend(rows.source.unfinished_line_note());
     Ok(log)
 }
@@ -78,19 +82,26 @@ pub(crate) fn read_log(source: Source) -> Result<JobLog, Error> {
 fn job(rows: &Rows, log: &mut JobLog) -> Result<Result<LoggedJob, SkipReason>, Error> {
     let (millicores, milligpus, memory) = size(rows)?;
     let [created, scheduled, deleted] = TIMES.map(|column| {
-        rows.optional::<u32>(column).map(|time| time.map(|time| Time::from_seconds(time.into())))
+        rows.optional::<u32>(column)
+            .map(|time| time.map(|time| Time::from_seconds(time.into())))
     });
     let (submit, start, run) = match (created?, scheduled?, deleted?) {
         (None, ..) => return Ok(Err(SkipReason::NoSubmitTime)),
         (_, None, _) => return Ok(Err(SkipReason::NeverStarted)),
-        (Some(submit), Some(start), end) => (submit, start.max(submit), end.unwrap_or(start) - start),
+        (Some(submit), Some(start), end) => {
+            (submit, start.max(submit), end.unwrap_or(start) - start)
+        }
     };
     match run {
         Duration::ZERO => return Ok(Err(SkipReason::NoRunTime)),
         _ if run < Duration::ZERO => {
-            return Err(rows.source.error("the pod is deleted before it is scheduled"));
+            return Err(rows
+                .source
+                .error("the pod is deleted before it is scheduled"));
         }
-        _ if run > LONGEST_DURATION => return Err(rows.source.error("the pod runs for over ten years")),
+        _ if run > LONGEST_DURATION => {
+            return Err(rows.source.error("the pod runs for over ten years"));
+        }
         _ => {}
     }
     let [cores, gpus] =
@@ -121,7 +132,10 @@ fn job(rows: &Rows, log: &mut JobLog) -> Result<Result<LoggedJob, SkipReason>, E
 /// Thousandths of cores and of GPUs, and bytes.
 fn size(rows: &Rows) -> Result<(u32, u32, u64), Error> {
     let whole = Resources::WHOLE as u32;
-    let milligpus = match (rows.number::<u32>("num_gpu")?, rows.optional::<u32>("gpu_milli")?) {
+    let milligpus = match (
+        rows.number::<u32>("num_gpu")?,
+        rows.optional::<u32>("gpu_milli")?,
+    ) {
         (1, Some(share @ 1..=1000)) => share,
         (0, None | Some(0 | 1000)) => 0,
         (gpus @ 1..=1_000_000, None | Some(1000)) => gpus * whole,
@@ -131,9 +145,17 @@ fn size(rows: &Rows) -> Result<(u32, u32, u64), Error> {
                 .error("gpu_milli must be from 1 to 1000 for one GPU, and 1000 for several"));
         }
     };
-    Ok((rows.number("cpu_milli")?, milligpus, u64::from(rows.number::<u32>("memory_mib")?) << 20))
+    Ok((
+        rows.number("cpu_milli")?,
+        milligpus,
+        u64::from(rows.number::<u32>("memory_mib")?) << 20,
+    ))
 }
 
 fn no_pods(rows: &Rows) -> Error {
-    Error::at(rows.source.name(), rows.source.line_number(), "the list ends here without a single pod")
+    Error::at(
+        rows.source.name(),
+        rows.source.line_number(),
+        "the list ends here without a single pod",
+    )
 }

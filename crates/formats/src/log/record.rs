@@ -49,8 +49,16 @@ impl Size {
             cores: either(self.cores, other.cores),
             nodes: either(self.nodes, other.nodes),
             gpus: either(self.gpus, other.gpus),
-            slices: if self.gpus > 0 { self.slices } else { other.slices },
-            memory: if self.memory > 0 { self.memory } else { other.memory },
+            slices: if self.gpus > 0 {
+                self.slices
+            } else {
+                other.slices
+            },
+            memory: if self.memory > 0 {
+                self.memory
+            } else {
+                other.memory
+            },
         }
     }
 
@@ -62,23 +70,35 @@ impl Size {
         }
     }
 
-    /// The thousandths of cards on each node, if it has slices. A task has a share of one card or whole cards, so more
-    /// than one is rounded to the nearest.
+    /// The thousandths of cards on each node, if it has slices. A task has a share of one card or
+    /// whole cards, so more than one is rounded to the nearest.
     pub(super) fn share_of_cards(&self) -> Option<u32> {
-        let (count @ 1.., thousandths) = self.slices else { return None };
+        let (count @ 1.., thousandths) = self.slices else {
+            return None;
+        };
         let all = u64::from(self.gpus.saturating_sub(count)) * 1000 + thousandths;
         let each = (all / u64::from(self.nodes.max(1))).max(1);
-        (if each < 1000 { each } else { (each + 500) / 1000 * 1000 }).try_into().ok()
+        (if each < 1000 {
+            each
+        } else {
+            (each + 500) / 1000 * 1000
+        })
+        .try_into()
+        .ok()
     }
 }
 
 impl Record<'_> {
     pub(super) fn check(&self) -> Result<(), String> {
-        match self.elapsed.filter(|_| self.has_started) {
-            Some(elapsed) if elapsed + CLOCK_SKEW < Duration::ZERO => {
-                Err("the job ends before it starts; if the clocks went back then, give --timezone".into())
+        match self.elapsed {
+            _ if !self.has_started => Ok(()),
+            Some(elapsed) if elapsed + CLOCK_SKEW < Duration::ZERO => Err(
+                "the job ends before it starts; if the clocks went back then, give --timezone"
+                    .into(),
+            ),
+            Some(elapsed) if elapsed > LONGEST_DURATION => {
+                Err("the job runs for over ten years".into())
             }
-            Some(elapsed) if elapsed > LONGEST_DURATION => Err("the job runs for over ten years".into()),
             _ => Ok(()),
         }
     }
@@ -89,12 +109,17 @@ impl Record<'_> {
         match self.elapsed {
             _ if !self.has_started => return Err(SkipReason::NeverStarted),
             Some(elapsed) if elapsed <= Duration::ZERO => return Err(SkipReason::NoRunTime),
-            None if self.start.is_none() || !self.still_running => return Err(SkipReason::NoRunTime),
+            None if self.start.is_none() || !self.still_running => {
+                return Err(SkipReason::NoRunTime);
+            }
             _ if self.size.cores == 0 => return Err(SkipReason::NoProcessors),
             _ => {}
         }
-        // Until it was eligible, the job waited for a dependency or a begin time, not for the cluster.
-        let eligible = self.eligible.filter(|&eligible| self.start.is_none_or(|start| eligible <= start));
+        // Until it was eligible, the job waited for a dependency or a begin time, not for the
+        // cluster.
+        let eligible = self
+            .eligible
+            .filter(|&eligible| self.start.is_none_or(|start| eligible <= start));
         Ok(eligible.map_or(submit, |eligible| eligible.max(submit)))
     }
 }

@@ -9,7 +9,9 @@ const MAX_VALUE: f64 = 1e9;
 pub(super) fn start_and_end(cell: &str) -> (&str, Option<&str>) {
     cell.split_once(" - ")
         .or_else(|| cell.split_once(" – "))
-        .map_or((cell, None), |(start, end)| (start.trim(), Some(end.trim())))
+        .map_or((cell, None), |(start, end)| {
+            (start.trim(), Some(end.trim()))
+        })
 }
 
 /// Whether a cell says that there is no value.
@@ -19,15 +21,17 @@ pub(super) fn is_blank(cell: &str) -> bool {
         .any(|word| word.eq_ignore_ascii_case(cell))
 }
 
-/// Takes a currency's sign or code off a cell like `56.56 EUR` or `€56.56`. It is empty if there is none.
+/// Takes a currency's sign or code off a cell like `56.56 EUR` or `€56.56`. It is empty if there is
+/// none.
 pub(super) fn amount_and_currency(cell: &str) -> (String, &str) {
     let sign = cell.matches(['€', '$', '£']).next();
     let code = cell
         .rsplit_once(' ')
         .map(|(_, code)| code)
         .filter(|code| code.len() == 3 && code.bytes().all(|byte| byte.is_ascii_uppercase()));
-    sign.or(code)
-        .map_or((cell.into(), ""), |currency| (cell.replacen(currency, "", 1).trim().into(), currency))
+    sign.or(code).map_or((cell.into(), ""), |currency| {
+        (cell.replacen(currency, "", 1).trim().into(), currency)
+    })
 }
 
 /// Reads the numbers of one column.
@@ -52,16 +56,26 @@ impl Numbers {
                 quoted(text)
             ));
         }
-        self.decimal_mark_is_certain |=
-            text.rsplit_once(['.', ',']).is_some_and(|(_, digits)| digits.len() != 3);
+        self.decimal_mark_is_certain |= text
+            .rsplit_once(['.', ','])
+            .is_some_and(|(_, digits)| digits.len() != 3);
         let grouping = if mark == Some(',') { '.' } else { ',' };
-        let plain = text.replace([grouping, ' ', '\u{202f}'], "").replace(',', ".").replace('\u{2212}', "-");
-        let value = plain.parse().ok().filter(|value: &f64| value.abs() < MAX_VALUE);
+        let plain = text
+            .replace([grouping, ' ', '\u{202f}'], "")
+            .replace(',', ".")
+            .replace('\u{2212}', "-");
+        let value = plain
+            .parse()
+            .ok()
+            .filter(|value: &f64| value.abs() < MAX_VALUE);
         value.ok_or_else(|| format!("the value {} is not a number like 95.20", quoted(text)))
     }
 
     pub(super) fn assumption(&self) -> Option<String> {
-        let mark = self.decimal_mark.filter(|_| !self.decimal_mark_is_certain)?;
+        if self.decimal_mark_is_certain {
+            return None;
+        }
+        let mark = self.decimal_mark?;
         Some(format!(
             "The mark in a value like 41{mark}250 is read as a decimal mark, not as grouping thousands."
         ))

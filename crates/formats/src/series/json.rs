@@ -1,4 +1,5 @@
-//! Lays JSON out as a table: a row for each record, which inherits the plain fields of the objects around it.
+//! Lays JSON out as a table: a row for each record, which inherits the plain fields of the objects
+//! around it.
 
 use std::io::BufReader;
 use std::iter::repeat;
@@ -23,16 +24,30 @@ pub(super) fn tabulate(mut source: Source) -> Result<Table, Error> {
     let bytes = source.read_whole(MAX_MEBIBYTES)?;
     let text = String::from_utf8_lossy(&bytes);
     let located = |error| located(source.name(), &error);
-    let checked = serde_json::Deserializer::from_reader(BufReader::new(Limited::new(text.as_bytes())));
-    checked.into_iter::<IgnoredAny>().try_for_each(|document| document.map(drop)).map_err(located)?;
+    let checked =
+        serde_json::Deserializer::from_reader(BufReader::new(Limited::new(text.as_bytes())));
+    checked
+        .into_iter::<IgnoredAny>()
+        .try_for_each(|document| document.map(drop))
+        .map_err(located)?;
 
-    let (lines, table) = (Lines::of(text.as_bytes()), Table::new(source.name()));
-    let mut walk = Walk { text: &text, lines, headings: IndexSet::new(), table };
+    let lines = Lines::of(text.as_bytes());
+    let table = Table::new(source.name());
+    let mut walk = Walk {
+        text: &text,
+        lines,
+        headings: IndexSet::new(),
+        table,
+    };
     // Replies that were joined follow one another.
     for document in serde_json::Deserializer::from_str(&text).into_iter() {
         walk.visit(document.map_err(located)?, &Cells::new())?;
     }
-    let Walk { mut table, headings, .. } = walk;
+    let Walk {
+        mut table,
+        headings,
+        ..
+    } = walk;
     if table.rows.is_empty() {
         return Err(Error::empty_series(
             source.name(),
@@ -45,7 +60,10 @@ pub(super) fn tabulate(mut source: Source) -> Result<Table, Error> {
     for Row { line, cells } in table.take_rows() {
         table.push(
             line,
-            cells.into_iter().chain(repeat(CompactString::default())).take(table.headings.len().max(1)),
+            cells
+                .into_iter()
+                .chain(repeat(CompactString::default()))
+                .take(table.headings.len().max(1)),
         )?;
     }
     Ok(table)
@@ -62,18 +80,29 @@ struct Walk<'a> {
 impl<'a> Walk<'a> {
     fn visit(&mut self, value: &'a RawValue, inherited: &Cells) -> Result<(), Error> {
         if let Some(items) = list(value) {
-            return items.into_iter().try_for_each(|item| self.visit(item, inherited));
+            return items
+                .into_iter()
+                .try_for_each(|item| self.visit(item, inherited));
         }
         let Some(members) = object(value) else {
             let line = self.line(value);
-            return Err(self.table.error(line, "expected a record with a time and a value"));
+            return Err(self
+                .table
+                .error(line, "expected a record with a time and a value"));
         };
         let mut cells = inherited.clone();
         let holds_records = |inner: &&&RawValue| {
-            inner.get().starts_with(['[', '{']) && plain_list(inner).is_none_or(|list| list.is_empty())
+            inner.get().starts_with(['[', '{'])
+                && plain_list(inner).is_none_or(|list| list.is_empty())
         };
-        let records = LIST_KEYS.iter().find_map(|key| members.get(*key).filter(holds_records)).copied();
-        for about in ABOUT_KEYS.iter().filter_map(|key| object(members.get(*key)?)) {
+        let records = LIST_KEYS
+            .iter()
+            .find_map(|key| members.get(*key).filter(holds_records))
+            .copied();
+        for about in ABOUT_KEYS
+            .iter()
+            .filter_map(|key| object(members.get(*key)?))
+        {
             for (key, &unit) in UNITS.iter().filter_map(|key| about.get_key_value(*key)) {
                 self.flatten(key, unit, 1, &mut cells)?;
             }
@@ -82,7 +111,9 @@ impl<'a> Walk<'a> {
         for (key, &member) in &members {
             match plain_list(member) {
                 _ if records.is_some() && member.get().starts_with(['[', '{']) => {}
-                Some(items) if inherited.is_empty() => columns.push((self.column(key, member)?, items)),
+                Some(items) if inherited.is_empty() => {
+                    columns.push((self.column(key, member)?, items))
+                }
                 _ => self.flatten(key, member, MAX_NESTED_KEYS, &mut cells)?,
             }
         }
@@ -94,15 +125,29 @@ impl<'a> Walk<'a> {
     }
 
     /// Lists side by side, as Energy-Charts sends them.
-    fn add_columns(&mut self, columns: &[(usize, Vec<&'a RawValue>)], shared: &Cells) -> Result<(), Error> {
+    fn add_columns(
+        &mut self,
+        columns: &[(usize, Vec<&'a RawValue>)],
+        shared: &Cells,
+    ) -> Result<(), Error> {
         let (first, leading) = &columns[0];
-        if let Some((other, items)) = columns.iter().find(|(_, items)| items.len() != leading.len()) {
-            let (first, other) = (&self.headings[*first], &self.headings[*other]);
-            let cause = format!("{first} has {} entries, but {other} has {}", leading.len(), items.len());
+        if let Some((other, items)) = columns
+            .iter()
+            .find(|(_, items)| items.len() != leading.len())
+        {
+            let first = &self.headings[*first];
+            let other = &self.headings[*other];
+            let cause = format!(
+                "{first} has {} entries, but {other} has {}",
+                leading.len(),
+                items.len()
+            );
             return Err(self.table.header_error(cause));
         }
         leading.iter().enumerate().try_for_each(|(index, place)| {
-            let own = columns.iter().map(|(column, items)| (*column, plain(items[index])));
+            let own = columns
+                .iter()
+                .map(|(column, items)| (*column, plain(items[index])));
             self.add_row(place, &shared.iter().cloned().chain(own).collect())
         })
     }
@@ -125,8 +170,10 @@ impl<'a> Walk<'a> {
     }
 
     fn column(&mut self, key: &str, place: &RawValue) -> Result<usize, Error> {
-        let column =
-            self.headings.get_index_of(key).unwrap_or_else(|| self.headings.insert_full(key.into()).0);
+        let column = self
+            .headings
+            .get_index_of(key)
+            .unwrap_or_else(|| self.headings.insert_full(key.into()).0);
         if column < MAX_COLUMNS {
             return Ok(column);
         }
@@ -136,22 +183,33 @@ impl<'a> Walk<'a> {
 
     fn add_row(&mut self, place: &RawValue, cells: &Cells) -> Result<(), Error> {
         let mut row = vec![CompactString::default(); self.headings.len().max(1)];
-        cells.iter().for_each(|(column, text)| row[*column].clone_from(text));
+        cells
+            .iter()
+            .for_each(|(column, text)| row[*column].clone_from(text));
         let line = self.line(place);
         self.table.push(line, row)
     }
 
     fn line(&mut self, value: &RawValue) -> u64 {
-        self.lines.at(value.get().as_ptr().addr() - self.text.as_ptr().addr())
+        self.lines
+            .at(value.get().as_ptr().addr() - self.text.as_ptr().addr())
     }
 }
 
 fn list(value: &RawValue) -> Option<Vec<&RawValue>> {
-    value.get().starts_with('[').then(|| serde_json::from_str(value.get()).ok()).flatten()
+    value
+        .get()
+        .starts_with('[')
+        .then(|| serde_json::from_str(value.get()).ok())
+        .flatten()
 }
 
 fn object(value: &RawValue) -> Option<IndexMap<String, &RawValue>> {
-    value.get().starts_with('{').then(|| serde_json::from_str(value.get()).ok()).flatten()
+    value
+        .get()
+        .starts_with('{')
+        .then(|| serde_json::from_str(value.get()).ok())
+        .flatten()
 }
 
 /// A list that holds no lists or objects.

@@ -1,7 +1,7 @@
 //! Series of prices and of carbon intensity, interval by interval.
 //!
-//! CSV, JSON and XML each become a [`table::Table`]. One reader takes a series out of that, guided by the
-//! list in [`publishers`].
+//! CSV, JSON and XML each become a [`table::Table`]. One reader takes a series out of that, guided
+//! by the list in [`publishers`].
 
 mod cells;
 mod choice;
@@ -32,7 +32,6 @@ pub type CarbonSeries = Series<CarbonUnit>;
 /// How a series is written down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-#[non_exhaustive]
 pub enum SeriesFormat {
     /// A table, with any of the usual separators.
     Csv,
@@ -43,7 +42,11 @@ pub enum SeriesFormat {
 }
 
 /// Returns [`Document::Prices`] or [`Document::Carbon`].
-pub(crate) fn read(source: Source, format: SeriesFormat, options: &ReadOptions) -> Result<Document, Error> {
+pub(crate) fn read(
+    source: Source,
+    format: SeriesFormat,
+    options: &ReadOptions,
+) -> Result<Document, Error> {
     let table = match format {
         SeriesFormat::Csv => csv::tabulate(source)?,
         SeriesFormat::Json => json::tabulate(source)?,
@@ -54,7 +57,6 @@ pub(crate) fn read(source: Source, format: SeriesFormat, options: &ReadOptions) 
 
 /// Values as a file gives them.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Series<Unit> {
     /// The file's name, for messages.
     pub file: String,
@@ -141,7 +143,6 @@ impl Series<()> {
 
 /// A time without a value, between two times with one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Gap {
     /// The first instant without a value.
     pub start: Time,

@@ -1,6 +1,7 @@
 //! What each publisher's files look like. To add one, add an entry.
 //!
-//! Headings are written here in lower case. Those of JSON are its keys, with dots between nested ones.
+//! Headings are written here in lower case. Those of JSON are its keys, with dots between nested
+//! ones.
 
 use crate::DateOrder;
 
@@ -62,7 +63,11 @@ const PUBLISHERS: [Publisher; 15] = [
     Publisher {
         name: "Energy-Charts",
         start: &["date (", "datum (", "timestamp"],
-        sign: &["day ahead auction", "day ahead auktion", "values.day_ahead_price"],
+        sign: &[
+            "day ahead auction",
+            "day ahead auktion",
+            "values.day_ahead_price",
+        ],
         values: &["day ahead au", "day_ahead_price"],
         unit: Some("EUR/MWh"),
         ..ANY
@@ -187,7 +192,9 @@ pub(super) const LIST_KEYS: [&str; 9] = [
     "regions",
 ];
 /// Parts of the heading of start times, in a file of no known publisher.
-pub(super) const TIME_WORDS: [&str; 8] = ["time", "date", "datum", "zeit", "start", "from", "hour", "period"];
+pub(super) const TIME_WORDS: [&str; 8] = [
+    "time", "date", "datum", "zeit", "start", "from", "hour", "period",
+];
 /// The headings of end times.
 const ENDS: [&str; 12] = [
     "end",
@@ -209,8 +216,8 @@ pub(super) const UNITS: [&str; 3] = ["unit", "units", "currency"];
 pub(super) const ABOUT_KEYS: [&str; 2] = ["meta", "metadata"];
 /// The headings of columns that state terms of use.
 pub(super) const LICENCES: [&str; 3] = ["license_info", "license", "licence"];
-/// The headings of columns that tell several series in one table apart. Each has parts of the labels
-/// that are read by default, if there are such.
+/// The headings of columns that tell several series in one table apart. Each has parts of the
+/// labels that are read by default, if there are such.
 pub(super) const LABELS: [(&str, &[&str]); 19] = [
     ("row_is_current", &["true"]),
     ("market", &["day-ahead", "dayahead"]),
@@ -242,14 +249,20 @@ pub(super) fn is_end(heading: &str) -> bool {
     is_among(&ENDS, heading) || heading.contains("end time") || is_surely_an_end(heading)
 }
 
-/// Whether a table may be read by this heading alone. `End` and `To` also head the last day of a tariff.
+/// Whether a table may be read by this heading alone. `End` and `To` also head the last day of a
+/// tariff.
 pub(super) fn is_surely_an_end(heading: &str) -> bool {
     let joined = heading.replace(['_', ' ', '-'], "");
-    let has_word =
-        |known: &str| heading.split(|letter: char| !letter.is_alphabetic()).any(|word| word == known);
+    let has_word = |known: &str| {
+        heading
+            .split(|letter: char| !letter.is_alphabetic())
+            .any(|word| word == known)
+    };
     has_word("he")
         || has_word("ending")
-        || ["intervalend", "periodend", "hourend", "timeending"].iter().any(|end| joined.contains(end))
+        || ["intervalend", "periodend", "hourend", "timeending"]
+            .iter()
+            .any(|end| joined.contains(end))
 }
 
 /// Whether it heads the ends of whole hours, which are numbered from 1 to 24.
@@ -258,15 +271,22 @@ pub(super) fn is_hour_ending(heading: &str) -> bool {
 }
 
 impl Publisher {
-    /// The publisher of a table with these headings, which are in lower case, and its column of start times.
+    /// The publisher of a table with these headings, which are in lower case, and its column of
+    /// start times.
     pub(super) fn of(headings: &[String]) -> Option<(&'static Publisher, usize)> {
         PUBLISHERS.iter().find_map(|publisher| {
-            let is_start = |heading: &String| publisher.start.iter().any(|start| heading.starts_with(start));
+            let is_start = |heading: &String| {
+                publisher
+                    .start
+                    .iter()
+                    .any(|start| heading.starts_with(start))
+            };
             let start = headings.iter().position(|heading| {
                 is_start(heading) && !heading.ends_with("time zone") && !is_end(heading)
             })?;
-            let is_signed =
-                headings.iter().any(|heading| publisher.sign.iter().any(|sign| heading.contains(sign)));
+            let is_signed = headings
+                .iter()
+                .any(|heading| publisher.sign.iter().any(|sign| heading.contains(sign)));
             is_signed.then_some((publisher, start))
         })
     }

@@ -12,11 +12,30 @@ use super::{Series, SeriesFormat, timeline};
 use crate::stamp::Stamp;
 use crate::{Document, Error, ReadOptions, zone_name};
 
-pub(super) fn read(table: &Table, format: SeriesFormat, options: &ReadOptions) -> Result<Document, Error> {
-    let no_values =
-        |line| Error::empty_series(&table.file, line, "the series ends here without a single value");
-    let columns = Columns::of(table, table.rows.first().ok_or_else(|| no_values(table.header_line))?)?;
-    if table.rows.iter().all(|row| row.cell(columns.start).is_empty()) {
+pub(super) fn read(
+    table: &Table,
+    format: SeriesFormat,
+    options: &ReadOptions,
+) -> Result<Document, Error> {
+    let no_values = |line| {
+        Error::empty_series(
+            &table.file,
+            line,
+            "the series ends here without a single value",
+        )
+    };
+    let columns = Columns::of(
+        table,
+        table
+            .rows
+            .first()
+            .ok_or_else(|| no_values(table.header_line))?,
+    )?;
+    if table
+        .rows
+        .iter()
+        .all(|row| row.cell(columns.start).is_empty())
+    {
         return Err(no_values(table.header_line));
     }
     let mut notes = Vec::new();
@@ -24,7 +43,10 @@ pub(super) fn read(table: &Table, format: SeriesFormat, options: &ReadOptions) -
     let mut rows = parse_rows(table, &columns, &choice, options, &mut notes)?;
 
     let own_zone = options.price_zone.clone().or_else(|| columns.own_zone());
-    let zone = own_zone.clone().or(options.zone.clone()).unwrap_or(TimeZone::UTC);
+    let zone = own_zone
+        .clone()
+        .or(options.zone.clone())
+        .unwrap_or(TimeZone::UTC);
     if own_zone.is_none() && rows.iter().any(|row| matches!(row.stamp, Stamp::Local(_))) {
         notes.push(format!(
             "Its times have no offset, and are read as {}. Give --timezone for another zone. If the cluster's differs, \
@@ -34,22 +56,33 @@ pub(super) fn read(table: &Table, format: SeriesFormat, options: &ReadOptions) -
     }
     // In spring, the hour that ends at 03:00 by the clocks has begun at 01:00.
     for row in &mut rows {
-        if columns.marks == Marks::EndsOfHours && row.value.is_some() && row.stamp.is_skipped_in(&zone) {
+        if columns.marks == Marks::EndsOfHours
+            && row.value.is_some()
+            && row.stamp.is_skipped_in(&zone)
+        {
             row.stamp = row.stamp.hour_before();
         }
     }
     let last_line = rows.last().map_or(table.header_line, |row| row.line);
-    let mut points =
-        timeline::points(rows, &zone, &mut notes).map_err(|(line, cause)| table.error(line, cause))?;
+    let mut points = timeline::points(rows, &zone, &mut notes)
+        .map_err(|(line, cause)| table.error(line, cause))?;
     if columns.marks == Marks::Ends {
         move_to_starts(&mut points);
     }
-    let (first, last) = points.first().zip(points.last()).ok_or_else(|| no_values(last_line))?;
+    let (first, last) = points
+        .first()
+        .zip(points.last())
+        .ok_or_else(|| no_values(last_line))?;
     let (intervals, gaps) = intervals_and_gaps(&points);
 
     let unit = unit_of(table, &columns, &choice, options, &mut notes)?;
-    let licence = columns.licence.map(|column| choice.rows[0].cell(column).into()).or(table.licence.clone());
-    let notes = notes.into_iter().map(|note| format!("{}: {note}", table.file));
+    let licence = columns
+        .licence
+        .map(|column| choice.rows[0].cell(column).into())
+        .or(table.licence.clone());
+    let notes = notes
+        .into_iter()
+        .map(|note| format!("{}: {note}", table.file));
     let series = Series {
         file: table.file.clone(),
         format,
@@ -61,7 +94,9 @@ pub(super) fn read(table: &Table, format: SeriesFormat, options: &ReadOptions) -
         gaps,
         first_line: first.line,
         last_line: last.line,
-        assumptions: notes.chain(table.unfinished.iter().map(|(_, note)| note.clone())).collect(),
+        assumptions: notes
+            .chain(table.unfinished.iter().map(|(_, note)| note.clone()))
+            .collect(),
     };
     Ok(match unit {
         Unit::Price(unit) => Document::Prices(series.with_unit(unit)),
@@ -76,7 +111,8 @@ fn parse_rows(
     options: &ReadOptions,
     notes: &mut Vec<String>,
 ) -> Result<Vec<timeline::Row>, Error> {
-    let (order, mut numbers) = (columns.date_order(&choice.rows, options, notes), Numbers::default());
+    let order = columns.date_order(&choice.rows, options, notes);
+    let mut numbers = Numbers::default();
     let width = table.width();
     let rows = choice.rows.iter().map(|row| {
         let mut parse = || {

@@ -39,7 +39,11 @@ impl Row {
 
 impl Table {
     pub(super) fn new(file: &str) -> Table {
-        Table { file: file.into(), header_line: 1, ..Table::default() }
+        Table {
+            file: file.into(),
+            header_line: 1,
+            ..Table::default()
+        }
     }
 
     pub(super) fn push(
@@ -61,18 +65,24 @@ impl Table {
     }
 
     pub(super) fn take_rows(&mut self) -> Vec<Row> {
-        (self.cells, self.bytes) = (0, 0);
+        self.cells = 0;
+        self.bytes = 0;
         std::mem::take(&mut self.rows)
     }
 
     pub(super) fn too_wide(&self, line: u64) -> Error {
-        self.error(line, format!("the series has more than the limit of {MAX_COLUMNS} columns"))
+        self.error(
+            line,
+            format!("the series has more than the limit of {MAX_COLUMNS} columns"),
+        )
     }
 
     pub(super) fn too_large(&self, line: u64) -> Error {
         self.error(
             line,
-            format!("the series is larger than the limit of {MAX_CELLS} cells or {MAX_MEBIBYTES} MiB"),
+            format!(
+                "the series is larger than the limit of {MAX_CELLS} cells or {MAX_MEBIBYTES} MiB"
+            ),
         )
     }
 
@@ -89,8 +99,15 @@ impl Table {
     }
 
     pub(super) fn error(&self, line: u64, cause: impl Display) -> Error {
-        let is_cut = self.unfinished.as_ref().is_some_and(|(last, _)| *last == line);
-        Error::at(&self.file, line, format!("{cause}{}", if is_cut { CUT_OFF_HINT } else { "" }))
+        let is_cut = self
+            .unfinished
+            .as_ref()
+            .is_some_and(|(last, _)| *last == line);
+        Error::at(
+            &self.file,
+            line,
+            format!("{cause}{}", if is_cut { CUT_OFF_HINT } else { "" }),
+        )
     }
 
     pub(super) fn header_error(&self, cause: impl Display) -> Error {

@@ -26,7 +26,10 @@ impl Row {
 
     fn with_offset(self, offset: Offset) -> Row {
         match self.stamp {
-            Stamp::WithOffset(local, _) => Row { stamp: Stamp::WithOffset(local, offset), ..self },
+            Stamp::WithOffset(local, _) => Row {
+                stamp: Stamp::WithOffset(local, offset),
+                ..self
+            },
             Stamp::Unix(_) | Stamp::Local(_) => self,
         }
     }
@@ -38,7 +41,9 @@ pub(super) fn points(
     zone: &TimeZone,
     assumptions: &mut Vec<String>,
 ) -> Result<Vec<Point>, (u64, String)> {
-    let steps = rows.array_windows().map(|pair| pair.map(|row: Row| row.stamp.resolve(zone, None)));
+    let steps = rows
+        .array_windows()
+        .map(|pair| pair.map(|row: Row| row.stamp.resolve(zone, None)));
     if 2 * steps.filter(|[one, next]| next < one).count() >= rows.len() {
         rows.reverse();
     }
@@ -51,23 +56,42 @@ pub(super) fn points(
     }
 
     // When the clocks go back, only the order of the rows tells the two hours apart.
-    let (mut floor, mut points, mut blank) = (None, Vec::new(), Vec::new());
-    for Row { stamp, end, value, line } in rows {
+    let mut floor = None;
+    let mut points = Vec::new();
+    let mut blank = Vec::new();
+    for Row {
+        stamp,
+        end,
+        value,
+        line,
+    } in rows
+    {
         let time = stamp.resolve(zone, floor);
         floor = Some(time + Duration::MILLISECOND);
-        let end = end.map(|end| end.resolve(zone, floor)).filter(|&end| end > time);
+        let end = end
+            .map(|end| end.resolve(zone, floor))
+            .filter(|&end| end > time);
         match value {
-            Some(value) => points.push(Point { time, end, value, line }),
+            Some(value) => points.push(Point {
+                time,
+                end,
+                value,
+                line,
+            }),
             None if stamp.is_skipped_in(zone) => {}
             None => blank.push(line),
         }
     }
     assumptions.extend(blank.iter().min().map(|line| {
-        format!("Rows without a value are left out: {}, the first on line {line}.", blank.len())
+        format!(
+            "Rows without a value are left out: {}, the first on line {line}.",
+            blank.len()
+        )
     }));
     points.sort_by_key(|point| point.time);
-    if let Some([one, other]) =
-        points.array_windows().find(|[one, other]| one.time == other.time && one.value != other.value)
+    if let Some([one, other]) = points
+        .array_windows()
+        .find(|[one, other]| one.time == other.time && one.value != other.value)
     {
         let cause = format!(
             "{} already has another value, on line {}. Each row needs a time of its own; if the clocks changed then, \
@@ -77,12 +101,16 @@ pub(super) fn points(
         return Err((other.line, cause));
     }
     points.dedup_by_key(|point| point.time);
-    if let Some([_, next]) =
-        points.array_windows().find(|[one, next]| next.time - one.time < Duration::MINUTE)
+    if let Some([_, next]) = points
+        .array_windows()
+        .find(|[one, next]| next.time - one.time < Duration::MINUTE)
     {
         return Err((
             next.line,
-            format!("the time is read as {}, which is under a minute after the one before", next.time),
+            format!(
+                "the time is read as {}, which is under a minute after the one before",
+                next.time
+            ),
         ));
     }
     let stretched = points.array_windows().filter(|[before, point, next]| {
@@ -103,8 +131,20 @@ pub(super) fn points(
 }
 
 fn listed(lines: &[u64]) -> String {
-    let shown: Vec<String> = lines.iter().take(LINES_LISTED).map(u64::to_string).collect();
-    format!("line {}{}", shown.join(", "), if lines.len() > LINES_LISTED { " and more" } else { "" })
+    let shown: Vec<String> = lines
+        .iter()
+        .take(LINES_LISTED)
+        .map(u64::to_string)
+        .collect();
+    format!(
+        "line {}{}",
+        shown.join(", "),
+        if lines.len() > LINES_LISTED {
+            " and more"
+        } else {
+            ""
+        }
+    )
 }
 
 /// Finds rows whose offset differs from the one on both sides of them. If time does not run forward
@@ -112,18 +152,28 @@ fn listed(lines: &[u64]) -> String {
 /// touched, since time does run forward through it. Returns the lines that were mended.
 fn mend_stray_offsets(rows: &mut [Row]) -> Vec<u64> {
     let runs_forward = |rows: &[Row]| {
-        rows.iter().map(|row| row.stamp.resolve(&TimeZone::UTC, None)).is_sorted_by(|one, next| one < next)
+        rows.iter()
+            .map(|row| row.stamp.resolve(&TimeZone::UTC, None))
+            .is_sorted_by(|one, next| one < next)
     };
-    let lengths: Vec<usize> =
-        rows.chunk_by(|one, next| one.offset() == next.offset()).map(<[Row]>::len).collect();
-    let (mut mended, mut end) = (Vec::new(), 0);
+    let lengths: Vec<usize> = rows
+        .chunk_by(|one, next| one.offset() == next.offset())
+        .map(<[Row]>::len)
+        .collect();
+    let mut mended = Vec::new();
+    let mut end = 0;
     for length in lengths {
         let start = end;
         end += length;
-        let Some(around) = start.checked_sub(1).and_then(|before| rows.get_mut(before..=end)) else {
+        let Some(around) = start
+            .checked_sub(1)
+            .and_then(|before| rows.get_mut(before..=end))
+        else {
             continue;
         };
-        let Some(offset) = around[0].offset().filter(|&offset| around[length + 1].offset() == Some(offset))
+        let Some(offset) = around[0]
+            .offset()
+            .filter(|&offset| around[length + 1].offset() == Some(offset))
         else {
             continue;
         };

@@ -20,9 +20,12 @@ const COINS: [(&str, &str, f64); 11] = [
     ("rp", "CHF", 0.01),
 ];
 
-/// Currencies that are recognised in a heading in lower case too, where other words have three letters.
-const COMMON_CODES: [&str; 15] =
-    ["czk", "huf", "ron", "bgn", "jpy", "eur", "usd", "gbp", "chf", "sek", "nok", "dkk", "pln", "cad", "aud"];
+/// Currencies that are recognised in a heading in lower case too, where other words have three
+/// letters.
+const COMMON_CODES: [&str; 15] = [
+    "czk", "huf", "ron", "bgn", "jpy", "eur", "usd", "gbp", "chf", "sek", "nok", "dkk", "pln",
+    "cad", "aud",
+];
 
 /// Money for energy, like `EUR/MWh` or `p/kWh`.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,8 +58,8 @@ impl PriceUnit {
         Some(unit.ok_or_else(|| format!("{} names no known currency", quoted(heading))))
     }
 
-    /// For a heading that ends in money and names no energy, like `SE3 Price (SEK)` or `SpotPriceDKK`. Markets
-    /// quote a currency for a MWh, and bills quote small coins for a kWh.
+    /// For a heading that ends in money and names no energy, like `SE3 Price (SEK)` or
+    /// `SpotPriceDKK`. Markets quote a currency for a MWh, and bills quote small coins for a kWh.
     pub(super) fn from_money_alone(heading: &str) -> Option<PriceUnit> {
         let mut words = words(heading);
         let last = words.pop()?;
@@ -65,12 +68,20 @@ impl PriceUnit {
             .checked_sub(3)
             .and_then(|at| last.get(at..))
             .filter(|code| COMMON_CODES.contains(&code.to_lowercase().as_str()));
-        let is_bracketed =
-            heading.ends_with([')', ']']) && COINS.iter().any(|(sign, ..)| *sign == last.to_lowercase());
+        let is_bracketed = heading.ends_with([')', ']'])
+            && COINS.iter().any(|(sign, ..)| *sign == last.to_lowercase());
         words.push(glued.or(is_bracketed.then_some(last))?);
         let (label, currency, worth) = money(&words)?;
-        let (energy, per_mwh) = if worth < 1.0 { ("kWh", 1000.0) } else { ("MWh", 1.0) };
-        Some(PriceUnit { label: format!("{label}/{energy}"), currency, to_per_mwh: worth * per_mwh })
+        let (energy, per_mwh) = if worth < 1.0 {
+            ("kWh", 1000.0)
+        } else {
+            ("MWh", 1.0)
+        };
+        Some(PriceUnit {
+            label: format!("{label}/{energy}"),
+            currency,
+            to_per_mwh: worth * per_mwh,
+        })
     }
 }
 
@@ -87,34 +98,65 @@ fn money(words: &[&str]) -> Option<(String, String, f64)> {
         let looks_like_one = last.len() == 3
             && last.bytes().all(|byte| byte.is_ascii_uppercase())
             && !["VAT", "TAX", "LMP"].contains(last);
-        return code(last).or(looks_like_one.then(|| last.to_string())).map(|code| (code.clone(), code, 1.0));
+        return code(last)
+            .or(looks_like_one.then(|| last.to_string()))
+            .map(|code| (code.clone(), code, 1.0));
     };
     // Many currencies have cents, dollars or öre.
-    Some(match before.last().and_then(|word| code(word)).filter(|named| named != usual) {
-        Some(named) => (if worth < 1.0 { format!("{named} {lower}") } else { named.clone() }, named, worth),
-        None => (if worth < 1.0 { lower } else { usual.into() }, usual.into(), worth),
-    })
+    Some(
+        match before
+            .last()
+            .and_then(|word| code(word))
+            .filter(|named| named != usual)
+        {
+            Some(named) => (
+                if worth < 1.0 {
+                    format!("{named} {lower}")
+                } else {
+                    named.clone()
+                },
+                named,
+                worth,
+            ),
+            None => (
+                if worth < 1.0 { lower } else { usual.into() },
+                usual.into(),
+                worth,
+            ),
+        },
+    )
 }
 
 fn words(heading: &str) -> Vec<&str> {
-    let words = heading.split(|character: char| !character.is_alphabetic() && !"€$£¢".contains(character));
-    words.filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("per")).collect()
+    let words =
+        heading.split(|character: char| !character.is_alphabetic() && !"€$£¢".contains(character));
+    words
+        .filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("per"))
+        .collect()
 }
 
-/// The words before the amount of energy that `heading` names, that amount, and how many make a MWh.
+/// The words before the amount of energy that `heading` names, that amount, and how many make a
+/// MWh.
 fn per_energy(heading: &str) -> Option<(Vec<&str>, &'static str, f64)> {
     let words = words(heading);
-    words.iter().enumerate().find_map(|(position, word)| match word.to_lowercase().as_str() {
-        "mwh" | "mwhr" | "mwhe" => Some((words[..position].to_vec(), "MWh", 1.0)),
-        "kwh" => Some((words[..position].to_vec(), "kWh", 1000.0)),
-        _ => None,
-    })
+    words
+        .iter()
+        .enumerate()
+        .find_map(|(position, word)| match word.to_lowercase().as_str() {
+            "mwh" | "mwhr" | "mwhe" => Some((words[..position].to_vec(), "MWh", 1.0)),
+            "kwh" => Some((words[..position].to_vec(), "kWh", 1000.0)),
+            _ => None,
+        })
 }
 
 /// The unit of European wholesale markets.
 impl Default for PriceUnit {
     fn default() -> PriceUnit {
-        PriceUnit { label: "EUR/MWh".into(), currency: "EUR".into(), to_per_mwh: 1.0 }
+        PriceUnit {
+            label: "EUR/MWh".into(),
+            currency: "EUR".into(),
+            to_per_mwh: 1.0,
+        }
     }
 }
 
@@ -123,7 +165,12 @@ impl FromStr for PriceUnit {
 
     fn from_str(text: &str) -> Result<PriceUnit, String> {
         let unit = PriceUnit::from_heading(text).and_then(Result::ok);
-        unit.ok_or_else(|| format!("{} is not a unit like EUR/MWh, USD/kWh, ct/kWh or p/kWh", quoted(text)))
+        unit.ok_or_else(|| {
+            format!(
+                "{} is not a unit like EUR/MWh, USD/kWh, ct/kWh or p/kWh",
+                quoted(text)
+            )
+        })
     }
 }
 
@@ -148,11 +195,23 @@ impl CarbonUnit {
 
     /// As [`PriceUnit::from_heading`].
     pub(super) fn from_heading(heading: &str) -> Option<Result<CarbonUnit, String>> {
-        const MASSES: [(&str, f64); 5] =
-            [("g", 1.0), ("kg", 1e3), ("t", 1e6), ("lb", 453.592_37), ("lbs", 453.592_37)];
+        const MASSES: [(&str, f64); 5] = [
+            ("g", 1.0),
+            ("kg", 1e3),
+            ("t", 1e6),
+            ("lb", 453.592_37),
+            ("lbs", 453.592_37),
+        ];
         let plain = heading.to_lowercase().replace('₂', "2");
-        let gas = if plain.contains("co2e") { "CO2eq" } else { "CO2" };
-        let plain = plain.replace("co2eq", " ").replace("co2e", " ").replace("co2", " ");
+        let gas = if plain.contains("co2e") {
+            "CO2eq"
+        } else {
+            "CO2"
+        };
+        let plain = plain
+            .replace("co2eq", " ")
+            .replace("co2e", " ")
+            .replace("co2", " ");
         let (before, energy, per_mwh) = per_energy(&plain)?;
         let mass = before.last().copied().unwrap_or_default();
         Some(match MASSES.iter().find(|(name, _)| *name == mass) {
@@ -160,14 +219,20 @@ impl CarbonUnit {
                 label: format!("{mass}{gas}/{energy}"),
                 to_grams_per_kwh: grams * per_mwh / 1000.0,
             }),
-            None => Err(format!("{} names no mass like g, kg or lb", quoted(heading))),
+            None => Err(format!(
+                "{} names no mass like g, kg or lb",
+                quoted(heading)
+            )),
         })
     }
 }
 
 impl Default for CarbonUnit {
     fn default() -> CarbonUnit {
-        CarbonUnit { label: "gCO2eq/kWh".into(), to_grams_per_kwh: 1.0 }
+        CarbonUnit {
+            label: "gCO2eq/kWh".into(),
+            to_grams_per_kwh: 1.0,
+        }
     }
 }
 
@@ -193,7 +258,11 @@ mod tests {
         ] {
             let unit = PriceUnit::from_heading(heading).unwrap().unwrap();
             assert_eq!(
-                (unit.to_string().as_str(), unit.currency(), unit.per_mwh(1.0)),
+                (
+                    unit.to_string().as_str(),
+                    unit.currency(),
+                    unit.per_mwh(1.0)
+                ),
                 (label, currency, per_mwh)
             );
         }
@@ -211,15 +280,30 @@ mod tests {
 
     #[test]
     fn carbon_comes_out_in_grams_for_a_kwh() {
-        let grams = ["Intensity gCO₂eq/kWh (LCA)", "co2 [kg/MWh]", "kgCO2e per kWh", "CO2 lbs/MWh"]
-            .map(|heading| CarbonUnit::from_heading(heading).unwrap().unwrap().grams_per_kwh(1000.0).round());
+        let grams = [
+            "Intensity gCO₂eq/kWh (LCA)",
+            "co2 [kg/MWh]",
+            "kgCO2e per kWh",
+            "CO2 lbs/MWh",
+        ]
+        .map(|heading| {
+            CarbonUnit::from_heading(heading)
+                .unwrap()
+                .unwrap()
+                .grams_per_kwh(1000.0)
+                .round()
+        });
         assert_eq!(grams, [1000.0, 1000.0, 1e6, 454.0]);
     }
 
     #[test]
     fn energy_without_money_is_an_error_and_not_the_default() {
         assert!(PriceUnit::from_heading("price per kWh").unwrap().is_err());
-        assert!(PriceUnit::from_heading("Price incl VAT/kWh").unwrap().is_err());
+        assert!(
+            PriceUnit::from_heading("Price incl VAT/kWh")
+                .unwrap()
+                .is_err()
+        );
         assert!(PriceUnit::from_heading("Price").is_none());
     }
 }

@@ -33,7 +33,9 @@ impl Importer {
             self.nodes(&names, line, &gres, &mut declared)?;
         }
         for (name, mut line) in with_defaults(&lines, "NodeSet") {
-            let mut nodes = line.take(&["Nodes"]).map_or(Ok(Vec::new()), |list| expand(&line, &list))?;
+            let mut nodes = line
+                .take(&["Nodes"])
+                .map_or(Ok(Vec::new()), |list| expand(&line, &list))?;
             let feature = line.take(&["Feature"]).unwrap_or_default();
             nodes.extend(
                 declared
@@ -55,9 +57,16 @@ impl Importer {
             self.set("controller", "require_partition", true);
         }
         for (position, (name, line)) in partitions.into_iter().enumerate() {
-            self.partition(&name, line, &declared, memory_per_cpu, default == Some(position))?;
+            self.partition(
+                &name,
+                line,
+                &declared,
+                memory_per_cpu,
+                default == Some(position),
+            )?;
         }
-        gres.iter().for_each(|line| self.leave_out("gres.conf: ", line));
+        gres.iter()
+            .for_each(|line| self.leave_out("gres.conf: ", line));
         Ok(())
     }
 
@@ -68,18 +77,25 @@ impl Importer {
         gres: &[Line],
         declared: &mut Declared,
     ) -> Result<(), Error> {
-        let (members, mut product) = (expand(&line, names)?, 1_u32);
-        let state = line.settings.iter().rfind(|(key, _)| key.eq_ignore_ascii_case("State"));
+        let members = expand(&line, names)?;
+        let mut product = 1_u32;
+        let state = line
+            .settings
+            .iter()
+            .rfind(|(key, _)| key.eq_ignore_ascii_case("State"));
         if state.is_some_and(|(_, state)| state.eq_ignore_ascii_case("FUTURE")) {
             if declared.future.len() + members.len() > MAX_NODES as usize {
                 return Err(line.error(format!("there are over {MAX_NODES} nodes")));
             }
             declared.future.extend(members);
-            self.left_out.push(format!("the nodes {names}, whose State is FUTURE"));
+            self.left_out
+                .push(format!("the nodes {names}, whose State is FUTURE"));
             return Ok(());
         }
         let boards = line.take_number("Boards")?.unwrap_or(1);
-        let on_boards = line.take_number("SocketsPerBoard")?.map(|sockets| sockets.saturating_mul(boards));
+        let on_boards = line
+            .take_number("SocketsPerBoard")?
+            .map(|sockets| sockets.saturating_mul(boards));
         for count in [
             line.take_number("Sockets")?.or(on_boards),
             line.take_number("CoresPerSocket")?,
@@ -87,20 +103,35 @@ impl Importer {
         ] {
             product = product.saturating_mul(count.unwrap_or(1));
         }
-        let mut resources =
-            format!("cpu = {}", line.take_number("CPUs")?.or(line.take_number("Procs")?).unwrap_or(product));
+        let mut resources = format!(
+            "cpu = {}",
+            line.take_number("CPUs")?
+                .or(line.take_number("Procs")?)
+                .unwrap_or(product)
+        );
         let set_aside = line.take_number("MemSpecLimit")?.unwrap_or(0);
         if let Some(memory) = line.take_number("RealMemory")? {
-            let _ = write!(resources, ", memory = \"{}MiB\"", memory.saturating_sub(set_aside));
+            let _ = write!(
+                resources,
+                ", memory = \"{}MiB\"",
+                memory.saturating_sub(set_aside)
+            );
         }
         let (gpus, mut models) = gpus(&mut line)?;
         if gpus > 0 {
             let _ = write!(resources, ", gpu = {gpus}");
-            models = if models.is_empty() { models_in(gres, &members[0]) } else { models };
+            models = if models.is_empty() {
+                models_in(gres, &members[0])
+            } else {
+                models
+            };
         }
         let features = line.take(&["Feature", "Features"]).unwrap_or_default();
-        let features: Vec<String> =
-            features.split(',').filter(|word| !word.is_empty()).map(String::from).collect();
+        let features: Vec<String> = features
+            .split(',')
+            .filter(|word| !word.is_empty())
+            .map(String::from)
+            .collect();
         let _ = write!(
             self.hardware,
             "\n[[nodes]]\nnames = {}\nresources = {{ {resources} }}\n",
@@ -111,10 +142,16 @@ impl Importer {
             [model] => self.write("gpu_model", Some(model.as_str())),
             _ => line.settings.push(("GpuTypes".into(), models.join(","))),
         }
-        self.write("features", Some(features.clone()).filter(|features| !features.is_empty()));
+        self.write(
+            "features",
+            Some(features.clone()).filter(|features| !features.is_empty()),
+        );
         for name in members {
             if declared.nodes.len() >= MAX_NODES as usize
-                || declared.nodes.insert(name.clone(), features.clone()).is_some()
+                || declared
+                    .nodes
+                    .insert(name.clone(), features.clone())
+                    .is_some()
             {
                 return Err(line.error(format!(
                     "the node {} is listed twice, or is past the limit of {MAX_NODES}",
@@ -139,22 +176,32 @@ impl Importer {
     ) -> Result<(), Error> {
         let list = line.take(&["Nodes"]).unwrap_or_default();
         let mut members = Vec::new();
-        for entry in if list.trim().is_empty() { Vec::new() } else { expand(&line, &list)? } {
+        for entry in if list.trim().is_empty() {
+            Vec::new()
+        } else {
+            expand(&line, &list)?
+        } {
             match declared.sets.get(&entry) {
-                Some(set) => members.extend(set.iter().filter_map(|node| declared.nodes.get_index_of(node))),
+                Some(set) => members.extend(
+                    set.iter()
+                        .filter_map(|node| declared.nodes.get_index_of(node)),
+                ),
                 None if declared.future.contains(&entry) => {}
-                None if entry.eq_ignore_ascii_case("ALL") => members.extend(0..declared.nodes.len()),
-                None => {
-                    members.push(declared.nodes.get_index_of(&entry).ok_or_else(|| {
-                        line.error(format!("the node {} is in no NodeName", quoted(&entry)))
-                    })?)
+                None if entry.eq_ignore_ascii_case("ALL") => {
+                    members.extend(0..declared.nodes.len())
                 }
+                None => members.push(declared.nodes.get_index_of(&entry).ok_or_else(|| {
+                    line.error(format!("the node {} is in no NodeName", quoted(&entry)))
+                })?),
             }
         }
         members.sort_unstable();
         members.dedup();
         if members.is_empty() {
-            self.left_out.push(format!("the partition {}, which has no nodes", quoted(name)));
+            self.left_out.push(format!(
+                "the partition {}, which has no nodes",
+                quoted(name)
+            ));
             if is_default {
                 self.set("controller", "require_partition", true);
             }
@@ -164,60 +211,95 @@ impl Importer {
         self.write("name", Some(name));
         self.write(
             "nodes",
-            Some(hostlist::compress(
-                members
-                    .iter()
-                    .map(|&node| declared.nodes.as_slice().get_index(node).map_or("", |(name, _)| name)),
-            )),
+            Some(hostlist::compress(members.iter().map(|&node| {
+                declared
+                    .nodes
+                    .as_slice()
+                    .get_index(node)
+                    .map_or("", |(name, _)| name)
+            }))),
         );
         self.write("default", is_default.then_some(true));
-        let most = line.take_as("MaxTime", "a time", seconds)?.filter(|&most| most > 0);
+        let most = line
+            .take_as("MaxTime", "a time", seconds)?
+            .filter(|&most| most > 0);
         let usual = line.take_as("DefaultTime", "a time", seconds)?;
         self.write("max_time", most.and_then(span));
-        self.write("default_time", usual.map(|usual| usual.min(most.unwrap_or(usual))).and_then(span));
-        let memory = line.take_number("DefMemPerCPU")?.or(memory_per_cpu).filter(|&memory| memory > 0);
-        self.write("default_memory_per_cpu", memory.map(|memory| format!("{memory}MiB")));
+        self.write(
+            "default_time",
+            usual
+                .map(|usual| usual.min(most.unwrap_or(usual)))
+                .and_then(span),
+        );
+        let memory = line
+            .take_number("DefMemPerCPU")?
+            .or(memory_per_cpu)
+            .filter(|&memory| memory > 0);
+        self.write(
+            "default_memory_per_cpu",
+            memory.map(|memory| format!("{memory}MiB")),
+        );
         self.write("priority", line.take_number("PriorityJobFactor")?);
         let state: Option<PartitionState> =
-            line.take_as("State", "UP, DOWN, DRAIN or INACTIVE", |word| word.to_lowercase().parse().ok())?;
+            line.take_as("State", "UP, DOWN, DRAIN or INACTIVE", |word| {
+                word.to_lowercase().parse().ok()
+            })?;
         self.write(
             "state",
-            state.filter(|&state| state != PartitionState::Up).map(|state| state.to_string()),
+            state
+                .filter(|&state| state != PartitionState::Up)
+                .map(|state| state.to_string()),
         );
         self.leave_out(&format!("the partition {name}: "), &line);
         Ok(())
     }
 
     fn write(&mut self, key: &str, value: Option<impl Into<Value>>) {
-        value.into_iter().for_each(|value| _ = writeln!(self.hardware, "{key} = {}", value.into()));
+        value
+            .into_iter()
+            .for_each(|value| _ = writeln!(self.hardware, "{key} = {}", value.into()));
     }
 }
 
-/// The lines that begin with `key`, each with its value there, and behind the settings of earlier `DEFAULT` lines.
+/// The lines that begin with `key`, each with its value there, and behind the settings of earlier
+/// `DEFAULT` lines.
 fn with_defaults(lines: &[Line], key: &str) -> Vec<(String, Line)> {
-    let (mut defaults, mut named) = (Vec::new(), Vec::new());
+    let mut defaults = Vec::new();
+    let mut named = Vec::new();
     for mut line in lines.iter().filter(|line| line.is(key)).cloned() {
         let name = line.take(&[key]).unwrap_or_default();
         line.settings.splice(..0, defaults.iter().cloned());
-        if name.eq_ignore_ascii_case("DEFAULT") { defaults = line.settings } else { named.push((name, line)) }
+        if name.eq_ignore_ascii_case("DEFAULT") {
+            defaults = line.settings
+        } else {
+            named.push((name, line))
+        }
     }
     named
 }
 
 fn expand(line: &Line, list: &str) -> Result<Vec<String>, Error> {
     let names = hostlist::expand(list, MAX_NODES as usize).map_err(|cause| line.error(cause))?;
-    if names.is_empty() { Err(line.error("the list of nodes is empty")) } else { Ok(names) }
+    if names.is_empty() {
+        Err(line.error("the list of nodes is empty"))
+    } else {
+        Ok(names)
+    }
 }
 
 /// How many GPUs the line's `Gres` has, and their types. Any other resources stay on the line.
 fn gpus(line: &mut Line) -> Result<(u32, Vec<String>), Error> {
-    let (list, mut count, mut models) = (line.take(&["Gres"]).unwrap_or_default(), 0_u32, Vec::new());
+    let list = line.take(&["Gres"]).unwrap_or_default();
+    let mut count = 0_u32;
+    let mut models = Vec::new();
     // What is in brackets, like (S:0,1), names sockets.
     let bare: String = list.split(['(', ')']).step_by(2).collect();
     for entry in bare.split(',').filter(|entry| !entry.is_empty()) {
         let (model, number) = match entry.split(':').collect::<Vec<_>>()[..] {
             ["gpu"] => (None, "1"),
-            ["gpu", number] if number.starts_with(|letter: char| letter.is_ascii_digit()) => (None, number),
+            ["gpu", number] if number.starts_with(|letter: char| letter.is_ascii_digit()) => {
+                (None, number)
+            }
             ["gpu", model] => (Some(model), "1"),
             ["gpu", model, number] => (Some(model), number),
             _ => {
@@ -225,11 +307,18 @@ fn gpus(line: &mut Line) -> Result<(u32, Vec<String>), Error> {
                 continue;
             }
         };
-        let number = number
-            .parse()
-            .map_err(|_| line.error(format!("Gres: {} has no whole number of GPUs", quoted(entry))))?;
+        let number = number.parse().map_err(|_| {
+            line.error(format!(
+                "Gres: {} has no whole number of GPUs",
+                quoted(entry)
+            ))
+        })?;
         count = count.saturating_add(number);
-        models.extend(model.map(String::from).filter(|model| !models.contains(model)));
+        models.extend(
+            model
+                .map(String::from)
+                .filter(|model| !models.contains(model)),
+        );
     }
     Ok((count, models))
 }
@@ -241,7 +330,16 @@ fn models_in(gres: &[Line], node: &String) -> Vec<String> {
         let is_its = line
             .take(&["NodeName"])
             .is_none_or(|list| expand(&line, &list).is_ok_and(|nodes| nodes.contains(node)));
-        line.take(&["Type"]).filter(|_| is_its && line.take(&["Name"]).as_deref() == Some("gpu"))
+        let is_gpu = line.take(&["Name"]).as_deref() == Some("gpu");
+        if is_its && is_gpu {
+            line.take(&["Type"])
+        } else {
+            None
+        }
     };
-    gres.iter().filter_map(model).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    gres.iter()
+        .filter_map(model)
+        .collect::<indexmap::IndexSet<_>>()
+        .into_iter()
+        .collect()
 }

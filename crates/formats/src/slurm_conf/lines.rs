@@ -24,8 +24,9 @@ impl Line {
 
     /// Takes out every setting with one of these keys, and returns the last one's value.
     pub(super) fn take(&mut self, keys: &[&str]) -> Option<String> {
-        let named =
-            self.settings.extract_if(.., |(key, _)| keys.iter().any(|own| own.eq_ignore_ascii_case(key)));
+        let named = self.settings.extract_if(.., |(key, _)| {
+            keys.iter().any(|own| own.eq_ignore_ascii_case(key))
+        });
         named.last().map(|(_, value)| value)
     }
 
@@ -36,8 +37,12 @@ impl Line {
         what: &str,
         read: fn(&str) -> Option<T>,
     ) -> Result<Option<T>, Error> {
-        let Some(text) = self.take(&[key]) else { return Ok(None) };
-        read(&text).map(Some).ok_or_else(|| self.error(format!("{key}: {} is not {what}", quoted(&text))))
+        let Some(text) = self.take(&[key]) else {
+            return Ok(None);
+        };
+        read(&text)
+            .map(Some)
+            .ok_or_else(|| self.error(format!("{key}: {} is not {what}", quoted(&text))))
     }
 
     pub(super) fn take_number(&mut self, key: &str) -> Result<Option<u32>, Error> {
@@ -50,7 +55,9 @@ impl Line {
 }
 
 pub(super) fn read(path: &Path, depth: usize) -> Result<Vec<Line>, Error> {
-    let (mut source, mut lines, mut text) = (Source::open(path)?, Vec::new(), String::new());
+    let mut source = Source::open(path)?;
+    let mut lines = Vec::new();
+    let mut text = String::new();
     loop {
         let is_last = !source.advance()?;
         if source.bytes_read() > MOST_BYTES {
@@ -62,7 +69,12 @@ pub(super) fn read(path: &Path, depth: usize) -> Result<Vec<Line>, Error> {
             }
             // A backslash keeps a `#` as text.
             let own = String::from_utf8_lossy(source.line()).replace("\\#", "\0");
-            text += own.split('#').next().unwrap_or_default().replace('\0', "#").trim_end();
+            text += own
+                .split('#')
+                .next()
+                .unwrap_or_default()
+                .replace('\0', "#")
+                .trim_end();
             if let Some(start) = text.strip_suffix('\\') {
                 text.truncate(start.len());
                 continue;
@@ -80,7 +92,11 @@ pub(super) fn read(path: &Path, depth: usize) -> Result<Vec<Line>, Error> {
                 Some((_, name)) => {
                     let included = read(&path.with_file_name("").join(name.trim()), depth + 1);
                     lines.extend(included.map_err(|error| {
-                        if depth == 0 { source.error(format!("in this Include, {error}")) } else { error }
+                        if depth == 0 {
+                            source.error(format!("in this Include, {error}"))
+                        } else {
+                            error
+                        }
                     })?);
                 }
                 None => lines.push(Line {
@@ -102,7 +118,10 @@ fn settings(mut text: &str) -> Result<Vec<(String, String)>, String> {
     while !text.is_empty() {
         let is_key = |key: &str| {
             !key.is_empty()
-                && key.trim_end().chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+                && key
+                    .trim_end()
+                    .chars()
+                    .all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
         };
         let (key, rest) = text
             .split_once('=')
@@ -110,7 +129,10 @@ fn settings(mut text: &str) -> Result<Vec<(String, String)>, String> {
             .ok_or_else(|| format!("{} is not a setting like Key=value", quoted(text)))?;
         let (value, rest) = match rest.trim_start().strip_prefix('"') {
             Some(rest) => rest.split_once('"').ok_or("a quote is left open")?,
-            None => rest.trim_start().split_once(char::is_whitespace).unwrap_or((rest.trim_start(), "")),
+            None => rest
+                .trim_start()
+                .split_once(char::is_whitespace)
+                .unwrap_or((rest.trim_start(), "")),
         };
         settings.push((key.trim_end().into(), value.into()));
         text = rest.trim_start();

@@ -15,7 +15,6 @@ use lines::Line;
 
 /// A cluster file that was made from a `slurm.conf`.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Import {
     /// The file. It ends with `left_out` as comments.
     pub text: String,
@@ -38,11 +37,26 @@ const SETTINGS: [(&str, &str, &str, Kind); 18] = [
     ("MaxJobCount", "controller", "max_jobs", Kind::Number),
     ("KillWait", "controller", "kill_wait", Kind::Seconds),
     ("SlurmdTimeout", "controller", "node_timeout", Kind::Seconds),
-    ("PriorityDecayHalfLife", "controller", "usage_half_life", Kind::Minutes),
+    (
+        "PriorityDecayHalfLife",
+        "controller",
+        "usage_half_life",
+        Kind::Minutes,
+    ),
     ("PriorityWeightAge", "priority", "age", Kind::Number),
     ("PriorityWeightJobSize", "priority", "size", Kind::Number),
-    ("PriorityWeightFairshare", "priority", "fair_share", Kind::Number),
-    ("PriorityWeightPartition", "priority", "partition", Kind::Number),
+    (
+        "PriorityWeightFairshare",
+        "priority",
+        "fair_share",
+        Kind::Number,
+    ),
+    (
+        "PriorityWeightPartition",
+        "priority",
+        "partition",
+        Kind::Number,
+    ),
     ("PriorityWeightQOS", "priority", "qos", Kind::Number),
     ("PriorityMaxAge", "priority", "max_age", Kind::Minutes),
     ("PriorityFavorSmall", "priority", "favor_small", Kind::Yes),
@@ -50,7 +64,12 @@ const SETTINGS: [(&str, &str, &str, Kind); 18] = [
     ("Epilog", "hooks", "epilog", Kind::Command),
     ("PrologEpilogTimeout", "hooks", "timeout", Kind::Seconds),
     ("HealthCheckProgram", "hooks", "health_check", Kind::Command),
-    ("HealthCheckInterval", "hooks", "health_check_every", Kind::Seconds),
+    (
+        "HealthCheckInterval",
+        "hooks",
+        "health_check_every",
+        Kind::Seconds,
+    ),
     ("SuspendTime", "power", "idle_timeout", Kind::Seconds),
 ];
 
@@ -64,7 +83,6 @@ struct Importer {
 
 /// A `NodeSet` line. Its members are the listed nodes and those with the feature.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct SlurmNodeSet {
     /// What other settings call it.
     pub name: String,
@@ -76,25 +94,43 @@ pub struct SlurmNodeSet {
 
 /// The node sets of a `slurm.conf`, which none of Slurm's commands shows.
 pub fn read_node_sets(path: &Path) -> Result<Vec<SlurmNodeSet>, Error> {
-    let sets = lines::read(path, 0)?.into_iter().filter(|line| line.is("NodeSet")).map(|mut line| {
-        let [name, nodes, feature] =
-            ["NodeSet", "Nodes", "Feature"].map(|key| line.take(&[key]).unwrap_or_default());
-        SlurmNodeSet { name, nodes, feature }
-    });
+    let sets = lines::read(path, 0)?
+        .into_iter()
+        .filter(|line| line.is("NodeSet"))
+        .map(|mut line| {
+            let [name, nodes, feature] =
+                ["NodeSet", "Nodes", "Feature"].map(|key| line.take(&[key]).unwrap_or_default());
+            SlurmNodeSet {
+                name,
+                nodes,
+                feature,
+            }
+        });
     Ok(sets.collect())
 }
 
 /// Reads the files that it includes too, and any `gres.conf` beside it.
 pub fn import_slurm_conf(path: &Path) -> Result<Import, Error> {
     let file = path.display().to_string();
-    let is_hardware = |line: &Line| ["NodeName", "NodeSet", "PartitionName"].iter().any(|key| line.is(key));
+    let is_hardware = |line: &Line| {
+        ["NodeName", "NodeSet", "PartitionName"]
+            .iter()
+            .any(|key| line.is(key))
+    };
     let (hardware, mut general): (Vec<Line>, Vec<Line>) =
         lines::read(path, 0)?.into_iter().partition(is_hardware);
-    let mut take = |key: &str| general.iter_mut().filter_map(|line| line.take(&[key])).last();
+    let mut take = |key: &str| {
+        general
+            .iter_mut()
+            .filter_map(|line| line.take(&[key]))
+            .last()
+    };
     let name = take("ClusterName").ok_or_else(|| Error::in_file(&file, "it has no ClusterName"))?;
     let is_weighted = take("PriorityType").is_some_and(|kind| kind.ends_with("multifactor"));
     let mut importer = Importer::default();
-    if take("AccountingStorageEnforce").is_some_and(|what| !["", "0", "none"].contains(&what.as_str())) {
+    if take("AccountingStorageEnforce")
+        .is_some_and(|what| !["", "0", "none"].contains(&what.as_str()))
+    {
         importer.set("controller", "require_account", true);
     }
     let mut memory_per_cpu = None;
@@ -103,25 +139,37 @@ pub fn import_slurm_conf(path: &Path) -> Result<Import, Error> {
         importer.general(line, is_weighted)?;
     }
     let gres = path.with_file_name("gres.conf");
-    let gres = if gres.exists() { lines::read(&gres, 0)? } else { Vec::new() };
+    let gres = if gres.exists() {
+        lines::read(&gres, 0)?
+    } else {
+        Vec::new()
+    };
     importer.hardware(hardware, gres, memory_per_cpu)?;
     if !importer.hardware.contains("[[nodes]]") {
         return Err(Error::in_file(&file, "it has no NodeName"));
     }
     let text = importer.text(&name);
-    crate::cluster::parse("the cluster file", &text)
-        .map_err(|error| Error::in_file(&file, format!("it does not make a sound cluster: {error}")))?;
-    Ok(Import { text, left_out: importer.left_out })
+    crate::cluster::parse("the cluster file", &text).map_err(|error| {
+        Error::in_file(&file, format!("it does not make a sound cluster: {error}"))
+    })?;
+    Ok(Import {
+        text,
+        left_out: importer.left_out,
+    })
 }
 
 impl Importer {
     fn set(&mut self, section: &'static str, key: &str, value: impl Into<Value>) {
-        self.sections.entry(section).or_default().insert(key.into(), value.into());
+        self.sections
+            .entry(section)
+            .or_default()
+            .insert(key.into(), value.into());
     }
 
     fn general(&mut self, line: &mut Line, is_weighted: bool) -> Result<(), Error> {
-        for (name, section, key, kind) in
-            SETTINGS.into_iter().filter(|(_, section, ..)| is_weighted || *section != "priority")
+        for (name, section, key, kind) in SETTINGS
+            .into_iter()
+            .filter(|(_, section, ..)| is_weighted || *section != "priority")
         {
             let mut rest = line.clone();
             let value: Option<Value> = match kind {
@@ -147,9 +195,9 @@ impl Importer {
             .filter(|entry| !entry.is_empty())
         {
             let (name, seats) = entry.split_once([':', '*']).unwrap_or((entry, "1"));
-            let seats: u32 = seats
-                .parse()
-                .map_err(|_| line.error(format!("the seats of the licence {name} are not a number")))?;
+            let seats: u32 = seats.parse().map_err(|_| {
+                line.error(format!("the seats of the licence {name} are not a number"))
+            })?;
             self.set("licenses", name, seats);
         }
         self.leave_out("", line);
@@ -159,11 +207,24 @@ impl Importer {
     /// Lists what is left of the line. A password has no place in a cluster file.
     fn leave_out(&mut self, owner: &str, line: &Line) {
         let shown = |(key, value): &(String, String)| {
-            format!("{key}={}", if key.to_lowercase().ends_with("pass") { "..." } else { value })
+            format!(
+                "{key}={}",
+                if key.to_lowercase().ends_with("pass") {
+                    "..."
+                } else {
+                    value
+                }
+            )
         };
-        let settings = line.settings.iter().map(shown).collect::<Vec<_>>().join(" ");
+        let settings = line
+            .settings
+            .iter()
+            .map(shown)
+            .collect::<Vec<_>>()
+            .join(" ");
         self.left_out.extend(
-            (!settings.is_empty()).then(|| format!("{owner}{settings}").replace(char::is_control, " ")),
+            (!settings.is_empty())
+                .then(|| format!("{owner}{settings}").replace(char::is_control, " ")),
         );
     }
 
@@ -177,8 +238,14 @@ impl Importer {
             let table: toml::Table = entries.clone().into_iter().collect();
             let _ = write!(text, "\n[{section}]\n{table}");
         }
-        text += if self.left_out.is_empty() { "" } else { "\n# Left out:\n" };
-        self.left_out.iter().for_each(|settings| _ = writeln!(text, "# {settings}"));
+        text += if self.left_out.is_empty() {
+            ""
+        } else {
+            "\n# Left out:\n"
+        };
+        self.left_out
+            .iter()
+            .for_each(|settings| _ = writeln!(text, "# {settings}"));
         text
     }
 }

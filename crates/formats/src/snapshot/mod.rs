@@ -8,7 +8,8 @@ use std::fmt::Display;
 
 use compact_str::CompactString;
 use ebbtide_core::{
-    Cluster, Existing, Job, NodeGroup, NodeRange, NodeSet, Partition, ResourceNames, Resources, Slot,
+    Cluster, Existing, Job, NodeGroup, NodeRange, NodeSet, Partition, ResourceNames, Resources,
+    Slot,
 };
 use ebbtide_energy::Time;
 use indexmap::IndexSet;
@@ -24,7 +25,6 @@ const MAX_MEBIBYTES: u64 = 256;
 
 /// A cluster and its jobs at [`Snapshot::TIME`].
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Snapshot {
     /// It has one partition, of all nodes.
     pub cluster: Cluster,
@@ -36,7 +36,6 @@ pub struct Snapshot {
 
 /// A job, and how far it has got.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct SnapshotJob {
     /// Unique in its snapshot.
     pub name: CompactString,
@@ -59,17 +58,25 @@ impl Snapshot {
 
     /// A fault of the job at `index`. `cause` is a sentence that goes on from its name.
     pub fn job_error(&self, index: usize, cause: impl Display) -> Error {
-        self.text.error("jobs", index, format!("the job {} {cause}", quoted(&self.jobs[index].name)))
+        self.text.error(
+            "jobs",
+            index,
+            format!("the job {} {cause}", quoted(&self.jobs[index].name)),
+        )
     }
 }
 
 /// Reads a snapshot.
 pub fn read_snapshot(mut source: Source) -> Result<Snapshot, Error> {
-    let text = Text { bytes: source.read_whole(MAX_MEBIBYTES)?, file: source.name().into() };
+    let text = Text {
+        bytes: source.read_whole(MAX_MEBIBYTES)?,
+        file: source.name().into(),
+    };
     let file: schema::File =
         serde_json::from_slice(&text.bytes).map_err(|error| text.syntax_error(&error))?;
 
-    let (mut cluster, mut node_names) = (Cluster::default(), IndexSet::default());
+    let mut cluster = Cluster::default();
+    let mut node_names = IndexSet::default();
     for (index, node) in file.nodes.iter().enumerate() {
         let group = match node_names.insert(node.name.clone()) {
             true if index < MAX_NODES as usize => group_of(node, &mut cluster.resource_names),
@@ -77,16 +84,26 @@ pub fn read_snapshot(mut source: Source) -> Result<Snapshot, Error> {
             false => Err("its name is listed twice".into()),
         };
         cluster.groups.push(group.map_err(|cause| {
-            text.error("nodes", index, format!("in the node {}, {cause}", quoted(&node.name)))
+            text.error(
+                "nodes",
+                index,
+                format!("in the node {}, {cause}", quoted(&node.name)),
+            )
         })?);
     }
     cluster.topology = hardware::topology(&file.topology_levels, &cluster.groups)
         .map_err(|cause| text.error("topology_levels", 0, cause))?;
     keep_selected_labels(&mut cluster.groups, &file.jobs);
-    let nodes = NodeSet::from_iter([NodeRange { start: 0, end: cluster.node_count() }]);
+    let nodes = NodeSet::from_iter([NodeRange {
+        start: 0,
+        end: cluster.node_count(),
+    }]);
     cluster.partitions.push(Partition::new("all", nodes));
 
-    cluster.sharing = file.sharing.rules(&TimeZone::UTC).map_err(|cause| text.error("sharing", 0, cause))?;
+    cluster.sharing = file
+        .sharing
+        .rules(&TimeZone::UTC)
+        .map_err(|cause| text.error("sharing", 0, cause))?;
     if cluster.sharing.history.is_some() {
         return Err(text.error(
             "sharing",
@@ -112,21 +129,41 @@ pub fn read_snapshot(mut source: Source) -> Result<Snapshot, Error> {
         groups: &cluster.groups,
         read_memory: scalars::mebibytes,
     };
-    queues.add_to(&mut cluster.sharing).map_err(|(index, cause)| text.error("queues", index, cause))?;
+    queues
+        .add_to(&mut cluster.sharing)
+        .map_err(|(index, cause)| text.error("queues", index, cause))?;
 
     let mut reader = jobs::Reader::new(&mut cluster, &node_names);
     let jobs = file.jobs.into_iter().enumerate().map(|(index, job)| {
-        reader
-            .read(index, &job)
-            .map_err(|cause| text.error("jobs", index, format!("in the job {}, {cause}", quoted(&job.name))))
+        reader.read(index, &job).map_err(|cause| {
+            text.error(
+                "jobs",
+                index,
+                format!("in the job {}, {cause}", quoted(&job.name)),
+            )
+        })
     });
-    Ok(Snapshot { jobs: jobs.collect::<Result<_, _>>()?, cluster, node_names, text })
+    Ok(Snapshot {
+        jobs: jobs.collect::<Result<_, _>>()?,
+        cluster,
+        node_names,
+        text,
+    })
 }
 
 fn group_of(node: &schema::Node, names: &mut ResourceNames) -> Result<NodeGroup, String> {
     let capacity = resources(node.resources.iter(), names)?;
-    let group = hardware::group(1, capacity, node.labels.clone(), node.gpu_model.as_deref(), names)?;
-    Ok(NodeGroup { gpu_memory_mib: node.gpu_memory_mib.or(group.gpu_memory_mib), ..group })
+    let group = hardware::group(
+        1,
+        capacity,
+        node.labels.clone(),
+        node.gpu_model.as_deref(),
+        names,
+    )?;
+    Ok(NodeGroup {
+        gpu_memory_mib: node.gpu_memory_mib.or(group.gpu_memory_mib),
+        ..group
+    })
 }
 
 fn resources<'a>(
@@ -136,17 +173,33 @@ fn resources<'a>(
     let mut resources = Resources::default();
     for (name, &amount) in amounts {
         let slot = hardware::declare(names, name)?;
-        let read = if slot == Slot::MEMORY { scalars::mebibytes } else { scalars::thousandths };
-        resources[slot] += read(&amount.into()).map_err(|cause| format!("for {}, {cause}", quoted(name)))?;
+        let read = if slot == Slot::MEMORY {
+            scalars::mebibytes
+        } else {
+            scalars::thousandths
+        };
+        resources[slot] +=
+            read(&amount.into()).map_err(|cause| format!("for {}, {cause}", quoted(name)))?;
     }
     Ok(resources)
 }
 
-/// Real nodes have dozens of labels, some of them unique, and nodes that differ in one are indexed apart.
+/// Real nodes have dozens of labels, some of them unique, and nodes that differ in one are indexed
+/// apart.
 fn keep_selected_labels(groups: &mut [NodeGroup], jobs: &[schema::Job]) {
-    let selected = jobs.iter().flat_map(|job| &job.tasks).flat_map(|task| task.selector.keys());
-    let kept: FxHashSet<&str> = selected.map(String::as_str).chain([NodeGroup::GPU_MODEL]).collect();
-    groups.iter_mut().for_each(|group| group.labels.retain(|label, _| kept.contains(label.as_str())));
+    let selected = jobs
+        .iter()
+        .flat_map(|job| &job.tasks)
+        .flat_map(|task| task.selector.keys());
+    let kept: FxHashSet<&str> = selected
+        .map(String::as_str)
+        .chain([NodeGroup::GPU_MODEL])
+        .collect();
+    groups.iter_mut().for_each(|group| {
+        group
+            .labels
+            .retain(|label, _| kept.contains(label.as_str()))
+    });
 }
 
 /// The file, kept to find the line of a fault.
@@ -157,22 +210,33 @@ struct Text {
 }
 
 impl Text {
-    /// A fault in the item at `index` of the list under `key`, or in the value there if it is no list.
+    /// A fault in the item at `index` of the list under `key`, or in the value there if it is no
+    /// list.
     fn error(&self, key: &str, index: usize, cause: impl Display) -> Error {
-        let top: BTreeMap<String, &RawValue> = serde_json::from_slice(&self.bytes).unwrap_or_default();
-        let Some(&value) = top.get(key) else { return Error::in_file(&self.file, cause) };
+        let top: BTreeMap<String, &RawValue> =
+            serde_json::from_slice(&self.bytes).unwrap_or_default();
+        let Some(&value) = top.get(key) else {
+            return Error::in_file(&self.file, cause);
+        };
         let items: Vec<&RawValue> = serde_json::from_str(value.get()).unwrap_or_default();
-        let offset = items.get(index).unwrap_or(&value).get().as_ptr().addr() - self.bytes.as_ptr().addr();
+        let offset =
+            items.get(index).unwrap_or(&value).get().as_ptr().addr() - self.bytes.as_ptr().addr();
         Error::at(
             &self.file,
-            self.bytes[..offset].iter().filter(|&&byte| byte == b'\n').count() as u64 + 1,
+            self.bytes[..offset]
+                .iter()
+                .filter(|&&byte| byte == b'\n')
+                .count() as u64
+                + 1,
             cause,
         )
     }
 
     fn syntax_error(&self, error: &serde_json::Error) -> Error {
-        let message =
-            error.to_string().replace("unknown field", "unknown key").replace("missing field", "missing key");
+        let message = error
+            .to_string()
+            .replace("unknown field", "unknown key")
+            .replace("missing field", "missing key");
         let cause: String = message
             .rsplit_once(" at line ")
             .map_or(&*message, |(cause, _)| cause)
@@ -181,11 +245,23 @@ impl Text {
             .collect();
         let cause = match self.bytes.trim_ascii_start().first() {
             None => "the file is empty".into(),
-            Some(b'{') if error.is_eof() => "the file ends before its JSON does, so it may be cut off".into(),
-            Some(b'{') => format!("{} (column {})", cause.replace(char::is_control, " "), error.column()),
+            Some(b'{') if error.is_eof() => {
+                "the file ends before its JSON does, so it may be cut off".into()
+            }
+            Some(b'{') => format!(
+                "{} (column {})",
+                cause.replace(char::is_control, " "),
+                error.column()
+            ),
             Some(_) => format!(
                 "expected a snapshot, which is a JSON object, but it begins {}",
-                quoted(self.bytes.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default())
+                quoted(
+                    self.bytes
+                        .trim_ascii_start()
+                        .split(|&byte| byte == b'\n')
+                        .next()
+                        .unwrap_or_default()
+                )
             ),
         };
         Error::at(&self.file, error.line().max(1) as u64, cause)

@@ -12,7 +12,10 @@ use crate::sharing::{LocalityEntry, QueueEntry, SharingEntry};
 pub(super) type Amounts = BTreeMap<CompactString, f64>;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a snapshot: an object with nodes, queues and jobs")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a snapshot: an object with nodes, queues and jobs"
+)]
 pub(super) struct File {
     #[serde(rename = "version")]
     _version: Option<Version>,
@@ -92,7 +95,10 @@ pub(super) struct Task {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a device's index or a label's value, or a list of them")]
+#[serde(
+    untagged,
+    expecting = "expected a device's index or a label's value, or a list of them"
+)]
 pub(super) enum OneOrMore<T> {
     One(T),
     More(Vec<T>),

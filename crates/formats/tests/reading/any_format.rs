@@ -50,7 +50,12 @@ fn gzip_and_windows_encodings_change_nothing() {
 #[test]
 fn a_cut_off_gzip_file_is_refused_even_if_all_its_text_came_out() {
     for bytes in SAMPLES.map(gzip) {
-        assert!(read(&bytes[..bytes.len() - 4]).unwrap_err().to_string().contains("cut off"));
+        assert!(
+            read(&bytes[..bytes.len() - 4])
+                .unwrap_err()
+                .to_string()
+                .contains("cut off")
+        );
     }
 }
 

@@ -28,37 +28,77 @@ idle_timeout = "0s"
 #[test]
 fn every_key_is_read() {
     let file = read_cluster(source(SAMPLE)).unwrap();
-    let (group, partition) = (&file.cluster.groups[0], &file.cluster.partitions[0]);
-    assert_eq!(group.capacity, Resources::cores(96).with(Slot::MEMORY, 256 << 30).with(Slot::GPU, 4000));
-    let PowerModel { busy, idle, off, per_gpu, .. } = group.power;
-    assert_eq!([busy, idle, off, per_gpu], [500.0, 100.0, 0.0, 300.0].map(Watts));
+    let group = &file.cluster.groups[0];
+    let partition = &file.cluster.partitions[0];
     assert_eq!(
-        (group.count, group.power.draw, group.boot.seconds(), group.price_per_hour),
+        group.capacity,
+        Resources::cores(96)
+            .with(Slot::MEMORY, 256 << 30)
+            .with(Slot::GPU, 4000)
+    );
+    let PowerModel {
+        busy,
+        idle,
+        off,
+        per_gpu,
+        ..
+    } = group.power;
+    assert_eq!(
+        [busy, idle, off, per_gpu],
+        [500.0, 100.0, 0.0, 300.0].map(Watts)
+    );
+    assert_eq!(
+        (
+            group.count,
+            group.power.draw,
+            group.boot.seconds(),
+            group.price_per_hour
+        ),
         (100, Draw::Linear, 90, 0.24)
     );
     assert_eq!(
-        (partition.nodes.count(), partition.nodes.contains(49), partition.max_time),
+        (
+            partition.nodes.count(),
+            partition.nodes.contains(49),
+            partition.max_time
+        ),
         (11, true, Some(Duration::DAY * 7))
     );
     assert_eq!(
-        (file.zone.unwrap().iana_name(), file.power.idle_timeout.timeout().unwrap(), file.assumed_watts),
+        (
+            file.zone.unwrap().iana_name(),
+            file.power.idle_timeout.timeout().unwrap(),
+            file.assumed_watts
+        ),
         (Some("Europe/Berlin"), Duration::ZERO, false)
     );
 }
 
 #[test]
 fn the_smallest_file_gets_the_defaults() {
-    let file = read_cluster(source("name = 'x'\n[[nodes]]\nnames = 'a,b'\nresources = { cpu = 2 }")).unwrap();
+    let file = read_cluster(source(
+        "name = 'x'\n[[nodes]]\nnames = 'a,b'\nresources = { cpu = 2 }",
+    ))
+    .unwrap();
     let group = &file.cluster.groups[0];
     assert_eq!(
         (group.power, group.power.draw, group.boot.seconds()),
         (PowerModel::default(), Draw::Step, 300)
     );
     assert_eq!(
-        (group.capacity[Slot::MEMORY], file.cluster.partitions[0].nodes.count()),
+        (
+            group.capacity[Slot::MEMORY],
+            file.cluster.partitions[0].nodes.count()
+        ),
         (Resources::UNLIMITED, 2)
     );
-    assert_eq!((file.power.idle_timeout.timeout().unwrap().seconds(), file.assumed_watts), (600, true));
+    assert_eq!(
+        (
+            file.power.idle_timeout.timeout().unwrap().seconds(),
+            file.assumed_watts
+        ),
+        (600, true)
+    );
 }
 
 #[test]
@@ -66,7 +106,12 @@ fn faults_are_named_with_their_line() {
     for (old, new, line, cause) in [
         ("\"demo\"", "\"  \"", 1, "name is blank"),
         ("name = \"demo\"", "", 1, "name is missing"),
-        ("name = \"demo\"", "version = 2\nname = 'x'", 1, "not version 2"),
+        (
+            "name = \"demo\"",
+            "version = 2\nname = 'x'",
+            1,
+            "not version 2",
+        ),
         ("Berlin", "Bärlin", 2, "not a time zone"),
         ("n[1-100]", "n[1-100],n7", 5, "`n7` is listed twice"),
         ("n[1-100]", "n[1-2000000]", 5, "limit"),
@@ -105,11 +150,18 @@ surcharge = 1
 fn a_tariff_comes_out_for_each_mwh_and_quarter_hour_of_the_week() {
     let file = read_cluster(source(WITH_TARIFF)).unwrap();
     assert_eq!(
-        (file.rates.market, file.rates.monthly_mean, file.currency.as_deref()),
+        (
+            file.rates.market,
+            file.rates.monthly_mean,
+            file.currency.as_deref()
+        ),
         (0.25, 0.25, Some("EUR"))
     );
     // Monday 05:45 and 06:00, Tuesday 05:45, and Wednesday 05:45.
-    assert_eq!([23, 24, 96 + 23, 192 + 23].map(|step| file.rates.fixed[step]), [60.0, 90.0, 60.0, 90.0]);
+    assert_eq!(
+        [23, 24, 96 + 23, 192 + 23].map(|step| file.rates.fixed[step]),
+        [60.0, 90.0, 60.0, 90.0]
+    );
 }
 
 #[test]
@@ -153,9 +205,15 @@ kw = 0.5
 #[test]
 fn a_cap_comes_out_for_each_quarter_hour_of_the_week() {
     let power = read_cluster(source(WITH_CAPS)).unwrap().power;
-    assert_eq!((power.idle_timeout, power.most_cycles), (PowerPolicy::Adaptive, Some(4)));
+    assert_eq!(
+        (power.idle_timeout, power.most_cycles),
+        (PowerPolicy::Adaptive, Some(4))
+    );
     // Monday 17:00, and Tuesday 16:45, 17:00 and 20:00.
-    assert_eq!([68, 96 + 67, 96 + 68, 96 + 80].map(|step| power.cap_kw[step]), [0.9, 0.9, 0.5, 0.9]);
+    assert_eq!(
+        [68, 96 + 67, 96 + 68, 96 + 80].map(|step| power.cap_kw[step]),
+        [0.9, 0.9, 0.5, 0.9]
+    );
 }
 
 #[test]
@@ -166,7 +224,12 @@ fn faults_in_the_power_rules_are_named_with_their_line() {
         ("0.9", "-1", 9, "not from 0"),
         ("kw = 0.5", "kw = 0.05", 13, "below the 0.1 kW"),
         ("kw = 0.5", "", 10, "kw"),
-        ("kw = 0.5", "kw = 0.5\n[[power.caps]]\nkw = 1", 14, "on tuesday at 17:00"),
+        (
+            "kw = 0.5",
+            "kw = 0.5\n[[power.caps]]\nkw = 1",
+            14,
+            "on tuesday at 17:00",
+        ),
     ] {
         assert_refused(WITH_CAPS.replace(old, new), line, cause);
     }

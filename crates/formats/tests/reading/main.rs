@@ -20,11 +20,18 @@ fn source(bytes: impl AsRef<[u8]>) -> Source {
 }
 
 fn fixture(name: &str) -> Vec<u8> {
-    std::fs::read(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    std::fs::read(format!(
+        "{}/tests/fixtures/{name}",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap()
 }
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Document, Error> {
-    read_any(Source::new("file", Cursor::new(bytes.as_ref().to_vec()))?, &ReadOptions::default())
+    read_any(
+        Source::new("file", Cursor::new(bytes.as_ref().to_vec()))?,
+        &ReadOptions::default(),
+    )
 }
 
 #[track_caller]
@@ -38,5 +45,8 @@ fn log(bytes: impl AsRef<[u8]>) -> JobLog {
 #[track_caller]
 fn assert_refused(bytes: impl AsRef<[u8]>, line: u64, cause: &str) {
     let message = read(bytes).unwrap_err().to_string();
-    assert!(message.starts_with(&format!("file, line {line}: ")) && message.contains(cause), "{message}");
+    assert!(
+        message.starts_with(&format!("file, line {line}: ")) && message.contains(cause),
+        "{message}"
+    );
 }

@@ -18,7 +18,15 @@ fn a_size_comes_from_what_was_given_and_else_from_what_was_asked() {
     let sizes: Vec<_> = log
         .jobs
         .iter()
-        .map(|job| (job.id.as_str(), job.cores, job.nodes, job.gpus, job.memory >> 30))
+        .map(|job| {
+            (
+                job.id.as_str(),
+                job.cores,
+                job.nodes,
+                job.gpus,
+                job.memory >> 30,
+            )
+        })
         .collect();
     assert_eq!(
         sizes,
@@ -29,28 +37,47 @@ fn a_size_comes_from_what_was_given_and_else_from_what_was_asked() {
             ("3.head", 20, Some(3), 4, 0)
         ]
     );
-    assert_eq!((log.core_hours(), log.skipped[&SkipReason::NeverStarted]), (32.0, 1));
+    assert_eq!(
+        (log.core_hours(), log.skipped[&SkipReason::NeverStarted]),
+        (32.0, 1)
+    );
 }
 
 #[test]
 fn a_select_or_a_crays_width_gives_the_size_too() {
     let size = |keys: &str| {
-        let job =
-            log(format!("03/04/2024 10:00:00;E;1;ctime=1709539200 start=1709542800 end=1709546400 {keys}\n"))
-                .jobs
-                .remove(0);
+        let job = log(format!(
+            "03/04/2024 10:00:00;E;1;ctime=1709539200 start=1709542800 end=1709546400 {keys}\n"
+        ))
+        .jobs
+        .remove(0);
         (job.cores, job.gpus, job.memory)
     };
-    assert_eq!(size("Resource_List.select=2:ncpus=4:ngpus=2 Resource_List.mem=1kw"), (8, 4, 8192));
-    assert_eq!(size("exec_vnode=(login:ncpus=1) Resource_List.mppwidth=512"), (512, 0, 0));
+    assert_eq!(
+        size("Resource_List.select=2:ncpus=4:ngpus=2 Resource_List.mem=1kw"),
+        (8, 4, 8192)
+    );
+    assert_eq!(
+        size("exec_vnode=(login:ncpus=1) Resource_List.mppwidth=512"),
+        (512, 0, 0)
+    );
 }
 
 #[test]
 fn a_requeued_job_arrives_again_when_its_first_run_ends() {
     let log = log(SAMPLE);
     let again = &log.jobs[1];
-    assert_eq!((again.submit.seconds(), again.limit.unwrap().as_hours()), (1_709_541_000, 48.0));
-    assert_eq!((log.accounts.get(again.account), log.partitions.get(again.partition)), ("a b", "work"));
+    assert_eq!(
+        (again.submit.seconds(), again.limit.unwrap().as_hours()),
+        (1_709_541_000, 48.0)
+    );
+    assert_eq!(
+        (
+            log.accounts.get(again.account),
+            log.partitions.get(again.partition)
+        ),
+        ("a b", "work")
+    );
 }
 
 #[test]

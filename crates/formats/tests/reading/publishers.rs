@@ -35,19 +35,29 @@ pub(crate) const UK_CARBON: &str = r#"{"data": {"regionid": 1, "data": [
 
 /// The cluster is in Tokyo, which must not move a publisher's times.
 fn with_column(text: impl AsRef<[u8]>, column: Option<&str>) -> Result<PriceSeries, String> {
-    let mut options = ReadOptions::default();
-    (options.zone, options.column) = (parse_zone("Asia/Tokyo").ok(), column.map(String::from));
+    let options = ReadOptions {
+        zone: parse_zone("Asia/Tokyo").ok(),
+        column: column.map(String::from),
+        ..ReadOptions::default()
+    };
     read_prices(source(text), &options).map_err(|error| error.to_string())
 }
 
 fn values(series: &PriceSeries) -> Vec<f64> {
-    series.intervals.iter().map(|interval| interval.value).collect()
+    series
+        .intervals
+        .iter()
+        .map(|interval| interval.value)
+        .collect()
 }
 
 #[test]
 fn the_same_three_hours_read_alike_from_every_publisher() {
     let rows = |header: &str, times: [&str; 3]| {
-        format!("{header}\n{},1.5\n{},-2\n{},1003\n", times[0], times[1], times[2])
+        format!(
+            "{header}\n{},1.5\n{},-2\n{},1003\n",
+            times[0], times[1], times[2]
+        )
     };
     let old_entsoe = [
         "27.10.2024 01:00 - 27.10.2024 02:00",
@@ -97,9 +107,14 @@ fn a_publishers_file_may_be_saved_again_by_a_spreadsheet() {
     for variant in [
         unquoted.replace(',', ";").replace("1.5", "1,5"),
         unquoted.to_uppercase(),
-        unquoted.replacen("Sequence 1", "Sequence\u{a0}1", 1).replace(" - ", " – "),
+        unquoted
+            .replacen("Sequence 1", "Sequence\u{a0}1", 1)
+            .replace(" - ", " – "),
         ENTSOE_CSV.replace("BZN|", "BZN;"),
-        format!("Prices, as exported,,,\n,,,,\n{},,,,\n", unquoted.replace('\n', "\n\n")),
+        format!(
+            "Prices, as exported,,,\n,,,,\n{},,,,\n",
+            unquoted.replace('\n', "\n\n")
+        ),
         unquoted.replace("27/10/2024", "10/27/24"),
         [ENTSOE_CSV, "\u{feff}", ENTSOE_CSV].concat(),
     ] {
@@ -109,8 +124,16 @@ fn a_publishers_file_may_be_saved_again_by_a_spreadsheet() {
             "{variant}"
         );
     }
-    let windows_1252: Vec<u8> =
-        SMARD.chars().map(|character| if character == '€' { 0x80 } else { character as u8 }).collect();
+    let windows_1252: Vec<u8> = SMARD
+        .chars()
+        .map(|character| {
+            if character == '€' {
+                0x80
+            } else {
+                character as u8
+            }
+        })
+        .collect();
     assert_eq!(
         with_column(windows_1252, None).unwrap().intervals,
         with_column(SMARD, None).unwrap().intervals
@@ -120,42 +143,67 @@ fn a_publishers_file_may_be_saved_again_by_a_spreadsheet() {
 #[test]
 fn an_omitted_point_repeats_the_one_before_to_the_end_of_its_period() {
     let text = String::from_utf8(fixture("a03-omitted-tail.xml")).unwrap();
-    assert_eq!(values(&with_column(&text, None).unwrap()), [40.0, 40.0, 100.0, 10.0, 10.0, 10.0]);
+    assert_eq!(
+        values(&with_column(&text, None).unwrap()),
+        [40.0, 40.0, 100.0, 10.0, 10.0, 10.0]
+    );
     let other_curve = with_column(text.replace(">A03<", ">A01<"), None).unwrap();
-    assert_eq!((values(&other_curve), other_curve.gaps.len()), (vec![40.0, 100.0, 10.0], 1));
+    assert_eq!(
+        (values(&other_curve), other_curve.gaps.len()),
+        (vec![40.0, 100.0, 10.0], 1)
+    );
 }
 
 #[test]
 fn intraday_series_are_left_out() {
-    assert_eq!(values(&with_column(ENTSOE_XML, None).unwrap()), [15.0, 25.0]);
+    assert_eq!(
+        values(&with_column(ENTSOE_XML, None).unwrap()),
+        [15.0, 25.0]
+    );
 }
 
 #[test]
 fn of_two_unnumbered_auctions_for_one_day_the_hourly_one_is_read() {
-    let text = ENTSOE_XML.replacen("A07", "A01", 1).replacen("PT60M", "PT30M", 1);
+    let text = ENTSOE_XML
+        .replacen("A07", "A01", 1)
+        .replacen("PT60M", "PT30M", 1);
     assert_eq!(values(&with_column(&text, None).unwrap()), [15.0, 25.0]);
-    assert_eq!(values(&with_column(&text, Some("PT30M")).unwrap()), [200.0, 300.0, 300.0, 300.0]);
+    assert_eq!(
+        values(&with_column(&text, Some("PT30M")).unwrap()),
+        [200.0, 300.0, 300.0, 300.0]
+    );
 }
 
 #[test]
 fn zero_and_negative_prices_are_prices() {
     let series = with_column(ENERGY_CHARTS, None).unwrap();
-    let cheapest = series.intervals.iter().min_by(|one, other| one.value.total_cmp(&other.value)).unwrap();
+    let cheapest = series
+        .intervals
+        .iter()
+        .min_by(|one, other| one.value.total_cmp(&other.value))
+        .unwrap();
     let for_a_megawatt: f64 = series
         .intervals
         .iter()
         .map(|hour| series.unit.per_mwh(hour.value) * (hour.end - hour.start).as_hours())
         .sum();
-    assert_eq!((series.intervals.len(), series.gaps.len(), for_a_megawatt), (4, 0, -10.0));
+    assert_eq!(
+        (series.intervals.len(), series.gaps.len(), for_a_megawatt),
+        (4, 0, -10.0)
+    );
     assert_eq!(cheapest.start.to_string(), "2024-05-01T12:00:00Z");
 }
 
 #[test]
 fn column_picks_a_heading_or_a_label() {
-    let picked =
-        ["2", "sequence 2", "Intraday"].map(|name| values(&with_column(ENTSOE_CSV, Some(name)).unwrap()));
+    let picked = ["2", "sequence 2", "Intraday"]
+        .map(|name| values(&with_column(ENTSOE_CSV, Some(name)).unwrap()));
     assert_eq!(picked, [[7.0], [7.0], [9.0]]);
-    assert!(with_column(ENTSOE_CSV, Some("3")).unwrap_err().contains("`Sequence 2`"));
+    assert!(
+        with_column(ENTSOE_CSV, Some("3"))
+            .unwrap_err()
+            .contains("`Sequence 2`")
+    );
     assert_refused(NYISO, 1, "`WEST`, `N.Y.C.`. Pick one with --column");
     assert_refused(NORD_POOL, 1, "--column");
 }
@@ -164,9 +212,17 @@ fn column_picks_a_heading_or_a_label() {
 fn an_ambiguous_date_order_names_its_flag() {
     let text = "time,price\n01/02/2024 23:00,1\n02/02/2024 00:00,2\n";
     assert_refused(text, 2, "--date-order");
-    let mut options = ReadOptions::default();
-    options.date_order = Some(DateOrder::DayFirst);
-    assert_eq!(read_prices(source(text), &options).unwrap().start().to_string(), "2024-02-01T23:00:00Z");
+    let options = ReadOptions {
+        date_order: Some(DateOrder::DayFirst),
+        ..ReadOptions::default()
+    };
+    assert_eq!(
+        read_prices(source(text), &options)
+            .unwrap()
+            .start()
+            .to_string(),
+        "2024-02-01T23:00:00Z"
+    );
     // A publisher's own order holds, unless the other one alone makes the days follow each other.
     for text in [text.into(), text.replace("01/02", "02/01")] {
         let series = with_column(text.replace("time,price", "Period from,Agile"), None).unwrap();
@@ -176,21 +232,39 @@ fn an_ambiguous_date_order_names_its_flag() {
 
 #[test]
 fn the_zone_of_the_prices_may_differ_from_the_clusters() {
-    let (text, mut options) = ("time,price\n2024-01-01 12:00,1\n", ReadOptions::default());
+    let text = "time,price\n2024-01-01 12:00,1\n";
+    let mut options = ReadOptions::default();
     assert!(with_column(text, None).unwrap().assumptions[0].contains("--price-timezone"));
-    (options.zone, options.price_zone) = (parse_zone("Asia/Tokyo").ok(), parse_zone("UTC").ok());
-    assert_eq!(read_prices(source(text), &options).unwrap().start().to_string(), "2024-01-01T12:00:00Z");
+    options.zone = parse_zone("Asia/Tokyo").ok();
+    options.price_zone = parse_zone("UTC").ok();
+    assert_eq!(
+        read_prices(source(text), &options)
+            .unwrap()
+            .start()
+            .to_string(),
+        "2024-01-01T12:00:00Z"
+    );
 }
 
 #[test]
 fn units_are_never_mixed() {
     assert_refused(
-        [NORD_POOL, &NORD_POOL.replace("SEK", "EUR")].concat().replace("\"SE4\": 0", "\"SE3\": 0"),
+        [NORD_POOL, &NORD_POOL.replace("SEK", "EUR")]
+            .concat()
+            .replace("\"SE4\": 0", "\"SE3\": 0"),
         6,
         "never mixed",
     );
-    assert_refused([ENTSOE_CSV, &ENTSOE_CSV.replace("EUR", "PLN")].concat(), 6, "this header differs");
-    assert_refused("time,price [EUR/MWh],currency\n1700000000,1,PLN\n", 1, "the rows name `PLN`");
+    assert_refused(
+        [ENTSOE_CSV, &ENTSOE_CSV.replace("EUR", "PLN")].concat(),
+        6,
+        "this header differs",
+    );
+    assert_refused(
+        "time,price [EUR/MWh],currency\n1700000000,1,PLN\n",
+        1,
+        "the rows name `PLN`",
+    );
     assert_refused("time,load [MW]\n1700000000,1\n", 1, "seems to hold power");
 }
 
@@ -199,11 +273,23 @@ fn carbon_is_read_but_never_as_a_price() {
     let maps = "Datetime (UTC),Carbon Intensity gCO₂eq/kWh (direct),Carbon Intensity gCO₂eq/kWh (LCA)\n\
                 2024-10-27 00:00:00,1,120\n2024-10-27 00:30:00,1,140\n";
     for text in [UK_CARBON, maps] {
-        let Ok(Document::Carbon(series)) = read(text) else { panic!("{text}") };
-        let grams: Vec<f64> =
-            series.intervals.iter().map(|interval| series.unit.grams_per_kwh(interval.value)).collect();
-        assert_eq!((grams, series.end().to_string().as_str()), (vec![120.0, 140.0], "2024-10-27T01:00:00Z"));
-        assert!(with_column(text, None).unwrap_err().contains("emissions, not prices"));
+        let Ok(Document::Carbon(series)) = read(text) else {
+            panic!("{text}")
+        };
+        let grams: Vec<f64> = series
+            .intervals
+            .iter()
+            .map(|interval| series.unit.grams_per_kwh(interval.value))
+            .collect();
+        assert_eq!(
+            (grams, series.end().to_string().as_str()),
+            (vec![120.0, 140.0], "2024-10-27T01:00:00Z")
+        );
+        assert!(
+            with_column(text, None)
+                .unwrap_err()
+                .contains("emissions, not prices")
+        );
     }
 }
 
@@ -222,29 +308,49 @@ fn a_reply_without_values_is_told_from_a_faulty_one() {
         r#"{"detail": "no"}"#,
     ]
     .map(|text| read(text).unwrap_err());
-    assert_eq!(errors.each_ref().map(|error| error.is_empty_series()), [true, true, true, false, false]);
+    assert_eq!(
+        errors.each_ref().map(|error| error.is_empty_series()),
+        [true, true, true, false, false]
+    );
     assert!(errors[3].to_string().ends_with("says: Too long"));
 }
 
 #[test]
 fn faults_are_named_with_their_line() {
     assert_refused(
-        NORD_POOL.replace("1003", "\"dear\"").replace(", \"SE4\": 0", ""),
+        NORD_POOL
+            .replace("1003", "\"dear\"")
+            .replace(", \"SE4\": 0", ""),
         4,
         "`dear` is not a number",
     );
     assert_refused("End,price\n2024-01-01 01:00,1\n", 1, "none has its start");
-    assert_refused("time,price\n2024010100,1\n2024010101,2\n", 3, "under a minute");
+    assert_refused(
+        "time,price\n2024010100,1\n2024010101,2\n",
+        3,
+        "under a minute",
+    );
     assert_refused(&NORD_POOL[..200], 3, "cut off");
-    assert_refused(ENERGY_CHARTS.replace(", 7.5", ""), 1, "unix_seconds has 4 entries, but price has 3");
-    assert_refused(ENTSOE_XML.replace("</Publication_MarketDocument>\n", ""), 42, "cut off");
-    assert_refused(ENTSOE_XML.replacen(">2</position>", ">3</position>", 1), 14, "past the end");
+    assert_refused(
+        ENERGY_CHARTS.replace(", 7.5", ""),
+        1,
+        "unix_seconds has 4 entries, but price has 3",
+    );
+    assert_refused(
+        ENTSOE_XML.replace("</Publication_MarketDocument>\n", ""),
+        42,
+        "cut off",
+    );
+    assert_refused(
+        ENTSOE_XML.replacen(">2</position>", ">3</position>", 1),
+        14,
+        "past the end",
+    );
 }
 
 #[test]
 fn times_that_end_their_intervals_are_not_taken_for_starts() {
-    let plain =
-        "Interval Ending (UTC),price\n2025-01-15 01:00,10\n2025-01-15 02:00,300\n2025-01-15 03:00,20\n";
+    let plain = "Interval Ending (UTC),price\n2025-01-15 01:00,10\n2025-01-15 02:00,300\n2025-01-15 03:00,20\n";
     for (text, start, end) in [
         (fixture("ercot-hour-ending.csv"), "2025-01-15T06:00:00Z", "2025-01-15T09:00:00Z"),
         (fixture("aemo-two-columns.csv"), "2025-01-14T14:00:00Z", "2025-01-14T15:30:00Z"),
@@ -279,18 +385,38 @@ fn times_that_end_their_intervals_are_not_taken_for_starts() {
 
 #[test]
 fn a_time_with_an_offset_goes_before_a_local_one() {
-    let Ok(Document::Carbon(series)) = read(fixture("rte-offset-ignored.csv")) else { panic!() };
+    let Ok(Document::Carbon(series)) = read(fixture("rte-offset-ignored.csv")) else {
+        panic!()
+    };
     assert_eq!(series.start().to_string(), "2025-01-15T09:00:00Z");
-    for (heading, time) in [("iso8601", "2025-01-15T10:00:00+01:00"), ("unix", "1736931600")] {
-        let series =
-            with_column(format!("local_time,{heading},price\n2025-01-15 10:00,{time},30\n"), None).unwrap();
+    for (heading, time) in [
+        ("iso8601", "2025-01-15T10:00:00+01:00"),
+        ("unix", "1736931600"),
+    ] {
+        let series = with_column(
+            format!("local_time,{heading},price\n2025-01-15 10:00,{time},30\n"),
+            None,
+        )
+        .unwrap();
         assert_eq!(series.start().to_string(), "2025-01-15T09:00:00Z");
     }
 }
 
 #[test]
 fn a_unit_is_found_in_what_a_reply_says_about_itself() {
-    let Ok(Document::Carbon(series)) = read(fixture("watttime.json")) else { panic!() };
-    assert_eq!(format!("{:.1}", series.unit.grams_per_kwh(series.intervals[0].value)), "453.6");
-    assert!(with_column(fixture("watttime.json"), None).unwrap_err().contains("emissions, not prices"));
+    let Ok(Document::Carbon(series)) = read(fixture("watttime.json")) else {
+        panic!()
+    };
+    assert_eq!(
+        format!(
+            "{:.1}",
+            series.unit.grams_per_kwh(series.intervals[0].value)
+        ),
+        "453.6"
+    );
+    assert!(
+        with_column(fixture("watttime.json"), None)
+            .unwrap_err()
+            .contains("emissions, not prices")
+    );
 }

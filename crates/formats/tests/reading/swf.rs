@@ -20,7 +20,14 @@ fn requests_come_before_allocations_and_run_times_stand_in_for_limits() {
     let jobs: Vec<_> = log
         .jobs
         .iter()
-        .map(|job| (job.submit.seconds(), job.cores, job.run.seconds(), job.limit.unwrap().seconds()))
+        .map(|job| {
+            (
+                job.submit.seconds(),
+                job.cores,
+                job.run.seconds(),
+                job.limit.unwrap().seconds(),
+            )
+        })
         .collect();
     assert_eq!(jobs, [(1000, 4, 100, 60), (1010, 2, 200, 200)]);
     assert!(log.assumptions[0].contains("the run time stands in as the limit"));
@@ -40,7 +47,11 @@ fn unusable_jobs_are_counted_by_reason() {
     let skipped: Vec<_> = log(SAMPLE).skipped.into_iter().collect();
     assert_eq!(
         skipped,
-        [(SkipReason::NoRunTime, 1), (SkipReason::NoProcessors, 1), (SkipReason::NoSubmitTime, 1)]
+        [
+            (SkipReason::NoRunTime, 1),
+            (SkipReason::NoProcessors, 1),
+            (SkipReason::NoSubmitTime, 1)
+        ]
     );
 }
 
@@ -49,6 +60,10 @@ fn faults_are_named_with_their_line() {
     assert_refused(&SAMPLE[..SAMPLE.len() - 20], 9, "may be cut off");
     assert_refused(SAMPLE.replace("100.7", "1x0"), 5, "field 4 is `1x0`");
     assert_refused(SAMPLE.replace("100.7", "1e300"), 5, "ten years");
-    assert_refused(SAMPLE.replace("MaxNodes: 8", "MaxNodes: eight"), 3, "not a whole number");
+    assert_refused(
+        SAMPLE.replace("MaxNodes: 8", "MaxNodes: eight"),
+        3,
+        "not a whole number",
+    );
     assert_refused("; Version: 2.2\n; MaxProcs: 4\n", 2, "without a single job");
 }

@@ -41,24 +41,52 @@ impl EventLog {
         let mut log = EventLog(File::create(
             directory.join(format!("events.out.tfevents.{:.6}.ebbtide", wall_time())),
         )?);
-        log.write(Event { file_version: Some("brain.Event:2".into()), ..Event::default() })?;
+        log.write(Event {
+            file_version: Some("brain.Event:2".into()),
+            ..Event::default()
+        })?;
         Ok(log)
     }
 
-    pub(super) fn add(&mut self, step: u64, scalars: impl Iterator<Item = (String, f64)>) -> io::Result<()> {
-        let values = scalars.map(|(tag, value)| Scalar { tag, value: Some(value as f32) }).collect();
-        self.write(Event { step: step as i64, summary: Some(Summary { values }), ..Event::default() })
+    pub(super) fn add(
+        &mut self,
+        step: u64,
+        scalars: impl Iterator<Item = (String, f64)>,
+    ) -> io::Result<()> {
+        let values = scalars
+            .map(|(tag, value)| Scalar {
+                tag,
+                value: Some(value as f32),
+            })
+            .collect();
+        self.write(Event {
+            step: step as i64,
+            summary: Some(Summary { values }),
+            ..Event::default()
+        })
     }
 
     fn write(&mut self, event: Event) -> io::Result<()> {
-        let data = Event { wall_time: wall_time(), ..event }.encode_to_vec();
-        let (length, masked) = ((data.len() as u64).to_le_bytes(), |bytes: &[u8]| {
-            crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
-        });
-        self.0.write_all(&[&length[..], &masked(&length), &data, &masked(&data)].concat())
+        let data = Event {
+            wall_time: wall_time(),
+            ..event
+        }
+        .encode_to_vec();
+        let length = (data.len() as u64).to_le_bytes();
+        let masked = |bytes: &[u8]| {
+            crc32c::crc32c(bytes)
+                .rotate_right(15)
+                .wrapping_add(0xa282_ead8)
+                .to_le_bytes()
+        };
+        self.0
+            .write_all(&[&length[..], &masked(&length), &data, &masked(&data)].concat())
     }
 }
 
 fn wall_time() -> f64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs_f64()
 }

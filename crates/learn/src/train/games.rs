@@ -10,10 +10,11 @@ pub(super) type Figures = Vec<(&'static str, f64)>;
 
 /// What a learner gets for an action.
 pub(super) struct Feedback {
-    /// The reward, less a part that no action changes. That leaves the best policy as it is, and removes most of
-    /// the luck with prices and jobs.
+    /// The reward, less a part that no action changes. That leaves the best policy as it is, and
+    /// removes most of the luck with prices and jobs.
     pub(super) signal: f64,
-    /// Whether the future is discounted across this step. If it were across a wait, putting costs off would pay.
+    /// Whether the future is discounted across this step. If it were across a wait, putting costs
+    /// off would pay.
     pub(super) is_progress: bool,
 }
 
@@ -56,12 +57,16 @@ impl Game for Hourly {
         self.env.reset(Some(seed));
         if self.setup.settings().carry_over {
             // What is carried over is an episode in which no job was kept waiting.
-            while self.observe(&mut [0.0; HourlyLens::FEATURES], &mut [false; HourlyLens::LEVELS]) {
+            while self.observe(
+                &mut [0.0; HourlyLens::FEATURES],
+                &mut [false; HourlyLens::LEVELS],
+            ) {
                 self.step(HourlyLens::LEVELS - 1);
             }
             self.env.reset(None);
         }
-        (self.reward, self.terms) = Default::default();
+        self.reward = 0.0;
+        self.terms = Default::default();
     }
 
     fn observe(&mut self, observation: &mut [f32], legal: &mut [bool]) -> bool {
@@ -72,10 +77,18 @@ impl Game for Hourly {
     }
 
     fn step(&mut self, level: usize) -> Feedback {
-        let step = self.env.step(self.setup.lens().switch_for(&self.observation, level));
+        let step = self
+            .env
+            .step(self.setup.lens().switch_for(&self.observation, level));
         self.reward += step.reward;
-        self.terms.iter_mut().zip(step.terms.values()).for_each(|(sum, term)| *sum += term);
-        Feedback { signal: step.reward - step.baseline_reward, is_progress: true }
+        self.terms
+            .iter_mut()
+            .zip(step.terms.values())
+            .for_each(|(sum, term)| *sum += term);
+        Feedback {
+            signal: step.reward - step.baseline_reward,
+            is_progress: true,
+        }
     }
 
     fn figures(&self) -> Figures {
@@ -83,12 +96,21 @@ impl Game for Hourly {
         let figures = [
             ("reward", self.reward),
             ("cost", outcomes.agent.cost),
-            ("saving_on_idle_off", outcomes.idle_off.cost - outcomes.agent.cost),
+            (
+                "saving_on_idle_off",
+                outcomes.idle_off.cost - outcomes.agent.cost,
+            ),
             ("mean_wait_hours", outcomes.agent.mean_wait()),
-            ("saving_on_always_on", outcomes.always_on.cost - outcomes.agent.cost),
+            (
+                "saving_on_always_on",
+                outcomes.always_on.cost - outcomes.agent.cost,
+            ),
             ("undone_cost", outcomes.agent.undone_cost),
         ];
-        figures.into_iter().chain(HourlyTerms::NAMES.into_iter().zip(self.terms)).collect()
+        figures
+            .into_iter()
+            .chain(HourlyTerms::NAMES.into_iter().zip(self.terms))
+            .collect()
     }
 }
 
@@ -99,7 +121,10 @@ pub(super) struct Placing {
 
 impl Placing {
     pub(super) fn new(setup: &PlacementSetup) -> Placing {
-        Placing { env: PlacementEnv::new(setup), reward: 0.0 }
+        Placing {
+            env: PlacementEnv::new(setup),
+            reward: 0.0,
+        }
     }
 }
 
@@ -117,7 +142,10 @@ impl Game for Placing {
     fn step(&mut self, action: usize) -> Feedback {
         let step = self.env.step(action).expect("the action is legal");
         self.reward += step.reward;
-        Feedback { signal: step.reward - step.baseline_reward, is_progress: step.has_started }
+        Feedback {
+            signal: step.reward - step.baseline_reward,
+            is_progress: step.has_started,
+        }
     }
 
     fn figures(&self) -> Figures {

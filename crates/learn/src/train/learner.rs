@@ -1,4 +1,5 @@
-//! PPO, DQN and REINFORCE. Each update plays one episode in every environment, and learns from them.
+//! PPO, DQN and REINFORCE. Each update plays one episode in every environment, and learns from
+//! them.
 
 use rand::seq::{IteratorRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -32,9 +33,19 @@ impl Memory {
         let policy = Weights::random(spaces, &training.hidden, &mut random);
         let second = match training.algorithm {
             Algorithm::Dqn => policy.clone(),
-            _ => Weights::random(second_spaces(spaces, training), &training.hidden, &mut random),
+            _ => Weights::random(
+                second_spaces(spaces, training),
+                &training.hidden,
+                &mut random,
+            ),
         };
-        Memory { policy, second, steps: 0, updates: 0, scale: None }
+        Memory {
+            policy,
+            second,
+            steps: 0,
+            updates: 0,
+            scale: None,
+        }
     }
 
     pub(super) fn fits(&self, spaces: Spaces, training: &Training) -> bool {
@@ -46,7 +57,12 @@ fn second_spaces(spaces: Spaces, training: &Training) -> Spaces {
     if training.algorithm == Algorithm::Dqn {
         spaces
     } else {
-        Spaces { shared: spaces.features(), items: 0, per_item: 0, actions: 1 }
+        Spaces {
+            shared: spaces.features(),
+            items: 0,
+            per_item: 0,
+            actions: 1,
+        }
     }
 }
 
@@ -69,9 +85,14 @@ impl Learner {
         games: Vec<Box<dyn Game>>,
         memory: &Memory,
     ) -> Learner {
-        let (policy, second) =
-            (Brain::new(spaces, &memory.policy), Brain::new(second_spaces(spaces, training), &memory.second));
-        let Memory { steps, updates, scale, .. } = *memory;
+        let policy = Brain::new(spaces, &memory.policy);
+        let second = Brain::new(second_spaces(spaces, training), &memory.second);
+        let Memory {
+            steps,
+            updates,
+            scale,
+            ..
+        } = *memory;
         Learner {
             spaces,
             training: training.clone(),
@@ -97,69 +118,122 @@ impl Learner {
 
     /// Returns the figures of the episodes, and of the learning.
     pub(super) fn update(&mut self) -> [Figures; 2] {
-        let (spaces, Training { algorithm, seed, epsilon, discount, .. }) =
-            (self.spaces, self.training.clone());
+        let spaces = self.spaces;
+        let Training {
+            algorithm,
+            seed,
+            epsilon,
+            discount,
+            ..
+        } = self.training.clone();
         self.updates += 1;
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         random.set_stream(self.updates);
         let left = 1.0 - (self.steps as f64 / self.training.steps as f64).min(1.0);
-        let mut rollout = play(&mut self.games, spaces, &mut random, |situations, random| match algorithm {
-            Algorithm::Dqn => {
-                explore(&self.policy, spaces, situations, epsilon.max(1.0 - (1.0 - left) / EXPLORING), random)
-            }
-            _ => sample(&self.policy, spaces, situations, random),
-        });
+        let mut rollout = play(
+            &mut self.games,
+            spaces,
+            &mut random,
+            |situations, random| match algorithm {
+                Algorithm::Dqn => explore(
+                    &self.policy,
+                    spaces,
+                    situations,
+                    epsilon.max(1.0 - (1.0 - left) / EXPLORING),
+                    random,
+                ),
+                _ => sample(&self.policy, spaces, situations, random),
+            },
+        );
         self.steps += rollout.steps;
         let experience = &mut rollout.experience;
-        self.scale = self.scale.or(Some(spread(&experience.advantages(&[], discount, 1.0)).1)
-            .filter(|&spread| spread > 0.0)
-            .map(f32::recip));
-        let Some(scale) = self.scale.filter(|_| !experience.moves.is_empty()) else {
-            return [rollout.figures, Vec::new()];
+        self.scale = self
+            .scale
+            .or(Some(spread(&experience.advantages(&[], discount, 1.0)).1)
+                .filter(|&spread| spread > 0.0)
+                .map(f32::recip));
+        let scale = match self.scale {
+            Some(scale) if !experience.moves.is_empty() => scale,
+            _ => return [rollout.figures, Vec::new()],
         };
-        experience.moves.iter_mut().for_each(|step| step.signal *= scale);
-        // Both fall to zero, so that the last policy is a settled one and its best action is the one that it has practised.
-        let (rate, entropy) = (self.training.learning_rate * left, self.training.entropy * left as f32);
+        experience
+            .moves
+            .iter_mut()
+            .for_each(|step| step.signal *= scale);
+        // Both fall to zero, so that the last policy is a settled one and its best action is the
+        // one that it has practised.
+        let rate = self.training.learning_rate * left;
+        let entropy = self.training.entropy * left as f32;
         let losses = match algorithm {
             Algorithm::Ppo => self.ppo(experience, rate, entropy, &mut random),
             Algorithm::Dqn => self.dqn(experience, rate, &mut random),
             Algorithm::Reinforce => self.reinforce(experience, rate, entropy),
         };
-        [rollout.figures, losses.into_iter().chain([("learning_rate", rate)]).collect()]
+        [
+            rollout.figures,
+            losses
+                .into_iter()
+                .chain([("learning_rate", rate)])
+                .collect(),
+        ]
     }
 
-    fn ppo(&mut self, experience: &Experience, rate: f64, entropy: f32, random: &mut ChaCha8Rng) -> Figures {
-        let Training { discount, gae_lambda, clip, epochs, batch_size, .. } = self.training;
+    fn ppo(
+        &mut self,
+        experience: &Experience,
+        rate: f64,
+        entropy: f32,
+        random: &mut ChaCha8Rng,
+    ) -> Figures {
+        let Training {
+            discount,
+            gae_lambda,
+            clip,
+            epochs,
+            batch_size,
+            ..
+        } = self.training;
         let values = numbers(self.second.scores(&experience.situations.observations));
         let advantages = experience.advantages(&values, discount, gae_lambda);
-        let (standard, mut order, mut losses) =
-            (standardised(&advantages), Vec::from_iter(0..values.len()), [0.0; 2]);
+        let standard = standardised(&advantages);
+        let mut order = Vec::from_iter(0..values.len());
+        let mut losses = [0.0; 2];
         let batches = order.len().div_ceil(batch_size);
         for _ in 0..epochs {
             order.shuffle(random);
             for rows in order.chunks(order.len().div_ceil(batches)) {
-                let situations = experience.situations.select(self.spaces, rows.iter().copied());
-                let column = |of: &dyn Fn(usize) -> f32| matrix(rows.iter().map(|&row| of(row)).collect(), 1);
+                let situations = experience
+                    .situations
+                    .select(self.spaces, rows.iter().copied());
+                let column = |of: &dyn Fn(usize) -> f32| {
+                    matrix(rows.iter().map(|&row| of(row)).collect(), 1)
+                };
                 losses[0] = self.policy.descend(rate, |policy| {
-                    let (all, advantage) =
-                        (policy.log_probabilities(&situations), column(&|row| standard[row]));
-                    let own = policy.pick(all.clone(), rows.iter().map(|&row| experience.moves[row].action));
+                    let all = policy.log_probabilities(&situations);
+                    let advantage = column(&|row| standard[row]);
+                    let own = policy.pick(
+                        all.clone(),
+                        rows.iter().map(|&row| experience.moves[row].action),
+                    );
                     let ratio = (own - column(&|row| experience.moves[row].log_probability)).exp();
                     let gain = (ratio.clone() * advantage.clone())
                         .min_pair(ratio.clamp(1.0 - clip, 1.0 + clip) * advantage);
                     -(gain + entropy_of(all) * entropy)
                 });
                 let returns = column(&|row| values[row] + advantages[row]);
-                losses[1] = self
-                    .second
-                    .descend(rate, |critic| (critic.scores(&situations.observations) - returns).square());
+                losses[1] = self.second.descend(rate, |critic| {
+                    (critic.scores(&situations.observations) - returns).square()
+                });
             }
         }
         vec![("policy_loss", losses[0]), ("value_loss", losses[1])]
     }
 
     fn reinforce(&mut self, experience: &Experience, rate: f64, entropy: f32) -> Figures {
-        let returns = matrix(standardised(&experience.advantages(&[], self.training.discount, 1.0)), 1);
+        let returns = matrix(
+            standardised(&experience.advantages(&[], self.training.discount, 1.0)),
+            1,
+        );
         let loss = self.policy.descend(rate, |policy| {
             let all = policy.log_probabilities(&experience.situations);
             -(policy.pick(all.clone(), experience.moves.iter().map(|step| step.action)) * returns
@@ -169,35 +243,53 @@ impl Learner {
     }
 
     fn dqn(&mut self, experience: &Experience, rate: f64, random: &mut ChaCha8Rng) -> Figures {
-        let (spaces, Training { discount, epochs, batch_size, replay_size, target_interval, .. }) =
-            (self.spaces, self.training.clone());
+        let spaces = self.spaces;
+        let Training {
+            discount,
+            epochs,
+            batch_size,
+            replay_size,
+            target_interval,
+            ..
+        } = self.training.clone();
         self.replay.append(experience);
         self.replay.keep(spaces, replay_size);
-        let (Experience { situations, moves }, mut loss) = (&self.replay, 0.0);
+        let Experience { situations, moves } = &self.replay;
+        let mut loss = 0.0;
         for batch in 0..(epochs * experience.moves.len()).div_ceil(batch_size) {
             if batch % target_interval == 0 {
                 self.second = self.policy.clone();
             }
-            let rows: Vec<usize> = (0..batch_size).map(|_| random.random_range(0..moves.len())).collect();
-            let next =
-                situations.select(spaces, rows.iter().map(|&row| row + usize::from(!moves[row].is_last)));
-            // The network chooses the next action and the target values it, so that neither's errors add up.
+            let rows: Vec<usize> = (0..batch_size)
+                .map(|_| random.random_range(0..moves.len()))
+                .collect();
+            let next = situations.select(
+                spaces,
+                rows.iter()
+                    .map(|&row| row + usize::from(!moves[row].is_last)),
+            );
+            // The network chooses the next action and the target values it, so that neither's
+            // errors add up.
             let [own, target] =
                 [&self.policy, &self.second].map(|brain| numbers(brain.scores(&next.observations)));
             let choices = own
                 .chunks(spaces.actions)
                 .zip(next.legal.chunks(spaces.actions))
                 .map(|(scores, legal)| best(scores, legal));
-            let later = choices.zip(target.chunks(spaces.actions)).map(|(action, values)| values[action]);
+            let later = choices
+                .zip(target.chunks(spaces.actions))
+                .map(|(action, values)| values[action]);
             let aims = rows
                 .iter()
                 .zip(later)
                 .map(|(&row, later)| moves[row].signal + moves[row].carry(discount) * later);
-            let (aims, present) =
-                (matrix(aims.collect(), 1), situations.select(spaces, rows.iter().copied()));
+            let aims = matrix(aims.collect(), 1);
+            let present = situations.select(spaces, rows.iter().copied());
             loss = self.policy.descend(rate, |policy| {
-                (policy.pick(policy.scores(&present.observations), rows.iter().map(|&row| moves[row].action))
-                    - aims)
+                (policy.pick(
+                    policy.scores(&present.observations),
+                    rows.iter().map(|&row| moves[row].action),
+                ) - aims)
                     .square()
             });
         }
@@ -213,10 +305,12 @@ fn sample(
 ) -> Vec<(usize, f32)> {
     let draw = |(row, legal): (&[f32], &[bool])| {
         let mut left: f32 = random.random();
-        let drawn = (0..spaces.actions).filter(|&action| legal[action]).find(|&action| {
-            left -= row[action].exp();
-            left < 0.0
-        });
+        let drawn = (0..spaces.actions)
+            .filter(|&action| legal[action])
+            .find(|&action| {
+                left -= row[action].exp();
+                left < 0.0
+            });
         // The probabilities may add up to a little under 1.
         let action = drawn.unwrap_or_else(|| best(row, legal));
         (action, row[action])
@@ -236,9 +330,11 @@ fn explore(
     random: &mut ChaCha8Rng,
 ) -> Vec<(usize, f32)> {
     let choose = |(row, legal): (&[f32], &[bool])| {
-        let any = random
-            .random_bool(epsilon)
-            .then(|| (0..spaces.actions).filter(|&action| legal[action]).choose(random));
+        let any = random.random_bool(epsilon).then(|| {
+            (0..spaces.actions)
+                .filter(|&action| legal[action])
+                .choose(random)
+        });
         (any.flatten().unwrap_or_else(|| best(row, legal)), 0.0)
     };
     numbers(policy.scores(&situations.observations))
@@ -255,12 +351,23 @@ fn entropy_of(log_probabilities: Matrix) -> Matrix {
 /// The mean, and the standard deviation.
 fn spread(values: &[f32]) -> (f32, f32) {
     let mean = values.iter().sum::<f32>() / values.len() as f32;
-    (mean, (values.iter().map(|value| (value - mean).powi(2)).sum::<f32>() / values.len() as f32).sqrt())
+    (
+        mean,
+        (values
+            .iter()
+            .map(|value| (value - mean).powi(2))
+            .sum::<f32>()
+            / values.len() as f32)
+            .sqrt(),
+    )
 }
 
 fn standardised(values: &[f32]) -> Vec<f32> {
     let (mean, deviation) = spread(values);
-    values.iter().map(|value| (value - mean) / (deviation + 1e-8)).collect()
+    values
+        .iter()
+        .map(|value| (value - mean) / (deviation + 1e-8))
+        .collect()
 }
 
 #[cfg(test)]
@@ -269,10 +376,15 @@ mod tests {
     use crate::Task;
     use crate::train::games::Feedback;
 
-    const SPACES: Spaces = Spaces { shared: 2, items: 2, per_item: 1, actions: 3 };
+    const SPACES: Spaces = Spaces {
+        shared: 2,
+        items: 2,
+        per_item: 1,
+        actions: 3,
+    };
 
-    /// Action 0 takes 1 and ends the game. Any other leads on to two doors, of which the marked one has 3. So the
-    /// best play gives up a reward for a later one, and reads its observation.
+    /// Action 0 takes 1 and ends the game. Any other leads on to two doors, of which the marked one
+    /// has 3. So the best play gives up a reward for a later one, and reads its observation.
     #[derive(Default)]
     struct Doors {
         stage: u8,
@@ -282,27 +394,42 @@ mod tests {
 
     impl Game for Doors {
         fn reset(&mut self, seed: u64) {
-            *self = Doors { marked: 1 + seed as usize % 2, ..Doors::default() };
+            *self = Doors {
+                marked: 1 + seed as usize % 2,
+                ..Doors::default()
+            };
         }
 
         fn observe(&mut self, observation: &mut [f32], legal: &mut [bool]) -> bool {
             let is_inside = self.stage == 1;
             observation.copy_from_slice(
-                &[!is_inside, is_inside, is_inside && self.marked == 1, is_inside && self.marked == 2]
-                    .map(f32::from),
+                &[
+                    !is_inside,
+                    is_inside,
+                    is_inside && self.marked == 1,
+                    is_inside && self.marked == 2,
+                ]
+                .map(f32::from),
             );
             legal.copy_from_slice(&[!is_inside, true, is_inside]);
             self.stage < 2
         }
 
         fn step(&mut self, action: usize) -> Feedback {
-            assert_ne!(action, if self.stage == 0 { 2 } else { 0 }, "it is not legal");
+            assert_ne!(
+                action,
+                if self.stage == 0 { 2 } else { 0 },
+                "it is not legal"
+            );
             (self.stage, self.reward) = match (self.stage, action) {
                 (0, 0) => (2, 1.0),
                 (0, _) => (1, 0.0),
                 _ => (2, if action == self.marked { 3.0 } else { -3.0 }),
             };
-            Feedback { signal: self.reward, is_progress: true }
+            Feedback {
+                signal: self.reward,
+                is_progress: true,
+            }
         }
 
         fn figures(&self) -> Figures {
@@ -318,7 +445,9 @@ mod tests {
             batch_size: 32,
             ..Training::new(Task::Placement, algorithm)
         };
-        let games = (0..32).map(|_| Box::new(Doors::default()) as Box<dyn Game>).collect();
+        let games = (0..32)
+            .map(|_| Box::new(Doors::default()) as Box<dyn Game>)
+            .collect();
         let mut learner = Learner::new(SPACES, &training, games, &Memory::new(SPACES, &training));
         while learner.steps < training.steps {
             learner.update();
@@ -327,8 +456,10 @@ mod tests {
     }
 
     fn assert_solves_the_doors(algorithm: Algorithm) {
-        let (network, mut game) = (train(algorithm).memory().policy.network, Doors::default());
-        let (mut observation, mut legal) = ([0.0; 4], [false; 3]);
+        let network = train(algorithm).memory().policy.network;
+        let mut game = Doors::default();
+        let mut observation = [0.0; 4];
+        let mut legal = [false; 3];
         for seed in 0..2 {
             game.reset(seed);
             while game.observe(&mut observation, &mut legal) {
@@ -355,13 +486,15 @@ mod tests {
 
     #[test]
     fn a_stored_network_scores_as_it_did_on_burn() {
-        let (learner, observation) = (train(Algorithm::Ppo), [0.3, -0.7, 1.0, 0.2]);
-        let (stored, own) = (
-            learner.memory().policy.network.scores(SPACES, &observation),
-            numbers(learner.policy.scores(&observation)),
-        );
+        let learner = train(Algorithm::Ppo);
+        let observation = [0.3, -0.7, 1.0, 0.2];
+        let stored = learner.memory().policy.network.scores(SPACES, &observation);
+        let own = numbers(learner.policy.scores(&observation));
         assert!(
-            stored.iter().zip(&own).all(|(stored, own)| (stored - own).abs() < 1e-4 && own.abs() > 1e-3),
+            stored
+                .iter()
+                .zip(&own)
+                .all(|(stored, own)| (stored - own).abs() < 1e-4 && own.abs() > 1e-3),
             "{stored:?} {own:?}"
         );
     }

@@ -40,7 +40,6 @@ struct Checkpoint {
 
 /// How far a run has come.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Progress {
     /// The steps of the environments so far.
     pub steps: u64,
@@ -59,11 +58,21 @@ pub struct Trainer {
 }
 
 impl Trainer {
-    /// Takes the defaults but for `settings` and `training`, which are [changes by name](amended). If the directory
-    /// has a checkpoint, it goes on from there, and only the number of steps may change.
-    pub fn new(directory: &Path, task: Task, settings: &Value, training: &Value) -> Result<Trainer> {
-        let (path, shown) = (directory.join(CHECKPOINT), directory.display());
-        let earlier = path.exists().then(|| read_versioned::<Checkpoint>(&path)).transpose()?;
+    /// Takes the defaults but for `settings` and `training`, which are [changes by name](amended).
+    /// If the directory has a checkpoint, it goes on from there, and only the number of steps may
+    /// change.
+    pub fn new(
+        directory: &Path,
+        task: Task,
+        settings: &Value,
+        training: &Value,
+    ) -> Result<Trainer> {
+        let path = directory.join(CHECKPOINT);
+        let shown = directory.display();
+        let earlier = path
+            .exists()
+            .then(|| read_versioned::<Checkpoint>(&path))
+            .transpose()?;
         ensure!(
             earlier.is_some() || !directory.join(MODEL).exists(),
             "{shown} has a model but no checkpoint to go on from; choose another directory"
@@ -74,18 +83,36 @@ impl Trainer {
             "{shown} has a model for another task; choose another directory"
         );
         let algorithm = Option::deserialize(&training["algorithm"])?.unwrap_or_default();
-        let training =
-            amended(&own.map_or(Training::new(task, algorithm), |own| own.training.clone()), training)?;
+        let training = amended(
+            &own.map_or(Training::new(task, algorithm), |own| own.training.clone()),
+            training,
+        )?;
         check(&training)?;
-        let Experiment { subject, games, cluster, assumptions } =
-            Experiment::new(task, own.map(|own| &own.subject), settings, training.environments)?;
-        let (spaces, inputs) = (subject.spaces(), checksums(&subject)?);
+        let Experiment {
+            subject,
+            games,
+            cluster,
+            assumptions,
+        } = Experiment::new(
+            task,
+            own.map(|own| &own.subject),
+            settings,
+            training.environments,
+        )?;
+        let spaces = subject.spaces();
+        let inputs = checksums(&subject)?;
         let memory = match earlier {
-            Some(Checkpoint { model, inputs: own_inputs, memory, .. }) => {
-                let (before, after) =
-                    (describe(&model.subject, &model.training)?, describe(&subject, &training)?);
-                if let Some((name, value)) =
-                    before.iter().find(|(name, value)| *name != "steps" && after.get(*name) != Some(value))
+            Some(Checkpoint {
+                model,
+                inputs: own_inputs,
+                memory,
+                ..
+            }) => {
+                let before = describe(&model.subject, &model.training)?;
+                let after = describe(&subject, &training)?;
+                if let Some((name, value)) = before
+                    .iter()
+                    .find(|(name, value)| *name != "steps" && after.get(*name) != Some(value))
                 {
                     bail!(
                         "{shown} has a run with {name} at {value}; resume it with the same settings, or choose another directory"
@@ -107,7 +134,10 @@ impl Trainer {
         let lock = fs::create_dir_all(directory)
             .and_then(|()| File::open(directory))
             .with_context(|| format!("cannot write to {shown}"))?;
-        ensure!(lock.try_lock().is_ok(), "another run is training in {shown}");
+        ensure!(
+            lock.try_lock().is_ok(),
+            "another run is training in {shown}"
+        );
         let model = Model {
             version: VERSION,
             subject,
@@ -143,8 +173,14 @@ impl Trainer {
 
     /// Trains until the steps are done or `watch` breaks off, which it may after any update.
     pub fn run(mut self, mut watch: impl FnMut(&Progress) -> ControlFlow<()>) -> Result<Model> {
-        let cannot_log = || format!("cannot write the training log in {}", self.model.directory.display());
-        let (cannot_log, mut saved) = (cannot_log(), Instant::now());
+        let cannot_log = || {
+            format!(
+                "cannot write the training log in {}",
+                self.model.directory.display()
+            )
+        };
+        let cannot_log = cannot_log();
+        let mut saved = Instant::now();
         let mut log = EventLog::create(&self.model.directory).context(cannot_log.clone())?;
         while self.learner.steps < self.model.training.steps {
             let [figures, losses] = self.learner.update();
@@ -154,10 +190,17 @@ impl Trainer {
             );
             let groups = [("episode", &figures), ("train", &losses)];
             let scalars = groups.into_iter().flat_map(|(group, own)| {
-                own.iter().map(move |(name, value)| (format!("{group}/{name}"), *value))
+                own.iter()
+                    .map(move |(name, value)| (format!("{group}/{name}"), *value))
             });
-            log.add(self.learner.steps, scalars).context(cannot_log.clone())?;
-            if watch(&Progress { steps: self.learner.steps, figures }).is_break() {
+            log.add(self.learner.steps, scalars)
+                .context(cannot_log.clone())?;
+            if watch(&Progress {
+                steps: self.learner.steps,
+                figures,
+            })
+            .is_break()
+            {
                 break;
             }
             if saved.elapsed() > SAVE_INTERVAL {
@@ -170,15 +213,25 @@ impl Trainer {
 
     fn save(&mut self) -> Result<()> {
         let memory = self.learner.memory();
-        (self.model.network, self.model.steps_done) = (memory.policy.network.clone(), memory.steps);
+        self.model.network = memory.policy.network.clone();
+        self.model.steps_done = memory.steps;
         let checkpoint = Checkpoint {
             version: VERSION,
-            model: Model { network: Default::default(), ..self.model.clone() },
+            model: Model {
+                network: Default::default(),
+                ..self.model.clone()
+            },
             inputs: self.inputs.clone(),
             memory,
         };
-        replace(&self.model.directory.join(CHECKPOINT), &serde_json::to_vec(&checkpoint)?)?;
-        replace(&self.model.directory.join(MODEL), &serde_json::to_vec(&self.model)?)
+        replace(
+            &self.model.directory.join(CHECKPOINT),
+            &serde_json::to_vec(&checkpoint)?,
+        )?;
+        replace(
+            &self.model.directory.join(MODEL),
+            &serde_json::to_vec(&self.model)?,
+        )
     }
 }
 
@@ -191,9 +244,15 @@ struct Experiment {
 }
 
 impl Experiment {
-    fn new(task: Task, earlier: Option<&Subject>, changes: &Value, count: usize) -> Result<Experiment> {
+    fn new(
+        task: Task,
+        earlier: Option<&Subject>,
+        changes: &Value,
+        count: usize,
+    ) -> Result<Experiment> {
         let text = |path: &Option<_>, otherwise: String| {
-            path.as_deref().map_or(Ok(otherwise.into()), fs::read::<&Path>)
+            path.as_deref()
+                .map_or(Ok(otherwise.into()), fs::read::<&Path>)
         };
         Ok(match task {
             Task::Hourly => {
@@ -205,7 +264,9 @@ impl Experiment {
                 let (settings, setup) = amended(own, changes)
                     .and_then(|settings| Ok((settings.clone(), HourlySetup::new(&settings)?)))?;
                 Experiment {
-                    games: (0..count).map(|_| Box::new(Hourly::new(&setup)) as _).collect(),
+                    games: (0..count)
+                        .map(|_| Box::new(Hourly::new(&setup)) as _)
+                        .collect(),
                     cluster: text(&settings.cluster, settings.cluster_text())?,
                     assumptions: setup
                         .assumptions()
@@ -230,7 +291,9 @@ impl Experiment {
                 let (settings, setup) = amended(own, changes)
                     .and_then(|settings| Ok((settings.clone(), PlacementSetup::new(&settings)?)))?;
                 Experiment {
-                    games: (0..count).map(|_| Box::new(Placing::new(&setup)) as _).collect(),
+                    games: (0..count)
+                        .map(|_| Box::new(Placing::new(&setup)) as _)
+                        .collect(),
                     cluster: text(&settings.cluster, settings.cluster_text())?,
                     assumptions: setup.assumptions(),
                     subject: Subject::Placement {
@@ -252,12 +315,17 @@ fn checksums(subject: &Subject) -> Result<Vec<u32>> {
         Ok(writer.crc32c())
     };
     let files = subject.inputs().into_iter().filter(|path| path.is_file());
-    files.map(|path| of(path).with_context(|| format!("cannot read {}", path.display()))).collect()
+    files
+        .map(|path| of(path).with_context(|| format!("cannot read {}", path.display())))
+        .collect()
 }
 
 /// Every setting by its name.
 fn describe(subject: &Subject, training: &Training) -> Result<serde_json::Map<String, Value>> {
-    let parts = [serde_json::to_value(subject)?["settings"].take(), serde_json::to_value(training)?];
+    let parts = [
+        serde_json::to_value(subject)?["settings"].take(),
+        serde_json::to_value(training)?,
+    ];
     Ok(parts
         .iter()
         .filter_map(Value::as_object)
@@ -268,11 +336,18 @@ fn describe(subject: &Subject, training: &Training) -> Result<serde_json::Map<St
 
 fn check(training: &Training) -> Result<()> {
     // Wider layers would make a checkpoint that is too large to be read again.
-    let widths = training.hidden.iter().map(|&width| ("each width in hidden", width as f64, 1.0..=512.0));
+    let widths = training
+        .hidden
+        .iter()
+        .map(|&width| ("each width in hidden", width as f64, 1.0..=512.0));
     let ranges = [
         ("steps", training.steps as f64, 1.0..=1e15),
         ("environments", training.environments as f64, 1.0..=1024.0),
-        ("the number of hidden layers", training.hidden.len() as f64, 0.0..=4.0),
+        (
+            "the number of hidden layers",
+            training.hidden.len() as f64,
+            0.0..=4.0,
+        ),
         ("learning_rate", training.learning_rate, 1e-9..=1.0),
         ("discount", training.discount.into(), 0.0..=1.0),
         ("gae_lambda", training.gae_lambda.into(), 0.0..=1.0),
@@ -281,12 +356,28 @@ fn check(training: &Training) -> Result<()> {
         ("epochs", training.epochs as f64, 1.0..=1000.0),
         ("batch_size", training.batch_size as f64, 1.0..=100_000.0),
         ("epsilon", training.epsilon, 0.0..=1.0),
-        ("replay_size", training.replay_size as f64, 1.0..=10_000_000.0),
-        ("target_interval", training.target_interval as f64, 1.0..=1e9),
+        (
+            "replay_size",
+            training.replay_size as f64,
+            1.0..=10_000_000.0,
+        ),
+        (
+            "target_interval",
+            training.target_interval as f64,
+            1.0..=1e9,
+        ),
     ];
-    match ranges.into_iter().chain(widths).find(|(_, value, range)| !range.contains(value)) {
+    match ranges
+        .into_iter()
+        .chain(widths)
+        .find(|(_, value, range)| !range.contains(value))
+    {
         Some((name, value, range)) => {
-            bail!("{name} is {value}, but must be from {} to {}", range.start(), range.end())
+            bail!(
+                "{name} is {value}, but must be from {} to {}",
+                range.start(),
+                range.end()
+            )
         }
         None => Ok(()),
     }
@@ -295,8 +386,8 @@ fn check(training: &Training) -> Result<()> {
 /// Whenever the process dies, the file is whole: the old one or the new.
 fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     let draft = path.with_extension("new");
-    let written =
-        File::create(&draft).and_then(|mut file| file.write_all(contents).and_then(|()| file.sync_all()));
+    let written = File::create(&draft)
+        .and_then(|mut file| file.write_all(contents).and_then(|()| file.sync_all()));
     written
         .and_then(|()| fs::rename(&draft, path))
         .with_context(|| format!("cannot write {}", path.display()))
@@ -318,15 +409,22 @@ mod tests {
                 "reinforce",
             ),
         ] {
-            let training = json!({ "algorithm": algorithm, "steps": 1500, "environments": 2, "hidden": [8] });
+            let training =
+                json!({ "algorithm": algorithm, "steps": 1500, "environments": 2, "hidden": [8] });
             let run = |directory: &Path, after_an_update: ControlFlow<()>| {
-                Trainer::new(directory, task, &settings, &training).unwrap().run(|_| after_an_update).unwrap()
+                Trainer::new(directory, task, &settings, &training)
+                    .unwrap()
+                    .run(|_| after_an_update)
+                    .unwrap()
             };
             let [straight, stopped] = [(); 2].map(|()| tempfile::tempdir().unwrap());
             let whole = run(straight.path(), ControlFlow::Continue(()));
             let begun = run(stopped.path(), ControlFlow::Break(()));
             assert!(begun.steps_done < whole.steps_done && begun.network != whole.network);
-            assert!(run(stopped.path(), ControlFlow::Continue(())).network == whole.network, "{algorithm}");
+            assert!(
+                run(stopped.path(), ControlFlow::Continue(())).network == whole.network,
+                "{algorithm}"
+            );
         }
     }
 }

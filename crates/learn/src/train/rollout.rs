@@ -1,6 +1,8 @@
-//! Plays a whole episode in each environment, side by side, so that the network judges them in one batch.
+//! Plays a whole episode in each environment, side by side, so that the network judges them in one
+//! batch.
 //!
-//! Whole episodes leave nothing to carry from one update to the next, so a checkpoint needs no environment.
+//! Whole episodes leave nothing to carry from one update to the next, so a checkpoint needs no
+//! environment.
 
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
@@ -21,13 +23,19 @@ impl Situations {
         self.legal.extend_from_slice(&other.legal);
     }
 
-    pub(super) fn select(&self, spaces: Spaces, rows: impl IntoIterator<Item = usize>) -> Situations {
+    pub(super) fn select(
+        &self,
+        spaces: Spaces,
+        rows: impl IntoIterator<Item = usize>,
+    ) -> Situations {
         let mut selected = Situations::default();
         for row in rows {
+            selected.observations.extend_from_slice(
+                &self.observations[row * spaces.features()..][..spaces.features()],
+            );
             selected
-                .observations
-                .extend_from_slice(&self.observations[row * spaces.features()..][..spaces.features()]);
-            selected.legal.extend_from_slice(&self.legal[row * spaces.actions..][..spaces.actions]);
+                .legal
+                .extend_from_slice(&self.legal[row * spaces.actions..][..spaces.actions]);
         }
         selected
     }
@@ -76,14 +84,17 @@ impl Experience {
     pub(super) fn keep(&mut self, spaces: Spaces, count: usize) {
         let surplus = self.moves.len().saturating_sub(count);
         self.moves.drain(..surplus);
-        self.situations.observations.drain(..surplus * spaces.features());
+        self.situations
+            .observations
+            .drain(..surplus * spaces.features());
         self.situations.legal.drain(..surplus * spaces.actions);
     }
 
-    /// Generalised advantage estimates. With no values and `lambda` at 1, they are the discounted returns.
+    /// Generalised advantage estimates. With no values and `lambda` at 1, they are the discounted
+    /// returns.
     pub(super) fn advantages(&self, values: &[f32], discount: f32, lambda: f32) -> Vec<f32> {
-        let (mut advantages, value) =
-            (vec![0.0; self.moves.len() + 1], |row: usize| values.get(row).copied().unwrap_or(0.0));
+        let mut advantages = vec![0.0; self.moves.len() + 1];
+        let value = |row: usize| values.get(row).copied().unwrap_or(0.0);
         for (row, step) in self.moves.iter().enumerate().rev() {
             let later = value(row + 1) + lambda * advantages[row + 1];
             advantages[row] = step.signal + step.carry(discount) * later - value(row);
@@ -108,15 +119,21 @@ pub(super) fn play(
     random: &mut ChaCha8Rng,
     mut choose: impl FnMut(&Situations, &mut ChaCha8Rng) -> Vec<(usize, f32)>,
 ) -> Rollout {
-    games.iter_mut().for_each(|game| game.reset(random.next_u64()));
-    let (mut episodes, mut playing, mut steps) =
-        (vec![Experience::default(); games.len()], Vec::from_iter(0..games.len()), 0);
-    let mut one =
-        Situations { observations: vec![0.0; spaces.features()], legal: vec![false; spaces.actions] };
+    games
+        .iter_mut()
+        .for_each(|game| game.reset(random.next_u64()));
+    let mut episodes = vec![Experience::default(); games.len()];
+    let mut playing = Vec::from_iter(0..games.len());
+    let mut steps = 0;
+    let mut one = Situations {
+        observations: vec![0.0; spaces.features()],
+        legal: vec![false; spaces.actions],
+    };
     loop {
         let mut batch = Situations::default();
         playing.retain(|&index| {
-            let (game, episode) = (&mut games[index], &mut episodes[index]);
+            let game = &mut games[index];
+            let episode = &mut episodes[index];
             while game.observe(&mut one.observations, &mut one.legal) {
                 steps += 1;
                 let mut legal = (0..spaces.actions).filter(|&action| one.legal[action]);
@@ -130,14 +147,21 @@ pub(super) fn play(
                     last.follow(feedback);
                 }
             }
-            episode.moves.last_mut().into_iter().for_each(|last| last.is_last = true);
+            episode
+                .moves
+                .last_mut()
+                .into_iter()
+                .for_each(|last| last.is_last = true);
             false
         });
         if playing.is_empty() {
             break;
         }
         for (&index, (action, log_probability)) in playing.iter().zip(choose(&batch, random)) {
-            let Feedback { signal, is_progress } = games[index].step(action);
+            let Feedback {
+                signal,
+                is_progress,
+            } = games[index].step(action);
             episodes[index].moves.push(Move {
                 action,
                 log_probability,
@@ -147,14 +171,21 @@ pub(super) fn play(
             });
         }
     }
-    let (mut experience, all): (_, Vec<Figures>) =
-        (Experience::default(), games.iter().map(|game| game.figures()).collect());
-    episodes.iter().for_each(|episode| experience.append(episode));
-    let mean =
-        |position: usize| all.iter().map(|figures| figures[position].1).sum::<f64>() / all.len() as f64;
+    let mut experience = Experience::default();
+    let all: Vec<Figures> = games.iter().map(|game| game.figures()).collect();
+    episodes
+        .iter()
+        .for_each(|episode| experience.append(episode));
+    let mean = |position: usize| {
+        all.iter().map(|figures| figures[position].1).sum::<f64>() / all.len() as f64
+    };
     Rollout {
         experience,
         steps,
-        figures: all[0].iter().enumerate().map(|(position, &(name, _))| (name, mean(position))).collect(),
+        figures: all[0]
+            .iter()
+            .enumerate()
+            .map(|(position, &(name, _))| (name, mean(position)))
+            .collect(),
     }
 }

@@ -25,7 +25,11 @@ pub struct Sweep {
 impl Sweep {
     /// The weights that are not `fixed` share the rest, in multiples of `step`.
     pub fn new(task: Task, step: f64, fixed: &[(String, f64)]) -> Result<Sweep> {
-        let names: &[&str] = if task == Task::Hourly { &HourlyTerms::NAMES } else { &PlacementTerms::NAMES };
+        let names: &[&str] = if task == Task::Hourly {
+            &HourlyTerms::NAMES
+        } else {
+            &PlacementTerms::NAMES
+        };
         for (name, _) in fixed {
             ensure!(
                 names.contains(&name.as_str()),
@@ -33,13 +37,22 @@ impl Sweep {
                 names.join(", ")
             );
         }
-        let fixed_at = |name: &str| fixed.iter().rfind(|(own, _)| own == name).map(|&(_, weight)| weight);
-        let (rest, free) = (
-            1.0 - names.iter().filter_map(|name| fixed_at(name)).sum::<f64>(),
-            names.iter().filter(|name| fixed_at(name).is_none()).count(),
+        let fixed_at = |name: &str| {
+            fixed
+                .iter()
+                .rfind(|(own, _)| own == name)
+                .map(|&(_, weight)| weight)
+        };
+        let rest = 1.0 - names.iter().filter_map(|name| fixed_at(name)).sum::<f64>();
+        let free = names.iter().filter(|name| fixed_at(name).is_none()).count();
+        ensure!(
+            (0.001..=1.0).contains(&step),
+            "the step is {step}, but must be from 0.001 to 1"
         );
-        ensure!((0.001..=1.0).contains(&step), "the step is {step}, but must be from 0.001 to 1");
-        ensure!(free > 0 && rest > -1e-9, "the fixed weights must add up to at most 1, and leave one free");
+        ensure!(
+            free > 0 && rest > -1e-9,
+            "the fixed weights must add up to at most 1, and leave one free"
+        );
         let units = (rest / step).round();
         ensure!(
             (units * step - rest).abs() < 1e-9,
@@ -48,11 +61,17 @@ impl Sweep {
         // Each way to put dividers among the units is one way to share them.
         let point = |dividers: Vec<usize>| {
             let edges = [0].into_iter().chain(dividers).chain([units as usize]);
-            let mut shares =
-                edges.tuple_windows().map(|(from, to)| ((to - from) as f64 * step * 1e9).round() / 1e9);
+            let mut shares = edges
+                .tuple_windows()
+                .map(|(from, to)| ((to - from) as f64 * step * 1e9).round() / 1e9);
             names
                 .iter()
-                .map(|&name| (name, fixed_at(name).or_else(|| shares.next()).unwrap_or(0.0)))
+                .map(|&name| {
+                    (
+                        name,
+                        fixed_at(name).or_else(|| shares.next()).unwrap_or(0.0),
+                    )
+                })
                 .collect()
         };
         let points: Vec<_> = (0..=units as usize)
@@ -72,8 +91,8 @@ impl Sweep {
         self.points.len()
     }
 
-    /// Trains and evaluates the points in parallel, each in a directory of its own, and tells `watch` of each that
-    /// is done. Points that an earlier sweep has begun are resumed.
+    /// Trains and evaluates the points in parallel, each in a directory of its own, and tells
+    /// `watch` of each that is done. Points that an earlier sweep has begun are resumed.
     pub fn run(
         &self,
         directory: &Path,
@@ -83,13 +102,16 @@ impl Sweep {
         watch: impl Fn(&SweepPoint) + Sync,
     ) -> Result<Vec<SweepPoint>> {
         let train = |weights: &Vec<(&'static str, f64)>| {
-            let (own, mut settings) = (
-                directory.join(weights.iter().map(|(name, weight)| format!("{name}{weight}")).join("-")),
-                settings.clone(),
+            let own = directory.join(
+                weights
+                    .iter()
+                    .map(|(name, weight)| format!("{name}{weight}"))
+                    .join("-"),
             );
+            let mut settings = settings.clone();
             settings["weights"] = weights.iter().copied().collect();
-            let model =
-                Trainer::new(&own, self.task, &settings, training)?.run(|_| ControlFlow::Continue(()))?;
+            let model = Trainer::new(&own, self.task, &settings, training)?
+                .run(|_| ControlFlow::Continue(()))?;
             let evaluation = model.evaluate(&Value::Null, None, seeds)?;
             let point = SweepPoint {
                 directory: own,

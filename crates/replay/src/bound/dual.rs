@@ -1,8 +1,9 @@
 //! The Lagrangian dual of a time-indexed linear program.
 //!
-//! Each job is a mix of starts within its window, and each cell of time caps the use of each resource. Give every cap
-//! a price of at least zero. Then the sum of every job's cheapest start, less the worth of all caps, is a lower bound.
-//! So the search for good prices can make the bound loose, but never wrong.
+//! Each job is a mix of starts within its window, and each cell of time caps the use of each
+//! resource. Give every cap a price of at least zero. Then the sum of every job's cheapest start,
+//! less the worth of all caps, is a lower bound. So the search for good prices can make the bound
+//! loose, but never wrong.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -10,9 +11,11 @@ use rayon::prelude::*;
 use smallvec::{SmallVec, smallvec};
 
 const ITERATIONS: usize = 1200;
-/// The first and the last step, as shares of the spread of the prices. Those between fall geometrically.
+/// The first and the last step, as shares of the spread of the prices. Those between fall
+/// geometrically.
 const STEPS: [f64; 2] = [0.3, 0.002];
-/// The weight of the latest excess in the running mean that gives the direction. Alone, it would only zigzag.
+/// The weight of the latest excess in the running mean that gives the direction. Alone, it would
+/// only zigzag.
 const DEFLECTION: f64 = 0.3;
 
 /// Times count in cells from the first.
@@ -69,66 +72,108 @@ impl Job {
     fn cheapest(&self, prices: &Integral, tolls: &[Integral]) -> Choice {
         let [(one, of_one), (other, of_other)] = self.shares;
         let until = |time: f64| {
-            let second = if of_other > 0.0 { of_other * tolls[other].until(time) } else { 0.0 };
+            let second = if of_other > 0.0 {
+                of_other * tolls[other].until(time)
+            } else {
+                0.0
+            };
             self.watts * prices.until(time) + of_one * tolls[one].until(time) + second
         };
-        if self.can_pause { self.cheapest_cells(until) } else { self.cheapest_start(until) }
+        if self.can_pause {
+            self.cheapest_cells(until)
+        } else {
+            self.cheapest_start(until)
+        }
     }
 
     fn cheapest_cells(&self, until: impl Fn(f64) -> f64) -> Choice {
-        let (first, end) = (*self.starts.start(), self.starts.end() + self.length);
-        let cell = |cell: f64| (until(cell + 1.0) - until(cell), first.max(cell)..end.min(cell + 1.0));
-        let mut cells: Vec<_> = (first as usize..=end as usize).map(|index| cell(index as f64)).collect();
+        let first = *self.starts.start();
+        let end = self.starts.end() + self.length;
+        let cell = |cell: f64| {
+            (
+                until(cell + 1.0) - until(cell),
+                first.max(cell)..end.min(cell + 1.0),
+            )
+        };
+        let mut cells: Vec<_> = (first as usize..=end as usize)
+            .map(|index| cell(index as f64))
+            .collect();
         // The cheapest are taken whole, so only the order of the rest matters.
         let by_cost = |one: &(f64, _), other: &(f64, _)| one.0.total_cmp(&other.0);
         let surely_taken = (self.length as usize).min(cells.len() - 1);
-        cells.select_nth_unstable_by(surely_taken, by_cost).2.sort_unstable_by(by_cost);
-        let (mut choice, mut left) = (Choice { cost: 0.0, runs: SmallVec::new() }, self.length);
+        cells
+            .select_nth_unstable_by(surely_taken, by_cost)
+            .2
+            .sort_unstable_by(by_cost);
+        let mut choice = Choice {
+            cost: 0.0,
+            runs: SmallVec::new(),
+        };
+        let mut left = self.length;
         for (price, cell) in cells {
             let taken = left.min(cell.end - cell.start);
-            (choice.cost, left) = (choice.cost + price * taken, left - taken);
-            choice.runs.extend((taken > 0.0).then_some(cell.start..cell.start + taken));
+            choice.cost += price * taken;
+            left -= taken;
+            choice
+                .runs
+                .extend((taken > 0.0).then_some(cell.start..cell.start + taken));
         }
         choice
     }
 
     /// The cost is linear between the starts at which the job begins or ends on the edge of a cell.
     fn cheapest_start(&self, until: impl Fn(f64) -> f64) -> Choice {
-        let (first, last) = (*self.starts.start(), *self.starts.end());
+        let first = *self.starts.start();
+        let last = *self.starts.end();
         let edges = |shift: f64| {
-            ((first + shift).ceil() as i64..=(last + shift) as i64).map(move |edge| edge as f64 - shift)
+            ((first + shift).ceil() as i64..=(last + shift) as i64)
+                .map(move |edge| edge as f64 - shift)
         };
-        let starts = [first, last].into_iter().chain(edges(0.0)).chain(edges(self.length));
+        let starts = [first, last]
+            .into_iter()
+            .chain(edges(0.0))
+            .chain(edges(self.length));
         let (cost, start) = starts.fold((f64::INFINITY, first), |best, start| {
             let cost = until(start + self.length) - until(start);
             if cost < best.0 { (cost, start) } else { best }
         });
-        Choice { cost, runs: smallvec![start..start + self.length] }
+        Choice {
+            cost,
+            runs: smallvec![start..start + self.length],
+        }
     }
 }
 
 impl Program {
     /// The best of the bounds that it meets. The result does not depend on the number of threads.
     pub(super) fn lower_bound(&self) -> f64 {
-        let (cells, prices) = (self.prices.len(), Integral::of(&self.prices));
+        let cells = self.prices.len();
+        let prices = Integral::of(&self.prices);
         let scales = self.scales();
-        let (mut tolls, mut directions) =
-            (vec![vec![0.0; cells]; self.resources], vec![vec![0.0; cells]; self.resources]);
+        let mut tolls = vec![vec![0.0; cells]; self.resources];
+        let mut directions = vec![vec![0.0; cells]; self.resources];
         let mut best = f64::NEG_INFINITY;
         for iteration in 0..ITERATIONS {
             let integrals: Vec<Integral> = tolls.iter().map(|tolls| Integral::of(tolls)).collect();
-            let choices: Vec<Choice> =
-                self.jobs.par_iter().with_min_len(256).map(|job| job.cheapest(&prices, &integrals)).collect();
+            let choices: Vec<Choice> = self
+                .jobs
+                .par_iter()
+                .with_min_len(256)
+                .map(|job| job.cheapest(&prices, &integrals))
+                .collect();
             let worth: f64 = tolls.iter().flatten().sum();
             best = best.max(choices.iter().map(|choice| choice.cost).sum::<f64>() - worth);
 
             let step = STEPS[0] * (STEPS[1] / STEPS[0]).powf(iteration as f64 / ITERATIONS as f64);
             for (resource, loads) in self.loads(&choices).iter().enumerate() {
-                for ((toll, direction), load) in
-                    tolls[resource].iter_mut().zip(&mut directions[resource]).zip(loads)
+                for ((toll, direction), load) in tolls[resource]
+                    .iter_mut()
+                    .zip(&mut directions[resource])
+                    .zip(loads)
                 {
                     *direction += DEFLECTION * (load - 1.0 - *direction);
-                    // All jobs of a day may pick one hour, and an excess that large would overshoot.
+                    // All jobs of a day may pick one hour, and an excess that large would
+                    // overshoot.
                     *toll = (*toll + step * scales[resource] * direction.min(4.0)).max(0.0);
                 }
             }
@@ -141,24 +186,35 @@ impl Program {
 
     /// The cost if every job could have its cheapest start.
     pub(super) fn without_caps(&self) -> f64 {
-        let (prices, tolls) =
-            (Integral::of(&self.prices), Vec::from_iter((0..self.resources).map(|_| Integral::of(&[]))));
-        self.jobs.iter().map(|job| job.cheapest(&prices, &tolls).cost).sum()
+        let prices = Integral::of(&self.prices);
+        let tolls = Vec::from_iter((0..self.resources).map(|_| Integral::of(&[])));
+        self.jobs
+            .iter()
+            .map(|job| job.cheapest(&prices, &tolls).cost)
+            .sum()
     }
 
     /// For each resource, what the spread of the prices is worth to jobs that fill it for a cell.
     fn scales(&self) -> Vec<f64> {
         let mean = self.prices.iter().sum::<f64>() / self.prices.len() as f64;
-        let spread =
-            self.prices.iter().map(|price| (price - mean).abs()).sum::<f64>() / self.prices.len() as f64;
+        let spread = self
+            .prices
+            .iter()
+            .map(|price| (price - mean).abs())
+            .sum::<f64>()
+            / self.prices.len() as f64;
         let mut sums = vec![(0.0, f64::MIN_POSITIVE); self.resources];
         for job in &self.jobs {
             for (resource, share) in job.shares.into_iter().filter(|&(_, share)| share > 0.0) {
-                sums[resource] =
-                    (sums[resource].0 + job.watts * job.length, sums[resource].1 + share * job.length);
+                sums[resource] = (
+                    sums[resource].0 + job.watts * job.length,
+                    sums[resource].1 + share * job.length,
+                );
             }
         }
-        sums.into_iter().map(|(watts, shares)| spread * watts / shares).collect()
+        sums.into_iter()
+            .map(|(watts, shares)| spread * watts / shares)
+            .collect()
     }
 
     /// For each resource and cell.
@@ -172,7 +228,8 @@ impl Program {
         for (job, run) in runs {
             for (resource, share) in job.shares {
                 for (time, change) in [(run.start, share), (run.end, -share)] {
-                    let (cell, changes) = ((time as usize).min(self.prices.len()), &mut changes[resource]);
+                    let cell = (time as usize).min(self.prices.len());
+                    let changes = &mut changes[resource];
                     changes[cell] += change * (1.0 - time.fract());
                     changes[cell + 1] += change * time.fract();
                 }

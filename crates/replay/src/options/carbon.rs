@@ -54,12 +54,23 @@ impl Carbon {
         reading: &ReadOptions,
         site: &ClusterFile,
     ) -> Result<()> {
-        let mut options = ReadOptions::default();
-        (options.zone, options.date_order) = (site.zone.clone(), reading.date_order);
-        (options.column, options.price_zone) = (self.carbon_column.clone(), self.carbon_timezone.clone());
-        settings.carbon =
-            self.file.as_ref().map(|path| read_carbon(Source::open(path)?, &options)).transpose()?;
-        for note in settings.carbon.iter_mut().flat_map(|series| &mut series.assumptions) {
+        let options = ReadOptions {
+            zone: site.zone.clone(),
+            date_order: reading.date_order,
+            column: self.carbon_column.clone(),
+            price_zone: self.carbon_timezone.clone(),
+            ..ReadOptions::default()
+        };
+        settings.carbon = self
+            .file
+            .as_ref()
+            .map(|path| read_carbon(Source::open(path)?, &options))
+            .transpose()?;
+        for note in settings
+            .carbon
+            .iter_mut()
+            .flat_map(|series| &mut series.assumptions)
+        {
             *note = note.replace("--column", "--carbon-column");
         }
         settings.carbon_is_forecast = self.carbon_is_forecast;

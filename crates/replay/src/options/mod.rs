@@ -1,4 +1,5 @@
-//! The options of a replay, which the command line and Python share. The comments on fields are their help text.
+//! The options of a replay, which the command line and Python share. The comments on fields are
+//! their help text.
 
 mod carbon;
 mod models;
@@ -26,8 +27,8 @@ pub use values::{date, one_of};
 #[derive(Args)]
 #[command(group(ArgGroup::new("series").multiple(true)))]
 pub struct Replay {
-    /// The job log: one or more exports of sacct or PBS, an SWF log, or a list of pods or of jobs with executors. Any
-    /// input may be gzipped
+    /// The job log: one or more exports of sacct or PBS, an SWF log, or a list of pods or of jobs
+    /// with executors. Any input may be gzipped
     #[arg(value_name = "LOG", required = true)]
     logs: Vec<PathBuf>,
     /// Electricity prices: a publisher's export, or a time,price CSV
@@ -57,15 +58,32 @@ pub struct Replay {
 impl Replay {
     /// Those that it names.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.logs.iter().chain(&self.prices).chain(&self.cluster).chain(&self.carbon.file)
+        self.logs
+            .iter()
+            .chain(&self.prices)
+            .chain(&self.cluster)
+            .chain(&self.carbon.file)
     }
 
     /// Without a cluster file, a model runs on the cluster that it was trained on.
     pub fn read(&self) -> Result<Inputs> {
-        let Scheduling { policies, placements, .. } = &self.scheduling;
-        let own = if self.cluster.is_none() { trained_on(policies, placements)? } else { None };
+        let Scheduling {
+            policies,
+            placements,
+            ..
+        } = &self.scheduling;
+        let own = if self.cluster.is_none() {
+            trained_on(policies, placements)?
+        } else {
+            None
+        };
         let cluster = self.cluster.as_deref().or(own.as_deref());
-        let mut inputs = Inputs::read(&self.logs, self.prices.as_deref(), cluster, self.reading.options())?;
+        let mut inputs = Inputs::read(
+            &self.logs,
+            self.prices.as_deref(),
+            cluster,
+            self.reading.options(),
+        )?;
         inputs
             .log
             .assumptions
@@ -76,11 +94,17 @@ impl Replay {
     /// `inputs` are those that were [read](Replay::read).
     pub fn scenario(&self, inputs: Inputs) -> Result<Scenario> {
         let mut settings = self.scheduling.settings(&inputs.site.cluster)?;
-        self.carbon.apply(&mut settings, &self.reading.options(), &inputs.site)?;
+        self.carbon
+            .apply(&mut settings, &self.reading.options(), &inputs.site)?;
         settings.start = self.start;
         settings.repeat_prices = self.repeat_prices;
         settings.metered_kwh = self.metered_kwh;
-        Ok(Scenario::new(inputs.log, inputs.site, inputs.prices, settings)?)
+        Ok(Scenario::new(
+            inputs.log,
+            inputs.site,
+            inputs.prices,
+            settings,
+        )?)
     }
 }
 
@@ -88,11 +112,13 @@ impl Replay {
 #[derive(Args)]
 #[command(next_help_heading = "Scheduling")]
 pub struct Scheduling {
-    /// always-on, power-down, planner or learned:DIR; repeat it for several [default: the first three, or two without prices]
+    /// always-on, power-down, planner or learned:DIR; repeat it for several [default: the first
+    /// three, or two without prices]
     #[arg(long = "policy", value_name = "POLICY", value_delimiter = ',')]
     policies: Vec<Choice<Policy>>,
-    /// best-fit, in-order, spread or least-fragmentation; for rented nodes round-robin, round-robin-consolidate,
-    /// first-fit, ilp, ilp-aware, gio or aep; or learned:DIR. Repeat it to compare several [default: best-fit]
+    /// best-fit, in-order, spread or least-fragmentation; for rented nodes round-robin,
+    /// round-robin-consolidate, first-fit, ilp, ilp-aware, gio or aep; or learned:DIR. Repeat it to
+    /// compare several [default: best-fit]
     #[arg(long = "placement", value_name = "RULE", value_delimiter = ',')]
     placements: Vec<Choice<Placement>>,
     /// Who may pass a blocked job
@@ -116,7 +142,8 @@ pub struct Scheduling {
     /// When the next day's prices come out, by the cluster's clocks
     #[arg(long, value_name = "HH:MM", default_value_t = Settings::default().publication, value_parser = time_of_day)]
     prices_published: civil::Time,
-    /// Also work out a cost that no schedule can beat, and how much of the possible saving each policy gets
+    /// Also work out a cost that no schedule can beat, and how much of the possible saving each
+    /// policy gets
     #[arg(long)]
     bound: bool,
     /// Also try a range of delays and idle timeouts, and name the best setting
@@ -152,19 +179,23 @@ impl Scheduling {
 #[derive(Args)]
 #[command(next_help_heading = "Reading files")]
 pub struct Reading {
-    /// The cluster's zone, and that of times without an offset [default: the cluster file's, the SWF header's, or UTC]
+    /// The cluster's zone, and that of times without an offset [default: the cluster file's, the
+    /// SWF header's, or UTC]
     #[arg(long, value_name = "ZONE", value_parser = parse_zone)]
     timezone: Option<TimeZone>,
-    /// The zone of the prices' times alone, where they have no offset [default: the file's, its publisher's, or --timezone]
+    /// The zone of the prices' times alone, where they have no offset [default: the file's, its
+    /// publisher's, or --timezone]
     #[arg(long, value_name = "ZONE", value_parser = parse_zone)]
     price_timezone: Option<TimeZone>,
-    /// Whether a date like 01/02/2023 has the day or the month first, where the file does not show it
+    /// Whether a date like 01/02/2023 has the day or the month first, where the file does not show
+    /// it
     #[arg(long, value_name = "ORDER", value_parser = one_of::<DateOrder>())]
     date_order: Option<DateOrder>,
     /// The columns of a sacct log that has no header
     #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
     fields: Option<Vec<String>>,
-    /// The series to read from a file with several: a column, or a label such as a zone or a sequence
+    /// The series to read from a file with several: a column, or a label such as a zone or a
+    /// sequence
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
     /// The unit of the prices, like USD/MWh or ct/kWh [default: the heading's, or EUR/MWh]

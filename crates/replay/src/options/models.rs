@@ -16,8 +16,14 @@ pub(super) fn choose(
     placements: &[Choice<Placement>],
     cluster: &Cluster,
 ) -> Result<()> {
-    settings.policies = policies.iter().map(|choice| choice.or(Policy::Learned)).collect();
-    settings.placements = placements.iter().map(|choice| choice.or(Placement::Learned)).collect();
+    settings.policies = policies
+        .iter()
+        .map(|choice| choice.or(Policy::Learned))
+        .collect();
+    settings.placements = placements
+        .iter()
+        .map(|choice| choice.or(Placement::Learned))
+        .collect();
     if let Some((name, model)) = only_model(policies)? {
         settings.learned_policy = Some((name, model.power_advisor(cluster)?));
     }
@@ -32,16 +38,31 @@ pub(super) fn trained_on(
     policies: &[Choice<Policy>],
     placements: &[Choice<Placement>],
 ) -> Result<Option<PathBuf>> {
-    let mut directories =
-        policies.iter().filter_map(Choice::directory).chain(placements.iter().filter_map(Choice::directory));
-    directories.next().map(|directory| Ok(Model::open(directory)?.cluster_file())).transpose()
+    let mut directories = policies
+        .iter()
+        .filter_map(Choice::directory)
+        .chain(placements.iter().filter_map(Choice::directory));
+    directories
+        .next()
+        .map(|directory| Ok(Model::open(directory)?.cluster_file()))
+        .transpose()
 }
 
 fn only_model<T: Copy>(choices: &[Choice<T>]) -> Result<Option<(String, Model)>> {
-    let Ok(directory) = choices.iter().filter_map(Choice::directory).unique().at_most_one() else {
+    let Ok(directory) = choices
+        .iter()
+        .filter_map(Choice::directory)
+        .unique()
+        .at_most_one()
+    else {
         bail!("a replay takes one learned policy, and one learned placement");
     };
     directory
-        .map(|directory| Ok((format!("learned:{}", directory.display()), Model::open(directory)?)))
+        .map(|directory| {
+            Ok((
+                format!("learned:{}", directory.display()),
+                Model::open(directory)?,
+            ))
+        })
         .transpose()
 }

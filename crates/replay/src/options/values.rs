@@ -20,7 +20,10 @@ where
 
 /// A day to which a log may be moved.
 pub fn date(text: &str) -> Result<civil::Date, &'static str> {
-    let date = text.parse().ok().filter(|date: &civil::Date| (1970..2200).contains(&date.year()));
+    let date = text
+        .parse()
+        .ok()
+        .filter(|date: &civil::Date| (1970..2200).contains(&date.year()));
     date.ok_or("expected a date like 2023-01-02, from 1970 to 2199")
 }
 

@@ -17,11 +17,20 @@ fn planned(objective: Objective, heading: &str, intensity: impl Fn(i64) -> f64) 
     let text = format!("time,{heading}\n{}", hourly((0..144).map(intensity)));
     let mut settings = only(Policy::Planner);
     settings.carbon = Some(
-        read_carbon(Source::new("carbon", Cursor::new(text)).unwrap(), &ReadOptions::default()).unwrap(),
+        read_carbon(
+            Source::new("carbon", Cursor::new(text)).unwrap(),
+            &ReadOptions::default(),
+        )
+        .unwrap(),
     );
     settings.objective = objective;
     let prices = hourly((0..144).map(|hour| if hour % 24 == 5 { 20.0 } else { 100.0 }));
-    replay(scenario(&swf(&[(3 * DAY, 1800, 1)]), CLUSTER, Some(&prices), settings))
+    replay(scenario(
+        &swf(&[(3 * DAY, 1800, 1)]),
+        CLUSTER,
+        Some(&prices),
+        settings,
+    ))
 }
 
 fn start_hour(replay: &Replay) -> i64 {
@@ -34,8 +43,13 @@ fn clean_at_noon(hour: i64) -> f64 {
 
 #[test]
 fn emissions_are_the_metered_energy_times_the_intensity() {
-    let replay = planned(Objective::Money, "carbon (kg/kWh)", |hour| clean_at_noon(hour) / 1000.0);
-    assert_close(replay.runs[0].ledger.total().emissions.kilograms(), 0.5 * 1.5 * 0.5);
+    let replay = planned(Objective::Money, "carbon (kg/kWh)", |hour| {
+        clean_at_noon(hour) / 1000.0
+    });
+    assert_close(
+        replay.runs[0].ledger.total().emissions.kilograms(),
+        0.5 * 1.5 * 0.5,
+    );
 }
 
 #[test]
@@ -54,7 +68,13 @@ fn the_planner_minimises_money_or_carbon_or_weighs_them_by_a_price() {
 
 #[test]
 fn a_clean_hour_that_the_past_does_not_foretell_is_used_only_if_the_file_is_a_forecast() {
-    let surprise = |hour| if hour == 3 * 24 + 2 { 0.0 } else { clean_at_noon(hour) };
+    let surprise = |hour| {
+        if hour == 3 * 24 + 2 {
+            0.0
+        } else {
+            clean_at_noon(hour)
+        }
+    };
     assert_eq!(
         ["carbon", "carbon forecast"].map(|heading| start_hour(&planned(
             Objective::Carbon,

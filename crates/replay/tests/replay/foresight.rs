@@ -11,7 +11,12 @@ use crate::support::{only, replay, scenario, short_example, watched};
 type Decisions = Vec<(Time, Decision)>;
 
 fn plan(example: &Example, settings: Settings) -> (Replay, Decisions) {
-    watched(scenario(&example.log, &example.cluster, Some(&example.prices), settings))
+    watched(scenario(
+        &example.log,
+        &example.cluster,
+        Some(&example.prices),
+        settings,
+    ))
 }
 
 /// The example as it is, and with no limit on any job or partition.
@@ -41,10 +46,21 @@ fn rewritten(table: &str, separator: char, change: impl Fn(usize, &mut Vec<Strin
 /// The change must matter later, or the test would prove nothing.
 fn assert_same_before(cut: Time, original: &Decisions, changed: &Decisions) {
     let before = |decisions: &Decisions| {
-        decisions.iter().take_while(|(now, _)| *now < cut).cloned().collect::<Vec<_>>()
+        decisions
+            .iter()
+            .take_while(|(now, _)| *now < cut)
+            .cloned()
+            .collect::<Vec<_>>()
     };
-    assert!(before(original).iter().any(|(_, decision)| matches!(decision, Decision::Hold(_))));
-    assert!(before(original) == before(changed), "a decision before {cut} changed");
+    assert!(
+        before(original)
+            .iter()
+            .any(|(_, decision)| matches!(decision, Decision::Hold(_)))
+    );
+    assert!(
+        before(original) == before(changed),
+        "a decision before {cut} changed"
+    );
     assert!(original != changed, "nothing changed at all");
 }
 
@@ -71,15 +87,21 @@ fn prices_change_no_decision_before_they_are_published() {
 
 #[test]
 fn the_time_of_publication_is_a_setting() {
-    let (example, mut late) = (short_example(), only(Policy::Planner));
+    let example = short_example();
+    let mut late = only(Policy::Planner);
     late.publication = jiff::civil::time(23, 0, 0, 0);
-    let (mut changed, midnight) = (example.clone(), time("2025-03-06T00:00Z"));
+    let mut changed = example.clone();
+    let midnight = time("2025-03-06T00:00Z");
     changed.prices = rewritten(&example.prices, ',', |_, row| {
         if time(&row[0]) >= midnight {
             row[1] = "-500".into();
         }
     });
-    assert_same_before(midnight - Duration::HOUR, &plan(&example, late.clone()).1, &plan(&changed, late).1);
+    assert_same_before(
+        midnight - Duration::HOUR,
+        &plan(&example, late.clone()).1,
+        &plan(&changed, late).1,
+    );
 }
 
 #[test]
@@ -87,13 +109,20 @@ fn run_times_change_no_decision_before_their_jobs_have_finished() {
     for example in examples() {
         let (replay, original) = plan(&example, only(Policy::Planner));
         for day in [5, 8, 11] {
-            let (mut changed, cut) = (example.clone(), time(&format!("2025-03-{day:02}T15:20Z")));
+            let mut changed = example.clone();
+            let cut = time(&format!("2025-03-{day:02}T15:20Z"));
             changed.log = rewritten(&example.log, '|', |index, row| {
-                let (job, start) =
-                    (&replay.scenario.workload.jobs()[index], replay.runs[0].jobs[index].start);
+                let job = &replay.scenario.workload.jobs()[index];
+                let start = replay.runs[0].jobs[index].start;
                 if start + job.run >= cut {
                     let past_the_cut = (cut - start).max(Duration::SECOND);
-                    row[4] = if index % 2 == 0 { past_the_cut } else { job.run * 2 }.seconds().to_string();
+                    row[4] = if index % 2 == 0 {
+                        past_the_cut
+                    } else {
+                        job.run * 2
+                    }
+                    .seconds()
+                    .to_string();
                 }
             });
             assert_same_before(cut, &original, &plan(&changed, only(Policy::Planner)).1);
@@ -103,8 +132,9 @@ fn run_times_change_no_decision_before_their_jobs_have_finished() {
 
 #[test]
 fn no_job_is_held_past_its_submission_plus_the_maximum_delay() {
-    for (example, max_delay) in
-        examples().iter().flat_map(|example| [2, 24, 72].map(|hours| (example, Duration::HOUR * hours)))
+    for (example, max_delay) in examples()
+        .iter()
+        .flat_map(|example| [2, 24, 72].map(|hours| (example, Duration::HOUR * hours)))
     {
         let mut settings = only(Policy::Planner);
         settings.max_delay = max_delay;
@@ -115,22 +145,36 @@ fn no_job_is_held_past_its_submission_plus_the_maximum_delay() {
                 Decision::Hold(job) => assert_eq!(held.insert(job, now), None),
                 Decision::Release(job) => {
                     assert!(held.remove(&job).is_some());
-                    assert!(now <= replay.scenario.workload.jobs()[job.0 as usize].submit + max_delay);
+                    assert!(
+                        now <= replay.scenario.workload.jobs()[job.0 as usize].submit + max_delay
+                    );
                 }
                 Decision::Start { job, .. } => assert!(!held.contains_key(&job)),
                 _ => {}
             }
         }
-        assert!(held.is_empty() && replay.runs[0].held_jobs() > 0, "{max_delay}");
+        assert!(
+            held.is_empty() && replay.runs[0].held_jobs() > 0,
+            "{max_delay}"
+        );
     }
 }
 
 #[test]
 fn a_flat_price_holds_no_job_even_on_a_full_cluster() {
-    for (example, price) in examples().into_iter().zip(["80.13", "-20"]).chain([(short_example(), "0")]) {
+    for (example, price) in examples()
+        .into_iter()
+        .zip(["80.13", "-20"])
+        .chain([(short_example(), "0")])
+    {
         let flat = rewritten(&example.prices, ',', |_, row| row[1] = price.into());
         let small = example.cluster.replace("001-120", "001-060");
-        let replay = replay(scenario(&example.log, &small, Some(&flat), Settings::default()));
+        let replay = replay(scenario(
+            &example.log,
+            &small,
+            Some(&flat),
+            Settings::default(),
+        ));
         assert_eq!(replay.runs[2].held_jobs(), 0, "at {price}");
         assert!(replay.runs[2].jobs == replay.runs[1].jobs, "at {price}");
     }

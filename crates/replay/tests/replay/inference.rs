@@ -14,23 +14,39 @@ fn sizes(cluster: &Cluster) -> Vec<(u32, u64, u64)> {
     cluster
         .groups
         .iter()
-        .map(|group| (group.count, group.capacity[Slot::CPU] / 1000, group.capacity[Slot::GPU] / 1000))
+        .map(|group| {
+            (
+                group.count,
+                group.capacity[Slot::CPU] / 1000,
+                group.capacity[Slot::GPU] / 1000,
+            )
+        })
         .collect()
 }
 
 #[test]
 fn an_swf_machine_has_exactly_its_processors_with_watts_by_the_core() {
-    let cluster = inferred(&format!("; MaxNodes: 6\n; MaxProcs: 100\n{}", swf(&[(0, 10, 1)])));
+    let cluster = inferred(&format!(
+        "; MaxNodes: 6\n; MaxProcs: 100\n{}",
+        swf(&[(0, 10, 1)])
+    ));
     assert_eq!(sizes(&cluster), [(6, 16, 0), (1, 4, 0)]);
     assert_close(
-        cluster.groups.iter().map(|group| f64::from(group.count) * group.power.busy.0).sum(),
+        cluster
+            .groups
+            .iter()
+            .map(|group| f64::from(group.count) * group.power.busy.0)
+            .sum(),
         100.0 * 450.0 / 96.0,
     );
 }
 
 #[test]
 fn an_swf_log_without_a_size_gets_its_peak() {
-    assert_eq!(sizes(&inferred(&swf(&[(0, 10, 3), (5, 10, 4), (10, 10, 2)]))), [(7, 1, 0)]);
+    assert_eq!(
+        sizes(&inferred(&swf(&[(0, 10, 3), (5, 10, 4), (10, 10, 2)]))),
+        [(7, 1, 0)]
+    );
 }
 
 #[test]
@@ -46,9 +62,15 @@ fn each_sacct_partition_gets_a_pool_for_its_own_peak() {
         row(0, "say \"gpu\"", "cpu=8,node=1,gres/gpu=1"),
         row(0, "say \"gpu\"", "cpu=2,node=1,gres/gpu=4"),
     ];
-    let cluster = inferred(&format!("Submit|Start|ElapsedRaw|Partition|AllocTRES\n{}", rows.concat()));
+    let cluster = inferred(&format!(
+        "Submit|Start|ElapsedRaw|Partition|AllocTRES\n{}",
+        rows.concat()
+    ));
     assert_eq!(sizes(&cluster), [(3, 32, 0), (3, 8, 4)]);
-    let partitions: Vec<_> =
-        cluster.partitions.iter().map(|each| (each.name.as_str(), each.nodes.count())).collect();
+    let partitions: Vec<_> = cluster
+        .partitions
+        .iter()
+        .map(|each| (each.name.as_str(), each.nodes.count()))
+        .collect();
     assert_eq!(partitions, [("cpu", 3), ("say \"gpu\"", 3)]);
 }

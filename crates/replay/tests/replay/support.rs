@@ -24,26 +24,46 @@ pub(crate) fn swf(jobs: &[(i64, i64, u32)]) -> String {
     let row = |(id, (submit, run, size)): (usize, &(i64, i64, u32))| {
         format!("{id} {submit} -1 {run} {size} -1 -1 {size} {run} -1 1 1 1 -1 -1 -1 -1 -1\n")
     };
-    format!("; UnixStartTime: {ORIGIN}\n{}", jobs.iter().enumerate().map(row).collect::<String>())
+    format!(
+        "; UnixStartTime: {ORIGIN}\n{}",
+        jobs.iter().enumerate().map(row).collect::<String>()
+    )
 }
 
 pub(crate) fn hourly(prices: impl IntoIterator<Item = f64>) -> String {
-    (0..).zip(prices).map(|(hour, price)| format!("{},{price}\n", ORIGIN + hour * 3600)).collect()
+    (0..)
+        .zip(prices)
+        .map(|(hour, price)| format!("{},{price}\n", ORIGIN + hour * 3600))
+        .collect()
 }
 
-pub(crate) fn scenario(log_text: &str, cluster: &str, prices: Option<&str>, settings: Settings) -> Scenario {
+pub(crate) fn scenario(
+    log_text: &str,
+    cluster: &str,
+    prices: Option<&str>,
+    settings: Settings,
+) -> Scenario {
     let prices = prices.map(|prices| read_prices(source(prices), &ReadOptions::default()).unwrap());
-    Scenario::new(log(log_text), read_cluster(source(cluster)).unwrap(), prices, settings).unwrap()
+    Scenario::new(
+        log(log_text),
+        read_cluster(source(cluster)).unwrap(),
+        prices,
+        settings,
+    )
+    .unwrap()
 }
 
 pub(crate) fn only(policy: Policy) -> Settings {
-    let mut settings = Settings::default();
-    settings.policies = vec![policy];
-    settings
+    Settings {
+        policies: vec![policy],
+        ..Settings::default()
+    }
 }
 
 pub(crate) fn replay(scenario: Scenario) -> Replay {
-    scenario.replay(|step| step.scheduler.audit().unwrap()).unwrap()
+    scenario
+        .replay(|step| step.scheduler.audit().unwrap())
+        .unwrap()
 }
 
 /// The replay of one policy, and all that it decided.
@@ -51,7 +71,11 @@ pub(crate) fn watched(scenario: Scenario) -> (Replay, Vec<(Time, Decision)>) {
     let decisions = Mutex::new(Vec::new());
     let replay = scenario.replay(|step| {
         step.scheduler.audit().unwrap();
-        decisions.lock().unwrap().extend(step.decisions.iter().map(|decision| (step.now, decision.clone())));
+        decisions.lock().unwrap().extend(
+            step.decisions
+                .iter()
+                .map(|decision| (step.now, decision.clone())),
+        );
     });
     (replay.unwrap(), decisions.into_inner().unwrap())
 }
@@ -65,5 +89,8 @@ pub(crate) fn short_example() -> Example {
 
 #[track_caller]
 pub(crate) fn assert_close(actual: f64, expected: f64) {
-    assert!((actual - expected).abs() <= 1e-9 * expected.abs().max(1.0), "{actual} is not {expected}");
+    assert!(
+        (actual - expected).abs() <= 1e-9 * expected.abs().max(1.0),
+        "{actual} is not {expected}"
+    );
 }

@@ -71,11 +71,14 @@ impl CycleReport<'_> {
     }
 
     fn job(&self, index: usize) -> Job<'_> {
-        let (snapshot, job) = (&self.cycle.snapshot, &self.cycle.jobs[index]);
+        let snapshot = &self.cycle.snapshot;
+        let job = &self.cycle.jobs[index];
         let shares = job.placed.spans().iter().filter(|span| !span.devices.is_empty()).map(|span| {
             json!({ "node": snapshot.node_name(span.nodes.start), "devices": span.devices.iter().collect::<Value>(), "tasks": span.tasks })
         });
-        let sentences = [self.eviction(index), self.why_waiting(index)].into_iter().flatten();
+        let sentences = [self.eviction(index), self.why_waiting(index)]
+            .into_iter()
+            .flatten();
         Job {
             running: job.placed.task_count(),
             pending: job.pending,
@@ -102,10 +105,21 @@ impl CycleReport<'_> {
         }
     }
 
-    fn cap_json(&self, &Breach { queue, resource, held, requested, .. }: &Breach) -> Value {
+    fn cap_json(
+        &self,
+        &Breach {
+            queue,
+            resource,
+            held,
+            requested,
+            ..
+        }: &Breach,
+    ) -> Value {
         let sharing = &self.cycle.snapshot.cluster.sharing;
-        let (state, queue) = (&self.cycle.queues_after[queue.0 as usize], &sharing.queues[queue.0 as usize]);
-        let amount = |amount: u64| (amount != Resources::UNLIMITED).then(|| in_units(resource, amount));
+        let state = &self.cycle.queues_after[queue.0 as usize];
+        let queue = &sharing.queues[queue.0 as usize];
+        let amount =
+            |amount: u64| (amount != Resources::UNLIMITED).then(|| in_units(resource, amount));
         json!({
             "queue": queue.name,
             "resource": sharing.resource_names.name(resource),
@@ -121,14 +135,17 @@ impl CycleReport<'_> {
 
 impl Serialize for Jobs<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer
-            .collect_map((0..self.0.cycle.jobs.len()).map(|index| (self.0.name(index), self.0.job(index))))
+        serializer.collect_map(
+            (0..self.0.cycle.jobs.len()).map(|index| (self.0.name(index), self.0.job(index))),
+        )
     }
 }
 
 fn code(reason: WaitReason) -> &'static str {
     match reason {
-        WaitReason::Capped(Breach { cap: Cap::Limit, .. }) => "OverLimit",
+        WaitReason::Capped(Breach {
+            cap: Cap::Limit, ..
+        }) => "OverLimit",
         WaitReason::Capped(_) => "NonPreemptibleOverQuota",
         WaitReason::NoRoom { .. } => "NoRoom",
         WaitReason::TooFewTasks => "TooFewTasks",

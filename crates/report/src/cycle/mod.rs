@@ -32,14 +32,22 @@ impl<'a> CycleReport<'a> {
         let placed = jobs()
             .filter(|(_, job)| job.gained.task_count() > job.moved)
             .map(|(index, job)| self.placement(index, job));
-        let displaced =
-            jobs().filter_map(|(index, _)| Some(format!("{}: {}", self.name(index), self.eviction(index)?)));
+        let displaced = jobs().filter_map(|(index, _)| {
+            Some(format!("{}: {}", self.name(index), self.eviction(index)?))
+        });
         let waiting = jobs()
             .filter(|(_, job)| job.pending + job.evicted > 0 || job.placed.is_empty())
             .filter_map(|(index, _)| {
-                let nodes: String =
-                    self.node_lines(index).iter().map(|(node, line)| format!("\n  {node}: {line}")).collect();
-                Some(format!("{}: {}{nodes}", self.name(index), self.why_waiting(index)?))
+                let nodes: String = self
+                    .node_lines(index)
+                    .iter()
+                    .map(|(node, line)| format!("\n  {node}: {line}"))
+                    .collect();
+                Some(format!(
+                    "{}: {}{nodes}",
+                    self.name(index),
+                    self.why_waiting(index)?
+                ))
             });
         joined(vec![
             paragraph(&self.summary()),
@@ -52,7 +60,9 @@ impl<'a> CycleReport<'a> {
 
     fn summary(&self) -> String {
         let Cycle { snapshot, jobs, .. } = self.cycle;
-        let sum = |tasks: fn(&JobResult) -> u32| jobs.iter().map(|job| u64::from(tasks(job))).sum::<u64>();
+        let sum = |tasks: fn(&JobResult) -> u32| {
+            jobs.iter().map(|job| u64::from(tasks(job))).sum::<u64>()
+        };
         format!(
             "One pass over {} on {} places {}, moves {}, evicts {} and leaves {} pending.",
             counted(jobs.len() as u64, "job"),
@@ -66,14 +76,24 @@ impl<'a> CycleReport<'a> {
 
     /// A row for each queue and each resource that any queue asks for.
     fn queue_table(&self) -> Option<Grid> {
-        let Cycle { snapshot, queues_before, queues_after, .. } = self.cycle;
-        let (sharing, mut rows) = (&snapshot.cluster.sharing, Vec::new());
+        let Cycle {
+            snapshot,
+            queues_before,
+            queues_after,
+            ..
+        } = self.cycle;
+        let sharing = &snapshot.cluster.sharing;
+        let mut rows = Vec::new();
         let is_wanted = |slot: Slot| queues_before.iter().any(|state| state.demand[slot] > 0);
         for (index, label) in crate::replay::sharing::outline(sharing) {
-            let (queue, before, after) =
-                (&sharing.queues[index], &queues_before[index], &queues_after[index]);
-            for (row, (slot, name)) in
-                sharing.resource_names.iter().filter(|&(slot, _)| is_wanted(slot)).enumerate()
+            let queue = &sharing.queues[index];
+            let before = &queues_before[index];
+            let after = &queues_after[index];
+            for (row, (slot, name)) in sharing
+                .resource_names
+                .iter()
+                .filter(|&(slot, _)| is_wanted(slot))
+                .enumerate()
             {
                 let amounts = [
                     queue.quota,
@@ -91,32 +111,59 @@ impl<'a> CycleReport<'a> {
                     }
                 });
                 rows.push(
-                    [if row == 0 { label.clone() } else { String::new() }, name.into()]
-                        .into_iter()
-                        .chain(cells)
-                        .collect(),
+                    [
+                        if row == 0 {
+                            label.clone()
+                        } else {
+                            String::new()
+                        },
+                        name.into(),
+                    ]
+                    .into_iter()
+                    .chain(cells)
+                    .collect(),
                 );
             }
         }
-        let header =
-            ["Queue", "Resource", "Quota", "Limit", "Demand", "Fair share", "Held before", "Held after"];
-        (!rows.is_empty()).then(|| Grid { header: header.map(String::from).into(), rows })
+        let header = [
+            "Queue",
+            "Resource",
+            "Quota",
+            "Limit",
+            "Demand",
+            "Fair share",
+            "Held before",
+            "Held after",
+        ];
+        (!rows.is_empty()).then(|| Grid {
+            header: header.map(String::from).into(),
+            rows,
+        })
     }
 
     fn placement(&self, index: usize, job: &JobResult) -> String {
         let tasks = counted((job.gained.task_count() - job.moved).into(), "task");
         let wait = match job.pipelined {
             0 => String::new(),
-            all if all >= job.gained.task_count() => ", once the tasks in the way have stopped".into(),
+            all if all >= job.gained.task_count() => {
+                ", once the tasks in the way have stopped".into()
+            }
             some => format!(", {some} of them once the tasks in the way have stopped"),
         };
-        format!("{}: {tasks} on {}{wait}.", self.name(index), self.some_nodes(&job.gained))
+        format!(
+            "{}: {tasks} on {}{wait}.",
+            self.name(index),
+            self.some_nodes(&job.gained)
+        )
     }
 
     fn some_nodes(&self, allocation: &Allocation) -> String {
         let nodes = allocation.nodes();
-        let names: Vec<&str> =
-            nodes.nodes().take(NODES_NAMED).map(|node| self.cycle.snapshot.node_name(node)).collect();
+        let names: Vec<&str> = nodes
+            .nodes()
+            .take(NODES_NAMED)
+            .map(|node| self.cycle.snapshot.node_name(node))
+            .collect();
         match u64::from(nodes.count()) - names.len() as u64 {
             0 => names.join(", "),
             rest => format!("{} and {}", names.join(", "), counted(rest, "other node")),

@@ -28,7 +28,11 @@ fn plot(frontier: &Frontier) -> Markup {
     let hours = |point: &FrontierPoint| point.added_waits.mean_s / 3600.0;
     let across = Axis::over(frontier.points.iter().map(hours).chain([0.0]), left, right);
     let up = Axis::over(
-        frontier.points.iter().map(|point| point.saving_share).chain(frontier.bound_share),
+        frontier
+            .points
+            .iter()
+            .map(|point| point.saving_share)
+            .chain(frontier.bound_share),
         bottom,
         top,
     );
@@ -77,19 +81,30 @@ struct Axis {
 
 impl Axis {
     fn over(values: impl Iterator<Item = f64>, from: f64, to: f64) -> Axis {
-        let (least, most) = values.fold((f64::INFINITY, f64::NEG_INFINITY), |(least, most), value| {
-            (least.min(value), most.max(value))
-        });
+        let (least, most) = values.fold(
+            (f64::INFINITY, f64::NEG_INFINITY),
+            |(least, most), value| (least.min(value), most.max(value)),
+        );
         let rough = ((most - least) / 6.0).max(1e-3);
         let decade = 10f64.powf(rough.log10().floor());
-        let step =
-            [1.0, 2.0, 5.0].into_iter().find(|factor| factor * decade >= rough).unwrap_or(10.0) * decade;
+        let step = [1.0, 2.0, 5.0]
+            .into_iter()
+            .find(|factor| factor * decade >= rough)
+            .unwrap_or(10.0)
+            * decade;
         let first = (least / step).floor() * step;
-        Axis { first, step, steps: ((most - first) / step).ceil().max(1.0), from, to }
+        Axis {
+            first,
+            step,
+            steps: ((most - first) / step).ceil().max(1.0),
+            from,
+            to,
+        }
     }
 
     fn at(&self, value: f64) -> f64 {
-        (self.from + (self.to - self.from) * (value - self.first) / (self.step * self.steps)).round()
+        (self.from + (self.to - self.from) * (value - self.first) / (self.step * self.steps))
+            .round()
     }
 
     fn ticks(&self) -> impl Iterator<Item = f64> {

@@ -23,17 +23,32 @@ pub(super) struct Group {
 
 /// Those with the most work first.
 pub(super) fn by_name(jobs: &[LoggedJob], names: &Names, key: fn(&LoggedJob) -> u32) -> Vec<Group> {
-    let label =
-        |number| Some(names.get(number)).filter(|name| !name.is_empty()).unwrap_or("not recorded").to_owned();
+    let label = |number| {
+        Some(names.get(number))
+            .filter(|name| !name.is_empty())
+            .unwrap_or("not recorded")
+            .to_owned()
+    };
     let mut groups: Vec<(f64, Group)> = grouped(jobs, key)
-        .map(|(number, members)| (work(jobs, &members), Group { label: label(number), jobs: members }))
+        .map(|(number, members)| {
+            (
+                work(jobs, &members),
+                Group {
+                    label: label(number),
+                    jobs: members,
+                },
+            )
+        })
         .collect();
     groups.sort_by(|(one, _), (other, _)| other.total_cmp(one));
     let mut groups: Vec<Group> = groups.into_iter().map(|(_, group)| group).collect();
     if groups.len() > NAMED_ROWS + 1 {
         let rest = groups.split_off(NAMED_ROWS);
         let label = counted(rest.len() as u64, "other");
-        groups.push(Group { label, jobs: rest.into_iter().flat_map(|group| group.jobs).collect() });
+        groups.push(Group {
+            label,
+            jobs: rest.into_iter().flat_map(|group| group.jobs).collect(),
+        });
     }
     groups
 }
@@ -41,22 +56,39 @@ pub(super) fn by_name(jobs: &[LoggedJob], names: &Names, key: fn(&LoggedJob) -> 
 /// In bands that each end at a power of four.
 pub(super) fn by_size(jobs: &[LoggedJob]) -> Vec<Group> {
     let band = |job: &LoggedJob| job.cores.next_power_of_two().ilog2().div_ceil(2);
-    let widest = jobs.iter().map(|job| u64::from(job.cores)).max().unwrap_or(1);
+    let widest = jobs
+        .iter()
+        .map(|job| u64::from(job.cores))
+        .max()
+        .unwrap_or(1);
     let label = |band: u32| match (4u64.pow(band) / 4 + 1, 4u64.pow(band).min(widest)) {
         (least, most) if least == most => counted(most, "core"),
         (least, most) => format!("{} to {} cores", count(least), count(most)),
     };
-    grouped(jobs, band).map(|(band, members)| Group { label: label(band), jobs: members }).collect()
+    grouped(jobs, band)
+        .map(|(band, members)| Group {
+            label: label(band),
+            jobs: members,
+        })
+        .collect()
 }
 
-fn grouped(jobs: &[LoggedJob], key: impl Fn(&LoggedJob) -> u32) -> impl Iterator<Item = (u32, Vec<usize>)> {
+fn grouped(
+    jobs: &[LoggedJob],
+    key: impl Fn(&LoggedJob) -> u32,
+) -> impl Iterator<Item = (u32, Vec<usize>)> {
     let mut groups = BTreeMap::<u32, Vec<usize>>::new();
-    jobs.iter().enumerate().for_each(|(index, job)| groups.entry(key(job)).or_default().push(index));
+    jobs.iter()
+        .enumerate()
+        .for_each(|(index, job)| groups.entry(key(job)).or_default().push(index));
     groups.into_iter()
 }
 
 fn work(jobs: &[LoggedJob], members: &[usize]) -> f64 {
-    members.iter().map(|&index| jobs[index].replayed_core_hours()).sum()
+    members
+        .iter()
+        .map(|&index| jobs[index].replayed_core_hours())
+        .sum()
 }
 
 impl Report<'_> {
@@ -69,7 +101,8 @@ impl Report<'_> {
         change: Option<&Saving>,
     ) -> Markup {
         let scenario = &self.replay.scenario;
-        let (jobs, all_work) = (scenario.workload.jobs(), scenario.workload.core_hours());
+        let jobs = scenario.workload.jobs();
+        let all_work = scenario.workload.core_hours();
         let waits = |group: &Group, wait: &dyn Fn(usize) -> Duration| {
             Waits::of(
                 group.jobs.iter().map(|&index| (&jobs[index], wait(index))),
@@ -78,11 +111,17 @@ impl Report<'_> {
         };
         let added = |group| {
             change.map(|change| {
-                waits(group, &|index| change.after.jobs[index].start - change.before.jobs[index].start)
+                waits(group, &|index| {
+                    change.after.jobs[index].start - change.before.jobs[index].start
+                })
             })
         };
         let added: Vec<Option<Waits>> = groups.iter().map(added).collect();
-        let largest = added.iter().flatten().map(|added| added.mean_s.abs()).fold(0.0, f64::max);
+        let largest = added
+            .iter()
+            .flatten()
+            .map(|added| added.mean_s.abs())
+            .fold(0.0, f64::max);
         html! {
             table .waits {
                 thead {

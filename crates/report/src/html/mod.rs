@@ -22,8 +22,13 @@ impl Report<'_> {
     pub fn html(&self) -> String {
         let scenario = &self.replay.scenario;
         let title = format!("{}: what each policy would have cost", scenario.site.name);
-        let file_name =
-            |path: &str| Path::new(path).file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let file_name = |path: &str| {
+            Path::new(path)
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned()
+        };
         let contents = html! {
             @if !scenario.workload.jobs().is_empty() { (self.results()) }
             (notes("left-out", "Left out", &self.left_out()))
@@ -38,8 +43,10 @@ impl Report<'_> {
 
     fn results(&self) -> Markup {
         let scenario = &self.replay.scenario;
-        let (placements, log) = (&scenario.settings.placements, &scenario.workload.log);
-        let (runs, savings) = (self.runs_with(placements[0]), self.savings_with(placements[0]));
+        let placements = &scenario.settings.placements;
+        let log = &scenario.workload.log;
+        let runs = self.runs_with(placements[0]);
+        let savings = self.savings_with(placements[0]);
         let change = [Lever::Learned, Lever::Shift, Lever::SwitchOff, Lever::Both]
             .into_iter()
             .find_map(|lever| savings.iter().copied().find(|saving| saving.lever == lever));
@@ -79,7 +86,9 @@ impl Report<'_> {
 
     fn summary(&self, placement: Placement, savings: &[&Saving]) -> Markup {
         // The large figure is the one that gets quoted, so it is the one that can be expected.
-        let lead_with_steady = savings.iter().any(|saving| self.notable_steady_share(saving).is_some());
+        let lead_with_steady = savings
+            .iter()
+            .any(|saving| self.notable_steady_share(saving).is_some());
         html! {
             section #summary {
                 div .cards { @for saving in savings { (self.card(saving, lead_with_steady)) } }
@@ -92,7 +101,9 @@ impl Report<'_> {
     }
 
     fn card(&self, saving: &Saving, lead_with_steady: bool) -> Markup {
-        let Some(whole) = self.share_saved(saving) else { return html! {} };
+        let Some(whole) = self.share_saved(saving) else {
+            return html! {};
+        };
         let (title, base) = match saving.lever {
             Lever::SwitchOff => ("Switch idle nodes off", "the"),
             Lever::Shift => ("Then shift work in time", "the remaining"),
@@ -146,6 +157,10 @@ impl Report<'_> {
 
 /// A table cell with a bar in the colour of `policy`, or a hollow one for a negative value.
 fn bar(value: f64, largest: f64, policy: Policy) -> Markup {
-    let width = if largest > 0.0 { 100.0 * value.abs() / largest } else { 0.0 };
+    let width = if largest > 0.0 {
+        100.0 * value.abs() / largest
+    } else {
+        0.0
+    };
     html! { td .bar { span .(policy) .negative[value < 0.0] style=(format!("width:{width:.1}%")) {} } }
 }

@@ -22,12 +22,20 @@ impl Report<'_> {
         let extent = self.extent(runs);
         let months = self.months(&extent);
         let spent = |run: &Run, month: &Range<Time>| self.spent(&run.ledger.between(month));
-        let saved =
-            |saving: &Saving, month: &Range<Time>| spent(saving.before, month) - spent(saving.after, month);
-        let all_saved =
-            months.iter().flat_map(|(_, month)| savings.iter().map(move |saving| saved(saving, month).abs()));
+        let saved = |saving: &Saving, month: &Range<Time>| {
+            spent(saving.before, month) - spent(saving.after, month)
+        };
+        let all_saved = months
+            .iter()
+            .flat_map(|(_, month)| savings.iter().map(move |saving| saved(saving, month).abs()));
         let largest = all_saved.fold(0.0, f64::max);
-        let show = |value: f64| if self.has_costs() { money(value, self.currency()) } else { energy(value) };
+        let show = |value: f64| {
+            if self.has_costs() {
+                money(value, self.currency())
+            } else {
+                energy(value)
+            }
+        };
         html! {
             table {
                 thead { tr {
@@ -54,10 +62,19 @@ impl Report<'_> {
     /// Each calendar month that `extent` touches, with its first day.
     fn months(&self, extent: &Range<Time>) -> Vec<(Date, Range<Time>)> {
         let zone = &self.replay.scenario.zone;
-        let midnight = |day: Date| zone.to_timestamp(day.into()).map_or(Time::NEVER, Time::from);
+        let midnight = |day: Date| {
+            zone.to_timestamp(day.into())
+                .map_or(Time::NEVER, Time::from)
+        };
         let month = jiff::Span::new().months(1);
-        let first_days = zone.to_datetime(extent.start.timestamp()).date().first_of_month().series(month);
+        let first_days = zone
+            .to_datetime(extent.start.timestamp())
+            .date()
+            .first_of_month()
+            .series(month);
         let begun = first_days.take_while(|&day| midnight(day) < extent.end);
-        begun.map(|day| (day, midnight(day)..midnight(day.saturating_add(month)))).collect()
+        begun
+            .map(|day| (day, midnight(day)..midnight(day.saturating_add(month))))
+            .collect()
     }
 }

@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 
 use crate::grid::Grid;
 
-const STYLE: &str =
-    concat!(include_str!("../../assets/uplot/uPlot.min.css"), include_str!("../../assets/report.css"));
+const STYLE: &str = concat!(
+    include_str!("../../assets/uplot/uPlot.min.css"),
+    include_str!("../../assets/report.css")
+);
 const SCRIPT: &str = concat!(
     "/* uPlot\n",
     include_str!("../../assets/uplot/LICENSE"),
@@ -18,7 +20,8 @@ const SCRIPT: &str = concat!(
     include_str!("../../assets/report.js")
 );
 /// Whatever a name in a log might hold, the page can load nothing and send nothing.
-const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+const CONTENT_POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
 pub(crate) fn page(title: &str, subject: &str, contents: Markup) -> String {
     let page = html! {
@@ -46,8 +49,8 @@ pub(crate) fn area(label: &str, colour: &str, values: Value) -> Value {
     json!({ "label": label, "colour": colour, "values": values, "filled": true })
 }
 
-/// It is drawn in the `figure` with this id, if there is one. Set `cumulative` on it for running totals, and
-/// `grid` for a start and a step of its own.
+/// It is drawn in the `figure` with this id, if there is one. Set `cumulative` on it for running
+/// totals, and `grid` for a start and a step of its own.
 pub(crate) fn chart(id: &str, height: u32, lines: impl IntoIterator<Item = Value>) -> Value {
     json!({ "id": id, "height": height, "lines": lines.into_iter().collect::<Value>() })
 }
@@ -57,7 +60,8 @@ pub(crate) fn cumulative(mut chart: Value) -> Value {
     chart
 }
 
-/// Draws the charts, which cover `steps` steps from `start`. It comes after their figures and [`zoom_controls`].
+/// Draws the charts, which cover `steps` steps from `start`. It comes after their figures and
+/// [`zoom_controls`].
 pub(crate) fn scripts(
     start: Time,
     step: Duration,
@@ -107,5 +111,9 @@ pub(crate) fn table(grid: &Grid) -> Markup {
 
 /// To five figures, which is more than a chart can show and far shorter than a float in full.
 pub(crate) fn rounded(value: f64) -> f64 {
-    if value.abs() < 1e-6 { 0.0 } else { format!("{value:.4e}").parse().unwrap_or(value) }
+    if value.abs() < 1e-6 {
+        0.0
+    } else {
+        format!("{value:.4e}").parse().unwrap_or(value)
+    }
 }

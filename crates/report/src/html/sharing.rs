@@ -43,39 +43,70 @@ impl Report<'_> {
 
     pub(super) fn sharing_charts(&self, run: &Run) -> Vec<Value> {
         let series = |figure: &dyn Fn(&Sample) -> f64| {
-            run.samples.steps().iter().map(|step| rounded(figure(step))).collect::<Value>()
+            run.samples
+                .steps()
+                .iter()
+                .map(|step| rounded(figure(step)))
+                .collect::<Value>()
         };
         let queues = self.charted(run).into_iter().map(|(index, position)| {
-            let held = area("held", "held", series(&|step| step.held(index, position).allocated));
-            let share = line("fair share", "planner", series(&|step| step.held(index, position).fair_share));
+            let held = area(
+                "held",
+                "held",
+                series(&|step| step.held(index, position).allocated),
+            );
+            let share = line(
+                "fair share",
+                "planner",
+                series(&|step| step.held(index, position).fair_share),
+            );
             chart(&chart_id(index, position), 140, [held, share])
         });
         let fragmentation = run.samples.follows_gpus.then(|| {
-            let whole = line("whole GPUs", "power-down", series(&|step| step.free_gpus()[1]));
+            let whole = line(
+                "whole GPUs",
+                "power-down",
+                series(&|step| step.free_gpus()[1]),
+            );
             chart(
                 "fragmentation",
                 170,
-                [whole, line("remainders of shared GPUs", "price", series(&|step| step.free_gpus()[2]))],
+                [
+                    whole,
+                    line(
+                        "remainders of shared GPUs",
+                        "price",
+                        series(&|step| step.free_gpus()[2]),
+                    ),
+                ],
             )
         });
         let mut charts: Vec<Value> = queues.chain(fragmentation).collect();
-        let grid = json!({ "start": run.samples.origin.seconds(), "step": run.samples.step.seconds() });
-        charts.iter_mut().for_each(|chart| chart["grid"] = grid.clone());
+        let grid =
+            json!({ "start": run.samples.origin.seconds(), "step": run.samples.step.seconds() });
+        charts
+            .iter_mut()
+            .for_each(|chart| chart["grid"] = grid.clone());
         charts
     }
 
     /// Each chart's queue, and its position among the resources followed.
     fn charted(&self, run: &Run) -> Vec<(usize, usize)> {
         let total = run.samples.total();
-        let all = outline(self.sharing())
-            .into_iter()
-            .flat_map(|(index, _)| (0..run.samples.resources.len()).map(move |position| (index, position)));
+        let all = outline(self.sharing()).into_iter().flat_map(|(index, _)| {
+            (0..run.samples.resources.len()).map(move |position| (index, position))
+        });
         let mut charts: Vec<_> = all
-            .filter(|&(index, position)| position == 0 || total.held(index, position).allocated > 0.0)
+            .filter(|&(index, position)| {
+                position == 0 || total.held(index, position).allocated > 0.0
+            })
             .enumerate()
             .collect();
         charts.sort_by(|(_, one), (_, other)| {
-            total.held(other.0, other.1).allocated.total_cmp(&total.held(one.0, one.1).allocated)
+            total
+                .held(other.0, other.1)
+                .allocated
+                .total_cmp(&total.held(one.0, one.1).allocated)
         });
         charts.truncate(MOST_CHARTS);
         charts.sort_unstable();

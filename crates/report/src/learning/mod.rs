@@ -44,12 +44,19 @@ impl<'a> EvaluationReport<'a> {
             Evaluation::Hourly(hourly) => hourly,
             Evaluation::Placement(placement) => placement,
         };
-        EvaluationReport { name: name.into(), findings }
+        EvaluationReport {
+            name: name.into(),
+            findings,
+        }
     }
 
     /// The findings, the tables and the assumptions.
     pub fn text(&self) -> String {
-        let mut blocks = vec![paragraph(&format!("{}: {}", self.name, self.findings.subject()))];
+        let mut blocks = vec![paragraph(&format!(
+            "{}: {}",
+            self.name,
+            self.findings.subject()
+        ))];
         blocks.push(
             self.findings
                 .sentences()
@@ -59,7 +66,10 @@ impl<'a> EvaluationReport<'a> {
                 .join("\n"),
         );
         blocks.extend(
-            self.findings.tables().into_iter().map(|(title, grid)| format!("{title}\n{}", draw(grid))),
+            self.findings
+                .tables()
+                .into_iter()
+                .map(|(title, grid)| format!("{title}\n{}", draw(grid))),
         );
         blocks.push(list("Assumptions", &self.findings.assumptions()));
         joined(blocks)
@@ -80,11 +90,16 @@ impl<'a> EvaluationReport<'a> {
             section #figures { @for (title, grid) in self.findings.tables() { h3 { (title) } (table(&grid)) } }
             (notes("assumptions", "Assumptions", &self.findings.assumptions()))
         };
-        page(&format!("{}: the agent beside its baselines", self.name), &self.findings.subject(), contents)
+        page(
+            &format!("{}: the agent beside its baselines", self.name),
+            &self.findings.subject(),
+            contents,
+        )
     }
 }
 
-/// Against the size of the baseline, so that a lower bill is a saving even when prices are negative.
+/// Against the size of the baseline, so that a lower bill is a saving even when prices are
+/// negative.
 fn share_saved(baseline: f64, own: f64) -> Option<f64> {
     (baseline != 0.0).then(|| (baseline - own) / baseline.abs())
 }

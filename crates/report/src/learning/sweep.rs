@@ -9,7 +9,8 @@ use crate::grid::{Columns, Grid};
 use crate::html::page::{page, table};
 use crate::replay::terminal::{draw, joined};
 
-/// A sweep, ready to be presented. Its points were evaluated on the same episodes, and there is at least one.
+/// A sweep, ready to be presented. Its points were evaluated on the same episodes, and there is at
+/// least one.
 pub struct SweepReport<'a> {
     /// By waiting, and then by cost.
     points: Vec<&'a SweepPoint>,
@@ -21,15 +22,18 @@ impl<'a> SweepReport<'a> {
         let mut points: Vec<_> = points.iter().collect();
         points.sort_by(|one, other| {
             let [one, other] = [one, other].map(|point| &point.standings[0]);
-            one.mean_wait_s.total_cmp(&other.mean_wait_s).then(one.cost.total_cmp(&other.cost))
+            one.mean_wait_s
+                .total_cmp(&other.mean_wait_s)
+                .then(one.cost.total_cmp(&other.cost))
         });
         SweepReport { points }
     }
 
     fn is_on_frontier(&self, point: &SweepPoint) -> bool {
         let own = &point.standings[0];
-        let beats =
-            |other: &Standing| other.cost <= own.cost && other.mean_wait_s <= own.mean_wait_s && other != own;
+        let beats = |other: &Standing| {
+            other.cost <= own.cost && other.mean_wait_s <= own.mean_wait_s && other != own
+        };
         !self.points.iter().any(|other| beats(&other.standings[0]))
     }
 
@@ -46,14 +50,21 @@ impl<'a> SweepReport<'a> {
 
     fn grids(&self) -> [Grid; 2] {
         let mut points = Columns::new("Frontier", &self.points, |point| {
-            if self.is_on_frontier(point) { "yes" } else { "" }.into()
+            if self.is_on_frontier(point) {
+                "yes"
+            } else {
+                ""
+            }
+            .into()
         });
         for (position, (name, _)) in self.points[0].weights.iter().enumerate() {
             points.row(name, |point| point.weights[position].1.to_string());
         }
         points.row("Cost", |point| money(point.standings[0].cost, ""));
         points.row("Wait, mean", |point| wait(point.standings[0].mean_wait_s));
-        let mut baselines = Columns::new("Baseline", self.baselines(), |baseline| baseline.policy.clone());
+        let mut baselines = Columns::new("Baseline", self.baselines(), |baseline| {
+            baseline.policy.clone()
+        });
         baselines.row("Cost", |baseline| money(baseline.cost, ""));
         baselines.row("Wait, mean", |baseline| wait(baseline.mean_wait_s));
         [points.grid.transposed(), baselines.grid.transposed()]
@@ -61,7 +72,13 @@ impl<'a> SweepReport<'a> {
 
     /// The points, and the baselines.
     pub fn text(&self) -> String {
-        joined(self.grids().map(draw).into_iter().chain([self.sample().into()]).collect())
+        joined(
+            self.grids()
+                .map(draw)
+                .into_iter()
+                .chain([self.sample().into()])
+                .collect(),
+        )
     }
 
     /// The keys are listed in `docs/learning.md`.
@@ -98,22 +115,34 @@ impl<'a> SweepReport<'a> {
     fn plot(&self) -> Markup {
         let agents = self.points.iter().map(|point| &point.standings[0]);
         // A baseline far dearer than every agent would squeeze them all into one line.
-        let dearest = agents.clone().map(|agent| agent.cost).fold(f64::MIN, f64::max);
-        let baselines =
-            self.baselines().iter().filter(|baseline| baseline.cost <= dearest + 0.5 * dearest.abs());
+        let dearest = agents
+            .clone()
+            .map(|agent| agent.cost)
+            .fold(f64::MIN, f64::max);
+        let baselines = self
+            .baselines()
+            .iter()
+            .filter(|baseline| baseline.cost <= dearest + 0.5 * dearest.abs());
         let axis = |of: fn(&Standing) -> f64| {
             let (low, high) = agents
                 .clone()
                 .chain(baselines.clone())
                 .map(of)
-                .fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
+                .fold((f64::MAX, f64::MIN), |(low, high), value| {
+                    (low.min(value), high.max(value))
+                });
             (low, if high > low { high - low } else { 1.0 })
         };
-        let (waits, costs) = (axis(|own| own.mean_wait_s), axis(|own| own.cost));
-        let (x, y) =
-            (|share: f64| (110.0 + 760.0 * share).round(), |share: f64| (400.0 - 380.0 * share).round());
-        let place =
-            |own: &Standing| (x((own.mean_wait_s - waits.0) / waits.1), y((own.cost - costs.0) / costs.1));
+        let waits = axis(|own| own.mean_wait_s);
+        let costs = axis(|own| own.cost);
+        let x = |share: f64| (110.0 + 760.0 * share).round();
+        let y = |share: f64| (400.0 - 380.0 * share).round();
+        let place = |own: &Standing| {
+            (
+                x((own.mean_wait_s - waits.0) / waits.1),
+                y((own.cost - costs.0) / costs.1),
+            )
+        };
         let frontier = self
             .points
             .iter()

@@ -9,8 +9,14 @@ use crate::figures::percent;
 impl Report<'_> {
     pub(crate) fn bound_finding(&self, placement: Placement) -> Option<String> {
         let settings = &self.replay.scenario.settings;
-        let share = self.replay.bound.filter(|_| placement == settings.placements[0])?.saving_share()?;
-        let planner = self.replay.run(Policy::Planner, placement).and_then(|run| self.replay.captured(run));
+        if placement != settings.placements[0] {
+            return None;
+        }
+        let share = self.replay.bound?.saving_share()?;
+        let planner = self
+            .replay
+            .run(Policy::Planner, placement)
+            .and_then(|run| self.replay.captured(run));
         Some(format!(
             "Even knowing the future, no schedule that keeps idle nodes off and delays each job by {} at most saves over {} of the bill under power-down.{}",
             settings.max_delay,
@@ -18,7 +24,11 @@ impl Report<'_> {
             planner
                 .map(|captured| format!(
                     " The planner gets {} of that.",
-                    if captured > 0.0 { percent(captured) } else { "none".into() }
+                    if captured > 0.0 {
+                        percent(captured)
+                    } else {
+                        "none".into()
+                    }
                 ))
                 .unwrap_or_default()
         ))

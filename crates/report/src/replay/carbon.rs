@@ -18,7 +18,9 @@ pub(crate) fn emissions(kilograms: f64) -> String {
 impl Report<'_> {
     pub(crate) fn carbon_finding(&self, placement: Placement) -> Option<String> {
         let savings = self.savings_with(placement);
-        let apart = savings.iter().filter(|saving| saving.lever != Lever::Both || savings.len() == 1);
+        let apart = savings
+            .iter()
+            .filter(|saving| saving.lever != Lever::Both || savings.len() == 1);
         let sentences = apart.filter_map(|saving| {
             let share = saving.emissions_share?;
             Some(format!(
@@ -33,7 +35,9 @@ impl Report<'_> {
 
     pub(crate) fn carbon_assumptions(&self) -> Vec<String> {
         let scenario = &self.replay.scenario;
-        let Some(carbon) = &scenario.carbon else { return Vec::new() };
+        let Some(carbon) = &scenario.carbon else {
+            return Vec::new();
+        };
         let mut notes = carbon.series().assumptions.clone();
         notes.push(format!(
             "Emissions are the energy times the grid's mean intensity, in {}. What one more kWh causes may differ.",

@@ -9,14 +9,20 @@ use crate::figures::{added_wait, count, percent};
 use crate::grid::{Columns, Grid};
 
 pub(crate) fn describe(point: &FrontierPoint) -> String {
-    let delay =
-        if point.delay == Duration::ZERO { "no delay".into() } else { format!("a delay of {}", point.delay) };
+    let delay = if point.delay == Duration::ZERO {
+        "no delay".into()
+    } else {
+        format!("a delay of {}", point.delay)
+    };
     format!("{delay} and an idle timeout of {}", point.idle_timeout)
 }
 
 pub(crate) fn findings(frontier: &Frontier) -> Vec<String> {
     let Some(best) = frontier.best.map(|best| &frontier.points[best]) else {
-        return vec![format!("No setting saves anything within {} of mean added wait.", frontier.most_wait)];
+        return vec![format!(
+            "No setting saves anything within {} of mean added wait.",
+            frontier.most_wait
+        )];
     };
     let choice = format!(
         "Within {} of mean added wait, the best setting is {}. It saves {} of the always-on bill, and changes the mean wait by {}.",
@@ -25,9 +31,13 @@ pub(crate) fn findings(frontier: &Frontier) -> Vec<String> {
         percent(best.saving_share),
         added_wait(best.added_waits.mean_s)
     );
-    let [least, most] =
-        [f64::min, f64::max].map(|pick| frontier.moved.iter().map(|&(_, share)| share).reduce(pick));
-    let moves: Vec<String> = frontier.moved.iter().map(|(weeks, _)| format!("{weeks:+}")).collect();
+    let [least, most] = [f64::min, f64::max]
+        .map(|pick| frontier.moved.iter().map(|&(_, share)| share).reduce(pick));
+    let moves: Vec<String> = frontier
+        .moved
+        .iter()
+        .map(|(weeks, _)| format!("{weeks:+}"))
+        .collect();
     let spread = match least.zip(most) {
         Some((only, _)) if moves.len() == 1 => {
             format!("With the log moved by {} weeks, it saves {}.", moves[0], percent(only))
@@ -63,18 +73,33 @@ pub(crate) fn settings(frontier: &Frontier, replayed: &Settings) -> Option<Strin
         let [_, placement] = replayed.names(Policy::Planner, replayed.placements[0]);
         controller += &format!("\nplacement = {}", Value::from(placement));
     }
-    Some(format!("[power]\nidle_timeout = \"{}\"\n\n[controller]\n{controller}", best.idle_timeout))
+    Some(format!(
+        "[power]\nidle_timeout = \"{}\"\n\n[controller]\n{controller}",
+        best.idle_timeout
+    ))
 }
 
 pub(crate) fn table(frontier: &Frontier) -> Grid {
     let points: Vec<(usize, &FrontierPoint)> = frontier.points.iter().enumerate().collect();
     let mut table = Columns::new("Idle timeout", &points, |(index, point)| {
-        format!("{}{}", point.idle_timeout, if frontier.best == Some(*index) { " (best)" } else { "" })
+        format!(
+            "{}{}",
+            point.idle_timeout,
+            if frontier.best == Some(*index) {
+                " (best)"
+            } else {
+                ""
+            }
+        )
     });
     table.row("Delay", |(_, point)| point.delay.to_string());
     table.row("Saving", |(_, point)| percent(point.saving_share));
-    table.row("Added wait, mean", |(_, point)| added_wait(point.added_waits.mean_s));
-    table.row("95th percentile", |(_, point)| added_wait(point.added_waits.p95.as_seconds()));
+    table.row("Added wait, mean", |(_, point)| {
+        added_wait(point.added_waits.mean_s)
+    });
+    table.row("95th percentile", |(_, point)| {
+        added_wait(point.added_waits.p95.as_seconds())
+    });
     table.row("Node boots", |(_, point)| count(point.boots));
     table.grid.transposed()
 }

@@ -18,7 +18,8 @@ impl Report<'_> {
     /// What was replayed.
     pub(crate) fn subject(&self) -> String {
         let scenario = &self.replay.scenario;
-        let (workload, cluster) = (&scenario.workload, &scenario.site.cluster);
+        let workload = &scenario.workload;
+        let cluster = &scenario.site.cluster;
         let whole = |slot: Slot| cluster.capacity()[slot] / Resources::WHOLE;
         let gpus = if whole(Slot::GPU) > 0 {
             format!(" and {}", counted(whole(Slot::GPU), "GPU"))
@@ -30,34 +31,52 @@ impl Report<'_> {
             counted(cluster.node_count().into(), "node"),
             counted(whole(Slot::CPU), "core")
         );
-        let Some(last) = workload.jobs().last() else { return format!("0 jobs ran on {machine}.") };
+        let Some(last) = workload.jobs().last() else {
+            return format!("0 jobs ran on {machine}.");
+        };
         format!(
             "{} and {} core-hours, {} {} to {}, on {}{machine}.",
             counted(workload.jobs().len() as u64, "job"),
             amount(workload.core_hours()),
-            if scenario.days_moved == 0 { "submitted from" } else { "replayed as if submitted from" },
+            if scenario.days_moved == 0 {
+                "submitted from"
+            } else {
+                "replayed as if submitted from"
+            },
             date(workload.start(), &scenario.zone),
             date(last.submit, &scenario.zone),
-            if matches!(self.provenance, Provenance::Inferred(_)) { "an inferred cluster of " } else { "" },
+            if matches!(self.provenance, Provenance::Inferred(_)) {
+                "an inferred cluster of "
+            } else {
+                ""
+            },
         )
     }
 
     /// The saving in money if anything has a price, and otherwise in energy.
     pub(crate) fn share_saved(&self, saving: &Saving) -> Option<f64> {
-        if self.has_costs() { saving.cost_share } else { saving.energy_share }
+        if self.has_costs() {
+            saving.cost_share
+        } else {
+            saving.energy_share
+        }
     }
 
     pub(crate) fn steady_share_saved(&self, saving: &Saving) -> Option<f64> {
-        saving
-            .steady
-            .as_ref()
-            .and_then(|steady| if self.has_costs() { steady.cost_share } else { steady.energy_share })
+        saving.steady.as_ref().and_then(|steady| {
+            if self.has_costs() {
+                steady.cost_share
+            } else {
+                steady.energy_share
+            }
+        })
     }
 
     /// The saving without the warm-up and the drain, if they make a difference to it.
     pub(crate) fn notable_steady_share(&self, saving: &Saving) -> Option<f64> {
         let whole = self.share_saved(saving)?;
-        self.steady_share_saved(saving).filter(|steady| (steady - whole).abs() > NOTABLE_DIFFERENCE)
+        self.steady_share_saved(saving)
+            .filter(|steady| (steady - whole).abs() > NOTABLE_DIFFERENCE)
     }
 
     pub(crate) fn amount_saved(&self, saving: &Saving) -> String {
@@ -81,7 +100,9 @@ impl Report<'_> {
                     .unwrap_or("Only one policy ran, so there is no saving to show.".into()),
             ];
         }
-        let apart = savings.iter().filter(|saving| saving.lever != Lever::Both || savings.len() == 1);
+        let apart = savings
+            .iter()
+            .filter(|saving| saving.lever != Lever::Both || savings.len() == 1);
         apart
             .filter_map(|saving| self.finding(saving))
             .chain(self.carbon_finding(placement))
@@ -91,23 +112,33 @@ impl Report<'_> {
 
     fn finding(&self, saving: &Saving) -> Option<String> {
         let seeks_money = self.replay.scenario.settings.objective == Objective::Money;
-        if saving.lever == Lever::Shift && seeks_money && !self.replay.scenario.site.rates.rewards_shifting()
+        if saving.lever == Lever::Shift
+            && seeks_money
+            && !self.replay.scenario.site.rates.rewards_shifting()
         {
             return Some(NOTHING_TO_GAIN.into());
         }
         let share = self.share_saved(saving)?;
         let has_demand_charge = self.replay.scenario.site.rates.demand_charge > 0.0;
         let (change, base) = match saving.lever {
-            Lever::Shift if has_demand_charge || !seeks_money => ("Shifting work in time", "the remaining"),
+            Lever::Shift if has_demand_charge || !seeks_money => {
+                ("Shifting work in time", "the remaining")
+            }
             Lever::SwitchOff => ("Switching idle nodes off", "the"),
             Lever::Shift => ("Shifting work to cheaper hours", "the remaining"),
-            Lever::Both => ("Switching idle nodes off and shifting work to cheaper hours", "the"),
+            Lever::Both => (
+                "Switching idle nodes off and shifting work to cheaper hours",
+                "the",
+            ),
             Lever::Learned => ("The learned policy", "the remaining"),
         };
         if saving.lever == Lever::Shift && saving.after.held_jobs() == 0 {
-            return Some("The planner found no job worth holding, so shifting work changes nothing.".into());
+            return Some(
+                "The planner found no job worth holding, so shifting work changes nothing.".into(),
+            );
         }
-        let (noun, amount) = (self.what_is_saved(), self.amount_saved(saving));
+        let noun = self.what_is_saved();
+        let amount = self.amount_saved(saving);
         let size = match (share < 0.0, self.is_illustrative()) {
             (false, true) => format!("saves {} of {base} {noun}", percent(share)),
             (false, false) => format!("saves {amount}, or {} of {base} {noun}", percent(share)),
@@ -143,18 +174,18 @@ impl Report<'_> {
     fn eviction_caveat(&self, saving: &Saving) -> Option<String> {
         let [before, after] =
             [saving.before, saving.after].map(|run| self.losses(&run.interruptions).core_hours);
-        ((after - before).abs() > NOTABLE_DIFFERENCE * self.replay.scenario.workload.core_hours()).then(
-            || {
+        ((after - before).abs() > NOTABLE_DIFFERENCE * self.replay.scenario.workload.core_hours())
+            .then(|| {
                 format!(
                     " Part of that comes from evictions, which lose {} core-hours instead of {}.",
                     amount(after),
                     amount(before)
                 )
-            },
-        )
+            })
     }
 
-    /// Present while the watts are not the site's own. A meter fixes their scale, but not their ratio.
+    /// Present while the watts are not the site's own. A meter fixes their scale, but not their
+    /// ratio.
     pub(crate) fn watts_caveat(&self) -> Option<String> {
         let site = &self.replay.scenario.site;
         if self.has_only_rent() {
@@ -163,12 +194,19 @@ impl Report<'_> {
         let idle = site.cluster.watts(|group| group.power.idle);
         let busy = site.cluster.watts(|group| group.power.busy);
         let ratio = percent(idle / busy.max(Watts(f64::MIN_POSITIVE)));
-        let money =
-            self.is_illustrative().then_some("The watts are assumed, so money and energy are illustrative.");
+        let money = self
+            .is_illustrative()
+            .then_some("The watts are assumed, so money and energy are illustrative.");
         let shares = (site.assumed_watts && !self.savings.is_empty()).then(|| {
             format!("The percentages take an idle node to draw {ratio} of a busy one; if it draws less, switching off saves less.")
         });
-        Some(money.into_iter().chain(shares.as_deref()).collect::<Vec<_>>().join(" "))
-            .filter(|text| !text.is_empty())
+        Some(
+            money
+                .into_iter()
+                .chain(shares.as_deref())
+                .collect::<Vec<_>>()
+                .join(" "),
+        )
+        .filter(|text| !text.is_empty())
     }
 }

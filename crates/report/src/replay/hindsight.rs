@@ -18,8 +18,15 @@ pub struct HindsightReport<'a> {
 impl HindsightReport<'_> {
     /// The finding, a table and the assumptions.
     pub fn text(&self) -> String {
-        let Hindsight { scenario, period, real, unsteered, .. } = self.hindsight;
-        let (jobs, courses) = (scenario.workload.jobs(), [("Really ran", real), ("Unsteered", unsteered)]);
+        let Hindsight {
+            scenario,
+            period,
+            real,
+            unsteered,
+            ..
+        } = self.hindsight;
+        let jobs = scenario.workload.jobs();
+        let courses = [("Really ran", real), ("Unsteered", unsteered)];
         let subject = format!(
             "{}: {} from {} to {}, of which {} held.",
             scenario.site.name,
@@ -29,8 +36,8 @@ impl HindsightReport<'_> {
             count(self.held_jobs) + if self.held_jobs == 1 { " was" } else { " were" }
         );
         let finding = self.currency().map(|currency| {
-            let (saving, before) =
-                (unsteered.account.cost().0 - real.account.cost().0, unsteered.account.cost().0);
+            let saving = unsteered.account.cost().0 - real.account.cost().0;
+            let before = unsteered.account.cost().0;
             let share = if before == 0.0 {
                 String::new()
             } else {
@@ -43,13 +50,23 @@ impl HindsightReport<'_> {
             )
         });
         let mut columns = Columns::new("", &courses, |(name, _)| name.to_string());
-        columns.row_if_any("Cost", |(_, course)| Some(money(course.account.cost().0, self.currency()?)));
-        columns.row("Energy", |(_, course)| energy(course.account.energy.total().kwh()));
+        columns.row_if_any("Cost", |(_, course)| {
+            Some(money(course.account.cost().0, self.currency()?))
+        });
+        columns.row("Energy", |(_, course)| {
+            energy(course.account.energy.total().kwh())
+        });
         columns.row("Mean wait", |(_, course)| wait(course.waits.mean_s));
-        columns.row("Longest wait", |(_, course)| wait(course.waits.max.as_seconds()));
-        columns.row("Makespan", |(_, course)| wait((course.end - period.start).as_seconds()));
+        columns.row("Longest wait", |(_, course)| {
+            wait(course.waits.max.as_seconds())
+        });
+        columns.row("Makespan", |(_, course)| {
+            wait((course.end - period.start).as_seconds())
+        });
         columns.row("Nodes sleep after", |(_, course)| {
-            course.idle_timeout.map_or("never".into(), |timeout| timeout.to_string())
+            course
+                .idle_timeout
+                .map_or("never".into(), |timeout| timeout.to_string())
         });
         let left_out: Vec<String> = (scenario.workload.skipped.iter())
             .map(|(reason, &jobs)| format!("{} {reason}", counted(jobs, "job")))
@@ -65,7 +82,13 @@ impl HindsightReport<'_> {
 
     /// The keys are listed in `docs/steering-slurm.md`.
     pub fn json(&self) -> String {
-        let Hindsight { scenario, period, real, unsteered, .. } = self.hindsight;
+        let Hindsight {
+            scenario,
+            period,
+            real,
+            unsteered,
+            ..
+        } = self.hindsight;
         let course = |course: &Course| -> Value {
             json!({
                 "cost": self.currency().map(|_| course.account.cost().0),
@@ -92,7 +115,11 @@ impl HindsightReport<'_> {
     }
 
     fn currency(&self) -> Option<&str> {
-        self.hindsight.scenario.pricing.as_ref().map(|tariff| tariff.currency())
+        self.hindsight
+            .scenario
+            .pricing
+            .as_ref()
+            .map(|tariff| tariff.currency())
     }
 
     fn assumptions(&self) -> Vec<String> {
@@ -101,10 +128,13 @@ impl HindsightReport<'_> {
             true => "Energy is modelled from assumed watts. Give your own in a cluster file.",
             false => "Energy is modelled from the watts in the cluster file.",
         };
-        let sleep =
-            "Slurm keeps no record of sleep, so nodes are taken to have slept after the idle timeout.";
+        let sleep = "Slurm keeps no record of sleep, so nodes are taken to have slept after the idle timeout.";
         let order = "The replay starts jobs in order of submission with backfill, not by Slurm's priorities.";
         let own = [Some(watts), real.idle_timeout.map(|_| sleep), Some(order)];
-        own.into_iter().flatten().map(String::from).chain(scenario.workload.log.assumptions.clone()).collect()
+        own.into_iter()
+            .flatten()
+            .map(String::from)
+            .chain(scenario.workload.log.assumptions.clone())
+            .collect()
     }
 }

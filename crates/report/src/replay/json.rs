@@ -12,9 +12,20 @@ use crate::{Provenance, Report};
 impl Report<'_> {
     /// The keys are listed in `docs/replay.md`.
     pub fn json(&self) -> String {
-        let Scenario { workload, site, zone, pricing, settings, .. } = &self.replay.scenario;
+        let Scenario {
+            workload,
+            site,
+            zone,
+            pricing,
+            settings,
+            ..
+        } = &self.replay.scenario;
         let whole = |slot: Slot| site.cluster.capacity()[slot] / Resources::WHOLE;
-        let steady = if self.savings.is_empty() { None } else { self.replay.steady_period() };
+        let steady = if self.savings.is_empty() {
+            None
+        } else {
+            self.replay.steady_period()
+        };
         let mut document = json!({
             "workload": {
                 "jobs": workload.jobs().len(),
@@ -57,9 +68,15 @@ impl Report<'_> {
     }
 
     fn run_json(&self, run: &Run) -> Value {
-        let (total, waits) = (run.ledger.total(), self.replay.waits(run));
-        let [policy, placement] = self.replay.scenario.settings.names(run.policy, run.placement);
-        let parts = |parts: Parts<f64>| json!({ "work": parts.work, "idle": parts.idle, "off": parts.off });
+        let total = run.ledger.total();
+        let waits = self.replay.waits(run);
+        let [policy, placement] = self
+            .replay
+            .scenario
+            .settings
+            .names(run.policy, run.placement);
+        let parts =
+            |parts: Parts<f64>| json!({ "work": parts.work, "idle": parts.idle, "off": parts.off });
         let fields = json!({
             "policy": policy,
             "placement": placement,
@@ -120,8 +137,12 @@ fn saving_json(saving: &Saving, settings: &Settings) -> Value {
 fn with_added_waits(mut fields: Value, waits: Option<&Waits>) -> Value {
     fields["mean_added_wait_s"] = waits.map(|waits| waits.mean_s).into();
     fields["weighted_added_wait_s"] = waits.map(|waits| waits.weighted_mean_s).into();
-    fields["p95_added_wait_s"] = waits.map(|waits| exact_seconds(waits.p95.milliseconds())).into();
-    fields["max_added_wait_s"] = waits.map(|waits| exact_seconds(waits.max.milliseconds())).into();
+    fields["p95_added_wait_s"] = waits
+        .map(|waits| exact_seconds(waits.p95.milliseconds()))
+        .into();
+    fields["max_added_wait_s"] = waits
+        .map(|waits| exact_seconds(waits.max.milliseconds()))
+        .into();
     fields["late_share"] = waits.map(|waits| waits.late_share).into();
     fields
 }

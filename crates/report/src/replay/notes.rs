@@ -16,7 +16,8 @@ impl Report<'_> {
     pub(crate) fn left_out(&self) -> Vec<String> {
         let workload = &self.replay.scenario.workload;
         let cut = (workload.cut_jobs > 0).then(|| {
-            let (jobs, work) = (counted(workload.cut_jobs, "job"), amount(workload.cut_core_hours));
+            let jobs = counted(workload.cut_jobs, "job");
+            let work = amount(workload.cut_core_hours);
             format!(
                 "Stopped at the time limit: {jobs}, which leaves {work} core-hours undone under every policy."
             )
@@ -25,7 +26,11 @@ impl Report<'_> {
             "An evicted job starts again from the beginning. Its lost run is paid for, and counts as waiting. The energy lost is \
              what its cores and GPUs drew above idle.".into()
         });
-        self.skipped().into_iter().chain(cut).chain(evicted).collect()
+        self.skipped()
+            .into_iter()
+            .chain(cut)
+            .chain(evicted)
+            .collect()
     }
 
     pub(crate) fn skipped(&self) -> Option<String> {
@@ -37,7 +42,10 @@ impl Report<'_> {
             .collect();
         let work = match workload.rejected_core_hours {
             0.0 => String::new(),
-            core_hours => format!(" At the site they ran for {} core-hours.", amount(core_hours)),
+            core_hours => format!(
+                " At the site they ran for {} core-hours.",
+                amount(core_hours)
+            ),
         };
         (!reasons.is_empty()).then(|| format!("Skipped: {}.{work}", reasons.join("; ")))
     }
@@ -57,9 +65,13 @@ impl Report<'_> {
         let site = &self.replay.scenario.site;
         let mut notes = match &self.provenance {
             Provenance::Described => vec![],
-            Provenance::Inferred(basis) => vec![format!("The cluster is inferred from the log. {basis}")],
+            Provenance::Inferred(basis) => {
+                vec![format!("The cluster is inferred from the log. {basis}")]
+            }
             Provenance::Synthetic => {
-                vec!["The cluster, its jobs and the prices are all made up for this example.".into()]
+                vec![
+                    "The cluster, its jobs and the prices are all made up for this example.".into(),
+                ]
             }
         };
         let groups = &site.cluster.groups;
@@ -87,7 +99,14 @@ impl Report<'_> {
     }
 
     fn log_assumptions(&self) -> Vec<String> {
-        let Scenario { workload, site, zone, days_moved, settings, .. } = &self.replay.scenario;
+        let Scenario {
+            workload,
+            site,
+            zone,
+            days_moved,
+            settings,
+            ..
+        } = &self.replay.scenario;
         let mut notes = workload.log.assumptions.clone();
         if *days_moved != 0 {
             let direction = if *days_moved > 0 { "forward" } else { "back" };
@@ -104,17 +123,30 @@ impl Report<'_> {
             ),
             false => "All the log's partitions share all the nodes, in one queue.".into(),
         }));
-        let names_models = site.cluster.groups.iter().any(|group| group.gpu_model().is_some());
-        if !names_models && workload.log.gpu_models.iter().any(|models| !models.is_empty()) {
+        let names_models = site
+            .cluster
+            .groups
+            .iter()
+            .any(|group| group.gpu_model().is_some());
+        if !names_models
+            && workload
+                .log
+                .gpu_models
+                .iter()
+                .any(|models| !models.is_empty())
+        {
             notes.push(
-                "The log names models of GPU and the cluster has no gpu_model, so any GPU will do.".into(),
+                "The log names models of GPU and the cluster has no gpu_model, so any GPU will do."
+                    .into(),
             );
         }
         let jobs_where = |test: fn(&ebbtide_formats::LoggedJob) -> bool| {
             workload.jobs().iter().filter(|job| test(job)).count() as u64
         };
-        let default_limit =
-            settings.default_limit.map(|limit| format!(" or else {limit}")).unwrap_or_default();
+        let default_limit = settings
+            .default_limit
+            .map(|limit| format!(" or else {limit}"))
+            .unwrap_or_default();
         for (jobs, state, treatment) in [
             (
                 jobs_where(|job| job.still_running),
@@ -137,26 +169,40 @@ impl Report<'_> {
                 "No reservation counts on their end, so little is backfilled. --default-limit gives them one, and cuts off any that ran longer.",
             ),
         ] {
-            notes.extend((jobs > 0).then(|| format!("{state}: {}. {treatment}", counted(jobs, "job"))));
+            notes.extend(
+                (jobs > 0).then(|| format!("{state}: {}. {treatment}", counted(jobs, "job"))),
+            );
         }
         notes
     }
 
     fn price_assumptions(&self) -> Vec<String> {
-        let Scenario { pricing, site, settings, zone, .. } = &self.replay.scenario;
+        let Scenario {
+            pricing,
+            site,
+            settings,
+            zone,
+            ..
+        } = &self.replay.scenario;
         let Some(tariff) = pricing else {
             let free = "There are no prices, so electricity costs nothing here. Give --prices for the bill and the planner.";
-            return [free.into()].into_iter().chain(cooling(&site.rates)).collect();
+            return [free.into()]
+                .into_iter()
+                .chain(cooling(&site.rates))
+                .collect();
         };
-        let mut notes = tariff.series().map_or(Vec::new(), |series| series.assumptions.clone());
-        match tariff.series().filter(|_| site.rates == Rates::default()) {
-            Some(series) => notes.push(format!(
+        let mut notes = tariff
+            .series()
+            .map_or(Vec::new(), |series| series.assumptions.clone());
+        match tariff.series() { Some(series) if site.rates == Rates::default() => notes.push(format!(
                 "The site pays these prices, in {}, with no fees, taxes or cooling on top. A [tariff] in the cluster file adds them.",
                 series.unit
             )),
-            None => notes.extend(describe(&site.rates, tariff.currency())),
+            _ => notes.extend(describe(&site.rates, tariff.currency())),
         }
-        if let Some(series) = tariff.series().filter(|_| settings.repeat_prices) {
+        if let Some(series) = tariff.series()
+            && settings.repeat_prices
+        {
             notes.push(format!(
                 "Prices are repeated outside {} to {}, and in {}.",
                 date(series.start(), zone),
@@ -168,15 +214,28 @@ impl Report<'_> {
     }
 
     fn method_assumptions(&self) -> Vec<String> {
-        let Scenario { workload, site, settings, zone, .. } = &self.replay.scenario;
+        let Scenario {
+            workload,
+            site,
+            settings,
+            zone,
+            ..
+        } = &self.replay.scenario;
         let order = match (self.has_queues(), site.class_of.is_empty()) {
             (true, true) => "by their queue's fair share, and all may be evicted",
             (true, false) => "by their queue's fair share and their class's priority",
             (false, true) => "in order of submission",
             (false, false) => "by their class's priority and then in order of submission",
         };
-        let mut notes = vec![format!("Jobs go {order}, with backfill set to {}.", settings.backfill)];
-        let logged_wait: f64 = workload.jobs().iter().map(|job| (job.start - job.submit).as_seconds()).sum();
+        let mut notes = vec![format!(
+            "Jobs go {order}, with backfill set to {}.",
+            settings.backfill
+        )];
+        let logged_wait: f64 = workload
+            .jobs()
+            .iter()
+            .map(|job| (job.start - job.submit).as_seconds())
+            .sum();
         if logged_wait > 0.0 {
             let mean = wait(logged_wait / workload.jobs().len() as f64);
             notes[0] += &match self.has_queues() || !site.class_of.is_empty() {
@@ -186,7 +245,10 @@ impl Report<'_> {
                 ),
             };
         }
-        let sleeps = settings.policies.iter().any(|&policy| policy != Policy::AlwaysOn);
+        let sleeps = settings
+            .policies
+            .iter()
+            .any(|&policy| policy != Policy::AlwaysOn);
         notes.extend(super::power::assumptions(&site.power, sleeps));
         if settings.policies.contains(&Policy::Planner) {
             let prices = match site.rates.follows_market() {
@@ -234,16 +296,37 @@ impl Report<'_> {
 
 pub(crate) fn describe_group(group: &NodeGroup) -> String {
     let whole = |slot: Slot| group.capacity[slot] as f64 / Resources::WHOLE as f64;
-    let mut size = format!("{} {}", whole(Slot::CPU), if whole(Slot::CPU) == 1.0 { "core" } else { "cores" });
+    let mut size = format!(
+        "{} {}",
+        whole(Slot::CPU),
+        if whole(Slot::CPU) == 1.0 {
+            "core"
+        } else {
+            "cores"
+        }
+    );
     let mut draw = match group.power.draw {
         Draw::Step => format!("{} with any job", watts(group.power.busy.0)),
         Draw::Linear => format!("up to {} with the cores in use", watts(group.power.busy.0)),
     };
     if group.capacity[Slot::GPU] > 0 {
-        size +=
-            &format!(" and {} {}", whole(Slot::GPU), if whole(Slot::GPU) == 1.0 { "GPU" } else { "GPUs" });
-        size += &group.gpu_model().map(|model| format!(" ({model})")).unwrap_or_default();
-        draw += &format!(", and {} more for each GPU in use", watts(group.power.per_gpu.0));
+        size += &format!(
+            " and {} {}",
+            whole(Slot::GPU),
+            if whole(Slot::GPU) == 1.0 {
+                "GPU"
+            } else {
+                "GPUs"
+            }
+        );
+        size += &group
+            .gpu_model()
+            .map(|model| format!(" ({model})"))
+            .unwrap_or_default();
+        draw += &format!(
+            ", and {} more for each GPU in use",
+            watts(group.power.per_gpu.0)
+        );
     }
     let rent = if group.price_per_hour > 0.0 {
         format!(" Each costs {} an hour while on.", group.price_per_hour)

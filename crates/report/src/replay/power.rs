@@ -24,13 +24,21 @@ pub(crate) fn assumptions(rules: &PowerRules, sleeps: bool) -> Vec<String> {
                 .into()
         }
     };
-    let cycles = (rules.most_cycles)
-        .map(|most| format!(" None is switched off more than {} in 24 hours.", counted(most.into(), "time")));
+    let cycles = (rules.most_cycles).map(|most| {
+        format!(
+            " None is switched off more than {} in 24 hours.",
+            counted(most.into(), "time")
+        )
+    });
     let cap = rules.cap_range().map(|(lowest, highest)| {
         format!(
             "Under every policy, no job starts that could take the site past its cap of {}.",
             describe_cap(lowest, highest)
         )
     });
-    sleeps.then(|| sleep + &cycles.unwrap_or_default()).into_iter().chain(cap).collect()
+    sleeps
+        .then(|| sleep + &cycles.unwrap_or_default())
+        .into_iter()
+        .chain(cap)
+        .collect()
 }

@@ -34,22 +34,32 @@ impl Report<'_> {
         !self.sharing().queues.is_empty()
     }
 
-    pub(crate) fn losses<'a>(&self, interruptions: impl IntoIterator<Item = &'a Interruption>) -> Losses {
-        interruptions.into_iter().fold(Losses::default(), |sum, run| {
-            let (job, hours) =
-                (&self.replay.scenario.workload.jobs()[run.job], (run.end - run.start).as_hours());
-            Losses {
-                evictions: sum.evictions + 1,
-                core_hours: sum.core_hours + job.exact_cores() * hours,
-                gpu_hours: sum.gpu_hours + job.exact_gpus() * hours,
-                kwh: sum.kwh + run.energy.kwh(),
-            }
-        })
+    pub(crate) fn losses<'a>(
+        &self,
+        interruptions: impl IntoIterator<Item = &'a Interruption>,
+    ) -> Losses {
+        interruptions
+            .into_iter()
+            .fold(Losses::default(), |sum, run| {
+                let job = &self.replay.scenario.workload.jobs()[run.job];
+                let hours = (run.end - run.start).as_hours();
+                Losses {
+                    evictions: sum.evictions + 1,
+                    core_hours: sum.core_hours + job.exact_cores() * hours,
+                    gpu_hours: sum.gpu_hours + job.exact_gpus() * hours,
+                    kwh: sum.kwh + run.energy.kwh(),
+                }
+            })
     }
 
     /// Like `GPUs` or `A100 GPUs`.
     pub(crate) fn unit_of(&self, slot: Slot) -> String {
-        match self.sharing().resource_names.name(slot).strip_prefix(Sharing::MODEL_PREFIX) {
+        match self
+            .sharing()
+            .resource_names
+            .name(slot)
+            .strip_prefix(Sharing::MODEL_PREFIX)
+        {
             Some(model) => format!("{model} GPUs"),
             None => if slot == Slot::GPU { "GPUs" } else { "cores" }.into(),
         }
@@ -57,12 +67,22 @@ impl Report<'_> {
 
     /// `None` without queues.
     pub(crate) fn queue_table(&self, run: &Run) -> Option<Grid> {
-        let (sharing, total, tallies) = (self.sharing(), run.samples.total(), self.tallies(run));
-        let (slot, mut rows) = (run.samples.resources[0], Vec::new());
-        let lost = |losses: Losses| if slot == Slot::GPU { losses.gpu_hours } else { losses.core_hours };
+        let sharing = self.sharing();
+        let total = run.samples.total();
+        let tallies = self.tallies(run);
+        let slot = run.samples.resources[0];
+        let mut rows = Vec::new();
+        let lost = |losses: Losses| {
+            if slot == Slot::GPU {
+                losses.gpu_hours
+            } else {
+                losses.core_hours
+            }
+        };
         for (index, label) in outline(sharing) {
             let figures = |position: usize, slot: Slot| {
-                let (quota, held) = (sharing.queues[index].quota[slot], total.held(index, position));
+                let quota = sharing.queues[index].quota[slot];
+                let held = total.held(index, position);
                 let quota = if quota == Resources::UNLIMITED {
                     "-".into()
                 } else {
@@ -70,9 +90,24 @@ impl Report<'_> {
                 };
                 [quota, amount(held.fair_share), amount(held.allocated)]
             };
-            let Tally { jobs, waits, losses } = tallies[index];
-            let of_jobs = [count(jobs), wait(waits.mean_s), count(losses.evictions), amount(lost(losses))];
-            rows.push([label.clone()].into_iter().chain(figures(0, slot)).chain(of_jobs).collect());
+            let Tally {
+                jobs,
+                waits,
+                losses,
+            } = tallies[index];
+            let of_jobs = [
+                count(jobs),
+                wait(waits.mean_s),
+                count(losses.evictions),
+                amount(lost(losses)),
+            ];
+            rows.push(
+                [label.clone()]
+                    .into_iter()
+                    .chain(figures(0, slot))
+                    .chain(of_jobs)
+                    .collect(),
+            );
             for (position, &model) in run.samples.resources.iter().enumerate().skip(1) {
                 let indent = &label[..label.len() - label.trim_start().len()];
                 let label = format!("{indent}  ({})", self.unit_of(model));
@@ -85,7 +120,11 @@ impl Report<'_> {
                 );
             }
         }
-        let lost = if slot == Slot::GPU { "GPU-h lost" } else { "Core-h lost" };
+        let lost = if slot == Slot::GPU {
+            "GPU-h lost"
+        } else {
+            "Core-h lost"
+        };
         let header = [
             &format!("Queue, in {}", self.unit_of(slot)),
             "Quota",
@@ -96,15 +135,29 @@ impl Report<'_> {
             "Evicted",
             lost,
         ];
-        self.has_queues().then(|| Grid { header: header.map(String::from).into(), rows })
+        self.has_queues().then(|| Grid {
+            header: header.map(String::from).into(),
+            rows,
+        })
     }
 
     /// Adds to a run's JSON what it lost, how its queues fared and how its free GPUs lay.
     pub(crate) fn add_sharing_json(&self, run: &Run, fields: &mut Value) {
-        let (losses, total) = (self.losses(&run.interruptions), run.samples.total());
-        let causes = [Eviction::Consolidation, Eviction::Reclaim, Eviction::Preemption];
+        let losses = self.losses(&run.interruptions);
+        let total = run.samples.total();
+        let causes = [
+            Eviction::Consolidation,
+            Eviction::Reclaim,
+            Eviction::Preemption,
+        ];
         let by_cause = causes.map(|cause| {
-            (cause.to_string(), run.interruptions.iter().filter(|run| run.cause == cause).count())
+            (
+                cause.to_string(),
+                run.interruptions
+                    .iter()
+                    .filter(|run| run.cause == cause)
+                    .count(),
+            )
         });
         add_losses(fields, losses);
         fields["evictions_by_cause"] = by_cause.into_iter().collect();
@@ -128,21 +181,28 @@ impl Report<'_> {
 
     /// By queue, each with its subtree.
     fn tallies(&self, run: &Run) -> Vec<Tally> {
-        let (workload, queues) = (&self.replay.scenario.workload, &self.sharing().queues);
+        let workload = &self.replay.scenario.workload;
+        let queues = &self.sharing().queues;
         let path = |job: usize| {
-            std::iter::successors(workload.queue_of(&workload.jobs()[job]), |id| queues[id.0 as usize].parent)
+            std::iter::successors(workload.queue_of(&workload.jobs()[job]), |id| {
+                queues[id.0 as usize].parent
+            })
         };
         let mut members = vec![(Vec::new(), Vec::new()); queues.len()];
         for job in (0..run.jobs.len()).take_while(|_| self.has_queues()) {
             path(job).for_each(|QueueId(id)| members[id as usize].0.push(job));
         }
         for interruption in &run.interruptions {
-            path(interruption.job).for_each(|QueueId(id)| members[id as usize].1.push(interruption));
+            path(interruption.job)
+                .for_each(|QueueId(id)| members[id as usize].1.push(interruption));
         }
         let tally = |(jobs, interruptions): (Vec<usize>, Vec<&Interruption>)| {
-            let waits = jobs
-                .iter()
-                .map(|&job| (&workload.jobs()[job], run.jobs[job].start - workload.jobs()[job].submit));
+            let waits = jobs.iter().map(|&job| {
+                (
+                    &workload.jobs()[job],
+                    run.jobs[job].start - workload.jobs()[job].submit,
+                )
+            });
             Tally {
                 jobs: jobs.len() as u64,
                 waits: Waits::of(waits, Duration::FOREVER),
@@ -160,7 +220,8 @@ fn add_losses(fields: &mut Value, losses: Losses) {
     fields["lost_energy_kwh"] = losses.kwh.into();
 }
 
-/// Each queue's position and its name, indented by its depth, with children right after their parent.
+/// Each queue's position and its name, indented by its depth, with children right after their
+/// parent.
 pub(crate) fn outline(sharing: &Sharing) -> Vec<(usize, String)> {
     let path = |index: usize| {
         let upwards = std::iter::successors(Some(index), |&index| {
@@ -173,7 +234,10 @@ pub(crate) fn outline(sharing: &Sharing) -> Vec<(usize, String)> {
     let mut paths: Vec<Vec<usize>> = (0..sharing.queues.len()).map(path).collect();
     paths.sort_unstable();
     let label = |path: Vec<usize>| {
-        Some((*path.last()?, "  ".repeat(path.len() - 1) + &sharing.queues[*path.last()?].name))
+        Some((
+            *path.last()?,
+            "  ".repeat(path.len() - 1) + &sharing.queues[*path.last()?].name,
+        ))
     };
     paths.into_iter().filter_map(label).collect()
 }

@@ -20,45 +20,78 @@ pub(crate) fn lever_name(lever: Lever) -> &'static str {
 
 impl<'a> Report<'a> {
     pub(crate) fn savings_with(&self, placement: Placement) -> Vec<&Saving<'a>> {
-        self.savings.iter().filter(|saving| saving.after.placement == placement).collect()
+        self.savings
+            .iter()
+            .filter(|saving| saving.after.placement == placement)
+            .collect()
     }
 
     pub(crate) fn runs_with(&self, placement: Placement) -> Vec<&'a Run> {
-        self.replay.runs.iter().filter(|run| run.placement == placement).collect()
+        self.replay
+            .runs
+            .iter()
+            .filter(|run| run.placement == placement)
+            .collect()
     }
 
     /// `None` unless two policies ran.
     pub(crate) fn savings_table(&self, placement: Placement) -> Option<Grid> {
         let savings = self.savings_with(placement);
         let mut table = Columns::new("Saving", &savings, |saving| lever_name(saving.lever).into());
-        table.row("Measured against", |saving| saving.before.policy.to_string());
+        table.row("Measured against", |saving| {
+            saving.before.policy.to_string()
+        });
         let steady = "  without warm-up and drain";
         if self.has_costs() {
             table.row_if_any("Cost saved", |saving| saving.cost_share.map(percent));
-            table.row_if_any(steady, |saving| saving.steady.as_ref()?.cost_share.map(percent));
-            table.row(&self.qualified("  in money"), |saving| money(saving.cost.0, self.currency()));
+            table.row_if_any(steady, |saving| {
+                saving.steady.as_ref()?.cost_share.map(percent)
+            });
+            table.row(&self.qualified("  in money"), |saving| {
+                money(saving.cost.0, self.currency())
+            });
         }
         table.row_if_any("Energy saved", |saving| saving.energy_share.map(percent));
         if !self.has_costs() {
-            table.row_if_any(steady, |saving| saving.steady.as_ref()?.energy_share.map(percent));
+            table.row_if_any(steady, |saving| {
+                saving.steady.as_ref()?.energy_share.map(percent)
+            });
         }
-        table.row_if_any("Emissions saved", |saving| saving.emissions_share.map(percent));
-        table.row("Added wait, mean", |saving| added_wait(saving.added_waits.mean_s));
-        table.row_if_any(steady, |saving| Some(added_wait(saving.steady.as_ref()?.added_waits.mean_s)));
-        table.row("  weighted by core-hours", |saving| added_wait(saving.added_waits.weighted_mean_s));
-        table.row("  95th percentile", |saving| added_wait(saving.added_waits.p95.as_seconds()));
-        table.row("  longest", |saving| added_wait(saving.added_waits.max.as_seconds()));
-        let late = format!("Jobs delayed over {}", self.replay.scenario.settings.max_delay);
+        table.row_if_any("Emissions saved", |saving| {
+            saving.emissions_share.map(percent)
+        });
+        table.row("Added wait, mean", |saving| {
+            added_wait(saving.added_waits.mean_s)
+        });
+        table.row_if_any(steady, |saving| {
+            Some(added_wait(saving.steady.as_ref()?.added_waits.mean_s))
+        });
+        table.row("  weighted by core-hours", |saving| {
+            added_wait(saving.added_waits.weighted_mean_s)
+        });
+        table.row("  95th percentile", |saving| {
+            added_wait(saving.added_waits.p95.as_seconds())
+        });
+        table.row("  longest", |saving| {
+            added_wait(saving.added_waits.max.as_seconds())
+        });
+        let late = format!(
+            "Jobs delayed over {}",
+            self.replay.scenario.settings.max_delay
+        );
         table.row(&late, |saving| percent(saving.added_waits.late_share));
         (!savings.is_empty()).then_some(table.grid)
     }
 
     pub(crate) fn policy_table(&self, placement: Placement) -> Grid {
         let measure = |run: &'a Run| (run, run.ledger.total(), self.replay.waits(run));
-        let runs: Vec<(&Run, Sums, Waits)> = self.runs_with(placement).into_iter().map(measure).collect();
+        let runs: Vec<(&Run, Sums, Waits)> =
+            self.runs_with(placement).into_iter().map(measure).collect();
         let mut table = Columns::new("Policy", &runs, |(run, ..)| run.policy.to_string());
         if self.has_costs() {
-            table.row(&self.qualified("Cost"), |(_, total, _)| money(total.cost().0, self.currency()));
+            table.row(&self.qualified("Cost"), |(_, total, _)| {
+                money(total.cost().0, self.currency())
+            });
             table.row_if_any("  of which for peak demand", |(_, total, _)| {
                 (total.demand.0 > 0.0).then(|| money(total.demand.0, self.currency()))
             });
@@ -66,19 +99,28 @@ impl<'a> Report<'a> {
                 (total.rent.0 > 0.0).then(|| money(total.rent.0, self.currency()))
             });
         }
-        table.row_if_any("Share of the possible saving", |(run, ..)| self.replay.captured(run).map(percent));
-        table.row(&self.qualified("Energy"), |(_, total, _)| energy(total.energy.total().kwh()));
+        table.row_if_any("Share of the possible saving", |(run, ..)| {
+            self.replay.captured(run).map(percent)
+        });
+        table.row(&self.qualified("Energy"), |(_, total, _)| {
+            energy(total.energy.total().kwh())
+        });
         if self.replay.scenario.carbon.is_some() {
-            table.row(&self.qualified("Emissions"), |(_, total, _)| emissions(total.emissions.kilograms()));
+            table.row(&self.qualified("Emissions"), |(_, total, _)| {
+                emissions(total.emissions.kilograms())
+            });
         }
         table.row_if_any("Highest quarter hour", |(_, total, _)| {
             (total.demand.0 > 0.0).then(|| kilowatts(total.peak.kilowatts()))
         });
         if self.replay.scenario.pricing.is_some() {
-            table.row_if_any(&format!("Mean price paid, {}/MWh", self.currency()), |(_, total, _)| {
-                (total.energy.total().kwh() > 0.0)
-                    .then(|| money((total.electricity.total() / total.energy.total()).0, ""))
-            });
+            table.row_if_any(
+                &format!("Mean price paid, {}/MWh", self.currency()),
+                |(_, total, _)| {
+                    (total.energy.total().kwh() > 0.0)
+                        .then(|| money((total.electricity.total() / total.energy.total()).0, ""))
+                },
+            );
         }
         table.row("Jobs completed", |(run, ..)| count(run.jobs.len() as u64));
         table.row_if_any("  held for a cheaper hour", |(run, ..)| {
@@ -90,38 +132,64 @@ impl<'a> Report<'a> {
         if self.has_queues() {
             let losses = |run: &Run| self.losses(&run.interruptions);
             table.row("Evictions", |(run, ..)| count(losses(run).evictions));
-            for cause in [Eviction::Consolidation, Eviction::Reclaim, Eviction::Preemption] {
+            for cause in [
+                Eviction::Consolidation,
+                Eviction::Reclaim,
+                Eviction::Preemption,
+            ] {
                 table.row_if_any(&format!("  by {cause}"), |(run, ..)| {
-                    let evictions = run.interruptions.iter().filter(|lost| lost.cause == cause).count();
+                    let evictions = run
+                        .interruptions
+                        .iter()
+                        .filter(|lost| lost.cause == cause)
+                        .count();
                     (evictions > 0).then(|| count(evictions as u64))
                 });
             }
-            table.row("  core-hours lost", |(run, ..)| amount(losses(run).core_hours));
+            table.row("  core-hours lost", |(run, ..)| {
+                amount(losses(run).core_hours)
+            });
             table.row_if_any("  GPU-hours lost", |(run, ..)| {
-                run.samples.follows_gpus.then(|| amount(losses(run).gpu_hours))
+                run.samples
+                    .follows_gpus
+                    .then(|| amount(losses(run).gpu_hours))
             });
             table.row("  energy lost", |(run, ..)| energy(losses(run).kwh));
         }
         table.row("Wait, mean", |(.., waits)| wait(waits.mean_s));
-        table.row("  95th percentile", |(.., waits)| wait(waits.p95.as_seconds()));
+        table.row("  95th percentile", |(.., waits)| {
+            wait(waits.p95.as_seconds())
+        });
         self.add_service_rows(&mut table, |(run, ..)| run);
         let start = self.replay.scenario.workload.start();
-        table.row("Last job ends after", |(run, ..)| wait((run.end - start).as_seconds()));
+        table.row("Last job ends after", |(run, ..)| {
+            wait((run.end - start).as_seconds())
+        });
         table.row_if_any("Node boots", |(run, ..)| {
             (run.policy != Policy::AlwaysOn).then(|| count(run.boots()))
         });
         table.row_if_any("  most for one node", |(run, ..)| {
-            run.boots_by_node
-                .iter()
-                .max()
-                .filter(|_| run.policy != Policy::AlwaysOn)
-                .map(|&most| count(most.into()))
+            if run.policy != Policy::AlwaysOn {
+                run.boots_by_node
+                    .iter()
+                    .max()
+                    .map(|&most| count(most.into()))
+            } else {
+                None
+            }
         });
         table.grid
     }
 
     /// The label of an amount of money or energy.
     pub(crate) fn qualified(&self, label: &str) -> String {
-        format!("{label}{}", if self.is_illustrative() { " (illustrative)" } else { "" })
+        format!(
+            "{label}{}",
+            if self.is_illustrative() {
+                " (illustrative)"
+            } else {
+                ""
+            }
+        )
     }
 }

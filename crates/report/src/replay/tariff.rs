@@ -16,7 +16,11 @@ pub(crate) fn describe(rates: &Rates, currency: &str) -> Vec<String> {
     let [least, most] =
         [f64::min, f64::max].map(|pick| rates.fixed.iter().copied().reduce(pick).unwrap_or(0.0));
     let fixed = match rates.has_periods() {
-        true => Some(format!("{} to {} by weekday and hour", money(least, ""), money(most, currency))),
+        true => Some(format!(
+            "{} to {} by weekday and hour",
+            money(least, ""),
+            money(most, currency)
+        )),
         false => (most != 0.0 || !rates.follows_market()).then(|| money(most, currency)),
     };
     let parts = [
@@ -24,7 +28,14 @@ pub(crate) fn describe(rates: &Rates, currency: &str) -> Vec<String> {
         times(rates.monthly_mean, "the market's mean over the month"),
         fixed,
     ];
-    let energy = format!("A MWh costs {}.", parts.into_iter().flatten().collect::<Vec<_>>().join(", plus "));
+    let energy = format!(
+        "A MWh costs {}.",
+        parts
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(", plus ")
+    );
     let demand = (rates.demand_charge > 0.0).then(|| {
         format!(
             "Each kW of a month's highest quarter hour costs {}, and a part of a month pays its share. The cluster is \
@@ -32,10 +43,18 @@ pub(crate) fn describe(rates: &Rates, currency: &str) -> Vec<String> {
             money(rates.demand_charge, currency)
         )
     });
-    [energy].into_iter().chain(demand).chain(cooling(rates)).collect()
+    [energy]
+        .into_iter()
+        .chain(demand)
+        .chain(cooling(rates))
+        .collect()
 }
 
 pub(crate) fn cooling(rates: &Rates) -> Option<String> {
-    (rates.pue != 1.0)
-        .then(|| format!("Energy is that at the meter: {} times what the nodes use.", rates.pue))
+    (rates.pue != 1.0).then(|| {
+        format!(
+            "Energy is that at the meter: {} times what the nodes use.",
+            rates.pue
+        )
+    })
 }

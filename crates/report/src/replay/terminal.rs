@@ -12,22 +12,41 @@ impl Report<'_> {
     /// The findings, the tables and the assumptions.
     pub fn text(&self) -> String {
         let scenario = &self.replay.scenario;
-        let mut blocks = vec![paragraph(&format!("{}: {}", scenario.site.name, self.subject()))];
-        for &placement in scenario.settings.placements.iter().filter(|_| !scenario.workload.jobs().is_empty())
-        {
-            if scenario.settings.placements.len() > 1 {
-                blocks.push(format!("With placement {placement}"));
+        let mut blocks = vec![paragraph(&format!(
+            "{}: {}",
+            scenario.site.name,
+            self.subject()
+        ))];
+        if !scenario.workload.jobs().is_empty() {
+            for &placement in scenario.settings.placements.iter() {
+                if scenario.settings.placements.len() > 1 {
+                    blocks.push(format!("With placement {placement}"));
+                }
+                let sentences = self
+                    .findings(placement)
+                    .into_iter()
+                    .chain(self.watts_caveat());
+                blocks.push(
+                    sentences
+                        .map(|sentence| paragraph(&sentence))
+                        .collect::<Vec<_>>()
+                        .join("\n"),
+                );
+                blocks.extend(self.savings_table(placement).map(draw));
+                blocks.push(draw(self.policy_table(placement)));
+                let run = self.runs_with(placement)[0];
+                let heading = format!("Under {}, as means over the replay:", run.policy);
+                blocks.extend(
+                    self.queue_table(run)
+                        .map(|queues| format!("{heading}\n{}", draw(queues))),
+                );
             }
-            let sentences = self.findings(placement).into_iter().chain(self.watts_caveat());
-            blocks.push(sentences.map(|sentence| paragraph(&sentence)).collect::<Vec<_>>().join("\n"));
-            blocks.extend(self.savings_table(placement).map(draw));
-            blocks.push(draw(self.policy_table(placement)));
-            let run = self.runs_with(placement)[0];
-            let heading = format!("Under {}, as means over the replay:", run.policy);
-            blocks.extend(self.queue_table(run).map(|queues| format!("{heading}\n{}", draw(queues))));
         }
-        blocks.extend(self.placement_table().filter(|_| !scenario.workload.jobs().is_empty()).map(draw));
-        if let Some(frontier) = self.replay.frontier.as_ref().filter(|_| !scenario.workload.jobs().is_empty())
+        if !scenario.workload.jobs().is_empty() {
+            blocks.extend(self.placement_table().map(draw));
+        }
+        if let Some(frontier) = self.replay.frontier.as_ref()
+            && !scenario.workload.jobs().is_empty()
         {
             blocks.extend([
                 draw(frontier::table(frontier)),
@@ -38,7 +57,10 @@ impl Report<'_> {
                     .map(|settings| format!("For the cluster file:\n\n{settings}")),
             );
         }
-        blocks.extend([list("Left out", &self.left_out()), list("Assumptions", &self.assumptions())]);
+        blocks.extend([
+            list("Left out", &self.left_out()),
+            list("Assumptions", &self.assumptions()),
+        ]);
         joined(blocks)
     }
 }
@@ -47,13 +69,23 @@ impl Report<'_> {
 pub(crate) fn joined(mut blocks: Vec<String>) -> String {
     blocks.retain(|block| !block.is_empty());
     // Names come from files, and must not be able to steer the terminal.
-    blocks.join("\n\n").replace(|character: char| character.is_control() && character != '\n', "?") + "\n"
+    blocks.join("\n\n").replace(
+        |character: char| character.is_control() && character != '\n',
+        "?",
+    ) + "\n"
 }
 
 pub(crate) fn list(title: &str, items: &[String]) -> String {
     let options = wrapping().initial_indent("- ").subsequent_indent("  ");
-    let lines: String = items.iter().map(|item| format!("\n{}", textwrap::fill(item, &options))).collect();
-    if items.is_empty() { lines } else { format!("{title}{lines}") }
+    let lines: String = items
+        .iter()
+        .map(|item| format!("\n{}", textwrap::fill(item, &options)))
+        .collect();
+    if items.is_empty() {
+        lines
+    } else {
+        format!("{title}{lines}")
+    }
 }
 
 pub(crate) fn paragraph(text: &str) -> String {
@@ -62,7 +94,9 @@ pub(crate) fn paragraph(text: &str) -> String {
 
 /// Flags and dates stay whole.
 fn wrapping() -> textwrap::Options<'static> {
-    textwrap::Options::new(WIDTH).word_splitter(textwrap::WordSplitter::NoHyphenation).break_words(false)
+    textwrap::Options::new(WIDTH)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(false)
 }
 
 pub(crate) fn draw(grid: Grid) -> String {
@@ -71,7 +105,11 @@ pub(crate) fn draw(grid: Grid) -> String {
     table.set_header(grid.header).add_rows(grid.rows);
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((if index == 0 { 0 } else { 3 }, 0));
-        column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });
+        column.set_cell_alignment(if index == 0 {
+            CellAlignment::Left
+        } else {
+            CellAlignment::Right
+        });
     }
     table.trim_fmt()
 }

@@ -22,10 +22,18 @@ impl Report<'_> {
         let scenario = &self.replay.scenario;
         if scenario.workload.jobs().is_empty() {
             let none_ran = format!("0 jobs ran. {}", self.skipped().unwrap_or_default());
-            return [none_ran].into_iter().chain(threads_for_cores(scenario)).collect();
+            return [none_ran]
+                .into_iter()
+                .chain(threads_for_cores(scenario))
+                .collect();
         }
         let checks = [
-            |scenario: &Scenario| skipped_work(&scenario.workload.log, scenario.workload.rejected_core_hours),
+            |scenario: &Scenario| {
+                skipped_work(
+                    &scenario.workload.log,
+                    scenario.workload.rejected_core_hours,
+                )
+            },
             rejected_work,
             threads_for_cores,
             cut_work,
@@ -38,7 +46,10 @@ impl Report<'_> {
             tiny_prices,
             unused_tariff,
         ];
-        checks.into_iter().filter_map(|check| check(scenario)).collect()
+        checks
+            .into_iter()
+            .filter_map(|check| check(scenario))
+            .collect()
     }
 }
 
@@ -81,14 +92,23 @@ fn lost_work(Scenario { workload, .. }: &Scenario, core_hours: f64, why: &str) -
     if core_hours == 0.0 {
         return None;
     }
-    let share = core_hours / (workload.core_hours() + workload.rejected_core_hours + workload.cut_core_hours);
+    let share = core_hours
+        / (workload.core_hours() + workload.rejected_core_hours + workload.cut_core_hours);
     (share > NOTABLE_SHARE_OF_WORK).then(|| {
         format!("{} of the log's core-hours {why}. Without them the cluster is emptier, which flatters switching off.", percent(share))
     })
 }
 
-fn changed_weekday(Scenario { settings, zone, first_logged, .. }: &Scenario) -> Option<String> {
-    let (start, logged) = (settings.start?, zone.to_datetime(first_logged.timestamp()).weekday());
+fn changed_weekday(
+    Scenario {
+        settings,
+        zone,
+        first_logged,
+        ..
+    }: &Scenario,
+) -> Option<String> {
+    let start = settings.start?;
+    let logged = zone.to_datetime(first_logged.timestamp()).weekday();
     let keeping = start.saturating_add(jiff::Span::new().days(logged.since(start.weekday())));
     (keeping != start).then(|| {
         format!(
@@ -100,8 +120,13 @@ fn changed_weekday(Scenario { settings, zone, first_logged, .. }: &Scenario) -> 
 }
 
 fn unused_nodes(Scenario { site, .. }: &Scenario) -> Option<String> {
-    let usable: NodeSet =
-        site.cluster.partitions.iter().flat_map(|partition| partition.nodes.ranges()).copied().collect();
+    let usable: NodeSet = site
+        .cluster
+        .partitions
+        .iter()
+        .flat_map(|partition| partition.nodes.ranges())
+        .copied()
+        .collect();
     let unused = u64::from(site.cluster.node_count() - usable.count());
     (unused > 0).then(|| {
         format!(
@@ -112,7 +137,11 @@ fn unused_nodes(Scenario { site, .. }: &Scenario) -> Option<String> {
 }
 
 fn unused_gpus(Scenario { site, workload, .. }: &Scenario) -> Option<String> {
-    let metered = site.cluster.groups.iter().any(|group| group.power.per_gpu.0 > 0.0);
+    let metered = site
+        .cluster
+        .groups
+        .iter()
+        .any(|group| group.power.per_gpu.0 > 0.0);
     (metered && workload.jobs().iter().all(|job| job.gpus == 0)).then(|| {
         "No job in the log is recorded with a GPU, so the cluster's per_gpu watts are never drawn.".into()
     })
@@ -123,8 +152,9 @@ fn unknown_members(Scenario { site, workload, .. }: &Scenario) -> Option<String>
     let logged = [&log.users, &log.accounts, &log.qos, &log.partitions]
         .map(|names| names.iter().collect::<BTreeSet<_>>());
     let listed = site.queue_of.names().chain(site.class_of.names());
-    let unknown: BTreeSet<_> =
-        listed.filter(|&(position, _, name)| !logged[position].contains(name)).collect();
+    let unknown: BTreeSet<_> = listed
+        .filter(|&(position, _, name)| !logged[position].contains(name))
+        .collect();
     let &(_, kind, name) = unknown.first()?;
     let others = if unknown.len() > 1 {
         format!(" and {}", counted(unknown.len() as u64 - 1, "other name"))
@@ -137,8 +167,11 @@ fn unknown_members(Scenario { site, workload, .. }: &Scenario) -> Option<String>
 }
 
 fn overbooked_quotas(Scenario { site, .. }: &Scenario) -> Option<String> {
-    let (sharing, capacity) = (&site.cluster.sharing, site.cluster.capacity());
-    let parents = [None].into_iter().chain((0..sharing.queues.len() as u32).map(|id| Some(QueueId(id))));
+    let sharing = &site.cluster.sharing;
+    let capacity = site.cluster.capacity();
+    let parents = [None]
+        .into_iter()
+        .chain((0..sharing.queues.len() as u32).map(|id| Some(QueueId(id))));
     parents.flat_map(|parent| [(parent, Slot::GPU), (parent, Slot::CPU)]).find_map(|(parent, slot)| {
         let quotas = sharing.queues.iter().filter(|queue| queue.parent == parent).map(|queue| queue.quota[slot]);
         let promised = quotas.filter(|&quota| quota != Resources::UNLIMITED).fold(0, u64::saturating_add);
@@ -158,14 +191,19 @@ fn tiny_watts(Scenario { site, .. }: &Scenario) -> Option<String> {
 }
 
 fn unused_tariff(Scenario { site, pricing, .. }: &Scenario) -> Option<String> {
-    (pricing.is_none() && site.currency.is_some())
-        .then(|| "The cluster's tariff follows the market, so none of it is billed without --prices.".into())
+    (pricing.is_none() && site.currency.is_some()).then(|| {
+        "The cluster's tariff follows the market, so none of it is billed without --prices.".into()
+    })
 }
 
 fn tiny_prices(Scenario { pricing, .. }: &Scenario) -> Option<String> {
     let series = pricing.as_ref()?.series()?;
-    let sizes = series.intervals.iter().map(|interval| series.unit.per_mwh(interval.value).abs());
-    let (mean, currency) = (sizes.sum::<f64>() / series.intervals.len() as f64, series.unit.currency());
+    let sizes = series
+        .intervals
+        .iter()
+        .map(|interval| series.unit.per_mwh(interval.value).abs());
+    let mean = sizes.sum::<f64>() / series.intervals.len() as f64;
+    let currency = series.unit.currency();
     (mean > 0.0 && mean < LEAST_PRICE_PER_MWH)
         .then(|| format!("Prices average only {mean:.4} {currency}/MWh. If they are for a kWh, give --price-unit {currency}/kWh."))
 }

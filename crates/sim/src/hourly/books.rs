@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::HourlySetup;
 use super::floor::Remains;
 
-/// The five terms of the reward, or their weights. The terms are in shares of the whole cluster for one hour.
+/// The five terms of the reward, or their weights. The terms are in shares of the whole cluster for
+/// one hour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HourlyTerms {
     /// Less the cores that are unused on nodes with a job. From -1 to 0.
@@ -17,8 +18,8 @@ pub struct HourlyTerms {
     pub price: f64,
     /// Less the nodes that are on without a job. From -1 to 0.
     pub idle: f64,
-    /// Less the nodes that jobs wait for, times their age as a share of the greatest. From -1 to 0, and 0 while
-    /// every node is on.
+    /// Less the nodes that jobs wait for, times their age as a share of the greatest. From -1 to 0,
+    /// and 0 while every node is on.
     pub age: f64,
     /// Less the work that is rejected, dropped or never started, at the price that it is charged.
     pub drop: f64,
@@ -34,13 +35,16 @@ impl HourlyTerms {
     }
 
     pub(super) fn weighted(&self, weights: &HourlyTerms) -> f64 {
-        self.values().into_iter().zip(weights.values()).map(|(term, weight)| term * weight).sum()
+        self.values()
+            .into_iter()
+            .zip(weights.values())
+            .map(|(term, weight)| term * weight)
+            .sum()
     }
 }
 
 /// One hour on one cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct HourlyTally {
     /// The jobs that joined the queue.
     pub accepted: u32,
@@ -76,7 +80,6 @@ pub struct HourlyTally {
 
 /// What a policy did over one or more episodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct HourlyOutcome {
     /// All that it paid, with the run-out of its last jobs and `undone_cost`.
     pub cost: f64,
@@ -119,7 +122,11 @@ impl HourlyOutcome {
 
     /// The same schedule, with only the nodes in use charged.
     pub(super) fn with_idle_nodes_off(self) -> HourlyOutcome {
-        HourlyOutcome { cost: self.cost - self.idle_cost, idle_cost: 0.0, ..self }
+        HourlyOutcome {
+            cost: self.cost - self.idle_cost,
+            idle_cost: 0.0,
+            ..self
+        }
     }
 }
 
@@ -144,19 +151,24 @@ impl AddAssign for HourlyOutcome {
 /// The rates of one episode.
 pub(super) struct Books<'a> {
     pub(super) setup: &'a HourlySetup,
-    /// The highest price that any of its work could have met, and at least 0. Undone work is charged at this, on
-    /// nodes of its own, so it never costs less than doing it would have.
+    /// The highest price that any of its work could have met, and at least 0. Undone work is
+    /// charged at this, on nodes of its own, so it never costs less than doing it would have.
     pub(super) ceiling: f64,
 }
 
 impl Books<'_> {
     /// Prices the tally.
-    pub(super) fn enter(&self, hour: usize, tally: &mut HourlyTally) -> (HourlyOutcome, HourlyTerms) {
+    pub(super) fn enter(
+        &self,
+        hour: usize,
+        tally: &mut HourlyTally,
+    ) -> (HourlyOutcome, HourlyTerms) {
         let power = &self.setup.nodes().power;
         let nodes = f64::from(self.setup.nodes().count);
         let hour = self.setup.hour(hour);
         let idle_nodes = f64::from(tally.on - tally.used);
-        let needed = self.watts(tally.used, tally.busy_cores) + power.off * (nodes - f64::from(tally.used));
+        let needed =
+            self.watts(tally.used, tally.busy_cores) + power.off * (nodes - f64::from(tally.used));
         let watts = needed + power.of_waking() * idle_nodes;
         tally.cost = cost_of_an_hour(watts, hour.price);
         tally.idle_off_cost = cost_of_an_hour(needed, hour.price);
@@ -175,13 +187,18 @@ impl Books<'_> {
             max_queue: tally.queue,
             ..HourlyOutcome::default()
         };
-        let ages = tally.waited_node_hours as f64 / (nodes * f64::from(self.setup.settings().max_age));
+        let ages =
+            tally.waited_node_hours as f64 / (nodes * f64::from(self.setup.settings().max_age));
         let terms = HourlyTerms {
             efficiency: (self.full_nodes(tally.busy_cores) - f64::from(tally.used)) / nodes,
             price: (hour.outlook.usual - hour.price) / hour.outlook.level * watts.0
                 / (nodes * self.busy_watts().0),
             idle: -idle_nodes / nodes,
-            age: if f64::from(tally.on) < nodes { -ages.min(1.0) } else { 0.0 },
+            age: if f64::from(tally.on) < nodes {
+                -ages.min(1.0)
+            } else {
+                0.0
+            },
             drop: -tally.undone_node_hours / nodes * (self.ceiling / hour.outlook.level).max(1.0),
         };
         (outcome, terms)
@@ -189,8 +206,10 @@ impl Books<'_> {
 
     /// From `hour` on, running jobs run out at the true prices, and waiting ones are charged.
     pub(super) fn settle(&self, hour: usize, remains: &Remains) -> (HourlyOutcome, HourlyTerms) {
-        let (outlook, group) = (&self.setup.hour(hour - 1).outlook, self.setup.nodes());
-        let (mut cost, mut full_node_hours) = (0.0, 0.0);
+        let outlook = &self.setup.hour(hour - 1).outlook;
+        let group = self.setup.nodes();
+        let mut cost = 0.0;
+        let mut full_node_hours = 0.0;
         for (later, &(used, cores)) in (hour..).zip(&remains.run_out) {
             cost += cost_of_an_hour(self.watts(used, cores), self.setup.hour(later).price);
             full_node_hours += self.full_nodes(cores);
@@ -207,7 +226,8 @@ impl Books<'_> {
         };
         let nodes = f64::from(group.count);
         let terms = HourlyTerms {
-            price: (outlook.usual * full_node_hours - cost / cost_of_an_hour(self.busy_watts(), 1.0))
+            price: (outlook.usual * full_node_hours
+                - cost / cost_of_an_hour(self.busy_watts(), 1.0))
                 / outlook.level
                 / nodes,
             drop: -remains.unstarted_node_hours / nodes * (self.ceiling / outlook.level).max(1.0),
@@ -230,7 +250,11 @@ impl Books<'_> {
     }
 
     fn watts(&self, used: u32, cores: u64) -> Watts {
-        let load = Load { nodes: f64::from(used), full_nodes: self.full_nodes(cores), gpus: 0.0 };
+        let load = Load {
+            nodes: f64::from(used),
+            full_nodes: self.full_nodes(cores),
+            gpus: 0.0,
+        };
         self.setup.nodes().power.total(load)
     }
 }

@@ -13,7 +13,6 @@ const HISTORY_HOURS: usize = 8 * 24;
 
 /// One episode under every policy.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct HourlyEpisode {
     /// Its first hour.
     pub start: Time,
@@ -29,7 +28,6 @@ pub struct HourlyEpisode {
 
 /// Episodes that follow each other through a period, once for each seed.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct HourlyEvaluation {
     /// By seed, and then in order of time.
     pub episodes: Vec<HourlyEpisode>,
@@ -51,8 +49,8 @@ impl HourlyEvaluation {
     /// The planner, like `idle-off`, pays only for the nodes in use.
     pub const POLICIES: [&str; 4] = ["agent", "idle-off", "always-on", "planner"];
 
-    /// `seen_days` are the [price checksums](HourlySetup::price_checksums) of the agent's training, and `seen_jobs`
-    /// its [log's](HourlySetup::jobs_checksum).
+    /// `seen_days` are the [price checksums](HourlySetup::price_checksums) of the agent's training,
+    /// and `seen_jobs` its [log's](HourlySetup::jobs_checksum).
     pub fn run(
         setup: &HourlySetup,
         agent: &mut dyn Agent<Switch>,
@@ -60,13 +58,19 @@ impl HourlyEvaluation {
         seen_days: &[u32],
         seen_jobs: Option<u32>,
     ) -> HourlyEvaluation {
-        let (settings, zone) =
-            (setup.settings(), parse_zone(&setup.lens().timezone).unwrap_or(TimeZone::UTC));
-        let (hours, mut env, mut planned) =
-            (settings.hours as usize, HourlyEnv::new(setup, true), HourlyEnv::new(setup, false));
-        planned.planner = Some(PlannerConfig::new(Duration::HOUR * settings.patience.into(), zone.clone()));
-        let (count, mut observation) = ((setup.period.len() / hours).max(1), [0.0; HourlyLens::FEATURES]);
-        let (mut episodes, mut trace) = (Vec::new(), Vec::new());
+        let settings = setup.settings();
+        let zone = parse_zone(&setup.lens().timezone).unwrap_or(TimeZone::UTC);
+        let hours = settings.hours as usize;
+        let mut env = HourlyEnv::new(setup, true);
+        let mut planned = HourlyEnv::new(setup, false);
+        planned.planner = Some(PlannerConfig::new(
+            Duration::HOUR * settings.patience.into(),
+            zone.clone(),
+        ));
+        let count = (setup.period.len() / hours).max(1);
+        let mut observation = [0.0; HourlyLens::FEATURES];
+        let mut episodes = Vec::new();
+        let mut trace = Vec::new();
         for (position, &seed) in seeds.iter().enumerate() {
             for index in 0..count {
                 for env in [&mut env, &mut planned] {
@@ -76,7 +80,8 @@ impl HourlyEvaluation {
                         env.reset_at(seed, index * hours)
                     }
                 }
-                let (first, mut reward) = (env.hour, 0.0);
+                let first = env.hour;
+                let mut reward = 0.0;
                 while !env.is_over() {
                     env.observe(&mut observation);
                     let step = env.step(agent.act(&observation, &[]));
@@ -85,14 +90,26 @@ impl HourlyEvaluation {
                     planned.publish(planned.hour == first);
                     planned.step(Switch::Stay);
                 }
-                let [own, planner] = [&env, &planned]
-                    .map(|env| if index + 1 == count { env.settled_episode() } else { env.episode() });
+                let [own, planner] = [&env, &planned].map(|env| {
+                    if index + 1 == count {
+                        env.settled_episode()
+                    } else {
+                        env.episode()
+                    }
+                });
                 episodes.push(HourlyEpisode {
                     start: setup.time(first),
                     seed,
-                    in_sample: setup.checksums(first..first + hours).any(|day| seen_days.contains(&day)),
+                    in_sample: setup
+                        .checksums(first..first + hours)
+                        .any(|day| seen_days.contains(&day)),
                     reward,
-                    outcomes: [own.agent, own.idle_off, own.always_on, planner.agent.with_idle_nodes_off()],
+                    outcomes: [
+                        own.agent,
+                        own.idle_off,
+                        own.always_on,
+                        planner.agent.with_idle_nodes_off(),
+                    ],
                 });
             }
         }
@@ -111,25 +128,33 @@ impl HourlyEvaluation {
 impl HourlyEpisode {
     /// Each policy's sum over `episodes`.
     pub fn total<'a>(episodes: impl IntoIterator<Item = &'a HourlyEpisode>) -> [HourlyOutcome; 4] {
-        episodes.into_iter().fold(Default::default(), |mut sums: [HourlyOutcome; 4], episode| {
-            sums.iter_mut().zip(episode.outcomes).for_each(|(sum, outcome)| *sum += outcome);
-            sums
-        })
+        episodes.into_iter().fold(
+            Default::default(),
+            |mut sums: [HourlyOutcome; 4], episode| {
+                sums.iter_mut()
+                    .zip(episode.outcomes)
+                    .for_each(|(sum, outcome)| *sum += outcome);
+                sums
+            },
+        )
     }
 }
 
 impl HourlyEnv {
     /// Tells the planner what has been published by now.
     fn publish(&mut self, with_history: bool) {
-        let (setup, first) =
-            (&self.setup, self.hour.saturating_sub(if with_history { HISTORY_HOURS } else { 0 }));
+        let setup = &self.setup;
+        let first = self
+            .hour
+            .saturating_sub(if with_history { HISTORY_HOURS } else { 0 });
         let interval = |hour| Interval {
             start: setup.time(hour),
             end: setup.time(hour + 1),
             value: Price(setup.hour(hour).price),
         };
-        let prices: Vec<Interval<Price>> =
-            (first..self.hour + setup.hour(self.hour).published).map(interval).collect();
+        let prices: Vec<Interval<Price>> = (first..self.hour + setup.hour(self.hour).published)
+            .map(interval)
+            .collect();
         self.players[0].floor.scheduler.publish_prices(&prices);
     }
 

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use ebbtide_core::{
-    Allocation, Backfill, Config, Decision, Existing, Job, JobId, Occupancy, Placement, PlannerConfig,
-    Resources, Scheduler, Switch, TaskGroup,
+    Allocation, Backfill, Config, Decision, Existing, Job, JobId, Occupancy, Placement,
+    PlannerConfig, Resources, Scheduler, Switch, TaskGroup,
 };
 use ebbtide_energy::Duration;
 
@@ -30,7 +30,8 @@ struct Tracked {
 #[derive(Debug)]
 pub(super) struct Floor {
     pub(super) scheduler: Scheduler,
-    /// In order of arrival, from the job with the id `first`. Those from `admitted` on are in the backlog.
+    /// In order of arrival, from the job with the id `first`. Those from `admitted` on are in the
+    /// backlog.
     jobs: VecDeque<Tracked>,
     first: usize,
     admitted: usize,
@@ -62,23 +63,29 @@ pub(super) struct Remains {
 impl Floor {
     /// Every node is on, and nothing waits.
     pub(super) fn new(setup: &HourlySetup, hour: usize, planner: Option<PlannerConfig>) -> Floor {
-        let mut config = Config::default();
-        (config.placement, config.backfill, config.planner) = (Placement::InOrder, Backfill::Greedy, planner);
-        let (jobs, ends, tally, occupancy, decisions) = Default::default();
+        let config = Config {
+            placement: Placement::InOrder,
+            backfill: Backfill::Greedy,
+            planner,
+            ..Config::default()
+        };
         Floor {
             scheduler: Scheduler::new(&setup.shared.cluster, config, setup.time(hour)),
-            request: Job::new(JobId(0), vec![TaskGroup::one_per_node(1, Resources::default())]),
-            jobs,
+            request: Job::new(
+                JobId(0),
+                vec![TaskGroup::one_per_node(1, Resources::default())],
+            ),
+            jobs: VecDeque::new(),
             first: 0,
             admitted: 0,
             oldest: 0,
-            ends,
+            ends: BinaryHeap::new(),
             in_slots: 0,
             waiting_nodes: (0, 0),
             busy_cores: 0,
-            tally,
-            occupancy,
-            decisions,
+            tally: HourlyTally::default(),
+            occupancy: Occupancy::default(),
+            decisions: Vec::new(),
         }
     }
 
@@ -90,38 +97,57 @@ impl Floor {
         last_hour: usize,
         arrivals: &[HourlyJob],
     ) {
-        let (now, settings) = (setup.time(hour), setup.settings());
+        let now = setup.time(hour);
+        let settings = setup.settings();
         self.tally = HourlyTally::default();
-        while let Some(&Reverse((_, id))) = self.ends.peek().filter(|Reverse((end, _))| *end <= hour) {
+        while let Some(&Reverse((_, id))) =
+            self.ends.peek().filter(|Reverse((end, _))| *end <= hour)
+        {
             self.ends.pop();
             let job = self.remove(setup, hour, id);
             self.busy_cores -= u64::from(job.nodes) * u64::from(job.cores);
             self.tally.completed += 1;
             self.tally.finished_core_hours += job.core_hours();
         }
-        while self.jobs.pop_front_if(|tracked| matches!(tracked.stage, Stage::Gone)).is_some() {
+        while self
+            .jobs
+            .pop_front_if(|tracked| matches!(tracked.stage, Stage::Gone))
+            .is_some()
+        {
             self.first += 1;
         }
-        let room =
-            if settings.backlog { usize::MAX } else { (settings.queue_slots - self.in_slots) as usize };
+        let room = if settings.backlog {
+            usize::MAX
+        } else {
+            (settings.queue_slots - self.in_slots) as usize
+        };
         let (accepted, rejected) = arrivals.split_at(room.min(arrivals.len()));
-        (self.tally.accepted, self.tally.rejected) = (accepted.len() as u32, rejected.len() as u32);
+        self.tally.accepted = accepted.len() as u32;
+        self.tally.rejected = rejected.len() as u32;
         self.tally.undone_node_hours = rejected.iter().map(|job| job.node_hours()).sum();
         for &job in accepted {
-            self.jobs.push_back(Tracked { job, arrived: hour, stage: Stage::Waiting });
+            self.jobs.push_back(Tracked {
+                job,
+                arrived: hour,
+                stage: Stage::Waiting,
+            });
             self.waiting_nodes.0 += u64::from(job.nodes);
             self.waiting_nodes.1 += u64::from(job.nodes) * hour as u64;
         }
         while self.in_slots < settings.queue_slots
             && let Some(&Tracked { job, arrived, .. }) = self.jobs.get(self.admitted - self.first)
         {
-            let (request, mut existing) = (&mut self.request, Existing::default());
-            (request.id, request.limit) =
-                (JobId(self.admitted as u64), Some(Duration::HOUR * job.hours.into()));
-            (request.groups[0].count, request.groups[0].request) =
-                (job.nodes, Resources::cores(job.cores.into()));
+            let request = &mut self.request;
+            let mut existing = Existing::default();
+            request.id = JobId(self.admitted as u64);
+            request.limit = Some(Duration::HOUR * job.hours.into());
+            request.groups[0].count = job.nodes;
+            request.groups[0].request = Resources::cores(job.cores.into());
             request.max_delay = Some(
-                Duration::HOUR * last_hour.saturating_sub(arrived).min(settings.patience as usize) as i64,
+                Duration::HOUR
+                    * last_hour
+                        .saturating_sub(arrived)
+                        .min(settings.patience as usize) as i64,
             );
             existing.submitted = setup.time(arrived);
             let is_taken = match arrived == hour {
@@ -129,25 +155,39 @@ impl Floor {
                 false => self.scheduler.adopt(now, request, &existing).is_ok(),
             };
             assert!(is_taken, "arrivals fit the cluster");
-            (self.admitted, self.in_slots) = (self.admitted + 1, self.in_slots + 1);
+            self.admitted += 1;
+            self.in_slots += 1;
         }
     }
 
     /// Nodes are switched, and jobs start or are dropped.
-    pub(super) fn finish_hour(&mut self, setup: &HourlySetup, hour: usize, switch: Switch) -> HourlyTally {
-        let (now, settings, mut decisions) =
-            (setup.time(hour), setup.settings(), std::mem::take(&mut self.decisions));
+    pub(super) fn finish_hour(
+        &mut self,
+        setup: &HourlySetup,
+        hour: usize,
+        switch: Switch,
+    ) -> HourlyTally {
+        let now = setup.time(hour);
+        let settings = setup.settings();
+        let mut decisions = std::mem::take(&mut self.decisions);
         self.scheduler.switch(now, switch, &mut decisions);
         self.scheduler.pass(now, &mut decisions);
         for decision in decisions.drain(..) {
-            let Decision::Start { job: JobId(id), allocation, .. } = decision else { continue };
+            let Decision::Start {
+                job: JobId(id),
+                allocation,
+                ..
+            } = decision
+            else {
+                continue;
+            };
             let Tracked { job, arrived, .. } = *self.leave_queue(id as usize);
             let end = hour + job.hours as usize;
             self.jobs[id as usize - self.first].stage = Stage::Running(end, allocation);
             self.ends.push(Reverse((end, id as usize)));
             self.busy_cores += u64::from(job.nodes) * u64::from(job.cores);
-            (self.tally.launched, self.tally.wait_sum) =
-                (self.tally.launched + 1, self.tally.wait_sum + (hour - arrived) as u64);
+            self.tally.launched += 1;
+            self.tally.wait_sum += (hour - arrived) as u64;
         }
         self.decisions = decisions;
         self.oldest = self.oldest.max(self.first);
@@ -158,7 +198,8 @@ impl Floor {
                 Stage::Waiting if hour - arrived < settings.max_age as usize => break,
                 Stage::Waiting => {
                     self.leave_queue(self.oldest);
-                    self.tally.undone_node_hours += self.remove(setup, hour, self.oldest).node_hours();
+                    self.tally.undone_node_hours +=
+                        self.remove(setup, hour, self.oldest).node_hours();
                     self.tally.dropped += 1;
                 }
                 _ => {}
@@ -185,14 +226,17 @@ impl Floor {
     }
 
     fn remove(&mut self, setup: &HourlySetup, hour: usize, id: usize) -> HourlyJob {
-        self.scheduler.end(setup.time(hour), JobId(id as u64)).expect("the scheduler has the job");
+        self.scheduler
+            .end(setup.time(hour), JobId(id as u64))
+            .expect("the scheduler has the job");
         self.jobs[id - self.first].stage = Stage::Gone;
         self.jobs[id - self.first].job
     }
 
     /// If `hour` were the first without arrivals or starts.
     pub(super) fn remains(&self, setup: &HourlySetup, hour: usize) -> Remains {
-        let (mut remains, mut hours_in_use) = (Remains::default(), vec![0; setup.nodes().count as usize]);
+        let mut remains = Remains::default();
+        let mut hours_in_use = vec![0; setup.nodes().count as usize];
         for Tracked { job, stage, .. } in &self.jobs {
             match stage {
                 Stage::Waiting => {
@@ -203,11 +247,17 @@ impl Floor {
                     let left = end - hour;
                     remains.running += 1;
                     remains.running_core_hours += job.core_hours();
-                    remains.run_out.resize(remains.run_out.len().max(left), (0, 0));
-                    remains.run_out[..left]
-                        .iter_mut()
-                        .for_each(|(_, cores)| *cores += u64::from(job.nodes) * u64::from(job.cores));
-                    for node in allocation.spans().iter().flat_map(|span| span.nodes.indices()) {
+                    remains
+                        .run_out
+                        .resize(remains.run_out.len().max(left), (0, 0));
+                    remains.run_out[..left].iter_mut().for_each(|(_, cores)| {
+                        *cores += u64::from(job.nodes) * u64::from(job.cores)
+                    });
+                    for node in allocation
+                        .spans()
+                        .iter()
+                        .flat_map(|span| span.nodes.indices())
+                    {
                         hours_in_use[node] = left.max(hours_in_use[node]);
                     }
                 }
@@ -215,7 +265,9 @@ impl Floor {
             }
         }
         for left in hours_in_use {
-            remains.run_out[..left].iter_mut().for_each(|(nodes, _)| *nodes += 1);
+            remains.run_out[..left]
+                .iter_mut()
+                .for_each(|(nodes, _)| *nodes += 1);
         }
         remains
     }

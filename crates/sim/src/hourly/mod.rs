@@ -1,7 +1,7 @@
 //! The hourly environment: each hour an agent switches nodes off or on, and pays the true price.
 //!
-//! An hour begins with jobs ending and arriving. The agent then sees the cluster and acts, and the core starts
-//! whatever fits, oldest first.
+//! An hour begins with jobs ending and arriving. The agent then sees the cluster and acts, and the
+//! core starts whatever fits, oldest first.
 
 mod books;
 mod evaluation;
@@ -25,7 +25,6 @@ use floor::Floor;
 
 /// What one hour brought.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct HourlyStep {
     /// The weighted sum of the terms.
     pub reward: f64,
@@ -45,7 +44,6 @@ pub struct HourlyStep {
 
 /// The agent beside both baselines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
-#[non_exhaustive]
 pub struct HourlyOutcomes {
     /// The agent.
     pub agent: HourlyOutcome,
@@ -84,7 +82,8 @@ pub struct HourlyEnv {
 }
 
 impl HourlyEnv {
-    /// It is at the start of seed 0's episode. The baselines take about as long to run as the agent's cluster.
+    /// It is at the start of seed 0's episode. The baselines take about as long to run as the
+    /// agent's cluster.
     pub fn new(setup: &HourlySetup, has_baselines: bool) -> HourlyEnv {
         let mut env = HourlyEnv {
             setup: setup.clone(),
@@ -102,8 +101,8 @@ impl HourlyEnv {
         env
     }
 
-    /// Begins an episode. A seed fixes it and all that follow without one. With `carry_over`, an episode without
-    /// a seed goes on where the last one ended.
+    /// Begins an episode. A seed fixes it and all that follow without one. With `carry_over`, an
+    /// episode without a seed goes on where the last one ended.
     pub fn reset(&mut self, seed: Option<u64>) {
         if seed.is_none() && self.setup.settings().carry_over {
             if self.is_over() {
@@ -117,8 +116,13 @@ impl HourlyEnv {
         if let Some(seed) = seed {
             self.random = ChaCha8Rng::seed_from_u64(seed);
         }
-        let latest = self.setup.period.len().saturating_sub(self.setup.settings().hours as usize);
-        let (seed, offset) = (self.random.next_u64(), self.random.random_range(0..=latest));
+        let latest = self
+            .setup
+            .period
+            .len()
+            .saturating_sub(self.setup.settings().hours as usize);
+        let seed = self.random.next_u64();
+        let offset = self.random.random_range(0..=latest);
         self.reset_at(seed, offset);
     }
 
@@ -126,20 +130,28 @@ impl HourlyEnv {
     pub fn reset_at(&mut self, seed: u64, offset: usize) {
         let hour = self.setup.period.start + offset;
         let hour_of_day = self.setup.time(0).seconds().rem_euclid(86_400) as u64 / 3600;
-        self.stream = self.setup.shared.arrivals.stream(seed, hour_of_day + hour as u64);
-        let planners = [self.planner.clone()].into_iter().chain(self.has_baselines.then_some(None));
+        self.stream = self
+            .setup
+            .shared
+            .arrivals
+            .stream(seed, hour_of_day + hour as u64);
+        let planners = [self.planner.clone()]
+            .into_iter()
+            .chain(self.has_baselines.then_some(None));
         let player = |planner| Player {
             floor: Floor::new(&self.setup, hour, planner),
             episode: HourlyOutcome::default(),
             earlier: HourlyOutcome::default(),
             charged: 0.0,
         };
-        (self.players, self.ceiling) = (planners.map(player).collect(), 0.0);
+        self.players = planners.map(player).collect();
+        self.ceiling = 0.0;
         self.begin_episode(hour);
     }
 
     fn begin_episode(&mut self, hour: usize) {
-        (self.hour, self.last_hour) = (hour, hour + self.setup.settings().hours as usize - 1);
+        self.hour = hour;
+        self.last_hour = hour + self.setup.settings().hours as usize - 1;
         let reach = self.setup.shared.longest_job.min(self.setup.period.len());
         // Work that was carried over could have met the earlier episodes' prices too.
         let prices = (hour..=self.last_hour + reach).map(|hour| self.setup.hour(hour).price);
@@ -148,15 +160,24 @@ impl HourlyEnv {
     }
 
     fn begin_hour(&mut self) {
-        self.setup.shared.arrivals.draw(&mut self.stream, &mut self.arrivals);
+        self.setup
+            .shared
+            .arrivals
+            .draw(&mut self.stream, &mut self.arrivals);
         let last_hour = self.last_hour_of_all();
         for player in &mut self.players {
-            player.floor.begin_hour(&self.setup, self.hour, last_hour, &self.arrivals);
+            player
+                .floor
+                .begin_hour(&self.setup, self.hour, last_hour, &self.arrivals);
         }
     }
 
     fn last_hour_of_all(&self) -> usize {
-        if self.setup.settings().carry_over { usize::MAX } else { self.last_hour }
+        if self.setup.settings().carry_over {
+            usize::MAX
+        } else {
+            self.last_hour
+        }
     }
 
     /// Whether the episode has had its last step.
@@ -166,16 +187,28 @@ impl HourlyEnv {
 
     /// Fills `observation`, which has [`HourlyLens::FEATURES`] places.
     pub fn observe(&mut self, observation: &mut [f32]) {
-        let hours_left = self.last_hour_of_all().saturating_sub(self.hour).try_into().unwrap_or(u32::MAX);
-        let Floor { scheduler, occupancy, .. } = &mut self.players[0].floor;
+        let hours_left = self
+            .last_hour_of_all()
+            .saturating_sub(self.hour)
+            .try_into()
+            .unwrap_or(u32::MAX);
+        let Floor {
+            scheduler,
+            occupancy,
+            ..
+        } = &mut self.players[0].floor;
         scheduler.describe_nodes(occupancy);
-        let (now, outlook) = (self.setup.time(self.hour), &self.setup.hour(self.hour).outlook);
-        self.setup.lens().write(now, outlook, occupancy, hours_left, observation);
+        let now = self.setup.time(self.hour);
+        let outlook = &self.setup.hour(self.hour).outlook;
+        self.setup
+            .lens()
+            .write(now, outlook, occupancy, hours_left, observation);
     }
 
     /// Plays the present hour. Once the episode is over, it does nothing.
     pub fn step(&mut self, switch: Switch) -> HourlyStep {
-        let (setup, hour) = (&self.setup, self.hour);
+        let setup = &self.setup;
+        let hour = self.hour;
         let mut step = HourlyStep {
             price: setup.hour(hour).price,
             is_over: hour >= self.last_hour,
@@ -184,13 +217,38 @@ impl HourlyEnv {
         if self.is_over() {
             return step;
         }
-        let (books, settings) = (Books { setup, ceiling: self.ceiling }, setup.settings());
-        for (position, Player { floor, episode, charged, .. }) in self.players.iter_mut().enumerate() {
-            let mut tally = floor.finish_hour(setup, hour, if position == 0 { switch } else { Switch::Stay });
+        let books = Books {
+            setup,
+            ceiling: self.ceiling,
+        };
+        let settings = setup.settings();
+        for (
+            position,
+            Player {
+                floor,
+                episode,
+                charged,
+                ..
+            },
+        ) in self.players.iter_mut().enumerate()
+        {
+            let mut tally = floor.finish_hour(
+                setup,
+                hour,
+                if position == 0 { switch } else { Switch::Stay },
+            );
             let (outcome, mut terms) = books.enter(hour, &mut tally);
             *episode += outcome;
             if position > 0 {
-                terms = books.enter(hour, &mut HourlyTally { on: tally.used, ..tally }).1;
+                terms = books
+                    .enter(
+                        hour,
+                        &mut HourlyTally {
+                            on: tally.used,
+                            ..tally
+                        },
+                    )
+                    .1;
             }
             if step.is_over {
                 let (outcome, rest) = books.settle(hour + 1, &floor.remains(setup, hour + 1));
@@ -202,9 +260,14 @@ impl HourlyEnv {
             }
             match position {
                 0 => {
-                    (step.agent, step.terms, step.reward) = (tally, terms, terms.weighted(&settings.weights))
+                    step.agent = tally;
+                    step.terms = terms;
+                    step.reward = terms.weighted(&settings.weights);
                 }
-                _ => (step.baseline, step.baseline_reward) = (tally, terms.weighted(&settings.weights)),
+                _ => {
+                    step.baseline = tally;
+                    step.baseline_reward = terms.weighted(&settings.weights);
+                }
             }
         }
         self.hour += 1;
@@ -233,13 +296,20 @@ impl HourlyEnv {
         if !self.setup.settings().carry_over || !self.is_over() {
             return HourlyOutcome::default();
         }
-        Books { setup: &self.setup, ceiling: self.ceiling }
-            .settle(self.hour, &player.floor.remains(&self.setup, self.hour))
-            .0
+        Books {
+            setup: &self.setup,
+            ceiling: self.ceiling,
+        }
+        .settle(self.hour, &player.floor.remains(&self.setup, self.hour))
+        .0
     }
 
     fn outcomes(&self, of: impl Fn(&Player) -> HourlyOutcome) -> HourlyOutcomes {
         let always_on = self.players.get(1).map(&of).unwrap_or_default();
-        HourlyOutcomes { agent: of(&self.players[0]), always_on, idle_off: always_on.with_idle_nodes_off() }
+        HourlyOutcomes {
+            agent: of(&self.players[0]),
+            always_on,
+            idle_off: always_on.with_idle_nodes_off(),
+        }
     }
 }

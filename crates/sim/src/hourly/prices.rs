@@ -30,8 +30,8 @@ impl Outlook {
         let usual = mean(published, &week, |price| price).unwrap_or(0.0);
         let level = mean(published, &week, f64::abs).unwrap_or(0.0).max(1.0);
         let coming = (0..HOURS_SHOWN as i64).map(|ahead| hour + Duration::HOUR * ahead);
-        let known =
-            coming.map_while(|start| mean(published, &(start..start + Duration::HOUR), |price| price));
+        let known = coming
+            .map_while(|start| mean(published, &(start..start + Duration::HOUR), |price| price));
         let excess: Vec<f64> = known.map(|price| (price - usual) / level).collect();
         let present = excess.first().copied().unwrap_or(0.0);
         // A long job that starts later trades these hours for as many of which nothing is known.
@@ -56,14 +56,20 @@ impl Outlook {
         for (feature, value) in features.iter_mut().zip(summary.into_iter().chain(excess)) {
             *feature = (value as f32).clamp(-BOUND, BOUND);
         }
-        Outlook { usual, level, features }
+        Outlook {
+            usual,
+            level,
+            features,
+        }
     }
 }
 
 /// Over as much of `stretch` as has a price.
 fn mean(prices: &[Interval<Price>], stretch: &Range<Time>, of: impl Fn(f64) -> f64) -> Option<f64> {
     let later = &prices[prices.partition_point(|interval| interval.end <= stretch.start)..];
-    let within = later.iter().take_while(|interval| interval.start < stretch.end);
+    let within = later
+        .iter()
+        .take_while(|interval| interval.start < stretch.end);
     let (sum, hours) = within.fold((0.0, 0.0), |(sum, all), interval| {
         let hours = (interval.end.min(stretch.end) - interval.start.max(stretch.start)).as_hours();
         (sum + hours * of(interval.value.0), all + hours)
@@ -84,8 +90,8 @@ pub(super) struct Hour {
 pub(super) fn hours_of(market: &Market, zone: &TimeZone) -> (Time, Vec<Hour>) {
     let series = market.series();
     let origin = (series.start() + Duration::HOUR - Duration::MILLISECOND).floor(Duration::HOUR);
-    let (mut publisher, mut published) =
-        (Publisher::new(market, zone, USUAL_PUBLICATION, origin), Vec::new());
+    let mut publisher = Publisher::new(market, zone, USUAL_PUBLICATION, origin);
+    let mut published = Vec::new();
     let hour = |index: i64| {
         let now = origin + Duration::HOUR * index;
         if publisher.next_publication() <= now {
@@ -93,18 +99,33 @@ pub(super) fn hours_of(market: &Market, zone: &TimeZone) -> (Time, Vec<Hour>) {
         }
         Hour {
             price: mean(&published, &(now..now + Duration::HOUR), |price| price).unwrap_or(0.0),
-            published: published.last().map_or(0, |last| (last.end - now).whole(Duration::HOUR)) as usize,
+            published: published
+                .last()
+                .map_or(0, |last| (last.end - now).whole(Duration::HOUR))
+                as usize,
             outlook: Outlook::new(now, &published, zone),
         }
     };
-    (origin, (0..(series.end() - origin).whole(Duration::HOUR)).map(hour).collect())
+    (
+        origin,
+        (0..(series.end() - origin).whole(Duration::HOUR))
+            .map(hour)
+            .collect(),
+    )
 }
 
 /// A year of one daily wave, for an experiment without a price file.
 pub(super) fn daily_wave() -> String {
     const MONDAY: i64 = 1_672_617_600;
     let row = |hour: i64| {
-        format!("{},{}\n", MONDAY + 3600 * hour, 20.0 * (1.0 + 0.2 * (TAU * (hour % 24) as f64 / 24.0).sin()))
+        format!(
+            "{},{}\n",
+            MONDAY + 3600 * hour,
+            20.0 * (1.0 + 0.2 * (TAU * (hour % 24) as f64 / 24.0).sin())
+        )
     };
-    ["time,price (EUR/MWh)\n".into()].into_iter().chain((0..364 * 24).map(row)).collect()
+    ["time,price (EUR/MWh)\n".into()]
+        .into_iter()
+        .chain((0..364 * 24).map(row))
+        .collect()
 }

@@ -26,7 +26,6 @@ const GAP_HOURS: usize = 48;
 /// `docs/learning.md` describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub struct HourlySettings {
     #[serde(flatten)]
@@ -66,16 +65,31 @@ impl Default for HourlySettings {
             backlog: false,
             carry_over: false,
             held_out: 0.25,
-            // With an idle node drawing a third of a busy one, the first three add up to the bill. `drop` is above
-            // them, or leaving a nearly empty node's work undone would earn more than doing it.
-            weights: HourlyTerms { efficiency: 0.27, price: 0.27, idle: 0.09, age: 0.05, drop: 0.32 },
+            // With an idle node drawing a third of a busy one, the first three add up to the bill.
+            // `drop` is above them, or leaving a nearly empty node's work undone would earn more
+            // than doing it.
+            weights: HourlyTerms {
+                efficiency: 0.27,
+                price: 0.27,
+                idle: 0.09,
+                age: 0.05,
+                drop: 0.32,
+            },
         }
     }
 }
 
 /// Which of the prices episodes are drawn from.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumString, strum::VariantNames,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::EnumString,
+    strum::VariantNames,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -124,19 +138,19 @@ impl HourlySetup {
             .zip(settings.weights.values())
             .try_for_each(|(name, weight)| require_within(name, weight, 0.0..=1e6))?;
         let site = settings.site()?;
-        let mut options = ReadOptions::default();
-        options.zone = settings
-            .timezone
-            .as_deref()
-            .map(parse_zone)
-            .transpose()
-            .map_err(ExperimentError::Invalid)?
-            .or(site.zone.clone());
+        let mut options = ReadOptions {
+            zone: settings
+                .timezone
+                .as_deref()
+                .map(parse_zone)
+                .transpose()
+                .map_err(ExperimentError::Invalid)?
+                .or(site.zone.clone()),
+            ..ReadOptions::default()
+        };
         options.column.clone_from(&settings.column);
-        let (group, zone) = (
-            like_nodes(&site.cluster).map_err(ExperimentError::Invalid)?,
-            options.zone.clone().unwrap_or(TimeZone::UTC),
-        );
+        let group = like_nodes(&site.cluster).map_err(ExperimentError::Invalid)?;
+        let zone = options.zone.clone().unwrap_or(TimeZone::UTC);
         let cores = (group.capacity[Slot::CPU] / Resources::WHOLE) as u32;
         let arrivals = Arrivals::new(&settings.demand, &options, group.count, cores)?;
 
@@ -148,7 +162,10 @@ impl HourlySetup {
         let hours = (series.end() - series.start()).whole(Duration::HOUR);
         require(
             (24..=8784 * LONGEST_REPLAY_YEARS).contains(&hours),
-            format!("{} must cover from a day to {LONGEST_REPLAY_YEARS} years", series.file),
+            format!(
+                "{} must cover from a day to {LONGEST_REPLAY_YEARS} years",
+                series.file
+            ),
         )?;
         require(
             settings.repeat_prices || hours >= settings.hours.into(),
@@ -158,26 +175,28 @@ impl HourlySetup {
             ),
         )?;
         let mut assumptions = [&arrivals.assumptions[..], &series.assumptions].concat();
+        assumptions.extend(settings.prices.is_none().then(|| {
+            "There is no price file, so the price is one daily wave from 16 to 24 EUR/MWh.".into()
+        }));
         assumptions.extend(
-            settings.prices.is_none().then(|| {
-                "There is no price file, so the price is one daily wave from 16 to 24 EUR/MWh.".into()
-            }),
+            site.assumed_watts
+                .then(|| "The watts are assumed, so amounts of money are illustrative.".into()),
         );
-        assumptions.extend(
-            site.assumed_watts.then(|| "The watts are assumed, so amounts of money are illustrative.".into()),
-        );
-        assumptions.extend(
-            (site.rates != Rates::default()).then(|| {
-                "Episodes pay the bare prices. The cluster's [tariff] counts only in a replay.".into()
-            }),
-        );
-        assumptions
-            .push(format!("Each day's prices come out at 13:00 the day before, in {}.", zone_name(&zone)));
-        let (currency, market) =
-            (series.unit.currency().into(), Market::new(series, settings.repeat_prices)?);
+        assumptions.extend((site.rates != Rates::default()).then(|| {
+            "Episodes pay the bare prices. The cluster's [tariff] counts only in a replay.".into()
+        }));
+        assumptions.push(format!(
+            "Each day's prices come out at 13:00 the day before, in {}.",
+            zone_name(&zone)
+        ));
+        let currency = series.unit.currency().into();
+        let market = Market::new(series, settings.repeat_prices)?;
         let (origin, hours) = prices::hours_of(&market, &zone);
 
-        let nodes = NodeSet::from_iter([NodeRange { start: 0, end: group.count }]);
+        let nodes = NodeSet::from_iter([NodeRange {
+            start: 0,
+            end: group.count,
+        }]);
         let lens = HourlyLens {
             nodes: group.count,
             cores_per_node: cores,
@@ -201,12 +220,18 @@ impl HourlySetup {
             currency,
             assumptions,
         });
-        Ok(HourlySetup { shared, period: 0..0 }.during(Period::Training))
+        Ok(HourlySetup {
+            shared,
+            period: 0..0,
+        }
+        .during(Period::Training))
     }
 
-    /// The same experiment in another period. If the prices are too short to split, every period is all of them.
+    /// The same experiment in another period. If the prices are too short to split, every period is
+    /// all of them.
     pub fn during(&self, period: Period) -> HourlySetup {
-        let (all, episode) = (self.shared.hours.len(), self.settings().hours as usize);
+        let all = self.shared.hours.len();
+        let episode = self.settings().hours as usize;
         let held_out = (all as f64 * self.settings().held_out) as usize / 24 * 24;
         let can_split = held_out >= episode && all - held_out >= episode + GAP_HOURS;
         let period = match period {
@@ -214,7 +239,10 @@ impl HourlySetup {
             Period::HeldOut if can_split => all - held_out..all,
             _ => 0..all,
         };
-        HourlySetup { shared: self.shared.clone(), period }
+        HourlySetup {
+            shared: self.shared.clone(),
+            period,
+        }
     }
 
     /// What it was made from.
@@ -252,16 +280,24 @@ impl HourlySetup {
 
     /// One for the prices of each whole day of its period, by which an evaluation knows them again.
     pub fn price_checksums(&self) -> Vec<u32> {
-        self.checksums(self.period.start + 23..self.period.end.saturating_sub(23)).collect()
+        self.checksums(self.period.start + 23..self.period.end.saturating_sub(23))
+            .collect()
     }
 
     /// Of each day that any of `hours` lies in.
     pub(super) fn checksums(&self, hours: Range<usize>) -> impl Iterator<Item = u32> {
-        let end = hours.end.min(self.period.end).min(self.shared.hours.len().saturating_sub(23));
+        let end = hours
+            .end
+            .min(self.period.end)
+            .min(self.shared.hours.len().saturating_sub(23));
         let midnights = (hours.start.saturating_sub(23)..end)
             .filter(|&hour| self.time(hour).floor(Duration::DAY) == self.time(hour));
         midnights.map(|first| {
-            checksum(self.shared.hours[first..][..24].iter().map(|hour| (hour.price * 100.0).round() as i64))
+            checksum(
+                self.shared.hours[first..][..24]
+                    .iter()
+                    .map(|hour| (hour.price * 100.0).round() as i64),
+            )
         })
     }
 
@@ -275,8 +311,10 @@ impl HourlySetup {
             return &self.shared.hours[hour];
         }
         let length = self.period.len();
-        let cycle =
-            [168, 24].into_iter().find(|&unit| unit <= length).map_or(length, |unit| length / unit * unit);
+        let cycle = [168, 24]
+            .into_iter()
+            .find(|&unit| unit <= length)
+            .map_or(length, |unit| length / unit * unit);
         &self.shared.hours[self.period.end - cycle + (hour - self.period.end) % cycle]
     }
 
@@ -309,25 +347,36 @@ impl HourlySettings {
     }
 }
 
-/// The nodes that run jobs, as one group with nothing but cores. An agent only counts them, so they must be alike.
+/// The nodes that run jobs, as one group with nothing but cores. An agent only counts them, so they
+/// must be alike.
 pub(super) fn like_nodes(cluster: &Cluster) -> Result<NodeGroup, String> {
     let members = match &cluster.partitions[..] {
-        [first, others @ ..] if others.iter().all(|other| other.nodes == first.nodes) => &first.nodes,
+        [first, others @ ..] if others.iter().all(|other| other.nodes == first.nodes) => {
+            &first.nodes
+        }
         _ => {
             return Err(
                 "the cluster's partitions have different nodes, and an hourly agent only counts nodes".into(),
             );
         }
     };
-    let mut groups =
-        cluster.group_ranges().filter(|&(_, nodes)| members.meets(nodes)).map(|(group, _)| group);
+    let mut groups = cluster
+        .group_ranges()
+        .filter(|&(_, nodes)| members.meets(nodes))
+        .map(|(group, _)| group);
     let first = groups
         .next()
         .filter(|first| first.capacity[Slot::CPU] >= Resources::WHOLE)
         .ok_or("the cluster has no node with a whole core")?;
     if groups.any(|other| other.capacity != first.capacity || other.power != first.power) {
-        return Err("the cluster has several kinds of node, and an hourly agent only counts nodes".into());
+        return Err(
+            "the cluster has several kinds of node, and an hourly agent only counts nodes".into(),
+        );
     }
     let cores = Resources::cores(first.capacity[Slot::CPU] / Resources::WHOLE);
-    Ok(NodeGroup { power: first.power, boot: Duration::ZERO, ..NodeGroup::new(members.count(), cores) })
+    Ok(NodeGroup {
+        power: first.power,
+        boot: Duration::ZERO,
+        ..NodeGroup::new(members.count(), cores)
+    })
 }

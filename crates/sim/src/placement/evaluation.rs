@@ -7,7 +7,6 @@ use crate::{Agent, ExperimentError};
 
 /// One order of the jobs under every policy.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct PlacementEpisode {
     /// The seed of its shuffle, or `None` for the file's order.
     pub shuffle: Option<u64>,
@@ -21,7 +20,6 @@ pub struct PlacementEpisode {
 
 /// The file's order, and then shuffles that no training draws.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct PlacementEvaluation {
     /// The file's order comes first.
     pub episodes: Vec<PlacementEpisode>,
@@ -35,7 +33,6 @@ pub struct PlacementEvaluation {
 
 /// A policy's means over episodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
-#[non_exhaustive]
 #[allow(missing_docs, reason = "they are those of `PlacementOutcome`")]
 pub struct PlacementMeans {
     pub cost: f64,
@@ -52,7 +49,10 @@ impl PlacementEpisode {
     pub fn mean(episodes: &[PlacementEpisode]) -> Vec<PlacementMeans> {
         let means = |policy: usize| {
             let mean = |of: fn(&PlacementOutcome) -> f64| {
-                episodes.iter().map(|episode| of(&episode.outcomes[policy])).sum::<f64>()
+                episodes
+                    .iter()
+                    .map(|episode| of(&episode.outcomes[policy]))
+                    .sum::<f64>()
                     / episodes.len() as f64
             };
             PlacementMeans {
@@ -65,29 +65,41 @@ impl PlacementEpisode {
                 deadlines_met: mean(|outcome| outcome.service.deadlines_met as f64),
             }
         };
-        (0..episodes.first().map_or(0, |first| first.outcomes.len())).map(means).collect()
+        (0..episodes.first().map_or(0, |first| first.outcomes.len()))
+            .map(means)
+            .collect()
     }
 }
 
 impl PlacementEvaluation {
     /// `agent`, and then the baselines.
     pub fn policies() -> Vec<String> {
-        ["agent".into()].into_iter().chain(Placement::RENTAL.map(|rule| rule.to_string())).collect()
+        ["agent".into()]
+            .into_iter()
+            .chain(Placement::RENTAL.map(|rule| rule.to_string()))
+            .collect()
     }
 
-    /// `seen_jobs` is the [checksum](PlacementSetup::jobs_checksum) of the jobs that the agent was trained on.
+    /// `seen_jobs` is the [checksum](PlacementSetup::jobs_checksum) of the jobs that the agent was
+    /// trained on.
     pub fn run(
         setup: &PlacementSetup,
         agent: &mut dyn Agent<usize>,
         seeds: &[u64],
         seen_jobs: Option<u32>,
     ) -> Result<PlacementEvaluation, ExperimentError> {
-        let (mut env, has_seen_jobs) = (PlacementEnv::new(setup), seen_jobs == Some(setup.jobs_checksum()));
-        let (mut observation, mut legal) =
-            (vec![0.0; setup.lens().features()], vec![false; setup.lens().actions()]);
-        let (mut episodes, mut trace) = (Vec::new(), Vec::new());
-        for shuffle in [None].into_iter().chain(seeds.iter().map(|seed| Some(seed & !TRAINING_SHUFFLE))) {
-            let (mut reward, mut outcomes) = (0.0, Vec::new());
+        let mut env = PlacementEnv::new(setup);
+        let has_seen_jobs = seen_jobs == Some(setup.jobs_checksum());
+        let mut observation = vec![0.0; setup.lens().features()];
+        let mut legal = vec![false; setup.lens().actions()];
+        let mut episodes = Vec::new();
+        let mut trace = Vec::new();
+        for shuffle in [None]
+            .into_iter()
+            .chain(seeds.iter().map(|seed| Some(seed & !TRAINING_SHUFFLE)))
+        {
+            let mut reward = 0.0;
+            let mut outcomes = Vec::new();
             for rule in [None].into_iter().chain(Placement::RENTAL.map(Some)) {
                 env.reset_to(shuffle);
                 while !env.is_over() {
@@ -105,8 +117,18 @@ impl PlacementEvaluation {
                 trace.extend(shuffle.is_none().then(|| env.launches.clone()));
             }
             let in_sample = has_seen_jobs && shuffle.is_none();
-            episodes.push(PlacementEpisode { shuffle, in_sample, reward, outcomes });
+            episodes.push(PlacementEpisode {
+                shuffle,
+                in_sample,
+                reward,
+                outcomes,
+            });
         }
-        Ok(PlacementEvaluation { episodes, trace, has_seen_jobs, assumptions: setup.assumptions() })
+        Ok(PlacementEvaluation {
+            episodes,
+            trace,
+            has_seen_jobs,
+            assumptions: setup.assumptions(),
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! What a placing agent sees, and may do. It is the same in the environment, in a replay and on a live cluster.
+//! What a placing agent sees, and may do. It is the same in the environment, in a replay and on a
+//! live cluster.
 
 use ebbtide_core::{Affinity, Bid, Cluster, Market, Resources, Slot};
 use ebbtide_energy::Duration;
@@ -55,14 +56,20 @@ impl Draft {
     pub fn begin(&mut self, market: &Market) {
         self.counts.clear();
         self.counts.resize(market.nodes.len(), 0);
-        (self.left, self.nodes, self.is_slowed) = (market.bid.tasks, 0, false);
+        self.left = market.bid.tasks;
+        self.nodes = 0;
+        self.is_slowed = false;
     }
 
-    /// Whether `action` is legal. Waiting is not, midway through a job or once its hold has run out.
+    /// Whether `action` is legal. Waiting is not, midway through a job or once its hold has run
+    /// out.
     pub fn allows(&self, market: &Market, action: usize) -> bool {
         match action.checked_sub(1) {
             None => self.nodes == 0 && market.may_wait > Duration::ZERO,
-            Some(node) => market.nodes.get(node).is_some_and(|vacancy| self.counts[node] < vacancy.room),
+            Some(node) => market
+                .nodes
+                .get(node)
+                .is_some_and(|vacancy| self.counts[node] < vacancy.room),
         }
     }
 
@@ -70,7 +77,8 @@ impl Draft {
     pub fn add(&mut self, market: &Market, node: usize) {
         self.is_slowed |= self.would_slow(&market.bid, node);
         self.nodes += u32::from(self.counts[node] == 0);
-        (self.counts[node], self.left) = (self.counts[node] + 1, self.left - 1);
+        self.counts[node] += 1;
+        self.left -= 1;
     }
 
     /// How many executors each node has, once all have one.
@@ -119,9 +127,20 @@ impl PlacementLens {
             memory: one.memory.max(other.memory),
             price_per_hour: one.price_per_hour.max(other.price_per_hour),
         };
-        let largest =
-            nodes.iter().copied().fold(Node { millicores: 1, memory: None, price_per_hour: 0.0 }, larger);
-        PlacementLens { nodes, largest, mean_duration, longest_hold }
+        let largest = nodes.iter().copied().fold(
+            Node {
+                millicores: 1,
+                memory: None,
+                price_per_hour: 0.0,
+            },
+            larger,
+        );
+        PlacementLens {
+            nodes,
+            largest,
+            mean_duration,
+            longest_hold,
+        }
     }
 
     /// The length of an observation.
@@ -149,35 +168,51 @@ impl PlacementLens {
                 nodes.len()
             ));
         }
-        let (position, (own, other)) =
-            (1..).zip(self.nodes.iter().zip(&nodes)).find(|(_, (own, other))| own != other)?;
-        Some(format!("its node {position} had {own}, and the cluster's has {other}"))
+        let (position, (own, other)) = (1..)
+            .zip(self.nodes.iter().zip(&nodes))
+            .find(|(_, (own, other))| own != other)?;
+        Some(format!(
+            "its node {position} had {own}, and the cluster's has {other}"
+        ))
     }
 
-    /// What one node of the mean price costs for a job of the mean duration, and that duration in seconds.
+    /// What one node of the mean price costs for a job of the mean duration, and that duration in
+    /// seconds.
     pub(super) fn units(&self) -> (f64, f64) {
-        let price = self.nodes.iter().map(|node| node.price_per_hour).sum::<f64>() / self.nodes.len() as f64;
+        let price = self
+            .nodes
+            .iter()
+            .map(|node| node.price_per_hour)
+            .sum::<f64>()
+            / self.nodes.len() as f64;
         (price * self.mean_duration / 3600.0, self.mean_duration)
     }
 
     /// For one executor's share of a node, at full speed.
     pub(super) fn least_rent(&self, bid: &Bid) -> f64 {
         let price = |node: &Node| {
-            let memory = node.memory.map_or(0.0, |bytes| bid.memory as f64 / bytes as f64);
+            let memory = node
+                .memory
+                .map_or(0.0, |bytes| bid.memory as f64 / bytes as f64);
             node.price_per_hour * memory.max(bid.millicores as f64 / node.millicores as f64)
         };
         self.nodes.iter().map(price).fold(f64::INFINITY, f64::min) * bid.duration.as_hours()
     }
 
     /// Fills `observation` and `legal`. The market has one vacancy for each of the lens's nodes.
-    pub fn observe(&self, market: &Market, draft: &Draft, observation: &mut [f32], legal: &mut [bool]) {
-        let (bid, left) = (&market.bid, draft.left.max(1) as f32);
-        let (per_core, per_byte) = (
-            1.0 / self.largest.millicores as f32,
-            self.largest.memory.map_or(0.0, |bytes| 1.0 / bytes as f32),
-        );
-        let (per_price, per_run) =
-            (1.0 / self.largest.price_per_hour as f32, 1.0 / bid.duration.milliseconds().max(1) as f32);
+    pub fn observe(
+        &self,
+        market: &Market,
+        draft: &Draft,
+        observation: &mut [f32],
+        legal: &mut [bool],
+    ) {
+        let bid = &market.bid;
+        let left = draft.left.max(1) as f32;
+        let per_core = 1.0 / self.largest.millicores as f32;
+        let per_byte = self.largest.memory.map_or(0.0, |bytes| 1.0 / bytes as f32);
+        let per_price = 1.0 / self.largest.price_per_hour as f32;
+        let per_run = 1.0 / bid.duration.milliseconds().max(1) as f32;
         let slowed = run_times(bid)[1].milliseconds() as f32 * per_run;
         let run = if draft.is_slowed { slowed } else { 1.0 };
         // In runs of the job at full speed, on the dearest node.
@@ -186,21 +221,38 @@ impl PlacementLens {
             self.nodes[node].price_per_hour as f32 * per_price * (run - paid).max(0.0)
         };
         let drafted = (0..self.nodes.len()).filter(|&node| draft.counts[node] > 0);
-        let penalty: f32 = drafted.map(|node| rent(node, slowed) - rent(node, run)).sum();
+        let penalty: f32 = drafted
+            .map(|node| rent(node, slowed) - rent(node, run))
+            .sum();
 
         let (shared, rows) = observation.split_at_mut(PlacementLens::SHARED);
-        let (mut all_room, mut paid_room, mut unslowed_room) = (0.0, 0.0, 0.0_f32);
-        for (node, (row, vacancy)) in
-            rows.as_chunks_mut::<{ PlacementLens::PER_NODE }>().0.iter_mut().zip(&market.nodes).enumerate()
+        let mut all_room = 0.0;
+        let mut paid_room = 0.0;
+        let mut unslowed_room = 0.0_f32;
+        for (node, (row, vacancy)) in rows
+            .as_chunks_mut::<{ PlacementLens::PER_NODE }>()
+            .0
+            .iter_mut()
+            .zip(&market.nodes)
+            .enumerate()
         {
-            let (count, slows) = (draft.counts[node], !draft.is_slowed && draft.would_slow(bid, node));
-            let (room, paid) =
-                ((vacancy.room - count) as f32, vacancy.paid_for.milliseconds() as f32 * per_run);
-            let own = if count == 0 { rent(node, if slows { slowed } else { run }) } else { 0.0 };
+            let count = draft.counts[node];
+            let slows = !draft.is_slowed && draft.would_slow(bid, node);
+            let room = (vacancy.room - count) as f32;
+            let paid = vacancy.paid_for.milliseconds() as f32 * per_run;
+            let own = if count == 0 {
+                rent(node, if slows { slowed } else { run })
+            } else {
+                0.0
+            };
             let taken = |each: u64| each * u64::from(count);
             legal[node + 1] = room > 0.0;
             all_room += room;
-            paid_room += if count > 0 { room } else { room * paid.min(1.0) };
+            paid_room += if count > 0 {
+                room
+            } else {
+                room * paid.min(1.0)
+            };
             unslowed_room = match bid.affinity {
                 _ if slows => unslowed_room,
                 Some(Affinity::Together) => unslowed_room.max(room),
@@ -220,8 +272,12 @@ impl PlacementLens {
             ];
         }
         legal[0] = draft.allows(market, 0);
-        let time =
-            |duration: Duration| squash(duration.milliseconds() as f32, 1000.0 * self.mean_duration as f32);
+        let time = |duration: Duration| {
+            squash(
+                duration.milliseconds() as f32,
+                1000.0 * self.mean_duration as f32,
+            )
+        };
         let next = market.next.unwrap_or_default();
         shared.copy_from_slice(&[
             time(bid.duration),
@@ -238,7 +294,9 @@ impl PlacementLens {
             time(market.waited),
             market.may_wait.milliseconds() as f32 / (1000 * self.longest_hold).max(1) as f32,
             market.next_end.map_or(1.0, time),
-            market.next_end.map_or(2.0, |end| (end.milliseconds() as f32 * per_run).min(2.0)),
+            market
+                .next_end
+                .map_or(2.0, |end| (end.milliseconds() as f32 * per_run).min(2.0)),
             squash(market.queued as f32, 1.0),
             squash(market.queued as f32, 10.0),
             time(next.duration),
@@ -252,9 +310,13 @@ impl PlacementLens {
 
 fn nodes_of(cluster: &Cluster) -> Vec<Node> {
     let nodes = cluster.groups.iter().flat_map(|group| {
-        let memory = Some(group.capacity[Slot::MEMORY]).filter(|&bytes| bytes != Resources::UNLIMITED);
-        let node =
-            Node { millicores: group.capacity[Slot::CPU], memory, price_per_hour: group.price_per_hour };
+        let memory =
+            Some(group.capacity[Slot::MEMORY]).filter(|&bytes| bytes != Resources::UNLIMITED);
+        let node = Node {
+            millicores: group.capacity[Slot::CPU],
+            memory,
+            price_per_hour: group.price_per_hour,
+        };
         std::iter::repeat_n(node, group.count as usize)
     });
     nodes.collect()

@@ -1,6 +1,7 @@
 //! The placement environment: an agent puts each executor of each job on a rented node, or waits.
 //!
-//! Jobs go strictly in order. The agent is asked only when the first one fits, so it never has to wait.
+//! Jobs go strictly in order. The agent is asked only when the first one fits, so it never has to
+//! wait.
 
 mod evaluation;
 mod lens;
@@ -28,7 +29,8 @@ const TRAINING_SHUFFLE: u64 = 1 << 63;
 /// The terms of the reward, or their weights. None is positive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PlacementTerms {
-    /// The rent that the step adds, in that of a node of the mean price for a job of the mean duration.
+    /// The rent that the step adds, in that of a node of the mean price for a job of the mean
+    /// duration.
     pub cost: f64,
     /// The time that all jobs wait during it, in mean durations.
     pub wait: f64,
@@ -48,14 +50,13 @@ impl PlacementTerms {
 
 /// What one action brought.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct PlacementStep {
     /// The weighted sum of the terms.
     pub reward: f64,
     /// The terms.
     pub terms: PlacementTerms,
-    /// The reward if the executor paid for no more than its own share of the node that suits it best. No choice of
-    /// node changes it.
+    /// The reward if the executor paid for no more than its own share of the node that suits it
+    /// best. No choice of node changes it.
     pub baseline_reward: f64,
     /// Whether a job has started.
     pub has_started: bool,
@@ -65,7 +66,6 @@ pub struct PlacementStep {
 
 /// What a policy made of an episode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct PlacementOutcome {
     /// The rent.
     pub cost: f64,
@@ -80,7 +80,6 @@ pub struct PlacementOutcome {
 
 /// One job of an episode.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Launch {
     /// When it arrived.
     pub arrival: Time,
@@ -119,40 +118,49 @@ pub struct PlacementEnv {
 impl PlacementEnv {
     /// It is at the start of the file's own order.
     pub fn new(setup: &PlacementSetup) -> PlacementEnv {
-        let (order, launches, ends, market, draft, decisions) = Default::default();
         let mut env = PlacementEnv {
             setup: setup.clone(),
             scheduler: Scheduler::new(&setup.0.cluster, Config::default(), setup.arrival(0)),
             random: ChaCha8Rng::seed_from_u64(0),
-            order,
+            order: Vec::new(),
             now: setup.arrival(0),
             submitted: 0,
-            launches,
-            ends,
-            market,
-            draft,
+            launches: Vec::new(),
+            ends: BinaryHeap::new(),
+            market: Market::default(),
+            draft: Draft::default(),
             drafted_rent: 0.0,
             request: Job::new(JobId(0), vec![tasks_of(&setup.jobs()[0])]),
-            decisions,
+            decisions: Vec::new(),
         };
         env.reset_to(None);
         env
     }
 
-    /// Begins an episode, which is shuffled as often as the settings say. A seed fixes it and all that follow
-    /// without one.
+    /// Begins an episode, which is shuffled as often as the settings say. A seed fixes it and all
+    /// that follow without one.
     pub fn reset(&mut self, seed: Option<u64>) {
         if let Some(seed) = seed {
             self.random = ChaCha8Rng::seed_from_u64(seed);
         }
-        let shuffle = self.random.random_bool(self.setup.settings().shuffled).then(|| self.random.next_u64());
+        let shuffle = self
+            .random
+            .random_bool(self.setup.settings().shuffled)
+            .then(|| self.random.next_u64());
         self.reset_to(shuffle.map(|seed| seed | TRAINING_SHUFFLE));
     }
 
-    /// Begins an episode in the file's order, or with its jobs shuffled over the same times of arrival.
+    /// Begins an episode in the file's order, or with its jobs shuffled over the same times of
+    /// arrival.
     pub fn reset_to(&mut self, shuffle: Option<u64>) {
-        self.scheduler = Scheduler::new(&self.setup.0.cluster, Config::default(), self.setup.arrival(0));
-        (self.order, self.now, self.submitted) = (self.setup.order(shuffle), self.setup.arrival(0), 0);
+        self.scheduler = Scheduler::new(
+            &self.setup.0.cluster,
+            Config::default(),
+            self.setup.arrival(0),
+        );
+        self.order = self.setup.order(shuffle);
+        self.now = self.setup.arrival(0);
+        self.submitted = 0;
         self.launches.clear();
         self.ends.clear();
         self.advance(self.now);
@@ -163,82 +171,124 @@ impl PlacementEnv {
         self.launches.len() == self.order.len()
     }
 
-    /// Fills `observation` and `legal`, whose lengths the lens gives. After the last step, nothing is legal.
+    /// Fills `observation` and `legal`, whose lengths the lens gives. After the last step, nothing
+    /// is legal.
     pub fn observe(&self, observation: &mut [f32], legal: &mut [bool]) {
         if self.is_over() {
             observation.fill(0.0);
             return legal.fill(false);
         }
-        self.setup.lens().observe(&self.market, &self.draft, observation, legal);
+        self.setup
+            .lens()
+            .observe(&self.market, &self.draft, observation, legal);
     }
 
-    /// 0 waits until a job arrives or ends, or the hold runs out. `n` puts an executor on the `n`th node. An
-    /// illegal action changes nothing.
+    /// 0 waits until a job arrives or ends, or the hold runs out. `n` puts an executor on the `n`th
+    /// node. An illegal action changes nothing.
     pub fn step(&mut self, action: usize) -> Result<PlacementStep, ExperimentError> {
         if self.is_over() || !self.draft.allows(&self.market, action) {
-            return Err(ExperimentError::Invalid(format!("the action {action} is not legal now")));
+            return Err(ExperimentError::Invalid(format!(
+                "the action {action} is not legal now"
+            )));
         }
-        let ((money, seconds), mut terms) = (self.setup.lens().units(), PlacementTerms::default());
-        let (started, mut least_rent) = (self.launches.len(), 0.0);
+        let (money, seconds) = self.setup.lens().units();
+        let mut terms = PlacementTerms::default();
+        let started = self.launches.len();
+        let mut least_rent = 0.0;
         if action == 0 {
-            terms.wait = -self.advance(self.next_event().min(self.now + self.market.may_wait)) / seconds;
+            terms.wait =
+                -self.advance(self.next_event().min(self.now + self.market.may_wait)) / seconds;
         } else {
             self.draft.add(&self.market, action - 1);
             least_rent = self.setup.lens().least_rent(&self.market.bid);
             let rent = self.draft.rent(&self.market);
             terms.cost = (std::mem::replace(&mut self.drafted_rent, rent) - rent) / money;
             if let Some(counts) = self.draft.finished() {
-                self.scheduler.accept(self.now, counts, &mut self.decisions).expect("each executor had room");
+                self.scheduler
+                    .accept(self.now, counts, &mut self.decisions)
+                    .expect("each executor had room");
                 let Some(Decision::Start { allocation, .. }) = self.decisions.pop() else {
                     unreachable!("its nodes are on")
                 };
-                let (position, run) =
-                    (self.launches.len(), self.market.bid.run_time(allocation.node_count()));
-                let (arrival, start, end) = (self.setup.arrival(position), self.now, self.now + run);
+                let position = self.launches.len();
+                let run = self.market.bid.run_time(allocation.node_count());
+                let arrival = self.setup.arrival(position);
+                let start = self.now;
+                let end = self.now + run;
                 terms.slowdown = (self.market.bid.duration - run).as_seconds() / seconds;
                 let own = PlacementTerms {
                     cost: -rent / money,
                     wait: (arrival - start).as_seconds() / seconds,
                     slowdown: terms.slowdown,
                 };
-                self.launches.push(Launch { arrival, start, end, rent, allocation, terms: own });
+                self.launches.push(Launch {
+                    arrival,
+                    start,
+                    end,
+                    rent,
+                    allocation,
+                    terms: own,
+                });
                 self.ends.push(Reverse((end, position)));
                 terms.wait = -self.advance(self.now) / seconds;
             }
         }
         let weights = self.setup.settings().weights.values();
-        let reward = terms.values().into_iter().zip(weights).map(|(term, weight)| term * weight).sum();
-        let (baseline_reward, has_started) =
-            (-weights[0] * least_rent / money, self.launches.len() > started);
-        Ok(PlacementStep { reward, terms, baseline_reward, has_started, is_over: self.is_over() })
+        let reward = terms
+            .values()
+            .into_iter()
+            .zip(weights)
+            .map(|(term, weight)| term * weight)
+            .sum();
+        let baseline_reward = -weights[0] * least_rent / money;
+        let has_started = self.launches.len() > started;
+        Ok(PlacementStep {
+            reward,
+            terms,
+            baseline_reward,
+            has_started,
+            is_over: self.is_over(),
+        })
     }
 
     fn next_event(&self) -> Time {
-        self.setup.arrival(self.submitted).min(self.ends.peek().map_or(Time::NEVER, |&Reverse((end, _))| end))
+        self.setup.arrival(self.submitted).min(
+            self.ends
+                .peek()
+                .map_or(Time::NEVER, |&Reverse((end, _))| end),
+        )
     }
 
-    /// Goes to `time`, and on until a job fits. Returns the seconds that jobs have waited meanwhile.
+    /// Goes to `time`, and on until a job fits. Returns the seconds that jobs have waited
+    /// meanwhile.
     fn advance(&mut self, mut time: Time) -> f64 {
         let mut waited = 0.0;
         while !self.is_over() {
-            waited += (self.submitted - self.launches.len()) as f64 * (time - self.now).as_seconds();
+            waited +=
+                (self.submitted - self.launches.len()) as f64 * (time - self.now).as_seconds();
             self.now = time;
             while let Some(&Reverse((_, position))) =
                 self.ends.peek().filter(|Reverse((end, _))| *end <= time)
             {
                 self.ends.pop();
-                self.scheduler.end(time, JobId(position as u64)).expect("the scheduler started it");
+                self.scheduler
+                    .end(time, JobId(position as u64))
+                    .expect("the scheduler started it");
             }
             while self.setup.arrival(self.submitted) <= time {
                 let job = &self.setup.jobs()[self.order[self.submitted]];
-                (self.request.id, self.request.declared) = (JobId(self.submitted as u64), job.declared());
+                self.request.id = JobId(self.submitted as u64);
+                self.request.declared = job.declared();
                 self.request.groups[0] = tasks_of(job);
                 self.scheduler
                     .submit(time, &self.request)
                     .expect("the workload keeps only jobs that are accepted");
                 self.submitted += 1;
             }
-            if self.scheduler.offer(time, self.setup.lens().longest_hold(), &mut self.market) {
+            if self
+                .scheduler
+                .offer(time, self.setup.lens().longest_hold(), &mut self.market)
+            {
                 self.draft.begin(&self.market);
                 self.drafted_rent = 0.0;
                 break;
@@ -250,7 +300,8 @@ impl PlacementEnv {
 
     /// Of the jobs that have started.
     pub fn episode(&self) -> PlacementOutcome {
-        let (mut outcome, count) = (PlacementOutcome::default(), self.launches.len());
+        let mut outcome = PlacementOutcome::default();
+        let count = self.launches.len();
         for (launch, &index) in self.launches.iter().zip(&self.order) {
             let job = &self.setup.jobs()[index];
             // A shuffled job keeps its slack.
@@ -259,10 +310,14 @@ impl PlacementEnv {
                 .as_ref()
                 .and_then(|executors| executors.deadline)
                 .map(|time| launch.arrival + (time - job.submit));
-            outcome.service.add(job.run, launch.start..launch.end, deadline, count);
+            outcome
+                .service
+                .add(job.run, launch.start..launch.end, deadline, count);
             outcome.cost += launch.rent;
             outcome.mean_wait_s += (launch.start - launch.arrival).as_seconds() / count as f64;
-            outcome.makespan_s = outcome.makespan_s.max((launch.end - self.setup.arrival(0)).as_seconds());
+            outcome.makespan_s = outcome
+                .makespan_s
+                .max((launch.end - self.setup.arrival(0)).as_seconds());
         }
         outcome
     }

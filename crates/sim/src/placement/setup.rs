@@ -22,7 +22,6 @@ const MOST_EXECUTORS: u64 = 1_000_000;
 /// `docs/learning.md` describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub struct PlacementSettings {
     pub jobs: Option<PathBuf>,
@@ -34,8 +33,18 @@ pub struct PlacementSettings {
 
 impl Default for PlacementSettings {
     fn default() -> PlacementSettings {
-        let weights = PlacementTerms { cost: 0.95, wait: 0.05, slowdown: 0.0 };
-        PlacementSettings { jobs: None, cluster: None, longest_hold: 120, shuffled: 0.75, weights }
+        let weights = PlacementTerms {
+            cost: 0.95,
+            wait: 0.05,
+            slowdown: 0.0,
+        };
+        PlacementSettings {
+            jobs: None,
+            cluster: None,
+            longest_hold: 120,
+            shuffled: 0.75,
+            weights,
+        }
     }
 }
 
@@ -72,35 +81,63 @@ impl PlacementSetup {
             Some(path) => Source::open(path),
             None => Source::new(name, Cursor::new(otherwise)),
         };
-        let mut site =
-            read_cluster(open(&settings.cluster, "the default cluster", settings.cluster_text())?)?;
+        let mut site = read_cluster(open(
+            &settings.cluster,
+            "the default cluster",
+            settings.cluster_text(),
+        )?)?;
         let log = read_log(
-            open(&settings.jobs, "the made-up jobs", ExecutorDemand::default().generate(0, false)?)?,
+            open(
+                &settings.jobs,
+                "the made-up jobs",
+                ExecutorDemand::default().generate(0, false)?,
+            )?,
             &ReadOptions::default(),
         )?;
         require(
             log.format == LogFormat::Executors,
-            format!("{} is not a list of jobs with executors and durations", log.file),
+            format!(
+                "{} is not a list of jobs with executors and durations",
+                log.file
+            ),
         )?;
-        let (cluster, end) = (&site.cluster, site.cluster.node_count());
+        let cluster = &site.cluster;
+        let end = site.cluster.node_count();
         require_within("the number of nodes", end, 1..=MOST_NODES)?;
         require(
-            cluster.groups.iter().any(|group| group.price_per_hour > 0.0),
+            cluster
+                .groups
+                .iter()
+                .any(|group| group.price_per_hour > 0.0),
             "no node has a price_per_hour, so there is no rent to save",
         )?;
-        require(cluster.sharing.queues.is_empty(), "the placement environment has no queues")?;
+        require(
+            cluster.sharing.queues.is_empty(),
+            "the placement environment has no queues",
+        )?;
         let nodes = NodeSet::from_iter([NodeRange { start: 0, end }]);
         require(
-            cluster.partitions.iter().all(|partition| partition.nodes == nodes),
+            cluster
+                .partitions
+                .iter()
+                .all(|partition| partition.nodes == nodes),
             "in the placement environment every job may use every node",
         )?;
         site.cluster.partitions = vec![Partition::new("all", nodes)];
-        site.cluster.groups.iter_mut().for_each(|group| group.boot = Duration::ZERO);
-        (site.declares_partitions, site.class_of) = Default::default();
+        site.cluster
+            .groups
+            .iter_mut()
+            .for_each(|group| group.boot = Duration::ZERO);
+        site.declares_partitions = false;
+        site.class_of = Default::default();
 
         let workload = Workload::new(log, &site, site.power_config(true));
-        let (jobs, file) = (workload.jobs(), &workload.log.file);
-        require(!jobs.is_empty(), format!("no job of {file} can run on this cluster"))?;
+        let jobs = workload.jobs();
+        let file = &workload.log.file;
+        require(
+            !jobs.is_empty(),
+            format!("no job of {file} can run on this cluster"),
+        )?;
         let executors: u64 = jobs
             .iter()
             .filter_map(|job| job.executors.as_ref())
@@ -110,22 +147,39 @@ impl PlacementSetup {
             executors <= MOST_EXECUTORS,
             format!("{file} has over {MOST_EXECUTORS} executors, which is too long an episode"),
         )?;
-        let mean_duration = jobs.iter().map(|job| job.run.as_seconds()).sum::<f64>() / jobs.len() as f64;
+        let mean_duration =
+            jobs.iter().map(|job| job.run.as_seconds()).sum::<f64>() / jobs.len() as f64;
         let lens = PlacementLens::new(&site.cluster, mean_duration, settings.longest_hold);
         Ok(PlacementSetup(
-            Shared { settings: settings.clone(), cluster: site.cluster, lens, workload }.into(),
+            Shared {
+                settings: settings.clone(),
+                cluster: site.cluster,
+                lens,
+                workload,
+            }
+            .into(),
         ))
     }
 
     /// The same experiment for an agent that has learned through `lens`, or why that does not fit.
     pub fn seen_through(&self, lens: &PlacementLens) -> Result<PlacementSetup, String> {
-        let Shared { settings, cluster, workload, .. } = &*self.0;
+        let Shared {
+            settings,
+            cluster,
+            workload,
+            ..
+        } = &*self.0;
         lens.misfit(cluster).map_or(Ok(()), Err)?;
         let mut lens = lens.clone();
         lens.longest_hold = settings.longest_hold;
         Ok(PlacementSetup(
-            Shared { settings: settings.clone(), cluster: cluster.clone(), lens, workload: workload.clone() }
-                .into(),
+            Shared {
+                settings: settings.clone(),
+                cluster: cluster.clone(),
+                lens,
+                workload: workload.clone(),
+            }
+            .into(),
         ))
     }
 
@@ -141,11 +195,19 @@ impl PlacementSetup {
 
     /// What was assumed of the files, and left out of them, as sentences.
     pub fn assumptions(&self) -> Vec<String> {
-        let skipped =
-            self.0.workload.skipped.iter().map(|(reason, jobs)| format!("Skipped jobs {reason}: {jobs}."));
-        let made_up =
-            self.settings().jobs.is_none().then(|| "There is no list of jobs, so fifty are made up.".into());
-        let rent = "A node is paid for while it hosts an executor, and takes no time to boot.".into();
+        let skipped = self
+            .0
+            .workload
+            .skipped
+            .iter()
+            .map(|(reason, jobs)| format!("Skipped jobs {reason}: {jobs}."));
+        let made_up = self
+            .settings()
+            .jobs
+            .is_none()
+            .then(|| "There is no list of jobs, so fifty are made up.".into());
+        let rent =
+            "A node is paid for while it hosts an executor, and takes no time to boot.".into();
         self.0
             .workload
             .log
@@ -161,11 +223,14 @@ impl PlacementSetup {
 
     /// Stands for its jobs.
     pub fn jobs_checksum(&self) -> u32 {
-        checksum(
-            self.jobs().iter().flat_map(|job| {
-                [job.submit.seconds(), job.run.seconds(), job.cores.into(), job.memory as i64]
-            }),
-        )
+        checksum(self.jobs().iter().flat_map(|job| {
+            [
+                job.submit.seconds(),
+                job.run.seconds(),
+                job.cores.into(),
+                job.memory as i64,
+            ]
+        }))
     }
 
     pub(super) fn jobs(&self) -> &[LoggedJob] {
@@ -175,11 +240,15 @@ impl PlacementSetup {
     /// Which job comes at each of the file's times of arrival.
     pub(super) fn order(&self, shuffle: Option<u64>) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.jobs().len()).collect();
-        shuffle.into_iter().for_each(|seed| order.shuffle(&mut ChaCha8Rng::seed_from_u64(seed)));
+        shuffle
+            .into_iter()
+            .for_each(|seed| order.shuffle(&mut ChaCha8Rng::seed_from_u64(seed)));
         order
     }
 
     pub(super) fn arrival(&self, position: usize) -> Time {
-        self.jobs().get(position).map_or(Time::NEVER, |job| job.submit)
+        self.jobs()
+            .get(position)
+            .map_or(Time::NEVER, |job| job.submit)
     }
 }

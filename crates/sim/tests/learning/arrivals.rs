@@ -12,14 +12,23 @@ use crate::support::{Files, ORIGIN};
 const HOURS: u32 = 2400;
 
 fn read(text: impl Into<Vec<u8>>) -> Vec<LoggedJob> {
-    read_log(Source::new("test", Cursor::new(text.into())).unwrap(), &ReadOptions::default()).unwrap().jobs
+    read_log(
+        Source::new("test", Cursor::new(text.into())).unwrap(),
+        &ReadOptions::default(),
+    )
+    .unwrap()
+    .jobs
 }
 
 fn generate(hours: u32, change: impl FnOnce(&mut Demand)) -> Vec<LoggedJob> {
-    let (mut settings, mut text) = (HourlySettings::default(), Vec::new());
+    let mut settings = HourlySettings::default();
+    let mut text = Vec::new();
     settings.hours = hours;
     change(&mut settings.demand);
-    HourlyLog::new(&settings).unwrap().write_sacct(0, Time::from_seconds(ORIGIN), &mut text).unwrap();
+    HourlyLog::new(&settings)
+        .unwrap()
+        .write_sacct(0, Time::from_seconds(ORIGIN), &mut text)
+        .unwrap();
     read(text)
 }
 
@@ -40,30 +49,47 @@ fn each_pattern_has_its_range_and_its_mean() {
         (Pattern::Uniform, 6, (0, 6), 3.0),
     ] {
         let jobs = generate(HOURS, |own| {
-            (own.arrivals, own.rate, own.jitter, own.cap) = (Some(pattern), 5.0, 2, cap)
+            own.arrivals = Some(pattern);
+            own.rate = 5.0;
+            own.jitter = 2;
+            own.cap = cap;
         });
         let mut counts = vec![0; HOURS as usize];
         jobs.iter().for_each(|job| counts[hour_of(job)] += 1);
         counts.sort_unstable();
         assert_eq!((counts[0], counts[counts.len() - 1]), range, "{pattern}");
-        assert!((jobs.len() as f64 / f64::from(HOURS) - mean).abs() < 0.15, "{pattern}");
+        assert!(
+            (jobs.len() as f64 / f64::from(HOURS) - mean).abs() < 0.15,
+            "{pattern}"
+        );
     }
 }
 
 #[test]
 fn sampled_durations_are_rounded_up_to_hours() {
     let files = Files::new();
-    let jobs = generate(50, |own| own.durations = files.write("durations.txt", "00:00:00\n1-02:00:01\n"));
-    let hours = std::collections::BTreeSet::from_iter(jobs.iter().map(|job| job.run.whole(Duration::HOUR)));
+    let jobs = generate(50, |own| {
+        own.durations = files.write("durations.txt", "00:00:00\n1-02:00:01\n")
+    });
+    let hours =
+        std::collections::BTreeSet::from_iter(jobs.iter().map(|job| job.run.whole(Duration::HOUR)));
     assert_eq!(Vec::from_iter(hours), [1, 27]);
 }
 
 #[test]
 fn a_replay_keeps_the_core_hours_of_like_jobs_and_of_short_ones() {
     let files = Files::new();
-    let log = [vec![[3, 600, 2, 96]; 40], vec![[4, 5, 1, 8]; 120], vec![[5, 90, 1, 4]; 10]].concat();
+    let log = [
+        vec![[3, 600, 2, 96]; 40],
+        vec![[4, 5, 1, 8]; 120],
+        vec![[5, 90, 1, 4]; 10],
+    ]
+    .concat();
     let jobs = generate(24, |own| own.jobs = files.log(log));
-    assert_eq!(core_hours(&jobs), 40.0 * 10.0 * 192.0 + 10.0 * 8.0 + 15.0 * 4.0);
+    assert_eq!(
+        core_hours(&jobs),
+        40.0 * 10.0 * 192.0 + 10.0 * 8.0 + 15.0 * 4.0
+    );
 }
 
 #[test]
@@ -71,11 +97,17 @@ fn the_hour_of_day_sampler_keeps_the_load_and_each_jobs_size_with_its_length() {
     let files = Files::new();
     // The two days between them have no job.
     let log = [vec![[9, 60, 16, 96]; 6], vec![[3 * 24 + 9, 6000, 1, 1]; 2]].concat();
-    let jobs =
-        generate(10 * HOURS, |own| (own.arrivals, own.jobs) = (Some(Pattern::HourOfDay), files.log(log)));
-    let is_as_logged =
-        |job: &LoggedJob| [(1, 1536), (100, 1)].contains(&(job.run.whole(Duration::HOUR), job.cores));
-    assert!(jobs.iter().all(|job| hour_of(job) % 24 == 9 && is_as_logged(job)));
+    let jobs = generate(10 * HOURS, |own| {
+        own.arrivals = Some(Pattern::HourOfDay);
+        own.jobs = files.log(log);
+    });
+    let is_as_logged = |job: &LoggedJob| {
+        [(1, 1536), (100, 1)].contains(&(job.run.whole(Duration::HOUR), job.cores))
+    };
+    assert!(
+        jobs.iter()
+            .all(|job| hour_of(job) % 24 == 9 && is_as_logged(job))
+    );
     assert!((core_hours(&jobs) / 1000.0 / ((6.0 * 1536.0 + 200.0) / 4.0) - 1.0).abs() < 0.1);
 }
 

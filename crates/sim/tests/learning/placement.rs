@@ -10,43 +10,64 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::support::{Files, assert_close};
 
-/// On the default cluster: three nodes each of 4, 8 and 12 cores, at 0.24, 0.48 and 0.72 an hour. A line has the
-/// arrival, id, type, cores, gigabytes, executors and duration.
+/// On the default cluster: three nodes each of 4, 8 and 12 cores, at 0.24, 0.48 and 0.72 an hour. A
+/// line has the arrival, id, type, cores, gigabytes, executors and duration.
 fn setup(jobs: &str) -> PlacementSetup {
-    let (files, mut settings) = (Files::new(), PlacementSettings::default());
-    settings.jobs = files.write("jobs.csv", jobs);
+    let files = Files::new();
+    let settings = PlacementSettings {
+        jobs: files.write("jobs.csv", jobs),
+        ..PlacementSettings::default()
+    };
     PlacementSetup::new(&settings).unwrap()
 }
 
 fn legal(env: &PlacementEnv, setup: &PlacementSetup) -> Vec<usize> {
-    let (mut observation, mut legal) =
-        (vec![0.0; setup.lens().features()], vec![false; setup.lens().actions()]);
+    let mut observation = vec![0.0; setup.lens().features()];
+    let mut legal = vec![false; setup.lens().actions()];
     env.observe(&mut observation, &mut legal);
-    assert!(observation.iter().all(|feature| (0.0..=4.0).contains(feature)), "{observation:?}");
+    assert!(
+        observation
+            .iter()
+            .all(|feature| (0.0..=4.0).contains(feature)),
+        "{observation:?}"
+    );
     (0..legal.len()).filter(|&action| legal[action]).collect()
 }
 
 fn baseline(jobs: &str, name: &str) -> PlacementOutcome {
     let mut first_node = |_: &[f32], legal: &[bool]| (1..).find(|&action| legal[action]).unwrap();
     let evaluation = PlacementEvaluation::run(&setup(jobs), &mut first_node, &[], None).unwrap();
-    evaluation.episodes[0].outcomes
-        [PlacementEvaluation::policies().iter().position(|own| own == name).unwrap()]
+    evaluation.episodes[0].outcomes[PlacementEvaluation::policies()
+        .iter()
+        .position(|own| own == name)
+        .unwrap()]
 }
 
 #[test]
 fn a_job_that_does_not_fit_yet_waits_and_the_clock_never_runs_back() {
     // Each fills the cluster, and is slowed.
-    let outcome = baseline("0,1,1,4,1,18,100\n1,2,1,4,1,18,100\n2,3,1,4,1,18,100\n", "first-fit");
+    let outcome = baseline(
+        "0,1,1,4,1,18,100\n1,2,1,4,1,18,100\n2,3,1,4,1,18,100\n",
+        "first-fit",
+    );
     assert_close(outcome.cost, 3.0 * 130.0 * 4.32 / 3600.0);
     assert_close(outcome.mean_wait_s, (129.0 + 258.0) / 3.0);
-    assert_eq!((outcome.makespan_s, outcome.service.mean_duration_s), (390.0, 130.0));
+    assert_eq!(
+        (outcome.makespan_s, outcome.service.mean_duration_s),
+        (390.0, 130.0)
+    );
 }
 
 #[test]
 fn room_is_whole_executors_on_each_node() {
     // The cores would hold 24 of them.
     let setup = setup("0,1,1,3,1,22,10\n0,2,1,3,1,21,10\n");
-    assert!(setup.assumptions().iter().any(|note| note.starts_with("Skipped") && note.ends_with(": 1.")));
+    assert!(
+        setup
+            .assumptions()
+            .iter()
+            .any(|note| note.starts_with("Skipped") && note.ends_with(": 1."))
+    );
 }
 
 #[test]
@@ -59,7 +80,10 @@ fn only_one_node_or_one_each_runs_at_full_speed() {
         ("3,1,1,3", &[1, 1, 2], 130.0),
     ] {
         let mut env = PlacementEnv::new(&setup(&format!("0,1,{job},100\n")));
-        let slowdown: f64 = actions.iter().map(|&action| env.step(action).unwrap().terms.slowdown).sum();
+        let slowdown: f64 = actions
+            .iter()
+            .map(|&action| env.step(action).unwrap().terms.slowdown)
+            .sum();
         assert_eq!(env.episode().service.mean_duration_s, seconds);
         assert_close(slowdown, 1.0 - seconds / 100.0);
     }
@@ -82,16 +106,22 @@ fn waiting_goes_to_the_next_arrival_even_on_an_idle_cluster_and_is_paid_for() {
 
 #[test]
 fn any_legal_play_finishes_and_its_rewards_add_up_to_the_rent_and_the_waits() {
-    let mut demand = ExecutorDemand::default();
-    (demand.mean_gap, demand.mean_duration) = (5.0, 60.0);
-    let (setup, mut random) = (setup(&demand.generate(1, false).unwrap()), ChaCha8Rng::seed_from_u64(0));
+    let demand = ExecutorDemand {
+        mean_gap: 5.0,
+        mean_duration: 60.0,
+        ..ExecutorDemand::default()
+    };
+    let setup = setup(&demand.generate(1, false).unwrap());
+    let mut random = ChaCha8Rng::seed_from_u64(0);
     let mut env = PlacementEnv::new(&setup);
     let mut rates = (0..30).map(|seed| {
         env.reset(Some(seed));
-        let (mut cost, mut wait) = (0.0, 0.0);
+        let mut cost = 0.0;
+        let mut wait = 0.0;
         while let Some(action) = legal(&env, &setup).into_iter().choose(&mut random) {
             let terms = env.step(action).unwrap().terms;
-            (cost, wait) = (cost + terms.cost, wait + terms.wait);
+            cost += terms.cost;
+            wait += terms.wait;
         }
         assert!(env.is_over());
         (env.episode().cost / cost, env.episode().mean_wait_s / wait)
@@ -105,19 +135,31 @@ fn any_legal_play_finishes_and_its_rewards_add_up_to_the_rent_and_the_waits() {
 
 #[test]
 fn aep_packs_jobs_that_talk_and_spreads_the_others() {
-    assert_eq!(baseline("0,1,3,1,1,4,50\n100,2,1,1,1,4,50\n", "aep").service.good_placements, 2);
+    assert_eq!(
+        baseline("0,1,3,1,1,4,50\n100,2,1,1,1,4,50\n", "aep")
+            .service
+            .good_placements,
+        2
+    );
 }
 
 #[test]
 fn only_ilp_aware_counts_what_keeping_a_dear_node_on_costs() {
     let jobs = "0,1,3,10,1,1,10\n5,2,3,2,1,1,3600\n";
     assert_close(baseline(jobs, "ilp").cost, 0.72 * 3605.0 / 3600.0);
-    assert_close(baseline(jobs, "ilp-aware").cost, 0.72 * 10.0 / 3600.0 + 0.24);
+    assert_close(
+        baseline(jobs, "ilp-aware").cost,
+        0.72 * 10.0 / 3600.0 + 0.24,
+    );
 }
 
 #[test]
 fn jobs_that_end_together_are_all_gone_before_the_next_is_placed() {
-    // Had only the first gone, or did a node count as on at the instant it is freed, the last would take a dear one.
-    let outcome = baseline("0,1,3,12,1,1,60\n0,2,3,12,1,1,60\n60,3,3,1,1,1,3600\n", "first-fit");
+    // Had only the first gone, or did a node count as on at the instant it is freed, the last would
+    // take a dear one.
+    let outcome = baseline(
+        "0,1,3,12,1,1,60\n0,2,3,12,1,1,60\n60,3,3,1,1,1,3600\n",
+        "first-fit",
+    );
     assert_close(outcome.cost, 2.0 * 0.72 / 60.0 + 0.24);
 }

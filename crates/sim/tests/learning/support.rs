@@ -24,7 +24,9 @@ impl Files {
     }
 
     pub(crate) fn prices(&self, prices: impl IntoIterator<Item = f64>) -> Option<PathBuf> {
-        let rows = (0..).zip(prices).map(|(hour, price)| format!("{},{price}\n", ORIGIN + hour * 3600));
+        let rows = (0..)
+            .zip(prices)
+            .map(|(hour, price)| format!("{},{price}\n", ORIGIN + hour * 3600));
         self.write("prices.csv", &rows.collect::<String>())
     }
 
@@ -34,15 +36,32 @@ impl Files {
             let submit = Time::from_seconds(ORIGIN + hour * 3600);
             format!("{id}|{submit}|{}|{}|{nodes}\n", minutes * 60, nodes * cores)
         });
-        self.write("log.txt", &format!("JobID|Submit|ElapsedRaw|NCPUS|NNodes\n{}", rows.collect::<String>()))
+        self.write(
+            "log.txt",
+            &format!(
+                "JobID|Submit|ElapsedRaw|NCPUS|NNodes\n{}",
+                rows.collect::<String>()
+            ),
+        )
     }
 }
 
-/// A day on four nodes of eight cores, and then six more days of the last price. Jobs are as for [`Files::log`].
-pub(crate) fn day(prices: &[f64], jobs: &[[i64; 4]], change: impl FnOnce(&mut HourlySettings)) -> HourlyEnv {
-    let (files, mut settings) = (Files::new(), HourlySettings::default());
-    (settings.nodes, settings.cores_per_node, settings.hours, settings.held_out) = (4, 8, 24, 0.0);
-    settings.prices = files.prices((0..168).map(|hour| prices[hour.min(prices.len() - 1)]));
+/// A day on four nodes of eight cores, and then six more days of the last price. Jobs are as for
+/// [`Files::log`].
+pub(crate) fn day(
+    prices: &[f64],
+    jobs: &[[i64; 4]],
+    change: impl FnOnce(&mut HourlySettings),
+) -> HourlyEnv {
+    let files = Files::new();
+    let mut settings = HourlySettings {
+        nodes: 4,
+        cores_per_node: 8,
+        hours: 24,
+        held_out: 0.0,
+        prices: files.prices((0..168).map(|hour| prices[hour.min(prices.len() - 1)])),
+        ..HourlySettings::default()
+    };
     settings.demand.jobs = files.log(jobs.iter().copied());
     change(&mut settings);
     let mut env = HourlyEnv::new(&HourlySetup::new(&settings).unwrap(), true);
@@ -57,11 +76,19 @@ pub(crate) fn observe(env: &mut HourlyEnv) -> [f32; HourlyLens::FEATURES] {
 }
 
 /// To the end of the episode. `choose` gets the number of the step.
-pub(crate) fn play(env: &mut HourlyEnv, mut choose: impl FnMut(usize) -> Switch) -> Vec<HourlyStep> {
-    (0..).map_while(|hour| (!env.is_over()).then(|| env.step(choose(hour)))).collect()
+pub(crate) fn play(
+    env: &mut HourlyEnv,
+    mut choose: impl FnMut(usize) -> Switch,
+) -> Vec<HourlyStep> {
+    (0..)
+        .map_while(|hour| (!env.is_over()).then(|| env.step(choose(hour))))
+        .collect()
 }
 
 #[track_caller]
 pub(crate) fn assert_close(actual: f64, expected: f64) {
-    assert!((actual - expected).abs() <= 1e-6, "{actual} is not {expected}");
+    assert!(
+        (actual - expected).abs() <= 1e-6,
+        "{actual} is not {expected}"
+    );
 }

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
 use ebbtide_core::{
-    Existing, Job, JobId, NodeId, NodeRange, NodeSet, Resident, Resources, Slot, TaskGroup, Terms, UserId,
+    Existing, Job, JobId, NodeId, NodeRange, NodeSet, Resident, Resources, Slot, TaskGroup, Terms,
+    UserId,
 };
 use ebbtide_energy::{Duration, Time};
 use rustc_hash::FxBuildHasher;
@@ -22,7 +23,8 @@ pub(super) struct Draft {
     pub(super) job: Job,
     pub(super) existing: Existing,
     pub(super) subgroup_names: Vec<String>,
-    /// For each of the job's groups, the uids of its pods without a node. The first to get one is last.
+    /// For each of the job's groups, the uids of its pods without a node. The first to get one is
+    /// last.
     pub(super) waiting: Vec<Vec<String>>,
     /// The same for those with one, that are not on their way out. The first to lose it is last.
     pub(super) seated: Vec<Vec<String>>,
@@ -46,22 +48,33 @@ impl Draft {
     pub(super) fn set_all_aside(&mut self, excuse: &Excuse) {
         for (tasks, pods) in self.job.groups.iter_mut().zip(&mut self.waiting) {
             tasks.count -= pods.len() as u32;
-            self.set_aside.extend(pods.drain(..).map(|uid| (uid, excuse.clone())));
+            self.set_aside
+                .extend(pods.drain(..).map(|uid| (uid, excuse.clone())));
         }
     }
 
     /// Its tasks, and those that have succeeded, of the groups that pass the test.
     fn present(&self, test: impl Fn(&TaskGroup) -> bool) -> u32 {
         let groups = &self.job.groups;
-        let succeeded =
-            self.existing.succeeded.iter().filter(|(group, _)| test(&groups[usize::from(*group)]));
-        groups.iter().filter(|tasks| test(tasks)).map(|tasks| tasks.count).sum::<u32>()
+        let succeeded = self
+            .existing
+            .succeeded
+            .iter()
+            .filter(|(group, _)| test(&groups[usize::from(*group)]));
+        groups
+            .iter()
+            .filter(|tasks| test(tasks))
+            .map(|tasks| tasks.count)
+            .sum::<u32>()
             + succeeded.count() as u32
     }
 
     /// Nothing says which subgroups the missing pods were of, so each needs no more than it has.
     fn lower_minimums(&mut self) {
-        self.job.minimum = self.job.minimum.map(|least| least.min(self.present(|_| true)));
+        self.job.minimum = self
+            .job
+            .minimum
+            .map(|least| least.min(self.present(|_| true)));
         for index in 0..self.job.subgroups.len() {
             let present = self.present(|tasks| tasks.subgroup == Some(index as u16));
             let minimum = &mut self.job.subgroups[index].minimum;
@@ -86,47 +99,76 @@ impl Draft {
 }
 
 impl Driver<'_> {
-    /// With a `fault`, or if its terms cannot be read, the pods that have a node are one plain job, and the others wait.
+    /// With a `fault`, or if its terms cannot be read, the pods that have a node are one plain job,
+    /// and the others wait.
     pub(super) fn draft(&self, now: Time, id: JobId, fault: Option<String>) -> Draft {
         let entry = &self.jobs[&id];
-        let mut pods: Vec<(&String, &Pod)> =
-            entry.pods.iter().map(|uid| (uid, &*self.objects.pods.items[uid])).collect();
+        let mut pods: Vec<(&String, &Pod)> = entry
+            .pods
+            .iter()
+            .map(|uid| (uid, &*self.objects.pods.items[uid]))
+            .collect();
         pods.sort_by_key(|(_, pod)| (rank(pod), pod.created, pod.name.len(), &pod.name));
-        let (mut job, first) = (Job::new(id, Vec::new()), pods[0].1);
+        let mut job = Job::new(id, Vec::new());
+        let first = pods[0].1;
         let described = fault.map_or_else(|| self.describe(&entry.key, &pods, &mut job), Err);
         if described.is_err() {
             job = Job::new(id, Vec::new());
-            // A slip in a label must neither free running pods from their queue, nor expose them to eviction.
-            job.queue = self
-                .sources(&entry.key, first)
-                .1
-                .queue(&self.site)
-                .ok()
-                .filter(|_| first.spec.is_ours)
-                .unwrap_or(OTHERS);
-            job.preemptible =
-                job.queue != OTHERS && entry.draft.as_ref().is_some_and(|earlier| earlier.job.preemptible);
+            // A slip in a label must neither free running pods from their queue, nor expose them to
+            // eviction.
+            job.queue = match self.sources(&entry.key, first).1.queue(&self.site) {
+                Ok(queue) if first.spec.is_ours => queue,
+                _ => OTHERS,
+            };
+            job.preemptible = job.queue != OTHERS
+                && entry
+                    .draft
+                    .as_ref()
+                    .is_some_and(|earlier| earlier.job.preemptible);
             job.max_delay = Some(Duration::ZERO);
         }
         job.preemptible &= entry.protected_until <= now;
         job.user = UserId(FxBuildHasher.hash_one(&first.namespace) as u32);
-        let mut existing = Existing::default();
-        (existing.submitted, existing.started) = (entry.submitted, now);
-        let (subgroup_names, waiting, seated, set_aside, excused, evicts_from) = Default::default();
-        let mut draft =
-            Draft { job, existing, subgroup_names, waiting, seated, set_aside, excused, evicts_from };
-        let succeeded = pods.iter().filter(|(_, pod)| pod.stage == Stage::Succeeded).count() as u32;
-        let on_record = self.workloads.of(first).ok().flatten().map_or(0, |workload| workload.succeeded);
+        let existing = Existing {
+            submitted: entry.submitted,
+            started: now,
+            ..Existing::default()
+        };
+        let mut draft = Draft {
+            job,
+            existing,
+            subgroup_names: Vec::new(),
+            waiting: Vec::new(),
+            seated: Vec::new(),
+            set_aside: Vec::new(),
+            excused: 0,
+            evicts_from: None,
+        };
+        let succeeded = pods
+            .iter()
+            .filter(|(_, pod)| pod.stage == Stage::Succeeded)
+            .count() as u32;
+        let on_record = self
+            .workloads
+            .of(first)
+            .ok()
+            .flatten()
+            .map_or(0, |workload| workload.succeeded);
         draft.excused = entry.excused.max(on_record.saturating_sub(succeeded));
 
-        let (mut described, mut first_of_rank) = (described, (rank(first), 0));
+        let mut described = described;
+        let mut first_of_rank = (rank(first), 0);
         for (uid, pod) in pods {
             if rank(pod) != first_of_rank.0 {
                 first_of_rank = (rank(pod), draft.job.groups.len());
             }
-            let place = described.as_mut().map_err(|fault| fault.clone()).and_then(|(division, pool)| {
-                Ok((division.subgroup_of(pod, &mut draft.job)?, pool.as_deref()))
-            });
+            let place =
+                described
+                    .as_mut()
+                    .map_err(|fault| fault.clone())
+                    .and_then(|(division, pool)| {
+                        Ok((division.subgroup_of(pod, &mut draft.job)?, pool.as_deref()))
+                    });
             match self.seat_of(uid) {
                 _ if pod.stage == Stage::Gated => {}
                 Some(_) => self.add_seated(&mut draft, uid, place.ok(), first_of_rank.1),
@@ -142,7 +184,17 @@ impl Driver<'_> {
             }
         }
         draft.waiting.iter_mut().for_each(|pods| pods.reverse());
-        if let Ok((Division { names, least, patient_until, grace, .. }, _)) = described {
+        if let Ok((
+            Division {
+                names,
+                least,
+                patient_until,
+                grace,
+                ..
+            },
+            _,
+        )) = described
+        {
             if patient_until > now {
                 draft.job.terms.insert(Box::<Terms>::default()).never_evicts = true;
                 draft.evicts_from = Some(patient_until).filter(|&time| time != Time::NEVER);
@@ -150,7 +202,9 @@ impl Driver<'_> {
             let usual_grace = self.site.cluster.sharing.stale_after;
             draft.existing.below_minimum_since = grace.map(|grace| now + grace - usual_grace);
             if entry.has_unseen_past && draft.seated.iter().any(|pods| !pods.is_empty()) {
-                draft.excused = draft.excused.max(least.saturating_sub(entry.pods.len() as u32));
+                draft.excused = draft
+                    .excused
+                    .max(least.saturating_sub(entry.pods.len() as u32));
             }
             let present = draft.present(|_| true);
             if draft.excused > 0 && present + draft.excused >= least {
@@ -186,18 +240,32 @@ impl Driver<'_> {
     }
 
     /// Those that can be read, with the fault of any that cannot.
-    pub(super) fn sources<'a>(&'a self, key: &Key, pod: &'a Pod) -> (Result<(), String>, Sources<'a>) {
+    pub(super) fn sources<'a>(
+        &'a self,
+        key: &Key,
+        pod: &'a Pod,
+    ) -> (Result<(), String>, Sources<'a>) {
         static NO_WORKLOAD: Workload = Workload::NONE;
         let group = |name: &String| {
-            let object =
-                self.objects.groups.items.get(name).ok_or(format!("The PodGroup {name} does not exist."))?;
+            let object = self
+                .objects
+                .groups
+                .items
+                .get(name)
+                .ok_or(format!("The PodGroup {name} does not exist."))?;
             Ok((
                 object,
-                object.spec.as_ref().map_err(|cause| format!("The PodGroup {name} is faulty: {cause}."))?,
+                object
+                    .spec
+                    .as_ref()
+                    .map_err(|cause| format!("The PodGroup {name} is faulty: {cause}."))?,
             ))
         };
-        let group: Result<_, String> =
-            if let Key::Group(name) = key { group(name).map(Some) } else { Ok(None) };
+        let group: Result<_, String> = if let Key::Group(name) = key {
+            group(name).map(Some)
+        } else {
+            Ok(None)
+        };
         let workload = self.workloads.of(pod);
         let sources = Sources {
             group: group.clone().unwrap_or(None),
@@ -214,7 +282,8 @@ impl Driver<'_> {
         uid: &str,
         place: Result<(Option<u16>, Option<&str>), String>,
     ) -> Result<TaskGroup, Excuse> {
-        let (pod, refusals) = (&self.objects.pods.items[uid], self.pods[uid].refusals.as_deref());
+        let pod = &self.objects.pods.items[uid];
+        let refusals = self.pods[uid].refusals.as_deref();
         if let Some(refusals) = refusals.filter(|refusals| refusals.retry_at > now) {
             return Err(("BindRefused", refusals.message.clone()));
         }
@@ -234,7 +303,9 @@ impl Driver<'_> {
         place: Option<(Option<u16>, Option<&str>)>,
         first_of_rank: usize,
     ) {
-        let (pod, Some((name, devices, since))) = (&self.objects.pods.items[uid], self.seat_of(uid)) else {
+        let (pod, Some((name, devices, since))) =
+            (&self.objects.pods.items[uid], self.seat_of(uid))
+        else {
             return;
         };
         let mut task = shared_task(pod, &self.site).unwrap_or_else(|_| bare_task(pod, &self.site));
@@ -244,31 +315,40 @@ impl Driver<'_> {
         } else if is_share(&task) {
             // Nothing says which devices it is on, so it counts as having them whole.
             task.request[Slot::GPU] = u64::from(task.devices) * Resources::WHOLE;
-            (task.devices, task.gpu_memory_mib) = (1, 0);
+            task.devices = 1;
+            task.gpu_memory_mib = 0;
         }
         if let Some((subgroup, pool)) = place {
-            (task.subgroup, task.selector) = (subgroup, self.selector(pod, pool));
+            task.subgroup = subgroup;
+            task.selector = self.selector(pod, pool);
             // Its replacement might not be able to go where consolidation would move it.
-            if !(pod.spec.claims.is_empty() && pod.spec.ports.is_empty() && pod.spec.unsupported.is_none()) {
-                let own = self.site.names.get_index_of(name).map(|node| NodeRange::single(node as NodeId));
+            if !(pod.spec.claims.is_empty()
+                && pod.spec.ports.is_empty()
+                && pod.spec.unsupported.is_none())
+            {
+                let own = self
+                    .site
+                    .names
+                    .get_index_of(name)
+                    .map(|node| NodeRange::single(node as NodeId));
                 task.selector = task
                     .selector
                     .excluding(&NodeSet::from_iter(own).complement(self.site.names.len() as u32));
             }
         }
-        let (group, is_leaving) = (
-            draft.group_of(task, first_of_rank),
-            pod.stage == Stage::Terminating || self.pods[uid].is_evicted,
-        );
-        let node = self
-            .site
-            .names
-            .get_index_of(name)
-            .filter(|_| pod.stage != Stage::Succeeded && !self.overfilled.contains(name));
+        let group = draft.group_of(task, first_of_rank);
+        let is_leaving = pod.stage == Stage::Terminating || self.pods[uid].is_evicted;
+        let node = if pod.stage != Stage::Succeeded && !self.overfilled.contains(name) {
+            self.site.names.get_index_of(name)
+        } else {
+            None
+        };
         match node {
             Some(node) => {
-                (resident.group, resident.node, resident.tasks, resident.leaving) =
-                    (group as u16, node as NodeId, 1, is_leaving);
+                resident.group = group as u16;
+                resident.node = node as NodeId;
+                resident.tasks = 1;
+                resident.leaving = is_leaving;
                 draft.existing.residents.push(resident);
                 if !is_leaving {
                     draft.job.groups[group].count += 1;
@@ -287,6 +367,10 @@ impl Driver<'_> {
 fn rank(pod: &Pod) -> Reverse<(bool, i32)> {
     Reverse((
         is_leader(pod),
-        pod.spec.labels.get(names::TASK_PRIORITY).and_then(|text| text.parse().ok()).unwrap_or(0),
+        pod.spec
+            .labels
+            .get(names::TASK_PRIORITY)
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0),
     ))
 }

@@ -38,14 +38,29 @@ impl Driver<'_> {
         let mut due: Vec<(Time, JobId)> = due.filter(|&(time, _)| time <= now).collect();
         due.sort_unstable();
         for (_, id) in due.into_iter().take(JOBS_AT_ONCE) {
-            self.jobs.entry(id).and_modify(|job| job.explain_at = now + REVIEW);
-            let Some(draft) = &self.jobs[&id].draft else { continue };
+            self.jobs
+                .entry(id)
+                .and_modify(|job| job.explain_at = now + REVIEW);
+            let Some(draft) = &self.jobs[&id].draft else {
+                continue;
+            };
             let own = self.core_excuse(draft);
-            let queued = draft.waiting.iter().flatten().filter_map(|uid| Some((uid.clone(), own.clone()?)));
+            let queued = draft
+                .waiting
+                .iter()
+                .flatten()
+                .filter_map(|uid| Some((uid.clone(), own.clone()?)));
             let others = draft.set_aside.iter().map(|(uid, (reason, message))| {
                 (
                     uid.clone(),
-                    (*reason, if *reason == HELD { self.hold_message(now, id) } else { message.clone() }),
+                    (
+                        *reason,
+                        if *reason == HELD {
+                            self.hold_message(now, id)
+                        } else {
+                            message.clone()
+                        },
+                    ),
                 )
             });
             queued
@@ -60,35 +75,59 @@ impl Driver<'_> {
     pub(crate) fn on_told(&mut self, untold: Option<String>) {
         if let Some(pod) = untold.and_then(|uid| self.pods.get_mut(&uid)) {
             pod.told = None;
-            self.jobs
-                .entry(pod.job)
-                .and_modify(|job| job.explain_at = job.explain_at.min(self.now + Duration::SECOND * 2));
+            self.jobs.entry(pod.job).and_modify(|job| {
+                job.explain_at = job.explain_at.min(self.now + Duration::SECOND * 2)
+            });
         }
     }
 
     fn tell(&mut self, uid: &str, (reason, message): Excuse) {
-        let (pod, target) = (&self.objects.pods.items[uid], self.target(uid));
+        let pod = &self.objects.pods.items[uid];
+        let target = self.target(uid);
         let told = &mut self.pods.get_mut(uid).expect("every pod has an entry").told;
         if told.as_ref().or(pod.said.as_ref()) != Some(&message) {
             *told = Some(message.clone());
-            let kind = RemarkKind::Waits { reason, version: pod.version.clone() };
-            self.orders.remarks.push(Remark { pod: target, message, kind });
+            let kind = RemarkKind::Waits {
+                reason,
+                version: pod.version.clone(),
+            };
+            self.orders.remarks.push(Remark {
+                pod: target,
+                message,
+                kind,
+            });
         }
     }
 
-    fn core_excuse(&self, Draft { job, subgroup_names, .. }: &Draft) -> Option<Excuse> {
+    fn core_excuse(
+        &self,
+        Draft {
+            job,
+            subgroup_names,
+            ..
+        }: &Draft,
+    ) -> Option<Excuse> {
         let refused_by = "labels, taints, ports or neighbours that rule it out";
-        let explanation =
-            Explanation { cluster: &self.site.cluster, job, subgroup_names, now: self.now, refused_by };
+        let explanation = Explanation {
+            cluster: &self.site.cluster,
+            job,
+            subgroup_names,
+            now: self.now,
+            refused_by,
+        };
         Some(match self.scheduler.wait_reason(job.id).ok()?? {
             WaitReason::Capped(breach) => ("OverQuota", explanation.cap(&breach)),
             WaitReason::NoRoom { .. } => (
                 UNSCHEDULABLE,
-                explanation.no_room(&self.scheduler.shortfall(job.id).ok()??, &self.scheduler.queues()),
+                explanation.no_room(
+                    &self.scheduler.shortfall(job.id).ok()??,
+                    &self.scheduler.queues(),
+                ),
             ),
-            WaitReason::TooFewTasks => {
-                (INCOMPLETE, "A subgroup of its gang has fewer pods than its minMember.".into())
-            }
+            WaitReason::TooFewTasks => (
+                INCOMPLETE,
+                "A subgroup of its gang has fewer pods than its minMember.".into(),
+            ),
             WaitReason::Pipelined => (
                 "WaitingForEviction",
                 "It has its place, and is bound when the pods in its way have gone.".into(),
@@ -99,7 +138,12 @@ impl Driver<'_> {
 
     fn hold_message(&self, now: Time, id: JobId) -> String {
         let hold = self.gate.as_ref().and_then(|(gate, _)| gate.hold(now, id));
-        let until = hold.map(|hold| format!(" until {}", hold.release)).unwrap_or_default();
-        format!("It is held for cheaper electricity{until}, as its {} allows.", names::MAX_DELAY)
+        let until = hold
+            .map(|hold| format!(" until {}", hold.release))
+            .unwrap_or_default();
+        format!(
+            "It is held for cheaper electricity{until}, as its {} allows.",
+            names::MAX_DELAY
+        )
     }
 }

@@ -1,7 +1,8 @@
 //! Keeps the core in step with the cluster's objects. It does no I/O, and reads no clock.
 //!
-//! Whenever anything about a job changes, the core ends it and adopts it as it now is. When nodes or queues change, a
-//! new core adopts every job. So the core's state follows from the objects, and never from the order of events.
+//! Whenever anything about a job changes, the core ends it and adopts it as it now is. When nodes
+//! or queues change, a new core adopts every job. So the core's state follows from the objects, and
+//! never from the order of events.
 
 mod draft;
 mod explain;
@@ -21,7 +22,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use ebbtide_core::{Backfill, Config, Devices, Gate, JobId, Placement, PowerPolicy, Scheduler, Selector};
+use ebbtide_core::{
+    Backfill, Config, Devices, Gate, JobId, Placement, PowerPolicy, Scheduler, Selector,
+};
 use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::PriceWatch;
 use ebbtide_formats::{ClusterFile, NodeModels};
@@ -70,7 +73,8 @@ struct JobEntry {
     explain_at: Time,
     /// How many of its pods have been deleted after they succeeded. They still count for its gang.
     excused: u32,
-    /// Set while no watch has shown how its missing pods ended. They may have succeeded, so it is not evicted for them.
+    /// Set while no watch has shown how its missing pods ended. They may have succeeded, so it is
+    /// not evicted for them.
     has_unseen_past: bool,
 }
 
@@ -95,7 +99,8 @@ pub(crate) struct Driver<'a> {
     workloads: Workloads,
     site: Site,
     scheduler: Scheduler,
-    /// The planner learns from every end, so it is kept apart from a scheduler that ends jobs to adopt them again.
+    /// The planner learns from every end, so it is kept apart from a scheduler that ends jobs to
+    /// adopt them again.
     gate: Option<(Gate, &'a mut PriceWatch)>,
     /// By uid.
     pods: FxHashMap<String, PodEntry>,
@@ -112,9 +117,11 @@ pub(crate) struct Driver<'a> {
     alarms: BTreeSet<(Time, JobId)>,
     is_site_outdated: bool,
     has_service_changed: bool,
-    /// The nodes whose pods ask for more than there is. They are closed, and the core knows nothing of their pods.
+    /// The nodes whose pods ask for more than there is. They are closed, and the core knows nothing
+    /// of their pods.
     overfilled: BTreeSet<String>,
-    /// The pods that another scheduler is making room for. One that has none yet has its node here, which is closed.
+    /// The pods that another scheduler is making room for. One that has none yet has its node here,
+    /// which is closed.
     nominated: BTreeMap<JobId, Option<String>>,
     /// What the log has said is not honoured.
     logged: BTreeSet<String>,
@@ -133,15 +140,27 @@ impl<'a> Driver<'a> {
         prices: Option<&'a mut PriceWatch>,
         now: Time,
     ) -> Driver<'a> {
-        let (site, mut config) = (Site::default(), Config::default());
+        let site = Site::default();
         // Few pods give a time limit, which the other rules need.
-        (config.placement, config.backfill) = (placement, Backfill::Greedy);
+        let config = Config {
+            placement,
+            backfill: Backfill::Greedy,
+            ..Config::default()
+        };
         Driver {
             file,
             models: file.node_models(),
             scheduler: Scheduler::new(&site.cluster, config.clone(), now),
             gate: prices.map(|prices| {
-                (Gate::new(&site.cluster, file.planner_config(), PowerPolicy::AlwaysOn, now), prices)
+                (
+                    Gate::new(
+                        &site.cluster,
+                        file.planner_config(),
+                        PowerPolicy::AlwaysOn,
+                        now,
+                    ),
+                    prices,
+                )
             }),
             config,
             site,
@@ -174,20 +193,29 @@ impl<'a> Driver<'a> {
 
     pub(crate) fn take_in(&mut self, now: Time, change: Change) {
         self.now = self.now.max(now);
-        let (objects, mut has_storage_changed) = (&mut self.objects, false);
+        let objects = &mut self.objects;
+        let mut has_storage_changed = false;
         match change {
             Change::Pods(delta) => {
                 let is_listing = matches!(delta, Delta::All(_));
                 let mut changed = objects.pods.apply(delta);
                 // Of jobs from one second, the one that is heard of first goes first.
                 changed.sort_by_key(|(uid, _)| {
-                    objects.pods.items.get(uid).map(|pod| (pod.name.len(), &pod.name))
+                    objects
+                        .pods
+                        .items
+                        .get(uid)
+                        .map(|pod| (pod.name.len(), &pod.name))
                 });
-                changed.into_iter().for_each(|(uid, old)| self.on_pod(uid, old.as_deref(), is_listing));
+                changed
+                    .into_iter()
+                    .for_each(|(uid, old)| self.on_pod(uid, old.as_deref(), is_listing));
             }
-            Change::Nodes(delta) => {
-                objects.nodes.apply(delta).into_iter().for_each(|(name, old)| self.on_node(&name, old))
-            }
+            Change::Nodes(delta) => objects
+                .nodes
+                .apply(delta)
+                .into_iter()
+                .for_each(|(name, old)| self.on_node(&name, old)),
             Change::Groups(delta) => {
                 let changed = objects.groups.apply(delta).into_iter();
                 for key in changed.map(|(name, _)| Key::Group(name)) {
@@ -201,12 +229,18 @@ impl<'a> Driver<'a> {
                 self.is_site_outdated |= !objects.priority_classes.apply(delta).is_empty()
             }
             Change::Claims(delta) => has_storage_changed = !objects.claims.apply(delta).is_empty(),
-            Change::Volumes(delta) => has_storage_changed = !objects.volumes.apply(delta).is_empty(),
+            Change::Volumes(delta) => {
+                has_storage_changed = !objects.volumes.apply(delta).is_empty()
+            }
             Change::LimitedDrivers(delta) => {
                 has_storage_changed = !objects.limited_drivers.apply(delta).is_empty()
             }
-            Change::Queues(delta) => self.is_site_outdated |= !objects.queues.apply(delta).is_empty(),
-            Change::Topologies(delta) => self.is_site_outdated |= !objects.topologies.apply(delta).is_empty(),
+            Change::Queues(delta) => {
+                self.is_site_outdated |= !objects.queues.apply(delta).is_empty()
+            }
+            Change::Topologies(delta) => {
+                self.is_site_outdated |= !objects.topologies.apply(delta).is_empty()
+            }
         }
         if has_storage_changed {
             self.outdated.extend(&self.waiting);
@@ -223,9 +257,16 @@ impl<'a> Driver<'a> {
 
     fn on_node(&mut self, name: &str, old: Option<Node>) {
         let new = self.objects.nodes.items.get(name);
-        let is_alike = old.zip(new).is_some_and(|(old, new)| Node { is_open: new.is_open, ..old } == *new);
+        let is_alike = old.zip(new).is_some_and(|(old, new)| {
+            Node {
+                is_open: new.is_open,
+                ..old
+            } == *new
+        });
         self.is_site_outdated |= !is_alike;
-        if let Some(node) = self.site.names.get_index_of(name).filter(|_| !self.is_site_outdated) {
+        if let Some(node) = self.site.names.get_index_of(name)
+            && !self.is_site_outdated
+        {
             self.set_service(node as u32);
             self.has_service_changed = true;
         }
@@ -233,33 +274,45 @@ impl<'a> Driver<'a> {
 
     fn on_pod(&mut self, uid: String, old: Option<&Pod>, is_listing: bool) {
         let new = self.objects.pods.items.get(&uid).map(Box::as_ref);
-        let assumed = self.pods.get(&uid).and_then(|entry| entry.assumed.as_ref()).map(|(node, ..)| node);
-        let [old_node, new_node] = [old, new].map(|pod| pod.and_then(|pod| pod.node.as_ref().or(assumed)));
+        let assumed = self
+            .pods
+            .get(&uid)
+            .and_then(|entry| entry.assumed.as_ref())
+            .map(|(node, ..)| node);
+        let [old_node, new_node] =
+            [old, new].map(|pod| pod.and_then(|pod| pod.node.as_ref().or(assumed)));
         let is_alike = old_node == new_node
-            && old.zip(new).is_some_and(|(old, new)| old.stage == new.stage && old.spec == new.spec);
+            && old
+                .zip(new)
+                .is_some_and(|(old, new)| old.stage == new.stage && old.spec == new.spec);
         if !is_alike {
             self.is_site_outdated |= old_node.is_some_and(|node| self.overfilled.contains(node));
-            for pod in
-                [old.filter(|_| old_node.is_some()), new.filter(|_| new_node.is_some())].into_iter().flatten()
-            {
+            for pod in [old_node.and(old), new_node.and(new)].into_iter().flatten() {
                 self.outdated.extend(self.jobs_kept_off_by(pod));
             }
             self.neighbours.follow(&uid, new);
         }
         let Some(pod) = new else {
-            let Some(PodEntry { job, .. }) = self.pods.remove(&uid) else { return };
+            let Some(PodEntry { job, .. }) = self.pods.remove(&uid) else {
+                return;
+            };
             if let Some(entry) = self.jobs.get_mut(&job) {
                 entry.excused += u32::from(old.is_some_and(|old| old.stage == Stage::Succeeded));
                 entry.has_unseen_past |= is_listing;
             }
             return self.leave_job(&uid, job);
         };
-        if let Some(entry) = self.pods.get_mut(&uid).filter(|_| pod.node.is_some()) {
-            (entry.assumed, entry.refusals, entry.told) = (None, None, None);
+        if let Some(entry) = self.pods.get_mut(&uid)
+            && pod.node.is_some()
+        {
+            entry.assumed = None;
+            entry.refusals = None;
+            entry.told = None;
         }
         if !is_alike {
-            let lacks_a_slot =
-                |name: &String| self.site.offered.contains(name) && !self.site.slots.contains_key(name);
+            let lacks_a_slot = |name: &String| {
+                self.site.offered.contains(name) && !self.site.slots.contains_key(name)
+            };
             self.is_site_outdated |= pod.spec.is_ours && pod.spec.requests.keys().any(lacks_a_slot);
             self.orders.lookups.extend(
                 self.workloads
@@ -273,9 +326,18 @@ impl<'a> Driver<'a> {
     /// Puts the pod into its job.
     fn file_pod(&mut self, uid: &String) {
         let pod = &self.objects.pods.items[uid];
-        let key = match (pod.spec.annotations.get(names::POD_GROUP), self.workloads.of(pod)) {
+        let key = match (
+            pod.spec.annotations.get(names::POD_GROUP),
+            self.workloads.of(pod),
+        ) {
             (Some(name), _) => Key::Group(format!("{}/{name}", pod.namespace)),
-            (None, Ok(Some(Workload { gang: Some((owner, _)), .. }))) => Key::Uid(owner.clone()),
+            (
+                None,
+                Ok(Some(Workload {
+                    gang: Some((owner, _)),
+                    ..
+                })),
+            ) => Key::Uid(owner.clone()),
             _ => Key::Uid(uid.clone()),
         };
         let id = *self.ids.entry(key).or_insert_with_key(|key| {
@@ -314,21 +376,35 @@ impl<'a> Driver<'a> {
     }
 
     fn leave_job(&mut self, uid: &str, id: JobId) {
-        self.jobs.entry(id).and_modify(|job| _ = job.pods.remove(uid));
+        self.jobs
+            .entry(id)
+            .and_modify(|job| _ = job.pods.remove(uid));
         self.outdated.insert(id);
     }
 
-    /// The node that the pod has or is about to have, with its shared devices there, and since when.
+    /// The node that the pod has or is about to have, with its shared devices there, and since
+    /// when.
     fn seat_of(&self, uid: &str) -> Option<(&String, Devices, Time)> {
         let pod = &self.objects.pods.items[uid];
-        let assumed =
-            || self.pods[uid].assumed.as_ref().map(|(node, devices, since)| (node, *devices, *since));
-        pod.node.as_ref().map(|node| (node, pod.devices, pod.bound)).or_else(assumed)
+        let assumed = || {
+            self.pods[uid]
+                .assumed
+                .as_ref()
+                .map(|(node, devices, since)| (node, *devices, *since))
+        };
+        pod.node
+            .as_ref()
+            .map(|node| (node, pod.devices, pod.bound))
+            .or_else(assumed)
     }
 
     fn target(&self, uid: &str) -> Target {
         let pod = &self.objects.pods.items[uid];
-        Target { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: uid.into() }
+        Target {
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            uid: uid.into(),
+        }
     }
 
     /// The job as people know it.

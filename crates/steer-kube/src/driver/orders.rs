@@ -14,9 +14,16 @@ type Seat = (usize, String, String, Devices);
 impl Driver<'_> {
     pub(super) fn carry_out(&mut self, decisions: &[Decision]) {
         // By the job that they are for, since it has no use for only some of them.
-        let (mut victims, mut evictions) = (BTreeSet::new(), BTreeMap::<JobId, Vec<(Target, Write)>>::new());
+        let mut victims = BTreeSet::new();
+        let mut evictions = BTreeMap::<JobId, Vec<(Target, Write)>>::new();
         for decision in decisions {
-            if let &Decision::Evict { job, ref allocation, cause, by } = decision {
+            if let &Decision::Evict {
+                job,
+                ref allocation,
+                cause,
+                by,
+            } = decision
+            {
                 victims.insert(job);
                 evictions
                     .entry(by.unwrap_or(job))
@@ -26,7 +33,9 @@ impl Driver<'_> {
         }
         for decision in decisions {
             // A pod cannot move. Its controller makes a new one, which then finds the room.
-            if let Decision::Start { job, allocation, .. } = decision
+            if let Decision::Start {
+                job, allocation, ..
+            } = decision
                 && !victims.contains(job)
             {
                 self.bind(*job, allocation);
@@ -34,11 +43,14 @@ impl Driver<'_> {
         }
         for (claimant, mut writes) in evictions {
             // Nobody is evicted for a pod whose binding would be refused.
-            if let (Ok(placed), Ok(running)) =
-                (self.scheduler.placed(claimant), self.scheduler.running(claimant))
-            {
+            if let (Ok(placed), Ok(running)) = (
+                self.scheduler.placed(claimant),
+                self.scheduler.running(claimant),
+            ) {
                 let seats = self.seats(claimant, &placed.without(running)).into_iter();
-                writes.extend(seats.map(|(_, uid, node, _)| (self.target(&uid), Write::Probe { node })));
+                writes.extend(
+                    seats.map(|(_, uid, node, _)| (self.target(&uid), Write::Probe { node })),
+                );
             }
             self.orders.writes.push(writes);
         }
@@ -46,14 +58,23 @@ impl Driver<'_> {
     }
 
     fn draft_of(&self, id: JobId) -> &Draft {
-        self.jobs[&id].draft.as_ref().expect("the core has only drafted jobs")
+        self.jobs[&id]
+            .draft
+            .as_ref()
+            .expect("the core has only drafted jobs")
     }
 
     fn seats(&self, id: JobId, allocation: &Allocation) -> Vec<Seat> {
-        let mut next: Vec<_> = self.draft_of(id).waiting.iter().map(|pods| pods.iter().rev()).collect();
+        let mut next: Vec<_> = self
+            .draft_of(id)
+            .waiting
+            .iter()
+            .map(|pods| pods.iter().rev())
+            .collect();
         let mut seats = Vec::new();
         for span in allocation.spans().iter().flat_map(|span| span.by_node()) {
-            let (group, node) = (usize::from(span.group), &self.site.names[span.nodes.start as usize]);
+            let group = usize::from(span.group);
+            let node = &self.site.names[span.nodes.start as usize];
             let pods = next[group].by_ref().take(span.tasks as usize);
             seats.extend(pods.map(|uid| (group, uid.clone(), node.clone(), span.devices)));
         }
@@ -61,24 +82,34 @@ impl Driver<'_> {
     }
 
     fn bind(&mut self, id: JobId, allocation: &Allocation) {
-        let (is_gang, mut writes) = (self.draft_of(id).job.minimum != Some(1), Vec::new());
+        let is_gang = self.draft_of(id).job.minimum != Some(1);
+        let mut writes = Vec::new();
         for (group, uid, node, devices) in self.seats(id, allocation) {
-            self.outdated.extend(self.jobs_kept_off_by(&self.objects.pods.items[&uid]));
+            self.outdated
+                .extend(self.jobs_kept_off_by(&self.objects.pods.items[&uid]));
             self.pods
                 .entry(uid.clone())
                 .and_modify(|pod| pod.assumed = Some((node.clone(), devices, self.now)));
             writes.push((self.target(&uid), Write::Bind { node, devices }));
-            let draft =
-                self.jobs.get_mut(&id).and_then(|job| job.draft.as_mut()).expect("it has just been read");
+            let draft = self
+                .jobs
+                .get_mut(&id)
+                .and_then(|job| job.draft.as_mut())
+                .expect("it has just been read");
             draft.seated[group].extend(draft.waiting[group].pop());
         }
         if !self.draft_of(id).has_waiting_pods() {
             self.waiting.remove(&id);
         }
-        self.gate.iter_mut().for_each(|(gate, _)| gate.runs(id, self.now));
+        self.gate
+            .iter_mut()
+            .for_each(|(gate, _)| gate.runs(id, self.now));
         match is_gang {
             true => self.orders.writes.push(writes),
-            false => self.orders.writes.extend(writes.into_iter().map(|write| vec![write])),
+            false => self
+                .orders
+                .writes
+                .extend(writes.into_iter().map(|write| vec![write])),
         }
     }
 
@@ -90,8 +121,12 @@ impl Driver<'_> {
         by: Option<JobId>,
     ) -> Vec<(Target, Write)> {
         let why = match (cause, by.map(|by| self.name_of(by))) {
-            (Eviction::Reclaim, Some(name)) => format!("Evicted, as another queue reclaims room for {name}."),
-            (Eviction::Preemption, Some(name)) => format!("Evicted, as {name} has a higher priority."),
+            (Eviction::Reclaim, Some(name)) => {
+                format!("Evicted, as another queue reclaims room for {name}.")
+            }
+            (Eviction::Preemption, Some(name)) => {
+                format!("Evicted, as {name} has a higher priority.")
+            }
             (_, Some(name)) => format!("Evicted, to consolidate room for {name}."),
             (_, None) => "Evicted, as its gang has run below its minimum for too long.".into(),
         };
@@ -99,12 +134,20 @@ impl Driver<'_> {
         for span in allocation.spans().iter().flat_map(|span| span.by_node()) {
             let node = &self.site.names[span.nodes.start as usize];
             let is_there = |uid: &&String| {
-                let is_its_seat =
-                    |(own, devices, _)| own == node && (span.devices.is_empty() || devices == span.devices);
+                let is_its_seat = |(own, devices, _)| {
+                    own == node && (span.devices.is_empty() || devices == span.devices)
+                };
                 !self.pods[*uid].is_evicted && self.seat_of(uid).is_some_and(is_its_seat)
             };
-            let seated = self.draft_of(id).seated[usize::from(span.group)].iter().rev();
-            for uid in seated.filter(is_there).take(span.tasks as usize).cloned().collect::<Vec<_>>() {
+            let seated = self.draft_of(id).seated[usize::from(span.group)]
+                .iter()
+                .rev();
+            for uid in seated
+                .filter(is_there)
+                .take(span.tasks as usize)
+                .cloned()
+                .collect::<Vec<_>>()
+            {
                 writes.push((self.target(&uid), Write::Evict { why: why.clone() }));
                 self.pods.entry(uid).and_modify(|pod| pod.is_evicted = true);
             }

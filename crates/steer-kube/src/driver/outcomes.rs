@@ -7,7 +7,8 @@ use crate::writes::{Outcome, Refusal, Remark, RemarkKind, Target, Write};
 
 const FIRST_BACKOFF: Duration = Duration::SECOND;
 const LONGEST_BACKOFF: Duration = Duration::from_seconds(120);
-/// How long a job whose eviction was refused counts as not preemptible, so that other victims are found.
+/// How long a job whose eviction was refused counts as not preemptible, so that other victims are
+/// found.
 const FIRST_PROTECTION: Duration = Duration::MINUTE;
 const LONGEST_PROTECTION: Duration = Duration::DAY;
 
@@ -29,14 +30,24 @@ impl Driver<'_> {
             match (write, outcome) {
                 (Write::Bind { node, .. }, Outcome::Done) => {
                     let message = format!("Assigned {name} to {node}.");
-                    self.orders.remarks.push(Remark { pod: target, message, kind: RemarkKind::Scheduled });
+                    self.orders.remarks.push(Remark {
+                        pod: target,
+                        message,
+                        kind: RemarkKind::Scheduled,
+                    });
                 }
                 (Write::Evict { why }, Outcome::Done) => {
                     tracing::info!("{name}: {why}");
-                    self.orders.remarks.push(Remark { pod: target, message: why, kind: RemarkKind::Evicted });
+                    self.orders.remarks.push(Remark {
+                        pod: target,
+                        message: why,
+                        kind: RemarkKind::Evicted,
+                    });
                 }
                 (Write::Bind { node, .. }, outcome) => {
-                    if let (true, Outcome::Refused(refusal)) = (self.give_up_seat(&target.uid), outcome) {
+                    if let (true, Outcome::Refused(refusal)) =
+                        (self.give_up_seat(&target.uid), outcome)
+                    {
                         self.back_off(now, &target.uid, &name, node, &refusal);
                     }
                 }
@@ -45,16 +56,20 @@ impl Driver<'_> {
                 }
                 (Write::Probe { .. }, _) => {}
                 (Write::Evict { .. }, outcome) => {
-                    let Some(pod) = self.pods.get_mut(&target.uid) else { continue };
+                    let Some(pod) = self.pods.get_mut(&target.uid) else {
+                        continue;
+                    };
                     pod.is_evicted = false;
                     self.outdated.insert(pod.job);
-                    let (Outcome::Refused(refusal), Some(job)) = (outcome, self.jobs.get_mut(&pod.job))
+                    let (Outcome::Refused(refusal), Some(job)) =
+                        (outcome, self.jobs.get_mut(&pod.job))
                     else {
                         continue;
                     };
                     tracing::warn!("the eviction of {name} was refused: {}", refusal.message);
                     if job.protected_until <= now {
-                        job.protection = (job.protection * 2).clamp(FIRST_PROTECTION, LONGEST_PROTECTION);
+                        job.protection =
+                            (job.protection * 2).clamp(FIRST_PROTECTION, LONGEST_PROTECTION);
                         job.protected_until = now + job.protection;
                         self.alarms.insert((job.protected_until, pod.job));
                     }
@@ -65,17 +80,24 @@ impl Driver<'_> {
 
     /// Returns false if the pod has been bound after all, or is gone.
     fn give_up_seat(&mut self, uid: &str) -> bool {
-        let Some(pod) = self.pods.get_mut(uid) else { return false };
-        let Some((node, ..)) = pod.assumed.take() else { return false };
+        let Some(pod) = self.pods.get_mut(uid) else {
+            return false;
+        };
+        let Some((node, ..)) = pod.assumed.take() else {
+            return false;
+        };
         self.outdated.insert(pod.job);
         self.is_site_outdated |= self.overfilled.contains(&node);
-        self.outdated.extend(self.jobs_kept_off_by(&self.objects.pods.items[uid]));
+        self.outdated
+            .extend(self.jobs_kept_off_by(&self.objects.pods.items[uid]));
         true
     }
 
     /// The pod asks for no room in the meantime.
     fn back_off(&mut self, now: Time, uid: &str, name: &str, node: String, refusal: &Refusal) {
-        let Some(pod) = self.pods.get_mut(uid) else { return };
+        let Some(pod) = self.pods.get_mut(uid) else {
+            return;
+        };
         let refusals = pod.refusals.get_or_insert_default();
         refusals.backoff = (refusals.backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
         tracing::warn!(
@@ -86,11 +108,17 @@ impl Driver<'_> {
         if refusals.shunned_until <= now {
             refusals.nodes.clear();
         }
-        refusals.message =
-            format!("Its binding to {node} was refused, and is tried again later: {}", refusal.message);
+        refusals.message = format!(
+            "Its binding to {node} was refused, and is tried again later: {}",
+            refusal.message
+        );
         refusals.nodes.push(node);
-        (refusals.retry_at, refusals.shunned_until) = (now + refusals.backoff, now + refusals.backoff * 2);
-        self.alarms.extend([(refusals.retry_at, pod.job), (refusals.shunned_until, pod.job)]);
+        refusals.retry_at = now + refusals.backoff;
+        refusals.shunned_until = now + refusals.backoff * 2;
+        self.alarms.extend([
+            (refusals.retry_at, pod.job),
+            (refusals.shunned_until, pod.job),
+        ]);
         self.outdated.insert(pod.job);
     }
 }

@@ -13,22 +13,31 @@ use super::workloads::Reread;
 use super::{Driver, Key};
 use crate::objects::Stage;
 
-/// How often owners are forgotten that have no pod left, and those that could not be read are asked for again.
+/// How often owners are forgotten that have no pod left, and those that could not be read are asked
+/// for again.
 const TIDYING: Duration = Duration::from_seconds(30);
 /// A waiting pod is told why only after this long, since its gang or its room is often on the way.
 const QUIET: Duration = Duration::from_milliseconds(500);
 
 impl Driver<'_> {
-    /// Does nothing unless something has changed or has come due. The prices are looked at only if it `is_tick`.
+    /// Does nothing unless something has changed or has come due. The prices are looked at only if
+    /// it `is_tick`.
     pub(crate) fn schedule(&mut self, now: Time, is_tick: bool) {
         self.now = self.now.max(now);
         if !self.objects.are_current() || !self.workloads.cover_all_seated_pods() {
             return;
         }
-        let (now, is_new_site) = (self.now, mem::take(&mut self.is_site_outdated));
-        self.outdated.extend(self.alarms.extract_if(..=(now, JobId(u64::MAX)), |_| true).map(|(_, id)| id));
+        let now = self.now;
+        let is_new_site = mem::take(&mut self.is_site_outdated);
+        self.outdated.extend(
+            self.alarms
+                .extract_if(..=(now, JobId(u64::MAX)), |_| true)
+                .map(|(_, id)| id),
+        );
         let retired = is_new_site.then(|| self.renew_site());
-        if let Some((gate, prices)) = self.gate.as_mut().filter(|_| is_tick || is_new_site) {
+        if let Some((gate, prices)) = self.gate.as_mut()
+            && (is_tick || is_new_site)
+        {
             if prices.supply(now, gate, &self.site.cluster, is_new_site) {
                 self.outdated.extend(&self.waiting);
             }
@@ -37,7 +46,10 @@ impl Driver<'_> {
         if now - self.tidied > TIDYING {
             self.tidy();
         }
-        let is_due = self.scheduler.next_wake_up().is_some_and(|time| time <= now);
+        let is_due = self
+            .scheduler
+            .next_wake_up()
+            .is_some_and(|time| time <= now);
         if mem::take(&mut self.has_service_changed) | is_due || !self.outdated.is_empty() {
             self.update_jobs(retired.as_ref());
             let mut decisions = Vec::new();
@@ -64,7 +76,8 @@ impl Driver<'_> {
 
     fn tidy(&mut self) {
         self.tidied = self.now;
-        self.workloads.keep_those_of(self.objects.pods.items.values().map(Box::as_ref));
+        self.workloads
+            .keep_those_of(self.objects.pods.items.values().map(Box::as_ref));
         for (uid, pod) in &self.objects.pods.items {
             // The owner of a pod that is held may have been given a deadline since.
             let hold = self
@@ -72,28 +85,46 @@ impl Driver<'_> {
                 .as_ref()
                 .zip(self.pods.get(uid))
                 .and_then(|((gate, _), pod)| gate.hold(self.now, pod.job));
-            let when = if hold.is_some() { Reread::Always } else { Reread::IfFailed };
+            let when = if hold.is_some() {
+                Reread::Always
+            } else {
+                Reread::IfFailed
+            };
             self.orders.lookups.extend(
-                self.workloads.need(uid, pod, when).map(|owner| (pod.namespace.clone(), owner.clone())),
+                self.workloads
+                    .need(uid, pod, when)
+                    .map(|owner| (pod.namespace.clone(), owner.clone())),
             );
         }
     }
 
     pub(super) fn set_service(&mut self, node: NodeId) {
         let name = &self.site.names[node as usize];
-        let is_awaited = self.nominated.values().any(|own| own.as_ref() == Some(name));
-        match self.objects.nodes.items[name].is_open && !self.overfilled.contains(name) && !is_awaited {
+        let is_awaited = self
+            .nominated
+            .values()
+            .any(|own| own.as_ref() == Some(name));
+        match self.objects.nodes.items[name].is_open
+            && !self.overfilled.contains(name)
+            && !is_awaited
+        {
             true => self.scheduler.open(self.now, node, true),
             false => self.scheduler.close(self.now, node),
         }
     }
 
     fn update_jobs(&mut self, retired: Option<&Scheduler>) {
-        let (now, scheduler, mut drafts) = (self.now, &self.scheduler, Vec::new());
+        let now = self.now;
+        let scheduler = &self.scheduler;
+        let mut drafts = Vec::new();
         // The room that a job waits to take over may turn out to be in use, so it asks again.
-        self.outdated
-            .extend(self.waiting.iter().filter(|&&id| scheduler.placed(id) != scheduler.running(id)));
-        // Nominated pods take their room last, so that those that are there never seem to overfill a node.
+        self.outdated.extend(
+            self.waiting
+                .iter()
+                .filter(|&&id| scheduler.placed(id) != scheduler.running(id)),
+        );
+        // Nominated pods take their room last, so that those that are there never seem to overfill
+        // a node.
         for (id, closed) in mem::take(&mut self.nominated) {
             self.outdated.insert(id);
             if let Some(node) = closed.and_then(|name| self.site.names.get_index_of(&name)) {
@@ -114,8 +145,18 @@ impl Driver<'_> {
                 drafts.push(draft);
             } else if let Some(job) = self.jobs.remove(&id) {
                 self.ids.remove(&job.key);
-                let least =
-                    |name: &String| Some(self.objects.groups.items.get(name)?.spec.as_ref().ok()?.min_member);
+                let least = |name: &String| {
+                    Some(
+                        self.objects
+                            .groups
+                            .items
+                            .get(name)?
+                            .spec
+                            .as_ref()
+                            .ok()?
+                            .min_member,
+                    )
+                };
                 match (&job.key, job.excused) {
                     (Key::Uid(owner), 1..) => self.workloads.forget(owner),
                     (Key::Group(name), excused @ 1..) if least(name) > Some(excused) => {
@@ -127,12 +168,20 @@ impl Driver<'_> {
                 self.gate.iter_mut().for_each(|(gate, _)| gate.end(now, id));
             }
         }
-        let reviewed = self.gate.as_mut().map(|(gate, _)| gate.review(now)).unwrap_or_default();
+        let reviewed = self
+            .gate
+            .as_mut()
+            .map(|(gate, _)| gate.review(now))
+            .unwrap_or_default();
         self.outdated.extend(reviewed);
         drafts.sort_by_key(|draft| self.is_nominated(draft.job.id));
         for mut draft in drafts {
             self.outdated.remove(&draft.job.id);
-            if self.gate.as_ref().is_some_and(|(gate, _)| gate.hold(now, draft.job.id).is_some()) {
+            if self
+                .gate
+                .as_ref()
+                .is_some_and(|(gate, _)| gate.hold(now, draft.job.id).is_some())
+            {
                 draft.set_all_aside(&(HELD, String::new()));
             }
             self.adopt(draft);
@@ -140,11 +189,16 @@ impl Driver<'_> {
     }
 
     fn is_nominated(&self, id: JobId) -> bool {
-        self.jobs[&id].pods.first().is_some_and(|uid| self.objects.pods.items[uid].stage == Stage::Nominated)
+        self.jobs[&id]
+            .pods
+            .first()
+            .is_some_and(|uid| self.objects.pods.items[uid].stage == Stage::Nominated)
     }
 
     fn tell_gate(&mut self, draft: &Draft) {
-        let (Some((gate, _)), Draft { job, existing, .. }) = (&mut self.gate, draft) else { return };
+        let (Some((gate, _)), Draft { job, existing, .. }) = (&mut self.gate, draft) else {
+            return;
+        };
         let runs = draft.seated.iter().any(|pods| !pods.is_empty());
         if job.groups.iter().all(|tasks| tasks.count == 0) {
             return gate.end(self.now, job.id);
@@ -159,16 +213,31 @@ impl Driver<'_> {
     }
 
     fn adopt(&mut self, mut draft: Draft) {
-        let (now, id, mut fault) = (self.now, draft.job.id, None);
+        let now = self.now;
+        let id = draft.job.id;
+        let mut fault = None;
         while draft.has_tasks() {
-            let nodes: BTreeSet<NodeId> =
-                draft.existing.residents.iter().map(|resident| resident.node).collect();
+            let nodes: BTreeSet<NodeId> = draft
+                .existing
+                .residents
+                .iter()
+                .map(|resident| resident.node)
+                .collect();
             // The core takes no task onto a closed node, not even one that is there already.
-            nodes.iter().for_each(|&node| self.scheduler.open(now, node, true));
+            nodes
+                .iter()
+                .for_each(|&node| self.scheduler.open(now, node, true));
             let outcome = self.scheduler.adopt(now, &draft.job, &draft.existing);
             if self.is_nominated(id) {
-                let closed = nodes.first().filter(|_| outcome.is_err());
-                self.nominated.insert(id, closed.map(|&node| self.site.names[node as usize].clone()));
+                let closed = if outcome.is_err() {
+                    nodes.first()
+                } else {
+                    None
+                };
+                self.nominated.insert(
+                    id,
+                    closed.map(|&node| self.site.names[node as usize].clone()),
+                );
                 nodes.into_iter().for_each(|node| self.set_service(node));
                 break;
             }
@@ -181,12 +250,19 @@ impl Driver<'_> {
                 ) => {
                     vec![draft.existing.residents[at].node]
                 }
-                Err(error) if fault.replace(format!("It cannot be scheduled: {error}.")).is_none() => {
+                Err(error)
+                    if fault
+                        .replace(format!("It cannot be scheduled: {error}."))
+                        .is_none() =>
+                {
                     Vec::new()
                 }
                 Err(_) => nodes.iter().copied().collect(),
             };
-            for name in overfilled.into_iter().map(|node| &self.site.names[node as usize]) {
+            for name in overfilled
+                .into_iter()
+                .map(|node| &self.site.names[node as usize])
+            {
                 tracing::warn!(
                     "the pods on {name} ask for more than it has, so it takes no other until one has gone"
                 );
@@ -206,7 +282,10 @@ impl Driver<'_> {
         let job = self.jobs.get_mut(&id).expect("it was just drafted");
         job.excused = draft.excused;
         job.has_unseen_past = false;
-        job.explain_at =
-            if job.draft.replace(draft).is_none() { now + QUIET } else { job.explain_at.min(now + QUIET) };
+        job.explain_at = if job.draft.replace(draft).is_none() {
+            now + QUIET
+        } else {
+            job.explain_at.min(now + QUIET)
+        };
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_core::{
-    Cluster, Locality, NodeGroup, NodeRange, Partition, Queue, QueueId, ResourceNames, Resources, Sharing,
-    Slot,
+    Cluster, Locality, NodeGroup, NodeRange, Partition, Queue, QueueId, ResourceNames, Resources,
+    Sharing, Slot,
 };
 use ebbtide_formats::NodeModels;
 use ebbtide_formats::hardware::{self, is_gpu};
@@ -12,7 +12,8 @@ use indexmap::IndexSet;
 
 use crate::objects::{Constraint, Node, Objects};
 
-/// It holds the pods of other schedulers, and ours whose own queue is gone. Nothing in it is ever evicted.
+/// It holds the pods of other schedulers, and ours whose own queue is gone. Nothing in it is ever
+/// evicted.
 pub(super) const OTHERS: QueueId = QueueId(0);
 /// For pods that name no queue, as in KAI.
 pub(super) const DEFAULT_QUEUE: &str = "default-queue";
@@ -24,12 +25,14 @@ pub(super) struct Site {
     pub(super) cluster: Cluster,
     /// A node's position is its id.
     pub(super) names: IndexSet<String>,
-    /// For each resource that some node offers and our pods ask for, its slot unless there are too many.
+    /// For each resource that some node offers and our pods ask for, its slot unless there are too
+    /// many.
     pub(super) slots: BTreeMap<String, Option<Slot>>,
     pub(super) offered: BTreeSet<String>,
     /// Each pod takes one.
     pub(super) pods: Option<Slot>,
-    /// A node has one, which a pod with host ports takes until it is bound. So no pass puts two on one node.
+    /// A node has one, which a pod with host ports takes until it is bound. So no pass puts two on
+    /// one node.
     pub(super) port_turns: Option<Slot>,
     /// By name, with why one cannot be used. Empty if the cluster has no Queue objects.
     queues: BTreeMap<String, Result<QueueId, String>>,
@@ -40,27 +43,47 @@ pub(super) struct Site {
 impl Site {
     /// `rules` are the cluster file's, whose queues are not used.
     pub(super) fn new(objects: &Objects, models: &NodeModels, rules: &Sharing) -> Site {
-        let (nodes, mut site) = (&objects.nodes.items, Site::default());
-        site.names = nodes.keys().cloned().collect();
-        site.offered = nodes.values().flat_map(|node| node.allocatable.keys().cloned()).collect();
+        let nodes = &objects.nodes.items;
+        let mut site = Site {
+            names: nodes.keys().cloned().collect(),
+            offered: nodes
+                .values()
+                .flat_map(|node| node.allocatable.keys().cloned())
+                .collect(),
+            ..Site::default()
+        };
         let names = &mut site.cluster.resource_names;
-        (site.pods, site.port_turns) = (names.declare("pods").ok(), names.declare("host ports").ok());
-        // Slots are few, so only what our pods ask for gets one. Others' use of anything else is in nobody's way.
+        site.pods = names.declare("pods").ok();
+        site.port_turns = names.declare("host ports").ok();
+        // Slots are few, so only what our pods ask for gets one. Others' use of anything else is in
+        // nobody's way.
         let ours = objects.pods.items.values().filter(|pod| pod.spec.is_ours);
         let wanted: BTreeSet<&String> = ours.flat_map(|pod| pod.spec.requests.keys()).collect();
         let is_counted = |name: &&String| {
             wanted.contains(name) || is_gpu(name) || ["cpu", "memory"].contains(&name.as_str())
         };
         let counted = site.offered.iter().filter(is_counted);
-        site.slots = counted.map(|name| (name.clone(), hardware::declare(names, name).ok())).collect();
+        site.slots = counted
+            .map(|name| (name.clone(), hardware::declare(names, name).ok()))
+            .collect();
 
-        site.cluster.groups =
-            nodes.iter().map(|(name, node)| models.complete(name, "", site.group(node))).collect();
-        let all = [NodeRange { start: 0, end: nodes.len() as u32 }].into_iter().filter(|all| all.count() > 0);
+        site.cluster.groups = nodes
+            .iter()
+            .map(|(name, node)| models.complete(name, "", site.group(node)))
+            .collect();
+        let all = [NodeRange {
+            start: 0,
+            end: nodes.len() as u32,
+        }]
+        .into_iter()
+        .filter(|all| all.count() > 0);
         site.cluster.partitions = vec![Partition::new("all", all.collect())];
         site.add_topology(objects);
         // Selectors come as sets of nodes, and without labels like nodes are indexed together.
-        site.cluster.groups.iter_mut().for_each(|group| group.labels.clear());
+        site.cluster
+            .groups
+            .iter_mut()
+            .for_each(|group| group.labels.clear());
         site.add_queues(objects, rules);
         site
     }
@@ -68,59 +91,88 @@ impl Site {
     fn group(&self, node: &Node) -> NodeGroup {
         let mut capacity = Resources::default();
         for (name, &amount) in &node.allocatable {
-            let Some(&Some(slot)) = self.slots.get(name) else { continue };
+            let Some(&Some(slot)) = self.slots.get(name) else {
+                continue;
+            };
             // The GPUs of two vendors share a slot, so a node with both counts as having the fewer.
-            capacity[slot] = if capacity[slot] > 0 { capacity[slot].min(amount) } else { amount };
+            capacity[slot] = if capacity[slot] > 0 {
+                capacity[slot].min(amount)
+            } else {
+                amount
+            };
         }
         capacity[Slot::GPU] -= capacity[Slot::GPU] % Resources::WHOLE;
         self.pods
             .into_iter()
             .for_each(|slot| capacity[slot] = node.allocatable.get("pods").copied().unwrap_or(0));
-        self.port_turns.into_iter().for_each(|slot| capacity[slot] = Resources::WHOLE);
-        let group = |labels| hardware::group(1, capacity, labels, None, &self.cluster.resource_names);
+        self.port_turns
+            .into_iter()
+            .for_each(|slot| capacity[slot] = Resources::WHOLE);
+        let group =
+            |labels| hardware::group(1, capacity, labels, None, &self.cluster.resource_names);
         // A faulty label of GPU memory leaves that unknown.
-        group(node.labels.clone())
-            .unwrap_or_else(|_| NodeGroup { labels: node.labels.clone(), ..NodeGroup::new(1, capacity) })
+        group(node.labels.clone()).unwrap_or_else(|_| NodeGroup {
+            labels: node.labels.clone(),
+            ..NodeGroup::new(1, capacity)
+        })
     }
 
     /// The core has one topology, so the oldest is used.
     fn add_topology(&mut self, objects: &Objects) {
-        let Some((name, oldest)) = objects.topologies.items.iter().min_by_key(|(_, each)| each.created)
+        let Some((name, oldest)) = objects
+            .topologies
+            .items
+            .iter()
+            .min_by_key(|(_, each)| each.created)
         else {
             return;
         };
-        let built =
-            oldest.spec.clone().and_then(|spec| hardware::topology(&spec.labels(), &self.cluster.groups));
+        let built = oldest
+            .spec
+            .clone()
+            .and_then(|spec| hardware::topology(&spec.labels(), &self.cluster.groups));
         let built = built.map(|topology| self.cluster.topology = topology);
         self.topology = Some(
-            built.map(|()| name.clone()).map_err(|cause| format!("The Topology {name} is faulty: {cause}.")),
+            built
+                .map(|()| name.clone())
+                .map_err(|cause| format!("The Topology {name} is faulty: {cause}.")),
         );
     }
 
     fn add_queues(&mut self, objects: &Objects, rules: &Sharing) {
-        let (written, mut sharing) = (&objects.queues.items, rules.clone());
+        let written = &objects.queues.items;
+        let mut sharing = rules.clone();
         let unbounded = |name: &str| {
             let mut queue = Queue::new(name);
             queue.quota = Resources::all(Resources::UNLIMITED);
             queue
         };
-        (sharing.resource_names, sharing.queues) =
-            (ResourceNames::default(), vec![unbounded("of other schedulers")]);
+        sharing.resource_names = ResourceNames::default();
+        sharing.queues = vec![unbounded("of other schedulers")];
         if written.is_empty() {
             sharing.queues.push(unbounded(DEFAULT_QUEUE));
             // Plain Kubernetes evicts only for a higher priority.
             sharing.consolidation_victims = 0;
         }
         let read = |name: &String| {
-            let spec = written.get(name).ok_or(format!("The queue {name} does not exist."))?.spec.as_ref();
-            let queue =
-                spec.map_err(String::clone).and_then(|spec| Ok((spec.queue(name)?, &spec.parent_queue)));
+            let spec = written
+                .get(name)
+                .ok_or(format!("The queue {name} does not exist."))?
+                .spec
+                .as_ref();
+            let queue = spec
+                .map_err(String::clone)
+                .and_then(|spec| Ok((spec.queue(name)?, &spec.parent_queue)));
             queue.map_err(|cause| format!("The queue {name} is faulty: {cause}."))
         };
         let with_sound_ancestors = |name: &String| {
             let (queue, parent) = read(name)?;
             let top = (0..DEEPEST_QUEUE).try_fold(parent, |name, _| {
-                if name.is_empty() { Ok(name) } else { read(name).map(|(_, parent)| parent) }
+                if name.is_empty() {
+                    Ok(name)
+                } else {
+                    read(name).map(|(_, parent)| parent)
+                }
             })?;
             if top.is_empty() {
                 Ok((queue, parent))
@@ -128,7 +180,8 @@ impl Site {
                 Err(format!("The parents of the queue {name} form a cycle."))
             }
         };
-        let (mut oldest_first, mut parents): (Vec<&String>, _) = (written.keys().collect(), Vec::new());
+        let mut oldest_first: Vec<&String> = written.keys().collect();
+        let mut parents = Vec::new();
         oldest_first.sort_by_key(|&name| written[name].created);
         for name in oldest_first {
             let id = with_sound_ancestors(name).map(|(queue, parent)| {
@@ -144,7 +197,9 @@ impl Site {
         for (_, parent) in parents.into_iter().filter(|(_, parent)| !parent.is_empty()) {
             self.queues.insert(
                 parent.clone(),
-                Err(format!("The queue {parent} has children, and only a leaf holds pods.")),
+                Err(format!(
+                    "The queue {parent} has children, and only a leaf holds pods."
+                )),
             );
         }
         self.cluster.sharing = sharing;
@@ -159,9 +214,10 @@ impl Site {
         match (self.queues.get(name.unwrap_or(DEFAULT_QUEUE)), name) {
             (Some(found), _) => found.clone(),
             (None, Some(name)) => Err(format!("The queue {name} does not exist.")),
-            (None, None) if self.has_queues() => {
-                Err(format!("It has no label {}, and there is no {DEFAULT_QUEUE}.", crate::names::QUEUE))
-            }
+            (None, None) if self.has_queues() => Err(format!(
+                "It has no label {}, and there is no {DEFAULT_QUEUE}.",
+                crate::names::QUEUE
+            )),
             (None, None) => Ok(QueueId(1)),
         }
     }
@@ -169,15 +225,23 @@ impl Site {
     pub(super) fn locality(&self, wanted: &Constraint) -> Result<Locality, String> {
         let level = |label: &String| match (self.topology.clone().transpose()?, &wanted.topology) {
             (None, name) => Err(format!("The Topology {name} does not exist.")),
-            (Some(own), name) if !name.is_empty() && *name != own => {
-                Err(format!("It names the Topology {name}, and only the oldest, {own}, is supported."))
-            }
-            (Some(own), _) => {
-                self.cluster.topology.level(label).ok_or(format!("The Topology {own} has no level {label}."))
-            }
+            (Some(own), name) if !name.is_empty() && *name != own => Err(format!(
+                "It names the Topology {name}, and only the oldest, {own}, is supported."
+            )),
+            (Some(own), _) => self
+                .cluster
+                .topology
+                .level(label)
+                .ok_or(format!("The Topology {own} has no level {label}.")),
         };
-        let [required, preferred] = [&wanted.required_topology_level, &wanted.preferred_topology_level]
-            .map(|label| (!label.is_empty()).then(|| level(label)).transpose());
-        Ok(Locality { required: required?, preferred: preferred? })
+        let [required, preferred] = [
+            &wanted.required_topology_level,
+            &wanted.preferred_topology_level,
+        ]
+        .map(|label| (!label.is_empty()).then(|| level(label)).transpose());
+        Ok(Locality {
+            required: required?,
+            preferred: preferred?,
+        })
     }
 }

@@ -20,7 +20,9 @@ pub(super) fn bare_task(pod: &Pod, site: &Site) -> TaskGroup {
             request[slot] = request[slot].saturating_add(amount);
         }
     }
-    site.pods.into_iter().for_each(|slot| request[slot] = Resources::WHOLE);
+    site.pods
+        .into_iter()
+        .for_each(|slot| request[slot] = Resources::WHOLE);
     TaskGroup::anywhere(0, request)
 }
 
@@ -28,7 +30,11 @@ pub(super) fn bare_task(pod: &Pod, site: &Site) -> TaskGroup {
 pub(super) fn shared_task(pod: &Pod, site: &Site) -> Result<TaskGroup, String> {
     let number = |key: &str, range: std::ops::RangeInclusive<f64>| {
         let read = |text: &String| {
-            let number = text.trim().parse().ok().filter(|number| range.contains(number));
+            let number = text
+                .trim()
+                .parse()
+                .ok()
+                .filter(|number| range.contains(number));
             number.ok_or(format!(
                 "Its {key} is {text:?}, not a number from {} to {}.",
                 range.start(),
@@ -37,17 +43,27 @@ pub(super) fn shared_task(pod: &Pod, site: &Site) -> Result<TaskGroup, String> {
         };
         pod.spec.annotations.get(key).map(read).transpose()
     };
-    let (fraction, memory) =
-        (number(names::GPU_FRACTION, 0.001..=1.0)?, number(names::GPU_MEMORY, 1.0..=1e9)?);
-    let (mut task, devices) =
-        (bare_task(pod, site), number(names::GPU_DEVICE_COUNT, 1.0..=Devices::MOST.into())?);
-    let asks_for_whole = pod.spec.requests.keys().any(|name| is_gpu(name) || name.contains("/mig-"));
+    let fraction = number(names::GPU_FRACTION, 0.001..=1.0)?;
+    let memory = number(names::GPU_MEMORY, 1.0..=1e9)?;
+    let mut task = bare_task(pod, site);
+    let devices = number(names::GPU_DEVICE_COUNT, 1.0..=Devices::MOST.into())?;
+    let asks_for_whole = pod
+        .spec
+        .requests
+        .keys()
+        .any(|name| is_gpu(name) || name.contains("/mig-"));
     match (fraction, memory) {
         (None, None) => return Ok(task),
         (Some(_), Some(_)) => {
-            return Err(format!("It has both {} and {}.", names::GPU_FRACTION, names::GPU_MEMORY));
+            return Err(format!(
+                "It has both {} and {}.",
+                names::GPU_FRACTION,
+                names::GPU_MEMORY
+            ));
         }
-        _ if asks_for_whole => return Err("It asks for a share of a GPU, and for whole GPUs too.".into()),
+        _ if asks_for_whole => {
+            return Err("It asks for a share of a GPU, and for whole GPUs too.".into());
+        }
         // Even all of a device is a share, since the pod must be told which.
         (Some(fraction), None) => {
             task.request[Slot::GPU] = ((fraction * 1000.0).round() as u64).min(Resources::WHOLE - 1)
@@ -71,7 +87,10 @@ impl Driver<'_> {
         shunned: &[String],
     ) -> Result<TaskGroup, Excuse> {
         if let Some(constraint) = pod.spec.unsupported {
-            return Err((UNSUPPORTED, format!("It has {constraint}, which ebbtide does not support.")));
+            return Err((
+                UNSUPPORTED,
+                format!("It has {constraint}, which ebbtide does not support."),
+            ));
         }
         for name in pod.spec.requests.keys() {
             let slot = self
@@ -82,16 +101,24 @@ impl Driver<'_> {
             slot.ok_or_else(|| (UNSUPPORTED, format!("Pods ask for more kinds of resource than ebbtide can count, and {name} is one too many.")))?;
         }
         let mut task = shared_task(pod, &self.site).map_err(|fault| (INVALID, fault))?;
-        if let Some(slot) = self.site.port_turns.filter(|_| !pod.spec.ports.is_empty()) {
+        if let Some(slot) = self.site.port_turns
+            && !pod.spec.ports.is_empty()
+        {
             task.request[slot] = Resources::WHOLE;
         }
-        let shunned = shunned.iter().filter_map(|name| self.site.names.get_index_of(name));
+        let shunned = shunned
+            .iter()
+            .filter_map(|name| self.site.names.get_index_of(name));
         let shunned: NodeSet = shunned.map(|node| NodeRange::single(node as u32)).collect();
-        task.selector =
-            self.selector(pod, pool).excluding(&shunned).excluding(&self.nodes_taken_by_neighbours(pod));
+        task.selector = self
+            .selector(pod, pool)
+            .excluding(&shunned)
+            .excluding(&self.nodes_taken_by_neighbours(pod));
         for claim in &pod.spec.claims {
-            let reach =
-                self.objects.reach_of(&pod.namespace, claim).map_err(|fault| ("VolumeNotUsable", fault))?;
+            let reach = self
+                .objects
+                .reach_of(&pod.namespace, claim)
+                .map_err(|fault| ("VolumeNotUsable", fault))?;
             let out_of_reach =
                 reach.map(|terms| self.nodes_where(|name, node| !fulfils_any(terms, name, node)));
             task.selector = task.selector.excluding(&out_of_reach.unwrap_or_default());
@@ -101,8 +128,14 @@ impl Driver<'_> {
 
     /// By what nodes are, whatever runs on them.
     pub(super) fn selector(&self, pod: &Pod, pool: Option<&str>) -> Selector {
-        let vendors: Vec<&String> = pod.spec.requests.keys().filter(|name| is_gpu(name)).collect();
-        let key = serde_json::to_string(&(&pod.spec.wishes, pool, &vendors)).expect("they are plain data");
+        let vendors: Vec<&String> = pod
+            .spec
+            .requests
+            .keys()
+            .filter(|name| is_gpu(name))
+            .collect();
+        let key = serde_json::to_string(&(&pod.spec.wishes, pool, &vendors))
+            .expect("they are plain data");
         let mut remembered = self.selectors.borrow_mut();
         if remembered.len() > MOST_REMEMBERED {
             remembered.clear();
@@ -110,7 +143,9 @@ impl Driver<'_> {
         let refuses = |name: &str, node: &Node| {
             !pod.spec.wishes.accept(name, node)
                 || node.label(names::NODE_POOL) != pool
-                || !vendors.iter().all(|&vendor| node.allocatable.contains_key(vendor))
+                || !vendors
+                    .iter()
+                    .all(|&vendor| node.allocatable.contains_key(vendor))
         };
         remembered
             .entry(key)
@@ -119,7 +154,9 @@ impl Driver<'_> {
     }
 
     pub(super) fn nodes_where(&self, test: impl Fn(&str, &Node) -> bool) -> NodeSet {
-        let nodes = (0..).zip(&self.objects.nodes.items).filter(|(_, (name, node))| test(name, node));
+        let nodes = (0..)
+            .zip(&self.objects.nodes.items)
+            .filter(|(_, (name, node))| test(name, node));
         nodes.map(|(id, _)| NodeRange::single(id)).collect()
     }
 }

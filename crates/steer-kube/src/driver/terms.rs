@@ -1,4 +1,5 @@
-//! What holds for all of a job's pods: its queue, its priority, its minimum and its shape as a gang.
+//! What holds for all of a job's pods: its queue, its priority, its minimum and its shape as a
+//! gang.
 
 use ebbtide_core::{Job, Locality, QueueId, Subgroup};
 use ebbtide_energy::{Duration, Time};
@@ -10,8 +11,12 @@ use crate::objects::{Constraint, Custom, GroupSpec, Objects, Pod};
 use crate::workload::Workload;
 
 /// KAI's classes, for a cluster that has not installed them.
-const USUAL_CLASSES: [(&str, i32); 4] =
-    [("train", 50), ("build-preemptible", 75), ("build", 100), ("inference", 125)];
+const USUAL_CLASSES: [(&str, i32); 4] = [
+    ("train", 50),
+    ("build-preemptible", 75),
+    ("build", 100),
+    ("inference", 125),
+];
 /// From this priority on, a job is not preemptible unless it says so.
 const FIRM_PRIORITY: i32 = 100;
 
@@ -51,11 +56,16 @@ struct Segments {
 impl Sources<'_> {
     pub(super) fn label(&self, key: &str) -> Option<&str> {
         let group = self.group.and_then(|(object, _)| object.labels.get(key));
-        group.or(self.workload.labels.get(key)).or(self.pod.spec.labels.get(key)).map(String::as_str)
+        group
+            .or(self.workload.labels.get(key))
+            .or(self.pod.spec.labels.get(key))
+            .map(String::as_str)
     }
 
     pub(super) fn annotation(&self, key: &str) -> Option<&str> {
-        let group = self.group.and_then(|(object, _)| object.annotations.get(key));
+        let group = self
+            .group
+            .and_then(|(object, _)| object.annotations.get(key));
         group
             .or(self.workload.annotations.get(key))
             .or(self.pod.spec.annotations.get(key))
@@ -63,14 +73,26 @@ impl Sources<'_> {
     }
 
     fn setting(&self, field: fn(&GroupSpec) -> &String, label: &str) -> Option<&str> {
-        self.group.map(|(_, spec)| field(spec).as_str()).filter(|text| !text.is_empty()).or(self.label(label))
+        self.group
+            .map(|(_, spec)| field(spec).as_str())
+            .filter(|text| !text.is_empty())
+            .or(self.label(label))
     }
 
-    fn duration(&self, field: fn(&GroupSpec) -> &String, key: &str) -> Result<Option<Duration>, String> {
-        let text = self.group.map(|(_, spec)| field(spec).as_str()).filter(|text| !text.is_empty());
-        let read = |text: &str| match text.strip_prefix('-').filter(|_| key == names::STALENESS_GRACE) {
-            Some(_) => Ok(FOR_EVER),
-            None => parse_duration(text).map_err(|cause| format!("Its {key} is faulty: {cause}.")),
+    fn duration(
+        &self,
+        field: fn(&GroupSpec) -> &String,
+        key: &str,
+    ) -> Result<Option<Duration>, String> {
+        let text = self
+            .group
+            .map(|(_, spec)| field(spec).as_str())
+            .filter(|text| !text.is_empty());
+        let read = |text: &str| {
+            if key == names::STALENESS_GRACE && text.starts_with('-') {
+                return Ok(FOR_EVER);
+            }
+            parse_duration(text).map_err(|cause| format!("Its {key} is faulty: {cause}."))
         };
         text.or(self.annotation(key)).map(read).transpose()
     }
@@ -82,8 +104,13 @@ impl Sources<'_> {
 
     fn constraint(&self, keys: [&str; 2]) -> Constraint {
         let [topology, required_topology_level, preferred_topology_level] =
-            [names::TOPOLOGY, keys[0], keys[1]].map(|key| self.annotation(key).unwrap_or_default().into());
-        Constraint { topology, required_topology_level, preferred_topology_level }
+            [names::TOPOLOGY, keys[0], keys[1]]
+                .map(|key| self.annotation(key).unwrap_or_default().into());
+        Constraint {
+            topology,
+            required_topology_level,
+            preferred_topology_level,
+        }
     }
 
     pub(super) fn queue(&self, site: &Site) -> Result<QueueId, String> {
@@ -104,12 +131,18 @@ impl Sources<'_> {
             Some("preemptible") => true,
             Some("non-preemptible") => false,
             Some(other) => {
-                return Err(format!("Its preemptibility is {other:?}, not preemptible or non-preemptible."));
+                return Err(format!(
+                    "Its preemptibility is {other:?}, not preemptible or non-preemptible."
+                ));
             }
             None => !site.has_queues() || job.priority < FIRM_PRIORITY,
         };
-        let delay = self.annotation(names::MAX_DELAY).map(parse_duration).transpose();
-        let delay = delay.map_err(|cause| format!("Its {} is faulty: {cause}.", names::MAX_DELAY))?;
+        let delay = self
+            .annotation(names::MAX_DELAY)
+            .map(parse_duration)
+            .transpose();
+        let delay =
+            delay.map_err(|cause| format!("Its {} is faulty: {cause}.", names::MAX_DELAY))?;
         let delay = delay.unwrap_or_default().min(Operation::LONGEST_DELAY);
         job.max_delay = Some(self.workload.safe_delay(delay, self.pod));
         job.limit = self.pod.spec.limit;
@@ -117,19 +150,29 @@ impl Sources<'_> {
             Some((_, group)) => divide_group(job, group, site)?,
             None => self.divide_workload(job, pods, site)?,
         };
-        division.grace = self.duration(|group| &group.staleness_grace_period, names::STALENESS_GRACE)?;
+        division.grace = self.duration(
+            |group| &group.staleness_grace_period,
+            names::STALENESS_GRACE,
+        )?;
         // Its newest pod stands for its last eviction, after which KAI counts afresh.
         let patience = self.duration(|group| &group.preemption_delay, names::PREEMPTION_DELAY)?;
         let newest = pods.iter().map(|pod| pod.created).max();
         division.patient_until = match pods.iter().any(|pod| pod.spec.never_evicts) {
             true => Time::NEVER,
-            false => newest.zip(patience).map(|(since, delay)| since + delay).unwrap_or_default(),
+            false => newest
+                .zip(patience)
+                .map(|(since, delay)| since + delay)
+                .unwrap_or_default(),
         };
         Ok(division)
     }
 
     fn priority(&self, site: &Site, objects: &Objects) -> Result<i32, String> {
-        let usual = if self.workload.is_service { "inference" } else { "train" };
+        let usual = if self.workload.is_service {
+            "inference"
+        } else {
+            "train"
+        };
         let name = match self.setting(|group| &group.priority_class_name, names::PRIORITY_CLASS) {
             Some(name) => name,
             None if self.pod.spec.priority_class.is_some() || !site.has_queues() => {
@@ -137,31 +180,59 @@ impl Sources<'_> {
             }
             None => usual,
         };
-        let built_in = USUAL_CLASSES.iter().find(|(known, _)| *known == name).map(|(_, value)| value);
+        let built_in = USUAL_CLASSES
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, value)| value);
         let value = objects.priority_classes.items.get(name).or(built_in);
-        value.copied().ok_or(format!("The PriorityClass {name} does not exist."))
+        value
+            .copied()
+            .ok_or(format!("The PriorityClass {name} does not exist."))
     }
 
-    fn divide_workload(&self, job: &mut Job, pods: &[&Pod], site: &Site) -> Result<Division, String> {
-        let least = self.workload.gang.as_ref().map_or(1, |&(_, minimum)| minimum);
-        (job.minimum, job.locality) = (Some(least), site.locality(&self.constraint(names::PLACEMENT))?);
+    fn divide_workload(
+        &self,
+        job: &mut Job,
+        pods: &[&Pod],
+        site: &Site,
+    ) -> Result<Division, String> {
+        let least = self
+            .workload
+            .gang
+            .as_ref()
+            .map_or(1, |&(_, minimum)| minimum);
+        job.locality = site.locality(&self.constraint(names::PLACEMENT))?;
+        job.minimum = Some(least);
         // It may be on the workers' template alone.
         let segmented = pods
             .iter()
             .map(|pod| Sources { pod, ..*self })
             .find(|each| each.annotation(names::SEGMENT_SIZE).is_some());
-        let Some(sources) = segmented else { return Ok(Division { least, ..Division::default() }) };
+        let Some(sources) = segmented else {
+            return Ok(Division {
+                least,
+                ..Division::default()
+            });
+        };
         let size = sources
             .annotation(names::SEGMENT_SIZE)
             .and_then(|text| text.parse().ok())
             .filter(|&size| size > 0);
-        let size = size.ok_or(format!("Its {} is not a number of pods.", names::SEGMENT_SIZE))?;
+        let size = size.ok_or(format!(
+            "Its {} is not a number of pods.",
+            names::SEGMENT_SIZE
+        ))?;
         let locality = site.locality(&sources.constraint(names::SEGMENT_PLACEMENT))?;
         job.minimum = None;
-        let least_workers = least.saturating_sub(pods.iter().filter(|pod| is_leader(pod)).count() as u32);
+        let least_workers =
+            least.saturating_sub(pods.iter().filter(|pod| is_leader(pod)).count() as u32);
         Ok(Division {
             least,
-            segments: Some(Segments { size, locality, least_workers }),
+            segments: Some(Segments {
+                size,
+                locality,
+                least_workers,
+            }),
             ..Division::default()
         })
     }
@@ -171,14 +242,17 @@ impl Sources<'_> {
 fn divide_group(job: &mut Job, group: &GroupSpec, site: &Site) -> Result<Division, String> {
     job.locality = site.locality(&group.topology_constraint)?;
     if group.sub_groups.len() > Job::MOST_GROUPS {
-        return Err(format!("Its PodGroup has more than {} subgroups.", Job::MOST_GROUPS));
+        return Err(format!(
+            "Its PodGroup has more than {} subgroups.",
+            Job::MOST_GROUPS
+        ));
     }
     let mut division = Division::default();
     // The core wants parents first.
     for parent in (0..).map(|next: u16| next.checked_sub(1)) {
-        let Some(name) =
-            parent.map_or(Some(String::new()), |index| division.names.get(usize::from(index)).cloned())
-        else {
+        let Some(name) = parent.map_or(Some(String::new()), |index| {
+            division.names.get(usize::from(index)).cloned()
+        }) else {
             break;
         };
         for child in group.sub_groups.iter().filter(|child| child.parent == name) {
@@ -188,7 +262,10 @@ fn divide_group(job: &mut Job, group: &GroupSpec, site: &Site) -> Result<Divisio
                     child.name
                 ));
             }
-            let is_leaf = group.sub_groups.iter().all(|other| other.parent != child.name);
+            let is_leaf = group
+                .sub_groups
+                .iter()
+                .all(|other| other.parent != child.name);
             let minimum = if is_leaf { child.min_member } else { 0 };
             job.subgroups.push(Subgroup {
                 parent,
@@ -199,13 +276,21 @@ fn divide_group(job: &mut Job, group: &GroupSpec, site: &Site) -> Result<Divisio
             division.least = division.least.saturating_add(minimum);
         }
     }
-    if let Some(orphan) = group.sub_groups.iter().find(|each| !division.names.contains(&each.name)) {
+    if let Some(orphan) = group
+        .sub_groups
+        .iter()
+        .find(|each| !division.names.contains(&each.name))
+    {
         return Err(format!(
             "In its PodGroup, the parents of the subgroup {} are missing, or form a cycle.",
             orphan.name
         ));
     }
-    job.minimum = Some(if group.sub_groups.is_empty() { group.min_member.max(1) } else { 0 });
+    job.minimum = Some(if group.sub_groups.is_empty() {
+        group.min_member.max(1)
+    } else {
+        0
+    });
     division.least = division.least.max(job.minimum.unwrap_or(0));
     Ok(division)
 }
@@ -214,23 +299,43 @@ impl Division {
     /// A segment joins the job with its first pod.
     pub(super) fn subgroup_of(&mut self, pod: &Pod, job: &mut Job) -> Result<Option<u16>, String> {
         let label = |key: &str| pod.spec.labels.get(key);
-        let position =
-            |names: &[String], name: &String| names.iter().position(|each| each == name).map(|at| at as u16);
-        let Some(Segments { size, locality, least_workers }) = self.segments else {
-            let named = label(names::SUBGROUP).filter(|_| !self.names.is_empty());
-            let find =
-                |name| position(&self.names, name).ok_or(format!("Its PodGroup has no subgroup {name}."));
+        let position = |names: &[String], name: &String| {
+            names
+                .iter()
+                .position(|each| each == name)
+                .map(|at| at as u16)
+        };
+        let Some(Segments {
+            size,
+            locality,
+            least_workers,
+        }) = self.segments
+        else {
+            let named = if !self.names.is_empty() {
+                label(names::SUBGROUP)
+            } else {
+                None
+            };
+            let find = |name| {
+                position(&self.names, name).ok_or(format!("Its PodGroup has no subgroup {name}."))
+            };
             return named.map(find).transpose();
         };
         if is_leader(pod) {
             return Ok(None);
         }
-        let index = names::REPLICA_INDEX.iter().find_map(|key| label(key)?.parse::<u32>().ok());
+        let index = names::REPLICA_INDEX
+            .iter()
+            .find_map(|key| label(key)?.parse::<u32>().ok());
         let segment = index.ok_or("It has no replica index, by which segments are formed.")? / size;
         let name = format!("segment-{segment}");
         if !self.names.contains(&name) {
             let minimum = Some(least_workers.saturating_sub(segment * size).min(size));
-            job.subgroups.push(Subgroup { parent: None, minimum, locality });
+            job.subgroups.push(Subgroup {
+                parent: None,
+                minimum,
+                locality,
+            });
             self.names.push(name.clone());
         }
         Ok(position(&self.names, &name))
@@ -239,5 +344,8 @@ impl Division {
 
 /// Whether it is a Kubeflow job's master, launcher or the like.
 pub(super) fn is_leader(pod: &Pod) -> bool {
-    pod.spec.labels.get(names::REPLICA_TYPE).is_some_and(|role| !role.eq_ignore_ascii_case("worker"))
+    pod.spec
+        .labels
+        .get(names::REPLICA_TYPE)
+        .is_some_and(|role| !role.eq_ignore_ascii_case("worker"))
 }

@@ -1,4 +1,5 @@
-//! Seeded histories of a small cluster, in which writes are taken, refused or overtaken in any order.
+//! Seeded histories of a small cluster, in which writes are taken, refused or overtaken in any
+//! order.
 
 use std::collections::BTreeMap;
 
@@ -42,15 +43,21 @@ fn custom(spec: Value) -> DynamicObject {
 
 impl History<'_> {
     fn new(file: &ClusterFile, seed: u64) -> History<'_> {
-        let (now, unbounded) = (Time::from_seconds(1_800_000_000), json!({ "quota": -1, "limit": -1 }));
+        let now = Time::from_seconds(1_800_000_000);
+        let unbounded = json!({ "quota": -1, "limit": -1 });
         let mut driver = Driver::new(file, Placement::default(), None, now);
         let resources = json!({ "gpu": { "quota": 2, "limit": -1, "overQuotaWeight": 1 }, "cpu": unbounded, "memory": unbounded });
-        let queues =
-            (0..2).map(|index| (format!("q{index}"), custom(json!({ "resources": resources })).into()));
+        let queues = (0..2).map(|index| {
+            (
+                format!("q{index}"),
+                custom(json!({ "resources": resources })).into(),
+            )
+        });
         let groups = (0..4).map(|index| {
             (
                 format!("default/g{index}"),
-                custom(json!({ "minMember": 1 + index % 3, "queue": format!("q{}", index % 2) })).into(),
+                custom(json!({ "minMember": 1 + index % 3, "queue": format!("q{}", index % 2) }))
+                    .into(),
             )
         });
         let changes = [
@@ -64,17 +71,18 @@ impl History<'_> {
             Change::LimitedDrivers(Delta::All(Vec::new())),
             Change::Topologies(Delta::All(Vec::new())),
         ];
-        changes.into_iter().for_each(|change| driver.take_in(now, change));
-        let (nodes, pods, unanswered, bindings, evictions) = Default::default();
+        changes
+            .into_iter()
+            .for_each(|change| driver.take_in(now, change));
         History {
             driver,
             random: ChaCha8Rng::seed_from_u64(seed),
             now,
-            nodes,
-            pods,
-            unanswered,
-            bindings,
-            evictions,
+            nodes: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            unanswered: Vec::new(),
+            bindings: 0,
+            evictions: 0,
         }
     }
 
@@ -83,25 +91,33 @@ impl History<'_> {
     }
 
     fn change_node(&mut self) {
-        let (name, fate) = (format!("n{}", self.below(4)), self.below(6));
-        let size = json!({ "cpu": CORES.to_string(), "pods": "20", "nvidia.com/gpu": GPUS.to_string() });
-        let status = json!({ "allocatable": size, "conditions": [{ "type": "Ready", "status": "True" }] });
-        let node: v1::Node =
-            parsed(&json!({ "metadata": {}, "spec": { "unschedulable": fate == 1 }, "status": status }));
+        let name = format!("n{}", self.below(4));
+        let fate = self.below(6);
+        let size =
+            json!({ "cpu": CORES.to_string(), "pods": "20", "nvidia.com/gpu": GPUS.to_string() });
+        let status =
+            json!({ "allocatable": size, "conditions": [{ "type": "Ready", "status": "True" }] });
+        let node: v1::Node = parsed(
+            &json!({ "metadata": {}, "spec": { "unschedulable": fate == 1 }, "status": status }),
+        );
         self.nodes.insert(name.clone(), fate > 1);
-        self.driver.take_in(self.now, Change::Nodes(Delta::One(name, (fate > 0).then(|| node.into()))));
+        self.driver.take_in(
+            self.now,
+            Change::Nodes(Delta::One(name, (fate > 0).then(|| node.into()))),
+        );
     }
 
     fn add_pod(&mut self, name: String) {
-        let container =
-            json!({ "name": "main", "resources": { "requests": { "cpu": self.below(4).to_string() } } });
+        let container = json!({ "name": "main", "resources": { "requests": { "cpu": self.below(4).to_string() } } });
         let labels = json!({ names::QUEUE: format!("q{}", self.below(2)), names::PRIORITY_CLASS: (["train", "build-preemptible"][self.below(2) as usize]) });
-        let metadata =
-            json!({ "name": name, "namespace": "default", "resourceVersion": "1", "labels": labels });
+        let metadata = json!({ "name": name, "namespace": "default", "resourceVersion": "1", "labels": labels });
         let mut pod = json!({ "metadata": metadata, "spec": { "schedulerName": "ebbtide", "containers": [container] } });
         match self.below(5) {
             0 => pod["metadata"]["annotations"][names::GPU_FRACTION] = "0.4".into(),
-            1 => pod["spec"]["containers"][0]["ports"] = json!([{ "containerPort": 80, "hostPort": 80 }]),
+            1 => {
+                pod["spec"]["containers"][0]["ports"] =
+                    json!([{ "containerPort": 80, "hostPort": 80 }])
+            }
             _ => {
                 pod["spec"]["containers"][0]["resources"]["requests"]["nvidia.com/gpu"] =
                     self.below(3).to_string().into()
@@ -109,10 +125,13 @@ impl History<'_> {
         }
         match self.below(10) {
             0 => {
-                (pod["spec"]["schedulerName"], pod["spec"]["nodeName"]) =
-                    ("other".into(), format!("n{}", self.below(4)).into())
+                pod["spec"]["schedulerName"] = "other".into();
+                pod["spec"]["nodeName"] = format!("n{}", self.below(4)).into();
             }
-            1..5 => pod["metadata"]["annotations"][names::POD_GROUP] = format!("g{}", self.below(5)).into(),
+            1..5 => {
+                pod["metadata"]["annotations"][names::POD_GROUP] =
+                    format!("g{}", self.below(5)).into()
+            }
             _ => {}
         }
         self.pods.insert(name.clone(), pod);
@@ -120,25 +139,45 @@ impl History<'_> {
     }
 
     fn report(&mut self, name: String) {
-        let pod = self.pods.get(&name).and_then(|pod| Pod::read(parsed(pod), "ebbtide")).map(Box::new);
-        self.driver.take_in(self.now, Change::Pods(Delta::One(name, pod)));
+        let pod = self
+            .pods
+            .get(&name)
+            .and_then(|pod| Pod::read(parsed(pod), "ebbtide"))
+            .map(Box::new);
+        self.driver
+            .take_in(self.now, Change::Pods(Delta::One(name, pod)));
     }
 
     fn answer(&mut self) {
-        let Some(index) = (0..self.unanswered.len()).choose(&mut self.random) else { return };
-        let (is_refused, mut outcomes) = (self.below(8) == 0, Vec::new());
+        let Some(index) = (0..self.unanswered.len()).choose(&mut self.random) else {
+            return;
+        };
+        let is_refused = self.below(8) == 0;
+        let mut outcomes = Vec::new();
         for (target, write) in self.unanswered.swap_remove(index) {
-            let pod = self.pods.get_mut(&target.uid).filter(|_| !is_refused);
+            let pod = if !is_refused {
+                self.pods.get_mut(&target.uid)
+            } else {
+                None
+            };
             let outcome = if pod.is_some() {
                 Outcome::Done
             } else {
-                Outcome::Refused(Refusal { code: 403, message: String::new() })
+                Outcome::Refused(Refusal {
+                    code: 403,
+                    message: String::new(),
+                })
             };
             match (pod, &write) {
                 (Some(pod), Write::Bind { node, devices }) => {
-                    let list: Vec<String> = devices.iter().map(|device| device.to_string()).collect();
+                    let list: Vec<String> =
+                        devices.iter().map(|device| device.to_string()).collect();
                     pod["metadata"]["annotations"][names::GPU_DEVICES] = list.join(",").into();
-                    assert_eq!(pod["spec"]["nodeName"].take(), Value::Null, "a pod is bound twice");
+                    assert_eq!(
+                        pod["spec"]["nodeName"].take(),
+                        Value::Null,
+                        "a pod is bound twice"
+                    );
                     pod["spec"]["nodeName"] = node.as_str().into();
                 }
                 (Some(pod), Write::Evict { .. }) => {
@@ -176,27 +215,52 @@ impl History<'_> {
     fn check_room(&mut self, node: &String, newcomer: &str) {
         self.bindings += 1;
         assert!(self.nodes[node], "{node} is closed");
-        let coming = self.unanswered.iter().flatten().filter_map(|(target, write)| match write {
-            Write::Bind { node: own, devices } if own == node => {
-                Some((self.pods.get(&target.uid)?, devices.iter().next()))
-            }
-            _ => None,
-        });
-        let device = |pod: &Value| pod["metadata"]["annotations"][names::GPU_DEVICES].as_str()?.parse().ok();
-        let there =
-            self.pods.values().filter(|pod| pod["spec"]["nodeName"] == **node).map(|pod| (pod, device(pod)));
-        let (mut cores, mut gpus, mut ports, mut shares) = (0, 0, 0, BTreeMap::<u8, u32>::new());
-        for (pod, device) in coming.chain(there).filter(|(pod, _)| pod["status"]["phase"] != "Succeeded") {
+        let coming = self
+            .unanswered
+            .iter()
+            .flatten()
+            .filter_map(|(target, write)| match write {
+                Write::Bind { node: own, devices } if own == node => {
+                    Some((self.pods.get(&target.uid)?, devices.iter().next()))
+                }
+                _ => None,
+            });
+        let device = |pod: &Value| {
+            pod["metadata"]["annotations"][names::GPU_DEVICES]
+                .as_str()?
+                .parse()
+                .ok()
+        };
+        let there = self
+            .pods
+            .values()
+            .filter(|pod| pod["spec"]["nodeName"] == **node)
+            .map(|pod| (pod, device(pod)));
+        let mut cores = 0;
+        let mut gpus = 0;
+        let mut ports = 0;
+        let mut shares = BTreeMap::<u8, u32>::new();
+        for (pod, device) in coming
+            .chain(there)
+            .filter(|(pod, _)| pod["status"]["phase"] != "Succeeded")
+        {
             let container = &pod["spec"]["containers"][0];
             let amount = |name: &str| {
-                container["resources"]["requests"][name].as_str().map_or(0, |text| text.parse().unwrap())
+                container["resources"]["requests"][name]
+                    .as_str()
+                    .map_or(0, |text| text.parse().unwrap())
             };
-            (cores, gpus) = (cores + amount("cpu"), gpus + amount("nvidia.com/gpu"));
+            cores += amount("cpu");
+            gpus += amount("nvidia.com/gpu");
             ports += u32::from(container["ports"].is_array());
-            device.into_iter().for_each(|device| *shares.entry(device).or_default() += 1);
+            device
+                .into_iter()
+                .for_each(|device| *shares.entry(device).or_default() += 1);
         }
         assert!(
-            cores <= CORES && gpus + shares.len() as u64 <= GPUS && shares.values().all(|&pods| pods <= 2),
+            cores <= CORES
+                && gpus + shares.len() as u64 <= GPUS
+                && shares.values().all(|&pods| pods <= 2),
             "{node} is overfilled"
         );
         assert!(
@@ -208,7 +272,9 @@ impl History<'_> {
 
 #[test]
 fn no_history_overfills_a_node_or_breaks_the_core() {
-    let (file, mut bindings, mut evictions) = (ClusterFile::assumed(), 0, 0);
+    let file = ClusterFile::assumed();
+    let mut bindings = 0;
+    let mut evictions = 0;
     for seed in 0..60 {
         let mut history = History::new(&file, seed);
         for step in 0..400 {
@@ -234,7 +300,8 @@ fn no_history_overfills_a_node_or_breaks_the_core() {
                 history.schedule();
             }
         }
-        (bindings, evictions) = (bindings + history.bindings, evictions + history.evictions);
+        bindings += history.bindings;
+        evictions += history.evictions;
     }
     assert!(
         bindings > 2000 && evictions > 200,

@@ -1,4 +1,5 @@
-//! Says so when a pod, or an object that it relies on, asks KAI Scheduler for something that has no effect here.
+//! Says so when a pod, or an object that it relies on, asks KAI Scheduler for something that has no
+//! effect here.
 
 use std::collections::BTreeSet;
 
@@ -16,20 +17,32 @@ const MOST_LOGGED: usize = 10_000;
 impl Driver<'_> {
     /// Each of the job's pods gets an event, once for each state of things.
     pub(super) fn tell_of_unhonoured(&mut self, id: JobId) {
-        let (job, mut told) = (&self.jobs[&id], Vec::new());
+        let job = &self.jobs[&id];
+        let mut told = Vec::new();
         for uid in &job.pods {
             let pod = &self.objects.pods.items[uid];
-            let (Ok(()), sources) = self.sources(&job.key, pod) else { continue };
+            let (Ok(()), sources) = self.sources(&job.key, pod) else {
+                continue;
+            };
             let mut all: BTreeSet<String> =
                 names::unhonoured(&pod.spec.labels, &pod.spec.annotations).collect();
-            all.extend(names::unhonoured(&sources.workload.labels, &sources.workload.annotations));
-            all.extend(misplaced(&sources).map(|key| format!("the annotation {key} where it stands")));
+            all.extend(names::unhonoured(
+                &sources.workload.labels,
+                &sources.workload.annotations,
+            ));
+            all.extend(
+                misplaced(&sources).map(|key| format!("the annotation {key} where it stands")),
+            );
             if let (Key::Group(name), Some((group, _))) = (&job.key, sources.group) {
                 all.extend(group.unhonoured(format!("PodGroup {name}")));
             }
             let name = sources.queue_name().unwrap_or(DEFAULT_QUEUE);
             let queue = self.objects.queues.items.get(name);
-            all.extend(queue.into_iter().flat_map(|queue| queue.unhonoured(format!("Queue {name}"))));
+            all.extend(
+                queue
+                    .into_iter()
+                    .flat_map(|queue| queue.unhonoured(format!("Queue {name}"))),
+            );
             if pod.spec.is_ours && all != self.pods[uid].unhonoured {
                 told.push((uid.clone(), all));
             }
@@ -37,12 +50,21 @@ impl Driver<'_> {
         for (uid, all) in told {
             let pod = self.target(&uid);
             all.iter().for_each(|what| {
-                self.log_unhonoured(what, &format!(", first seen for {}/{}", pod.namespace, pod.name))
+                self.log_unhonoured(
+                    what,
+                    &format!(", first seen for {}/{}", pod.namespace, pod.name),
+                )
             });
             if !all.is_empty() {
-                let message =
-                    format!("ebbtide does not honour {}.", Vec::from_iter(all.clone()).join(", or "));
-                self.orders.remarks.push(Remark { pod, message, kind: RemarkKind::NotHonoured });
+                let message = format!(
+                    "ebbtide does not honour {}.",
+                    Vec::from_iter(all.clone()).join(", or ")
+                );
+                self.orders.remarks.push(Remark {
+                    pod,
+                    message,
+                    kind: RemarkKind::NotHonoured,
+                });
             }
             self.pods.entry(uid).and_modify(|pod| pod.unhonoured = all);
         }
@@ -57,7 +79,8 @@ impl Driver<'_> {
             .iter()
             .flat_map(|(name, each)| each.unhonoured(format!("Queue {name}")));
         let topologies = self.objects.topologies.items.iter();
-        let topologies = topologies.flat_map(|(name, each)| each.unhonoured(format!("Topology {name}")));
+        let topologies =
+            topologies.flat_map(|(name, each)| each.unhonoured(format!("Topology {name}")));
         for what in queues.chain(topologies).collect::<Vec<_>>() {
             self.log_unhonoured(&what, "");
         }
@@ -77,8 +100,16 @@ impl Driver<'_> {
 fn misplaced<'a>(sources: &'a Sources) -> impl Iterator<Item = &'static str> + 'a {
     let mut idle = Vec::new();
     // These count only on the pod itself.
-    let of_gpus = [names::GPU_FRACTION, names::GPU_MEMORY, names::GPU_DEVICE_COUNT];
-    idle.extend(of_gpus.into_iter().filter(|&key| !sources.pod.spec.annotations.contains_key(key)));
+    let of_gpus = [
+        names::GPU_FRACTION,
+        names::GPU_MEMORY,
+        names::GPU_DEVICE_COUNT,
+    ];
+    idle.extend(
+        of_gpus
+            .into_iter()
+            .filter(|&key| !sources.pod.spec.annotations.contains_key(key)),
+    );
     // A PodGroup's own fields say how it is placed, and may have been made from the annotations.
     let minimum = match sources.group {
         Some((_, group)) if group.sub_groups.is_empty() => {
@@ -92,8 +123,13 @@ fn misplaced<'a>(sources: &'a Sources) -> impl Iterator<Item = &'static str> + '
         Some((_, group)) => Some(group.min_member),
         None => sources.workload.gang.as_ref().map(|&(_, minimum)| minimum),
     };
-    if sources.annotation(names::MIN_MEMBER).and_then(|text| text.parse().ok()) != minimum.or(Some(1)) {
+    if sources
+        .annotation(names::MIN_MEMBER)
+        .and_then(|text| text.parse().ok())
+        != minimum.or(Some(1))
+    {
         idle.push(names::MIN_MEMBER);
     }
-    idle.into_iter().filter(|key| sources.annotation(key).is_some())
+    idle.into_iter()
+        .filter(|key| sources.annotation(key).is_some())
 }

@@ -11,7 +11,8 @@ pub(super) struct Workloads {
     known: FxHashMap<String, Result<Workload, String>>,
     /// Each with the uids of the pods that wait for the answer.
     asked: FxHashMap<String, Vec<String>>,
-    /// Those of them with a pod that has a node. Until they are known, nobody can tell what each queue holds.
+    /// Those of them with a pod that has a node. Until they are known, nobody can tell what each
+    /// queue holds.
     seated: FxHashSet<String>,
 }
 
@@ -26,8 +27,13 @@ pub(super) enum Reread {
 impl Workloads {
     /// `None` if it has no owner that is read. The error is a sentence for the pod's owner.
     pub(super) fn of(&self, pod: &Pod) -> Result<Option<&Workload>, String> {
-        let Some(owner) = owner_of(pod) else { return Ok(None) };
-        let known = self.known.get(&owner.uid).ok_or_else(|| format!("Its {} is being read.", owner.kind))?;
+        let Some(owner) = owner_of(pod) else {
+            return Ok(None);
+        };
+        let known = self
+            .known
+            .get(&owner.uid)
+            .ok_or_else(|| format!("Its {} is being read.", owner.kind))?;
         known.as_ref().map(Some).map_err(String::clone)
     }
 
@@ -51,7 +57,11 @@ impl Workloads {
     }
 
     /// Returns the pods that have waited for it.
-    pub(super) fn answer(&mut self, owner: String, workload: Result<Workload, String>) -> Vec<String> {
+    pub(super) fn answer(
+        &mut self,
+        owner: String,
+        workload: Result<Workload, String>,
+    ) -> Vec<String> {
         self.seated.remove(&owner);
         let pods = self.asked.remove(&owner).unwrap_or_default();
         self.known.insert(owner, workload);
@@ -74,5 +84,8 @@ impl Workloads {
 }
 
 fn owner_of(pod: &Pod) -> Option<&Owner> {
-    pod.spec.owner.as_ref().filter(|owner| pod.spec.is_ours && Workload::is_read(owner))
+    pod.spec
+        .owner
+        .as_ref()
+        .filter(|owner| pod.spec.is_ours && Workload::is_read(owner))
 }

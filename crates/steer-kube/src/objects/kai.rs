@@ -29,8 +29,9 @@ impl<Spec: DeserializeOwned + Default> From<DynamicObject> for Custom<Spec> {
         annotations.retain(|key, _| crate::names::is_read(key));
         let mut unread = Vec::new();
         let note = |path: serde_ignored::Path| unread.push(path.to_string());
-        let spec =
-            data.get("spec").map_or(Ok(Spec::default()), |spec| serde_ignored::deserialize(spec, note));
+        let spec = data.get("spec").map_or(Ok(Spec::default()), |spec| {
+            serde_ignored::deserialize(spec, note)
+        });
         unread.retain(|path| !IDLE_FIELDS.contains(&path.as_str()));
         Custom {
             created: time_of(metadata.creation_timestamp.as_ref()).unwrap_or_default(),
@@ -45,7 +46,10 @@ impl<Spec: DeserializeOwned + Default> From<DynamicObject> for Custom<Spec> {
 impl<Spec> Custom<Spec> {
     /// Each like `the field spec.x of the Queue a`, where `name` is `Queue a`.
     pub(crate) fn unhonoured(&self, name: String) -> impl Iterator<Item = String> {
-        let fields = self.unread.iter().map(|path| format!("the field spec.{path}"));
+        let fields = self
+            .unread
+            .iter()
+            .map(|path| format!("the field spec.{path}"));
         let all = fields.chain(crate::names::unhonoured(&self.labels, &self.annotations));
         all.map(move |what| format!("{what} of the {name}"))
     }
@@ -81,20 +85,37 @@ struct Share {
 impl QueueSpec {
     /// As yet without its parent.
     pub(crate) fn queue(&self, name: &str) -> Result<Queue, String> {
-        let (mut queue, Shares { gpu, cpu, memory }) = (Queue::new(name), &self.resources);
+        let mut queue = Queue::new(name);
+        let Shares { gpu, cpu, memory } = &self.resources;
         // They count GPUs, thousandths of cores and megabytes.
-        for (slot, share, unit) in [(Slot::GPU, gpu, 1e3), (Slot::CPU, cpu, 1.0), (Slot::MEMORY, memory, 1e6)]
-        {
+        for (slot, share, unit) in [
+            (Slot::GPU, gpu, 1e3),
+            (Slot::CPU, cpu, 1.0),
+            (Slot::MEMORY, memory, 1e6),
+        ] {
             let cap = |amount: f64| {
-                if amount < 0.0 { Resources::UNLIMITED } else { (amount * unit).round() as u64 }
+                if amount < 0.0 {
+                    Resources::UNLIMITED
+                } else {
+                    (amount * unit).round() as u64
+                }
             };
-            (queue.quota[slot], queue.limit[slot]) = (cap(share.quota), cap(share.limit));
+            queue.quota[slot] = cap(share.quota);
+            queue.limit[slot] = cap(share.limit);
             queue.weight[slot] =
                 (share.over_quota_weight.clamp(0.0, 1e9) * Resources::WHOLE as f64).round() as u64;
         }
         queue.priority = self.priority.unwrap_or(queue.priority);
-        queue.preempt_min_runtime = self.preempt_min_runtime.as_deref().map(parse_duration).transpose()?;
-        queue.reclaim_min_runtime = self.reclaim_min_runtime.as_deref().map(parse_duration).transpose()?;
+        queue.preempt_min_runtime = self
+            .preempt_min_runtime
+            .as_deref()
+            .map(parse_duration)
+            .transpose()?;
+        queue.reclaim_min_runtime = self
+            .reclaim_min_runtime
+            .as_deref()
+            .map(parse_duration)
+            .transpose()?;
         Ok(queue)
     }
 }
@@ -145,6 +166,9 @@ struct Level {
 impl TopologySpec {
     /// Widest first.
     pub(crate) fn labels(&self) -> Vec<String> {
-        self.levels.iter().map(|level| level.node_label.clone()).collect()
+        self.levels
+            .iter()
+            .map(|level| level.node_label.clone())
+            .collect()
     }
 }

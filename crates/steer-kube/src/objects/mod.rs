@@ -73,8 +73,16 @@ impl Objects {
             groups,
             topologies,
         } = self;
-        [pods.is_current, nodes.is_current, priority_classes.is_current] == [true; 3]
-            && [claims.is_current, volumes.is_current, limited_drivers.is_current] == [true; 3]
+        [
+            pods.is_current,
+            nodes.is_current,
+            priority_classes.is_current,
+        ] == [true; 3]
+            && [
+                claims.is_current,
+                volumes.is_current,
+                limited_drivers.is_current,
+            ] == [true; 3]
             && [queues.is_current, groups.is_current, topologies.is_current] == [true; 3]
     }
 }
@@ -86,7 +94,10 @@ pub(crate) struct Store<T> {
 
 impl<T> Default for Store<T> {
     fn default() -> Store<T> {
-        Store { items: BTreeMap::new(), is_current: false }
+        Store {
+            items: BTreeMap::new(),
+            is_current: false,
+        }
     }
 }
 
@@ -103,7 +114,10 @@ impl<T: PartialEq> Store<T> {
                 let old = mem::replace(&mut self.items, items.into_iter().collect());
                 let new = self.items.keys().filter(|key| !old.contains_key(*key));
                 let new: Vec<_> = new.map(|key| (key.clone(), None)).collect();
-                old.into_iter().map(|(key, item)| (key, Some(item))).chain(new).collect()
+                old.into_iter()
+                    .map(|(key, item)| (key, Some(item)))
+                    .chain(new)
+                    .collect()
             }
             Delta::One(key, Some(item)) => vec![(key.clone(), self.items.insert(key, item))],
             Delta::One(key, None) => vec![(key.clone(), self.items.remove(&key))],

@@ -23,11 +23,15 @@ impl Node {
 
 impl From<v1::Node> for Node {
     fn from(node: v1::Node) -> Node {
-        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
-        let is_ready =
-            status.conditions.iter().flatten().any(|each| each.type_ == "Ready" && each.status == "True");
-        let (mut taints, mut allocatable) =
-            (spec.taints.unwrap_or_default(), amounts(status.allocatable.as_ref()));
+        let spec = node.spec.unwrap_or_default();
+        let status = node.status.unwrap_or_default();
+        let is_ready = status
+            .conditions
+            .iter()
+            .flatten()
+            .any(|each| each.type_ == "Ready" && each.status == "True");
+        let mut taints = spec.taints.unwrap_or_default();
+        let mut allocatable = amounts(status.allocatable.as_ref());
         taints.retain(|taint| taint.effect != "PreferNoSchedule");
         allocatable.retain(|_, amount| *amount > 0);
         Node {

@@ -71,19 +71,31 @@ pub(crate) struct Owner {
 
 impl Owner {
     pub(crate) fn of(metadata: &kube::api::ObjectMeta) -> Option<Owner> {
-        let owner =
-            metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?.clone();
-        Some(Owner { api_version: owner.api_version, kind: owner.kind, name: owner.name, uid: owner.uid })
+        let owner = metadata
+            .owner_references
+            .iter()
+            .flatten()
+            .find(|owner| owner.controller == Some(true))?
+            .clone();
+        Some(Owner {
+            api_version: owner.api_version,
+            kind: owner.kind,
+            name: owner.name,
+            uid: owner.uid,
+        })
     }
 }
 
 impl Pod {
     /// `None` if it holds nothing, and is nothing to this scheduler.
     pub(crate) fn read(pod: v1::Pod, scheduler_name: &str) -> Option<Pod> {
-        let (metadata, mut spec, status) = (pod.metadata, pod.spec?, pod.status.unwrap_or_default());
-        let (is_ours, node) = (spec.scheduler_name.as_deref() == Some(scheduler_name), spec.node_name.take());
-        let (node, is_deleted) =
-            (node.filter(|node| !node.is_empty()), metadata.deletion_timestamp.is_some());
+        let metadata = pod.metadata;
+        let mut spec = pod.spec?;
+        let status = pod.status.unwrap_or_default();
+        let is_ours = spec.scheduler_name.as_deref() == Some(scheduler_name);
+        let node = spec.node_name.take();
+        let node = node.filter(|node| !node.is_empty());
+        let is_deleted = metadata.deletion_timestamp.is_some();
         let nominated = status.nominated_node_name.clone();
         let nominated =
             nominated.filter(|name| !name.is_empty() && node.is_none() && !is_ours && !is_deleted);
@@ -93,17 +105,32 @@ impl Pod {
             _ if nominated.is_some() => Stage::Nominated,
             _ if node.is_none() && (is_deleted || !is_ours) => return None,
             _ if is_deleted => Stage::Terminating,
-            _ if spec.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty()) => Stage::Gated,
+            _ if spec
+                .scheduling_gates
+                .as_ref()
+                .is_some_and(|gates| !gates.is_empty()) =>
+            {
+                Stage::Gated
+            }
             _ => Stage::Live,
         };
-        let (owner, created) =
-            (Owner::of(&metadata), time_of(metadata.creation_timestamp.as_ref()).unwrap_or_default());
-        let scheduled =
-            status.conditions.iter().flatten().find(|condition| condition.type_ == "PodScheduled");
+        let owner = Owner::of(&metadata);
+        let created = time_of(metadata.creation_timestamp.as_ref()).unwrap_or_default();
+        let scheduled = status
+            .conditions
+            .iter()
+            .flatten()
+            .find(|condition| condition.type_ == "PodScheduled");
         let mut annotations = metadata.annotations.unwrap_or_default();
-        let devices = annotations.remove(names::GPU_DEVICES).filter(|_| node.is_some()).unwrap_or_default();
+        let devices = match annotations.remove(names::GPU_DEVICES) {
+            Some(devices) if node.is_some() => devices,
+            _ => String::new(),
+        };
         annotations.retain(|key, _| is_ours && names::is_read(key));
-        let repelling = spec.affinity.as_mut().and_then(|affinity| affinity.pod_anti_affinity.take());
+        let repelling = spec
+            .affinity
+            .as_mut()
+            .and_then(|affinity| affinity.pod_anti_affinity.take());
         let repelling = repelling
             .and_then(|all| all.required_during_scheduling_ignored_during_execution)
             .unwrap_or_default();
@@ -128,7 +155,9 @@ impl Pod {
                     .volumes
                     .iter()
                     .flatten()
-                    .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.clone()))
+                    .filter_map(|volume| {
+                        Some(volume.persistent_volume_claim.as_ref()?.claim_name.clone())
+                    })
                     .collect(),
                 wishes: Wishes::take_from(&mut spec),
                 priority: spec.priority.unwrap_or(0),
@@ -153,16 +182,25 @@ impl Pod {
 }
 
 fn unsupported(spec: &PodSpec) -> Option<&'static str> {
-    let affinity = spec.affinity.as_ref().and_then(|affinity| affinity.pod_affinity.as_ref());
-    let mut required = affinity
-        .iter()
-        .flat_map(|all| all.required_during_scheduling_ignored_during_execution.iter().flatten());
+    let affinity = spec
+        .affinity
+        .as_ref()
+        .and_then(|affinity| affinity.pod_affinity.as_ref());
+    let mut required = affinity.iter().flat_map(|all| {
+        all.required_during_scheduling_ignored_during_execution
+            .iter()
+            .flatten()
+    });
     let mut spread = spec.topology_spread_constraints.iter().flatten();
     if required.next().is_some() {
         Some("required pod affinity")
     } else if spread.any(|constraint| constraint.when_unsatisfiable != "ScheduleAnyway") {
         Some("a topology spread constraint with DoNotSchedule")
-    } else if spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty()) {
+    } else if spec
+        .resource_claims
+        .as_ref()
+        .is_some_and(|claims| !claims.is_empty())
+    {
         Some("a resource claim")
     } else {
         spec.volumes.iter().flatten().find_map(ties_to_nodes)
@@ -183,6 +221,8 @@ fn ties_to_nodes(volume: &Volume) -> Option<&'static str> {
     ];
     match volume.ephemeral.is_some() {
         true => Some("an ephemeral volume claim"),
-        false => disks.contains(&true).then_some("a disk that is attached to its node"),
+        false => disks
+            .contains(&true)
+            .then_some("a disk that is attached to its node"),
     }
 }

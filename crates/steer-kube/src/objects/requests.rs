@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, PodCondition, PodSpec, PodStatus, ResourceRequirements};
+use k8s_openapi::api::core::v1::{
+    Container, PodCondition, PodSpec, PodStatus, ResourceRequirements,
+};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::quantity::amount;
@@ -21,15 +23,22 @@ pub(crate) struct Port {
 impl Port {
     pub(crate) fn clashes_with(&self, other: &Port) -> bool {
         (self.number, &self.protocol) == (other.number, &other.protocol)
-            && (self.address.is_empty() || other.address.is_empty() || self.address == other.address)
+            && (self.address.is_empty()
+                || other.address.is_empty()
+                || self.address == other.address)
     }
 }
 
 pub(super) fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts {
-    quantities.into_iter().flatten().map(|(name, quantity)| (name.clone(), amount(name, quantity))).collect()
+    quantities
+        .into_iter()
+        .flatten()
+        .map(|(name, quantity)| (name.clone(), amount(name, quantity)))
+        .collect()
 }
 
-/// The most at any time, plus the overhead. Init containers run one by one, beside the sidecars that came before them.
+/// The most at any time, plus the overhead. Init containers run one by one, beside the sidecars
+/// that came before them.
 pub(super) fn requests(spec: &PodSpec, status: &PodStatus) -> Amounts {
     let requested = |resources: &Option<ResourceRequirements>| {
         amounts(resources.as_ref().and_then(|all| all.requests.as_ref()))
@@ -40,18 +49,28 @@ pub(super) fn requests(spec: &PodSpec, status: &PodStatus) -> Amounts {
     let keeps_its_size = status.conditions.iter().flatten().any(is_infeasible);
     let of = |container: &Container| {
         let mut own = requested(&container.resources);
-        // While it is being resized, it holds the larger of both sizes, unless the kubelet has refused the new one.
-        let statuses = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+        // While it is being resized, it holds the larger of both sizes, unless the kubelet has
+        // refused the new one.
+        let statuses = status
+            .container_statuses
+            .iter()
+            .chain(&status.init_container_statuses)
+            .flatten();
         for status in statuses.filter(|status| status.name == container.name) {
             combine(
                 &mut own,
                 &requested(&status.resources),
-                if keeps_its_size { |_, held| held } else { u64::max },
+                if keeps_its_size {
+                    |_, held| held
+                } else {
+                    u64::max
+                },
             );
         }
         own
     };
-    let (mut total, mut peak) = (Amounts::new(), Amounts::new());
+    let mut total = Amounts::new();
+    let mut peak = Amounts::new();
     for container in spec.init_containers.iter().flatten() {
         let mut during = of(container);
         combine(&mut during, &total, u64::saturating_add);
@@ -60,10 +79,16 @@ pub(super) fn requests(spec: &PodSpec, status: &PodStatus) -> Amounts {
             total = during;
         }
     }
-    spec.containers.iter().for_each(|container| combine(&mut total, &of(container), u64::saturating_add));
+    spec.containers
+        .iter()
+        .for_each(|container| combine(&mut total, &of(container), u64::saturating_add));
     combine(&mut total, &peak, u64::max);
     combine(&mut total, &requested(&spec.resources), u64::max);
-    combine(&mut total, &amounts(spec.overhead.as_ref()), u64::saturating_add);
+    combine(
+        &mut total,
+        &amounts(spec.overhead.as_ref()),
+        u64::saturating_add,
+    );
     total.retain(|_, amount| *amount > 0);
     total
 }
@@ -75,17 +100,19 @@ pub(super) fn host_ports(spec: &PodSpec) -> Vec<Port> {
         .flatten()
         .filter(|container| is_sidecar(container))
         .chain(&spec.containers);
-    let ports = lasting.flat_map(|container| container.ports.iter().flatten()).filter_map(|port| {
-        Some(Port {
-            number: port.host_port.filter(|&number| number > 0)?,
-            protocol: port.protocol.clone().unwrap_or("TCP".into()),
-            address: port
-                .host_ip
-                .clone()
-                .filter(|address| address != "0.0.0.0" && address != "::")
-                .unwrap_or_default(),
-        })
-    });
+    let ports = lasting
+        .flat_map(|container| container.ports.iter().flatten())
+        .filter_map(|port| {
+            Some(Port {
+                number: port.host_port.filter(|&number| number > 0)?,
+                protocol: port.protocol.clone().unwrap_or("TCP".into()),
+                address: port
+                    .host_ip
+                    .clone()
+                    .filter(|address| address != "0.0.0.0" && address != "::")
+                    .unwrap_or_default(),
+            })
+        });
     ports.collect()
 }
 
@@ -110,9 +137,15 @@ mod tests {
         let asking = |cores: u64| json!({ "requests": { "cpu": cores.to_string() } });
         let init = |&(cores, policy): &(u64, &str)| json!({ "name": "", "resources": asking(cores), "restartPolicy": policy });
         spec["initContainers"] = init_containers.iter().map(init).collect();
-        spec["containers"] =
-            containers.iter().map(|&cores| json!({ "name": "", "resources": asking(cores) })).collect();
-        requests(&serde_json::from_value(spec).unwrap(), &PodStatus::default())["cpu"] / 1000
+        spec["containers"] = containers
+            .iter()
+            .map(|&cores| json!({ "name": "", "resources": asking(cores) }))
+            .collect();
+        requests(
+            &serde_json::from_value(spec).unwrap(),
+            &PodStatus::default(),
+        )["cpu"]
+            / 1000
     }
 
     #[test]
@@ -124,7 +157,8 @@ mod tests {
 
     #[test]
     fn overhead_comes_on_top_of_the_pods_own_request() {
-        let spec = json!({ "overhead": { "cpu": "1" }, "resources": { "requests": { "cpu": "8" } } });
+        let spec =
+            json!({ "overhead": { "cpu": "1" }, "resources": { "requests": { "cpu": "8" } } });
         assert_eq!(cores(&[], &[2], spec), 9);
     }
 }

@@ -18,9 +18,12 @@ pub(crate) struct Wishes {
 
 impl Wishes {
     pub(super) fn take_from(spec: &mut PodSpec) -> Wishes {
-        let affinity = spec.affinity.as_mut().and_then(|affinity| affinity.node_affinity.take());
-        let required =
-            affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution);
+        let affinity = spec
+            .affinity
+            .as_mut()
+            .and_then(|affinity| affinity.node_affinity.take());
+        let required = affinity
+            .and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution);
         Wishes {
             labels: spec.node_selector.take().unwrap_or_default(),
             terms: required.map(|selector| selector.node_selector_terms),
@@ -29,28 +32,47 @@ impl Wishes {
     }
 
     pub(crate) fn accept(&self, name: &str, node: &Node) -> bool {
-        self.labels.iter().all(|(key, value)| node.label(key) == Some(value))
-            && self.terms.as_ref().is_none_or(|terms| fulfils_any(terms, name, node))
-            && node
-                .taints
-                .iter()
-                .all(|taint| self.tolerations.iter().any(|toleration| tolerates(toleration, taint)))
+        self.labels
+            .iter()
+            .all(|(key, value)| node.label(key) == Some(value))
+            && self
+                .terms
+                .as_ref()
+                .is_none_or(|terms| fulfils_any(terms, name, node))
+            && node.taints.iter().all(|taint| {
+                self.tolerations
+                    .iter()
+                    .any(|toleration| tolerates(toleration, taint))
+            })
     }
 }
 
 /// A term without any rule matches no node.
 pub(crate) fn fulfils_any(terms: &[NodeSelectorTerm], name: &str, node: &Node) -> bool {
-    let meets = |rule: &NodeSelectorRequirement, value| holds(&rule.operator, rule.values.as_deref(), value);
+    let meets = |rule: &NodeSelectorRequirement, value| {
+        holds(&rule.operator, rule.values.as_deref(), value)
+    };
     terms.iter().any(|term| {
-        let by_label = term.match_expressions.iter().flatten().map(|rule| meets(rule, node.label(&rule.key)));
+        let by_label = term
+            .match_expressions
+            .iter()
+            .flatten()
+            .map(|rule| meets(rule, node.label(&rule.key)));
         // The only field is the name.
-        let by_name = term.match_fields.iter().flatten().map(|rule| meets(rule, Some(name)));
-        by_label.chain(by_name).reduce(|one, other| one && other).unwrap_or(false)
+        let by_name = term
+            .match_fields
+            .iter()
+            .flatten()
+            .map(|rule| meets(rule, Some(name)));
+        by_label
+            .chain(by_name)
+            .reduce(|one, other| one && other)
+            .unwrap_or(false)
     })
 }
 
-/// Whether a term of required anti-affinity, on a pod in `namespace`, keeps `pod` out of its domain. Namespaces' labels
-/// are not watched, so a selector of namespaces is taken to select all.
+/// Whether a term of required anti-affinity, on a pod in `namespace`, keeps `pod` out of its
+/// domain. Namespaces' labels are not watched, so a selector of namespaces is taken to select all.
 pub(crate) fn repels(term: &PodAffinityTerm, namespace: &str, pod: &Pod) -> bool {
     let in_scope = match term.namespaces.as_deref().unwrap_or_default() {
         _ if term.namespace_selector.is_some() => true,
@@ -61,7 +83,11 @@ pub(crate) fn repels(term: &PodAffinityTerm, namespace: &str, pod: &Pod) -> bool
     in_scope
         && term.label_selector.as_ref().is_some_and(|selector| {
             let mut rules = selector.match_expressions.iter().flatten();
-            selector.match_labels.iter().flatten().all(|(key, value)| label(key) == Some(value))
+            selector
+                .match_labels
+                .iter()
+                .flatten()
+                .all(|(key, value)| label(key) == Some(value))
                 && rules.all(|rule| holds(&rule.operator, rule.values.as_deref(), label(&rule.key)))
         })
 }
@@ -69,7 +95,12 @@ pub(crate) fn repels(term: &PodAffinityTerm, namespace: &str, pod: &Pod) -> bool
 fn holds(operator: &str, values: Option<&[String]>, value: Option<&str>) -> bool {
     let values = values.unwrap_or_default();
     let is_listed = value.is_some_and(|value| values.iter().any(|each| each == value));
-    let numbers = || Some((value?.parse::<i64>().ok()?, values.first()?.parse::<i64>().ok()?));
+    let numbers = || {
+        Some((
+            value?.parse::<i64>().ok()?,
+            values.first()?.parse::<i64>().ok()?,
+        ))
+    };
     match operator {
         "In" => is_listed,
         "NotIn" => !is_listed,
@@ -102,16 +133,18 @@ mod tests {
 
     fn accepts(mut spec: Value, taints: Value) -> bool {
         spec["containers"] = json!([]);
+        let node = json!({ "metadata": { "labels": { "disk": "ssd", "rank": "7" } }, "spec": { "taints": taints } });
         let node =
-            json!({ "metadata": { "labels": { "disk": "ssd", "rank": "7" } }, "spec": { "taints": taints } });
-        let node = Node::from(serde_json::from_value::<k8s_openapi::api::core::v1::Node>(node).unwrap());
+            Node::from(serde_json::from_value::<k8s_openapi::api::core::v1::Node>(node).unwrap());
         Wishes::take_from(&mut serde_json::from_value(spec).unwrap()).accept("n1", &node)
     }
 
     fn requiring(terms: Value) -> bool {
-        let required =
-            json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": terms } });
-        accepts(json!({ "affinity": { "nodeAffinity": required } }), json!([]))
+        let required = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": terms } });
+        accepts(
+            json!({ "affinity": { "nodeAffinity": required } }),
+            json!([]),
+        )
     }
 
     #[test]
@@ -128,15 +161,21 @@ mod tests {
         ];
         for (key, operator, value, expected) in cases {
             let rule = json!({ "key": key, "operator": operator, "values": [value] });
-            assert_eq!(requiring(json!([{ "matchExpressions": [rule] }])), expected, "{rule}");
+            assert_eq!(
+                requiring(json!([{ "matchExpressions": [rule] }])),
+                expected,
+                "{rule}"
+            );
         }
     }
 
     #[test]
     fn any_term_will_do_but_an_empty_one_matches_no_node() {
-        let by_name =
-            json!({ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": ["n1"] }] });
-        assert_eq!([requiring(json!([{}])), requiring(json!([{}, by_name]))], [false, true]);
+        let by_name = json!({ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": ["n1"] }] });
+        assert_eq!(
+            [requiring(json!([{}])), requiring(json!([{}, by_name]))],
+            [false, true]
+        );
     }
 
     #[test]
@@ -145,7 +184,10 @@ mod tests {
         let cases = [
             (json!({ "key": "gpu", "value": "yes" }), true),
             (json!({ "key": "gpu", "value": "no" }), false),
-            (json!({ "key": "gpu", "operator": "Exists", "effect": "NoExecute" }), false),
+            (
+                json!({ "key": "gpu", "operator": "Exists", "effect": "NoExecute" }),
+                false,
+            ),
             (json!({ "operator": "Exists" }), true),
         ];
         for (toleration, expected) in cases {

@@ -1,7 +1,8 @@
-//! Runs one script against a real Slurm and against ebbtide, whose cluster is imported from that Slurm's file.
+//! Runs one script against a real Slurm and against ebbtide, whose cluster is imported from that
+//! Slurm's file.
 //!
-//! Standard output and the exit status must be the same once ids and times are masked. Of an error, the last clause
-//! of Slurm's message must be in ebbtide's, which may say more.
+//! Standard output and the exit status must be the same once ids and times are masked. Of an error,
+//! the last clause of Slurm's message must be in ebbtide's, which may say more.
 
 use std::fs;
 use std::process::Command;
@@ -22,7 +23,8 @@ PriorityWeightQOS=1000
 PreemptType=preempt/qos
 PreemptMode=REQUEUE";
 
-/// Each line but a comment or one that begins with `+` is compared, and leaves its results in `DIR/LINE.*`.
+/// Each line but a comment or one that begins with `+` is compared, and leaves its results in
+/// `DIR/LINE.*`.
 const RUNNER: &str = r#"
 user() { setpriv --reuid=daemon --regid=daemon --clear-groups "$@"; }
 stranger() { setpriv --reuid=nobody --regid=65534 --clear-groups "$@"; }
@@ -48,7 +50,10 @@ fn masked(text: &str) -> String {
         (r"(?m)(^|[ |=]|00:0)[0-4]:\d\d\b($|[^:])", "${1}m:ss$2"),
     ];
     masks.iter().fold(text.into(), |text, (pattern, mask)| {
-        Regex::new(pattern).unwrap().replace_all(&text, *mask).into()
+        Regex::new(pattern)
+            .unwrap()
+            .replace_all(&text, *mask)
+            .into()
     })
 }
 
@@ -63,35 +68,59 @@ fn commands_print_what_slurms_do() {
         "trap '{rigs}/slurm/down.sh rig' EXIT; {rigs}/slurm/up.sh rig >/dev/null && . rig/env.sh && bash runner.sh slurm"
     );
     let mut slurm = Command::new(format!("{rigs}/isolate.sh"));
-    slurm.args(["bash", "-c", &on_slurm]).current_dir(lab.path("")).env_clear();
+    slurm
+        .args(["bash", "-c", &on_slurm])
+        .current_dir(lab.path(""))
+        .env_clear();
     let outcome = slurm
-        .envs([("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"), ("TZ", "UTC"), ("EXTRA", SETTINGS)])
+        .envs([
+            ("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"),
+            ("TZ", "UTC"),
+            ("EXTRA", SETTINGS),
+        ])
         .output()
         .unwrap();
-    assert!(outcome.status.success(), "{}", String::from_utf8_lossy(&outcome.stderr));
+    assert!(
+        outcome.status.success(),
+        "{}",
+        String::from_utf8_lossy(&outcome.stderr)
+    );
 
     lab.sh("ebbtide import rig/etc/slurm.conf --out cluster.toml");
     lab.start_up("");
     lab.sh("bash runner.sh ebbtide");
-    let (mut compared, mut differences) = (0, String::new());
-    for (number, line) in
-        (1..).zip(SCRIPT.lines()).filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '+']))
+    let mut compared = 0;
+    let mut differences = String::new();
+    for (number, line) in (1..)
+        .zip(SCRIPT.lines())
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '+']))
     {
         let read = |side: &str| {
             ["out", "err"].map(|stream| {
                 masked(&fs::read_to_string(lab.path(&format!("{side}/{number}.{stream}"))).unwrap())
             })
         };
-        let ([theirs, their_errors], [ours, our_errors]) = (read("slurm"), read("ebbtide"));
+        let [theirs, their_errors] = read("slurm");
+        let [ours, our_errors] = read("ebbtide");
         let cause = their_errors
             .lines()
             .rfind(|line| line.contains("error"))
             .or(their_errors.lines().next())
             .unwrap_or_default();
-        let cause = cause.rsplit("error: ").next().unwrap().rsplit(": ").next().unwrap();
-        if theirs != ours || !our_errors.contains(cause) || their_errors.is_empty() != our_errors.is_empty() {
-            differences +=
-                &format!("\n$ {line}\n--- Slurm\n{theirs}{their_errors}--- ebbtide\n{ours}{our_errors}");
+        let cause = cause
+            .rsplit("error: ")
+            .next()
+            .unwrap()
+            .rsplit(": ")
+            .next()
+            .unwrap();
+        if theirs != ours
+            || !our_errors.contains(cause)
+            || their_errors.is_empty() != our_errors.is_empty()
+        {
+            differences += &format!(
+                "\n$ {line}\n--- Slurm\n{theirs}{their_errors}--- ebbtide\n{ours}{our_errors}"
+            );
         }
         compared += 1;
     }

@@ -7,18 +7,26 @@ use crate::support::{dear_until, unix_seconds};
 
 /// Each case has nodes of its own, with the label `case`.
 fn pod_in(case: &str, name: &str, amounts: Value, spec: Value) -> Value {
-    pod(name, amounts, json!({ "spec": with(json!({ "nodeSelector": { "case": case } }), spec) }))
+    pod(
+        name,
+        amounts,
+        json!({ "spec": with(json!({ "nodeSelector": { "case": case } }), spec) }),
+    )
 }
 
 #[test]
 #[ignore = "needs root, and EBBTIDE_TEST_KUBERNETES"]
 fn a_pod_goes_only_where_kubernetes_allows_and_is_told_why_it_waits() {
     let mut cluster = Kubernetes::new();
-    cluster.lab.write("prices.csv", &dear_until((unix_seconds() / 3600 + 3) * 3600));
+    cluster.lab.write(
+        "prices.csv",
+        &dear_until((unix_seconds() / 3600 + 3) * 3600),
+    );
     cluster.start("scheduler", "--prices prices.csv");
-    let of = |case: &str, name: &str, size: u32| node(name, size, 0, json!({ "case": case, "host": name }));
-    let taint =
-        json!({ "spec": { "taints": [{ "key": "reserved", "value": "yes", "effect": "NoSchedule" }] } });
+    let of = |case: &str, name: &str, size: u32| {
+        node(name, size, 0, json!({ "case": case, "host": name }))
+    };
+    let taint = json!({ "spec": { "taints": [{ "key": "reserved", "value": "yes", "effect": "NoSchedule" }] } });
     let class = |name: &str, policy: &str| json!({ "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": { "name": name }, "value": 1000, "preemptionPolicy": policy });
     cluster.create([
         of("size", "small", 4),
@@ -111,12 +119,18 @@ fn a_pod_goes_only_where_kubernetes_allows_and_is_told_why_it_waits() {
         r#"kubectl uncordon cordoned && kubectl patch pod gated -p '{"spec": {"schedulingGates": null}}'"#,
     );
     cluster.create([node("new", 4, 1, json!({}))]);
-    cluster.lab.write("prices.csv", &dear_until(unix_seconds() / 3600 * 3600));
+    cluster
+        .lab
+        .write("prices.csv", &dear_until(unix_seconds() / 3600 * 3600));
     let freed = "crowded web-3 noisy weightless locked-out gated exotic thrifty";
-    cluster.wait_for_nodes(freed, "shared port-a lonely overfull cordoned lonely new metered");
+    cluster.wait_for_nodes(
+        freed,
+        "shared port-a lonely overfull cordoned lonely new metered",
+    );
 
     let reach = json!({ "required": { "nodeSelectorTerms": [{ "matchExpressions": [{ "key": "host", "operator": "In", "values": ["port-b"] }] }] } });
-    let (size, modes) = (json!({ "storage": "1Gi" }), json!(["ReadWriteOnce"]));
+    let size = json!({ "storage": "1Gi" });
+    let modes = json!(["ReadWriteOnce"]);
     cluster.create([
         json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": "disk" },
             "spec": { "capacity": size, "accessModes": modes, "local": { "path": "/data" }, "nodeAffinity": reach } }),
@@ -125,17 +139,34 @@ fn a_pod_goes_only_where_kubernetes_allows_and_is_told_why_it_waits() {
         pod("stateful", cores(1), json!({ "spec": { "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": "data" } }] } })),
     ]);
     cluster.wait_for_reason("stateful", "VolumeNotUsable", "claim data is not bound");
-    cluster.lab.sh(r#"kubectl patch pvc data --subresource=status -p '{"status": {"phase": "Bound"}}'"#);
+    cluster
+        .lab
+        .sh(r#"kubectl patch pvc data --subresource=status -p '{"status": {"phase": "Bound"}}'"#);
     cluster.wait_for_nodes("stateful", "port-b");
 
-    cluster.create([pod_in("priority", "polite", cores(4), json!({ "priorityClassName": "polite" }))]);
+    cluster.create([pod_in(
+        "priority",
+        "polite",
+        cores(4),
+        json!({ "priorityClassName": "polite" }),
+    )]);
     cluster.wait_for_reason("polite", "Unschedulable", "too little cpu");
     cluster.wait_for_evicted("");
     cluster.delete("polite");
-    cluster.create([pod_in("priority", "urgent", cores(4), json!({ "priorityClassName": "urgent" }))]);
+    cluster.create([pod_in(
+        "priority",
+        "urgent",
+        cores(4),
+        json!({ "priorityClassName": "urgent" }),
+    )]);
     cluster.wait_for_evicted("humble");
     cluster.wait_for_reason("urgent", "WaitingForEviction", "in its way");
     cluster.delete("humble");
     cluster.wait_for_nodes("urgent", "contested");
-    assert_eq!(cluster.lab.sh("grep WARN scheduler.log | grep -v overfull; true"), "");
+    assert_eq!(
+        cluster
+            .lab
+            .sh("grep WARN scheduler.log | grep -v overfull; true"),
+        ""
+    );
 }

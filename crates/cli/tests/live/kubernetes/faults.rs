@@ -9,8 +9,7 @@ use crate::support::REPOSITORY;
 fn refuse_bindings(cluster: &Kubernetes, condition: &str) {
     let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"] });
     let object = |kind: &str, spec: Value| json!({ "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": { "name": "veto" }, "spec": spec });
-    let validation =
-        json!({ "expression": format!("!(request.name == 'probe' || {condition})"), "message": "vetoed" });
+    let validation = json!({ "expression": format!("!(request.name == 'probe' || {condition})"), "message": "vetoed" });
     cluster.create([
         object(
             "ValidatingAdmissionPolicy",
@@ -36,30 +35,45 @@ fn refusals_block_nobody_and_another_replica_finishes_half_a_gang() {
         &cluster,
         &format!("object.target.name == 'bad' || request.name in ['cursed', 'pair-1'] || {halves}"),
     );
-    cluster.create([pod("cursed", cores(8), json!({})), pod("second", cores(8), json!({}))]);
+    cluster.create([
+        pod("cursed", cores(8), json!({})),
+        pod("second", cores(8), json!({})),
+    ]);
     cluster.start("first", "--lease-duration 4s");
     cluster.wait_for_nodes("cursed second", "- good");
     cluster.delete("cursed second");
     // The tighter node is tried first.
     cluster.create([pod("unlucky", cores(1), json!({}))]);
     cluster.wait_for_nodes("unlucky", "good");
-    cluster.lab.sh("grep 'binding default/unlucky to bad was refused' first.log && kubectl delete node bad");
+    cluster.lab.sh(
+        "grep 'binding default/unlucky to bad was refused' first.log && kubectl delete node bad",
+    );
     cluster.create([
         pod_group("pair", json!({ "minMember": 2 })),
         member("pair", 0, cores(1)),
         member("pair", 1, cores(1)),
     ]);
-    cluster.lab.wait_for("grep -c 'default/pair-1 .* waits for 4s' first.log", "1");
+    cluster
+        .lab
+        .wait_for("grep -c 'default/pair-1 .* waits for 4s' first.log", "1");
     cluster.wait_for_reason("pair-1", "BindRefused", "vetoed");
     cluster.wait_for_nodes("-l of=pair", "- -");
     cluster.delete("--all");
 
     // Nobody is evicted for a pod that could not be bound, and a gang that is evicted goes whole.
     let urgent = |name: &str| {
-        pod(name, cores(8), json!({ "metadata": { "labels": { "priorityClassName": "build" } } }))
+        pod(
+            name,
+            cores(8),
+            json!({ "metadata": { "labels": { "priorityClassName": "build" } } }),
+        )
     };
-    let seated =
-        |index: u32| with(member("whole", index, cores(2)), json!({ "spec": { "nodeName": "good" } }));
+    let seated = |index: u32| {
+        with(
+            member("whole", index, cores(2)),
+            json!({ "spec": { "nodeName": "good" } }),
+        )
+    };
     cluster.create(
         [pod_group("whole", json!({ "minMember": 3 }))]
             .into_iter()
@@ -78,7 +92,9 @@ fn refusals_block_nobody_and_another_replica_finishes_half_a_gang() {
         "mount -t tmpfs none /run; mkdir -p {secrets}; cp token {secrets}; cp rig/server.crt {secrets}/ca.crt; printf ebbtide-system >{secrets}/namespace
          exec env -u KUBECONFIG KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT=6443 ebbtide steer kubernetes"
     ));
-    cluster.lab.start("second", "unshare --mount sh -e in-pod.sh");
+    cluster
+        .lab
+        .start("second", "unshare --mount sh -e in-pod.sh");
     cluster.lab.wait_for("grep -c 'stands by' second.log", "1");
     cluster.create(
         [pod_group("half", json!({ "minMember": 4 }))]
@@ -88,7 +104,9 @@ fn refusals_block_nobody_and_another_replica_finishes_half_a_gang() {
     cluster.wait_for_nodes("-l of=half", "good good - -");
     assert_eq!(cluster.lab.sh("grep -c leading second.log; true"), "0");
     cluster.lab.signal("first", "KILL");
-    cluster.lab.sh("kubectl delete validatingadmissionpolicybinding veto");
+    cluster
+        .lab
+        .sh("kubectl delete validatingadmissionpolicybinding veto");
     cluster.create([pod("latecomer", cores(4), json!({}))]);
     cluster.wait_for_nodes("-l of=half", "good good good good");
     cluster.wait_for_reason("latecomer", "Unschedulable", "too little cpu");
@@ -99,7 +117,9 @@ fn refusals_block_nobody_and_another_replica_finishes_half_a_gang() {
 fn what_was_missed_in_an_expired_watch_or_an_outage_is_caught_up() {
     let mut cluster = Kubernetes::new();
     let rig = |cluster: &Kubernetes, action: &str| {
-        cluster.lab.sh(&format!("{REPOSITORY}/rigs/kubernetes.sh rig {action}"))
+        cluster
+            .lab
+            .sh(&format!("{REPOSITORY}/rigs/kubernetes.sh rig {action}"))
     };
     cluster.lab.refuses(
         "KUBECONFIG=own ebbtide steer kubernetes --scheduler-name other",
@@ -111,7 +131,10 @@ fn what_was_missed_in_an_expired_watch_or_an_outage_is_caught_up() {
 
     // A new API server remembers no change from before its start.
     let signal = |cluster: &Kubernetes, name: &str| {
-        cluster.lab.sh(&format!("kill -{name} {}", cluster.lab.process_id("scheduler")))
+        cluster.lab.sh(&format!(
+            "kill -{name} {}",
+            cluster.lab.process_id("scheduler")
+        ))
     };
     signal(&cluster, "STOP");
     rig(&cluster, "stop-api");
@@ -120,13 +143,17 @@ fn what_was_missed_in_an_expired_watch_or_an_outage_is_caught_up() {
     cluster.create([pod("new", cores(4), json!({}))]);
     signal(&cluster, "CONT");
     cluster.wait_for_nodes("new", "n1");
-    cluster.lab.wait_for("grep -c 'watch of pods .* has expired' scheduler.log", "1");
+    cluster
+        .lab
+        .wait_for("grep -c 'watch of pods .* has expired' scheduler.log", "1");
 
     cluster.lab.signal("scheduler", "TERM");
     cluster.start("brief", "--lease-duration 3s");
     cluster.lab.wait_for("grep -c leading brief.log", "1");
     rig(&cluster, "stop-api");
-    cluster.lab.wait_for("grep -c 'no longer leads' brief.log", "1");
+    cluster
+        .lab
+        .wait_for("grep -c 'no longer leads' brief.log", "1");
     rig(&cluster, "start-api");
     cluster.create([pod("last", cores(4), json!({}))]);
     cluster.wait_for_reason("last", "Unschedulable", "too little cpu");

@@ -1,4 +1,5 @@
-//! The scheduler does no harm to other schedulers' pods, to owners' deadlines or to gangs that are winding down.
+//! The scheduler does no harm to other schedulers' pods, to owners' deadlines or to gangs that are
+//! winding down.
 
 use serde_json::{Value, json};
 
@@ -11,7 +12,9 @@ fn annotated(annotations: Value) -> Value {
 
 fn set_status(cluster: &Kubernetes, pod: &str, status: Value) {
     let patch = json!({ "status": status });
-    cluster.lab.sh(&format!("kubectl patch pod {pod} --subresource status --type merge -p '{patch}'"));
+    cluster.lab.sh(&format!(
+        "kubectl patch pod {pod} --subresource status --type merge -p '{patch}'"
+    ));
 }
 
 #[test]
@@ -24,20 +27,34 @@ fn the_room_that_another_scheduler_makes_is_left_to_it() {
         pod("second", cores(4), json!({})),
     ]);
     // No proxy listens there, and none is needed for loopback.
-    cluster
-        .lab
-        .start("scheduler", "env HTTPS_PROXY=http://127.0.0.1:9 KUBECONFIG=own ebbtide steer kubernetes");
+    cluster.lab.start(
+        "scheduler",
+        "env HTTPS_PROXY=http://127.0.0.1:9 KUBECONFIG=own ebbtide steer kubernetes",
+    );
     cluster.wait_for_nodes("first second", "only only");
-    cluster.create([pod("theirs", cores(6), json!({ "spec": { "schedulerName": "other" } }))]);
+    cluster.create([pod(
+        "theirs",
+        cores(6),
+        json!({ "spec": { "schedulerName": "other" } }),
+    )]);
     set_status(&cluster, "theirs", json!({ "nominatedNodeName": "only" }));
     cluster.delete("first");
-    cluster.create([pod("refill", cores(4), json!({})), pod("small", cores(2), json!({}))]);
+    cluster.create([
+        pod("refill", cores(4), json!({})),
+        pod("small", cores(2), json!({})),
+    ]);
     cluster.wait_for_reason("small", "Unschedulable", "");
     cluster.delete("second");
     cluster.wait_for_nodes("refill small", "- only");
     cluster.delete("theirs");
     cluster.wait_for_nodes("refill", "only");
-    assert_eq!(cluster.lab.run("grep -c 'more than it has' scheduler.log").1, "0");
+    assert_eq!(
+        cluster
+            .lab
+            .run("grep -c 'more than it has' scheduler.log")
+            .1,
+        "0"
+    );
 }
 
 #[test]
@@ -45,28 +62,36 @@ fn the_room_that_another_scheduler_makes_is_left_to_it() {
 fn no_hold_makes_a_job_miss_its_deadline() {
     let mut cluster = Kubernetes::new();
     cluster.create([node("only", 64, 0, json!({}))]);
-    cluster.lab.write("prices.csv", &dear_until((unix_seconds() / 3600 + 3) * 3600));
-    for (name, deadline, limit) in
-        [("tight", 7200, Some(3600)), ("vague", 30_000, None), ("roomy", 90_000, Some(3600))]
-    {
-        let template =
-            json!({ "spec": { "restartPolicy": "Never", "containers": [container("main", cores(1))] } });
+    cluster.lab.write(
+        "prices.csv",
+        &dear_until((unix_seconds() / 3600 + 3) * 3600),
+    );
+    for (name, deadline, limit) in [
+        ("tight", 7200, Some(3600)),
+        ("vague", 30_000, None),
+        ("roomy", 90_000, Some(3600)),
+    ] {
+        let template = json!({ "spec": { "restartPolicy": "Never", "containers": [container("main", cores(1))] } });
         let spec = json!({ "activeDeadlineSeconds": deadline, "template": template });
         cluster.create([
             json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": { "name": name }, "spec": spec }),
         ]);
-        let uid = cluster.lab.sh(&format!("kubectl get job {name} -o jsonpath='{{.metadata.uid}}'"));
-        let owner =
-            json!({ "apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid, "controller": true });
-        let changes =
-            json!({ "metadata": { "ownerReferences": [owner] }, "spec": { "activeDeadlineSeconds": limit } });
-        cluster
-            .create([with(pod(name, cores(16), changes), annotated(json!({ "ebbtide/max-delay": "12h" })))]);
+        let uid = cluster.lab.sh(&format!(
+            "kubectl get job {name} -o jsonpath='{{.metadata.uid}}'"
+        ));
+        let owner = json!({ "apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid, "controller": true });
+        let changes = json!({ "metadata": { "ownerReferences": [owner] }, "spec": { "activeDeadlineSeconds": limit } });
+        cluster.create([with(
+            pod(name, cores(16), changes),
+            annotated(json!({ "ebbtide/max-delay": "12h" })),
+        )]);
     }
     cluster.start("scheduler", "--prices prices.csv");
     cluster.wait_for_nodes("tight vague", "only only");
     cluster.wait_for_reason("roomy", "HeldForPrice", "until");
-    cluster.lab.sh(r#"kubectl patch job roomy -p '{"spec": {"activeDeadlineSeconds": 3700}}'"#);
+    cluster
+        .lab
+        .sh(r#"kubectl patch job roomy -p '{"spec": {"activeDeadlineSeconds": 3700}}'"#);
     cluster.wait_for_nodes("roomy", "only");
 }
 
@@ -76,11 +101,21 @@ fn a_gang_outlives_the_deletion_of_its_succeeded_pod() {
     let mut cluster = Kubernetes::new();
     cluster.install_objects();
     let gang = |name: &str, grace: &str| {
-        let group = pod_group(name, json!({ "minMember": 2, "stalenessGracePeriod": grace }));
+        let group = pod_group(
+            name,
+            json!({ "minMember": 2, "stalenessGracePeriod": grace }),
+        );
         [group, member(name, 0, cores(1)), member(name, 1, cores(1))]
     };
     cluster.create([node("only", 16, 0, json!({}))]);
-    cluster.create([gang("done", "1s"), gang("broken", "2s"), gang("patient", "-1s")].concat());
+    cluster.create(
+        [
+            gang("done", "1s"),
+            gang("broken", "2s"),
+            gang("patient", "-1s"),
+        ]
+        .concat(),
+    );
     cluster.start("first", "");
     cluster.wait_for_nodes("done-1 broken-1 patient-1", "only only only");
     set_status(&cluster, "done-0", json!({ "phase": "Succeeded" }));
@@ -116,8 +151,10 @@ fn what_is_asked_of_kai_is_honoured_or_named() {
         node("only", 4, 0, json!({})),
         pod_group("odd", json!({ "minMember": 1, "minSubGroup": 1 })),
     ]);
-    cluster
-        .create([with(member("odd", 0, cores(4)), annotated(json!({ "kai.scheduler/of-tomorrow": "yes" })))]);
+    cluster.create([with(
+        member("odd", 0, cores(4)),
+        annotated(json!({ "kai.scheduler/of-tomorrow": "yes" })),
+    )]);
     cluster.start("scheduler", "");
     cluster.wait_for_nodes("odd-0", "only");
     let events = "kubectl get events --field-selector reason=NotHonoured";
@@ -132,13 +169,22 @@ fn what_is_asked_of_kai_is_honoured_or_named() {
         pod("lone", json!({}), json!({})),
         annotated(json!({ "kai.scheduler/batch-min-member": "5" })),
     )]);
-    cluster.lab.wait_for(&format!("{events} | grep -c 'batch-min-member where it stands'"), "1");
+    cluster.lab.wait_for(
+        &format!("{events} | grep -c 'batch-min-member where it stands'"),
+        "1",
+    );
     cluster.delete("lone");
 
-    let urgent =
-        pod("urgent", cores(4), json!({ "metadata": { "labels": { "priorityClassName": "build" } } }));
+    let urgent = pod(
+        "urgent",
+        cores(4),
+        json!({ "metadata": { "labels": { "priorityClassName": "build" } } }),
+    );
     let created = unix_seconds();
-    cluster.create([with(urgent, annotated(json!({ "kai.scheduler/preemption-delay": "5s" })))]);
+    cluster.create([with(
+        urgent,
+        annotated(json!({ "kai.scheduler/preemption-delay": "5s" })),
+    )]);
     cluster.wait_for_evicted("odd-0");
     assert!(unix_seconds() >= created + 5);
 }

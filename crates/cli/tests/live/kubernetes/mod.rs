@@ -1,4 +1,5 @@
-//! `ebbtide steer kubernetes` against a real API server, with the rights that the shipped role gives it.
+//! `ebbtide steer kubernetes` against a real API server, with the rights that the shipped role
+//! gives it.
 
 mod constraints;
 mod faults;
@@ -16,9 +17,12 @@ struct Kubernetes {
 impl Kubernetes {
     /// `EBBTIDE_TEST_KUBERNETES` is a directory with `etcd`, `kube-apiserver` and `kubectl`.
     fn new() -> Kubernetes {
-        let programs = std::env::var("EBBTIDE_TEST_KUBERNETES").expect("EBBTIDE_TEST_KUBERNETES must be set");
+        let programs =
+            std::env::var("EBBTIDE_TEST_KUBERNETES").expect("EBBTIDE_TEST_KUBERNETES must be set");
         let lab = Lab::isolated(&format!("{REPOSITORY}/rigs/kubernetes.sh rig stop"));
-        lab.sh(&format!("for name in etcd kube-apiserver kubectl; do ln -s '{programs}'/$name bin; done"));
+        lab.sh(&format!(
+            "for name in etcd kube-apiserver kubectl; do ln -s '{programs}'/$name bin; done"
+        ));
         lab.sh(&format!("{REPOSITORY}/rigs/kubernetes.sh rig start && kubectl apply -f {REPOSITORY}/deploy/kubernetes/scheduler.yaml"));
         lab.sh("kubectl create token ebbtide -n ebbtide-system >token && cp rig/admin own && export KUBECONFIG=own && \
                 kubectl config set-credentials user --token=$(cat token) && kubectl config set-context rig --namespace=ebbtide-system");
@@ -30,44 +34,63 @@ impl Kubernetes {
     }
 
     fn start(&mut self, name: &str, options: &str) {
-        self.lab.start(name, &format!("env KUBECONFIG=own ebbtide steer kubernetes {options}"));
+        self.lab.start(
+            name,
+            &format!("env KUBECONFIG=own ebbtide steer kubernetes {options}"),
+        );
     }
 
     fn create(&self, objects: impl IntoIterator<Item = Value>) {
-        let list =
-            json!({ "apiVersion": "v1", "kind": "List", "items": objects.into_iter().collect::<Value>() });
+        let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects.into_iter().collect::<Value>() });
         self.lab.write("objects.json", &list.to_string());
-        self.lab.sh("kubectl create --validate=false -f objects.json");
+        self.lab
+            .sh("kubectl create --validate=false -f objects.json");
     }
 
     /// Does the kubelet's part too.
     fn delete(&self, pods: &str) {
-        self.lab.sh(&format!("kubectl delete pod --force --wait=false {pods}"));
+        self.lab
+            .sh(&format!("kubectl delete pod --force --wait=false {pods}"));
     }
 
     /// `pods` are names, or a selector. An empty node is shown as `-`.
     #[track_caller]
     fn wait_for_nodes(&self, pods: &str, expected: &str) {
-        self.lab
-            .wait_for(&format!("{} | sed 's/<none>/-/' | xargs", column(pods, ".spec.nodeName")), expected);
+        self.lab.wait_for(
+            &format!(
+                "{} | sed 's/<none>/-/' | xargs",
+                column(pods, ".spec.nodeName")
+            ),
+            expected,
+        );
     }
 
     /// That is for its condition and for an event, while it has no node.
     #[track_caller]
     fn wait_for_reason(&self, pod: &str, reason: &str, words: &str) {
-        let condition = column(pod, ".status.conditions[0].reason,M:.status.conditions[0].message");
+        let condition = column(
+            pod,
+            ".status.conditions[0].reason,M:.status.conditions[0].message",
+        );
+        self.lab.wait_for(
+            &format!("{condition} | sed 's/^{reason} .*{words}.*/as expected/'"),
+            "as expected",
+        );
+        let events = format!(
+            "kubectl get events --field-selector involvedObject.name={pod},reason=FailedScheduling"
+        );
         self.lab
-            .wait_for(&format!("{condition} | sed 's/^{reason} .*{words}.*/as expected/'"), "as expected");
-        let events =
-            format!("kubectl get events --field-selector involvedObject.name={pod},reason=FailedScheduling");
-        self.lab.wait_for(&format!("{events} | grep -c -m1 '{words}'"), "1");
+            .wait_for(&format!("{events} | grep -c -m1 '{words}'"), "1");
         self.wait_for_nodes(pod, "-");
     }
 
     #[track_caller]
     fn wait_for_evicted(&self, expected: &str) {
         let pods = column("", ".metadata.name,D:.metadata.deletionTimestamp");
-        self.lab.wait_for(&format!("{pods} | grep -v '<none>' | cut -d' ' -f1 | xargs"), expected);
+        self.lab.wait_for(
+            &format!("{pods} | grep -v '<none>' | cut -d' ' -f1 | xargs"),
+            expected,
+        );
     }
 }
 
@@ -77,7 +100,9 @@ fn column(pods: &str, path: &str) -> String {
 
 /// `base`, with all of `changes` put over it.
 fn with(mut base: Value, changes: Value) -> Value {
-    let (Some(own), Value::Object(changes)) = (base.as_object_mut(), &changes) else { return changes };
+    let (Some(own), Value::Object(changes)) = (base.as_object_mut(), &changes) else {
+        return changes;
+    };
     for (key, change) in changes {
         let merged = with(own.remove(key).unwrap_or_default(), change.clone());
         own.insert(key.clone(), merged);
@@ -99,7 +124,10 @@ fn container(name: &str, amounts: Value) -> Value {
 
 fn pod(name: &str, amounts: Value, changes: Value) -> Value {
     let spec = json!({ "schedulerName": "ebbtide", "containers": [container("main", amounts)] });
-    with(json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec }), changes)
+    with(
+        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec }),
+        changes,
+    )
 }
 
 fn cores(count: u32) -> Value {
@@ -117,5 +145,9 @@ fn pod_group(name: &str, spec: Value) -> Value {
 /// It has its group's name as the label `of`.
 fn member(group: &str, index: u32, amounts: Value) -> Value {
     let metadata = json!({ "annotations": { "pod-group-name": group }, "labels": { "of": group } });
-    pod(&format!("{group}-{index}"), amounts, json!({ "metadata": metadata }))
+    pod(
+        &format!("{group}-{index}"),
+        amounts,
+        json!({ "metadata": metadata }),
+    )
 }

@@ -13,7 +13,8 @@ const JOB: &str = "-N1 -c4 -t 60 --wrap 'sleep 1'";
 
 const POWER_SAVING: &str = "SuspendProgram=/bin/true\nResumeProgram=LAB/resume\nSuspendTime=3600\nSuspendTimeout=1\nResumeTimeout=600";
 
-/// With `lua`, the shipped script is in force for those options. Returns when the cheap hours begin.
+/// With `lua`, the shipped script is in force for those options. Returns when the cheap hours
+/// begin.
 fn slurm(accounting: bool, settings: &str, lua: Option<&str>) -> (Lab, i64) {
     let lab = Lab::isolated(&format!("{REPOSITORY}/rigs/slurm/down.sh rig"));
     let plugin = lua.map_or("", |options| {
@@ -33,7 +34,8 @@ fn slurm(accounting: bool, settings: &str, lua: Option<&str>) -> (Lab, i64) {
     (lab, cheap_from)
 }
 
-/// Once steering has learned that jobs last a second, it holds them only if even that is worth a cent.
+/// Once steering has learned that jobs last a second, it holds them only if even that is worth a
+/// cent.
 fn very_dear_until(cheap_from: i64) -> String {
     dear_until(cheap_from).replace(",900", ",900000")
 }
@@ -68,19 +70,33 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
     lab.sh("sacctmgr -i add qos patient && sacctmgr -i add account green,plain && \
             sacctmgr -i add user daemon account=plain,green defaultaccount=plain qos=normal,patient && \
             sacctmgr -i add user bin account=plain adminlevel=operator");
-    let [owner, operator] =
-        ["daemon", "bin"].map(|user| format!("setpriv --reuid={user} --regid={user} --clear-groups"));
+    let [owner, operator] = ["daemon", "bin"]
+        .map(|user| format!("setpriv --reuid={user} --regid={user} --clear-groups"));
     let submit = |options: &str| lab.sh(&format!("{owner} sbatch --parsable {options} {JOB}"));
     let plain = submit("");
     let opted_out = submit("-p thrifty --comment ebbtide=0");
-    let ways = ["-p thrifty", "--qos patient", "-A green", "--comment 'run [3]\nebbtide'"].map(submit);
-    let (array, brief) = (submit("--comment ebbtide --array 1-3"), submit("--comment ebbtide=40m"));
-    let (held, dated) = (submit("-p thrifty --hold"), submit("-p thrifty --begin now+5hours"));
+    let ways = [
+        "-p thrifty",
+        "--qos patient",
+        "-A green",
+        "--comment 'run [3]\nebbtide'",
+    ]
+    .map(submit);
+    let array = submit("--comment ebbtide --array 1-3");
+    let brief = submit("--comment ebbtide=40m");
+    let held = submit("-p thrifty --hold");
+    let dated = submit("-p thrifty --begin now+5hours");
     let all = |lab: &Lab| lab.sh("squeue -hr -t pending -O JobArrayID,EligibleTime,Comment:300");
-    [&plain, &opted_out].into_iter().for_each(|job| lab.wait_for(&field(job, "State"), "COMPLETED"));
-    assert_eq!(lab.sh(&format!("{owner} srun -p thrifty echo at once")), "at once");
+    [&plain, &opted_out]
+        .into_iter()
+        .for_each(|job| lab.wait_for(&field(job, "State"), "COMPLETED"));
+    assert_eq!(
+        lab.sh(&format!("{owner} srun -p thrifty echo at once")),
+        "at once"
+    );
 
-    let (steer, before) = (format!("{operator} {STEER} {choices} --json"), all(&lab));
+    let steer = format!("{operator} {STEER} {choices} --json");
+    let before = all(&lab);
     let imagined = actions(&lab, &format!("{steer} --once"));
     assert_eq!(all(&lab), before);
     let summary = imagined.last().unwrap();
@@ -92,22 +108,42 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
     );
 
     lab.start("steer", &format!("{steer} --apply --interval 1s"));
-    lab.wait_for("squeue -hr -O Comment:300 | grep -c 'held until .* to run it now'", "7");
-    let start_of =
-        |job: &str| lab.sh(&field(job, "EligibleTime")).lines().next().unwrap().parse::<i64>().unwrap();
+    lab.wait_for(
+        "squeue -hr -O Comment:300 | grep -c 'held until .* to run it now'",
+        "7",
+    );
+    let start_of = |job: &str| {
+        lab.sh(&field(job, "EligibleTime"))
+            .lines()
+            .next()
+            .unwrap()
+            .parse::<i64>()
+            .unwrap()
+    };
     for job in ways.iter().chain([&array]) {
-        assert!((cheap_from..unix_seconds() + 86_400).contains(&start_of(job)), "{job}: {}", all(&lab));
+        assert!(
+            (cheap_from..unix_seconds() + 86_400).contains(&start_of(job)),
+            "{job}: {}",
+            all(&lab)
+        );
     }
-    assert!(lab.sh(&field(&ways[3], "Comment")).starts_with("run [3]\nebbtide [ebbtide: held until "));
+    assert!(
+        lab.sh(&field(&ways[3], "Comment"))
+            .starts_with("run [3]\nebbtide [ebbtide: held until ")
+    );
     // No cheaper hour comes within its own delay.
     lab.wait_for(&field(&brief, "State"), "COMPLETED");
     let logged = actions(&lab, "cat steer.log");
-    let holds: Vec<&Value> = logged.iter().filter(|line| line["action"] == "hold").collect();
+    let holds: Vec<&Value> = logged
+        .iter()
+        .filter(|line| line["action"] == "hold")
+        .collect();
     assert!(
         holds.len() < 7
             && holds
                 .iter()
-                .all(|line| line["reason"].is_string() && line["expected_saving"].as_f64() > Some(0.0)),
+                .all(|line| line["reason"].is_string()
+                    && line["expected_saving"].as_f64() > Some(0.0)),
         "{logged:?}"
     );
 
@@ -116,22 +152,34 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
         "{owner} scontrol update JobId={} StartTime=now+9hours && scontrol hold {}",
         ways[1], ways[2]
     ));
-    lab.sh(&format!("{owner} scontrol update JobId={} StartTime=now", ways[0]));
+    lab.sh(&format!(
+        "{owner} scontrol update JobId={} StartTime=now",
+        ways[0]
+    ));
     lab.wait_for(&field(&ways[0], "State"), "COMPLETED");
     lab.wait_for(&field(&ways[1], "Comment"), "[ebbtide: left alone]");
     lab.sh(&format!("{owner} scontrol release {held}"));
     lab.wait_for(&field(&held, "State"), "COMPLETED");
     assert!(lab.signal("steer", "TERM"));
     lab.sh(&format!("{operator} ebbtide steer slurm --release-all"));
-    let left = format!("{} BeginTime\n{} JobHeldAdmin\n{dated} BeginTime", ways[1], ways[2]);
+    let left = format!(
+        "{} BeginTime\n{} JobHeldAdmin\n{dated} BeginTime",
+        ways[1], ways[2]
+    );
     lab.wait_for("squeue -hr -S i -o '%i %r'", &left);
 
     lab.wait_for("sacct -anX -s completed -S now-1hour -E now | wc -l", "10");
     let report: Value =
         serde_json::from_str(&lab.sh(&format!("{STEER} --report --json --since 1h"))).unwrap();
     let wait_of = |course: &str| report[course]["mean_wait_s"].as_f64().unwrap();
-    assert!(report["held_jobs"] == 4 && wait_of("real") > wait_of("unsteered") + 1.0, "{report:#}");
-    assert!(!report["assumptions"].to_string().contains("offset"), "{report:#}");
+    assert!(
+        report["held_jobs"] == 4 && wait_of("real") > wait_of("unsteered") + 1.0,
+        "{report:#}"
+    );
+    assert!(
+        !report["assumptions"].to_string().contains("offset"),
+        "{report:#}"
+    );
     // Both are metered over one period, and do the same work on nodes that stay on.
     assert!(
         (report["real"]["energy_kwh"].as_f64().unwrap()
@@ -145,7 +193,11 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
 #[test]
 #[ignore = "needs root, and Slurm"]
 fn steering_outlasts_a_restart_an_outage_and_the_end_of_its_prices() {
-    let (mut lab, cheap_from) = slurm(false, "", Some("| sed 's/^local SECONDS = 120/local SECONDS = 8/'"));
+    let (mut lab, cheap_from) = slurm(
+        false,
+        "",
+        Some("| sed 's/^local SECONDS = 120/local SECONDS = 8/'"),
+    );
     lab.write("prices.csv", &very_dear_until(cheap_from));
     let forgotten = lab.submit(&format!("--comment ebbtide {JOB}"));
     assert_eq!(lab.sh(&field(forgotten, "State")), "PENDING");
@@ -159,7 +211,10 @@ fn steering_outlasts_a_restart_an_outage_and_the_end_of_its_prices() {
     let asked = questions(1);
     assert_eq!(asked, questions(900));
     // Without it, a federation's other clusters would be listed too.
-    assert!(asked.lines().all(|line| line.ends_with(" --local")), "{asked}");
+    assert!(
+        asked.lines().all(|line| line.ends_with(" --local")),
+        "{asked}"
+    );
     lab.sh("scancel --state=pending");
 
     let steer = format!("{STEER} --apply --interval 1s");
@@ -169,13 +224,18 @@ fn steering_outlasts_a_restart_an_outage_and_the_end_of_its_prices() {
     lab.signal("steer", "KILL");
     lab.write("prices.csv", &very_dear_until(cheap_from + 3600));
     lab.start("steer", &steer);
-    lab.wait_for(&field(job, "EligibleTime"), &(cheap_from + 3600).to_string());
+    lab.wait_for(
+        &field(job, "EligibleTime"),
+        &(cheap_from + 3600).to_string(),
+    );
 
     // A new comment neither strands a hold, nor keeps its owner from opting out.
     let edited = lab.submit(&format!("--comment ebbtide {JOB}"));
     let is_noted = format!("{} | grep -c 'held until'", field(edited, "Comment"));
     lab.wait_for(&is_noted, "1");
-    lab.sh(&format!("scontrol update JobId={edited} Comment='ebbtide again'"));
+    lab.sh(&format!(
+        "scontrol update JobId={edited} Comment='ebbtide again'"
+    ));
     lab.wait_for(&is_noted, "1");
     lab.sh(&format!("scontrol update JobId={edited} Comment=ebbtide=0"));
     lab.wait_for(&field(edited, "State"), "COMPLETED");
@@ -184,18 +244,29 @@ fn steering_outlasts_a_restart_an_outage_and_the_end_of_its_prices() {
     lab.wait_for("grep -c 'waiting for Slurm' steer.log", "1");
     lab.sh("slurmctld");
     lab.wait_for("grep -c 'Slurm answers again' steer.log", "1");
-    assert_eq!(lab.sh(&field(job, "EligibleTime")), (cheap_from + 3600).to_string());
+    assert_eq!(
+        lab.sh(&field(job, "EligibleTime")),
+        (cheap_from + 3600).to_string()
+    );
 
     let ending: String = (-3..0)
         .map(|step| {
-            format!("{},900\n", jiff::Timestamp::from_second(unix_seconds() / 60 * 60 + 60 * step).unwrap())
+            format!(
+                "{},900\n",
+                jiff::Timestamp::from_second(unix_seconds() / 60 * 60 + 60 * step).unwrap()
+            )
         })
         .collect();
     lab.signal("steer", "TERM");
     lab.write("ending.csv", &ending);
     lab.start("steer", &steer.replace("prices.csv", "ending.csv"));
     lab.wait_for(&field(job, "State"), "COMPLETED");
-    assert_eq!(lab.sh(&format!("grep -c 'release job {job}: the prices have run out' steer.log")), "1");
+    assert_eq!(
+        lab.sh(&format!(
+            "grep -c 'release job {job}: the prices have run out' steer.log"
+        )),
+        "1"
+    );
 }
 
 #[test]
@@ -214,7 +285,10 @@ fn idle_nodes_sleep_and_are_woken_for_a_held_job() {
     };
     lab.write("cluster.toml", &cluster(35));
     let job = lab.submit("--comment ebbtide -N2 -c4 -t 240 --wrap true");
-    lab.start("steer", &format!("{STEER} --cluster cluster.toml --apply --power --interval 1s"));
+    lab.start(
+        "steer",
+        &format!("{STEER} --cluster cluster.toml --apply --power --interval 1s"),
+    );
     lab.wait_for("sinfo -hN -o %T | xargs", "idle~ idle~ mixed idle");
     lab.wait_for("cat resumed", "n1");
     assert_eq!(lab.sh(&field(job, "EligibleTime")), cheap_from.to_string());
@@ -223,7 +297,8 @@ fn idle_nodes_sleep_and_are_woken_for_a_held_job() {
         "suspend nodes n[1-2]\nwake nodes n1"
     );
 
-    // Where Slurm wakes the nodes, a hold ends a boot earlier. It does so with nobody left to lift it.
+    // Where Slurm wakes the nodes, a hold ends a boot earlier. It does so with nobody left to lift
+    // it.
     lab.signal("steer", "TERM");
     lab.write("cluster.toml", &cluster(40));
     let job = lab.submit("--comment ebbtide -w n4 -c4 -t 240 --wrap true");
@@ -240,5 +315,8 @@ fn steering_says_what_it_lacks() {
     lab.refuses("ebbtide steer slurm", "steering needs prices");
     lab.refuses("ebbtide steer slurm --prices missing.csv", "missing.csv");
     lab.write("prices.csv", &dear_until(unix_seconds() / 900 * 900));
-    lab.refuses(&format!("rm bin/scontrol; PATH=$PWD/bin {STEER}"), "cannot run Slurm's scontrol");
+    lab.refuses(
+        &format!("rm bin/scontrol; PATH=$PWD/bin {STEER}"),
+        "cannot run Slurm's scontrol",
+    );
 }

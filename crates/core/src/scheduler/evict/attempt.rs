@@ -27,7 +27,12 @@ pub(in crate::scheduler) struct Attempt {
 
 impl Attempt {
     /// A job is about to go from the place `before` to one for `tasks` tasks.
-    pub(in crate::scheduler) fn note_change(&mut self, job: JobId, before: &Allocation, tasks: u32) {
+    pub(in crate::scheduler) fn note_change(
+        &mut self,
+        job: JobId,
+        before: &Allocation,
+        tasks: u32,
+    ) {
         self.before.entry(job).or_insert_with(|| before.clone());
         if self.claimants.contains(&job) && tasks < before.task_count() {
             self.barred.insert(job);
@@ -48,9 +53,13 @@ impl Pass<'_> {
     pub(in crate::scheduler) fn evict_until_stable(&mut self) {
         let mut barred = FxHashSet::default();
         for attempts_left in (0..MOST_ATTEMPTS).rev() {
-            let (barred_before, displaced, decided) =
-                (barred.len(), self.displaced.clone(), self.decisions.len());
-            self.attempt = Some(Attempt { barred, ..Attempt::default() });
+            let barred_before = barred.len();
+            let displaced = self.displaced.clone();
+            let decided = self.decisions.len();
+            self.attempt = Some(Attempt {
+                barred,
+                ..Attempt::default()
+            });
             while self.make_room_everywhere() {
                 self.allocate_everywhere();
             }
@@ -70,8 +79,13 @@ impl Pass<'_> {
 
     fn make_room_everywhere(&mut self) -> bool {
         let mut made_room = false;
-        for action in [Eviction::Consolidation, Eviction::Reclaim, Eviction::Preemption] {
-            (0..self.scheduler.pools.len()).for_each(|pool| made_room |= self.make_room(pool, action));
+        for action in [
+            Eviction::Consolidation,
+            Eviction::Reclaim,
+            Eviction::Preemption,
+        ] {
+            (0..self.scheduler.pools.len())
+                .for_each(|pool| made_room |= self.make_room(pool, action));
         }
         made_room
     }
@@ -81,9 +95,18 @@ impl Pass<'_> {
             self.take_place_from(id);
         }
         for (id, place) in places {
-            let Scheduler { jobs, pools, nodes, changes, .. } = self.scheduler;
-            let (pool, mut transaction) = (jobs[&id].pool, Transaction::begin(nodes, changes));
-            transaction.claim(&pools[pool].shapes, place.spans()).expect("the places were held together");
+            let Scheduler {
+                jobs,
+                pools,
+                nodes,
+                changes,
+                ..
+            } = self.scheduler;
+            let pool = jobs[&id].pool;
+            let mut transaction = Transaction::begin(nodes, changes);
+            transaction
+                .claim(&pools[pool].shapes, place.spans())
+                .expect("the places were held together");
             transaction.commit();
             self.follow_nodes(pool);
             self.reassign(id, &[], &place);
@@ -92,7 +115,8 @@ impl Pass<'_> {
 
     /// Before a pass settles, all that it decides about places is to switch nodes on.
     fn take_back_wake_ups(&mut self, first: usize) {
-        let mut transaction = Transaction::begin(&mut self.scheduler.nodes, &mut self.scheduler.changes);
+        let mut transaction =
+            Transaction::begin(&mut self.scheduler.nodes, &mut self.scheduler.changes);
         for decision in self.decisions.drain(first..) {
             if let Decision::PowerOn(nodes) = decision {
                 transaction.switch_off(nodes);
@@ -102,8 +126,15 @@ impl Pass<'_> {
     }
 
     pub(in crate::scheduler) fn take_place_from(&mut self, id: JobId) {
-        let Scheduler { jobs, pools, nodes, changes, .. } = self.scheduler;
-        let (pool, place) = (jobs[&id].pool, jobs[&id].placed.clone());
+        let Scheduler {
+            jobs,
+            pools,
+            nodes,
+            changes,
+            ..
+        } = self.scheduler;
+        let pool = jobs[&id].pool;
+        let place = jobs[&id].placed.clone();
         let mut transaction = Transaction::begin(nodes, changes);
         transaction.release(&pools[pool].shapes, place.spans());
         transaction.commit();

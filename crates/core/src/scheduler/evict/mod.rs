@@ -2,7 +2,8 @@
 //!
 //! Victims are drawn in order and imagined gone, which costs a few additions each. Only when the
 //! counts say that the claimant could fit is it placed, and only the victims in its way then leave.
-//! So a search takes time in proportion to its victims, not to their product with the claimant's tasks.
+//! So a search takes time in proportion to its victims, not to their product with the claimant's
+//! tasks.
 
 mod attempt;
 mod search;
@@ -31,8 +32,13 @@ impl Pass<'_> {
         if view.pool.backlog.len() == 0 || view.pool.evictable.is_empty() {
             return false;
         }
-        let (mut turns, mut made_room) = (Turns::of_all(&view), false);
-        let firsts = self.senior_of(pool).map(|(_, ticket)| ticket).filter(|_| self.has_starved_senior(pool));
+        let mut turns = Turns::of_all(&view);
+        let mut made_room = false;
+        let firsts = if self.has_starved_senior(pool) {
+            self.senior_of(pool).map(|(_, ticket)| ticket)
+        } else {
+            None
+        };
         if let Some(starved) = firsts {
             turns = Turns::new(&view, [starved].into_iter());
         }
@@ -41,7 +47,9 @@ impl Pass<'_> {
             if !self.may_claim(pool, &job, action) {
                 continue;
             }
-            let Some(next_step) = self.claim(pool, &job, action, &mut turns) else { continue };
+            let Some(next_step) = self.claim(pool, &job, action, &mut turns) else {
+                continue;
+            };
             made_room = true;
             turns.come_back(next_step);
             turns.continue_lane(&self.view(pool), &job, Duration::FOREVER);
@@ -50,16 +58,24 @@ impl Pass<'_> {
     }
 
     fn has_starved_senior(&self, pool: PoolId) -> bool {
-        self.senior_of(pool).is_some_and(|(senior, _)| self.scheduler.is_starved(self.now, senior))
+        self.senior_of(pool)
+            .is_some_and(|(senior, _)| self.scheduler.is_starved(self.now, senior))
     }
 
     fn may_claim(&self, pool: PoolId, job: &Ticket, action: Eviction) -> bool {
         let view = self.view(pool);
-        let (Some(tree), claim) = (view.tree, view.pool.claim(job)) else { return false };
-        let Scheduler { allowances, jobs, .. } = &*self.scheduler;
+        let (Some(tree), claim) = (view.tree, view.pool.claim(job)) else {
+            return false;
+        };
+        let Scheduler {
+            allowances, jobs, ..
+        } = &*self.scheduler;
         let terms = &allowances.terms[jobs[&job.rank.id].terms];
         if terms.never_evicts
-            || self.attempt.as_ref().is_some_and(|attempt| attempt.is_barred(job.rank.id))
+            || self
+                .attempt
+                .as_ref()
+                .is_some_and(|attempt| attempt.is_barred(job.rank.id))
             || tree.exceeds_quota(&claim)
             || self.scheduler.lacks_an_allowance(job)
         {
@@ -67,7 +83,9 @@ impl Pass<'_> {
         }
         match action {
             Eviction::Consolidation => {
-                let kinds = view.nodes.kinds_in_pool_of(view.pool.shapes[job.shape].partition);
+                let kinds = view
+                    .nodes
+                    .kinds_in_pool_of(view.pool.shapes[job.shape].partition);
                 let free = kinds.map(|(kind, nodes)| {
                     view.nodes
                         .layout
@@ -82,17 +100,23 @@ impl Pass<'_> {
             }
             Eviction::Reclaim => tree.may_reclaim(&claim),
             _ => {
-                let last = view.pool.evictable.get(&job.queue).and_then(|ranks| ranks.last());
+                let last = view
+                    .pool
+                    .evictable
+                    .get(&job.queue)
+                    .and_then(|ranks| ranks.last());
                 last.is_some_and(|&last| tree.outranks(job, job.queue, last)) || terms.preempts != 0
             }
         }
     }
 
-    /// A moved job takes free room, which under a reservation only its holder may give away. A move knows
-    /// nothing of bookings.
+    /// A moved job takes free room, which under a reservation only its holder may give away. A move
+    /// knows nothing of bookings.
     fn may_move_for(&self, pool: PoolId, job: &Ticket) -> bool {
         self.scheduler.bookings.is_empty()
-            && self.scheduler.pools[pool].blocked.is_none_or(|holder| holder == job.rank.id)
+            && self.scheduler.pools[pool]
+                .blocked
+                .is_none_or(|holder| holder == job.rank.id)
     }
 
     /// If the step gets a place, returns the job's next.
@@ -104,14 +128,26 @@ impl Pass<'_> {
         turns: &mut Turns,
     ) -> Option<Option<Ticket>> {
         if self.view(pool).has_place_within_caps(job) {
-            // Earlier evictions have left room, or else the job waits for a reservation and not for room.
+            // Earlier evictions have left room, or else the job waits for a reservation and not for
+            // room.
             return (self.scheduler.config.backfill == Backfill::Greedy)
                 .then(|| self.start(pool, job).ok())?;
         }
         let may_move = self.may_move_for(pool, job);
-        let Scheduler { nodes, changes, pools, jobs, tree, placer, alarm, limiter, allowances, .. } =
-            self.scheduler;
-        let (tree, claimant) = (tree.as_ref()?, *job);
+        let Scheduler {
+            nodes,
+            changes,
+            pools,
+            jobs,
+            tree,
+            placer,
+            alarm,
+            limiter,
+            allowances,
+            ..
+        } = self.scheduler;
+        let tree = tree.as_ref()?;
+        let claimant = *job;
         let search = Search {
             now: self.now,
             pool: &pools[pool],
@@ -127,9 +163,14 @@ impl Pass<'_> {
         let mut more_victims_at = Time::NEVER;
         let outcome = search.run(nodes, changes, &mut more_victims_at);
         *alarm = more_victims_at.min(*alarm);
-        if let Some(account) = jobs.get_mut(&job.rank.id).and_then(|record| record.account.as_mut()) {
+        if let Some(account) = jobs
+            .get_mut(&job.rank.id)
+            .and_then(|record| record.account.as_mut())
+        {
             let known = account.more_victims_at.into_iter().chain([more_victims_at]);
-            account.more_victims_at = known.filter(|&time| self.now < time && time < Time::NEVER).min();
+            account.more_victims_at = known
+                .filter(|&time| self.now < time && time < Time::NEVER)
+                .min();
         }
         let outcome = outcome?;
 
@@ -141,24 +182,41 @@ impl Pass<'_> {
             self.reassign(victim.job, &victim.lost, &victim.gained);
             // A move does not explain the tasks that the job has lost before.
             if action != Eviction::Consolidation || !self.displaced.contains_key(&victim.job) {
-                self.displaced.insert(victim.job, Displacement { cause: action, by: Some(job.rank.id) });
+                self.displaced.insert(
+                    victim.job,
+                    Displacement {
+                        cause: action,
+                        by: Some(job.rank.id),
+                    },
+                );
             }
         }
-        self.attempt.iter_mut().for_each(|attempt| attempt.note_claim(job.rank.id));
+        self.attempt
+            .iter_mut()
+            .for_each(|attempt| attempt.note_claim(job.rank.id));
         Some(self.reassign(job.rank.id, &[], &outcome.allocation))
     }
 
-    /// Evicts the gangs that have been below their minimum for too long, and says whether there were any.
+    /// Evicts the gangs that have been below their minimum for too long, and says whether there
+    /// were any.
     pub(super) fn evict_stale_gangs(&mut self) -> bool {
         let mut evicted = false;
         for (due, id) in mem::take(&mut self.scheduler.stale) {
             let Scheduler { jobs, stale, .. } = self.scheduler;
-            let Some(record) = jobs.get(&id).filter(|record| !record.placed.is_empty()) else { continue };
+            let Some(record) = jobs.get(&id).filter(|record| !record.placed.is_empty()) else {
+                continue;
+            };
             match record.gang.standing() {
                 Standing::Below if due > self.now => stale.push((due, id)),
                 Standing::Below => {
                     self.take_place_from(id);
-                    self.displaced.insert(id, Displacement { cause: Eviction::Stale, by: None });
+                    self.displaced.insert(
+                        id,
+                        Displacement {
+                            cause: Eviction::Stale,
+                            by: None,
+                        },
+                    );
                     evicted = true;
                 }
                 _ => {}

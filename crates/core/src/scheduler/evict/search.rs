@@ -36,22 +36,30 @@ pub(super) struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// On success the nodes have been changed. Otherwise `alarm` is brought forward to the time at which
-    /// more jobs can be evicted.
+    /// On success the nodes have been changed. Otherwise `alarm` is brought forward to the time at
+    /// which more jobs can be evicted.
     pub(super) fn run(
         &self,
         nodes: &mut Nodes,
         changes: &mut Vec<Change>,
         alarm: &mut Time,
     ) -> Option<Outcome> {
-        let (tree, step, claim) =
-            (self.tree, self.pool.step(&self.claimant), self.pool.claim(&self.claimant));
+        let tree = self.tree;
+        let step = self.pool.step(&self.claimant);
+        let claim = self.pool.claim(&self.claimant);
         let mut victims = Victims::new(self, nodes)?;
         let mut clearing = Clearing::new(self.site(nodes), &step);
-        let (mut drawn, mut spared) = (Vec::<Unit>::new(), FxHashSet::default());
-        let (mut effort, mut next_trial, mut is_tried) = (0, 0, true);
+        let mut drawn = Vec::<Unit>::new();
+        let mut spared = FxHashSet::default();
+        let mut effort = 0;
+        let mut next_trial = 0;
+        let mut is_tried = true;
         loop {
-            let unit = if is_tried || drawn.len() < next_trial { victims.draw(nodes) } else { None };
+            let unit = if is_tried || drawn.len() < next_trial {
+                victims.draw(nodes)
+            } else {
+                None
+            };
             match unit {
                 Some(unit) if spared.contains(&unit.job) => victims.holdings.add(tree, &unit.claim),
                 Some(unit) => {
@@ -65,10 +73,16 @@ impl Search<'_> {
                     if !clearing.may_fit() || tree.breach(&victims.holdings, &claim).is_some() {
                         continue;
                     }
-                    let allowance = tree.model_allowance(&victims.holdings, claim.queue, claim.preemptible);
-                    let place = self.site(nodes).place(&step, Supply::Sketched(&clearing.sketch), allowance);
-                    let trial = place
-                        .map(|place| Trial::run(self, Transaction::begin(nodes, changes), place, &drawn));
+                    let allowance =
+                        tree.model_allowance(&victims.holdings, claim.queue, claim.preemptible);
+                    let place = self.site(nodes).place(
+                        &step,
+                        Supply::Sketched(&clearing.sketch),
+                        allowance,
+                    );
+                    let trial = place.map(|place| {
+                        Trial::run(self, Transaction::begin(nodes, changes), place, &drawn)
+                    });
                     effort += drawn.len();
                     let offenders = match trial {
                         Some(Ok(outcome)) => return Some(outcome),
@@ -76,7 +90,11 @@ impl Search<'_> {
                         None => Vec::new(),
                     };
                     is_tried = offenders.is_empty() || effort > EAGER_EFFORT;
-                    next_trial = if effort > EAGER_EFFORT { 2 * drawn.len() } else { 0 };
+                    next_trial = if effort > EAGER_EFFORT {
+                        2 * drawn.len()
+                    } else {
+                        0
+                    };
                     spared.extend(offenders);
                     for unit in drawn.extract_if(.., |unit| spared.contains(&unit.job)) {
                         clearing.occupy(self.site(nodes), &unit.spans);
@@ -95,7 +113,13 @@ impl Search<'_> {
     }
 
     pub(super) fn site<'a>(&'a self, nodes: &'a Nodes) -> Site<'a> {
-        // These tasks must wait anyway, and the next pass, which sees more leavers, must find the same.
-        Site { nodes, shapes: &self.pool.shapes, placer: self.placer, avoids_leavers: false }
+        // These tasks must wait anyway, and the next pass, which sees more leavers, must find the
+        // same.
+        Site {
+            nodes,
+            shapes: &self.pool.shapes,
+            placer: self.placer,
+            avoids_leavers: false,
+        }
     }
 }

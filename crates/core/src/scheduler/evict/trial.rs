@@ -1,4 +1,5 @@
-//! Tries one place for the claimant on the nodes themselves, and keeps it if the evictions are fair.
+//! Tries one place for the claimant on the nodes themselves, and keeps it if the evictions are
+//! fair.
 
 use rustc_hash::FxHashMap;
 
@@ -37,44 +38,72 @@ pub(super) struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    /// `allocation` is free once all of `drawn` have gone. An error has the jobs that must be spared.
+    /// `allocation` is free once all of `drawn` have gone. An error has the jobs that must be
+    /// spared.
     pub(super) fn run(
         search: &'a Search<'a>,
         transaction: Transaction<'a>,
         allocation: Allocation,
         drawn: &[Unit],
     ) -> Result<Outcome, Vec<JobId>> {
-        let (tree, shapes) = (search.tree, &search.pool.shapes);
+        let tree = search.tree;
+        let shapes = &search.pool.shapes;
         let charge = transaction.nodes().charge(shapes, allocation.spans());
-        let claim = Claim { charge, ..search.pool.claim(&search.claimant) };
+        let claim = Claim {
+            charge,
+            ..search.pool.claim(&search.claimant)
+        };
         let is_capped = tree.breach(&tree.holdings, &claim).is_some();
-        let mut trial = Trial { search, transaction, claim, is_capped, holdings: tree.holdings.clone() };
+        let mut trial = Trial {
+            search,
+            transaction,
+            claim,
+            is_capped,
+            holdings: tree.holdings.clone(),
+        };
 
         let mut victims = trial.in_the_way(&allocation, drawn);
-        victims.iter().for_each(|victim| trial.release(victim.job, &victim.lost));
+        victims
+            .iter()
+            .for_each(|victim| trial.release(victim.job, &victim.lost));
         trial
             .transaction
             .claim(shapes, allocation.spans())
             .expect("the place was found with these tasks gone");
         // The last to be drawn is the most deserving.
-        victims.iter_mut().rev().for_each(|victim| trial.put_back(victim));
+        victims
+            .iter_mut()
+            .rev()
+            .for_each(|victim| trial.put_back(victim));
         victims.retain(|victim| !victim.lost.is_empty());
-        victims.iter_mut().rev().for_each(|victim| trial.move_or_evict(victim));
+        victims
+            .iter_mut()
+            .rev()
+            .for_each(|victim| trial.move_or_evict(victim));
 
         let offenders = trial.offenders(&victims);
         let nodes = trial.transaction.nodes();
-        let length = nodes.boot_wait(allocation.spans()).unwrap_or_default() + search.claimant.limit;
-        let overdraws = search.limiter.is_some_and(|limiter| !limiter.bears(nodes, search.now, length));
+        let length =
+            nodes.boot_wait(allocation.spans()).unwrap_or_default() + search.claimant.limit;
+        let overdraws = search
+            .limiter
+            .is_some_and(|limiter| !limiter.bears(nodes, search.now, length));
         if !offenders.is_empty() || overdraws || tree.breach(&trial.holdings, &claim).is_some() {
             return Err(offenders);
         }
         trial.transaction.commit();
-        Ok(Outcome { allocation, victims })
+        Ok(Outcome {
+            allocation,
+            victims,
+        })
     }
 
-    /// The jobs with a unit on the claimant's nodes, each with all its drawn tasks, in the order drawn.
+    /// The jobs with a unit on the claimant's nodes, each with all its drawn tasks, in the order
+    /// drawn.
     fn in_the_way(&self, allocation: &Allocation, drawn: &[Unit]) -> Vec<Victim> {
-        let (nodes, mut positions, mut victims) = (allocation.nodes(), FxHashMap::default(), Vec::new());
+        let nodes = allocation.nodes();
+        let mut positions = FxHashMap::default();
+        let mut victims = Vec::new();
         for unit in drawn
             .iter()
             .filter(|unit| self.is_capped || unit.spans.iter().any(|span| nodes.meets(span.nodes)))
@@ -109,30 +138,39 @@ impl<'a> Trial<'a> {
             let kept = if self.take(victim.job, &[span]) {
                 span.tasks
             } else {
-                (1..span.tasks).take_while(|_| self.take(victim.job, &one)).count() as u32
+                (1..span.tasks)
+                    .take_while(|_| self.take(victim.job, &one))
+                    .count() as u32
             };
-            victim.lost.extend((kept < span.tasks).then_some(Span { tasks: span.tasks - kept, ..span }));
+            victim.lost.extend((kept < span.tasks).then_some(Span {
+                tasks: span.tasks - kept,
+                ..span
+            }));
         }
     }
 
-    /// Finds other places for the lost tasks. A job that is left below its minimum loses the rest too.
+    /// Finds other places for the lost tasks. A job that is left below its minimum loses the rest
+    /// too.
     fn move_or_evict(&mut self, victim: &mut Victim) {
-        let (Search { pool, tree, .. }, record) = (self.search, self.record(victim.job));
-        let (mut gang, kept) = (record.gang.clone(), record.placed.without_spans(&victim.lost));
+        let Search { pool, tree, .. } = self.search;
+        let record = self.record(victim.job);
+        let mut gang = record.gang.clone();
+        let kept = record.placed.without_spans(&victim.lost);
         gang.remove(&victim.lost);
         let mut placed = kept.clone();
         while self.search.may_move && gang.active() < record.gang.active() {
             let site = self.search.site(self.transaction.nodes());
-            let Some(step) = gang.next_step(&placed, &pool.shapes, &site.nodes.layout.topology) else {
+            let Some(step) = gang.next_step(&placed, &pool.shapes, &site.nodes.layout.topology)
+            else {
                 break;
             };
             self.holdings.add(tree, &self.claim);
             let allowance = tree.model_allowance(&self.holdings, record.queue, true);
             self.holdings.remove(tree, &self.claim);
             let place = site.place(&step, Supply::Present, allowance);
-            let Some(place) = place
-                .filter(|place| self.is_within_caps(record, place) && self.take(victim.job, place.spans()))
-            else {
+            let Some(place) = place.filter(|place| {
+                self.is_within_caps(record, place) && self.take(victim.job, place.spans())
+            }) else {
                 break;
             };
             gang.add(place.spans());
@@ -154,22 +192,29 @@ impl<'a> Trial<'a> {
     /// The victims that the action does not allow to lose what they have lost.
     fn offenders(&self, victims: &[Victim]) -> Vec<JobId> {
         let tasks = |spans: &[Span]| spans.iter().map(Span::task_count).sum::<u32>();
-        let shrunk = victims.iter().filter(|victim| tasks(&victim.lost) > victim.gained.task_count());
+        let shrunk = victims
+            .iter()
+            .filter(|victim| tasks(&victim.lost) > victim.gained.task_count());
         let tree = self.search.tree;
         match self.search.action {
             Eviction::Consolidation => shrunk.map(|victim| victim.job).collect(),
             Eviction::Reclaim => {
-                let (mut before, mut after) = (tree.holdings.clone(), self.holdings.clone());
+                let mut before = tree.holdings.clone();
+                let mut after = self.holdings.clone();
                 after.add(tree, &self.claim);
                 let is_unfair = |victim: &&Victim| {
                     let record = self.record(victim.job);
                     let lost = self.charge(&victim.lost) - self.charge(victim.gained.spans());
                     // A queue must be over before each unit, and so above all before the last.
-                    let is_whole = tasks(&victim.lost) == record.gang.active() && victim.gained.is_empty();
+                    let is_whole =
+                        tasks(&victim.lost) == record.gang.active() && victim.gained.is_empty();
                     let last = if is_whole {
                         victim.last_unit
                     } else {
-                        self.charge(&[Span { tasks: 1, ..victim.lost[0] }])
+                        self.charge(&[Span {
+                            tasks: 1,
+                            ..victim.lost[0]
+                        }])
                     };
                     before.remove(tree, &record.claim(lost - last));
                     let is_fair = tree.may_take(&self.claim, record.queue, &before)
@@ -188,10 +233,15 @@ impl<'a> Trial<'a> {
 
     /// Gives a victim these places, unless they are taken or a cap would then stop the claimant.
     fn take(&mut self, job: JobId, spans: &[Span]) -> bool {
-        let (tree, claim) = (self.search.tree, self.record(job).claim(self.charge(spans)));
+        let tree = self.search.tree;
+        let claim = self.record(job).claim(self.charge(spans));
         self.holdings.add(tree, &claim);
         let is_allowed = tree.breach(&self.holdings, &self.claim).is_none();
-        let is_taken = is_allowed && self.transaction.claim(&self.search.pool.shapes, spans).is_ok();
+        let is_taken = is_allowed
+            && self
+                .transaction
+                .claim(&self.search.pool.shapes, spans)
+                .is_ok();
         if !is_taken {
             self.holdings.remove(tree, &claim);
         }
@@ -199,7 +249,10 @@ impl<'a> Trial<'a> {
     }
 
     fn release(&mut self, job: JobId, spans: &[Span]) {
-        self.holdings.remove(self.search.tree, &self.record(job).claim(self.charge(spans)));
+        self.holdings.remove(
+            self.search.tree,
+            &self.record(job).claim(self.charge(spans)),
+        );
         self.transaction.release(&self.search.pool.shapes, spans);
     }
 
@@ -208,6 +261,8 @@ impl<'a> Trial<'a> {
     }
 
     fn charge(&self, spans: &[Span]) -> Resources {
-        self.transaction.nodes().charge(&self.search.pool.shapes, spans)
+        self.transaction
+            .nodes()
+            .charge(&self.search.pool.shapes, spans)
     }
 }

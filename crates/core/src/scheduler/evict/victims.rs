@@ -22,7 +22,10 @@ pub(super) struct Unit {
 
 impl Unit {
     fn candidate(&self) -> Candidate {
-        Candidate { charge: self.claim.charge, urgency: 0 }
+        Candidate {
+            charge: self.claim.charge,
+            urgency: 0,
+        }
     }
 }
 
@@ -33,7 +36,8 @@ pub(super) struct Victims<'a> {
     ranking: Ranking,
     /// What the queues hold without the units drawn.
     pub(super) holdings: Holdings,
-    /// How many more jobs may be drawn that the claimant has no right to evict, and so must be moved.
+    /// How many more jobs may be drawn that the claimant has no right to evict, and so must be
+    /// moved.
     moves_left: u32,
     /// When the first job that was passed over loses its protection.
     pub(super) protected_until: Time,
@@ -51,22 +55,39 @@ struct Leaf<'a> {
 impl<'a> Victims<'a> {
     /// `None` if no queue has any.
     pub(super) fn new(search: &'a Search<'a>, nodes: &Nodes) -> Option<Victims<'a>> {
-        let (&Search { tree, pool, action, claimant, .. }, claim) =
-            (search, search.pool.claim(&search.claimant));
-        let moves_left = if search.may_move { tree.rules.consolidation_victims } else { 0 };
+        let &Search {
+            tree,
+            pool,
+            action,
+            claimant,
+            ..
+        } = search;
+        let claim = search.pool.claim(&search.claimant);
+        let moves_left = if search.may_move {
+            tree.rules.consolidation_victims
+        } else {
+            0
+        };
         let leaves = pool.evictable.iter().filter_map(|(&queue, ranks)| {
             let (may_only_move, min_runtime) = match (action, queue == claimant.queue) {
                 (Eviction::Consolidation, _) => (true, Duration::ZERO),
-                (Eviction::Reclaim, false) => {
-                    (!tree.may_take(&claim, queue, &tree.holdings), tree.min_runtime(claim.queue, queue))
-                }
+                (Eviction::Reclaim, false) => (
+                    !tree.may_take(&claim, queue, &tree.holdings),
+                    tree.min_runtime(claim.queue, queue),
+                ),
                 (Eviction::Preemption, is_own) if is_own || search.preempts() != 0 => {
                     (false, tree.min_runtime(queue, queue))
                 }
                 _ => return None,
             };
             let untouched = ranks.iter().rev().peekable();
-            let leaf = Leaf { may_only_move, min_runtime, untouched, shrunk: BTreeMap::new(), next: None };
+            let leaf = Leaf {
+                may_only_move,
+                min_runtime,
+                untouched,
+                shrunk: BTreeMap::new(),
+                next: None,
+            };
             (moves_left > 0 || !may_only_move).then_some((queue, leaf))
         });
         let mut leaves: BTreeMap<QueueId, Leaf> = leaves.collect();
@@ -89,16 +110,27 @@ impl<'a> Victims<'a> {
 
     pub(super) fn draw(&mut self, nodes: &Nodes) -> Option<Unit> {
         loop {
-            let (tree, queue) = (self.search.tree, self.ranking.winner()?);
+            let tree = self.search.tree;
+            let queue = self.ranking.winner()?;
             let leaf = self.leaves.get_mut(&queue)?;
-            let unit = leaf.next.take().filter(|_| !leaf.may_only_move || self.moves_left > 0);
+            let next = leaf.next.take();
+            let unit = if leaf.may_only_move && self.moves_left == 0 {
+                None
+            } else {
+                next
+            };
             if let Some(unit) = &unit {
                 self.holdings.remove(tree, &unit.claim);
                 leaf.next = leaf.draw(self.search, nodes, &mut self.protected_until);
                 let is_last_of_job = leaf.next.as_ref().is_none_or(|next| next.job != unit.job);
                 self.moves_left -= u32::from(leaf.may_only_move && is_last_of_job);
             }
-            self.ranking.update(tree, &self.holdings, queue, leaf.next.as_ref().map(Unit::candidate));
+            self.ranking.update(
+                tree,
+                &self.holdings,
+                queue,
+                leaf.next.as_ref().map(Unit::candidate),
+            );
             if unit.is_some() {
                 return unit;
             }
@@ -126,17 +158,26 @@ impl Leaf<'_> {
                     _ => {}
                 }
             }
-            let safe_for = record.account.as_ref().map_or(Duration::ZERO, |account| account.safe_for);
+            let safe_for = record
+                .account
+                .as_ref()
+                .map_or(Duration::ZERO, |account| account.safe_for);
             let safe_until = record.started.unwrap_or(search.now) + self.min_runtime.max(safe_for);
             let spans = match rank.standing {
                 _ if rank.id == search.claimant.rank.id => continue,
                 Standing::Above => {
-                    let (mut gang, mut spans) =
-                        remains.unwrap_or_else(|| (record.gang.clone(), record.placed.spans().to_vec()));
+                    let (mut gang, mut spans) = remains
+                        .unwrap_or_else(|| (record.gang.clone(), record.placed.spans().to_vec()));
                     let task = take_last_task(&mut spans, gang.spare_group()?)?;
                     gang.remove(&[task]);
                     if gang.active() > 0 {
-                        self.shrunk.insert(Rank { standing: gang.standing(), ..rank }, (gang, spans));
+                        self.shrunk.insert(
+                            Rank {
+                                standing: gang.standing(),
+                                ..rank
+                            },
+                            (gang, spans),
+                        );
                     }
                     smallvec![task]
                 }
@@ -144,7 +185,9 @@ impl Leaf<'_> {
                     *protected_until = safe_until.min(*protected_until);
                     continue;
                 }
-                _ => remains.map_or_else(|| record.placed.spans().into(), |(_, spans)| spans.into()),
+                _ => {
+                    remains.map_or_else(|| record.placed.spans().into(), |(_, spans)| spans.into())
+                }
             };
             return Some(Unit {
                 job: rank.id,
@@ -158,9 +201,24 @@ impl Leaf<'_> {
 fn take_last_task(spans: &mut Vec<Span>, group: u16) -> Option<Span> {
     let span = spans.remove(spans.iter().rposition(|span| span.group == group)?);
     let NodeRange { start, end } = span.nodes;
-    let task = Span { nodes: NodeRange::single(end - 1), tasks: 1, ..span };
-    let rest =
-        [Span { nodes: NodeRange { start, end: end - 1 }, ..span }, Span { tasks: span.tasks - 1, ..task }];
+    let task = Span {
+        nodes: NodeRange::single(end - 1),
+        tasks: 1,
+        ..span
+    };
+    let rest = [
+        Span {
+            nodes: NodeRange {
+                start,
+                end: end - 1,
+            },
+            ..span
+        },
+        Span {
+            tasks: span.tasks - 1,
+            ..task
+        },
+    ];
     spans.extend(rest.into_iter().filter(|span| span.task_count() > 0));
     Some(task)
 }

@@ -1,4 +1,5 @@
-//! Reads the rows of a text export in blocks, each on a thread of its own. The result is that of reading them in order.
+//! Reads the rows of a text export in blocks, each on a thread of its own. The result is that of
+//! reading them in order.
 
 use std::collections::VecDeque;
 use std::thread;
@@ -32,12 +33,15 @@ pub(super) fn read_rows(
     collector: &mut Collector,
     tally: &mut Tally,
 ) -> Result<bool, Error> {
-    let (threads, name) =
-        (thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS), source.name().to_owned());
+    let threads = thread::available_parallelism()
+        .map_or(1, usize::from)
+        .min(MOST_THREADS);
+    let name = source.name().to_owned();
     thread::scope(|scope| {
         let mut pending = VecDeque::new();
         loop {
-            let (lines_before, mut block) = (source.line_number(), Vec::with_capacity(BLOCK_BYTES + 4096));
+            let lines_before = source.line_number();
+            let mut block = Vec::with_capacity(BLOCK_BYTES + 4096);
             let ending = fill(source, table, &mut block);
             let name = &name;
             pending.push_back(
@@ -45,7 +49,11 @@ pub(super) fn read_rows(
             );
             // A fault in an earlier block goes before one in reading this.
             let goes_on = matches!(ending, Ok(Ending::Full));
-            for done in pending.drain(..pending.len().saturating_sub(if goes_on { threads } else { 0 })) {
+            for done in pending.drain(
+                ..pending
+                    .len()
+                    .saturating_sub(if goes_on { threads } else { 0 }),
+            ) {
                 let (part, own) = done.join().expect("a block is read without a panic")?;
                 collector.append(part);
                 tally.rows += own.rows;
@@ -76,7 +84,10 @@ fn fill(source: &mut Source, table: &Table, block: &mut Vec<u8>) -> Result<Endin
         block.extend(source.line_with_break());
         let is_past_any_record = block.len() > BLOCK_BYTES + 3 * MAX_LINE_BYTES as usize;
         if block.len() >= BLOCK_BYTES
-            && (is_past_any_record || source.peek(0)?.is_some_and(|next| table.begins_record(next)))
+            && (is_past_any_record
+                || source
+                    .peek(0)?
+                    .is_some_and(|next| table.begins_record(next)))
         {
             return Ok(Ending::Full);
         }
@@ -85,8 +96,11 @@ fn fill(source: &mut Source, table: &Table, block: &mut Vec<u8>) -> Result<Endin
 }
 
 fn read_block(mut source: Source, table: &Table) -> Result<(Collector, Tally), Error> {
-    let (mut collector, mut tally) = (Collector::new(source.name()), Tally::default());
-    let (mut text, mut fields, clocks) = (Vec::new(), Fields::default(), Clocks::new(table.zone.clone()));
+    let mut collector = Collector::new(source.name());
+    let mut tally = Tally::default();
+    let mut text = Vec::new();
+    let mut fields = Fields::default();
+    let clocks = Clocks::new(table.zone.clone());
     while source.advance()? {
         if table::is_filler(source.line()) {
             continue;
@@ -95,7 +109,8 @@ fn read_block(mut source: Source, table: &Table) -> Result<(Collector, Tally), E
         text.clear();
         text.extend(source.line());
         let may_go_on = |source: &Source, text: &[u8]| {
-            source.line_number() - first_line < MAX_RECORD_LINES && text.len() as u64 <= MAX_LINE_BYTES
+            source.line_number() - first_line < MAX_RECORD_LINES
+                && text.len() as u64 <= MAX_LINE_BYTES
         };
         let parsed = loop {
             match table.parse(&text, &mut fields, &clocks) {
@@ -105,7 +120,9 @@ fn read_block(mut source: Source, table: &Table) -> Result<(Collector, Tally), E
                         && table.continue_record(&mut source, &mut text, false)? => {}
                 Err(cause) if source.line_number() == first_line => return Err(source.error(cause)),
                 Err(cause) => {
-                    return Err(source.error(format!("in the record from line {first_line} on, {cause}")));
+                    return Err(
+                        source.error(format!("in the record from line {first_line} on, {cause}"))
+                    );
                 }
             }
         };

@@ -89,11 +89,19 @@ pub(super) struct Columns {
 impl Columns {
     pub(super) fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Columns {
         // `--format` takes a width after a name, and people paste that into `--fields`.
-        let bare =
-            |name: &str| name.split('%').next().unwrap_or_default().trim().trim_matches('"').to_owned();
+        let bare = |name: &str| {
+            name.split('%')
+                .next()
+                .unwrap_or_default()
+                .trim()
+                .trim_matches('"')
+                .to_owned()
+        };
         let names: Vec<String> = names.into_iter().map(|name| bare(name.as_ref())).collect();
-        let keys: Vec<String> =
-            names.iter().map(|name| name.replace([' ', '_'], "").to_lowercase()).collect();
+        let keys: Vec<String> = names
+            .iter()
+            .map(|name| name.replace([' ', '_'], "").to_lowercase())
+            .collect();
         let find = |known: &str| keys.iter().position(|key| key == known);
         let mut positions = [None; _];
         for (name, column) in NAMES {
@@ -105,7 +113,11 @@ impl Columns {
         let known = keys.iter().enumerate().filter_map(known).collect();
         Columns {
             known,
-            free_text: FREE_TEXT.into_iter().chain(TAME_TEXT).filter_map(find).collect(),
+            free_text: FREE_TEXT
+                .into_iter()
+                .chain(TAME_TEXT)
+                .filter_map(find)
+                .collect(),
             wild_text: FREE_TEXT.into_iter().filter_map(find).collect(),
             positions,
             names,
@@ -129,13 +141,21 @@ impl Columns {
     }
 
     pub(super) fn name(&self, column: Column) -> &str {
-        self.position(column).map_or("", |position| &self.names[position])
+        self.position(column)
+            .map_or("", |position| &self.names[position])
     }
 
     /// Whether these are sacct's headings. `Start`, `End` and `State` head all kinds of table.
     pub(super) fn are_from_sacct(&self) -> bool {
-        let telling = [Column::JobId, Column::JobIdRaw, Column::Submit, Column::Cpus, Column::AllocatedTres];
-        telling.into_iter().any(|column| self.has(column)) && self.positions.iter().flatten().count() >= 2
+        let telling = [
+            Column::JobId,
+            Column::JobIdRaw,
+            Column::Submit,
+            Column::Cpus,
+            Column::AllocatedTres,
+        ];
+        telling.into_iter().any(|column| self.has(column))
+            && self.positions.iter().flatten().count() >= 2
     }
 
     /// What a replay needs and the file lacks.
@@ -148,8 +168,15 @@ impl Columns {
                 any(&[Elapsed, ElapsedRaw]) || self.has(Start) && self.has(End),
                 "ElapsedRaw (or Start and End)",
             ),
-            (any(&[Cpus, AllocatedTres, RequestedCpus, RequestedTres]), "NCPUS (or AllocTRES)"),
+            (
+                any(&[Cpus, AllocatedTres, RequestedCpus, RequestedTres]),
+                "NCPUS (or AllocTRES)",
+            ),
         ];
-        needs.into_iter().filter(|(present, _)| !present).map(|(_, name)| name).collect()
+        needs
+            .into_iter()
+            .filter(|(present, _)| !present)
+            .map(|(_, name)| name)
+            .collect()
     }
 }

@@ -10,22 +10,33 @@ pub(super) const MEBIBYTE: u64 = 1 << 20;
 
 /// The words that sacct prints where there is no time, duration or limit.
 pub(super) fn is_absent(text: &str) -> bool {
-    const WORDS: [&str; 7] =
-        ["Unknown", "None", "UNLIMITED", "INVALID", "Partition_Limit", "Partition+", "N/A"];
+    const WORDS: [&str; 7] = [
+        "Unknown",
+        "None",
+        "UNLIMITED",
+        "INVALID",
+        "Partition_Limit",
+        "Partition+",
+        "N/A",
+    ];
     !text.starts_with(|first: char| first.is_ascii_digit())
         && (text.is_empty() || WORDS.iter().any(|word| word.eq_ignore_ascii_case(text)))
 }
 
 /// As `split_once`, whose search is built for long texts and is slow on short ones.
 fn cut(text: &str, mark: u8) -> Option<(&str, &str)> {
-    text.bytes().position(|byte| byte == mark).map(|at| (&text[..at], &text[at + 1..]))
+    text.bytes()
+        .position(|byte| byte == mark)
+        .map(|at| (&text[..at], &text[at + 1..]))
 }
 
 fn entries(list: &str) -> impl Iterator<Item = &str> {
     let mut rest = Some(list);
     std::iter::from_fn(move || {
         let text = rest.take()?;
-        let Some((entry, others)) = cut(text, b',') else { return Some(text) };
+        let Some((entry, others)) = cut(text, b',') else {
+            return Some(text);
+        };
         rest = Some(others);
         Some(entry)
     })
@@ -37,7 +48,9 @@ pub(crate) fn clock_duration(text: &str) -> Option<Duration> {
 
     let number = |part: &str| part.parse::<u32>().ok().map(i64::from);
     // A short last field is how a line looks when it is cut off.
-    let (rest, seconds) = clock.rsplit_once([':']).filter(|(_, seconds)| seconds.len() == 2)?;
+    let (rest, seconds) = clock
+        .rsplit_once([':'])
+        .filter(|(_, seconds)| seconds.len() == 2)?;
     let (hours, minutes) = cut(rest, b':').or((days == "0").then_some(("0", rest)))?;
     let minutes = (number(days)? * 24 + number(hours)?) * 60 + number(minutes)?;
     Some(Duration::from_seconds(minutes * 60 + number(seconds)?))
@@ -51,15 +64,18 @@ pub(super) fn raw_duration(text: &str, unit: Duration) -> Option<Duration> {
 
 /// A count, which sacct may shorten as in `1.50K`.
 pub(crate) fn count(text: &str) -> Option<u32> {
-    u32::try_from(scaled(text, 1)?).ok().filter(|&count| count <= MAX_COUNT)
+    u32::try_from(scaled(text, 1)?)
+        .ok()
+        .filter(|&count| count <= MAX_COUNT)
 }
 
 /// A number with a binary suffix, or in `bare_unit`s without one.
 pub(crate) fn scaled(text: &str, bare_unit: u64) -> Option<u64> {
-    let (digits, unit) = match b"KMGTP"
-        .iter()
-        .position(|suffix| text.as_bytes().last().is_some_and(|last| last.eq_ignore_ascii_case(suffix)))
-    {
+    let (digits, unit) = match b"KMGTP".iter().position(|suffix| {
+        text.as_bytes()
+            .last()
+            .is_some_and(|last| last.eq_ignore_ascii_case(suffix))
+    }) {
         Some(power) => (&text[..text.len() - 1], 1 << (10 * (power + 1))),
         None => (text, bare_unit),
     };
@@ -67,12 +83,15 @@ pub(crate) fn scaled(text: &str, bare_unit: u64) -> Option<u64> {
         return whole.checked_mul(unit);
     }
     let amount = digits.parse::<f64>().ok()? * unit as f64;
-    (0.0..1e19).contains(&amount).then_some(amount.round() as u64)
+    (0.0..1e19)
+        .contains(&amount)
+        .then_some(amount.round() as u64)
 }
 
 /// The trackable resources of a job, like `cpu=4,gres/gpu:h100=2,gres/gpu=2,mem=16G,node=1`.
 pub(super) fn tres(text: &str) -> Option<Size> {
-    let (mut size, mut typed_gpus) = (Size::default(), 0u32);
+    let mut size = Size::default();
+    let mut typed_gpus = 0u32;
     for entry in entries(text) {
         match cut(entry, b'=')? {
             ("cpu", amount) => size.cores = count(amount)?,
@@ -93,10 +112,17 @@ pub(super) fn tres(text: &str) -> Option<Size> {
 pub fn parse_tres(text: &str) -> Option<(u32, Resources)> {
     let size = tres(text).filter(|size| size.cores > 0)?;
     let nodes = size.nodes.max(1);
-    let cores =
-        Resources::default().with(Slot::CPU, u64::from(size.cores) * Resources::WHOLE / u64::from(nodes));
+    let cores = Resources::default().with(
+        Slot::CPU,
+        u64::from(size.cores) * Resources::WHOLE / u64::from(nodes),
+    );
     let gpus = u64::from(size.gpus.div_ceil(nodes)) * Resources::WHOLE;
-    Some((nodes, cores.with(Slot::MEMORY, size.memory / u64::from(nodes)).with(Slot::GPU, gpus)))
+    Some((
+        nodes,
+        cores
+            .with(Slot::MEMORY, size.memory / u64::from(nodes))
+            .with(Slot::GPU, gpus),
+    ))
 }
 
 /// A size as a list of resources gives it, with the GPUs that were listed by their model.
@@ -110,14 +136,19 @@ pub(super) fn settled(size: Size, typed_gpus: u32) -> Size {
     }
 }
 
-/// The GPUs in `AllocGRES` or `ReqGRES`, like `gpu:2` or `gpu:v100:2,mic:1`, which Slurm had until 20.02.
+/// The GPUs in `AllocGRES` or `ReqGRES`, like `gpu:2` or `gpu:v100:2,mic:1`, which Slurm had until
+/// 20.02.
 pub(super) fn gres_gpus(text: &str) -> Option<u32> {
     // Where the name was not known to sacct, it printed the number that Slurm derives from "gpu".
-    let mut gpus = entries(text).filter(|entry| matches!(entry.split(':').next(), Some("gpu" | "7696487")));
-    gpus.try_fold(0u32, |sum, entry| sum.checked_add(entry.rsplit(':').next().and_then(count).unwrap_or(1)))
+    let mut gpus =
+        entries(text).filter(|entry| matches!(entry.split(':').next(), Some("gpu" | "7696487")));
+    gpus.try_fold(0u32, |sum, entry| {
+        sum.checked_add(entry.rsplit(':').next().and_then(count).unwrap_or(1))
+    })
 }
 
-/// A whole job's bytes, from a `ReqMem` like `3000Mc` for each CPU, `250Gn` for each node, or `16G` in all.
+/// A whole job's bytes, from a `ReqMem` like `3000Mc` for each CPU, `250Gn` for each node, or `16G`
+/// in all.
 pub(super) fn requested_memory(text: &str, size: Size) -> Option<u64> {
     let (amount, times) = match text.as_bytes().last() {
         Some(b'c') => (&text[..text.len() - 1], size.cores),
@@ -129,16 +160,23 @@ pub(super) fn requested_memory(text: &str, size: Size) -> Option<u64> {
     flagged_per_cpu(bytes, size).or(bytes.checked_mul(times.into()))
 }
 
-/// Slurm once kept mebibytes in 32 bits, of which the highest meant "for each CPU". Old records still show it.
+/// Slurm once kept mebibytes in 32 bits, of which the highest meant "for each CPU". Old records
+/// still show it.
 fn flagged_per_cpu(bytes: u64, size: Size) -> Option<u64> {
     const FLAG: u64 = MEBIBYTE << 31;
-    (FLAG..2 * FLAG).contains(&bytes).then(|| (bytes - FLAG).saturating_mul(size.cores.into()))
+    (FLAG..2 * FLAG)
+        .contains(&bytes)
+        .then(|| (bytes - FLAG).saturating_mul(size.cores.into()))
 }
 
 /// The model of a job's GPUs, or nothing unless its resources name exactly one.
 pub(super) fn gpu_model(tres: &str) -> &str {
-    let mut models = entries(tres).filter_map(|entry| Some(cut(entry.strip_prefix("gres/gpu:")?, b'=')?.0));
-    models.next().filter(|_| models.next().is_none()).unwrap_or_default()
+    let mut models =
+        entries(tres).filter_map(|entry| Some(cut(entry.strip_prefix("gres/gpu:")?, b'=')?.0));
+    match (models.next(), models.next()) {
+        (Some(only), None) => only,
+        _ => "",
+    }
 }
 
 #[cfg(test)]
@@ -147,7 +185,8 @@ mod tests {
 
     #[test]
     fn clock_durations_have_two_three_or_four_parts() {
-        let read = ["05:30", "02:00:00", "3-00:00:01"].map(|text| clock_duration(text).unwrap().seconds());
+        let read =
+            ["05:30", "02:00:00", "3-00:00:01"].map(|text| clock_duration(text).unwrap().seconds());
         assert_eq!(read, [330, 7200, 259_201]);
         assert!(
             ["90", "00:15.057", "1-02:00", "02:00:0", "a:bc"]
@@ -167,6 +206,11 @@ mod tests {
 
     #[test]
     fn gpu_memory_and_use_are_not_gpus() {
-        assert_eq!(tres("gres/gpu=1,gres/gpumem=40G,gres/gpuutil=90").unwrap().gpus, 1);
+        assert_eq!(
+            tres("gres/gpu=1,gres/gpumem=40G,gres/gpuutil=90")
+                .unwrap()
+                .gpus,
+            1
+        );
     }
 }

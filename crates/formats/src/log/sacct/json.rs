@@ -1,4 +1,5 @@
-//! `sacct --json`, from Slurm 21.08 on. Jobs are taken one at a time, so the file is never held whole.
+//! `sacct --json`, from Slurm 21.08 on. Jobs are taken one at a time, so the file is never held
+//! whole.
 
 use std::fmt;
 use std::io::BufReader;
@@ -22,12 +23,15 @@ const NOT_SET: i128 = 0xffff_fffe;
 
 pub(crate) fn read(source: Source, collector: &mut Collector) -> Result<(), Error> {
     collector.begin_export(LogFormat::SacctJson);
-    let (name, before) = (source.name().to_owned(), collector.records());
+    let name = source.name().to_owned();
+    let before = collector.records();
     let mut parser =
         serde_json::Deserializer::from_reader(BufReader::new(Limited::new(source.into_stream())));
     // Exports that were joined follow one another.
     loop {
-        parser.deserialize_map(Export(collector)).map_err(|error| located(&name, &error))?;
+        parser
+            .deserialize_map(Export(collector))
+            .map_err(|error| located(&name, &error))?;
         match parser.end() {
             Ok(()) => break,
             Err(error) if error.is_syntax() => {}
@@ -56,8 +60,11 @@ impl<'de> Visitor<'de> for Export<'_> {
                 "jobs" => has_jobs = map.next_value_seed(Jobs(self.0)).map(|()| true)?,
                 "errors" => {
                     if let Some(fault) = map.next_value::<Vec<Fault>>()?.first() {
-                        let text =
-                            fault.description.as_deref().or(fault.error.as_deref()).unwrap_or_default();
+                        let text = fault
+                            .description
+                            .as_deref()
+                            .or(fault.error.as_deref())
+                            .unwrap_or_default();
                         return Err(de::Error::custom(format!(
                             "Slurm reports an error in this export: {}",
                             quoted(text)
@@ -70,7 +77,9 @@ impl<'de> Visitor<'de> for Export<'_> {
         if has_jobs {
             Ok(())
         } else {
-            Err(de::Error::custom("this JSON has no jobs, as that of sacct --json has"))
+            Err(de::Error::custom(
+                "this JSON has no jobs, as that of sacct --json has",
+            ))
         }
     }
 }
@@ -97,8 +106,9 @@ impl<'de> Visitor<'de> for Jobs<'_> {
             let id = job.id().ok_or_else(|| {
                 de::Error::custom("a job has no job_id; give a snapshot to `ebbtide schedule`")
             })?;
-            let record =
-                job.record(&id).map_err(|cause| de::Error::custom(format!("in job {id}, {cause}")))?;
+            let record = job
+                .record(&id)
+                .map_err(|cause| de::Error::custom(format!("in job {id}, {cause}")))?;
             self.0.add(&record, 0);
         }
         Ok(())
@@ -113,7 +123,10 @@ struct Fault {
 
 /// Bare until 22.05, and wrapped in some places from 23.02.
 #[derive(Clone, Copy, Default, Deserialize)]
-#[serde(untagged, expecting = "expected a whole number, or an object with set, infinite and number")]
+#[serde(
+    untagged,
+    expecting = "expected a whole number, or an object with set, infinite and number"
+)]
 enum Number {
     Signed(i64),
     Unsigned(u64),
@@ -131,12 +144,17 @@ impl Number {
     fn get(self) -> Option<u64> {
         let number = match self {
             Number::Signed(number) => number.into(),
-            Number::Unsigned(number) | Number::Wrapped { set: true, infinite: false, number } => {
-                number.into()
-            }
+            Number::Unsigned(number)
+            | Number::Wrapped {
+                set: true,
+                infinite: false,
+                number,
+            } => number.into(),
             Number::Wrapped { .. } | Number::Absent => return None,
         };
-        (!(NOT_SET..=NOT_SET + 1).contains(&number)).then(|| u64::try_from(number).ok()).flatten()
+        (!(NOT_SET..=NOT_SET + 1).contains(&number))
+            .then(|| u64::try_from(number).ok())
+            .flatten()
     }
 
     fn time(self, key: &str) -> Result<Option<Time>, String> {
@@ -150,11 +168,14 @@ impl Number {
 
     /// Anything past the longest duration comes out as just past it.
     fn duration(self, unit: Duration) -> Option<Duration> {
-        self.get().map(|count| unit * count.min(LONGEST_DURATION.whole(unit) as u64 + 1) as i64)
+        self.get()
+            .map(|count| unit * count.min(LONGEST_DURATION.whole(unit) as u64 + 1) as i64)
     }
 
     fn count(self) -> Result<u32, String> {
-        let count = u32::try_from(self.get().unwrap_or(0)).ok().filter(|&count| count <= MAX_COUNT);
+        let count = u32::try_from(self.get().unwrap_or(0))
+            .ok()
+            .filter(|&count| count <= MAX_COUNT);
         count.ok_or_else(|| format!("a count is past the limit of {MAX_COUNT}"))
     }
 }
@@ -225,7 +246,11 @@ impl Job {
     /// As sacct's text spells it, so that exports of both kinds can be given together.
     fn id(&self) -> Option<CompactString> {
         let within = |part: &Part, mark| {
-            Some(format_compact!("{}{mark}{}", part.job_id.get().filter(|&id| id > 0)?, part.task_id.get()?))
+            Some(format_compact!(
+                "{}{mark}{}",
+                part.job_id.get().filter(|&id| id > 0)?,
+                part.task_id.get()?
+            ))
         };
         within(&self.array, '_')
             .or_else(|| within(&self.het, '+'))
@@ -233,10 +258,17 @@ impl Job {
     }
 
     fn record<'a>(&'a self, id: &'a str) -> Result<Record<'a>, String> {
-        let times = self.time.as_ref().ok_or_else(|| lacks("time.submission, time.elapsed"))?;
-        let (start, end) = (times.start.time("start")?, times.end.time("end")?);
-        let resources =
-            if self.tres.allocated.is_empty() { &self.tres.requested } else { &self.tres.allocated };
+        let times = self
+            .time
+            .as_ref()
+            .ok_or_else(|| lacks("time.submission, time.elapsed"))?;
+        let start = times.start.time("start")?;
+        let end = times.end.time("end")?;
+        let resources = if self.tres.allocated.is_empty() {
+            &self.tres.requested
+        } else {
+            &self.tres.allocated
+        };
         let (size, gpu_model) = size_of(resources)?;
         let text = |text: &'a Text| text.as_deref().unwrap_or_default();
         let record = Record {
@@ -257,7 +289,10 @@ impl Job {
                 .duration(Duration::SECOND)
                 .or(start.zip(end).map(|(start, end)| end - start)),
             suspended: times.suspended.duration(Duration::SECOND),
-            limit: times.limit.duration(Duration::MINUTE).filter(|&limit| limit <= LONGEST_DURATION),
+            limit: times
+                .limit
+                .duration(Duration::MINUTE)
+                .filter(|&limit| limit <= LONGEST_DURATION),
             size: size.or(Size {
                 cores: self.required.cpus.count()?,
                 nodes: self.allocation_nodes.count()?,
@@ -270,8 +305,15 @@ impl Job {
 
 /// With the model of the GPUs, if exactly one is named.
 fn size_of(resources: &[Resource]) -> Result<(Size, &str), String> {
-    let (mut size, mut typed_gpus, mut models) = (Size::default(), 0u32, Vec::new());
-    for Resource { r#type, name, count } in resources {
+    let mut size = Size::default();
+    let mut typed_gpus = 0u32;
+    let mut models = Vec::new();
+    for Resource {
+        r#type,
+        name,
+        count,
+    } in resources
+    {
         match (r#type.as_str(), name.as_deref().unwrap_or_default()) {
             ("cpu", _) => size.cores = count.count()?,
             ("node", _) => size.nodes = count.count()?,
@@ -285,5 +327,8 @@ fn size_of(resources: &[Resource]) -> Result<(Size, &str), String> {
             _ => {}
         }
     }
-    Ok((settled(size, typed_gpus), if let [only] = models[..] { only } else { "" }))
+    Ok((
+        settled(size, typed_gpus),
+        if let [only] = models[..] { only } else { "" },
+    ))
 }

@@ -40,12 +40,15 @@ impl Layout {
         let candidates = SEPARATORS
             .into_iter()
             .map(|separator| (separator, Columns::new(line.split(char::from(separator)))));
-        candidates.into_iter().find(|(_, columns)| columns.are_from_sacct())
+        candidates
+            .into_iter()
+            .find(|(_, columns)| columns.are_from_sacct())
     }
 
     /// The layout that a row of dashes under a header draws.
     pub(super) fn from_ruler(line: &[u8]) -> Option<Layout> {
-        let (mut ranges, mut start) = (Vec::new(), 0);
+        let mut ranges = Vec::new();
+        let mut start = 0;
         for run in line.trim_ascii_end().chunk_by(|one, next| one == next) {
             match run[0] {
                 b'-' => ranges.push(start..start + run.len()),
@@ -60,16 +63,24 @@ impl Layout {
     /// The layout of `count` columns without a header, as far as these lines show it.
     pub(super) fn from_rows(lines: &[&[u8]], count: usize) -> Option<Layout> {
         let divides = |separator: &u8| {
-            lines.iter().any(|line| memchr::memchr_iter(*separator, line).count() + 1 >= count)
+            lines
+                .iter()
+                .any(|line| memchr::memchr_iter(*separator, line).count() + 1 >= count)
         };
         if let Some(separator) = SEPARATORS.into_iter().find(divides) {
             return Some(Layout::Separated(separator));
         }
         let mut ruler = vec![b' '; lines.iter().map(|line| line.len()).max()?];
         for line in lines {
-            ruler.iter_mut().zip(*line).filter(|(_, byte)| **byte != b' ').for_each(|(mark, _)| *mark = b'-');
+            ruler
+                .iter_mut()
+                .zip(*line)
+                .filter(|(_, byte)| **byte != b' ')
+                .for_each(|(mark, _)| *mark = b'-');
         }
-        let Layout::FixedWidth(mut ranges) = Layout::from_ruler(&ruler)? else { return None };
+        let Layout::FixedWidth(mut ranges) = Layout::from_ruler(&ruler)? else {
+            return None;
+        };
         // A later value may be longer than any seen, and sacct aligns it to the right.
         (1..ranges.len()).for_each(|index| ranges[index].start = ranges[index - 1].end + 1);
         (ranges.len() == count).then_some(Layout::FixedWidth(ranges))
@@ -84,27 +95,42 @@ impl Layout {
                 if line.starts_with(b"\"") || separator != b'|' && line.contains(&b'"') =>
             {
                 let mut builder = csv::ReaderBuilder::new();
-                let mut reader =
-                    builder.has_headers(false).delimiter(separator).buffer_capacity(256).from_reader(line);
-                reader.byte_records().flatten().next().iter().flatten().for_each(|field| fields.push(field));
+                let mut reader = builder
+                    .has_headers(false)
+                    .delimiter(separator)
+                    .buffer_capacity(256)
+                    .from_reader(line);
+                reader
+                    .byte_records()
+                    .flatten()
+                    .next()
+                    .iter()
+                    .flatten()
+                    .for_each(|field| fields.push(field));
             }
             Layout::Separated(separator) => {
                 fields.text.push_str(
-                    &str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed),
+                    &str::from_utf8(line)
+                        .map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed),
                 );
                 let mut start = 0;
-                for end in memchr::memchr_iter(separator, fields.text.as_bytes()).chain([fields.text.len()]) {
+                for end in memchr::memchr_iter(separator, fields.text.as_bytes())
+                    .chain([fields.text.len()])
+                {
                     fields.bounds.push(start..end);
                     start = end + 1;
                 }
             }
             Layout::FixedWidth(ref ranges) => {
-                match ranges.iter().find(|range| line.get(range.end).is_some_and(|&byte| byte != b' ')) {
+                match ranges
+                    .iter()
+                    .find(|range| line.get(range.end).is_some_and(|&byte| byte != b' '))
+                {
                     None => ranges.iter().for_each(|range| {
                         fields.push(&line[range.start.min(line.len())..range.end.min(line.len())])
                     }),
-                    // Exports of other widths get pasted under one header. A row with one word for each column still
-                    // has only one reading.
+                    // Exports of other widths get pasted under one header. A row with one word for
+                    // each column still has only one reading.
                     Some(range) => {
                         line.split(u8::is_ascii_whitespace)
                             .filter(|word| !word.is_empty())
@@ -131,7 +157,8 @@ impl Layout {
                 let range = &ranges[position];
                 let cell = line.get(range.start..).unwrap_or_default();
                 // A value that starts its cell may be aligned to the left, and so be whole.
-                cell.first().is_none_or(|&first| first == b' ' && line.len() < range.end)
+                cell.first()
+                    .is_none_or(|&first| first == b' ' && line.len() < range.end)
             }
         }
     }

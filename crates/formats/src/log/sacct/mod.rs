@@ -18,15 +18,17 @@ pub(super) use fields::{count, scaled};
 use layout::Layout;
 use table::Table;
 
-const NO_JOBS: &str =
-    "the log ends here without a single job; sacct lists only today's jobs unless given --starttime";
+const NO_JOBS: &str = "the log ends here without a single job; sacct lists only today's jobs unless given --starttime";
 
 fn lacks(columns: &str) -> String {
-    format!("a replay needs columns that this log lacks: {columns}. Export it with:\n  {SACCT_COMMAND}")
+    format!(
+        "a replay needs columns that this log lacks: {columns}. Export it with:\n  {SACCT_COMMAND}"
+    )
 }
 
 pub(crate) fn is_header(line: &str) -> bool {
-    Layout::separated_header(line).is_some() || Columns::new(line.split_whitespace()).are_from_sacct()
+    Layout::separated_header(line).is_some()
+        || Columns::new(line.split_whitespace()).are_from_sacct()
 }
 
 pub(crate) fn read(
@@ -46,9 +48,18 @@ pub(crate) fn read(
         table = Table::under_header(&mut source, options, table.date_order)?;
         note_missing_columns(&table.columns, collector);
     }
-    let Tally { rows, cut_tres, has_local_times, may_have_steps } = tally;
+    let Tally {
+        rows,
+        cut_tres,
+        has_local_times,
+        may_have_steps,
+    } = tally;
     if rows == 0 {
-        collector.note_empty(Error::at(source.name(), source.line_number().max(1), NO_JOBS));
+        collector.note_empty(Error::at(
+            source.name(),
+            source.line_number().max(1),
+            NO_JOBS,
+        ));
     }
     let zone = has_local_times.then(|| match &options.zone {
         Some(zone) => format!("The log's times have no offset, and are read as {}.", zone_name(zone)),
@@ -75,14 +86,25 @@ fn note_missing_columns(columns: &Columns, collector: &mut Collector) {
         ("memory", Column::RequestedMemory),
         (
             "GPUs",
-            if columns.has(Column::RequestedGres) { Column::RequestedGres } else { Column::AllocatedGres },
+            if columns.has(Column::RequestedGres) {
+                Column::RequestedGres
+            } else {
+                Column::AllocatedGres
+            },
         ),
     ];
-    let lacking: Vec<&str> =
-        lacking.iter().filter(|(_, column)| !columns.has(*column)).map(|(name, _)| *name).collect();
-    match (columns.has(Column::AllocatedTres), columns.has(Column::RequestedTres)) {
-        (false, true) => collector
-            .assume("The log has no AllocTRES, so jobs are taken to hold what ReqTRES asks for.".into()),
+    let lacking: Vec<&str> = lacking
+        .iter()
+        .filter(|(_, column)| !columns.has(*column))
+        .map(|(name, _)| *name)
+        .collect();
+    match (
+        columns.has(Column::AllocatedTres),
+        columns.has(Column::RequestedTres),
+    ) {
+        (false, true) => collector.assume(
+            "The log has no AllocTRES, so jobs are taken to hold what ReqTRES asks for.".into(),
+        ),
         (false, false) if !lacking.is_empty() => {
             collector.assume(format!(
                 "The log has no AllocTRES, so jobs are taken to need no {}.",
@@ -92,7 +114,8 @@ fn note_missing_columns(columns: &Columns, collector: &mut Collector) {
         _ => {}
     }
     if !columns.has_id() {
-        collector.assume("The log has no JobID, so a run that is in two exports counts twice.".into());
+        collector
+            .assume("The log has no JobID, so a run that is in two exports counts twice.".into());
     }
     collector.note_keys([columns.has(Column::JobId), columns.has(Column::Start)]);
     if !columns.has(Column::Start) {

@@ -36,12 +36,18 @@ impl<'a, 'b> Row<'a, 'b> {
         date_order: Option<DateOrder>,
     ) -> Row<'a, 'b> {
         let mut fields = [&text[..0]; COLUMN_COUNT];
-        for &(position, column) in
-            columns.known.iter().filter(|&&(position, column)| columns.position(column) == Some(position))
+        for &(position, column) in columns
+            .known
+            .iter()
+            .filter(|&&(position, column)| columns.position(column) == Some(position))
         {
             fields[column as usize] = text[bounds[position].clone()].trim_ascii();
         }
-        Row { columns, fields, date_order }
+        Row {
+            columns,
+            fields,
+            date_order,
+        }
     }
 
     /// `None` is a step, which its job's own row already covers.
@@ -51,9 +57,14 @@ impl<'a, 'b> Row<'a, 'b> {
         }
         let submit_stamp = self.stamp(Column::Submit)?;
         let submit = submit_stamp.map(|stamp| clocks.resolve(stamp, None));
-        let time =
-            |column, floor| Ok::<_, String>(self.stamp(column)?.map(|stamp| clocks.resolve(stamp, floor)));
-        let (eligible, start) = (time(Column::Eligible, submit)?, time(Column::Start, submit)?);
+        let time = |column, floor| {
+            Ok::<_, String>(
+                self.stamp(column)?
+                    .map(|stamp| clocks.resolve(stamp, floor)),
+            )
+        };
+        let eligible = time(Column::Eligible, submit)?;
+        let start = time(Column::Start, submit)?;
         let end = time(Column::End, start)?;
         let elapsed = self.duration(Column::ElapsedRaw, Duration::SECOND, Column::Elapsed)?;
         let span = start.zip(end).map(|(start, end)| end - start);
@@ -64,10 +75,18 @@ impl<'a, 'b> Row<'a, 'b> {
         let record = Record {
             id: self.id(),
             cluster: self.text(Column::Cluster),
-            user: self.text(if self.columns.has(Column::User) { Column::User } else { Column::Uid }),
+            user: self.text(if self.columns.has(Column::User) {
+                Column::User
+            } else {
+                Column::Uid
+            }),
             account: self.text(Column::Account),
             qos: self.text(Column::Qos),
-            gpu_model: if size.gpus > 0 { fields::gpu_model(tres) } else { "" },
+            gpu_model: if size.gpus > 0 {
+                fields::gpu_model(tres)
+            } else {
+                ""
+            },
             partition: self.text(Column::Partition),
             submit,
             eligible,
@@ -79,8 +98,9 @@ impl<'a, 'b> Row<'a, 'b> {
             } else {
                 state.eq_ignore_ascii_case("RUNNING")
             },
-            elapsed: elapsed
-                .or(span.map(|span| span - suspended.unwrap_or_default().min(span.max(Duration::ZERO)))),
+            elapsed: elapsed.or(
+                span.map(|span| span - suspended.unwrap_or_default().min(span.max(Duration::ZERO)))
+            ),
             suspended: suspended.or(span.zip(elapsed).map(|(span, elapsed)| span - elapsed)),
             limit: self
                 .duration(Column::TimelimitRaw, Duration::MINUTE, Column::Timelimit)?
@@ -97,50 +117,80 @@ impl<'a, 'b> Row<'a, 'b> {
         }))
     }
 
-    /// What the job was given where the row says, and else what it asked for. With the list of resources used.
+    /// What the job was given where the row says, and else what it asked for. With the list of
+    /// resources used.
     fn size(&self) -> Result<(Size, &'a str), String> {
         let is_filled = |&column: &Column| is_whole(self.text(column));
-        let listed = [Column::AllocatedTres, Column::RequestedTres].into_iter().find(is_filled);
-        let tres = listed.map(|column| self.value(column, "a list like cpu=4,mem=8G", fields::tres));
+        let listed = [Column::AllocatedTres, Column::RequestedTres]
+            .into_iter()
+            .find(is_filled);
+        let tres =
+            listed.map(|column| self.value(column, "a list like cpu=4,mem=8G", fields::tres));
         let tres = tres.transpose()?.flatten().unwrap_or_default();
         let count = |column| self.value(column, "a count", fields::count);
         let counted = Size {
-            cores: count(Column::Cpus)?.or(count(Column::RequestedCpus)?).unwrap_or(0),
+            cores: count(Column::Cpus)?
+                .or(count(Column::RequestedCpus)?)
+                .unwrap_or(0),
             // A job that waits may show a range.
             nodes: self
                 .value(Column::Nodes, "a count", |text| {
                     fields::count(text).or_else(|| fields::count(text.split_once('-')?.0))
                 })?
                 .unwrap_or(0),
-            gpus: self.value(Column::AllocatedGres, "a list like gpu:2", fields::gres_gpus)?.unwrap_or(0),
+            gpus: self
+                .value(
+                    Column::AllocatedGres,
+                    "a list like gpu:2",
+                    fields::gres_gpus,
+                )?
+                .unwrap_or(0),
             ..Size::default()
         };
-        let mut size =
-            if listed == Some(Column::AllocatedTres) { tres.or(counted) } else { counted.or(tres) };
+        let mut size = if listed == Some(Column::AllocatedTres) {
+            tres.or(counted)
+        } else {
+            counted.or(tres)
+        };
         if size.gpus == 0 && is_filled(&Column::RequestedGres) {
-            let each = self.value(Column::RequestedGres, "a list like gpu:2", fields::gres_gpus)?;
+            let each = self.value(
+                Column::RequestedGres,
+                "a list like gpu:2",
+                fields::gres_gpus,
+            )?;
             size.gpus = each.unwrap_or(0).saturating_mul(size.nodes.max(1));
         }
         if size.memory == 0 && is_filled(&Column::RequestedMemory) {
             let bytes = |text: &str| fields::requested_memory(text, size);
-            size.memory =
-                self.value(Column::RequestedMemory, "an amount like 16G or 4000Mc", bytes)?.unwrap_or(0);
+            size.memory = self
+                .value(
+                    Column::RequestedMemory,
+                    "an amount like 16G or 4000Mc",
+                    bytes,
+                )?
+                .unwrap_or(0);
         }
         Ok((size, listed.map_or("", |column| self.text(column))))
     }
 
     fn id(&self) -> &'a str {
-        self.text(if self.columns.has(Column::JobId) { Column::JobId } else { Column::JobIdRaw })
+        self.text(if self.columns.has(Column::JobId) {
+            Column::JobId
+        } else {
+            Column::JobIdRaw
+        })
     }
 
     fn is_step(&self) -> bool {
         let id = self.id();
-        // An id may be missing, cut short before its dot, or taken for a number by a spreadsheet. A step has no owner.
+        // An id may be missing, cut short before its dot, or taken for a number by a spreadsheet. A
+        // step has no owner.
         let owners = [Column::User, Column::Uid, Column::Partition];
-        let is_ownerless =
-            self.columns.has(Column::User) && owners.iter().all(|&column| self.text(column).is_empty());
+        let is_ownerless = self.columns.has(Column::User)
+            && owners.iter().all(|&column| self.text(column).is_empty());
         let blank = |column| self.columns.has(column) && self.text(column).is_empty();
-        let has_a_steps_name = || ["batch", "extern", "interactive"].contains(&self.text(Column::JobName));
+        let has_a_steps_name =
+            || ["batch", "extern", "interactive"].contains(&self.text(Column::JobName));
         id.bytes().any(|byte| byte == b'.')
             || is_ownerless && self.text(Column::Timelimit).is_empty()
             || !is_whole(id)
@@ -154,7 +204,11 @@ impl<'a, 'b> Row<'a, 'b> {
     }
 
     /// A spreadsheet that hides seconds turns 02:30:00 into what reads as two and a half minutes.
-    fn check_elapsed(&self, elapsed: Option<Duration>, span: Option<Duration>) -> Result<(), String> {
+    fn check_elapsed(
+        &self,
+        elapsed: Option<Duration>,
+        span: Option<Duration>,
+    ) -> Result<(), String> {
         let text = self.text(Column::Elapsed);
         let lacks_seconds = |(elapsed, span): (Duration, Duration)| {
             span > elapsed * 30
@@ -184,8 +238,15 @@ impl<'a, 'b> Row<'a, 'b> {
         }
     }
 
-    fn duration(&self, raw: Column, unit: Duration, clock: Column) -> Result<Option<Duration>, String> {
-        match self.value(raw, "a whole number", |text| fields::raw_duration(text, unit))? {
+    fn duration(
+        &self,
+        raw: Column,
+        unit: Duration,
+        clock: Column,
+    ) -> Result<Option<Duration>, String> {
+        match self.value(raw, "a whole number", |text| {
+            fields::raw_duration(text, unit)
+        })? {
             None => self.value(clock, "a duration like 1-12:00:00", fields::clock_duration),
             duration => Ok(duration),
         }
@@ -202,10 +263,15 @@ impl<'a, 'b> Row<'a, 'b> {
             return Ok(None);
         }
         let name = self.columns.name(column);
-        parse(text).map(Some).ok_or_else(|| match text.ends_with(['+']) {
-            true => format!("sacct cut {name} short to {}; export with --parsable2", quoted(text)),
-            false => format!("{name} is {}, not {expected}", quoted(text)),
-        })
+        parse(text)
+            .map(Some)
+            .ok_or_else(|| match text.ends_with(['+']) {
+                true => format!(
+                    "sacct cut {name} short to {}; export with --parsable2",
+                    quoted(text)
+                ),
+                false => format!("{name} is {}, not {expected}", quoted(text)),
+            })
     }
 }
 

@@ -22,7 +22,8 @@ pub(super) fn is_filler(line: &[u8]) -> bool {
     line.iter().all(|byte| b" \t-|,;\"\x1a".contains(byte))
 }
 
-/// Whether `line` is a header. That it has no digit, as every row does, is the quick part of the test.
+/// Whether `line` is a header. That it has no digit, as every row does, is the quick part of the
+/// test.
 pub(super) fn begins_export(line: &[u8]) -> bool {
     !line.iter().any(u8::is_ascii_digit) && is_own_header(line)
 }
@@ -42,13 +43,17 @@ impl Table {
     /// Leaves `source` just above the first row.
     pub(super) fn first_in(source: &mut Source, options: &ReadOptions) -> Result<Table, Error> {
         if let Some(names) = &options.fields {
-            // A header above the first row goes before --fields, which may be meant for another export.
+            // A header above the first row goes before --fields, which may be meant for another
+            // export.
             let is_row = |line: &[u8]| {
                 line.iter().filter(|byte| b"|\t;:".contains(byte)).count() > 1
                     && line.iter().any(u8::is_ascii_digit)
             };
             let lines = source.peek_far()?;
-            if !lines.into_iter().find(|line| is_own_header(line) || is_row(line)).is_some_and(is_own_header)
+            if !lines
+                .into_iter()
+                .find(|line| is_own_header(line) || is_row(line))
+                .is_some_and(is_own_header)
             {
                 return Table::without_header(source, names, options);
             }
@@ -58,7 +63,11 @@ impl Table {
                 return Table::under_header(source, options, None);
             }
         }
-        Err(Error::at(source.name(), 1, "the log has no header; name its columns with --fields"))
+        Err(Error::at(
+            source.name(),
+            1,
+            "the log has no header; name its columns with --fields",
+        ))
     }
 
     /// `source` is on the header's line.
@@ -76,7 +85,9 @@ impl Table {
                     source.error("a fixed-width header needs sacct's row of dashes below it")
                 })?;
                 let mut headings = Fields::default();
-                layout.split(&header, &mut headings).map_err(|cause| source.error(cause))?;
+                layout
+                    .split(&header, &mut headings)
+                    .map_err(|cause| source.error(cause))?;
                 (layout, Columns::new(headings.iter()))
             }
         };
@@ -84,18 +95,34 @@ impl Table {
         Table::new(source, layout, columns, options, known)
     }
 
-    fn without_header(source: &mut Source, names: &[String], options: &ReadOptions) -> Result<Table, Error> {
+    fn without_header(
+        source: &mut Source,
+        names: &[String],
+        options: &ReadOptions,
+    ) -> Result<Table, Error> {
         check_columns(source, &Columns::new(names))?;
         let lines = source.peek_far()?;
         let Some(layout) = Layout::from_rows(&lines, names.len()) else {
-            let cause =
-                format!("the rows do not divide into the {} columns that --fields names", names.len());
+            let cause = format!(
+                "the rows do not divide into the {} columns that --fields names",
+                names.len()
+            );
             return Err(Error::at(source.name(), 1, cause));
         };
         // `sacct --parsable` ends each line with a bar, which makes one more, empty, field.
-        let first = lines.iter().find(|line| !is_filler(line)).copied().unwrap_or_default();
-        let trailing = first.ends_with(b"|") && memchr::memchr_iter(b'|', first).count() >= names.len();
-        let columns = Columns::new(names.iter().map(String::as_str).chain(trailing.then_some("")));
+        let first = lines
+            .iter()
+            .find(|line| !is_filler(line))
+            .copied()
+            .unwrap_or_default();
+        let trailing =
+            first.ends_with(b"|") && memchr::memchr_iter(b'|', first).count() >= names.len();
+        let columns = Columns::new(
+            names
+                .iter()
+                .map(String::as_str)
+                .chain(trailing.then_some("")),
+        );
         Table::new(source, layout, columns, options, None)
     }
 
@@ -107,14 +134,29 @@ impl Table {
         known: Option<DateOrder>,
     ) -> Result<Table, Error> {
         let zone = options.zone.clone().unwrap_or(TimeZone::UTC);
-        let mut table = Table { layout, columns, date_order: options.date_order.or(known), zone };
-        // Only a spreadsheet writes dates whose order matters, and then it does so from the first row on.
-        let first =
-            source.peek(1)?.map(<[u8]>::to_vec).or(source.peek(0)?.map(<[u8]>::to_vec)).unwrap_or_default();
+        let mut table = Table {
+            layout,
+            columns,
+            date_order: options.date_order.or(known),
+            zone,
+        };
+        // Only a spreadsheet writes dates whose order matters, and then it does so from the first
+        // row on.
+        let first = source
+            .peek(1)?
+            .map(<[u8]>::to_vec)
+            .or(source.peek(0)?.map(<[u8]>::to_vec))
+            .unwrap_or_default();
         if table.date_order.is_none()
-            && table.dates_in(&first).iter().any(|date| DateOrder::matters_for(date))
+            && table
+                .dates_in(&first)
+                .iter()
+                .any(|date| DateOrder::matters_for(date))
         {
-            let mut dates = source.peek_far()?.into_iter().flat_map(|line| table.dates_in(line));
+            let mut dates = source
+                .peek_far()?
+                .into_iter()
+                .flat_map(|line| table.dates_in(line));
             table.date_order = dates.find_map(|date| DateOrder::evident_in(&date));
         }
         Ok(table)
@@ -122,13 +164,15 @@ impl Table {
 
     fn dates_in(&self, line: &[u8]) -> Vec<String> {
         let mut fields = Fields::default();
-        let is_whole =
-            self.layout.split(line, &mut fields).is_ok() && fields.bounds.len() == self.columns.count();
+        let is_whole = self.layout.split(line, &mut fields).is_ok()
+            && fields.bounds.len() == self.columns.count();
         let positions = [Column::Submit, Column::Start, Column::End]
             .into_iter()
             .filter_map(|column| self.columns.position(column));
+        if !is_whole {
+            return Vec::new();
+        }
         positions
-            .filter(|_| is_whole)
             .filter_map(|position| fields.iter().nth(position))
             .map(|date| date.trim().into())
             .collect()
@@ -144,8 +188,8 @@ impl Table {
         }
     }
 
-    /// Joins the next line to `text`, if it may continue a free-text field. `has_parsed` says that `text` is a
-    /// whole row as it stands, which only free text in the last column can continue.
+    /// Joins the next line to `text`, if it may continue a free-text field. `has_parsed` says that
+    /// `text` is a whole row as it stands, which only free text in the last column can continue.
     pub(super) fn continue_record(
         &self,
         source: &mut Source,
@@ -158,14 +202,24 @@ impl Table {
         let separators = |line: &[u8]| memchr::memchr_iter(*separator, line).count();
         let may_go_on = match has_parsed {
             true => self.columns.free_text.contains(&whole),
-            false => self.columns.free_text.iter().any(|&first| separators(text) >= first),
+            false => self
+                .columns
+                .free_text
+                .iter()
+                .any(|&first| separators(text) >= first),
         };
-        // A line that could be a row, or begin one, is never joined on, or that row would vanish into a name.
+        // A line that could be a row, or begin one, is never joined on, or that row would vanish
+        // into a name.
         let is_fragment = |line: &[u8]| {
             let begins_with_id = (self.columns.position(Column::JobId) == Some(0)).then(|| {
-                let id = line.split(|byte| byte == separator).next().unwrap_or_default();
+                let id = line
+                    .split(|byte| byte == separator)
+                    .next()
+                    .unwrap_or_default();
                 id.first().is_some_and(u8::is_ascii_digit)
-                    && id.iter().all(|byte| byte.is_ascii_digit() || b"_+".contains(byte))
+                    && id
+                        .iter()
+                        .all(|byte| byte.is_ascii_digit() || b"_+".contains(byte))
             });
             match (separators(line), begins_with_id) {
                 (0, _) => true,
@@ -193,12 +247,20 @@ impl Table {
         self.layout.split(line, fields)?;
         let fields = &*fields;
         let Fields { text, bounds } = fields;
-        let parse =
-            |bounds: &[Range<usize>]| Row::new(&self.columns, text, bounds, self.date_order).parse(clocks);
-        let wrong_count = || {
-            format!("there are {} columns, but this row has {} fields", self.columns.count(), bounds.len())
+        let parse = |bounds: &[Range<usize>]| {
+            Row::new(&self.columns, text, bounds, self.date_order).parse(clocks)
         };
-        let surplus = bounds.len().checked_sub(self.columns.count()).ok_or_else(wrong_count)?;
+        let wrong_count = || {
+            format!(
+                "there are {} columns, but this row has {} fields",
+                self.columns.count(),
+                bounds.len()
+            )
+        };
+        let surplus = bounds
+            .len()
+            .checked_sub(self.columns.count())
+            .ok_or_else(wrong_count)?;
         if surplus == 0 {
             return if self.ends_early(line) {
                 Err("the row is shorter than the header".into())
@@ -229,7 +291,12 @@ impl Table {
     fn ends_early(&self, line: &[u8]) -> bool {
         use Column::*;
         let always_filled = [Submit, Start, End, Elapsed, ElapsedRaw, Cpus, Nodes, State];
-        let last = || always_filled.into_iter().filter_map(|column| self.columns.position(column)).max();
+        let last = || {
+            always_filled
+                .into_iter()
+                .filter_map(|column| self.columns.position(column))
+                .max()
+        };
         matches!(self.layout, Layout::FixedWidth(_))
             && last().is_some_and(|last| self.layout.ends_early(line, last))
     }
@@ -238,6 +305,10 @@ impl Table {
 fn check_columns(source: &Source, columns: &Columns) -> Result<(), Error> {
     match columns.missing().join(", ") {
         missing if missing.is_empty() => Ok(()),
-        missing => Err(Error::at(source.name(), source.line_number().max(1), super::lacks(&missing))),
+        missing => Err(Error::at(
+            source.name(),
+            source.line_number().max(1),
+            super::lacks(&missing),
+        )),
     }
 }
