@@ -2,7 +2,7 @@
 
 Usage: easy.py TRACE.swf[.gz] fcfs|easy [PROCS]
 
-It is a fixed yardstick. Making it faster or slower would change every ratio in docs/figures.md.
+It is a fixed yardstick. Making it faster or slower would change every ratio in docs/reference/figures.md.
 """
 
 import gzip

@@ -24,7 +24,7 @@ class Usage:
 def data_directory() -> Path:
     data = os.environ.get("EBBTIDE_TEST_DATA")
     if data is None:
-        sys.exit("EBBTIDE_TEST_DATA must name the data directory; see docs/figures.md")
+        sys.exit("EBBTIDE_TEST_DATA must name the data directory; see docs/reference/figures.md")
     return Path(data)
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 import ebbtide
 
-# docs/learning.md lists the features.
+# docs/reference/environments.md lists the features.
 PRESENT_PRICE = 33
 SHARED, PER_NODE, RENT_PER_EXECUTOR = 22, 10, 2
 

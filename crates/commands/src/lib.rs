@@ -1,4 +1,4 @@
-//! Slurm's commands, on an ebbtide controller. `docs/commands.md` lists what each one takes.
+//! Slurm's commands, on an ebbtide controller. `docs/reference/commands.md` lists what each one takes.
 
 #![cfg(target_os = "linux")]
 // A job in JSON has many keys.

@@ -44,7 +44,7 @@ pub enum Algorithm {
     Reinforce,
 }
 
-/// `docs/learning.md` describes each field.
+/// `docs/guides/learning.md` describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Training {

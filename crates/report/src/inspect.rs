@@ -55,7 +55,7 @@ impl Inspection {
         ])
     }
 
-    /// The keys are listed in `docs/inputs.md`.
+    /// The keys are listed in `docs/reference/inputs.md`.
     pub fn json(&self) -> String {
         format!("{:#}\n", Value::from(self.json.clone()))
     }

@@ -58,7 +58,7 @@ impl PackingReport<'_> {
         joined(vec![paragraph(&method), draw(table.grid)])
     }
 
-    /// The keys are listed in `docs/packing.md`.
+    /// The keys are listed in `docs/design/packing.md`.
     pub fn json(&self) -> String {
         let run = |packing: &Packing| {
             let seeds = packing.runs.iter().map(|run| json!({ "seed": run.seed, "allocated_at_capacity": run.at_capacity, "allocated": run.at_end }));

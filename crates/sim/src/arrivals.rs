@@ -46,7 +46,7 @@ pub enum Pattern {
     Replay,
 }
 
-/// Where jobs come from. `docs/learning.md` describes each field.
+/// Where jobs come from. `docs/reference/environments.md` describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs)]

@@ -122,7 +122,7 @@ impl HourlyLog {
     }
 }
 
-/// Made-up jobs with executors. `docs/learning.md` describes each field.
+/// Made-up jobs with executors. `docs/reference/environments.md` describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs)]

@@ -1,4 +1,4 @@
-//! A scheduler for Kubernetes. `docs/steering-kubernetes.md` is the manual.
+//! A scheduler for Kubernetes. `docs/guides/steering-kubernetes.md` is the manual.
 //!
 //! The API server holds all state. Watches feed a driver that does no I/O, the driver keeps the
 //! core in step with them, and the core's decisions become bindings and evictions. A leader that

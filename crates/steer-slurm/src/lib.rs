@@ -1,4 +1,4 @@
-//! Steers a real Slurm through its own commands. `docs/steering-slurm.md` is the manual.
+//! Steers a real Slurm through its own commands. `docs/guides/steering-slurm.md` is the manual.
 //!
 //! The core's gate decides which jobs wait, and Slurm still orders and places them. A hold is a
 //! job's `StartTime`, which expires by itself. Each cycle compares what Slurm shows with what the

@@ -1,4 +1,4 @@
-//! A controller's dashboard, metrics and JSON API. `docs/dashboard.md` describes each route.
+//! A controller's dashboard, metrics and JSON API. `docs/reference/dashboard.md` describes each route.
 
 #![cfg(target_os = "linux")]
 

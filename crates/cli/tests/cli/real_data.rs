@@ -1,4 +1,4 @@
-//! Public logs and prices, which are not in the repository. `docs/figures.md` lists them.
+//! Public logs and prices, which are not in the repository. `docs/reference/figures.md` lists them.
 
 use crate::support::{Sandbox, number};
 

@@ -122,7 +122,7 @@ fn every_case_has_its_expected_outcome() {
 fn the_manuals_worked_example_prints_what_the_manual_shows() {
     let manual = fs::read_to_string(concat!(
         env!("CARGO_MANIFEST_DIR"),
-        "/../../docs/sharing.md"
+        "/../../docs/guides/sharing.md"
     ))
     .unwrap();
     let block = |language: &str| {

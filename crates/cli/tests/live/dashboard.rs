@@ -266,19 +266,15 @@ fn a_quarter_of_a_gpu_draws_the_same_on_the_dashboard_as_in_sacct() {
     let web = Web::up(
         "[[nodes]]\nnames = 'card'\nresources = { cpu = 1, gpu = 1 }\nwatts = { busy = 0, idle = 0, per_gpu = 400 }\n",
     );
-    let watts = || {
-        web.get("/metrics")
-            .lines()
-            .find_map(|line| line.strip_prefix("ebbtide_power_watts ")?.parse().ok())
-    };
-    let at_rest: f64 = watts().unwrap();
-    let job = web
-        .lab
-        .sh("sbatch --parsable -w card --gres gpu:0.25 --wrap 'sleep 600'");
+    let watts = || web.json("/api/v1/cluster")["watts"].as_f64().unwrap();
+    let at_rest = watts();
+    let job = web.lab.submit("-w card --gres gpu:0.25 --wrap 'sleep 600'");
     web.lab.wait_for("squeue -h -o %T", "RUNNING");
-    assert_eq!(watts(), Some(at_rest + 100.0));
+    // The overview is up to a second old, and the job needs a run time.
+    web.lab.sh("sleep 2");
+    assert_eq!(watts(), at_rest + 100.0);
 
-    web.lab.sh(&format!("sleep 2; scancel {job}"));
+    web.lab.sh(&format!("scancel {job}"));
     web.lab
         .wait_for("sacct -nXP -o State | cut -c -9", "CANCELLED");
     let used = web.lab.sh("sacct -nXP -o ConsumedEnergyRaw,ElapsedRaw");

@@ -23,6 +23,7 @@ mod kubernetes;
 #[cfg(feature = "learn")]
 mod learned;
 mod machines;
+mod manual;
 mod postgres;
 mod power;
 mod requests;

@@ -3,7 +3,7 @@
 //!
 //! It does nothing else, so it could stand in front of any scheduler. It learns only from published
 //! prices, from requests and limits, and from the run times of jobs that have finished.
-//! `docs/planner.md` gives the method and where its constants come from.
+//! `docs/design/planner.md` gives the method and where its constants come from.
 
 mod choice;
 mod config;

@@ -290,7 +290,7 @@ impl Scheduler {
         }
     }
 
-    /// The same for carbon intensity, with grams for each kWh as the price.
+    /// The same for carbon intensity.
     pub fn publish_carbon(&mut self, intensities: &[Interval<Intensity>]) {
         self.planner
             .iter_mut()

@@ -1,4 +1,4 @@
-//! Queues, and how they share the cluster. `docs/sharing.md` gives the rules in full.
+//! Queues, and how they share the cluster. `docs/design/fair-share.md` gives the rules in full.
 
 mod caps;
 mod desert;

@@ -1,7 +1,7 @@
 //! A cost that no schedule can beat, if it keeps idle nodes off and starts each job between its
 //! submission and its start under `power-down` plus a delay.
 //!
-//! Whatever the program cannot express is settled in the schedule's favour. `docs/bound.md` lists
+//! Whatever the program cannot express is settled in the schedule's favour. `docs/design/bound.md` lists
 //! those points.
 
 mod dual;

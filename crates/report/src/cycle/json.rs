@@ -40,7 +40,7 @@ struct Job<'a> {
 }
 
 impl CycleReport<'_> {
-    /// The keys are listed in `docs/snapshots.md`.
+    /// The keys are listed in `docs/reference/snapshots.md`.
     pub fn write_json(&self, output: impl Write) -> io::Result<()> {
         let document = Document {
             fair_share: self.by_queue(&self.cycle.queues_before, |state| state.fair_share),

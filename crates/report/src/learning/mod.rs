@@ -75,7 +75,7 @@ impl<'a> EvaluationReport<'a> {
         joined(blocks)
     }
 
-    /// The keys are listed in `docs/learning.md`.
+    /// The keys are listed in `docs/guides/learning.md`.
     pub fn json(&self) -> String {
         let mut document = self.findings.json();
         document["assumptions"] = self.findings.assumptions().into();

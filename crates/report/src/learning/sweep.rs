@@ -81,7 +81,7 @@ impl<'a> SweepReport<'a> {
         )
     }
 
-    /// The keys are listed in `docs/learning.md`.
+    /// The keys are listed in `docs/guides/learning.md`.
     pub fn json(&self) -> String {
         let point = |point: &&SweepPoint| {
             json!({

@@ -80,7 +80,7 @@ impl HindsightReport<'_> {
         ])
     }
 
-    /// The keys are listed in `docs/steering-slurm.md`.
+    /// The keys are listed in `docs/guides/steering-slurm.md`.
     pub fn json(&self) -> String {
         let Hindsight {
             scenario,

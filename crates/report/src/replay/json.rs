@@ -10,7 +10,7 @@ use crate::figures::exact_seconds;
 use crate::{Provenance, Report};
 
 impl Report<'_> {
-    /// The keys are listed in `docs/replay.md`.
+    /// The keys are listed in `docs/reference/replay.md`.
     pub fn json(&self) -> String {
         let Scenario {
             workload,

@@ -23,7 +23,7 @@ use crate::{Demand, ExperimentError, LONGEST_REPLAY_YEARS};
 /// Prices are published up to this far ahead, so training stops this long before what is held out.
 const GAP_HOURS: usize = 48;
 
-/// `docs/learning.md` describes each field.
+/// `docs/reference/environments.md` describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs)]

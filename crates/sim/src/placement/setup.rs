@@ -19,7 +19,7 @@ use crate::{ExecutorDemand, ExperimentError, RENTED_CLUSTER, Workload};
 const MOST_NODES: u32 = 256;
 const MOST_EXECUTORS: u64 = 1_000_000;
 
-/// `docs/learning.md` describes each field.
+/// `docs/reference/environments.md` describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs)]

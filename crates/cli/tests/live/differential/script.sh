@@ -1,5 +1,5 @@
 # A line that begins with + only sets things up. `user` and `stranger` run a command as daemon and as nobody.
-# A filter on a line leaves out a difference that docs/commands.md lists.
+# A filter on a line leaves out a difference that docs/reference/commands.md lists.
 
 # The empty cluster
 sinfo

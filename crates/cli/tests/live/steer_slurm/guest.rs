@@ -110,3 +110,11 @@ fn slow_changes_are_not_crowded_out_by_listings() {
         "30\n2\n2"
     );
 }
+
+#[test]
+#[ignore = "needs root, and Slurm"]
+fn the_steering_tutorial_holds_a_job_and_releases_it() {
+    let (lab, _) = slurm(false, "", Some(""));
+    crate::manual::follow_tutorial(&lab, "first-steering");
+    lab.wait_for("squeue -h -t all -o %T", "COMPLETED");
+}
