@@ -20,7 +20,7 @@ use crate::printing::{self, clock, or, short_clock, time};
 use crate::template::{Field, Template};
 
 /// Short and long.
-const STATES: [(&str, &str); 8] = [
+const STATES: [(&str, &str); 9] = [
     ("down", "down"),
     ("drng", "draining"),
     ("drain", "drained"),
@@ -29,6 +29,7 @@ const STATES: [(&str, &str); 8] = [
     ("idle", "idle"),
     ("maint", "maint"),
     ("resv", "reserved"),
+    ("unk", "unknown"),
 ];
 
 /// Nodes share a line if all its `Each` fields agree.
@@ -440,16 +441,23 @@ fn state(node: &NodeView) -> usize {
         (_, 0) if node.reserved == Some(true) => 6,
         (Service::Up, 0) if node.reserved.is_some() => 7,
         (Service::Drain, 0) => 2,
+        (Service::Up, 0) if is_unknown(node) => 8,
         (Service::Up, 0) => 5,
         (Service::Up, cpus) if cpus < node.hardware().cpus => 3,
         (Service::Up, _) => 4,
     }
 }
 
+/// Whoever waits for a node to be idle is waiting for it to join.
+fn is_unknown(node: &NodeView) -> bool {
+    node.has_never_joined && mark(node) == "*"
+}
+
 /// As `scontrol` has them.
 pub(crate) fn state_and_flags(node: &NodeView) -> (&'static str, Vec<&'static str>) {
     let state = match (node.record().service(), node.allocated().cpus) {
         (Service::Down | Service::Lost, _) => "DOWN",
+        (Service::Up, 0) if is_unknown(node) => "UNKNOWN",
         (_, 0) => "IDLE",
         (_, cpus) if cpus < node.hardware().cpus => "MIXED",
         _ => "ALLOCATED",

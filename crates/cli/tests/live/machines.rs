@@ -24,7 +24,7 @@ fn a_token_lets_one_machine_join_with_what_it_has() {
     }
     assert_eq!(
         lab.sh("sinfo -hN -o '%N %t'; EBBTIDE_STATE=login srun -Q printenv SLURMD_NODENAME"),
-        "n1 idle*\nextra idle\nextra"
+        "n1 unk*\nextra idle\nextra"
     );
     lab.refuses(
         &format!("{join} --state late --name late"),
@@ -72,7 +72,7 @@ fn an_agent_with_another_clusters_certificate_is_turned_away() {
         "grep -m1 -o 'received fatal alert' agent-foreign.log",
         "received fatal alert",
     );
-    assert_eq!(ours.sh("sinfo -h -o '%N %t'"), "n1 idle*");
+    assert_eq!(ours.sh("sinfo -h -o '%N %t'"), "n1 unk*");
 }
 
 #[test]

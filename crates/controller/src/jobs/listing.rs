@@ -222,6 +222,7 @@ impl Controller {
                 }),
                 features: site.operation(id).features.clone(),
                 is_reachable: node.link.is_some(),
+                has_never_joined: node.record.fingerprint.is_empty(),
                 is_booting: node.is_wanted || matches!(node.power, Power::Booting { .. }),
                 is_kept_on: self.is_kept_on(id),
                 reserved: reserved

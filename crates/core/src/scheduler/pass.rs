@@ -280,13 +280,10 @@ impl Pass<'_> {
             }
             if record.placed.is_empty() {
                 // A job that gets its own place back has never stopped.
-                let started = if !record.would_restart_on(gained) {
-                    record.started
-                } else {
-                    None
+                let start = match record.started {
+                    Some(started) if !record.would_restart_on(gained) => started,
+                    _ => *now + nodes.boot_wait(gained.spans()).unwrap_or_default(),
                 };
-                let start = started
-                    .unwrap_or_else(|| *now + nodes.boot_wait(gained.spans()).unwrap_or_default());
                 record.deadline = start + record.planned_run_on(gained);
             }
             record.gain(gained, nodes, shapes);
