@@ -140,7 +140,15 @@ fn every_acknowledged_job_runs_once_or_is_requeued_with_its_reason() {
     const JOBS: usize = 1200;
     let mut network = Network::new("node_timeout = '2s'");
     let mut random = ChaCha8Rng::seed_from_u64(4);
-    network.lab.write("job.sh", "#!/bin/sh\necho $SLURM_JOB_ID ${SLURM_RESTART_COUNT:-0} >> ran\nsleep 0.$((SLURM_JOB_ID % 5))\nexit $((SLURM_JOB_ID % 3))");
+    network.lab.write("job.sh", "#!/bin/sh\necho $SLURM_JOB_ID ${SLURM_RESTART_COUNT:-0} >> ran\n[ $1 ] && [ -z $SLURM_RESTART_COUNT ] && sleep $1\nsleep 0.$((SLURM_JOB_ID % 5))\nexit $((SLURM_JOB_ID % 3))");
+    // The other jobs are so short that they may all end during a cut, and then none is requeued.
+    network
+        .lab
+        .sh("sbatch --parsable -o /dev/null -w n3 job.sh 600 >> acknowledged");
+    network.lab.wait_for("cat ran", "1 0");
+    network.set_link(3, "down");
+    network.lab.wait_for("squeue -h -o %T", "PENDING");
+    network.set_link(3, "up");
     // A submission that fails may still have been accepted, so it is not tried again.
     for state in ["state", "n1", "n2"] {
         let submit = format!(
