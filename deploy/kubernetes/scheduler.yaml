@@ -29,13 +29,15 @@ metadata: { name: ebbtide }
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ebbtide }
 subjects: [{ kind: ServiceAccount, name: ebbtide, namespace: ebbtide-system }]
 ---
-# The Lease has the scheduler's name, so --scheduler-name needs a change here too.
+# The Lease and the ConfigMap have the scheduler's name, so --scheduler-name needs a change here too.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: { name: ebbtide, namespace: ebbtide-system }
 rules:
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create] }
   - { apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ebbtide], verbs: [get, update] }
+  - { apiGroups: [""], resources: [configmaps], verbs: [create] }
+  - { apiGroups: [""], resources: [configmaps], resourceNames: [ebbtide-memory], verbs: [get, update] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

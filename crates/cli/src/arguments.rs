@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use ebbtide_core::{Backfill, Placement};
+use ebbtide_core::Backfill;
+use ebbtide_formats::Placement;
 use ebbtide_replay::options::{Reading, Scheduling, one_of};
 
 /// A cluster scheduler that knows what computing costs

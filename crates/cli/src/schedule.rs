@@ -1,20 +1,23 @@
 //! `ebbtide schedule`
 
 use anyhow::Result;
-use ebbtide_core::Config;
 use ebbtide_formats::{Source, read_snapshot};
 use ebbtide_report::CycleReport;
 use ebbtide_sim::Cycle;
+use ebbtide_site::Stages;
 
 use crate::{arguments, output};
 
 pub(crate) fn run(arguments: &arguments::Schedule) -> Result<()> {
-    let config = Config {
+    let stages = Stages {
         placement: arguments.placement,
         backfill: arguments.backfill,
-        ..Config::default()
+        ..Stages::default()
     };
-    let cycle = Cycle::run(read_snapshot(Source::open(&arguments.snapshot)?)?, config)?;
+    let cycle = Cycle::run(
+        read_snapshot(Source::open(&arguments.snapshot)?)?,
+        stages.config(None),
+    )?;
     let report = CycleReport::new(&cycle, arguments.detailed);
     if arguments.json {
         output::print_with(|stdout| report.write_json(stdout))?;

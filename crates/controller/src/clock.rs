@@ -35,8 +35,9 @@ impl Controller {
             Some(then) if then.boot == now.boot => {
                 let step = (now.wall - then.wall) - (now.uptime - then.uptime);
                 if step.abs() > Duration::SECOND.milliseconds() {
-                    self.shift_jobs(Duration::from_milliseconds(step));
-                    self.restart_core();
+                    let step = Duration::from_milliseconds(step);
+                    self.shift_jobs(step);
+                    self.unrecalled = self.unrecalled.take().map(|memory| memory.later_by(step));
                 }
             }
             Some(then) => self.distrust(now.wall - then.wall),
@@ -83,6 +84,7 @@ impl Controller {
         for id in self.shift_jobs(step) {
             let job = self.jobs.get_mut(id);
             job.attended = job.attended + step;
+            self.to_review.push(id);
         }
         self.note_clocks();
         for id in 0..self.nodes.len() {
@@ -94,8 +96,11 @@ impl Controller {
             };
             self.set_node_alarm(id as u32, due);
         }
-        // The core's time never runs backwards.
-        self.restart_core();
+        self.scheduler.follow_clock_step(step);
+        self.unrecalled = self.unrecalled.take().map(|memory| memory.later_by(step));
+        self.store_memory();
+        self.book_reservations();
+        (0..self.nodes.len() as u32).for_each(|node| self.review_node(node));
         self.start_meter();
     }
 

@@ -43,6 +43,7 @@ pub(crate) fn run(
     let mut batch = Vec::new();
     let mut clocks = ClockReading::take();
     controller.follow_outage()?;
+    controller.start_core();
     loop {
         if let Some(step) = clocks.retake() {
             controller.follow_step(step);
@@ -74,17 +75,6 @@ pub(crate) fn run(
 }
 
 impl Controller {
-    fn follow_series(&mut self, update: Update) {
-        match self.prices.take_in(update, self.now) {
-            _ if self.stalled.is_some() => {}
-            false => self
-                .scheduler
-                .publish_prices(self.prices.for_planner(self.now)),
-            // The core never unlearns a price.
-            true => self.restart_core(),
-        }
-    }
-
     fn next_wake_up(&self) -> Time {
         if !self.sweeps.is_empty() {
             return self.now;
@@ -111,7 +101,8 @@ impl Controller {
             }
             (Event::Series(series), _) => self.follow_series(series),
             // Agents keep their results, and come back.
-            (_, Some(_)) | (Event::Stop, _) => {}
+            (_, Some(_)) => {}
+            (Event::Stop, _) => self.store_memory(),
             (Event::Join(request, responder), _) => {
                 let outcome = self.enrol(request);
                 self.effects.push(Effect::Joined(responder, outcome));
@@ -207,11 +198,15 @@ impl Controller {
 
     fn schedule(&mut self) {
         let mut decisions = Vec::new();
+        let mut has_cycled_a_node = false;
         loop {
             self.review_jobs();
+            if let Some(memory) = self.unrecalled.take() {
+                self.scheduler.recall(self.now, &memory);
+            }
             self.scheduler.pass(self.now, &mut decisions);
             if decisions.is_empty() {
-                return;
+                break;
             }
             for decision in decisions.drain(..) {
                 match decision {
@@ -222,12 +217,17 @@ impl Controller {
                     Decision::Pause { job, until, cost } => self.pause(job.0, until, cost),
                     Decision::PowerOn(nodes) => nodes.nodes().for_each(|node| self.wake(node)),
                     Decision::PowerOff(nodes) => {
-                        nodes.nodes().for_each(|node| self.put_to_sleep(node))
+                        has_cycled_a_node = true;
+                        nodes.nodes().for_each(|node| self.put_to_sleep(node));
                     }
                     Decision::Hold(job) => self.set_held(job.0, true),
                     Decision::Release(job) => self.set_held(job.0, false),
                 }
             }
+        }
+        // A limit on power cycles must hold through a crash too.
+        if has_cycled_a_node && self.site.file.power.most_cycles.is_some() {
+            self.store_memory();
         }
     }
 

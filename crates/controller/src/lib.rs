@@ -10,6 +10,7 @@ mod accounting;
 mod clock;
 mod engine;
 mod jobs;
+mod mirror;
 mod nodes;
 mod server;
 mod site;
@@ -22,7 +23,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
-use ebbtide_core::{NodeId, Scheduler};
+use ebbtide_core::{Memory, NodeId, Scheduler};
 use ebbtide_energy::Time;
 use ebbtide_feeds::{KnownPrices, PriceSource};
 use ebbtide_protocol::authority::Authority;
@@ -178,6 +179,8 @@ struct Controller {
     prices: KnownPrices,
     store: Store,
     scheduler: Scheduler,
+    /// What an earlier core had learned, until this one has been told of every job.
+    unrecalled: Option<Memory>,
     jobs: Jobs,
     /// By the core's ids.
     nodes: Vec<Node>,

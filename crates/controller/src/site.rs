@@ -4,18 +4,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ebbtide_core::{
-    Cluster, Config, NodeGroup, NodeId, NodeRange, NodeSet, PartitionId, Policy, Resources, Slot,
+    Cluster, Config, NodeGroup, NodeId, NodeRange, NodeSet, PartitionId, Resources, Slot,
 };
+use ebbtide_formats::Policy;
 use ebbtide_formats::{
     ClusterFile, MAX_NODES, NodeOperation, PartitionOperation, Source, hostlist, read_cluster,
 };
 use ebbtide_protocol::messages::{Accounting, Hardware};
+use ebbtide_site::Stages;
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 
 use crate::Options;
 use crate::accounting::Directory;
-use crate::stages::Stages;
+use crate::stages;
 
 /// Every part of a job takes one of its node's seats, and an exclusive one takes them all.
 pub(crate) const SEATS: u64 = 1 << 20;
@@ -43,7 +45,7 @@ impl Site {
         let path = &options.cluster;
         let file = read_cluster(Source::open(path)?)?;
         let directory = std::path::absolute(path)?.with_file_name("");
-        let stages = Stages::choose(options, &file, &directory)?;
+        let stages = stages::choose(options, &file, &directory)?;
         Site::of(file, &directory, stages).with_context(|| path.display().to_string())
     }
 
@@ -72,6 +74,7 @@ impl Site {
             );
             groups.resize(names.len(), index);
         }
+        cluster.node_names = names.iter().cloned().collect();
         Ok(Site {
             file,
             folder: directory.into(),
@@ -141,6 +144,7 @@ impl Site {
         operation.keep_on = true;
         self.groups.push(self.cluster.groups.len() as u32);
         self.cluster.groups.push(group);
+        self.cluster.node_names.push(name.into());
         self.operations.push(operation);
     }
 
@@ -149,21 +153,11 @@ impl Site {
     }
 
     pub(crate) fn config(&self, has_prices: bool) -> Config {
-        let operation = &self.file.operation;
-        let mut config = self.file.power_config(self.switches_nodes());
-        config.placement = self.stages.placement;
-        config.backfill = operation.backfill;
-        config.placement_advisor = self.stages.placement_advisor.clone();
-        config.power_advisor = self
-            .stages
-            .power_advisor
-            .clone()
-            .map(|advisor| (advisor, operation.max_delay));
-        config.default_limit = operation.default_limit;
-        config.weights = operation.weights;
-        let has_prices = has_prices || self.file.rates.market == 0.0;
-        config.planner = (has_prices && self.stages.policy == Policy::Planner)
-            .then(|| self.file.planner_config());
+        let mut config = self.stages.config(Some(&self.file));
+        // A planner that could hold nothing would only cost time.
+        if !has_prices && self.file.rates.market != 0.0 {
+            config.planner = None;
+        }
         config
     }
 

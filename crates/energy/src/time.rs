@@ -4,13 +4,18 @@ use std::fmt;
 use std::ops::{Add, Mul, Sub};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 /// An instant, counted from the Unix epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize,
+)]
 pub struct Time(i64);
 
 /// The distance between two instants. It may be negative.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize,
+)]
 pub struct Duration(i64);
 
 impl Time {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Context, Result};
-use ebbtide_core::{Cluster, Gate};
+use ebbtide_core::PriceGate;
 use ebbtide_energy::{Intensity, Interval, Price, Time};
 use ebbtide_formats::{
     ClusterFile, Error, PriceSeries, ReadOptions, Source, read_carbon, read_prices,
@@ -123,7 +123,7 @@ impl PriceSource<'_> {
     }
 }
 
-/// Keeps a [`Gate`] supplied with prices.
+/// Keeps a [`PriceGate`] supplied with prices.
 pub struct PriceWatch {
     known: KnownPrices,
     updates: Receiver<Update>,
@@ -155,15 +155,10 @@ impl PriceWatch {
         !self.needs_market || self.known.has_one_at(time)
     }
 
-    /// Gives the gate any new prices. It is renewed if `is_outdated`, or if prices have changed,
-    /// come or run out, and that is returned.
-    pub fn supply(
-        &mut self,
-        now: Time,
-        gate: &mut Gate,
-        cluster: &Cluster,
-        mut is_outdated: bool,
-    ) -> bool {
+    /// Gives the gate any new prices. Returns whether known ones have changed, come or run out, so
+    /// that the gate will plan afresh.
+    pub fn supply(&mut self, now: Time, gate: &mut PriceGate) -> bool {
+        let mut is_outdated = false;
         let mut has_news = false;
         for update in self.updates.try_iter() {
             is_outdated |= self.known.take_in(update, now);
@@ -177,9 +172,8 @@ impl PriceWatch {
             }
         }
         if is_outdated {
-            gate.renew(now, cluster);
-        }
-        if is_outdated || has_news {
+            gate.correct_prices(self.known.for_planner(now));
+        } else if has_news {
             gate.publish_prices(self.known.for_planner(now));
         }
         is_outdated

@@ -10,6 +10,7 @@ mod error;
 pub mod hardware;
 pub mod hostlist;
 mod json;
+mod learned;
 mod log;
 mod rows;
 mod scalars;
@@ -23,7 +24,8 @@ mod values;
 
 pub use cluster::{
     ClusterFile, Feed, Hooks, JobClass, MAX_NODES, Membership, NodeModels, NodeOperation,
-    Operation, Origin, PartitionOperation, PartitionState, PowerRules, PriceService,
+    Operation, Origin, PartitionOperation, PartitionState, Placement, Policy, PowerRules,
+    PriceService,
 };
 pub use detect::{
     Document, ReadOptions, read_any, read_carbon, read_cluster, read_log, read_logs, read_pods,
@@ -31,6 +33,7 @@ pub use detect::{
 };
 pub use durations::read_durations;
 pub use error::Error;
+pub use learned::{read_memory, user_id, write_memory};
 pub use log::pods::{Pod, PodList};
 pub use log::sacct::fields::parse_tres;
 pub use log::{Executors, JobLog, LogFormat, LoggedJob, Machine, Names, SACCT_COMMAND, SkipReason};

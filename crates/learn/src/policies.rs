@@ -1,8 +1,9 @@
 //! A network behind the traits of the environments and of the core. Each takes its best legal
 //! action.
 
-use ebbtide_core::{Market, Occupancy, Placement, PlacementAdvisor, PowerAdvisor, Switch};
+use ebbtide_core::{Occupancy, PlacementAdvisor, PlacementRequest, PowerAdvisor, Switch};
 use ebbtide_energy::{Duration, Interval, Price, Time};
+use ebbtide_formats::Placement;
 use ebbtide_sim::hourly::HourlyLens;
 use ebbtide_sim::placement::{Draft, PlacementLens};
 
@@ -68,23 +69,28 @@ impl Learned<PlacementLens> {
 }
 
 impl PlacementAdvisor for Learned<PlacementLens> {
+    /// The model has learned only to place the job whose turn it is.
+    fn place(&self, request: &PlacementRequest) -> Vec<u32> {
+        ebbtide_site::propose(Placement::IlpAware, request)
+    }
+
     fn longest_hold(&self) -> Duration {
         self.lens.longest_hold()
     }
 
-    fn advise(&self, market: &Market) -> Option<Vec<u32>> {
+    fn advise(&self, request: &PlacementRequest) -> Option<Vec<u32>> {
         // Machines may have joined a live cluster.
-        if market.nodes.len() + 1 != self.lens.actions() {
-            return Some(market.propose(Placement::IlpAware));
+        if request.nodes.len() + 1 != self.lens.actions() {
+            return Some(self.place(request));
         }
         let mut draft = Draft::default();
         let mut observation = vec![0.0; self.lens.features()];
         let mut legal = vec![false; self.lens.actions()];
-        draft.begin(market);
+        draft.begin(request);
         while draft.finished().is_none() {
             self.lens
-                .observe(market, &draft, &mut observation, &mut legal);
-            draft.add(market, self.act(&observation, &legal).checked_sub(1)?);
+                .observe(request, &draft, &mut observation, &mut legal);
+            draft.add(request, self.act(&observation, &legal).checked_sub(1)?);
         }
         draft.finished().map(Vec::from)
     }

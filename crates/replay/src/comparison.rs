@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use ebbtide_core::Policy;
 use ebbtide_energy::{Duration, Emissions, Energy, Ledger, Money, Quantity, Sums, Time};
+use ebbtide_formats::Policy;
 
 use crate::{Replay, Run, Waits};
 

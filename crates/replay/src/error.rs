@@ -1,6 +1,6 @@
 //! Why a replay cannot be made.
 
-use ebbtide_core::Policy;
+use ebbtide_formats::Policy;
 
 /// A fault in the inputs, or in how they fit together.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -1,8 +1,8 @@
 //! What each setting of the delay and the idle timeout saves, and for how much waiting.
 
-use ebbtide_core::{Policy, PowerPolicy};
+use ebbtide_core::PowerPolicy;
 use ebbtide_energy::{Duration, Money, Time};
-use ebbtide_formats::Operation;
+use ebbtide_formats::{Operation, Policy};
 use ebbtide_sim::workload::move_log;
 use rayon::prelude::*;
 

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use ebbtide_core::{Decision, NodeId, NodeRange, NodeSet, Policy, PowerPolicy};
+use ebbtide_core::{Decision, NodeId, NodeRange, NodeSet, PowerPolicy};
 use ebbtide_energy::{Bookkeeper, Duration, Sums, Time};
-use ebbtide_formats::{Error, LoggedJob};
+use ebbtide_formats::{Error, LoggedJob, Policy};
 use ebbtide_sim::requests::tasks_of;
 
 use crate::meter::Meter;

@@ -1,8 +1,8 @@
 //! Puts a log, a cluster and prices together, and runs each policy on them.
 
-use ebbtide_core::{Objective, Placement, Policy};
+use ebbtide_core::Objective;
 use ebbtide_energy::{Duration, Time, Uncovered};
-use ebbtide_formats::{ClusterFile, Error, JobLog, PriceSeries, Series};
+use ebbtide_formats::{ClusterFile, Error, JobLog, Placement, Policy, PriceSeries, Series};
 use ebbtide_sim::Workload;
 use ebbtide_sim::workload::move_log;
 use jiff::tz::TimeZone;
@@ -130,8 +130,13 @@ impl Scenario {
             .start
             .map_or(0, |date| move_log(&mut log, date, &zone));
         // All policies run the same jobs, and idle nodes that stay on leave least of a power cap.
-        let mut config = site.power_config(!settings.policies.contains(&Policy::AlwaysOn));
-        config.default_limit = settings.default_limit;
+        let strictest = match settings.policies.contains(&Policy::AlwaysOn) {
+            true => Policy::AlwaysOn,
+            false => Policy::PowerDown,
+        };
+        let config = settings
+            .stages(strictest, Placement::default())
+            .config(Some(&site));
         let workload = Workload::new(log, &site, config);
         let soonest_end = workload.jobs().iter().map(|job| job.submit + job.run).max();
         let scenario = Scenario {

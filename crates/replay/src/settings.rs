@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use ebbtide_core::{
-    Backfill, Objective, Patience, Placement, PlacementAdvisor, Policy, PowerAdvisor,
-};
+use ebbtide_core::{Backfill, Objective, Patience, PlacementAdvisor, PowerAdvisor};
 use ebbtide_energy::Duration;
-use ebbtide_formats::CarbonSeries;
+use ebbtide_formats::{CarbonSeries, Placement, Policy};
+use ebbtide_site::Stages;
 use jiff::civil;
 
 /// The choices of a replay. Every policy runs with every placement.
@@ -80,6 +79,22 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The choices of one run.
+    pub(crate) fn stages(&self, policy: Policy, placement: Placement) -> Stages {
+        Stages {
+            policy,
+            learned_policy: self.learned_policy.clone().map(|(_, advisor)| advisor),
+            max_delay: self.max_delay,
+            patience: self.patience,
+            objective: self.objective,
+            default_limit: self.default_limit,
+            placement,
+            learned_placement: self.learned_placement.clone().map(|(_, advisor)| advisor),
+            backfill: self.backfill,
+            ..Stages::default()
+        }
+    }
+
     /// What the user called the policy and the placement.
     pub fn names(&self, policy: Policy, placement: Placement) -> [String; 2] {
         let policy = match (policy, &self.learned_policy) {

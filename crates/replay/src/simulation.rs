@@ -4,11 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use ebbtide_core::{
-    Allocation, Cluster, Decision, Eviction, JobId, NodeRange, Objective, Placement, PlannerConfig,
-    Policy, Scheduler,
+    Allocation, Cluster, Decision, Eviction, JobId, NodeRange, Objective, Scheduler,
 };
 use ebbtide_energy::{Bookkeeper, Duration, Energy, Ledger, Reading, Time};
-use ebbtide_formats::{Error, LoggedJob};
+use ebbtide_formats::{Error, LoggedJob, Placement, Policy};
 use ebbtide_sim::LONGEST_REPLAY_YEARS;
 use ebbtide_sim::market::Publisher;
 use ebbtide_sim::requests::tasks_of;
@@ -151,32 +150,12 @@ impl<'a> Simulation<'a> {
             ..
         } = scenario;
         let cluster: &Cluster = &site.cluster;
-        let mut config = site.power_config(policy != Policy::AlwaysOn);
-        config.placement = placement;
-        config.backfill = settings.backfill;
+        let config = settings.stages(policy, placement).config(Some(site));
         let market = if policy.follows_prices() {
             pricing.as_ref().and_then(|pricing| pricing.market.as_ref())
         } else {
             None
         };
-        config.planner = (policy == Policy::Planner).then(|| {
-            PlannerConfig::new(settings.max_delay, zone.clone())
-                .paying(site.rates.clone())
-                .minimising(settings.objective)
-                .with_patience(settings.patience)
-        });
-        let advisor = if policy == Policy::Learned {
-            settings.learned_policy.clone()
-        } else {
-            None
-        };
-        config.power_advisor = advisor.map(|(_, advisor)| (advisor, settings.max_delay));
-        let advisor = if placement == Placement::Learned {
-            settings.learned_placement.clone()
-        } else {
-            None
-        };
-        config.placement_advisor = advisor.map(|(_, advisor)| advisor);
         Simulation {
             scenario,
             policy,

@@ -1,8 +1,7 @@
 //! Statistics of how jobs fared.
 
-use ebbtide_core::Policy;
 use ebbtide_energy::Duration;
-use ebbtide_formats::LoggedJob;
+use ebbtide_formats::{LoggedJob, Policy};
 use ebbtide_sim::Service;
 
 use crate::{Replay, Run};

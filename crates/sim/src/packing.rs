@@ -3,11 +3,10 @@
 //!
 //! Pods arrive one at a time in a random order and never leave. One that finds no room is dropped.
 
-use ebbtide_core::{
-    Backfill, Cluster, Config, Job, JobId, Placement, Scheduler, Sharing, Slot, TaskGroup,
-};
+use ebbtide_core::{Backfill, Cluster, Job, JobId, Scheduler, Sharing, Slot, TaskGroup};
 use ebbtide_energy::Time;
-use ebbtide_formats::{Error, Pod, PodList};
+use ebbtide_formats::{Error, Placement, Pod, PodList};
+use ebbtide_site::Stages;
 use rand::SeedableRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
@@ -81,15 +80,15 @@ impl Packing {
 }
 
 fn pack(cluster: &Cluster, pods: &[Pod], placement: Placement, seed: u64) -> Packed {
-    let config = Config {
+    let stages = Stages {
         placement,
         backfill: Backfill::Greedy,
-        ..Config::default()
+        ..Stages::default()
     };
     let now = Time::default();
     let models = gpu_models(cluster);
     let capacity = cluster.capacity()[Slot::GPU];
-    let mut scheduler = Scheduler::new(cluster, config, now);
+    let mut scheduler = Scheduler::new(cluster, stages.config(None), now);
     let mut decisions = Vec::new();
 
     // A list that is too long loses its tail, which is a random part of it. One that is too short

@@ -2,12 +2,13 @@
 //!
 //! The API server holds all state. Watches feed a driver that does no I/O, the driver keeps the
 //! core in step with them, and the core's decisions become bindings and evictions. A leader that
-//! loses its lease forgets everything.
+//! loses its lease forgets everything, and the next one reads what it had learned from a ConfigMap.
 
 #![cfg(feature = "scheduler")]
 
 mod driver;
 mod lease;
+mod memory;
 mod names;
 mod objects;
 mod watch;
@@ -18,10 +19,9 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-use ebbtide_core::Placement;
 use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::{ClockReading, PriceSource, PriceWatch};
-use ebbtide_formats::ClusterFile;
+use ebbtide_formats::Placement;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use kube::{Api, Client};
@@ -29,6 +29,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use driver::Driver;
 use lease::Election;
+use memory::MemoryStore;
 use objects::Change;
 use workload::Workload;
 use writes::{RemarkKind, Writer};
@@ -39,6 +40,11 @@ const TICK: std::time::Duration = std::time::Duration::from_millis(250);
 const REMARKS_AT_ONCE: usize = 4;
 /// Past this many that wait, further events are dropped.
 const MOST_REMARKS: usize = 20_000;
+
+/// How often what has been learned is stored.
+const SAVED_EVERY: std::time::Duration = std::time::Duration::from_secs(60);
+/// How long a replica that is told to stop tries to store it.
+const LAST_SAVE: std::time::Duration = std::time::Duration::from_secs(3);
 
 /// How to schedule.
 pub struct Options<'a> {
@@ -90,28 +96,36 @@ pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result
         name,
         lease_duration,
     );
-    let terms = async {
-        loop {
-            election.win().await?;
-            tracing::info!("leading, for the pods whose schedulerName is {name}");
-            let (changes, inbox) = mpsc::unbounded_channel();
-            // All of a term is in this one task, so nothing of it is sent once the lease has run
-            // out.
-            tokio::select! {
-                            biased;
-                            () = election.keep() => tracing::warn!("the lease could not be renewed, so this replica no longer leads"),
-                            step = until_the_clock_is_stepped() => {
-                                tracing::warn!("the clock has been stepped by {:+.0} s, so all is read afresh", step.as_seconds());
-                            }
-            () = watch::all(&client, name, changes) => {}
-                () = lead(&client, name, site, placement, prices.as_mut(), inbox) => {}
-            }
+    let store = MemoryStore::new(Api::namespaced(client.clone(), &namespace), name);
+    let mut stop = std::pin::pin!(stop);
+    let outcome = loop {
+        tokio::select! {
+            biased;
+            () = &mut stop => break Ok(()),
+            won = election.win() => if let Err(error) = won { break Err(error) },
         }
-    };
-    let outcome: Result<()> = tokio::select! {
-        biased;
-        () = stop => Ok(()),
-        outcome = terms => outcome,
+        tracing::info!("leading, for the pods whose schedulerName is {name}");
+        let (changes, inbox) = mpsc::unbounded_channel();
+        let mut driver = Driver::new(site, placement, prices.as_mut(), now());
+        // All of a term is in this one task, so nothing of it is sent once the lease has run out.
+        tokio::select! {
+            biased;
+            () = &mut stop => {
+                if let Some(memories) = driver.memories() {
+                    let _ = tokio::time::timeout(LAST_SAVE, store.save(memories)).await;
+                }
+                break Ok(());
+            }
+            () = election.keep() => {
+                tracing::warn!("the lease could not be renewed, so this replica no longer leads");
+            }
+            step = until_the_clock_is_stepped() => {
+                let seconds = step.as_seconds();
+                tracing::warn!("the clock has been stepped by {seconds:+.0} s, so all is read afresh");
+            }
+            () = watch::all(&client, name, changes) => {}
+            () = lead(&client, name, &mut driver, &store, inbox) => {}
+        }
     };
     election.resign().await;
     outcome
@@ -147,12 +161,14 @@ async fn until_the_clock_is_stepped() -> Duration {
 async fn lead(
     client: &Client,
     name: &str,
-    site: &ClusterFile,
-    placement: Placement,
-    prices: Option<&mut PriceWatch>,
+    driver: &mut Driver<'_>,
+    store: &MemoryStore,
     mut inbox: UnboundedReceiver<Change>,
 ) {
-    let mut driver = Driver::new(site, placement, prices, now());
+    driver.recall(store.load().await);
+    let mut saves = FuturesUnordered::new();
+    let mut saved = tokio::time::Instant::now();
+    let mut has_failed_to_save = false;
     let writer = Writer::new(client, name);
     let mut writes = FuturesUnordered::new();
     let mut lookups = FuturesUnordered::new();
@@ -167,6 +183,12 @@ async fn lead(
             Some(outcomes) = writes.next() => driver.on_written(now(), outcomes),
             Some((owner, workload)) = lookups.next() => driver.on_workload(owner, workload),
             Some(untold) = telling.next() => driver.on_told(untold),
+            Some(outcome) = saves.next() => {
+                let outcome: Result<(), String> = outcome;
+                if !std::mem::replace(&mut has_failed_to_save, outcome.is_err()) && let Err(cause) = outcome {
+                    tracing::warn!("{cause}; the next leader will not know what this one has learned");
+                }
+            }
             _ = ticks.tick() => is_tick = true,
         }
         // One pass serves all that has come in.
@@ -176,6 +198,10 @@ async fn lead(
         driver.schedule(now(), is_tick);
         if is_tick && remarks.len() < MOST_REMARKS / 10 {
             driver.explain(now());
+        }
+        if saves.is_empty() && saved.elapsed() >= SAVED_EVERY {
+            saved = tokio::time::Instant::now();
+            saves.extend(driver.memories().map(|memories| store.save(memories)));
         }
         let orders = driver.take_orders();
         writes.extend(

@@ -1,8 +1,8 @@
 //! Tells the core's gate of Slurm's jobs, and finds what must change for Slurm to agree with it.
 
-use ebbtide_core::{Gate, Job, JobId, PartitionId, UserId};
+use ebbtide_core::{Job, JobId, PartitionId, PriceGate};
 use ebbtide_energy::{Duration, Money, Time};
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 
 use crate::action::{Action, Kind, UNREADABLE_DELAY};
 use crate::age::Ageing;
@@ -20,7 +20,7 @@ const LEAST_SAVING: Money = Money(0.01);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::MINUTE;
 
 pub(crate) struct Holds {
-    pub(crate) gate: Gate,
+    pub(crate) gate: PriceGate,
     pub(crate) ageing: Ageing,
     pub(crate) reservations: Reservations,
     consent: Consent,
@@ -31,7 +31,6 @@ pub(crate) struct Holds {
     /// start.
     wakes_nodes: bool,
     jobs: IndexMap<String, Tracked>,
-    users: IndexSet<String>,
     next_id: u64,
     /// How many jobs have been held, and what was expected of that at first.
     pub(crate) totals: (u64, f64),
@@ -101,7 +100,7 @@ impl Tracked {
 
 impl Holds {
     pub(crate) fn new(
-        gate: Gate,
+        gate: PriceGate,
         ageing: Ageing,
         consent: Consent,
         usual_delay: Duration,
@@ -117,7 +116,6 @@ impl Holds {
             imagines_since,
             wakes_nodes,
             jobs: IndexMap::default(),
-            users: IndexSet::default(),
             next_id: 0,
             totals: Default::default(),
         }
@@ -127,7 +125,7 @@ impl Holds {
     pub(crate) fn new_job(&mut self, user: &str) -> Job {
         self.next_id += 1;
         let mut job = Job::new(JobId(self.next_id), Vec::new());
-        job.user = UserId(self.users.insert_full(user.into()).0 as u32);
+        job.user = ebbtide_formats::user_id(user);
         job
     }
 

@@ -15,6 +15,7 @@ mod history;
 mod holds;
 mod journal;
 mod lease;
+mod memory;
 mod note;
 mod power;
 mod queue;
@@ -28,10 +29,11 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use ebbtide_core::{Gate, NodeSet, PowerPolicy};
+use ebbtide_core::{NodeSet, PowerPolicy, PriceGate};
 use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::{ClockReading, PriceSource, PriceWatch};
 use ebbtide_formats::{ClusterFile, NodeModels};
+use ebbtide_site::Stages;
 use jiff::tz::TimeZone;
 
 use action::{Action, Batch, Kind};
@@ -41,6 +43,7 @@ use history::History;
 use holds::{Holds, held_until};
 use journal::Journal;
 use lease::Lease;
+use memory::MemoryFile;
 use power::Power;
 use reservations::Reservations;
 use settings::Settings;
@@ -54,6 +57,9 @@ const LEARNED_FROM: Duration = Duration::from_seconds(7 * 86_400);
 
 /// The longest that a run of changes may go on without a look at anything but the queue.
 const SURVEY_LASTS: std::time::Duration = std::time::Duration::from_secs(60);
+
+/// How often what has been learned is stored.
+const SAVED_EVERY: Duration = Duration::MINUTE;
 
 /// How to steer.
 pub struct Options<'a> {
@@ -134,6 +140,9 @@ pub async fn steer(options: Options<'_>) -> Result<()> {
         outcome = cycles => outcome,
         () = termination => Ok(()),
     };
+    if let Some(steering) = &mut steering {
+        steering.save_memory(&options);
+    }
     if let Some(lease) = steering.as_mut().and_then(|steering| steering.lease.take()) {
         lease.give_up().await;
     }
@@ -201,6 +210,9 @@ struct Steering {
     site: Site,
     holds: Holds,
     power: Option<Power>,
+    planner_memory: MemoryFile,
+    power_memory: MemoryFile,
+    saved: Time,
     /// Set with `--apply`.
     lease: Option<Lease>,
     clocks: ClockReading,
@@ -223,12 +235,23 @@ impl Steering {
         let sleep = own
             .or(settings.idle_timeout().map(PowerPolicy::OffWhenIdle))
             .unwrap_or_default();
-        let gate = Gate::new(
+        let [planner_memory, power_memory] = ["planner", "power"]
+            .map(|part| MemoryFile::new(options.source.cache, settings.get("ClusterName"), part));
+        let memory = planner_memory.load();
+        // Slurm's accounting fills the gap since the memory was taken.
+        let remembered_until = memory.as_ref().map(|memory| memory.taken_by(began));
+        let since = remembered_until
+            .unwrap_or_default()
+            .max(began - LEARNED_FROM);
+        let mut gate = PriceGate::new(
             &site.cluster,
-            file.planner_config(),
+            Stages::live(file).planner(file),
             sleep,
-            began - LEARNED_FROM,
+            since,
         );
+        if let Some(memory) = &memory {
+            gate.recall(since, memory);
+        }
         let imagines_since = (!options.apply).then_some(began);
         let mut holds = Holds::new(
             gate,
@@ -239,7 +262,7 @@ impl Steering {
             options.power,
         );
         if settings.has_accounting() {
-            match History::ask(began - LEARNED_FROM, &site).await {
+            match History::ask(since, &site).await {
                 Ok(history) => history
                     .into_iter()
                     .for_each(|history| history.teach(&mut holds, &site)),
@@ -257,12 +280,17 @@ impl Steering {
             settings.get("ClusterName")
         );
         let clocks = ClockReading::take();
+        let power = (options.power)
+            .then(|| Power::new(&site, file, power_memory.load(), options.apply, began));
         Ok(Steering {
             settings,
             models,
             site,
             holds,
-            power: None,
+            power,
+            planner_memory,
+            power_memory,
+            saved: began,
             lease,
             clocks,
             surveyed: None,
@@ -270,8 +298,8 @@ impl Steering {
         })
     }
 
-    /// Learns all about the site but its jobs. Returns whether the gate must plan afresh.
-    async fn survey(&mut self, options: &Options<'_>) -> Result<bool> {
+    /// Learns all about the site but its jobs.
+    async fn survey(&mut self, options: &Options<'_>) -> Result<()> {
         self.settings = Settings::ask().await?;
         let reservations = Settings::ask_of_each("reservation").await?;
         let partitions = if options.power {
@@ -290,23 +318,38 @@ impl Steering {
             reservations.iter().filter(|each| !lease::is_lease(each)),
             &site,
         );
-        let is_stepped = self.clocks.retake().is_some();
-        if is_stepped {
+        let step = self.clocks.retake();
+        if let Some(step) = step {
             self.holds.end_pauses();
+            self.saved = self.saved + step;
+            if let Some(power) = &mut self.power {
+                power.follow_clock_step(step);
+            }
         }
-        let is_outdated =
-            is_stepped || site.cluster != self.site.cluster || site.names != self.site.names;
+        // Slurm's times for its jobs stay as they are after a step, so the gate only plans afresh.
+        if step.is_some() || site.cluster != self.site.cluster {
+            self.holds.gate.set_cluster(now, &site.cluster);
+            if let Some(power) = &mut self.power {
+                power.follow_site(now, &self.site, &site);
+            }
+        }
         self.site = site;
-        if options.power {
-            let kept_on = self.kept_on(&partitions);
-            self.power.take_if(|_| is_outdated);
-            let config = options.source.site.power_config(true);
-            let power = self
-                .power
-                .get_or_insert_with(|| Power::new(&self.site, config, options.apply, now));
-            power.keep_on(now, kept_on);
+        let kept_on = options.power.then(|| self.kept_on(&partitions));
+        if let (Some(power), Some(nodes)) = (&mut self.power, kept_on) {
+            power.keep_on(now, &nodes);
         }
-        Ok(is_outdated)
+        Ok(())
+    }
+
+    /// A dry run stores nothing, since its holds and power cycles are imagined.
+    fn save_memory(&mut self, options: &Options<'_>) {
+        self.saved = now();
+        if options.apply {
+            self.planner_memory.save(self.holds.gate.memory(self.saved));
+            if let Some(power) = &self.power {
+                self.power_memory.save(power.memory());
+            }
+        }
     }
 
     /// In doubt, all.
@@ -339,8 +382,10 @@ impl Steering {
             || self
                 .surveyed
                 .is_none_or(|then| then.elapsed() > SURVEY_LASTS);
-        let is_outdated = surveys && self.survey(options).await?;
-        prices.supply(now(), &mut self.holds.gate, &self.site.cluster, is_outdated);
+        if surveys {
+            self.survey(options).await?;
+        }
+        prices.supply(now(), &mut self.holds.gate);
         let listing = queue::ask().await?;
         let began = now();
         let file = options.source.site;
@@ -354,6 +399,11 @@ impl Steering {
                 &self.site,
                 &self.holds.imminent(began).collect::<Vec<_>>(),
             ));
+        }
+        // A limit on power cycles must hold through a crash too.
+        let cycles_a_node = actions.iter().any(|action| action.kind == Kind::PowerDown);
+        if cycles_a_node || began - self.saved >= SAVED_EVERY {
+            self.save_memory(options);
         }
         let batch = Batch::carry_out(actions, journal, currency(file, prices)).await;
         batch

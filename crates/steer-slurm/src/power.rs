@@ -1,14 +1,12 @@
 //! Sleeps and wakes nodes. A scheduler of the core mirrors Slurm's nodes, and its power stage
 //! decides.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
-use ebbtide_core::{
-    Backfill, Config, Decision, Existing, Job, JobId, NodeId, NodeRange, NodeSet, PartitionId,
-    Resident, Resources, Scheduler, TaskGroup,
-};
-use ebbtide_energy::Time;
-use ebbtide_formats::hostlist;
+use ebbtide_core::{Backfill, Decision, Job, JobId, Memory, NodeId, NodeSet, Resources, Scheduler};
+use ebbtide_energy::{Duration, Time};
+use ebbtide_formats::{ClusterFile, Policy, hostlist};
+use ebbtide_site::Stages;
 
 use crate::action::{Action, Kind};
 use crate::site::{Condition, Site};
@@ -19,54 +17,82 @@ pub(crate) struct Power {
     conditions: Vec<Condition>,
     /// The jobs for which it wakes nodes.
     expected: BTreeSet<JobId>,
-    kept_on: NodeSet,
+    /// What an earlier run had learned, until the mirror knows how the nodes stand.
+    unrecalled: Option<Memory>,
     is_applied: bool,
 }
 
+fn idle() -> Condition {
+    Condition::On(Resources::default())
+}
+
 impl Power {
-    pub(crate) fn new(site: &Site, mut config: Config, is_applied: bool, now: Time) -> Power {
-        // Slurm starts the jobs, so a cap could not be kept.
-        config.power_cap = None;
-        config.backfill = Backfill::Greedy;
-        let mirror = Scheduler::new(&site.cluster, config, now);
-        let conditions = vec![Condition::On(Resources::default()); site.names.len()];
+    pub(crate) fn new(
+        site: &Site,
+        file: &ClusterFile,
+        memory: Option<Memory>,
+        is_applied: bool,
+        now: Time,
+    ) -> Power {
+        let stages = Stages {
+            policy: Policy::PowerDown,
+            keeps_power_cap: false,
+            backfill: Backfill::Greedy,
+            ..Stages::default()
+        };
         Power {
-            mirror,
-            conditions,
+            mirror: Scheduler::new(&site.cluster, stages.config(Some(file)), now),
+            conditions: vec![idle(); site.names.len()],
             expected: BTreeSet::new(),
-            kept_on: NodeSet::default(),
+            unrecalled: memory,
             is_applied,
         }
     }
 
+    /// Slurm's nodes or partitions have changed.
+    pub(crate) fn follow_site(&mut self, now: Time, old: &Site, new: &Site) {
+        self.forget_expected(now, |_| true);
+        let dropped = self.mirror.set_cluster(now, &new.cluster);
+        debug_assert!(dropped.is_empty(), "the mirror has no jobs");
+        let by_name: HashMap<_, _> = old.names.iter().zip(&self.conditions).collect();
+        let condition = |name| by_name.get(name).map_or(idle(), |&&condition| condition);
+        self.conditions = new.names.iter().map(condition).collect();
+    }
+
+    pub(crate) fn follow_clock_step(&mut self, step: Duration) {
+        self.mirror.follow_clock_step(step);
+    }
+
+    pub(crate) fn memory(&self) -> Memory {
+        let unrecalled = self.unrecalled.clone();
+        unrecalled.unwrap_or_else(|| self.mirror.memory())
+    }
+
     /// These nodes, and no others, stay on from now on.
-    pub(crate) fn keep_on(&mut self, now: Time, nodes: NodeSet) {
+    pub(crate) fn keep_on(&mut self, now: Time, nodes: &NodeSet) {
         for node in 0..self.conditions.len() as NodeId {
-            if nodes.contains(node) != self.kept_on.contains(node) {
-                self.mirror.keep_on(now, node, nodes.contains(node));
-            }
+            self.mirror.keep_on(now, node, nodes.contains(node));
         }
-        self.kept_on = nodes;
     }
 
     /// `imminent` are the held jobs that should find their nodes on.
     pub(crate) fn actions(&mut self, now: Time, site: &Site, imminent: &[&Job]) -> Vec<Action> {
-        let changed: Vec<NodeId> = (0..)
-            .zip(&site.conditions)
-            .filter(|&(node, seen)| self.conditions[node as usize] != *seen)
-            .map(|(node, _)| node)
-            .collect();
         // They are placed anew around whatever Slurm has started since.
-        let stays = |id: &JobId| changed.is_empty() && imminent.iter().any(|job| job.id == *id);
-        for id in self.expected.extract_if(.., |id| !stays(id)) {
-            let _ = self.mirror.end(now, id);
+        let has_changed = self.conditions != site.conditions;
+        self.forget_expected(now, |id| {
+            has_changed || imminent.iter().all(|job| job.id != id)
+        });
+        for (node, &condition) in (0..).zip(&site.conditions) {
+            self.follow(now, node, condition);
         }
-        changed
-            .into_iter()
-            .for_each(|node| self.follow(now, site, node));
-        for job in imminent.iter().filter(|job| self.expected.insert(job.id)) {
-            // Slurm wakes nodes for a job that the mirror refuses.
-            let _ = self.mirror.submit(now, job);
+        if let Some(memory) = self.unrecalled.take() {
+            self.mirror.recall(now, &memory);
+        }
+        for job in imminent {
+            if self.expected.insert(job.id) {
+                // Slurm wakes nodes for a job that the mirror refuses.
+                let _ = self.mirror.submit(now, job);
+            }
         }
 
         let mut decisions = Vec::new();
@@ -75,9 +101,7 @@ impl Power {
         self.mirror.pass(now, &mut decisions);
         for decision in decisions {
             let (nodes, condition, set) = match decision {
-                Decision::PowerOn(nodes) => {
-                    (nodes, Condition::On(Resources::default()), &mut woken)
-                }
+                Decision::PowerOn(nodes) => (nodes, idle(), &mut woken),
                 Decision::PowerOff(nodes) => (nodes, Condition::Off, &mut suspended),
                 _ => continue,
             };
@@ -98,36 +122,26 @@ impl Power {
         changes.into_iter().filter_map(action).collect()
     }
 
-    /// One job in the mirror stands for all that Slurm runs on the node.
-    fn follow(&mut self, now: Time, site: &Site, node: NodeId) {
-        let filler = JobId(u64::MAX - u64::from(node));
-        let condition = site.conditions[node as usize];
-        self.conditions[node as usize] = condition;
-        let _ = self.mirror.end(now, filler);
+    fn forget_expected(&mut self, now: Time, is_over: impl Fn(JobId) -> bool) {
+        for id in self.expected.extract_if(.., |&id| is_over(id)) {
+            // The mirror may have refused it.
+            let _ = self.mirror.end(now, id);
+        }
+    }
+
+    fn follow(&mut self, now: Time, node: NodeId, condition: Condition) {
+        if std::mem::replace(&mut self.conditions[node as usize], condition) == condition {
+            return;
+        }
+        let used = match condition {
+            Condition::On(used) => used,
+            Condition::Off | Condition::Unavailable => Resources::default(),
+        };
+        self.mirror.set_outside_use(now, node, used);
+        // Only a node that comes into service can be said to be on or off.
         self.mirror.close(now, node);
         if condition != Condition::Unavailable {
             self.mirror.open(now, node, condition != Condition::Off);
-        }
-        let Condition::On(used) = condition else {
-            return;
-        };
-        let mut job = Job::new(filler, vec![TaskGroup::anywhere(1, used)]);
-        let mut existing = Existing::default();
-        let mut resident = Resident::default();
-        let partition = site
-            .cluster
-            .partitions
-            .iter()
-            .position(|each| each.nodes.meets(NodeRange::single(node)));
-        job.partition = PartitionId(partition.unwrap_or(0) as u32);
-        resident.node = node;
-        resident.tasks = 1;
-        existing.submitted = now;
-        existing.started = now;
-        existing.residents = vec![resident];
-        // An oversubscribed node has no room for it.
-        if used != Resources::default() && self.mirror.adopt(now, &job, &existing).is_err() {
-            self.mirror.close(now, node);
         }
     }
 }

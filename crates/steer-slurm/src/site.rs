@@ -117,6 +117,7 @@ impl Site {
                 site.kept_on.insert(NodeRange::single(node as NodeId));
             }
         }
+        site.cluster.node_names = site.names.iter().cloned().collect();
         Ok(site)
     }
 

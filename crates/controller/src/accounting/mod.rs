@@ -8,7 +8,7 @@ pub(crate) mod history;
 pub(crate) mod overview;
 mod usage;
 
-use ebbtide_core::{AllowanceId, BookingId, Terms};
+use ebbtide_core::{JobPolicy, LimitId, ReservationId};
 use ebbtide_protocol::messages::limit::{Measure, Scope};
 use ebbtide_protocol::messages::user::Level;
 use ebbtide_protocol::messages::{
@@ -119,7 +119,7 @@ impl Controller {
             .for_each(|(key, _)| self.store.remove(Shelf::Usage, &key));
         self.store.put(Shelf::Cluster, RECORD, &new.accounting);
         self.site.set_directory(new);
-        self.restart_core();
+        self.follow_site();
         Ok(Reply::default())
     }
 
@@ -198,19 +198,19 @@ impl Controller {
     }
 
     /// For a run with this time limit. `None` if nothing binds it.
-    pub(crate) fn terms(&mut self, spec: &Spec, limit: Option<i64>) -> Option<Box<Terms>> {
+    pub(crate) fn terms(&mut self, spec: &Spec, limit: Option<i64>) -> Option<Box<JobPolicy>> {
         let operation = &self.site.file.operation;
         let directory = &self.site.directory;
-        let mut terms = Terms::default();
+        let mut terms = JobPolicy::default();
         for (name, &seats) in &spec.licenses {
             let position = operation.licenses.keys().position(|own| own == name);
             terms
                 .draws
-                .extend(position.map(|position| (AllowanceId(position as u32), seats.into())));
+                .extend(position.map(|position| (LimitId(position as u32), seats.into())));
         }
-        terms.booking = self
+        terms.reservation = self
             .reservation(&spec.reservation)
-            .map(|own| BookingId(own.id));
+            .map(|own| ReservationId(own.id));
         let qos = directory.qos(&spec.qos);
         terms.class = directory.classes([&spec.qos]);
         terms.preempts = qos.map_or(0, |qos| directory.classes(&qos.preempts));
@@ -219,11 +219,11 @@ impl Controller {
                 (1e6 * f64::from(own) / f64::from(highest.unwrap_or(0).max(1))) as u32
             };
             let partition = self.site.partition_operation(&spec.partition).priority;
-            terms.partition_merit = merit(
+            terms.partition_priority = merit(
                 partition,
                 operation.partitions.iter().map(|own| own.priority).max(),
             );
-            terms.class_merit = merit(
+            terms.class_priority = merit(
                 qos.map_or(0, |qos| qos.priority),
                 directory
                     .accounting
@@ -242,17 +242,17 @@ impl Controller {
                     .extend((amount > 0).then(|| (self.allowance(bound), amount)));
             }
         }
-        (terms != Terms::default()).then(|| terms.into())
+        (terms != JobPolicy::default()).then(|| terms.into())
     }
 
     /// Its number in the core, which is told how much of it is left.
-    fn allowance(&mut self, bound: Bound) -> AllowanceId {
+    fn allowance(&mut self, bound: Bound) -> LimitId {
         let left = self.left_of(&bound);
-        let id = AllowanceId(
+        let id = LimitId(
             (self.site.file.operation.licenses.len() + self.books.bounds.insert_full(bound).0)
                 as u32,
         );
-        self.scheduler.set_allowance(id, left);
+        self.scheduler.set_limit_size(id, left);
         id
     }
 
@@ -260,15 +260,15 @@ impl Controller {
     pub(crate) fn reset_allowances(&mut self) {
         self.books.bounds.clear();
         for (id, &seats) in (0..)
-            .map(AllowanceId)
+            .map(LimitId)
             .zip(self.site.file.operation.licenses.values())
         {
-            self.scheduler.set_allowance(id, seats.into());
+            self.scheduler.set_limit_size(id, seats.into());
         }
     }
 
     /// Slurm's reason for a job that waits for it.
-    pub(crate) fn allowance_name(&self, id: AllowanceId) -> String {
+    pub(crate) fn allowance_name(&self, id: LimitId) -> String {
         let position = (id.0 as usize).checked_sub(self.site.file.operation.licenses.len());
         position.map_or("Licenses".into(), |position| {
             self.books.bounds[position].reason()
@@ -279,7 +279,7 @@ impl Controller {
         let view = |(id, (name, &total)): (u32, (&String, &u32))| LicenseView {
             name: name.clone(),
             total,
-            used: self.scheduler.allowance_held(AllowanceId(id)) as u32,
+            used: self.scheduler.limit_in_use(LimitId(id)) as u32,
         };
         (0..)
             .zip(&self.site.file.operation.licenses)

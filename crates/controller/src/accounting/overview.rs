@@ -50,6 +50,7 @@ impl Controller {
             self.report_usage();
         }
         self.store.put(Shelf::Cluster, RECORD, &self.totals);
+        self.store_memory();
         self.note_clocks();
         self.start_meter();
     }

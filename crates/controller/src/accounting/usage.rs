@@ -173,12 +173,12 @@ impl Controller {
             .scheduler
             .queues()
             .into_iter()
-            .zip(self.scheduler.deserts());
-        let view = |(position, (queue, (state, desert))): (
+            .zip(self.scheduler.fair_shares());
+        let view = |(position, (queue, (state, fair_share))): (
             usize,
             (
                 &ebbtide_core::Queue,
-                (ebbtide_core::QueueState, ebbtide_core::Desert),
+                (ebbtide_core::QueueState, ebbtide_core::FairShare),
             ),
         )| {
             let own = if self.site.has_accounts_for_queues() {
@@ -191,10 +191,10 @@ impl Controller {
                 user: own.map(|own| own.user.clone()).unwrap_or_default(),
                 parent: queue.parent.map(|parent| parent.0),
                 weight: queue.weight[Slot::CPU] as f64 / Resources::WHOLE as f64,
-                share: desert.share,
-                usage: desert.usage,
-                effective_usage: desert.effective_usage,
-                factor: desert.factor,
+                share: fair_share.share,
+                usage: fair_share.usage,
+                effective_usage: fair_share.effective_usage,
+                factor: fair_share.factor,
                 cpu_seconds: 0.0,
                 held: amounts(state.allocated),
                 wanted: amounts(state.demand),

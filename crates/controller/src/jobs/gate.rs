@@ -150,48 +150,24 @@ impl Controller {
         if self.jobs[id].status.eligible == 0 {
             self.jobs.edit(id).eligible = self.now.milliseconds();
         }
+        let job = self.job_for_core(id, spec);
+        let policy = self.terms(spec, self.jobs[id].status.limit);
         let status = &self.jobs[id].status;
-        // The cluster file may have changed the limit of a job that gave none.
-        if status.state() == State::Pending
-            && !status.has_own_limit
-            && status.limit != self.site.limit_of(spec)
-        {
-            self.jobs.edit(id).limit = self.site.limit_of(spec);
-        }
-        let terms = self.terms(spec, self.jobs[id].status.limit);
-        let mut existing = Existing::default();
-        let own = &self.jobs[id];
-        existing.submitted = instant(own.status.eligible).min(self.now);
-        existing.residents = self.residents(&own.status, spec)?;
-        let pausing = (own.status.paused_until - own.status.suspended_since).max(0);
-        existing.started = instant(
-            own.status.started + own.status.suspended_for + own.status.pause_costs + pausing,
-        );
-        let job = self.site.job(spec, id).map(|mut job| {
-            job.limit = own.status.limit.map(Duration::from_milliseconds);
-            job.terms = terms.clone();
-            if own.status.is_urgent {
-                job.max_delay = Some(Duration::ZERO);
-            } else if spec.deadline != 0 {
-                // The rest is left for waiting in the queue.
-                let half_the_slack = (last_start(spec, own) - existing.submitted).scaled(0.5);
-                job.max_delay = Some(
-                    job.max_delay
-                        .unwrap_or(self.site.file.operation.max_delay)
-                        .min(half_the_slack),
-                );
-            }
-            job
-        });
+        let pausing = (status.paused_until - status.suspended_since).max(0);
+        let existing = Existing {
+            submitted: instant(status.eligible).min(self.now),
+            started: instant(status.started + status.suspended_for + status.pause_costs + pausing),
+            residents: self.residents(status, spec)?,
+            ..Existing::default()
+        };
         let mut adopt = |job| {
-            self.scheduler
-                .adopt(self.now, &job, &existing)
-                .map_err(|error| error.to_string())
+            let adopted = self.scheduler.adopt(self.now, &job, &existing);
+            adopted.map_err(|error| error.to_string())
         };
         match job.and_then(&mut adopt) {
-            Err(_) if own.status.state().is_active() => {
-                let mut job = self.site.outdated_job(spec, &own.status)?;
-                job.terms = terms;
+            Err(_) if status.state().is_active() => {
+                let mut job = self.site.outdated_job(spec, status)?;
+                job.policy = policy;
                 adopt(job)?
             }
             outcome => outcome?,
@@ -201,15 +177,47 @@ impl Controller {
         Ok(())
     }
 
+    pub(crate) fn job_for_core(
+        &mut self,
+        id: u64,
+        spec: &Spec,
+    ) -> Result<ebbtide_core::Job, String> {
+        let status = &self.jobs[id].status;
+        // The site may have changed the limit of a job that gave none.
+        if status.state() == State::Pending
+            && !status.has_own_limit
+            && status.limit != self.site.limit_of(spec)
+        {
+            self.jobs.edit(id).limit = self.site.limit_of(spec);
+        }
+        let mut job = self.site.job(spec, id)?;
+        job.policy = self.terms(spec, self.jobs[id].status.limit);
+        let own = &self.jobs[id];
+        job.limit = own.status.limit.map(Duration::from_milliseconds);
+        if own.status.is_urgent {
+            job.max_delay = Some(Duration::ZERO);
+        } else if spec.deadline != 0 {
+            // The rest is left for waiting in the queue.
+            let half_the_slack = (last_start(spec, own) - instant(own.status.eligible)).scaled(0.5);
+            let usual = job.max_delay.unwrap_or(self.site.file.operation.max_delay);
+            job.max_delay = Some(usual.min(half_the_slack));
+        }
+        Ok(job)
+    }
+
     pub(crate) fn leave_core(&mut self, id: u64) {
         self.jobs.submission_mut(id).throttled.remove(&id);
-        if mem::take(&mut self.jobs.get_mut(id).is_in_core) {
-            self.scheduler
-                .end(self.now, JobId(id))
-                .expect("the core has the job");
-            self.jobs.submission_mut(id).in_core -= 1;
-            self.set_held(id, false);
+        if self.jobs[id].is_in_core {
+            // The core drops a job that it cannot update.
+            let _ = self.scheduler.end(self.now, JobId(id));
+            self.note_left_core(id);
         }
+    }
+
+    pub(crate) fn note_left_core(&mut self, id: u64) {
+        self.jobs.get_mut(id).is_in_core = false;
+        self.jobs.submission_mut(id).in_core -= 1;
+        self.set_held(id, false);
     }
 
     /// Keeps count of the time for which the planner holds the job.

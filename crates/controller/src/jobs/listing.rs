@@ -113,13 +113,13 @@ impl Controller {
                         "QueueQuota"
                     }
                 }
-                Some(WaitReason::Lacks(allowance)) => {
+                Some(WaitReason::AtLimit(allowance)) => {
                     limit.insert(self.allowance_name(allowance)).as_str()
                 }
-                Some(WaitReason::Booked) if !self.jobs.spec(id.0).reservation.is_empty() => {
+                Some(WaitReason::Reserved) if !self.jobs.spec(id.0).reservation.is_empty() => {
                     "Reservation"
                 }
-                Some(WaitReason::Booked)
+                Some(WaitReason::Reserved)
                     if self
                         .arrangements
                         .reservations
@@ -128,7 +128,7 @@ impl Controller {
                 {
                     "ReqNodeNotAvail, Reserved for maintenance"
                 }
-                Some(WaitReason::Booked) => "ReqNodeNotAvail, May be reserved for other job",
+                Some(WaitReason::Reserved) => "ReqNodeNotAvail, May be reserved for other job",
                 Some(WaitReason::NoRoom { .. }) if self.needs_a_closed_node(job) => {
                     "ReqNodeNotAvail"
                 }

@@ -145,13 +145,11 @@ impl Controller {
                 .for_each(|limit| self.set_limit(id, limit));
             if self.jobs[id].status.state() == State::Pending {
                 self.leave_core(id);
+            } else if limit.is_some() && self.site.directory.has_budget(&old) {
+                // What a running job draws on a budget follows from its limit.
+                self.describe_again(id);
             }
             self.to_review.push(id);
-        }
-        // What a running job draws on a budget follows from its limit, and a core keeps a job's
-        // terms.
-        if limit.is_some() && !is_pending && self.site.directory.has_budget(&old) {
-            self.restart_core();
         }
         Ok(())
     }
@@ -166,7 +164,7 @@ impl Controller {
         if status.state().is_active() {
             let _ = self
                 .scheduler
-                .set_limit(JobId(id), limit.map(Duration::from_milliseconds));
+                .set_time_limit(JobId(id), limit.map(Duration::from_milliseconds));
             self.instruct_steps(id, |_| true, Kind::Limit(limit.unwrap_or(0)));
         }
     }

@@ -1,6 +1,6 @@
 //! Reservations, and partitions that are out of service.
 
-use ebbtide_core::{Booking, BookingId, NodeRange, NodeSet};
+use ebbtide_core::{NodeRange, NodeSet, ReservationId};
 use ebbtide_formats::{PartitionState, hostlist};
 use ebbtide_protocol::messages::user::Level;
 use ebbtide_protocol::messages::{
@@ -246,19 +246,19 @@ impl Controller {
 
     pub(crate) fn book_reservations(&mut self) {
         let booking = |own: &Reservation| {
-            Booking::new(
-                BookingId(own.id),
+            ebbtide_core::Reservation::new(
+                ReservationId(own.id),
                 self.nodes_of(own),
                 instant(own.start)..instant(own.end),
             )
         };
-        let bookings: Vec<Booking> = self.arrangements.reservations.iter().map(booking).collect();
+        let bookings: Vec<_> = self.arrangements.reservations.iter().map(booking).collect();
         self.alarms.extend(
             bookings
                 .iter()
                 .map(|booking| (booking.during.end, Alarm::Reservations)),
         );
-        self.scheduler.set_bookings(self.now, bookings);
+        self.scheduler.set_reservations(self.now, bookings);
     }
 
     pub(crate) fn expire_reservations(&mut self) {

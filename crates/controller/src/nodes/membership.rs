@@ -109,8 +109,10 @@ impl Controller {
                 ..NodeRecord::default()
             };
             self.nodes.push(Node::new(record, hardware.gpus, self.now));
-            self.restart_core();
-            self.nodes.len() as NodeId - 1
+            let id = self.nodes.len() as NodeId - 1;
+            self.follow_site();
+            self.introduce_node(id);
+            id
         });
         self.unlink(id);
         let record = &mut self.nodes[id as usize].record;

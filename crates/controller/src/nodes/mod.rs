@@ -234,21 +234,20 @@ impl Controller {
         spec: &Spec,
     ) -> Result<Vec<Resident>, String> {
         let resident = |share: &Share| {
-            let resident = Resident {
-                node: self
-                    .site
-                    .node(&share.node)
-                    .ok_or_else(|| format!("the node {} is gone", share.node))?,
+            let node = self.site.node(&share.node);
+            let node = node.ok_or_else(|| format!("the node {} is gone", share.node))?;
+            let gpus = &self.nodes[node as usize].gpus;
+            let shared_as = |&index: &u32| gpus.get(index as usize)?.shared_as;
+            Ok(Resident {
+                node,
                 group: share.portion as u16,
                 tasks: share.units,
-                devices: if spec.shares_a_gpu() {
-                    share.gpus.iter().map(|&gpu| gpu as u8).collect()
-                } else {
-                    Devices::default()
+                devices: match spec.shares_a_gpu() {
+                    true => share.gpus.iter().filter_map(shared_as).collect(),
+                    false => Devices::default(),
                 },
-                ..Resident::default()
-            };
-            Ok(resident)
+                leaving: false,
+            })
         };
         job.shares.iter().map(resident).collect()
     }

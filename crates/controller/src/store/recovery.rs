@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use ebbtide_core::{NodeId, Scheduler};
 use ebbtide_feeds::KnownPrices;
-use ebbtide_protocol::messages::{Grant, NodeRecord, Spec, State, Status};
+use ebbtide_protocol::messages::{Grant, NodeRecord, Spec, Status};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
@@ -17,6 +17,7 @@ use crate::site::Site;
 use crate::{Controller, Surroundings, instant};
 
 impl Controller {
+    /// The core knows nothing until [`Controller::start_core`].
     pub(crate) fn recover(
         mut site: Site,
         prices: KnownPrices,
@@ -59,7 +60,7 @@ impl Controller {
         );
         let mut books = Books::default();
         books.usage.extend(store.all(Shelf::Usage)?);
-        let scheduler = Scheduler::new(&site.cluster, site.config(false), now);
+        let scheduler = Scheduler::new(&site.cluster, site.config(prices.end().is_some()), now);
         let jobs = Jobs::default();
         let mut controller = Controller {
             books,
@@ -80,6 +81,7 @@ impl Controller {
                 .filter(|(id, node)| node.record.is_unchecked && site.hardware(*id).cpus > 0)
                 .map(|(id, _)| id)
                 .collect(),
+            unrecalled: crate::mirror::load_memory(&store)?,
             sweeps: Default::default(),
             surroundings,
             site,
@@ -117,26 +119,16 @@ impl Controller {
         {
             controller.jobs.get_mut(step.key().job).steps.push(step);
         }
-        controller.restart_core();
-        controller.start_meter();
         Ok(controller)
     }
 
     /// Drops every link and every call, and starts again from what has been committed.
     pub(crate) fn reload(self) -> Result<Controller> {
-        let Controller {
-            site,
-            prices,
-            store,
-            surroundings,
-            ..
-        } = self;
-        Controller::recover(
-            Site::of(site.file, &site.folder, site.stages)?,
-            prices,
-            store,
-            surroundings,
-        )
+        let site = Site::of(self.site.file, &self.site.folder, self.site.stages)?;
+        let mut controller = Controller::recover(site, self.prices, self.store, self.surroundings)?;
+        controller.unrecalled = self.unrecalled.or_else(|| Some(self.scheduler.memory()));
+        controller.start_core();
+        Ok(controller)
     }
 
     /// Brings a job that has left memory back for a while.
@@ -170,64 +162,5 @@ impl Controller {
             }
         }
         Ok(())
-    }
-
-    /// Replaces the core, whose nodes, queues and past prices are fixed, and tells the new one all
-    /// that stands.
-    pub(crate) fn restart_core(&mut self) {
-        let new = Scheduler::new(
-            &self.site.cluster,
-            self.site.config(self.prices.end().is_some()),
-            self.now,
-        );
-        let earlier = std::mem::replace(&mut self.scheduler, new);
-        self.scheduler.learn_from(earlier);
-        self.reset_allowances();
-        self.book_reservations();
-        self.report_usage();
-        self.scheduler
-            .publish_prices(self.prices.for_planner(self.now));
-        self.renumber_shared_gpus();
-        let live = self
-            .jobs
-            .from(0)
-            .map(|(_, job)| &job.status)
-            .filter(|job| !job.state().is_final())
-            .map(|job| job.id)
-            .collect_vec();
-        for &id in &live {
-            let job = self.jobs.get_mut(id);
-            job.is_in_core = false;
-            job.is_evicted = false;
-            self.jobs.submission_mut(id).in_core = 0;
-            self.set_held(id, false);
-        }
-        for &id in &live {
-            if self.jobs[id].status.state().is_active()
-                && let Err(cause) = self.enter_core(id, &self.jobs.spec(id))
-            {
-                let note = format!("the cluster has changed: {cause}");
-                tracing::warn!("job {id} is stopped, as {note}");
-                let gone = self.jobs[id]
-                    .status
-                    .shares
-                    .iter()
-                    .filter(|share| self.site.node(&share.node).is_none());
-                gone.map(|share| share.node.clone())
-                    .collect_vec()
-                    .iter()
-                    .for_each(|node| self.give_up(node, id, &note));
-                self.interrupt(id, State::NodeFail, &note);
-            }
-        }
-        self.to_review.extend(live);
-        for id in 0..self.nodes.len() as NodeId {
-            // Each is opened again as what it is.
-            self.scheduler.close(self.now, id);
-            let node = &mut self.nodes[id as usize];
-            node.is_open = false;
-            node.is_wanted = false;
-            self.review_node(id);
-        }
     }
 }

@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 
 use ebbtide_energy::{Duration, Time};
 
+use super::guard::Guard;
 use super::profile::Profile;
 use super::timetable::Timetable;
-use super::{Guard, View};
 use crate::Allocation;
-use crate::placement::Supply;
+use crate::place::{Supply, View};
 use crate::state::backlog::{Rank, Ticket};
 
 /// Planning node by node costs more than the square of the reservations, so it stops at this many.
@@ -17,7 +17,7 @@ use crate::state::backlog::{Rank, Ticket};
 const MOST_RESERVATIONS_BY_NODE: usize = 64;
 
 /// The reservations of one pass. They are made only as far as a job that asks to pass needs them.
-pub(crate) struct Plan {
+pub(super) struct Plan {
     unplanned: Unplanned,
     reservations: usize,
     /// Built when the first job asks.
@@ -41,8 +41,8 @@ enum Room {
 }
 
 impl Plan {
-    pub(crate) fn new(view: &View, first_blocked: &Ticket) -> Plan {
-        let unplanned = match view.tree {
+    pub(super) fn new(view: &View, first_blocked: &Ticket) -> Plan {
+        let unplanned = match view.tree() {
             None => Unplanned::From(first_blocked.rank),
             Some(_) => Unplanned::PassedOver([*first_blocked].into()),
         };
@@ -134,7 +134,7 @@ impl Room {
             .placed
             .iter()
             .map(|(&(deadline, _), placed)| (deadline.max(soon), placed));
-        if view.pool.steps.len() > 0 || !view.room_is_a_count(any_job) {
+        if view.pool.increments.len() > 0 || !view.room_is_a_count(any_job) {
             return Room::Nodes(Timetable::new(view, any_job, ends));
         }
         let mut profile = Profile::new(view.now, view.pool.backlog.room(any_job.shape));

@@ -3,21 +3,22 @@
 
 use ebbtide_energy::{Duration, Time};
 
-use super::{Guard, View};
-use crate::placement::Supply;
+use super::guard::Guard;
+use crate::place::clearing::Clearing;
+use crate::place::{Supply, View};
 use crate::state::backlog::Ticket;
-use crate::state::clearing::Clearing;
 use crate::state::layout::Class;
 use crate::state::sketch::Sketch;
 use crate::state::space::Space;
 use crate::{Allocation, Slot};
 
-/// The earliest time at which the blocked job fits, going by deadlines.
+/// The blocked job's reservation, at the shadow time: the earliest at which it fits, going by
+/// deadlines.
 #[derive(Debug)]
-pub(crate) struct Reservation {
-    pub(crate) job: Ticket,
+pub(super) struct Shadow {
+    job: Ticket,
     /// [`Time::NEVER`] if no end makes room for it.
-    time: Time,
+    pub(super) time: Time,
     /// From this pass to `time`.
     window: Duration,
     outlook: Outlook,
@@ -38,38 +39,34 @@ enum Outlook {
     Around(Sketch),
 }
 
-impl Reservation {
+impl Shadow {
     /// The reservation for `job`, which is `kept` from an earlier pass if that one still holds.
-    pub(crate) fn for_job(view: &View, job: Ticket, kept: Option<Reservation>) -> Reservation {
+    pub(super) fn for_job(view: &View, job: Ticket, kept: Option<Shadow>) -> Shadow {
         match kept {
             Some(kept) if kept.job == job && kept.time > view.now && kept.may_be_reused(view) => {
-                Reservation {
+                Shadow {
                     window: kept.time - view.now,
                     leftovers: None,
                     ..kept
                 }
             }
-            _ => Reservation::new(view, job),
+            _ => Shadow::new(view, job),
         }
     }
 
     /// When `job` will fit at the latest.
-    pub(crate) fn time_of(view: &View, job: Ticket) -> Time {
-        let kept = view
-            .pool
-            .reservation
-            .as_ref()
-            .filter(|kept| kept.job == job && kept.may_be_reused(view));
-        kept.map_or_else(|| Reservation::new(view, job).time, |kept| kept.time)
+    pub(super) fn time_of(view: &View, job: Ticket, kept: Option<&Shadow>) -> Time {
+        let kept = kept.filter(|kept| kept.job == job && kept.may_be_reused(view));
+        kept.map_or_else(|| Shadow::new(view, job).time, |kept| kept.time)
     }
 
-    fn new(view: &View, job: Ticket) -> Reservation {
+    fn new(view: &View, job: Ticket) -> Shadow {
         let (time, outlook) = if counts_suffice(view, &job) {
             by_count(view, &job)
         } else {
             by_node(view, &job)
         };
-        Reservation {
+        Shadow {
             job,
             time,
             window: time - view.now,
@@ -84,22 +81,14 @@ impl Reservation {
             && matches!(self.outlook, Outlook::Spare(_)) == counts_suffice(view, &self.job)
     }
 
-    /// Whether it still holds when a job with this deadline has ended. An end before the
-    /// reservation time was already counted on, and the room that it brings sooner was too little.
-    pub(crate) fn survives_end(&self, deadline: Time) -> bool {
-        deadline < self.time
-    }
-
     /// Whether it is what would be worked out afresh, or will not be used again anyway.
-    pub(crate) fn is_sound(&self, view: &View) -> bool {
-        let view = View {
-            now: self.time - self.window,
-            ..*view
-        };
+    pub(super) fn is_sound(&self, view: &View) -> bool {
+        let mut view = *view;
+        view.now = self.time - self.window;
         if !self.may_be_reused(&view) {
             return true;
         }
-        let fresh = Reservation::new(&view, self.job);
+        let fresh = Shadow::new(&view, self.job);
         match (&self.outlook, &fresh.outlook) {
             (Outlook::Spare(kept), Outlook::Spare(spare)) => {
                 (self.time, kept) == (fresh.time, spare)
@@ -127,9 +116,9 @@ impl Reservation {
             }
             Outlook::Spare(_) => {}
             Outlook::Nodes(clearing) if outlasts => {
-                clearing.occupy(view.site(), spans);
+                clearing.occupy(view.packer(), spans);
                 if !clearing.may_fit() {
-                    clearing.clear(view.site(), spans);
+                    clearing.clear(view.packer(), spans);
                     return None;
                 }
             }
@@ -157,7 +146,7 @@ impl Reservation {
             Outlook::Spare(_) => return None,
             Outlook::Nodes(clearing) => (
                 &clearing.sketch,
-                Some(view.pool.step(&self.job).parts[0].clone()),
+                Some(view.pool.increment(&self.job).parts[0].clone()),
             ),
             Outlook::Around(sketch) => (sketch, None),
         };
@@ -173,7 +162,7 @@ impl Reservation {
             let mut usable = then.space(view.nodes, node).into_owned();
             blocked
                 .iter()
-                .for_each(|part| view.site().fill_node(part, node, &mut usable));
+                .for_each(|part| view.packer().fill_node(part, node, &mut usable));
             usable.narrow_to(&view.nodes.space_of(node));
             (node, usable)
         });
@@ -183,7 +172,7 @@ impl Reservation {
     }
 }
 
-impl Guard for Reservation {
+impl Guard for Shadow {
     fn longest_limit(&self, tasks: u32) -> Duration {
         match self.outlook {
             Outlook::Spare(spare) if u64::from(tasks) > spare => self.window,
@@ -230,23 +219,23 @@ fn by_count(view: &View, job: &Ticket) -> (Time, Outlook) {
 }
 
 fn by_node(view: &View, job: &Ticket) -> (Time, Outlook) {
-    let site = view.site();
-    let step = view.pool.step(job);
-    let mut clearing = Clearing::new(site, &step);
+    let packer = view.packer();
+    let increment = view.pool.increment(job);
+    let mut clearing = Clearing::new(packer, &increment);
     let mut time = view.now;
     let mut ends = view.pool.placed.iter().peekable();
     loop {
         while let Some((_, placed)) = ends.next_if(|((deadline, _), _)| *deadline <= time) {
-            clearing.clear(site, placed.allocation.spans());
+            clearing.clear(packer, placed.allocation.spans());
         }
         if clearing.may_fit() && job.is_plain() {
             return (time, Outlook::Nodes(clearing));
         }
         let place = clearing
             .may_fit()
-            .then(|| site.place(&step, Supply::Sketched(&clearing.sketch), None));
+            .then(|| packer.place(&increment, Supply::Sketched(&clearing.sketch), None));
         if let Some(allocation) = place.flatten() {
-            clearing.occupy(site, allocation.spans());
+            clearing.occupy(packer, allocation.spans());
             return (time, Outlook::Around(clearing.sketch));
         }
         match ends.peek() {

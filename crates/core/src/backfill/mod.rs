@@ -2,21 +2,20 @@
 
 mod conservative;
 mod easy;
+mod guard;
 mod profile;
 mod timetable;
 
-pub(crate) use conservative::Plan;
-pub(crate) use easy::Reservation;
-
 use ebbtide_energy::{Duration, Time};
 
-use crate::placement::{Placer, Site, Supply};
-use crate::power::{Budget, IdleTimers};
-use crate::sharing::Tree;
+use crate::order::{Leave, OrderStage};
+use crate::place::{Starter, View};
+use crate::state::State;
 use crate::state::backlog::Ticket;
-use crate::state::nodes::Nodes;
-use crate::state::pool::Pool;
-use crate::{Allocation, Market, Resources, rental};
+use crate::state::layout::PoolId;
+use conservative::Plan;
+use easy::Shadow;
+use guard::{Guard, Unguarded};
 
 /// Who may start while an earlier job of the same pool is blocked.
 #[derive(
@@ -43,113 +42,109 @@ pub enum Backfill {
     Conservative,
 }
 
-/// What a stage may look at when it proposes a start.
-#[derive(Clone, Copy)]
-pub(crate) struct View<'a> {
-    pub(crate) now: Time,
-    pub(crate) nodes: &'a Nodes,
-    pub(crate) pool: &'a Pool,
-    pub(crate) placer: &'a Placer,
-    pub(crate) tree: Option<&'a Tree>,
-    pub(crate) idle_timers: Option<&'a IdleTimers>,
-    pub(crate) budget: Option<Budget<'a>>,
+#[derive(Debug)]
+pub(crate) struct BackfillStage {
+    rule: Backfill,
+    /// For each pool, EASY's shadow reservation from an earlier pass. The pool says whether it is
+    /// [still right](crate::state::pool::Pool::keeps_shadow).
+    shadows: Vec<Option<Shadow>>,
 }
 
-impl<'a> View<'a> {
-    pub(crate) fn site(&self) -> Site<'a> {
-        Site {
-            nodes: self.nodes,
-            shapes: &self.pool.shapes,
-            placer: self.placer,
-            avoids_leavers: true,
+impl BackfillStage {
+    pub(crate) fn new(rule: Backfill, state: &State) -> BackfillStage {
+        BackfillStage {
+            rule,
+            shadows: state.pools().iter().map(|_| None).collect(),
         }
     }
 
-    /// A place for the job's next step, within the power cap and what its queues' caps leave of
-    /// each GPU model.
-    pub(crate) fn place(&self, job: &Ticket, supply: Supply) -> Option<Allocation> {
-        self.find_room(job, supply)
-            .filter(|place| self.can_power(job, place))
+    /// Starts the jobs that the rule lets pass the one that is `blocked`.
+    pub(crate) fn let_jobs_pass(
+        &mut self,
+        blocked: Option<Ticket>,
+        order: &mut OrderStage,
+        starter: &mut Starter,
+    ) {
+        let pool = starter.pool;
+        let view = starter.view();
+        // Nobody passes a job that waits by choice.
+        let is_by_choice = starter.place.chosen_wait(pool).is_some();
+        if is_by_choice || view.pool.backlog.fitting_lanes().next().is_none() {
+            return;
+        }
+        match (self.rule, blocked) {
+            (Backfill::Greedy, _) => start_admitted(&mut Unguarded, None, order, starter),
+            (Backfill::None, _) | (_, None) => {}
+            (Backfill::Conservative, Some(job)) => {
+                start_admitted(&mut Plan::new(&view, &job), blocked, order, starter);
+            }
+            (Backfill::Easy, Some(job)) => {
+                let kept = self.shadows[pool].take_if(|_| view.pool.keeps_shadow());
+                let mut shadow = Shadow::for_job(&view, job, kept);
+                start_admitted(&mut shadow, blocked, order, starter);
+                starter.state.watch_shadow(pool, job.rank.id, shadow.time);
+                self.shadows[pool] = Some(shadow);
+            }
+        }
     }
 
-    pub(crate) fn can_power(&self, job: &Ticket, place: &Allocation) -> bool {
-        self.budget
-            .is_none_or(|budget| budget.admits(&self.pool.shapes, job, place))
+    /// When `job` will fit at the latest.
+    pub(crate) fn shadow_time(&self, pool: PoolId, view: &View, job: Ticket) -> Time {
+        Shadow::time_of(view, job, self.kept(pool, view))
     }
 
-    /// The same without regard to power.
-    pub(crate) fn find_room(&self, job: &Ticket, supply: Supply) -> Option<Allocation> {
-        if let Some(rule) = self.placer.rental
-            && self.is_for_rent(job)
+    /// Whether the shadow reservation that is kept for the pool is what a pass would work out.
+    pub(crate) fn is_sound(&self, pool: PoolId, view: &View) -> bool {
+        self.kept(pool, view).is_none_or(|kept| kept.is_sound(view))
+    }
+
+    fn kept(&self, pool: PoolId, view: &View) -> Option<&Shadow> {
+        match view.pool.keeps_shadow() {
+            true => self.shadows[pool].as_ref(),
+            false => None,
+        }
+    }
+}
+
+/// Offers `guard` each job that has a chance, in its turn, and starts those that it admits.
+fn start_admitted(
+    guard: &mut impl Guard,
+    blocked: Option<Ticket>,
+    order: &mut OrderStage,
+    starter: &mut Starter,
+) {
+    let view = starter.view();
+    let has_queues = view.tree().is_some();
+    // A queue is judged by its first job, even if that one cannot start.
+    let mut turns = if has_queues {
+        order.turns_of_all(&view)
+    } else {
+        let lanes = view.pool.backlog.fitting_lanes();
+        let firsts = lanes.filter_map(|lane| lane.next(None, guard.longest_limit(lane.key.tasks)));
+        order.turns(&view, firsts)
+    };
+    while let Some((job, mut longest)) = turns.next(&starter.view()) {
+        let leave = order.ask_leave(starter.state, starter.pool, &job);
+        let view = starter.view();
+        let is_blocked = Some(job) == blocked;
+        let has_a_chance =
+            leave == Leave::Granted && view.pool.backlog.may_fit(&job) && !is_blocked;
+        if has_a_chance
+            && job.limit <= guard.longest_limit(job.tasks)
+            && let Some(allocation) = guard.admit(&view, &job)
         {
-            let mut market = Market::default();
-            self.survey(job, supply, &mut market);
-            return market
-                .has_room()
-                .then(|| rental::allocation(job, &market.propose(rule)));
+            turns.come_back(starter.commit(&job, &allocation));
+            order.on_moved(starter.state, job.rank.id);
+        } else if leave == Leave::TooLong {
+            longest = job.limit - Duration::MILLISECOND;
+        } else if leave == Leave::Granted && (is_blocked && has_queues || guard.pass_over(&job)) {
+            // The jobs behind it need their turn, to get a reservation.
+        } else if has_a_chance {
+            longest = guard.longest_limit_after_refusing(&job);
+        } else {
+            continue;
         }
-        self.site()
-            .place(&self.pool.step(job), supply, self.model_allowance(job))
-    }
-
-    pub(crate) fn model_allowance(&self, job: &Ticket) -> Option<Resources> {
-        self.tree
-            .and_then(|tree| tree.model_allowance(&tree.holdings, job.queue, job.preemptible))
-    }
-
-    /// Whether the step could start now, reservations and power aside.
-    pub(crate) fn has_place_within_caps(&self, job: &Ticket) -> bool {
-        self.pool.backlog.may_fit(job)
-            && self
-                .tree
-                .is_none_or(|tree| tree.breach(&tree.holdings, &self.pool.claim(job)).is_none())
-            && self.find_room(job, Supply::Present).is_some()
-    }
-
-    /// Whether each task that ends makes room for one of this job's, which one on a closed node
-    /// does not.
-    fn room_is_a_count(&self, job: &Ticket) -> bool {
-        self.nodes.closed == 0 && self.pool.shapes.all_interchangeable_with(job.shape)
-    }
-
-    /// When a job placed there now would start at the latest.
-    fn start_on(&self, allocation: &Allocation) -> Time {
-        self.now + self.nodes.boot_wait(allocation.spans()).unwrap_or_default()
-    }
-}
-
-/// Protects the blocked jobs of one pool from those that want to pass them, for one pass.
-pub(crate) trait Guard {
-    /// A job of this many tasks with a longer limit need not ask.
-    fn longest_limit(&self, _tasks: u32) -> Duration {
-        Duration::FOREVER
-    }
-
-    /// As [`Guard::longest_limit`], for the lane of a job that was just refused.
-    fn longest_limit_after_refusing(&self, job: &Ticket) -> Duration {
-        job.limit - Duration::MILLISECOND
-    }
-
-    /// A place for `job` that harms no one, if there is one. Jobs ask in their turn, and the guard
-    /// takes it that a job with a place starts.
-    fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation>;
-
-    /// `job` has had its turn and stays waiting. Returns whether the guard must hear of the jobs
-    /// behind it in its lane too, even if they cannot start.
-    fn pass_over(&mut self, _job: &Ticket) -> bool {
-        false
-    }
-}
-
-/// Protects no one.
-pub(crate) struct Unguarded;
-
-impl Guard for Unguarded {
-    fn longest_limit_after_refusing(&self, _job: &Ticket) -> Duration {
-        Duration::ZERO
-    }
-
-    fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation> {
-        view.place(job, Supply::Present)
+        let longest = longest.min(guard.longest_limit(job.tasks));
+        turns.continue_lane(&starter.view(), &job, longest);
     }
 }

@@ -3,14 +3,14 @@
 use ebbtide_energy::{Duration, Time};
 use itertools::Itertools;
 
-use super::View;
 use super::profile::Profile;
-use crate::placement::{Placer, Site, Supply};
+use crate::place::View;
+use crate::place::{Packer, Rule, Supply};
 use crate::state::backlog::Ticket;
 use crate::state::pool::Placed;
 use crate::state::sketch::Sketch;
 use crate::state::space::Space;
-use crate::{Allocation, NodeId, Placement};
+use crate::{Allocation, NodeId, Packing};
 
 /// By node.
 pub(super) struct Timetable(Vec<(NodeId, Profile<Space>)>);
@@ -111,10 +111,10 @@ impl Timetable {
         let Some(earliest) = self.earliest_room(view, job) else {
             return;
         };
-        let step = view.pool.step(job);
-        let site = Site {
-            placer: &Placer::new(Placement::InOrder),
-            ..view.site()
+        let increment = view.pool.increment(job);
+        let packer = Packer {
+            rule: &Rule::new(Packing::InOrder),
+            ..view.packer()
         };
         let place_at = |start: Time| {
             let free = self
@@ -122,9 +122,9 @@ impl Timetable {
                 .iter()
                 .map(|(node, profile)| (*node, least(profile, start, start + job.limit)));
             let free: Sketch = free.filter(|(_, space)| !space.is_used_up()).collect();
-            Some((start, site.place(&step, Supply::Only(&free), None)?))
+            Some((start, packer.place(&increment, Supply::Only(&free), None)?))
         };
-        // Room for its first part is not always enough for a step.
+        // Room for its first part is not always enough for an increment.
         let later = || {
             self.0
                 .iter()
@@ -141,7 +141,7 @@ impl Timetable {
     /// The earliest time from which enough nodes have room for the job's first part, for its whole
     /// run.
     fn earliest_room(&self, view: &View, job: &Ticket) -> Option<Time> {
-        // A node's room for a whole run changes when the run's start or its end crosses a step.
+        // A node's room for a whole run changes when the run's start or its end crosses an increment.
         let mut changes = Vec::<(Time, i64)>::new();
         let mut starts = Vec::new();
         for (node, profile) in &self.0 {

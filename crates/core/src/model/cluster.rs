@@ -13,6 +13,9 @@ pub struct Cluster {
     pub resource_names: ResourceNames,
     /// Nodes are numbered through these groups in order.
     pub groups: Vec<NodeGroup>,
+    /// Each node's name, by which it is known again after the cluster has changed. If there are
+    /// none, nodes are known by their numbers.
+    pub node_names: Vec<String>,
     /// They may overlap. A node in none of them runs no jobs.
     pub partitions: Vec<Partition>,
     /// Which nodes are close to each other.

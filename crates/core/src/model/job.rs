@@ -4,15 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_energy::Duration;
+use serde::{Deserialize, Serialize};
 
-use crate::{Declared, Locality, NodeSet, PartitionId, QueueId, Resources, Terms};
+use crate::{Declared, JobPolicy, Locality, NodeSet, PartitionId, QueueId, Resources};
 
 /// Chosen by the driver. Of jobs submitted at the same instant, the lower id goes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 pub struct JobId(pub u64);
 
+/// An event named a job that was never accepted, or has already ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there is no job {}", .0.0)]
+pub struct UnknownJob(pub JobId);
+
 /// Chosen by the driver. The planner learns run times user by user.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize,
+)]
 pub struct UserId(pub u32);
 
 /// All that the scheduler knows of a job. Its true run time is deliberately absent.
@@ -51,7 +59,7 @@ pub struct Job {
     /// Its run time, if it says. That takes the place of any limit.
     pub declared: Option<Declared>,
     /// What the site's accounting attaches to it.
-    pub terms: Option<Box<Terms>>,
+    pub policy: Option<Box<JobPolicy>>,
 }
 
 impl Job {
@@ -78,9 +86,15 @@ impl Job {
             max_delay: None,
             pause_cost: None,
             declared: None,
-            terms: None,
+            policy: None,
         }
     }
+}
+
+/// Jobs without a limit are planned to end a century after their start, and so after every job with
+/// one. A job that they block then has no start time, but nodes still drain for it.
+pub(crate) fn planned_run(limit: Duration) -> Duration {
+    limit.min(Duration::DAY * 36_500)
 }
 
 /// Identical tasks.
@@ -166,6 +180,17 @@ impl Selector {
                 .insert(range);
         }
         self
+    }
+
+    /// For every label, the values that it accepts.
+    pub(crate) fn labels(&self) -> BTreeMap<String, Vec<String>> {
+        let labels = self.0.as_ref().map(|conditions| conditions.labels.clone());
+        labels.unwrap_or_default()
+    }
+
+    /// The same, but excluding no node by name.
+    pub(crate) fn by_labels_alone(&self) -> Selector {
+        Selector::new(self.labels())
     }
 
     /// No index knows of these, so placement must be told to pass them over.

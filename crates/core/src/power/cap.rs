@@ -10,6 +10,7 @@ use ebbtide_energy::{Duration, Rates, Time, Watts};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span as Calendar};
 
+use crate::state::State;
 use crate::state::backlog::Ticket;
 use crate::state::layout::PoolId;
 use crate::state::nodes::Nodes;
@@ -104,12 +105,12 @@ impl PowerCap {
 
 /// Watts that are kept for the first job that the cap has stopped.
 #[derive(Clone, Debug)]
-pub(crate) struct Earmark {
-    pub(crate) pool: PoolId,
-    pub(crate) job: JobId,
+pub(super) struct Earmark {
+    pub(super) pool: PoolId,
+    pub(super) job: JobId,
     /// The nodes that it was offered.
-    pub(crate) nodes: NodeSet,
-    pub(crate) during: Range<Time>,
+    pub(super) nodes: NodeSet,
+    pub(super) during: Range<Time>,
     watts: Watts,
 }
 
@@ -118,13 +119,13 @@ pub(crate) struct Limiter {
     cap: PowerCap,
     /// Whether nodes without work go off.
     sleeps: bool,
-    pub(crate) earmark: Option<Earmark>,
+    pub(super) earmark: Option<Earmark>,
     /// When waiting jobs must be looked at again, even if nothing ends.
-    pub(crate) review: Time,
+    pub(super) review: Time,
 }
 
 impl Limiter {
-    pub(crate) fn new(cap: PowerCap, sleeps: bool, now: Time) -> Limiter {
+    pub(super) fn new(cap: PowerCap, sleeps: bool, now: Time) -> Limiter {
         Limiter {
             cap,
             sleeps,
@@ -133,7 +134,16 @@ impl Limiter {
         }
     }
 
-    pub(crate) fn next_change(&self, now: Time) -> Time {
+    pub(super) fn budget<'a>(&'a self, state: &'a State) -> Budget<'a> {
+        Budget {
+            now: state.now(),
+            limiter: self,
+            nodes: state.nodes(),
+            pools: state.pools(),
+        }
+    }
+
+    pub(super) fn next_change(&self, now: Time) -> Time {
         self.cap
             .changes(now..Time::NEVER)
             .next()
@@ -171,10 +181,10 @@ impl Limiter {
 /// The cap, beside all that draws on it.
 #[derive(Clone, Copy)]
 pub(crate) struct Budget<'a> {
-    pub(crate) now: Time,
-    pub(crate) limiter: &'a Limiter,
-    pub(crate) nodes: &'a Nodes,
-    pub(crate) pools: &'a [Pool],
+    now: Time,
+    limiter: &'a Limiter,
+    nodes: &'a Nodes,
+    pools: &'a [Pool],
 }
 
 impl Budget<'_> {
@@ -214,7 +224,7 @@ impl Budget<'_> {
     }
 
     /// From the first time at which the cap would allow the step, if there is one.
-    pub(crate) fn earmark(
+    pub(super) fn earmark(
         &self,
         pool: PoolId,
         job: &Ticket,

@@ -5,6 +5,7 @@
 //! and the rest go off at once.
 
 use ebbtide_energy::{Duration, Time};
+use serde::{Deserialize, Serialize};
 
 /// Demand comes in bursts, so it is remembered over two spans: each in hours, with its weight.
 const MEMORIES: [(f64, f64); 2] = [(0.3, 0.8), (4.0, 0.2)];
@@ -14,7 +15,7 @@ const JOB_WAIT_NODES: f64 = 100.0;
 const SIZES: usize = 21;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Spares {
+pub(super) struct Spares {
     boot: Duration,
     counted: Time,
     /// The unused nodes as of then.
@@ -27,11 +28,20 @@ pub(crate) struct Spares {
     savings: [[f64; SIZES]; 2],
 }
 
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub(super) struct SparesMemory {
+    counted_ago: Duration,
+    unused: u32,
+    burst_began_ago: Duration,
+    burst_nodes: u32,
+    savings: [[f64; SIZES]; 2],
+}
+
 impl Spares {
     /// Every node idles this long first, since the next job of a chain often comes at once.
-    pub(crate) const LEAST_TIMEOUT: Duration = Duration::from_seconds(120);
+    pub(super) const LEAST_TIMEOUT: Duration = Duration::from_seconds(120);
 
-    pub(crate) fn new(boot: Duration, now: Time) -> Spares {
+    pub(super) fn new(boot: Duration, now: Time) -> Spares {
         Spares {
             boot,
             counted: now,
@@ -43,7 +53,7 @@ impl Spares {
 
     /// `unused` nodes are left after a pass. Which of them are on plays no part, so the policy
     /// cannot mislead itself.
-    pub(crate) fn count(&mut self, now: Time, unused: u32) {
+    pub(super) fn count(&mut self, now: Time, unused: u32) {
         let taken = self.unused.saturating_sub(unused);
         if now - self.burst.0 > self.boot || unused > self.unused {
             self.burst = (now, 0);
@@ -62,7 +72,24 @@ impl Spares {
         self.unused = unused;
     }
 
-    pub(crate) fn wanted(&self) -> u32 {
+    pub(super) fn memory(&self, now: Time) -> SparesMemory {
+        SparesMemory {
+            counted_ago: now - self.counted,
+            unused: self.unused,
+            burst_began_ago: now - self.burst.0,
+            burst_nodes: self.burst.1,
+            savings: self.savings,
+        }
+    }
+
+    pub(super) fn recall(&mut self, memory: &SparesMemory, then: Time) {
+        self.counted = then - memory.counted_ago;
+        self.unused = memory.unused;
+        self.burst = (then - memory.burst_began_ago, memory.burst_nodes);
+        self.savings = memory.savings;
+    }
+
+    pub(super) fn wanted(&self) -> u32 {
         let [recent, usual] = &self.savings;
         let mut saved = 0.0;
         let mut best = (0, 0.0);

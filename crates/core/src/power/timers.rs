@@ -4,13 +4,16 @@ use std::collections::{BTreeSet, VecDeque};
 
 use ebbtide_energy::{Duration, Time};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
-use crate::state::nodes::{Change, Nodes};
+use crate::model::names::Names;
+use crate::state::State;
+use crate::state::nodes::Nodes;
 use crate::{NodeId, NodeRange, NodeSet};
 
 /// Tracks how long each node has been idle.
 #[derive(Debug)]
-pub(crate) struct IdleTimers {
+pub(super) struct IdleTimers {
     timeout: Duration,
     /// When each node's latest idle spell times out.
     expires: Vec<Time>,
@@ -24,8 +27,16 @@ pub(crate) struct IdleTimers {
     switched_off: FxHashMap<NodeId, VecDeque<Time>>,
 }
 
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub(super) struct TimerMemory {
+    node: String,
+    /// Set if it was idle.
+    idle_time_left: Option<Duration>,
+    switched_off_ago: Vec<Duration>,
+}
+
 impl IdleTimers {
-    pub(crate) fn new(
+    pub(super) fn new(
         timeout: Duration,
         most_cycles: Option<u32>,
         node_count: u32,
@@ -50,16 +61,55 @@ impl IdleTimers {
         timers
     }
 
-    pub(crate) fn follow(&mut self, now: Time, changes: &[Change], nodes: &Nodes) {
-        for change in changes
-            .iter()
-            .filter(|change| nodes.is_idle(nodes.kind(change.after)))
-        {
-            self.expire_at(now + self.timeout, change.nodes);
+    /// Starts the timers of the nodes that have become idle.
+    pub(super) fn follow(&mut self, state: &mut State) {
+        let expiry = state.now() + self.timeout;
+        for nodes in state.take_idled() {
+            self.expire_at(expiry, nodes);
         }
     }
 
-    pub(crate) fn expire_at(&mut self, time: Time, nodes: NodeRange) {
+    pub(super) fn memory(&self, state: &State, names: &Names) -> Vec<TimerMemory> {
+        let now = state.now();
+        let nodes = state.nodes();
+        let memory = |node: NodeId| {
+            let is_idle = nodes.is_idle(nodes.kind_of(node));
+            let cycles = self.switched_off.get(&node).into_iter().flatten();
+            let switched_off_ago: Vec<_> = cycles.map(|&time| now - time).collect();
+            (is_idle || !switched_off_ago.is_empty()).then(|| TimerMemory {
+                node: names.node_name(node),
+                idle_time_left: is_idle.then(|| self.expiry(node) - now),
+                switched_off_ago,
+            })
+        };
+        (0..nodes.count()).filter_map(memory).collect()
+    }
+
+    pub(super) fn recall(&mut self, memory: &[TimerMemory], then: Time, now: Time, names: &Names) {
+        // After a longer gap, a node may have been at work in between.
+        let is_recent = now - then <= self.timeout;
+        for timer in memory {
+            let Some(node) = names.node(&timer.node) else {
+                continue;
+            };
+            if let Some(left) = timer.idle_time_left
+                && is_recent
+            {
+                self.expires[node as usize] = then + left;
+                self.pending
+                    .push_back((then + left, NodeRange::single(node)));
+            }
+            if self.most_cycles.is_some() {
+                let times = timer.switched_off_ago.iter().map(|&ago| then - ago);
+                self.switched_off.insert(node, times.collect());
+            }
+        }
+        self.pending
+            .make_contiguous()
+            .sort_by_key(|&(expiry, _)| expiry);
+    }
+
+    pub(super) fn expire_at(&mut self, time: Time, nodes: NodeRange) {
         self.expires[nodes.indices()].fill(time);
         match self.pending.back() {
             Some(&(last, _)) if last > time => self.pending.insert(
@@ -70,7 +120,7 @@ impl IdleTimers {
         }
     }
 
-    pub(crate) fn pin(&mut self, now: Time, node: NodeId, pinned: bool) {
+    pub(super) fn pin(&mut self, now: Time, node: NodeId, pinned: bool) {
         if pinned {
             self.pinned.insert(node);
         } else if self.pinned.remove(&node) {
@@ -78,21 +128,21 @@ impl IdleTimers {
         }
     }
 
-    pub(crate) fn pinned(&self) -> impl Iterator<Item = NodeId> {
+    pub(super) fn pinned(&self) -> impl Iterator<Item = NodeId> {
         self.pinned.iter().copied()
     }
 
     /// When a node that is idle goes off.
-    pub(crate) fn expiry(&self, node: NodeId) -> Time {
+    pub(super) fn expiry(&self, node: NodeId) -> Time {
         self.expires[node as usize]
     }
 
-    pub(crate) fn next_expiry(&self) -> Option<Time> {
+    pub(super) fn next_expiry(&self) -> Option<Time> {
         self.pending.front().map(|&(expiry, _)| expiry)
     }
 
     /// The nodes whose time is up. One may be listed twice.
-    pub(crate) fn take_expired(&mut self, now: Time, nodes: &Nodes) -> Vec<NodeRange> {
+    pub(super) fn take_expired(&mut self, now: Time, nodes: &Nodes) -> Vec<NodeRange> {
         let mut expired = Vec::new();
         while let Some((expiry, mut rest)) = self.pending.pop_front_if(|(expiry, _)| *expiry <= now)
         {
@@ -111,7 +161,7 @@ impl IdleTimers {
     }
 
     /// Those of these idle nodes that may go off, which it takes them to do.
-    pub(crate) fn let_go(&mut self, now: Time, idle: Vec<NodeRange>) -> Vec<NodeRange> {
+    pub(super) fn let_go(&mut self, now: Time, idle: Vec<NodeRange>) -> Vec<NodeRange> {
         if self.pinned.is_empty() && self.most_cycles.is_none() {
             return idle;
         }

@@ -1,12 +1,15 @@
-//! How the cluster stands.
+//! What a driver may ask: how the cluster stands, and why a job waits.
 
 use ebbtide_energy::{Duration, Time};
 
-use super::{Scheduler, UnknownJob};
-use crate::backfill::Reservation;
-use crate::sharing::Tree;
-use crate::state::backlog::planned_run;
-use crate::{Allocation, Desert, JobId, QueueId, QueueState, Slot};
+use super::Scheduler;
+use crate::explain::Inquiry;
+use crate::model::job::planned_run;
+use crate::state::queues::Tree;
+use crate::{
+    Allocation, AuditError, FairShare, JobId, LimitId, Misfit, QueueState, Score, Shortfall, Slot,
+    UnknownJob, WaitReason,
+};
 
 /// How many jobs have tasks that have not started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,88 +34,134 @@ pub struct FreeGpus {
 impl Scheduler {
     /// How many jobs have tasks that have not started.
     pub fn queue_depth(&self) -> QueueDepth {
-        let queued: usize = self.pools.iter().map(|pool| pool.backlog.len()).sum();
+        let pools = self.state.pools().iter();
+        let queued: usize = pools.map(|pool| pool.backlog.len()).sum();
         QueueDepth {
-            held: self.held_count,
-            waiting: queued + self.awaiting.len(),
+            held: self.state.held_count(),
+            waiting: queued + self.state.starting_count(),
         }
     }
 
     /// How each queue stands now, in the order of [`Sharing::queues`](crate::Sharing::queues).
     pub fn queues(&self) -> Vec<QueueState> {
-        self.tree.as_ref().map(Tree::states).unwrap_or_default()
+        self.state.tree().map(Tree::states).unwrap_or_default()
     }
 
     /// Each queue's past use against its weight, in the same order.
-    pub fn deserts(&self) -> Vec<Desert> {
-        self.tree.as_ref().map(Tree::deserts).unwrap_or_default()
+    pub fn fair_shares(&self) -> Vec<FairShare> {
+        self.state.tree().map(Tree::fair_shares).unwrap_or_default()
     }
 
-    /// For a driver that keeps the usage history itself: what leaves have held on average, as
-    /// shares of the cluster.
-    pub fn set_past_usage(&mut self, now: Time, leaves: &[(QueueId, Slot, f64)]) {
-        if let Some(tree) = &mut self.tree {
-            tree.set_past_usage(leaves);
-            self.alarm = now;
-            if !tree.gives_turns {
-                self.score_again(now);
+    /// How much the jobs with a place count against the limit.
+    pub fn limit_in_use(&self, id: LimitId) -> u64 {
+        self.state.limits().in_use(id)
+    }
+
+    /// It takes time in proportion to the kinds of node.
+    pub fn free_gpus(&self) -> FreeGpus {
+        let nodes = self.state.nodes();
+        let mut free = FreeGpus::default();
+        for (kind, count) in nodes.census() {
+            let class = nodes.class(kind);
+            if class.partitions.is_empty() {
+                continue;
             }
+            let idle = kind.space.idle_gpus();
+            let count = u64::from(count);
+            if idle == class.group.capacity[Slot::GPU] {
+                free.on_free_nodes += idle * count;
+            } else {
+                free.on_used_nodes += idle * count;
+            }
+            free.in_shared_gpus += kind.space.gpu_remainders() * count;
         }
-    }
-
-    /// When the job will have room at the latest, going by limits. That is known only for the first
-    /// blocked job of a pool, and only if the jobs in its way have limits.
-    pub fn expected_start(&self, id: JobId) -> Option<Time> {
-        let record = self
-            .jobs
-            .get(&id)
-            .filter(|record| self.pools[record.pool].blocked == Some(id))?;
-        let time = Reservation::time_of(&self.view(self.last_pass, record.pool), record.ticket?);
-        (time < self.last_pass + planned_run(Duration::FOREVER).scaled(0.5)).then_some(time)
+        free
     }
 
     /// Where the job's tasks have a place, whether or not they run there yet.
     pub fn placed(&self, id: JobId) -> Result<&Allocation, UnknownJob> {
-        self.jobs
-            .get(&id)
-            .map(|record| &record.placed)
-            .ok_or(UnknownJob(id))
+        Ok(&self.state.find(id)?.placed)
+    }
+
+    /// Where its tasks have been started, and not evicted.
+    pub fn running(&self, id: JobId) -> Result<&Allocation, UnknownJob> {
+        Ok(&self.state.find(id)?.running)
+    }
+
+    /// As of the last refresh, or `None` without [`Config::weights`](crate::Config::weights).
+    pub fn score(&self, id: JobId) -> Result<Option<Score>, UnknownJob> {
+        Ok(self.order.score_of(&self.state, self.state.find(id)?))
+    }
+
+    /// For [`Existing::below_minimum_since`](crate::Existing::below_minimum_since), when the job is
+    /// adopted again.
+    pub fn below_minimum_since(&self, id: JobId) -> Option<Time> {
+        self.evict.stale.since(id)
     }
 
     /// Whether the job is the first of its pool that is blocked, or else nobody keeps room for
     /// anyone.
     pub fn is_next(&self, id: JobId) -> bool {
-        self.jobs
-            .get(&id)
-            .is_some_and(|record| self.pools[record.pool].blocked.is_none_or(|job| job == id))
+        let blocked = self.state.find(id).map(|job| self.order.blocked(job.pool));
+        blocked.is_ok_and(|blocked| blocked.is_none_or(|job| job == id))
     }
 
-    /// Where its tasks have been started, and not evicted.
-    pub fn running(&self, id: JobId) -> Result<&Allocation, UnknownJob> {
-        self.jobs
-            .get(&id)
-            .map(|record| &record.running)
-            .ok_or(UnknownJob(id))
-    }
-
-    /// It takes time in proportion to the kinds of node.
-    pub fn free_gpus(&self) -> FreeGpus {
-        let mut free = FreeGpus::default();
-        for (kind, nodes) in self
-            .nodes
-            .census()
-            .filter(|(kind, _)| !self.nodes.class(kind).partitions.is_empty())
-        {
-            let idle = kind.space.idle_gpus();
-            let nodes = u64::from(nodes);
-            let is_free = idle == self.nodes.class(kind).group.capacity[Slot::GPU];
-            *(if is_free {
-                &mut free.on_free_nodes
-            } else {
-                &mut free.on_used_nodes
-            }) += idle * nodes;
-            free.in_shared_gpus += kind.space.gpu_remainders() * nodes;
+    /// When the job will have room at the latest, going by limits. That is known only for the first
+    /// blocked job of a pool, and only if the jobs in its way have limits.
+    pub fn expected_start(&self, id: JobId) -> Option<Time> {
+        let record = self.state.find(id).ok()?;
+        if self.order.blocked(record.pool) != Some(id) {
+            return None;
         }
-        free
+        let view = self.view(record.pool);
+        let time = self
+            .backfill
+            .shadow_time(record.pool, &view, record.ticket?);
+        (time < view.now + planned_run(Duration::FOREVER).scaled(0.5)).then_some(time)
+    }
+
+    /// Why some of the job's tasks do not run, or `None` if all do.
+    pub fn wait_reason(&self, id: JobId) -> Result<Option<WaitReason>, UnknownJob> {
+        Ok(self.inquire(id)?.wait_reason())
+    }
+
+    /// Where the job's next tasks run out of room, or `None` if they do not.
+    pub fn shortfall(&self, id: JobId) -> Result<Option<Shortfall>, UnknownJob> {
+        Ok(self.inquire(id)?.shortfall())
+    }
+
+    /// What keeps the first of the job's tasks that finds no node off each node of its partition.
+    pub fn misfits(&self, id: JobId) -> Result<Vec<Misfit>, UnknownJob> {
+        Ok(self.inquire(id)?.misfits().unwrap_or_default())
+    }
+
+    /// Checks every index against the facts behind it. It takes time in proportion to the nodes
+    /// and the jobs.
+    pub fn audit(&self) -> Result<(), AuditError> {
+        self.state.audit()?;
+        let mut pools = 0..self.state.pools().len();
+        if pools.any(|pool| !self.backfill.is_sound(pool, &self.view(pool))) {
+            return Err(AuditError("a shadow reservation is stale".into()));
+        }
+        for (&id, record) in self.state.jobs() {
+            let tasks: u32 = record.gang.groups.iter().map(|group| group.count).sum();
+            if record.running.task_count() < tasks && self.wait_reason(id) == Ok(None) {
+                return Err(AuditError(format!("{id:?} waits without a reason")));
+            }
+        }
+        Ok(())
+    }
+
+    fn inquire(&self, id: JobId) -> Result<Inquiry<'_>, UnknownJob> {
+        let record = self.state.find(id)?;
+        Ok(Inquiry {
+            record,
+            view: self.view(record.pool),
+            gate: &self.gate,
+            order: &self.order,
+            place: &self.place,
+            backfill: self.config.backfill,
+            evict: &self.evict,
+        })
     }
 }

@@ -11,6 +11,7 @@ use ebbtide_energy::{Duration, Time};
 use super::gang::Standing;
 use super::lane::{Lane, LaneKey};
 use super::shape::ShapeId;
+use crate::model::job::planned_run;
 use crate::{Affinity, JobId, QueueId};
 
 /// A job's place within its queue: lower goes first, and is evicted last.
@@ -18,16 +19,31 @@ use crate::{Affinity, JobId, QueueId};
 pub(crate) struct Rank {
     pub(crate) priority: Reverse<i32>,
     pub(crate) standing: Standing,
-    /// In a ticket under weighted priorities, a time that stands for the job's score.
-    pub(crate) submitted: Time,
+    pub(crate) precedence: Precedence,
     pub(crate) id: JobId,
 }
 
-/// What a pass needs to know of a job's next step. Tickets sort by rank.
+/// What orders jobs of one priority. The lower goes first. All of a scheduler's are of one kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Precedence(i64);
+
+impl Precedence {
+    /// The older goes first.
+    pub(crate) fn by_age(submitted: Time) -> Precedence {
+        Precedence(submitted.milliseconds())
+    }
+
+    /// The higher score goes first. Thousandths of a point count.
+    pub(crate) fn by_score(score: f64) -> Precedence {
+        Precedence(-(score * 1000.0) as i64)
+    }
+}
+
+/// What a pass needs to know of a job's next increment. Tickets sort by rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket {
     pub(crate) rank: Rank,
-    /// The shape and the number of tasks of the step's first part.
+    /// The shape and the number of tasks of the increment's first part.
     pub(crate) shape: ShapeId,
     pub(crate) tasks: u32,
     pub(crate) form: Form,
@@ -39,18 +55,18 @@ pub(crate) struct Ticket {
     pub(crate) limit: Duration,
 }
 
-/// The rest of a ticket's step.
+/// The rest of a ticket's increment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Form {
-    /// The step is [plain](super::gang::Step::is_plain), and its tasks are of this group. The
-    /// number of the job's terms is here so that jobs with other terms stand in other lanes.
-    Plain { group: u16, terms: u32 },
-    /// The pool keeps the step under this number.
+    /// The increment is [plain](super::gang::Increment::is_plain), and its tasks are of this group. The
+    /// number of the job's policy is here so that jobs with another policy stand in other lanes.
+    Plain { group: u16, policy: u32 },
+    /// The pool keeps the increment under this number.
     Intricate(u32),
 }
 
 impl Ticket {
-    /// Whether the job cannot run without the step.
+    /// Whether the job cannot run without the increment.
     pub(crate) fn is_essential(&self) -> bool {
         self.rank.standing == Standing::Below
     }
@@ -62,12 +78,6 @@ impl Ticket {
     pub(crate) fn planned_run(&self) -> Duration {
         planned_run(self.limit)
     }
-}
-
-/// Jobs without a limit are planned to end a century after their start, and so after every job with
-/// one. A job that they block then has no start time, but nodes still drain for it.
-pub(crate) fn planned_run(limit: Duration) -> Duration {
-    limit.min(Duration::DAY * 36_500)
 }
 
 /// All lanes of one shape.
@@ -131,13 +141,18 @@ impl Backlog {
             .map_or(0, |index| self.demands[index].room)
     }
 
-    /// Whether the first part of the step would fit now, which for a plain one is all of it.
+    /// Whether the first part of the increment would fit now, which for a plain one is all of it.
     pub(crate) fn may_fit(&self, job: &Ticket) -> bool {
         self.room(job.shape) >= job.tasks.into()
     }
 
     pub(crate) fn lanes(&self) -> impl Iterator<Item = &Lane> {
         self.demands.iter().flat_map(|demand| &demand.lanes)
+    }
+
+    pub(crate) fn firsts_of_lanes(&self) -> impl Iterator<Item = Ticket> {
+        self.lanes()
+            .filter_map(|lane| lane.next(None, Duration::FOREVER))
     }
 
     /// The lanes whose jobs [may fit](Backlog::may_fit).

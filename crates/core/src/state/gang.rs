@@ -3,7 +3,10 @@
 use smallvec::SmallVec;
 
 use super::shape::{ShapeId, Shapes};
-use crate::{Allocation, DomainId, Job, Locality, NodeSet, Resources, Span, Topology};
+use crate::{
+    Allocation, DomainId, Job, JobId, Locality, NodeSet, Resources, Span, Subgroup, TaskGroup,
+    Topology,
+};
 
 /// How a job stands against its minimum. Of jobs with one priority, the lower goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +43,7 @@ pub(crate) struct Gang {
 /// Tasks of one job that are placed together or not at all: all that its minimums lack or, once
 /// they are met, one more.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Step {
+pub(crate) struct Increment {
     pub(crate) parts: SmallVec<[Part; 1]>,
     /// Empty unless some scope has a locality. With each, the required domain that it is already
     /// in.
@@ -48,7 +51,7 @@ pub(crate) struct Step {
     /// Whether no two parts may share a node.
     pub(crate) parts_apart: bool,
     /// As in [`Form::Plain`](super::backlog::Form::Plain).
-    pub(crate) terms: u32,
+    pub(crate) policy: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -95,6 +98,32 @@ impl Gang {
             });
         }
         gang
+    }
+
+    /// The inverse of [`Gang::new`]: a job with these tasks, and the defaults in all else.
+    pub(crate) fn describe(&self, id: JobId, shapes: &Shapes) -> Job {
+        let subgroup_of = |scope: u16| scope.checked_sub(1);
+        let groups = self.groups.iter().map(|group| TaskGroup {
+            subgroup: subgroup_of(group.scope),
+            ..shapes[group.shape].tasks(group.count)
+        });
+        let mut scopes = self.scopes.iter().enumerate().map(|(index, scope)| {
+            let is_rigid = scope.minimum == self.sum(index, |group| group.count);
+            Subgroup {
+                parent: subgroup_of(scope.parent),
+                minimum: (!is_rigid).then_some(scope.minimum),
+                locality: scope.locality,
+            }
+        });
+        let whole = scopes.next().expect("the job itself is a scope");
+        Job {
+            partition: shapes[self.groups[0].shape].partition,
+            minimum: whole.minimum,
+            locality: whole.locality,
+            subgroups: scopes.collect(),
+            groups_apart: self.groups_apart,
+            ..Job::new(id, groups.collect())
+        }
     }
 
     /// Tasks that have succeeded need no place, and still count towards their minimum.
@@ -189,12 +218,12 @@ impl Gang {
     }
 
     /// `placed` is where its active tasks are.
-    pub(crate) fn next_step(
+    pub(crate) fn next_increment(
         &self,
         placed: &Allocation,
         shapes: &Shapes,
         topology: &Topology,
-    ) -> Option<Step> {
+    ) -> Option<Increment> {
         let mut lacking = self.tally(|group| group.active);
         lacking
             .iter_mut()
@@ -208,9 +237,9 @@ impl Gang {
                 .map(|group| group.scope);
             lacking[usize::from(scopes.min_by(self.by_fullness())?)] = 1;
         }
-        let mut step = Step {
+        let mut increment = Increment {
             parts_apart: self.groups_apart,
-            ..Step::default()
+            ..Increment::default()
         };
         for (index, group) in (0..).zip(&self.groups) {
             let lacking = &mut lacking[usize::from(group.scope)];
@@ -233,7 +262,7 @@ impl Gang {
                     .copied()
                     .chain(own)
                     .collect();
-                step.parts.push(Part {
+                increment.parts.push(Part {
                     group: index,
                     shape: group.shape,
                     tasks,
@@ -243,8 +272,8 @@ impl Gang {
             }
         }
         if self.scopes.iter().any(|scope| !scope.locality.is_free()) {
-            step.scopes = self.scopes.iter().map(|&scope| (scope, None)).collect();
-            for (index, (scope, anchor)) in (0..).zip(&mut step.scopes) {
+            increment.scopes = self.scopes.iter().map(|&scope| (scope, None)).collect();
+            for (index, (scope, anchor)) in (0..).zip(&mut increment.scopes) {
                 let Some(level) = scope.locality.required else {
                     continue;
                 };
@@ -259,7 +288,7 @@ impl Gang {
                 *anchor = spans.find_map(|span| topology.domain_of(span.nodes.start, level));
             }
         }
-        lacking.iter().all(|&tasks| tasks == 0).then_some(step)
+        lacking.iter().all(|&tasks| tasks == 0).then_some(increment)
     }
 
     /// The group that gives up the next elastic task, if the job is above its minimum.
@@ -305,8 +334,8 @@ impl Gang {
     }
 }
 
-impl Step {
-    pub(crate) fn avoiding(mut self, nodes: &NodeSet) -> Step {
+impl Increment {
+    pub(crate) fn avoiding(mut self, nodes: &NodeSet) -> Increment {
         for part in &mut self.parts {
             nodes
                 .ranges()

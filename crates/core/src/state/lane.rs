@@ -1,4 +1,4 @@
-//! The queued jobs that have one queue and the same next step, and so all fit or all do not.
+//! The queued jobs that have one queue and the same next increment, and so all fit or all do not.
 
 use std::collections::VecDeque;
 

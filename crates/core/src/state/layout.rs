@@ -91,6 +91,12 @@ impl Layout {
         self.partitions.get(id.0 as usize)
     }
 
+    pub(crate) fn partitions_in(&self, pool: PoolId) -> impl Iterator<Item = PartitionId> {
+        let all = (0..).map(PartitionId).zip(&self.partitions);
+        all.filter(move |(_, own)| own.pool == pool)
+            .map(|(id, _)| id)
+    }
+
     pub(crate) fn pool_of(&self, partition: PartitionId) -> &PoolLayout {
         &self.pools[self.partitions[partition.0 as usize].pool]
     }

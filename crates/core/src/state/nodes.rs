@@ -145,6 +145,10 @@ impl Nodes {
         self.kind_of.len() as u32
     }
 
+    pub(crate) fn are_all_on(&self) -> bool {
+        self.asleep == 0
+    }
+
     pub(crate) fn kind(&self, id: KindId) -> &Kind {
         &self.entries[id.0 as usize].kind
     }

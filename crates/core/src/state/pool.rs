@@ -7,12 +7,13 @@ use ebbtide_energy::Time;
 use smallvec::smallvec;
 
 use super::backlog::{Backlog, Form, Rank, Ticket};
-use super::gang::{Part, Step};
+use super::gang::{Increment, Part};
 use super::interner::Interner;
+use super::layout::Class;
 use super::nodes::{Change, Nodes};
+use super::queues::Claim;
 use super::shape::Shapes;
-use crate::backfill::Reservation;
-use crate::sharing::{Claim, Senior};
+use super::space::Space;
 use crate::{Allocation, JobId, NodeSet, QueueId};
 
 /// A job that holds resources, whether it runs or waits for its nodes to be ready.
@@ -25,31 +26,68 @@ pub(crate) struct Placed {
 #[derive(Debug, Default)]
 pub(crate) struct Pool {
     pub(crate) shapes: Shapes,
-    /// The steps of the tickets that are not plain.
-    pub(crate) steps: Interner<Step>,
+    /// The increments of the tickets that are not plain.
+    pub(crate) increments: Interner<Increment>,
     pub(crate) backlog: Backlog,
     /// By deadline: the time at which the job has surely ended.
     pub(crate) placed: BTreeMap<(Time, JobId), Placed>,
     /// The placed jobs that are preemptible, by leaf queue. No set is empty.
     pub(crate) evictable: BTreeMap<QueueId, BTreeSet<Rank>>,
-    /// The job for which the latest pass kept room.
-    pub(crate) blocked: Option<JobId>,
-    pub(crate) senior: Option<Senior>,
-    /// EASY's reservation from an earlier pass, for as long as it is still right.
-    pub(crate) reservation: Option<Reservation>,
-    /// The job that was last offered for placement, and until when it may be kept waiting by
-    /// choice.
-    pub(crate) hold: Option<(JobId, Time)>,
-    /// Set while an advisor keeps that job waiting: when it is asked again at the latest.
-    pub(crate) resumes: Option<Time>,
     /// Whether a pass might start something that the last one did not.
-    pub(crate) changed: bool,
+    has_changed: bool,
+    /// The job and the time of backfill's shadow reservation, until something could move it.
+    shadow: Option<(JobId, Time)>,
+}
+
+/// What can happen in a pool.
+#[derive(Clone, Copy)]
+pub(super) enum PoolEvent {
+    /// Its waiting jobs deserve another look.
+    Revisit,
+    /// This job has left the backlog.
+    Dequeued(JobId),
+    /// A job has a place, or has it until another time than before.
+    Occupied,
+    /// A job has given up a place that it could have kept until this deadline.
+    Vacated(Time),
+    /// Nodes offer more or less, and no job is the cause.
+    NodesChanged,
 }
 
 impl Pool {
-    pub(crate) fn step(&self, job: &Ticket) -> Cow<'_, Step> {
+    /// Every change passes through here, so this alone decides when a shadow reservation is stale.
+    #[inline]
+    pub(super) fn note(&mut self, event: PoolEvent) {
+        self.has_changed = true;
+        self.shadow.take_if(|&mut (job, time)| match event {
+            PoolEvent::Revisit => false,
+            PoolEvent::Dequeued(id) => id == job,
+            // An earlier end was counted on, and the room that it brings sooner was too little.
+            PoolEvent::Vacated(deadline) => deadline >= time,
+            PoolEvent::Occupied | PoolEvent::NodesChanged => true,
+        });
+    }
+
+    pub(crate) fn has_changed(&self) -> bool {
+        self.has_changed
+    }
+
+    pub(super) fn mark_visited(&mut self) {
+        self.has_changed = false;
+    }
+
+    pub(super) fn watch_shadow(&mut self, job: JobId, time: Time) {
+        self.shadow = Some((job, time));
+    }
+
+    /// Whether the shadow reservation that backfill last worked out is still right.
+    pub(crate) fn keeps_shadow(&self) -> bool {
+        self.shadow.is_some()
+    }
+
+    pub(crate) fn increment(&self, job: &Ticket) -> Cow<'_, Increment> {
         match job.form {
-            Form::Intricate(id) => Cow::Borrowed(&self.steps[id]),
+            Form::Intricate(id) => Cow::Borrowed(&self.increments[id]),
             Form::Plain { group, .. } => {
                 let part = Part {
                     group,
@@ -58,9 +96,9 @@ impl Pool {
                     scope: 0,
                     taken: NodeSet::default(),
                 };
-                Cow::Owned(Step {
+                Cow::Owned(Increment {
                     parts: smallvec![part],
-                    ..Step::default()
+                    ..Increment::default()
                 })
             }
         }
@@ -70,13 +108,26 @@ impl Pool {
     pub(crate) fn claim(&self, job: &Ticket) -> Claim {
         Claim {
             queue: job.queue,
-            charge: self.step(job).estimated_charge(&self.shapes),
+            charge: self.increment(job).estimated_charge(&self.shapes),
             preemptible: job.preemptible,
         }
     }
 
+    /// A node of `class`, with `space` free, has come into service or else left it.
+    pub(super) fn follow_service(&mut self, class: &Class, space: &Space, opens: bool) {
+        for demand in self.backlog.demands_mut() {
+            let room = u64::from(self.shapes[demand.shape].room_on(class, space));
+            if opens {
+                demand.room += room;
+            } else {
+                demand.room -= room;
+            }
+        }
+        self.note(PoolEvent::NodesChanged);
+    }
+
     /// Brings the room of each queued shape up to date.
-    pub(crate) fn follow(&mut self, changes: &[Change], nodes: &Nodes) {
+    pub(super) fn follow(&mut self, changes: &[Change], nodes: &Nodes) {
         if self.backlog.len() == 0 {
             return;
         }

@@ -62,6 +62,22 @@ impl Shape {
         }
     }
 
+    /// The inverse of [`Shape::of`].
+    pub(crate) fn tasks(&self, count: u32) -> TaskGroup {
+        let mut tasks = TaskGroup {
+            devices: self.devices.max(1),
+            distinct_nodes: self.distinct_nodes,
+            selector: self.selector.clone(),
+            ..TaskGroup::anywhere(count, self.amounts)
+        };
+        match self.gpu {
+            GpuUse::Fraction(thousandths) => tasks.request[Slot::GPU] = thousandths.into(),
+            GpuUse::Memory(mib) => tasks.gpu_memory_mib = mib,
+            GpuUse::None | GpuUse::Whole | GpuUse::Mig(_) => {}
+        }
+        tasks
+    }
+
     /// What keeps it off the nodes of a class in its partition, however empty they are.
     #[inline]
     pub(crate) fn mismatch(&self, class: &Class) -> Option<Obstacle> {
@@ -113,7 +129,7 @@ impl Shape {
     }
 
     /// How many tasks of one job fit on a node of a class that [suits](Shape::suits) them.
-    /// Placement, topology, backfill, eviction and explanations all ask this.
+    /// Packing, topology, backfill, eviction and explanations all ask this.
     #[inline]
     pub(crate) fn room(&self, class: &Class, space: &Space) -> u32 {
         let room = match self.gpu {

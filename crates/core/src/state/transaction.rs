@@ -1,10 +1,14 @@
 //! The only way to change nodes: step by step with an undo log, and never by copying the state.
 
+use super::interner::Interner;
 use super::layout::Class;
 use super::nodes::{Change, Kind, Leaver, Nodes, Power};
+use super::pool::Pool;
+use super::queues::Tree;
+use super::record::Records;
 use super::shape::Shapes;
 use super::space::{Load, Shared, Space};
-use crate::{JobId, NodeId, NodeRange, Span};
+use crate::{JobId, JobPolicy, NodeId, NodeRange, Span};
 
 /// Changes that are undone when it is dropped, unless it is committed.
 pub(crate) struct Transaction<'a> {
@@ -14,6 +18,26 @@ pub(crate) struct Transaction<'a> {
     /// What the shared GPUs of a node were before a change.
     device_log: Vec<(NodeId, Vec<Shared>)>,
     committed: bool,
+}
+
+/// The nodes to try transactions on, beside what a search for victims reads meanwhile.
+pub(crate) struct Workbench<'a> {
+    pub(super) nodes: &'a mut Nodes,
+    pub(super) log: &'a mut Vec<Change>,
+    pub(crate) pool: &'a Pool,
+    pub(crate) jobs: &'a Records,
+    pub(crate) tree: &'a Tree,
+    pub(crate) policies: &'a Interner<JobPolicy>,
+}
+
+impl Workbench<'_> {
+    pub(crate) fn nodes(&self) -> &Nodes {
+        self.nodes
+    }
+
+    pub(crate) fn begin(&mut self) -> Transaction<'_> {
+        Transaction::begin(self.nodes, self.log)
+    }
 }
 
 /// A point that a transaction can go back to.
@@ -28,7 +52,7 @@ struct Checkpoint {
 pub(crate) struct Overfilled;
 
 impl<'a> Transaction<'a> {
-    pub(crate) fn begin(nodes: &'a mut Nodes, log: &'a mut Vec<Change>) -> Transaction<'a> {
+    pub(super) fn begin(nodes: &'a mut Nodes, log: &'a mut Vec<Change>) -> Transaction<'a> {
         log.clear();
         Transaction {
             nodes,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ebbtide_core::{
-    Backfill, BadProposal, Config, Market, Occupancy, Placement, PlacementAdvisor, PowerAdvisor,
+    Backfill, BadProposal, Config, Occupancy, PlacementAdvisor, PlacementRequest, PowerAdvisor,
     PowerPolicy, Scheduler, Switch,
 };
 use ebbtide_energy::{Duration, Interval, Price, Time};
@@ -14,11 +14,15 @@ use crate::driver::{Case, History, at, cluster, config, cores, drive, job, run, 
 struct Always<Advice>(Advice);
 
 impl PlacementAdvisor for Always<Option<Vec<u32>>> {
+    fn place(&self, _: &PlacementRequest) -> Vec<u32> {
+        self.0.clone().unwrap_or_default()
+    }
+
     fn longest_hold(&self) -> Duration {
         seconds(30)
     }
 
-    fn advise(&self, _: &Market) -> Option<Vec<u32>> {
+    fn advise(&self, _: &PlacementRequest) -> Option<Vec<u32>> {
         self.0.clone()
     }
 }
@@ -31,7 +35,6 @@ impl PowerAdvisor for Always<Switch> {
 
 fn placed(advice: Option<&[u32]>, cases: &[Case]) -> History {
     let mut config = config(Backfill::Easy);
-    config.placement = Placement::Learned;
     config.placement_advisor = Some(Arc::new(Always(advice.map(Vec::from))));
     run(&cluster(&[(3, cores(2))]), config, cases)
 }

@@ -61,7 +61,7 @@ pub(crate) struct Case {
     pub(crate) tasks: TaskGroup,
     pub(crate) partition: u32,
     pub(crate) terms: Terms,
-    pub(crate) accounting: Option<Box<ebbtide_core::Terms>>,
+    pub(crate) accounting: Option<Box<ebbtide_core::JobPolicy>>,
 }
 
 /// What matters of a job only where there are queues.
@@ -178,7 +178,7 @@ impl Case {
         job.preemptible = !is_firm;
         job.minimum = minimum;
         job.locality = locality;
-        job.terms = self.accounting.clone();
+        job.policy = self.accounting.clone();
         job.limit = self.limit.map(seconds);
         job.partition = PartitionId(self.partition);
         job

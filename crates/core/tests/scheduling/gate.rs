@@ -1,4 +1,6 @@
-use ebbtide_core::{Cluster, Gate, Job, JobId, PlannerConfig, PowerPolicy, Resources, TaskGroup};
+use ebbtide_core::{
+    Cluster, Job, JobId, PlannerConfig, PowerPolicy, PriceGate, Resources, TaskGroup,
+};
 use ebbtide_energy::{Duration, Interval, Price};
 use jiff::tz::TimeZone;
 
@@ -17,12 +19,12 @@ fn prices() -> [Interval<Price>; 2] {
 }
 
 /// It knows of one job, for all of a node and up to an hour.
-fn gate(power: PowerPolicy, max_delay: Option<Duration>) -> (Gate, Cluster, Job) {
+fn gate(power: PowerPolicy, max_delay: Option<Duration>) -> (PriceGate, Cluster, Job) {
     let cluster = cluster(&[(10, cores(1))]);
     let mut job = Job::new(JOB, vec![TaskGroup::anywhere(1, Resources::cores(1))]);
     job.limit = Some(Duration::HOUR);
     job.max_delay = max_delay;
-    let mut gate = Gate::new(
+    let mut gate = PriceGate::new(
         &cluster,
         PlannerConfig::new(Duration::DAY, TimeZone::UTC),
         power,
@@ -67,12 +69,12 @@ fn a_held_job_that_starts_anyway_is_not_released_later() {
 }
 
 #[test]
-fn a_renewed_gate_keeps_its_jobs_and_holds_them_only_with_prices() {
+fn a_changed_gate_keeps_its_jobs_and_holds_them_only_with_prices() {
     let (mut gate, cluster, _) = gate(PowerPolicy::AlwaysOn, None);
     gate.review(at(0));
     for has_prices in [false, true] {
-        gate.renew(at(60), &cluster);
-        gate.publish_prices(&prices()[..if has_prices { 2 } else { 0 }]);
+        gate.set_cluster(at(60), &cluster);
+        gate.correct_prices(&prices()[..if has_prices { 2 } else { 0 }]);
         gate.review(at(60));
         assert_eq!(gate.hold(at(60), JOB).is_some(), has_prices);
     }

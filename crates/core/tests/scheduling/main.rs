@@ -2,9 +2,11 @@
 
 mod advisors;
 mod backfill;
+mod changes;
 mod driver;
 mod events;
 mod gate;
+mod job_policy;
 mod models;
 mod placement;
 mod planner;
@@ -13,4 +15,3 @@ mod properties;
 mod service;
 mod sharing;
 mod sharing_properties;
-mod terms;

@@ -1,6 +1,6 @@
 //! Slow and obvious models of the rules. They share no scheduling code with the core.
 
-use ebbtide_core::{Backfill, Cluster, Placement, Resources, Slot};
+use ebbtide_core::{Backfill, Cluster, Packing, Resources, Slot};
 
 use crate::driver::Case;
 
@@ -117,7 +117,7 @@ impl<'a> Bookings<'a> {
     /// The nodes for a run from `from` to `until`, chosen task by task, if there is room.
     pub(crate) fn place(
         &self,
-        placement: Placement,
+        packing: Packing,
         job: &Case,
         from: i64,
         until: i64,
@@ -152,12 +152,10 @@ impl<'a> Bookings<'a> {
                 let capacity = self.capacities[node as usize];
                 let free = trial.free(node, from, key);
                 let strands_gpus = key == Slot::CPU && capacity[Slot::GPU] > 0;
-                match placement {
-                    Placement::BestFit => (strands_gpus, free),
+                match packing {
+                    Packing::BestFit => (strands_gpus, free),
                     // 720720 is a multiple of every capacity in the tests, so equal shares tie.
-                    Placement::Spread => {
-                        (strands_gpus, -free * 720_720 / i128::from(capacity[key]))
-                    }
+                    Packing::Spread => (strands_gpus, -free * 720_720 / i128::from(capacity[key])),
                     _ => (false, 0),
                 }
             };
@@ -193,7 +191,7 @@ impl<'a> Bookings<'a> {
                     Some((
                         from,
                         self.place(
-                            Placement::InOrder,
+                            Packing::InOrder,
                             job,
                             from,
                             job.limit.map_or(i64::MAX, |limit| from + limit),

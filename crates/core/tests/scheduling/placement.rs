@@ -1,10 +1,10 @@
-use ebbtide_core::{Config, Placement, Resources, Slot};
+use ebbtide_core::{Config, Packing, Resources, Slot};
 
 use crate::driver::{Case, cluster, cores, gpus, job, run};
 
-fn nodes_of_last(placement: Placement, groups: &[(u32, Resources)], jobs: &[Case]) -> Vec<u32> {
+fn nodes_of_last(packing: Packing, groups: &[(u32, Resources)], jobs: &[Case]) -> Vec<u32> {
     let config = Config {
-        placement,
+        packing,
         ..Config::default()
     };
     run(&cluster(groups), config, jobs).nodes_of(jobs.len() - 1)
@@ -14,7 +14,7 @@ fn nodes_of_last(placement: Placement, groups: &[(u32, Resources)], jobs: &[Case
 fn best_fit_fills_the_node_with_the_least_free() {
     assert_eq!(
         nodes_of_last(
-            Placement::BestFit,
+            Packing::BestFit,
             &[(1, cores(8)), (1, cores(2))],
             &[job(3, 1)]
         ),
@@ -26,7 +26,7 @@ fn best_fit_fills_the_node_with_the_least_free() {
 fn in_order_fills_the_first_node() {
     assert_eq!(
         nodes_of_last(
-            Placement::InOrder,
+            Packing::InOrder,
             &[(1, cores(8)), (1, cores(2))],
             &[job(3, 1)]
         ),
@@ -38,7 +38,7 @@ fn in_order_fills_the_first_node() {
 fn spread_evens_out_the_share_in_use() {
     assert_eq!(
         nodes_of_last(
-            Placement::Spread,
+            Packing::Spread,
             &[(1, cores(8)), (1, cores(2))],
             &[job(5, 1)]
         ),
@@ -50,7 +50,7 @@ fn spread_evens_out_the_share_in_use() {
 fn a_job_without_gpus_keeps_off_gpu_nodes_while_it_can() {
     assert_eq!(
         nodes_of_last(
-            Placement::BestFit,
+            Packing::BestFit,
             &[(1, gpus(4)), (1, cores(8))],
             &[job(1, 1)]
         ),
@@ -65,7 +65,7 @@ fn a_gpu_task_is_packed_by_gpus_and_not_by_cores() {
         (1, gpus(2).with(Slot::CPU, 64_000)),
     ];
     assert_eq!(
-        nodes_of_last(Placement::BestFit, &groups, &[job(1, 1).each(gpus(1))]),
+        nodes_of_last(Packing::BestFit, &groups, &[job(1, 1).each(gpus(1))]),
         [1]
     );
 }
@@ -74,7 +74,7 @@ fn a_gpu_task_is_packed_by_gpus_and_not_by_cores() {
 fn multi_node_jobs_take_distinct_nodes_and_share_them_with_each_other() {
     let wide = job(2, 1).each(cores(3)).one_per_node();
     assert_eq!(
-        nodes_of_last(Placement::BestFit, &[(3, cores(8))], &[wide.clone(), wide]),
+        nodes_of_last(Packing::BestFit, &[(3, cores(8))], &[wide.clone(), wide]),
         [0, 1]
     );
 }

@@ -1,7 +1,7 @@
 //! Seeded random logs, on pools of processors and on mixed clusters.
 
 use ebbtide_core::{
-    Backfill, Cluster, Config, Decision, Placement, PowerPolicy, Resources, Scheduler, Slot,
+    Backfill, Cluster, Config, Decision, Packing, PowerPolicy, Resources, Scheduler, Slot,
     TaskGroup,
 };
 use proptest::collection::vec;
@@ -20,7 +20,7 @@ pub(crate) const BACKFILLS: &[Backfill] = &[
     Backfill::Easy,
     Backfill::Conservative,
 ];
-const PLACEMENTS: &[Placement] = &[Placement::BestFit, Placement::InOrder, Placement::Spread];
+const PLACEMENTS: &[Packing] = &[Packing::BestFit, Packing::InOrder, Packing::Spread];
 
 /// Small times, so that many events share an instant.
 fn log(
@@ -139,9 +139,9 @@ fn mixed() -> impl Strategy<Value = (Cluster, Vec<Case>)> {
     })
 }
 
-fn placing(placement: Placement, backfill: Backfill) -> Config {
+fn placing(packing: Packing, backfill: Backfill) -> Config {
     let mut config = config(backfill);
-    config.placement = placement;
+    config.packing = packing;
     config
 }
 
@@ -189,10 +189,10 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn starts_on_a_pool_equal_the_naive_model((cluster, jobs) in pool(), placement in select(PLACEMENTS)) {
+    fn starts_on_a_pool_equal_the_naive_model((cluster, jobs) in pool(), packing in select(PLACEMENTS)) {
         for &backfill in BACKFILLS {
             let expected = starts_on_a_pool(processors(&cluster), backfill, &jobs);
-            prop_assert_eq!(run(&cluster, placing(placement, backfill), &jobs).starts(), expected, "{}", backfill);
+            prop_assert_eq!(run(&cluster, placing(packing, backfill), &jobs).starts(), expected, "{}", backfill);
         }
     }
 
@@ -205,21 +205,21 @@ proptest! {
     }
 
     #[test]
-    fn placement_equals_choosing_task_by_task((cluster, jobs) in mixed(), placement in select(PLACEMENTS)) {
-        let history = run(&cluster, placing(placement, Backfill::Greedy), &jobs);
+    fn placement_equals_choosing_task_by_task((cluster, jobs) in mixed(), packing in select(PLACEMENTS)) {
+        let history = run(&cluster, placing(packing, Backfill::Greedy), &jobs);
         each_start(&cluster, &jobs, &history, |now, job, nodes, _, running| {
-            assert_eq!(running.place(placement, job, now, now + 1).as_deref(), Some(nodes));
+            assert_eq!(running.place(packing, job, now, now + 1).as_deref(), Some(nodes));
         });
     }
 
     #[test]
     fn no_node_is_overfilled_and_no_job_is_lost(
         (cluster, jobs) in mixed(),
-        placement in select(PLACEMENTS),
+        packing in select(PLACEMENTS),
         timeout in proptest::option::of(0..8i64),
     ) {
         for &backfill in BACKFILLS {
-            let mut config = placing(placement, backfill);
+            let mut config = placing(packing, backfill);
             config.power = timeout.map_or(PowerPolicy::AlwaysOn, |timeout| PowerPolicy::OffWhenIdle(seconds(timeout)));
             let (history, mut all, mut seen) = (run(&cluster, config, &jobs), Bookings::new(&cluster), vec![0; jobs.len()]);
             for (now, id, allocation) in history.started() {
@@ -235,9 +235,9 @@ proptest! {
     }
 
     #[test]
-    fn no_backfilled_job_delays_a_reservation((cluster, jobs) in mixed(), placement in select(PLACEMENTS)) {
+    fn no_backfilled_job_delays_a_reservation((cluster, jobs) in mixed(), packing in select(PLACEMENTS)) {
         for (backfill, reservations) in [(Backfill::Easy, 1), (Backfill::Conservative, usize::MAX)] {
-            let history = run(&cluster, placing(placement, backfill), &jobs);
+            let history = run(&cluster, placing(packing, backfill), &jobs);
             each_start(&cluster, &jobs, &history, |now, job, nodes, passed, running| {
                 let (protected, mut with_job) = (&passed[..passed.len().min(reservations)], running.clone());
                 with_job.book(now, now + planned_run(job), job, nodes);

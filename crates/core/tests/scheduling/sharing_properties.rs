@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::{
-    Allocation, Cluster, Config, Decision, Eviction, History, JobId, Locality, NodeGroup,
-    Placement, PlannerConfig, PowerPolicy, Queue, QueueId, Resources, Scheduler, Selector, Slot,
-    Span, TaskGroup, Topology, WaitReason, Window,
+    Allocation, Cluster, Config, Decision, Eviction, History, JobId, Locality, NodeGroup, Packing,
+    PlannerConfig, PowerPolicy, Queue, QueueId, Resources, Scheduler, Selector, Slot, Span,
+    TaskGroup, Topology, WaitReason, Window,
 };
 use ebbtide_energy::{Interval, Price};
 use jiff::tz::TimeZone;
@@ -21,11 +21,11 @@ use crate::driver::{
 };
 use crate::properties::BACKFILLS;
 
-const PLACEMENTS: &[Placement] = &[
-    Placement::BestFit,
-    Placement::InOrder,
-    Placement::Spread,
-    Placement::LeastFragmentation,
+const PLACEMENTS: &[Packing] = &[
+    Packing::BestFit,
+    Packing::InOrder,
+    Packing::Spread,
+    Packing::LeastFragmentation,
 ];
 const MODELS: [&str; 2] = ["old", "new"];
 /// Two teams under a department, and two that stand alone.
@@ -33,10 +33,10 @@ const PARENTS: [Option<u32>; 5] = [Some(4), Some(4), None, None, None];
 const LEAVES: u32 = 4;
 
 #[derive(Clone, Debug)]
-struct Scene {
-    cluster: Cluster,
-    config: Config,
-    jobs: Vec<Case>,
+pub(crate) struct Scene {
+    pub(crate) cluster: Cluster,
+    pub(crate) config: Config,
+    pub(crate) jobs: Vec<Case>,
 }
 
 fn nodes() -> impl Strategy<Value = Cluster> {
@@ -141,7 +141,7 @@ fn tasks() -> impl Strategy<Value = TaskGroup> {
     })
 }
 
-fn scene() -> impl Strategy<Value = Scene> {
+pub(crate) fn scene() -> impl Strategy<Value = Scene> {
     let terms = (
         0..LEAVES,
         0..3i32,
@@ -166,10 +166,10 @@ fn scene() -> impl Strategy<Value = Scene> {
         proptest::bool::weighted(0.15),
     );
     (site(), config, vec(job, 1..30)).prop_map(
-        |(cluster, (backfill, placement, timeout, is_planned), jobs)| {
+        |(cluster, (backfill, packing, timeout, is_planned), jobs)| {
             let config = Config {
                 backfill,
-                placement,
+                packing,
                 power: timeout.map_or(PowerPolicy::AlwaysOn, |timeout| {
                     PowerPolicy::OffWhenIdle(seconds(timeout))
                 }),

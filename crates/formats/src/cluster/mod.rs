@@ -1,5 +1,6 @@
 //! The cluster file: one TOML file that describes nodes, partitions, queues, power and the tariff.
 
+mod choices;
 mod membership;
 pub(crate) mod node_list;
 mod operation;
@@ -15,8 +16,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use ebbtide_core::{
-    Cluster, NodeGroup, NodeRange, NodeSet, Partition, PlannerConfig, QueueId, ResourceNames,
-    Resources, Slot,
+    Cluster, NodeGroup, NodeRange, NodeSet, Partition, QueueId, ResourceNames, Resources, Slot,
 };
 use ebbtide_energy::{Draw, Duration, PowerModel, Rates, Watts};
 use indexmap::IndexSet;
@@ -26,6 +26,7 @@ use rustc_hash::FxBuildHasher;
 use crate::error::quoted;
 use crate::{Error, Source, hardware, hostlist, scalars};
 
+pub use choices::{Placement, Policy};
 pub use membership::{JobClass, Membership, Origin};
 pub use operation::{Feed, NodeOperation, Operation, PriceService};
 pub use policies::{Hooks, PartitionOperation, PartitionState};
@@ -71,14 +72,6 @@ impl ClusterFile {
     /// The zone of its clocks.
     pub fn zone_or_utc(&self) -> TimeZone {
         self.zone.clone().unwrap_or(TimeZone::UTC)
-    }
-
-    /// The planner's settings for a live cluster.
-    pub fn planner_config(&self) -> PlannerConfig {
-        PlannerConfig::new(self.operation.max_delay, self.zone_or_utc())
-            .allowing(Operation::LONGEST_DELAY)
-            .with_patience(self.operation.patience)
-            .paying(self.rates.clone())
     }
 }
 

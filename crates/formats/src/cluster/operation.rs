@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use ebbtide_core::{Backfill, Cluster, PartitionId, Patience, Placement, Resources, Slot, Weights};
+use super::Placement;
+use ebbtide_core::{Backfill, Cluster, PartitionId, Patience, Resources, Slot, Weights};
 use ebbtide_energy::Duration;
 use strum::VariantNames;
 use toml::Spanned;

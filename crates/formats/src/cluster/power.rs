@@ -1,12 +1,12 @@
 //! The `[power]` section: when nodes sleep, and what the site may draw.
 
-use ebbtide_core::{Cluster, Config, PowerCap, PowerPolicy};
-use ebbtide_energy::{Duration, Rates, Watts};
+use ebbtide_core::{Cluster, PowerPolicy};
+use ebbtide_energy::{Duration, Rates};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
+use super::Builder;
 use super::week::{Days, Hours};
-use super::{Builder, ClusterFile};
 use crate::Error;
 use crate::scalars::{Amount, Span};
 
@@ -69,29 +69,6 @@ impl PowerRules {
         let [lowest, highest] =
             [f64::min, f64::max].map(|pick| self.cap_kw.iter().copied().reduce(pick));
         lowest.filter(|kw| kw.is_finite()).zip(highest)
-    }
-}
-
-impl ClusterFile {
-    /// The scheduler's settings for power, with idle nodes switched off or not. All else is the
-    /// default.
-    pub fn power_config(&self, sleeps: bool) -> Config {
-        let mut config = Config {
-            power: if sleeps {
-                self.power.idle_timeout
-            } else {
-                PowerPolicy::AlwaysOn
-            },
-            most_cycles: self.power.most_cycles,
-            ..Config::default()
-        };
-        let watts = self
-            .power
-            .cap_kw
-            .iter()
-            .map(|kw| self.rates.at_nodes(Watts(1000.0 * kw)));
-        config.power_cap = PowerCap::new(watts.collect(), self.zone_or_utc());
-        config
     }
 }
 

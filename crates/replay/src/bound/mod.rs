@@ -6,9 +6,9 @@
 
 mod dual;
 
-use ebbtide_core::{Cluster, Job, NodeGroup, NodeSet, Policy, Resources, Slot};
+use ebbtide_core::{Cluster, Job, NodeGroup, NodeSet, Resources, Slot};
 use ebbtide_energy::{Duration, Load, Money, Rates, Tariff, Time, Watts};
-use ebbtide_formats::LoggedJob;
+use ebbtide_formats::{LoggedJob, Policy};
 use ebbtide_sim::requests::tasks_of;
 
 use crate::{Pricing, Replay, Run, Scenario};

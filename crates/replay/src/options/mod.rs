@@ -10,9 +10,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use ebbtide_core::{Backfill, Cluster, Patience, Placement, Policy};
+use ebbtide_core::{Backfill, Cluster, Patience};
 use ebbtide_energy::Duration;
-use ebbtide_formats::{DateOrder, PriceUnit, ReadOptions, parse_duration, parse_zone};
+use ebbtide_formats::{
+    DateOrder, Placement, Policy, PriceUnit, ReadOptions, parse_duration, parse_zone,
+};
 use ebbtide_learn::Choice;
 use jiff::civil;
 use jiff::tz::TimeZone;

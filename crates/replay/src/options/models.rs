@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use ebbtide_core::{Cluster, Placement, Policy};
+use ebbtide_core::Cluster;
+use ebbtide_formats::{Placement, Policy};
 use ebbtide_learn::{Choice, Model};
 use itertools::Itertools;
 

@@ -1,5 +1,6 @@
-use ebbtide_core::{Decision, Policy, Slot};
+use ebbtide_core::{Decision, Slot};
 use ebbtide_energy::{Draw, Time};
+use ebbtide_formats::Policy;
 use ebbtide_replay::{Lever, Replay, Settings};
 
 use crate::support::{

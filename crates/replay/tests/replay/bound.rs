@@ -1,7 +1,7 @@
 //! The lower bound, against exhaustive search.
 
-use ebbtide_core::Policy;
 use ebbtide_energy::Duration;
+use ebbtide_formats::Policy;
 use ebbtide_replay::Replay;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;

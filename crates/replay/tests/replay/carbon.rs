@@ -2,7 +2,8 @@
 
 use std::io::Cursor;
 
-use ebbtide_core::{Objective, Policy};
+use ebbtide_core::Objective;
+use ebbtide_formats::Policy;
 use ebbtide_formats::{ReadOptions, Source, read_carbon};
 use ebbtide_replay::Replay;
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::{Decision, Policy};
+use ebbtide_core::Decision;
 use ebbtide_energy::{Duration, Time};
+use ebbtide_formats::Policy;
 use ebbtide_replay::{Example, Replay, Settings};
 
 use crate::support::{only, replay, scenario, short_example, watched};

@@ -1,5 +1,6 @@
-use ebbtide_core::{NodeRange, NodeSet, Policy};
+use ebbtide_core::{NodeRange, NodeSet};
 use ebbtide_energy::Duration;
+use ebbtide_formats::Policy;
 use ebbtide_replay::Hindsight;
 
 use crate::support::{assert_close, hourly, only, replay, scenario, swf};

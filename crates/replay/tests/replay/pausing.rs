@@ -1,7 +1,8 @@
 //! Jobs that sit out price peaks.
 
-use ebbtide_core::{Decision, Policy};
+use ebbtide_core::Decision;
 use ebbtide_energy::Duration;
+use ebbtide_formats::Policy;
 use ebbtide_replay::Replay;
 
 use crate::support::{ORIGIN, assert_close, hourly, only, replay, scenario, swf, watched};

@@ -1,7 +1,8 @@
 //! No start and no boot takes a site past its cap.
 
-use ebbtide_core::{Backfill, Decision, Policy};
+use ebbtide_core::{Backfill, Decision};
 use ebbtide_energy::Time;
+use ebbtide_formats::Policy;
 use ebbtide_replay::Replay;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;

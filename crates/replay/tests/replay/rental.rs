@@ -1,6 +1,6 @@
 //! A replay and the placement environment charge the same rent.
 
-use ebbtide_core::Policy;
+use ebbtide_formats::Policy;
 use ebbtide_replay::{Inputs, Scenario, Settings};
 use ebbtide_sim::ExecutorDemand;
 use ebbtide_sim::placement::{PlacementEvaluation, PlacementSettings, PlacementSetup};
@@ -32,7 +32,7 @@ fn every_baseline_costs_the_same_in_a_replay_as_in_the_environment() {
         let settings = Settings {
             policies: vec![Policy::PowerDown],
             backfill: ebbtide_core::Backfill::None,
-            placements: ebbtide_core::Placement::RENTAL.into(),
+            placements: ebbtide_formats::Placement::RENTAL.into(),
             ..Settings::default()
         };
         let scenario = Scenario::new(log, site, None, settings).unwrap();

@@ -1,7 +1,8 @@
 //! The adaptive idle timeout, and the limit on power cycles.
 
-use ebbtide_core::{Decision, Policy};
+use ebbtide_core::Decision;
 use ebbtide_energy::{Duration, Time};
+use ebbtide_formats::Policy;
 use ebbtide_replay::Run;
 
 use crate::support::{ORIGIN, only, scenario, swf, watched};

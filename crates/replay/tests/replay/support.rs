@@ -3,9 +3,9 @@
 use std::io::Cursor;
 use std::sync::Mutex;
 
-use ebbtide_core::{Decision, Policy};
+use ebbtide_core::Decision;
 use ebbtide_energy::Time;
-use ebbtide_formats::{JobLog, ReadOptions, Source, read_cluster, read_log, read_prices};
+use ebbtide_formats::{JobLog, Policy, ReadOptions, Source, read_cluster, read_log, read_prices};
 use ebbtide_replay::{Example, Replay, Scenario, Settings};
 
 /// 2024-03-04T00:00Z, a Monday.

@@ -1,7 +1,7 @@
 //! The ledger and the planner under tariffs other than the bare market price.
 
-use ebbtide_core::Policy;
 use ebbtide_energy::Sums;
+use ebbtide_formats::Policy;
 use ebbtide_replay::{Replay, Settings};
 
 use crate::support::{ORIGIN, assert_close, hourly, only, replay, scenario, swf};

@@ -1,5 +1,5 @@
-use ebbtide_core::Policy;
 use ebbtide_energy::Duration;
+use ebbtide_formats::Policy;
 use ebbtide_replay::{Scenario, Settings};
 
 use crate::support::{ORIGIN, only, replay, scenario, swf};

@@ -9,7 +9,7 @@ mod sharing;
 
 use std::path::Path;
 
-use ebbtide_core::{Placement, Policy};
+use ebbtide_formats::{Placement, Policy};
 use ebbtide_replay::{Lever, Run, Saving};
 use maud::{Markup, html};
 

@@ -1,6 +1,6 @@
 //! How close the policies come to the best that is possible.
 
-use ebbtide_core::{Placement, Policy};
+use ebbtide_formats::{Placement, Policy};
 use serde_json::{Value, json};
 
 use crate::Report;

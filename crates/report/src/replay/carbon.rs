@@ -1,6 +1,7 @@
 //! Emissions in words.
 
-use ebbtide_core::{Objective, Placement, Policy};
+use ebbtide_core::Objective;
+use ebbtide_formats::{Placement, Policy};
 use ebbtide_replay::Lever;
 
 use super::tables::lever_name;

@@ -1,7 +1,8 @@
 //! The frontier in words, as a table and as JSON.
 
-use ebbtide_core::{Backfill, Patience, Placement, Policy};
+use ebbtide_core::{Backfill, Patience};
 use ebbtide_energy::Duration;
+use ebbtide_formats::{Placement, Policy};
 use ebbtide_replay::{Frontier, FrontierPoint, Settings};
 use serde_json::{Value, json};
 

@@ -1,7 +1,8 @@
 //! The result in a few sentences.
 
-use ebbtide_core::{Objective, Placement, Resources, Slot};
+use ebbtide_core::{Objective, Resources, Slot};
 use ebbtide_energy::Watts;
+use ebbtide_formats::Placement;
 use ebbtide_replay::{Lever, Saving};
 
 use super::tariff::NOTHING_TO_GAIN;

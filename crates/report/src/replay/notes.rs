@@ -1,8 +1,8 @@
 //! The small print: everything that was assumed or left out.
 
-use ebbtide_core::{NodeGroup, Objective, Policy, Resources, Slot};
+use ebbtide_core::{NodeGroup, Objective, Resources, Slot};
 use ebbtide_energy::{Draw, Rates};
-use ebbtide_formats::zone_name;
+use ebbtide_formats::{Policy, zone_name};
 use ebbtide_replay::Scenario;
 
 use super::tariff::{cooling, describe};

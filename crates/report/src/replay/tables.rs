@@ -1,7 +1,8 @@
 //! The two main tables: what each change saves, and what each policy uses.
 
-use ebbtide_core::{Eviction, Placement, Policy};
+use ebbtide_core::Eviction;
 use ebbtide_energy::Sums;
+use ebbtide_formats::{Placement, Policy};
 use ebbtide_replay::{Lever, Run, Saving, Waits};
 
 use super::carbon::emissions;

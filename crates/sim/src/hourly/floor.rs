@@ -4,10 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use ebbtide_core::{
-    Allocation, Backfill, Config, Decision, Existing, Job, JobId, Occupancy, Placement,
-    PlannerConfig, Resources, Scheduler, Switch, TaskGroup,
+    Allocation, Backfill, Config, Decision, Existing, Job, JobId, Occupancy, PlannerConfig,
+    Resources, Scheduler, Switch, TaskGroup,
 };
 use ebbtide_energy::Duration;
+use ebbtide_formats::Placement;
+use ebbtide_site::Stages;
 
 use super::{HourlySetup, HourlyTally};
 use crate::arrivals::HourlyJob;
@@ -63,11 +65,15 @@ pub(super) struct Remains {
 impl Floor {
     /// Every node is on, and nothing waits.
     pub(super) fn new(setup: &HourlySetup, hour: usize, planner: Option<PlannerConfig>) -> Floor {
-        let config = Config {
+        let stages = Stages {
             placement: Placement::InOrder,
             backfill: Backfill::Greedy,
+            ..Stages::default()
+        };
+        // The environment has prices and no tariff, so its planner pays the bare price.
+        let config = Config {
             planner,
-            ..Config::default()
+            ..stages.config(None)
         };
         Floor {
             scheduler: Scheduler::new(&setup.shared.cluster, config, setup.time(hour)),

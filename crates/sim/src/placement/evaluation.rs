@@ -1,6 +1,6 @@
 //! Plays an agent and every baseline through the same episodes.
 
-use ebbtide_core::Placement;
+use ebbtide_formats::Placement;
 
 use super::{Launch, PlacementEnv, PlacementOutcome, PlacementSetup, TRAINING_SHUFFLE};
 use crate::{Agent, ExperimentError};
@@ -109,7 +109,7 @@ impl PlacementEvaluation {
                         reward += agent.reward(&step.terms.values(), step.reward);
                         continue;
                     };
-                    for (action, count) in (1..).zip(env.market.propose(rule)) {
+                    for (action, count) in (1..).zip(ebbtide_site::propose(rule, &env.request)) {
                         (0..count).try_for_each(|_| env.step(action).map(drop))?;
                     }
                 }

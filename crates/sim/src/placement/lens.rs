@@ -1,7 +1,7 @@
 //! What a placing agent sees, and may do. It is the same in the environment, in a replay and on a
 //! live cluster.
 
-use ebbtide_core::{Affinity, Bid, Cluster, Market, Resources, Slot};
+use ebbtide_core::{Affinity, Bid, Cluster, PlacementRequest, Resources, Slot};
 use ebbtide_energy::Duration;
 use serde::{Deserialize, Serialize};
 
@@ -52,21 +52,21 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Starts again, for the job of `market`.
-    pub fn begin(&mut self, market: &Market) {
+    /// Starts again, for the job of `request`.
+    pub fn begin(&mut self, request: &PlacementRequest) {
         self.counts.clear();
-        self.counts.resize(market.nodes.len(), 0);
-        self.left = market.bid.tasks;
+        self.counts.resize(request.nodes.len(), 0);
+        self.left = request.bid.tasks;
         self.nodes = 0;
         self.is_slowed = false;
     }
 
     /// Whether `action` is legal. Waiting is not, midway through a job or once its hold has run
     /// out.
-    pub fn allows(&self, market: &Market, action: usize) -> bool {
+    pub fn allows(&self, request: &PlacementRequest, action: usize) -> bool {
         match action.checked_sub(1) {
-            None => self.nodes == 0 && market.may_wait > Duration::ZERO,
-            Some(node) => market
+            None => self.nodes == 0 && request.may_wait > Duration::ZERO,
+            Some(node) => request
                 .nodes
                 .get(node)
                 .is_some_and(|vacancy| self.counts[node] < vacancy.room),
@@ -74,8 +74,8 @@ impl Draft {
     }
 
     /// Puts one more executor on a node with room.
-    pub fn add(&mut self, market: &Market, node: usize) {
-        self.is_slowed |= self.would_slow(&market.bid, node);
+    pub fn add(&mut self, request: &PlacementRequest, node: usize) {
+        self.is_slowed |= self.would_slow(&request.bid, node);
         self.nodes += u32::from(self.counts[node] == 0);
         self.counts[node] += 1;
         self.left -= 1;
@@ -95,9 +95,9 @@ impl Draft {
     }
 
     /// What the executors so far add to the rent.
-    pub(super) fn rent(&self, market: &Market) -> f64 {
-        let run = run_times(&market.bid)[usize::from(self.is_slowed)];
-        market
+    pub(super) fn rent(&self, request: &PlacementRequest) -> f64 {
+        let run = run_times(&request.bid)[usize::from(self.is_slowed)];
+        request
             .nodes
             .iter()
             .zip(&self.counts)
@@ -199,15 +199,15 @@ impl PlacementLens {
         self.nodes.iter().map(price).fold(f64::INFINITY, f64::min) * bid.duration.as_hours()
     }
 
-    /// Fills `observation` and `legal`. The market has one vacancy for each of the lens's nodes.
+    /// Fills `observation` and `legal`. The request has one vacancy for each of the lens's nodes.
     pub fn observe(
         &self,
-        market: &Market,
+        request: &PlacementRequest,
         draft: &Draft,
         observation: &mut [f32],
         legal: &mut [bool],
     ) {
-        let bid = &market.bid;
+        let bid = &request.bid;
         let left = draft.left.max(1) as f32;
         let per_core = 1.0 / self.largest.millicores as f32;
         let per_byte = self.largest.memory.map_or(0.0, |bytes| 1.0 / bytes as f32);
@@ -217,7 +217,7 @@ impl PlacementLens {
         let run = if draft.is_slowed { slowed } else { 1.0 };
         // In runs of the job at full speed, on the dearest node.
         let rent = |node: usize, run: f32| {
-            let paid = market.nodes[node].paid_for.milliseconds() as f32 * per_run;
+            let paid = request.nodes[node].paid_for.milliseconds() as f32 * per_run;
             self.nodes[node].price_per_hour as f32 * per_price * (run - paid).max(0.0)
         };
         let drafted = (0..self.nodes.len()).filter(|&node| draft.counts[node] > 0);
@@ -233,7 +233,7 @@ impl PlacementLens {
             .as_chunks_mut::<{ PlacementLens::PER_NODE }>()
             .0
             .iter_mut()
-            .zip(&market.nodes)
+            .zip(&request.nodes)
             .enumerate()
         {
             let count = draft.counts[node];
@@ -271,14 +271,14 @@ impl PlacementLens {
                 f32::from(vacancy.is_on),
             ];
         }
-        legal[0] = draft.allows(market, 0);
+        legal[0] = draft.allows(request, 0);
         let time = |duration: Duration| {
             squash(
                 duration.milliseconds() as f32,
                 1000.0 * self.mean_duration as f32,
             )
         };
-        let next = market.next.unwrap_or_default();
+        let next = request.next.unwrap_or_default();
         shared.copy_from_slice(&[
             time(bid.duration),
             squash(bid.tasks as f32, 4.0),
@@ -291,14 +291,14 @@ impl PlacementLens {
             (bid.memory as f32 * per_byte).min(1.0),
             squash(all_room, left),
             (paid_room / left).min(2.0),
-            time(market.waited),
-            market.may_wait.milliseconds() as f32 / (1000 * self.longest_hold).max(1) as f32,
-            market.next_end.map_or(1.0, time),
-            market
+            time(request.waited),
+            request.may_wait.milliseconds() as f32 / (1000 * self.longest_hold).max(1) as f32,
+            request.next_end.map_or(1.0, time),
+            request
                 .next_end
                 .map_or(2.0, |end| (end.milliseconds() as f32 * per_run).min(2.0)),
-            squash(market.queued as f32, 1.0),
-            squash(market.queued as f32, 10.0),
+            squash(request.queued as f32, 1.0),
+            squash(request.queued as f32, 10.0),
             time(next.duration),
             squash(next.tasks as f32, 4.0),
             (next.millicores as f32 * per_core).min(1.0),

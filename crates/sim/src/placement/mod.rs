@@ -10,7 +10,7 @@ mod setup;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use ebbtide_core::{Allocation, Config, Decision, Job, JobId, Market, Scheduler};
+use ebbtide_core::{Allocation, Config, Decision, Job, JobId, PlacementRequest, Scheduler};
 use ebbtide_energy::Time;
 use rand::{Rng, RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -107,11 +107,11 @@ pub struct PlacementEnv {
     submitted: usize,
     launches: Vec<Launch>,
     ends: BinaryHeap<Reverse<(Time, usize)>>,
-    market: Market,
+    request: PlacementRequest,
     draft: Draft,
     /// What the agent has been charged for the draft.
     drafted_rent: f64,
-    request: Job,
+    template: Job,
     decisions: Vec<Decision>,
 }
 
@@ -127,10 +127,10 @@ impl PlacementEnv {
             submitted: 0,
             launches: Vec::new(),
             ends: BinaryHeap::new(),
-            market: Market::default(),
+            request: PlacementRequest::default(),
             draft: Draft::default(),
             drafted_rent: 0.0,
-            request: Job::new(JobId(0), vec![tasks_of(&setup.jobs()[0])]),
+            template: Job::new(JobId(0), vec![tasks_of(&setup.jobs()[0])]),
             decisions: Vec::new(),
         };
         env.reset_to(None);
@@ -180,13 +180,13 @@ impl PlacementEnv {
         }
         self.setup
             .lens()
-            .observe(&self.market, &self.draft, observation, legal);
+            .observe(&self.request, &self.draft, observation, legal);
     }
 
     /// 0 waits until a job arrives or ends, or the hold runs out. `n` puts an executor on the `n`th
     /// node. An illegal action changes nothing.
     pub fn step(&mut self, action: usize) -> Result<PlacementStep, ExperimentError> {
-        if self.is_over() || !self.draft.allows(&self.market, action) {
+        if self.is_over() || !self.draft.allows(&self.request, action) {
             return Err(ExperimentError::Invalid(format!(
                 "the action {action} is not legal now"
             )));
@@ -197,11 +197,11 @@ impl PlacementEnv {
         let mut least_rent = 0.0;
         if action == 0 {
             terms.wait =
-                -self.advance(self.next_event().min(self.now + self.market.may_wait)) / seconds;
+                -self.advance(self.next_event().min(self.now + self.request.may_wait)) / seconds;
         } else {
-            self.draft.add(&self.market, action - 1);
-            least_rent = self.setup.lens().least_rent(&self.market.bid);
-            let rent = self.draft.rent(&self.market);
+            self.draft.add(&self.request, action - 1);
+            least_rent = self.setup.lens().least_rent(&self.request.bid);
+            let rent = self.draft.rent(&self.request);
             terms.cost = (std::mem::replace(&mut self.drafted_rent, rent) - rent) / money;
             if let Some(counts) = self.draft.finished() {
                 self.scheduler
@@ -211,11 +211,11 @@ impl PlacementEnv {
                     unreachable!("its nodes are on")
                 };
                 let position = self.launches.len();
-                let run = self.market.bid.run_time(allocation.node_count());
+                let run = self.request.bid.run_time(allocation.node_count());
                 let arrival = self.setup.arrival(position);
                 let start = self.now;
                 let end = self.now + run;
-                terms.slowdown = (self.market.bid.duration - run).as_seconds() / seconds;
+                terms.slowdown = (self.request.bid.duration - run).as_seconds() / seconds;
                 let own = PlacementTerms {
                     cost: -rent / money,
                     wait: (arrival - start).as_seconds() / seconds,
@@ -277,19 +277,19 @@ impl PlacementEnv {
             }
             while self.setup.arrival(self.submitted) <= time {
                 let job = &self.setup.jobs()[self.order[self.submitted]];
-                self.request.id = JobId(self.submitted as u64);
-                self.request.declared = job.declared();
-                self.request.groups[0] = tasks_of(job);
+                self.template.id = JobId(self.submitted as u64);
+                self.template.declared = job.declared();
+                self.template.groups[0] = tasks_of(job);
                 self.scheduler
-                    .submit(time, &self.request)
+                    .submit(time, &self.template)
                     .expect("the workload keeps only jobs that are accepted");
                 self.submitted += 1;
             }
             if self
                 .scheduler
-                .offer(time, self.setup.lens().longest_hold(), &mut self.market)
+                .offer(time, self.setup.lens().longest_hold(), &mut self.request)
             {
-                self.draft.begin(&self.market);
+                self.draft.begin(&self.request);
                 self.drafted_rent = 0.0;
                 break;
             }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use ebbtide_core::{Cluster, NodeRange, NodeSet, Partition};
 use ebbtide_energy::{Duration, Time};
-use ebbtide_formats::{LogFormat, LoggedJob, ReadOptions, Source, read_cluster, read_log};
+use ebbtide_formats::{LogFormat, LoggedJob, Policy, ReadOptions, Source, read_cluster, read_log};
+use ebbtide_site::Stages;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
@@ -131,7 +132,11 @@ impl PlacementSetup {
         site.declares_partitions = false;
         site.class_of = Default::default();
 
-        let workload = Workload::new(log, &site, site.power_config(true));
+        let stages = Stages {
+            policy: Policy::PowerDown,
+            ..Stages::default()
+        };
+        let workload = Workload::new(log, &site, stages.config(Some(&site)));
         let jobs = workload.jobs();
         let file = &workload.log.file;
         require(

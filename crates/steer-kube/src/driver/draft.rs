@@ -1,14 +1,12 @@
 //! Turns the pods of one job into what the core is told of it.
 
 use std::cmp::Reverse;
-use std::hash::BuildHasher;
 
 use ebbtide_core::{
-    Existing, Job, JobId, NodeId, NodeRange, NodeSet, Resident, Resources, Slot, TaskGroup, Terms,
-    UserId,
+    Existing, Job, JobId, JobPolicy, NodeId, NodeRange, NodeSet, Resident, Resources, Slot,
+    TaskGroup,
 };
 use ebbtide_energy::{Duration, Time};
-use rustc_hash::FxBuildHasher;
 
 use super::explain::{Excuse, INCOMPLETE, INVALID};
 use super::site::OTHERS;
@@ -128,7 +126,7 @@ impl Driver<'_> {
             job.max_delay = Some(Duration::ZERO);
         }
         job.preemptible &= entry.protected_until <= now;
-        job.user = UserId(FxBuildHasher.hash_one(&first.namespace) as u32);
+        job.user = ebbtide_formats::user_id(&first.namespace);
         let existing = Existing {
             submitted: entry.submitted,
             started: now,
@@ -196,7 +194,11 @@ impl Driver<'_> {
         )) = described
         {
             if patient_until > now {
-                draft.job.terms.insert(Box::<Terms>::default()).never_evicts = true;
+                draft
+                    .job
+                    .policy
+                    .insert(Box::<JobPolicy>::default())
+                    .never_evicts = true;
                 draft.evicts_from = Some(patient_until).filter(|&time| time != Time::NEVER);
             }
             let usual_grace = self.site.cluster.sharing.stale_after;

@@ -1,8 +1,8 @@
 //! Keeps the core in step with the cluster's objects. It does no I/O, and reads no clock.
 //!
 //! Whenever anything about a job changes, the core ends it and adopts it as it now is. When nodes
-//! or queues change, a new core adopts every job. So the core's state follows from the objects, and
-//! never from the order of events.
+//! or queues change, that goes for every job. So where the core has jobs follows from the objects,
+//! and never from the order of events.
 
 mod draft;
 mod explain;
@@ -22,14 +22,14 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use ebbtide_core::{
-    Backfill, Config, Devices, Gate, JobId, Placement, PowerPolicy, Scheduler, Selector,
-};
+use ebbtide_core::{Backfill, Devices, JobId, PowerPolicy, PriceGate, Scheduler, Selector};
 use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::PriceWatch;
-use ebbtide_formats::{ClusterFile, NodeModels};
+use ebbtide_formats::{ClusterFile, NodeModels, Placement};
+use ebbtide_site::Stages;
 use rustc_hash::FxHashMap;
 
+use crate::memory::Memories;
 use crate::names;
 use crate::objects::{Change, Delta, Node, Objects, Owner, Pod, Stage};
 use crate::workload::Workload;
@@ -94,14 +94,15 @@ struct PodEntry {
 pub(crate) struct Driver<'a> {
     file: &'a ClusterFile,
     models: NodeModels,
-    config: Config,
     objects: Objects,
     workloads: Workloads,
     site: Site,
     scheduler: Scheduler,
     /// The planner learns from every end, so it is kept apart from a scheduler that ends jobs to
     /// adopt them again.
-    gate: Option<(Gate, &'a mut PriceWatch)>,
+    gate: Option<(PriceGate, &'a mut PriceWatch)>,
+    /// What an earlier leader had learned, until the core has been told of every job.
+    unrecalled: Option<Memories>,
     /// By uid.
     pods: FxHashMap<String, PodEntry>,
     neighbours: Neighbours,
@@ -142,27 +143,27 @@ impl<'a> Driver<'a> {
     ) -> Driver<'a> {
         let site = Site::default();
         // Few pods give a time limit, which the other rules need.
-        let config = Config {
+        let stages = Stages {
             placement,
             backfill: Backfill::Greedy,
-            ..Config::default()
+            ..Stages::default()
         };
         Driver {
             file,
             models: file.node_models(),
-            scheduler: Scheduler::new(&site.cluster, config.clone(), now),
+            scheduler: Scheduler::new(&site.cluster, stages.config(None), now),
             gate: prices.map(|prices| {
                 (
-                    Gate::new(
+                    PriceGate::new(
                         &site.cluster,
-                        file.planner_config(),
+                        Stages::live(file).planner(file),
                         PowerPolicy::AlwaysOn,
                         now,
                     ),
                     prices,
                 )
             }),
-            config,
+            unrecalled: None,
             site,
             objects: Objects::default(),
             workloads: Workloads::default(),
@@ -185,6 +186,20 @@ impl<'a> Driver<'a> {
             tidied: now,
             orders: Orders::default(),
         }
+    }
+
+    /// It must come before the first pass.
+    pub(crate) fn recall(&mut self, memories: Memories) {
+        self.unrecalled = Some(memories);
+    }
+
+    /// `None` until the first pass. Jobs are numbered anew by each leader, so they are left out.
+    pub(crate) fn memories(&self) -> Option<Memories> {
+        let has_begun = self.unrecalled.is_none() && !self.site.cluster.partitions.is_empty();
+        has_begun.then(|| Memories {
+            scheduler: Some(self.scheduler.memory().without_jobs()),
+            planner: (self.gate.as_ref()).map(|(gate, _)| gate.memory(self.now).without_jobs()),
+        })
     }
 
     pub(crate) fn take_orders(&mut self) -> Orders {

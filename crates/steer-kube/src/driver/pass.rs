@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use ebbtide_core::{AdoptionError, JobId, NodeId, Scheduler};
+use ebbtide_core::{AdoptionError, JobId, NodeId};
 use ebbtide_energy::{Duration, Time};
 
 use super::draft::Draft;
@@ -34,11 +34,13 @@ impl Driver<'_> {
                 .extract_if(..=(now, JobId(u64::MAX)), |_| true)
                 .map(|(_, id)| id),
         );
-        let retired = is_new_site.then(|| self.renew_site());
+        if is_new_site {
+            self.follow_site();
+        }
         if let Some((gate, prices)) = self.gate.as_mut()
             && (is_tick || is_new_site)
         {
-            if prices.supply(now, gate, &self.site.cluster, is_new_site) {
+            if prices.supply(now, gate) {
                 self.outdated.extend(&self.waiting);
             }
             self.outdated.extend(gate.review(now));
@@ -50,28 +52,34 @@ impl Driver<'_> {
             .scheduler
             .next_wake_up()
             .is_some_and(|time| time <= now);
-        if mem::take(&mut self.has_service_changed) | is_due || !self.outdated.is_empty() {
-            self.update_jobs(retired.as_ref());
+        let has_service_changed = mem::take(&mut self.has_service_changed);
+        if is_new_site || has_service_changed || is_due || !self.outdated.is_empty() {
+            self.update_jobs();
+            if let Some(memory) = self.unrecalled.take().and_then(|own| own.scheduler) {
+                self.scheduler.recall(now, &memory);
+            }
             let mut decisions = Vec::new();
             self.scheduler.pass(now, &mut decisions);
             self.carry_out(&decisions);
         }
     }
 
-    /// Returns the old scheduler.
-    fn renew_site(&mut self) -> Scheduler {
+    fn follow_site(&mut self) {
         self.site = Site::new(&self.objects, &self.models, &self.file.cluster.sharing);
-        let retired = mem::replace(
-            &mut self.scheduler,
-            Scheduler::new(&self.site.cluster, self.config.clone(), self.now),
-        );
+        // Every job is adopted again below, so it does not matter which the core has dropped.
+        let _ = self.scheduler.set_cluster(self.now, &self.site.cluster);
+        if let Some((gate, _)) = &mut self.gate {
+            gate.set_cluster(self.now, &self.site.cluster);
+            if let Some(memory) = self.unrecalled.as_mut().and_then(|own| own.planner.take()) {
+                gate.recall(self.now, &memory);
+            }
+        }
         self.selectors.get_mut().clear();
         self.overfilled.clear();
         self.nominated.clear();
         self.log_unhonoured_of_site();
         (0..self.site.names.len() as NodeId).for_each(|node| self.set_service(node));
         self.outdated.extend(self.jobs.keys());
-        retired
     }
 
     fn tidy(&mut self) {
@@ -113,7 +121,7 @@ impl Driver<'_> {
         }
     }
 
-    fn update_jobs(&mut self, retired: Option<&Scheduler>) {
+    fn update_jobs(&mut self) {
         let now = self.now;
         let scheduler = &self.scheduler;
         let mut drafts = Vec::new();
@@ -132,13 +140,10 @@ impl Driver<'_> {
             }
         }
         for id in mem::take(&mut self.outdated) {
-            let below_minimum_since = retired.and_then(|retired| retired.below_minimum_since(id));
             // The core does not have a job without tasks.
             let _ = self.scheduler.end(now, id);
             if self.jobs.get(&id).is_some_and(|job| !job.pods.is_empty()) {
-                let mut draft = self.draft(now, id, None);
-                draft.existing.below_minimum_since =
-                    below_minimum_since.or(draft.existing.below_minimum_since);
+                let draft = self.draft(now, id, None);
                 self.alarms.extend(draft.evicts_from.map(|time| (time, id)));
                 self.tell_of_unhonoured(id);
                 self.tell_gate(&draft);
@@ -223,10 +228,6 @@ impl Driver<'_> {
                 .iter()
                 .map(|resident| resident.node)
                 .collect();
-            // The core takes no task onto a closed node, not even one that is there already.
-            nodes
-                .iter()
-                .for_each(|&node| self.scheduler.open(now, node, true));
             let outcome = self.scheduler.adopt(now, &draft.job, &draft.existing);
             if self.is_nominated(id) {
                 let closed = if outcome.is_err() {

@@ -78,6 +78,7 @@ impl Site {
         .into_iter()
         .filter(|all| all.count() > 0);
         site.cluster.partitions = vec![Partition::new("all", all.collect())];
+        site.cluster.node_names = nodes.keys().cloned().collect();
         site.add_topology(objects);
         // Selectors come as sets of nodes, and without labels like nodes are indexed together.
         site.cluster

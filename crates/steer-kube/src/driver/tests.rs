@@ -3,9 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::Placement;
 use ebbtide_energy::{Duration, Time};
-use ebbtide_formats::ClusterFile;
+use ebbtide_formats::{ClusterFile, Placement};
 use k8s_openapi::api::core::v1;
 use kube::api::DynamicObject;
 use rand::seq::IteratorRandom;

@@ -1,0 +1,105 @@
+//! What a job takes and draws, before anyone knows on which nodes it will run.
+
+use ebbtide_energy::Duration;
+
+use crate::state::layout::{Layout, PoolId};
+use crate::state::shape::Shape;
+use crate::{NodeGroup, PowerPolicy, Resources};
+
+/// A node that idles for longer than this before it sleeps is mostly still on when a hold ends.
+const LONGEST_IDLE_TIMEOUT: Duration = Duration::from_seconds(2 * 3600);
+
+/// Figures for nodes are means over those that could run the job, weighted by their room for it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Footprint {
+    pub(super) pool: PoolId,
+    /// Its share of the pool, in the resource of which it takes most.
+    pub(super) share: f64,
+    /// What the pool draws more with the job than without it.
+    pub(super) watts: f64,
+    /// The part of that which stops while it is paused.
+    pub(super) work_watts: f64,
+    /// How long before its start a held job is released, since its nodes may be asleep by then.
+    pub(super) boot: Duration,
+    /// What its nodes use to idle until they sleep, and to boot again.
+    pub(super) nap_watt_hours: f64,
+}
+
+impl Footprint {
+    /// The watts of all jobs together, when they fill every node.
+    pub(super) fn most_watts(layout: &Layout, power: PowerPolicy) -> f64 {
+        let of_group = |group: &NodeGroup| {
+            if sleeps_between_jobs(power) {
+                group.power.above_off(group.full_load())
+            } else {
+                group.power.above_idle(group.full_load())
+            }
+        };
+        let classes = layout.classes.iter();
+        classes
+            .map(|class| of_group(&class.group).0 * f64::from(class.nodes.count()))
+            .sum()
+    }
+
+    /// `tasks` has the shape and the count of each of the job's groups.
+    pub(crate) fn of<'a>(
+        tasks: impl Iterator<Item = (&'a Shape, u32)> + Clone,
+        layout: &Layout,
+        pool: PoolId,
+        power: PowerPolicy,
+    ) -> Footprint {
+        let partition = tasks.clone().next().map(|(shape, _)| shape.partition);
+        let mut share = 0.0;
+        let mut work_watts = 0.0;
+        let mut all_room = 0.0_f64;
+        let mut idle_watts = 0.0;
+        let mut boot_hours = 0.0;
+        let mut nap_watt_hours = 0.0;
+        for class in partition.into_iter().flat_map(|id| layout.classes_of(id)) {
+            let group = &class.group;
+            let total: Resources = tasks
+                .clone()
+                .map(|(shape, count)| shape.request_on(class).times(count))
+                .sum();
+            let room = tasks
+                .clone()
+                .map(|(shape, _)| shape.room_on(class, &class.vacant))
+                .max();
+            let room = f64::from(room.unwrap_or(0)) * f64::from(class.nodes.count());
+            if room > 0.0 {
+                share = total
+                    .dominant_share(&layout.pools[pool].capacity)
+                    .max(share);
+            }
+            let nodes = total.dominant_share(&group.capacity);
+            all_room += room;
+            work_watts += room * group.power.above_idle(group.load(nodes, &total)).0;
+            if power.sleeps() {
+                boot_hours += room * group.boot.as_hours();
+            }
+            if sleeps_between_jobs(power) {
+                let awake_watts = nodes * group.power.of_waking().0;
+                idle_watts += room * awake_watts;
+                nap_watt_hours += room
+                    * awake_watts
+                    * (power.timeout().unwrap_or_default() + group.boot).as_hours();
+            }
+        }
+        let all_room = all_room.max(1.0);
+        Footprint {
+            pool,
+            share,
+            watts: (work_watts + idle_watts) / all_room,
+            work_watts: work_watts / all_room,
+            boot: Duration::from_seconds((boot_hours / all_room * 3600.0).round() as i64),
+            nap_watt_hours: nap_watt_hours / all_room,
+        }
+    }
+}
+
+fn sleeps_between_jobs(power: PowerPolicy) -> bool {
+    power.sleeps()
+        && power
+            .timeout()
+            .is_none_or(|timeout| timeout <= LONGEST_IDLE_TIMEOUT)
+}

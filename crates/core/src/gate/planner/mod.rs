@@ -1,0 +1,437 @@
+//! The price planner, which holds jobs for a cheaper start, and pauses those that allow it.
+//!
+//! It does nothing else, so it could stand in front of any scheduler. It learns only from published
+//! prices, from requests and limits, and from the run times of jobs that have finished.
+//! `docs/design/planner.md` gives the method and where its constants come from.
+
+mod choice;
+mod config;
+mod demand;
+mod footprint;
+mod load;
+mod memory;
+mod past;
+mod pause;
+mod plan;
+mod prices;
+mod queue_model;
+mod rollouts;
+mod run_times;
+mod tracked;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_energy::{Duration, Intensity, Interval, Money, Price, Time, Watts};
+
+use crate::state::layout::{Layout, PoolId};
+use crate::{JobId, PowerPolicy};
+use demand::Demand;
+use load::HourKind;
+use plan::{Plan, Setting};
+use prices::{Bill, Outlook, PublishedPrices};
+use run_times::{RunTimes, Traits};
+use tracked::Tracked;
+
+pub use config::{Objective, Patience, PlannerConfig};
+pub(crate) use footprint::Footprint;
+pub(crate) use memory::{JobMemory, PlannerMemory};
+pub(crate) use tracked::{Position, Submission};
+
+/// Why a job should not start yet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hold {
+    /// When it may join the queue, which leaves its nodes time to boot. The gate thinks again each
+    /// hour.
+    pub release: Time,
+    /// When it should start.
+    pub start: Time,
+    /// What that is expected to save against a start now, in the currency of the prices.
+    pub saving: Money,
+}
+
+/// What is to change for a job.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Verdict {
+    Hold,
+    Release,
+    PauseUntil(Time),
+}
+
+#[derive(Debug)]
+pub(crate) struct Planner {
+    config: PlannerConfig,
+    prices: PublishedPrices,
+    /// In grams for each kWh.
+    carbon: PublishedPrices,
+    run_times: RunTimes,
+    /// The start of the hour that `outlook` and `plans` were made for.
+    hour: Time,
+    outlook: Option<Outlook>,
+    /// Whether they must be made again before that hour is over.
+    is_outdated: bool,
+    /// A memory that it has recalled has counted the arrivals up to then.
+    counted_until: Time,
+    /// One for each pool.
+    plans: Vec<Plan>,
+    /// Present if the tariff charges for it.
+    demand: Option<Demand>,
+    /// Submitted since the last pass.
+    arrivals: BTreeMap<Position, Tracked>,
+    /// The releases that are planned before the next full hour.
+    releases: BTreeSet<(Time, Position, PoolId)>,
+}
+
+impl Planner {
+    pub(crate) fn new(
+        config: PlannerConfig,
+        layout: &Layout,
+        power: PowerPolicy,
+        now: Time,
+    ) -> Planner {
+        Planner {
+            demand: (config.rates.demand_charge > 0.0 && config.objective != Objective::Carbon)
+                .then(|| {
+                    Demand::new(
+                        &config.rates,
+                        &config.zone,
+                        Footprint::most_watts(layout, power),
+                        config.hours_ahead(),
+                        now,
+                    )
+                }),
+            prices: PublishedPrices::default(),
+            carbon: PublishedPrices::default(),
+            run_times: RunTimes::default(),
+            // An hour back, so that the first pass makes a plan.
+            hour: now.floor(Duration::HOUR) - Duration::HOUR,
+            outlook: None,
+            is_outdated: false,
+            counted_until: Time::from_milliseconds(i64::MIN),
+            plans: (0..layout.pools.len())
+                .map(|_| Plan::new(config.hours_ahead()))
+                .collect(),
+            arrivals: BTreeMap::new(),
+            releases: BTreeSet::new(),
+            config,
+        }
+    }
+
+    /// Takes over the prices and intensities that have been published to another planner.
+    pub(crate) fn take_series_from(&mut self, other: Planner) {
+        self.prices = other.prices;
+        self.carbon = other.carbon;
+    }
+
+    pub(crate) fn forget_prices(&mut self) {
+        self.prices = PublishedPrices::default();
+        self.is_outdated = true;
+    }
+
+    pub(crate) fn on_prices(&mut self, intervals: &[Interval<Price>]) {
+        self.prices.extend(intervals);
+    }
+
+    pub(crate) fn on_carbon(&mut self, intervals: &[Interval<Intensity>]) {
+        self.carbon.extend(intervals);
+    }
+
+    pub(crate) fn on_submit(&mut self, job: Submission) {
+        let submitted = job.position.submitted;
+        let traits = Traits {
+            user: job.user,
+            limit: job.limit.map(|limit| limit.max(Duration::SECOND)),
+            share: job.footprint.share,
+        };
+        let max_delay = job.max_delay.unwrap_or(self.config.max_delay);
+        let tracked = Tracked {
+            traits,
+            footprint: job.footprint,
+            samples: self.run_times.sample(&traits),
+            submitted,
+            max_delay: max_delay.min(self.config.longest_delay),
+            is_counted: submitted <= self.counted_until,
+            planned: None,
+            is_rolled_out: false,
+            is_held: job.is_held,
+            released: submitted,
+            started: None,
+            pause_cost: job.pause_cost,
+            paused_until: submitted,
+        };
+        self.arrivals.insert(job.position, tracked);
+    }
+
+    /// The job has its nodes, and can no longer be held.
+    pub(crate) fn on_placed(&mut self, pool: PoolId, position: Position) {
+        let Plan {
+            waiting, placed, ..
+        } = &mut self.plans[pool];
+        let Some(job) = waiting
+            .remove(&position)
+            .or_else(|| self.arrivals.remove(&position))
+        else {
+            return;
+        };
+        // Another scheduler may start a job that is held.
+        if let Some(release) = job.release() {
+            self.releases.remove(&(release, position, pool));
+        }
+        placed.insert(
+            position,
+            Tracked {
+                planned: None,
+                is_held: false,
+                ..job
+            },
+        );
+    }
+
+    /// The job has been evicted whole. A run that was cut short says nothing about run times.
+    pub(crate) fn on_evicted(&mut self, pool: PoolId, position: Position) {
+        if let Some(job) = self.plans[pool].placed.remove(&position) {
+            self.note_draw(None, -job.running_watts());
+            self.plans[pool].waiting.insert(
+                position,
+                Tracked {
+                    started: None,
+                    ..job
+                },
+            );
+        }
+    }
+
+    pub(crate) fn on_start(&mut self, now: Time, pool: PoolId, position: Position) {
+        let Some(job) = self.plans[pool].placed.get_mut(&position) else {
+            return;
+        };
+        let added = job.footprint.watts - job.running_watts();
+        job.started = Some(now);
+        self.note_draw(Some(now), added);
+    }
+
+    /// A running job will end this much later than it would have.
+    pub(crate) fn on_set_back(&mut self, pool: PoolId, position: Position, lost: Duration) {
+        if let Some(Tracked {
+            started: Some(started),
+            ..
+        }) = self.plans[pool].placed.get_mut(&position)
+        {
+            *started = *started + lost;
+        }
+    }
+
+    /// Without `now`, the change is as of the last pass.
+    fn note_draw(&mut self, now: Option<Time>, watts: f64) {
+        if let Some(demand) = &mut self.demand {
+            now.into_iter().for_each(|now| demand.measure_until(now));
+            demand.change(watts);
+        }
+    }
+
+    pub(crate) fn on_end(&mut self, now: Time, pool: PoolId, position: Position) {
+        self.note_draw(Some(now), 0.0);
+        if let Some(job) = self.take(pool, position)
+            && let Some(start) = job.started
+        {
+            let run = (now - start).max(Duration::ZERO);
+            self.run_times.record(job.traits, run);
+            self.plans[pool].remember(&job, run);
+        }
+    }
+
+    /// Drops the job without learning from it.
+    fn take(&mut self, pool: PoolId, position: Position) -> Option<Tracked> {
+        let plan = &mut self.plans[pool];
+        let job = (plan.placed.remove(&position))
+            .or_else(|| plan.waiting.remove(&position))
+            .or_else(|| self.arrivals.remove(&position))?;
+        self.note_draw(None, -job.running_watts());
+        if let Some(release) = job.release() {
+            self.releases.remove(&(release, position, pool));
+        }
+        Some(job)
+    }
+
+    pub(crate) fn planned_release(&self, pool: PoolId, position: Position) -> Option<Time> {
+        self.plans[pool].waiting.get(&position)?.release()
+    }
+
+    pub(crate) fn hold(&self, now: Time, pool: PoolId, position: Position) -> Option<Hold> {
+        let job = self.plans[pool].waiting.get(&position)?;
+        let outlook = self.outlook.as_ref()?;
+        let (start, release) = job.planned.zip(job.release())?;
+        let bill = Bill::new(outlook.prices.clone(), outlook);
+        let cost_from = |time: Time| job.cost(&bill, (time - self.hour).as_hours());
+        // A plan's costs are prices times watt-hours.
+        let watt_hour = self.config.rates.metered(Watts(1.0)) * Duration::HOUR;
+        Some(Hold {
+            release,
+            start,
+            saving: watt_hour * Price(cost_from(now) - cost_from(start)),
+        })
+    }
+
+    pub(crate) fn next_wake_up(&self) -> Time {
+        if self.is_outdated {
+            return self.hour;
+        }
+        self.releases
+            .first()
+            .map_or(self.hour + Duration::HOUR, |&(release, ..)| release)
+    }
+
+    /// Decides on each new job, and on each clock hour on all.
+    pub(crate) fn decide(&mut self, now: Time) -> Vec<(JobId, Verdict)> {
+        let mut verdicts = Vec::new();
+        self.note_draw(Some(now), 0.0);
+        let is_new_hour = now >= self.hour + Duration::HOUR;
+        if is_new_hour || self.is_outdated {
+            if is_new_hour {
+                self.begin_hour(now);
+            }
+            self.plan_afresh(now);
+            let (plans, setting) = self.setting(now);
+            let pauses = plans.iter_mut().flat_map(|plan| plan.pauses(&setting));
+            verdicts
+                .extend(pauses.map(|(position, until)| (position.id, Verdict::PauseUntil(until))));
+            for (&position, job) in self.plans.iter_mut().flat_map(|plan| &mut plan.waiting) {
+                verdicts.extend(announce(now, position, job, &mut self.releases));
+            }
+        }
+        while let Some(&(_, position, pool)) = self
+            .releases
+            .first()
+            .filter(|(release, ..)| *release <= now)
+        {
+            self.releases.pop_first();
+            let job = self.plans[pool]
+                .waiting
+                .get_mut(&position)
+                .expect("a held job waits");
+            job.planned = None;
+            verdicts.extend(announce(now, position, job, &mut self.releases));
+        }
+        while let Some((position, job)) = self.arrivals.pop_first() {
+            let pool = job.footprint.pool;
+            let (plans, mut setting) = self.setting(now);
+            plans[pool].add(position, job, &mut setting);
+            let job = self.plans[pool]
+                .waiting
+                .get_mut(&position)
+                .expect("it was just added");
+            verdicts.extend(announce(now, position, job, &mut self.releases));
+        }
+        verdicts
+    }
+
+    /// Learns from the hour that has ended.
+    fn begin_hour(&mut self, now: Time) {
+        let ended = self.config.kind_of(self.hour);
+        self.hour = now.floor(Duration::HOUR);
+        for plan in &mut self.plans {
+            plan.load.end_hour(ended);
+            for job in plan.placed.values() {
+                self.run_times.note_running(job.traits, job.age(now));
+            }
+        }
+    }
+
+    fn plan_afresh(&mut self, now: Time) {
+        if std::mem::take(&mut self.is_outdated) {
+            let plans = self.plans.iter_mut();
+            for job in plans.flat_map(|plan| plan.waiting.values_mut()) {
+                job.is_rolled_out = false;
+            }
+        }
+        self.outlook = self.look_out(now);
+        self.demand.iter_mut().for_each(Demand::forget_plans);
+        self.releases.clear();
+        let hours =
+            (0..self.config.hours_ahead()).map(|ahead| self.hour + Duration::HOUR * ahead as i64);
+        let coming: Vec<HourKind> = hours.map(|hour| self.config.kind_of(hour)).collect();
+        let (plans, mut setting) = self.setting(now);
+        // Peaks span pools, so all that runs is booked before anything is planned.
+        plans
+            .iter_mut()
+            .for_each(|plan| plan.book_placed(&coming, &mut setting));
+        plans
+            .iter_mut()
+            .for_each(|plan| plan.plan_afresh(&mut setting));
+    }
+
+    fn setting(&mut self, now: Time) -> (&mut [Plan], Setting<'_>) {
+        let Planner {
+            config,
+            hour,
+            outlook,
+            demand,
+            plans,
+            ..
+        } = self;
+        (
+            plans,
+            Setting {
+                config,
+                now,
+                hour: *hour,
+                outlook: outlook.as_ref(),
+                demand: demand.as_mut(),
+            },
+        )
+    }
+
+    /// What a MWh counts for in each coming step, if that is known and can differ between them.
+    fn look_out(&self, now: Time) -> Option<Outlook> {
+        let PlannerConfig {
+            rates,
+            zone,
+            objective,
+            ..
+        } = &self.config;
+        let hours = self.config.hours_ahead();
+        let money = || {
+            let market = self.prices.outlook(self.hour, now, hours);
+            Some(
+                market
+                    .or_else(|| (rates.market == 0.0).then(|| Outlook::free(hours)))?
+                    .under(rates, self.hour, zone),
+            )
+        };
+        let carbon = || self.carbon.measured_outlook(self.hour, now, hours);
+        match *objective {
+            Objective::Money if rates.rewards_shifting() => money(),
+            Objective::Money => None,
+            Objective::Carbon => carbon(),
+            // A gram for each kWh is a thousandth of a tonne for each MWh.
+            Objective::Both { per_tonne } => Some(money()?.plus(
+                &carbon().unwrap_or(Outlook::free(hours)),
+                per_tonne / 1000.0,
+            )),
+        }
+    }
+}
+
+/// Lists the job's release if that comes within this hour, and says what has changed since its last
+/// verdict.
+fn announce(
+    now: Time,
+    position: Position,
+    job: &mut Tracked,
+    releases: &mut BTreeSet<(Time, Position, PoolId)>,
+) -> Option<(JobId, Verdict)> {
+    let soon = job
+        .release()
+        .filter(|&release| release < now.floor(Duration::HOUR) + Duration::HOUR);
+    releases.extend(soon.map(|release| (release, position, job.footprint.pool)));
+    match (
+        std::mem::replace(&mut job.is_held, job.planned.is_some()),
+        job.is_held,
+    ) {
+        (false, true) => Some((position.id, Verdict::Hold)),
+        (true, false) => {
+            job.released = now;
+            Some((position.id, Verdict::Release))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,197 @@
+//! The planner alone, in front of a scheduler that orders and places jobs by itself.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::mem;
+
+use ebbtide_energy::{Interval, Price, Time};
+
+use super::planner::{Footprint, Hold, Planner, Position, Submission};
+use crate::model::names::Names;
+use crate::model::translation::Translation;
+use crate::state::layout::{Layout, PoolId};
+use crate::state::shape::Shape;
+use crate::{Cluster, Job, JobId, Memory, PlannerConfig, PowerPolicy};
+
+/// Decides which jobs wait for cheaper hours.
+///
+/// A driver says how jobs stand, as often as it likes: what is already known changes nothing. It
+/// tells of all jobs, since they all take room, and gives those that must not be held a
+/// [`max_delay`](Job::max_delay) of zero. Then it asks for a [review](PriceGate::review).
+#[derive(Debug)]
+pub struct PriceGate {
+    config: PlannerConfig,
+    power: PowerPolicy,
+    cluster: Cluster,
+    layout: Layout,
+    planner: Planner,
+    jobs: BTreeMap<JobId, Entry>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    job: Job,
+    position: Position,
+    pool: PoolId,
+    started: Option<Time>,
+}
+
+impl PriceGate {
+    /// `power` is what becomes of idle nodes, whoever sees to that.
+    pub fn new(
+        cluster: &Cluster,
+        config: PlannerConfig,
+        power: PowerPolicy,
+        now: Time,
+    ) -> PriceGate {
+        let layout = Layout::new(cluster);
+        PriceGate {
+            planner: Planner::new(config.clone(), &layout, power, now),
+            config,
+            power,
+            cluster: cluster.clone(),
+            layout,
+            jobs: BTreeMap::new(),
+        }
+    }
+
+    /// As [`Scheduler::set_cluster`](crate::Scheduler::set_cluster), except that it forgets a job
+    /// that names something that is gone. The next review plans afresh.
+    pub fn set_cluster(&mut self, now: Time, cluster: &Cluster) {
+        let memory = self.memory(now);
+        let new = PriceGate::new(cluster, self.config.clone(), self.power, now);
+        let old = mem::replace(self, new);
+        let translation = Translation::between(&Names::of(&old.cluster), &Names::of(cluster));
+        for entry in old.jobs.into_values() {
+            // Queues play no part in a plan.
+            if let Some(job) = translation.request(entry.job) {
+                let is_held = old
+                    .planner
+                    .planned_release(entry.pool, entry.position)
+                    .is_some();
+                self.add(job, entry.position.submitted, is_held);
+                if let Some(since) = entry.started {
+                    self.runs(entry.position.id, since);
+                }
+            }
+        }
+        self.planner.take_series_from(old.planner);
+        self.recall(now, &memory);
+    }
+
+    /// As [`Scheduler::memory`](crate::Scheduler::memory).
+    pub fn memory(&self, now: Time) -> Memory {
+        let names = Names::of(&self.cluster);
+        Memory::of_planner(now, self.planner.memory(now, &self.layout, &names))
+    }
+
+    /// As [`Scheduler::recall`](crate::Scheduler::recall).
+    pub fn recall(&mut self, now: Time, memory: &Memory) {
+        if let Some(planner) = memory.planner() {
+            let names = Names::of(&self.cluster);
+            self.planner
+                .recall(planner, memory.taken_by(now), &self.layout, &names);
+        }
+    }
+
+    /// As [`Scheduler::correct_prices`](crate::Scheduler::correct_prices).
+    pub fn correct_prices(&mut self, prices: &[Interval<Price>]) {
+        self.planner.forget_prices();
+        self.planner.on_prices(prices);
+    }
+
+    /// As [`Scheduler::publish_prices`](crate::Scheduler::publish_prices).
+    pub fn publish_prices(&mut self, prices: &[Interval<Price>]) {
+        self.planner.on_prices(prices);
+    }
+
+    /// The job waits. One in a partition that does not exist is ignored, and so never held.
+    pub fn waits(&mut self, job: &Job, submitted: Time) {
+        let is_known = |known: &Entry| {
+            known.started.is_none() && known.position.submitted == submitted && known.job == *job
+        };
+        if self.jobs.get(&job.id).is_some_and(is_known) {
+            return;
+        }
+        self.forget(job.id);
+        self.add(job.clone(), submitted, false);
+    }
+
+    fn add(&mut self, job: Job, submitted: Time, is_held: bool) {
+        let Some(partition) = self.layout.partition(job.partition) else {
+            return;
+        };
+        let position = Position {
+            priority: Reverse(job.priority),
+            submitted,
+            id: job.id,
+        };
+        let shapes: Vec<_> = (job.groups.iter())
+            .map(|tasks| (Shape::of(tasks, job.partition, &self.layout), tasks.count))
+            .collect();
+        let tasks = shapes.iter().map(|(shape, count)| (shape, *count));
+        self.planner.on_submit(Submission {
+            position,
+            user: job.user,
+            limit: job.limit.or(partition.max_time),
+            max_delay: job.max_delay,
+            pause_cost: None,
+            is_held,
+            footprint: Footprint::of(tasks, &self.layout, partition.pool, self.power),
+        });
+        let entry = Entry {
+            job,
+            position,
+            pool: partition.pool,
+            started: None,
+        };
+        self.jobs.insert(position.id, entry);
+    }
+
+    /// A job that waited has started.
+    pub fn runs(&mut self, id: JobId, since: Time) {
+        if let Some(entry) = self
+            .jobs
+            .get_mut(&id)
+            .filter(|entry| entry.started.is_none())
+        {
+            entry.started = Some(since);
+            self.planner.on_placed(entry.pool, entry.position);
+            self.planner.on_start(since, entry.pool, entry.position);
+        }
+    }
+
+    /// The job is over. If it ran, the gate learns from its run time.
+    pub fn end(&mut self, at: Time, id: JobId) {
+        if let Some(Entry { pool, position, .. }) = self.jobs.remove(&id) {
+            self.planner.on_end(at, pool, position);
+        }
+    }
+
+    /// Drops the job without learning from it.
+    pub fn forget(&mut self, id: JobId) {
+        if let Some(Entry { pool, position, .. }) = self.jobs.remove(&id) {
+            self.planner.withdraw(pool, position);
+        }
+    }
+
+    /// Whether the job is known, as waiting or as running.
+    pub fn knows(&self, id: JobId) -> bool {
+        self.jobs.contains_key(&id)
+    }
+
+    /// Decides on new jobs and, once an hour, on all. Returns those that have become held, or free.
+    pub fn review(&mut self, now: Time) -> Vec<JobId> {
+        self.planner
+            .decide(now)
+            .into_iter()
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    /// Set if the last review has left the job held.
+    pub fn hold(&self, now: Time, id: JobId) -> Option<Hold> {
+        let entry = self.jobs.get(&id)?;
+        self.planner.hold(now, entry.pool, entry.position)
+    }
+}
