@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use ebbtide_formats::MAX_ARRAY_TASKS;
 use ebbtide_formats::Operation;
-use ebbtide_protocol::limits;
 use ebbtide_protocol::messages::dependency::{Kind, Term};
 use ebbtide_protocol::messages::{Array, Dependency, State, Target, Warning, array};
 use itertools::Itertools;
@@ -198,10 +198,9 @@ pub(crate) fn array(text: &str) -> Parsed<Array> {
         ranges,
         throttle: throttle.ok_or_else(fault)?,
     };
-    if array.count() > limits::ARRAY_TASKS {
+    if array.count() > MAX_ARRAY_TASKS {
         return Err(format!(
-            "an array has at most {} tasks, not {}",
-            limits::ARRAY_TASKS,
+            "an array has at most {MAX_ARRAY_TASKS} tasks, not {}",
             array.count()
         ));
     }

@@ -4,6 +4,7 @@
 //! each instant, and a [`Bookkeeper`] sums both over time into a [`Ledger`]. Like the scheduler,
 //! this crate does no I/O and reads no clock.
 
+mod known;
 mod ledger;
 mod power;
 mod rates;
@@ -12,6 +13,7 @@ mod tariff;
 mod time;
 mod units;
 
+pub use known::{KnownPrices, SeriesUpdate, merge};
 pub use ledger::{Bookkeeper, Ledger, Parts, Reading, Sums, Uncovered};
 pub use power::{Draw, Load, PowerModel};
 pub use rates::Rates;

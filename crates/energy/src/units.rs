@@ -163,6 +163,11 @@ impl Energy {
 }
 
 impl Emissions {
+    /// From grams.
+    pub fn from_grams(grams: f64) -> Emissions {
+        Emissions(grams / 1000.0)
+    }
+
     /// In kg.
     pub fn kilograms(self) -> f64 {
         self.0

@@ -5,13 +5,13 @@ use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Context, Result};
 use ebbtide_core::PriceGate;
-use ebbtide_energy::{Intensity, Interval, Price, Time};
+use ebbtide_energy::{Intensity, Interval, KnownPrices, Price, SeriesUpdate, Time};
 use ebbtide_formats::{
     ClusterFile, Error, PriceSeries, ReadOptions, Source, read_carbon, read_prices,
 };
 
 use crate::memory::Memory;
-use crate::{Fetcher, KnownPrices, Subscription, Update};
+use crate::{Fetcher, Subscription};
 
 const POLL: std::time::Duration = std::time::Duration::from_secs(1);
 
@@ -35,7 +35,7 @@ impl PriceSource<'_> {
     pub fn follow(
         self,
         now: Time,
-        deliver: impl Fn(Update) -> bool + Clone + Send + 'static,
+        deliver: impl Fn(SeriesUpdate) -> bool + Clone + Send + 'static,
     ) -> Result<KnownPrices> {
         let site = self.site.clone();
         let mut prices = KnownPrices::default();
@@ -80,7 +80,7 @@ impl PriceSource<'_> {
                 Some(update)
             }
         });
-        let has_currency = |kept: &Update| matches!(kept, Update::Prices(_, currency) if self.site.currency.iter().all(|own| own == currency));
+        let has_currency = |kept: &SeriesUpdate| matches!(kept, SeriesUpdate::Prices(_, currency) if self.site.currency.iter().all(|own| own == currency));
         for update in memory
             .recall()
             .filter(has_currency)
@@ -126,7 +126,7 @@ impl PriceSource<'_> {
 /// Keeps a [`PriceGate`] supplied with prices.
 pub struct PriceWatch {
     known: KnownPrices,
-    updates: Receiver<Update>,
+    updates: Receiver<SeriesUpdate>,
     needs_market: bool,
     /// Whether the last look found a price for its own time.
     had_price: Option<bool>,
@@ -206,9 +206,9 @@ fn keep_fresh(fetcher: Fetcher, pause: std::time::Duration) {
 fn watch(
     path: PathBuf,
     is_awaited: bool,
-    deliver: impl Fn(Update) -> bool + Send + 'static,
-    read: impl Fn(&Path) -> Option<Update> + Send + 'static,
-) -> Option<Update> {
+    deliver: impl Fn(SeriesUpdate) -> bool + Send + 'static,
+    read: impl Fn(&Path) -> Option<SeriesUpdate> + Send + 'static,
+) -> Option<SeriesUpdate> {
     let version = |path: &Path| {
         path.metadata()
             .and_then(|file| Ok((file.modified()?, file.len())))
@@ -234,7 +234,7 @@ fn watch(
     first
 }
 
-fn read_intensity(path: &Path, options: &ReadOptions) -> Option<Update> {
+fn read_intensity(path: &Path, options: &ReadOptions) -> Option<SeriesUpdate> {
     let series = Source::open(path).and_then(|source| read_carbon(source, options));
     let series = series
         .inspect_err(|error| tracing::warn!("{error}; the carbon intensity known so far stands"))
@@ -242,7 +242,7 @@ fn read_intensity(path: &Path, options: &ReadOptions) -> Option<Update> {
     let in_grams = |interval: &Interval<f64>| {
         interval.map(|value| Intensity(series.unit.grams_per_kwh(value)))
     };
-    Some(Update::Carbon(
+    Some(SeriesUpdate::Carbon(
         series.intervals.iter().map(in_grams).collect(),
     ))
 }
@@ -259,7 +259,7 @@ fn read_series(path: &Path, site: &ClusterFile, is_fetched: bool) -> Result<Pric
     site.check_currency(&series).map(|()| series)
 }
 
-fn read_update(path: &Path, site: &ClusterFile, is_fetched: bool) -> Option<Update> {
+fn read_update(path: &Path, site: &ClusterFile, is_fetched: bool) -> Option<SeriesUpdate> {
     let series = read_series(path, site, is_fetched);
     let series = series
         .inspect_err(|error| tracing::warn!("{error}; jobs run on the prices known so far"))
@@ -272,7 +272,7 @@ fn read_update(path: &Path, site: &ClusterFile, is_fetched: bool) -> Option<Upda
     );
     let for_each_mwh =
         |interval: &Interval<f64>| interval.map(|value| Price(series.unit.per_mwh(value)));
-    Some(Update::Prices(
+    Some(SeriesUpdate::Prices(
         series.intervals.iter().map(for_each_mwh).collect(),
         series.unit.currency().into(),
     ))

@@ -7,7 +7,6 @@
 mod client;
 mod clock;
 mod following;
-mod known;
 mod memory;
 mod pace;
 mod prices;
@@ -30,7 +29,6 @@ use service::Service;
 
 pub use clock::ClockReading;
 pub use following::{PriceSource, PriceWatch};
-pub use known::{KnownPrices, Update};
 
 /// The planner looks back by a week.
 const DAYS_OF_HISTORY: i32 = 8;

@@ -4,11 +4,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use ebbtide_energy::{Interval, Price};
+use ebbtide_energy::{Interval, Price, SeriesUpdate, merge};
 use ebbtide_formats::{ReadOptions, Source, read_prices};
-
-use crate::Update;
-use crate::known::merge;
 
 /// An ordinary price file in the cache.
 #[derive(Clone)]
@@ -20,24 +17,27 @@ impl Memory {
         Ok(Memory(cache.join(format!("price-files/{name:08x}.csv"))))
     }
 
-    pub(crate) fn recall(&self) -> Option<Update> {
+    pub(crate) fn recall(&self) -> Option<SeriesUpdate> {
         let series = read_prices(Source::open(&self.0).ok()?, &ReadOptions::default()).ok()?;
         let intervals = series
             .intervals
             .iter()
             .map(|interval| interval.map(Price))
             .collect();
-        Some(Update::Prices(intervals, series.unit.currency().into()))
+        Some(SeriesUpdate::Prices(
+            intervals,
+            series.unit.currency().into(),
+        ))
     }
 
     /// Adds what the file says now. One that contradicts what is kept is taken for another series,
     /// and replaces it.
-    pub(crate) fn keep(&self, update: &Update) {
-        let Update::Prices(new, currency) = update else {
+    pub(crate) fn keep(&self, update: &SeriesUpdate) {
+        let SeriesUpdate::Prices(new, currency) = update else {
             return;
         };
         let mut all = new.clone();
-        if let Some(Update::Prices(kept, kept_currency)) = self.recall()
+        if let Some(SeriesUpdate::Prices(kept, kept_currency)) = self.recall()
             && kept_currency == *currency
         {
             let mut merged = kept.clone();

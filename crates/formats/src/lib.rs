@@ -43,3 +43,6 @@ pub use snapshot::{Snapshot, SnapshotJob, read_snapshot};
 pub use source::Source;
 pub use stamp::DateOrder;
 pub use values::{parse_duration, parse_time_limit, parse_zone, zone_name};
+
+/// The most tasks that one job array has.
+pub const MAX_ARRAY_TASKS: u64 = 100_000;

@@ -10,7 +10,6 @@ pub mod gateway;
 pub mod limits;
 pub mod messages;
 pub mod pattern;
-mod runs;
 pub mod state_dir;
 
 pub use client::{Client, Patience, Refusal, cause, is_refusal};

@@ -57,6 +57,14 @@ always!(QueueView.wanted: Amounts);
 always!(QueueView.fair_share: Amounts);
 
 impl Spec {
+    /// Those of its jobs. An array's own id is that of none of its tasks.
+    pub fn ids(&self, submission: u64) -> std::ops::Range<u64> {
+        match &self.array {
+            Some(array) => submission + 1..submission + 1 + array.count(),
+            None => submission..submission + 1,
+        }
+    }
+
     /// That of each component. A job that is not heterogeneous has one.
     pub fn shapes(&self) -> impl Iterator<Item = &Shape> {
         [self.shape()].into_iter().chain(&self.components)
@@ -159,42 +167,6 @@ impl Accounting {
     pub const ROOT: &str = "root";
     /// The QoS that is always there.
     pub const NORMAL: &str = "normal";
-
-    /// That of a new cluster.
-    pub fn first() -> Accounting {
-        let [root, normal] = [Accounting::ROOT, Accounting::NORMAL].map(String::from);
-        let own = Association {
-            account: root.clone(),
-            user: root.clone(),
-            share: 1,
-            ..Association::default()
-        };
-        let description = "default root account".into();
-        let qos = vec![normal.clone()];
-        Accounting {
-            associations: vec![
-                Association {
-                    user: String::new(),
-                    description,
-                    organization: root.clone(),
-                    qos,
-                    ..own.clone()
-                },
-                own,
-            ],
-            users: vec![User {
-                name: root.clone(),
-                default_account: root,
-                level: user::Level::Administrator.into(),
-            }],
-            qos: vec![Qos {
-                name: normal,
-                description: "Normal QOS default".into(),
-                ..Qos::default()
-            }],
-            ..Accounting::default()
-        }
-    }
 }
 
 impl Association {
@@ -439,47 +411,6 @@ impl Filter {
             targets: vec![target],
             ..Filter::default()
         }
-    }
-
-    /// Sorts its lists, so that a long one costs [`Filter::admits`] little.
-    pub fn prepare(&mut self) {
-        let Filter {
-            users,
-            names,
-            partitions,
-            accounts,
-            qos,
-            reservations,
-            nodes,
-            states,
-            ..
-        } = self;
-        for list in [users, names, partitions, accounts, qos, reservations, nodes] {
-            list.sort_unstable();
-        }
-        states.sort_unstable();
-        states.dedup();
-    }
-
-    /// Whether the job passes all but the targets, which are looked up and not searched for. It
-    /// must be prepared.
-    pub fn admits(&self, spec: &Spec, job: &Status, state: State) -> bool {
-        let among =
-            |names: &[String], name: &String| names.is_empty() || names.binary_search(name).is_ok();
-        (among(&self.users, &spec.user) || among(&self.users, &spec.uid.to_string()))
-            && among(&self.names, &spec.name)
-            && among(&self.partitions, &spec.partition)
-            && among(&self.accounts, &spec.account)
-            && among(&self.qos, &spec.qos)
-            && among(&self.reservations, &spec.reservation)
-            && (self.nodes.is_empty()
-                || job
-                    .shares
-                    .iter()
-                    .any(|share| among(&self.nodes, &share.node)))
-            && (self.states.is_empty() || self.states.binary_search(&state.into()).is_ok())
-            && (job.ended == 0 || job.ended >= self.since)
-            && (self.until == 0 || job.submitted <= self.until)
     }
 }
 

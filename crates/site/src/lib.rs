@@ -1,8 +1,13 @@
 //! A site's policy, on plain types that a replay and a live cluster can both use: its accounts,
 //! QoS, limits and priorities, and the one function that gives the core its configuration.
 
+mod accounts;
 mod rental;
 mod stages;
 
+pub use accounts::{
+    Accounting, AccountingError, Accounts, Amounts, Association, Bound, Charge, Directory, Level,
+    Limit, Measure, Owner, Qos, Request, Restriction, Scope, Usage, User, Violation,
+};
 pub use rental::propose;
 pub use stages::Stages;

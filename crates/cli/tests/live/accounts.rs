@@ -1,4 +1,5 @@
-//! Accounts, qualities of service, licences, priorities and statements.
+//! Accounts, qualities of service, licences, priorities and statements, through their commands.
+//! The manager's own tests have the rules' many cases.
 
 use serde_json::Value;
 
@@ -15,7 +16,7 @@ fn with_accounts(settings: &str) -> Lab {
 }
 
 #[test]
-fn a_limit_above_an_account_holds_back_its_jobs_and_no_others() {
+fn limits_that_sacctmgr_sets_outlast_a_crash() {
     let mut lab = with_accounts("");
     lab.sh("sacctmgr -i modify account science set GrpTRES=cpu=3,gres/gpu=1 && sacctmgr -i modify account chem set MaxJobs=1");
     for options in ["-n2 -G1", "-n2", "-G1", "-A chem", "-A chem"] {
@@ -23,20 +24,6 @@ fn a_limit_above_an_account_holds_back_its_jobs_and_no_others() {
     }
     let reasons = "1 None\n2 AssocGrpCpuLimit\n3 AssocGrpCpuLimit\n4 None\n5 AssocMaxJobsLimit";
     lab.wait_for("squeue -h -S i -o '%i %r'", reasons);
-    lab.refuses("sbatch -n4 --wrap true", "AssocGrpCpuLimit is 3");
-    lab.refuses("sbatch --exclusive --wrap true", "AssocGrpCpuLimit is 3");
-    lab.refuses(
-        "sacctmgr -i modify account root set MaxTRES=node=1 && sbatch -A root -n5 --wrap true",
-        "AssocMaxNodePerJobLimit is 1",
-    );
-    lab.refuses(
-        "sbatch -A science --wrap true",
-        "is not in the account science",
-    );
-    lab.refuses(
-        "sacctmgr -i delete account chem",
-        "still has jobs in the account chem",
-    );
     lab.signal("up", "KILL");
     lab.wait_for(
         "for lock in state/*.pid state/nodes/*/*.pid; do flock -n $lock true || echo held; done",
@@ -56,11 +43,6 @@ fn a_limit_above_an_account_holds_back_its_jobs_and_no_others() {
 fn a_qos_limits_submissions_and_time_and_preempts_another() {
     let lab = with_accounts("");
     lab.sh("sacctmgr -i add qos urgent priority=10 preempt=normal MaxSubmitJobsPerUser=2 MaxWall=5 MaxTRESPerAccount=node=3");
-    lab.refuses("sbatch -q urgent --wrap true", "Invalid qos specification");
-    lab.refuses(
-        "sacctmgr -i modify qos normal set preempt=urgent",
-        "in a circle",
-    );
     lab.sh("sacctmgr -i modify account chem set qos+=urgent");
     lab.refuses(
         "sbatch -A chem -q urgent -t 6 --wrap true",
@@ -72,9 +54,6 @@ fn a_qos_limits_submissions_and_time_and_preempts_another() {
     );
     let victim = lab.submit(&format!("-N3 --exclusive {WAIT}"));
     lab.wait_for_job(victim, "State", "RUNNING");
-    // Another account's share alone evicts nobody.
-    let plain = lab.submit("-A chem --wrap true");
-    lab.wait_for(&format!("squeue -h -j {plain} -o %r"), "Resources");
     assert_eq!(lab.sh("sbatch -W -Q -A chem -q urgent -J rush --wrap true; sacct -nXP --name rush -o Timelimit; touch go"), "00:05:00");
     lab.wait_for_job(victim, "State", "PREEMPTED\nCOMPLETED");
 }
@@ -110,55 +89,6 @@ fn a_budget_is_spent_by_use_and_can_be_reset() {
     );
     lab.sh("sacctmgr -i modify account science set RawUsage=0");
     lab.wait_for_job(job, "State", "COMPLETED");
-}
-
-#[test]
-fn neither_an_update_nor_an_early_submission_gets_a_job_past_a_limit() {
-    let lab = with_accounts(
-        "[[partitions]]\nname = 'long'\nnodes = 'n[1-3]'\n[[partitions]]\nname = 'short'\nnodes = 'n1'\nmax_time = '1h'",
-    );
-    lab.sh("sacctmgr -i add qos brief MaxWall=60 && sacctmgr -i add qos rare && sacctmgr -i modify account science set qos+=brief,rare");
-    lab.sh("scontrol create reservation ReservationName=course StartTime=now Duration=60 Nodes=n3 Accounts=Physics");
-    lab.refuses(
-        "scontrol update ReservationName=course Accounts=phisics",
-        "Invalid account: phisics",
-    );
-    for options in ["", "", "-c4", "-q rare", "--reservation course -t 5"] {
-        lab.submit(&format!("-H {options} --wrap true"));
-    }
-    lab.sh("scontrol update JobId=1,2 TimeLimit=UNLIMITED && scontrol update JobId=1 QOS=brief && scontrol update JobId=2 Partition=short");
-    lab.sh("sacctmgr -i modify account science set qos-=rare MaxTRES=cpu=2 && scontrol update ReservationName=course Accounts=chem");
-    lab.sh("scontrol release 1 2 3 4 5");
-    lab.wait_for(
-        "squeue -h -S i -o %r | xargs",
-        "QOSMaxWallDurationPerJobLimit PartitionTimeLimit AssocMaxCpuPerJobLimit InvalidQOS Reservation",
-    );
-
-    lab.sh("sacctmgr -i modify account chem set MaxSubmitJobs=1 && scontrol update JobId=5 Account=chem");
-    lab.wait_for_job(5, "State", "COMPLETED");
-    lab.sh("scontrol update JobId=1 Account=chem");
-    lab.refuses(
-        "scontrol update JobId=2 Account=chem",
-        "AssocMaxSubmitJobLimit",
-    );
-    lab.sh("sacctmgr -i modify account physics set GrpTRES=mem=1G");
-    lab.refuses("sbatch --wrap true", "needs a --mem");
-}
-
-#[test]
-fn a_shorter_limit_frees_a_budget_and_a_reset_reaches_an_accounts_users() {
-    let lab = with_accounts("");
-    lab.sh("sacctmgr -i modify user $(id -un) where account=physics set GrpTRESMins=cpu=10");
-    (0..2).for_each(|_| _ = lab.submit(&format!("-t 6 {WAIT}")));
-    lab.wait_for("squeue -h -S i -o %r", "None\nAssocGrpCPUMinutesLimit");
-    lab.sh("scontrol update JobId=1 TimeLimit=4");
-    lab.wait_for("squeue -h -o %t", "R\nR");
-    lab.sh("touch go");
-    lab.wait_for("squeue -h", "");
-    let whole_budget = lab.submit("-t 10 --wrap true");
-    lab.wait_for("squeue -h -o %r", "AssocGrpCPUMinutesLimit");
-    lab.sh("sacctmgr -i modify account science set RawUsage=0");
-    lab.wait_for_job(whole_budget, "State", "COMPLETED");
 }
 
 #[test]

@@ -40,7 +40,7 @@ fn directives_count_up_to_the_first_command_and_yield_to_the_command_line() {
 
 #[test]
 fn what_is_unsupported_or_could_never_run_is_refused_by_name() {
-    let lab = Lab::up(&format!("{NODES}[controller]\nmax_jobs = 5"));
+    let lab = Lab::up(NODES);
     lab.write("bb.sh", "#!/bin/sh\n\n#SBATCH --bb=capacity=1T\ntrue\n");
     lab.write("dos.sh", "#!/bin/sh\r\ntrue\r\n");
     lab.write("huge.sh", &format!("#!/bin/sh\n{}", " ".repeat(4 << 20)));
@@ -49,21 +49,12 @@ fn what_is_unsupported_or_could_never_run_is_refused_by_name() {
         ("dos.sh", "DOS line breaks"),
         ("huge.sh", "limited to 4 MiB"),
         ("cluster.toml", "does not look like a batch script"),
-        (
-            "-p nope --wrap true",
-            "Invalid partition name specified: nope",
-        ),
-        ("--gres=gpu:3 --wrap true", "that much gpu"),
-        ("--gres=gpu:h100:1 --wrap true", "type h100"),
-        ("--mem=1T --wrap true", "that much memory"),
-        ("-N4 --wrap true", "too few nodes"),
-        ("-n13 --wrap true", "too few nodes"),
         ("-N3 -x n1 --wrap true", "too few nodes"),
-        ("-w n9 --wrap true", "Invalid node name specified: n9"),
         ("-C fast --wrap true", "feature `fast`"),
         ("-t 5 --deadline now+60 --wrap true", "deadline"),
+        ("-N1-2 -n9 --wrap true", "not available"),
+        ("-a 1-20000 -d 'afterok:1_[1-1000]' --wrap true", "at most 1000000"),
         ("-a 0-100000 --wrap true", "at most 100000 tasks"),
-        ("-a 1-6 --wrap true", "the queue is full"),
     ] {
         lab.refuses(&format!("sbatch {arguments}"), cause);
     }
@@ -102,7 +93,7 @@ fn an_array_is_throttled_and_its_pending_tasks_are_one_row() {
 }
 
 #[test]
-fn dependencies_follow_how_jobs_end() {
+fn each_form_of_dependency_reaches_the_controller() {
     let lab = Lab::up(NODES);
     lab.sh("sbatch -H --wrap false; sbatch -H -J one --wrap true");
     let dependencies = [
@@ -228,32 +219,6 @@ fn a_replay_reads_the_clusters_own_accounting() {
             "{result}"
         );
     }
-}
-
-#[test]
-fn singletons_run_in_turn_even_if_one_between_them_is_cancelled() {
-    let lab = Lab::up(NODES);
-    lab.sh("sbatch -H --wrap true; for n in 2 3 4; do sbatch -d singleton --wrap \"echo $n >> order\"; done; scancel 3");
-    assert_eq!(
-        lab.sh("squeue -h -S i -o '%i %r %E'"),
-        "1 JobHeldUser (null)\n2 Dependency singleton(unfulfilled)\n4 Dependency singleton(unfulfilled)"
-    );
-    lab.sh("scontrol release 1");
-    lab.wait_for("xargs < order", "2 4");
-    lab.refuses(
-        "sbatch -a 1-20000 -d 'afterok:1_[1-1000]' --wrap true",
-        "at most 1000000",
-    );
-}
-
-#[test]
-fn a_range_of_nodes_gives_the_fewest_that_hold_the_job() {
-    let lab = Lab::up(NODES);
-    assert_eq!(
-        lab.sh("srun -N1-3 -n6 printenv SLURM_JOB_NUM_NODES | uniq"),
-        "2"
-    );
-    lab.refuses("sbatch -N1-2 -n9 --wrap true", "not available");
 }
 
 #[test]

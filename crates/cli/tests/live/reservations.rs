@@ -1,6 +1,6 @@
-//! Reservations, and partitions that are out of service.
+//! Reservations and partitions, through `scontrol`. The manager's own tests have the rules.
 
-use crate::support::{Lab, NODES, WAIT};
+use crate::support::{Lab, NODES};
 
 #[test]
 fn only_jobs_that_end_in_time_start_before_maintenance() {
@@ -17,47 +17,20 @@ fn only_jobs_that_end_in_time_start_before_maintenance() {
 }
 
 #[test]
-fn a_reservation_keeps_its_nodes_for_its_own_jobs_until_it_ends() {
+fn a_reservation_is_made_used_and_deleted() {
     let lab = Lab::up(NODES);
-    lab.submit(&format!("-w n1 {WAIT}"));
-    let create = "scontrol create reservation StartTime=now Duration=30";
-    lab.refuses(
-        &format!("{create} Users=nobody Nodes=n1"),
-        "Requested nodes are busy",
-    );
-    assert_eq!(
-        lab.sh(&format!(
-            "{create} Accounts=course NodeCnt=2; sinfo -h -t resv -o %N"
-        )),
-        "Reservation created: course_1\nn[2-3]"
-    );
-    lab.refuses("sbatch --reservation course_1 --wrap true", "Access denied");
-    let outsider = lab.submit("-N2 --wrap true");
-    let held = lab.submit("-H -A course --reservation course_1 --wrap true");
-    assert_eq!(
-        lab.sh("srun -Q -N2 -A course --reservation course_1 printenv SLURMD_NODENAME | sort"),
-        "n2\nn3"
-    );
-    lab.refuses("scontrol delete ReservationName=course_1", "in use");
-    lab.sh("scontrol update ReservationName=course_1 EndTime=now+3; touch go");
-    lab.wait_for_job(outsider, "State", "COMPLETED");
-    lab.wait_for(
-        &format!("scontrol release {held}; squeue -h -j {held} -o %r"),
-        "ReservationDeleted",
-    );
+    lab.sh("scontrol update NodeName=n1 State=DRAIN Reason=away");
+    let create = "scontrol create reservation StartTime=now Duration=30 Accounts=course NodeCnt=2";
+    assert_eq!(lab.sh(&format!("{create}; sinfo -h -t resv -o %N")), "Reservation created: course_1\nn[2-3]");
+    assert_eq!(lab.sh("srun -Q -N2 -A course --reservation course_1 printenv SLURMD_NODENAME | sort"), "n2\nn3");
+    lab.wait_for("scontrol delete ReservationName=course_1; sinfo -h -t idle -o %N", "n[2-3]");
 }
 
 #[test]
-fn a_partition_that_is_down_starts_nothing_and_a_drained_one_takes_nothing() {
-    let lab = Lab::up(&format!(
-        "{NODES}[[partitions]]\nname = 'a'\nnodes = 'n1'\n[[partitions]]\nname = 'b'\nnodes = 'n[2-3]'"
-    ));
-    let job = lab.sh("scontrol update PartitionName=a State=DOWN && sbatch --parsable --wrap true");
+fn a_partition_is_taken_out_of_service_and_put_back() {
+    let lab = Lab::up(NODES);
+    let job = lab.sh("scontrol update PartitionName=all State=DOWN && sbatch --parsable --wrap true");
     lab.wait_for("squeue -h -o %r", "PartitionDown");
-    lab.refuses(
-        "scontrol update PartitionName=a State=DRAIN && sbatch --wrap true",
-        "not available",
-    );
+    lab.sh("scontrol update PartitionName=all State=UP");
     lab.wait_for_job(job, "State", "COMPLETED");
-    assert_eq!(lab.sh("srun -Q -p a,b printenv SLURM_JOB_PARTITION"), "b");
 }

@@ -26,10 +26,6 @@ fn a_pending_job_runs_as_it_was_last_changed() {
         "-d afterok:{first} --wrap 'echo $SLURM_JOB_NAME $SLURM_JOB_NODELIST $SLURM_CPUS_ON_NODE > ran'"
     ));
     lab.refuses(
-        &format!("scontrol update JobId={first} Dependency=afterok:{job}"),
-        "Circular",
-    );
-    lab.refuses(
         &format!("scontrol update JobId={job} CPUsPerTask=9"),
         "not available",
     );

@@ -2,9 +2,9 @@
 
 mod address;
 mod postgres;
-pub(crate) mod recovery;
 pub(crate) mod restore;
 mod sqlite;
+pub(crate) mod state;
 pub(crate) mod storage;
 #[cfg(test)]
 mod tests;
@@ -63,7 +63,7 @@ pub(crate) enum Location {
 
 /// The kinds of record that are found by name.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Shelf {
+pub(crate) enum Kind {
     Node,
     NodeToken,
     ApiToken,
@@ -182,11 +182,11 @@ impl Store {
     }
 
     pub(crate) fn commits(&self) -> Result<u64> {
-        Ok(self.get(Shelf::Cluster, COMMITS)?.unwrap_or(0))
+        Ok(self.get(Kind::Cluster, COMMITS)?.unwrap_or(0))
     }
 
     pub(crate) fn set_commits(&mut self, commits: u64) {
-        self.put(Shelf::Cluster, COMMITS, &commits);
+        self.put(Kind::Cluster, COMMITS, &commits);
     }
 
     fn write(&mut self, statement: &'static str, values: Vec<Value>) {
@@ -231,8 +231,8 @@ impl Store {
         }
         self.last_probe = Instant::now();
         self.database.tidy();
-        self.put(Shelf::Cluster, "probe", &vec![1_u8; 1 << 18]);
-        self.remove(Shelf::Cluster, "probe");
+        self.put(Kind::Cluster, "probe", &vec![1_u8; 1 << 18]);
+        self.remove(Kind::Cluster, "probe");
         self.commit(false).is_ok() && self.has_room()
     }
 
@@ -243,8 +243,7 @@ impl Store {
         target: &mut Store,
         amend: impl FnOnce(&mut Store) -> Result<T>,
     ) -> Result<T> {
-        let is_vacant =
-            target.last_job()? == 0 && target.all::<NodeRecord>(Shelf::Node)?.is_empty();
+        let is_vacant = target.last_job()? == 0 && target.all::<NodeRecord>(Kind::Node)?.is_empty();
         ensure!(is_vacant, "{} already holds a cluster", target.name);
         self.database.freeze()?;
         target.write("DELETE FROM records", values![]);
@@ -271,11 +270,7 @@ impl Store {
         self.put_spec(id, spec);
         self.write(
             PUT_PAYLOAD,
-            values![
-                id,
-                crate::jobs::ids_of(id, spec).end,
-                payload.encode_to_vec()
-            ],
+            values![id, spec.ids(id).end, payload.encode_to_vec()],
         );
     }
 
@@ -315,46 +310,46 @@ impl Store {
     }
 
     pub(crate) fn put_node(&mut self, node: &NodeRecord) {
-        self.put(Shelf::Node, &node.name, node);
+        self.put(Kind::Node, &node.name, node);
     }
 
-    pub(crate) fn put(&mut self, shelf: Shelf, name: &str, record: &impl Message) {
-        self.write(PUT_RECORD, values![shelf, name, record.encode_to_vec()]);
+    pub(crate) fn put<T: Message>(&mut self, kind: Kind, name: &str, record: &T) {
+        self.write(PUT_RECORD, values![kind, name, record.encode_to_vec()]);
     }
 
-    pub(crate) fn remove(&mut self, shelf: Shelf, name: &str) {
-        self.write(DROP_RECORD, values![shelf, name]);
+    pub(crate) fn remove(&mut self, kind: Kind, name: &str) {
+        self.write(DROP_RECORD, values![kind, name]);
     }
 
     /// The record of the cluster with this name, which becomes `first` if there is none, whoever
     /// else tries.
     pub(crate) fn establish<T: Message + Default>(&mut self, name: &str, first: &T) -> Result<T> {
-        if self.get::<T>(Shelf::Cluster, name)?.is_none() {
+        if self.get::<T>(Kind::Cluster, name)?.is_none() {
             let statement = "INSERT INTO records VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
             self.write(
                 statement,
-                values![Shelf::Cluster, name, first.encode_to_vec()],
+                values![Kind::Cluster, name, first.encode_to_vec()],
             );
             self.commit(false)
                 .with_context(|| format!("cannot write {}", self.name))?;
         }
-        self.get(Shelf::Cluster, name)?.context("it has gone")
+        self.get(Kind::Cluster, name)?.context("it has gone")
     }
 
-    pub(crate) fn get<T: Message + Default>(&self, shelf: Shelf, name: &str) -> Result<Option<T>> {
+    pub(crate) fn get<T: Message + Default>(&self, kind: Kind, name: &str) -> Result<Option<T>> {
         Ok(self
             .messages(
                 "SELECT record FROM records WHERE kind = $1 AND name = $2",
-                values![shelf, name],
+                values![kind, name],
             )?
             .pop())
     }
 
     /// By name.
-    pub(crate) fn all<T: Message + Default>(&self, shelf: Shelf) -> Result<Vec<(String, T)>> {
+    pub(crate) fn all<T: Message + Default>(&self, kind: Kind) -> Result<Vec<(String, T)>> {
         let mut records = self.rows(
             "SELECT name, record FROM records WHERE kind = $1",
-            values![shelf],
+            values![kind],
             |row| match row {
                 [Value::Text(name), Value::Bytes(record)] => {
                     Ok((name.clone(), T::decode(&**record)?))
@@ -393,7 +388,7 @@ impl Store {
                 values![job],
             )?
             .pop();
-        Ok(latest.filter(|(id, spec)| job < crate::jobs::ids_of(*id, spec).end))
+        Ok(latest.filter(|(id, spec)| job < spec.ids(*id).end))
     }
 
     /// In order.
@@ -567,11 +562,11 @@ conversions! {
     u64: |number| Value::Number(number.try_into().unwrap_or(i64::MAX));
     &str: |text| Value::Text(text.into());
     Vec<u8>: Value::Bytes;
-    Shelf: |shelf| Value::from(match shelf {
-        Shelf::Node => "node",
-        Shelf::NodeToken => "node-token",
-        Shelf::ApiToken => "api-token",
-        Shelf::Usage => "usage",
-        Shelf::Cluster => "cluster",
+    Kind: |kind| Value::from(match kind {
+        Kind::Node => "node",
+        Kind::NodeToken => "node-token",
+        Kind::ApiToken => "api-token",
+        Kind::Usage => "usage",
+        Kind::Cluster => "cluster",
     });
 }

@@ -8,14 +8,10 @@ use ebbtide_protocol::messages::{NodeRecord, Totals};
 use ebbtide_protocol::state_dir::StateDir;
 use itertools::Itertools;
 
-use super::storage::{self, PRIVATE};
-use super::{Location, Shelf, Store};
-use crate::accounting::overview;
+use super::state::{FIRST_JOB, TOTALS, next_id};
+use super::storage::{self, PRIVATE, TAKEN};
+use super::{Kind, Location, Store};
 
-/// The record of when a backup was taken.
-pub(crate) const TAKEN: &str = "backup-time";
-/// The record of the lowest id that a restored cluster gives out.
-const FIRST_JOB: &str = "first-job";
 /// The ids that were given out after the backup are lost with the cluster, so a restore skips more
 /// than there can have been: five full queues, and one for each millisecond of the backup's age.
 /// The second part also keeps two restores of one backup apart.
@@ -53,14 +49,6 @@ impl fmt::Display for Restored {
     }
 }
 
-pub(crate) fn next_id(store: &Store) -> Result<u64> {
-    Ok((store.last_job()? + 1).max(store.get(Shelf::Cluster, FIRST_JOB)?.unwrap_or(0)))
-}
-
-pub(crate) fn has_been_restored(store: &Store) -> Result<bool> {
-    Ok(store.get::<u64>(Shelf::Cluster, FIRST_JOB)?.is_some())
-}
-
 /// Fills a controller's new state directory from a backup, or with `url` a database that the
 /// directory then uses.
 pub fn restore(file: &Path, state: &Path, url: Option<&str>) -> Result<Restored> {
@@ -83,16 +71,14 @@ pub fn restore(file: &Path, state: &Path, url: Option<&str>) -> Result<Restored>
 
 fn allow_for_the_gap(backup: &Store, target: &mut Store) -> Result<Restored> {
     // A backup without its time is at least as new as the meter's last reading, or its last job.
-    let totals: Totals = backup
-        .get(Shelf::Cluster, overview::RECORD)?
-        .unwrap_or_default();
+    let totals: Totals = backup.get(Kind::Cluster, TOTALS)?.unwrap_or_default();
     let last_job = backup.last_job()?;
     let submitted = backup
         .runs(last_job..last_job + 1)?
         .pop()
         .map(|run| run.submitted);
     let known = [
-        backup.get(Shelf::Cluster, TAKEN)?,
+        backup.get(Kind::Cluster, TAKEN)?,
         totals.watts.last().map(|sample| sample.time),
         submitted,
     ];
@@ -103,12 +89,12 @@ fn allow_for_the_gap(backup: &Store, target: &mut Store) -> Result<Restored> {
         .map_or(0, |taken| ebbtide_host::now() - taken);
     let skip = LEAST_SKIP + age.max(0).unsigned_abs();
     let next_id = next_id(backup)? + skip;
-    target.put(Shelf::Cluster, FIRST_JOB, &next_id);
+    target.put(Kind::Cluster, FIRST_JOB, &next_id);
     // A standby's directory still knows of the commits that were lost.
     target.set_commits(backup.commits()? + skip);
 
     // Even one that was down may have been brought back since.
-    for (_, node) in backup.all::<NodeRecord>(Shelf::Node)? {
+    for (_, node) in backup.all::<NodeRecord>(Kind::Node)? {
         target.put_node(&NodeRecord {
             is_unchecked: true,
             ..node

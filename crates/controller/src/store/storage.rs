@@ -6,8 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use ebbtide_protocol::state_dir::{StateDir, write_secret};
 
-use super::restore::TAKEN;
-use super::{Election, Location, Server, Shelf, Store, witness};
+use super::{Election, Kind, Location, Server, Store, witness};
 
 pub(crate) const PRIVATE: &str = "controller";
 const FILE: &str = "state.db";
@@ -16,6 +15,8 @@ const POINTER: &str = "database";
 
 /// It counts the commits, apart from the store, so that one that has lost some is noticed.
 pub(crate) const WITNESS: &str = "commits";
+/// The record of when a backup was taken.
+pub(super) const TAKEN: &str = "backup-time";
 /// The record of the authority's key, which every cluster has.
 pub(crate) const AUTHORITY: &str = "authority";
 
@@ -48,7 +49,7 @@ pub(crate) fn check(private: &Path, location: &Location) -> Result<()> {
     }
     let inspect = || {
         let store = location.verified_reader()?;
-        let has_key = store.get::<String>(Shelf::Cluster, AUTHORITY)?.is_some();
+        let has_key = store.get::<String>(Kind::Cluster, AUTHORITY)?.is_some();
         ensure!(has_key || !is_known, "{location} has been emptied");
         witness::check(&private.join(WITNESS), &store)
     };
@@ -90,7 +91,7 @@ pub fn back_up(state: &Path, file: &Path) -> Result<()> {
         tracing::warn!("{error:#}; the backup has what is left");
     }
     let stamp = |target: &mut Store| {
-        target.put(Shelf::Cluster, TAKEN, &ebbtide_host::now());
+        target.put(Kind::Cluster, TAKEN, &ebbtide_host::now());
         Ok(())
     };
     // A backup that was cut short must not look like one.

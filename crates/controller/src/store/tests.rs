@@ -88,7 +88,7 @@ fn fill(store: &mut Store) {
         .iter()
         .for_each(|step| store.put_step(step));
     store.put(
-        Shelf::Node,
+        Kind::Node,
         "n'1",
         &NodeRecord {
             boots: 3,
@@ -134,7 +134,7 @@ fn assert_filled(store: &Store) {
         ),
         (4, &b"\0\xff'; --"[..])
     );
-    assert_eq!(store.all::<NodeRecord>(Shelf::Node).unwrap()[0].1.boots, 3);
+    assert_eq!(store.all::<NodeRecord>(Kind::Node).unwrap()[0].1.boots, 3);
     assert!(store.payload(1).is_err());
 }
 

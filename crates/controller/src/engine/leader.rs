@@ -1,0 +1,246 @@
+//! The manager with its store, its callers and its nodes. Nothing leaves here before it is on disk.
+
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+use ebbtide_core::Memory;
+use ebbtide_energy::{Duration, KnownPrices, Time};
+use ebbtide_manager::model::{Run, Spec, Step, StepKey};
+use ebbtide_manager::refusal::Unreadable;
+use ebbtide_manager::{Call, Change, Effect, Handler, Lookup, Manager, Outage, Site};
+use ebbtide_protocol::authority::fingerprint;
+
+use super::calls::Calls;
+use super::links::Links;
+use super::tokens::Tokens;
+use super::{clocks, power};
+use crate::shared::Shared;
+use crate::store::{Store, state};
+use crate::wire::{Wire, replies};
+
+pub(crate) struct Leader {
+    pub(super) shared: Arc<Shared>,
+    /// As the cluster file has it.
+    site: Site,
+    pub(super) manager: Manager,
+    pub(super) store: Store,
+    pub(super) calls: Calls,
+    pub(super) links: Links,
+    pub(super) tokens: Tokens,
+    /// Why the last commit failed, for as long as the store takes no writes.
+    pub(super) stalled: Option<String>,
+    /// Whether the stored times have been moved, so that the record of the clocks is out of date.
+    has_moved_times: bool,
+}
+
+impl Leader {
+    /// `memory` goes before the store's, which may be a minute old.
+    pub(crate) fn recover(
+        shared: Arc<Shared>,
+        site: Site,
+        store: Store,
+        prices: KnownPrices,
+        memory: Option<Memory>,
+    ) -> Result<Leader> {
+        let mut stored = state::load(&store)?;
+        let outage = clocks::outage(&store)?;
+        if outage == Outage::Timed && memory.is_some() {
+            stored.memory = memory;
+        }
+        let now = Time::from_milliseconds(ebbtide_host::now());
+        let manager = Manager::new(now, site.clone(), stored, outage, prices)?;
+
+        let records = manager.views().nodes().map(|node| node.record);
+        let nodes = records.filter_map(|node| Some((node.fingerprint.clone()?, node.name.clone())));
+        // Other controllers have a certificate that is no node's.
+        let peers = (
+            fingerprint(&shared.authority.peer_certificate()?),
+            String::new(),
+        );
+        shared.roster.set(nodes.chain([peers]));
+        Ok(Leader {
+            tokens: Tokens::load(&store)?,
+            calls: Calls::default(),
+            links: Links::default(),
+            stalled: None,
+            has_moved_times: true,
+            shared,
+            site,
+            manager,
+            store,
+        })
+    }
+
+    /// The time of this batch.
+    pub(super) fn now(&self) -> Time {
+        self.manager.views().now()
+    }
+
+    pub(super) fn begin_batch(&mut self, now: Time) {
+        self.manager.advance(now);
+    }
+
+    /// Gives the manager one event.
+    pub(super) fn handle<T>(&mut self, event: impl FnOnce(Handler) -> T) -> T {
+        let outside = Outside {
+            store: &self.store,
+            calls: &self.calls,
+        };
+        event(self.manager.handler(&outside))
+    }
+
+    /// An error means that this controller no longer leads.
+    pub(super) fn conclude_batch(mut self) -> Result<Leader> {
+        if self.stalled.is_some() {
+            return self.conclude_stalled_batch();
+        }
+        self.handle(|handler| handler.conclude());
+        self.save_changes();
+        let effects = self.manager.take_effects();
+        let has_effects =
+            !effects.is_empty() || self.calls.await_commit() || self.links.await_commit();
+        if let Err(error) = self.store.commit(has_effects) {
+            self.store.confirm()?;
+            return self.stall(format!("the controller cannot write its state: {error:#}"));
+        }
+        self.calls.follow_commit();
+        for effect in effects {
+            self.carry_out(effect)?;
+        }
+        self.links.follow_commit();
+        Ok(self)
+    }
+
+    pub(super) fn next_wake_up(&self) -> Time {
+        match self.stalled {
+            Some(_) => Time::NEVER,
+            None => self.manager.next_wake_up(),
+        }
+    }
+
+    /// One that is stalled finds the step in the record of the clocks when it goes on.
+    pub(super) fn follow_clock_step(&mut self, step: Duration) {
+        if self.stalled.is_none() {
+            self.manager.follow_clock_step(step);
+            self.has_moved_times = true;
+        }
+    }
+
+    pub(super) fn save_memory(&mut self) {
+        state::save(&mut self.store, Change::Memory(&self.manager.memory()));
+    }
+
+    fn save_changes(&mut self) {
+        let mut are_clocks_due = mem::take(&mut self.has_moved_times);
+        self.manager.take_changes(|change| {
+            are_clocks_due |= matches!(change, Change::Totals(_));
+            state::save(&mut self.store, change);
+        });
+        if are_clocks_due {
+            clocks::save(&mut self.store);
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect) -> Result<()> {
+        let views = self.manager.views();
+        match effect {
+            Effect::Launch(key, part) => self.links.launch(views, &self.store, key, part)?,
+            Effect::Instruct(node, key, instruction) => self.links.instruct(node, key, instruction),
+            Effect::Forget(node, key) => self.links.forget(node, key),
+            Effect::Switch(node, on) => power::switch(&self.shared, views.site(), node, on),
+            Effect::Controlled(call, failures) => {
+                self.calls.answer(call, Ok(replies::failures(failures)))
+            }
+            Effect::StepStarted(call, outcome) => {
+                self.calls
+                    .answer(call, outcome.map(replies::step).map_err(replies::refused));
+            }
+            Effect::Watched(call, outcome) => {
+                let reply = outcome.map(|progress| replies::progress(progress, &self.shared.name));
+                self.calls.answer(call, reply.map_err(replies::refused));
+            }
+        }
+        Ok(())
+    }
+
+    /// Only questions are answered.
+    fn conclude_stalled_batch(mut self) -> Result<Leader> {
+        self.store.confirm()?;
+        self.calls.follow_commit();
+        for effect in self.manager.take_effects() {
+            if let Effect::Watched(..) = effect {
+                self.carry_out(effect)?;
+            }
+        }
+        if !self.store.has_recovered() {
+            return Ok(self);
+        }
+        tracing::info!("the controller can write its state again");
+        self.reload()
+    }
+
+    /// The manager is now ahead of the disk, so it is thrown away. Callers ask again, and hear the
+    /// cause.
+    fn stall(self, cause: String) -> Result<Leader> {
+        tracing::error!(
+            "{cause}; running jobs go on, and nothing is accepted or started until it can"
+        );
+        let mut leader = self.reload()?;
+        leader.stalled = Some(cause);
+        // Listings need each job's reason.
+        leader.handle(|handler| drop(handler));
+        Ok(leader)
+    }
+
+    /// Drops every link and every call, and starts again from what has been committed.
+    fn reload(self) -> Result<Leader> {
+        let prices = self.manager.views().prices().clone();
+        let memory = self.manager.memory();
+        drop(self.manager);
+        Leader::recover(self.shared, self.site, self.store, prices, Some(memory))
+    }
+}
+
+struct Outside<'a> {
+    store: &'a Store,
+    calls: &'a Calls,
+}
+
+impl Lookup for Outside<'_> {
+    fn submission_of(&self, job: u64) -> Result<Option<(u64, Spec)>, Unreadable> {
+        let found = self.store.submission_of(job).map_err(unreadable)?;
+        Ok(found.map(|(id, spec)| (id, Wire::from_wire(spec))))
+    }
+
+    fn runs(&self, jobs: Range<u64>) -> Result<Vec<Run>, Unreadable> {
+        self.store
+            .runs(jobs)
+            .map(Wire::from_wire)
+            .map_err(unreadable)
+    }
+
+    fn step(&self, key: StepKey) -> Result<Option<Step>, Unreadable> {
+        self.store
+            .step(key.to_wire())
+            .map(Wire::from_wire)
+            .map_err(unreadable)
+    }
+
+    fn has_room(&self) -> bool {
+        self.store.has_room()
+    }
+
+    fn is_user(&self, name: &str) -> bool {
+        matches!(nix::unistd::User::from_name(name), Ok(Some(_)))
+    }
+
+    fn is_waiting(&self, call: Call) -> bool {
+        self.calls.is_waiting(call)
+    }
+}
+
+fn unreadable(error: anyhow::Error) -> Unreadable {
+    Unreadable(format!("{error:#}"))
+}

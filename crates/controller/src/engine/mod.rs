@@ -1,0 +1,87 @@
+//! The loop of the controller that leads: a batch of events, a pass, a commit, and then the
+//! effects.
+
+mod calls;
+mod clocks;
+mod leader;
+mod links;
+mod power;
+mod reports;
+mod requests;
+mod tokens;
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+
+use anyhow::Result;
+use ebbtide_energy::{Duration, KnownPrices, Time};
+use ebbtide_feeds::ClockReading;
+
+use crate::shared::Event;
+
+pub(crate) use leader::Leader;
+
+/// Bounds how long the first event of a batch waits for its answer.
+const LARGEST_BATCH: usize = 2048;
+
+/// Returns when it is told to stop. It keeps `prices` up to date for whoever leads here next.
+pub(crate) fn run(
+    mut leader: Leader,
+    inbox: &Receiver<Event>,
+    prices: &mut KnownPrices,
+) -> Result<()> {
+    let mut batch = Vec::new();
+    let mut clocks = ClockReading::take();
+    loop {
+        if let Some(step) = clocks.retake() {
+            leader.follow_clock_step(step);
+        }
+        leader.begin_batch(clocks.wall);
+        let stops = batch.iter().any(|event| matches!(event, Event::Stop));
+        for event in batch.drain(..) {
+            handle(&mut leader, event, prices);
+        }
+        let concluded = leader.conclude_batch();
+        if stops {
+            return Ok(());
+        }
+        leader = concluded?;
+
+        // The wall clock may jump, so it is looked at every second.
+        let until_due = leader.next_wake_up() - Time::from_milliseconds(ebbtide_host::now());
+        let sleep = until_due
+            .clamp(Duration::ZERO, Duration::SECOND)
+            .milliseconds();
+        match inbox.recv_timeout(std::time::Duration::from_millis(sleep as u64)) {
+            Ok(first) => batch.extend(
+                [first]
+                    .into_iter()
+                    .chain(inbox.try_iter().take(LARGEST_BATCH)),
+            ),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        }
+    }
+}
+
+fn handle(leader: &mut Leader, event: Event, prices: &mut KnownPrices) {
+    match event {
+        Event::Request(caller, request, responder, turn) => {
+            requests::serve(leader, caller, *request, responder);
+            leader.calls.end_after_commit(turn);
+        }
+        Event::Series(update) => {
+            leader.manager.follow_series(update);
+            prices.clone_from(leader.manager.views().prices());
+        }
+        // Agents keep their results, and come back.
+        _ if leader.stalled.is_some() => {}
+        Event::Join(request, responder) => {
+            let certificate = reports::join(leader, request);
+            leader.calls.answer_after_commit(responder, certificate);
+        }
+        Event::Linked(node, connection, hello) => reports::link(leader, &node, connection, hello),
+        Event::Report(node, number, report) => reports::hear(leader, &node, number, report),
+        Event::Switched { node, on, failure } => reports::switched(leader, &node, on, failure),
+        Event::Stop => leader.save_memory(),
+    }
+}

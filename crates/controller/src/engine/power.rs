@@ -1,0 +1,42 @@
+//! Runs the site's commands to switch nodes off and on.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ebbtide_core::NodeId;
+use ebbtide_host::tether;
+use ebbtide_manager::Site;
+
+use crate::shared::{Event, Shared};
+
+/// The node's name is the command's last argument. No shell is involved. Its end is an event.
+pub(super) fn switch(shared: &Shared, site: &Site, id: NodeId, on: bool) {
+    let Some(commands) = &site.file.operation.power_commands else {
+        return;
+    };
+    let words = &commands[usize::from(on)];
+    let node = site.name(id).to_owned();
+    tracing::info!("switching {node} {}", if on { "on" } else { "off" });
+    let program = match words[0].contains('/') {
+        true => shared.folder.join(&words[0]),
+        false => PathBuf::from(&words[0]),
+    };
+    let mut command = tether::command(program);
+    command
+        .args(&words[1..])
+        .arg(&node)
+        .current_dir(&shared.folder);
+
+    let patience = site.group(id).boot + site.file.operation.boot_timeout;
+    let limit = Duration::from_millis(patience.milliseconds().unsigned_abs());
+    let events = shared.events.clone();
+    tokio::spawn(async move {
+        let failure = match tokio::time::timeout(limit, tether::status(command)).await {
+            Ok(Ok(status)) if status.success() => None,
+            Ok(Ok(status)) => Some(format!("failed with {status}")),
+            Ok(Err(error)) => Some(format!("could not be run: {error}")),
+            Err(_) => Some(format!("was killed after {patience}")),
+        };
+        let _ = events.send(Event::Switched { node, on, failure });
+    });
+}

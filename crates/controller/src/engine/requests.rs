@@ -1,0 +1,190 @@
+//! Gives the manager what commands ask.
+
+use ebbtide_manager::model::Caller;
+use ebbtide_protocol::messages::request::Kind;
+use ebbtide_protocol::messages::{self as wire, Reply};
+use tonic::Status;
+
+use super::leader::Leader;
+use super::tokens;
+use crate::shared::Responder;
+use crate::wire::replies::{self, refused};
+use crate::wire::{Wire, requests};
+
+pub(super) fn serve(
+    leader: &mut Leader,
+    caller: wire::Caller,
+    request: Kind,
+    responder: Responder,
+) {
+    let caller = &leader.calls.identify(caller);
+    if let Err(status) = check_stall(leader, &request) {
+        return leader.calls.answer_after_commit(responder, Err(status));
+    }
+    match request {
+        Kind::Watch(watch) => {
+            let call = leader.calls.open(responder);
+            leader.handle(|handler| handler.watch(call, caller, requests::watch(watch)));
+        }
+        Kind::Control(control) => {
+            let call = leader.calls.open(responder);
+            let action = requests::action(&control);
+            let filter = requests::filter(control.filter.unwrap_or_default());
+            leader.handle(|handler| handler.control(call, caller, action, &filter));
+        }
+        Kind::StartStep(step) => match requests::step(*step) {
+            Ok(step) => {
+                let call = leader.calls.open(responder);
+                leader.handle(|handler| handler.start_step(call, caller, step));
+            }
+            Err(status) => leader.calls.answer_after_commit(responder, Err(status)),
+        },
+        Kind::Exchange(exchange) => pass_on(leader, caller, exchange, responder),
+        other => {
+            let reply = answer(leader, caller, other);
+            leader.calls.answer_after_commit(responder, reply);
+        }
+    }
+}
+
+/// While the store takes no writes, questions are still answered and a job's own commands wait.
+fn check_stall(leader: &Leader, request: &Kind) -> Result<(), Status> {
+    let Some(cause) = &leader.stalled else {
+        return Ok(());
+    };
+    match request {
+        Kind::Queue(_)
+        | Kind::Cluster(_)
+        | Kind::Overview(_)
+        | Kind::Accounts(_)
+        | Kind::Authenticate(_)
+        | Kind::Watch(_) => Ok(()),
+        Kind::Exchange(_) | Kind::StartStep(_) | Kind::Finish(_) => Err(Status::unavailable(cause)),
+        _ => Err(Status::failed_precondition(cause)),
+    }
+}
+
+/// For the requests that wait for nothing but the commit.
+fn answer(leader: &mut Leader, caller: &Caller, request: Kind) -> Result<Reply, Status> {
+    let views = leader.manager.views();
+    let now = leader.now();
+    let outcome = match request {
+        Kind::Queue(filter) => Ok(replies::queue(views, filter)),
+        Kind::Cluster(_) => Ok(replies::cluster(views, own_settings(leader))),
+        Kind::Accounts(_) => Ok(replies::accounts(views)),
+        Kind::Overview(_) => Ok(replies::overview(
+            views,
+            own_settings(leader),
+            leader.stalled.is_some(),
+        )),
+        Kind::Submit(submit) => {
+            let submit = requests::submit(*submit)?;
+            leader
+                .handle(|handler| handler.submit(caller, submit))
+                .map(replies::submitted)
+        }
+        Kind::Update(update) => {
+            let update = requests::update(*update)?;
+            Ok(replies::failures(
+                leader
+                    .handle(|handler| handler.update(caller, update))
+                    .err(),
+            ))
+        }
+        Kind::Finish(wire::Finish { job, exit }) => leader
+            .handle(|handler| handler.finish(caller, job, Wire::from_wire(exit)))
+            .map(replies::done),
+        Kind::SetNodes(wire::SetNodes {
+            nodes,
+            service,
+            reason,
+        }) => {
+            let service = Wire::from_wire(service);
+            leader
+                .handle(|handler| handler.set_nodes(caller, &nodes, service, &reason))
+                .map(replies::done)
+        }
+        Kind::SetPartition(wire::SetPartition { name, availability }) => {
+            let state = Wire::from_wire(availability);
+            leader
+                .handle(|handler| handler.set_partition(caller, &name, state))
+                .map(replies::done)
+        }
+        Kind::SetReservation(wire::SetReservation {
+            reservation,
+            deletes: true,
+        }) => {
+            let id = reservation.unwrap_or_default().id;
+            leader
+                .handle(|handler| handler.delete_reservation(caller, id))
+                .map(replies::done)
+        }
+        Kind::SetReservation(request) => {
+            let reservation = requests::reservation(request.reservation.unwrap_or_default())?;
+            leader
+                .handle(|handler| handler.set_reservation(caller, reservation))
+                .map(replies::reservation_name)
+        }
+        Kind::SetAccounting(wire::SetAccounting { accounting, resets }) => {
+            let accounting = Wire::from_wire(accounting);
+            leader
+                .handle(|handler| handler.set_accounting(caller, accounting, &resets))
+                .map(replies::accounts_changed)
+        }
+        Kind::NewToken(request) => {
+            let secret = tokens::issue_for_node(&mut leader.store, now, caller, request.node)?;
+            Ok(Reply {
+                token: leader.shared.authority.token(&secret),
+                ..Reply::default()
+            })
+        }
+        Kind::ApiToken(request) => {
+            let token = leader
+                .tokens
+                .replace(&mut leader.store, now, caller, &request)?;
+            Ok(Reply {
+                token: token.to_wire(),
+                ..Reply::default()
+            })
+        }
+        Kind::Authenticate(token) => Ok(Reply {
+            caller: Some(leader.tokens.owner(now, &token)?),
+            ..Reply::default()
+        }),
+        Kind::History(_)
+        | Kind::Watch(_)
+        | Kind::Control(_)
+        | Kind::StartStep(_)
+        | Kind::Exchange(_) => {
+            return Err(Status::internal("this request is served elsewhere"));
+        }
+    };
+    outcome.map_err(refused)
+}
+
+fn pass_on(leader: &mut Leader, caller: &Caller, exchange: wire::Exchange, responder: Responder) {
+    let key = Wire::from_wire(exchange.key);
+    let reply = match leader
+        .manager
+        .views()
+        .streams_of(caller, key, &exchange.node)
+    {
+        Ok(Some(node)) => return leader.links.exchange(node, exchange, responder),
+        Ok(None) => Ok(Reply {
+            output: Some(wire::Output {
+                frames: Vec::new(),
+                over: true,
+            }),
+            ..Reply::default()
+        }),
+        Err(refusal) => Err(refused(refusal)),
+    };
+    leader.calls.answer_after_commit(responder, reply);
+}
+
+fn own_settings(leader: &Leader) -> Vec<String> {
+    vec![
+        format!("Dashboard={}", leader.shared.dashboard),
+        format!("StateSaveLocation={}", leader.shared.location),
+    ]
+}

@@ -1,0 +1,21 @@
+//! Jobs, steps, nodes and reservations, as plain types.
+
+#![allow(
+    missing_docs,
+    reason = "a field has a comment where its name does not say enough"
+)]
+
+mod filter;
+mod node;
+mod run;
+mod spec;
+mod step;
+
+pub use filter::{Filter, Target};
+pub use node::{Arrangements, Hardware, Link, NodeRecord, Reading, Reservation, Service};
+pub use run::{Exit, Hold, JobEnergy, Metered, Run, Share, State, Stray};
+pub use spec::{
+    Array, ArrayRange, Caller, Dependency, DependencyKind, DependencyTerm, Payload, Portion,
+    Setting, Shape, Spec, Warning,
+};
+pub use step::{Part, Step, StepKey, StepRequest, StepResult, Window};

@@ -1,0 +1,302 @@
+//! Accepts a job, or says why it can never run.
+
+use ebbtide_energy::{Duration, Time};
+use ebbtide_formats::{MAX_ARRAY_TASKS, PartitionState};
+use itertools::Itertools;
+
+use crate::dispatcher::Dispatcher;
+use crate::limits;
+use crate::model::{Array, Caller, Exit, Hold, Payload, Run, Spec, State, Target};
+use crate::outbox::Lookup;
+use crate::refusal::{FormFault, Refusal, ReservationFault, Shortage};
+use crate::runner::Runner;
+
+/// A job or an array to run.
+#[derive(Clone, Debug, Default)]
+pub struct Submit {
+    /// Its owner is filled in from the caller.
+    pub spec: Spec,
+    /// Its script.
+    pub payload: Payload,
+    /// Whether only to check it.
+    pub test_only: bool,
+}
+
+/// A submission has been accepted.
+#[derive(Debug, PartialEq)]
+pub struct Submitted {
+    /// Absent if it was only checked.
+    pub job: Option<u64>,
+    /// The jobs that it named as dependencies, and that do not exist. It waits for none of them.
+    pub unknown_dependencies: Vec<Target>,
+}
+
+pub(crate) fn submit(
+    dispatcher: &mut Dispatcher,
+    caller: &Caller,
+    request: Submit,
+    lookup: &dyn Lookup,
+) -> Result<Submitted, Refusal> {
+    let Submit {
+        mut spec,
+        payload,
+        test_only,
+    } = request;
+    let jobs = &dispatcher.runner.jobs;
+    if let Some(job) = spec
+        .nonce
+        .and_then(|nonce| jobs.submitted_with(caller.uid, nonce))
+    {
+        return Ok(Submitted {
+            job: Some(job),
+            unknown_dependencies: Vec::new(),
+        });
+    }
+    spec.uid = caller.uid;
+    spec.gid = caller.gid;
+    spec.user.clone_from(&caller.name);
+    check_form(&spec)?;
+    check_room(&dispatcher.runner, caller, &spec, spec.job_count(), lookup)?;
+    if let Err(refusal) = admit(dispatcher, &mut spec, None) {
+        if matches!(refusal, Refusal::NoSuchNodes(_)) && !spec.portions.is_empty() && !test_only {
+            record_as_failed(&mut dispatcher.runner, spec);
+        }
+        return Err(refusal);
+    }
+    let runner = &mut dispatcher.runner;
+    let unknown_dependencies = match &mut spec.dependency {
+        Some(dependency) => runner.jobs.resolve(runner.now, dependency, lookup)?,
+        None => Vec::new(),
+    };
+    Ok(Submitted {
+        job: (!test_only).then(|| enter(runner, spec, payload)),
+        unknown_dependencies,
+    })
+}
+
+/// Fills in what the job leaves to the site, and divides it among nodes. Of several partitions it
+/// gets the first that takes it. `earlier` is what an update changes.
+pub(super) fn admit(
+    dispatcher: &Dispatcher,
+    spec: &mut Spec,
+    earlier: Option<&Spec>,
+) -> Result<(), Refusal> {
+    let (account, qos) = dispatcher.runner.site.accounts.admit(spec.owner())?;
+    spec.account = account;
+    spec.qos = qos;
+    let Some((first, others)) = spec.partition.split_once(',') else {
+        return admit_to_partition(dispatcher, spec, earlier);
+    };
+    let others = others.split(',').map(String::from).collect_vec();
+    spec.partition = first.into();
+    let asked = spec.clone();
+    let outcome = admit_to_partition(dispatcher, spec, earlier);
+    if outcome.is_err() {
+        for partition in others {
+            let mut elsewhere = Spec {
+                partition,
+                ..asked.clone()
+            };
+            if admit_to_partition(dispatcher, &mut elsewhere, earlier).is_ok() {
+                *spec = elsewhere;
+                return Ok(());
+            }
+        }
+    }
+    outcome
+}
+
+fn admit_to_partition(
+    dispatcher: &Dispatcher,
+    spec: &mut Spec,
+    earlier: Option<&Spec>,
+) -> Result<(), Refusal> {
+    let Runner {
+        now, site, jobs, ..
+    } = &dispatcher.runner;
+    if spec.partition.is_empty() {
+        spec.partition = site
+            .default_partition()
+            .ok_or(FormFault::NoPartition)?
+            .into();
+    }
+    let partition = site.partition_operation(&spec.partition);
+    for shape in [&mut spec.shape].into_iter().chain(&mut spec.components) {
+        if shape.memory_per_node == 0 && shape.memory_per_cpu == 0 && !shape.all_memory {
+            shape.memory_per_cpu = partition.default_memory_per_cpu;
+        }
+    }
+    let limit = site.limit_of(spec);
+    let longest = site.accounts.directory().longest_limit(spec.owner());
+    if partition.default_time.is_some() || longest.is_some() {
+        spec.limit = limit;
+    }
+    if let PartitionState::Drain | PartitionState::Inactive = site.partition_state(&spec.partition)
+    {
+        return Err(FormFault::ClosedPartition.into());
+    }
+    if spec.reservation.is_some() {
+        let reservation = site.reservation_of(spec).ok_or(ReservationFault::Unknown)?;
+        if !site.may_use(reservation, spec) {
+            return Err(ReservationFault::NotForOwner.into());
+        }
+    }
+    site.lay_out(spec, &dispatcher.scheduler)?;
+    let end = spec.begin.unwrap_or(*now).max(*now) + limit.unwrap_or_default();
+    if spec.deadline.is_some_and(|deadline| end > deadline) {
+        return Err(FormFault::PastDeadline.into());
+    }
+    let request = site.request(spec, limit);
+    let earlier = earlier.map(Spec::owner);
+    Ok(site
+        .accounts
+        .check(request, spec.job_count(), jobs.tally.by_owner(), earlier)?)
+}
+
+fn enter(runner: &mut Runner, spec: Spec, payload: Payload) -> u64 {
+    let submission = runner.jobs.next_id;
+    let ids = spec.ids(submission);
+    let first = Run {
+        submission,
+        hold: spec.hold.then_some(Hold::User),
+        submitted: runner.now,
+        limit: runner.site.limit_of(&spec),
+        ..Run::default()
+    };
+    let mut tasks = spec.array.iter().flat_map(Array::indices);
+    let runs = ids
+        .clone()
+        .map(|id| Run {
+            id,
+            task: tasks.next(),
+            ..first.clone()
+        })
+        .collect();
+    drop(tasks);
+    runner.jobs.insert(runner.now, spec, runs, false);
+    runner.jobs.next_id = ids.end;
+    runner.out.submitted.push((submission, payload));
+    for id in ids {
+        runner.jobs.edit(id);
+        runner.jobs.to_review.push(id);
+    }
+    submission
+}
+
+/// As in Slurm, a job that no node could hold goes on record as having failed.
+fn record_as_failed(runner: &mut Runner, spec: Spec) {
+    let spec = Spec {
+        nonce: None,
+        array: None,
+        requeue: false,
+        ..spec
+    };
+    let id = enter(runner, spec, Payload::default());
+    let run = runner.jobs.edit(id);
+    run.eligible = Some(runner.now);
+    run.exit = Some(Exit::FAILURE);
+    runner.stop(id, State::Failed, Some("BadConstraints"));
+}
+
+/// Whether there is room for this many more jobs like `spec`.
+pub(super) fn check_room(
+    runner: &Runner,
+    caller: &Caller,
+    spec: &Spec,
+    count: u64,
+    lookup: &dyn Lookup,
+) -> Result<(), Shortage> {
+    let operation = &runner.site.file.operation;
+    let tally = &runner.jobs.tally;
+    if let Some((uid, name)) = &runner.site.only_user
+        && spec.uid != *uid
+    {
+        return Err(Shortage::SingleUser(name.clone()));
+    }
+    if tally.all + count > operation.max_jobs.into() {
+        return Err(Shortage::Jobs(operation.max_jobs));
+    }
+    if !lookup.has_room() {
+        return Err(Shortage::Disk);
+    }
+    if caller.is_root {
+        return Ok(());
+    }
+    // By default a user may have as many jobs as are then left for others, so that there is always
+    // room for a newcomer.
+    let held = tally.of_user(spec.uid);
+    let left_by_others = u64::from(operation.max_jobs).saturating_sub(tally.all - held.jobs);
+    let most = operation
+        .max_jobs_per_user
+        .map_or((left_by_others / 2).max(1), u64::from);
+    if held.jobs + count > most {
+        return Err(Shortage::JobsOfUser {
+            user: spec.user.clone(),
+            most,
+        });
+    }
+    if held.bytes + spec.stored_bytes > limits::USER_BYTES {
+        return Err(Shortage::BytesOfUser(spec.user.clone()));
+    }
+    Ok(())
+}
+
+pub(super) fn check_form(spec: &Spec) -> Result<(), FormFault> {
+    for (what, text) in [
+        ("name", &spec.name),
+        ("account", &spec.account),
+        ("QoS", &spec.qos),
+        ("comment", &spec.comment),
+        ("wckey", &spec.wckey),
+        ("partition", &spec.partition),
+    ] {
+        if text.len() > limits::NAME_BYTES || text.contains('\0') {
+            return Err(FormFault::LongText(what));
+        }
+    }
+    let lead = spec.warning.map(|warning| warning.lead);
+    let mut durations = [spec.limit, spec.max_delay, spec.pause_cost, lead]
+        .into_iter()
+        .flatten();
+    let mut times = [spec.begin, spec.deadline].into_iter().flatten();
+    if durations.any(|own| !(Duration::ZERO..=limits::LONGEST).contains(&own))
+        || times.any(|time| time < Time::default())
+    {
+        return Err(FormFault::LongTime);
+    }
+    if spec.components.len() >= limits::COMPONENTS
+        || spec.array.is_some() && !spec.components.is_empty()
+    {
+        return Err(FormFault::Components);
+    }
+    if spec
+        .shapes()
+        .any(|shape| !shape.gpus_per_task.is_multiple_of(1000))
+    {
+        return Err(FormFault::SharePerTask);
+    }
+    if let Some(dependency) = &spec.dependency {
+        if dependency.any && dependency.singleton {
+            return Err(FormFault::SingletonAsAlternative);
+        }
+        if dependency
+            .terms
+            .len()
+            .saturating_mul(spec.job_count() as usize)
+            > limits::DEPENDENCIES
+        {
+            return Err(FormFault::ManyDependencies);
+        }
+    }
+    if let Some(array) = &spec.array {
+        let is_ordered = array.ranges.iter().all(|range| range.first <= range.last)
+            && array.ranges.is_sorted_by(|one, next| one.last < next.first);
+        if !is_ordered || array.ranges.is_empty() || spec.interactive {
+            return Err(FormFault::Array);
+        }
+        if array.count() > MAX_ARRAY_TASKS {
+            return Err(FormFault::LargeArray(array.count()));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! What may be seen of the cluster. None of it changes anything.
+
+#![allow(
+    missing_docs,
+    reason = "a field has a comment where its name does not say enough"
+)]
+
+mod cluster;
+mod jobs;
+mod overview;
+mod reason;
+
+use ebbtide_core::NodeId;
+use ebbtide_energy::{Duration, KnownPrices, Time};
+
+use crate::dispatcher::Dispatcher;
+use crate::model::{Caller, Run, Spec, Step, StepKey};
+use crate::refusal::{Denial, Refusal};
+use crate::site::Site;
+
+pub use cluster::{LicenseView, NodeView, PartitionView, QueueView};
+pub use jobs::Row;
+pub use overview::{Overview, PlannedHour};
+pub use reason::Reason;
+
+/// The cluster as it stands.
+#[derive(Clone, Copy)]
+pub struct Views<'a>(pub(crate) &'a Dispatcher);
+
+/// All that a node needs to start its part of a step, but for a batch script.
+pub struct Launch<'a> {
+    pub node: NodeId,
+    pub spec: &'a Spec,
+    pub run: &'a Run,
+    pub step: &'a Step,
+    /// How long the job has run.
+    pub elapsed: Duration,
+}
+
+impl<'a> Views<'a> {
+    pub fn now(self) -> Time {
+        self.0.runner.now
+    }
+
+    pub fn site(self) -> &'a Site {
+        &self.0.runner.site
+    }
+
+    pub fn prices(self) -> &'a KnownPrices {
+        &self.0.prices
+    }
+
+    /// For the step's part at this position. `None` if the step has ended since, or its node is gone.
+    pub fn launch(self, key: StepKey, part: usize) -> Option<Launch<'a>> {
+        let jobs = &self.0.runner.jobs;
+        let step = jobs.step(key)?;
+        let run = &jobs[key.job].run;
+        Some(Launch {
+            node: self.site().node(&step.parts[part].node)?,
+            spec: jobs.spec(key.job),
+            run,
+            step,
+            elapsed: run.elapsed(self.now()),
+        })
+    }
+
+    /// Where the caller may read and write the step's streams on the node of this name. `None` if
+    /// it has ended there.
+    pub fn streams_of(
+        self,
+        caller: &Caller,
+        key: StepKey,
+        node: &str,
+    ) -> Result<Option<NodeId>, Refusal> {
+        let jobs = &self.0.runner.jobs;
+        match jobs.step(key).and_then(|step| step.live_part_on(node)) {
+            None => Ok(None),
+            Some(_) if jobs.spec(key.job).uid != caller.uid => Err(Denial::NotOwnJob.into()),
+            Some(_) => Ok(self.site().node(node)),
+        }
+    }
+}
