@@ -9,6 +9,7 @@ use ebbtide_protocol::messages::{Confinement, Share, StepKey};
 use itertools::Itertools;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use procfs::process::{MountInfo, Process};
 
 use crate::device_filter;
 use crate::gpus::Gpus;
@@ -40,10 +41,7 @@ pub(crate) struct Cgroups {
 
 impl Cgroups {
     pub(crate) fn open(node: &str, state: &Path) -> Cgroups {
-        let tag = fingerprint(state.as_os_str().as_encoded_bytes())[..4]
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .join("");
+        let tag = hex::encode(&fingerprint(state.as_os_str().as_encoded_bytes())[..4]);
         let prefix = format!("ebbtide-{node}-{tag}");
         let unified = claim_unified().map(|path| Parent {
             path,
@@ -279,26 +277,25 @@ fn make(directory: &Path) -> io::Result<()> {
 
 /// The agent's own cgroup for a controller of version 1 or, for none, that of version 2.
 pub(crate) fn own_cgroup(controller: &str) -> Option<PathBuf> {
-    let own = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let mounts = fs::read_to_string("/proc/self/mountinfo").ok()?;
-    let mut entries = own
-        .lines()
-        .filter_map(|line| line.splitn(3, ':').collect_tuple());
-    let (_, _, path) =
-        entries.find(|(_, controllers, _)| controllers.split(',').contains(&controller))?;
-    mounts.lines().find_map(|line| {
-        let (mount, filesystem) = line.split_once(" - ")?;
-        let (root, point) = mount.split(' ').skip(3).next_tuple()?;
-        let (kind, _, options) = filesystem.split(' ').next_tuple()?;
-        let is_it = if controller.is_empty() {
-            kind == "cgroup2"
-        } else {
-            kind == "cgroup" && options.split(',').contains(&controller)
-        };
-        if !is_it {
-            return None;
-        }
-        Some(Path::new(point).join(Path::new(path).strip_prefix(root).ok()?))
+    let myself = Process::myself().ok()?;
+    let is_unified = controller.is_empty();
+    let own = myself
+        .cgroups()
+        .ok()?
+        .0
+        .into_iter()
+        .find(|cgroup| match is_unified {
+            true => cgroup.hierarchy == 0,
+            false => cgroup.controllers.iter().any(|own| own == controller),
+        })?;
+    let has_it = |mount: &MountInfo| match is_unified {
+        true => mount.fs_type == "cgroup2",
+        false => mount.fs_type == "cgroup" && mount.super_options.contains_key(controller),
+    };
+    let mut mounts = myself.mountinfo().ok()?.into_iter().filter(has_it);
+    mounts.find_map(|mount| {
+        let beneath = Path::new(&own.pathname).strip_prefix(&mount.root).ok()?;
+        Some(mount.mount_point.join(beneath))
     })
 }
 

@@ -90,11 +90,6 @@ pub(crate) fn run(Command::Fetch(arguments): Command) -> Result<()> {
 }
 
 pub(crate) fn usual_cache() -> Option<PathBuf> {
-    let own = std::env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute());
-    Some(
-        own.or_else(|| Some(std::env::home_dir()?.join(".cache")))?
-            .join("ebbtide"),
-    )
+    let directories = etcetera::choose_base_strategy().ok()?;
+    Some(etcetera::BaseStrategy::cache_dir(&directories).join("ebbtide"))
 }

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use ebbtide_core::{Decision, JobId};
-use ebbtide_replay::Step;
+use ebbtide_replay::Pass;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 const SHOWN_AFTER: Duration = Duration::from_millis(300);
@@ -32,9 +32,9 @@ impl Progress {
         }
     }
 
-    pub(crate) fn follow(&self, step: &Step) {
+    pub(crate) fn follow(&self, pass: &Pass) {
         let Some(bar) = &self.bar else { return };
-        for decision in step.decisions {
+        for decision in pass.decisions {
             if matches!(decision, Decision::Start { job: JobId(id), .. } if id.is_multiple_of(JOBS_PER_TICK))
             {
                 if self.begun.elapsed() > SHOWN_AFTER && bar.is_hidden() {

@@ -45,7 +45,7 @@ pub(crate) struct Slurm {
     #[command(flatten)]
     opted_in: OptedIn,
     #[command(flatten)]
-    site: Site,
+    price_args: PriceArgs,
     #[command(flatten)]
     task: Task,
 }
@@ -109,12 +109,12 @@ pub(crate) struct Kubernetes {
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = interval)]
     lease_duration: Duration,
     #[command(flatten)]
-    site: Site,
+    price_args: PriceArgs,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Prices")]
-struct Site {
+struct PriceArgs {
     /// Electricity prices to follow [default: those of the cluster file]
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
@@ -150,7 +150,7 @@ struct Described {
     cache: PathBuf,
 }
 
-impl Site {
+impl PriceArgs {
     fn read(self) -> Result<Described> {
         let given = self
             .cluster
@@ -218,7 +218,7 @@ async fn slurm(
         once,
         json,
         opted_in,
-        site,
+        price_args,
         task,
     }: Slurm,
 ) -> Result<()> {
@@ -241,16 +241,16 @@ async fn slurm(
     }
     if task.release_all {
         // A broken price file or cluster file must not stand in the way of this.
-        let file = site
+        let file = price_args
             .cluster
             .and_then(|path| read_cluster(Source::open(&path).ok()?).ok());
-        let zone = site
+        let zone = price_args
             .timezone
             .or(file.and_then(|file| file.zone))
             .unwrap_or_else(TimeZone::system);
         return steer::release_all(json, zone).await;
     }
-    let site = site.read()?;
+    let site = price_args.read()?;
     if task.report {
         let since = since(&task.since, &site.file.zone_or_utc())?;
         let (hindsight, held_jobs) =
@@ -285,10 +285,10 @@ fn kubernetes(
         scheduler_name,
         lease_namespace,
         lease_duration,
-        site,
+        price_args,
     }: Kubernetes,
 ) -> Result<()> {
-    let site = site.read()?;
+    let site = price_args.read()?;
     let source = site.source();
     let has_prices = site.has_prices();
     let options = ebbtide_steer_kube::Options {

@@ -1,9 +1,10 @@
 //! The processes beneath this one, and what the kernel says of them.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -12,15 +13,14 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
+use procfs::process::{FDTarget, Process, all_processes};
 
 /// How often to look again for processes that were killed, since one may have forked meanwhile.
 const KILL_ROUNDS: u32 = 100;
 const KILL_PAUSE: Duration = Duration::from_millis(10);
 
-/// Each process with its directory in `/proc`.
-fn all() -> impl Iterator<Item = (i32, PathBuf)> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))
+fn all() -> impl Iterator<Item = Process> {
+    all_processes().into_iter().flatten().flatten()
 }
 
 /// What a daemon has inherited, say from `flock`, would otherwise be open in every user's job.
@@ -54,16 +54,8 @@ pub fn reap() -> (Vec<(i32, ExitStatus)>, bool) {
 
 /// Parents get it before their children, so that a shell cannot go on to its next command.
 pub fn signal_descendants(signal: Signal) {
-    let parent_and_child = |(process, directory): (i32, PathBuf)| {
-        let stat = fs::read(directory.join("stat")).ok()?;
-        // The name before it is the process's own choice, and may hold anything.
-        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        Some((
-            after_name.split_whitespace().nth(1)?.parse::<i32>().ok()?,
-            process,
-        ))
-    };
-    let mut children = all().filter_map(parent_and_child).into_group_map();
+    let stats = all().filter_map(|process| process.stat().ok());
+    let mut children = stats.map(|stat| (stat.ppid, stat.pid)).into_group_map();
     let mut next = children.remove(&Pid::this().as_raw()).unwrap_or_default();
     while let Some(process) = next.pop() {
         let _ = kill(Pid::from_raw(process), signal);
@@ -85,28 +77,20 @@ pub(crate) fn kill_descendants() {
 /// Kills the processes that were started with all these variables. A mark that ends in `=` stands
 /// for any value.
 pub fn kill_marked(marks: &[String]) {
-    let is_marked = |(_, directory): &(i32, PathBuf)| {
-        let environment = fs::read(directory.join("environ")).unwrap_or_default();
-        let entries = environment.split(|&byte| byte == 0);
-        let has = |mark: &String| {
-            let fits = |entry: &[u8]| {
-                if mark.ends_with('=') {
-                    entry.starts_with(mark.as_bytes())
-                } else {
-                    entry == mark.as_bytes()
-                }
-            };
-            entries.clone().any(fits)
-        };
-        marks.iter().all(has)
+    let is_marked = |process: &Process| {
+        let environment = process.environ().unwrap_or_default();
+        marks.iter().all(|mark| {
+            let (name, wanted) = mark.split_once('=').unwrap_or((mark, ""));
+            let value = environment.get(OsStr::new(name));
+            value.is_some_and(|value| wanted.is_empty() || value == wanted)
+        })
     };
     for _ in 0..KILL_ROUNDS {
-        let marked = all().filter(is_marked);
-        if marked
-            .filter(|&(process, _)| kill(Pid::from_raw(process), Signal::SIGKILL).is_ok())
-            .count()
-            == 0
-        {
+        let mut has_killed = false;
+        for process in all().filter(is_marked) {
+            has_killed |= kill(Pid::from_raw(process.pid), Signal::SIGKILL).is_ok();
+        }
+        if !has_killed {
             return;
         }
         std::thread::sleep(KILL_PAUSE);
@@ -116,15 +100,20 @@ pub fn kill_marked(marks: &[String]) {
 /// The processes whose standard input is a file that has been removed from `directory`, each with
 /// its name and the file.
 pub fn with_removed_input(directory: &Path) -> Vec<(Pid, String, File)> {
-    let removed = |(process, own): (i32, PathBuf)| {
-        let input = own.join("fd/0");
-        let target = input.read_link().ok()?;
-        let name = target
+    let removed = |process: Process| {
+        let FDTarget::Path(path) = process.fd_from_fd(0).ok()?.target else {
+            return None;
+        };
+        let name = path
             .strip_prefix(directory)
             .ok()?
             .to_str()?
             .strip_suffix(" (deleted)")?;
-        Some((Pid::from_raw(process), name.into(), File::open(input).ok()?))
+        Some((
+            Pid::from_raw(process.pid),
+            name.into(),
+            process.open_relative("fd/0").ok()?,
+        ))
     };
     all().filter_map(removed).collect()
 }

@@ -86,17 +86,13 @@ pub fn private() -> OpenOptions {
 
 /// After a crash, the file is whole or absent.
 pub fn write_secret(path: &Path, contents: &[u8]) -> Result<()> {
-    let draft = path.with_extension("new");
+    let directory = path.parent().unwrap_or(path);
     let write = || {
-        let mut file = private()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .open(&draft)?;
-        file.write_all(contents)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
-        File::open(path.parent().unwrap_or(path))?.sync_all()
+        let mut draft = tempfile::NamedTempFile::new_in(directory)?;
+        draft.write_all(contents)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
+        File::open(directory)?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

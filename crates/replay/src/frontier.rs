@@ -7,7 +7,7 @@ use ebbtide_sim::workload::move_log;
 use rayon::prelude::*;
 
 use crate::simulation::Simulation;
-use crate::{Pricing, Replay, Run, Scenario, Step, Waits};
+use crate::{Pass, Pricing, Replay, Run, Scenario, Waits};
 
 /// As shares of the maximum delay.
 const DELAYS: [f64; 5] = [0.0, 0.125, 0.25, 0.5, 1.0];
@@ -57,7 +57,7 @@ impl Frontier {
         replay: &Replay,
         always_on: &Run,
         most_wait: Duration,
-        watch: &(impl Fn(&Step) + Sync),
+        watch: &(impl Fn(&Pass) + Sync),
     ) -> Frontier {
         // It goes by money alone, so emissions need not cover what it tries.
         let scenario = &Scenario {
@@ -125,7 +125,7 @@ fn run_with(
     mut scenario: Scenario,
     delay: Duration,
     idle_timeout: PowerPolicy,
-    watch: &impl Fn(&Step),
+    watch: &impl Fn(&Pass),
 ) -> Option<Run> {
     scenario.settings.max_delay = delay;
     scenario.site.power.idle_timeout = idle_timeout;
@@ -144,7 +144,7 @@ fn in_other_weeks(
     scenario: &Scenario,
     end: Time,
     point: &FrontierPoint,
-    watch: &(impl Fn(&Step) + Sync),
+    watch: &(impl Fn(&Pass) + Sync),
 ) -> Vec<(i64, f64)> {
     let start = scenario.workload.start();
     let series = scenario.pricing.as_ref().and_then(Pricing::series);

@@ -10,7 +10,7 @@ use ebbtide_sim::requests::tasks_of;
 
 use crate::meter::Meter;
 use crate::simulation::Simulation;
-use crate::{Scenario, Step, Waits};
+use crate::{Pass, Scenario, Waits};
 
 /// Both courses are metered in the same way and over the same time, so that only their schedules
 /// differ.
@@ -64,13 +64,13 @@ impl Hindsight {
         let real: Schedule = jobs.iter().map(|job| (job.start, nodes_of(job))).collect();
         let unsteered = RefCell::new(real.clone());
         Simulation::new(&scenario, policy, scenario.settings.placements[0]).run(
-            &|step: &Step| {
-                for decision in step.decisions {
+            &|pass: &Pass| {
+                for decision in pass.decisions {
                     if let Decision::Start {
                         job, allocation, ..
                     } = decision
                     {
-                        unsteered.borrow_mut()[job.0 as usize] = (step.now, allocation.nodes());
+                        unsteered.borrow_mut()[job.0 as usize] = (pass.now, allocation.nodes());
                     }
                 }
             },

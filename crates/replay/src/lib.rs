@@ -32,5 +32,5 @@ pub use pricing::Pricing;
 pub use replay::{Replay, Scenario};
 pub use samples::{Held, Sample, Samples};
 pub use settings::Settings;
-pub use simulation::{Interruption, JobOutcome, Run, Step};
+pub use simulation::{Interruption, JobOutcome, Pass, Run};
 pub use waits::Waits;

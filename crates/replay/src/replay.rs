@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use rayon::prelude::*;
 
 use crate::simulation::Simulation;
-use crate::{Bound, Carbon, Frontier, Pricing, ReplayError, Run, Settings, Step};
+use crate::{Bound, Carbon, Frontier, Pass, Pricing, ReplayError, Run, Settings};
 
 /// All that the policies of a replay have in common.
 #[derive(Clone, Debug)]
@@ -237,7 +237,7 @@ impl Scenario {
 
     /// Runs the policies in parallel, and shows `watch` every pass of each. Runs share nothing that
     /// changes, so the results do not depend on the number of threads.
-    pub fn replay(mut self, watch: impl Fn(&Step) + Sync) -> Result<Replay, ReplayError> {
+    pub fn replay(mut self, watch: impl Fn(&Pass) + Sync) -> Result<Replay, ReplayError> {
         let calibration = self
             .settings
             .metered_kwh
@@ -285,7 +285,7 @@ impl Scenario {
         Ok(replay)
     }
 
-    fn calibrate(&mut self, metered_kwh: f64, watch: &impl Fn(&Step)) -> Result<f64, ReplayError> {
+    fn calibrate(&mut self, metered_kwh: f64, watch: &impl Fn(&Pass)) -> Result<f64, ReplayError> {
         let always_on =
             Simulation::new(self, Policy::AlwaysOn, self.settings.placements[0]).run(watch)?;
         let factor = metered_kwh / always_on.ledger.total().energy.total().kwh();

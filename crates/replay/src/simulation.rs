@@ -98,7 +98,7 @@ pub struct Interruption {
 }
 
 /// One pass of a run, for whoever watches it.
-pub struct Step<'a> {
+pub struct Pass<'a> {
     /// The policy that runs.
     pub policy: Policy,
     /// The instant of the pass.
@@ -186,7 +186,7 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    pub(crate) fn run(mut self, watch: &impl Fn(&Step)) -> Result<Run, Error> {
+    pub(crate) fn run(mut self, watch: &impl Fn(&Pass)) -> Result<Run, Error> {
         let Scenario {
             workload,
             pricing,
@@ -230,7 +230,7 @@ impl<'a> Simulation<'a> {
             samples.take_until(now, &self.scheduler);
             self.report_events(now);
             self.scheduler.pass(now, &mut decisions);
-            watch(&Step {
+            watch(&Pass {
                 policy: self.policy,
                 now,
                 decisions: &decisions,

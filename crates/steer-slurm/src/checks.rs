@@ -3,12 +3,16 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
+use crate::inventory::Inventory;
 use crate::settings::Settings;
-use crate::site::Site;
 use crate::{Options, commands};
 
 /// It fails on what cannot work, and warns of what will work less well than it could.
-pub(crate) async fn check(options: &Options<'_>, settings: &Settings, site: &Site) -> Result<()> {
+pub(crate) async fn check(
+    options: &Options<'_>,
+    settings: &Settings,
+    inventory: &Inventory,
+) -> Result<()> {
     let Options {
         consent,
         apply,
@@ -16,13 +20,13 @@ pub(crate) async fn check(options: &Options<'_>, settings: &Settings, site: &Sit
         ..
     } = options;
     for name in &consent.partitions {
-        let mut known = site
+        let mut known = inventory
             .cluster
             .partitions
             .iter()
             .map(|partition| &partition.name);
         ensure!(
-            site.partition(name).is_some(),
+            inventory.partition(name).is_some(),
             "Slurm has no partition {name:?}, only {}",
             known.join(", ")
         );

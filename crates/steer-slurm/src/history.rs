@@ -11,8 +11,8 @@ use ebbtide_sim::tasks_of;
 
 use crate::commands::{self, spelled, time};
 use crate::holds::Holds;
+use crate::inventory::Inventory;
 use crate::note::Comment;
-use crate::site::Site;
 
 const FIELDS: [&str; 17] = [
     "NodeList",
@@ -45,7 +45,7 @@ pub(crate) struct History {
 
 impl History {
     /// Of the jobs that were submitted `since`, or `None` if none of those has started.
-    pub(crate) async fn ask(since: Time, site: &Site) -> Result<Option<History>> {
+    pub(crate) async fn ask(since: Time, inventory: &Inventory) -> Result<Option<History>> {
         let start = format!("--starttime={}", spelled(since));
         // This state means at any time in the period. Without one, sacct misses tasks of an array
         // that started as soon as their start time was changed.
@@ -66,7 +66,7 @@ impl History {
             if time(submit) < Some(since) {
                 continue;
             }
-            let ran_on = site.nodes(&list);
+            let ran_on = inventory.nodes(&list);
             if ran_on.is_empty() {
                 continue;
             }
@@ -102,12 +102,12 @@ impl History {
 
     /// Takes a gate without prices through the jobs that have ended, so that it knows run times and
     /// the daily rhythm.
-    pub(crate) fn teach(&self, holds: &mut Holds, site: &Site) {
+    pub(crate) fn teach(&self, holds: &mut Holds, inventory: &Inventory) {
         let log = &self.log;
         let mut events = Vec::new();
         let ended = log.jobs.iter().filter(|logged| !logged.still_running);
-        for (logged, partition) in
-            ended.filter_map(|job| Some((job, site.partition(log.partitions.get(job.partition))?)))
+        for (logged, partition) in ended
+            .filter_map(|job| Some((job, inventory.partition(log.partitions.get(job.partition))?)))
         {
             let mut job = holds.new_job(log.users.get(logged.user));
             job.groups = vec![tasks_of(logged)];

@@ -7,10 +7,10 @@ use indexmap::IndexMap;
 use crate::action::{Action, Kind, UNREADABLE_DELAY};
 use crate::age::Ageing;
 use crate::consent::{Consent, has_free_start};
+use crate::inventory::Inventory;
 use crate::note::{Nice, Note};
 use crate::queue::{Listed, Stage};
 use crate::reservations::Reservations;
-use crate::site::Site;
 
 /// A shorter hold could be over before Slurm hears of it.
 const SHORTEST_HOLD: Duration = Duration::from_seconds(30);
@@ -129,12 +129,12 @@ impl Holds {
         job
     }
 
-    pub(crate) fn follow(&mut self, now: Time, listing: Vec<Listed>, site: &Site) {
+    pub(crate) fn follow(&mut self, now: Time, listing: Vec<Listed>, inventory: &Inventory) {
         self.jobs
             .values_mut()
             .for_each(|tracked| tracked.is_listed = false);
         for listed in listing {
-            self.follow_job(now, listed, site);
+            self.follow_job(now, listed, inventory);
         }
         self.jobs.retain(|_, tracked| {
             let stays = tracked.is_listed || tracked.imagined.is_some_and(|until| until > now);
@@ -146,7 +146,7 @@ impl Holds {
         self.gate.review(now);
     }
 
-    fn follow_job(&mut self, now: Time, mut listed: Listed, site: &Site) {
+    fn follow_job(&mut self, now: Time, mut listed: Listed, inventory: &Inventory) {
         // A requeued job has a new submission.
         let is_new = self
             .jobs
@@ -191,7 +191,7 @@ impl Holds {
         } else {
             Duration::ZERO
         };
-        let delay = self.reservations.shorten(longest, &listed, site);
+        let delay = self.reservations.shorten(longest, &listed, inventory);
         tracked.exemption = match agreed {
             None => Some(UNREADABLE_DELAY),
             _ if !may_be_held => Some("it is not a job that steering may hold"),
@@ -205,7 +205,7 @@ impl Holds {
             .partitions
             .split(',')
             .next()
-            .and_then(|name| site.partition(name));
+            .and_then(|name| inventory.partition(name));
         job.max_delay = Some(if tracked.exemption.is_none() {
             delay
         } else {

@@ -13,6 +13,7 @@ mod commands;
 mod consent;
 mod history;
 mod holds;
+mod inventory;
 mod journal;
 mod lease;
 mod memory;
@@ -22,7 +23,6 @@ mod queue;
 mod report;
 mod reservations;
 mod settings;
-mod site;
 mod spared;
 
 use std::collections::HashSet;
@@ -41,13 +41,13 @@ use age::Ageing;
 use commands::Failure;
 use history::History;
 use holds::{Holds, held_until};
+use inventory::Inventory;
 use journal::Journal;
 use lease::Lease;
 use memory::MemoryFile;
 use power::Power;
 use reservations::Reservations;
 use settings::Settings;
-use site::Site;
 
 pub use consent::Consent;
 pub use report::report;
@@ -207,7 +207,7 @@ fn expect_no_refusal(refused: usize) -> Result<()> {
 struct Steering {
     settings: Settings,
     models: NodeModels,
-    site: Site,
+    inventory: Inventory,
     holds: Holds,
     power: Option<Power>,
     planner_memory: MemoryFile,
@@ -228,9 +228,9 @@ impl Steering {
         let began = now();
         let settings = Settings::ask().await?;
         let models = file.node_models();
-        let site = Site::ask(&settings, &models).await?;
+        let inventory = Inventory::ask(&settings, &models).await?;
         let lease = options.apply.then(|| Lease::take(&settings)).transpose()?;
-        checks::check(options, &settings, &site).await?;
+        checks::check(options, &settings, &inventory).await?;
         let own = options.power.then_some(file.power.idle_timeout);
         let sleep = own
             .or(settings.idle_timeout().map(PowerPolicy::OffWhenIdle))
@@ -244,7 +244,7 @@ impl Steering {
             .unwrap_or_default()
             .max(began - LEARNED_FROM);
         let mut gate = PriceGate::new(
-            &site.cluster,
+            &inventory.cluster,
             Stages::live(file).planner(file),
             sleep,
             since,
@@ -262,10 +262,10 @@ impl Steering {
             options.power,
         );
         if settings.has_accounting() {
-            match History::ask(since, &site).await {
+            match History::ask(since, &inventory).await {
                 Ok(history) => history
                     .into_iter()
-                    .for_each(|history| history.teach(&mut holds, &site)),
+                    .for_each(|history| history.teach(&mut holds, &inventory)),
                 Err(error) => tracing::warn!("{error}; run times are learned from now on"),
             }
         }
@@ -276,16 +276,16 @@ impl Steering {
         };
         tracing::info!(
             "{mood} the {} nodes of {}",
-            site.names.len(),
+            inventory.names.len(),
             settings.get("ClusterName")
         );
         let clocks = ClockReading::take();
         let power = (options.power)
-            .then(|| Power::new(&site, file, power_memory.load(), options.apply, began));
+            .then(|| Power::new(&inventory, file, power_memory.load(), options.apply, began));
         Ok(Steering {
             settings,
             models,
-            site,
+            inventory,
             holds,
             power,
             planner_memory,
@@ -307,16 +307,16 @@ impl Steering {
         } else {
             Vec::new()
         };
-        let site = Site::ask(&self.settings, &self.models).await?;
+        let inventory = Inventory::ask(&self.settings, &self.models).await?;
         let now = now();
-        if let Some((lease, node)) = self.lease.as_mut().zip(site.names.first()) {
+        if let Some((lease, node)) = self.lease.as_mut().zip(inventory.names.first()) {
             lease.keep(&reservations, node, now).await?;
         }
         self.surveyed = Some(Instant::now());
         self.holds.ageing = Ageing::of(&self.settings);
         self.holds.reservations = Reservations::read(
             reservations.iter().filter(|each| !lease::is_lease(each)),
-            &site,
+            &inventory,
         );
         let step = self.clocks.retake();
         if let Some(step) = step {
@@ -327,13 +327,13 @@ impl Steering {
             }
         }
         // Slurm's times for its jobs stay as they are after a step, so the gate only plans afresh.
-        if step.is_some() || site.cluster != self.site.cluster {
-            self.holds.gate.set_cluster(now, &site.cluster);
+        if step.is_some() || inventory.cluster != self.inventory.cluster {
+            self.holds.gate.set_cluster(now, &inventory.cluster);
             if let Some(power) = &mut self.power {
-                power.follow_site(now, &self.site, &site);
+                power.follow_site(now, &self.inventory, &inventory);
             }
         }
-        self.site = site;
+        self.inventory = inventory;
         let kept_on = options.power.then(|| self.kept_on(&partitions));
         if let (Some(power), Some(nodes)) = (&mut self.power, kept_on) {
             power.keep_on(now, &nodes);
@@ -354,17 +354,17 @@ impl Steering {
 
     /// In doubt, all.
     fn kept_on(&mut self, partitions: &[Settings]) -> NodeSet {
-        let spared = spared::nodes(&self.site, &self.settings, partitions);
+        let spared = spared::nodes(&self.inventory, &self.settings, partitions);
         if !std::mem::replace(&mut self.keeps_all_on, spared.is_err())
             && let Err(error) = &spared
         {
             tracing::warn!("{error}; so no node is switched off");
         }
-        let spared = spared.unwrap_or_else(|_| self.site.nodes("ALL"));
+        let spared = spared.unwrap_or_else(|_| self.inventory.nodes("ALL"));
         spared
             .ranges()
             .iter()
-            .chain(self.site.kept_on.ranges())
+            .chain(self.inventory.kept_on.ranges())
             .copied()
             .collect()
     }
@@ -389,14 +389,14 @@ impl Steering {
         let listing = queue::ask().await?;
         let began = now();
         let file = options.source.site;
-        self.holds.follow(began, listing, &self.site);
+        self.holds.follow(began, listing, &self.inventory);
         let mut actions = self.holds.actions(began, prices.covers(began));
         if let Some(power) = self.power.as_mut()
             && surveys
         {
             actions.extend(power.actions(
                 began,
-                &self.site,
+                &self.inventory,
                 &self.holds.imminent(began).collect::<Vec<_>>(),
             ));
         }

@@ -9,7 +9,7 @@ use ebbtide_formats::{ClusterFile, Policy, hostlist};
 use ebbtide_site::Stages;
 
 use crate::action::{Action, Kind};
-use crate::site::{Condition, Site};
+use crate::inventory::{Condition, Inventory};
 
 pub(crate) struct Power {
     mirror: Scheduler,
@@ -28,7 +28,7 @@ fn idle() -> Condition {
 
 impl Power {
     pub(crate) fn new(
-        site: &Site,
+        inventory: &Inventory,
         file: &ClusterFile,
         memory: Option<Memory>,
         is_applied: bool,
@@ -41,8 +41,8 @@ impl Power {
             ..Stages::default()
         };
         Power {
-            mirror: Scheduler::new(&site.cluster, stages.config(Some(file)), now),
-            conditions: vec![idle(); site.names.len()],
+            mirror: Scheduler::new(&inventory.cluster, stages.config(Some(file)), now),
+            conditions: vec![idle(); inventory.names.len()],
             expected: BTreeSet::new(),
             unrecalled: memory,
             is_applied,
@@ -50,7 +50,7 @@ impl Power {
     }
 
     /// Slurm's nodes or partitions have changed.
-    pub(crate) fn follow_site(&mut self, now: Time, old: &Site, new: &Site) {
+    pub(crate) fn follow_site(&mut self, now: Time, old: &Inventory, new: &Inventory) {
         self.forget_expected(now, |_| true);
         let dropped = self.mirror.set_cluster(now, &new.cluster);
         debug_assert!(dropped.is_empty(), "the mirror has no jobs");
@@ -76,13 +76,18 @@ impl Power {
     }
 
     /// `imminent` are the held jobs that should find their nodes on.
-    pub(crate) fn actions(&mut self, now: Time, site: &Site, imminent: &[&Job]) -> Vec<Action> {
+    pub(crate) fn actions(
+        &mut self,
+        now: Time,
+        inventory: &Inventory,
+        imminent: &[&Job],
+    ) -> Vec<Action> {
         // They are placed anew around whatever Slurm has started since.
-        let has_changed = self.conditions != site.conditions;
+        let has_changed = self.conditions != inventory.conditions;
         self.forget_expected(now, |id| {
             has_changed || imminent.iter().all(|job| job.id != id)
         });
-        for (node, &condition) in (0..).zip(&site.conditions) {
+        for (node, &condition) in (0..).zip(&inventory.conditions) {
             self.follow(now, node, condition);
         }
         if let Some(memory) = self.unrecalled.take() {
@@ -116,7 +121,9 @@ impl Power {
             (Kind::PowerDown, suspended, "they have been idle"),
         ];
         let action = |(kind, nodes, reason): (Kind, NodeSet, &'static str)| {
-            let names = nodes.nodes().map(|node| site.names[node as usize].as_str());
+            let names = nodes
+                .nodes()
+                .map(|node| inventory.names[node as usize].as_str());
             (!nodes.is_empty()).then(|| Action::on_nodes(kind, hostlist::compress(names), reason))
         };
         changes.into_iter().filter_map(action).collect()

@@ -7,8 +7,8 @@ use ebbtide_formats::LoggedJob;
 use ebbtide_replay::{Hindsight, Scenario};
 
 use crate::history::History;
+use crate::inventory::Inventory;
 use crate::settings::Settings;
-use crate::site::Site;
 
 /// Of the jobs that were submitted `since`, with how many of them were held. `power` says that
 /// steering has slept nodes.
@@ -28,8 +28,8 @@ pub async fn report(
         slurm.has_accounting(),
         "the report reads sacct, and this Slurm keeps no accounts"
     );
-    let mut site = Site::ask(&slurm, &file.node_models()).await?;
-    let history = History::ask(since, &site).await?;
+    let mut inventory = Inventory::ask(&slurm, &file.node_models()).await?;
+    let history = History::ask(since, &inventory).await?;
     let History {
         mut log,
         nodes,
@@ -41,11 +41,12 @@ pub async fn report(
         );
     }
     // What has run is not refused for a maximum that came later.
-    site.cluster
+    inventory
+        .cluster
         .partitions
         .iter_mut()
         .for_each(|partition| partition.max_time = None);
-    let mut file = file.with_cluster(site.cluster);
+    let mut file = file.with_cluster(inventory.cluster);
     file.name = slurm.get("ClusterName").into();
     // Slurm keeps no cap, so the replay has none.
     file.power.cap_kw = vec![f64::INFINITY];

@@ -5,9 +5,9 @@ use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::Operation;
 
 use crate::commands::time;
+use crate::inventory::Inventory;
 use crate::queue::Listed;
 use crate::settings::Settings;
-use crate::site::Site;
 
 /// What Slurm takes a job without a limit to last.
 const UNLIMITED: Duration = Duration::from_seconds(365 * 86_400);
@@ -39,7 +39,7 @@ struct Span {
 impl Reservations {
     pub(crate) fn read<'a>(
         listed: impl Iterator<Item = &'a Settings>,
-        site: &Site,
+        inventory: &Inventory,
     ) -> Reservations {
         let mut own = Vec::new();
         // A floating one is always equally far off, so a hold changes nothing.
@@ -51,7 +51,7 @@ impl Reservations {
             let span = Span {
                 start,
                 end,
-                nodes: site.nodes(each.get("Nodes")),
+                nodes: inventory.nodes(each.get("Nodes")),
                 licenses: each.get("Licenses").into(),
             };
             let period = PERIODS.iter().find(|(flag, _)| each.lists("Flags", flag));
@@ -83,7 +83,7 @@ impl Reservations {
 
     /// The part of `delay` that leaves the job time to run first. Half of the slack is left for its
     /// wait in the queue.
-    pub(crate) fn shorten(&self, delay: Duration, job: &Listed, site: &Site) -> Duration {
+    pub(crate) fn shorten(&self, delay: Duration, job: &Listed, inventory: &Inventory) -> Duration {
         let mut delay = delay;
         let mut suitable = None;
         for span in &self.spans {
@@ -92,8 +92,8 @@ impl Reservations {
             if safe < delay
                 && span.blocks(
                     job,
-                    suitable.get_or_insert_with(|| site.suitable_nodes(job)),
-                    site,
+                    suitable.get_or_insert_with(|| inventory.suitable_nodes(job)),
+                    inventory,
                 )
             {
                 delay = safe;
@@ -105,7 +105,7 @@ impl Reservations {
 
 impl Span {
     /// With less than half of its nodes left, the queue for them is taken to be as good as closed.
-    fn blocks(&self, job: &Listed, suitable: &[NodeId], site: &Site) -> bool {
+    fn blocks(&self, job: &Listed, suitable: &[NodeId], inventory: &Inventory) -> bool {
         let left = suitable
             .iter()
             .filter(|&&node| !self.nodes.contains(node))
@@ -113,7 +113,7 @@ impl Span {
         let is_reserved = |name| licence_names(&self.licenses).any(|own| own == name);
         left < job.tasks.count as usize
             || left * 2 < suitable.len()
-            || site
+            || inventory
                 .nodes(&job.required_nodes)
                 .ranges()
                 .iter()

@@ -6,19 +6,23 @@ use anyhow::{Context, Result};
 use ebbtide_core::{NodeRange, NodeSet};
 use ebbtide_formats::{MAX_NODES, SlurmNodeSet, hostlist, read_node_sets};
 
+use crate::inventory::Inventory;
 use crate::settings::Settings;
-use crate::site::Site;
 
 /// Where a node of a cluster without shared configuration files has its copy.
 const CONFIGLESS_COPY: &str = "/run/slurm/conf/slurm.conf";
 
 /// It fails if it cannot tell which nodes a name in `SuspendExcNodes` stands for.
-pub(crate) fn nodes(site: &Site, settings: &Settings, partitions: &[Settings]) -> Result<NodeSet> {
+pub(crate) fn nodes(
+    inventory: &Inventory,
+    settings: &Settings,
+    partitions: &[Settings],
+) -> Result<NodeSet> {
     let mut spared = Vec::new();
     let mut timed = Vec::new();
     for partition in partitions {
         let name = partition.get("PartitionName");
-        let nodes = site.nodes(partition.get("Nodes"));
+        let nodes = inventory.nodes(partition.get("Nodes"));
         if settings.lists("SuspendExcParts", name) || partition.get("SuspendTime") == "INFINITE" {
             spared.push(nodes);
         } else if partition.get("SuspendTime").parse::<u32>().is_ok() {
@@ -27,15 +31,15 @@ pub(crate) fn nodes(site: &Site, settings: &Settings, partitions: &[Settings]) -
     }
     for entry in entries(settings.get("SuspendExcNodes")) {
         for name in hostlist::expand(entry, MAX_NODES as usize).map_err(anyhow::Error::msg)? {
-            let own = site.nodes(&name);
+            let own = inventory.nodes(&name);
             if !own.is_empty() {
                 spared.push(own);
                 continue;
             }
-            match members(&name, site, settings) {
+            match members(&name, inventory, settings) {
                 Ok(nodes) => spared.push(nodes),
                 // Its fellows in the range are nodes, so it is one too, of no partition.
-                Err(_) if !site.nodes(entry).is_empty() => {}
+                Err(_) if !inventory.nodes(entry).is_empty() => {}
                 Err(error) => return Err(error),
             }
         }
@@ -44,12 +48,12 @@ pub(crate) fn nodes(site: &Site, settings: &Settings, partitions: &[Settings]) -
         let is_in = |sets: &[NodeSet]| sets.iter().any(|set| set.contains(node));
         is_in(&spared)
             || (settings.idle_timeout().is_none() && !is_in(&timed))
-            || site.details[node as usize]
+            || inventory.details[node as usize]
                 .states
                 .split('+')
                 .any(|state| settings.lists("SuspendExcStates", state))
     };
-    Ok((0..site.names.len() as u32)
+    Ok((0..inventory.names.len() as u32)
         .filter(is_spared)
         .map(NodeRange::single)
         .collect())
@@ -68,9 +72,9 @@ fn entries(list: &str) -> impl Iterator<Item = &str> {
         .filter(|entry| !entry.is_empty())
 }
 
-fn members(name: &str, site: &Site, settings: &Settings) -> Result<NodeSet> {
+fn members(name: &str, inventory: &Inventory, settings: &Settings) -> Result<NodeSet> {
     if name.eq_ignore_ascii_case("ALL") {
-        return Ok(site.nodes("ALL"));
+        return Ok(inventory.nodes("ALL"));
     }
     let own = std::env::var("SLURM_CONF").unwrap_or_default();
     let path = [&own, settings.get("SLURM_CONF"), CONFIGLESS_COPY]
@@ -84,9 +88,9 @@ fn members(name: &str, site: &Site, settings: &Settings) -> Result<NodeSet> {
         .find(|set| set.name == name)
         .with_context(|| unknown() + " and no NodeSet of slurm.conf")?;
     let featured = (0..)
-        .zip(&site.details)
+        .zip(&inventory.details)
         .filter(|(_, details)| details.has_feature(feature));
-    Ok(site
+    Ok(inventory
         .nodes(nodes)
         .nodes()
         .chain(featured.map(|(node, _)| node))

@@ -1,5 +1,4 @@
 // Keeps the two parts of the page fresh. The server has escaped all text in them.
-"use strict";
 
 const PERIOD_MS = 2000;
 const element = (id) => document.getElementById(id);
@@ -28,6 +27,7 @@ async function refresh() {
     const [cluster, jobs] = await Promise.all(["parts/cluster", `parts/jobs?${search}`].map(fetchPart));
     if (own !== round) return;
     show("cluster", cluster);
+    drawCharts();
     show("jobs", jobs);
     element("listing").hidden = false;
     element("trouble").hidden = true;
@@ -48,6 +48,7 @@ function turnTo(job) {
   refresh();
 }
 
+addEventListener("resize", drawCharts);
 element("search").addEventListener("input", () => turnTo(0));
 element("search").addEventListener("submit", (event) => event.preventDefault());
 element("jobs").addEventListener("click", ({ target }) => target.dataset.from && turnTo(target.dataset.from));

@@ -10,7 +10,7 @@ use axum::http::{StatusCode, header};
 use ebbtide_protocol::messages::Caller;
 use ebbtide_protocol::messages::request::Kind;
 
-use crate::{Failure, NOBODY, Site};
+use crate::backend::{Backend, Failure, NOBODY};
 
 /// The owner of the request's token.
 pub(crate) struct User(pub(crate) Caller);
@@ -18,10 +18,13 @@ pub(crate) struct User(pub(crate) Caller);
 /// Any user, or anyone on this machine, who could see as much with `squeue`.
 pub(crate) struct Reader;
 
-impl FromRequestParts<Arc<Site>> for User {
+impl FromRequestParts<Arc<Backend>> for User {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Result<User, Failure> {
+    async fn from_request_parts(
+        parts: &mut Parts,
+        backend: &Arc<Backend>,
+    ) -> Result<User, Failure> {
         let given = parts
             .headers
             .get(header::AUTHORIZATION)
@@ -34,7 +37,8 @@ impl FromRequestParts<Arc<Site>> for User {
             ));
         };
         Ok(User(
-            site.ask(NOBODY, Kind::Authenticate(token.trim().into()))
+            backend
+                .ask(NOBODY, Kind::Authenticate(token.trim().into()))
                 .await?
                 .caller
                 .unwrap_or(NOBODY),
@@ -42,12 +46,15 @@ impl FromRequestParts<Arc<Site>> for User {
     }
 }
 
-impl FromRequestParts<Arc<Site>> for Reader {
+impl FromRequestParts<Arc<Backend>> for Reader {
     type Rejection = Failure;
 
     /// A request through a proxy, or from a page whose own name has been pointed at loopback, is
     /// not from here.
-    async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Result<Reader, Failure> {
+    async fn from_request_parts(
+        parts: &mut Parts,
+        backend: &Arc<Backend>,
+    ) -> Result<Reader, Failure> {
         let host = parts
             .headers
             .get(header::HOST)
@@ -62,9 +69,11 @@ impl FromRequestParts<Arc<Site>> for Reader {
         let is_forwarded = ["forwarded", "x-forwarded-for"]
             .iter()
             .any(|name| parts.headers.contains_key(*name));
-        if site.is_on_loopback && !is_forwarded && host.is_some_and(|host| is_own(host.host())) {
+        if backend.is_on_loopback && !is_forwarded && host.is_some_and(|host| is_own(host.host())) {
             return Ok(Reader);
         }
-        User::from_request_parts(parts, site).await.map(|_| Reader)
+        User::from_request_parts(parts, backend)
+            .await
+            .map(|_| Reader)
     }
 }

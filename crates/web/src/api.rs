@@ -19,7 +19,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::access::{Reader, User};
-use crate::{Failure, NOBODY, Shared, Site, compute_nodes, state_of};
+use crate::backend::{Backend, Failure, NOBODY, Shared};
+use crate::nodes::{compute_nodes, state_of};
 
 const USUAL_PAGE: u32 = 100;
 const LARGEST_PAGE: u32 = 1000;
@@ -54,7 +55,7 @@ pub(crate) struct Submission {
 
 impl Search {
     /// One page of the jobs that have not ended, or with a state also of those that just have.
-    pub(crate) async fn run(self, site: &Site) -> Result<Reply, Failure> {
+    pub(crate) async fn run(self, backend: &Backend) -> Result<Reply, Failure> {
         let list = |text: &str| {
             text.split(',')
                 .filter(|entry| !entry.is_empty())
@@ -86,7 +87,7 @@ impl Search {
             ..Filter::default()
         };
         page(
-            site,
+            backend,
             Kind::Queue,
             filter,
             self.limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE),
@@ -97,7 +98,7 @@ impl Search {
 
 /// The controller answers in short turns, so that a long search holds nothing up.
 async fn page(
-    site: &Site,
+    backend: &Backend,
     kind: fn(Filter) -> Kind,
     mut filter: Filter,
     size: u32,
@@ -105,7 +106,7 @@ async fn page(
     let mut all = Reply::default();
     loop {
         filter.most = size - all.rows.len() as u32;
-        let part = site.ask(NOBODY, kind(filter.clone())).await?;
+        let part = backend.ask(NOBODY, kind(filter.clone())).await?;
         all.specs.extend(part.specs);
         all.rows.extend(part.rows);
         all.next = part.next;
@@ -118,13 +119,13 @@ async fn page(
 
 pub(crate) async fn list(
     _: Reader,
-    State(site): Shared,
+    State(backend): Shared,
     search: Result<Query<Search>, QueryRejection>,
 ) -> Result<Json<Value>, Failure> {
     let reply = search
         .map_err(|fault| Failure::bad_request(fault.body_text()))?
         .0
-        .run(&site)
+        .run(&backend)
         .await?;
     Ok(Json(
         json!({"jobs": jobs(&reply), "next": Some(reply.next).filter(|&next| next != 0)}),
@@ -134,11 +135,11 @@ pub(crate) async fn list(
 /// Of any age. An array's id gives all its tasks, which are sent page by page.
 pub(crate) async fn show(
     _: Reader,
-    State(site): Shared,
+    State(backend): Shared,
     Path(id): Path<String>,
 ) -> Result<impl IntoResponse, Failure> {
     let target = target(&id)?;
-    let (kind, first) = find(&site, target, LARGEST_PAGE).await?;
+    let (kind, first) = find(&backend, target, LARGEST_PAGE).await?;
     let entries = |page: &Reply| {
         jobs(page)
             .iter()
@@ -146,12 +147,12 @@ pub(crate) async fn show(
             .collect::<String>()
     };
     let opening = format!("{{\"jobs\":[{}", entries(&first).trim_start_matches(','));
-    let later = stream::try_unfold((site, first.next), move |(site, from)| async move {
+    let later = stream::try_unfold((backend, first.next), move |(backend, from)| async move {
         if from == 0 {
             return Ok(None);
         }
         let page = page(
-            &site,
+            &backend,
             kind,
             Filter {
                 from,
@@ -160,7 +161,7 @@ pub(crate) async fn show(
             LARGEST_PAGE,
         )
         .await;
-        page.map(|page| Some((entries(&page), (site, page.next))))
+        page.map(|page| Some((entries(&page), (backend, page.next))))
             .map_err(|failure| io::Error::other(failure.1))
     });
     let body = stream::iter([Ok(opening)])
@@ -174,12 +175,12 @@ pub(crate) async fn show(
 
 /// The first page, and where it came from.
 async fn find(
-    site: &Site,
+    backend: &Backend,
     target: Target,
     most: u32,
 ) -> Result<(fn(Filter) -> Kind, Reply), Failure> {
     for kind in [Kind::Queue, Kind::History] {
-        let reply = page(site, kind, Filter::of(target), most).await?;
+        let reply = page(backend, kind, Filter::of(target), most).await?;
         if !reply.rows.is_empty() {
             return Ok((kind, reply));
         }
@@ -192,12 +193,12 @@ async fn find(
 
 pub(crate) async fn cancel(
     User(caller): User,
-    State(site): Shared,
+    State(backend): Shared,
     Path(id): Path<String>,
 ) -> Result<StatusCode, Failure> {
     let target = target(&id)?;
-    find(&site, target, 1).await?;
-    let reply = site
+    find(&backend, target, 1).await?;
+    let reply = backend
         .ask(
             caller,
             Kind::Control(Control {
@@ -217,7 +218,7 @@ pub(crate) async fn cancel(
 
 pub(crate) async fn submit(
     User(caller): User,
-    State(site): Shared,
+    State(backend): Shared,
     body: Result<Json<Submission>, JsonRejection>,
 ) -> Result<(StatusCode, Json<Value>), Failure> {
     let Json(body) = body.map_err(|fault| Failure(fault.status(), fault.body_text()))?;
@@ -252,7 +253,7 @@ pub(crate) async fn submit(
         .iter()
         .map(|(name, value)| format!("{name}={value}").into_bytes())
         .collect();
-    let reply = site.ask(caller, Kind::Submit(submit.into())).await?;
+    let reply = backend.ask(caller, Kind::Submit(submit.into())).await?;
     Ok((
         if reply.job == 0 {
             StatusCode::OK
@@ -263,8 +264,8 @@ pub(crate) async fn submit(
     ))
 }
 
-pub(crate) async fn cluster(_: Reader, State(site): Shared) -> Result<Json<Value>, Failure> {
-    let reply = site.overview().await?;
+pub(crate) async fn cluster(_: Reader, State(backend): Shared) -> Result<Json<Value>, Failure> {
+    let reply = backend.overview().await?;
     let overview = reply.overview();
     let totals = reply.overview().totals();
     let nodes = compute_nodes(&reply).map(|node| {

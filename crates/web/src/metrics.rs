@@ -1,184 +1,174 @@
 //! Metrics, in Prometheus's text format.
 
-use std::fmt::Write;
+use std::sync::atomic::AtomicU64;
 
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use ebbtide_protocol::messages::{Amounts, Hardware, NodeView, QueueView};
+use ebbtide_protocol::messages::{Amounts, Hardware, NodeView, Overview, QueueView, Reply};
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
 
 use crate::access::Reader;
-use crate::{Failure, NODE_STATES, Shared, compute_nodes, state_of};
+use crate::backend::{Failure, Shared};
+use crate::nodes::{NODE_STATES, compute_nodes, state_of};
 
-#[derive(Default)]
-struct Exposition(String);
+/// Each is made anew from one overview, so that all its figures are of one instant.
+struct Metrics(Registry);
 
-impl Exposition {
-    /// Each sample has its labels as they are written. A name that ends in `_total` is a counter.
-    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
-        let kind = if name.ends_with("_total") {
-            "counter"
-        } else {
-            "gauge"
-        };
-        let _ = writeln!(
-            self.0,
-            "# HELP ebbtide_{name} {help}\n# TYPE ebbtide_{name} {kind}"
-        );
-        for (labels, value) in samples {
-            let _ = writeln!(
-                self.0,
-                "ebbtide_{name}{} {value}",
-                if labels.is_empty() {
-                    labels
-                } else {
-                    format!("{{{labels}}}")
-                }
-            );
-        }
-    }
-
-    fn single(&mut self, name: &str, help: &str, value: impl Into<Option<f64>>) {
-        self.family(name, help, value.into().map(|value| (String::new(), value)));
-    }
-}
-
-fn label(name: &str, value: &str) -> String {
-    format!(
-        "{name}=\"{}\"",
-        value
-            .replace('\\', "\\\\")
-            .replace('"', "\\\"")
-            .replace('\n', "\\n")
-    )
-}
-
-pub(crate) async fn metrics(_: Reader, State(site): Shared) -> Result<impl IntoResponse, Failure> {
-    let reply = site.overview().await?;
-    let mut out = Exposition::default();
-    let overview = reply.overview();
-    let totals = reply.overview().totals();
-    let nodes = compute_nodes(&reply);
-    out.single(
+pub(crate) async fn metrics(
+    _: Reader,
+    State(backend): Shared,
+) -> Result<impl IntoResponse, Failure> {
+    let reply = backend.overview().await?;
+    let mut metrics = Metrics(Registry::with_prefix("ebbtide"));
+    metrics.gauge(
         "leader",
-        "Whether this controller leads.",
-        f64::from(site.controller.leads()),
+        "Whether this controller leads",
+        backend.controller.leads().into(),
     );
-    let jobs = [
-        ("running", overview.running),
-        ("suspended", overview.suspended),
-        ("pending", overview.pending),
-        ("held", overview.held),
-    ];
-    out.family(
-        "jobs",
-        "Jobs that have not ended. The planner's held ones are not among the pending.",
-        jobs.map(|(state, count)| (label("state", state), count as f64)),
-    );
-    let in_state = |state| {
-        (
-            label("state", state),
-            nodes.clone().filter(|node| state_of(node) == state).count() as f64,
-        )
-    };
-    out.family(
-        "nodes",
-        "Nodes that can run jobs.",
-        NODE_STATES.map(in_state),
-    );
-    let sums = |pick: fn(&NodeView) -> &Hardware| {
-        let sum = |each: fn(&Hardware) -> f64| {
-            nodes
-                .clone()
-                .map(|node| each(pick(node)))
-                .fold(0.0, |sum, own| sum + own)
+    metrics.add_jobs(reply.overview());
+    metrics.add_nodes(&reply);
+    metrics.add_energy(reply.overview());
+    metrics.add_shares(&reply);
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &metrics.0).expect("a string takes all that is written");
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text))
+}
+
+impl Metrics {
+    fn add_jobs(&mut self, overview: &Overview) {
+        self.gauges(
+            "jobs",
+            "Jobs that have not ended. The planner's held ones are not among the pending",
+            ["state"],
+            [
+                (["running"], overview.running as f64),
+                (["suspended"], overview.suspended as f64),
+                (["pending"], overview.pending as f64),
+                (["held"], overview.held as f64),
+            ],
+        );
+    }
+
+    fn add_nodes(&mut self, reply: &Reply) {
+        let count = |state| {
+            compute_nodes(reply)
+                .filter(|node| state_of(node) == state)
+                .count()
         };
-        [
-            (label("resource", "cpu"), sum(|own| own.cpus.into())),
-            (label("resource", "gpu"), sum(|own| own.gpus.into())),
-        ]
-    };
-    out.family(
-        "capacity",
-        "Cores and GPUs of all nodes.",
-        sums(NodeView::hardware),
-    );
-    out.family(
-        "allocated",
-        "Cores and GPUs that jobs hold.",
-        sums(NodeView::allocated),
-    );
-    out.single(
-        "power_watts",
-        "The nodes' draw, by the cluster file.",
-        overview.watts,
-    );
-    out.single("energy_joules_total", "That draw over time.", totals.joules);
-    let price = overview
-        .prices
-        .iter()
-        .find(|step| (0..900_000).contains(&(overview.now - step.time)));
-    out.single(
-        "price_per_mwh",
-        "What the site pays now.",
-        price.map(|step| step.value),
-    );
-    out.single(
-        "cost",
-        "Of all electricity so far. Negative prices lower it.",
-        totals.cost,
-    );
-    out.family(
-        "saved",
-        "Money saved so far.",
-        [
-            (label("lever", "sleep"), totals.saved_by_sleep),
-            (label("lever", "shifting"), totals.saved_by_shifting),
-        ],
-    );
-    let queues = |pick: fn(&QueueView) -> &Amounts| {
-        reply
-            .queues
-            .iter()
-            .filter(|queue| queue.user.is_empty())
-            .flat_map(move |queue| {
-                let labels = |resource| {
-                    format!(
-                        "{},{}",
-                        label("queue", &queue.account),
-                        label("resource", resource)
-                    )
-                };
+        let counts = NODE_STATES.map(|state| ([state], count(state) as f64));
+        self.gauges("nodes", "Nodes that can run jobs", ["state"], counts);
+        let sums = |pick: fn(&NodeView) -> &Hardware| {
+            let all = compute_nodes(reply).map(pick);
+            let cpus: u64 = all.clone().map(|own| u64::from(own.cpus)).sum();
+            let gpus: u64 = all.map(|own| u64::from(own.gpus)).sum();
+            [(["cpu"], cpus as f64), (["gpu"], gpus as f64)]
+        };
+        self.gauges(
+            "capacity",
+            "Cores and GPUs of all nodes",
+            ["resource"],
+            sums(NodeView::hardware),
+        );
+        self.gauges(
+            "allocated",
+            "Cores and GPUs that jobs hold",
+            ["resource"],
+            sums(NodeView::allocated),
+        );
+    }
+
+    fn add_energy(&mut self, overview: &Overview) {
+        let totals = overview.totals();
+        self.gauge(
+            "power_watts",
+            "The nodes' draw, by the cluster file",
+            overview.watts,
+        );
+        self.0.register(
+            "energy_joules",
+            "That draw over time",
+            ConstCounter::new(totals.joules),
+        );
+        let mut prices = overview.prices.iter();
+        if let Some(price) = prices.find(|step| (0..900_000).contains(&(overview.now - step.time)))
+        {
+            self.gauge("price_per_mwh", "What the site pays now", price.value);
+        }
+        self.gauge(
+            "cost",
+            "Of all electricity so far. Negative prices lower it",
+            totals.cost,
+        );
+        let saved = [
+            (["sleep"], totals.saved_by_sleep),
+            (["shifting"], totals.saved_by_shifting),
+        ];
+        self.gauges("saved", "Money saved so far", ["lever"], saved);
+    }
+
+    fn add_shares(&mut self, reply: &Reply) {
+        let of_queues = |pick: fn(&QueueView) -> &Amounts| {
+            let queues = reply.queues.iter().filter(|queue| queue.user.is_empty());
+            queues.flat_map(move |queue| {
                 [
-                    (labels("cpu"), pick(queue).cpus as f64),
-                    (labels("gpu"), pick(queue).gpus as f64 / 1000.0),
+                    ([queue.account.as_str(), "cpu"], pick(queue).cpus as f64),
+                    (
+                        [queue.account.as_str(), "gpu"],
+                        pick(queue).gpus as f64 / 1000.0,
+                    ),
                 ]
             })
-    };
-    out.family(
-        "queue_allocated",
-        "What each queue or account holds.",
-        queues(QueueView::held),
-    );
-    out.family(
-        "queue_fair_share",
-        "Its part of the cluster.",
-        queues(QueueView::fair_share),
-    );
-    let licenses = &reply.cluster().licenses;
-    out.family(
-        "license_seats",
-        "Of each licence.",
-        licenses
-            .iter()
-            .map(|own| (label("license", &own.name), own.total.into())),
-    );
-    out.family(
-        "license_seats_used",
-        "Those that jobs hold.",
-        licenses
-            .iter()
-            .map(|own| (label("license", &own.name), own.used.into())),
-    );
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], out.0))
+        };
+        let labels = ["queue", "resource"];
+        self.gauges(
+            "queue_allocated",
+            "What each queue or account holds",
+            labels,
+            of_queues(QueueView::held),
+        );
+        self.gauges(
+            "queue_fair_share",
+            "Its part of the cluster",
+            labels,
+            of_queues(QueueView::fair_share),
+        );
+
+        let licenses = reply.cluster().licenses.iter();
+        let seats = licenses
+            .clone()
+            .map(|own| ([own.name.as_str()], own.total.into()));
+        let used = licenses.map(|own| ([own.name.as_str()], own.used.into()));
+        self.gauges("license_seats", "Of each licence", ["license"], seats);
+        self.gauges(
+            "license_seats_used",
+            "Those that jobs hold",
+            ["license"],
+            used,
+        );
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, value: f64) {
+        self.0.register(name, help, ConstGauge::new(value));
+    }
+
+    /// Each sample has a text for each of the `labels`.
+    fn gauges<'a, const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        labels: [&'static str; N],
+        samples: impl IntoIterator<Item = ([&'a str; N], f64)>,
+    ) {
+        let family = Family::<Vec<(&str, String)>, Gauge<f64, AtomicU64>>::default();
+        for (texts, value) in samples {
+            let labelled = labels.into_iter().zip(texts.map(String::from)).collect();
+            family.get_or_create(&labelled).set(value);
+        }
+        self.0.register(name, help, family);
+    }
 }

@@ -3,17 +3,18 @@
 
 use axum::extract::{Query, State};
 use axum::response::Html;
-use ebbtide_protocol::messages::{
-    self as protocol, Amounts, Overview, QueueView, Reply, Row, Spec, in_tree_order,
-};
+use ebbtide_protocol::messages::{Amounts, Overview, QueueView, Reply, Row, Spec, in_tree_order};
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use maud::{DOCTYPE, Markup, html};
 
 use crate::access::Reader;
 use crate::api::Search;
-use crate::chart::{Bar, Chart, HOUR, clock};
-use crate::{Failure, NODE_STATES, Shared, compute_nodes, state_of};
+use crate::backend::{Failure, Shared};
+use crate::chart::{Chart, Line};
+use crate::nodes::{NODE_STATES, compute_nodes, state_of};
 
+const HOUR: i64 = 3_600_000;
 /// More would only make the page slow.
 const MOST_NODES: usize = 2000;
 const MOST_LINES: usize = 40;
@@ -58,8 +59,8 @@ fn zone_of(overview: &Overview) -> TimeZone {
     ebbtide_formats::parse_zone(&overview.zone).unwrap_or(TimeZone::UTC)
 }
 
-pub(crate) async fn cluster(_: Reader, State(site): Shared) -> Result<Html<String>, Failure> {
-    let reply = site.overview().await?;
+pub(crate) async fn cluster(_: Reader, State(backend): Shared) -> Result<Html<String>, Failure> {
+    let reply = backend.overview().await?;
     let overview = reply.overview();
     let zone = zone_of(reply.overview());
     let part = html! {
@@ -70,9 +71,9 @@ pub(crate) async fn cluster(_: Reader, State(site): Shared) -> Result<Html<Strin
         @if overview.is_stalled { p.warning { "The controller cannot write its state. Running jobs go on, and nothing new starts." } }
         (tiles(overview, &zone))
         div.columns {
-            section { h2 { "Prices and the plan" } (plan(overview, &zone)) }
+            section { h2 { "Prices and the plan" } (plan(overview)) }
             div {
-                section { h2 { "Power" } (power(overview, &zone)) }
+                section { h2 { "Power" } (power(overview)) }
                 section { h2 { "Nodes" } (nodes(&reply)) }
             }
         }
@@ -137,73 +138,81 @@ fn tiles(overview: &Overview, zone: &TimeZone) -> Markup {
     html! { div.tiles { @for (title, figure, note) in tiles { div { h2 { (title) } strong { (figure) } p { (note) } } } } }
 }
 
-fn plan(overview: &Overview, zone: &TimeZone) -> Markup {
+/// In the cluster's zone.
+fn clock(time: i64, zone: &TimeZone, format: &str) -> String {
+    Timestamp::from_millisecond(time)
+        .map(|time| zone.to_datetime(time).strftime(format).to_string())
+        .unwrap_or_default()
+}
+
+fn plan(overview: &Overview) -> Markup {
     let hour = overview
         .plan
         .first()
         .map_or(overview.now, |first| first.start);
-    let unit = format!("{}/MWh, as far as published", overview.currency);
-    let chart = |title| Chart {
+    let chart = |id, title| Chart {
+        id,
         title,
         during: hour - 3 * HOUR..hour + 24 * HOUR,
         now: overview.now,
-        zone,
-        height: 190.0,
+        zone: &overview.zone,
     };
-    let price = |step: &protocol::Sample| Bar {
-        during: step.time..step.time + HOUR / 4,
-        base: 0.0,
-        value: step.value,
-        class: "price",
-    };
-    let prices: Vec<Bar> = overview
+    let unit = format!("{}/MWh, as far as published", overview.currency);
+    let shown = overview
         .prices
         .iter()
-        .filter(|step| step.time >= hour - 3 * HOUR)
-        .map(price)
+        .filter(|step| step.time >= hour - 3 * HOUR);
+    let prices: Vec<_> = shown
+        .map(|step| (step.time..step.time + HOUR / 4, [step.value]))
         .collect();
-    let cores = overview.plan.iter().flat_map(|own| {
-        let bar = |base: u64, value: u64, class| Bar {
-            during: own.start..own.start + HOUR,
-            base: base as f64,
-            value: value as f64,
-            class,
-        };
-        [
-            bar(0, own.running_cpus, "running"),
-            bar(own.running_cpus, own.released_cpus, "held"),
-        ]
+    let cores = overview.plan.iter().map(|own| {
+        let with_held = own.running_cpus + own.released_cpus;
+        (
+            own.start..own.start + HOUR,
+            [with_held as f64, own.running_cpus as f64],
+        )
     });
+    let kinds_of_cores = [
+        Line {
+            label: "with held jobs, in the hour of their release",
+            colour: "held",
+        },
+        Line {
+            label: "running now, up to their limits",
+            colour: "running",
+        },
+    ];
     html! {
         @if prices.is_empty() { p.note { "There are no prices for this time, so no job is held." } }
-        @else { (chart(&unit).draw(&prices)) }
-        (chart("Cores").draw(&cores.collect::<Vec<_>>()))
-        p.legend { span.running { "running now, up to their limits" } span.held { "held jobs, in the hour of their release" } }
+        @else { (chart("prices", &unit).draw([Line { label: "price", colour: "price" }], prices)) }
+        (chart("cores", "Cores").draw(kinds_of_cores, cores))
     }
 }
 
-fn power(overview: &Overview, zone: &TimeZone) -> Markup {
+fn power(overview: &Overview) -> Markup {
+    // Each sample stands until the next, unless the controller was away in between.
     let samples = &overview.totals().watts;
-    let starts = samples
+    let latest = overview.now - HOUR / 60;
+    let past = samples
         .iter()
         .map(|sample| (sample.time, sample.value))
-        .chain([(overview.now - HOUR / 12, overview.watts)]);
-    let bars: Vec<Bar> = starts
-        .map(|(time, watts)| Bar {
-            during: time..time + HOUR / 10,
-            base: 0.0,
-            value: watts / 1000.0,
-            class: "power",
-        })
-        .collect();
-    Chart {
+        .filter(|&(time, _)| time < latest);
+    let all = past.chain([(latest, overview.watts)]);
+    let chart = Chart {
+        id: "power",
         title: "kW, over the last day",
         during: overview.now - 24 * HOUR..overview.now,
         now: overview.now,
-        zone,
-        height: 190.0,
-    }
-    .draw(&bars)
+        zone: &overview.zone,
+    };
+    let steps = all.map(|(time, watts)| (time..time + HOUR / 8, [watts / 1000.0]));
+    chart.draw(
+        [Line {
+            label: "kW",
+            colour: "power",
+        }],
+        steps,
+    )
 }
 
 fn nodes(reply: &Reply) -> Markup {
@@ -275,12 +284,12 @@ fn queues(queues: &[QueueView]) -> Markup {
 
 pub(crate) async fn jobs(
     _: Reader,
-    State(site): Shared,
+    State(backend): Shared,
     Query(search): Query<Search>,
 ) -> Result<Html<String>, Failure> {
     let is_first = search.from == 0;
-    let zone = zone_of(site.overview().await?.overview());
-    let reply = search.run(&site).await?;
+    let zone = zone_of(backend.overview().await?.overview());
+    let reply = search.run(&backend).await?;
     let rows = reply
         .rows
         .iter()

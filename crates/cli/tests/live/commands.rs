@@ -53,7 +53,10 @@ fn what_is_unsupported_or_could_never_run_is_refused_by_name() {
         ("-C fast --wrap true", "feature `fast`"),
         ("-t 5 --deadline now+60 --wrap true", "deadline"),
         ("-N1-2 -n9 --wrap true", "not available"),
-        ("-a 1-20000 -d 'afterok:1_[1-1000]' --wrap true", "at most 1000000"),
+        (
+            "-a 1-20000 -d 'afterok:1_[1-1000]' --wrap true",
+            "at most 1000000",
+        ),
         ("-a 0-100000 --wrap true", "at most 100000 tasks"),
     ] {
         lab.refuses(&format!("sbatch {arguments}"), cause);

@@ -180,12 +180,13 @@ fn metrics_and_pages_follow_the_cluster() {
         "jobs{state=\"pending\"} 250",
         "nodes{state=\"busy\"} 1",
         "power_watts 750",
+        "energy_joules_total 0",
         "queue_allocated{queue=\"a\\\"b\",resource=\"gpu\"} 1",
     ];
     assert!(
         expected
             .iter()
-            .all(|line| metrics.contains(&format!("\nebbtide_{line}\n"))),
+            .all(|line| metrics.contains(&format!("\nebbtide_{line}.0\n"))),
         "{metrics}"
     );
     assert_eq!(web.json("/api/v1/cluster")["plan"][23]["running_cpus"], 4);
@@ -238,7 +239,7 @@ fn a_browser_shows_names_as_text_and_asks_a_stranger_for_a_token() {
         "100,001 waiting",
         "Held by its owner",
         "120.00 EUR",
-        "<rect class=\"price\"",
+        "as far as published</figcaption><div class=\"uplot",
         "Next page",
     ];
     assert!(

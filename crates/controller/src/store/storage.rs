@@ -95,13 +95,12 @@ pub fn back_up(state: &Path, file: &Path) -> Result<()> {
         Ok(())
     };
     // A backup that was cut short must not look like one.
-    let draft = file.with_added_extension(format!("{:x}", ebbtide_host::nonce()));
-    let copied = Location::File(draft.clone())
-        .open()
-        .and_then(|mut target| source.copy_to(&mut target, stamp));
-    copied
-        .and_then(|()| Ok(fs::rename(&draft, file)?))
-        .inspect_err(|_| drop(fs::remove_file(&draft)))
+    let folder = std::path::absolute(file)?.with_file_name("");
+    let scratch = tempfile::tempdir_in(&folder)
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    let draft = scratch.path().join(FILE);
+    source.copy_to(&mut Location::File(draft.clone()).open()?, stamp)?;
+    Ok(fs::rename(draft, file)?)
 }
 
 /// Moves the cluster of a stopped controller from its file to the database at `url`. Returns where

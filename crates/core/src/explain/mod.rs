@@ -110,7 +110,7 @@ impl Inquiry<'_> {
         }
         let Some(place) = packer.place(increment, Supply::Present, None) else {
             if !view.state.parked().is_empty() {
-                return WaitReason::NodesParked;
+                return WaitReason::NodesKeptOff;
             }
             return WaitReason::NoRoom {
                 needed: increment.tasks(),

@@ -71,7 +71,7 @@ pub enum WaitReason {
         room: u32,
     },
     /// Too little is free, and some nodes are kept from jobs.
-    NodesParked,
+    NodesKeptOff,
     /// It fits, but would break the power cap, or take watts that are kept for an earlier job.
     PowerCapped,
     /// It fits, but backfill is off and an earlier job is blocked.

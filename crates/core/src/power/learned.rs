@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ebbtide_energy::{Duration, Interval, Price, Time};
 
-use super::parking::{Occupancy, Switch};
+use super::switch::{Occupancy, Switch};
 use crate::JobId;
 use crate::state::State;
 use crate::state::record::Record;

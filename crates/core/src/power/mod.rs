@@ -4,10 +4,10 @@
 mod cap;
 mod draw;
 mod learned;
-mod parking;
 mod policy;
 mod sleep;
 mod spares;
+mod switch;
 mod timers;
 
 use std::sync::Arc;
@@ -28,9 +28,9 @@ use sleep::{Sleep, SleepMemory};
 pub use cap::PowerCap;
 pub(crate) use cap::{Budget, Limiter};
 pub use learned::PowerAdvisor;
-pub use parking::{Occupancy, Switch, Waiting};
 pub use policy::PowerPolicy;
 pub(crate) use sleep::Blocked;
+pub use switch::{Occupancy, Switch, Waiting};
 
 #[derive(Debug)]
 pub(crate) struct PowerStage {
@@ -95,7 +95,7 @@ impl PowerStage {
 
     pub(crate) fn switch(&self, state: &mut State, switch: Switch, decisions: &mut Vec<Decision>) {
         let timers = self.sleep.as_ref().map(|sleep| &sleep.timers);
-        parking::switch(state, timers, switch, decisions);
+        switch::switch(state, timers, switch, decisions);
     }
 
     /// Pools share the cap, so a change in one concerns them all.

@@ -3,6 +3,7 @@
 mod any_format;
 mod cluster;
 mod exports;
+mod learned;
 mod limits;
 mod pbs;
 mod prices;

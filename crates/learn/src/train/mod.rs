@@ -385,12 +385,16 @@ fn check(training: &Training) -> Result<()> {
 
 /// Whenever the process dies, the file is whole: the old one or the new.
 fn replace(path: &Path, contents: &[u8]) -> Result<()> {
-    let draft = path.with_extension("new");
-    let written = File::create(&draft)
-        .and_then(|mut file| file.write_all(contents).and_then(|()| file.sync_all()));
-    written
-        .and_then(|()| fs::rename(&draft, path))
-        .with_context(|| format!("cannot write {}", path.display()))
+    let write = || {
+        // With the usual permissions, since a controller may run the model as another user.
+        let directory = path.with_file_name("");
+        let mut draft = tempfile::Builder::new().make_in(directory, |own| File::create_new(own))?;
+        draft.write_all(contents)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
+        io::Result::Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 #[cfg(test)]

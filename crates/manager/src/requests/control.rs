@@ -283,7 +283,7 @@ fn cancel(runner: &mut Runner, caller: &Caller, id: u64) {
 /// A job that waits for a better price is not made to wait again.
 fn release(dispatcher: &mut Dispatcher, id: u64) {
     match dispatcher.scheduler.wait_reason(JobId(id)) {
-        Ok(Some(WaitReason::HeldForPrice { .. } | WaitReason::NodesParked)) => {
+        Ok(Some(WaitReason::HeldForPrice { .. } | WaitReason::NodesKeptOff)) => {
             dispatcher.runner.jobs.edit(id).is_urgent = true;
             dispatcher.leave_core(id);
         }

@@ -115,7 +115,7 @@ fn in_core(dispatcher: &Dispatcher, id: JobId, spec: &Spec) -> Reason {
         WaitReason::NoRoom { .. } if dispatcher.scheduler.is_next(id) => Reason::Resources,
         WaitReason::Pipelined => Reason::Resources,
         WaitReason::PowerCapped => Reason::PowerNotAvail,
-        WaitReason::NodesParked => Reason::NodesKeptOff,
+        WaitReason::NodesKeptOff => Reason::NodesKeptOff,
         WaitReason::NoRoom { .. }
         | WaitReason::TooFewTasks
         | WaitReason::Behind { .. }

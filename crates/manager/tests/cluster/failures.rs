@@ -12,7 +12,11 @@ fn cut_off(spec: Spec) -> Lab {
     assert_eq!(lab.nodes_of(1), ["n1"]);
     lab.cut_off(0);
     lab.wait(minutes(10));
-    assert!(lab.queue()[0].starts_with("MayStillRun on n1"), "{:?}", lab.queue());
+    assert!(
+        lab.queue()[0].starts_with("MayStillRun on n1"),
+        "{:?}",
+        lab.queue()
+    );
     lab
 }
 
@@ -56,7 +60,8 @@ fn a_job_starts_elsewhere_when_its_limit_has_surely_ended_the_earlier_run() {
 #[test]
 fn an_operator_can_vouch_that_nothing_runs_on_a_node() {
     let mut lab = cut_off(job());
-    lab.handle(|handler, caller| handler.set_nodes(caller, "n1", Service::Down, "off")).unwrap();
+    lab.handle(|handler, caller| handler.set_nodes(caller, "n1", Service::Down, "off"))
+        .unwrap();
     assert_eq!(lab.nodes_of(1), ["n2"]);
 }
 
@@ -64,7 +69,10 @@ fn an_operator_can_vouch_that_nothing_runs_on_a_node() {
 fn a_reboot_requeues_only_the_jobs_that_allow_it() {
     let mut lab = Lab::new("");
     lab.submit(job());
-    lab.submit(Spec { requeue: false, ..job() });
+    lab.submit(Spec {
+        requeue: false,
+        ..job()
+    });
     lab.reboot(0);
     assert_eq!(lab.history(1), [State::NodeFail, State::Running]);
     assert_eq!(lab.history(2), [State::NodeFail]);

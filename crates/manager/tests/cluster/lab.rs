@@ -76,7 +76,10 @@ impl Lab {
             for effect in self.manager.take_effects() {
                 self.carry_out(effect);
             }
-            let results = self.results.extract_if(.., |(node, _)| self.linked.contains(node)).collect_vec();
+            let results = self
+                .results
+                .extract_if(.., |(node, _)| self.linked.contains(node))
+                .collect_vec();
             if results.is_empty() && self.manager.next_wake_up() > self.now() {
                 return answer;
             }
@@ -132,8 +135,14 @@ impl Lab {
     }
 
     pub(crate) fn try_submit(&mut self, spec: Spec) -> Result<u64, Refusal> {
-        let request = Submit { spec, ..Submit::default() };
-        Ok(self.handle(|handler, caller| handler.submit(caller, request))?.job.unwrap())
+        let request = Submit {
+            spec,
+            ..Submit::default()
+        };
+        Ok(self
+            .handle(|handler, caller| handler.submit(caller, request))?
+            .job
+            .unwrap())
     }
 
     pub(crate) fn submit(&mut self, spec: Spec) -> u64 {
@@ -142,53 +151,92 @@ impl Lab {
 
     /// The job's script ends by itself.
     pub(crate) fn finish(&mut self, job: u64, code: i32) {
-        let is_script = |(_, key): &&(NodeId, StepKey)| (key.job, key.step) == (job, StepKey::BATCH);
+        let is_script =
+            |(_, key): &&(NodeId, StepKey)| (key.job, key.step) == (job, StepKey::BATCH);
         let (node, key) = *self.running.iter().find(is_script).expect("it runs");
         self.running.remove(&(node, key));
         let exit = Exit { code, signal: 0 };
         let ended = Some(self.now());
-        self.results.push((node, StepResult { key, exit, ended, ..StepResult::default() }));
+        self.results.push((
+            node,
+            StepResult {
+                key,
+                exit,
+                ended,
+                ..StepResult::default()
+            },
+        ));
         self.handle(|_, _| ());
     }
 
     pub(crate) fn try_control(&mut self, action: Action, job: u64) -> Result<(), Refusal> {
-        let filter = Filter { targets: vec![Target::job(job)], ..Filter::default() };
+        let filter = Filter {
+            targets: vec![Target::job(job)],
+            ..Filter::default()
+        };
         self.handle(|handler, caller| handler.control(Call(0), caller, action, &filter));
-        let answer = self.answers.extract_if(.., |own| matches!(own, Effect::Controlled(..))).next();
+        let answer = self
+            .answers
+            .extract_if(.., |own| matches!(own, Effect::Controlled(..)))
+            .next();
         let Some(Effect::Controlled(_, failures)) = answer else {
             panic!("there is no answer");
         };
-        failures.into_iter().next().map_or(Ok(()), |failure| Err(failure.cause))
+        failures
+            .into_iter()
+            .next()
+            .map_or(Ok(()), |failure| Err(failure.cause))
     }
 
     pub(crate) fn control(&mut self, action: Action, job: u64) {
         self.try_control(action, job).unwrap();
     }
 
-    pub(crate) fn update(&mut self, job: u64, change: impl FnOnce(&mut Spec)) -> Result<(), Failure> {
+    pub(crate) fn update(
+        &mut self,
+        job: u64,
+        change: impl FnOnce(&mut Spec),
+    ) -> Result<(), Failure> {
         let mut spec = self.spec(job);
         change(&mut spec);
-        let request = Update { target: Target::job(job), spec: Some(spec), limit: None };
+        let request = Update {
+            target: Target::job(job),
+            spec: Some(spec),
+            limit: None,
+        };
         self.handle(|handler, caller| handler.update(caller, request))
     }
 
     pub(crate) fn set_limit(&mut self, job: u64, limit: Option<Duration>) -> Result<(), Failure> {
-        let request = Update { target: Target::job(job), spec: None, limit: Some(limit) };
+        let request = Update {
+            target: Target::job(job),
+            spec: None,
+            limit: Some(limit),
+        };
         self.handle(|handler, caller| handler.update(caller, request))
     }
 
     pub(crate) fn sacctmgr(&mut self, change: impl FnOnce(&mut Accounting)) -> Result<(), Refusal> {
         let mut accounting = self.manager.views().accounting().clone();
         change(&mut accounting);
-        self.handle(|handler, caller| handler.set_accounting(caller, accounting, &[])).map(drop)
+        self.handle(|handler, caller| handler.set_accounting(caller, accounting, &[]))
+            .map(drop)
     }
 
     /// For each job that has not ended, its reason if it has one, and otherwise its state.
     pub(crate) fn queue(&self) -> Vec<String> {
         let everything = Filter::default();
-        let rows = self.manager.views().jobs(&everything, 0).filter_map(|(_, row)| row);
+        let rows = self
+            .manager
+            .views()
+            .jobs(&everything, 0)
+            .filter_map(|(_, row)| row);
         let live = rows.filter(|row| !row.state.is_final());
-        live.map(|row| row.reason.map_or(format!("{:?}", row.state), |reason| reason.to_string())).collect()
+        live.map(|row| {
+            row.reason
+                .map_or(format!("{:?}", row.state), |reason| reason.to_string())
+        })
+        .collect()
     }
 
     /// The state of each of the job's runs, as stored.
@@ -199,25 +247,47 @@ impl Lab {
 
     /// The job's latest, as stored.
     pub(crate) fn run(&self, job: u64) -> &Run {
-        self.store.runs.range((job, 0)..(job + 1, 0)).next_back().unwrap().1
+        self.store
+            .runs
+            .range((job, 0)..(job + 1, 0))
+            .next_back()
+            .unwrap()
+            .1
     }
 
     pub(crate) fn nodes_of(&self, job: u64) -> Vec<&str> {
-        self.run(job).shares.iter().map(|share| share.node.as_str()).collect()
+        self.run(job)
+            .shares
+            .iter()
+            .map(|share| share.node.as_str())
+            .collect()
     }
 
     fn spec(&self, job: u64) -> Spec {
-        let filter = Filter { targets: vec![Target::job(job)], ..Filter::default() };
+        let filter = Filter {
+            targets: vec![Target::job(job)],
+            ..Filter::default()
+        };
         let mut rows = self.manager.views().jobs(&filter, 0);
         rows.find_map(|(_, row)| row).unwrap().spec.clone()
     }
 
     fn hello(&mut self, node: NodeId, incarnation: &str) {
         self.linked.insert(node);
-        let ended = self.results.iter().map(|(node, result)| (*node, result.key));
-        let own = self.running.iter().copied().chain(ended).filter(|&(other, _)| other == node);
+        let ended = self
+            .results
+            .iter()
+            .map(|(node, result)| (*node, result.key));
+        let own = self
+            .running
+            .iter()
+            .copied()
+            .chain(ended)
+            .filter(|&(other, _)| other == node);
         let steps = own.map(|(_, key)| key).collect_vec();
-        self.manager.handler(&self.store).link(node, Link::default(), incarnation, &steps);
+        self.manager
+            .handler(&self.store)
+            .link(node, Link::default(), incarnation, &steps);
     }
 
     /// An order for a node that is out of reach is lost.
@@ -233,7 +303,14 @@ impl Lab {
             Effect::Instruct(node, key, Instruction::Stop(cause)) => {
                 if self.linked.contains(&node) && self.running.remove(&(node, key)) {
                     let stopped_for = Some(cause);
-                    self.results.push((node, StepResult { key, stopped_for, ..StepResult::default() }));
+                    self.results.push((
+                        node,
+                        StepResult {
+                            key,
+                            stopped_for,
+                            ..StepResult::default()
+                        },
+                    ));
                 }
             }
             Effect::Instruct(..) | Effect::Forget(..) => {}
@@ -243,12 +320,27 @@ impl Lab {
 }
 
 fn recover(now: Time, site: &Site, store: &Store) -> Manager {
-    Manager::new(now, site.clone(), store.load(), Outage::Timed, KnownPrices::default()).unwrap()
+    Manager::new(
+        now,
+        site.clone(),
+        store.load(),
+        Outage::Timed,
+        KnownPrices::default(),
+    )
+    .unwrap()
 }
 
 pub(crate) fn user(name: &str) -> Caller {
-    let uid = ["root", "ann", "bob"].iter().position(|own| *own == name).unwrap() as u32;
-    Caller { uid, gid: uid, name: name.into(), is_root: uid == 0 }
+    let uid = ["root", "ann", "bob"]
+        .iter()
+        .position(|own| *own == name)
+        .unwrap() as u32;
+    Caller {
+        uid,
+        gid: uid,
+        name: name.into(),
+        is_root: uid == 0,
+    }
 }
 
 pub(crate) fn minutes(count: i64) -> Duration {
@@ -257,15 +349,24 @@ pub(crate) fn minutes(count: i64) -> Duration {
 
 /// One core, and no time limit.
 pub(crate) fn job() -> Spec {
-    Spec { requeue: true, ..Spec::default() }
+    Spec {
+        requeue: true,
+        ..Spec::default()
+    }
 }
 
 pub(crate) fn held() -> Spec {
-    Spec { hold: true, ..job() }
+    Spec {
+        hold: true,
+        ..job()
+    }
 }
 
 pub(crate) fn timed(limit: i64) -> Spec {
-    Spec { limit: Some(minutes(limit)), ..job() }
+    Spec {
+        limit: Some(minutes(limit)),
+        ..job()
+    }
 }
 
 pub(crate) fn shaped(change: impl FnOnce(&mut Shape)) -> Spec {
@@ -283,8 +384,15 @@ pub(crate) fn on(nodes: &str) -> Spec {
 }
 
 pub(crate) fn array(count: u32, throttle: Option<u32>) -> Spec {
-    let ranges = vec![ArrayRange { first: 1, last: count, step: 1 }];
-    Spec { array: Some(Array { ranges, throttle }), ..job() }
+    let ranges = vec![ArrayRange {
+        first: 1,
+        last: count,
+        step: 1,
+    }];
+    Spec {
+        array: Some(Array { ranges, throttle }),
+        ..job()
+    }
 }
 
 #[track_caller]

@@ -24,7 +24,11 @@ fn reserve(lab: &mut Lab, reservation: Reservation) -> Result<String, Refusal> {
 }
 
 fn in_course(spec: Spec) -> Spec {
-    Spec { account: "course".into(), reservation: Some("course_1".into()), ..spec }
+    Spec {
+        account: "course".into(),
+        reservation: Some("course_1".into()),
+        ..spec
+    }
 }
 
 #[test]
@@ -39,7 +43,10 @@ fn only_jobs_that_end_in_time_start_before_maintenance() {
     reserve(&mut lab, maintenance(10)).unwrap();
     lab.submit(timed(11));
     lab.submit(timed(9));
-    assert_eq!(lab.queue(), ["ReqNodeNotAvail, Reserved for maintenance", "Running"]);
+    assert_eq!(
+        lab.queue(),
+        ["ReqNodeNotAvail, Reserved for maintenance", "Running"]
+    );
     reserve(&mut lab, maintenance(12)).unwrap();
     assert_eq!(lab.queue(), ["Running"; 2]);
 }
@@ -49,14 +56,49 @@ fn a_reservation_that_makes_no_sense_is_refused() {
     let mut lab = Lab::new("");
     lab.submit(on("n1"));
     reserve(&mut lab, course()).unwrap();
-    let another = Reservation { id: 2, node_count: 0, nodes: "n1".into(), ..course() };
+    let another = Reservation {
+        id: 2,
+        node_count: 0,
+        nodes: "n1".into(),
+        ..course()
+    };
     for (reservation, fault) in [
         (another.clone(), ReservationFault::Busy),
-        (Reservation { nodes: "n2".into(), ..another.clone() }, ReservationFault::Overlap),
-        (Reservation { name: "course_1".into(), ..another.clone() }, ReservationFault::Duplicate),
-        (Reservation { end: START, ..another.clone() }, ReservationFault::Time),
-        (Reservation { accounts: Vec::new(), ..another.clone() }, ReservationFault::NoOwner),
-        (Reservation { users: vec!["eve".into()], ..another }, ReservationFault::UnknownUser("eve".into())),
+        (
+            Reservation {
+                nodes: "n2".into(),
+                ..another.clone()
+            },
+            ReservationFault::Overlap,
+        ),
+        (
+            Reservation {
+                name: "course_1".into(),
+                ..another.clone()
+            },
+            ReservationFault::Duplicate,
+        ),
+        (
+            Reservation {
+                end: START,
+                ..another.clone()
+            },
+            ReservationFault::Time,
+        ),
+        (
+            Reservation {
+                accounts: Vec::new(),
+                ..another.clone()
+            },
+            ReservationFault::NoOwner,
+        ),
+        (
+            Reservation {
+                users: vec!["eve".into()],
+                ..another
+            },
+            ReservationFault::UnknownUser("eve".into()),
+        ),
     ] {
         assert_eq!(reserve(&mut lab, reservation), Err(fault.into()));
     }
@@ -67,13 +109,28 @@ fn a_reservation_keeps_its_nodes_for_its_own_jobs_until_it_ends() {
     let mut lab = Lab::new("");
     lab.submit(on("n1"));
     assert_eq!(reserve(&mut lab, course()).unwrap(), "course_1");
-    assert_refused(lab.try_submit(Spec { account: "other".into(), ..in_course(job()) }), "Access denied");
-    let two_nodes = Spec { limit: Some(minutes(5)), ..shaped(|shape| shape.nodes = 2) };
+    assert_refused(
+        lab.try_submit(Spec {
+            account: "other".into(),
+            ..in_course(job())
+        }),
+        "Access denied",
+    );
+    let two_nodes = Spec {
+        limit: Some(minutes(5)),
+        ..shaped(|shape| shape.nodes = 2)
+    };
     let outsider = lab.submit(two_nodes.clone());
     let insider = lab.submit(in_course(two_nodes));
-    let late = lab.submit(Spec { hold: true, ..in_course(job()) });
+    let late = lab.submit(Spec {
+        hold: true,
+        ..in_course(job())
+    });
     assert_eq!(lab.nodes_of(insider), ["n2", "n3"]);
-    assert_refused(lab.handle(|handler, caller| handler.delete_reservation(caller, 1)), "in use");
+    assert_refused(
+        lab.handle(|handler, caller| handler.delete_reservation(caller, 1)),
+        "in use",
+    );
     lab.finish(insider, 0);
     lab.restart();
     lab.wait(minutes(31));
@@ -84,13 +141,20 @@ fn a_reservation_keeps_its_nodes_for_its_own_jobs_until_it_ends() {
 
 #[test]
 fn a_partition_that_is_down_starts_nothing_and_a_drained_one_takes_nothing() {
-    let mut lab = Lab::new("[[partitions]]\nname = 'a'\nnodes = 'n1'\n[[partitions]]\nname = 'b'\nnodes = 'n[2-3]'");
-    lab.handle(|handler, caller| handler.set_partition(caller, "a", PartitionState::Down)).unwrap();
+    let mut lab = Lab::new(
+        "[[partitions]]\nname = 'a'\nnodes = 'n1'\n[[partitions]]\nname = 'b'\nnodes = 'n[2-3]'",
+    );
+    lab.handle(|handler, caller| handler.set_partition(caller, "a", PartitionState::Down))
+        .unwrap();
     lab.submit(job());
     assert_eq!(lab.queue(), ["PartitionDown"]);
-    lab.handle(|handler, caller| handler.set_partition(caller, "a", PartitionState::Drain)).unwrap();
+    lab.handle(|handler, caller| handler.set_partition(caller, "a", PartitionState::Drain))
+        .unwrap();
     assert_eq!(lab.queue(), ["Running"]);
     assert_refused(lab.try_submit(job()), "not available");
-    let either = lab.submit(Spec { partition: "a,b".into(), ..job() });
+    let either = lab.submit(Spec {
+        partition: "a,b".into(),
+        ..job()
+    });
     assert_eq!(lab.nodes_of(either), ["n2"]);
 }

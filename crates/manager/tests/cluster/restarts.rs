@@ -18,7 +18,10 @@ const QUEUES: &str = "[[queues]]\nname = 'a'\naccounts = ['a']\n[[queues]]\nname
 /// The fair share of a queue that has had the cluster to itself, in thousandths of a core.
 fn share_of_past_user(change: impl FnOnce(&mut Lab)) -> u64 {
     let mut lab = Lab::new(QUEUES);
-    lab.submit(Spec { account: "a".into(), ..array(40, None) });
+    lab.submit(Spec {
+        account: "a".into(),
+        ..array(40, None)
+    });
     lab.wait(minutes(30));
     lab.submit(array(40, None));
     change(&mut lab);
@@ -29,7 +32,10 @@ fn share_of_past_user(change: impl FnOnce(&mut Lab)) -> u64 {
 fn the_queues_history_outlasts_a_restart_and_changes_to_accounts_nodes_and_jobs() {
     let undisturbed = share_of_past_user(|_| ());
     assert!(undisturbed < 5000, "{undisturbed}");
-    let qos = Qos { name: "unrelated".into(), ..Qos::default() };
+    let qos = Qos {
+        name: "unrelated".into(),
+        ..Qos::default()
+    };
     let shares = [
         share_of_past_user(Lab::restart),
         share_of_past_user(|lab| lab.sacctmgr(|all| all.qos.push(qos)).unwrap()),
@@ -60,7 +66,10 @@ fn under_random_faults_no_job_runs_twice_at_once_and_each_completes_once() {
                     }
                 }
             }
-            assert!(lab.running.iter().map(|(_, key)| key.job).all_unique(), "seed {seed}");
+            assert!(
+                lab.running.iter().map(|(_, key)| key.job).all_unique(),
+                "seed {seed}"
+            );
         }
         (0..3).for_each(|node| lab.link(node));
         while let Some(&(_, key)) = lab.running.first() {
@@ -68,8 +77,15 @@ fn under_random_faults_no_job_runs_twice_at_once_and_each_completes_once() {
         }
         for job in jobs {
             let mut history = lab.history(job);
-            assert_eq!(history.pop(), Some(State::Completed), "seed {seed}, job {job}");
-            assert!(history.iter().all(|&state| state == State::NodeFail), "seed {seed}, job {job}");
+            assert_eq!(
+                history.pop(),
+                Some(State::Completed),
+                "seed {seed}, job {job}"
+            );
+            assert!(
+                history.iter().all(|&state| state == State::NodeFail),
+                "seed {seed}, job {job}"
+            );
             lost_runs += history.len();
         }
     }
@@ -85,7 +101,13 @@ fn a_restart_changes_nothing_that_is_listed_or_running() {
     lab.control(Action::Suspend, 1);
     lab.control(Action::Hold, 9);
     lab.wait(Duration::MINUTE);
-    let state = |lab: &Lab| (lab.queue(), BTreeSet::clone(&lab.running), lab.store.runs.clone());
+    let state = |lab: &Lab| {
+        (
+            lab.queue(),
+            BTreeSet::clone(&lab.running),
+            lab.store.runs.clone(),
+        )
+    };
     let before = state(&lab);
     lab.restart();
     assert_eq!(state(&lab), before);

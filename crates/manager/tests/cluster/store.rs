@@ -44,13 +44,25 @@ impl Store {
     }
 
     pub(crate) fn load(&self) -> Stored {
-        let runs = self.runs.values().filter(|run| self.current.contains(&run.submission));
+        let runs = self
+            .runs
+            .values()
+            .filter(|run| self.current.contains(&run.submission));
         Stored {
             usage: self.usage.clone().into_iter().collect(),
             nodes: self.nodes.values().cloned().collect(),
-            submissions: self.current.iter().map(|id| (*id, self.specs[id].clone())).collect(),
+            submissions: self
+                .current
+                .iter()
+                .map(|id| (*id, self.specs[id].clone()))
+                .collect(),
             runs: runs.cloned().collect(),
-            steps: self.steps.values().filter(|step| step.ended.is_none()).cloned().collect(),
+            steps: self
+                .steps
+                .values()
+                .filter(|step| step.ended.is_none())
+                .cloned()
+                .collect(),
             next_id: self.runs.keys().next_back().map_or(1, |(id, _)| id + 1),
             ..self.single.clone()
         }

@@ -3,21 +3,44 @@
 use ebbtide_manager::model::{Hardware, Spec, State};
 use ebbtide_manager::refusal::{Refusal, Shortage};
 
-use crate::lab::{Lab, START, array, assert_refused, held, job, minutes, on, shaped, tasks, timed, user};
+use crate::lab::{
+    Lab, START, array, assert_refused, held, job, minutes, on, shaped, tasks, timed, user,
+};
 
 #[test]
 fn what_could_never_run_is_refused_with_its_cause() {
     let mut lab = Lab::new("[controller]\nmax_jobs = 5");
     for (spec, cause) in [
-        (Spec { partition: "nope".into(), ..job() }, "Invalid partition name specified: nope"),
+        (
+            Spec {
+                partition: "nope".into(),
+                ..job()
+            },
+            "Invalid partition name specified: nope",
+        ),
         (shaped(|shape| shape.gpus_per_node = 3000), "that much gpu"),
-        (shaped(|shape| shape.gpu_model = Some("h100".into())), "type h100"),
-        (shaped(|shape| shape.memory_per_node = 1 << 40), "that much memory"),
+        (
+            shaped(|shape| shape.gpu_model = Some("h100".into())),
+            "type h100",
+        ),
+        (
+            shaped(|shape| shape.memory_per_node = 1 << 40),
+            "that much memory",
+        ),
         (shaped(|shape| shape.nodes = 4), "too few nodes"),
         (tasks(13), "too few nodes"),
         (on("n9"), "Invalid node name specified: n9"),
-        (shaped(|shape| shape.constraint = Some("fast".into())), "feature `fast`"),
-        (Spec { deadline: Some(START + minutes(1)), ..timed(5) }, "deadline"),
+        (
+            shaped(|shape| shape.constraint = Some("fast".into())),
+            "feature `fast`",
+        ),
+        (
+            Spec {
+                deadline: Some(START + minutes(1)),
+                ..timed(5)
+            },
+            "deadline",
+        ),
         (timed(-1), "at most ten years"),
         (array(100_001, None), "at most 100000 tasks"),
         (array(6, None), "the queue is full"),
@@ -53,7 +76,10 @@ fn a_range_of_nodes_gives_the_fewest_that_hold_the_job() {
 #[test]
 fn a_repeat_gets_the_first_answer_even_from_the_next_manager() {
     let mut lab = Lab::new("");
-    let spec = Spec { nonce: Some(7), ..job() };
+    let spec = Spec {
+        nonce: Some(7),
+        ..job()
+    };
     let first = lab.submit(spec.clone());
     lab.restart();
     assert_eq!(lab.submit(spec.clone()), first);
@@ -67,7 +93,10 @@ fn a_user_gets_half_of_what_others_leave_of_the_queue() {
     for (name, most) in [("ann", 4), ("bob", 2)] {
         lab.caller = user(name);
         lab.submit(array(most, None));
-        let shortage = Shortage::JobsOfUser { user: name.into(), most: most.into() };
+        let shortage = Shortage::JobsOfUser {
+            user: name.into(),
+            most: most.into(),
+        };
         assert_eq!(lab.try_submit(held()), Err(shortage.into()));
     }
 }
@@ -77,7 +106,13 @@ fn a_machine_that_joins_takes_a_job_that_was_waiting() {
     let mut lab = Lab::new("");
     lab.submit(tasks(12));
     let waiting = lab.submit(tasks(2));
-    lab.join("extra", Hardware { cpus: 2, ..Hardware::default() });
+    lab.join(
+        "extra",
+        Hardware {
+            cpus: 2,
+            ..Hardware::default()
+        },
+    );
     assert_eq!(lab.nodes_of(waiting), ["extra"]);
 }
 
@@ -94,5 +129,8 @@ fn two_halves_of_a_gpu_share_one_device_across_a_restart() {
     lab.finish(whole, 0);
     lab.restart();
     let jobs = [half, lab.submit(gpus(500)), lab.submit(gpus(1000))];
-    assert_eq!(jobs.map(|job| lab.run(job).shares[0].gpus.clone()), [[1], [1], [0]]);
+    assert_eq!(
+        jobs.map(|job| lab.run(job).shares[0].gpus.clone()),
+        [[1], [1], [0]]
+    );
 }

@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 use crate::grid::Grid;
 
 const STYLE: &str = concat!(
-    include_str!("../../assets/uplot/uPlot.min.css"),
+    include_str!("../../../../vendor/uplot/uPlot.min.css"),
     include_str!("../../assets/report.css")
 );
 const SCRIPT: &str = concat!(
     "/* uPlot\n",
-    include_str!("../../assets/uplot/LICENSE"),
+    include_str!("../../../../vendor/uplot/LICENSE"),
     "*/\n",
-    include_str!("../../assets/uplot/uPlot.iife.min.js"),
+    include_str!("../../../../vendor/uplot/uPlot.iife.min.js"),
     include_str!("../../assets/report.js")
 );
 /// Whatever a name in a log might hold, the page can load nothing and send nothing.

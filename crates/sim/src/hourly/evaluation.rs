@@ -155,12 +155,12 @@ impl HourlyEnv {
         let prices: Vec<Interval<Price>> = (first..self.hour + setup.hour(self.hour).published)
             .map(interval)
             .collect();
-        self.players[0].floor.scheduler.publish_prices(&prices);
+        self.players[0].episode.scheduler.publish_prices(&prices);
     }
 
     fn settled_episode(&self) -> HourlyOutcomes {
         self.outcomes(|player| {
-            let mut outcome = player.episode;
+            let mut outcome = player.so_far;
             outcome += self.unsettled(player);
             outcome
         })

@@ -3,25 +3,25 @@
 //! An hour begins with jobs ending and arriving. The agent then sees the cluster and acts, and the
 //! core starts whatever fits, oldest first.
 
-mod books;
+mod episode;
 mod evaluation;
-mod floor;
 mod lens;
 mod prices;
+mod reward;
 mod setup;
 
 use ebbtide_core::{PlannerConfig, Switch};
 use rand::{Rng, RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-pub use books::{HourlyOutcome, HourlyTally, HourlyTerms};
 pub use evaluation::{HourlyEpisode, HourlyEvaluation};
 pub use lens::HourlyLens;
+pub use reward::{HourlyOutcome, HourlyTally, HourlyTerms};
 pub use setup::{HourlySettings, HourlySetup, Period};
 
 use crate::arrivals::{HourlyJob, Stream};
-use books::Books;
-use floor::Floor;
+use episode::Episode;
+use reward::Rewards;
 
 /// What one hour brought.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -55,8 +55,8 @@ pub struct HourlyOutcomes {
 
 #[derive(Debug)]
 struct Player {
-    floor: Floor,
-    episode: HourlyOutcome,
+    episode: Episode,
+    so_far: HourlyOutcome,
     /// The episodes that were carried over into this one.
     earlier: HourlyOutcome,
     /// The `drop` term that work which was carried over has been charged already.
@@ -108,7 +108,7 @@ impl HourlyEnv {
             if self.is_over() {
                 self.players
                     .iter_mut()
-                    .for_each(|player| player.earlier += std::mem::take(&mut player.episode));
+                    .for_each(|player| player.earlier += std::mem::take(&mut player.so_far));
                 self.begin_episode(self.hour);
             }
             return;
@@ -139,8 +139,8 @@ impl HourlyEnv {
             .into_iter()
             .chain(self.has_baselines.then_some(None));
         let player = |planner| Player {
-            floor: Floor::new(&self.setup, hour, planner),
-            episode: HourlyOutcome::default(),
+            episode: Episode::new(&self.setup, hour, planner),
+            so_far: HourlyOutcome::default(),
             earlier: HourlyOutcome::default(),
             charged: 0.0,
         };
@@ -167,7 +167,7 @@ impl HourlyEnv {
         let last_hour = self.last_hour_of_all();
         for player in &mut self.players {
             player
-                .floor
+                .episode
                 .begin_hour(&self.setup, self.hour, last_hour, &self.arrivals);
         }
     }
@@ -192,11 +192,11 @@ impl HourlyEnv {
             .saturating_sub(self.hour)
             .try_into()
             .unwrap_or(u32::MAX);
-        let Floor {
+        let Episode {
             scheduler,
             occupancy,
             ..
-        } = &mut self.players[0].floor;
+        } = &mut self.players[0].episode;
         scheduler.describe_nodes(occupancy);
         let now = self.setup.time(self.hour);
         let outlook = &self.setup.hour(self.hour).outlook;
@@ -217,7 +217,7 @@ impl HourlyEnv {
         if self.is_over() {
             return step;
         }
-        let books = Books {
+        let rewards = Rewards {
             setup,
             ceiling: self.ceiling,
         };
@@ -225,22 +225,22 @@ impl HourlyEnv {
         for (
             position,
             Player {
-                floor,
                 episode,
+                so_far,
                 charged,
                 ..
             },
         ) in self.players.iter_mut().enumerate()
         {
-            let mut tally = floor.finish_hour(
+            let mut tally = episode.finish_hour(
                 setup,
                 hour,
                 if position == 0 { switch } else { Switch::Stay },
             );
-            let (outcome, mut terms) = books.enter(hour, &mut tally);
-            *episode += outcome;
+            let (outcome, mut terms) = rewards.enter(hour, &mut tally);
+            *so_far += outcome;
             if position > 0 {
-                terms = books
+                terms = rewards
                     .enter(
                         hour,
                         &mut HourlyTally {
@@ -251,10 +251,10 @@ impl HourlyEnv {
                     .1;
             }
             if step.is_over {
-                let (outcome, rest) = books.settle(hour + 1, &floor.remains(setup, hour + 1));
+                let (outcome, rest) = rewards.settle(hour + 1, &episode.remains(setup, hour + 1));
                 terms.drop += rest.drop - std::mem::replace(charged, rest.drop);
                 if !settings.carry_over {
-                    *episode += outcome;
+                    *so_far += outcome;
                     terms.price += rest.price;
                 }
             }
@@ -279,14 +279,14 @@ impl HourlyEnv {
 
     /// Of this episode so far.
     pub fn episode(&self) -> HourlyOutcomes {
-        self.outcomes(|player| player.episode)
+        self.outcomes(|player| player.so_far)
     }
 
     /// With `carry_over`, of all episodes since the last seed, settled as if nothing followed them.
     pub fn timeline(&self) -> HourlyOutcomes {
         self.outcomes(|player| {
             let mut outcome = player.earlier;
-            outcome += player.episode;
+            outcome += player.so_far;
             outcome += self.unsettled(player);
             outcome
         })
@@ -296,11 +296,11 @@ impl HourlyEnv {
         if !self.setup.settings().carry_over || !self.is_over() {
             return HourlyOutcome::default();
         }
-        Books {
+        Rewards {
             setup: &self.setup,
             ceiling: self.ceiling,
         }
-        .settle(self.hour, &player.floor.remains(&self.setup, self.hour))
+        .settle(self.hour, &player.episode.remains(&self.setup, self.hour))
         .0
     }
 

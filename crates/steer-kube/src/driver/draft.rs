@@ -9,7 +9,7 @@ use ebbtide_core::{
 use ebbtide_energy::{Duration, Time};
 
 use super::explain::{Excuse, INCOMPLETE, INVALID};
-use super::site::OTHERS;
+use super::inventory::OTHERS;
 use super::tasks::{bare_task, is_share, shared_task};
 use super::terms::{Division, Sources, is_leader};
 use super::{Driver, Key};
@@ -114,7 +114,7 @@ impl Driver<'_> {
             job = Job::new(id, Vec::new());
             // A slip in a label must neither free running pods from their queue, nor expose them to
             // eviction.
-            job.queue = match self.sources(&entry.key, first).1.queue(&self.site) {
+            job.queue = match self.sources(&entry.key, first).1.queue(&self.inventory) {
                 Ok(queue) if first.spec.is_ours => queue,
                 _ => OTHERS,
             };
@@ -201,7 +201,7 @@ impl Driver<'_> {
                     .never_evicts = true;
                 draft.evicts_from = Some(patient_until).filter(|&time| time != Time::NEVER);
             }
-            let usual_grace = self.site.cluster.sharing.stale_after;
+            let usual_grace = self.inventory.cluster.sharing.stale_after;
             draft.existing.below_minimum_since = grace.map(|grace| now + grace - usual_grace);
             if entry.has_unseen_past && draft.seated.iter().any(|pods| !pods.is_empty()) {
                 draft.excused = draft
@@ -236,7 +236,7 @@ impl Driver<'_> {
         soundness?;
         let pods: Vec<&Pod> = pods.iter().map(|&(_, pod)| pod).collect();
         Ok((
-            sources.describe(job, &pods, &self.site, &self.objects)?,
+            sources.describe(job, &pods, &self.inventory, &self.objects)?,
             sources.label(names::NODE_POOL).map(String::from),
         ))
     }
@@ -310,7 +310,8 @@ impl Driver<'_> {
         else {
             return;
         };
-        let mut task = shared_task(pod, &self.site).unwrap_or_else(|_| bare_task(pod, &self.site));
+        let mut task =
+            shared_task(pod, &self.inventory).unwrap_or_else(|_| bare_task(pod, &self.inventory));
         let mut resident = Resident::default();
         if is_share(&task) && devices.iter().count() == usize::from(task.devices) {
             resident.devices = devices;
@@ -329,19 +330,19 @@ impl Driver<'_> {
                 && pod.spec.unsupported.is_none())
             {
                 let own = self
-                    .site
+                    .inventory
                     .names
                     .get_index_of(name)
                     .map(|node| NodeRange::single(node as NodeId));
-                task.selector = task
-                    .selector
-                    .excluding(&NodeSet::from_iter(own).complement(self.site.names.len() as u32));
+                task.selector = task.selector.excluding(
+                    &NodeSet::from_iter(own).complement(self.inventory.names.len() as u32),
+                );
             }
         }
         let group = draft.group_of(task, first_of_rank);
         let is_leaving = pod.stage == Stage::Terminating || self.pods[uid].is_evicted;
         let node = if pod.stage != Stage::Succeeded && !self.overfilled.contains(name) {
-            self.site.names.get_index_of(name)
+            self.inventory.names.get_index_of(name)
         } else {
             None
         };

@@ -109,7 +109,7 @@ impl Driver<'_> {
     ) -> Option<Excuse> {
         let refused_by = "labels, taints, ports or neighbours that rule it out";
         let explanation = Explanation {
-            cluster: &self.site.cluster,
+            cluster: &self.inventory.cluster,
             job,
             subgroup_names,
             now: self.now,

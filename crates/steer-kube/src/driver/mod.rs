@@ -6,11 +6,11 @@
 
 mod draft;
 mod explain;
+mod inventory;
 mod neighbours;
 mod orders;
 mod outcomes;
 mod pass;
-mod site;
 mod tasks;
 mod terms;
 #[cfg(test)]
@@ -35,9 +35,9 @@ use crate::objects::{Change, Delta, Node, Objects, Owner, Pod, Stage};
 use crate::workload::Workload;
 use crate::writes::{Remark, Target, Write};
 use draft::Draft;
+use inventory::Inventory;
 use neighbours::Neighbours;
 use outcomes::Refusals;
-use site::Site;
 use workloads::{Reread, Workloads};
 
 /// What the driver wants done.
@@ -96,7 +96,7 @@ pub(crate) struct Driver<'a> {
     models: NodeModels,
     objects: Objects,
     workloads: Workloads,
-    site: Site,
+    inventory: Inventory,
     scheduler: Scheduler,
     /// The planner learns from every end, so it is kept apart from a scheduler that ends jobs to
     /// adopt them again.
@@ -141,7 +141,7 @@ impl<'a> Driver<'a> {
         prices: Option<&'a mut PriceWatch>,
         now: Time,
     ) -> Driver<'a> {
-        let site = Site::default();
+        let inventory = Inventory::default();
         // Few pods give a time limit, which the other rules need.
         let stages = Stages {
             placement,
@@ -151,11 +151,11 @@ impl<'a> Driver<'a> {
         Driver {
             file,
             models: file.node_models(),
-            scheduler: Scheduler::new(&site.cluster, stages.config(None), now),
+            scheduler: Scheduler::new(&inventory.cluster, stages.config(None), now),
             gate: prices.map(|prices| {
                 (
                     PriceGate::new(
-                        &site.cluster,
+                        &inventory.cluster,
                         Stages::live(file).planner(file),
                         PowerPolicy::AlwaysOn,
                         now,
@@ -164,7 +164,7 @@ impl<'a> Driver<'a> {
                 )
             }),
             unrecalled: None,
-            site,
+            inventory,
             objects: Objects::default(),
             workloads: Workloads::default(),
             pods: FxHashMap::default(),
@@ -195,7 +195,7 @@ impl<'a> Driver<'a> {
 
     /// `None` until the first pass. Jobs are numbered anew by each leader, so they are left out.
     pub(crate) fn memories(&self) -> Option<Memories> {
-        let has_begun = self.unrecalled.is_none() && !self.site.cluster.partitions.is_empty();
+        let has_begun = self.unrecalled.is_none() && !self.inventory.cluster.partitions.is_empty();
         has_begun.then(|| Memories {
             scheduler: Some(self.scheduler.memory().without_jobs()),
             planner: (self.gate.as_ref()).map(|(gate, _)| gate.memory(self.now).without_jobs()),
@@ -279,7 +279,7 @@ impl<'a> Driver<'a> {
             } == *new
         });
         self.is_site_outdated |= !is_alike;
-        if let Some(node) = self.site.names.get_index_of(name)
+        if let Some(node) = self.inventory.names.get_index_of(name)
             && !self.is_site_outdated
         {
             self.set_service(node as u32);
@@ -326,7 +326,7 @@ impl<'a> Driver<'a> {
         }
         if !is_alike {
             let lacks_a_slot = |name: &String| {
-                self.site.offered.contains(name) && !self.site.slots.contains_key(name)
+                self.inventory.offered.contains(name) && !self.inventory.slots.contains_key(name)
             };
             self.is_site_outdated |= pod.spec.is_ours && pod.spec.requests.keys().any(lacks_a_slot);
             self.orders.lookups.extend(

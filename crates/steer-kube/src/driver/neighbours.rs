@@ -41,7 +41,7 @@ impl Driver<'_> {
     pub(super) fn nodes_taken_by_neighbours(&self, pod: &Pod) -> NodeSet {
         let node_of = |uid: &String| {
             self.seat_of(uid)
-                .and_then(|(name, ..)| self.site.names.get_full(name))
+                .and_then(|(name, ..)| self.inventory.names.get_full(name))
         };
         let mut domains = BTreeSet::new();
         for (uid, other) in self

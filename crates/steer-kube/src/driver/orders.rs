@@ -74,7 +74,7 @@ impl Driver<'_> {
         let mut seats = Vec::new();
         for span in allocation.spans().iter().flat_map(|span| span.by_node()) {
             let group = usize::from(span.group);
-            let node = &self.site.names[span.nodes.start as usize];
+            let node = &self.inventory.names[span.nodes.start as usize];
             let pods = next[group].by_ref().take(span.tasks as usize);
             seats.extend(pods.map(|uid| (group, uid.clone(), node.clone(), span.devices)));
         }
@@ -132,7 +132,7 @@ impl Driver<'_> {
         };
         let mut writes = Vec::new();
         for span in allocation.spans().iter().flat_map(|span| span.by_node()) {
-            let node = &self.site.names[span.nodes.start as usize];
+            let node = &self.inventory.names[span.nodes.start as usize];
             let is_there = |uid: &&String| {
                 let is_its_seat = |(own, devices, _)| {
                     own == node && (span.devices.is_empty() || devices == span.devices)

@@ -8,7 +8,7 @@ use ebbtide_energy::{Duration, Time};
 
 use super::draft::Draft;
 use super::explain::HELD;
-use super::site::Site;
+use super::inventory::Inventory;
 use super::workloads::Reread;
 use super::{Driver, Key};
 use crate::objects::Stage;
@@ -65,11 +65,13 @@ impl Driver<'_> {
     }
 
     fn follow_site(&mut self) {
-        self.site = Site::new(&self.objects, &self.models, &self.file.cluster.sharing);
+        self.inventory = Inventory::new(&self.objects, &self.models, &self.file.cluster.sharing);
         // Every job is adopted again below, so it does not matter which the core has dropped.
-        let _ = self.scheduler.set_cluster(self.now, &self.site.cluster);
+        let _ = self
+            .scheduler
+            .set_cluster(self.now, &self.inventory.cluster);
         if let Some((gate, _)) = &mut self.gate {
-            gate.set_cluster(self.now, &self.site.cluster);
+            gate.set_cluster(self.now, &self.inventory.cluster);
             if let Some(memory) = self.unrecalled.as_mut().and_then(|own| own.planner.take()) {
                 gate.recall(self.now, &memory);
             }
@@ -78,7 +80,7 @@ impl Driver<'_> {
         self.overfilled.clear();
         self.nominated.clear();
         self.log_unhonoured_of_site();
-        (0..self.site.names.len() as NodeId).for_each(|node| self.set_service(node));
+        (0..self.inventory.names.len() as NodeId).for_each(|node| self.set_service(node));
         self.outdated.extend(self.jobs.keys());
     }
 
@@ -107,7 +109,7 @@ impl Driver<'_> {
     }
 
     pub(super) fn set_service(&mut self, node: NodeId) {
-        let name = &self.site.names[node as usize];
+        let name = &self.inventory.names[node as usize];
         let is_awaited = self
             .nominated
             .values()
@@ -135,7 +137,7 @@ impl Driver<'_> {
         // a node.
         for (id, closed) in mem::take(&mut self.nominated) {
             self.outdated.insert(id);
-            if let Some(node) = closed.and_then(|name| self.site.names.get_index_of(&name)) {
+            if let Some(node) = closed.and_then(|name| self.inventory.names.get_index_of(&name)) {
                 self.set_service(node as NodeId);
             }
         }
@@ -237,7 +239,7 @@ impl Driver<'_> {
                 };
                 self.nominated.insert(
                     id,
-                    closed.map(|&node| self.site.names[node as usize].clone()),
+                    closed.map(|&node| self.inventory.names[node as usize].clone()),
                 );
                 nodes.into_iter().for_each(|node| self.set_service(node));
                 break;
@@ -262,7 +264,7 @@ impl Driver<'_> {
             };
             for name in overfilled
                 .into_iter()
-                .map(|node| &self.site.names[node as usize])
+                .map(|node| &self.inventory.names[node as usize])
             {
                 tracing::warn!(
                     "the pods on {name} ask for more than it has, so it takes no other until one has gone"

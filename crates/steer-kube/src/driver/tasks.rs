@@ -5,7 +5,7 @@ use ebbtide_formats::hardware::is_gpu;
 
 use super::Driver;
 use super::explain::{Excuse, INVALID, UNSCHEDULABLE, UNSUPPORTED};
-use super::site::Site;
+use super::inventory::Inventory;
 use crate::names;
 use crate::objects::{Node, Pod, fulfils_any};
 
@@ -13,21 +13,22 @@ use crate::objects::{Node, Pod, fulfils_any};
 const MOST_REMEMBERED: usize = 10_000;
 
 /// What the kubelet counts for it, of the resources that have a slot.
-pub(super) fn bare_task(pod: &Pod, site: &Site) -> TaskGroup {
+pub(super) fn bare_task(pod: &Pod, inventory: &Inventory) -> TaskGroup {
     let mut request = Resources::default();
     for (name, &amount) in &pod.spec.requests {
-        if let Some(&Some(slot)) = site.slots.get(name) {
+        if let Some(&Some(slot)) = inventory.slots.get(name) {
             request[slot] = request[slot].saturating_add(amount);
         }
     }
-    site.pods
+    inventory
+        .pods
         .into_iter()
         .for_each(|slot| request[slot] = Resources::WHOLE);
     TaskGroup::anywhere(0, request)
 }
 
 /// With its share of a GPU, if it asks for one. The error is a sentence for the pod's owner.
-pub(super) fn shared_task(pod: &Pod, site: &Site) -> Result<TaskGroup, String> {
+pub(super) fn shared_task(pod: &Pod, inventory: &Inventory) -> Result<TaskGroup, String> {
     let number = |key: &str, range: std::ops::RangeInclusive<f64>| {
         let read = |text: &String| {
             let number = text
@@ -45,7 +46,7 @@ pub(super) fn shared_task(pod: &Pod, site: &Site) -> Result<TaskGroup, String> {
     };
     let fraction = number(names::GPU_FRACTION, 0.001..=1.0)?;
     let memory = number(names::GPU_MEMORY, 1.0..=1e9)?;
-    let mut task = bare_task(pod, site);
+    let mut task = bare_task(pod, inventory);
     let devices = number(names::GPU_DEVICE_COUNT, 1.0..=Devices::MOST.into())?;
     let asks_for_whole = pod
         .spec
@@ -94,21 +95,21 @@ impl Driver<'_> {
         }
         for name in pod.spec.requests.keys() {
             let slot = self
-                .site
+                .inventory
                 .slots
                 .get(name)
                 .ok_or_else(|| (UNSCHEDULABLE, format!("No node offers {name}.")))?;
             slot.ok_or_else(|| (UNSUPPORTED, format!("Pods ask for more kinds of resource than ebbtide can count, and {name} is one too many.")))?;
         }
-        let mut task = shared_task(pod, &self.site).map_err(|fault| (INVALID, fault))?;
-        if let Some(slot) = self.site.port_turns
+        let mut task = shared_task(pod, &self.inventory).map_err(|fault| (INVALID, fault))?;
+        if let Some(slot) = self.inventory.port_turns
             && !pod.spec.ports.is_empty()
         {
             task.request[slot] = Resources::WHOLE;
         }
         let shunned = shunned
             .iter()
-            .filter_map(|name| self.site.names.get_index_of(name));
+            .filter_map(|name| self.inventory.names.get_index_of(name));
         let shunned: NodeSet = shunned.map(|node| NodeRange::single(node as u32)).collect();
         task.selector = self
             .selector(pod, pool)

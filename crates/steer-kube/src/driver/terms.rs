@@ -5,7 +5,7 @@ use ebbtide_core::{Job, Locality, QueueId, Subgroup};
 use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{Operation, parse_duration};
 
-use super::site::Site;
+use super::inventory::Inventory;
 use crate::names;
 use crate::objects::{Constraint, Custom, GroupSpec, Objects, Pod};
 use crate::workload::Workload;
@@ -113,8 +113,8 @@ impl Sources<'_> {
         }
     }
 
-    pub(super) fn queue(&self, site: &Site) -> Result<QueueId, String> {
-        site.queue(self.queue_name())
+    pub(super) fn queue(&self, inventory: &Inventory) -> Result<QueueId, String> {
+        inventory.queue(self.queue_name())
     }
 
     /// Fills in all but the job's tasks. An error is a sentence for its owner.
@@ -122,11 +122,11 @@ impl Sources<'_> {
         &self,
         job: &mut Job,
         pods: &[&Pod],
-        site: &Site,
+        inventory: &Inventory,
         objects: &Objects,
     ) -> Result<Division, String> {
-        job.queue = self.queue(site)?;
-        job.priority = self.priority(site, objects)?;
+        job.queue = self.queue(inventory)?;
+        job.priority = self.priority(inventory, objects)?;
         job.preemptible = match self.setting(|group| &group.preemptibility, names::PREEMPTIBILITY) {
             Some("preemptible") => true,
             Some("non-preemptible") => false,
@@ -135,7 +135,7 @@ impl Sources<'_> {
                     "Its preemptibility is {other:?}, not preemptible or non-preemptible."
                 ));
             }
-            None => !site.has_queues() || job.priority < FIRM_PRIORITY,
+            None => !inventory.has_queues() || job.priority < FIRM_PRIORITY,
         };
         let delay = self
             .annotation(names::MAX_DELAY)
@@ -147,8 +147,8 @@ impl Sources<'_> {
         job.max_delay = Some(self.workload.safe_delay(delay, self.pod));
         job.limit = self.pod.spec.limit;
         let mut division = match self.group {
-            Some((_, group)) => divide_group(job, group, site)?,
-            None => self.divide_workload(job, pods, site)?,
+            Some((_, group)) => divide_group(job, group, inventory)?,
+            None => self.divide_workload(job, pods, inventory)?,
         };
         division.grace = self.duration(
             |group| &group.staleness_grace_period,
@@ -167,7 +167,7 @@ impl Sources<'_> {
         Ok(division)
     }
 
-    fn priority(&self, site: &Site, objects: &Objects) -> Result<i32, String> {
+    fn priority(&self, inventory: &Inventory, objects: &Objects) -> Result<i32, String> {
         let usual = if self.workload.is_service {
             "inference"
         } else {
@@ -175,7 +175,7 @@ impl Sources<'_> {
         };
         let name = match self.setting(|group| &group.priority_class_name, names::PRIORITY_CLASS) {
             Some(name) => name,
-            None if self.pod.spec.priority_class.is_some() || !site.has_queues() => {
+            None if self.pod.spec.priority_class.is_some() || !inventory.has_queues() => {
                 return Ok(self.pod.spec.priority);
             }
             None => usual,
@@ -194,14 +194,14 @@ impl Sources<'_> {
         &self,
         job: &mut Job,
         pods: &[&Pod],
-        site: &Site,
+        inventory: &Inventory,
     ) -> Result<Division, String> {
         let least = self
             .workload
             .gang
             .as_ref()
             .map_or(1, |&(_, minimum)| minimum);
-        job.locality = site.locality(&self.constraint(names::PLACEMENT))?;
+        job.locality = inventory.locality(&self.constraint(names::PLACEMENT))?;
         job.minimum = Some(least);
         // It may be on the workers' template alone.
         let segmented = pods
@@ -222,7 +222,7 @@ impl Sources<'_> {
             "Its {} is not a number of pods.",
             names::SEGMENT_SIZE
         ))?;
-        let locality = site.locality(&sources.constraint(names::SEGMENT_PLACEMENT))?;
+        let locality = inventory.locality(&sources.constraint(names::SEGMENT_PLACEMENT))?;
         job.minimum = None;
         let least_workers =
             least.saturating_sub(pods.iter().filter(|pod| is_leader(pod)).count() as u32);
@@ -239,8 +239,12 @@ impl Sources<'_> {
 }
 
 /// Only the pods of leaves count towards a minimum.
-fn divide_group(job: &mut Job, group: &GroupSpec, site: &Site) -> Result<Division, String> {
-    job.locality = site.locality(&group.topology_constraint)?;
+fn divide_group(
+    job: &mut Job,
+    group: &GroupSpec,
+    inventory: &Inventory,
+) -> Result<Division, String> {
+    job.locality = inventory.locality(&group.topology_constraint)?;
     if group.sub_groups.len() > Job::MOST_GROUPS {
         return Err(format!(
             "Its PodGroup has more than {} subgroups.",
@@ -270,7 +274,7 @@ fn divide_group(job: &mut Job, group: &GroupSpec, site: &Site) -> Result<Divisio
             job.subgroups.push(Subgroup {
                 parent,
                 minimum: Some(minimum),
-                locality: site.locality(&child.topology_constraint)?,
+                locality: inventory.locality(&child.topology_constraint)?,
             });
             division.names.push(child.name.clone());
             division.least = division.least.saturating_add(minimum);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use ebbtide_core::JobId;
 
-use super::site::DEFAULT_QUEUE;
+use super::inventory::DEFAULT_QUEUE;
 use super::terms::Sources;
 use super::{Driver, Key};
 use crate::names;

@@ -110,6 +110,14 @@ fn refusals_block_nobody_and_another_replica_finishes_half_a_gang() {
     cluster.create([pod("latecomer", cores(4), json!({}))]);
     cluster.wait_for_nodes("-l of=half", "good good good good");
     cluster.wait_for_reason("latecomer", "Unschedulable", "too little cpu");
+
+    // The service account may keep what the scheduler has learned.
+    cluster.lab.signal("second", "TERM");
+    let stored = "kubectl -n ebbtide-system get configmap ebbtide-memory -o 'jsonpath={.binaryData.scheduler\\.json\\.gz}'";
+    cluster.lab.wait_for(
+        &format!("{stored} | base64 -d | gunzip | cut -c -12"),
+        "{\"version\":1",
+    );
 }
 
 #[test]

@@ -30,7 +30,7 @@ struct Tracked {
 }
 
 #[derive(Debug)]
-pub(super) struct Floor {
+pub(super) struct Episode {
     pub(super) scheduler: Scheduler,
     /// In order of arrival, from the job with the id `first`. Those from `admitted` on are in the
     /// backlog.
@@ -62,9 +62,9 @@ pub(super) struct Remains {
     pub(super) unstarted_node_hours: f64,
 }
 
-impl Floor {
+impl Episode {
     /// Every node is on, and nothing waits.
-    pub(super) fn new(setup: &HourlySetup, hour: usize, planner: Option<PlannerConfig>) -> Floor {
+    pub(super) fn new(setup: &HourlySetup, hour: usize, planner: Option<PlannerConfig>) -> Episode {
         let stages = Stages {
             placement: Placement::InOrder,
             backfill: Backfill::Greedy,
@@ -75,7 +75,7 @@ impl Floor {
             planner,
             ..stages.config(None)
         };
-        Floor {
+        Episode {
             scheduler: Scheduler::new(&setup.shared.cluster, config, setup.time(hour)),
             request: Job::new(
                 JobId(0),

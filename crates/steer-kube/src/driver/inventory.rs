@@ -20,7 +20,7 @@ pub(super) const DEFAULT_QUEUE: &str = "default-queue";
 const DEEPEST_QUEUE: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Site {
+pub(super) struct Inventory {
     /// With a group for each node.
     pub(super) cluster: Cluster,
     /// A node's position is its id.
@@ -40,21 +40,21 @@ pub(super) struct Site {
     topology: Option<Result<String, String>>,
 }
 
-impl Site {
+impl Inventory {
     /// `rules` are the cluster file's, whose queues are not used.
-    pub(super) fn new(objects: &Objects, models: &NodeModels, rules: &Sharing) -> Site {
+    pub(super) fn new(objects: &Objects, models: &NodeModels, rules: &Sharing) -> Inventory {
         let nodes = &objects.nodes.items;
-        let mut site = Site {
+        let mut inventory = Inventory {
             names: nodes.keys().cloned().collect(),
             offered: nodes
                 .values()
                 .flat_map(|node| node.allocatable.keys().cloned())
                 .collect(),
-            ..Site::default()
+            ..Inventory::default()
         };
-        let names = &mut site.cluster.resource_names;
-        site.pods = names.declare("pods").ok();
-        site.port_turns = names.declare("host ports").ok();
+        let names = &mut inventory.cluster.resource_names;
+        inventory.pods = names.declare("pods").ok();
+        inventory.port_turns = names.declare("host ports").ok();
         // Slots are few, so only what our pods ask for gets one. Others' use of anything else is in
         // nobody's way.
         let ours = objects.pods.items.values().filter(|pod| pod.spec.is_ours);
@@ -62,14 +62,14 @@ impl Site {
         let is_counted = |name: &&String| {
             wanted.contains(name) || is_gpu(name) || ["cpu", "memory"].contains(&name.as_str())
         };
-        let counted = site.offered.iter().filter(is_counted);
-        site.slots = counted
+        let counted = inventory.offered.iter().filter(is_counted);
+        inventory.slots = counted
             .map(|name| (name.clone(), hardware::declare(names, name).ok()))
             .collect();
 
-        site.cluster.groups = nodes
+        inventory.cluster.groups = nodes
             .iter()
-            .map(|(name, node)| models.complete(name, "", site.group(node)))
+            .map(|(name, node)| models.complete(name, "", inventory.group(node)))
             .collect();
         let all = [NodeRange {
             start: 0,
@@ -77,16 +77,17 @@ impl Site {
         }]
         .into_iter()
         .filter(|all| all.count() > 0);
-        site.cluster.partitions = vec![Partition::new("all", all.collect())];
-        site.cluster.node_names = nodes.keys().cloned().collect();
-        site.add_topology(objects);
+        inventory.cluster.partitions = vec![Partition::new("all", all.collect())];
+        inventory.cluster.node_names = nodes.keys().cloned().collect();
+        inventory.add_topology(objects);
         // Selectors come as sets of nodes, and without labels like nodes are indexed together.
-        site.cluster
+        inventory
+            .cluster
             .groups
             .iter_mut()
             .for_each(|group| group.labels.clear());
-        site.add_queues(objects, rules);
-        site
+        inventory.add_queues(objects, rules);
+        inventory
     }
 
     fn group(&self, node: &Node) -> NodeGroup {

@@ -6,7 +6,7 @@ use ebbtide_energy::{Load, Price, Watts};
 use serde::{Deserialize, Serialize};
 
 use super::HourlySetup;
-use super::floor::Remains;
+use super::episode::Remains;
 
 /// The five terms of the reward, or their weights. The terms are in shares of the whole cluster for
 /// one hour.
@@ -149,14 +149,14 @@ impl AddAssign for HourlyOutcome {
 }
 
 /// The rates of one episode.
-pub(super) struct Books<'a> {
+pub(super) struct Rewards<'a> {
     pub(super) setup: &'a HourlySetup,
     /// The highest price that any of its work could have met, and at least 0. Undone work is
     /// charged at this, on nodes of its own, so it never costs less than doing it would have.
     pub(super) ceiling: f64,
 }
 
-impl Books<'_> {
+impl Rewards<'_> {
     /// Prices the tally.
     pub(super) fn enter(
         &self,

@@ -90,7 +90,7 @@ pub struct Waiting {
     pub distinct_nodes: bool,
 }
 
-/// `timers` are there if idle nodes sleep. Without them, parking switches no node.
+/// `timers` are there if idle nodes sleep. Without them, no node is switched.
 pub(super) fn switch(
     state: &mut State,
     timers: Option<&IdleTimers>,

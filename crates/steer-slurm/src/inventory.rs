@@ -36,7 +36,7 @@ impl Details {
     }
 }
 
-pub(crate) struct Site {
+pub(crate) struct Inventory {
     /// With a group for each node.
     pub(crate) cluster: Cluster,
     /// A node's position is its id, here and below.
@@ -47,8 +47,8 @@ pub(crate) struct Site {
     pub(crate) kept_on: NodeSet,
 }
 
-impl Site {
-    pub(crate) async fn ask(settings: &Settings, models: &NodeModels) -> Result<Site> {
+impl Inventory {
+    pub(crate) async fn ask(settings: &Settings, models: &NodeModels) -> Result<Inventory> {
         let fields = [
             "NodeList",
             "PartitionName",
@@ -64,7 +64,7 @@ impl Site {
             "Features",
         ];
         let rows = commands::table("sinfo", &["--all", "--Node"], fields).await?;
-        let mut site = Site {
+        let mut inventory = Inventory {
             cluster: Cluster::default(),
             names: IndexSet::default(),
             conditions: Vec::new(),
@@ -81,7 +81,7 @@ impl Site {
                 states,
                 features,
             ] = rest;
-            let (node, is_new) = site.names.insert_full(name.clone());
+            let (node, is_new) = inventory.names.insert_full(name.clone());
             if is_new {
                 let mut capacity = resources(cpus, memory, gres);
                 let mut used = resources(
@@ -93,32 +93,32 @@ impl Site {
                     capacity[Slot::MEMORY] = Resources::UNLIMITED;
                     used[Slot::MEMORY] = 0;
                 }
-                site.cluster.groups.push(models.complete(
+                inventory.cluster.groups.push(models.complete(
                     name,
                     partition,
                     NodeGroup::new(1, capacity),
                 ));
-                site.conditions.push(condition(state, used));
-                site.details.push(Details {
+                inventory.conditions.push(condition(state, used));
+                inventory.details.push(Details {
                     states: states.clone(),
                     features: features.clone(),
                 });
             }
-            let id = site.partition(partition).unwrap_or_else(|| {
+            let id = inventory.partition(partition).unwrap_or_else(|| {
                 let mut new = Partition::new(partition, NodeSet::default());
                 new.max_time = parse_time_limit(max_time).filter(|&limit| limit > Duration::ZERO);
-                site.cluster.partitions.push(new);
-                PartitionId(site.cluster.partitions.len() as u32 - 1)
+                inventory.cluster.partitions.push(new);
+                PartitionId(inventory.cluster.partitions.len() as u32 - 1)
             });
-            site.cluster.partitions[id.0 as usize]
+            inventory.cluster.partitions[id.0 as usize]
                 .nodes
                 .insert(NodeRange::single(node as NodeId));
             if models.keeps_on(name) {
-                site.kept_on.insert(NodeRange::single(node as NodeId));
+                inventory.kept_on.insert(NodeRange::single(node as NodeId));
             }
         }
-        site.cluster.node_names = site.names.iter().cloned().collect();
-        Ok(site)
+        inventory.cluster.node_names = inventory.names.iter().cloned().collect();
+        Ok(inventory)
     }
 
     pub(crate) fn partition(&self, name: &str) -> Option<PartitionId> {
