@@ -6,7 +6,7 @@ use ebbtide_host::tether;
 use ebbtide_protocol::messages::HealthCheck;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::Event;
+use crate::event::Event;
 
 const LONGEST_REASON: usize = 200;
 

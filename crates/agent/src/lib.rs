@@ -6,6 +6,7 @@
 
 mod cgroups;
 mod device_filter;
+mod event;
 mod gpus;
 mod hardware;
 mod health;
@@ -22,13 +23,14 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use ebbtide_protocol::gateway;
 use ebbtide_protocol::messages::{
-    Hardware, Hello, Order, Report, StepKey, StepResult, Welcome, order, report,
+    Hardware, Hello, Order, Report, StepResult, Welcome, order, report,
 };
 use ebbtide_protocol::state_dir::StateDir;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use event::Event;
 use meter::Meter;
 use steps::Steps;
 
@@ -56,17 +58,6 @@ pub struct Options {
     /// Whether it is one of several nodes that this machine pretends to be. Then the machine's
     /// GPUs, meters and logins are not its own.
     pub emulated: bool,
-}
-
-enum Event {
-    /// A new link, which waits for its hello.
-    Linking(mpsc::UnboundedSender<Report>),
-    Order(Order),
-    /// The step's supervisor has gone, and its cgroups can be cleared if it was the job's last.
-    Ended(StepKey),
-    Logins(bool),
-    /// Why the health check has failed, or empty.
-    Health(String),
 }
 
 /// Runs until SIGTERM or SIGINT, which leave its jobs running, or SIGUSR1, which stops them to be

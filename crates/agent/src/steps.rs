@@ -25,8 +25,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
-use crate::Event;
 use crate::cgroups::{self, Cgroups};
+use crate::event::Event;
 use crate::gpus::Gpus;
 use crate::journal::{self, JOURNALS, SCRIPTS, Stage, StepFiles};
 

@@ -212,7 +212,7 @@ impl Daemon {
 pub(crate) fn run_directly(words: &[OsString]) -> Option<ExitCode> {
     let own_name = Path::new(words.first()?).file_name()?.to_str()?;
     ebbtide_commands::run(own_name, &words[1..]).or_else(|| match words.get(1)?.to_str()? {
-        "supervise" => Some(crate::exit_code(supervisor::run())),
+        "supervise" => Some(crate::output::exit_code(supervisor::run())),
         tether::WORD => Some(tether::run(&words[2..])),
         name => ebbtide_commands::run(name, &words[2..]),
     })

@@ -22,9 +22,10 @@ mod up;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use arguments::{Arguments, Command};
+use output::exit_code;
 
 fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
@@ -38,7 +39,7 @@ fn main() -> ExitCode {
         Command::Pack(arguments) => pack::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Prices(command) => prices::run(command),
-        Command::MovingIn(command) => moving_in::run(command),
+        Command::MovingIn(command) => moving_in::run(command, Arguments::command()),
         Command::Learning(command) => learning::run(command),
         #[cfg(target_os = "linux")]
         Command::Live(command) => live::run(command),
@@ -46,14 +47,4 @@ fn main() -> ExitCode {
         Command::Steer(command) => steer::run(*command),
     };
     exit_code(outcome)
-}
-
-fn exit_code(outcome: anyhow::Result<()>) -> ExitCode {
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            output::tell(format_args!("error: {error:#}"));
-            ExitCode::FAILURE
-        }
-    }
 }

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{CommandFactory, Subcommand};
+use clap::Subcommand;
 use clap_complete::Shell;
 
-use crate::arguments::Arguments;
 use crate::output;
 
 #[derive(Subcommand)]
@@ -31,7 +30,8 @@ pub(crate) enum Command {
     },
 }
 
-pub(crate) fn run(command: Command) -> Result<()> {
+/// `ebbtide` describes the whole command line.
+pub(crate) fn run(command: Command, ebbtide: clap::Command) -> Result<()> {
     match command {
         Command::Import { slurm_conf, out } => {
             let import = ebbtide_formats::import_slurm_conf(&slurm_conf)?;
@@ -47,7 +47,7 @@ pub(crate) fn run(command: Command) -> Result<()> {
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            for mut command in programs() {
+            for mut command in programs(ebbtide) {
                 let name = command.get_name().to_string();
                 clap_complete::generate(shell, &mut command, name, &mut script);
             }
@@ -56,17 +56,18 @@ pub(crate) fn run(command: Command) -> Result<()> {
         Command::Manual { directory } => {
             let write = || {
                 std::fs::create_dir_all(&directory)?;
-                programs().try_for_each(|command| clap_mangen::generate_to(command, &directory))
+                programs(ebbtide)
+                    .try_for_each(|command| clap_mangen::generate_to(command, &directory))
             };
             write().with_context(|| format!("cannot write to {}", directory.display()))
         }
     }
 }
 
-fn programs() -> impl Iterator<Item = clap::Command> {
+fn programs(ebbtide: clap::Command) -> impl Iterator<Item = clap::Command> {
     #[cfg(target_os = "linux")]
     let linked = ebbtide_commands::commands();
     #[cfg(not(target_os = "linux"))]
     let linked = Vec::new();
-    [Arguments::command()].into_iter().chain(linked)
+    [ebbtide].into_iter().chain(linked)
 }

@@ -37,7 +37,7 @@ pub(crate) struct Selection {
     account: Vec<String>,
     /// Only jobs of these qualities of service
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
-    qos: Vec<String>,
+    pub(super) qos: Vec<String>,
     /// There is only one cluster
     #[arg(short = 'M', long, alias = "cluster", value_name = "NAME")]
     clusters: Option<String>,

@@ -5,9 +5,9 @@ use ebbtide_protocol::messages::{Amounts, BATCH_STEP, ClusterView, Exit, Step};
 use serde_json::{Value, json};
 
 use crate::jobs::Job;
+use crate::nodes;
 use crate::printing::{self, Printer, Units};
 use crate::sacct::fields;
-use crate::sinfo;
 
 /// A document whose one list is printed as its entries come.
 pub(crate) struct Document {
@@ -237,18 +237,18 @@ pub(crate) fn node(cluster: &ClusterView, position: usize) -> Value {
     let record = node.record();
     let hardware = node.hardware();
     let allocated = node.allocated();
-    let (state, flags) = sinfo::state_and_flags(node);
+    let (state, flags) = nodes::state_and_flags(node);
     json!({
         "cpus": hardware.cpus,
         "features": node.features.join(","),
         "active_features": node.features.join(","),
-        "gres": if hardware.gpus > 0 { sinfo::gres(node, hardware.gpus) } else { String::new() },
-        "gres_used": if hardware.gpus > 0 { sinfo::gres(node, allocated.gpus) } else { String::new() },
+        "gres": if hardware.gpus > 0 { nodes::gres(node, hardware.gpus) } else { String::new() },
+        "gres_used": if hardware.gpus > 0 { nodes::gres(node, allocated.gpus) } else { String::new() },
         "name": record.name,
         "hostname": record.name,
         "state": state.to_lowercase(),
         "state_flags": flags,
-        "partitions": sinfo::partitions_of(cluster, position),
+        "partitions": nodes::partitions_of(cluster, position),
         "real_memory": hardware.memory >> 20,
         "reason": record.reason,
         "reason_changed_at": if record.reason.is_empty() { 0 } else { record.reason_at / 1000 },
@@ -257,7 +257,7 @@ pub(crate) fn node(cluster: &ClusterView, position: usize) -> Value {
         "cores": 1,
         "threads": 1,
         "weight": 1,
-        "tres": sinfo::capacity([node].into_iter(), false),
+        "tres": nodes::capacity([node].into_iter(), false),
         "alloc_memory": allocated.memory >> 20,
         "alloc_cpus": allocated.cpus,
         "idle_cpus": hardware.cpus.saturating_sub(allocated.cpus),

@@ -10,6 +10,7 @@ mod directives;
 mod jobs;
 mod json;
 mod listing;
+mod nodes;
 mod options;
 mod printing;
 mod relay;

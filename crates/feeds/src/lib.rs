@@ -19,7 +19,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ebbtide_energy::{Duration, Time};
-use ebbtide_formats::PriceService;
 use jiff::civil::Date;
 
 use client::Client;
@@ -29,6 +28,7 @@ use service::Service;
 
 pub use clock::ClockReading;
 pub use following::{PriceSource, PriceWatch};
+pub use service::Subscription;
 
 /// The planner looks back by a week.
 const DAYS_OF_HISTORY: i32 = 8;
@@ -37,31 +37,6 @@ const DAYS_OF_HISTORY: i32 = 8;
 const PUBLICATION: Duration = Duration::from_seconds(12 * 3600 + 45 * 60);
 /// ENTSO-E refuses more than a year, and the others are spared the same way.
 const DAYS_PER_REQUEST: i32 = 365;
-
-/// Which prices to get, and from where.
-#[derive(Clone, Debug)]
-pub struct Subscription {
-    /// From whom.
-    pub source: PriceService,
-    /// The bidding zone, like `DE-LU`.
-    pub zone: String,
-    /// A mirror's address, in place of the service's own. The service's path is added to it.
-    pub url: Option<String>,
-    /// Holds ENTSO-E's token. Without it, the token is in the environment's `ENTSOE_TOKEN`.
-    pub token_file: Option<PathBuf>,
-}
-
-impl Subscription {
-    /// From the service's own address.
-    pub fn new(source: PriceService, zone: &str) -> Subscription {
-        Subscription {
-            source,
-            zone: zone.into(),
-            url: None,
-            token_file: None,
-        }
-    }
-}
 
 /// Gets the prices of one zone from one service.
 pub struct Fetcher {

@@ -1,13 +1,12 @@
 //! What each service wants in a request, how often it may be asked, and on what terms.
 
 use std::ops::Range;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::PriceService::{self, Awattar, EnergyCharts, Entsoe};
 use ureq::http::Uri;
-
-use crate::Subscription;
 
 const TOKEN_VARIABLE: &str = "ENTSOE_TOKEN";
 const SERIES_PER_PAGE: u32 = 100;
@@ -231,4 +230,29 @@ fn eic_code(zone: &str) -> &str {
         .iter()
         .find(|(name, _)| *name == zone)
         .map_or(zone, |(_, code)| code)
+}
+
+/// Which prices to get, and from where.
+#[derive(Clone, Debug)]
+pub struct Subscription {
+    /// From whom.
+    pub source: PriceService,
+    /// The bidding zone, like `DE-LU`.
+    pub zone: String,
+    /// A mirror's address, in place of the service's own. The service's path is added to it.
+    pub url: Option<String>,
+    /// Holds ENTSO-E's token. Without it, the token is in the environment's `ENTSOE_TOKEN`.
+    pub token_file: Option<PathBuf>,
+}
+
+impl Subscription {
+    /// From the service's own address.
+    pub fn new(source: PriceService, zone: &str) -> Subscription {
+        Subscription {
+            source,
+            zone: zone.into(),
+            url: None,
+            token_file: None,
+        }
+    }
 }

@@ -2,35 +2,17 @@
 
 use std::path::Path;
 
-use jiff::tz::TimeZone;
-
-use crate::cluster::node_list;
+use crate::cluster::{self, node_list};
 use crate::error::quoted;
 use crate::log::{Collector, executors, pbs, pods, sacct, swf};
+use crate::options::ReadOptions;
 use crate::{
-    CarbonSeries, ClusterFile, DateOrder, Error, JobLog, PodList, PriceSeries, PriceUnit,
-    SACCT_COMMAND, SeriesFormat, Source, cluster, series,
+    CarbonSeries, ClusterFile, Error, JobLog, PodList, PriceSeries, SACCT_COMMAND, SeriesFormat,
+    Source, series,
 };
 
 /// How many lines, such as a title or a shell prompt, may stand above a header.
 const LINES_SEARCHED: usize = 200;
-
-/// What a file cannot say about itself.
-#[derive(Clone, Debug, Default)]
-pub struct ReadOptions {
-    /// The zone of times without an offset. UTC if absent.
-    pub zone: Option<TimeZone>,
-    /// The same for a series alone. It goes before any zone that the file or its publisher implies.
-    pub price_zone: Option<TimeZone>,
-    /// The order of day and month, where a file's dates do not show it.
-    pub date_order: Option<DateOrder>,
-    /// The columns of a `sacct` log without a header.
-    pub fields: Option<Vec<String>>,
-    /// The heading or the label of a series, where a file has several.
-    pub column: Option<String>,
-    /// The unit of prices, where a file does not name it or names it wrongly.
-    pub price_unit: Option<PriceUnit>,
-}
 
 /// Any file that ebbtide reads.
 #[derive(Clone, Debug)]
@@ -45,6 +27,15 @@ pub enum Document {
     Carbon(CarbonSeries),
     /// A cluster file, or a list of nodes.
     Cluster(Box<ClusterFile>),
+}
+
+impl From<series::AnySeries> for Document {
+    fn from(series: series::AnySeries) -> Document {
+        match series {
+            series::AnySeries::Prices(prices) => Document::Prices(prices),
+            series::AnySeries::Carbon(carbon) => Document::Carbon(carbon),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,7 +75,7 @@ impl Format {
 pub fn read_any(mut source: Source, options: &ReadOptions) -> Result<Document, Error> {
     Ok(match detect(&mut source, options.fields.is_some())? {
         (Some(Format::Pods { timed: false }), _) => Document::Pods(pods::read_list(source)?),
-        (Some(Format::Series(format)), _) => series::read(source, format, options)?,
+        (Some(Format::Series(format)), _) => series::read(source, format, options)?.into(),
         (Some(Format::Cluster | Format::Nodes), _) => {
             Document::Cluster(read_cluster(source)?.into())
         }
@@ -206,7 +197,9 @@ fn read_series(
     expected: &str,
 ) -> Result<Document, Error> {
     match detect(&mut source, false)? {
-        (Some(Format::Series(format)), _) => series::read(source, format, options),
+        (Some(Format::Series(format)), _) => {
+            series::read(source, format, options).map(Document::from)
+        }
         (Some(other), line) => Err(wrong_kind(&source, line, other, expected)),
         (None, line) => Err(unrecognised(
             &mut source,

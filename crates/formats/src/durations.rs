@@ -3,8 +3,7 @@
 use ebbtide_energy::Duration;
 
 use crate::error::quoted;
-use crate::log::sacct::clock_duration;
-use crate::values::LONGEST_DURATION;
+use crate::values::{LONGEST_DURATION, clock_duration};
 use crate::{Error, Source};
 
 const MOST: usize = 10_000_000;

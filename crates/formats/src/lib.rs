@@ -12,6 +12,7 @@ pub mod hostlist;
 mod json;
 mod learned;
 mod log;
+mod options;
 mod rows;
 mod scalars;
 mod series;
@@ -28,8 +29,7 @@ pub use cluster::{
     PriceService,
 };
 pub use detect::{
-    Document, ReadOptions, read_any, read_carbon, read_cluster, read_log, read_logs, read_pods,
-    read_prices,
+    Document, read_any, read_carbon, read_cluster, read_log, read_logs, read_pods, read_prices,
 };
 pub use durations::read_durations;
 pub use error::Error;
@@ -37,6 +37,7 @@ pub use learned::{read_memory, user_id, write_memory};
 pub use log::pods::{Pod, PodList};
 pub use log::sacct::fields::parse_tres;
 pub use log::{Executors, JobLog, LogFormat, LoggedJob, Machine, Names, SACCT_COMMAND, SkipReason};
+pub use options::ReadOptions;
 pub use series::{CarbonSeries, CarbonUnit, Gap, PriceSeries, PriceUnit, Series, SeriesFormat};
 pub use slurm_conf::{Import, SlurmNodeSet, import_slurm_conf, read_node_sets};
 pub use snapshot::{Snapshot, SnapshotJob, read_snapshot};

@@ -5,7 +5,6 @@ use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo};
 
 use crate::error::quoted;
-use crate::log::sacct::clock_duration;
 
 /// Ten years. No job runs that long, and a longer duration is a fault in the file.
 pub(crate) const LONGEST_DURATION: Duration = Duration::from_seconds(3653 * 86_400);
@@ -84,6 +83,28 @@ pub fn zone_name(zone: &TimeZone) -> &str {
     zone.iana_name().unwrap_or("UTC")
 }
 
+/// `[[days-]hours:]minutes:seconds`. Only the columns of CPU time have fractions of a second.
+pub(crate) fn clock_duration(text: &str) -> Option<Duration> {
+    let (days, clock) = cut(text, b'-').unwrap_or(("0", text));
+
+    let number = |part: &str| part.parse::<u32>().ok().map(i64::from);
+    // A short last field is how a line looks when it is cut off.
+    let (rest, seconds) = clock
+        .rsplit_once([':'])
+        .filter(|(_, seconds)| seconds.len() == 2)?;
+    let (hours, minutes) = cut(rest, b':').or((days == "0").then_some(("0", rest)))?;
+    let minutes = (number(days)? * 24 + number(hours)?) * 60 + number(minutes)?;
+    Some(Duration::from_seconds(minutes * 60 + number(seconds)?))
+}
+
+/// As `split_once`, whose search is built for long texts and is slow on short ones.
+/// As `split_once`, but quicker on short texts.
+pub(crate) fn cut(text: &str, mark: u8) -> Option<(&str, &str)> {
+    text.bytes()
+        .position(|byte| byte == mark)
+        .map(|at| (&text[..at], &text[at + 1..]))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -113,6 +134,18 @@ mod tests {
             ["24", "-5m", "1 month", "99999d", ""]
                 .iter()
                 .all(|text| parse_duration(text).is_err())
+        );
+    }
+
+    #[test]
+    fn clock_durations_have_two_three_or_four_parts() {
+        let read =
+            ["05:30", "02:00:00", "3-00:00:01"].map(|text| clock_duration(text).unwrap().seconds());
+        assert_eq!(read, [330, 7200, 259_201]);
+        assert!(
+            ["90", "00:15.057", "1-02:00", "02:00:0", "a:bc"]
+                .iter()
+                .all(|text| clock_duration(text).is_none())
         );
     }
 }

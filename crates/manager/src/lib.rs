@@ -36,7 +36,6 @@ pub mod views;
 
 pub use handler::Handler;
 pub use manager::Manager;
-pub use meter::Totals;
 pub use outbox::{Call, Change, Effect, Failure, Instruction, Lookup, Progress};
 pub use recovery::{Outage, Stored};
 pub use requests::accounts::AccountsChanged;

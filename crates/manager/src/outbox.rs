@@ -7,8 +7,9 @@ use ebbtide_core::{Memory, NodeId};
 use ebbtide_energy::Duration;
 use ebbtide_site::{Accounting, Usage};
 
-use crate::meter::Totals;
-use crate::model::{Arrangements, NodeRecord, Payload, Run, Spec, State, Step, StepKey, Target};
+use crate::model::{
+    Arrangements, NodeRecord, Payload, Run, Spec, State, Step, StepKey, Target, Totals,
+};
 use crate::refusal::{Refusal, Unreadable};
 
 /// Names a request that is answered later, by an [`Effect`].

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use ebbtide_energy::{Duration, Emissions, Energy, Ledger, Money, Quantity, Sums, Time};
-use ebbtide_formats::Policy;
+use ebbtide_formats::{LoggedJob, Policy};
+use ebbtide_sim::Service;
 
 use crate::{Replay, Run, Waits};
 
@@ -184,4 +185,74 @@ impl Replay {
 pub(crate) fn share_saved<T: Quantity>(before: T, after: T) -> Option<f64> {
     let [before, after] = [before, after].map(T::number);
     (before != 0.0).then(|| (before - after) / before.abs())
+}
+
+impl Replay {
+    /// The share of the possible saving that `run` gets, if the bound applies to it and leaves any.
+    pub fn captured(&self, run: &Run) -> Option<f64> {
+        let applies =
+            run.policy != Policy::AlwaysOn && run.placement == self.scenario.settings.placements[0];
+        let bound = self
+            .bound
+            .filter(|bound| applies && bound.saving_share() > Some(1e-9))?;
+        Some((bound.power_down_cost - run.ledger.total().cost()) / bound.saving())
+    }
+}
+
+impl Replay {
+    /// Run times and deadlines.
+    pub fn service(&self, run: &Run) -> Service {
+        let mut service = Service::default();
+        let tolerance = self.scenario.settings.deadline_tolerance;
+        for (job, outcome) in self.scenario.workload.jobs().iter().zip(&run.jobs) {
+            let deadline = job
+                .executors
+                .as_ref()
+                .and_then(|executors| executors.deadline);
+            service.add(
+                job.run,
+                outcome.start..outcome.end(job),
+                deadline.map(|time| time + tolerance),
+                run.jobs.len(),
+            );
+        }
+        service
+    }
+
+    /// From each job's submission to the start of its run that finished, plus what pauses set that
+    /// back.
+    pub fn waits(&self, run: &Run) -> Waits {
+        let jobs = self.scenario.workload.jobs().iter().zip(&run.jobs);
+        Waits::of(
+            jobs.map(|(job, outcome)| (job, outcome.effective_start() - job.submit)),
+            self.scenario.settings.max_delay,
+        )
+    }
+
+    /// Job by job against `power-down` with the same placement, if that ran.
+    pub fn added_waits(&self, run: &Run) -> Option<Waits> {
+        Some(self.waits_between(self.run(Policy::PowerDown, run.placement)?, run, |_| true))
+    }
+
+    /// How much later the chosen jobs start in `after` than in `before`.
+    pub(crate) fn waits_between(
+        &self,
+        before: &Run,
+        after: &Run,
+        chosen: impl Fn(&LoggedJob) -> bool,
+    ) -> Waits {
+        let added = before
+            .jobs
+            .iter()
+            .zip(&after.jobs)
+            .map(|(before, after)| after.effective_start() - before.effective_start());
+        let jobs = self
+            .scenario
+            .workload
+            .jobs()
+            .iter()
+            .zip(added)
+            .filter(|(job, _)| chosen(job));
+        Waits::of(jobs, self.scenario.settings.max_delay)
+    }
 }

@@ -6,8 +6,9 @@ use ebbtide_formats::{Operation, Policy};
 use ebbtide_sim::workload::move_log;
 use rayon::prelude::*;
 
+use crate::results::{Frontier, FrontierPoint};
 use crate::simulation::Simulation;
-use crate::{Pass, Pricing, Replay, Run, Scenario, Waits};
+use crate::{Pass, Pricing, Replay, Run, Scenario};
 
 /// As shares of the maximum delay.
 const DELAYS: [f64; 5] = [0.0, 0.125, 0.25, 0.5, 1.0];
@@ -15,38 +16,6 @@ const TIMEOUT_MINUTES: [i64; 3] = [0, 15, 60];
 /// The furthest that the prices cover are used.
 const WEEKS: [i64; 12] = [1, -1, 2, -2, 4, -4, 8, -8, 13, -13, 26, -26];
 const MOST_MOVES: usize = 6;
-
-/// A range of settings, each against `always-on` with the first placement.
-#[derive(Clone, Debug)]
-pub struct Frontier {
-    /// By timeout, and within that by delay. A setting that runs past the prices is left out.
-    pub points: Vec<FrontierPoint>,
-    /// The mean added wait that the user will bear.
-    pub most_wait: Duration,
-    /// The point that saves most within it, if any does save.
-    pub best: Option<usize>,
-    /// The share of the bill that the bound saves.
-    pub bound_share: Option<f64>,
-    /// That point's saving with the log moved by some weeks, where the prices cover it.
-    pub moved: Vec<(i64, f64)>,
-}
-
-/// One setting.
-#[derive(Clone, Copy, Debug)]
-pub struct FrontierPoint {
-    /// The maximum delay. Zero is `power-down`.
-    pub delay: Duration,
-    /// How long a node is idle before it is switched off.
-    pub idle_timeout: PowerPolicy,
-    /// The bill.
-    pub cost: Money,
-    /// The share of the bill that it saves.
-    pub saving_share: f64,
-    /// How much later jobs start. One is late if that is over the replay's maximum delay.
-    pub added_waits: Waits,
-    /// How many times a node was switched on.
-    pub boots: u64,
-}
 
 impl Frontier {
     /// At most.

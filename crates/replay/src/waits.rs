@@ -1,10 +1,7 @@
 //! Statistics of how jobs fared.
 
 use ebbtide_energy::Duration;
-use ebbtide_formats::{LoggedJob, Policy};
-use ebbtide_sim::Service;
-
-use crate::{Replay, Run};
+use ebbtide_formats::LoggedJob;
 
 /// How long some jobs waited, or how much longer than in another run. All zero without jobs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -52,63 +49,5 @@ impl Waits {
             max,
             late_share: late as f64 / count as f64,
         }
-    }
-}
-
-impl Replay {
-    /// Run times and deadlines.
-    pub fn service(&self, run: &Run) -> Service {
-        let mut service = Service::default();
-        let tolerance = self.scenario.settings.deadline_tolerance;
-        for (job, outcome) in self.scenario.workload.jobs().iter().zip(&run.jobs) {
-            let deadline = job
-                .executors
-                .as_ref()
-                .and_then(|executors| executors.deadline);
-            service.add(
-                job.run,
-                outcome.start..outcome.end(job),
-                deadline.map(|time| time + tolerance),
-                run.jobs.len(),
-            );
-        }
-        service
-    }
-
-    /// From each job's submission to the start of its run that finished, plus what pauses set that
-    /// back.
-    pub fn waits(&self, run: &Run) -> Waits {
-        let jobs = self.scenario.workload.jobs().iter().zip(&run.jobs);
-        Waits::of(
-            jobs.map(|(job, outcome)| (job, outcome.effective_start() - job.submit)),
-            self.scenario.settings.max_delay,
-        )
-    }
-
-    /// Job by job against `power-down` with the same placement, if that ran.
-    pub fn added_waits(&self, run: &Run) -> Option<Waits> {
-        Some(self.waits_between(self.run(Policy::PowerDown, run.placement)?, run, |_| true))
-    }
-
-    /// How much later the chosen jobs start in `after` than in `before`.
-    pub(crate) fn waits_between(
-        &self,
-        before: &Run,
-        after: &Run,
-        chosen: impl Fn(&LoggedJob) -> bool,
-    ) -> Waits {
-        let added = before
-            .jobs
-            .iter()
-            .zip(&after.jobs)
-            .map(|(before, after)| after.effective_start() - before.effective_start());
-        let jobs = self
-            .scenario
-            .workload
-            .jobs()
-            .iter()
-            .zip(added)
-            .filter(|(job, _)| chosen(job));
-        Waits::of(jobs, self.scenario.settings.max_delay)
     }
 }

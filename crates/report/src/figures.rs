@@ -120,6 +120,14 @@ fn fixed(value: f64, decimals: usize) -> String {
     )
 }
 
+pub(crate) fn emissions(kilograms: f64) -> String {
+    if kilograms.abs() < 10_000.0 {
+        format!("{} kg", amount(kilograms))
+    } else {
+        format!("{} t", amount(kilograms / 1000.0))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -53,7 +53,10 @@ impl Election {
                     bail!("cannot take the Lease {}: {}", self.name, status.message)
                 }
                 Ok(Err(error)) => {
-                    format!("waiting for the API server: {}", crate::cause_of(&error))
+                    format!(
+                        "waiting for the API server: {}",
+                        crate::failure::cause_of(&error)
+                    )
                 }
                 Err(_) => "waiting for the API server, which does not answer".into(),
             };

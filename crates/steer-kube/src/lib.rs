@@ -6,7 +6,9 @@
 
 #![cfg(feature = "scheduler")]
 
+mod clock;
 mod driver;
+mod failure;
 mod lease;
 mod memory;
 mod names;
@@ -19,7 +21,7 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-use ebbtide_energy::{Duration, Time};
+use ebbtide_energy::Duration;
 use ebbtide_feeds::{ClockReading, PriceSource, PriceWatch};
 use ebbtide_formats::Placement;
 use futures_util::StreamExt;
@@ -27,6 +29,7 @@ use futures_util::stream::FuturesUnordered;
 use kube::{Api, Client};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
+use clock::now;
 use driver::Driver;
 use lease::Election;
 use memory::MemoryStore;
@@ -231,16 +234,4 @@ async fn lead(
         let count = room.saturating_sub(telling.len()).min(remarks.len());
         telling.extend(remarks.drain(..count).map(|remark| writer.remark(remark)));
     }
-}
-
-fn now() -> Time {
-    jiff::Timestamp::now().into()
-}
-
-/// The innermost cause, which is the one that says what happened.
-fn cause_of(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    let last = chain.last().unwrap_or(error);
-    last.downcast_ref::<Box<kube::core::Status>>()
-        .map_or_else(|| last.to_string(), |status| status.message.clone())
 }

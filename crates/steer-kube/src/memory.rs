@@ -97,7 +97,7 @@ impl MemoryStore {
             format!(
                 "cannot write the ConfigMap {}: {}",
                 self.name,
-                crate::cause_of(&error)
+                crate::failure::cause_of(&error)
             )
         })
     }

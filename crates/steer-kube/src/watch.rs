@@ -118,7 +118,7 @@ where
             send(Delta::Lost);
             let cause = match error {
                 Error::WatchError(status) if status.code == 410 => "it has expired".into(),
-                error => crate::cause_of(&error),
+                error => crate::failure::cause_of(&error),
             };
             if std::mem::replace(&mut complaint, cause) != complaint {
                 tracing::warn!(

@@ -1,25 +1,16 @@
 //! What steering does to Slurm.
 
-use std::time::{Duration, Instant};
-
 use anyhow::Result;
 use ebbtide_energy::Time;
 use ebbtide_report::money;
 use jiff::tz::TimeZone;
 
 use crate::commands::{self, spelled};
-use crate::journal::Journal;
 use crate::note::{Comment, Nice, Note};
 use crate::queue::Listed;
 
 /// An argument is limited in length.
 const TASKS_PER_COMMAND: usize = 1000;
-/// Slurm has no update that depends on a job's present state, so acting on an older listing could
-/// undo an owner's change.
-const LISTING_LASTS: Duration = Duration::from_secs(1);
-/// Where Slurm limits a user's rate of requests, listings after fewer changes would take most of
-/// that rate.
-const LEAST_CHANGES_PER_LISTING: usize = 20;
 pub(crate) const UNREADABLE_DELAY: &str = "its delay cannot be read";
 
 /// In the order in which they are carried out. Whatever lets a job run comes first.
@@ -72,7 +63,7 @@ impl Action {
     }
 
     /// Puts actions in their order, and joins those that do the same to tasks of one array.
-    fn arrange(mut actions: Vec<Action>) -> Vec<Action> {
+    pub(super) fn arrange(mut actions: Vec<Action>) -> Vec<Action> {
         let order = |one: &Action, other: &Action| {
             one.kind
                 .partial_cmp(&other.kind)
@@ -134,7 +125,7 @@ impl Action {
 
     /// Sets the start time, the nice value and their note in one request, so that a crash cannot
     /// part them.
-    async fn carry_out(&self, now: Time, currency: &str, zone: &TimeZone) -> Result<()> {
+    pub(super) async fn carry_out(&self, now: Time, currency: &str, zone: &TimeZone) -> Result<()> {
         let noted = |start: Option<Time>, note: Note, detail: &str| {
             let start = start.map(|time| format!("StartTime={}", spelled(time)));
             let nice = self.changes_nice.then(|| format!("Nice={}", self.nice.set));
@@ -189,54 +180,5 @@ impl Action {
         )
         .await
         .map(drop)
-    }
-}
-
-/// The actions that follow from one listing.
-pub(crate) struct Batch {
-    /// Each with whether Slurm took it. A job may have started or ended since it was listed.
-    pub(crate) outcomes: Vec<(Action, bool)>,
-    /// Whether some were left for a fresh listing.
-    pub(crate) is_cut_short: bool,
-}
-
-impl Batch {
-    pub(crate) async fn carry_out(
-        actions: Vec<Action>,
-        journal: &Journal,
-        currency: &str,
-    ) -> Batch {
-        let began = Instant::now();
-        let mut outcomes = Vec::new();
-        for action in Action::arrange(actions) {
-            if journal.is_applied
-                && began.elapsed() > LISTING_LASTS
-                && outcomes.len() >= LEAST_CHANGES_PER_LISTING
-            {
-                return Batch {
-                    outcomes,
-                    is_cut_short: true,
-                };
-            }
-            let now = crate::now();
-            let outcome = if journal.is_applied {
-                action.carry_out(now, currency, &journal.zone).await
-            } else {
-                Ok(())
-            };
-            match &outcome {
-                Ok(()) => journal.record(now, &action, currency),
-                Err(error) => tracing::warn!("cannot change {}: {error:#}", action.target()),
-            }
-            outcomes.push((action, outcome.is_ok()));
-        }
-        Batch {
-            outcomes,
-            is_cut_short: false,
-        }
-    }
-
-    pub(crate) fn refused(&self) -> usize {
-        self.outcomes.iter().filter(|(_, is_done)| !is_done).count()
     }
 }

@@ -8,7 +8,9 @@
 
 mod action;
 mod age;
+mod batch;
 mod checks;
+mod clock;
 mod commands;
 mod consent;
 mod history;
@@ -36,8 +38,10 @@ use ebbtide_formats::{ClusterFile, NodeModels};
 use ebbtide_site::Stages;
 use jiff::tz::TimeZone;
 
-use action::{Action, Batch, Kind};
+use action::{Action, Kind};
 use age::Ageing;
+use batch::Batch;
+use clock::now;
 use commands::Failure;
 use history::History;
 use holds::{Holds, held_until};
@@ -416,9 +420,4 @@ impl Steering {
 
 fn currency<'a>(file: &'a ClusterFile, prices: &'a PriceWatch) -> &'a str {
     file.currency.as_ref().unwrap_or(&prices.known().currency)
-}
-
-/// In whole seconds, as Slurm counts.
-fn now() -> Time {
-    Time::from_milliseconds(ebbtide_host::now()).floor(Duration::SECOND)
 }

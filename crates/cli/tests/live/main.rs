@@ -2,34 +2,20 @@
 
 #![cfg(target_os = "linux")]
 
-mod accounts;
-mod changes;
 mod clients;
-mod clock;
-mod commands;
-mod crowds;
-mod cut_off;
-mod damage;
 mod dashboard;
-mod database_tls;
 mod differential;
-mod environment;
-mod failover;
-mod faults;
+mod failures;
 mod hooks;
 mod isolation;
+mod jobs;
 #[cfg(feature = "kube")]
 mod kubernetes;
 #[cfg(feature = "learn")]
 mod learned;
 mod machines;
 mod manual;
-mod postgres;
 mod power;
-mod requests;
-mod reservations;
 mod steer_slurm;
-mod steps;
 mod support;
 mod tariffs;
-mod updates;

@@ -9,7 +9,7 @@ use ebbtide_protocol::messages::{Accounting, Association, Qos, User};
 use itertools::Itertools;
 
 use super::limits::Setting;
-use super::{Entity, Phrase, Selection, among, is_short_for, path, qos_of};
+use super::phrase::{Entity, Phrase, Selection, among, is_short_for, path, qos_of};
 
 type Outcome = Result<Option<&'static str>>;
 

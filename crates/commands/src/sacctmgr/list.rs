@@ -6,8 +6,9 @@ use ebbtide_protocol::messages::user::Level;
 use ebbtide_protocol::messages::{Accounting, Association, Qos};
 use itertools::Itertools;
 
+use super::Sacctmgr;
 use super::limits::Setting;
-use super::{Entity, Phrase, Sacctmgr, among, path, qos_of};
+use super::phrase::{Entity, Phrase, among, path, qos_of};
 use crate::table::{self, Column};
 
 const COLUMNS: &str = "Account:10 Admin:9 Cluster:10 Def_Acct:10 Def_QOS:9 Descr:20 Flags:40 GraceTime:10 GrpCPUs:8

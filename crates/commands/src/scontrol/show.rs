@@ -14,7 +14,7 @@ use crate::arguments::Exit;
 use crate::jobs::Job;
 use crate::listing::each_job;
 use crate::printing::{self, Printer, clock, harmless, or, time};
-use crate::{sinfo, values};
+use crate::{nodes, sinfo, values};
 
 /// The lines that describe one thing.
 type Record = Vec<String>;
@@ -174,7 +174,7 @@ fn node(cluster: &ClusterView, position: usize) -> Record {
     let record = node.record();
     let hardware = node.hardware();
     let allocated = node.allocated();
-    let (state, flags) = sinfo::state_and_flags(node);
+    let (state, flags) = nodes::state_and_flags(node);
     let features = or(&node.features.join(","), "(null)");
     let cpus = hardware.cpus;
     let used = [
@@ -191,7 +191,7 @@ fn node(cluster: &ClusterView, position: usize) -> Record {
         format!("CPUAlloc={} CPUEfctv={cpus} CPUTot={cpus}", allocated.cpus),
         format!("AvailableFeatures={features}"),
         format!("ActiveFeatures={features}"),
-        format!("Gres={}", sinfo::gres(node, hardware.gpus)),
+        format!("Gres={}", nodes::gres(node, hardware.gpus)),
         format!(
             "RealMemory={} AllocMem={} Sockets={cpus} Boards=1",
             hardware.memory >> 20,
@@ -203,13 +203,13 @@ fn node(cluster: &ClusterView, position: usize) -> Record {
         ),
         format!(
             "Partitions={} ",
-            sinfo::partitions_of(cluster, position).join(",")
+            nodes::partitions_of(cluster, position).join(",")
         ),
-        format!("CfgTRES={}", sinfo::capacity([node].into_iter(), false)),
+        format!("CfgTRES={}", nodes::capacity([node].into_iter(), false)),
         format!("AllocTRES={}", used.collect_vec().join(",")),
         format!(
             "GresUsed={} KeepOn={} Boots={}",
-            sinfo::gres(node, allocated.gpus),
+            nodes::gres(node, allocated.gpus),
             yes_or_no(node.is_kept_on),
             record.boots
         ),
@@ -266,12 +266,12 @@ fn partition(cluster: &ClusterView, partition: &PartitionView) -> Record {
         "OverTimeLimit=NONE PreemptMode=REQUEUE".into(),
         format!(
             "State={} TotalCPUs={cpus} TotalNodes={} SelectTypeParameters=NONE",
-            sinfo::availability(partition),
+            nodes::availability(partition),
             partition.nodes.len()
         ),
         "JobDefaults=(null)".into(),
         format!("{memory} MaxMemPerNode=UNLIMITED"),
-        format!("TRES={}", sinfo::capacity(nodes, true)),
+        format!("TRES={}", nodes::capacity(nodes, true)),
     ]
 }
 
@@ -317,7 +317,7 @@ fn reservation(cluster: &ClusterView, own: &Reservation) -> Record {
             "Users={} Groups=(null) Accounts={} Licenses=(null) State={} BurstBuffer=(null) Watts=n/a",
             null(&own.users.join(",")),
             null(&own.accounts.join(",")),
-            sinfo::reservation_state(own)
+            nodes::reservation_state(own)
         ),
         "MaxStartDelay=(null)".into(),
     ]

@@ -8,7 +8,7 @@ pub(crate) mod state;
 pub(crate) mod storage;
 #[cfg(test)]
 mod tests;
-pub(crate) mod witness;
+mod witness;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -176,8 +176,14 @@ impl Store {
     }
 
     /// Fails if the store has fewer commits than that file has seen.
+    pub(crate) fn check_commits(&self, path: &Path) -> Result<()> {
+        witness::check(path, &self.name, self.commits()?)
+    }
+
+    /// The same, and from now on that file counts them too.
     pub(crate) fn count_commits_in(&mut self, path: &Path) -> Result<()> {
-        self.witness = Some(Witness::open(path, self)?);
+        self.check_commits(path)?;
+        self.witness = Some(Witness::open(path, self.commits()?)?);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use ebbtide_protocol::state_dir::{StateDir, write_secret};
 
-use super::{Election, Kind, Location, Server, Store, witness};
+use super::{Election, Kind, Location, Server, Store};
 
 pub(crate) const PRIVATE: &str = "controller";
 const FILE: &str = "state.db";
@@ -51,7 +51,7 @@ pub(crate) fn check(private: &Path, location: &Location) -> Result<()> {
         let store = location.verified_reader()?;
         let has_key = store.get::<String>(Kind::Cluster, AUTHORITY)?.is_some();
         ensure!(has_key || !is_known, "{location} has been emptied");
-        witness::check(&private.join(WITNESS), &store)
+        store.check_commits(&private.join(WITNESS))
     };
     inspect().map_err(|error| {
         anyhow::anyhow!(
@@ -87,7 +87,7 @@ pub fn back_up(state: &Path, file: &Path) -> Result<()> {
     );
     let private = state.join(PRIVATE);
     let source = locate(&private, None)?.verified_reader()?;
-    if let Err(error) = witness::check(&private.join(WITNESS), &source) {
+    if let Err(error) = source.check_commits(&private.join(WITNESS)) {
         tracing::warn!("{error:#}; the backup has what is left");
     }
     let stamp = |target: &mut Store| {

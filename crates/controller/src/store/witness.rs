@@ -11,17 +11,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use ebbtide_protocol::state_dir;
 
-use super::Store;
-
 pub(super) struct Witness {
     file: File,
     pub(super) commits: u64,
 }
 
 impl Witness {
-    pub(super) fn open(path: &Path, store: &Store) -> Result<Witness> {
-        check(path, store)?;
-        let commits = store.commits()?;
+    pub(super) fn open(path: &Path, commits: u64) -> Result<Witness> {
         if !path.exists() {
             state_dir::write_secret(path, format!("{commits:020}\n").as_bytes())?;
         }
@@ -42,7 +38,8 @@ impl Witness {
     }
 }
 
-pub(crate) fn check(path: &Path, store: &Store) -> Result<()> {
+/// Fails if the store of this name, with its count of `commits`, has lost some.
+pub(super) fn check(path: &Path, store: &str, commits: u64) -> Result<()> {
     let Ok(text) = fs::read_to_string(path) else {
         return Ok(());
     };
@@ -53,14 +50,14 @@ pub(crate) fn check(path: &Path, store: &Store) -> Result<()> {
         format!(
             "{} is damaged, so nothing says whether {} is whole; remove the first if you know that it is",
             path.display(),
-            store.name
+            store
         )
     })?;
-    let lost = made.saturating_sub(store.commits()?);
+    let lost = made.saturating_sub(commits);
     ensure!(
         lost == 0,
         "{} is damaged: it lacks its last {lost} commits, so it or its write-ahead log has been cut, or replaced by an older one",
-        store.name
+        store
     );
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ebbtide_energy::{Time, Watts};
 use ebbtide_formats::PartitionState;
-use ebbtide_manager::{Totals, model};
+use ebbtide_manager::model;
 use ebbtide_protocol::messages as wire;
 use ebbtide_site as site;
 
@@ -302,7 +302,7 @@ choice!(
         Inactive
     }
 );
-record!(Totals = wire::Totals {
+record!(model::Totals = wire::Totals {
     since, cost, saved_by_sleep, saved_by_shifting;
     energy = joules, samples = watts
 });

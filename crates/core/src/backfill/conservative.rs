@@ -10,7 +10,7 @@ use super::profile::Profile;
 use super::timetable::Timetable;
 use crate::Allocation;
 use crate::place::{Supply, View};
-use crate::state::backlog::{Rank, Ticket};
+use crate::state::ticket::{Rank, Ticket};
 
 /// Planning node by node costs more than the square of the reservations, so it stops at this many.
 /// Jobs behind them wait, which keeps every reservation safe.

@@ -6,10 +6,10 @@ use ebbtide_energy::{Duration, Time};
 use super::guard::Guard;
 use crate::place::clearing::Clearing;
 use crate::place::{Supply, View};
-use crate::state::backlog::Ticket;
 use crate::state::layout::Class;
 use crate::state::sketch::Sketch;
 use crate::state::space::Space;
+use crate::state::ticket::Ticket;
 use crate::{Allocation, Slot};
 
 /// The blocked job's reservation, at the shadow time: the earliest at which it fits, going by

@@ -4,7 +4,7 @@ use ebbtide_energy::Duration;
 
 use crate::Allocation;
 use crate::place::{Supply, View};
-use crate::state::backlog::Ticket;
+use crate::state::ticket::Ticket;
 
 /// Protects the blocked jobs of one pool from those that want to pass them, for one pass.
 pub(super) trait Guard {

@@ -4,12 +4,11 @@ use ebbtide_energy::{Duration, Time};
 use itertools::Itertools;
 
 use super::profile::Profile;
-use crate::place::View;
-use crate::place::{Packer, Rule, Supply};
-use crate::state::backlog::Ticket;
+use crate::place::{Packer, Rule, Supply, View};
 use crate::state::pool::Placed;
 use crate::state::sketch::Sketch;
 use crate::state::space::Space;
+use crate::state::ticket::Ticket;
 use crate::{Allocation, NodeId, Packing};
 
 /// By node.

@@ -2,12 +2,12 @@
 
 use ebbtide_energy::{Duration, Time};
 
-use super::EvictStage;
-use super::search::Search;
+use super::claimant::Search;
+use super::stage::EvictStage;
 use crate::order::{OrderStage, Turns};
 use crate::place::{NoPlace, Starter};
-use crate::state::backlog::Ticket;
 use crate::state::queues::{Claim, Tree};
+use crate::state::ticket::Ticket;
 use crate::{Eviction, Regime, Resources};
 
 /// The claims of one pool's jobs to one kind of eviction.

@@ -6,9 +6,11 @@
 //! tasks.
 
 mod attempt;
+mod claimant;
 mod claims;
 mod displaced;
 mod search;
+mod stage;
 mod stale;
 mod trial;
 mod victims;
@@ -26,19 +28,7 @@ use claims::Claims;
 use displaced::Displaced;
 use stale::StaleGangs;
 
-#[derive(Debug)]
-pub(crate) struct EvictStage {
-    /// Then no blocked job keeps room from others.
-    is_greedy: bool,
-    /// False while nodes are reserved, since a move knows nothing of reservations.
-    may_move_jobs: bool,
-    pub(crate) stale: StaleGangs,
-    /// When more jobs can be evicted for each of these than its last search found.
-    more_victims_at: FxHashMap<JobId, Time>,
-    /// These two last for one pass.
-    attempts: Attempts,
-    displaced: Displaced,
-}
+pub(crate) use stage::EvictStage;
 
 impl EvictStage {
     pub(crate) fn new(backfill: Backfill, stale_after: Duration) -> EvictStage {

@@ -3,37 +3,16 @@
 use ebbtide_energy::Time;
 use rustc_hash::FxHashSet;
 
+use super::claimant::Search;
 use super::trial::{Outcome, Trial};
 use super::victims::{Unit, Victims};
+use crate::place::Supply;
 use crate::place::clearing::Clearing;
-use crate::place::{Packer, Rule, Supply};
-use crate::power::Limiter;
-use crate::state::backlog::Ticket;
-use crate::state::interner::Interner;
-use crate::state::nodes::Nodes;
-use crate::state::pool::Pool;
-use crate::state::queues::Tree;
-use crate::state::record::Records;
 use crate::state::transaction::Workbench;
-use crate::{Eviction, JobPolicy};
 
 /// A trial follows every draw until trials have handled this many units between them. After that
 /// one follows only when the units have doubled, which keeps a hopeless search near linear.
 const EAGER_EFFORT: usize = 8192;
-
-pub(super) struct Search<'a> {
-    pub(super) now: Time,
-    pub(super) pool: &'a Pool,
-    pub(super) jobs: &'a Records,
-    pub(super) policies: &'a Interner<JobPolicy>,
-    pub(super) tree: &'a Tree,
-    pub(super) rule: &'a Rule,
-    pub(super) claimant: Ticket,
-    pub(super) action: Eviction,
-    /// Whether victims may be given free room elsewhere.
-    pub(super) may_move: bool,
-    pub(super) limiter: Option<&'a Limiter>,
-}
 
 impl Search<'_> {
     /// On success the nodes have been changed. Otherwise `more_victims_at` is brought forward to the time at
@@ -56,7 +35,9 @@ impl Search<'_> {
                 None
             };
             match unit {
-                Some(unit) if spared.contains(&unit.job) => victims.holdings.add(tree, &unit.claim),
+                Some(unit) if spared.contains(&unit.job) => {
+                    victims.holdings.add(&tree.rules, &unit.claim)
+                }
                 Some(unit) => {
                     clearing.clear(self.packer(bench.nodes()), &unit.spans);
                     drawn.push(unit);
@@ -91,28 +72,12 @@ impl Search<'_> {
                     spared.extend(offenders);
                     for unit in drawn.extract_if(.., |unit| spared.contains(&unit.job)) {
                         clearing.occupy(self.packer(bench.nodes()), &unit.spans);
-                        victims.holdings.add(tree, &unit.claim);
+                        victims.holdings.add(&tree.rules, &unit.claim);
                     }
                 }
             }
         }
         *more_victims_at = victims.protected_until.min(*more_victims_at);
         None
-    }
-
-    /// The classes that the claimant may preempt.
-    pub(super) fn preempts(&self) -> u64 {
-        self.policies[self.jobs[&self.claimant.rank.id].policy].preempts
-    }
-
-    pub(super) fn packer<'a>(&'a self, nodes: &'a Nodes) -> Packer<'a> {
-        // These tasks must wait anyway, and the next pass, which sees more leavers, must find the
-        // same.
-        Packer {
-            nodes,
-            shapes: &self.pool.shapes,
-            rule: self.rule,
-            avoids_leavers: false,
-        }
     }
 }

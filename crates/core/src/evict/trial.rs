@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::search::Search;
+use super::claimant::Search;
 use super::victims::Unit;
 use crate::place::Supply;
 use crate::state::gang::Standing;
@@ -172,9 +172,9 @@ impl<'a> Trial<'a> {
             else {
                 break;
             };
-            self.holdings.add(tree, &self.claim);
+            self.holdings.add(&tree.rules, &self.claim);
             let model_room = tree.gpu_model_room(&self.holdings, record.queue, true);
-            self.holdings.remove(tree, &self.claim);
+            self.holdings.remove(&tree.rules, &self.claim);
             let place = packer.place(&increment, Supply::Present, model_room);
             let Some(place) = place.filter(|place| {
                 self.is_within_caps(record, place) && self.take(victim.job, place.spans())
@@ -207,7 +207,7 @@ impl<'a> Trial<'a> {
             Eviction::Reclaim => {
                 let mut before = tree.holdings.clone();
                 let mut after = self.holdings.clone();
-                after.add(tree, &self.claim);
+                after.add(&tree.rules, &self.claim);
                 let is_unfair = |victim: &&Victim| {
                     let record = self.record(victim.job);
                     let lost = self.charge(&victim.lost) - self.charge(victim.gained.spans());
@@ -222,12 +222,12 @@ impl<'a> Trial<'a> {
                             ..victim.lost[0]
                         }])
                     };
-                    before.remove(tree, &record.claim(lost - last));
+                    before.remove(&tree.rules, &record.claim(lost - last));
                     let is_fair = tree.may_take(&self.claim, record.queue, &before)
                         && tree.keeps_balance(&self.claim, record.queue, &lost, &after);
-                    before.add(tree, &record.claim(lost - last));
+                    before.add(&tree.rules, &record.claim(lost - last));
                     if is_fair {
-                        before.remove(tree, &record.claim(lost));
+                        before.remove(&tree.rules, &record.claim(lost));
                     }
                     !is_fair
                 };
@@ -241,7 +241,7 @@ impl<'a> Trial<'a> {
     fn take(&mut self, job: JobId, spans: &[Span]) -> bool {
         let tree = self.search.tree;
         let claim = self.record(job).claim(self.charge(spans));
-        self.holdings.add(tree, &claim);
+        self.holdings.add(&tree.rules, &claim);
         let is_allowed = tree.breach(&self.holdings, &self.claim).is_none();
         let is_taken = is_allowed
             && self
@@ -249,14 +249,14 @@ impl<'a> Trial<'a> {
                 .claim(&self.search.pool.shapes, spans)
                 .is_ok();
         if !is_taken {
-            self.holdings.remove(tree, &claim);
+            self.holdings.remove(&tree.rules, &claim);
         }
         is_taken
     }
 
     fn release(&mut self, job: JobId, spans: &[Span]) {
         self.holdings.remove(
-            self.search.tree,
+            &self.search.tree.rules,
             &self.record(job).claim(self.charge(spans)),
         );
         self.transaction.release(&self.search.pool.shapes, spans);

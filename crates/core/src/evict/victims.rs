@@ -6,11 +6,11 @@ use std::iter::{Peekable, Rev};
 use ebbtide_energy::{Duration, Time};
 use smallvec::{SmallVec, smallvec};
 
-use super::search::Search;
-use crate::state::backlog::Rank;
+use super::claimant::Search;
 use crate::state::gang::{Gang, Standing};
 use crate::state::nodes::Nodes;
 use crate::state::queues::{Candidate, Claim, Direction, Holdings, Ranking};
+use crate::state::ticket::Rank;
 use crate::{Eviction, JobId, NodeRange, QueueId, Span};
 
 /// Tasks that leave together: one that a job can spare, or else all that it has left.
@@ -120,7 +120,7 @@ impl<'a> Victims<'a> {
                 next
             };
             if let Some(unit) = &unit {
-                self.holdings.remove(tree, &unit.claim);
+                self.holdings.remove(&tree.rules, &unit.claim);
                 leaf.next = leaf.draw(self.search, nodes, &mut self.protected_until);
                 let is_last_of_job = leaf.next.as_ref().is_none_or(|next| next.job != unit.job);
                 self.moves_left -= u32::from(leaf.may_only_move && is_last_of_job);

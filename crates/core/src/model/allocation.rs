@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::state::shape::ShapeId;
 use crate::{NodeRange, NodeSet};
 
 /// Some of a node's GPUs, by index.
@@ -184,3 +183,6 @@ impl Allocation {
         }
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ShapeId(pub(crate) u32);

@@ -2,8 +2,6 @@
 
 use ebbtide_energy::Duration;
 
-use super::job::planned_run;
-
 /// How a job's tasks must lie for it to run at full speed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Affinity {
@@ -51,6 +49,12 @@ impl Declared {
             affinity,
         }
     }
+}
+
+/// Jobs without a limit are planned to end a century after their start, and so after every job with
+/// one. A job that they block then has no start time, but nodes still drain for it.
+pub(crate) fn planned_run(limit: Duration) -> Duration {
+    limit.min(Duration::DAY * 36_500)
 }
 
 #[cfg(test)]

@@ -91,12 +91,6 @@ impl Job {
     }
 }
 
-/// Jobs without a limit are planned to end a century after their start, and so after every job with
-/// one. A job that they block then has no start time, but nodes still drain for it.
-pub(crate) fn planned_run(limit: Duration) -> Duration {
-    limit.min(Duration::DAY * 36_500)
-}
-
 /// Identical tasks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TaskGroup {

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::names::{Names, QueuePath};
 use crate::state::State;
-use crate::state::backlog::Ticket;
 use crate::state::layout::PoolId;
 use crate::state::queues::{Claim, Holdings, Tree};
+use crate::state::ticket::Ticket;
 use crate::{JobId, QueueId, Regime};
 
 /// One eviction of a long job can lose more than the starvation limit, and is still no starvation.
@@ -171,9 +171,9 @@ impl Heads {
             }
             let headroom = (self.headrooms.entry(queue))
                 .or_insert_with(|| Headroom::new(state, tree, queue, &ticket));
-            headroom.holdings.add(tree, claim);
+            headroom.holdings.add(&tree.rules, claim);
             let breach = tree.breach_at(queue, &headroom.holdings, &headroom.claim);
-            headroom.holdings.remove(tree, claim);
+            headroom.holdings.remove(&tree.rules, claim);
             if breach.is_some() && state.now() + job.limit > headroom.time {
                 return Leave::TooLong;
             }
@@ -263,7 +263,7 @@ impl Headroom {
                 break;
             }
             let record = &state.jobs()[&id];
-            holdings.remove(tree, &record.claim(record.charge()));
+            holdings.remove(&tree.rules, &record.claim(record.charge()));
             time = time.max(deadline);
         }
         Headroom {

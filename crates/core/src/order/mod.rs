@@ -8,13 +8,13 @@ mod turns;
 
 use ebbtide_energy::{Duration, Time};
 
+use crate::JobId;
 use crate::model::names::Names;
 use crate::place::{NoPlace, Starter, View};
 use crate::state::State;
-use crate::state::backlog::{Precedence, Ticket};
 use crate::state::layout::PoolId;
 use crate::state::record::Record;
-use crate::{Backfill, JobId};
+use crate::state::ticket::{Precedence, Ticket};
 use heads::Heads;
 use multifactor::Multifactor;
 
@@ -35,11 +35,11 @@ pub(crate) struct OrderStage {
 }
 
 impl OrderStage {
-    pub(crate) fn new(weights: Option<Weights>, backfill: Backfill, state: &State) -> OrderStage {
+    pub(crate) fn new(weights: Option<Weights>, is_greedy: bool, state: &State) -> OrderStage {
         OrderStage {
             multifactor: weights.map(|weights| Multifactor::new(weights, state)),
             by_share: state.tree().is_some() && weights.is_none(),
-            is_greedy: backfill == Backfill::Greedy,
+            is_greedy,
             heads: Heads::new(state),
             blocked: vec![None; state.pools().len()],
         }

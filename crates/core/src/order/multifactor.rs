@@ -3,9 +3,9 @@
 use ebbtide_energy::{Duration, Time};
 
 use crate::state::State;
-use crate::state::backlog::Precedence;
 use crate::state::queues::Tree;
 use crate::state::record::Record;
+use crate::state::ticket::Precedence;
 use crate::{FairShare, Slot};
 
 /// Ages and shares move slowly, and each waiting job must be filed again.

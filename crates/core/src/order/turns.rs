@@ -7,8 +7,8 @@ use ebbtide_energy::Duration;
 use smallvec::SmallVec;
 
 use crate::place::View;
-use crate::state::backlog::Ticket;
 use crate::state::queues::{Candidate, Direction, Ranking, Tree};
+use crate::state::ticket::Ticket;
 use crate::{QueueId, Regime};
 
 /// A job, with the longest limit that is still worth trying in its lane.

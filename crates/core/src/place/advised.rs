@@ -2,15 +2,12 @@
 //!
 //! A request lists every node, so advisors suit clusters of up to a few thousand.
 
-use std::borrow::Cow;
 use std::fmt::Debug;
 
 use ebbtide_energy::Duration;
 
-use super::{Supply, View};
-use crate::state::backlog::{Form, Ticket};
-use crate::state::nodes::Power;
-use crate::{Affinity, Allocation, Declared, Devices, NodeId, NodeRange, Slot, Span};
+use crate::state::ticket::{Form, Ticket};
+use crate::{Affinity, Allocation, Declared, Devices, NodeId, NodeRange, Span};
 
 /// A job's identical tasks.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -150,83 +147,6 @@ impl PlacementRequest {
             .map(|node| u64::from(node.room))
             .sum::<u64>()
             >= self.bid.tasks.into()
-    }
-}
-
-impl View<'_> {
-    /// Whether a count for each node says all about the increment's place.
-    pub(super) fn is_for_an_advisor(&self, job: &Ticket) -> bool {
-        job.is_plain()
-            && self.pool.shapes[job.shape].devices == 0
-            && self.gpu_model_room(job).is_none()
-    }
-
-    pub(super) fn bid(&self, job: &Ticket) -> Bid {
-        let amounts = &self.pool.shapes[job.shape].amounts;
-        let longest = job.planned_run();
-        Bid {
-            tasks: job.tasks,
-            millicores: amounts[Slot::CPU],
-            memory: amounts[Slot::MEMORY],
-            duration: job.affinity.map_or(longest, |affinity| {
-                Declared::with_longest(longest, affinity).duration
-            }),
-            affinity: job.affinity,
-        }
-    }
-
-    /// Fills in the job and the nodes.
-    pub(super) fn survey(&self, job: &Ticket, supply: Supply, request: &mut PlacementRequest) {
-        let shape = &self.pool.shapes[job.shape];
-        let nodes = self.nodes;
-        let vacancy = |node| {
-            let kind = nodes.kind_of(node);
-            let class = nodes.class(kind);
-            let (space, is_offered) = match supply {
-                Supply::Sketched(sketch) | Supply::Only(sketch) if sketch.contains(node) => {
-                    (sketch.space(nodes, node), true)
-                }
-                _ => (
-                    Cow::Borrowed(&kind.space),
-                    !matches!(supply, Supply::Only(_)),
-                ),
-            };
-            let idles_until = if nodes.is_idle(kind) {
-                self.power.idles_until(node)
-            } else {
-                None
-            };
-            let paid_for = idles_until.map_or(Duration::ZERO, |until| {
-                (until - self.now).max(Duration::ZERO)
-            });
-            let is_binary = class.group.capacity[Slot::MEMORY].is_multiple_of(1 << 20);
-            Vacancy {
-                room: if is_offered {
-                    shape.room_on(class, &space)
-                } else {
-                    0
-                },
-                millicores: space.free[Slot::CPU],
-                memory: space.free[Slot::MEMORY],
-                paid_for,
-                is_on: paid_for > Duration::ZERO
-                    || kind.power < Power::Off && class.group.boot > Duration::ZERO,
-                price: (class.group.price_per_hour * 1e6 + 0.5) as u64,
-                gigabyte: if is_binary { 1 << 30 } else { 1_000_000_000 },
-            }
-        };
-        request.bid = self.bid(job);
-        request.nodes.clear();
-        request.nodes.extend((0..nodes.count()).map(vacancy));
-        // They come by deadline, so each node is left with its latest.
-        for (&(deadline, _), placed) in &self.pool.placed {
-            for span in placed.allocation.spans() {
-                for node in &mut request.nodes[span.nodes.indices()] {
-                    node.paid_for = (deadline - self.now).max(Duration::ZERO);
-                    node.is_on = true;
-                }
-            }
-        }
     }
 }
 

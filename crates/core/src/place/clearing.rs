@@ -1,8 +1,8 @@
 //! Imagines tasks gone, one after another, and tells cheaply when that could be enough for an increment.
 
 use super::{Packer, Supply, Survey};
+use crate::model::allocation::ShapeId;
 use crate::state::gang::Increment;
-use crate::state::shape::ShapeId;
 use crate::state::sketch::Sketch;
 use crate::state::space::{Load, Space};
 use crate::{DomainId, Level, NodeId, Span};

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::offer::Offer;
+use super::packing::Rule;
 use super::{Packer, Supply, Survey};
 use crate::state::gang::{Increment, Part};
 use crate::state::sketch::Sketch;
@@ -241,5 +242,49 @@ impl<'a> Draft<'a> {
             unplaced -= allowed;
             offers = others;
         }
+    }
+}
+
+impl<'a> Packer<'a> {
+    /// Places all of `increment`, or nothing. `model_room` is what its queues' caps leave of each GPU
+    /// model.
+    pub(crate) fn place(
+        self,
+        increment: &Increment,
+        supply: Supply,
+        model_room: Option<Resources>,
+    ) -> Option<Allocation> {
+        if let ([part], [], None) = (&increment.parts[..], &increment.scopes[..], model_room) {
+            let may_overlap = !self.fills_in_bulk(part);
+            return self
+                .fill(part, part.tasks, self.offers(part, supply))
+                .map(|spans| Allocation::of(spans, may_overlap));
+        }
+        let found = Draft::new(self, increment, supply, model_room).finish();
+        if found.is_none() && self.avoids_leavers && !self.nodes.leavers.is_empty() {
+            return Packer {
+                avoids_leavers: false,
+                ..self
+            }
+            .place(increment, supply, model_room);
+        }
+        found.or_else(|| {
+            // An easy task may have taken the only node that suits a hard one.
+            (increment.parts.len() > 1).then_some(())?;
+            let mut hardest_first = increment.clone();
+            hardest_first
+                .parts
+                .sort_by_cached_key(|part| self.room(part, supply));
+            Draft::new(
+                Packer {
+                    rule: &Rule::default(),
+                    ..self
+                },
+                &hardest_first,
+                supply,
+                model_room,
+            )
+            .finish()
+        })
     }
 }

@@ -8,11 +8,13 @@ mod bulk;
 pub(crate) mod clearing;
 mod domains;
 mod draft;
+mod fill;
 mod fragmentation;
 mod offer;
 mod one_by_one;
 mod packing;
 mod starter;
+mod survey;
 mod view;
 
 use std::sync::Arc;

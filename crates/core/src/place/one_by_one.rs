@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BinaryHeap};
 use rustc_hash::FxHashMap;
 
 use super::offer::Offer;
-use super::packing::{Fit, Packer, Packing};
+use super::packing::{Packer, Packing};
 use crate::state::gang::Part;
-use crate::state::shape::Shape;
+use crate::state::shape::{GpuUse, Shape};
 use crate::state::space::{DEVICE, Shared, Space};
 use crate::{Devices, NodeId, NodeRange, Resources, Slot, Span};
 
@@ -203,4 +203,54 @@ fn accepting(space: &Space, share: u64) -> impl Iterator<Item = &Shared> {
         .shared
         .iter()
         .filter(move |shared| shared.used + share <= DEVICE)
+}
+
+/// What counts against a node, weightiest first.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Fit {
+    pub(super) opens_a_gpu: bool,
+    pub(super) must_wait: bool,
+    pub(super) strands_gpus: bool,
+    pub(super) fit: u64,
+}
+
+impl Fit {
+    /// Lower is better. One number compares much faster than a tuple of seven.
+    pub(super) fn of(self, offer: &Offer) -> u128 {
+        u128::from(offer.distance) << 104
+            | (offer.kind.power as u128) << 100
+            | u128::from(self.opens_a_gpu) << 98
+            | u128::from(self.must_wait) << 97
+            | u128::from(self.strands_gpus) << 96
+            | u128::from(self.fit) << 32
+            | u128::from(offer.nodes.start)
+    }
+}
+
+impl<'a> Packer<'a> {
+    /// How well a node with `space` left suits one more task, after `taken` that are not yet in
+    /// `space`.
+    pub(super) fn fit(self, shape: &Shape, offer: &Offer, space: &Space, taken: u32) -> Fit {
+        let rule = self.rule.packing;
+        let class = self.nodes.class(offer.kind);
+        let (slot, free) = match shape.gpu {
+            GpuUse::None => (Slot::CPU, space.free[Slot::CPU]),
+            GpuUse::Mig(profile) => (profile, space.free[profile]),
+            _ => (Slot::GPU, space.idle_gpus()),
+        };
+        let free = free - shape.amounts[slot] * u64::from(taken);
+        let capacity = class.group.capacity[slot];
+        Fit {
+            strands_gpus: rule != Packing::InOrder && shape.gpu == GpuUse::None && class.has_gpus,
+            fit: match rule {
+                Packing::InOrder => 0,
+                // The share in use, in fixed point.
+                Packing::Spread => {
+                    ((u128::from(capacity - free) << 60) / u128::from(capacity.max(1))) as u64
+                }
+                _ => free,
+            },
+            ..Fit::default()
+        }
+    }
 }

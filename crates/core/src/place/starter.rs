@@ -6,8 +6,8 @@ use super::{BadProposal, PlaceStage, PlacementAdvisor, PlacementRequest, Supply,
 use crate::Allocation;
 use crate::power::PowerStage;
 use crate::state::State;
-use crate::state::backlog::Ticket;
 use crate::state::layout::PoolId;
+use crate::state::ticket::Ticket;
 
 pub(crate) struct Starter<'a> {
     pub(crate) state: &'a mut State,

@@ -5,11 +5,11 @@ use ebbtide_energy::Time;
 use super::{Packer, PlaceStage, PlacementRequest, Supply};
 use crate::power::{Budget, PowerStage};
 use crate::state::State;
-use crate::state::backlog::Ticket;
 use crate::state::layout::PoolId;
 use crate::state::nodes::Nodes;
 use crate::state::pool::Pool;
 use crate::state::queues::Tree;
+use crate::state::ticket::Ticket;
 use crate::{Allocation, Resources};
 
 #[derive(Clone, Copy)]

@@ -11,11 +11,11 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span as Calendar};
 
 use crate::state::State;
-use crate::state::backlog::Ticket;
 use crate::state::layout::PoolId;
 use crate::state::nodes::Nodes;
 use crate::state::pool::Pool;
 use crate::state::shape::Shapes;
+use crate::state::ticket::Ticket;
 use crate::{Allocation, JobId, NodeSet};
 
 /// A week, and a day for the clocks to change in. After that the caps repeat.

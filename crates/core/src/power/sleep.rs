@@ -9,9 +9,9 @@ use super::spares::{Spares, SparesMemory};
 use super::timers::{IdleTimers, TimerMemory};
 use crate::model::names::Names;
 use crate::state::State;
-use crate::state::backlog::Ticket;
 use crate::state::layout::{ClassId, PoolId};
 use crate::state::nodes::{Kind, Nodes, Power};
+use crate::state::ticket::Ticket;
 use crate::{Decision, NodeRange, NodeSet};
 
 /// How often it is asked whether a spare node is still wanted.

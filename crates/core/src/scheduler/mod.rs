@@ -50,7 +50,11 @@ impl Scheduler {
         Scheduler {
             cluster: cluster.clone(),
             gate: GateStage::new(config.planner.clone(), config.power, &state),
-            order: OrderStage::new(config.weights, config.backfill, &state),
+            order: OrderStage::new(
+                config.weights,
+                config.backfill == crate::Backfill::Greedy,
+                &state,
+            ),
             place: PlaceStage::new(config.packing, config.placement_advisor.clone(), &state),
             backfill: BackfillStage::new(config.backfill, &state),
             evict: EvictStage::new(config.backfill, cluster.sharing.stale_after),

@@ -4,7 +4,7 @@ use ebbtide_energy::{Duration, Time};
 
 use super::Scheduler;
 use crate::explain::Inquiry;
-use crate::model::job::planned_run;
+use crate::model::declared::planned_run;
 use crate::state::queues::Tree;
 use crate::{
     Allocation, AuditError, FairShare, JobId, LimitId, Misfit, QueueState, Score, Shortfall, Slot,

@@ -248,7 +248,7 @@ impl State {
         let mut holdings = Holdings::none(tree.len());
         for record in self.jobs.values() {
             holdings.add(
-                tree,
+                &tree.rules,
                 &record.claim(
                     self.nodes
                         .charge(&self.pools[record.pool].shapes, record.placed.spans()),

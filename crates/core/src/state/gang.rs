@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::shape::{ShapeId, Shapes};
+use super::shape::Shapes;
+use crate::model::allocation::ShapeId;
 use crate::{
     Allocation, DomainId, Job, JobId, Locality, NodeSet, Resources, Span, Subgroup, TaskGroup,
     Topology,

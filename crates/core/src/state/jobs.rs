@@ -9,7 +9,6 @@ use ebbtide_energy::{Duration, Time};
 use serde::{Deserialize, Serialize};
 
 use super::State;
-use super::backlog::{Precedence, Ticket};
 use super::gang::Gang;
 use super::layout::PoolId;
 use super::limits::NO_POLICY;
@@ -17,6 +16,7 @@ use super::nodes::Nodes;
 use super::queues::UsageMemory;
 use super::record::{Barred, Phase, Record, Setbacks, stated_limit};
 use super::shape::{Shape, Shapes};
+use super::ticket::{Precedence, Ticket};
 use super::transaction::Transaction;
 use crate::model::names::Names;
 use crate::{Allocation, Job, JobId, JobPolicy, LimitId, QueueId, Span, UnknownJob};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ebbtide_energy::Duration;
 
-use super::backlog::{Form, Rank, Ticket};
+use super::ticket::{Form, Rank, Ticket};
 use crate::QueueId;
 
 /// What the jobs of a lane have in common, besides their shape.

@@ -21,7 +21,9 @@ mod service;
 pub(crate) mod shape;
 pub(crate) mod sketch;
 pub(crate) mod space;
+mod starting;
 pub(crate) mod starts;
+pub(crate) mod ticket;
 pub(crate) mod transaction;
 
 use std::cell::OnceCell;
@@ -35,12 +37,11 @@ use crate::{
 };
 use layout::{Layout, PoolId};
 use limits::Limits;
-use nodes::Nodes;
+use nodes::{NodeLog, Nodes};
 use pool::{Pool, PoolEvent};
 use queues::Tree;
 use record::{Record, Records};
-use service::NodeLog;
-use starts::Starting;
+use starting::Starting;
 
 #[derive(Debug)]
 pub(crate) struct State {

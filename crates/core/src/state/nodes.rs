@@ -389,3 +389,14 @@ impl Nodes {
         members.insert(nodes);
     }
 }
+
+/// What has lately happened to nodes.
+#[derive(Debug, Default)]
+pub(super) struct NodeLog {
+    /// The changes of the latest transaction.
+    pub(super) changes: Vec<Change>,
+    /// The sleeping nodes that jobs have been given in this pass.
+    pub(super) woken: Vec<NodeRange>,
+    /// The nodes that have become idle. Absent unless somebody takes them.
+    pub(super) idled: Option<Vec<NodeRange>>,
+}

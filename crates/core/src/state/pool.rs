@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ebbtide_energy::Time;
 use smallvec::smallvec;
 
-use super::backlog::{Backlog, Form, Rank, Ticket};
+use super::backlog::Backlog;
 use super::gang::{Increment, Part};
 use super::interner::Interner;
 use super::layout::Class;
@@ -14,6 +14,7 @@ use super::nodes::{Change, Nodes};
 use super::queues::Claim;
 use super::shape::Shapes;
 use super::space::Space;
+use super::ticket::{Form, Rank, Ticket};
 use crate::{Allocation, JobId, NodeSet, QueueId};
 
 /// A job that holds resources, whether it runs or waits for its nodes to be ready.

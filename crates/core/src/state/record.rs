@@ -5,14 +5,15 @@ use std::cmp::Reverse;
 use ebbtide_energy::{Duration, Time};
 use serde::{Deserialize, Serialize};
 
-use super::backlog::{Form, Precedence, Rank, Ticket};
 use super::gang::{Gang, Increment, Part, Standing};
 use super::layout::PoolId;
 use super::nodes::Nodes;
 use super::pool::{Placed, Pool, PoolEvent};
 use super::queues::{Claim, Tree};
-use super::shape::{ShapeId, Shapes};
-use crate::model::job::planned_run;
+use super::shape::Shapes;
+use super::ticket::{Form, Precedence, Rank, Ticket};
+use crate::model::allocation::ShapeId;
+use crate::model::declared::planned_run;
 use crate::{Allocation, Declared, JobId, NodeSet, QueueId, Resources, Span, Topology, UserId};
 
 /// Boxed, since a record is large and the table moves its entries.

@@ -15,17 +15,6 @@ use super::transaction::{Transaction, Workbench};
 use crate::model::translation::Translation;
 use crate::{Decision, JobId, NodeId, NodeRange, NodeSet, Resources, Span, UnknownJob};
 
-/// What has lately happened to nodes.
-#[derive(Debug, Default)]
-pub(super) struct NodeLog {
-    /// The changes of the latest transaction.
-    pub(super) changes: Vec<Change>,
-    /// The sleeping nodes that jobs have been given in this pass.
-    pub(super) woken: Vec<NodeRange>,
-    /// The nodes that have become idle. Absent unless somebody takes them.
-    idled: Option<Vec<NodeRange>>,
-}
-
 impl State {
     /// From now on, nodes that become idle are kept for [`State::take_idled`].
     pub(crate) fn log_idle_nodes(&mut self) {

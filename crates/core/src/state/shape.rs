@@ -5,6 +5,7 @@ use std::ops::Index;
 use super::interner::Interner;
 use super::layout::{Class, Layout};
 use super::space::{DEVICE, Load, Space};
+use crate::model::allocation::ShapeId;
 use crate::{
     Devices, GpuMode, NodeSet, Obstacle, PartitionId, Resources, Selector, Slot, TaskGroup,
 };
@@ -220,9 +221,6 @@ impl Shape {
         }
     }
 }
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct ShapeId(u32);
 
 /// The shapes of a pool's jobs, each kept for as long as a job has it.
 #[derive(Debug, Default)]

@@ -5,7 +5,7 @@ mod server;
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 
-use ebbtide_formats::PriceService::{Awattar, EnergyCharts, Entsoe};
+use ebbtide_formats::PriceService::{self, Awattar, EnergyCharts, Entsoe};
 use tempfile::TempDir;
 
 use crate::*;

@@ -28,9 +28,10 @@ use crate::{Error, Source, hardware, hostlist, scalars};
 
 pub use choices::{Placement, Policy};
 pub use membership::{JobClass, Membership, Origin};
-pub use operation::{Feed, NodeOperation, Operation, PriceService};
+pub use operation::{Feed, NodeOperation, Operation};
 pub use policies::{Hooks, PartitionOperation, PartitionState};
 pub use power::PowerRules;
+pub use schema::PriceService;
 pub use steering::NodeModels;
 
 /// The most nodes that a cluster may have.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use super::Placement;
 use ebbtide_core::{Backfill, Cluster, PartitionId, Patience, Resources, Slot, Weights};
 use ebbtide_energy::Duration;
 use strum::VariantNames;
 use toml::Spanned;
 
-use super::{Builder, Hooks, PartitionOperation, schema};
+use super::schema::{self, PriceService};
+use super::{Builder, Hooks, PartitionOperation, Placement};
 use crate::error::quoted;
 use crate::{Error, PriceUnit};
 
@@ -71,29 +71,6 @@ pub struct Operation {
     pub licenses: BTreeMap<String, u32>,
     /// The site's commands on its nodes.
     pub hooks: Hooks,
-}
-
-/// A service that publishes day-ahead prices.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    serde::Deserialize,
-    strum::Display,
-    strum::EnumString,
-    strum::VariantNames,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum PriceService {
-    /// Fraunhofer ISE's Energy-Charts.
-    EnergyCharts,
-    /// aWATTar, for Germany and Austria.
-    Awattar,
-    /// ENTSO-E's Transparency Platform.
-    Entsoe,
 }
 
 /// Prices that a controller fetches.
@@ -233,10 +210,7 @@ impl Builder<'_> {
                 .usage_half_life
                 .map_or(Duration::DAY * 7, |life| life.0.max(Duration::MINUTE)),
             carbon: controller.carbon.clone(),
-            weights: file
-                .priority
-                .as_ref()
-                .map(super::policies::Priority::weights),
+            weights: file.priority.as_ref().map(schema::Priority::weights),
             partitions: self.partition_operations(file)?,
             licenses: self.licenses(file)?,
             hooks: self.hooks(&file.hooks)?,

@@ -5,35 +5,13 @@ use std::collections::BTreeMap;
 
 use ebbtide_core::Weights;
 use ebbtide_energy::Duration;
-use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Builder, schema};
+use super::Builder;
+use super::schema::{self, Commands, Priority};
 use crate::Error;
 use crate::error::quoted;
 use crate::scalars::{self, Span};
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Priority {
-    age: u32,
-    size: u32,
-    fair_share: u32,
-    partition: u32,
-    qos: u32,
-    max_age: Option<Span>,
-    favor_small: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Commands {
-    prolog: Option<Spanned<String>>,
-    epilog: Option<Spanned<String>>,
-    health_check: Option<Spanned<String>>,
-    health_check_every: Option<Span>,
-    timeout: Option<Span>,
-}
 
 /// Whether a partition takes jobs and starts them, as Slurm's `State` says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]

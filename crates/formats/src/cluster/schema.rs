@@ -6,9 +6,9 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
+use crate::parse_zone;
 use crate::scalars::{Amount, Span, Version};
 use crate::sharing::{LocalityEntry, QueueEntry, SharingEntry};
-use crate::{PriceService, parse_zone};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,11 +27,11 @@ pub(super) struct File {
     pub(super) power: super::power::Section,
     #[serde(default)]
     pub(super) controller: Controller,
-    pub(super) priority: Option<super::policies::Priority>,
+    pub(super) priority: Option<Priority>,
     #[serde(default)]
     pub(super) licenses: BTreeMap<Spanned<String>, u32>,
     #[serde(default)]
-    pub(super) hooks: super::policies::Commands,
+    pub(super) hooks: Commands,
     pub(super) tariff: Option<Spanned<super::tariff::Section>>,
     #[serde(default)]
     pub(super) extended_resources: Vec<Spanned<String>>,
@@ -164,4 +164,49 @@ impl TryFrom<String> for Zone {
     fn try_from(name: String) -> Result<Zone, String> {
         parse_zone(&name).map(Zone)
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Priority {
+    pub(super) age: u32,
+    pub(super) size: u32,
+    pub(super) fair_share: u32,
+    pub(super) partition: u32,
+    pub(super) qos: u32,
+    pub(super) max_age: Option<Span>,
+    pub(super) favor_small: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Commands {
+    pub(super) prolog: Option<Spanned<String>>,
+    pub(super) epilog: Option<Spanned<String>>,
+    pub(super) health_check: Option<Spanned<String>>,
+    pub(super) health_check_every: Option<Span>,
+    pub(super) timeout: Option<Span>,
+}
+
+/// A service that publishes day-ahead prices.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum PriceService {
+    /// Fraunhofer ISE's Energy-Charts.
+    EnergyCharts,
+    /// aWATTar, for Germany and Austria.
+    Awattar,
+    /// ENTSO-E's Transparency Platform.
+    Entsoe,
 }

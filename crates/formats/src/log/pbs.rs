@@ -6,10 +6,10 @@ use ebbtide_energy::{Duration, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::record::{Record, Size};
-use super::sacct::{clock_duration, count, scaled};
+use super::sacct::{count, scaled};
 use super::{Collector, LogFormat};
 use crate::error::quoted;
-use crate::values::{LATEST_TIME, LONGEST_DURATION};
+use crate::values::{LATEST_TIME, LONGEST_DURATION, clock_duration};
 use crate::{Error, Source};
 
 /// A line's type, its job and its attributes.

@@ -19,7 +19,7 @@ mod xml;
 
 use ebbtide_energy::{Interval, Time};
 
-use crate::{Document, Error, ReadOptions, Source};
+use crate::{Error, ReadOptions, Source};
 
 pub(crate) use self::csv::recognises;
 pub use unit::{CarbonUnit, PriceUnit};
@@ -41,18 +41,23 @@ pub enum SeriesFormat {
     Xml,
 }
 
-/// Returns [`Document::Prices`] or [`Document::Carbon`].
 pub(crate) fn read(
     source: Source,
     format: SeriesFormat,
     options: &ReadOptions,
-) -> Result<Document, Error> {
+) -> Result<AnySeries, Error> {
     let table = match format {
         SeriesFormat::Csv => csv::tabulate(source)?,
         SeriesFormat::Json => json::tabulate(source)?,
         SeriesFormat::Xml => xml::tabulate(source)?,
     };
     reader::read(&table, format, options)
+}
+
+/// What a file has turned out to hold.
+pub(crate) enum AnySeries {
+    Prices(PriceSeries),
+    Carbon(CarbonSeries),
 }
 
 /// Values as a file gives them.

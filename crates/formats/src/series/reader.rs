@@ -8,15 +8,15 @@ use super::columns::{Columns, Marks};
 use super::quantity::{Unit, unit_of};
 use super::steps::{intervals_and_gaps, move_to_starts};
 use super::table::Table;
-use super::{Series, SeriesFormat, timeline};
+use super::{AnySeries, Series, SeriesFormat, timeline};
 use crate::stamp::Stamp;
-use crate::{Document, Error, ReadOptions, zone_name};
+use crate::{Error, ReadOptions, zone_name};
 
 pub(super) fn read(
     table: &Table,
     format: SeriesFormat,
     options: &ReadOptions,
-) -> Result<Document, Error> {
+) -> Result<AnySeries, Error> {
     let no_values = |line| {
         Error::empty_series(
             &table.file,
@@ -99,8 +99,8 @@ pub(super) fn read(
             .collect(),
     };
     Ok(match unit {
-        Unit::Price(unit) => Document::Prices(series.with_unit(unit)),
-        Unit::Carbon(unit) => Document::Carbon(series.with_unit(unit)),
+        Unit::Price(unit) => AnySeries::Prices(series.with_unit(unit)),
+        Unit::Carbon(unit) => AnySeries::Carbon(series.with_unit(unit)),
     })
 }
 

@@ -3,10 +3,10 @@
 mod jobs;
 
 use ebbtide_core::NodeId;
-use ebbtide_energy::{Duration, Energy, KnownPrices, Load, Money, Time, Watts};
+use ebbtide_energy::{Duration, KnownPrices, Load, Time, Watts};
 
 use crate::alarms::Alarm;
-use crate::model::State;
+use crate::model::{State, Totals};
 use crate::nodes::Power;
 use crate::runner::Runner;
 
@@ -16,23 +16,6 @@ pub(crate) use jobs::{apportion, currency, energy_of, running_charges};
 const TICK: Duration = Duration::MINUTE;
 /// How often the draw is kept for the chart.
 const SAMPLE: Duration = Duration::from_seconds(300);
-
-/// What the cluster has drawn and saved.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Totals {
-    /// When the meter first ran.
-    pub since: Option<Time>,
-    /// In all.
-    pub energy: Energy,
-    /// Of the time that had a price.
-    pub cost: Money,
-    /// By nodes that were off.
-    pub saved_by_sleep: Money,
-    /// By the planner's holds and pauses.
-    pub saved_by_shifting: Money,
-    /// The draw over the last day.
-    pub samples: Vec<(Time, Watts)>,
-}
 
 pub(crate) struct Meter {
     pub(crate) totals: Totals,

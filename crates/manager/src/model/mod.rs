@@ -10,8 +10,10 @@ mod node;
 mod run;
 mod spec;
 mod step;
+mod target;
+mod totals;
 
-pub use filter::{Filter, Target};
+pub use filter::Filter;
 pub use node::{Arrangements, Hardware, Link, NodeRecord, Reading, Reservation, Service};
 pub use run::{Exit, Hold, JobEnergy, Metered, Run, Share, State, Stray};
 pub use spec::{
@@ -19,3 +21,5 @@ pub use spec::{
     Setting, Shape, Spec, Warning,
 };
 pub use step::{Part, Step, StepKey, StepRequest, StepResult, Window};
+pub use target::Target;
+pub use totals::Totals;

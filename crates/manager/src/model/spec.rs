@@ -6,8 +6,8 @@ use std::ops::Range;
 use ebbtide_energy::{Duration, Time};
 use ebbtide_site::{Amounts, Owner};
 
-use super::filter::Target;
 use super::run::{Run, Share};
+use super::target::Target;
 
 /// Who makes a request, as their credentials show.
 #[derive(Clone, Debug, Default, PartialEq)]

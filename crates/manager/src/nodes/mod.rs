@@ -11,7 +11,6 @@ use ebbtide_energy::Time;
 
 use crate::model::{Link, NodeRecord, Service, StepKey};
 use crate::site::Site;
-use occupancy::Gpu;
 
 pub(crate) struct Node {
     /// It is changed through [`Nodes::edit`].
@@ -161,4 +160,11 @@ impl IndexMut<NodeId> for Nodes {
     fn index_mut(&mut self, id: NodeId) -> &mut Node {
         &mut self.all[id as usize]
     }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Gpu {
+    holders: u32,
+    /// The core numbers only the devices that are shared, and in its own way.
+    shared_as: Option<u8>,
 }

@@ -3,16 +3,9 @@
 use ebbtide_core::{Allocation, Devices, Resident, Resources, Span};
 use itertools::Itertools;
 
-use super::{Node, Nodes};
+use super::{Gpu, Node, Nodes};
 use crate::model::{Run, Shape, Share, Spec};
 use crate::site::Site;
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Gpu {
-    holders: u32,
-    /// The core numbers only the devices that are shared, and in its own way.
-    shared_as: Option<u8>,
-}
 
 impl Node {
     pub(crate) fn gpus_in_use(&self) -> u32 {

@@ -4,8 +4,8 @@ use ebbtide_core::{JobId, WaitReason};
 use ebbtide_energy::{Duration, Price, Rates, Time, Watts};
 
 use super::Views;
-use crate::meter::{self, Totals};
-use crate::model::State;
+use crate::meter;
+use crate::model::{State, Totals};
 
 pub struct Overview<'a> {
     pub currency: &'a str,

@@ -8,10 +8,10 @@ mod dual;
 
 use ebbtide_core::{Cluster, Job, NodeGroup, NodeSet, Resources, Slot};
 use ebbtide_energy::{Duration, Load, Money, Rates, Tariff, Time, Watts};
-use ebbtide_formats::{LoggedJob, Policy};
+use ebbtide_formats::LoggedJob;
 use ebbtide_sim::requests::tasks_of;
 
-use crate::{Pricing, Replay, Run, Scenario};
+use crate::{Pricing, Run, Scenario};
 
 /// How close the policies come to the best that is possible.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,18 +32,6 @@ impl Bound {
     pub fn saving_share(&self) -> Option<f64> {
         (self.power_down_cost != Money::ZERO)
             .then(|| self.saving().0 / self.power_down_cost.0.abs())
-    }
-}
-
-impl Replay {
-    /// The share of the possible saving that `run` gets, if the bound applies to it and leaves any.
-    pub fn captured(&self, run: &Run) -> Option<f64> {
-        let applies =
-            run.policy != Policy::AlwaysOn && run.placement == self.scenario.settings.placements[0];
-        let bound = self
-            .bound
-            .filter(|bound| applies && bound.saving_share() > Some(1e-9))?;
-        Some((bound.power_down_cost - run.ledger.total().cost()) / bound.saving())
     }
 }
 

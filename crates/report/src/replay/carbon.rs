@@ -6,15 +6,7 @@ use ebbtide_replay::Lever;
 
 use super::tables::lever_name;
 use crate::Report;
-use crate::figures::{amount, money, percent};
-
-pub(crate) fn emissions(kilograms: f64) -> String {
-    if kilograms.abs() < 10_000.0 {
-        format!("{} kg", amount(kilograms))
-    } else {
-        format!("{} t", amount(kilograms / 1000.0))
-    }
-}
+use crate::figures::{money, percent};
 
 impl Report<'_> {
     pub(crate) fn carbon_finding(&self, placement: Placement) -> Option<String> {

@@ -5,9 +5,10 @@ use ebbtide_energy::Sums;
 use ebbtide_formats::{Placement, Policy};
 use ebbtide_replay::{Lever, Run, Saving, Waits};
 
-use super::carbon::emissions;
 use crate::Report;
-use crate::figures::{added_wait, amount, count, energy, kilowatts, money, percent, wait};
+use crate::figures::{
+    added_wait, amount, count, emissions, energy, kilowatts, money, percent, wait,
+};
 use crate::grid::{Columns, Grid};
 
 pub(crate) fn lever_name(lever: Lever) -> &'static str {

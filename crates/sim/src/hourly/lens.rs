@@ -1,13 +1,12 @@
 //! What an hourly agent sees. It is the same in the environment, in a replay and on a live cluster.
 
-use ebbtide_core::{Cluster, Occupancy, Resources, Slot, Switch, Waiting};
+use ebbtide_core::{Cluster, NodeGroup, Occupancy, Resources, Slot, Switch, Waiting};
 use ebbtide_energy::{Duration, Interval, Price, Time};
 use ebbtide_formats::parse_zone;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::prices::{self, Outlook};
-use super::setup::like_nodes;
 use crate::agent::squash;
 
 const IDLE: usize = 1;
@@ -238,4 +237,38 @@ fn pack(gaps: &mut Vec<(u64, u32)>, mut count: u32, size: u64, node: u64) -> u32
     }
     note(gaps, node.saturating_sub(size), count);
     count
+}
+
+/// The nodes that run jobs, as one group with nothing but cores. An agent only counts them, so they
+/// must be alike.
+pub(super) fn like_nodes(cluster: &Cluster) -> Result<NodeGroup, String> {
+    let members = match &cluster.partitions[..] {
+        [first, others @ ..] if others.iter().all(|other| other.nodes == first.nodes) => {
+            &first.nodes
+        }
+        _ => {
+            return Err(
+                "the cluster's partitions have different nodes, and an hourly agent only counts nodes".into(),
+            );
+        }
+    };
+    let mut groups = cluster
+        .group_ranges()
+        .filter(|&(_, nodes)| members.meets(nodes))
+        .map(|(group, _)| group);
+    let first = groups
+        .next()
+        .filter(|first| first.capacity[Slot::CPU] >= Resources::WHOLE)
+        .ok_or("the cluster has no node with a whole core")?;
+    if groups.any(|other| other.capacity != first.capacity || other.power != first.power) {
+        return Err(
+            "the cluster has several kinds of node, and an hourly agent only counts nodes".into(),
+        );
+    }
+    let cores = Resources::cores(first.capacity[Slot::CPU] / Resources::WHOLE);
+    Ok(NodeGroup {
+        power: first.power,
+        boot: Duration::ZERO,
+        ..NodeGroup::new(members.count(), cores)
+    })
 }

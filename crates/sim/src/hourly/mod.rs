@@ -9,19 +9,21 @@ mod lens;
 mod prices;
 mod reward;
 mod setup;
+mod terms;
 
 use ebbtide_core::{PlannerConfig, Switch};
 use rand::{Rng, RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-pub use evaluation::{HourlyEpisode, HourlyEvaluation};
-pub use lens::HourlyLens;
-pub use reward::{HourlyOutcome, HourlyTally, HourlyTerms};
-pub use setup::{HourlySettings, HourlySetup, Period};
-
 use crate::arrivals::{HourlyJob, Stream};
 use episode::Episode;
 use reward::Rewards;
+
+pub use evaluation::{HourlyEpisode, HourlyEvaluation};
+pub use lens::HourlyLens;
+pub use reward::HourlyOutcome;
+pub use setup::{HourlySettings, HourlySetup, Period};
+pub use terms::{HourlyTally, HourlyTerms};
 
 /// What one hour brought.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -13,6 +13,7 @@ use ebbtide_formats::{
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
+use super::lens::like_nodes;
 use super::prices::{self, Hour};
 use super::{HourlyLens, HourlyTerms};
 use crate::agent::{checksum, require, require_within};
@@ -345,38 +346,4 @@ impl HourlySettings {
             None => Source::new("the default cluster", Cursor::new(self.cluster_text()))?,
         })?)
     }
-}
-
-/// The nodes that run jobs, as one group with nothing but cores. An agent only counts them, so they
-/// must be alike.
-pub(super) fn like_nodes(cluster: &Cluster) -> Result<NodeGroup, String> {
-    let members = match &cluster.partitions[..] {
-        [first, others @ ..] if others.iter().all(|other| other.nodes == first.nodes) => {
-            &first.nodes
-        }
-        _ => {
-            return Err(
-                "the cluster's partitions have different nodes, and an hourly agent only counts nodes".into(),
-            );
-        }
-    };
-    let mut groups = cluster
-        .group_ranges()
-        .filter(|&(_, nodes)| members.meets(nodes))
-        .map(|(group, _)| group);
-    let first = groups
-        .next()
-        .filter(|first| first.capacity[Slot::CPU] >= Resources::WHOLE)
-        .ok_or("the cluster has no node with a whole core")?;
-    if groups.any(|other| other.capacity != first.capacity || other.power != first.power) {
-        return Err(
-            "the cluster has several kinds of node, and an hourly agent only counts nodes".into(),
-        );
-    }
-    let cores = Resources::cores(first.capacity[Slot::CPU] / Resources::WHOLE);
-    Ok(NodeGroup {
-        power: first.power,
-        boot: Duration::ZERO,
-        ..NodeGroup::new(members.count(), cores)
-    })
 }

@@ -4,6 +4,7 @@
 //! The core knows none of these. It counts what jobs hold against numbered limits, and shares the
 //! cluster among queues. [`Accounts`] translates, and keeps the books that budgets need.
 
+mod binding;
 mod bounds;
 mod directory;
 mod errors;

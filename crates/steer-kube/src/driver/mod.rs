@@ -4,13 +4,16 @@
 //! or queues change, that goes for every job. So where the core has jobs follows from the objects,
 //! and never from the order of events.
 
+mod describe;
 mod draft;
+mod excuse;
 mod explain;
 mod inventory;
 mod neighbours;
 mod orders;
 mod outcomes;
 mod pass;
+mod refusals;
 mod tasks;
 mod terms;
 #[cfg(test)]
@@ -37,7 +40,7 @@ use crate::writes::{Remark, Target, Write};
 use draft::Draft;
 use inventory::Inventory;
 use neighbours::Neighbours;
-use outcomes::Refusals;
+use refusals::Refusals;
 use workloads::{Reread, Workloads};
 
 /// What the driver wants done.

@@ -12,17 +12,6 @@ const LONGEST_BACKOFF: Duration = Duration::from_seconds(120);
 const FIRST_PROTECTION: Duration = Duration::MINUTE;
 const LONGEST_PROTECTION: Duration = Duration::DAY;
 
-/// A pod's refused bindings.
-#[derive(Default)]
-pub(super) struct Refusals {
-    backoff: Duration,
-    pub(super) retry_at: Time,
-    /// The fault may be the node's, so the first retry goes elsewhere.
-    pub(super) nodes: Vec<String>,
-    pub(super) shunned_until: Time,
-    pub(super) message: String,
-}
-
 impl Driver<'_> {
     pub(crate) fn on_written(&mut self, now: Time, outcomes: Vec<(Target, Write, Outcome)>) {
         for (target, write, outcome) in outcomes {

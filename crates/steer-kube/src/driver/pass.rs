@@ -7,7 +7,7 @@ use ebbtide_core::{AdoptionError, JobId, NodeId};
 use ebbtide_energy::{Duration, Time};
 
 use super::draft::Draft;
-use super::explain::HELD;
+use super::excuse::HELD;
 use super::inventory::Inventory;
 use super::workloads::Reread;
 use super::{Driver, Key};

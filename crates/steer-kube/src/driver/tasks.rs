@@ -1,13 +1,15 @@
 //! One pod as a task: what it asks for, and the nodes that are out of the question.
 
-use ebbtide_core::{Devices, NodeRange, NodeSet, Resources, Selector, Slot, TaskGroup};
+use std::collections::BTreeSet;
+
+use ebbtide_core::{Devices, JobId, NodeRange, NodeSet, Resources, Selector, Slot, TaskGroup};
 use ebbtide_formats::hardware::is_gpu;
 
 use super::Driver;
-use super::explain::{Excuse, INVALID, UNSCHEDULABLE, UNSUPPORTED};
+use super::excuse::{Excuse, INVALID, UNSCHEDULABLE, UNSUPPORTED};
 use super::inventory::Inventory;
 use crate::names;
-use crate::objects::{Node, Pod, fulfils_any};
+use crate::objects::{Node, Pod, fulfils_any, repels};
 
 /// Past this many sets of wishes, all are worked out anew.
 const MOST_REMEMBERED: usize = 10_000;
@@ -160,4 +162,81 @@ impl Driver<'_> {
             .filter(|(_, (name, node))| test(name, node));
         nodes.map(|(id, _)| NodeRange::single(id)).collect()
     }
+}
+
+impl Driver<'_> {
+    /// Those where the pod's ports are in use, and those that another's anti-affinity keeps it
+    /// from.
+    pub(super) fn nodes_taken_by_neighbours(&self, pod: &Pod) -> NodeSet {
+        let node_of = |uid: &String| {
+            self.seat_of(uid)
+                .and_then(|(name, ..)| self.inventory.names.get_full(name))
+        };
+        let mut domains = BTreeSet::new();
+        for (uid, other) in self
+            .neighbours
+            .repelling
+            .iter()
+            .map(|uid| (uid, &self.objects.pods.items[uid]))
+        {
+            for term in other
+                .spec
+                .repelling
+                .iter()
+                .filter(|term| repels(term, &other.namespace, pod))
+            {
+                let value = node_of(uid)
+                    .and_then(|(_, name)| self.objects.nodes.items[name].label(&term.topology_key));
+                domains.extend(value.map(|value| (term.topology_key.as_str(), value)));
+            }
+        }
+        let mut taken = match domains.is_empty() {
+            true => NodeSet::default(),
+            false => self.nodes_where(|_, node| {
+                node.labels
+                    .iter()
+                    .any(|(key, value)| domains.contains(&(key, value)))
+            }),
+        };
+        let rivals = self
+            .neighbours
+            .with_ports
+            .iter()
+            .take_while(|_| !pod.spec.ports.is_empty());
+        let rivals = rivals.filter(|&uid| share_a_port(pod, &self.objects.pods.items[uid]));
+        rivals
+            .filter_map(node_of)
+            .for_each(|(node, _)| taken.insert(NodeRange::single(node as u32)));
+        taken
+    }
+
+    /// The waiting jobs to which it matters where `pod` is.
+    pub(super) fn jobs_kept_off_by(&self, pod: &Pod) -> Vec<JobId> {
+        if pod.spec.ports.is_empty() && pod.spec.repelling.is_empty() {
+            return Vec::new();
+        }
+        let is_kept_off = |other: &Pod| {
+            share_a_port(pod, other)
+                || pod
+                    .spec
+                    .repelling
+                    .iter()
+                    .any(|term| repels(term, &pod.namespace, other))
+        };
+        let is_concerned = |id: &&JobId| {
+            self.jobs[id]
+                .pods
+                .iter()
+                .filter_map(|uid| self.objects.pods.items.get(uid))
+                .any(|other| is_kept_off(other))
+        };
+        self.waiting.iter().filter(is_concerned).copied().collect()
+    }
+}
+
+fn share_a_port(one: &Pod, other: &Pod) -> bool {
+    one.spec
+        .ports
+        .iter()
+        .any(|port| other.spec.ports.iter().any(|used| port.clashes_with(used)))
 }

@@ -16,9 +16,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1;
 
 pub(crate) use kai::{Constraint, Custom, GroupSpec, QueueSpec, TopologySpec};
 pub(crate) use node::Node;
+pub(crate) use pod::repels;
 pub(crate) use pod::{Owner, Pod, Stage};
 pub(crate) use storage::{Claim, Volume, limited_drivers};
-pub(crate) use wishes::{fulfils_any, repels};
+pub(crate) use wishes::fulfils_any;
 
 /// Labels, or annotations.
 pub(crate) type Labels = BTreeMap<String, String>;

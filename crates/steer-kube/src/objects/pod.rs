@@ -5,7 +5,7 @@ use ebbtide_energy::{Duration, Time};
 use k8s_openapi::api::core::v1::{self, PodAffinityTerm, PodSpec, Volume};
 
 use super::requests::{Amounts, Port, host_ports, requests};
-use super::wishes::Wishes;
+use super::wishes::{Wishes, holds};
 use super::{Labels, time_of};
 use crate::names;
 
@@ -225,4 +225,25 @@ fn ties_to_nodes(volume: &Volume) -> Option<&'static str> {
             .contains(&true)
             .then_some("a disk that is attached to its node"),
     }
+}
+
+/// Whether a term of required anti-affinity, on a pod in `namespace`, keeps `pod` out of its
+/// domain. Namespaces' labels are not watched, so a selector of namespaces is taken to select all.
+pub(crate) fn repels(term: &PodAffinityTerm, namespace: &str, pod: &Pod) -> bool {
+    let in_scope = match term.namespaces.as_deref().unwrap_or_default() {
+        _ if term.namespace_selector.is_some() => true,
+        [] => pod.namespace == namespace,
+        listed => listed.contains(&pod.namespace),
+    };
+    let label = |key: &String| pod.spec.labels.get(key).map(String::as_str);
+    in_scope
+        && term.label_selector.as_ref().is_some_and(|selector| {
+            let mut rules = selector.match_expressions.iter().flatten();
+            selector
+                .match_labels
+                .iter()
+                .flatten()
+                .all(|(key, value)| label(key) == Some(value))
+                && rules.all(|rule| holds(&rule.operator, rule.values.as_deref(), label(&rule.key)))
+        })
 }

@@ -1,11 +1,11 @@
 //! Which nodes a pod accepts, and which pods it keeps away.
 
 use k8s_openapi::api::core::v1::{
-    NodeSelectorRequirement, NodeSelectorTerm, PodAffinityTerm, PodSpec, Taint, Toleration,
+    NodeSelectorRequirement, NodeSelectorTerm, PodSpec, Taint, Toleration,
 };
 use serde::Serialize;
 
-use super::{Labels, Node, Pod};
+use super::{Labels, Node};
 
 /// Its selector, its required node affinity and its tolerations.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -71,28 +71,7 @@ pub(crate) fn fulfils_any(terms: &[NodeSelectorTerm], name: &str, node: &Node) -
     })
 }
 
-/// Whether a term of required anti-affinity, on a pod in `namespace`, keeps `pod` out of its
-/// domain. Namespaces' labels are not watched, so a selector of namespaces is taken to select all.
-pub(crate) fn repels(term: &PodAffinityTerm, namespace: &str, pod: &Pod) -> bool {
-    let in_scope = match term.namespaces.as_deref().unwrap_or_default() {
-        _ if term.namespace_selector.is_some() => true,
-        [] => pod.namespace == namespace,
-        listed => listed.contains(&pod.namespace),
-    };
-    let label = |key: &String| pod.spec.labels.get(key).map(String::as_str);
-    in_scope
-        && term.label_selector.as_ref().is_some_and(|selector| {
-            let mut rules = selector.match_expressions.iter().flatten();
-            selector
-                .match_labels
-                .iter()
-                .flatten()
-                .all(|(key, value)| label(key) == Some(value))
-                && rules.all(|rule| holds(&rule.operator, rule.values.as_deref(), label(&rule.key)))
-        })
-}
-
-fn holds(operator: &str, values: Option<&[String]>, value: Option<&str>) -> bool {
+pub(super) fn holds(operator: &str, values: Option<&[String]>, value: Option<&str>) -> bool {
     let values = values.unwrap_or_default();
     let is_listed = value.is_some_and(|value| values.iter().any(|each| each == value));
     let numbers = || {

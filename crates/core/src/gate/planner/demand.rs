@@ -7,7 +7,7 @@ use ebbtide_energy::{Duration, Rates, Time};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::load::spread;
+use super::run_times::spread;
 
 /// A month is expected to reach this share of the last one's peak anyway, so staying below that
 /// gains nothing.

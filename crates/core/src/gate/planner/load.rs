@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::prices::Outlook;
-use super::run_times::{SAMPLES, Samples};
+use super::run_times::{SAMPLES, Samples, spread};
 
 /// The expected load, as a share of the pool, at which an hour is as likely full as not.
 const HALF_FULL: f64 = 1.15;
@@ -168,13 +168,5 @@ impl Load {
             }
         }
         marginal
-    }
-}
-
-/// Adds `share` from `from` until `until`, which count in entries of `load`.
-pub(super) fn spread(load: &mut [f64], from: f64, until: f64, share: f64) {
-    let last = (until as usize + 1).min(load.len());
-    for (hour, load) in load[..last].iter_mut().enumerate().skip(from as usize) {
-        *load += share * (until.min(hour as f64 + 1.0) - from.max(hour as f64));
     }
 }

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, VecDeque};
 use ebbtide_energy::Duration;
 use serde::{Deserialize, Serialize};
 
-use super::load::spread;
 use crate::UserId;
 
 pub(super) const SAMPLES: usize = 12;
@@ -152,6 +151,14 @@ fn slices_of(mut runs: Vec<(f64, f64)>) -> Samples {
         position += weight * scale;
     }
     samples
+}
+
+/// Adds `share` from `from` until `until`, which count in entries of `load`.
+pub(super) fn spread(load: &mut [f64], from: f64, until: f64, share: f64) {
+    let last = (until as usize + 1).min(load.len());
+    for (hour, load) in load[..last].iter_mut().enumerate().skip(from as usize) {
+        *load += share * (until.min(hour as f64 + 1.0) - from.max(hour as f64));
+    }
 }
 
 #[cfg(test)]

@@ -1,85 +1,8 @@
-//! What queues hold, and the ceilings on that.
+//! The ceilings on what queues hold.
 
 use super::Tree;
-use crate::{Breach, Cap, QueueId, Resources, Sharing, Slot};
-
-/// What an increment asks of its queue.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Claim {
-    pub(crate) queue: QueueId,
-    pub(crate) charge: Resources,
-    pub(crate) preemptible: bool,
-}
-
-/// What the tasks with a place count as, for each queue with its subtree. A search that imagines
-/// evictions works on a copy.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Holdings(Vec<Held>);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Held {
-    all: Resources,
-    /// By the jobs that are not preemptible.
-    firm: Resources,
-}
-
-impl Holdings {
-    pub(crate) fn none(queues: usize) -> Holdings {
-        Holdings(vec![Held::default(); queues])
-    }
-
-    pub(crate) fn all(&self, queue: QueueId) -> Resources {
-        self.0[queue.index()].all
-    }
-
-    pub(super) fn each(&self) -> impl Iterator<Item = &Resources> {
-        self.0.iter().map(|held| &held.all)
-    }
-
-    pub(crate) fn add(&mut self, tree: &Tree, claim: &Claim) {
-        self.count(
-            &tree.rules,
-            claim.queue,
-            claim.preemptible,
-            &claim.charge,
-            true,
-        );
-    }
-
-    pub(crate) fn remove(&mut self, tree: &Tree, claim: &Claim) {
-        self.count(
-            &tree.rules,
-            claim.queue,
-            claim.preemptible,
-            &claim.charge,
-            false,
-        );
-    }
-
-    pub(super) fn count(
-        &mut self,
-        rules: &Sharing,
-        leaf: QueueId,
-        preemptible: bool,
-        charge: &Resources,
-        joins: bool,
-    ) {
-        let change = |sum: &mut Resources| {
-            *sum = if joins {
-                *sum + *charge
-            } else {
-                *sum - *charge
-            }
-        };
-        for queue in rules.path(leaf) {
-            let Held { all, firm } = &mut self.0[queue.index()];
-            change(all);
-            if !preemptible {
-                change(firm);
-            }
-        }
-    }
-}
+use super::holdings::{Claim, Holdings};
+use crate::{Breach, Cap, QueueId, Resources, Slot};
 
 impl Tree {
     /// The first cap that the claim would exceed, from its own queue upwards.

@@ -4,13 +4,14 @@
 mod caps;
 mod division;
 mod fair_share;
+mod holdings;
 mod ranking;
 mod reclaim;
 mod tree;
 mod usage;
 
-pub(crate) use caps::{Claim, Holdings};
 pub use fair_share::FairShare;
+pub(crate) use holdings::{Claim, Holdings};
 pub(crate) use ranking::{Candidate, Direction, Ranking};
 pub(crate) use tree::Tree;
 pub(crate) use usage::UsageMemory;

@@ -3,7 +3,7 @@
 use ebbtide_energy::Duration;
 
 use super::{Claim, Holdings, Tree};
-use crate::state::backlog::{Rank, Ticket};
+use crate::state::ticket::{Rank, Ticket};
 use crate::{MinRuntimeFrom, QueueId, Regime, Resources, Slot};
 
 impl Tree {

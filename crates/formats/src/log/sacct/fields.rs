@@ -5,6 +5,7 @@ use ebbtide_energy::Duration;
 
 use crate::log::MAX_COUNT;
 use crate::log::record::Size;
+use crate::values::cut;
 
 pub(super) const MEBIBYTE: u64 = 1 << 20;
 
@@ -23,13 +24,6 @@ pub(super) fn is_absent(text: &str) -> bool {
         && (text.is_empty() || WORDS.iter().any(|word| word.eq_ignore_ascii_case(text)))
 }
 
-/// As `split_once`, whose search is built for long texts and is slow on short ones.
-fn cut(text: &str, mark: u8) -> Option<(&str, &str)> {
-    text.bytes()
-        .position(|byte| byte == mark)
-        .map(|at| (&text[..at], &text[at + 1..]))
-}
-
 fn entries(list: &str) -> impl Iterator<Item = &str> {
     let mut rest = Some(list);
     std::iter::from_fn(move || {
@@ -40,20 +34,6 @@ fn entries(list: &str) -> impl Iterator<Item = &str> {
         rest = Some(others);
         Some(entry)
     })
-}
-
-/// `[[days-]hours:]minutes:seconds`. Only the columns of CPU time have fractions of a second.
-pub(crate) fn clock_duration(text: &str) -> Option<Duration> {
-    let (days, clock) = cut(text, b'-').unwrap_or(("0", text));
-
-    let number = |part: &str| part.parse::<u32>().ok().map(i64::from);
-    // A short last field is how a line looks when it is cut off.
-    let (rest, seconds) = clock
-        .rsplit_once([':'])
-        .filter(|(_, seconds)| seconds.len() == 2)?;
-    let (hours, minutes) = cut(rest, b':').or((days == "0").then_some(("0", rest)))?;
-    let minutes = (number(days)? * 24 + number(hours)?) * 60 + number(minutes)?;
-    Some(Duration::from_seconds(minutes * 60 + number(seconds)?))
 }
 
 /// A whole number of `unit`s, as in the columns that end in `Raw`.
@@ -182,18 +162,6 @@ pub(super) fn gpu_model(tres: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn clock_durations_have_two_three_or_four_parts() {
-        let read =
-            ["05:30", "02:00:00", "3-00:00:01"].map(|text| clock_duration(text).unwrap().seconds());
-        assert_eq!(read, [330, 7200, 259_201]);
-        assert!(
-            ["90", "00:15.057", "1-02:00", "02:00:0", "a:bc"]
-                .iter()
-                .all(|text| clock_duration(text).is_none())
-        );
-    }
 
     #[test]
     fn counts_and_memory_use_binary_suffixes() {

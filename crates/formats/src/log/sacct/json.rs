@@ -9,8 +9,9 @@ use ebbtide_energy::{Duration, Time};
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
+use super::NO_JOBS;
 use super::fields::{MEBIBYTE, settled};
-use super::{NO_JOBS, lacks};
+use super::table::lacks;
 use crate::error::quoted;
 use crate::json::{Limited, located};
 use crate::log::record::{Record, Size};

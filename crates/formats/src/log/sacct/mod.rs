@@ -9,27 +9,17 @@ mod row;
 mod surplus;
 mod table;
 
-use super::{Collector, LogFormat, SACCT_COMMAND};
+use super::{Collector, LogFormat};
 use crate::{Error, ReadOptions, Source, zone_name};
 use blocks::Tally;
 use columns::{Column, Columns};
-pub(crate) use fields::clock_duration;
-pub(super) use fields::{count, scaled};
 use layout::Layout;
 use table::Table;
 
+pub(super) use fields::{count, scaled};
+pub(crate) use table::is_header;
+
 const NO_JOBS: &str = "the log ends here without a single job; sacct lists only today's jobs unless given --starttime";
-
-fn lacks(columns: &str) -> String {
-    format!(
-        "a replay needs columns that this log lacks: {columns}. Export it with:\n  {SACCT_COMMAND}"
-    )
-}
-
-pub(crate) fn is_header(line: &str) -> bool {
-    Layout::separated_header(line).is_some()
-        || Columns::new(line.split_whitespace()).are_from_sacct()
-}
 
 pub(crate) fn read(
     mut source: Source,

@@ -69,7 +69,7 @@ impl<'a, 'b> Row<'a, 'b> {
         let elapsed = self.duration(Column::ElapsedRaw, Duration::SECOND, Column::Elapsed)?;
         let span = start.zip(end).map(|(start, end)| end - start);
         self.check_elapsed(elapsed, span)?;
-        let suspended = fields::clock_duration(self.text(Column::Suspended));
+        let suspended = crate::values::clock_duration(self.text(Column::Suspended));
         let (size, tres) = self.size()?;
         let state = self.text(Column::State);
         let record = Record {
@@ -247,7 +247,11 @@ impl<'a, 'b> Row<'a, 'b> {
         match self.value(raw, "a whole number", |text| {
             fields::raw_duration(text, unit)
         })? {
-            None => self.value(clock, "a duration like 1-12:00:00", fields::clock_duration),
+            None => self.value(
+                clock,
+                "a duration like 1-12:00:00",
+                crate::values::clock_duration,
+            ),
             duration => Ok(duration),
         }
     }

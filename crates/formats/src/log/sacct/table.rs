@@ -7,7 +7,8 @@ use jiff::tz::TimeZone;
 use super::columns::{Column, Columns};
 use super::layout::{Fields, Layout};
 use super::row::{Parsed, Row};
-use super::{is_header, surplus};
+use super::surplus;
+use crate::log::SACCT_COMMAND;
 use crate::stamp::Clocks;
 use crate::{DateOrder, Error, ReadOptions, Source};
 
@@ -308,7 +309,18 @@ fn check_columns(source: &Source, columns: &Columns) -> Result<(), Error> {
         missing => Err(Error::at(
             source.name(),
             source.line_number().max(1),
-            super::lacks(&missing),
+            lacks(&missing),
         )),
     }
+}
+
+pub(super) fn lacks(columns: &str) -> String {
+    format!(
+        "a replay needs columns that this log lacks: {columns}. Export it with:\n  {SACCT_COMMAND}"
+    )
+}
+
+pub(crate) fn is_header(line: &str) -> bool {
+    Layout::separated_header(line).is_some()
+        || Columns::new(line.split_whitespace()).are_from_sacct()
 }

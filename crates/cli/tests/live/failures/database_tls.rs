@@ -1,6 +1,6 @@
 //! What a controller asks of its database before it sends the authority's key there.
 
-use crate::postgres::Postgres;
+use super::postgres::Postgres;
 use crate::support::{Lab, NODES};
 
 /// An authority, with a certificate for the server at `db.test` and one for its client.

@@ -123,7 +123,7 @@ fn an_imported_cluster_keeps_its_partitions_states_and_gains_no_default() {
     let mut lab = Lab::new();
     lab.write(
         "slurm.conf",
-        include_str!("../fixtures/no-default-partition.conf"),
+        include_str!("../../fixtures/no-default-partition.conf"),
     );
     lab.sh("ebbtide import slurm.conf --out cluster.toml");
     lab.start_up("");

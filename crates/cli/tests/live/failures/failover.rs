@@ -1,6 +1,6 @@
 //! Several controllers on PostgreSQL, and copies of a cluster's state.
 
-use crate::postgres::Postgres;
+use super::postgres::Postgres;
 use crate::support::{Lab, NODES, WAIT, free_address};
 
 /// The controllers `a` and `b`, three nodes, and a login node whose directory is the lab's.

@@ -1,0 +1,8 @@
+//! The time of day.
+
+use ebbtide_energy::{Duration, Time};
+
+/// In whole seconds, as Slurm counts.
+pub(super) fn now() -> Time {
+    Time::from_milliseconds(ebbtide_host::now()).floor(Duration::SECOND)
+}
