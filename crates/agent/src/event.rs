@@ -3,7 +3,7 @@
 use ebbtide_protocol::messages::{Order, Report, StepKey};
 use tokio::sync::mpsc;
 
-pub(super) enum Event {
+pub(crate) enum Event {
     /// A new link, which waits for its hello.
     Linking(mpsc::UnboundedSender<Report>),
     Order(Order),

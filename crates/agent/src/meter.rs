@@ -80,9 +80,10 @@ fn zones(powercap: &Path) -> Vec<Zone> {
     let zone = |entry: fs::DirEntry| {
         let path = entry.path();
         let name = fs::read_to_string(entry.path().join("name")).ok()?;
-        (entry.file_name().to_str()?.starts_with("intel-rapl:")
-            && (name.starts_with("package") || name.trim() == "dram"))
-            .then_some(())?;
+        let is_rapl = entry.file_name().to_str()?.starts_with("intel-rapl:");
+        if !is_rapl || !(name.starts_with("package") || name.trim() == "dram") {
+            return None;
+        }
         let counter = path.join("energy_uj");
         Some(Zone {
             last: number(&counter)?,

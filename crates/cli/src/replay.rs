@@ -74,7 +74,7 @@ pub(crate) fn run_and_present(
         .use_current_thread()
         .build_global()?;
     let progress = Progress::new(scenario.run_count() * scenario.workload.jobs().len());
-    let replay = scenario.replay(|step| progress.follow(step));
+    let replay = scenario.replay(|pass| progress.follow(pass));
     drop(progress);
 
     let replay = replay?;

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::printing;
 
 /// Short and long.
-pub(super) const STATES: [(&str, &str); 9] = [
+pub(crate) const STATES: [(&str, &str); 9] = [
     ("down", "down"),
     ("drng", "draining"),
     ("drain", "drained"),
@@ -22,7 +22,7 @@ pub(super) const STATES: [(&str, &str); 9] = [
 ];
 
 /// A position in [`STATES`].
-pub(super) fn state(node: &NodeView) -> usize {
+pub(crate) fn state(node: &NodeView) -> usize {
     match (node.record().service(), node.allocated().cpus) {
         (Service::Down | Service::Lost, _) => 0,
         (Service::Drain, 1..) => 1,
@@ -133,7 +133,7 @@ pub(crate) fn gres(node: &NodeView, count: u32) -> String {
 }
 
 /// Slurm's signs for a node that is booting, switched off or out of reach.
-pub(super) fn mark(node: &NodeView) -> &'static str {
+pub(crate) fn mark(node: &NodeView) -> &'static str {
     match (node.is_booting, node.record().is_off, node.is_reachable) {
         (true, ..) => "#",
         (_, true, _) => "~",

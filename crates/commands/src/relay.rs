@@ -194,7 +194,9 @@ async fn forward_input(mut channels: Vec<Channel>, has_terminal: bool) -> Result
     loop {
         let mut data = Vec::with_capacity(1 << 16);
         let is_over = input.read_buf(&mut data).await.unwrap_or(0) == 0;
-        data.extend((is_over && has_terminal).then_some(END_OF_TRANSMISSION));
+        if is_over && has_terminal {
+            data.push(END_OF_TRANSMISSION);
+        }
         for channel in &channels {
             channel
                 .exchange(exchange::Kind::Write(Input {

@@ -313,7 +313,9 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
             own.collect_vec(),
             given.by_node.then_some((position, &partition.name)),
         );
-        order.extend((!lines.contains_key(&key)).then(|| key.clone()));
+        if !lines.contains_key(&key) {
+            order.push(key.clone());
+        }
         lines.entry(key).or_default().push(node);
     }
     let mut text = if given.long && !given.noheader {

@@ -94,10 +94,11 @@ impl Handle {
     }
 
     /// Only the leader knows the nodes' certificates, so no other may turn an agent away.
-    async fn await_turn(&self) -> Result<(), Status> {
-        matches!(self.known_lead().await, Lead::Here { .. })
-            .then_some(())
-            .ok_or_else(no_leader)
+    async fn require_lead(&self) -> Result<(), Status> {
+        match self.known_lead().await {
+            Lead::Here { .. } => Ok(()),
+            _ => Err(no_leader()),
+        }
     }
 
     async fn serve(&self, caller: Caller, request: Request) -> Result<Reply, Status> {
@@ -176,7 +177,7 @@ impl Agents for Handle {
         &self,
         request: tonic::Request<JoinRequest>,
     ) -> Result<Response<JoinReply>, Status> {
-        self.await_turn().await?;
+        self.require_lead().await?;
         let certificate = self
             .ask(|responder| Event::Join(request.into_inner(), responder))
             .await?;
@@ -188,7 +189,7 @@ impl Agents for Handle {
         request: tonic::Request<Streaming<Report>>,
     ) -> Result<Response<Self::LinkStream>, Status> {
         static LINKS: AtomicU64 = AtomicU64::new(0);
-        self.await_turn().await?;
+        self.require_lead().await?;
         let own_address = request
             .local_addr()
             .map(|own| own.ip().to_canonical().to_string())
@@ -222,7 +223,7 @@ impl Agents for Handle {
     }
 
     async fn forward(&self, request: tonic::Request<Forwarded>) -> Result<Response<Reply>, Status> {
-        self.await_turn().await?;
+        self.require_lead().await?;
         self.node_of(&request)?;
         let origin = request
             .remote_addr()

@@ -26,7 +26,7 @@ impl Frontier {
         replay: &Replay,
         always_on: &Run,
         most_wait: Duration,
-        watch: &(impl Fn(&Pass) + Sync),
+        watch: &(dyn Fn(&Pass) + Sync),
     ) -> Frontier {
         // It goes by money alone, so emissions need not cover what it tries.
         let scenario = &Scenario {
@@ -94,7 +94,7 @@ fn run_with(
     mut scenario: Scenario,
     delay: Duration,
     idle_timeout: PowerPolicy,
-    watch: &impl Fn(&Pass),
+    watch: &dyn Fn(&Pass),
 ) -> Option<Run> {
     scenario.settings.max_delay = delay;
     scenario.site.power.idle_timeout = idle_timeout;
@@ -113,7 +113,7 @@ fn in_other_weeks(
     scenario: &Scenario,
     end: Time,
     point: &FrontierPoint,
-    watch: &(impl Fn(&Pass) + Sync),
+    watch: &(dyn Fn(&Pass) + Sync),
 ) -> Vec<(i64, f64)> {
     let start = scenario.workload.start();
     let series = scenario.pricing.as_ref().and_then(Pricing::series);

@@ -18,11 +18,16 @@ impl Scenario {
 
     /// Runs the policies in parallel, and shows `watch` every pass of each. Runs share nothing that
     /// changes, so the results do not depend on the number of threads.
-    pub fn replay(mut self, watch: impl Fn(&Pass) + Sync) -> Result<Replay, ReplayError> {
+    pub fn replay(self, watch: impl Fn(&Pass) + Sync) -> Result<Replay, ReplayError> {
+        self.run_all(&watch)
+    }
+
+    /// It is not generic, so that it is compiled once, and with this crate's optimisation.
+    fn run_all(mut self, watch: &(dyn Fn(&Pass) + Sync)) -> Result<Replay, ReplayError> {
         let calibration = self
             .settings
             .metered_kwh
-            .map(|metered| self.calibrate(metered, &watch))
+            .map(|metered| self.calibrate(metered, watch))
             .transpose()?;
         let Settings {
             policies,
@@ -34,7 +39,7 @@ impl Scenario {
             .flat_map(|&placement| policies.iter().map(move |&policy| (policy, placement)))
             .collect();
         let run = |&(policy, placement): &(Policy, Placement)| {
-            Simulation::new(&self, policy, placement).run(&watch)
+            Simulation::new(&self, policy, placement).run(watch)
         };
         // Collected whole, so that of several errors the first is always the one reported.
         let runs: Vec<_> = choices.par_iter().with_max_len(1).map(run).collect();
@@ -61,12 +66,12 @@ impl Scenario {
             .frontier
             .zip(replay.run(Policy::AlwaysOn, settings.placements[0]))
         {
-            replay.frontier = Some(Frontier::of(&replay, always_on, most_wait, &watch));
+            replay.frontier = Some(Frontier::of(&replay, always_on, most_wait, watch));
         }
         Ok(replay)
     }
 
-    fn calibrate(&mut self, metered_kwh: f64, watch: &impl Fn(&Pass)) -> Result<f64, ReplayError> {
+    fn calibrate(&mut self, metered_kwh: f64, watch: &dyn Fn(&Pass)) -> Result<f64, ReplayError> {
         let always_on =
             Simulation::new(self, Policy::AlwaysOn, self.settings.placements[0]).run(watch)?;
         let factor = metered_kwh / always_on.ledger.total().energy.total().kwh();

@@ -82,9 +82,9 @@ impl Scenario {
         };
         if settings.policies.is_empty() {
             settings.policies = vec![Policy::AlwaysOn, Policy::PowerDown];
-            settings
-                .policies
-                .extend(can_plan.then_some(Policy::Planner));
+            if can_plan {
+                settings.policies.push(Policy::Planner);
+            }
         } else if let Some(&policy) = settings.policies.iter().find(lacks_prices) {
             return Err(ReplayError::NeedsPrices(policy));
         }
@@ -96,9 +96,9 @@ impl Scenario {
             return Err(ReplayError::BoundNeedsPrices);
         }
         // Its starts give the bound's windows.
-        settings
-            .policies
-            .extend(settings.bound.then_some(Policy::PowerDown));
+        if settings.bound {
+            settings.policies.push(Policy::PowerDown);
+        }
         if settings.placements.is_empty() {
             settings.placements.push(Placement::default());
         }

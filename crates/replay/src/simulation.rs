@@ -186,7 +186,7 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    pub(crate) fn run(mut self, watch: &impl Fn(&Pass)) -> Result<Run, Error> {
+    pub(crate) fn run(mut self, watch: &dyn Fn(&Pass)) -> Result<Run, Error> {
         let Scenario {
             workload,
             pricing,

@@ -339,17 +339,19 @@ impl Inspection {
             );
         }
         let mut tariff = describe(&file.rates, file.currency.as_deref().unwrap_or_default());
-        tariff.extend((!file.rates.rewards_shifting()).then(|| NOTHING_TO_GAIN.into()));
+        if !file.rates.rewards_shifting() {
+            tariff.push(NOTHING_TO_GAIN.into());
+        }
         self.fact(
             "Tariff",
             "tariff",
             tariff.clone(),
             &tariff.join(&format!("\n{}", line("", ""))),
         );
-        self.assumptions.extend(
-            file.assumed_watts
-                .then(|| "Some watts are defaults, not measurements.".into()),
-        );
+        if file.assumed_watts {
+            self.assumptions
+                .push("Some watts are defaults, not measurements.".into());
+        }
     }
 
     fn kind(&mut self, kind: &str, format: &str, description: &str) {

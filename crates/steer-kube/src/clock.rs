@@ -2,6 +2,6 @@
 
 use ebbtide_energy::Time;
 
-pub(super) fn now() -> Time {
+pub(crate) fn now() -> Time {
     jiff::Timestamp::now().into()
 }

@@ -3,6 +3,6 @@
 use ebbtide_energy::{Duration, Time};
 
 /// In whole seconds, as Slurm counts.
-pub(super) fn now() -> Time {
+pub(crate) fn now() -> Time {
     Time::from_milliseconds(ebbtide_host::now()).floor(Duration::SECOND)
 }

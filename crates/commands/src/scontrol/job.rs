@@ -121,9 +121,9 @@ pub(super) fn lines(job: &Job) -> Vec<String> {
         format!("MinCPUsNode={} {memory} MinTmpDiskNode=0", job.least_cpus()),
         format!("Features={} DelayBoot=00:00:00", null(&shape.constraint)),
     ]);
-    lines.extend(
-        (!spec.reservation.is_empty()).then(|| format!("Reservation={}", spec.reservation)),
-    );
+    if !spec.reservation.is_empty() {
+        lines.push(format!("Reservation={}", spec.reservation));
+    }
     lines.extend([
         format!(
             "OverSubscribe={} Contiguous=0 Licenses={} Network=(null)",
@@ -133,7 +133,9 @@ pub(super) fn lines(job: &Job) -> Vec<String> {
         format!("Command={}", null(&spec.command)),
         format!("WorkDir={}", spec.setting().work_dir),
     ]);
-    lines.extend((!spec.comment.is_empty()).then(|| format!("Comment={} ", spec.comment)));
+    if !spec.comment.is_empty() {
+        lines.push(format!("Comment={} ", spec.comment));
+    }
     if !spec.interactive {
         let streams = ["StdErr", "StdIn", "StdOut"].into_iter().zip(job.streams());
         lines.extend(streams.map(|(key, path)| format!("{key}={path}")));

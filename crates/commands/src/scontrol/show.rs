@@ -215,14 +215,14 @@ fn node(cluster: &ClusterView, position: usize) -> Record {
         ),
         format!("Isolation={}", or(&node.isolation, "(null)")),
     ];
-    lines.extend((!record.reason.is_empty()).then(|| {
-        format!(
+    if !record.reason.is_empty() {
+        lines.push(format!(
             "Reason={} [{}@{}]",
             record.reason,
             record.reason_by,
             time(record.reason_at, "")
-        )
-    }));
+        ));
+    }
     lines
 }
 

@@ -223,11 +223,9 @@ async fn job(target: Target, settings: &Settings) -> Result<Update> {
             }
             "minmemorynode" | "minmemorycpu" => {
                 let bytes = parsed(key, values::memory(text))?;
-                (shape.memory_per_node, shape.memory_per_cpu) = if key.ends_with("node") {
-                    (bytes, 0)
-                } else {
-                    (0, bytes)
-                };
+                let is_by_node = key.ends_with("node");
+                shape.memory_per_node = if is_by_node { bytes } else { 0 };
+                shape.memory_per_cpu = if is_by_node { 0 } else { bytes };
                 shape.all_memory = bytes == 0;
                 shape.gpu_options.remove("MEM_PER_GPU");
             }

@@ -11,380 +11,125 @@ use ebbtide_site as site;
 
 use super::convert::{Wire, absent_if_empty, choice, record};
 
-record!(
+record! {
     model::Spec = wire::Spec {
-        uid,
-        gid,
-        user,
-        nonce,
-        name,
-        partition,
-        account,
-        qos,
-        comment,
-        wckey,
-        submit_host,
-        submit_dir,
-        command,
-        setting,
-        shape,
-        components,
-        portions,
-        limit,
-        begin,
-        deadline,
-        max_delay,
-        pause_cost,
-        dependency,
-        array,
-        warning,
-        interactive,
-        hold,
-        requeue,
-        nice,
-        licenses,
-        reservation,
-        stored_bytes
+        uid, gid, user, nonce, name, partition, account, qos, comment, wckey, submit_host,
+        submit_dir, command, setting, shape, components, portions, limit, begin, deadline,
+        max_delay, pause_cost, dependency, array, warning, interactive, hold, requeue, nice,
+        licenses, reservation, stored_bytes
     }
-);
-record!(
-    model::Payload = wire::Payload {
-        script,
-        arguments,
-        environment
-    }
-);
-record!(
-    model::Setting = wire::Setting {
-        work_dir,
-        stdin,
-        stdout,
-        stderr,
-        append,
-        umask
-    }
-);
-record!(
+}
+record! { model::Payload = wire::Payload { script, arguments, environment } }
+record! { model::Setting = wire::Setting { work_dir, stdin, stdout, stderr, append, umask } }
+record! {
     model::Shape = wire::Shape {
-        nodes,
-        most_nodes,
-        tasks,
-        tasks_per_node,
-        cpus_per_task,
-        memory_per_node,
-        memory_per_cpu,
-        all_memory,
-        gpus,
-        gpus_per_node,
-        gpus_per_task,
-        gpu_model,
-        hides_gpus,
-        gpu_options,
-        exclusive,
-        nodelist,
-        exclude,
-        constraint
+        nodes, most_nodes, tasks, tasks_per_node, cpus_per_task, memory_per_node, memory_per_cpu,
+        all_memory, gpus, gpus_per_node, gpus_per_task, gpu_model, hides_gpus, gpu_options,
+        exclusive, nodelist, exclude, constraint
     }
-);
-record!(
+}
+record! {
     model::Portion = wire::Portion {
-        count,
-        tasks,
-        cpus,
-        memory,
-        gpus,
-        distinct_nodes,
-        listed,
-        component
+        count, tasks, cpus, memory, gpus, distinct_nodes, listed, component
     }
-);
-record!(
-    model::Dependency = wire::Dependency {
-        terms,
-        any,
-        singleton,
-        kill_on_invalid
-    }
-);
-record!(model::DependencyTerm = wire::dependency::Term { kind, target });
-choice!(
+}
+record! { model::Dependency = wire::Dependency { terms, any, singleton, kill_on_invalid } }
+record! { model::DependencyTerm = wire::dependency::Term { kind, target } }
+choice! {
     model::DependencyKind = wire::dependency::Kind {
-        After,
-        Afterany,
-        Afterok,
-        Afternotok,
-        Aftercorr
+        After, Afterany, Afterok, Afternotok, Aftercorr
     }
-);
-record!(
-    model::Target = wire::Target {
-        job,
-        task,
-        step,
-        run
-    }
-);
-record!(model::Array = wire::Array { ranges, throttle });
-record!(model::ArrayRange = wire::array::Range { first, last, step });
-record!(
-    model::Warning = wire::Warning {
-        signal,
-        lead,
-        batch
-    }
-);
+}
+record! { model::Target = wire::Target { job, task, step, run } }
+record! { model::Array = wire::Array { ranges, throttle } }
+record! { model::ArrayRange = wire::array::Range { first, last, step } }
+record! { model::Warning = wire::Warning { signal, lead, batch } }
 
-record!(model::Run = wire::Status {
-    id, submission, task, state, hold, dependency_met, submitted, eligible, started, ended, limit,
-    has_own_limit, former_limit, suspended_since, suspended_for, suspensions, shares,
-    steps_started, outcome, runs_again, has_begun_epilog, exit, derived_exit, cancelled_by, note,
-    energy, held_since, held_for, is_urgent, paused_until, pause_costs, was_paused, strays,
-    is_restored, awaits_nodes;
-    number = run
-});
-choice!(
+record! {
+    model::Run = wire::Status {
+        id, submission, task, state, hold, dependency_met, submitted, eligible, started, ended,
+        limit, has_own_limit, former_limit, suspended_since, suspended_for, suspensions, shares,
+        steps_started, outcome, runs_again, has_begun_epilog, exit, derived_exit, cancelled_by,
+        note, energy, held_since, held_for, is_urgent, paused_until, pause_costs, was_paused,
+        strays, is_restored, awaits_nodes;
+        number = run
+    }
+}
+choice! {
     model::State = wire::State {
-        Pending,
-        Running,
-        Suspended,
-        Completing,
-        Configuring,
-        Completed,
-        Failed,
-        Cancelled,
-        Timeout,
-        NodeFail,
-        Preempted,
-        OutOfMemory,
-        Deadline,
-        Requeued
+        Pending, Running, Suspended, Completing, Configuring, Completed, Failed, Cancelled, Timeout,
+        NodeFail, Preempted, OutOfMemory, Deadline, Requeued
     }
-);
+}
 absent_if_empty!(model::State = i32);
-record!(model::Exit = wire::Exit { code, signal });
-record!(
-    model::Stray = wire::Stray {
-        node,
-        run,
-        over_by,
-        is_undisturbed,
-        is_beyond_agent
-    }
-);
-record!(Range<Time> = wire::Suspension { ; start = from, end = until });
-record!(
+record! { model::Exit = wire::Exit { code, signal } }
+record! { model::Stray = wire::Stray { node, run, over_by, is_undisturbed, is_beyond_agent } }
+record! { Range<Time> = wire::Suspension { ; start = from, end = until } }
+record! {
     model::Share = wire::Share {
-        node,
-        tasks,
-        cpus,
-        memory,
-        gpus,
-        portion,
-        units,
-        cpu_energy,
-        gpu_energy
+        node, tasks, cpus, memory, gpus, portion, units, cpu_energy, gpu_energy
     }
-);
-record!(model::Metered = wire::Metered { duration; energy = joules });
-record!(model::JobEnergy = wire::Energy {
-    cost, currency, saved;
-    energy = joules, is_measured = measured, emissions = carbon_grams
-});
+}
+record! { model::Metered = wire::Metered { duration; energy = joules } }
+record! {
+    model::JobEnergy = wire::Energy {
+        cost, currency, saved;
+        energy = joules, is_measured = measured, emissions = carbon_grams
+    }
+}
 
-record!(model::StepKey = wire::StepKey { job, run, step });
-record!(
+record! { model::StepKey = wire::StepKey { job, run, step } }
+record! {
     model::Step = wire::Step {
-        key,
-        name,
-        nonce,
-        state,
-        started,
-        ended,
-        parts,
-        stopping,
-        exit,
-        note,
-        cpu_time,
-        system_time,
-        max_rss,
-        request
+        key, name, nonce, state, started, ended, parts, stopping, exit, note, cpu_time, system_time,
+        max_rss, request
     }
-);
-record!(
-    model::Part = wire::Part {
-        node,
-        tasks,
-        cpus,
-        gpus,
-        ended
-    }
-);
-record!(
+}
+record! { model::Part = wire::Part { node, tasks, cpus, gpus, ended } }
+record! {
     model::StepRequest = wire::StepRequest {
-        job,
-        run,
-        nonce,
-        name,
-        shape,
-        inherited,
-        components,
-        setting,
-        payload,
-        limit,
-        overlap,
-        is_exact,
-        kill_on_bad_exit,
-        terminal,
-        launch_address
+        job, run, nonce, name, shape, inherited, components, setting, payload, limit, overlap,
+        is_exact, kill_on_bad_exit, terminal, launch_address
     }
-);
-record!(model::Window = wire::Window { rows, columns });
+}
+record! { model::Window = wire::Window { rows, columns } }
 
-record!(
-    model::Hardware = wire::Hardware {
-        cpus,
-        memory,
-        gpus,
-        gpu_model
-    }
-);
-record!(
+record! { model::Hardware = wire::Hardware { cpus, memory, gpus, gpu_model } }
+record! {
     model::NodeRecord = wire::NodeRecord {
-        name,
-        fingerprint,
-        joined_with,
-        incarnation,
-        service,
-        reason,
-        reason_by,
-        reason_at,
-        is_off,
-        boots,
-        is_unchecked,
-        was_kept_on
+        name, fingerprint, joined_with, incarnation, service, reason, reason_by, reason_at, is_off,
+        boots, is_unchecked, was_kept_on
     }
-);
-choice!(
-    model::Service = wire::node_record::Service {
-        Up,
-        Drain,
-        Down,
-        Lost
-    }
-);
-record!(
+}
+choice! { model::Service = wire::node_record::Service { Up, Drain, Down, Lost } }
+record! {
     model::Reservation = wire::Reservation {
-        id,
-        name,
-        start,
-        end,
-        nodes,
-        node_count,
-        partition,
-        users,
-        accounts,
-        is_maintenance,
+        id, name, start, end, nodes, node_count, partition, users, accounts, is_maintenance,
         ignores_jobs
     }
-);
-record!(
-    model::Arrangements = wire::Arrangements {
-        reservations,
-        reservations_made,
-        partitions
+}
+record! { model::Arrangements = wire::Arrangements { reservations, reservations_made, partitions } }
+choice! { PartitionState = wire::Availability { Up, Down, Drain, Inactive } }
+record! {
+    model::Totals = wire::Totals {
+        since, cost, saved_by_sleep, saved_by_shifting;
+        energy = joules, samples = watts
     }
-);
-choice!(
-    PartitionState = wire::Availability {
-        Up,
-        Down,
-        Drain,
-        Inactive
-    }
-);
-record!(model::Totals = wire::Totals {
-    since, cost, saved_by_sleep, saved_by_shifting;
-    energy = joules, samples = watts
-});
+}
 
-record!(
-    site::Accounting = wire::Accounting {
-        revision,
-        nonce,
-        associations,
-        users,
-        qos
-    }
-);
-record!(
+record! { site::Accounting = wire::Accounting { revision, nonce, associations, users, qos } }
+record! {
     site::Association = wire::Association {
-        account,
-        user,
-        parent,
-        description,
-        organization,
-        share,
-        limits,
-        qos,
-        default_qos
+        account, user, parent, description, organization, share, limits, qos, default_qos
     }
-);
-record!(
-    site::User = wire::User {
-        name,
-        default_account,
-        level
-    }
-);
-choice!(
-    site::Level = wire::user::Level {
-        None,
-        Operator,
-        Administrator
-    }
-);
-record!(
-    site::Qos = wire::Qos {
-        name,
-        description,
-        priority,
-        preempts,
-        limits
-    }
-);
-record!(
-    site::Limit = wire::Limit {
-        scope,
-        measure,
-        is_timed,
-        amount
-    }
-);
-choice!(
-    site::Scope = wire::limit::Scope {
-        Group,
-        Job,
-        User,
-        Account
-    }
-);
-choice!(
-    site::Measure = wire::limit::Measure {
-        Jobs,
-        Cpus,
-        Memory,
-        Gpus,
-        Nodes,
-        Submitted
-    }
-);
-record!(
-    site::Usage = wire::Usage {
-        spent,
-        decayed,
-        decayed_at
-    }
-);
+}
+record! { site::User = wire::User { name, default_account, level } }
+choice! { site::Level = wire::user::Level { None, Operator, Administrator } }
+record! { site::Qos = wire::Qos { name, description, priority, preempts, limits } }
+record! { site::Limit = wire::Limit { scope, measure, is_timed, amount } }
+choice! { site::Scope = wire::limit::Scope { Group, Job, User, Account } }
+choice! { site::Measure = wire::limit::Measure { Jobs, Cpus, Memory, Gpus, Nodes, Submitted } }
+record! { site::Usage = wire::Usage { spent, decayed, decayed_at } }
 
 impl Wire<i32> for Option<model::Hold> {
     fn to_wire(&self) -> i32 {

@@ -120,7 +120,9 @@ impl Guard for Plan {
         let Unplanned::PassedOver(jobs) = &mut self.unplanned else {
             return false;
         };
-        jobs.extend(job.is_essential().then_some(*job));
+        if job.is_essential() {
+            jobs.push_back(*job);
+        }
         job.is_essential() && !self.is_full()
     }
 }
@@ -164,13 +166,15 @@ impl Room {
         let deadline = start + job.planned_run();
         match self {
             Room::Tasks(profile) => {
-                holds(profile, job, view.now, latest_end).then_some(())?;
+                if !holds(profile, job, view.now, latest_end) {
+                    return None;
+                }
                 profile.change(view.now, deadline, |free| *free -= u64::from(job.tasks));
             }
             Room::Nodes(timetable) => {
-                timetable
-                    .holds(view, &allocation, latest_end)
-                    .then_some(())?;
+                if !timetable.holds(view, &allocation, latest_end) {
+                    return None;
+                }
                 timetable.take(view, &allocation, view.now, deadline);
             }
         }

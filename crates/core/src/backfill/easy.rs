@@ -122,9 +122,11 @@ impl Shadow {
                     return None;
                 }
             }
-            Outlook::Around(sketch) if outlasts => sketch
-                .take(view.nodes, &view.pool.shapes, spans)
-                .then_some(())?,
+            Outlook::Around(sketch) if outlasts => {
+                if !sketch.take(view.nodes, &view.pool.shapes, spans) {
+                    return None;
+                }
+            }
             Outlook::Nodes(Clearing { sketch, .. }) | Outlook::Around(sketch) => {
                 spans
                     .iter()

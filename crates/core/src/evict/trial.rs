@@ -149,10 +149,12 @@ impl<'a> Trial<'a> {
                     .take_while(|_| self.take(victim.job, &one))
                     .count() as u32
             };
-            victim.lost.extend((kept < span.tasks).then_some(Span {
-                tasks: span.tasks - kept,
-                ..span
-            }));
+            if kept < span.tasks {
+                victim.lost.push(Span {
+                    tasks: span.tasks - kept,
+                    ..span
+                });
+            }
         }
     }
 

@@ -119,9 +119,11 @@ pub(super) fn describe_topology(packer: Packer, increment: &Increment, shortfall
             let outside = (0..packer.nodes.count())
                 .filter(|&node| topology.leaf(node).is_none())
                 .count() as u32;
-            shortfall
-                .obstacles
-                .extend((outside > 0).then_some((Obstacle::OutsideTopology, outside)));
+            if outside > 0 {
+                shortfall
+                    .obstacles
+                    .push((Obstacle::OutsideTopology, outside));
+            }
         }
     }
 }

@@ -132,7 +132,11 @@ impl Admission<'_> {
                 .limiter
                 .iter()
                 .all(|limiter| limiter.could_ever_admit(nodes, &shapes, &place, limit));
-            return admits.then_some(()).ok_or(Rejection::OverPowerCap);
+            return if admits {
+                Ok(())
+            } else {
+                Err(Rejection::OverPowerCap)
+            };
         }
         let uncapped = packer
             .place(&increment, Supply::Present, None)

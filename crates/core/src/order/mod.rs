@@ -128,7 +128,8 @@ impl OrderStage {
     /// The pool's blocked job, if it has been overtaken for so long that nothing may do so again.
     pub(crate) fn starved_job(&self, state: &State, pool: PoolId) -> Option<Ticket> {
         let head = self.heads.of_pool(pool)?;
-        head.ticket(state).filter(|_| head.is_starved(state))
+        let ticket = head.ticket(state)?;
+        head.is_starved(state).then_some(ticket)
     }
 
     /// The jobs that keep room from this one: at the caps of its queues, and then in its pool.

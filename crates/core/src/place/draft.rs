@@ -270,7 +270,9 @@ impl<'a> Packer<'a> {
         }
         found.or_else(|| {
             // An easy task may have taken the only node that suits a hard one.
-            (increment.parts.len() > 1).then_some(())?;
+            if increment.parts.len() <= 1 {
+                return None;
+            }
             let mut hardest_first = increment.clone();
             hardest_first
                 .parts

@@ -51,7 +51,9 @@ pub(super) fn fill(
             .entry(node)
             .or_insert_with(|| named_space(packer, &offer));
         let devices = choose_devices(packer, shape, &offer, space);
-        space.take(&shape.load(class, 1, devices)).then_some(())?;
+        if !space.take(&shape.load(class, 1, devices)) {
+            return None;
+        }
         *seats.entry((node, devices)).or_insert(0) += 1;
         // Shares of several devices may fit beyond the room that was counted, which the backlog
         // relies on.

@@ -79,8 +79,9 @@ impl<'a> Transaction<'a> {
         });
         if !fits {
             self.roll_back(before);
+            return Err(Overfilled);
         }
-        fits.then_some(()).ok_or(Overfilled)
+        Ok(())
     }
 
     pub(crate) fn release(&mut self, shapes: &Shapes, spans: &[Span]) {

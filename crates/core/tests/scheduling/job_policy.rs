@@ -215,7 +215,9 @@ proptest! {
             with(case, |policy| (policy.class, policy.preempts) = if is_urgent { (0, 1) } else { (1, 0) })
         };
         let (jobs, mut config) = (drafts.iter().map(case).collect::<Vec<_>>(), config(backfill));
-        config.weights = weighted(|weights| (weights.age, weights.size) = (9, 9)).weights.filter(|_| has_weights);
+        if has_weights {
+            config.weights = weighted(|weights| (weights.age, weights.size) = (9, 9)).weights;
+        }
         let mut scheduler = reserved(&cluster, config);
         scheduler.set_limit_size(SEATS, 3);
         let history = drive_watched(scheduler, &cluster, &jobs, |scheduler, _, _| assert!(scheduler.limit_in_use(SEATS) <= 3));

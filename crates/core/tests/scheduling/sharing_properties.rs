@@ -301,7 +301,10 @@ proptest! {
                 let (mut all, mut firm, mut new) = (0, 0, 0);
                 for (job, Case { terms, .. }) in scene.jobs.iter().enumerate() {
                     let is_under = terms.queue == id || PARENTS[terms.queue as usize] == Some(id);
-                    for task in running[job].iter().filter(|_| is_under) {
+                    if !is_under {
+                        continue;
+                    }
+                    for task in &running[job] {
                         all += scene.gpus(job, task);
                         firm += scene.gpus(job, task) * u64::from(terms.is_firm);
                         new += scene.gpus(job, task) * u64::from(scene.group_of(task).gpu_model() == Some("new"));

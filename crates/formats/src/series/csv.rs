@@ -117,10 +117,9 @@ fn find_first_row(source: &mut Source) -> Result<(u8, Vec<(u64, String)>), Error
             return Err(source.error(cause.unwrap_or("the row has a time but no value".into())));
         }
         has_header |= is_header;
-        above.extend(
-            line.contains(char::is_alphanumeric)
-                .then(|| (source.line_number(), line)),
-        );
+        if line.contains(char::is_alphanumeric) {
+            above.push((source.line_number(), line));
+        }
     }
     Err(Error::at(
         source.name(),

@@ -38,12 +38,12 @@ pub(super) fn unit_of(
             .into_iter()
             .chain(usual)
             .find_map(CarbonUnit::from_heading);
-        notes.extend(named.is_none().then(|| {
-            format!(
+        if named.is_none() {
+            notes.push(format!(
                 "It names no unit, and is read as {}.",
                 CarbonUnit::default()
-            )
-        }));
+            ));
+        }
         return Ok(Unit::Carbon(
             named
                 .transpose()

@@ -222,10 +222,10 @@ impl Importer {
             .map(shown)
             .collect::<Vec<_>>()
             .join(" ");
-        self.left_out.extend(
-            (!settings.is_empty())
-                .then(|| format!("{owner}{settings}").replace(char::is_control, " ")),
-        );
+        if !settings.is_empty() {
+            self.left_out
+                .push(format!("{owner}{settings}").replace(char::is_control, " "));
+        }
     }
 
     fn text(&self, name: &str) -> String {

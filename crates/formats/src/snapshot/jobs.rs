@@ -187,9 +187,9 @@ impl<'a> Reader<'a> {
         } else {
             count
         };
-        existing
-            .succeeded
-            .extend(task.succeeded.then_some((group as u16, count)));
+        if task.succeeded {
+            existing.succeeded.push((group as u16, count));
+        }
         let Some(node) = &task.node else {
             return Ok(());
         };

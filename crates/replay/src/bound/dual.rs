@@ -114,9 +114,9 @@ impl Job {
             let taken = left.min(cell.end - cell.start);
             choice.cost += price * taken;
             left -= taken;
-            choice
-                .runs
-                .extend((taken > 0.0).then_some(cell.start..cell.start + taken));
+            if taken > 0.0 {
+                choice.runs.push(cell.start..cell.start + taken);
+            }
         }
         choice
     }

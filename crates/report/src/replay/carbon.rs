@@ -49,13 +49,9 @@ impl Report<'_> {
         } else {
             "forecasts the intensity from its past"
         };
-        notes.extend(
-            scenario
-                .settings
-                .policies
-                .contains(&Policy::Planner)
-                .then(|| format!("The planner minimises {goal}. It {knowledge}.")),
-        );
+        if scenario.settings.policies.contains(&Policy::Planner) {
+            notes.push(format!("The planner minimises {goal}. It {knowledge}."));
+        }
         notes
     }
 }

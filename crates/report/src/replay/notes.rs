@@ -169,9 +169,9 @@ impl Report<'_> {
                 "No reservation counts on their end, so little is backfilled. --default-limit gives them one, and cuts off any that ran longer.",
             ),
         ] {
-            notes.extend(
-                (jobs > 0).then(|| format!("{state}: {}. {treatment}", counted(jobs, "job"))),
-            );
+            if jobs > 0 {
+                notes.push(format!("{state}: {}. {treatment}", counted(jobs, "job")));
+            }
         }
         notes
     }

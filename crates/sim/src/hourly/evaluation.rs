@@ -86,7 +86,9 @@ impl HourlyEvaluation {
                     env.observe(&mut observation);
                     let step = env.step(agent.act(&observation, &[]));
                     reward += agent.reward(&step.terms.values(), step.reward);
-                    trace.extend((position == 0).then_some(step));
+                    if position == 0 {
+                        trace.push(step);
+                    }
                     planned.publish(planned.hour == first);
                     planned.step(Switch::Stay);
                 }

@@ -176,16 +176,21 @@ impl HourlySetup {
             ),
         )?;
         let mut assumptions = [&arrivals.assumptions[..], &series.assumptions].concat();
-        assumptions.extend(settings.prices.is_none().then(|| {
-            "There is no price file, so the price is one daily wave from 16 to 24 EUR/MWh.".into()
-        }));
-        assumptions.extend(
-            site.assumed_watts
-                .then(|| "The watts are assumed, so amounts of money are illustrative.".into()),
-        );
-        assumptions.extend((site.rates != Rates::default()).then(|| {
-            "Episodes pay the bare prices. The cluster's [tariff] counts only in a replay.".into()
-        }));
+        if settings.prices.is_none() {
+            assumptions.push(
+                "There is no price file, so the price is one daily wave from 16 to 24 EUR/MWh."
+                    .into(),
+            );
+        }
+        if site.assumed_watts {
+            assumptions.push("The watts are assumed, so amounts of money are illustrative.".into());
+        }
+        if site.rates != Rates::default() {
+            assumptions.push(
+                "Episodes pay the bare prices. The cluster's [tariff] counts only in a replay."
+                    .into(),
+            );
+        }
         assumptions.push(format!(
             "Each day's prices come out at 13:00 the day before, in {}.",
             zone_name(&zone)

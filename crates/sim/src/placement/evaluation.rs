@@ -114,7 +114,9 @@ impl PlacementEvaluation {
                     }
                 }
                 outcomes.push(env.episode());
-                trace.extend(shuffle.is_none().then(|| env.launches.clone()));
+                if shuffle.is_none() {
+                    trace.push(env.launches.clone());
+                }
             }
             let in_sample = has_seen_jobs && shuffle.is_none();
             episodes.push(PlacementEpisode {

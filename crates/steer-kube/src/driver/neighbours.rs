@@ -19,7 +19,9 @@ impl Neighbours {
             .map(|pod| &pod.spec);
         let list = |set: &mut BTreeSet<String>, is_in: bool| {
             set.remove(uid);
-            set.extend(is_in.then(|| uid.clone()));
+            if is_in {
+                set.insert(uid.clone());
+            }
         };
         list(
             &mut self.with_ports,
