@@ -91,9 +91,11 @@ impl Roster {
     }
 
     /// The node's earlier certificate no longer counts.
-    pub(crate) fn replace(&self, node: &str, fingerprint: Vec<u8>) {
+    pub(crate) fn replace(&self, node: &str, earlier: Option<Vec<u8>>, fingerprint: Vec<u8>) {
         let mut names = self.0.write().expect("no thread panics");
-        names.retain(|_, name| name != node);
+        if let Some(earlier) = earlier {
+            names.remove(&earlier);
+        }
         names.insert(fingerprint, node.into());
     }
 }

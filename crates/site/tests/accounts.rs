@@ -38,6 +38,7 @@ fn a_qos_lets_each_user_run_one_job() {
                 cpus: 1,
                 ..Amounts::default()
             },
+            states_memory: false,
             time_limit: None,
             licenses: &BTreeMap::new(),
             reservation: None,

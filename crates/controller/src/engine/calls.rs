@@ -1,5 +1,7 @@
 //! The callers who wait for an answer, and who they are.
 
+use std::time::{Duration, Instant};
+
 use ebbtide_manager::Call;
 use ebbtide_manager::model::Caller;
 use ebbtide_protocol::messages::{self as wire, Reply};
@@ -9,6 +11,9 @@ use tonic::Status;
 use crate::shared::Responder;
 use crate::turns::Turn;
 
+/// A uid without a name may be that of an account that has yet to reach this machine.
+const NAMELESS_FOR: Duration = Duration::from_secs(10);
+
 #[derive(Default)]
 pub(super) struct Calls {
     /// Those that the manager answers later.
@@ -17,15 +22,18 @@ pub(super) struct Calls {
     /// How many were open when those that had gone were last dropped.
     swept_at: usize,
     after_commit: Vec<Box<dyn FnOnce()>>,
-    names: FxHashMap<u32, String>,
+    /// Each with when it was looked up.
+    names: FxHashMap<u32, (String, Instant)>,
 }
 
 impl Calls {
     pub(super) fn identify(&mut self, wire::Caller { uid, gid }: wire::Caller) -> Caller {
-        let name = self
-            .names
-            .entry(uid)
-            .or_insert_with(|| ebbtide_host::user_name(uid));
+        let look_up = || (ebbtide_host::user_name(uid), Instant::now());
+        let known = self.names.entry(uid).or_insert_with(look_up);
+        if known.1.elapsed() > NAMELESS_FOR && known.0.parse() == Ok(uid) {
+            *known = look_up();
+        }
+        let (name, _) = known;
         Caller {
             uid,
             gid,

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ebbtide_core::Memory;
-use ebbtide_energy::{Duration, KnownPrices, Time};
+use ebbtide_energy::{KnownPrices, Time};
+use ebbtide_feeds::ClockReading;
 use ebbtide_manager::model::{Run, Spec, Step, StepKey};
 use ebbtide_manager::refusal::Unreadable;
 use ebbtide_manager::{Call, Change, Effect, Handler, Lookup, Manager, Outage, Site};
@@ -31,6 +32,7 @@ pub(crate) struct Leader {
     pub(super) tokens: Tokens,
     /// Why the last commit failed, for as long as the store takes no writes.
     pub(super) stalled: Option<String>,
+    clocks: ClockReading,
     /// Whether the stored times have been moved, so that the record of the clocks is out of date.
     has_moved_times: bool,
 }
@@ -45,12 +47,13 @@ impl Leader {
         memory: Option<Memory>,
     ) -> Result<Leader> {
         let mut stored = state::load(&store)?;
+        // Read together, so that each step of the clock falls to just one of them.
+        let clocks = ClockReading::take();
         let outage = clocks::outage(&store)?;
         if outage == Outage::Timed && memory.is_some() {
             stored.memory = memory;
         }
-        let now = Time::from_milliseconds(ebbtide_host::now());
-        let manager = Manager::new(now, site.clone(), stored, outage, prices)?;
+        let manager = Manager::new(clocks.wall, site.clone(), stored, outage, prices)?;
 
         let records = manager.views().nodes().map(|node| node.record);
         let nodes = records.filter_map(|node| Some((node.fingerprint.clone()?, node.name.clone())));
@@ -66,6 +69,7 @@ impl Leader {
             links: Links::default(),
             stalled: None,
             has_moved_times: true,
+            clocks,
             shared,
             site,
             manager,
@@ -78,8 +82,15 @@ impl Leader {
         self.manager.views().now()
     }
 
-    pub(super) fn begin_batch(&mut self, now: Time) {
-        self.manager.advance(now);
+    pub(super) fn begin_batch(&mut self) {
+        // One that is stalled finds the step in the record of the clocks when it goes on.
+        if let Some(step) = self.clocks.retake()
+            && self.stalled.is_none()
+        {
+            self.manager.follow_clock_step(step);
+            self.has_moved_times = true;
+        }
+        self.manager.advance(self.clocks.wall);
     }
 
     /// Gives the manager one event.
@@ -117,14 +128,6 @@ impl Leader {
         match self.stalled {
             Some(_) => Time::NEVER,
             None => self.manager.next_wake_up(),
-        }
-    }
-
-    /// One that is stalled finds the step in the record of the clocks when it goes on.
-    pub(super) fn follow_clock_step(&mut self, step: Duration) {
-        if self.stalled.is_none() {
-            self.manager.follow_clock_step(step);
-            self.has_moved_times = true;
         }
     }
 

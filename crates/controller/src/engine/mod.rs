@@ -14,7 +14,6 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 
 use anyhow::Result;
 use ebbtide_energy::{Duration, KnownPrices, Time};
-use ebbtide_feeds::ClockReading;
 
 use crate::shared::Event;
 
@@ -30,12 +29,8 @@ pub(crate) fn run(
     prices: &mut KnownPrices,
 ) -> Result<()> {
     let mut batch = Vec::new();
-    let mut clocks = ClockReading::take();
     loop {
-        if let Some(step) = clocks.retake() {
-            leader.follow_clock_step(step);
-        }
-        leader.begin_batch(clocks.wall);
+        leader.begin_batch();
         let stops = batch.iter().any(|event| matches!(event, Event::Stop));
         for event in batch.drain(..) {
             handle(&mut leader, event, prices);

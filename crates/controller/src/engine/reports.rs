@@ -30,7 +30,7 @@ pub(super) fn join(leader: &mut Leader, request: JoinRequest) -> Result<Vec<u8>,
         token: tokens::for_node(&leader.store, leader.now(), &request.secret)
             .map_err(unavailable)?,
     };
-    if let Joined::Now(node) = leader
+    if let Joined::Now(node, earlier) = leader
         .handle(|handler| handler.join(join))
         .map_err(refused)?
     {
@@ -39,7 +39,7 @@ pub(super) fn join(leader: &mut Leader, request: JoinRequest) -> Result<Vec<u8>,
         leader
             .shared
             .roster
-            .replace(&name, fingerprint(&certificate));
+            .replace(&name, earlier, fingerprint(&certificate));
     }
     Ok(certificate)
 }

@@ -140,7 +140,7 @@ impl Timetable {
     /// The earliest time from which enough nodes have room for the job's first part, for its whole
     /// run.
     fn earliest_room(&self, view: &View, job: &Ticket) -> Option<Time> {
-        // A node's room for a whole run changes when the run's start or its end crosses an increment.
+        // A node's room for a whole run changes when the run's start or its end crosses a step.
         let mut changes = Vec::<(Time, i64)>::new();
         let mut starts = Vec::new();
         for (node, profile) in &self.0 {

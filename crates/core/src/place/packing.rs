@@ -1,4 +1,4 @@
-//! The built-in placement rules. They only propose, and change nothing.
+//! The choice among the built-in placement rules, and what a rule may look at.
 
 use super::fragmentation::Fragmentation;
 use crate::NodeId;

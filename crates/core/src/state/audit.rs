@@ -1,4 +1,4 @@
-//! Checks every index against the facts that it was built from. Tests run it after each increment.
+//! Checks every index against the facts that it was built from. Tests run it after every event.
 
 use super::State;
 use super::gang::Standing;

@@ -1,4 +1,4 @@
-//! Allowances, reservations, classes of service and weighted priorities.
+//! Limits, reservations, classes of service and weighted priorities.
 
 use ebbtide_core::{
     Backfill, Cluster, Config, Eviction, JobId, JobPolicy, LimitId, NodeRange, NodeSet, Queue,

@@ -1,4 +1,4 @@
-//! The keys of the cluster file that only a live cluster uses.
+//! The settings that only a live cluster uses, once they have been checked.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;

@@ -9,7 +9,8 @@ use ebbtide_core::{NodeId, Scheduler};
 use ebbtide_energy::Time;
 
 use crate::alarms::Alarm;
-use crate::model::{Run, Service, State};
+use crate::jobs::Job;
+use crate::model::{Service, State};
 use crate::nodes::Power;
 use crate::runner::Runner;
 
@@ -126,11 +127,11 @@ impl Fleet<'_> {
             ..
         } = &*self.runner;
         let node = &nodes[id];
-        let will_run = |run: &Run| match run.state {
-            State::Completing => run.runs_again,
+        let is_live = |job: &Job| match job.run.state {
+            State::Completing => job.run.runs_again || !job.steps.is_empty(),
             state => !state.is_final(),
         };
-        node.strays.iter().any(|&job| will_run(&jobs[job].run))
+        node.strays.iter().any(|&job| is_live(&jobs[job]))
             && node.power == Power::On
             && node.record.service == Service::Lost
             && site.switches_nodes()

@@ -217,8 +217,11 @@ impl Spec {
             .map_or(0, |portion| portion.component)
     }
 
-    pub(crate) fn shares_a_gpu(&self) -> bool {
-        self.portions.iter().any(Portion::shares_a_gpu)
+    /// Whether the job has only a fraction of its GPU on that node.
+    pub(crate) fn shares_a_gpu(&self, share: &Share) -> bool {
+        self.portions
+            .get(share.portion as usize)
+            .is_some_and(Portion::shares_a_gpu)
     }
 
     /// Tasks that may share nodes count as one node.

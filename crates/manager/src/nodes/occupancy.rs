@@ -61,7 +61,7 @@ impl Nodes {
             for &index in &share.gpus {
                 if let Some(gpu) = self[node].gpus.get_mut(index as usize) {
                     gpu.holders += 1;
-                    gpu.shared_as = spec.shares_a_gpu().then_some(index as u8);
+                    gpu.shared_as = spec.shares_a_gpu(share).then_some(index as u8);
                 }
             }
         }
@@ -95,7 +95,7 @@ impl Nodes {
                 node,
                 group: share.portion as u16,
                 tasks: share.units,
-                devices: match spec.shares_a_gpu() {
+                devices: match spec.shares_a_gpu(share) {
                     true => share.gpus.iter().filter_map(shared_as).collect(),
                     false => Devices::default(),
                 },

@@ -35,7 +35,8 @@ pub enum JoinToken {
 #[derive(Debug, PartialEq)]
 pub enum Joined {
     /// It has joined now, and its token is spent. No earlier link or certificate is that node's.
-    Now(NodeId),
+    /// The fingerprint is that of the certificate that it had, if any.
+    Now(NodeId, Option<Vec<u8>>),
     /// The answer to an earlier try was lost. A certificate is of no use without its key.
     Already,
 }
@@ -80,8 +81,8 @@ pub(crate) fn join(dispatcher: &mut Dispatcher, request: Join) -> Result<Joined,
     tracing::info!("{name} has joined");
     let id = known.unwrap_or_else(|| add_node(dispatcher, name, hardware));
     dispatcher.fleet().unlink(id);
-    dispatcher.runner.nodes.edit(id).fingerprint = Some(fingerprint);
-    Ok(Joined::Now(id))
+    let record = dispatcher.runner.nodes.edit(id);
+    Ok(Joined::Now(id, record.fingerprint.replace(fingerprint)))
 }
 
 fn add_node(dispatcher: &mut Dispatcher, name: String, hardware: Hardware) -> NodeId {

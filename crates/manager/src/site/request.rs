@@ -86,6 +86,7 @@ impl Site {
             owner: spec.owner(),
             partition: &spec.partition,
             held: self.surely_held(spec),
+            states_memory: spec.requested().memory > 0,
             time_limit,
             licenses: &spec.licenses,
             reservation: self.reservation_of(spec).map(|own| ReservationId(own.id)),

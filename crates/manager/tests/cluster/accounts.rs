@@ -136,6 +136,11 @@ fn a_job_that_could_never_start_under_a_limit_is_refused_with_its_name() {
             "needs a --mem",
         ),
         (
+            most(Scope::Group, Measure::Memory, 1 << 20),
+            shaped(|shape| shape.all_memory = true),
+            "needs a --mem",
+        ),
+        (
             most(Scope::User, Measure::Submitted, 2),
             array(3, None),
             "AssocMaxSubmitJobLimit is 2",

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::lab::{Lab, array, minutes, tasks, timed};
+use crate::lab::{Lab, array, minutes, shaped, tasks, timed};
 
 const QUEUES: &str = "[[queues]]\nname = 'a'\naccounts = ['a']\n[[queues]]\nname = 'b'\ndefault = true\n[sharing]\nhistory = { window = '1h' }\nhistory_weight = 1";
 
@@ -111,4 +111,16 @@ fn a_restart_changes_nothing_that_is_listed_or_running() {
     let before = state(&lab);
     lab.restart();
     assert_eq!(state(&lab), before);
+}
+
+#[test]
+fn a_job_with_a_whole_gpu_and_half_of_another_outlasts_a_restart() {
+    let mut lab = Lab::new("");
+    let gpus = |thousandths| shaped(|shape| shape.gpus_per_node = thousandths);
+    let job = lab.submit(Spec {
+        components: vec![gpus(500).shape],
+        ..gpus(1000)
+    });
+    lab.restart();
+    assert_eq!(lab.history(job), [State::Running]);
 }

@@ -39,6 +39,8 @@ pub struct Request<'a> {
     pub partition: &'a str,
     /// The least that it holds wherever it runs.
     pub held: Amounts,
+    /// Whether it asks for an amount of memory, and not for none or for all of its nodes'.
+    pub states_memory: bool,
     /// The limit that it runs under.
     pub time_limit: Option<Duration>,
     /// The seats that it needs of each licence.
@@ -185,7 +187,7 @@ impl Accounts {
             let limit = bound.limit;
             let covers = |owner: Owner| self.directory.covers(&bound, owner);
             let asked = match limit.measure {
-                Measure::Memory if request.held.memory == 0 => {
+                Measure::Memory if !request.states_memory => {
                     return Err(Violation::NeedsMemory(bound.into()));
                 }
                 Measure::Submitted if earlier.is_some_and(covers) => continue,
