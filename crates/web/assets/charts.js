@@ -18,6 +18,10 @@ const drawCharts = (() => {
     const axis = { stroke: colour("muted"), font: "12px Inter, system-ui, sans-serif", ticks: { show: false },
       grid: { stroke: colour("rule"), width: 1 } };
     const clock = new Intl.DateTimeFormat("en-GB", { timeZone: zone, weekday: "short", hour: "2-digit", minute: "2-digit" });
+    const tickLabel = (time) => {
+      const [day, hour] = clock.format(time).split(/,? /);
+      return hour === "00:00" ? day : hour;
+    };
     return new uPlot({
       width: 0,
       height: HEIGHT,
@@ -28,7 +32,7 @@ const drawCharts = (() => {
         y: { range: (_, min, max) => uPlot.rangeNum(Math.min(min, 0), max > 0 ? max : 1, 0.1, true) },
       },
       axes: [
-        { ...axis, size: 24, space: 60, values: [[1, "{HH}:{mm}", null, null, "{WWW}", null, null, null, 0]] },
+        { ...axis, size: 24, space: 60, values: (_, ticks) => ticks.map(tickLabel) },
         { ...axis, size: 50, space: 28, values: (_, ticks) => ticks.map(number.format) },
       ],
       cursor: { y: false, drag: { x: false } },

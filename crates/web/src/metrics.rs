@@ -1,15 +1,13 @@
 //! Metrics, in Prometheus's text format.
 
-use std::sync::atomic::AtomicU64;
-
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use ebbtide_protocol::messages::{Amounts, Hardware, NodeView, Overview, QueueView, Reply};
-use prometheus_client::encoding::prometheus_text;
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder, prometheus_text};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use crate::access::Reader;
@@ -164,11 +162,31 @@ impl Metrics {
         labels: [&'static str; N],
         samples: impl IntoIterator<Item = ([&'a str; N], f64)>,
     ) {
-        let family = Family::<Vec<(&str, String)>, Gauge<f64, AtomicU64>>::default();
-        for (texts, value) in samples {
-            let labelled = labels.into_iter().zip(texts.map(String::from)).collect();
-            family.get_or_create(&labelled).set(value);
-        }
-        self.0.register(name, help, family);
+        let labelled = |(texts, value): ([&str; N], f64)| {
+            (
+                labels.into_iter().zip(texts.map(String::from)).collect(),
+                value,
+            )
+        };
+        self.0.register(
+            name,
+            help,
+            Gauges(samples.into_iter().map(labelled).collect()),
+        );
+    }
+}
+
+/// The library's own family would write them in another order each time.
+#[derive(Debug)]
+struct Gauges(Vec<(Vec<(&'static str, String)>, f64)>);
+
+impl EncodeMetric for Gauges {
+    fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
+        let mut samples = self.0.iter();
+        samples.try_for_each(|(labels, value)| encoder.encode_family(labels)?.encode_gauge(value))
+    }
+
+    fn metric_type(&self) -> MetricType {
+        MetricType::Gauge
     }
 }
