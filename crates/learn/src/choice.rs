@@ -8,7 +8,7 @@ use strum::VariantNames;
 
 const LEARNED: &str = "learned";
 
-/// `T` is a [`Policy`](ebbtide_core::Policy) or a [`Placement`](ebbtide_core::Placement).
+/// `T` is a [`Policy`](ebbtide_formats::Policy) or a [`Placement`](ebbtide_formats::Placement).
 #[derive(Clone, Debug, PartialEq)]
 pub enum Choice<T> {
     /// One that is built in.
