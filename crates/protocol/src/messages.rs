@@ -226,11 +226,6 @@ impl State {
         !State::LIVE.contains(&self)
     }
 
-    /// Whether the job holds resources.
-    pub fn is_active(self) -> bool {
-        matches!(self, State::Running | State::Suspended | State::Completing)
-    }
-
     /// As Slurm spells it.
     pub fn name(self) -> &'static str {
         &self.as_str_name()["STATE_".len()..]

@@ -80,6 +80,11 @@ impl Stages {
         }
     }
 
+    /// Whether nodes can be switched off, and the policy ever does that.
+    pub fn lets_nodes_sleep(&self) -> bool {
+        self.switches_nodes && self.policy != Policy::AlwaysOn
+    }
+
     /// The core's configuration. Without a cluster file there is no tariff and there are no rules
     /// for power, so the policy plays no part.
     pub fn config(&self, file: Option<&ClusterFile>) -> Config {
@@ -102,7 +107,7 @@ impl Stages {
         let Some(file) = file else {
             return config;
         };
-        if self.switches_nodes && self.policy != Policy::AlwaysOn {
+        if self.lets_nodes_sleep() {
             config.power = file.power.idle_timeout;
             config.most_cycles = file.power.most_cycles;
         }

@@ -134,7 +134,7 @@ impl Fleet<'_> {
         node.strays.iter().any(|&job| is_live(&jobs[job]))
             && node.power == Power::On
             && node.record.service == Service::Lost
-            && site.switches_nodes()
+            && site.stages.lets_nodes_sleep()
             && !nodes.is_kept_on(*now, id, site)
             && !node.record.was_kept_on
     }

@@ -9,7 +9,7 @@ use ebbtide_core::{
 };
 use ebbtide_energy::Duration;
 use ebbtide_formats::{
-    ClusterFile, MAX_NODES, NodeOperation, PartitionOperation, PartitionState, Policy, hostlist,
+    ClusterFile, MAX_NODES, NodeOperation, PartitionOperation, PartitionState, hostlist,
 };
 use ebbtide_site::{Accounts, Directory, Stages};
 use indexmap::IndexSet;
@@ -201,10 +201,6 @@ impl Site {
         if let Some(sharing) = self.accounts.sharing() {
             self.cluster.sharing = sharing;
         }
-    }
-
-    pub(crate) fn switches_nodes(&self) -> bool {
-        self.stages.switches_nodes && self.stages.policy != Policy::AlwaysOn
     }
 
     pub(crate) fn config(&self, has_prices: bool) -> Config {
