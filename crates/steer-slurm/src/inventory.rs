@@ -63,7 +63,11 @@ impl Inventory {
             "StateComplete",
             "Features",
         ];
-        let rows = commands::table("sinfo", &["--all", "--Node"], fields).await?;
+        let mut rows = commands::table("sinfo", &["--all", "--Node"], fields).await?;
+        // sinfo lists a node's partitions in any order, which would look like a changed cluster.
+        for of_one_node in rows.chunk_by_mut(|one, next| one[0] == next[0]) {
+            of_one_node.sort_unstable();
+        }
         let mut inventory = Inventory {
             cluster: Cluster::default(),
             names: IndexSet::default(),

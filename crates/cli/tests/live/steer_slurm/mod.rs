@@ -106,6 +106,11 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
             && summary["applied"] == false,
         "{imagined:?}"
     );
+    // The nodes are in two partitions, which sinfo lists in another order each time.
+    for _ in 0..4 {
+        let again = actions(&lab, &format!("{steer} --once"));
+        assert_eq!(again.last().unwrap()["held_jobs"], 7);
+    }
 
     lab.start("steer", &format!("{steer} --apply --interval 1s"));
     lab.wait_for(
