@@ -52,7 +52,7 @@ class Bench:
         return (sys.executable, str(self.peer), str(self.log(name)), "easy")
 
     def replay(self, log: Path, *flags: str) -> Command:
-        return (str(self.binary), "replay", str(log), "--json", *flags)
+        return (str(self.binary), "replay", str(log), "--json", "--backfill", "easy", *flags)
 
     def prices(self) -> Command:
         return ("--prices", str(self.data / "prices" / "germany-2023.csv"), "--start", "2023-01-02")

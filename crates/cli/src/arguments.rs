@@ -136,7 +136,22 @@ pub(crate) struct Outputs {
     /// Write each job's start and end under each policy
     #[arg(long, value_name = "FILE")]
     pub(crate) jobs_csv: Option<PathBuf>,
+    /// Write the price and each policy's draw, for each quarter hour of the period
+    #[arg(long, value_name = "FILE")]
+    pub(crate) power_csv: Option<PathBuf>,
+    /// Name no user in the report or in any other output
+    #[arg(long)]
+    pub(crate) anonymous: bool,
     /// Print JSON in place of the tables
     #[arg(long)]
     pub(crate) json: bool,
+}
+
+impl Outputs {
+    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.report
+            .iter()
+            .chain(&self.jobs_csv)
+            .chain(&self.power_csv)
+    }
 }

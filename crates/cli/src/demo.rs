@@ -38,14 +38,14 @@ pub(crate) fn run(arguments: arguments::Demo) -> Result<()> {
             directory.display()
         ));
     }
-    output::check_paths([], outputs.report.iter().chain(&outputs.jobs_csv))?;
+    output::check_paths([], outputs.files())?;
 
     let [log, prices, cluster] = files.map(|(name, text)| Source::new(name, Cursor::new(text)));
     let options = ReadOptions::default();
     let log = read_log(log?, &options)?;
     let prices = read_prices(prices?, &options)?;
     let site = read_cluster(cluster?)?;
-    let settings = scheduling.settings(&site.cluster)?;
+    let settings = scheduling.settings(&site)?;
     let scenario = Scenario::new(log, site, Some(prices), settings)?;
     replay::run_and_present(scenario, Provenance::Synthetic, &scheduling, &outputs)
 }

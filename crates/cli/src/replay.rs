@@ -18,13 +18,7 @@ pub(crate) fn run(arguments: arguments::Replay) -> Result<()> {
         write_cluster,
         outputs,
     } = &arguments;
-    output::check_paths(
-        options.files(),
-        write_cluster
-            .iter()
-            .chain(&outputs.report)
-            .chain(&outputs.jobs_csv),
-    )?;
+    output::check_paths(options.files(), write_cluster.iter().chain(outputs.files()))?;
     let inputs = options.read()?;
     let provenance = Provenance::of(inputs.basis.clone());
     let is_inferred = inputs.basis.is_some();
@@ -78,7 +72,7 @@ pub(crate) fn run_and_present(
     drop(progress);
 
     let replay = replay?;
-    let report = Report::new(&replay, provenance);
+    let report = Report::new(&replay, provenance).anonymous(outputs.anonymous);
     output::print(&if outputs.json {
         report.json()
     } else {
@@ -88,6 +82,10 @@ pub(crate) fn run_and_present(
     if let Some(path) = &outputs.jobs_csv {
         output::write(path, |file| report.write_jobs_csv(file))?;
         output::tell(format_args!("Wrote the jobs to {}", path.display()));
+    }
+    if let Some(path) = &outputs.power_csv {
+        output::write(path, |file| report.write_power_csv(file))?;
+        output::tell(format_args!("Wrote the power to {}", path.display()));
     }
     if let Some(path) = &outputs.report {
         output::write(path, |file| file.write_all(report.html().as_bytes()))?;

@@ -10,7 +10,7 @@ use ebbtide_feeds::PriceSource;
 use ebbtide_formats::{
     ClusterFile, Operation, PriceUnit, Source, parse_duration, parse_zone, read_cluster,
 };
-use ebbtide_replay::options::one_of;
+use ebbtide_replay::options::{one_of, share};
 use ebbtide_report::HindsightReport;
 use ebbtide_steer_slurm::{self as steer, Consent};
 use jiff::tz::TimeZone;
@@ -69,6 +69,9 @@ struct OptedIn {
     /// Every batch job
     #[arg(long)]
     all: bool,
+    /// Never hold this share of them, picked by chance, so that the report has a control group
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    control: Option<f64>,
 }
 
 #[derive(Args)]
@@ -80,7 +83,7 @@ struct Task {
     /// Compare the cost of what really ran with a replay of the same jobs unsteered
     #[arg(long, group = "instead")]
     report: bool,
-    /// For the report: the jobs submitted from this date on, or within this time before now
+    /// For the report: the time from this date on, or for this long before now
     #[arg(
         long,
         value_name = "DATE|DURATION",
@@ -228,6 +231,7 @@ async fn slurm(
         account: accounts,
         comment: word,
         all,
+        control,
     } = opted_in;
     let consent = Consent {
         all,
@@ -235,6 +239,7 @@ async fn slurm(
         qos,
         accounts,
         word,
+        control: control.unwrap_or_default(),
     };
     if task.print_job_submit {
         return output::print(&consent.job_submit());
@@ -253,11 +258,11 @@ async fn slurm(
     let site = price_args.read()?;
     if task.report {
         let since = since(&task.since, &site.file.zone_or_utc())?;
-        let (hindsight, held_jobs) =
-            steer::report(site.source(), since, power, task.repeat_prices).await?;
+        let review = steer::report(site.source(), since, &consent, task.repeat_prices).await?;
         let report = HindsightReport {
-            hindsight: &hindsight,
-            held_jobs,
+            hindsight: &review.hindsight,
+            held_jobs: review.held_jobs,
+            ended_early: review.ended_early,
         };
         return output::print(&if json { report.json() } else { report.text() });
     }

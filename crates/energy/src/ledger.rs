@@ -120,6 +120,7 @@ impl Sums {
 pub struct Ledger {
     origin: Time,
     periods: Vec<Sums>,
+    is_complete: bool,
 }
 
 impl Ledger {
@@ -129,6 +130,11 @@ impl Ledger {
     /// The sums over the whole run.
     pub fn total(&self) -> Sums {
         self.periods.iter().fold(Sums::default(), Sums::add)
+    }
+
+    /// Whether all of it had a price and an intensity, where any were given.
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
     }
 
     /// The sums over a stretch, whose ends are rounded down to a multiple of [`Ledger::PERIOD`].
@@ -172,6 +178,7 @@ pub enum Uncovered {
 }
 
 /// Keeps a ledger as time passes.
+#[derive(Clone)]
 pub struct Bookkeeper<'a> {
     rates: &'a Rates,
     /// With the present month.
@@ -180,6 +187,8 @@ pub struct Bookkeeper<'a> {
     price: Interval<Price>,
     intensity: Interval<Intensity>,
     ledger: Ledger,
+    /// When a price or an intensity must not be missing.
+    needed: Range<Time>,
     now: Time,
     period_end: Time,
 }
@@ -211,10 +220,18 @@ impl<'a> Bookkeeper<'a> {
             ledger: Ledger {
                 origin,
                 periods: Vec::new(),
+                is_complete: true,
             },
+            needed: start..Time::NEVER,
             now: start,
             period_end: origin,
         }
+    }
+
+    /// Outside this span, a time without a price or an intensity only leaves the ledger
+    /// [incomplete](Ledger::is_complete). Its ends are multiples of [`Ledger::PERIOD`].
+    pub fn needing_only(self, needed: Range<Time>) -> Bookkeeper<'a> {
+        Bookkeeper { needed, ..self }
     }
 
     /// Books the time up to `until`, through which the cluster stood as in `reading`.
@@ -261,16 +278,25 @@ impl<'a> Bookkeeper<'a> {
         self.ledger
     }
 
+    /// What stands in for a value that is missing now, unless it is needed.
+    fn blank<T: Quantity>(&mut self) -> Option<Interval<T>> {
+        self.ledger.is_complete = false;
+        (!self.needed.contains(&self.now)).then(|| Interval {
+            start: self.now,
+            end: self.now.floor(Ledger::PERIOD) + Ledger::PERIOD,
+            value: T::default(),
+        })
+    }
+
     fn renew_what_has_ended(&mut self) -> Result<(), Uncovered> {
         if self.now >= self.price.end {
             let (tariff, month) = self.tariff.as_mut().ok_or(Uncovered::Price)?;
-            self.price = tariff.at(self.now, month).ok_or(Uncovered::Price)?;
+            let price = tariff.at(self.now, month);
+            self.price = price.or_else(|| self.blank()).ok_or(Uncovered::Price)?;
         }
         if self.now >= self.intensity.end {
-            self.intensity = self
-                .carbon
-                .and_then(|carbon| carbon.at(self.now))
-                .ok_or(Uncovered::Carbon)?;
+            let intensity = self.carbon.and_then(|carbon| carbon.at(self.now));
+            self.intensity = (intensity.or_else(|| self.blank())).ok_or(Uncovered::Carbon)?;
         }
         if self.now >= self.period_end {
             self.ledger.periods.push(Sums::default());

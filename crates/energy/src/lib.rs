@@ -11,6 +11,7 @@ mod rates;
 mod series;
 mod tariff;
 mod time;
+mod typical;
 mod units;
 
 pub use known::{KnownPrices, SeriesUpdate, merge};
@@ -20,4 +21,5 @@ pub use rates::Rates;
 pub use series::{Interval, TimeSeries, overlay};
 pub use tariff::Tariff;
 pub use time::{Duration, Time};
+pub use typical::{Gpu, Processor};
 pub use units::{Emissions, Energy, Intensity, Money, Price, Quantity, Watts};

@@ -97,6 +97,36 @@ impl PowerModel {
         self.per_gpu * gpus
     }
 
+    /// Whether any node could draw this. Any other reading is a counter's fault.
+    pub fn is_plausible(reading: Watts) -> bool {
+        (1.0..30_000.0).contains(&reading.0)
+    }
+
+    /// A job's own part of what the counter of one of its nodes read. It holds this share of the
+    /// node. A counter measures the whole node, so it cannot read less than an idle one draws: a
+    /// lower figure has been shared out already.
+    pub fn own_part_of(&self, reading: Watts, share: f64) -> Watts {
+        if reading < self.idle {
+            reading
+        } else {
+            reading * share
+        }
+    }
+
+    /// What a job that was measured to draw `own` adds to the `nodes` that it fills.
+    pub fn measured_above_idle(&self, own: Watts, nodes: f64) -> Watts {
+        own - self.idle * nodes
+    }
+
+    /// With the draw of idle nodes multiplied by one factor, and what work adds by another.
+    pub fn calibrated(&self, idle: f64, work: f64) -> PowerModel {
+        PowerModel {
+            busy: self.idle * idle + (self.busy - self.idle) * work,
+            per_gpu: self.per_gpu * work,
+            ..self.scaled(idle)
+        }
+    }
+
     /// With every figure multiplied by `factor`.
     pub fn scaled(&self, factor: f64) -> PowerModel {
         PowerModel {

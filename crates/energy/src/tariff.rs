@@ -21,6 +21,7 @@ pub struct Tariff<'a> {
 }
 
 /// A calendar month, with the market's mean price in it.
+#[derive(Clone)]
 pub(crate) struct Month {
     pub(crate) span: Range<Time>,
     market_mean: Price,

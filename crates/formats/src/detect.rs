@@ -7,8 +7,8 @@ use crate::error::quoted;
 use crate::log::{Collector, executors, pbs, pods, sacct, swf};
 use crate::options::ReadOptions;
 use crate::{
-    CarbonSeries, ClusterFile, Error, JobLog, PodList, PriceSeries, SACCT_COMMAND, SeriesFormat,
-    Source, series,
+    CarbonSeries, ClusterFile, Error, JobLog, MeterSeries, PodList, PriceSeries, SACCT_COMMAND,
+    SeriesFormat, Source, series,
 };
 
 /// How many lines, such as a title or a shell prompt, may stand above a header.
@@ -188,6 +188,19 @@ pub fn read_carbon(source: Source, options: &ReadOptions) -> Result<CarbonSeries
             1,
             "this series seems to hold prices; emissions need a heading like `carbon (g/kWh)`",
         )),
+    }
+}
+
+/// Reads what a meter has shown.
+pub fn read_meter(mut source: Source, options: &ReadOptions) -> Result<MeterSeries, Error> {
+    let expected = "a meter's readings";
+    match detect(&mut source, false)? {
+        (Some(Format::Series(format)), _) => series::read_meter(source, format, options),
+        (Some(other), line) => Err(wrong_kind(&source, line, other, expected)),
+        (None, line) => {
+            let hint = "Its rows should look like `2023-01-01T00:00+01:00,412.5`";
+            Err(unrecognised(&mut source, line, expected, hint))
+        }
     }
 }
 

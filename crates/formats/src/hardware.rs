@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::{GpuMode, NodeGroup, ResourceNames, Resources, Slot, Topology};
+use ebbtide_energy::PowerModel;
 
 use crate::error::quoted;
 
@@ -11,6 +12,21 @@ use crate::error::quoted;
 const MIG_ENABLED: &str = "node-role.kubernetes.io/mig-enabled";
 const MIG_STRATEGY: &str = "nvidia.com/mig.strategy";
 const GPU_MEMORY: &str = "nvidia.com/gpu.memory";
+
+/// The line of a cluster file whose watts are only typical ones.
+pub const ASSUMED_WATTS: &str =
+    "assumed_watts = true  # remove this line once the watts below are your own\n";
+
+/// The line of a cluster file that gives a node these watts.
+pub fn watts_line(power: PowerModel) -> String {
+    let [busy, idle, off, per_gpu] =
+        [power.busy, power.idle, power.off, power.per_gpu].map(|own| (own.0 * 1e6).round() / 1e6);
+    let gpus = match per_gpu {
+        0.0 => String::new(),
+        _ => format!(", per_gpu = {per_gpu}"),
+    };
+    format!("watts = {{ busy = {busy}, idle = {idle}, off = {off}{gpus} }}\n")
+}
 
 /// GPUs count alike whichever vendor's name they have.
 pub fn is_gpu(resource: &str) -> bool {

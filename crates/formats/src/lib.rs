@@ -14,6 +14,7 @@ mod learned;
 mod log;
 mod options;
 mod rows;
+mod sacctmgr;
 mod scalars;
 mod series;
 mod sharing;
@@ -29,16 +30,23 @@ pub use cluster::{
     PriceService,
 };
 pub use detect::{
-    Document, read_any, read_carbon, read_cluster, read_log, read_logs, read_pods, read_prices,
+    Document, read_any, read_carbon, read_cluster, read_log, read_logs, read_meter, read_pods,
+    read_prices,
 };
 pub use durations::read_durations;
 pub use error::Error;
 pub use learned::{read_memory, user_id, write_memory};
 pub use log::pods::{Pod, PodList};
-pub use log::sacct::fields::parse_tres;
-pub use log::{Executors, JobLog, LogFormat, LoggedJob, Machine, Names, SACCT_COMMAND, SkipReason};
+pub use log::sacct::fields::{parse_mebibytes, parse_tres};
+pub use log::{
+    Executors, JobLog, Link, LogFormat, LoggedJob, Machine, Names, SACCT_COMMAND, SkipReason,
+};
 pub use options::ReadOptions;
-pub use series::{CarbonSeries, CarbonUnit, Gap, PriceSeries, PriceUnit, Series, SeriesFormat};
+pub use sacctmgr::{Entity, EntityKind, LoggedReservation, Rules};
+pub use series::{
+    CarbonSeries, CarbonUnit, Gap, MeterSeries, MeterUnit, PriceSeries, PriceUnit, Series,
+    SeriesFormat,
+};
 pub use slurm_conf::{Import, SlurmNodeSet, import_slurm_conf, read_node_sets};
 pub use snapshot::{Snapshot, SnapshotJob, read_snapshot};
 pub use source::Source;

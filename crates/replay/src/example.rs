@@ -1,18 +1,31 @@
 //! The built-in example: a made-up cluster, twelve weeks of its jobs, and prices with the shape of
-//! a grid that has much solar and wind power. None of it is real data.
+//! a grid that has much solar and wind power. None of it is real data. Like most sites today, it is
+//! nearly full, and most of its work is in jobs that run for half a day or more.
 
 use std::f64::consts::TAU;
 use std::fmt::Write;
+use std::io::Cursor;
 
+use ebbtide_core::Backfill;
 use ebbtide_energy::{Duration, Time};
+use ebbtide_formats::{Policy, ReadOptions, Source, read_cluster, read_log};
+use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+
+use crate::{ReplayError, Scenario, Settings};
 
 /// Monday 3 March 2025, at midnight UTC.
 const ORIGIN: Time = Time::from_seconds(1_740_960_000);
 const LOG_DAYS: i64 = 84;
 const USERS: usize = 24;
-const JOBS_PER_PEAK_HOUR: f64 = 11.0;
+/// Each partition with its nodes.
+const PARTITIONS: [(&str, f64); 2] = [("cpu", 120.0), ("gpu", 12.0)];
+/// The share of each partition that its jobs ask for, over time.
+const LOAD: f64 = 0.86;
+/// The mean of [`activity`], and of a job's run as a share of its user's usual one.
+const MEAN_ACTIVITY: f64 = 0.51;
+const MEAN_RUN: f64 = 0.87;
 
 const CLUSTER: &str = r#"version = 1
 name = "demo"
@@ -55,6 +68,20 @@ pub struct Example {
 impl Example {
     /// Makes up the files.
     pub fn generate() -> Example {
+        let mut example = Example::without_starts();
+        let starts = example.starts().expect("the example is sound");
+        let column = ["Start".into()]
+            .into_iter()
+            .chain(starts.iter().map(Time::to_string));
+        let lines = example.log.lines().zip(column);
+        example.log = lines
+            .map(|(line, start)| format!("{line}|{start}\n"))
+            .collect();
+        example
+    }
+
+    /// The same before any scheduler has run the jobs.
+    pub fn without_starts() -> Example {
         let mut random = ChaCha8Rng::seed_from_u64(1);
         Example {
             prices: prices(&mut random),
@@ -62,10 +89,25 @@ impl Example {
             cluster: CLUSTER.into(),
         }
     }
+
+    /// The made-up site backfills, and leaves its nodes on.
+    fn starts(&self) -> Result<Vec<Time>, ReplayError> {
+        let source = |text: &str| Source::new("example", Cursor::new(text.to_owned()));
+        let log = read_log(source(&self.log)?, &ReadOptions::default())?;
+        let settings = Settings {
+            policies: vec![Policy::AlwaysOn],
+            backfill: Some(Backfill::Easy),
+            ..Settings::default()
+        };
+        let scenario = Scenario::new(log, read_cluster(source(&self.cluster)?)?, None, settings)?;
+        let run = scenario.run_as_at_present()?;
+        Ok(run.jobs.iter().map(|job| job.start).collect())
+    }
 }
 
 /// Users tend to submit the same job again and again.
 struct Habit {
+    user: usize,
     nodes: u32,
     cores_per_node: u32,
     gpus_per_node: u32,
@@ -77,59 +119,79 @@ impl Habit {
         let (nodes, cores_per_node, gpus_per_node) = match user % 6 {
             0 => (1, 16, 1),
             1 if user < 12 => (1 << random.random_range(0..2), 64, 4),
-            1..=3 => (1 << random.random_range(1..5), 64, 0),
+            1..=3 => (1 << random.random_range(2..5), 64, 0),
             _ => (1, 1 << random.random_range(0..6), 0),
         };
         Habit {
+            user,
             nodes,
             cores_per_node,
             gpus_per_node,
-            hours: log_uniform(random, 0.7, 12.0),
+            hours: log_uniform(random, 1.0, 30.0),
         }
     }
+
+    fn partition(&self) -> &'static str {
+        if self.gpus_per_node > 0 { "gpu" } else { "cpu" }
+    }
+
+    fn node_hours(&self) -> f64 {
+        f64::from(self.nodes * self.cores_per_node) / 64.0 * self.hours * MEAN_RUN
+    }
+
+    /// A row of the log, but for its id.
+    fn job(&self, submit: Time, random: &mut ChaCha8Rng) -> String {
+        let limit_minutes = (self.hours * 2.0).ceil().min(48.0) * 60.0;
+        // Some jobs fail soon after they start.
+        let share = match random.random_bool(0.15) {
+            true => log_uniform(random, 0.005, 0.1),
+            false => log_uniform(random, 0.6, 1.6),
+        };
+        let Habit { nodes, .. } = self;
+        let cores = nodes * self.cores_per_node;
+        format!(
+            "user{:02}|{}|{submit}|{:.0}|{limit_minutes}|cpu={cores},mem={}G,node={nodes},gres/gpu={}",
+            self.user + 1,
+            self.partition(),
+            self.hours * share * 3600.0,
+            cores * 3,
+            nodes * self.gpus_per_node
+        )
+    }
+}
+
+/// How busy users are in this minute of the log, as a share of their busiest.
+fn activity(minute: i64) -> f64 {
+    let is_weekday = minute / 1440 % 7 < 5;
+    let hour = (minute % 1440) as f64 / 60.0;
+    (0.25 + 0.75 * bump(hour, 13.5, 4.5)) * if is_weekday { 1.0 } else { 0.45 }
 }
 
 fn log(random: &mut ChaCha8Rng) -> String {
     let habits: Vec<Habit> = (0..USERS).map(|user| Habit::of(user, random)).collect();
+    let partitions = PARTITIONS.map(|(name, nodes)| {
+        let own: Vec<&Habit> = habits
+            .iter()
+            .filter(|own| own.partition() == name)
+            .collect();
+        let mean_work = own.iter().map(|own| own.node_hours()).sum::<f64>() / own.len() as f64;
+        (own, LOAD * nodes / mean_work / MEAN_ACTIVITY)
+    });
     let mut log = String::from("JobID|User|Partition|Submit|ElapsedRaw|TimelimitRaw|AllocTRES\n");
     let mut id = 1000;
     for minute in 0..LOG_DAYS * 24 * 60 {
-        let day = minute / 1440;
-        let hour = (minute % 1440) as f64 / 60.0;
-        let activity = (0.25 + 0.75 * bump(hour, 13.5, 4.5)) * if day % 7 < 5 { 1.0 } else { 0.45 };
-        if !random.random_bool(activity * JOBS_PER_PEAK_HOUR / 60.0) {
-            continue;
+        for (habits, jobs_per_peak_hour) in &partitions {
+            if random.random_bool(activity(minute) * jobs_per_peak_hour / 60.0)
+                && let Some(habit) = habits.choose(random)
+            {
+                id += 1;
+                let _ = writeln!(
+                    log,
+                    "{id}|{}",
+                    habit.job(ORIGIN + Duration::MINUTE * minute, random)
+                );
+            }
         }
-        let user = random.random_range(0..USERS);
-        let Habit {
-            nodes,
-            cores_per_node,
-            gpus_per_node,
-            hours,
-        } = habits[user];
-        let limit_minutes = (hours * 2.5).ceil() * 60.0;
-        // Some jobs fail soon after they start.
-        let hours = hours
-            * if random.random_bool(0.15) {
-                log_uniform(random, 0.005, 0.1)
-            } else {
-                log_uniform(random, 0.6, 1.6)
-            };
-        let cores = nodes * cores_per_node;
-        let gpus = nodes * gpus_per_node;
-        let partition = if gpus > 0 { "gpu" } else { "cpu" };
-        let submit = ORIGIN + Duration::MINUTE * minute;
-        id += 1;
-        let tres = format!(
-            "cpu={cores},mem={}G,node={nodes},gres/gpu={gpus}",
-            cores * 3
-        );
-        let _ = writeln!(
-            log,
-            "{id}|user{:02}|{partition}|{submit}|{:.0}|{limit_minutes}|{tres}",
-            user + 1,
-            hours * 3600.0
-        );
     }
     log
 }

@@ -1,11 +1,13 @@
 //! What each setting of the delay and the idle timeout saves, and for how much waiting.
 
+use std::ops::Range;
+
 use ebbtide_core::PowerPolicy;
-use ebbtide_energy::{Duration, Money, Time};
+use ebbtide_energy::{Duration, Money};
 use ebbtide_formats::{Operation, Policy};
-use ebbtide_sim::workload::move_log;
 use rayon::prelude::*;
 
+use crate::comparison::{Work, discount};
 use crate::results::{Frontier, FrontierPoint};
 use crate::simulation::Simulation;
 use crate::{Pass, Pricing, Replay, Run, Scenario};
@@ -21,10 +23,10 @@ impl Frontier {
     /// At most.
     pub(crate) const RUNS: usize = DELAYS.len() * (TIMEOUT_MINUTES.len() + 2) + 2 * MOST_MOVES;
 
-    /// `always_on` is that run of `replay`.
+    /// `present` is the run of the site's present policy.
     pub(crate) fn of(
         replay: &Replay,
-        always_on: &Run,
+        present: &Run,
         most_wait: Duration,
         watch: &(dyn Fn(&Pass) + Sync),
     ) -> Frontier {
@@ -53,11 +55,14 @@ impl Frontier {
             .collect();
         settings.dedup();
 
-        let base = always_on.ledger.total().cost();
+        let base = present.sums.cost();
+        let work = Work::of(present, scenario);
         let point = |&(delay, idle_timeout): &(Duration, PowerPolicy)| {
-            let run = run_with(scenario.clone(), delay, idle_timeout, watch)?;
-            let cost = run.ledger.total().cost();
-            let added_waits = replay.waits_between(always_on, &run, |_| true);
+            let mut run = run_with(scenario.clone(), delay, idle_timeout, watch)?;
+            work.charge(&mut run, scenario);
+            discount(&mut run, replay.uncounted);
+            let cost = run.sums.cost();
+            let added_waits = scenario.waits_between(present, &run, &scenario.period);
             Some(FrontierPoint {
                 delay,
                 idle_timeout,
@@ -79,9 +84,14 @@ impl Frontier {
             bearable.min_by(|&one, &other| points[one].cost.0.total_cmp(&points[other].cost.0));
         Frontier {
             moved: best.map_or(Vec::new(), |best| {
-                in_other_weeks(scenario, always_on.end, &points[best], watch)
+                in_other_weeks(scenario, present, &points[best], watch)
             }),
-            bound_share: replay.bound.map(|bound| share_saved(base, bound.cost)),
+            bound_share: replay
+                .bound
+                .map(|bound| match scenario.begins_with_the_period() {
+                    true => share_saved(base, bound.cost),
+                    false => share_saved(present.ledger.total().cost(), bound.cost),
+                }),
             points,
             most_wait,
             best,
@@ -108,14 +118,19 @@ fn run_with(
         .ok()
 }
 
-/// `end` is when the unmoved replay ends. A move that runs out of prices after all is left out.
+/// A move that runs out of prices after all is left out.
 fn in_other_weeks(
     scenario: &Scenario,
-    end: Time,
+    present: &Run,
     point: &FrontierPoint,
     watch: &(dyn Fn(&Pass) + Sync),
 ) -> Vec<(i64, f64)> {
-    let start = scenario.workload.start();
+    let Range { start, end } = scenario.period.span;
+    let end = if scenario.period.is_whole {
+        present.end
+    } else {
+        end
+    };
     let series = scenario.pricing.as_ref().and_then(Pricing::series);
     let is_covered = |&weeks: &i64| {
         let shift = Duration::DAY * 7 * weeks;
@@ -129,20 +144,18 @@ fn in_other_weeks(
     moves.sort_unstable();
     let saving = |&weeks: &i64| {
         let mut moved = scenario.clone();
-        let date = scenario
-            .zone
-            .to_datetime(start.timestamp())
-            .date()
-            .saturating_add(jiff::Span::new().weeks(weeks));
-        move_log(&mut moved.workload.log, date, &scenario.zone);
-        let always_on = Simulation::new(&moved, Policy::AlwaysOn, moved.settings.placements[0])
+        // Moving the prices back is the same as moving the log on.
+        moved.pricing = moved
+            .pricing
+            .map(|own| own.later_by(Duration::DAY * -7 * weeks));
+        let mut before = Simulation::new(&moved, present.policy, present.placement)
             .run(watch)
             .ok()?;
-        let run = run_with(moved, point.delay, point.idle_timeout, watch)?;
-        Some((
-            weeks,
-            share_saved(always_on.ledger.total().cost(), run.ledger.total().cost()),
-        ))
+        let mut after = run_with(moved.clone(), point.delay, point.idle_timeout, watch)?;
+        let work = Work::of(&before, &moved);
+        work.charge(&mut before, &moved);
+        work.charge(&mut after, &moved);
+        Some((weeks, share_saved(before.sums.cost(), after.sums.cost())))
     };
     moves
         .par_iter()

@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use ebbtide_formats::{
-    ClusterFile, Error, JobLog, PriceSeries, ReadOptions, Source, read_cluster, read_logs,
-    read_prices,
+    ClusterFile, Error, JobLog, PriceSeries, ReadOptions, Source, read_logs, read_prices,
 };
 
-use crate::infer_cluster;
+use crate::{Basis, infer_cluster};
 
 /// What [`Scenario::new`](crate::Scenario::new) takes.
 #[derive(Clone, Debug)]
@@ -17,23 +16,20 @@ pub struct Inputs {
     /// The cluster. If it was not read from a cluster file, its transcript is one that says the
     /// same.
     pub site: ClusterFile,
-    /// If the cluster was inferred, how, as a sentence for the user.
-    pub basis: Option<String>,
+    /// If the cluster was inferred, how.
+    pub basis: Option<Basis>,
     /// The prices.
     pub prices: Option<PriceSeries>,
 }
 
 impl Inputs {
-    /// Without a cluster file, the cluster is inferred from the log.
+    /// Unless it is `described`, the cluster is inferred from the log.
     pub fn read(
         logs: &[impl AsRef<Path>],
         prices: Option<&Path>,
-        cluster: Option<&Path>,
+        described: Option<ClusterFile>,
         mut options: ReadOptions,
     ) -> Result<Inputs, Error> {
-        let described = cluster
-            .map(|path| read_cluster(Source::open(path)?))
-            .transpose()?;
         options.zone = options
             .zone
             .or(described.as_ref().and_then(|site| site.zone.clone()));

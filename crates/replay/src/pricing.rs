@@ -1,9 +1,11 @@
 //! The prices that a replay bills by.
 
-use ebbtide_energy::{Price, Rates, Tariff, TimeSeries};
+use ebbtide_energy::{Duration, Price, Rates, Tariff, TimeSeries};
 use ebbtide_formats::{ClusterFile, Error, PriceSeries};
 use ebbtide_sim::market::Market;
 use jiff::tz::TimeZone;
+
+use crate::error::ReplayError;
 
 /// The site's rates, with the market's prices if they follow those.
 #[derive(Clone, Debug)]
@@ -46,6 +48,41 @@ impl Pricing {
     /// The ISO code of the currency that costs come out in.
     pub fn currency(&self) -> &str {
         &self.currency
+    }
+
+    /// Refuses a cluster whose bill could not be set beside that of `pricing`.
+    pub(crate) fn check_other(
+        pricing: Option<&Pricing>,
+        other: &ClusterFile,
+    ) -> Result<(), ReplayError> {
+        let Some(pricing) = pricing else {
+            return Ok(());
+        };
+        let lacks_the_market = other.rates.follows_market() && pricing.market.is_none();
+        let differs = other
+            .currency
+            .as_ref()
+            .is_some_and(|own| *own != pricing.currency);
+        match lacks_the_market || differs {
+            true => Err(ReplayError::OtherTariff(other.name.clone())),
+            false => Ok(()),
+        }
+    }
+
+    /// The same market, for a cluster with other rates.
+    pub(crate) fn at_rates_of(self, site: &ClusterFile) -> Pricing {
+        Pricing {
+            rates: site.rates.clone(),
+            ..self
+        }
+    }
+
+    /// The same with the market's prices this much later.
+    pub(crate) fn later_by(self, shift: Duration) -> Pricing {
+        Pricing {
+            market: self.market.map(|market| market.later_by(shift)),
+            ..self
+        }
     }
 
     pub(crate) fn tariff(&self) -> Tariff<'_> {

@@ -1,7 +1,7 @@
 //! All that has come of a scenario.
 
 use ebbtide_core::PowerPolicy;
-use ebbtide_energy::{Duration, Money};
+use ebbtide_energy::{Duration, Energy, Money};
 use ebbtide_formats::{Placement, Policy};
 
 use crate::scenario::Scenario;
@@ -10,12 +10,16 @@ use crate::{Bound, Run, Waits};
 /// A scenario, and what each policy made of it.
 #[derive(Clone, Debug)]
 pub struct Replay {
-    /// What was replayed. Its watts are the calibrated ones.
+    /// What was replayed.
     pub scenario: Scenario,
     /// By placement, and within that by policy, in the order of the settings.
     pub runs: Vec<Run>,
-    /// By what the watts were multiplied to match the metered energy.
-    pub calibration: Option<f64>,
+    /// How near the replay of the site's present policy comes to what really ran.
+    pub check: Option<Check>,
+    /// What switching off saved beyond all that the logged idle time allows, and is not counted.
+    pub uncounted: (Money, Energy),
+    /// The same jobs on each of the other clusters.
+    pub others: Vec<Replay>,
     /// Present if the settings ask for it.
     pub bound: Option<Bound>,
     /// The same.
@@ -31,7 +35,30 @@ impl Replay {
     }
 }
 
-/// A range of settings, each against `always-on` with the first placement.
+/// A replay of the log's own jobs beside the log.
+#[derive(Clone, Copy, Debug)]
+pub struct Check {
+    /// The policy of that replay.
+    pub policy: Policy,
+    /// Its mean wait, in seconds.
+    pub mean_wait_s: f64,
+    /// The log's, of the same jobs.
+    pub logged_mean_wait_s: f64,
+    /// By what share of the cores the two differ in an hour, on average.
+    pub utilisation_error: f64,
+    /// The share of the logged waiting that room, priorities, limits and outages explain, if those
+    /// are fitted.
+    pub explained_share: Option<f64>,
+}
+
+impl Check {
+    /// As a share of the logged wait, unless no job waited.
+    pub fn wait_error(&self) -> Option<f64> {
+        (self.logged_mean_wait_s > 0.0).then(|| self.mean_wait_s / self.logged_mean_wait_s - 1.0)
+    }
+}
+
+/// A range of settings, each against the site's present policy with the first placement.
 #[derive(Clone, Debug)]
 pub struct Frontier {
     /// By timeout, and within that by delay. A setting that runs past the prices is left out.

@@ -1,23 +1,35 @@
 //! Puts a log, a cluster and prices together.
 
-use ebbtide_core::Objective;
-use ebbtide_energy::{Duration, Time, Uncovered};
-use ebbtide_formats::{ClusterFile, Error, JobLog, Placement, Policy, PriceSeries, Series};
-use ebbtide_sim::Workload;
+use ebbtide_energy::{Bookkeeper, Duration, Time, Uncovered};
+use ebbtide_formats::{ClusterFile, Error, JobLog, LoggedJob, Placement, Policy, PriceSeries};
 use ebbtide_sim::workload::move_log;
+use ebbtide_sim::{Overruns, Workload};
 use jiff::tz::TimeZone;
 
-use crate::{Carbon, Pricing, ReplayError, Settings};
+use crate::as_logged::{self, AsLogged, Bill, Calibration};
+use crate::coverage::{self, Need};
+use crate::{Carbon, Method, Period, Pricing, ReplayError, Settings};
+
+/// Jobs that are submitted up to this long after the period still compete with those in it.
+const AFTERMATH: Duration = Duration::from_seconds(7 * 86_400);
 
 /// All that the policies of a replay have in common.
 #[derive(Clone, Debug)]
 pub struct Scenario {
     /// The jobs.
     pub workload: Workload,
-    /// The cluster.
+    /// The cluster. Its watts are the calibrated ones.
     pub site: ClusterFile,
     /// The cluster's zone.
     pub zone: TimeZone,
+    /// What every figure is for.
+    pub period: Period,
+    /// What stands in for the site's scheduler.
+    pub method: Method,
+    /// What really ran, if the log says.
+    pub as_logged: Option<AsLogged>,
+    /// How the watts were made to match a meter.
+    pub calibration: Option<Calibration>,
     /// Without it, electricity is free.
     pub pricing: Option<Pricing>,
     /// Without it, no emissions are counted.
@@ -28,86 +40,41 @@ pub struct Scenario {
     pub days_moved: i64,
     /// The log's first submission, before that move.
     pub first_logged: Time,
+    /// The log's own jobs, if a what-if has changed those of `workload`.
+    pub(crate) unchanged: Option<Workload>,
+    /// The other clusters, each with the jobs that it accepts.
+    pub(crate) others: Vec<(ClusterFile, Workload)>,
 }
 
-fn distinct<T: Copy + PartialEq>(values: &[T]) -> Vec<T> {
-    (0..values.len())
-        .filter(|&index| !values[..index].contains(&values[index]))
-        .map(|index| values[index])
-        .collect()
+/// What a run does with a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// It is too far outside the period to matter, and keeps its logged times.
+    Outside,
+    /// It was running when the period began, and runs on.
+    Background,
+    Replayed,
 }
 
 impl Scenario {
-    /// Fits the log to the cluster, and checks that the prices can cover it.
+    /// Fits the log to the cluster, meters what really ran, and checks that the prices cover it.
     pub fn new(
+        log: JobLog,
+        site: ClusterFile,
+        prices: Option<PriceSeries>,
+        settings: Settings,
+    ) -> Result<Scenario, ReplayError> {
+        let method = Method::choose(&log, &site, &settings);
+        Scenario::by(method, log, site, prices, settings)
+    }
+
+    pub(crate) fn by(
+        method: Method,
         mut log: JobLog,
         mut site: ClusterFile,
-        prices: Option<PriceSeries>,
+        mut prices: Option<PriceSeries>,
         mut settings: Settings,
     ) -> Result<Scenario, ReplayError> {
-        if let Some(unused) = prices.as_ref()
-            && !site.rates.follows_market()
-        {
-            log.assumptions.push(format!(
-                "The tariff does not follow the market, so {} is not used.",
-                unused.file
-            ));
-        }
-        let pricing = Pricing::new(&site, prices, settings.repeat_prices)?;
-        let carbon = settings
-            .carbon
-            .take()
-            .map(|series| Carbon::new(series, settings.carbon_is_forecast, settings.repeat_prices))
-            .transpose()?;
-        match settings.objective {
-            Objective::Carbon | Objective::Both { .. } if carbon.is_none() => {
-                return Err(ReplayError::NeedsCarbon);
-            }
-            Objective::Both { .. } if pricing.is_none() => {
-                return Err(ReplayError::NeedsPrices(Policy::Planner));
-            }
-            _ => {}
-        }
-        if settings.frontier.is_some() && settings.objective != Objective::Money {
-            return Err(ReplayError::FrontierIsOfMoney);
-        }
-        if settings.metered_kwh.is_some() && site.power.cap_range().is_some() {
-            return Err(ReplayError::CapNeedsTrueWatts);
-        }
-        let can_plan = pricing.is_some() || settings.objective == Objective::Carbon;
-        // The planner can follow a tariff alone. A learned policy knows only a market's prices.
-        let lacks_prices = |policy: &&Policy| match policy {
-            Policy::Planner => !can_plan,
-            _ => policy.follows_prices() && pricing.as_ref().and_then(Pricing::series).is_none(),
-        };
-        if settings.policies.is_empty() {
-            settings.policies = vec![Policy::AlwaysOn, Policy::PowerDown];
-            if can_plan {
-                settings.policies.push(Policy::Planner);
-            }
-        } else if let Some(&policy) = settings.policies.iter().find(lacks_prices) {
-            return Err(ReplayError::NeedsPrices(policy));
-        }
-        settings.bound |= settings.frontier.is_some();
-        settings
-            .policies
-            .extend(settings.frontier.map(|_| Policy::AlwaysOn));
-        if settings.bound && pricing.is_none() {
-            return Err(ReplayError::BoundNeedsPrices);
-        }
-        // Its starts give the bound's windows.
-        if settings.bound {
-            settings.policies.push(Policy::PowerDown);
-        }
-        if settings.placements.is_empty() {
-            settings.placements.push(Placement::default());
-        }
-        settings.policies = distinct(&settings.policies);
-        settings.placements = distinct(&settings.placements);
-
-        for partition in &mut site.cluster.partitions {
-            partition.pause_cost = partition.pause_cost.or(settings.pause_cost);
-        }
         let zone = site.zone_or_utc();
         // Before any job is rejected, so that two clusters meet the same prices.
         let first_logged = log
@@ -116,105 +83,213 @@ impl Scenario {
             .map(|job| job.submit)
             .min()
             .unwrap_or_default();
-        let days_moved = settings
-            .start
-            .map_or(0, |date| move_log(&mut log, date, &zone));
-        // All policies run the same jobs, and idle nodes that stay on leave least of a power cap.
-        let strictest = match settings.policies.contains(&Policy::AlwaysOn) {
-            true => Policy::AlwaysOn,
-            false => Policy::PowerDown,
+        let days_moved = (settings.start).map_or(0, |date| move_log(&mut log, date, &zone));
+        let is_exact = log.has_starts && !method.is_textbook();
+        let period = Period::of(&log, settings.from, settings.to, is_exact)?;
+
+        if let Some(unused) = prices.take_if(|_| !site.rates.follows_market()) {
+            log.assumptions.push(format!(
+                "The tariff does not follow the market, so {} is not used.",
+                unused.file
+            ));
+        }
+        let mut intensities = settings.carbon.take();
+        if !settings.repeat_prices {
+            prices
+                .iter_mut()
+                .try_for_each(|own| coverage::trim(own, &period))?;
+            intensities
+                .iter_mut()
+                .try_for_each(|own| coverage::trim(own, &period))?;
+        }
+        let pricing = Pricing::new(&site, prices, settings.repeat_prices)?;
+        for other in &settings.other_sites {
+            Pricing::check_other(pricing.as_ref(), other)?;
+        }
+        let carbon = intensities
+            .map(|series| Carbon::new(series, settings.carbon_is_forecast, settings.repeat_prices))
+            .transpose()?;
+        settings.complete(&site, pricing.as_ref(), carbon.is_some())?;
+        settings.opt_in.check(&log)?;
+
+        for (job, number) in log.jobs.iter_mut().zip(0..) {
+            job.number = number;
+            if !method.is_textbook() {
+                job.ask_as_allocated();
+            }
+        }
+        let bill = Bill {
+            pricing: pricing.as_ref(),
+            carbon: carbon.as_ref(),
         };
-        let config = settings
-            .stages(strictest, Placement::default())
-            .config(Some(&site));
-        let workload = Workload::new(log, &site, config);
-        let soonest_end = workload.jobs().iter().map(|job| job.submit + job.run).max();
+        let (as_logged, calibration) =
+            as_logged::meter(&mut log, &mut site, &period, &settings, bill)?;
+
+        let overruns = match method.is_textbook() {
+            true => Overruns::Cut,
+            false => Overruns::Kept,
+        };
+        let mut other_sites = std::mem::take(&mut settings.other_sites);
+        for site in other_sites.iter_mut().chain([&mut site]) {
+            settings.prepare(site);
+        }
+        let workload_of = |log: JobLog, site: &ClusterFile| {
+            // All policies run the same jobs, and idle nodes that stay on leave least of a power cap.
+            let strictest = match settings.policies.contains(&Policy::AlwaysOn) {
+                true => Policy::AlwaysOn,
+                false => Policy::PowerDown,
+            };
+            let stages = settings.stages(strictest, Placement::default());
+            Workload::new(log, site, stages.config(Some(site)), overruns)
+        };
+        let mut unchanged = None;
+        if !settings.what_if.changes_nothing() {
+            unchanged = Some(workload_of(log.clone(), &site));
+            settings.what_if.apply(&mut log, &period)?;
+        }
+        let mut others = Vec::new();
+        for mut other in other_sites {
+            other.zone.clone_from(&site.zone);
+            if let Some(calibration) = &calibration {
+                calibration.apply_to_nodes(&mut other);
+            }
+            let workload = workload_of(log.clone(), &other);
+            others.push((other, workload));
+        }
         let scenario = Scenario {
-            workload,
+            workload: workload_of(log, &site),
             site,
             zone,
+            period,
+            method,
+            as_logged,
+            calibration,
             pricing,
             carbon,
             settings,
             days_moved,
             first_logged,
+            unchanged,
+            others,
         };
-        if let Some((series, end)) = scenario
-            .pricing
-            .as_ref()
-            .and_then(Pricing::series)
-            .zip(soonest_end)
-            && !scenario.settings.repeat_prices
-            && (scenario.workload.start() < series.start() || end > series.end())
-        {
-            return Err(scenario
-                .not_covered(series, "prices", "the log", end)
-                .into());
-        }
+        scenario.check_prices()?;
         Ok(scenario)
+    }
+
+    /// The same for other jobs, or on another cluster.
+    pub(crate) fn with(&self, site: ClusterFile, workload: Workload) -> Scenario {
+        Scenario {
+            pricing: self
+                .pricing
+                .clone()
+                .map(|pricing| pricing.at_rates_of(&site)),
+            workload,
+            site,
+            zone: self.zone.clone(),
+            period: self.period.clone(),
+            method: self.method.clone(),
+            as_logged: None,
+            calibration: self.calibration.clone(),
+            carbon: self.carbon.clone(),
+            settings: self.settings.clone(),
+            days_moved: self.days_moved,
+            first_logged: self.first_logged,
+            unchanged: None,
+            others: Vec::new(),
+        }
+    }
+
+    /// Whether a run begins with the period, on a cluster that is as full as the site's was then.
+    /// Otherwise it begins at the first submission, on an empty one.
+    pub fn begins_with_the_period(&self) -> bool {
+        !self.method.is_textbook() && !self.period.is_whole && self.workload.log.has_starts
+    }
+
+    /// Whether anything has a price. If not, energy takes the place of money.
+    pub fn has_costs(&self) -> bool {
+        let mut groups = self.site.cluster.groups.iter();
+        self.pricing.is_some() || groups.any(|group| group.price_per_hour > 0.0)
+    }
+
+    /// When each run begins.
+    pub fn start(&self) -> Time {
+        match self.period.is_whole {
+            true => self.workload.start(),
+            false if self.begins_with_the_period() => self.period.span.start,
+            false => self.workload.start().min(self.period.span.start),
+        }
+    }
+
+    pub(crate) fn role_of(&self, job: &LoggedJob) -> Role {
+        let span = &self.period.span;
+        match () {
+            _ if !self.begins_with_the_period() => Role::Replayed,
+            _ if job.start + job.run <= span.start || job.submit > span.end + AFTERMATH => {
+                Role::Outside
+            }
+            _ if job.start < span.start => Role::Background,
+            _ => Role::Replayed,
+        }
+    }
+
+    pub(crate) fn bill(&self) -> Bill<'_> {
+        Bill {
+            pricing: self.pricing.as_ref(),
+            carbon: self.carbon.as_ref(),
+        }
+    }
+
+    /// The books of one run.
+    pub(crate) fn open_books(&self) -> Bookkeeper<'_> {
+        let books = self.bill().open_books(&self.site, self.start());
+        match self.period.is_whole {
+            true => books,
+            false => books.needing_only(self.period.span.clone()),
+        }
+    }
+
+    fn check_prices(&self) -> Result<(), Error> {
+        let jobs = self.workload.jobs().iter();
+        let Some(soonest_end) = jobs.map(|job| job.submit + job.run).max() else {
+            return Ok(());
+        };
+        let need = self.need("the log", soonest_end);
+        match self.pricing.as_ref().and_then(Pricing::series) {
+            Some(series)
+                if !self.settings.repeat_prices
+                    && (need.span.start < series.start() || need.span.end > series.end()) =>
+            {
+                Err(need.error(series, "prices"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The error for `what`, which needs prices or intensities until `end` or later.
     pub(crate) fn ran_out(&self, uncovered: Uncovered, what: &str, end: Time) -> Error {
+        let need = self.need(what, end);
         let error = match uncovered {
             Uncovered::Price => (self.pricing.as_ref().and_then(Pricing::series))
-                .map(|series| self.not_covered(series, "prices", what, end)),
-            Uncovered::Carbon => self
-                .carbon
-                .as_ref()
-                .map(|carbon| self.not_covered(carbon.series(), "intensities", what, end)),
+                .map(|series| need.error(series, "prices")),
+            Uncovered::Carbon => {
+                (self.carbon.as_ref()).map(|own| need.error(own.series(), "intensities"))
+            }
         };
         error.expect("only a series can run out")
     }
 
-    /// The error for `what`, which needs these `values` until `end` or later.
-    pub(crate) fn not_covered<Unit>(
-        &self,
-        prices: &Series<Unit>,
-        values: &str,
-        what: &str,
-        end: Time,
-    ) -> Error {
-        let start = self.workload.start();
-        let week = Duration::DAY * 7;
-        // The first priced date on which the log would begin on its own weekday.
-        let earliest = self.first_logged - week * (self.first_logged - prices.start()).whole(week);
-        let first = self.first_logged + Duration::DAY * self.days_moved;
-        let date = self.zone.to_datetime(earliest.timestamp()).date();
-        let overlaps = start < prices.end() && end > prices.start();
-        let advice = match (overlaps, earliest + (end - first) <= prices.end()) {
-            (true, true) => {
-                format!(
-                    "Add the missing {values}, give --repeat-prices, or move the log with --start {date}"
-                )
-            }
-            (true, false) => format!(
-                "Add the missing {values}, or give --repeat-prices; no --start fits the log in on its own weekday"
-            ),
-            (false, true) => {
-                format!(
-                    "Move the log into their period with --start {date}, or give --repeat-prices"
-                )
-            }
-            (false, false) => {
-                format!(
-                    "The log is too long for them; repeat them with --repeat-prices --start {date}"
-                )
-            }
+    /// `what` and `end` matter only if the period is the whole replay.
+    fn need<'a>(&'a self, what: &'a str, end: Time) -> Need<'a> {
+        let (what, span) = match self.period.is_whole {
+            true => (what, self.workload.start()..end),
+            false => ("the log's period", self.period.span.clone()),
         };
-        let cause = format!(
-            "the {values} run from {} to {}, and do not cover {what}, which runs from {start} to {end} or later. {advice}",
-            prices.start(),
-            prices.end()
-        );
-        Error::at(
-            &prices.file,
-            if start < prices.start() {
-                prices.first_line
-            } else {
-                prices.last_line
-            },
-            cause,
-        )
+        Need {
+            what,
+            span,
+            first_logged: self.first_logged,
+            first_submit: self.first_logged + Duration::DAY * self.days_moved,
+            zone: &self.zone,
+        }
     }
 }

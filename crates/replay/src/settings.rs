@@ -3,10 +3,16 @@
 use std::sync::Arc;
 
 use ebbtide_core::{Backfill, Objective, Patience, PlacementAdvisor, PowerAdvisor};
-use ebbtide_energy::Duration;
-use ebbtide_formats::{CarbonSeries, Placement, Policy};
+use ebbtide_energy::{Duration, Time};
+use ebbtide_formats::{CarbonSeries, ClusterFile, MeterSeries, Placement, Policy};
 use ebbtide_site::Stages;
+use itertools::Itertools;
 use jiff::civil;
+
+use crate::error::ReplayError;
+use crate::method::SiteRules;
+use crate::pricing::Pricing;
+use crate::what_if::{OptIn, WhatIf};
 
 /// The choices of a replay. Every policy runs with every placement.
 #[derive(Clone, Debug)]
@@ -15,8 +21,20 @@ pub struct Settings {
     pub policies: Vec<Policy>,
     /// If empty, the default.
     pub placements: Vec<Placement>,
-    /// Who may pass a blocked job.
-    pub backfill: Backfill,
+    /// Who may pass a blocked job. If it is set, nothing is fitted to the log.
+    pub backfill: Option<Backfill>,
+    /// The site's own rules, by which jobs then go.
+    pub rules: Option<SiteRules>,
+    /// When the period begins, after any move, if not when the log says.
+    pub from: Option<Time>,
+    /// When it ends.
+    pub to: Option<Time>,
+    /// How the jobs differ from the log's.
+    pub what_if: WhatIf,
+    /// Which of them the planner may hold.
+    pub opt_in: OptIn,
+    /// Further clusters to replay them on, which a [`Scenario`](crate::Scenario) takes over.
+    pub other_sites: Vec<ClusterFile>,
     /// The date to which the log's first job is moved.
     pub start: Option<civil::Date>,
     /// The longest that the planner may hold a job.
@@ -28,12 +46,15 @@ pub struct Settings {
     pub pause_cost: Option<Duration>,
     /// The limit of a job that has none, in a partition without a maximum.
     pub default_limit: Option<Duration>,
-    /// When the next day's prices come out, by the cluster's clocks.
-    pub publication: civil::Time,
+    /// When the next day's prices come out, by the cluster's clocks. Without that, no price is
+    /// known ahead.
+    pub publication: Option<civil::Time>,
     /// Whether to fill gaps in the prices, and times beyond them, by repeating them.
     pub repeat_prices: bool,
-    /// What the cluster really used over the log's period, with every node on.
+    /// What the cluster really used in the period.
     pub metered_kwh: Option<f64>,
+    /// What its meter showed over time.
+    pub meter: Option<MeterSeries>,
     /// Carbon intensity, which a [`Scenario`](crate::Scenario) takes over.
     pub carbon: Option<CarbonSeries>,
     /// Whether that was known in advance, even if its heading does not say so.
@@ -57,15 +78,22 @@ impl Default for Settings {
         Settings {
             policies: Vec::new(),
             placements: Vec::new(),
-            backfill: Backfill::default(),
+            backfill: None,
+            rules: None,
+            from: None,
+            to: None,
+            what_if: WhatIf::default(),
+            opt_in: OptIn::default(),
+            other_sites: Vec::new(),
             start: None,
             max_delay: Duration::DAY,
             patience: Patience::default(),
             pause_cost: None,
             default_limit: None,
-            publication: ebbtide_sim::market::USUAL_PUBLICATION,
+            publication: Some(ebbtide_sim::market::USUAL_PUBLICATION),
             repeat_prices: false,
             metered_kwh: None,
+            meter: None,
             carbon: None,
             carbon_is_forecast: false,
             objective: Objective::Money,
@@ -79,6 +107,72 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Checks them against the inputs, and fills in the policies and the placements, each once.
+    pub(crate) fn complete(
+        &mut self,
+        site: &ClusterFile,
+        pricing: Option<&Pricing>,
+        has_carbon: bool,
+    ) -> Result<(), ReplayError> {
+        match self.objective {
+            Objective::Carbon | Objective::Both { .. } if !has_carbon => {
+                return Err(ReplayError::NeedsCarbon);
+            }
+            Objective::Both { .. } if pricing.is_none() => {
+                return Err(ReplayError::NeedsPrices(Policy::Planner));
+            }
+            _ => {}
+        }
+        if self.frontier.is_some() && self.objective != Objective::Money {
+            return Err(ReplayError::FrontierIsOfMoney);
+        }
+        if (self.metered_kwh.is_some() || self.meter.is_some()) && site.power.cap_range().is_some()
+        {
+            return Err(ReplayError::CapNeedsTrueWatts);
+        }
+        let can_plan = pricing.is_some() || self.objective == Objective::Carbon;
+        // The planner can follow a tariff alone. A learned policy knows only a market's prices.
+        let lacks_prices = |policy: &&Policy| match policy {
+            Policy::Planner => !can_plan,
+            _ => policy.follows_prices() && pricing.and_then(Pricing::series).is_none(),
+        };
+        if self.policies.is_empty() {
+            self.policies = vec![site.present_policy(), Policy::PowerDown];
+            if can_plan {
+                self.policies.push(Policy::Planner);
+            }
+        } else if let Some(&policy) = self.policies.iter().find(lacks_prices) {
+            return Err(ReplayError::NeedsPrices(policy));
+        }
+        self.bound |= self.frontier.is_some();
+        self.policies
+            .extend(self.frontier.map(|_| site.present_policy()));
+        if self.bound && pricing.is_none() {
+            return Err(ReplayError::BoundNeedsPrices);
+        }
+        // Its starts give the bound's windows.
+        if self.bound {
+            self.policies.push(Policy::PowerDown);
+        }
+        if self.placements.is_empty() {
+            self.placements.push(Placement::default());
+        }
+        self.policies = self.policies.iter().copied().unique().collect();
+        self.placements = self.placements.iter().copied().unique().collect();
+        Ok(())
+    }
+
+    /// Puts into a cluster what they say of it.
+    pub(crate) fn prepare(&self, site: &mut ClusterFile) {
+        for partition in &mut site.cluster.partitions {
+            partition.pause_cost = partition.pause_cost.or(self.pause_cost);
+        }
+        self.what_if.make_room(site);
+        if let Some(rules) = &self.rules {
+            rules.apply_to(site);
+        }
+    }
+
     /// The choices of one run.
     pub(crate) fn stages(&self, policy: Policy, placement: Placement) -> Stages {
         Stages {
@@ -90,9 +184,16 @@ impl Settings {
             default_limit: self.default_limit,
             placement,
             learned_placement: self.learned_placement.clone().map(|(_, advisor)| advisor),
-            backfill: self.backfill,
+            backfill: self.backfill_rule(),
+            weights: self.rules.as_ref().and_then(|rules| rules.weights),
             ..Stages::default()
         }
+    }
+
+    /// Who may pass a blocked job, whether the user has said so or not.
+    pub fn backfill_rule(&self) -> Backfill {
+        let of_the_site = self.rules.as_ref().map(|rules| rules.backfill);
+        self.backfill.or(of_the_site).unwrap_or_default()
     }
 
     /// What the user called the policy and the placement.

@@ -6,6 +6,8 @@
   const HOUR = 3600;
   const DAY = 24 * HOUR;
   const MOST_POINTS = 250;
+  // In pixels: A4 less the margins of the style sheet.
+  const PRINTED_WIDTH = 680;
 
   const data = JSON.parse(document.getElementById("data").textContent);
   const whole = { min: data.start, max: data.start + data.step * data.steps };
@@ -55,7 +57,62 @@
         })),
       ],
     };
-    charts.push({ figure, lines, cumulative, grid, plot: new uPlot(options, [[], ...lines.map(() => [])], figure) });
+    const plot = new uPlot(options, [[], ...lines.map(() => [])], figure);
+    charts.push({ figure, lines, cumulative, grid, plot });
+    figure.tabIndex = 0;
+    figure.addEventListener("keydown", followKey);
+    followTouches(plot);
+  }
+
+  function showAround(middle, length) {
+    const half = Math.min(length, whole.max - whole.min) / 2;
+    show({ min: middle - half, max: middle + half });
+  }
+
+  // Moves the window by this many of its own lengths, and gives it this length.
+  function change(move, length = view.max - view.min) {
+    showAround((view.min + view.max) / 2 + move * (view.max - view.min), length);
+  }
+
+  function followKey(event) {
+    const length = view.max - view.min;
+    const changes = { ArrowLeft: [-0.5], ArrowRight: [0.5], "+": [0, length / 2], "=": [0, length / 2],
+      "-": [0, length * 2], d: [0, DAY], D: [0, DAY], 0: [0, Infinity] };
+    if (!Object.hasOwn(changes, event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    change(...changes[event.key]);
+  }
+
+  // A tap shows the day around it, and a stroke the time that it crosses. An upright one scrolls the page instead.
+  function followTouches(plot) {
+    const offset = (event) => event.clientX - plot.over.getBoundingClientRect().left;
+    let first = null;
+    plot.over.addEventListener("pointerdown", (event) => { first = event.pointerType === "touch" ? offset(event) : null; });
+    plot.over.addEventListener("pointerup", (event) => {
+      if (first == null) return;
+      const [min, max] = [first, offset(event)].map((x) => plot.posToVal(x, "x")).sort((one, other) => one - other);
+      if (Math.abs(offset(event) - first) < 12) showAround(min, DAY);
+      else show({ min, max });
+    });
+  }
+
+  function sortBy(heading) {
+    const body = heading.closest("table").tBodies[0];
+    const isText = heading.cellIndex === 0;
+    const present = heading.getAttribute("aria-sort");
+    const ascends = present ? present === "descending" : isText;
+    for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
+    heading.setAttribute("aria-sort", ascends ? "ascending" : "descending");
+    const compare = (one, other) => (isText
+      ? one.textContent.localeCompare(other.textContent, "en", { numeric: true })
+      : one.dataset.value - other.dataset.value);
+    const rows = [...body.querySelectorAll("tr:not(.rest)")];
+    rows.sort((one, other) => (ascends ? 1 : -1) * compare(one.cells[heading.cellIndex], other.cells[heading.cellIndex]));
+    body.prepend(...rows);
+  }
+
+  function fitCharts(width) {
+    for (const { plot, figure } of charts) plot.setSize({ width: width ?? figure.clientWidth, height: plot.height });
   }
 
   function zoomToSelection(plot) {
@@ -106,15 +163,14 @@
   show(whole);
 
   for (const button of document.querySelectorAll("nav button")) {
-    button.addEventListener("click", () => {
-      const length = view.max - view.min;
-      const { days, move } = button.dataset;
-      const half = Math.min(days * DAY, whole.max - whole.min) / 2;
-      const middle = view.min + length / 2;
-      show(move ? { min: view.min + move * length, max: view.max + move * length } : { min: middle - half, max: middle + half });
-    });
+    const { days, move = 0 } = button.dataset;
+    button.addEventListener("click", () => change(Number(move), days && days * DAY));
   }
-  addEventListener("resize", () => {
-    for (const { plot, figure } of charts) plot.setSize({ width: figure.clientWidth, height: plot.height });
-  });
+  for (const button of document.querySelectorAll(".waits th button")) {
+    button.addEventListener("click", () => sortBy(button.parentElement));
+  }
+  addEventListener("resize", () => fitCharts());
+  // A chart is a picture of fixed size, so it is drawn again for the paper.
+  addEventListener("beforeprint", () => fitCharts(PRINTED_WIDTH));
+  addEventListener("afterprint", () => fitCharts());
 })();

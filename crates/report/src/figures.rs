@@ -76,6 +76,12 @@ pub(crate) fn percent(share: f64) -> String {
     )
 }
 
+/// With its sign.
+pub(crate) fn added_percent(share: f64) -> String {
+    let sign = if share > 0.0 { "+" } else { "" };
+    format!("{sign}{}", percent(share))
+}
+
 pub(crate) fn wait(seconds: f64) -> String {
     match seconds.abs() {
         ..59.5 => format!("{} s", fixed(seconds, 0)),
@@ -101,6 +107,20 @@ pub(crate) fn exact_seconds(milliseconds: i64) -> serde_json::Value {
 
 pub(crate) fn date(time: Time, zone: &TimeZone) -> String {
     zone.to_datetime(time.timestamp()).date().to_string()
+}
+
+/// The date, and the time of day unless that is midnight.
+pub(crate) fn moment(time: Time, zone: &TimeZone) -> String {
+    let local = zone.to_datetime(time.timestamp());
+    match local.time() == jiff::civil::Time::midnight() {
+        true => local.date().to_string(),
+        false => local.strftime("%Y-%m-%d %H:%M").to_string(),
+    }
+}
+
+/// To two figures, for an amount that is only roughly known.
+pub(crate) fn roughly(value: f64) -> f64 {
+    format!("{value:.1e}").parse().unwrap_or(value)
 }
 
 fn fixed(value: f64, decimals: usize) -> String {

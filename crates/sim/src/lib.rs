@@ -25,7 +25,7 @@ pub use generate::{ExecutorDemand, HourlyLog};
 pub use packing::{Packed, Packing};
 pub use requests::tasks_of;
 pub use service::Service;
-pub use workload::Workload;
+pub use workload::{Overruns, Workload};
 
 /// The longest that a replay may last, which bounds the size of its ledger.
 pub const LONGEST_REPLAY_YEARS: i64 = 30;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ebbtide_energy::{Duration, Intensity, Interval, Price, Time, TimeSeries};
+use ebbtide_energy::{Duration, Intensity, Interval, Price, Rates, Time, TimeSeries};
 use ebbtide_formats::{CarbonUnit, Error, PriceSeries, PriceUnit, Series};
 use jiff::civil;
 use jiff::tz::TimeZone;
@@ -41,6 +41,15 @@ impl<Unit> Market<Unit> {
                 repeats,
             }),
         }
+    }
+
+    /// The same with every value this much later.
+    pub fn later_by(mut self, shift: Duration) -> Market<Unit> {
+        for interval in &mut self.series.intervals {
+            interval.start = interval.start + shift;
+            interval.end = interval.end + shift;
+        }
+        self
     }
 
     /// The prices as their file gives them.
@@ -134,21 +143,22 @@ fn whole_period(length: Duration) -> Duration {
     unit.map_or(length, |unit| unit * length.whole(unit))
 }
 
-/// Hands out prices as a day-ahead market does: each day's at a fixed time on the day before.
+/// Hands out prices as a day-ahead market does, each day's at a fixed time on the day before, or
+/// else each as it begins.
 pub struct Publisher<'a> {
     market: &'a Market,
     zone: &'a TimeZone,
-    time_of_day: civil::Time,
+    time_of_day: Option<civil::Time>,
     published_until: Time,
     next: Time,
 }
 
 impl<'a> Publisher<'a> {
-    /// Each day's prices come out at `time_of_day` in `zone`.
+    /// Each day's prices come out at `time_of_day` in `zone`. Without one, none is known ahead.
     pub fn new(
         market: &'a Market,
         zone: &'a TimeZone,
-        time_of_day: civil::Time,
+        time_of_day: Option<civil::Time>,
         start: Time,
     ) -> Publisher<'a> {
         // Repeated prices from before the file begins are copies of later ones, so they are no
@@ -184,9 +194,23 @@ impl<'a> Publisher<'a> {
                 .to_timestamp(date.to_datetime(time))
                 .map_or(Time::NEVER, Time::from)
         };
-        let days_out = i32::from(now >= at(0, self.time_of_day));
-        let horizon = at(1 + days_out, civil::Time::midnight());
-        self.next = at(days_out, self.time_of_day);
+        let horizon;
+        (self.next, horizon) = match self.time_of_day {
+            Some(time) => {
+                let days_out = i32::from(now >= at(0, time));
+                (
+                    at(days_out, time),
+                    at(1 + days_out, civil::Time::midnight()),
+                )
+            }
+            None => {
+                // The planner tells no prices apart within a quarter hour.
+                let step_end = now.floor(Rates::STEP) + Rates::STEP;
+                let present = self.market.at(now).map(|own: Interval<Price>| own.end);
+                let end = present.map_or(step_end, |end| end.max(step_end));
+                (end, end)
+            }
+        };
 
         let mut prices = Vec::new();
         while self.published_until < horizon
@@ -247,7 +271,7 @@ mod tests {
     fn tomorrow_comes_out_at_one_by_local_clocks() {
         let market = repeating(0..400);
         let berlin = parse_zone("Europe/Berlin").unwrap();
-        let mut publisher = Publisher::new(&market, &berlin, civil::time(13, 0, 0, 0), hour(125));
+        let mut publisher = Publisher::new(&market, &berlin, Some(USUAL_PUBLICATION), hour(125));
         let mut known_until = |now| {
             (
                 publisher.publish(hour(now)).last().unwrap().end,

@@ -179,7 +179,7 @@ pub fn tasks_of(job: &LoggedJob) -> TaskGroup {
 }
 
 /// The cluster's partition for each of the log's, and any that had to stand in.
-fn match_partitions(
+pub fn match_partitions(
     log: &JobLog,
     site: &ClusterFile,
 ) -> (Vec<Option<PartitionId>>, Option<PartitionId>) {

@@ -11,6 +11,15 @@ use rustc_hash::FxHashMap;
 
 use crate::requests::Requests;
 
+/// What becomes of the time that a job ran past a limit of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overruns {
+    /// It is cut off.
+    Cut,
+    /// The job runs it again, as the site let it.
+    Kept,
+}
+
 /// The jobs of a replay.
 #[derive(Clone, Debug)]
 pub struct Workload {
@@ -32,20 +41,17 @@ pub struct Workload {
     pub borrowed_limits: u64,
     /// Where jobs go whose partition is not logged or not used, if that is worth telling.
     pub stand_in_partition: Option<PartitionId>,
-    /// When a job first ended at the site.
-    pub first_logged_end: Time,
     requests: Requests,
 }
 
 impl Workload {
     /// Leaves out the jobs that a scheduler with `config` would refuse.
-    pub fn new(mut log: JobLog, site: &ClusterFile, config: Config) -> Workload {
-        let first_logged_end = log
-            .jobs
-            .iter()
-            .map(|job| job.start + job.run)
-            .min()
-            .unwrap_or_default();
+    pub fn new(
+        mut log: JobLog,
+        site: &ClusterFile,
+        config: Config,
+        overruns: Overruns,
+    ) -> Workload {
         count_gigabytes_as(&site.cluster, &mut log);
         let mut jobs = std::mem::take(&mut log.jobs);
         let (requests, stand_in_partition) = Requests::new(&log, site);
@@ -61,7 +67,6 @@ impl Workload {
             cut_jobs: 0,
             cut_core_hours: 0.0,
             borrowed_limits: 0,
-            first_logged_end,
             stand_in_partition,
             requests,
         };
@@ -75,7 +80,7 @@ impl Workload {
         jobs.retain_mut(|job| match check(&workload, job) {
             Ok(_) if job.executors.is_some() => true,
             Ok(limit) => {
-                workload.apply_limit(job, limit);
+                workload.apply_limit(job, limit, overruns);
                 true
             }
             Err(rejection) => {
@@ -149,13 +154,16 @@ impl Workload {
             })
     }
 
-    fn apply_limit(&mut self, job: &mut LoggedJob, limit: Option<Duration>) {
+    fn apply_limit(&mut self, job: &mut LoggedJob, limit: Option<Duration>, overruns: Overruns) {
+        if job.limit == limit && overruns == Overruns::Kept {
+            return;
+        }
         self.borrowed_limits += u64::from(job.limit != limit);
         job.limit = limit;
         if let Some(limit) = limit.filter(|&limit| job.run > limit) {
             self.cut_jobs += 1;
             self.cut_core_hours += job.exact_cores() * (job.run - limit).as_hours();
-            job.run = limit;
+            job.set_run(limit);
         }
     }
 

@@ -19,7 +19,7 @@ pub(crate) enum Kind {
     Release,
     PowerUp,
     Hold { until: Time, saving: f64 },
-    LeaveAlone,
+    LeaveAlone { is_ended_early: bool },
     Renice,
     PowerDown,
 }
@@ -156,7 +156,10 @@ impl Action {
                 noted(Some(now), Note::PassedAt(now), &complaint)
             }
             Kind::Release => noted(Some(now), Note::ReleasedAt(now), &complaint),
-            Kind::LeaveAlone => noted(None, Note::LeftAlone, &complaint),
+            Kind::LeaveAlone {
+                is_ended_early: true,
+            } => noted(None, Note::EndedEarly, ""),
+            Kind::LeaveAlone { .. } => noted(None, Note::LeftAlone, &complaint),
             Kind::Renice => noted(
                 None,
                 self.comment.note.unwrap_or(Note::LeftAlone),

@@ -2,6 +2,7 @@
 
 use ebbtide_energy::Duration;
 use ebbtide_formats::{Operation, parse_duration};
+use ebbtide_replay::is_drawn;
 use itertools::Itertools;
 
 use crate::queue::Listed;
@@ -24,6 +25,29 @@ pub struct Consent {
     /// Those with this word in their comment. `WORD=6h` gives a delay of the job's own, and
     /// `WORD=0` opts out.
     pub word: String,
+    /// The share of those jobs that is never held, for the report to compare the others with.
+    pub control: f64,
+}
+
+/// What a job opts in by.
+pub(crate) struct Labels<'a> {
+    /// Its owner's part.
+    pub(crate) comment: &'a str,
+    /// With commas, if it may run in any of several.
+    pub(crate) partitions: &'a str,
+    pub(crate) qos: &'a str,
+    pub(crate) account: &'a str,
+}
+
+impl Listed {
+    pub(crate) fn labels(&self) -> Labels<'_> {
+        Labels {
+            comment: &self.comment.own,
+            partitions: &self.partitions,
+            qos: &self.qos,
+            account: &self.account,
+        }
+    }
 }
 
 impl Consent {
@@ -59,12 +83,17 @@ impl Consent {
             })
     }
 
+    /// The id alone decides, so that the report can tell the group without any record.
+    pub(crate) fn is_control(&self, id: &str) -> bool {
+        self.control > 0.0 && is_drawn(id, self.control)
+    }
+
     /// The longest that the job's owner has agreed to wait, which is zero for a job that has not
     /// opted in. `None` if the delay in its comment cannot be read.
-    pub(crate) fn delay_of(&self, job: &Listed, usual: Duration) -> Option<Duration> {
+    pub(crate) fn delay_of(&self, job: &Labels, usual: Duration) -> Option<Duration> {
         let lists =
             |names: &[String], name: &str| names.iter().any(|each| each.eq_ignore_ascii_case(name));
-        let mut words = job.comment.own.split([' ', '\t', '\n', ',', ';', '"']);
+        let mut words = job.comment.split([' ', '\t', '\n', ',', ';', '"']);
         match words.find_map(|word| {
             word.strip_prefix(&self.word)
                 .filter(|rest| rest.is_empty() || rest.starts_with('='))
@@ -81,8 +110,8 @@ impl Consent {
                     .partitions
                     .split(',')
                     .all(|partition| lists(&self.partitions, partition))
-                || lists(&self.qos, &job.qos)
-                || lists(&self.accounts, &job.account) =>
+                || lists(&self.qos, job.qos)
+                || lists(&self.accounts, job.account) =>
             {
                 Some(usual)
             }

@@ -185,7 +185,7 @@ impl Holds {
         }
         tracked.last_nice = listed.nice;
         let may_be_held = has_free_start(&listed) && !tracked.was_held_by_others;
-        let agreed = self.consent.delay_of(&listed, self.usual_delay);
+        let agreed = self.consent.delay_of(&listed.labels(), self.usual_delay);
         let longest = if may_be_held {
             agreed.unwrap_or_default()
         } else {
@@ -196,6 +196,7 @@ impl Holds {
             None => Some(UNREADABLE_DELAY),
             _ if !may_be_held => Some("it is not a job that steering may hold"),
             Some(Duration::ZERO) => Some("it has not opted in"),
+            _ if self.consent.is_control(&listed.id) => Some("it is in the control group"),
             _ if !self.ageing.allows_a_hold(&listed, now) => Some("its priority could not be kept"),
             _ if delay == Duration::ZERO => Some("a reservation would block it"),
             _ => None,
@@ -321,9 +322,16 @@ impl Holds {
                     Kind::Release,
                     tracked.exemption.unwrap_or("waiting longer would not pay"),
                 ),
-                (_, None) if tracked.owes_a_complaint() => (Kind::LeaveAlone, UNREADABLE_DELAY),
+                (_, None) if tracked.owes_a_complaint() => (
+                    Kind::LeaveAlone {
+                        is_ended_early: false,
+                    },
+                    UNREADABLE_DELAY,
+                ),
                 (_, None) if is_applied && is_overridden(listed, now) => (
-                    Kind::LeaveAlone,
+                    Kind::LeaveAlone {
+                        is_ended_early: is_ended_early(listed),
+                    },
                     "it has started, or someone else has set its start",
                 ),
                 (_, None) if is_nice_off => (Kind::Renice, "it keeps the priority of its age"),
@@ -407,4 +415,12 @@ fn is_overridden(job: &Listed, now: Time) -> bool {
         && until > now
         && !matches!(job.stage, Stage::Over(_))
         && job.eligible.is_some_and(|eligible| eligible != until)
+}
+
+/// Whether it may start before the end of the hold that its comment speaks of.
+fn is_ended_early(job: &Listed) -> bool {
+    matches!(
+        (job.comment.note, job.eligible),
+        (Some(Note::HeldUntil(until)), Some(eligible)) if eligible < until
+    )
 }

@@ -25,7 +25,7 @@ impl Journal {
                 ("hold", Some((until, saving * action.targets.len() as f64)))
             }
             Kind::Release => ("release", None),
-            Kind::LeaveAlone => ("leave", None),
+            Kind::LeaveAlone { .. } => ("leave", None),
             Kind::Renice => ("renice", None),
             Kind::PowerUp => ("wake", None),
             Kind::PowerDown => ("suspend", None),

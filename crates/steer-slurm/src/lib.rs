@@ -19,6 +19,7 @@ mod inventory;
 mod journal;
 mod lease;
 mod memory;
+mod naps;
 mod note;
 mod power;
 mod queue;
@@ -49,12 +50,13 @@ use inventory::Inventory;
 use journal::Journal;
 use lease::Lease;
 use memory::MemoryFile;
+use naps::{NapFile, NapRecorder};
 use power::Power;
 use reservations::Reservations;
 use settings::Settings;
 
 pub use consent::Consent;
-pub use report::report;
+pub use report::{Review, report};
 
 /// How far back the gate learns from when it starts.
 const LEARNED_FROM: Duration = Duration::from_seconds(7 * 86_400);
@@ -214,6 +216,8 @@ struct Steering {
     inventory: Inventory,
     holds: Holds,
     power: Option<Power>,
+    /// Set if it really switches nodes off.
+    naps: Option<NapRecorder>,
     planner_memory: MemoryFile,
     power_memory: MemoryFile,
     saved: Time,
@@ -269,7 +273,7 @@ impl Steering {
             match History::ask(since, &inventory).await {
                 Ok(history) => history
                     .into_iter()
-                    .for_each(|history| history.teach(&mut holds, &inventory)),
+                    .for_each(|history| history.teach(since, &mut holds, &inventory)),
                 Err(error) => tracing::warn!("{error}; run times are learned from now on"),
             }
         }
@@ -286,7 +290,11 @@ impl Steering {
         let clocks = ClockReading::take();
         let power = (options.power)
             .then(|| Power::new(&inventory, file, power_memory.load(), options.apply, began));
+        let nap_file = NapFile::new(options.source.cache, settings.get("ClusterName"));
+        let naps =
+            (options.power && options.apply).then(|| NapRecorder::new(nap_file, &inventory, began));
         Ok(Steering {
+            naps,
             settings,
             models,
             inventory,
@@ -338,6 +346,9 @@ impl Steering {
             }
         }
         self.inventory = inventory;
+        if let Some(naps) = &mut self.naps {
+            naps.follow(now, &self.inventory);
+        }
         let kept_on = options.power.then(|| self.kept_on(&partitions));
         if let (Some(power), Some(nodes)) = (&mut self.power, kept_on) {
             power.keep_on(now, &nodes);
@@ -410,10 +421,15 @@ impl Steering {
             self.save_memory(options);
         }
         let batch = Batch::carry_out(actions, journal, currency(file, prices)).await;
-        batch
-            .outcomes
-            .iter()
-            .for_each(|(action, is_done)| self.holds.note_outcome(began, action, *is_done));
+        for (action, is_done) in &batch.outcomes {
+            self.holds.note_outcome(began, action, *is_done);
+            if let Some(naps) = &mut self.naps
+                && *is_done
+                && action.kind == Kind::PowerDown
+            {
+                naps.switched_off(began, &action.target(), &self.inventory);
+            }
+        }
         Ok(batch)
     }
 }

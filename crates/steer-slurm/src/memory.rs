@@ -6,6 +6,12 @@ use std::{fs, io};
 use ebbtide_core::Memory;
 use ebbtide_formats::{read_memory, write_memory};
 
+/// Where steering keeps a file of this cluster's.
+pub(crate) fn path_of(cache: &Path, cluster: &str, name: &str) -> PathBuf {
+    let cluster = cluster.replace(|letter: char| !letter.is_alphanumeric(), "_");
+    cache.join(format!("steering/{cluster}-{name}"))
+}
+
 /// The file of one part's memory.
 pub(crate) struct MemoryFile {
     path: PathBuf,
@@ -15,9 +21,8 @@ pub(crate) struct MemoryFile {
 
 impl MemoryFile {
     pub(crate) fn new(cache: &Path, cluster: &str, part: &str) -> MemoryFile {
-        let cluster = cluster.replace(|letter: char| !letter.is_alphanumeric(), "_");
         MemoryFile {
-            path: cache.join(format!("steering/{cluster}-{part}.json.gz")),
+            path: path_of(cache, cluster, &format!("{part}.json.gz")),
             has_failed: false,
         }
     }

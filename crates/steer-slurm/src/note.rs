@@ -10,6 +10,7 @@ const DEFERRED: &str = "waiting until ";
 const PASSED: &str = "passed at ";
 const HELD: &str = "held until ";
 const RELEASED: &str = "released at ";
+const ENDED_EARLY: &str = "hold ended early";
 const NICE: [&str; 3] = ["; nice ", " in place of ", " keeps its age"];
 /// What goes before the note in a JSON object or array, with and without earlier members.
 const JSON_JOINTS: [&str; 4] = [
@@ -31,7 +32,10 @@ pub(crate) enum Note {
     PassedAt(Time),
     HeldUntil(Time),
     ReleasedAt(Time),
-    /// Someone else has changed the job's start, or its delay cannot be read. It is not held again.
+    /// Someone else has let it start before its hold was over. It is not held again.
+    EndedEarly,
+    /// Someone else has changed the job's start in another way, or its delay cannot be read.
+    /// Likewise.
     LeftAlone,
 }
 
@@ -43,7 +47,7 @@ impl Note {
             Note::PassedAt(time) | Note::ReleasedAt(time) => {
                 (time..time + RELEASE_LAG).contains(&eligible)
             }
-            Note::LeftAlone => false,
+            Note::EndedEarly | Note::LeftAlone => false,
         }
     }
 
@@ -58,7 +62,10 @@ impl Note {
 
     /// Whether the planner has held the job.
     pub(crate) fn tells_of_a_hold(self) -> bool {
-        matches!(self, Note::HeldUntil(_) | Note::ReleasedAt(_))
+        matches!(
+            self,
+            Note::HeldUntil(_) | Note::ReleasedAt(_) | Note::EndedEarly
+        )
     }
 
     pub(crate) fn words(self, zone: &TimeZone) -> String {
@@ -67,6 +74,7 @@ impl Note {
             Note::PassedAt(time) => format!("{PASSED}{}", shown(time, zone)),
             Note::HeldUntil(time) => format!("{HELD}{}", shown(time, zone)),
             Note::ReleasedAt(time) => format!("{RELEASED}{}", shown(time, zone)),
+            Note::EndedEarly => ENDED_EARLY.into(),
             Note::LeftAlone => "left alone".into(),
         }
     }
@@ -142,7 +150,8 @@ impl Comment {
             .or(time_after(RELEASED).map(Note::ReleasedAt));
         let note = note
             .or(time_after(DEFERRED).map(Note::DeferredUntil))
-            .or(time_after(PASSED).map(Note::PassedAt));
+            .or(time_after(PASSED).map(Note::PassedAt))
+            .or(words.starts_with(ENDED_EARLY).then_some(Note::EndedEarly));
         let in_json = JSON_JOINTS
             .iter()
             .find_map(|joint| before.strip_suffix(joint))
@@ -224,6 +233,7 @@ mod tests {
                 Note::PassedAt,
                 Note::HeldUntil,
                 Note::ReleasedAt,
+                |_| Note::EndedEarly,
                 |_| Note::LeftAlone,
             ]
             .map(|note| note(time))

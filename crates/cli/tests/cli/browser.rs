@@ -54,10 +54,24 @@ fn probe(sandbox: &Sandbox, report: &str) -> Value {
         .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
 }
 
+/// `view` is like `Sun, 20 Apr 2025, 12:30 to Mon, 21 Apr 2025, 12:30, as means over one hour.`
+fn lasts_a_day(view: &str) -> bool {
+    let (from, to) = view
+        .split_once(", as ")
+        .unwrap()
+        .0
+        .split_once(" to ")
+        .unwrap();
+    let time = |text| jiff::civil::DateTime::strptime("%a, %d %b %Y, %H:%M", text).unwrap();
+    time(to).duration_since(time(from)).as_mins() == 24 * 60
+}
+
 #[test]
 #[ignore = "needs Chromium"]
 fn the_report_draws_its_charts_offline_and_zooms() {
-    let page = probe(&Sandbox::with_demo(), "demo.html");
+    let sandbox = Sandbox::new();
+    sandbox.succeed("demo");
+    let page = probe(&sandbox, "demo.html");
     assert_eq!(
         (&page["errors"], &page["requests"], &page["overflows"]),
         (&Value::Array(vec![]), &0.into(), &false.into())
@@ -90,6 +104,17 @@ fn the_report_draws_its_charts_offline_and_zooms() {
             && view("week") != view("dragged")
             && view("later") != view("week")
     );
+    assert_eq!(view("whole"), view("first"));
+    let days = [view("day"), view("nextHalf"), view("tapped")];
+    assert!(days.iter().all(|day| lasts_a_day(day)), "{page}");
+    assert!(days[0] != days[1] && days[1] != days[2], "{page}");
+
+    let waits: Vec<f64> = serde_json::from_value(page["addedWaits"].clone()).unwrap();
+    assert!(
+        waits.len() > 10 && waits.is_sorted_by(|one, next| one >= next),
+        "{waits:?}"
+    );
+    assert_eq!(page["printedWidth"], 680);
 }
 
 #[test]

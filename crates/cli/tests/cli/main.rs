@@ -6,6 +6,7 @@ mod browser;
 mod fetch;
 #[cfg(feature = "learn")]
 mod learning;
+mod modern_logs;
 mod moving_in;
 mod queues;
 mod real_data;
@@ -15,3 +16,4 @@ mod replay;
 mod schedule;
 mod slurm_records;
 mod support;
+mod what_if;

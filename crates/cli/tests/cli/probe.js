@@ -39,10 +39,35 @@ addEventListener("load", async () => {
   document.querySelector("[data-move='1']").click();
   views.later = await view();
 
+  const press = (key) => plot.closest("figure").dispatchEvent(new KeyboardEvent("keydown", { key }));
+  press("d");
+  views.day = await view();
+  press("ArrowRight");
+  views.nextHalf = await view();
+  press("0");
+  views.whole = await view();
+  for (const type of ["pointerdown", "pointerup"]) {
+    plot.dispatchEvent(new PointerEvent(type, { pointerType: "touch", clientX: plot.getBoundingClientRect().left + 100 }));
+  }
+  views.tapped = await view();
+
+  const heading = all("#waits th button").find((button) => button.textContent === "Mean");
+  heading?.click();
+  const rows = [...(heading?.closest("table").querySelectorAll("tbody tr:not(.rest)") ?? [])];
+  const addedWaits = rows.map((row) => Number(row.cells[heading.parentElement.cellIndex].dataset.value));
+
+  dispatchEvent(new Event("beforeprint"));
+  await view();
+  const printedWidth = plot.closest("figure").querySelector("canvas").clientWidth;
+  dispatchEvent(new Event("afterprint"));
+  await view();
+
   const ids = (elements) => elements.map((element) => element.id);
   document.body.textContent = JSON.stringify({
     errors,
     views,
+    addedWaits,
+    printedWidth,
     drawn: ids(drawn),
     redrawn: ids(redrawn),
     sections: ids(all("section")),

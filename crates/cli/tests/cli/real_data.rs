@@ -15,7 +15,7 @@ fn planner_results(log: &str, processors: u32) -> [f64; 3] {
     sandbox.write_pool(processors);
     let results = ["2023-01-02", "2023-01-09", "2023-01-16"].map(|start| {
         let result = sandbox.json(&format!(
-            "replay {log} --prices {PRICES} --cluster pool.toml --start {start} --policy power-down,planner"
+            "replay {log} --prices {PRICES} --cluster pool.toml --backfill easy --start {start} --policy power-down,planner"
         ));
         let plain = &result["runs"][0];
         let planned = &result["runs"][1];
@@ -96,7 +96,7 @@ fn a_years_costs_follow_from_the_jobs_csv_and_the_prices() {
     let sandbox = Sandbox::new();
     sandbox.write_pool(100);
     let result = sandbox.json(&format!(
-        "replay {KTH} --prices {PRICES} --cluster pool.toml --start 2023-01-02 --jobs-csv jobs.csv"
+        "replay {KTH} --prices {PRICES} --cluster pool.toml --backfill easy --start 2023-01-02 --jobs-csv jobs.csv"
     ));
     let prices = PRICES.replace("$DATA", &std::env::var("EBBTIDE_TEST_DATA").unwrap());
     sandbox.assert_costs_follow_from_jobs(&result, &std::fs::read_to_string(prices).unwrap());
@@ -156,7 +156,7 @@ fn under_a_demand_charge_the_planner_lowers_the_peaks_that_it_would_otherwise_ra
     sandbox.write_pool(400);
     let [bare, charged] = ["", "demand_charge = 10"].map(|charge| {
         sandbox.write("site.toml", format!("{}\n[tariff]\nunit = 'EUR/MWh'\n{charge}", sandbox.read("pool.toml")));
-        let result = sandbox.json(&format!("replay {KTH} --prices {PRICES} --cluster site.toml --start 2023-01-02 --policy power-down,planner"));
+        let result = sandbox.json(&format!("replay {KTH} --prices {PRICES} --cluster site.toml --backfill easy --start 2023-01-02 --policy power-down,planner"));
         let key = if charge.is_empty() { "peak_kw" } else { "demand_charge" };
         number(&result["runs"][1][key]) / number(&result["runs"][0][key])
     });
@@ -188,7 +188,7 @@ fn month_sums<const N: usize>(options: &str, pointers: [&str; N]) -> [f64; N] {
     write_kth_month(&sandbox);
     let results = ["2023-01-09", "2023-04-13", "2023-07-03", "2023-10-02"].map(|start| {
         sandbox.json(&format!(
-            "replay month.swf --prices {PRICES} --cluster pool.toml --start {start} {options}"
+            "replay month.swf --prices {PRICES} --cluster pool.toml --backfill easy --start {start} {options}"
         ))
     });
     pointers.map(|pointer| {
@@ -232,7 +232,7 @@ fn on_the_gpu_log_the_planner_loses_nothing_and_gains_by_pausing() {
         ["power-down", "planner", "planner --pause-cost 2m"].map(|policy| {
             let cost = |start| {
                 let command =
-                    format!("replay {GPU} --prices {PRICES} --start {start} --policy {policy}");
+                    format!("replay {GPU} --prices {PRICES} --backfill easy --start {start} --policy {policy}");
                 number(&Sandbox::new().json(&command)["runs"][0]["cost"])
             };
             ["2023-01-08", "2023-04-16", "2023-07-23"]

@@ -65,10 +65,10 @@ fn a_job_on_a_sleeping_node_waits_for_the_boot() {
 
 #[test]
 fn the_demo_is_a_replay_of_the_files_that_it_writes() {
-    let sandbox = Sandbox::with_demo();
+    let sandbox = Sandbox::new();
+    let demo = sandbox.json("demo --write-inputs .");
     assert!(sandbox.read("demo.html").starts_with("<!DOCTYPE html>"));
     let replay = sandbox.json(&format!("{DEMO_FILES} --cluster demo-cluster.toml"));
-    let demo = sandbox.json("demo");
     assert_eq!(demo["runs"], replay["runs"]);
     let costs: Vec<f64> = demo["runs"]
         .as_array()
@@ -77,6 +77,10 @@ fn the_demo_is_a_replay_of_the_files_that_it_writes() {
         .map(|run| number(&run["cost"]))
         .collect();
     assert!(costs[0] > costs[1] && costs[1] > costs[2], "{costs:?}");
+    assert!(
+        costs[2] > 0.9 * costs[0],
+        "a typical site saves little: {costs:?}"
+    );
 }
 
 #[test]
@@ -92,7 +96,7 @@ fn costs_follow_from_the_jobs_csv_and_the_prices() {
             .replace("gres/gpu", "b"),
     );
     let result = sandbox
-        .json("replay cores.txt --prices demo-prices.csv --cluster pool.toml --jobs-csv jobs.csv");
+        .json("replay cores.txt --prices demo-prices.csv --cluster pool.toml --backfill easy --jobs-csv jobs.csv");
     assert_eq!(result["workload"]["skipped"], 0);
     sandbox.assert_costs_follow_from_jobs(&result, &sandbox.read("demo-prices.csv"));
 }
@@ -261,7 +265,7 @@ fn inspect_says_what_a_file_was_read_as() {
 #[test]
 fn text_from_a_log_stays_text() {
     let sandbox = Sandbox::new();
-    sandbox.write("log", "JobID|User|Partition|Submit|ElapsedRaw|NCPUS\n=cmd()|<img src=x>|</script>\u{1b}[2J|1700000000|60|1\n");
+    sandbox.write("log", "JobID|User|Partition|Submit|Start|ElapsedRaw|NCPUS\n=cmd()|<img src=x>|</script>\u{1b}[2J|1700000000|1700000000|60|1\n");
     sandbox.succeed("replay log --jobs-csv jobs.csv --report report.html");
     assert!(sandbox.read("jobs.csv").contains(",'=cmd(),"));
     let page = sandbox.read("report.html");

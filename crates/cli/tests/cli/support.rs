@@ -25,10 +25,16 @@ impl Sandbox {
         sandbox
     }
 
-    /// It also holds `demo-jobs.txt`, `demo-prices.csv`, `demo-cluster.toml` and `demo.html`.
+    /// It also holds `demo-prices.csv`, `demo-cluster.toml`, and the first weeks of
+    /// `demo-jobs.txt`.
     pub(crate) fn with_demo() -> Sandbox {
         let sandbox = Sandbox::new();
-        sandbox.succeed("demo --write-inputs .");
+        sandbox.succeed("demo --write-inputs . --policy always-on --backfill easy");
+        let jobs = sandbox.read("demo-jobs.txt");
+        sandbox.write(
+            "demo-jobs.txt",
+            jobs.split_inclusive('\n').take(2500).collect::<String>(),
+        );
         sandbox
     }
 

@@ -3,17 +3,22 @@
 use anyhow::{Result, anyhow, bail};
 use ebbtide_protocol::messages::Limit;
 use ebbtide_protocol::messages::limit::{Measure, Scope};
+use ebbtide_site::{self as site, LimitName};
 use itertools::Itertools;
 
 use crate::printing::{self, clock};
 use crate::values;
 
-const RESOURCES: [(&str, Measure); 4] = [
-    ("cpu", Measure::Cpus),
-    ("gres/gpu", Measure::Gpus),
-    ("mem", Measure::Memory),
-    ("node", Measure::Nodes),
-];
+fn on_the_wire(measure: site::Measure) -> Measure {
+    match measure {
+        site::Measure::Jobs => Measure::Jobs,
+        site::Measure::Cpus => Measure::Cpus,
+        site::Measure::Memory => Measure::Memory,
+        site::Measure::Gpus => Measure::Gpus,
+        site::Measure::Nodes => Measure::Nodes,
+        site::Measure::Submitted => Measure::Submitted,
+    }
+}
 
 /// A setting that stands for limits of one scope. Without a measure it is a list like
 /// `cpu=8,mem=4G`.
@@ -23,40 +28,18 @@ pub(crate) struct Setting(Scope, Option<Measure>, bool);
 impl Setting {
     /// By a name in any of its spellings, like `MaxJobsPerUser`, `maxjobspu` or `GrpCPUMins`.
     pub(crate) fn named(name: &str) -> Option<Setting> {
-        let name = name.to_lowercase();
-        let suffixes = [
-            ("peruser", Scope::User),
-            ("pu", Scope::User),
-            ("peraccount", Scope::Account),
-            ("pa", Scope::Account),
-            ("perjob", Scope::Job),
-        ];
-        let given = suffixes
-            .into_iter()
-            .find_map(|(suffix, scope)| Some((name.strip_suffix(suffix)?, Some(scope))));
-        let (stem, scope) = given.unwrap_or((&name, None));
-        let (measure, is_timed) = match stem.get(3..)? {
-            "jobs" => (Some(Measure::Jobs), false),
-            "submit" | "submitjobs" => (Some(Measure::Submitted), false),
-            "wall" | "wallduration" => (Some(Measure::Jobs), true),
-            "tres" => (None, false),
-            "tresmins" => (None, true),
-            "cpus" => (Some(Measure::Cpus), false),
-            "cpumins" => (Some(Measure::Cpus), true),
-            "nodes" => (Some(Measure::Nodes), false),
-            "mem" | "memory" => (Some(Measure::Memory), false),
-            _ => return None,
+        let LimitName {
+            scope,
+            measure,
+            is_timed,
+        } = LimitName::parse(name)?;
+        let scope = match scope {
+            site::Scope::Group => Scope::Group,
+            site::Scope::Job => Scope::Job,
+            site::Scope::User => Scope::User,
+            site::Scope::Account => Scope::Account,
         };
-        let counts_jobs = matches!(measure, Some(Measure::Jobs | Measure::Submitted)) && !is_timed;
-        let scope = match (&stem[..3], scope) {
-            ("grp", None) => Scope::Group,
-            ("max", None) if counts_jobs => Scope::User,
-            ("max", None) => Scope::Job,
-            ("max", Some(Scope::Job)) if !counts_jobs => Scope::Job,
-            ("max", Some(scope)) if !is_timed && scope != Scope::Job => scope,
-            _ => return None,
-        };
-        Some(Setting(scope, measure, is_timed))
+        Some(Setting(scope, measure.map(on_the_wire), is_timed))
     }
 
     pub(super) fn scope(self) -> Scope {
@@ -97,11 +80,11 @@ impl Setting {
             let (name, amount) = entry
                 .split_once('=')
                 .ok_or_else(|| anyhow!("`{entry}` is not like cpu=8"))?;
-            match RESOURCES
+            match LimitName::RESOURCES
                 .iter()
                 .find(|(own, _)| own.eq_ignore_ascii_case(name))
             {
-                Some(&(_, measure)) => set(measure, amount)?,
+                Some(&(_, measure)) => set(on_the_wire(measure), amount)?,
                 None => bail!(
                     "a limit on {name} is not supported; there are cpu, gres/gpu, mem and node"
                 ),
@@ -125,9 +108,11 @@ impl Setting {
         };
         match self.1 {
             Some(measure) => amount(measure).unwrap_or_default(),
-            None => RESOURCES
+            None => LimitName::RESOURCES
                 .iter()
-                .filter_map(|&(name, measure)| Some(format!("{name}={}", amount(measure)?)))
+                .filter_map(|&(name, measure)| {
+                    Some(format!("{name}={}", amount(on_the_wire(measure))?))
+                })
                 .join(","),
         }
     }

@@ -8,6 +8,7 @@ use ebbtide_energy::{Duration, Time};
 use super::guard::Guard;
 use super::profile::Profile;
 use super::timetable::Timetable;
+use super::whole_nodes::WholeNodes;
 use crate::Allocation;
 use crate::place::{Supply, View};
 use crate::state::ticket::{Rank, Ticket};
@@ -20,6 +21,7 @@ const MOST_RESERVATIONS_BY_NODE: usize = 64;
 pub(super) struct Plan {
     unplanned: Unplanned,
     reservations: usize,
+    keeps_whole_nodes: bool,
     /// Built when the first job asks.
     room: Option<Room>,
 }
@@ -38,10 +40,12 @@ enum Room {
     Tasks(Profile<u64>),
     /// A reservation names its nodes.
     Nodes(Timetable),
+    /// It takes all of them.
+    WholeNodes(WholeNodes),
 }
 
 impl Plan {
-    pub(super) fn new(view: &View, first_blocked: &Ticket) -> Plan {
+    pub(super) fn new(view: &View, first_blocked: &Ticket, keeps_whole_nodes: bool) -> Plan {
         let unplanned = match view.tree() {
             None => Unplanned::From(first_blocked.rank),
             Some(_) => Unplanned::PassedOver([*first_blocked].into()),
@@ -49,6 +53,7 @@ impl Plan {
         Plan {
             unplanned,
             reservations: 0,
+            keeps_whole_nodes,
             room: None,
         }
     }
@@ -59,7 +64,7 @@ impl Plan {
                 self.reservations + jobs.len() > MOST_RESERVATIONS_BY_NODE
             }
             (_, room) => {
-                matches!(room, Some(Room::Nodes(_)))
+                room.as_ref().is_some_and(Room::is_by_node)
                     && self.reservations > MOST_RESERVATIONS_BY_NODE
             }
         }
@@ -74,7 +79,7 @@ impl Unplanned {
             Unplanned::From(first) => {
                 let backlog = view.pool.backlog.starting_at(*first);
                 let mut earlier = backlog
-                    .filter(|next| next.is_essential())
+                    .filter(|next| next.is_essential() && !view.state.is_at_a_limit(next))
                     .take_while(|next| next.rank < job.rank);
                 let taken = earlier.by_ref().take(most).copied().collect();
                 *first = earlier
@@ -96,7 +101,12 @@ impl Guard for Plan {
     }
 
     fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation> {
-        let room = self.room.get_or_insert_with(|| Room::new(view, job));
+        let room = self
+            .room
+            .get_or_insert_with(|| match self.keeps_whole_nodes {
+                true => Room::WholeNodes(WholeNodes::default()),
+                false => Room::new(view, job),
+            });
         // Reservations only take room away, so a job that fails now would fail with all of them.
         let mut batch = 1;
         while room.has_space_now(view, job) {
@@ -106,7 +116,7 @@ impl Guard for Plan {
             }
             for blocked in &earlier {
                 self.reservations += 1;
-                if matches!(room, Room::Nodes(_)) && self.reservations > MOST_RESERVATIONS_BY_NODE {
+                if room.is_by_node() && self.reservations > MOST_RESERVATIONS_BY_NODE {
                     return None;
                 }
                 room.reserve(view, blocked);
@@ -146,39 +156,46 @@ impl Room {
         Room::Tasks(profile)
     }
 
+    fn is_by_node(&self) -> bool {
+        !matches!(self, Room::Tasks(_))
+    }
+
     fn has_space_now(&self, view: &View, job: &Ticket) -> bool {
         match self {
+            Room::WholeNodes(kept) => kept.place_now(view, job).is_some(),
             Room::Tasks(profile) => holds(profile, job, view.now, view.now + job.limit),
             Room::Nodes(timetable) => timetable.room_now(view, job) >= job.tasks.into(),
         }
     }
 
     fn start(&mut self, view: &View, job: &Ticket) -> Option<Allocation> {
-        let allocation = match self {
-            Room::Tasks(_) => view.place(job, Supply::Present)?,
-            Room::Nodes(timetable) => {
-                view.place(job, Supply::Only(&timetable.free_from_now(view, job)))?
-            }
-        };
         // The job holds all its nodes while the slowest boots.
-        let start = view.start_on(&allocation);
-        let latest_end = start + job.limit;
-        let deadline = start + job.planned_run();
+        let ends = |allocation: &Allocation| {
+            let start = view.start_on(allocation);
+            (start + job.limit, start + job.planned_run())
+        };
         match self {
             Room::Tasks(profile) => {
+                let allocation = view.place(job, Supply::Present)?;
+                let (latest_end, deadline) = ends(&allocation);
                 if !holds(profile, job, view.now, latest_end) {
                     return None;
                 }
                 profile.change(view.now, deadline, |free| *free -= u64::from(job.tasks));
+                Some(allocation)
             }
             Room::Nodes(timetable) => {
+                let free = timetable.free_from_now(view, job);
+                let allocation = view.place(job, Supply::Only(&free))?;
+                let (latest_end, deadline) = ends(&allocation);
                 if !timetable.holds(view, &allocation, latest_end) {
                     return None;
                 }
                 timetable.take(view, &allocation, view.now, deadline);
+                Some(allocation)
             }
+            Room::WholeNodes(kept) => kept.start(view, job),
         }
-        Some(allocation)
     }
 
     fn reserve(&mut self, view: &View, job: &Ticket) {
@@ -193,6 +210,7 @@ impl Room {
                 }
             }
             Room::Nodes(timetable) => timetable.reserve(view, job),
+            Room::WholeNodes(kept) => kept.reserve(view, job),
         }
     }
 }

@@ -5,6 +5,7 @@ mod easy;
 mod guard;
 mod profile;
 mod timetable;
+mod whole_nodes;
 
 use ebbtide_energy::{Duration, Time};
 
@@ -40,6 +41,8 @@ pub enum Backfill {
     Easy,
     /// Any job that cannot delay any earlier job.
     Conservative,
+    /// The same as Slurm does it: an earlier job keeps whole nodes, even if it needs few cores.
+    WholeNodes,
 }
 
 #[derive(Debug)]
@@ -75,8 +78,9 @@ impl BackfillStage {
         match (self.rule, blocked) {
             (Backfill::Greedy, _) => start_admitted(&mut Unguarded, None, order, starter),
             (Backfill::None, _) | (_, None) => {}
-            (Backfill::Conservative, Some(job)) => {
-                start_admitted(&mut Plan::new(&view, &job), blocked, order, starter);
+            (rule @ (Backfill::Conservative | Backfill::WholeNodes), Some(job)) => {
+                let mut plan = Plan::new(&view, &job, rule == Backfill::WholeNodes);
+                start_admitted(&mut plan, blocked, order, starter);
             }
             (Backfill::Easy, Some(job)) => {
                 let kept = self.shadows[pool].take_if(|_| view.pool.keeps_shadow());

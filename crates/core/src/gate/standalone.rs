@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem;
 
-use ebbtide_energy::{Interval, Price, Time};
+use ebbtide_energy::{Intensity, Interval, Price, Time};
 
-use super::planner::{Footprint, Hold, Planner, Position, Submission};
+use super::planner::{Footprint, Hold, Planner, Position, Submission, Verdict};
 use crate::model::names::Names;
 use crate::model::translation::Translation;
 use crate::state::layout::{Layout, PoolId};
 use crate::state::shape::Shape;
-use crate::{Cluster, Job, JobId, Memory, PlannerConfig, PowerPolicy};
+use crate::{Cluster, Decision, Job, JobId, Memory, PlannerConfig, PowerPolicy};
 
 /// Decides which jobs wait for cheaper hours.
 ///
@@ -105,6 +105,11 @@ impl PriceGate {
         self.planner.on_prices(prices);
     }
 
+    /// As [`Scheduler::publish_carbon`](crate::Scheduler::publish_carbon).
+    pub fn publish_carbon(&mut self, intensities: &[Interval<Intensity>]) {
+        self.planner.on_carbon(intensities);
+    }
+
     /// The job waits. One in a partition that does not exist is ignored, and so never held.
     pub fn waits(&mut self, job: &Job, submitted: Time) {
         let is_known = |known: &Entry| {
@@ -135,7 +140,7 @@ impl PriceGate {
             user: job.user,
             limit: job.limit.or(partition.max_time),
             max_delay: job.max_delay,
-            pause_cost: None,
+            pause_cost: job.pause_cost,
             is_held,
             footprint: Footprint::of(tasks, &self.layout, partition.pool, self.power),
         });
@@ -180,13 +185,27 @@ impl PriceGate {
         self.jobs.contains_key(&id)
     }
 
-    /// Decides on new jobs and, once an hour, on all. Returns those that have become held, or free.
-    pub fn review(&mut self, now: Time) -> Vec<JobId> {
-        self.planner
-            .decide(now)
-            .into_iter()
-            .map(|(id, _)| id)
-            .collect()
+    /// Decides on new jobs and, once an hour, on all. Returns the holds, the releases and the
+    /// pauses. Only a job with a [`pause_cost`](Job::pause_cost) of its own is paused.
+    pub fn review(&mut self, now: Time) -> Vec<Decision> {
+        let verdicts = self.planner.decide(now);
+        let decision = |(job, verdict)| match verdict {
+            Verdict::Hold => Decision::Hold(job),
+            Verdict::Release => Decision::Release(job),
+            Verdict::PauseUntil(until) => {
+                let entry = &self.jobs[&job];
+                let cost = entry.job.pause_cost.unwrap_or_default();
+                self.planner
+                    .on_set_back(entry.pool, entry.position, until - now + cost);
+                Decision::Pause { job, until, cost }
+            }
+        };
+        verdicts.into_iter().map(decision).collect()
+    }
+
+    /// When the next review is due if nothing happens first.
+    pub fn next_review(&self) -> Time {
+        self.planner.next_wake_up()
     }
 
     /// Set if the last review has left the job held.

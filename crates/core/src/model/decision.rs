@@ -51,6 +51,20 @@ pub enum Decision {
     PowerOff(NodeRange),
 }
 
+impl Decision {
+    /// The job that it is about, if it is not about nodes.
+    pub fn job(&self) -> Option<JobId> {
+        match *self {
+            Decision::Hold(job)
+            | Decision::Release(job)
+            | Decision::Start { job, .. }
+            | Decision::Evict { job, .. }
+            | Decision::Pause { job, .. } => Some(job),
+            Decision::PowerOn(_) | Decision::PowerOff(_) => None,
+        }
+    }
+}
+
 /// Why tasks lose their place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "kebab-case")]

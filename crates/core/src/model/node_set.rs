@@ -171,7 +171,8 @@ impl NodeSet {
             .collect()
     }
 
-    pub(crate) fn without(&self, others: &NodeSet) -> NodeSet {
+    /// Its nodes that are not among the others.
+    pub fn without(&self, others: &NodeSet) -> NodeSet {
         let gaps = self.complement(NodeId::MAX);
         gaps.ranges
             .into_iter()

@@ -3,13 +3,9 @@
 use ebbtide_energy::{Duration, Time};
 
 use crate::state::State;
-use crate::state::queues::Tree;
 use crate::state::record::Record;
 use crate::state::ticket::Precedence;
 use crate::{FairShare, Slot};
-
-/// Ages and shares move slowly, and each waiting job must be filed again.
-const REFRESH: Duration = Duration::from_seconds(300);
 
 /// What each factor of a job's priority counts for. The factors go from 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,6 +24,10 @@ pub struct Weights {
     pub max_age: Duration,
     /// Whether the size factor is the share that it does not need.
     pub favours_small: bool,
+    /// Whether the fair share factor is a rank by Slurm's Fair Tree, and not the classic one.
+    pub fair_tree: bool,
+    /// How often priorities are worked out. Each waiting job must then be filed again.
+    pub period: Duration,
 }
 
 impl Default for Weights {
@@ -40,6 +40,8 @@ impl Default for Weights {
             class: 0,
             max_age: Duration::DAY * 7,
             favours_small: false,
+            fair_tree: false,
+            period: Duration::MINUTE * 5,
         }
     }
 }
@@ -72,7 +74,7 @@ impl Multifactor {
             weights,
             cores: capacities.map(|capacity| capacity[Slot::CPU]).sum(),
             refreshed: state.now(),
-            fair_shares: state.tree().map(Tree::fair_shares).unwrap_or_default(),
+            fair_shares: state.fair_shares(weights.fair_tree),
         }
     }
 
@@ -110,12 +112,12 @@ impl Multifactor {
     }
 
     pub(super) fn next_refresh(&self) -> Time {
-        self.refreshed + REFRESH
+        self.refreshed + self.weights.period
     }
 
     pub(super) fn refresh(&mut self, state: &mut State) {
         self.refreshed = state.now();
-        self.fair_shares = state.tree().map(Tree::fair_shares).unwrap_or_default();
+        self.fair_shares = state.fair_shares(self.weights.fair_tree);
         let waiting = state.jobs().values().filter(|job| job.placed.is_empty());
         let precedences = waiting
             .map(|job| (job.id, Precedence::by_score(self.score(state, job).total)))

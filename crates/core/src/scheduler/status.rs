@@ -49,7 +49,8 @@ impl Scheduler {
 
     /// Each queue's past use against its weight, in the same order.
     pub fn fair_shares(&self) -> Vec<FairShare> {
-        self.state.tree().map(Tree::fair_shares).unwrap_or_default()
+        let by_fair_tree = self.config.weights.is_some_and(|own| own.fair_tree);
+        self.state.fair_shares(by_fair_tree)
     }
 
     /// How much the jobs with a place count against the limit.

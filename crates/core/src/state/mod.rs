@@ -118,6 +118,18 @@ impl State {
         &self.pools[pool]
     }
 
+    /// For each queue.
+    pub(crate) fn fair_shares(&self, by_fair_tree: bool) -> Vec<queues::FairShare> {
+        let Some(tree) = self.tree() else {
+            return Vec::new();
+        };
+        let mut fair_shares = tree.fair_shares();
+        if by_fair_tree {
+            tree.rank_by_fair_tree(&mut fair_shares);
+        }
+        fair_shares
+    }
+
     /// Absent on a cluster without queues.
     pub(crate) fn tree(&self) -> Option<&Tree> {
         self.tree.as_ref()

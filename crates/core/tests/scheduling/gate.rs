@@ -1,5 +1,5 @@
 use ebbtide_core::{
-    Cluster, Job, JobId, PlannerConfig, PowerPolicy, PriceGate, Resources, TaskGroup,
+    Cluster, Decision, Job, JobId, PlannerConfig, PowerPolicy, PriceGate, Resources, TaskGroup,
 };
 use ebbtide_energy::{Duration, Interval, Price};
 use jiff::tz::TimeZone;
@@ -38,14 +38,14 @@ fn gate(power: PowerPolicy, max_delay: Option<Duration>) -> (PriceGate, Cluster,
 #[test]
 fn a_job_is_held_once_however_often_it_is_reported_and_saves_at_most_its_bill() {
     let (mut gate, _, job) = gate(PowerPolicy::AlwaysOn, None);
-    assert_eq!(gate.review(at(0)), [JOB]);
+    assert_eq!(gate.review(at(0)), [Decision::Hold(JOB)]);
     gate.waits(&job, at(0));
     assert_eq!(gate.review(at(1)), []);
     let hold = gate.hold(at(1), JOB).unwrap();
     assert_eq!((hold.release, hold.start), (at(6 * HOUR), at(6 * HOUR)));
     // 300 W for up to an hour, at 1 for a kWh.
     assert!(0.03 < hold.saving.0 && hold.saving.0 <= 0.3, "{hold:?}");
-    assert_eq!(gate.review(hold.release), [JOB]);
+    assert_eq!(gate.review(hold.release), [Decision::Release(JOB)]);
     assert_eq!(gate.hold(hold.release, JOB), None);
 }
 

@@ -48,6 +48,14 @@ impl<T: Copy> Membership<T> {
         self.default.is_none() && self.by_name.iter().all(FxHashMap::is_empty)
     }
 
+    /// Each value that it gives.
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.by_name
+            .iter()
+            .flat_map(FxHashMap::values)
+            .chain(&self.default)
+    }
+
     /// Each name that it lists, with its position in an [`Origin`] and the word for that.
     pub fn names(&self) -> impl Iterator<Item = (usize, &'static str, &str)> {
         let kinds = self.by_name.iter().zip(KINDS).enumerate();

@@ -18,7 +18,7 @@ use std::ops::Range;
 use ebbtide_core::{
     Cluster, NodeGroup, NodeRange, NodeSet, Partition, QueueId, ResourceNames, Resources, Slot,
 };
-use ebbtide_energy::{Draw, Duration, PowerModel, Rates, Watts};
+use ebbtide_energy::{Draw, Duration, Gpu, PowerModel, Processor, Rates, Watts};
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 use rustc_hash::FxBuildHasher;
@@ -73,6 +73,31 @@ impl ClusterFile {
     /// The zone of its clocks.
     pub fn zone_or_utc(&self) -> TimeZone {
         self.zone.clone().unwrap_or(TimeZone::UTC)
+    }
+
+    /// What the site does with idle nodes today.
+    pub fn present_policy(&self) -> Policy {
+        match self.power.already_sleeps {
+            true => Policy::PowerDown,
+            false => Policy::AlwaysOn,
+        }
+    }
+
+    /// The nodes that are never switched off.
+    pub fn kept_on(&self) -> NodeSet {
+        let groups = self.cluster.group_ranges().zip(&self.operation.groups);
+        groups
+            .filter(|(_, operation)| operation.keep_on)
+            .map(|((_, nodes), _)| nodes)
+            .collect()
+    }
+
+    /// Each node's name. Its position is its id.
+    pub fn node_names(&self) -> IndexSet<String> {
+        let lists = self.operation.groups.iter().map(|group| &group.names);
+        lists
+            .flat_map(|list| hostlist::expand(list, MAX_NODES as usize).unwrap_or_default())
+            .collect()
     }
 }
 
@@ -258,10 +283,12 @@ impl Builder<'_> {
         let gpu_memory = nodes.gpu_memory.as_ref().map(|size| {
             scalars::bytes(size.get_ref()).map_err(|cause| self.error(size.span(), cause))
         });
-        let power = nodes
-            .watts
-            .as_ref()
-            .map_or(Ok(defaults.power), |watts| self.watts(watts))?;
+        let typical = match &nodes.cpu_model {
+            Some(model) => self.typical_watts(model, &defaults)?,
+            None => defaults.power,
+        };
+        let power =
+            (nodes.watts.as_ref()).map_or(Ok(typical), |watts| self.watts(watts, typical))?;
         let draw = match nodes.draw {
             schema::Draw::Step => Draw::Step,
             schema::Draw::Linear => Draw::Linear,
@@ -278,9 +305,32 @@ impl Builder<'_> {
         })
     }
 
-    fn watts(&self, written: &toml::Spanned<schema::Watts>) -> Result<PowerModel, Error> {
+    fn typical_watts(
+        &self,
+        cpu_model: &toml::Spanned<String>,
+        group: &NodeGroup,
+    ) -> Result<PowerModel, Error> {
+        let whole = |slot| group.capacity[slot] as f64 / Resources::WHOLE as f64;
+        let Some(processor) = Processor::named(cpu_model.get_ref()) else {
+            let cause = format!(
+                "no watts are known for the processor {}; give `watts`, or one of {}",
+                quoted(cpu_model.get_ref()),
+                Processor::names().collect::<Vec<_>>().join(", ")
+            );
+            return Err(self.error(cpu_model.span(), cause));
+        };
+        let gpu = Gpu::named(group.gpu_model().unwrap_or_default());
+        Ok(processor
+            .node(whole(Slot::CPU))
+            .with_gpus(gpu, whole(Slot::GPU)))
+    }
+
+    fn watts(
+        &self,
+        written: &toml::Spanned<schema::Watts>,
+        defaults: PowerModel,
+    ) -> Result<PowerModel, Error> {
         let given = written.get_ref();
-        let defaults = PowerModel::default();
         let or = |amount: Option<scalars::Amount>, default| {
             amount.map_or(default, |amount| Watts(amount.0))
         };

@@ -65,9 +65,13 @@ impl Priority {
             partition: self.partition,
             class: self.qos,
             favours_small: self.favor_small,
+            fair_tree: self.fair_tree,
             ..Weights::default()
         };
         weights.max_age = self.max_age.map_or(weights.max_age, |age| age.0);
+        if let Some(period) = self.period {
+            weights.period = period.0.max(Duration::SECOND);
+        }
         weights
     }
 }

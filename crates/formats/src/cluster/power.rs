@@ -14,6 +14,8 @@ use crate::scalars::{Amount, Span};
 #[serde(deny_unknown_fields)]
 pub(super) struct Section {
     idle_timeout: Option<IdleTimeout>,
+    #[serde(default)]
+    already_sleeps: bool,
     max_cycles_per_day: Option<Spanned<u32>>,
     cap_kw: Option<Spanned<Amount>>,
     #[serde(default)]
@@ -56,6 +58,8 @@ impl TryFrom<Value> for IdleTimeout {
 pub struct PowerRules {
     /// When an idle node is switched off, under the policies that do so.
     pub idle_timeout: PowerPolicy,
+    /// Whether the site does that today, so that a replay claims no saving for it.
+    pub already_sleeps: bool,
     /// How often that may happen to one node within any 24 hours.
     pub most_cycles: Option<u32>,
     /// The most that the site's meter may show: one value for all times, or one for each quarter
@@ -116,6 +120,7 @@ impl Builder<'_> {
                 .map_or(PowerPolicy::OffWhenIdle(Duration::MINUTE * 10), |timeout| {
                     timeout.0
                 }),
+            already_sleeps: section.already_sleeps,
             most_cycles: section
                 .max_cycles_per_day
                 .as_ref()

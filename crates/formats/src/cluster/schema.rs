@@ -76,6 +76,7 @@ pub(super) struct Nodes {
     #[serde(default)]
     pub(super) labels: BTreeMap<String, String>,
     pub(super) gpu_model: Option<String>,
+    pub(super) cpu_model: Option<Spanned<String>>,
     #[serde(default)]
     pub(super) keep_on: bool,
     #[serde(default)]
@@ -176,6 +177,8 @@ pub(super) struct Priority {
     pub(super) qos: u32,
     pub(super) max_age: Option<Span>,
     pub(super) favor_small: bool,
+    pub(super) fair_tree: bool,
+    pub(super) period: Option<Span>,
 }
 
 #[derive(Default, Deserialize)]

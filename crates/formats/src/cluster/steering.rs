@@ -3,7 +3,7 @@
 use ebbtide_core::{Cluster, NodeGroup};
 use rustc_hash::FxHashMap;
 
-use super::{ClusterFile, MAX_NODES, parse};
+use super::{ClusterFile, MAX_NODES, NodeOperation, Operation, parse};
 use crate::hostlist;
 
 impl ClusterFile {
@@ -13,9 +13,20 @@ impl ClusterFile {
         parse("the assumed cluster file", text).expect("it is valid")
     }
 
-    /// The same site, with other nodes and partitions, and without queues.
+    /// The same site, with other nodes and partitions, and without queues. `cluster` has a group
+    /// for each node.
     pub fn with_cluster(&self, cluster: Cluster) -> ClusterFile {
+        let models = self.node_models();
+        let node = |name: &String| NodeOperation {
+            names: name.clone(),
+            keep_on: models.keeps_on(name),
+            ..NodeOperation::default()
+        };
         ClusterFile {
+            operation: Operation {
+                groups: cluster.node_names.iter().map(node).collect(),
+                ..self.operation.clone()
+            },
             cluster,
             declares_partitions: true,
             queue_of: super::Membership::default(),

@@ -6,21 +6,28 @@ use ebbtide_energy::{Duration, Time};
 use rustc_hash::FxHashMap;
 
 use super::record::Record;
-use super::{JobLog, LogFormat, LoggedJob, Names, SkipReason};
+use super::{JobLog, LogFormat, LoggedJob, Names, SkipReason, chains};
 use crate::Error;
 
 pub(crate) struct Collector {
     log: JobLog,
     clusters: Names,
-    /// For each job, a position in `clusters`.
-    cluster_of: Vec<u32>,
+    /// One for each job.
+    remarks: Vec<Remarks>,
     skipped: Vec<Skipped>,
-    eligible_later: u64,
     components: u64,
     /// The fault of an export without jobs, which counts only if no other has any.
     empty: Option<Error>,
     /// Whether the first text export has `JobID` and `Start`, by which runs are matched.
     keys: Option<[bool; 2]>,
+}
+
+/// What a job's record says that only the whole log has a use for.
+#[derive(Clone, Copy)]
+struct Remarks {
+    /// A position in [`Collector::clusters`].
+    cluster: u32,
+    is_eligible_later: bool,
 }
 
 /// Kept until the end, since a later export may repeat the record, or show that the job ran after
@@ -38,9 +45,8 @@ impl Collector {
         Collector {
             log: JobLog::new(name, LogFormat::SacctParsable),
             clusters: Names::default(),
-            cluster_of: Vec::new(),
+            remarks: Vec::new(),
             skipped: Vec::new(),
-            eligible_later: 0,
             components: 0,
             empty: None,
             keys: None,
@@ -97,9 +103,12 @@ impl Collector {
                 });
             }
         };
-        self.eligible_later += u64::from(Some(arrival) > record.submit);
+        self.log.has_starts |= record.start.is_some();
         self.components += u64::from(record.id.bytes().rev().skip(1).any(|byte| byte == b'+'));
-        self.cluster_of.push(self.clusters.number(record.cluster));
+        self.remarks.push(Remarks {
+            cluster: self.clusters.number(record.cluster),
+            is_eligible_later: Some(arrival) > record.submit,
+        });
         let share = size.share_of_cards();
         let nodes = size.nodes.max(1);
         let suspended = record
@@ -115,6 +124,8 @@ impl Collector {
             account: self.log.accounts.number(record.account),
             qos: self.log.qos.number(record.qos),
             gpu_models: self.log.gpu_models.number(record.gpu_model),
+            node_list: self.log.node_lists.number(record.node_list),
+            reservation: self.log.reservations.number(record.reservation),
             submit: arrival,
             start: record.start.unwrap_or(arrival),
             run,
@@ -130,7 +141,8 @@ impl Collector {
             suspended_seconds: suspended,
             fractions: share
                 .map(|share| (size.cores.saturating_mul(1000), share.saturating_mul(nodes))),
-            executors: None,
+            joules: size.joules,
+            ..LoggedJob::default()
         });
     }
 
@@ -149,6 +161,8 @@ impl Collector {
         let accounts = renumbered(&mut log.accounts, &other.accounts);
         let qos = renumbered(&mut log.qos, &other.qos);
         let models = renumbered(&mut log.gpu_models, &other.gpu_models);
+        let node_lists = renumbered(&mut log.node_lists, &other.node_lists);
+        let reservations = renumbered(&mut log.reservations, &other.reservations);
         let clusters = renumbered(&mut self.clusters, &part.clusters);
         log.jobs.extend(other.jobs.into_iter().map(|job| LoggedJob {
             user: users[job.user as usize],
@@ -156,15 +170,17 @@ impl Collector {
             account: accounts[job.account as usize],
             qos: qos[job.qos as usize],
             gpu_models: models[job.gpu_models as usize],
+            node_list: node_lists[job.node_list as usize],
+            reservation: reservations[job.reservation as usize],
             ..job
         }));
-        self.cluster_of.extend(
-            part.cluster_of
-                .iter()
-                .map(|&cluster| clusters[cluster as usize]),
-        );
+        log.has_starts |= other.has_starts;
+        let remarks = part.remarks.into_iter().map(|own| Remarks {
+            cluster: clusters[own.cluster as usize],
+            ..own
+        });
+        self.remarks.extend(remarks);
         self.skipped.extend(part.skipped);
-        self.eligible_later += part.eligible_later;
         self.components += part.components;
     }
 
@@ -174,9 +190,13 @@ impl Collector {
         {
             return Err(fault);
         }
-        let rows = self.log.jobs.len();
         let repeats = self.drop_repeated_runs() + self.count_skipped();
         self.end_open_runs();
+        let rows = self.log.jobs.len();
+        let deferred: Vec<usize> = (0..rows)
+            .filter(|&index| self.remarks[index].is_eligible_later)
+            .collect();
+        let linked = chains::link(&mut self.log.jobs, &deferred);
         let clusters: Vec<&str> = self
             .clusters
             .iter()
@@ -185,8 +205,11 @@ impl Collector {
             .collect();
         let notes = [
             self.empty.as_ref().map(|fault| format!("An export adds no jobs. {fault}.")),
-            (self.eligible_later > 0).then(|| {
-                format!("A job counts as submitted when it became eligible to run, which is later for {} of {rows}.", self.eligible_later)
+            (!deferred.is_empty()).then(|| {
+                format!("A job counts as submitted when it became eligible to run, which is later for {} of {rows}.", deferred.len())
+            }),
+            (linked > 0).then(|| {
+                format!("Of those, {linked} became eligible as another job of the same user ended, and wait for that job under every policy.")
             }),
             (self.components > 0).then(|| "Each component of a heterogeneous job is replayed as a job of its own.".into()),
             (clusters.len() > 1).then(|| format!("The jobs of several clusters ({}) are taken as those of one.", clusters.join(", "))),
@@ -203,7 +226,7 @@ impl Collector {
     /// submitted when it was resized.
     fn drop_repeated_runs(&mut self) -> usize {
         let jobs = &mut self.log.jobs;
-        let cluster_of = &self.cluster_of;
+        let remarks = &self.remarks;
         let identified = jobs
             .iter()
             .zip(0u32..)
@@ -212,7 +235,7 @@ impl Collector {
             identified.map(|(job, index)| (job.start, index)).collect();
         by_start.sort_unstable();
         let named = |index: usize| {
-            Some(self.clusters.get(cluster_of[index])).filter(|name| !name.is_empty())
+            Some(self.clusters.get(remarks[index].cluster)).filter(|name| !name.is_empty())
         };
         let mut repeated = vec![false; jobs.len()];
         let mut resized = vec![false; jobs.len()];
@@ -254,8 +277,10 @@ impl Collector {
             job.start = job.submit;
         }
         let before = jobs.len();
-        let mut repeated = repeated.into_iter();
-        jobs.retain(|_| repeated.next() == Some(false));
+        let mut of_jobs = repeated.iter();
+        jobs.retain(|_| of_jobs.next() == Some(&false));
+        let mut of_remarks = repeated.iter();
+        self.remarks.retain(|_| of_remarks.next() == Some(&false));
         before - jobs.len()
     }
 

@@ -127,9 +127,6 @@ fn job(
         nodes: None,
         gpus: 0,
         memory: u64::from(gigabytes) << 30,
-        still_running: false,
-        suspended_seconds: 0,
-        fractions: None,
         executors: Some(
             Executors {
                 count,
@@ -138,5 +135,6 @@ fn job(
             }
             .into(),
         ),
+        ..LoggedJob::default()
     }))
 }

@@ -1,5 +1,6 @@
 //! Job logs: what a site really ran.
 
+mod chains;
 mod collector;
 pub(crate) mod executors;
 pub(crate) mod pbs;
@@ -10,10 +11,11 @@ pub(crate) mod swf;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU32;
 
 use compact_str::CompactString;
 use ebbtide_core::{Affinity, Declared, Resources};
-use ebbtide_energy::{Duration, Time};
+use ebbtide_energy::{Duration, Energy, Time, Watts};
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 use rustc_hash::FxBuildHasher;
@@ -22,7 +24,8 @@ pub(crate) use collector::Collector;
 
 /// The command that exports a log with every column that a replay uses.
 pub const SACCT_COMMAND: &str = "sacct --allusers --allocations --duplicates --parsable2 --starttime 2025-01-01 \
-    --endtime now --format JobID,User,Account,QOS,Partition,Submit,Eligible,Start,End,ElapsedRaw,Timelimit,NCPUS,NNodes,AllocTRES,State \
+    --endtime now --format JobID,User,Account,QOS,Partition,Submit,Eligible,Start,End,ElapsedRaw,Timelimit,NCPUS,NNodes,AllocTRES,State,\
+    NodeList,Suspended,ConsumedEnergyRaw \
     > jobs.txt";
 
 /// The most processors, nodes or GPUs that a job or a machine may have.
@@ -51,6 +54,12 @@ pub struct JobLog {
     pub qos: Names,
     /// The names behind [`LoggedJob::gpu_models`], each with bars between its models.
     pub gpu_models: Names,
+    /// The host lists behind [`LoggedJob::node_list`].
+    pub node_lists: Names,
+    /// The names behind [`LoggedJob::reservation`].
+    pub reservations: Names,
+    /// Whether it says when its jobs started.
+    pub has_starts: bool,
     /// The machine, if the log describes it.
     pub machine: Option<Machine>,
     /// The site's zone, if the log names it.
@@ -72,6 +81,9 @@ impl JobLog {
             accounts: Names::default(),
             qos: Names::default(),
             gpu_models: Names::default(),
+            node_lists: Names::with_empty(),
+            reservations: Names::with_empty(),
+            has_starts: false,
             machine: None,
             zone: None,
             assumptions: Vec::new(),
@@ -124,10 +136,12 @@ pub enum LogFormat {
 }
 
 /// One run of a job.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct LoggedJob {
     /// The log's own id.
     pub id: CompactString,
+    /// Left for a replay to fill in, by which it knows the job again on another cluster.
+    pub number: u32,
     /// A position in [`JobLog::users`].
     pub user: u32,
     /// A position in [`JobLog::partitions`].
@@ -138,6 +152,10 @@ pub struct LoggedJob {
     pub qos: u32,
     /// A position in [`JobLog::gpu_models`]: those that it may run on.
     pub gpu_models: u32,
+    /// A position in [`JobLog::node_lists`]: where it ran.
+    pub node_list: u32,
+    /// A position in [`JobLog::reservations`]: the one that it ran in.
+    pub reservation: u32,
     /// When it joined the queue.
     pub submit: Time,
     /// When it really started, or `submit` if the log does not say.
@@ -161,12 +179,22 @@ pub struct LoggedJob {
     /// How long it was suspended, at unknown times between its start and its end. That is not part
     /// of `run`.
     pub suspended_seconds: u32,
+    /// What its nodes' counters measured over its run, or 0 if they did not.
+    pub joules: u64,
+    /// The link that it waited for before it joined the queue.
+    pub awaits: Option<Link>,
+    /// The link that waits for its end.
+    pub precedes: Option<Link>,
     /// For a pod or a job on MIG slices, its thousandths of cores and of GPUs, which `cores` and
     /// `gpus` round up.
     fractions: Option<(u32, u32)>,
     /// Set for a job that declares its duration. Then `run` is that at full speed.
     pub executors: Option<Box<Executors>>,
 }
+
+/// Stands between jobs that follow each other. Those that await it may start once all that precede
+/// it have ended.
+pub type Link = NonZeroU32;
 
 /// The identical tasks among which a job's cores and memory are shared.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -188,6 +216,11 @@ impl LoggedJob {
         })
     }
 
+    /// When it really ended.
+    pub fn end(&self) -> Time {
+        self.start + self.run + Duration::from_seconds(self.suspended_seconds.into())
+    }
+
     /// How long it runs on this many nodes.
     pub fn run_on(&self, nodes: u32) -> Duration {
         let tasks = self.executors.as_ref().map(|executors| executors.count);
@@ -196,6 +229,22 @@ impl LoggedJob {
             .map_or(self.run, |(declared, tasks)| {
                 declared.run_time(tasks, nodes)
             })
+    }
+
+    /// Has it run for this long, at the draw that was measured.
+    pub fn set_run(&mut self, run: Duration) {
+        self.joules = (self.joules as f64 * run.as_seconds() / self.run.as_seconds()) as u64;
+        self.run = run;
+    }
+
+    /// Its mean draw, if that was measured.
+    pub fn measured_watts(&self) -> Option<Watts> {
+        (self.joules > 0).then(|| Energy::from_joules(self.joules as f64) / self.run)
+    }
+
+    /// Has it ask for the cores that it was given.
+    pub fn ask_as_allocated(&mut self) {
+        self.cores = self.allocated_cores;
     }
 
     /// The thousandths of cores that a scheduler must find.
@@ -273,6 +322,13 @@ pub struct Names {
 }
 
 impl Names {
+    /// With the empty name as number 0.
+    fn with_empty() -> Names {
+        let mut names = Names::default();
+        names.number("");
+        names
+    }
+
     fn number(&mut self, name: &str) -> u32 {
         let mut find = || {
             self.names

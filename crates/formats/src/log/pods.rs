@@ -122,10 +122,8 @@ fn job(rows: &Rows, log: &mut JobLog) -> Result<Result<LoggedJob, SkipReason>, E
         nodes: Some(1),
         gpus,
         memory,
-        still_running: false,
-        suspended_seconds: 0,
         fractions: Some((millicores, milligpus)),
-        executors: None,
+        ..LoggedJob::default()
     }))
 }
 

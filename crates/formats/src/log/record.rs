@@ -18,6 +18,8 @@ pub(super) struct Record<'a> {
     pub(super) qos: &'a str,
     pub(super) gpu_model: &'a str,
     pub(super) partition: &'a str,
+    pub(super) node_list: &'a str,
+    pub(super) reservation: &'a str,
     pub(super) submit: Option<Time>,
     pub(super) eligible: Option<Time>,
     pub(super) start: Option<Time>,
@@ -39,6 +41,8 @@ pub(super) struct Size {
     /// How many of those are MIG slices, and the thousandths of a card that they make together.
     pub(super) slices: (u32, u64),
     pub(super) memory: u64,
+    /// What its nodes' counters measured.
+    pub(super) joules: u64,
 }
 
 impl Size {
@@ -59,6 +63,7 @@ impl Size {
             } else {
                 other.memory
             },
+            joules: self.joules.max(other.joules),
         }
     }
 

@@ -166,6 +166,7 @@ impl Reader {
         self.without_limit += u64::from(fields[LIMIT] <= 0);
 
         let log = &mut self.log;
+        log.has_starts |= fields[WAIT] >= 0;
         let names = &self.header.partition_names;
         let label = |number: i64| {
             if number < 0 {
@@ -209,10 +210,7 @@ impl Reader {
             nodes: None,
             gpus: 0,
             memory: 0,
-            still_running: false,
-            suspended_seconds: 0,
-            fractions: None,
-            executors: None,
+            ..LoggedJob::default()
         });
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Series of prices and of carbon intensity, interval by interval.
+//! Series of prices, of carbon intensity and of a meter's readings, interval by interval.
 //!
 //! CSV, JSON and XML each become a [`table::Table`]. One reader takes a series out of that, guided
 //! by the list in [`publishers`].
@@ -20,14 +20,17 @@ mod xml;
 use ebbtide_energy::{Interval, Time};
 
 use crate::{Error, ReadOptions, Source};
+use quantity::Unit;
 
 pub(crate) use self::csv::recognises;
-pub use unit::{CarbonUnit, PriceUnit};
+pub use unit::{CarbonUnit, MeterUnit, PriceUnit};
 
 /// What electricity cost.
 pub type PriceSeries = Series<PriceUnit>;
 /// What electricity emitted.
 pub type CarbonSeries = Series<CarbonUnit>;
+/// What a site drew.
+pub type MeterSeries = Series<MeterUnit>;
 
 /// How a series is written down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -46,12 +49,36 @@ pub(crate) fn read(
     format: SeriesFormat,
     options: &ReadOptions,
 ) -> Result<AnySeries, Error> {
-    let table = match format {
-        SeriesFormat::Csv => csv::tabulate(source)?,
-        SeriesFormat::Json => json::tabulate(source)?,
-        SeriesFormat::Xml => xml::tabulate(source)?,
-    };
-    reader::read(&table, format, options)
+    let table = tabulate(source, format)?;
+    let (series, unit) = reader::read(&table, format, options, |columns, choice, notes| {
+        quantity::unit_of(&table, columns, choice, options, notes)
+    })?;
+    Ok(match unit {
+        Unit::Price(unit) => AnySeries::Prices(series.with_unit(unit)),
+        Unit::Carbon(unit) => AnySeries::Carbon(series.with_unit(unit)),
+    })
+}
+
+pub(crate) fn read_meter(
+    source: Source,
+    format: SeriesFormat,
+    options: &ReadOptions,
+) -> Result<MeterSeries, Error> {
+    let table = tabulate(source, format)?;
+    let (series, unit) = reader::read(&table, format, options, |_, choice, _| {
+        MeterUnit::from_heading(table.heading(choice.column)).ok_or_else(|| {
+            table.header_error("a meter's readings need a heading with their unit, like `power (kW)` or `energy (kWh)`")
+        })
+    })?;
+    Ok(series.with_unit(unit))
+}
+
+fn tabulate(source: Source, format: SeriesFormat) -> Result<table::Table, Error> {
+    match format {
+        SeriesFormat::Csv => csv::tabulate(source),
+        SeriesFormat::Json => json::tabulate(source),
+        SeriesFormat::Xml => xml::tabulate(source),
+    }
 }
 
 /// What a file has turned out to hold.
@@ -96,6 +123,17 @@ impl<Unit> Series<Unit> {
     /// When the last value ends.
     pub fn end(&self) -> Time {
         self.intervals[self.intervals.len() - 1].end
+    }
+
+    /// Drops the values that a gap separates from `time`.
+    pub fn keep_unbroken_at(&mut self, time: Time) {
+        let before = self.gaps.iter().rfind(|gap| gap.end <= time).copied();
+        let after = self.gaps.iter().find(|gap| gap.end > time).copied();
+        self.intervals.retain(|own| {
+            before.is_none_or(|gap| own.start >= gap.end)
+                && after.is_none_or(|gap| own.end <= gap.start)
+        });
+        self.gaps.clear();
     }
 
     /// The error that names `gap`.

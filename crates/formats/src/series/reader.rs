@@ -5,18 +5,18 @@ use jiff::tz::TimeZone;
 use super::cells::{Numbers, is_blank};
 use super::choice::{Choice, choose};
 use super::columns::{Columns, Marks};
-use super::quantity::{Unit, unit_of};
 use super::steps::{intervals_and_gaps, move_to_starts};
 use super::table::Table;
-use super::{AnySeries, Series, SeriesFormat, timeline};
+use super::{Series, SeriesFormat, timeline};
 use crate::stamp::Stamp;
 use crate::{Error, ReadOptions, zone_name};
 
-pub(super) fn read(
+pub(super) fn read<Unit>(
     table: &Table,
     format: SeriesFormat,
     options: &ReadOptions,
-) -> Result<AnySeries, Error> {
+    unit_of: impl FnOnce(&Columns, &Choice, &mut Vec<String>) -> Result<Unit, Error>,
+) -> Result<(Series<()>, Unit), Error> {
     let no_values = |line| {
         Error::empty_series(
             &table.file,
@@ -75,7 +75,7 @@ pub(super) fn read(
         .ok_or_else(|| no_values(last_line))?;
     let (intervals, gaps) = intervals_and_gaps(&points);
 
-    let unit = unit_of(table, &columns, &choice, options, &mut notes)?;
+    let unit = unit_of(&columns, &choice, &mut notes)?;
     let licence = columns
         .licence
         .map(|column| choice.rows[0].cell(column).into())
@@ -98,10 +98,7 @@ pub(super) fn read(
             .chain(table.unfinished.iter().map(|(_, note)| note.clone()))
             .collect(),
     };
-    Ok(match unit {
-        Unit::Price(unit) => AnySeries::Prices(series.with_unit(unit)),
-        Unit::Carbon(unit) => AnySeries::Carbon(series.with_unit(unit)),
-    })
+    Ok((series, unit))
 }
 
 fn parse_rows(

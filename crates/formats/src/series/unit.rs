@@ -1,7 +1,9 @@
-//! The units of prices and of carbon intensity.
+//! The units of prices, of carbon intensity and of a meter's readings.
 
 use std::fmt;
 use std::str::FromStr;
+
+use ebbtide_energy::{Duration, Watts};
 
 use crate::error::quoted;
 
@@ -239,6 +241,43 @@ impl Default for CarbonUnit {
 impl fmt::Display for CarbonUnit {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.label)
+    }
+}
+
+/// A mean draw like `kW`, or the energy of each interval like `kWh`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MeterUnit {
+    /// In watts or watt-hours.
+    size: f64,
+    is_energy: bool,
+}
+
+impl MeterUnit {
+    /// The mean draw over an interval of this length with this reading.
+    pub fn watts(self, reading: f64, length: Duration) -> Watts {
+        let hours = if self.is_energy {
+            length.as_hours()
+        } else {
+            1.0
+        };
+        Watts(reading * self.size / hours)
+    }
+
+    pub(super) fn from_heading(heading: &str) -> Option<MeterUnit> {
+        let unit = |word: &str| {
+            let (size, is_energy) = match word.to_lowercase().as_str() {
+                "w" | "watts" => (1.0, false),
+                "kw" => (1e3, false),
+                "mw" => (1e6, false),
+                "wh" => (1.0, true),
+                "kwh" => (1e3, true),
+                "mwh" => (1e6, true),
+                _ => return None,
+            };
+            Some(MeterUnit { size, is_energy })
+        };
+        let found = words(heading).into_iter().find_map(unit);
+        found.filter(|_| !heading.contains('/'))
     }
 }
 

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
+use ebbtide_energy::{Gpu, PowerModel, Processor};
 use indexmap::IndexMap;
 use toml::Value;
 
+use super::exclusions::Exclusions;
 use super::lines::Line;
-use super::{Importer, is_yes, seconds, span};
+use super::{Importer, is_yes, peek, seconds, span};
 use crate::error::quoted;
-use crate::{Error, MAX_NODES, PartitionState, hostlist};
+use crate::{Error, MAX_NODES, PartitionState, hardware, hostlist};
 
 /// What the lines so far have declared.
 #[derive(Default)]
@@ -19,6 +21,19 @@ struct Declared {
     /// Those that the site does not have yet.
     future: BTreeSet<String>,
     sets: BTreeMap<String, Vec<String>>,
+    /// Each line's nodes, with the rest of their table.
+    groups: Vec<(Vec<String>, String)>,
+}
+
+impl Declared {
+    /// The nodes that an entry of a list stands for.
+    fn members(&self, entry: &str) -> Vec<String> {
+        match self.sets.get(entry) {
+            Some(set) => set.clone(),
+            None if entry.eq_ignore_ascii_case("ALL") => self.nodes.keys().cloned().collect(),
+            None => vec![entry.into()],
+        }
+    }
 }
 
 impl Importer {
@@ -27,6 +42,7 @@ impl Importer {
         lines: Vec<Line>,
         gres: Vec<Line>,
         memory_per_cpu: Option<u32>,
+        exclusions: &Exclusions,
     ) -> Result<(), Error> {
         let mut declared = Declared::default();
         for (names, line) in with_defaults(&lines, "NodeName") {
@@ -46,8 +62,22 @@ impl Importer {
             );
             declared.sets.insert(name, nodes);
         }
-        // As in Slurm, the last default stands.
         let mut partitions = with_defaults(&lines, "PartitionName");
+        let lists = (partitions.iter()).map(|(name, line)| (name.clone(), peek([line], "Nodes")));
+        let kept_on = exclusions.nodes(lists, |entry| declared.members(entry));
+        for (members, table) in &declared.groups {
+            for run in members.chunk_by(|one, next| kept_on.contains(one) == kept_on.contains(next))
+            {
+                self.hardware += "\n[[nodes]]\n";
+                self.write(
+                    "names",
+                    Some(hostlist::compress(run.iter().map(String::as_str))),
+                );
+                self.hardware += table;
+                self.write("keep_on", kept_on.contains(&run[0]).then_some(true));
+            }
+        }
+        // As in Slurm, the last default stands.
         let defaults: Vec<bool> = partitions
             .iter_mut()
             .map(|(_, line)| line.take(&["Default"]).is_some_and(|word| is_yes(&word)))
@@ -96,19 +126,15 @@ impl Importer {
         let on_boards = line
             .take_number("SocketsPerBoard")?
             .map(|sockets| sockets.saturating_mul(boards));
-        for count in [
-            line.take_number("Sockets")?.or(on_boards),
-            line.take_number("CoresPerSocket")?,
-            line.take_number("ThreadsPerCore")?,
-        ] {
+        let sockets = line.take_number("Sockets")?.or(on_boards);
+        for count in [sockets, line.take_number("CoresPerSocket")?] {
             product = product.saturating_mul(count.unwrap_or(1));
         }
-        let mut resources = format!(
-            "cpu = {}",
-            line.take_number("CPUs")?
-                .or(line.take_number("Procs")?)
-                .unwrap_or(product)
-        );
+        let threads = line.take_number("ThreadsPerCore")?.unwrap_or(1);
+        let stated = line.take_number("CPUs")?.or(line.take_number("Procs")?);
+        let cpus = stated.unwrap_or(product.saturating_mul(threads));
+        let cores = product.max(cpus / threads.max(1));
+        let mut resources = format!("cpu = {cpus}");
         let set_aside = line.take_number("MemSpecLimit")?.unwrap_or(0);
         if let Some(memory) = line.take_number("RealMemory")? {
             let _ = write!(
@@ -132,20 +158,23 @@ impl Importer {
             .filter(|word| !word.is_empty())
             .map(String::from)
             .collect();
-        let _ = write!(
-            self.hardware,
-            "\n[[nodes]]\nnames = {}\nresources = {{ {resources} }}\n",
-            Value::from(names)
-        );
+        let mut table = format!("resources = {{ {resources} }}\n");
         match &models[..] {
             [] => {}
-            [model] => self.write("gpu_model", Some(model.as_str())),
+            [model] => table += &format!("gpu_model = {}\n", Value::from(model.as_str())),
             _ => line.settings.push(("GpuTypes".into(), models.join(","))),
         }
-        self.write(
-            "features",
-            Some(features.clone()).filter(|features| !features.is_empty()),
-        );
+        if !features.is_empty() {
+            table += &format!("features = {}\n", Value::from(features.clone()));
+        }
+        let processor = features.iter().find_map(|name| Processor::named(name));
+        if processor.is_some() || gpus > 0 {
+            let node = processor.map_or(PowerModel::default(), |own| own.node(cores.into()));
+            let gpu = Gpu::named(models.first().map_or("", String::as_str));
+            table += &hardware::watts_line(node.with_gpus(gpu, gpus.into()));
+            self.assumes_watts = true;
+        }
+        declared.groups.push((members.clone(), table));
         for name in members {
             if declared.nodes.len() >= MAX_NODES as usize
                 || declared

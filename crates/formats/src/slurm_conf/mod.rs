@@ -1,5 +1,6 @@
 //! Turns a site's `slurm.conf` into a cluster file.
 
+mod exclusions;
 mod hardware;
 mod lines;
 
@@ -10,7 +11,9 @@ use std::path::Path;
 use indexmap::IndexMap;
 use toml::Value;
 
-use crate::Error;
+use crate::hardware::ASSUMED_WATTS;
+use crate::{ClusterFile, Error};
+use exclusions::Exclusions;
 use lines::Line;
 
 /// A cluster file that was made from a `slurm.conf`.
@@ -20,6 +23,13 @@ pub struct Import {
     pub text: String,
     /// The settings that it has nothing for, each with what it belongs to.
     pub left_out: Vec<String>,
+}
+
+impl Import {
+    /// The file, as it reads.
+    pub fn cluster(&self) -> ClusterFile {
+        crate::cluster::parse("the cluster file", &self.text).expect("the import has checked it")
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -32,7 +42,7 @@ enum Kind {
 }
 
 /// Slurm's key, the section and key that it becomes, and how its value is written.
-const SETTINGS: [(&str, &str, &str, Kind); 18] = [
+const SETTINGS: [(&str, &str, &str, Kind); 19] = [
     ("FirstJobId", "controller", "first_job_id", Kind::Number),
     ("MaxJobCount", "controller", "max_jobs", Kind::Number),
     ("KillWait", "controller", "kill_wait", Kind::Seconds),
@@ -59,6 +69,7 @@ const SETTINGS: [(&str, &str, &str, Kind); 18] = [
     ),
     ("PriorityWeightQOS", "priority", "qos", Kind::Number),
     ("PriorityMaxAge", "priority", "max_age", Kind::Minutes),
+    ("PriorityCalcPeriod", "priority", "period", Kind::Minutes),
     ("PriorityFavorSmall", "priority", "favor_small", Kind::Yes),
     ("Prolog", "hooks", "prolog", Kind::Command),
     ("Epilog", "hooks", "epilog", Kind::Command),
@@ -77,6 +88,8 @@ const SETTINGS: [(&str, &str, &str, Kind); 18] = [
 struct Importer {
     /// The tables of nodes and partitions.
     hardware: String,
+    /// Whether those give watts that are only typical.
+    assumes_watts: bool,
     sections: BTreeMap<&'static str, IndexMap<String, Value>>,
     left_out: Vec<String>,
 }
@@ -133,6 +146,21 @@ pub fn import_slurm_conf(path: &Path) -> Result<Import, Error> {
     {
         importer.set("controller", "require_account", true);
     }
+    if is_weighted {
+        let flags = peek(&general, "PriorityFlags").to_uppercase();
+        let is_classic = flags.contains("NO_FAIR_TREE") || flags.contains("DEPTH_OBLIVIOUS");
+        importer.set("priority", "fair_tree", !is_classic);
+    }
+    if peek(&general, "SchedulerType").ends_with("builtin") {
+        importer.set("controller", "backfill", "none");
+    }
+    let has_timeout = |line: &Line| peek([line], "SuspendTime").parse::<u32>().is_ok();
+    let sleeps = !peek(&general, "SuspendProgram").is_empty()
+        && general.iter().chain(&hardware).any(has_timeout);
+    if sleeps {
+        importer.set("power", "already_sleeps", true);
+    }
+    let exclusions = Exclusions::take_from(&mut general, &hardware);
     let mut memory_per_cpu = None;
     for line in &mut general {
         memory_per_cpu = line.take_number("DefMemPerCPU")?.or(memory_per_cpu);
@@ -144,7 +172,7 @@ pub fn import_slurm_conf(path: &Path) -> Result<Import, Error> {
     } else {
         Vec::new()
     };
-    importer.hardware(hardware, gres, memory_per_cpu)?;
+    importer.hardware(hardware, gres, memory_per_cpu, &exclusions)?;
     if !importer.hardware.contains("[[nodes]]") {
         return Err(Error::in_file(&file, "it has no NodeName"));
     }
@@ -156,6 +184,14 @@ pub fn import_slurm_conf(path: &Path) -> Result<Import, Error> {
         text,
         left_out: importer.left_out,
     })
+}
+
+/// The last value of a setting, which stays on its line.
+fn peek<'a>(lines: impl IntoIterator<Item = &'a Line>, key: &str) -> String {
+    let values = lines
+        .into_iter()
+        .filter_map(|line| line.clone().take(&[key]));
+    values.last().unwrap_or_default()
 }
 
 impl Importer {
@@ -230,8 +266,13 @@ impl Importer {
 
     fn text(&self, name: &str) -> String {
         let mut text = format!(
-            "# Made from a slurm.conf, which has no watts and no time zone: add the site's own.\nversion = 1\nname = {}\n{}",
+            "# Made from a slurm.conf, which has no watts and no time zone: add the site's own.\nversion = 1\nname = {}\n{}{}",
             Value::from(name),
+            if self.assumes_watts {
+                ASSUMED_WATTS
+            } else {
+                ""
+            },
             self.hardware
         );
         for (section, entries) in &self.sections {

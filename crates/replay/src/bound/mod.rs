@@ -5,13 +5,17 @@
 //! those points.
 
 mod dual;
+mod grid;
 
-use ebbtide_core::{Cluster, Job, NodeGroup, NodeSet, Resources, Slot};
-use ebbtide_energy::{Duration, Load, Money, Rates, Tariff, Time, Watts};
+use ebbtide_core::{Cluster, Job, NodeGroup, Resources, Slot};
+use ebbtide_energy::{Duration, Load, Money, Time, Watts};
 use ebbtide_formats::LoggedJob;
 use ebbtide_sim::requests::tasks_of;
 
-use crate::{Pricing, Run, Scenario};
+use crate::pools::{Pools, groups_in};
+use crate::scenario::{Role, Scenario};
+use crate::{Pricing, Run};
+use grid::Grid;
 
 /// How close the policies come to the best that is possible.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,45 +41,71 @@ impl Bound {
 
 impl Scenario {
     pub(crate) fn bound(&self, pricing: &Pricing, power_down: &Run, delay: Duration) -> Bound {
-        let jobs = self.workload.jobs();
         let cluster = &self.site.cluster;
-        let latest_end = jobs
+        let start = self.start();
+        let pools = Partitions::of(cluster);
+        let all = self
+            .workload
+            .jobs()
             .iter()
             .zip(&power_down.jobs)
-            .map(|(job, outcome)| outcome.start + delay + job.run)
-            .max();
-        let grid = Grid::new(
-            pricing.tariff(),
-            self.workload.start(),
-            latest_end.unwrap_or_default(),
-        );
-        let pools = Pools::of(cluster);
-        let draws: Vec<Draw> = jobs
-            .iter()
-            .enumerate()
-            .map(|(index, job)| pools.draw(job, &self.workload.request(index, job)))
+            .enumerate();
+        let windows: Vec<Window> = all
+            .filter(|(_, (job, _))| self.role_of(job) != Role::Outside)
+            .map(|(index, (job, outcome))| {
+                let is_background = self.role_of(job) == Role::Background;
+                let behind_it = if is_background {
+                    start - job.start
+                } else {
+                    Duration::ZERO
+                };
+                let mut draw = pools.draw(job, &self.workload.request(index, job));
+                draw.can_pause &= !is_background;
+                Window {
+                    earliest: job.submit.max(start),
+                    under_power_down: outcome.start + behind_it,
+                    run: job.run - behind_it,
+                    draw,
+                    is_fixed: is_background,
+                }
+            })
             .collect();
+        let latest_end = windows
+            .iter()
+            .map(|own| own.latest(delay) + own.run)
+            .max()
+            .unwrap_or(start);
+        let period_end = self
+            .begins_with_the_period()
+            .then_some(self.period.span.end);
+        let mut grid = Grid::new(pricing.tariff(), start, period_end.unwrap_or(latest_end));
+        let mean_price = power_down.sums.mean_price();
+        if period_end.is_some() {
+            // That is what work costs that is left until after the period.
+            grid.extend(
+                latest_end,
+                self.site.rates.metered(Watts(1.0)) * grid.step * mean_price,
+            );
+        }
 
         let program =
             |price: fn(f64) -> f64, watts: fn(&Draw) -> f64, pauses: Duration| dual::Program {
                 prices: grid.prices.iter().copied().map(price).collect(),
-                resources: 2 * pools.capacities.len(),
-                jobs: (jobs.iter().zip(&power_down.jobs).zip(&draws))
-                    .map(|((job, outcome), draw)| {
-                        let last = (outcome.start + delay)
-                            .min(grid.end - job.run)
-                            .max(job.submit);
-                        let longer = if draw.can_pause {
-                            pauses.min(last - job.submit)
+                resources: 2 * pools.pools.capacities.len(),
+                jobs: (windows.iter())
+                    .map(|own| {
+                        let last = own.latest(delay).min(grid.end - own.run).max(own.earliest);
+                        let longer = if own.draw.can_pause {
+                            pauses.min(last - own.earliest)
                         } else {
                             Duration::ZERO
                         };
                         dual::Job {
-                            starts: grid.cells(job.submit)..=grid.cells(last - longer),
-                            length: (job.run + longer).as_seconds() / grid.step.as_seconds(),
-                            can_pause: draw.can_pause,
-                            watts: watts(draw),
-                            shares: draw.shares,
+                            starts: grid.cells(own.earliest)..=grid.cells(last - longer),
+                            length: (own.run + longer).as_seconds() / grid.step.as_seconds(),
+                            can_pause: own.draw.can_pause,
+                            watts: watts(&own.draw),
+                            shares: own.draw.shares,
                         }
                     })
                     .collect(),
@@ -84,9 +114,8 @@ impl Scenario {
 
         // At a negative price a schedule gains by drawing more, as nodes do while they boot or wait
         // to go off.
-        let start = self.workload.start();
         let power = &self.site.power;
-        let fixed_timeout = if power.most_cycles.is_none() {
+        let fixed_timeout = if power.most_cycles.is_none() && self.site.kept_on().is_empty() {
             power.idle_timeout.timeout()
         } else {
             None
@@ -99,19 +128,24 @@ impl Scenario {
                 .map(|group| group.boot)
                 .max()
                 .unwrap_or_default();
-        let naps = (jobs.iter().zip(&power_down.jobs).zip(&draws)).map(|((job, outcome), draw)| {
-            draw.idle_watts
-                * grid.most_earned(job.submit, outcome.start + delay + job.run + timeout, nap)
+        let naps = windows.iter().map(|own| {
+            let until = own.latest(delay) + own.run + timeout;
+            own.draw.idle_watts * grid.most_earned(own.earliest, until, nap)
         });
         let naps = naps.sum::<f64>()
             + over_all(|group| group.power.of_waking())
                 * grid.most_earned(start, start + timeout, timeout);
         let jobs_bound_the_draw = fixed_timeout.is_some()
             && power_down.interruptions.is_empty()
-            && jobs.iter().all(|job| job.executors.is_none());
-        let electricity = if jobs_bound_the_draw
-            && draws
+            && self
+                .workload
+                .jobs()
                 .iter()
+                .all(|job| job.executors.is_none());
+        let electricity = if jobs_bound_the_draw
+            && windows
+                .iter()
+                .map(|own| &own.draw)
                 .all(|draw| draw.least_watts == draw.most_watts && !draw.can_pause)
         {
             program(|price| price, |draw| draw.least_watts, Duration::ZERO).lower_bound() + naps
@@ -138,25 +172,56 @@ impl Scenario {
             .lower_bound()
                 + by_cluster.max(by_jobs.unwrap_or(by_cluster))
         };
-        let soonest_end = jobs
+        let soonest_end = windows
             .iter()
-            .map(|job| job.submit + job.run)
+            .map(|own| own.earliest + own.run)
             .max()
             .unwrap_or(start);
-        let asleep = over_all(|group| group.power.off) * grid.least_cost(start, soonest_end);
-        let rent: f64 = jobs
+        let off_watts = over_all(|group| group.power.off);
+        let rent: f64 = windows
             .iter()
-            .zip(&draws)
-            .map(|(job, draw)| draw.rent_per_hour * job.run.as_hours())
+            .map(|own| own.draw.rent_per_hour * own.run.as_hours())
             .sum();
+        let Some(period_end) = period_end else {
+            let cost = Money(electricity + off_watts * grid.least_cost(start, soonest_end) + rent);
+            return Bound {
+                cost: if windows.is_empty() {
+                    Money::ZERO
+                } else {
+                    cost
+                },
+                power_down_cost: power_down.total.cost(),
+            };
+        };
+        // The program has all the work, and a run pays only for that of the period.
+        let afterwards = windows.iter().map(|own| {
+            let after =
+                (own.under_power_down + own.run - period_end).clamp(Duration::ZERO, own.run);
+            let energy = self.site.rates.metered(Watts(own.draw.least_watts)) * after;
+            energy * mean_price + Money(own.draw.rent_per_hour * after.as_hours())
+        });
+        let asleep = self.site.rates.metered(Watts(off_watts)) * self.period.length() * mean_price;
+        let adjustments = power_down.sums.cost() - self.period.sums(&power_down.ledger).cost();
         Bound {
-            cost: if jobs.is_empty() {
-                Money::ZERO
-            } else {
-                Money(electricity + asleep + rent)
-            },
-            power_down_cost: power_down.ledger.total().cost(),
+            cost: Money(electricity + rent) + asleep - afterwards.sum() + adjustments,
+            power_down_cost: power_down.sums.cost(),
         }
+    }
+}
+
+/// When a job may run.
+struct Window {
+    earliest: Time,
+    under_power_down: Time,
+    run: Duration,
+    draw: Draw,
+    /// Whether it runs already.
+    is_fixed: bool,
+}
+
+impl Window {
+    fn latest(&self, delay: Duration) -> Time {
+        self.under_power_down + if self.is_fixed { Duration::ZERO } else { delay }
     }
 }
 
@@ -164,87 +229,11 @@ fn whole(thousandths: u64) -> f64 {
     thousandths as f64 / Resources::WHOLE as f64
 }
 
-/// Hours, or quarter hours if prices change within the hour.
-struct Grid {
-    origin: Time,
-    step: Duration,
-    /// No job can run past the prices.
-    end: Time,
-    /// What a watt at the nodes costs for a whole cell, at the lowest price in it.
-    prices: Vec<f64>,
-}
-
-impl Grid {
-    fn new(tariff: Tariff, start: Time, until: Time) -> Grid {
-        let intervals: Vec<_> = tariff.between(start..until).collect();
-        let changes_within_hours = intervals.windows(2).any(|pair| {
-            pair[0].value != pair[1].value && pair[1].start.floor(Duration::HOUR) != pair[1].start
-        });
-        let step = if changes_within_hours {
-            Rates::STEP
-        } else {
-            Duration::HOUR
-        };
-        let origin = start.floor(step);
-        let mut prices = Vec::new();
-        for interval in &intervals {
-            let [first, last] = [interval.start, interval.end - Duration::MILLISECOND]
-                .map(|time| (time - origin).whole(step) as usize);
-            prices.resize(last + 1, f64::INFINITY);
-            let of_a_watt = tariff.rates.metered(Watts(1.0)) * step * interval.value;
-            for price in &mut prices[first..] {
-                *price = price.min(of_a_watt.0);
-            }
-        }
-        Grid {
-            origin,
-            step,
-            end: intervals.last().map_or(start, |last| last.end),
-            prices,
-        }
-    }
-
-    fn cells(&self, time: Time) -> f64 {
-        (time - self.origin).as_seconds() / self.step.as_seconds()
-    }
-
-    /// What a watt costs for `length` at the lowest price between two times, if that is negative.
-    fn most_earned(&self, from: Time, until: Time, length: Duration) -> f64 {
-        let cells = self
-            .prices
-            .iter()
-            .take(self.cells(until) as usize + 1)
-            .skip(self.cells(from) as usize);
-        cells.fold(0.0, |least, price| price.min(least)) * length.as_seconds()
-            / self.step.as_seconds()
-    }
-
-    /// What a watt costs from `start` until the end that suits it best, which is not before
-    /// `soonest_end`.
-    fn least_cost(&self, start: Time, soonest_end: Time) -> f64 {
-        let start = self.cells(start);
-        let soonest_end = self.cells(soonest_end);
-        let mut cost = 0.0;
-        let mut least = f64::INFINITY;
-        for (cell, price) in self.prices.iter().enumerate() {
-            let from = start.max(cell as f64);
-            let to = cell as f64 + 1.0;
-            if to >= soonest_end {
-                least = least
-                    .min(cost + price * (soonest_end.max(from) - from))
-                    .min(cost + price * (to - from));
-            }
-            cost += price * (to - from);
-        }
-        least.min(cost)
-    }
-}
-
-/// Partitions that share nodes are one pool, with one cap on cores and one on GPUs.
-struct Pools<'a> {
-    /// For each partition, its pool and the groups that have nodes in it.
-    partitions: Vec<(usize, Vec<&'a NodeGroup>)>,
-    capacities: Vec<Resources>,
+/// Each pool has one cap on cores and one on GPUs.
+struct Partitions<'a> {
+    pools: Pools,
+    /// For each partition, the groups that have nodes in it.
+    groups: Vec<Vec<&'a NodeGroup>>,
     cluster: &'a Cluster,
 }
 
@@ -260,79 +249,24 @@ struct Draw {
     shares: [(usize, f64); 2],
 }
 
-impl<'a> Pools<'a> {
-    fn of(cluster: &'a Cluster) -> Pools<'a> {
-        let mut pools: Vec<NodeSet> = Vec::new();
-        let meet = |one: &NodeSet, other: &NodeSet| {
-            one.ranges()
-                .iter()
-                .chain(other.ranges())
-                .copied()
-                .collect::<NodeSet>()
-                .count()
-                < one.count() + other.count()
-        };
-        for partition in &cluster.partitions {
-            let joined: Vec<NodeSet> = pools
-                .extract_if(.., |pool| meet(pool, &partition.nodes))
-                .collect();
-            pools.push(
-                joined
-                    .iter()
-                    .chain([&partition.nodes])
-                    .flat_map(NodeSet::ranges)
-                    .copied()
-                    .collect(),
-            );
-        }
-        let groups_in = |nodes: &NodeSet| -> Vec<(&'a NodeGroup, u32)> {
-            let within = |members: ebbtide_core::NodeRange| {
-                nodes
-                    .ranges()
-                    .iter()
-                    .map(|range| {
-                        range
-                            .end
-                            .min(members.end)
-                            .saturating_sub(range.start.max(members.start))
-                    })
-                    .sum()
-            };
-            cluster
-                .group_ranges()
-                .map(|(group, members)| (group, within(members)))
-                .filter(|&(_, count)| count > 0)
+impl<'a> Partitions<'a> {
+    fn of(cluster: &'a Cluster) -> Partitions<'a> {
+        let groups = (cluster.partitions.iter()).map(|own| {
+            groups_in(cluster, &own.nodes)
+                .map(|(_, group, _)| group)
                 .collect()
-        };
-        let partitions = cluster.partitions.iter().map(|partition| {
-            let pool = pools
-                .iter()
-                .position(|pool| meet(pool, &partition.nodes))
-                .unwrap_or(0);
-            (
-                pool,
-                groups_in(&partition.nodes)
-                    .into_iter()
-                    .map(|(group, _)| group)
-                    .collect(),
-            )
         });
-        let capacities = pools.iter().map(|pool| {
-            groups_in(pool)
-                .into_iter()
-                .map(|(group, count)| group.capacity.times(count))
-                .sum()
-        });
-        Pools {
-            partitions: partitions.collect(),
-            capacities: capacities.collect(),
+        Partitions {
+            pools: Pools::of(cluster),
+            groups: groups.collect(),
             cluster,
         }
     }
 
     fn draw(&self, job: &LoggedJob, request: &Job) -> Draw {
         let partition = request.partition.0 as usize;
-        let (pool, groups) = &self.partitions[partition];
+        let pool = self.pools.of_partition[partition];
+        let groups = &self.groups[partition];
         let tasks = tasks_of(job);
         let total = tasks.request.times(tasks.count);
         let fitting = || {
@@ -344,20 +278,31 @@ impl<'a> Pools<'a> {
         };
         let nodes = |group: &NodeGroup| total[Slot::CPU] as f64 / group.capacity[Slot::CPU] as f64;
         let gpus = whole(total[Slot::GPU]);
-        let watts = |group: &NodeGroup| group.power.above_off(Load::filling(nodes(group), gpus)).0;
+        let above_off = |group: &NodeGroup, nodes: f64| match job.measured_watts() {
+            Some(own) => {
+                let filled =
+                    total.dominant_share(&group.capacity.with(Slot::MEMORY, Resources::UNLIMITED));
+                (group.power.measured_above_idle(own, filled)
+                    + group.power.of_waking() * nodes.max(filled))
+                .0
+            }
+            None => group.power.above_off(Load::filling(nodes, gpus)).0,
+        };
+        let watts = |group: &NodeGroup| above_off(group, nodes(group));
         let least = |of: &dyn Fn(&NodeGroup) -> f64| {
             fitting()
                 .map(|group| of(group))
                 .reduce(f64::min)
                 .unwrap_or(0.0)
         };
-        let share = |slot: Slot| total[slot] as f64 / self.capacities[*pool][slot].max(1) as f64;
+        let share =
+            |slot: Slot| total[slot] as f64 / self.pools.capacities[pool][slot].max(1) as f64;
         let most =
             |of: &dyn Fn(&NodeGroup) -> f64| fitting().map(|group| of(group)).fold(0.0, f64::max);
         let alone = f64::from(tasks.count);
         Draw {
             least_watts: least(&watts),
-            most_watts: most(&|group| group.power.above_off(Load::filling(alone, gpus)).0),
+            most_watts: most(&|group| above_off(group, alone)),
             idle_watts: most(&|group| alone * group.power.of_waking().0),
             rent_per_hour: least(&|group| nodes(group) * group.price_per_hour),
             can_pause: request

@@ -3,17 +3,20 @@
 
 mod carbon;
 mod models;
+mod site;
 mod values;
+mod what_if;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use ebbtide_core::{Backfill, Cluster, Patience};
+use ebbtide_core::{Backfill, Patience};
 use ebbtide_energy::Duration;
 use ebbtide_formats::{
-    DateOrder, Placement, Policy, PriceUnit, ReadOptions, parse_duration, parse_zone,
+    ClusterFile, DateOrder, Placement, Policy, PriceUnit, ReadOptions, Source, parse_duration,
+    parse_zone, read_cluster,
 };
 use ebbtide_learn::Choice;
 use jiff::civil;
@@ -21,9 +24,9 @@ use jiff::tz::TimeZone;
 
 use crate::{Inputs, Scenario, Settings};
 use models::{choose, trained_on};
-use values::{delay, energy, limit, time_of_day};
+use values::{Moment, Publication, delay, limit, moment, publication};
 
-pub use values::{date, one_of};
+pub use values::{date, one_of, share};
 
 /// What to replay, and how.
 #[derive(Args)]
@@ -36,21 +39,29 @@ pub struct Replay {
     /// Electricity prices: a publisher's export, or a time,price CSV
     #[arg(long, value_name = "FILE", group = "series")]
     prices: Option<PathBuf>,
-    /// The cluster file, or a list of nodes [default: inferred from the log]
+    /// The cluster file, or a list of nodes. Repeat it to set other clusters beside the first,
+    /// which is the one that ran the log [default: inferred from the log]
     #[arg(long, value_name = "FILE")]
-    cluster: Option<PathBuf>,
+    cluster: Vec<PathBuf>,
+    /// When the period begins, like 2024-09-01 or 2024-09-01T06:00 [default: at the log's first end]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    from: Option<Moment>,
+    /// When it ends; a date means its first moment [default: at the log's last start]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    to: Option<Moment>,
     /// Move the log by whole days, so that its first job falls on this date
     #[arg(long, value_name = "DATE", value_parser = date)]
     start: Option<civil::Date>,
     /// Fill gaps in the prices and the carbon intensity, and times beyond them, by repeating them
     #[arg(long, requires = "series")]
     repeat_prices: bool,
-    /// Scale the watts so that always-on uses this much over the log's period
-    #[arg(long, value_name = "KWH", value_parser = energy, allow_negative_numbers = true)]
-    metered_kwh: Option<f64>,
+    #[command(flatten)]
+    site: site::Site,
     /// How jobs are scheduled.
     #[command(flatten)]
     pub scheduling: Scheduling,
+    #[command(flatten)]
+    what_if: what_if::WhatIf,
     #[command(flatten)]
     carbon: carbon::Carbon,
     #[command(flatten)]
@@ -64,6 +75,7 @@ impl Replay {
             .iter()
             .chain(&self.prices)
             .chain(&self.cluster)
+            .chain(self.site.files())
             .chain(&self.carbon.file)
     }
 
@@ -74,12 +86,15 @@ impl Replay {
             placements,
             ..
         } = &self.scheduling;
-        let own = if self.cluster.is_none() {
+        let own = if self.cluster.is_empty() {
             trained_on(policies, placements)?
         } else {
             None
         };
-        let cluster = self.cluster.as_deref().or(own.as_deref());
+        let cluster = match self.cluster.first().or(own.as_ref()) {
+            Some(path) => Some(read_cluster(Source::open(path)?)?),
+            None => self.site.configured()?,
+        };
         let mut inputs = Inputs::read(
             &self.logs,
             self.prices.as_deref(),
@@ -95,12 +110,30 @@ impl Replay {
 
     /// `inputs` are those that were [read](Replay::read).
     pub fn scenario(&self, inputs: Inputs) -> Result<Scenario> {
-        let mut settings = self.scheduling.settings(&inputs.site.cluster)?;
+        let mut settings = self.scheduling.settings(&inputs.site)?;
         self.carbon
             .apply(&mut settings, &self.reading.options(), &inputs.site)?;
         settings.start = self.start;
         settings.repeat_prices = self.repeat_prices;
-        settings.metered_kwh = self.metered_kwh;
+        self.site
+            .apply(&mut settings, &self.reading.options(), &inputs.site)?;
+        self.what_if.apply(&mut settings);
+        let zone = inputs.site.zone_or_utc();
+        settings.from = self.from.map(|moment| moment.in_zone(&zone));
+        settings.to = self.to.map(|moment| moment.in_zone(&zone));
+        for path in self.cluster.iter().skip(1) {
+            let mut other = read_cluster(Source::open(path)?)?;
+            // Most such files begin as copies of the first.
+            if other.name == inputs.site.name {
+                other.name = path
+                    .file_stem()
+                    .unwrap_or_default()
+                    .to_string_lossy()
+                    .into();
+            }
+            self.scheduling.settings(&other)?;
+            settings.other_sites.push(other);
+        }
         Ok(Scenario::new(
             inputs.log,
             inputs.site,
@@ -123,15 +156,18 @@ pub struct Scheduling {
     /// compare several [default: best-fit]
     #[arg(long = "placement", value_name = "RULE", value_delimiter = ',')]
     placements: Vec<Choice<Placement>>,
-    /// Who may pass a blocked job
-    #[arg(long, value_name = "RULE", default_value_t, value_parser = one_of::<Backfill>())]
-    backfill: Backfill,
-    /// The planner releases every job within this time of its submission
-    #[arg(long, value_name = "DURATION", default_value_t = Settings::default().max_delay, value_parser = delay)]
-    max_delay: Duration,
-    /// How much waiting the planner trades for a saving, within that time
-    #[arg(long, value_name = "LEVEL", default_value_t, value_parser = one_of::<Patience>())]
-    patience: Patience,
+    /// Who may pass a blocked job, in a textbook replay by order of submission [default: jobs take
+    /// their turns as in the log, or with easy if it has no waits]
+    #[arg(long, value_name = "RULE", value_parser = one_of::<Backfill>())]
+    backfill: Option<Backfill>,
+    /// The planner releases every job within this time of its submission [default: the cluster
+    /// file's, or 24h]
+    #[arg(long, value_name = "DURATION", value_parser = delay)]
+    max_delay: Option<Duration>,
+    /// How much waiting the planner trades for a saving, within that time [default: the cluster
+    /// file's, or normal]
+    #[arg(long, value_name = "LEVEL", value_parser = one_of::<Patience>())]
+    patience: Option<Patience>,
     /// Let the planner pause any job through a price peak, which adds this to its run each time
     #[arg(long, value_name = "DURATION", value_parser = delay)]
     pause_cost: Option<Duration>,
@@ -141,9 +177,10 @@ pub struct Scheduling {
     /// How long after its deadline a job still meets it
     #[arg(long, value_name = "DURATION", default_value_t, value_parser = parse_duration)]
     deadline_tolerance: Duration,
-    /// When the next day's prices come out, by the cluster's clocks
-    #[arg(long, value_name = "HH:MM", default_value_t = Settings::default().publication, value_parser = time_of_day)]
-    prices_published: civil::Time,
+    /// When the next day's prices come out, by the cluster's clocks, or `never` if each is known
+    /// only as it begins
+    #[arg(long, value_name = "HH:MM", default_value = "13:00", value_parser = publication)]
+    prices_published: Publication,
     /// Also work out a cost that no schedule can beat, and how much of the possible saving each
     /// policy gets
     #[arg(long)]
@@ -160,19 +197,24 @@ pub struct Scheduling {
 }
 
 impl Scheduling {
-    /// Opens any models, and checks that they fit `cluster`.
-    pub fn settings(&self, cluster: &Cluster) -> Result<Settings> {
+    /// Opens any models, and checks that they fit the cluster.
+    pub fn settings(&self, site: &ClusterFile) -> Result<Settings> {
         let mut settings = Settings::default();
-        choose(&mut settings, &self.policies, &self.placements, cluster)?;
+        choose(
+            &mut settings,
+            &self.policies,
+            &self.placements,
+            &site.cluster,
+        )?;
         settings.deadline_tolerance = self.deadline_tolerance;
         settings.bound = self.bound;
         settings.frontier = self.frontier.then_some(self.max_added_wait);
         settings.backfill = self.backfill;
-        settings.max_delay = self.max_delay;
-        settings.patience = self.patience;
+        settings.max_delay = self.max_delay.unwrap_or(site.operation.max_delay);
+        settings.patience = self.patience.unwrap_or(site.operation.patience);
         settings.pause_cost = self.pause_cost;
         settings.default_limit = self.default_limit;
-        settings.publication = self.prices_published;
+        settings.publication = self.prices_published.0;
         Ok(settings)
     }
 }

@@ -4,9 +4,10 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ebbtide_core::PlannerConfig;
-use ebbtide_energy::Duration;
+use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::parse_duration;
-use jiff::civil;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
 use strum::VariantNames;
 
 /// Any name of a `T` but `learned`, since a model is never chosen by a bare name.
@@ -27,11 +28,64 @@ pub fn date(text: &str) -> Result<civil::Date, &'static str> {
     date.ok_or("expected a date like 2023-01-02, from 1970 to 2199")
 }
 
-pub(crate) fn time_of_day(text: &str) -> Result<civil::Time, &'static str> {
-    format!("{text:0>2}")
+/// A time that may be by the cluster's clocks.
+#[derive(Clone, Copy)]
+pub(crate) enum Moment {
+    Exact(Timestamp),
+    Local(civil::DateTime),
+}
+
+impl Moment {
+    pub(crate) fn in_zone(self, zone: &TimeZone) -> Time {
+        match self {
+            Moment::Exact(time) => time.into(),
+            Moment::Local(time) => zone.to_timestamp(time).map_or(Time::NEVER, Time::from),
+        }
+    }
+}
+
+pub(crate) fn moment(text: &str) -> Result<Moment, &'static str> {
+    let exact = text.parse().map(Moment::Exact);
+    let moment = exact.or(text.parse().map(Moment::Local)).ok();
+    let is_in_range = |_: &Moment| text.get(..10).is_some_and(|day| date(day).is_ok());
+    moment
+        .filter(is_in_range)
+        .ok_or("expected a time like 2024-09-01 or 2024-09-01T06:00, from 1970 to 2199")
+}
+
+/// When the next day's prices come out, if they do.
+#[derive(Clone, Copy)]
+pub(crate) struct Publication(pub(crate) Option<civil::Time>);
+
+pub(crate) fn publication(text: &str) -> Result<Publication, &'static str> {
+    if text == "never" {
+        return Ok(Publication(None));
+    }
+    let time = format!("{text:0>2}")
         .parse()
-        .or(format!("{text:0>5}").parse())
-        .map_err(|_| "expected a time of day like 13:00")
+        .or(format!("{text:0>5}").parse());
+    time.map(|time| Publication(Some(time)))
+        .map_err(|_| "expected a time of day like 13:00, or never")
+}
+
+/// Like `30%` or `0.3`.
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    number(text)
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("expected a share like 30% or 0.3")
+}
+
+pub(crate) fn factor(text: &str) -> Result<f64, &'static str> {
+    number(text)
+        .filter(|factor| (0.01..=100.0).contains(factor))
+        .ok_or("expected a factor from 0.01 to 100, like 1.2 or 120%")
+}
+
+fn number(text: &str) -> Option<f64> {
+    match text.strip_suffix('%') {
+        Some(percent) => Some(percent.parse::<f64>().ok()? / 100.0),
+        None => text.parse().ok(),
+    }
 }
 
 pub(crate) fn energy(text: &str) -> Result<f64, &'static str> {

@@ -1,10 +1,10 @@
 use ebbtide_core::{Decision, Slot};
 use ebbtide_energy::{Draw, Time};
 use ebbtide_formats::Policy;
-use ebbtide_replay::{Lever, Replay, Settings};
+use ebbtide_replay::{Replay, Settings};
 
 use crate::support::{
-    ORIGIN, assert_close, hourly, only, replay, scenario, short_example, swf, watched,
+    assert_close, hourly, only, replay, scenario, short_example, swf, waits, watched,
 };
 
 const TWO_NODES: &str = r#"
@@ -84,70 +84,6 @@ fn metered_energy_scales_every_policy_alike() {
 }
 
 #[test]
-fn the_steady_saving_leaves_out_an_empty_warm_up_and_drain() {
-    // One node is busy throughout. The other is too, but for the first six hours and a long tail.
-    let six_hours = 6 * 3600;
-    let full = (1..40).map(|turn| (turn * six_hours, six_hours, 8));
-    let jobs: Vec<_> = [(0, six_hours, 4)]
-        .into_iter()
-        .chain(full)
-        .chain([(40 * six_hours, 3 * six_hours, 4)])
-        .collect();
-    let instant = TWO_NODES.replace("30m", "0s").replace("1h", "0s");
-    let replay = replay(scenario(&swf(&jobs), &instant, None, Settings::default()));
-    let [saving] = &replay.savings()[..] else {
-        panic!("two policies ran")
-    };
-    assert_eq!(saving.lever, Lever::SwitchOff);
-    assert_close(saving.energy.kwh(), 24.0 * 0.09);
-    assert_close(saving.steady.as_ref().unwrap().energy_share.unwrap(), 0.0);
-}
-
-#[test]
-fn work_that_is_pushed_past_the_steady_period_neither_saves_nor_loses_there() {
-    // The price is flat until the last submission, and the third job is held for what follows.
-    let jobs = [
-        (0, 3600, 4),
-        (24 * 3600, 3600, 4),
-        (64 * 3600, 3600, 8),
-        (68 * 3600, 60, 1),
-    ];
-    let prices = hourly((0..120).map(|hour| if hour < 70 { 100.0 } else { 10.0 }));
-    let instant = TWO_NODES.replace("30m", "0s").replace("1h", "0s");
-    let replay = replay(scenario(
-        &swf(&jobs),
-        &instant,
-        Some(&prices),
-        Settings::default(),
-    ));
-    let shift = &replay.savings()[1];
-    assert!(shift.cost.0 > 0.0 && shift.after.jobs[2].start > replay.steady_period().unwrap().end);
-    assert_close(shift.steady.as_ref().unwrap().cost.0, 0.0);
-}
-
-#[test]
-fn a_job_that_was_pending_long_before_an_export_began_does_not_start_the_steady_period() {
-    let row = |submit: i64, start: i64| {
-        format!(
-            "{}|{}|3600|4\n",
-            ORIGIN + submit * 86_400,
-            ORIGIN + start * 86_400
-        )
-    };
-    let log = format!(
-        "Submit|Start|ElapsedRaw|NCPUS\n{}",
-        [row(0, 51), row(50, 50), row(60, 60)].concat()
-    );
-    let period = replay(scenario(&log, TWO_NODES, None, Settings::default()))
-        .steady_period()
-        .unwrap();
-    assert_eq!(
-        [period.start, period.end].map(|time| (time.seconds() - ORIGIN) / 86_400),
-        [50, 60]
-    );
-}
-
-#[test]
 fn the_two_savings_add_up_to_both() {
     let example = short_example();
     let replay = replay(scenario(
@@ -186,7 +122,7 @@ fn waits_are_weighted_by_core_hours_and_ranked_for_the_percentile() {
         None,
         only(Policy::AlwaysOn),
     ));
-    let waits = replay.waits(&replay.runs[0]);
+    let waits = waits(&replay, &replay.runs[0]);
     assert_eq!(
         (waits.mean_s, waits.p95.seconds(), waits.max.seconds()),
         (950.0, 1800, 1900)
@@ -195,7 +131,10 @@ fn waits_are_weighted_by_core_hours_and_ranked_for_the_percentile() {
         waits.weighted_mean_s,
         (17_100.0 * 100.0 + 1900.0 * 8100.0) / 10_000.0,
     );
-    assert_eq!(replay.added_waits(&replay.runs[0]), None);
+    assert_eq!(
+        replay.added_waits(&replay.runs[0], &replay.scenario.period),
+        None
+    );
 }
 
 #[test]

@@ -90,7 +90,7 @@ fn prices_change_no_decision_before_they_are_published() {
 fn the_time_of_publication_is_a_setting() {
     let example = short_example();
     let mut late = only(Policy::Planner);
-    late.publication = jiff::civil::time(23, 0, 0, 0);
+    late.publication = Some(jiff::civil::time(23, 0, 0, 0));
     let mut changed = example.clone();
     let midnight = time("2025-03-06T00:00Z");
     changed.prices = rewritten(&example.prices, ',', |_, row| {

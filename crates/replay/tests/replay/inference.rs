@@ -1,7 +1,7 @@
 use ebbtide_core::{Cluster, Slot};
 use ebbtide_replay::infer_cluster;
 
-use crate::support::{ORIGIN, assert_close, log, swf};
+use crate::support::{HOUR, ORIGIN, assert_close, export, log, swf};
 
 fn inferred(text: &str) -> Cluster {
     let file = infer_cluster(&log(text), None).unwrap().file;
@@ -50,7 +50,7 @@ fn an_swf_log_without_a_size_gets_its_peak() {
 }
 
 #[test]
-fn each_sacct_partition_gets_a_pool_for_its_own_peak() {
+fn nodes_with_gpus_are_counted_apart_from_those_without() {
     let row = |start: i64, partition: &str, tres: &str| {
         format!("{ORIGIN}|{}|100|{partition}|{tres}\n", ORIGIN + start)
     };
@@ -66,11 +66,50 @@ fn each_sacct_partition_gets_a_pool_for_its_own_peak() {
         "Submit|Start|ElapsedRaw|Partition|AllocTRES\n{}",
         rows.concat()
     ));
-    assert_eq!(sizes(&cluster), [(3, 32, 0), (3, 8, 4)]);
+    assert_eq!(sizes(&cluster), [(3, 8, 4), (3, 32, 0)]);
     let partitions: Vec<_> = cluster
         .partitions
         .iter()
         .map(|each| (each.name.as_str(), each.nodes.count()))
         .collect();
     assert_eq!(partitions, [("cpu", 3), ("say \"gpu\"", 3)]);
+}
+
+#[test]
+fn partitions_that_take_turns_share_their_nodes() {
+    let jobs = [(0, "short"), (1, "long"), (2, "debug")]
+        .map(|(hour, name)| (0, hour * HOUR, HOUR, format!("64|2|{name}|n[1-2]")));
+    for last_column in ["NodeList", "Comment"] {
+        let cluster = inferred(&export(
+            &format!("NCPUS|NNodes|Partition|{last_column}"),
+            &jobs,
+        ));
+        assert_eq!(sizes(&cluster), [(2, 32, 0)], "{last_column}");
+        assert!(cluster.partitions.iter().all(|own| own.nodes.count() == 2));
+    }
+}
+
+#[test]
+fn an_inferred_gpu_draws_what_its_model_typically_does() {
+    let per_gpu = |gres: &str| {
+        let log = export(
+            "AllocTRES",
+            &[(0, 0, HOUR, format!("cpu=8,node=1,gres/gpu=1{gres}"))],
+        );
+        inferred(&log).groups[0].power.per_gpu.0
+    };
+    let watts = [",gres/gpu:t4=1", "", ",gres/gpu:h100=1"].map(per_gpu);
+    assert!(
+        0.0 < watts[0] && watts[0] < watts[1] && watts[1] < watts[2],
+        "{watts:?}"
+    );
+}
+
+#[test]
+fn without_starts_the_size_is_a_guess() {
+    let is_a_guess = |text: &str| infer_cluster(&log(text), None).unwrap().basis.is_a_guess;
+    assert!(is_a_guess(&format!(
+        "Submit|ElapsedRaw|NCPUS\n{ORIGIN}|60|4\n"
+    )));
+    assert!(!is_a_guess(&export("NCPUS", &[(0, 0, 60, "4")])));
 }

@@ -1,15 +1,20 @@
 //! Replays small logs and the built-in example, with the scheduler audited after every pass.
 
 mod accounting;
+mod as_logged;
 mod bound;
 mod carbon;
+mod fitting;
 mod foresight;
 mod hindsight;
 mod inference;
 mod pausing;
+mod period;
 mod power_cap;
 mod rental;
+mod rules;
 mod sleep;
 mod support;
 mod tariffs;
+mod what_if;
 mod workload;

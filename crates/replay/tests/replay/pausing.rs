@@ -5,7 +5,7 @@ use ebbtide_energy::Duration;
 use ebbtide_formats::Policy;
 use ebbtide_replay::Replay;
 
-use crate::support::{ORIGIN, assert_close, hourly, only, replay, scenario, swf, watched};
+use crate::support::{ORIGIN, assert_close, hourly, only, replay, scenario, swf, waits, watched};
 
 const HOUR: i64 = 3600;
 const NODES: &str = "name = 'c'\n[[nodes]]\nnames = 'n[1-2]'\nresources = { cpu = 1 }\nboot = '0s'\n\
@@ -66,7 +66,13 @@ fn a_pausable_job_sits_out_the_peaks_at_idle_power_and_makes_up_for_them() {
         run.ledger.total().cost().0,
         10.0 * (120.0 + 60.2) + 0.1 * (2000.0 + 1000.0),
     );
-    assert_eq!(replay.added_waits(run).unwrap().max, outcome.set_back);
+    assert_eq!(
+        replay
+            .added_waits(run, &replay.scenario.period)
+            .unwrap()
+            .max,
+        outcome.set_back
+    );
     assert!(replay.bound.unwrap().cost.0 <= 10.0 * 180.0 + 1e-6);
 }
 
@@ -74,7 +80,7 @@ fn a_pausable_job_sits_out_the_peaks_at_idle_power_and_makes_up_for_them() {
 fn pauses_fit_within_the_delay() {
     let (replay, pauses) = planned(PAUSABLE, 3 * HOUR);
     assert_eq!(pauses, [(18, 20)]);
-    assert!(replay.waits(&replay.runs[0]).max <= Duration::HOUR * 3);
+    assert!(waits(&replay, &replay.runs[0]).max <= Duration::HOUR * 3);
 }
 
 #[test]

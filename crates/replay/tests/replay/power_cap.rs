@@ -154,12 +154,13 @@ fn random_logs_never_break_a_cap_and_all_finish() {
              [power]\nidle_timeout = '{timeout}'\ncap_kw = 4.5\ncaps = [{{ hours = '6-9', kw = 2.5 }}]\n{queues}"
         );
         let mut settings = only([Policy::AlwaysOn, Policy::PowerDown, Policy::Planner][pick(3)]);
-        settings.backfill = [
+        let backfill = [
             Backfill::None,
             Backfill::Greedy,
             Backfill::Easy,
             Backfill::Conservative,
         ][pick(4)];
+        settings.backfill = Some(backfill);
         let jobs: Vec<_> = (0..40)
             .map(|_| {
                 (

@@ -5,7 +5,7 @@ use ebbtide_replay::{Inputs, Scenario, Settings};
 use ebbtide_sim::ExecutorDemand;
 use ebbtide_sim::placement::{PlacementEvaluation, PlacementSettings, PlacementSetup};
 
-use crate::support::assert_close;
+use crate::support::{assert_close, waits};
 
 #[test]
 fn every_baseline_costs_the_same_in_a_replay_as_in_the_environment() {
@@ -31,7 +31,7 @@ fn every_baseline_costs_the_same_in_a_replay_as_in_the_environment() {
             Inputs::read(&[&jobs], None, None, Default::default()).unwrap();
         let settings = Settings {
             policies: vec![Policy::PowerDown],
-            backfill: ebbtide_core::Backfill::None,
+            backfill: Some(ebbtide_core::Backfill::None),
             placements: ebbtide_formats::Placement::RENTAL.into(),
             ..Settings::default()
         };
@@ -49,7 +49,7 @@ fn every_baseline_costs_the_same_in_a_replay_as_in_the_environment() {
                 .unwrap();
             let outcome = evaluation.episodes[0].outcomes[position];
             assert_close(run.ledger.total().rent.0, outcome.cost);
-            assert_close(replay.waits(run).mean_s, outcome.mean_wait_s);
+            assert_close(waits(&replay, run).mean_s, outcome.mean_wait_s);
         }
     }
 }

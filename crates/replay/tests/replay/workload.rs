@@ -2,7 +2,7 @@ use ebbtide_energy::Duration;
 use ebbtide_formats::Policy;
 use ebbtide_replay::{Scenario, Settings};
 
-use crate::support::{ORIGIN, only, replay, scenario, swf};
+use crate::support::{ORIGIN, only, replay, scenario, swf, waits};
 
 const CLUSTER: &str = r#"
 name = "test"
@@ -65,7 +65,7 @@ fn memory_keeps_jobs_apart_where_cores_would_not() {
         &["short|100|5|cpu=1,mem=16G,node=1"; 2],
         only(Policy::AlwaysOn),
     ));
-    assert_eq!(replay.waits(&replay.runs[0]).total.seconds(), 100);
+    assert_eq!(waits(&replay, &replay.runs[0]).total.seconds(), 100);
 }
 
 #[test]

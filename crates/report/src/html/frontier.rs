@@ -11,12 +11,12 @@ use crate::replay::frontier;
 const FRAME: [f64; 4] = [60.0, 16.0, 740.0, 356.0];
 const COLOURS: [&str; 5] = ["planner", "learned", "price", "power-down", "always-on"];
 
-pub(super) fn section(frontier: &Frontier, replayed: &Settings) -> Markup {
+pub(super) fn section(frontier: &Frontier, replayed: &Settings, base: &str) -> Markup {
     html! {
         section #frontier {
             h2 { "Saving against waiting" }
-            div .findings { @for finding in frontier::findings(frontier) { p { (finding) } } }
-            figure { figcaption { "Share of the always-on bill that is saved, by mean added wait in hours" } (plot(frontier)) }
+            div .findings { @for finding in frontier::findings(frontier, base) { p { (finding) } } }
+            figure { figcaption { "Share of " (base) " that is saved, by mean added wait in hours" } (plot(frontier)) }
             @if let Some(settings) = frontier::settings(frontier, replayed) { p { "For the cluster file:" } pre { (settings) } }
             details { summary { "Every setting" } (table(&frontier::table(frontier))) }
         }

@@ -14,7 +14,8 @@ use ebbtide_replay::{Lever, Run, Saving};
 use maud::{Markup, html};
 
 use crate::Report;
-use crate::figures::{added_wait, percent};
+use crate::figures::{added_wait, energy, percent, wait};
+use crate::replay::headline::NEEDS_THE_MACHINE;
 use page::{notes, page, table, zoom_controls};
 
 impl Report<'_> {
@@ -30,7 +31,8 @@ impl Report<'_> {
                 .into_owned()
         };
         let contents = html! {
-            @if !scenario.workload.jobs().is_empty() { (self.results()) }
+            @if self.has_results() { (self.results()) }
+            @if !self.knows_the_machine() { p .warning { (NEEDS_THE_MACHINE) } }
             (notes("left-out", "Left out", &self.left_out()))
             (notes("assumptions", "Assumptions", &self.assumptions()))
             footer {
@@ -44,30 +46,24 @@ impl Report<'_> {
     fn results(&self) -> Markup {
         let scenario = &self.replay.scenario;
         let placements = &scenario.settings.placements;
-        let log = &scenario.workload.log;
         let runs = self.runs_with(placements[0]);
         let savings = self.savings_with(placements[0]);
         let change = [Lever::Learned, Lever::Shift, Lever::SwitchOff, Lever::Both]
             .into_iter()
             .find_map(|lever| savings.iter().copied().find(|saving| saving.lever == lever));
-        let waits_table = |title, groups: Vec<groups::Group>| html! { div .scrolls { (self.waits_table(title, &groups, &runs, change)) } };
         html! {
             (self.summary(placements[0], &savings))
-            @if let Some(frontier) = &self.replay.frontier { (frontier::section(frontier, &scenario.settings)) }
+            @if let Some(frontier) = &self.replay.frontier { (frontier::section(frontier, &scenario.settings, &self.present_bill())) }
+            @if let Some(clusters) = self.cluster_table() { section #clusters { h2 { "The clusters side by side" } (table(&clusters)) } }
             (self.timeline(&runs))
             @if !savings.is_empty() { section #savings {
                 h2 { "Savings over time" }
                 figure #cumulative { figcaption { (self.qualified("Saved so far")) ", " (if self.has_costs() { self.currency() } else { "kWh" }) } }
-                div .scrolls { (self.monthly_table(&runs, &savings)) }
-                p .note { "Work that moves across the end of a month takes its cost with it, so single months swing more than the total." }
+                div .scrolls { (self.monthly_table(&savings)) }
+                p .note { "Work that moves across the end of a month takes its cost with it, so single months swing more than the total. The last has the charge for work that is put off." }
             } }
             (self.sharing_sections(runs[0]))
-            section #waits {
-                h2 { "Who waits" }
-                (waits_table("User", groups::by_name(&log.jobs, &log.users, |job| job.user)))
-                (waits_table("Partition", groups::by_name(&log.jobs, &log.partitions, |job| job.partition)))
-                (waits_table("Job size", groups::by_size(&log.jobs)))
-            }
+            (self.who_waits(&runs, change))
             section #figures {
                 h2 { "All the figures" }
                 @if let Some(placements) = self.placement_table() { (table(&placements)) }
@@ -85,59 +81,71 @@ impl Report<'_> {
     }
 
     fn summary(&self, placement: Placement, savings: &[&Saving]) -> Markup {
-        // The large figure is the one that gets quoted, so it is the one that can be expected.
-        let lead_with_steady = savings
-            .iter()
-            .any(|saving| self.notable_steady_share(saving).is_some());
         html! {
             section #summary {
-                div .cards { @for saving in savings { (self.card(saving, lead_with_steady)) } }
-                div .findings { @for finding in self.findings(placement) { p { (finding) } } }
+                div .cards {
+                    (self.logged_card())
+                    @for saving in savings { (self.card(saving)) }
+                }
+                div .findings { @for finding in self.opening().into_iter().chain(self.findings(placement)) { p { (finding) } } }
                 @if let Some(caveat) = self.watts_caveat() { p .note { (caveat) } }
+                p .note #check { (self.check_finding()) }
                 @if self.replay.scenario.settings.placements.len() > 1 { p .note { "These figures and the charts are for placement " (placement) "." } }
                 @for warning in self.warnings() { p .warning { (warning) } }
             }
         }
     }
 
-    fn card(&self, saving: &Saving, lead_with_steady: bool) -> Markup {
-        let Some(whole) = self.share_saved(saving) else {
+    fn logged_card(&self) -> Markup {
+        let Some(logged) = self.logged() else {
+            return html! {};
+        };
+        html! {
+            article .card .as-logged {
+                h2 { "As logged" }
+                div .trade {
+                    p { strong { (percent(logged.utilisation)) } "of the cores in use" }
+                    p { strong { (wait(logged.waits.mean_s)) } "mean wait" }
+                }
+                dl {
+                    dt { (self.qualified("Energy")) } dd { (energy(logged.sums.energy.total().kwh())) }
+                    @if let Some(measured) = logged.measured { dt { "Measured for jobs" } dd { (energy(measured.kwh())) } }
+                    @if let Some(cost) = self.logged_cost() { dt { (self.qualified("Cost")) } dd { (cost) } }
+                }
+            }
+        }
+    }
+
+    fn card(&self, saving: &Saving) -> Markup {
+        let Some(share) = self.share_saved(saving) else {
             return html! {};
         };
         let (title, base) = match saving.lever {
+            Lever::Shift if self.replay.scenario.site.power.already_sleeps => {
+                ("Shift work in time", "the")
+            }
             Lever::SwitchOff => ("Switch idle nodes off", "the"),
             Lever::Shift => ("Then shift work in time", "the remaining"),
             Lever::Both => ("Both together", "the"),
             Lever::Learned => ("Then follow the learned policy", "the remaining"),
         };
-        let steady = self.steady_share_saved(saving).zip(saving.steady.as_ref());
-        let (share, waits, scope, other) = match steady {
-            Some((share, steady)) if lead_with_steady => (
-                share,
-                &steady.added_waits,
-                ", in steady operation",
-                Some(("Saving over the whole replay", whole)),
-            ),
-            _ => (
-                whole,
-                &saving.added_waits,
-                "",
-                steady.map(|(share, _)| ("Saving without warm-up and drain", share)),
-            ),
-        };
+        let waits = &saving.added_waits;
         let is_loss = percent(share).starts_with('-');
         html! {
             article .card .(saving.lever) .loss[is_loss] {
-                h2 { (title) span { (scope) } }
+                h2 { (title) }
                 div .trade {
                     p { strong { (percent(share.abs())) } (if is_loss { "added to " } else { "off " }) (base) " " (self.what_is_saved()) }
                     p { strong { (added_wait(waits.mean_s)) } "mean added wait" }
                 }
                 dl {
+                    dt { (self.qualified(if is_loss { "Lost in the period" } else { "Saved in the period" })) } dd { (self.amount_saved(saving)) }
+                    @if let Some([amount, range]) = self.yearly(saving) {
+                        dt { "In a year" } dd { (amount) }
+                        dt { "Likely from" } dd { (range) }
+                    }
                     dt { "Added wait, by core-hours" } dd { (added_wait(waits.weighted_mean_s)) }
                     dt { "Jobs delayed over " (self.replay.scenario.settings.max_delay) } dd { (percent(waits.late_share)) }
-                    @if let Some((label, share)) = other { dt { (label) } dd { (percent(share)) } }
-                    dt { (self.qualified(if whole < 0.0 { "Lost in all" } else { "Saved in all" })) } dd { (self.amount_saved(saving)) }
                 }
             }
         }
@@ -149,6 +157,7 @@ impl Report<'_> {
                 (zoom_controls(if self.replay.scenario.pricing.is_some() { "Price, power and queue" } else { "Power and queue" }))
                 @if self.replay.scenario.pricing.is_some() { figure #price { figcaption { "Price, " (self.currency()) "/MWh" } } }
                 figure #power { figcaption { (self.qualified("Power")) ", kW" } }
+                @if self.meter_finding().is_some() { figure #meter { figcaption { "The meter and the fitted watts, kW" } } }
                 figure #queue { figcaption { "Jobs waiting" @if runs.iter().any(|run| run.held_jobs() > 0) { ", held ones included" } } }
             }
         }

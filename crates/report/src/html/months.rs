@@ -9,19 +9,19 @@ use maud::{Markup, html};
 
 use super::bar;
 use crate::Report;
-use crate::figures::{amount, energy, money, percent};
+use crate::figures::{amount, percent};
 use crate::replay::tables::lever_name;
 
 impl Report<'_> {
-    pub(super) fn monthly_table(&self, runs: &[&Run], savings: &[&Saving]) -> Markup {
+    pub(super) fn monthly_table(&self, savings: &[&Saving]) -> Markup {
         let savings: Vec<&Saving> = savings
             .iter()
             .copied()
             .filter(|saving| saving.lever != Lever::Both || savings.len() == 1)
             .collect();
-        let extent = self.extent(runs);
-        let months = self.months(&extent);
-        let spent = |run: &Run, month: &Range<Time>| self.spent(&run.ledger.between(month));
+        let extent = &self.period().span;
+        let months = self.months(extent);
+        let spent = |run: &Run, month: &Range<Time>| self.spent_in(run, month);
         let saved = |saving: &Saving, month: &Range<Time>| {
             spent(saving.before, month) - spent(saving.after, month)
         };
@@ -29,13 +29,7 @@ impl Report<'_> {
             .iter()
             .flat_map(|(_, month)| savings.iter().map(move |saving| saved(saving, month).abs()));
         let largest = all_saved.fold(0.0, f64::max);
-        let show = |value: f64| {
-            if self.has_costs() {
-                money(value, self.currency())
-            } else {
-                energy(value)
-            }
-        };
+        let show = |value: f64| self.shown(value);
         html! {
             table {
                 thead { tr {

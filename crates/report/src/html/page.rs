@@ -82,13 +82,14 @@ pub(crate) fn zoom_controls(title: &str) -> Markup {
             h2 { (title) }
             nav aria-label="Zoom" {
                 button data-move="-1" aria-label="Earlier" { "←" }
+                button data-days="1" { "Day" }
                 button data-days="7" { "Week" }
                 button data-days="30" { "Month" }
                 button data-days="Infinity" { "All" }
                 button data-move="1" aria-label="Later" { "→" }
             }
         }
-        p .note { span #resolution {} " Drag across a chart to zoom in, and double-click to zoom out." }
+        p .note { span #resolution aria-live="polite" {} span .hint { " Drag across a chart to zoom in, or tap a day. On a chart, the keys + and − zoom, D shows a day, 0 shows all, and the arrows move." } }
         noscript { p .warning { "The charts need JavaScript." } }
     }
 }

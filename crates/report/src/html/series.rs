@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ebbtide_energy::{Duration, Ledger, Sums, Time};
+use ebbtide_energy::{Duration, Ledger, Sums, Time, TimeSeries};
 use ebbtide_replay::{Lever, Run, Saving};
 use maud::Markup;
 use serde_json::Value;
@@ -15,23 +15,28 @@ use crate::replay::tables::lever_name;
 const MOST_POINTS: i64 = 12_000;
 
 impl Report<'_> {
-    /// From the first submission until the last of `runs` has ended.
-    pub(super) fn extent(&self, runs: &[&Run]) -> Range<Time> {
-        let start = self.replay.scenario.workload.start();
-        start..runs.iter().map(|run| run.end).max().unwrap_or(start)
+    /// What the run's ledger has for as much of the stretch as is in the period.
+    fn sums_in(&self, ledger: &Ledger, stretch: &Range<Time>) -> Sums {
+        let span = &self.period().span;
+        let end = stretch
+            .end
+            .min(span.end + Ledger::PERIOD - Duration::MILLISECOND);
+        ledger.between(&(stretch.start.max(span.start).min(end)..end))
     }
 
-    /// Money if anything has a price, and otherwise kWh.
-    pub(super) fn spent(&self, account: &Sums) -> f64 {
-        if self.has_costs() {
-            account.cost().0
-        } else {
-            account.energy.total().kwh()
+    /// The stretch that the period ends in also has what the run is charged beyond its ledger, so
+    /// that all add up to its total.
+    pub(super) fn spent_in(&self, run: &Run, stretch: &Range<Time>) -> f64 {
+        let period = self.period();
+        let own = self.spent(&self.sums_in(&run.ledger, stretch));
+        match stretch.contains(&(period.span.end - Duration::MILLISECOND)) {
+            true => own + self.spent(&run.sums) - self.spent(&period.sums(&run.ledger)),
+            false => own,
         }
     }
 
     pub(super) fn charts(&self, runs: &[&Run], savings: &[&Saving]) -> Markup {
-        let extent = self.extent(runs);
+        let extent = &self.period().span;
         let length = extent.end - extent.start;
         let hours = Duration::HOUR * (length.whole(Duration::HOUR * MOST_POINTS) + 1);
         let step = if length.whole(Ledger::PERIOD) < MOST_POINTS / 4 {
@@ -41,14 +46,16 @@ impl Report<'_> {
         };
         let origin = extent.start.floor(step);
         let steps = (extent.end - origin - Duration::MILLISECOND).whole(step) + 1;
-        let accounts = |run: &Run| -> Vec<Sums> {
-            (0..steps)
-                .map(|index| {
-                    run.ledger
-                        .between(&(origin + step * index..origin + step * (index + 1)))
-                })
+        let stretches: Vec<_> = (0..steps)
+            .map(|index| origin + step * index..origin + step * (index + 1))
+            .collect();
+        let by_step = |ledger: &Ledger| -> Vec<Sums> {
+            stretches
+                .iter()
+                .map(|own| self.sums_in(ledger, own))
                 .collect()
         };
+        let accounts = |run: &Run| by_step(&run.ledger);
         let means = |accounts: &[Sums], sum: fn(&Sums) -> f64| -> Value {
             accounts
                 .iter()
@@ -83,19 +90,47 @@ impl Report<'_> {
             .filter(|saving| saving.lever != Lever::Both || savings.len() == 1)
             .map(|saving| {
                 let mut sum = 0.0;
-                let saved = accounts(saving.before)
-                    .into_iter()
-                    .zip(accounts(saving.after))
-                    .map(|(before, after)| {
-                        sum += self.spent(&before) - self.spent(&after);
-                        rounded(sum)
-                    });
+                let saved = stretches.iter().map(|stretch| {
+                    sum += self.spent_in(saving.before, stretch)
+                        - self.spent_in(saving.after, stretch);
+                    rounded(sum)
+                });
                 line(
                     lever_name(saving.lever),
                     &saving.after.policy.to_string(),
                     saved.collect(),
                 )
             });
+        let logged = |label: &str, colour: &str| {
+            let own = self.logged().map(|own| by_step(&own.ledger));
+            own.map(|own| {
+                line(
+                    label,
+                    colour,
+                    means(&own, |account| account.energy.total().kwh()),
+                )
+            })
+        };
+        let fit = self
+            .replay
+            .scenario
+            .calibration
+            .as_ref()
+            .and_then(|own| own.fit.as_ref());
+        let meter = fit.map(|fit| {
+            let readings = stretches.iter().map(|own| {
+                fit.readings
+                    .mean_over(own)
+                    .map(|mean| rounded(mean.kilowatts()))
+            });
+            chart(
+                "meter",
+                170,
+                [line("meter", "price", readings.collect())]
+                    .into_iter()
+                    .chain(logged("fitted", "as-logged")),
+            )
+        });
         let mut charts = vec![
             chart(
                 "price",
@@ -111,7 +146,9 @@ impl Report<'_> {
             chart(
                 "power",
                 200,
-                each_policy(|account| account.energy.total().kwh()),
+                logged("as logged", "as-logged")
+                    .into_iter()
+                    .chain(each_policy(|account| account.energy.total().kwh())),
             ),
             chart(
                 "queue",
@@ -122,6 +159,7 @@ impl Report<'_> {
             ),
             cumulative(chart("cumulative", 210, totals)),
         ];
+        charts.extend(meter);
         charts.extend(self.sharing_charts(runs[0]));
         scripts(
             origin,

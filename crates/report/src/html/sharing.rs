@@ -28,7 +28,7 @@ impl Report<'_> {
                     }
                 } }
                 (table(&queues))
-                p .note { "Fair share and held are means over the replay. A parent's row includes its children." }
+                p .note { "Fair share and held are means over the period. A parent's row includes its children." }
             } }
             @if run.samples.follows_gpus { section #gpus {
                 h2 { "GPU fragmentation" }

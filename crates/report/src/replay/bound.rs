@@ -8,7 +8,8 @@ use crate::figures::percent;
 
 impl Report<'_> {
     pub(crate) fn bound_finding(&self, placement: Placement) -> Option<String> {
-        let settings = &self.replay.scenario.settings;
+        let scenario = &self.replay.scenario;
+        let settings = &scenario.settings;
         if placement != settings.placements[0] {
             return None;
         }
@@ -18,9 +19,14 @@ impl Report<'_> {
             .run(Policy::Planner, placement)
             .and_then(|run| self.replay.captured(run));
         Some(format!(
-            "Even knowing the future, no schedule that keeps idle nodes off and delays each job by {} at most saves over {} of the bill under power-down.{}",
+            "Even knowing the future, no schedule that keeps idle nodes off and delays each job by {} at most saves over {} of the bill under power-down{}.{}",
             settings.max_delay,
             percent(share),
+            if scenario.begins_with_the_period() || scenario.period.is_whole {
+                ""
+            } else {
+                ", over the whole log"
+            },
             planner
                 .map(|captured| format!(
                     " The planner gets {} of that.",

@@ -18,7 +18,8 @@ pub(crate) fn describe(point: &FrontierPoint) -> String {
     format!("{delay} and an idle timeout of {}", point.idle_timeout)
 }
 
-pub(crate) fn findings(frontier: &Frontier) -> Vec<String> {
+/// `base` names the bill that is saved on, with its period.
+pub(crate) fn findings(frontier: &Frontier, base: &str) -> Vec<String> {
     let Some(best) = frontier.best.map(|best| &frontier.points[best]) else {
         return vec![format!(
             "No setting saves anything within {} of mean added wait.",
@@ -26,7 +27,7 @@ pub(crate) fn findings(frontier: &Frontier) -> Vec<String> {
         )];
     };
     let choice = format!(
-        "Within {} of mean added wait, the best setting is {}. It saves {} of the always-on bill, and changes the mean wait by {}.",
+        "Within {} of mean added wait, the best setting is {}. It saves {} of {base}, and changes the mean wait by {}.",
         frontier.most_wait,
         describe(best),
         percent(best.saving_share),
@@ -67,8 +68,8 @@ pub(crate) fn settings(frontier: &Frontier, replayed: &Settings) -> Option<Strin
     if replayed.patience != Patience::default() && best.delay > Duration::ZERO {
         controller += &format!("\npatience = \"{}\"", replayed.patience);
     }
-    if replayed.backfill != Backfill::default() {
-        controller += &format!("\nbackfill = \"{}\"", replayed.backfill);
+    if let Some(backfill) = replayed.backfill.filter(|&own| own != Backfill::default()) {
+        controller += &format!("\nbackfill = \"{backfill}\"");
     }
     if replayed.placements[0] != Placement::default() {
         let [_, placement] = replayed.names(Policy::Planner, replayed.placements[0]);

@@ -1,19 +1,23 @@
 //! The result in a few sentences.
 
 use ebbtide_core::{Objective, Resources, Slot};
-use ebbtide_energy::Watts;
+use ebbtide_energy::{Sums, Watts};
 use ebbtide_formats::Placement;
-use ebbtide_replay::{Lever, Saving};
+use ebbtide_replay::{Lever, Saving, Yearly};
 
 use super::tariff::NOTHING_TO_GAIN;
-use crate::figures::{amount, counted, date, energy, money, percent, wait};
+use crate::figures::{amount, counted, energy, moment, money, percent, roughly, wait};
 use crate::{Provenance, Report};
 
 /// A change smaller than this is within what moving the log by a day would change.
 const NEGLIGIBLE_SHARE: f64 = 0.005;
 
-/// When the warm-up and the drain move a saving by more than this, both figures are given up front.
+/// Evictions that differ by more than this share of the work are worth a word.
 const NOTABLE_DIFFERENCE: f64 = 0.01;
+
+pub(crate) const NEEDS_THE_MACHINE: &str = "The log has no start times, so it does not show how large the machine is, \
+    and any saving would be made up. Please give the machine with --cluster FILE; --write-cluster FILE saves a file to \
+    correct. Or export the log again with Start and End.";
 
 impl Report<'_> {
     /// What was replayed.
@@ -32,26 +36,55 @@ impl Report<'_> {
             counted(cluster.node_count().into(), "node"),
             counted(whole(Slot::CPU), "core")
         );
-        let Some(last) = workload.jobs().last() else {
+        if workload.jobs().is_empty() {
             return format!("0 jobs ran on {machine}.");
+        }
+        let period = self.period();
+        let jobs = workload.jobs().iter().filter(|job| period.has(job)).count() as u64;
+        let verb = match (scenario.days_moved, workload.log.has_starts) {
+            (0, true) if period.is_whole => "ran",
+            (0, true) => "started",
+            (0, false) => "submitted",
+            _ => "replayed as if",
+        };
+        let place = match &self.provenance {
+            Provenance::Inferred(basis) if basis.is_a_guess => String::new(),
+            Provenance::Inferred(_) => format!(", on an inferred cluster of {machine}"),
+            _ => format!(", on {machine}"),
         };
         format!(
-            "{} and {} core-hours, {} {} to {}, on {}{machine}.",
-            counted(workload.jobs().len() as u64, "job"),
-            amount(workload.core_hours()),
-            if scenario.days_moved == 0 {
-                "submitted from"
-            } else {
-                "replayed as if submitted from"
-            },
-            date(workload.start(), &scenario.zone),
-            date(last.submit, &scenario.zone),
-            if matches!(self.provenance, Provenance::Inferred(_)) {
-                "an inferred cluster of "
-            } else {
-                ""
-            },
+            "{} {verb} from {}{place}. Every figure is for that period of {}.",
+            counted(jobs, "job"),
+            self.period_name(),
+            wait(period.length().as_seconds())
         )
+    }
+
+    /// Like `2024-09-01 to 2024-09-15 18:30`.
+    pub(crate) fn period_name(&self) -> String {
+        let span = &self.period().span;
+        let [start, end] =
+            [span.start, span.end].map(|time| moment(time, &self.replay.scenario.zone));
+        format!("{start} to {end}")
+    }
+
+    /// What the settings of a frontier save on.
+    pub(crate) fn present_bill(&self) -> String {
+        format!(
+            "the {} bill from {}",
+            self.replay.scenario.site.present_policy(),
+            self.period_name()
+        )
+    }
+
+    /// What really ran, and then what the replay changes of it.
+    pub(crate) fn opening(&self) -> Vec<String> {
+        let sentences = [
+            self.as_logged_finding(),
+            self.meter_finding(),
+            self.what_if(),
+        ];
+        sentences.into_iter().flatten().collect()
     }
 
     /// The saving in money if anything has a price, and otherwise in energy.
@@ -63,29 +96,36 @@ impl Report<'_> {
         }
     }
 
-    pub(crate) fn steady_share_saved(&self, saving: &Saving) -> Option<f64> {
-        saving.steady.as_ref().and_then(|steady| {
-            if self.has_costs() {
-                steady.cost_share
-            } else {
-                steady.energy_share
-            }
-        })
+    /// Money if anything has a price, and otherwise kWh.
+    pub(crate) fn spent(&self, sums: &Sums) -> f64 {
+        if self.has_costs() {
+            sums.cost().0
+        } else {
+            sums.energy.total().kwh()
+        }
     }
 
-    /// The saving without the warm-up and the drain, if they make a difference to it.
-    pub(crate) fn notable_steady_share(&self, saving: &Saving) -> Option<f64> {
-        let whole = self.share_saved(saving)?;
-        self.steady_share_saved(saving)
-            .filter(|steady| (steady - whole).abs() > NOTABLE_DIFFERENCE)
+    /// An amount that is [spent](Report::spent).
+    pub(crate) fn shown(&self, amount: f64) -> String {
+        if self.has_costs() {
+            money(amount, self.currency())
+        } else {
+            energy(amount)
+        }
+    }
+
+    /// The yearly amount, and its range.
+    pub(crate) fn yearly(&self, saving: &Saving) -> Option<[String; 2]> {
+        let Yearly { amount, low, high } = saving.yearly?;
+        let [amount, low, high] = [amount, low, high].map(|own| self.shown(roughly(own)));
+        let unit = high
+            .rsplit_once(' ')
+            .map_or(String::new(), |(_, unit)| format!(" {unit}"));
+        Some([amount, format!("{} to {high}", low.trim_end_matches(&unit))])
     }
 
     pub(crate) fn amount_saved(&self, saving: &Saving) -> String {
-        if self.has_costs() {
-            money(saving.cost.0.abs(), self.currency())
-        } else {
-            energy(saving.energy.kwh().abs())
-        }
+        self.shown((self.spent(&saving.before.sums) - self.spent(&saving.after.sums)).abs())
     }
 
     pub(crate) fn what_is_saved(&self) -> &'static str {
@@ -96,10 +136,11 @@ impl Report<'_> {
     pub(crate) fn findings(&self, placement: Placement) -> Vec<String> {
         let savings = self.savings_with(placement);
         if savings.is_empty() {
-            return vec![
-                self.bound_finding(placement)
-                    .unwrap_or("Only one policy ran, so there is no saving to show.".into()),
-            ];
+            let why = match self.replay.scenario.site.power.already_sleeps {
+                true => "The site already switches idle nodes off, and no other change was tried.",
+                false => "Only one policy ran, so there is no saving to show.",
+            };
+            return vec![self.bound_finding(placement).unwrap_or(why.into())];
         }
         let apart = savings
             .iter()
@@ -133,7 +174,14 @@ impl Report<'_> {
             ),
             Lever::Learned => ("The learned policy", "the remaining"),
         };
-        if saving.lever == Lever::Shift && saving.after.held_jobs() == 0 {
+        let base = if self.replay.scenario.site.power.already_sleeps {
+            "the"
+        } else {
+            base
+        };
+        if saving.lever == Lever::Shift
+            && saving.after.held_jobs() + saving.after.paused_jobs() == 0
+        {
             return Some(
                 "The planner found no job worth holding, so shifting work changes nothing.".into(),
             );
@@ -151,30 +199,39 @@ impl Report<'_> {
             added if added <= -0.5 => format!("jobs wait {} less on average", wait(-added)),
             _ => "jobs wait no longer on average".into(),
         };
-        let verdict = match self.notable_steady_share(saving) {
-            Some(steady) => format!(
-                " Expect a {} of {} in steady operation: the replay's warm-up and final drain are emptier than the real cluster was.",
-                if steady < 0.0 { "loss" } else { "saving" },
-                percent(steady.abs())
-            ),
-            None if seeks_money
-                && matches!(saving.lever, Lever::Shift | Lever::Learned)
-                && share < NEGLIGIBLE_SHARE =>
-            {
-                " On this log that is no saving to count on.".into()
-            }
-            None => String::new(),
+        let is_negligible = seeks_money
+            && matches!(saving.lever, Lever::Shift | Lever::Learned)
+            && share < NEGLIGIBLE_SHARE;
+        let verdict = match self.yearly(saving) {
+            _ if is_negligible => Some(" On this log that is no saving to count on.".into()),
+            Some([amount, range]) => Some(format!(
+                " Over a year like this period, that is about {amount}, and likely from {range}."
+            )),
+            None => None,
         };
+        let is_of_the_log = saving.lever == Lever::SwitchOff
+            && self.replay.scenario.settings.what_if.changes_nothing();
+        let allowed = self
+            .idle_shares()
+            .filter(|_| is_of_the_log)
+            .map(|[most, likely]| {
+                format!(
+                    " The logged idle time allows {}, or {} after boots and timeouts.",
+                    percent(most),
+                    percent(likely)
+                )
+            });
+        let rest = [self.eviction_caveat(saving), allowed, verdict];
         Some(format!(
-            "{change} {size}, and {waiting}.{}{verdict}",
-            self.eviction_caveat(saving).unwrap_or_default()
+            "{change} {size}, and {waiting}.{}",
+            rest.into_iter().flatten().collect::<String>()
         ))
     }
 
     /// A few evictions of long jobs can outweigh all that a policy does on purpose.
     fn eviction_caveat(&self, saving: &Saving) -> Option<String> {
         let [before, after] =
-            [saving.before, saving.after].map(|run| self.losses(&run.interruptions).core_hours);
+            [saving.before, saving.after].map(|run| self.losses_in(run, self.period()).core_hours);
         ((after - before).abs() > NOTABLE_DIFFERENCE * self.replay.scenario.workload.core_hours())
             .then(|| {
                 format!(
@@ -192,14 +249,20 @@ impl Report<'_> {
         if self.has_only_rent() {
             return None;
         }
-        let idle = site.cluster.watts(|group| group.power.idle);
-        let busy = site.cluster.watts(|group| group.power.busy);
+        let [idle, busy] = self.mean_node_watts();
         let ratio = percent(idle / busy.max(Watts(f64::MIN_POSITIVE)));
+        let is_fitted = self
+            .replay
+            .scenario
+            .calibration
+            .as_ref()
+            .is_some_and(|own| own.fit.is_some());
         let money = self
             .is_illustrative()
             .then_some("The watts are assumed, so money and energy are illustrative.");
-        let shares = (site.assumed_watts && !self.savings.is_empty()).then(|| {
-            format!("The percentages take an idle node to draw {ratio} of a busy one; if it draws less, switching off saves less.")
+        let shares = (site.assumed_watts && !is_fitted && !self.savings.is_empty()).then(|| {
+            let on = if site.power.already_sleeps { "" } else { "to be on today, and " };
+            format!("The savings take an idle node {on}to draw {ratio} of a busy one; if it draws less, switching off saves less.")
         });
         Some(
             money

@@ -3,9 +3,10 @@
 use ebbtide_core::{Resources, Slot};
 use ebbtide_energy::{Energy, Parts};
 use ebbtide_formats::zone_name;
-use ebbtide_replay::{Run, Saving, Scenario, Settings, Waits};
+use ebbtide_replay::{Run, Saving, Scenario, Waits};
 use serde_json::{Value, json};
 
+use super::as_logged::check_json;
 use crate::figures::exact_seconds;
 use crate::{Provenance, Report};
 
@@ -15,17 +16,17 @@ impl Report<'_> {
         let Scenario {
             workload,
             site,
-            zone,
             pricing,
             settings,
+            method,
             ..
         } = &self.replay.scenario;
-        let whole = |slot: Slot| site.cluster.capacity()[slot] / Resources::WHOLE;
-        let steady = if self.savings.is_empty() {
-            None
-        } else {
-            self.replay.steady_period()
-        };
+        let period = json!({
+            "from": self.period().span.start.to_string(),
+            "to": self.period().span.end.to_string(),
+            "days": self.period().length().as_hours() / 24.0,
+            "whole_log": self.period().is_whole,
+        });
         let mut document = json!({
             "workload": {
                 "jobs": workload.jobs().len(),
@@ -38,23 +39,20 @@ impl Report<'_> {
                 "still_running": workload.jobs().iter().filter(|job| job.still_running).count(),
                 "first_submit": workload.jobs().first().map(|job| job.submit.to_string()),
             },
-            "cluster": {
-                "name": site.name,
-                "inferred": matches!(self.provenance, Provenance::Inferred(_)),
-                "nodes": site.cluster.node_count(),
-                "cores": whole(Slot::CPU),
-                "gpus": whole(Slot::GPU),
-                "timezone": zone_name(zone),
-                "calibration": self.replay.calibration,
-            },
+            "cluster": self.cluster_json(),
+            "period": period,
+            "as_logged": self.as_logged_json(),
+            "method": method.to_string(),
+            "check": self.replay.check.as_ref().map(check_json),
+            "meter_fit": self.meter_json(),
             "currency": pricing.as_ref().map(|_| self.currency()),
             "rewards_shifting": pricing.as_ref().map(|_| site.rates.rewards_shifting()),
             "illustrative": self.is_illustrative(),
             "max_delay_s": settings.max_delay.seconds(),
             "patience": settings.patience.to_string(),
-            "runs": self.replay.runs.iter().map(|run| self.run_json(run)).collect::<Value>(),
-            "savings": self.savings.iter().map(|saving| saving_json(saving, settings)).collect::<Value>(),
-            "steady_period": steady.map(|period| json!({ "from": period.start.to_string(), "to": period.end.to_string() })),
+            "runs": self.runs_json(),
+            "savings": self.savings_json(),
+            "steady_period": (!self.period().is_whole).then_some(&period),
             "assumptions": self.assumptions(),
             "warnings": self.warnings(),
         });
@@ -64,12 +62,63 @@ impl Report<'_> {
         if let Some(frontier) = &self.replay.frontier {
             document["frontier"] = super::frontier::json(frontier, settings);
         }
+        if !self.replay.others.is_empty() {
+            let other = |replay| {
+                let report = Report::new(replay, Provenance::Described);
+                let skipped = replay.scenario.workload.skipped_count();
+                json!({ "cluster": report.cluster_json(), "skipped": skipped, "runs": report.runs_json(), "savings": report.savings_json() })
+            };
+            document["other_clusters"] = self.replay.others.iter().map(other).collect();
+        }
         format!("{document:#}\n")
     }
 
+    fn cluster_json(&self) -> Value {
+        let Scenario {
+            site,
+            zone,
+            calibration,
+            ..
+        } = &self.replay.scenario;
+        let whole = |slot: Slot| site.cluster.capacity()[slot] / Resources::WHOLE;
+        json!({
+            "name": site.name,
+            "inferred": matches!(self.provenance, Provenance::Inferred(_)),
+            "size_is_known": self.knows_the_machine(),
+            "nodes": site.cluster.node_count(),
+            "cores": whole(Slot::CPU),
+            "gpus": whole(Slot::GPU),
+            "timezone": zone_name(zone),
+            "calibration": calibration.as_ref().map(|own| own.overall),
+        })
+    }
+
+    fn runs_json(&self) -> Value {
+        self.replay
+            .runs
+            .iter()
+            .map(|run| self.run_json(run))
+            .collect()
+    }
+
+    fn savings_json(&self) -> Value {
+        self.savings
+            .iter()
+            .map(|saving| saving_json(saving, &self.replay.scenario))
+            .collect()
+    }
+
+    /// A run that begins on an empty cluster has totals, which another simulator can check.
     fn run_json(&self, run: &Run) -> Value {
-        let total = run.ledger.total();
-        let waits = self.replay.waits(run);
+        let scenario = &self.replay.scenario;
+        let (period, total, boots) = match scenario.begins_with_the_period() {
+            true => (scenario.period.clone(), run.sums, &run.boots_by_node),
+            false => (scenario.period.whole(), run.total, &run.all_boots_by_node),
+        };
+        let waits = scenario.waits(run, &period);
+        let outcomes = || scenario.jobs_in(run, &period).map(|(_, outcome)| outcome);
+        let node_boots: u64 = boots.iter().copied().map(u64::from).sum();
+        let is_priced = run.ledger.is_complete();
         let [policy, placement] = self
             .replay
             .scenario
@@ -80,43 +129,47 @@ impl Report<'_> {
         let fields = json!({
             "policy": policy,
             "placement": placement,
-            "backfill": self.replay.scenario.settings.backfill.to_string(),
+            "backfill": scenario.settings.backfill_rule().to_string(),
             "completed": run.jobs.len(),
-            "held": run.held_jobs(),
-            "paused": run.paused_jobs(),
-            "pauses": run.jobs.iter().map(|job| u64::from(job.pauses)).sum::<u64>(),
+            "held": outcomes().filter(|job| job.was_held).count(),
+            "paused": outcomes().filter(|job| job.pauses > 0).count(),
+            "pauses": outcomes().map(|job| u64::from(job.pauses)).sum::<u64>(),
             "total_wait_s": exact_seconds(waits.total.milliseconds()),
             "mean_wait_s": waits.mean_s,
             "p95_wait_s": exact_seconds(waits.p95.milliseconds()),
             "max_wait_s": exact_seconds(waits.max.milliseconds()),
-            "makespan_s": exact_seconds((run.end - self.replay.scenario.workload.start()).milliseconds()),
-            "node_boots": run.boots(),
-            "boots_by_node": (run.boots() > 0).then_some(&run.boots_by_node),
+            "makespan_s": exact_seconds((run.end - scenario.start()).milliseconds()),
+            "node_boots": node_boots,
+            "boots_by_node": (node_boots > 0).then_some(boots),
             "energy_kwh": total.energy.total().kwh(),
-            "cost": total.cost().0,
+            "cost": is_priced.then_some(total.cost().0),
             "energy_kwh_by_use": parts(total.energy.map(Energy::kwh)),
-            "electricity_cost_by_use": parts(total.electricity.map(|cost| cost.0)),
+            "electricity_cost_by_use": is_priced.then(|| parts(total.electricity.map(|cost| cost.0))),
             "demand_charge": total.demand.0,
-            "emissions_kg": self.replay.scenario.carbon.as_ref().map(|_| total.emissions.kilograms()),
+            "emissions_kg": scenario.carbon.as_ref().filter(|_| is_priced).map(|_| total.emissions.kilograms()),
             "peak_kw": total.peak.kilowatts(),
             "rent": total.rent.0,
+            "period": {
+                "cost": run.sums.cost().0,
+                "put_off_cost": run.put_off.0,
+                "energy_kwh": run.sums.energy.total().kwh(),
+                "mean_wait_s": scenario.waits(run, &scenario.period).mean_s,
+            },
         });
-        let mut fields = with_added_waits(fields, self.replay.added_waits(run).as_ref());
+        let mut fields = with_added_waits(fields, self.replay.added_waits(run, &period).as_ref());
         if self.replay.bound.is_some() {
             fields["bound_captured"] = self.replay.captured(run).into();
         }
-        self.add_sharing_json(run, &mut fields);
+        self.add_sharing_json(run, &period, &mut fields);
         self.add_service_json(run, &mut fields);
         fields
     }
 }
 
-fn saving_json(saving: &Saving, settings: &Settings) -> Value {
-    let [policy, placement] = settings.names(saving.after.policy, saving.after.placement);
-    let steady = saving.steady.as_ref().map(|steady| {
-        let fields = json!({ "cost": steady.cost.0, "cost_share": steady.cost_share, "energy_share": steady.energy_share });
-        with_added_waits(fields, Some(&steady.added_waits))
-    });
+fn saving_json(saving: &Saving, scenario: &Scenario) -> Value {
+    let [policy, placement] = scenario
+        .settings
+        .names(saving.after.policy, saving.after.placement);
     let fields = json!({
         "lever": saving.lever.to_string(),
         "placement": placement,
@@ -130,7 +183,10 @@ fn saving_json(saving: &Saving, settings: &Settings) -> Value {
         "emissions_share": saving.emissions_share,
     });
     let mut fields = with_added_waits(fields, Some(&saving.added_waits));
-    fields["steady"] = steady.into();
+    fields["steady"] = (!scenario.period.is_whole).then(|| fields.clone()).into();
+    fields["yearly"] = (saving.yearly)
+        .map(|own| json!({ "amount": own.amount, "low": own.low, "high": own.high }))
+        .into();
     fields
 }
 

@@ -1,14 +1,18 @@
 //! The sentences, tables and files that present a replay.
 
+pub(crate) mod as_logged;
 pub(crate) mod bound;
 pub(crate) mod carbon;
+pub(crate) mod clusters;
 pub(crate) mod frontier;
 pub(crate) mod headline;
 pub(crate) mod hindsight;
 pub(crate) mod jobs_csv;
 pub(crate) mod json;
+pub(crate) mod method;
 pub(crate) mod notes;
 pub(crate) mod power;
+pub(crate) mod power_csv;
 pub(crate) mod rental;
 pub(crate) mod sharing;
 pub(crate) mod tables;

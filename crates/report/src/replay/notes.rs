@@ -1,12 +1,11 @@
 //! The small print: everything that was assumed or left out.
 
-use ebbtide_core::{NodeGroup, Objective, Resources, Slot};
+use ebbtide_core::{NodeGroup, Resources, Slot};
 use ebbtide_energy::{Draw, Rates};
-use ebbtide_formats::{Policy, zone_name};
 use ebbtide_replay::Scenario;
 
 use super::tariff::{cooling, describe};
-use crate::figures::{amount, counted, date, energy, wait, watts};
+use crate::figures::{amount, counted, date, energy, percent, watts};
 use crate::{Provenance, Report};
 
 const GROUPS_DESCRIBED: usize = 6;
@@ -66,7 +65,10 @@ impl Report<'_> {
         let mut notes = match &self.provenance {
             Provenance::Described => vec![],
             Provenance::Inferred(basis) => {
-                vec![format!("The cluster is inferred from the log. {basis}")]
+                vec![format!(
+                    "The cluster is inferred from the log. {}",
+                    basis.words
+                )]
             }
             Provenance::Synthetic => {
                 vec![
@@ -82,18 +84,41 @@ impl Report<'_> {
                 counted((groups.len() - GROUPS_DESCRIBED) as u64, "more node group")
             ));
         }
-        match self.replay.calibration.zip(self.replay.scenario.settings.metered_kwh) {
-            Some((factor, metered)) => notes.push(format!(
-                "Those watts are scaled by {} so that always-on uses the metered {}. That takes the meter to cover \
-                 the log's period, with every node on.",
-                format_args!("{factor:.4}"),
+        let scenario = &self.replay.scenario;
+        match (&scenario.calibration, scenario.settings.metered_kwh) {
+            (Some(calibration), Some(metered)) => notes.push(format!(
+                "Those watts are scaled by {:.4} so that the site's present policy uses the metered {} in the period.",
+                calibration.overall,
                 energy(metered)
             )),
-            None if site.assumed_watts => notes.push(
-                "The watts are assumed, not measured. Give the site's own busy and idle watts in a cluster file that \
-                 has no assumed_watts line, or give --metered-kwh.".into(),
+            (Some(calibration), None) => notes.push(format!(
+                "Those watts are fitted to the meter, which scales the idle ones by {:.3} and what work adds by {:.3}. Any \
+                 other steady load on that meter counts as idle nodes.",
+                calibration.idle, calibration.work
+            )),
+            (None, _) if site.assumed_watts => notes.push(
+                "Those watts are assumed. Give the site's own busy and idle watts in a cluster file that \
+                 has no assumed_watts line, or give --meter or --metered-kwh.".into(),
             ),
-            None => {}
+            (None, _) => {}
+        }
+        let jobs = scenario.workload.jobs();
+        let measured = jobs.iter().filter(|job| job.joules > 0).count();
+        if measured > 0 {
+            notes.push(format!(
+                "The energy of {} of the jobs is measured, and each of those draws its own mean watts under every policy. \
+                 The planner does not know them.",
+                percent(measured as f64 / jobs.len() as f64)
+            ));
+        }
+        if self.logged().is_some_and(|own| !own.is_on_real_nodes) {
+            let why = match scenario.workload.log.node_lists.iter().all(str::is_empty) {
+                true => "The log has no NodeList",
+                false => "The cluster lacks nodes that the log names",
+            };
+            notes.push(format!(
+                "{why}, so what really ran is metered as if on as few nodes as possible."
+            ));
         }
         notes
     }
@@ -165,8 +190,15 @@ impl Report<'_> {
             ),
             (
                 jobs_where(|job| job.limit.is_none() && job.executors.is_none()),
-                "Without any time limit",
-                "No reservation counts on their end, so little is backfilled. --default-limit gives them one, and cuts off any that ran longer.",
+                "Without a time limit in the log",
+                match self.replay.scenario.method.is_textbook() {
+                    true => {
+                        "No reservation counts on their end, so little is backfilled. --default-limit gives them one, and cuts off any that ran longer."
+                    }
+                    false => {
+                        "Backfill goes by their run times instead, which the planner does not know."
+                    }
+                },
             ),
         ] {
             if jobs > 0 {
@@ -195,7 +227,7 @@ impl Report<'_> {
             .series()
             .map_or(Vec::new(), |series| series.assumptions.clone());
         match tariff.series() { Some(series) if site.rates == Rates::default() => notes.push(format!(
-                "The site pays these prices, in {}, with no fees, taxes or cooling on top. A [tariff] in the cluster file adds them.",
+                "Costs are at these prices, in {}, for the nodes alone: with no fees, taxes or cooling. A [tariff] in the cluster file adds those.",
                 series.unit
             )),
             _ => notes.extend(describe(&site.rates, tariff.currency())),
@@ -209,86 +241,6 @@ impl Report<'_> {
                 date(series.end(), zone),
                 counted(series.gaps.len() as u64, "gap")
             ));
-        }
-        notes
-    }
-
-    fn method_assumptions(&self) -> Vec<String> {
-        let Scenario {
-            workload,
-            site,
-            settings,
-            zone,
-            ..
-        } = &self.replay.scenario;
-        let order = match (self.has_queues(), site.class_of.is_empty()) {
-            (true, true) => "by their queue's fair share, and all may be evicted",
-            (true, false) => "by their queue's fair share and their class's priority",
-            (false, true) => "in order of submission",
-            (false, false) => "by their class's priority and then in order of submission",
-        };
-        let mut notes = vec![format!(
-            "Jobs go {order}, with backfill set to {}.",
-            settings.backfill
-        )];
-        let logged_wait: f64 = workload
-            .jobs()
-            .iter()
-            .map(|job| (job.start - job.submit).as_seconds())
-            .sum();
-        if logged_wait > 0.0 {
-            let mean = wait(logged_wait / workload.jobs().len() as f64);
-            notes[0] += &match self.has_queues() || !site.class_of.is_empty() {
-                true => format!(" At the site the mean wait was {mean}."),
-                false => format!(
-                    " The site's own priorities and quotas are not modelled; under them the mean wait was {mean}."
-                ),
-            };
-        }
-        let sleeps = settings
-            .policies
-            .iter()
-            .any(|&policy| policy != Policy::AlwaysOn);
-        notes.extend(super::power::assumptions(&site.power, sleeps));
-        if settings.policies.contains(&Policy::Planner) {
-            let prices = match site.rates.follows_market() {
-                _ if settings.objective == Objective::Carbon => "ignores prices".into(),
-                true => format!(
-                    "learns each day's prices at {} the day before",
-                    settings.publication.strftime("%H:%M")
-                ),
-                false => "knows the tariff".into(),
-            };
-            notes.push(format!(
-                "The planner {prices}, and never knows a run time in advance. Its patience is {}. It releases every job \
-                 within {} of its submission; the job may then still wait for room.",
-                settings.patience, settings.max_delay
-            ));
-        }
-        if self.replay.runs.iter().any(|run| run.paused_jobs() > 0) {
-            notes.push(
-                "A paused job keeps its nodes, which draw idle power unless another job works there. Its pauses and \
-                 their cost count as waiting, and fit within what its wait has left of the delay."
-                    .into(),
-            );
-        }
-        if settings.policies.contains(&Policy::Learned) {
-            notes.push(format!(
-                "The learned policy says each hour how many nodes jobs may use. It is overruled while any job has waited {}.",
-                settings.max_delay
-            ));
-        }
-        notes.push(format!("Dates and clock times are in {}.", zone_name(zone)));
-        if !self.savings.is_empty() {
-            notes.push(match self.replay.steady_period() {
-                Some(period) => format!(
-                    "Figures without warm-up and drain cover {} to {}, when the cluster is as full as it really was, \
-                     and charge each policy for the same work.",
-                    date(period.start, zone),
-                    date(period.end, zone)
-                ),
-                None => "The log is too short for figures without the warm-up and the final drain.".into(),
-            });
         }
         notes
     }

@@ -1,6 +1,6 @@
 //! Sleep and power caps, in words.
 
-use ebbtide_formats::PowerRules;
+use ebbtide_formats::ClusterFile;
 
 use crate::figures::counted;
 
@@ -13,7 +13,8 @@ pub(crate) fn describe_cap(lowest: f64, highest: f64) -> String {
 }
 
 /// `sleeps` says whether any policy switches nodes off.
-pub(crate) fn assumptions(rules: &PowerRules, sleeps: bool) -> Vec<String> {
+pub(crate) fn assumptions(site: &ClusterFile, sleeps: bool) -> Vec<String> {
+    let rules = &site.power;
     let sleep = match rules.idle_timeout.timeout() {
         Some(timeout) => {
             format!("A node is switched off after {timeout} idle, and woken when a job needs it.")
@@ -36,8 +37,21 @@ pub(crate) fn assumptions(rules: &PowerRules, sleeps: bool) -> Vec<String> {
             describe_cap(lowest, highest)
         )
     });
+    let kept_on = Some(site.kept_on().count()).filter(|&nodes| nodes > 0);
+    let kept_on = kept_on.map(|nodes| {
+        format!(
+            " That leaves out {} with keep_on.",
+            counted(nodes.into(), "node")
+        )
+    });
+    let today = match rules.already_sleeps {
+        true => " The site does that today, so it counts as no saving.",
+        false => {
+            " If the site does that today, put already_sleeps = true under [power] in the cluster file."
+        }
+    };
     sleeps
-        .then(|| sleep + &cycles.unwrap_or_default())
+        .then(|| sleep + &cycles.unwrap_or_default() + &kept_on.unwrap_or_default() + today)
         .into_iter()
         .chain(cap)
         .collect()

@@ -55,10 +55,10 @@ impl Report<'_> {
         let mut table = Columns::new(&format!("Under {policy}"), &runs, |run| {
             run.placement.to_string()
         });
-        table.row("Cost", |run| {
-            money(run.ledger.total().cost().0, self.currency())
+        table.row("Cost", |run| money(run.sums.cost().0, self.currency()));
+        table.row("Wait, mean", |run| {
+            wait(self.replay.scenario.waits(run, self.period()).mean_s)
         });
-        table.row("Wait, mean", |run| wait(self.replay.waits(run).mean_s));
         self.add_service_rows(&mut table, |run| run);
         (runs.len() > 1 && self.has_costs()).then(|| table.grid.transposed())
     }

@@ -2,7 +2,7 @@
 
 use ebbtide_core::{Eviction, QueueId, Resources, Sharing, Slot};
 use ebbtide_energy::Duration;
-use ebbtide_replay::{Interruption, Run, Waits};
+use ebbtide_replay::{Interruption, Period, Run, Waits};
 use serde_json::{Value, json};
 
 use crate::Report;
@@ -34,10 +34,7 @@ impl Report<'_> {
         !self.sharing().queues.is_empty()
     }
 
-    pub(crate) fn losses<'a>(
-        &self,
-        interruptions: impl IntoIterator<Item = &'a Interruption>,
-    ) -> Losses {
+    fn losses<'a>(&self, interruptions: impl IntoIterator<Item = &'a Interruption>) -> Losses {
         interruptions
             .into_iter()
             .fold(Losses::default(), |sum, run| {
@@ -50,6 +47,14 @@ impl Report<'_> {
                     kwh: sum.kwh + run.energy.kwh(),
                 }
             })
+    }
+
+    pub(crate) fn losses_in(&self, run: &Run, period: &Period) -> Losses {
+        self.losses(
+            run.interruptions
+                .iter()
+                .filter(|lost| period.contains(lost.end)),
+        )
     }
 
     /// Like `GPUs` or `A100 GPUs`.
@@ -69,7 +74,7 @@ impl Report<'_> {
     pub(crate) fn queue_table(&self, run: &Run) -> Option<Grid> {
         let sharing = self.sharing();
         let total = run.samples.total();
-        let tallies = self.tallies(run);
+        let tallies = self.tallies(run, self.period());
         let slot = run.samples.resources[0];
         let mut rows = Vec::new();
         let lost = |losses: Losses| {
@@ -142,8 +147,8 @@ impl Report<'_> {
     }
 
     /// Adds to a run's JSON what it lost, how its queues fared and how its free GPUs lay.
-    pub(crate) fn add_sharing_json(&self, run: &Run, fields: &mut Value) {
-        let losses = self.losses(&run.interruptions);
+    pub(crate) fn add_sharing_json(&self, run: &Run, period: &Period, fields: &mut Value) {
+        let losses = self.losses_in(run, period);
         let total = run.samples.total();
         let causes = [
             Eviction::Consolidation,
@@ -155,13 +160,13 @@ impl Report<'_> {
                 cause.to_string(),
                 run.interruptions
                     .iter()
-                    .filter(|run| run.cause == cause)
+                    .filter(|run| run.cause == cause && period.contains(run.end))
                     .count(),
             )
         });
         add_losses(fields, losses);
         fields["evictions_by_cause"] = by_cause.into_iter().collect();
-        let queues = self.sharing().queues.iter().zip(self.tallies(run)).enumerate().map(|(index, (queue, tally))| {
+        let queues = self.sharing().queues.iter().zip(self.tallies(run, period)).enumerate().map(|(index, (queue, tally))| {
             let resources = run.samples.resources.iter().enumerate().map(|(position, &slot)| (self.sharing().resource_names.name(slot), total.held(index, position)));
             let mut fields = json!({
                 "jobs": tally.jobs,
@@ -180,7 +185,7 @@ impl Report<'_> {
     }
 
     /// By queue, each with its subtree.
-    fn tallies(&self, run: &Run) -> Vec<Tally> {
+    fn tallies(&self, run: &Run, period: &Period) -> Vec<Tally> {
         let workload = &self.replay.scenario.workload;
         let queues = &self.sharing().queues;
         let path = |job: usize| {
@@ -189,20 +194,22 @@ impl Report<'_> {
             })
         };
         let mut members = vec![(Vec::new(), Vec::new()); queues.len()];
-        for job in (0..run.jobs.len()).take_while(|_| self.has_queues()) {
+        let all = (0..run.jobs.len()).take_while(|_| self.has_queues());
+        for job in all.filter(|&job| period.has(&workload.jobs()[job])) {
             path(job).for_each(|QueueId(id)| members[id as usize].0.push(job));
         }
-        for interruption in &run.interruptions {
+        for interruption in run
+            .interruptions
+            .iter()
+            .filter(|lost| period.contains(lost.end))
+        {
             path(interruption.job)
                 .for_each(|QueueId(id)| members[id as usize].1.push(interruption));
         }
         let tally = |(jobs, interruptions): (Vec<usize>, Vec<&Interruption>)| {
-            let waits = jobs.iter().map(|&job| {
-                (
-                    &workload.jobs()[job],
-                    run.jobs[job].start - workload.jobs()[job].submit,
-                )
-            });
+            let waits = jobs
+                .iter()
+                .map(|&job| (&workload.jobs()[job], run.jobs[job].wait()));
             Tally {
                 jobs: jobs.len() as u64,
                 waits: Waits::of(waits, Duration::FOREVER),

@@ -3,13 +3,16 @@
 use ebbtide_core::Eviction;
 use ebbtide_energy::Sums;
 use ebbtide_formats::{Placement, Policy};
-use ebbtide_replay::{Lever, Run, Saving, Waits};
+use ebbtide_replay::{JobOutcome, Lever, Run, Saving, Waits};
 
 use crate::Report;
 use crate::figures::{
-    added_wait, amount, count, emissions, energy, kilowatts, money, percent, wait,
+    added_wait, amount, count, emissions, energy, kilowatts, money, percent, roughly, wait,
 };
 use crate::grid::{Columns, Grid};
+
+/// A smaller part of a bill gets no cell of its own.
+const NOTABLE_SHARE: f64 = 0.0001;
 
 pub(crate) fn lever_name(lever: Lever) -> &'static str {
     match lever {
@@ -43,30 +46,33 @@ impl<'a> Report<'a> {
         table.row("Measured against", |saving| {
             saving.before.policy.to_string()
         });
-        let steady = "  without warm-up and drain";
+        let yearly_rows = |table: &mut Columns<&Saving>| {
+            table.row_if_any(&self.qualified("  in a year"), |saving| {
+                self.yearly(saving).map(|[amount, _]| amount)
+            });
+            for (label, end) in [("    likely at least", 0), ("    likely at most", 1)] {
+                table.row_if_any(label, |saving| {
+                    let ends = saving.yearly.map(|own| [own.low, own.high])?;
+                    Some(self.shown(roughly(ends[end])))
+                });
+            }
+        };
         if self.has_costs() {
             table.row_if_any("Cost saved", |saving| saving.cost_share.map(percent));
-            table.row_if_any(steady, |saving| {
-                saving.steady.as_ref()?.cost_share.map(percent)
-            });
             table.row(&self.qualified("  in money"), |saving| {
                 money(saving.cost.0, self.currency())
             });
+            yearly_rows(&mut table);
         }
         table.row_if_any("Energy saved", |saving| saving.energy_share.map(percent));
         if !self.has_costs() {
-            table.row_if_any(steady, |saving| {
-                saving.steady.as_ref()?.energy_share.map(percent)
-            });
+            yearly_rows(&mut table);
         }
         table.row_if_any("Emissions saved", |saving| {
             saving.emissions_share.map(percent)
         });
         table.row("Added wait, mean", |saving| {
             added_wait(saving.added_waits.mean_s)
-        });
-        table.row_if_any(steady, |saving| {
-            Some(added_wait(saving.steady.as_ref()?.added_waits.mean_s))
         });
         table.row("  weighted by core-hours", |saving| {
             added_wait(saving.added_waits.weighted_mean_s)
@@ -86,7 +92,9 @@ impl<'a> Report<'a> {
     }
 
     pub(crate) fn policy_table(&self, placement: Placement) -> Grid {
-        let measure = |run: &'a Run| (run, run.ledger.total(), self.replay.waits(run));
+        let scenario = &self.replay.scenario;
+        let period = self.period();
+        let measure = |run: &'a Run| (run, run.sums, scenario.waits(run, period));
         let runs: Vec<(&Run, Sums, Waits)> =
             self.runs_with(placement).into_iter().map(measure).collect();
         let mut table = Columns::new("Policy", &runs, |(run, ..)| run.policy.to_string());
@@ -96,6 +104,10 @@ impl<'a> Report<'a> {
             });
             table.row_if_any("  of which for peak demand", |(_, total, _)| {
                 (total.demand.0 > 0.0).then(|| money(total.demand.0, self.currency()))
+            });
+            table.row_if_any("  of which for work put off", |(run, ..)| {
+                (run.put_off.0.abs() > NOTABLE_SHARE * run.sums.cost().0.abs())
+                    .then(|| money(run.put_off.0, self.currency()))
             });
             table.row_if_any("  of which rent", |(_, total, _)| {
                 (total.rent.0 > 0.0).then(|| money(total.rent.0, self.currency()))
@@ -124,15 +136,23 @@ impl<'a> Report<'a> {
                 },
             );
         }
-        table.row("Jobs completed", |(run, ..)| count(run.jobs.len() as u64));
+        let jobs_where = |run: &Run, test: fn(&JobOutcome) -> bool| {
+            scenario
+                .jobs_in(run, period)
+                .filter(|(_, outcome)| test(outcome))
+                .count() as u64
+        };
+        table.row("Jobs", |(run, ..)| count(jobs_where(run, |_| true)));
         table.row_if_any("  held for a cheaper hour", |(run, ..)| {
-            (run.policy == Policy::Planner).then(|| count(run.held_jobs()))
+            (run.policy == Policy::Planner).then(|| count(jobs_where(run, |job| job.was_held)))
         });
         table.row_if_any("  paused through a peak", |(run, ..)| {
-            Some(run.paused_jobs()).filter(|&jobs| jobs > 0).map(count)
+            Some(jobs_where(run, |job| job.pauses > 0))
+                .filter(|&jobs| jobs > 0)
+                .map(count)
         });
         if self.has_queues() {
-            let losses = |run: &Run| self.losses(&run.interruptions);
+            let losses = |run: &Run| self.losses_in(run, period);
             table.row("Evictions", |(run, ..)| count(losses(run).evictions));
             for cause in [
                 Eviction::Consolidation,
@@ -143,7 +163,7 @@ impl<'a> Report<'a> {
                     let evictions = run
                         .interruptions
                         .iter()
-                        .filter(|lost| lost.cause == cause)
+                        .filter(|lost| lost.cause == cause && period.contains(lost.end))
                         .count();
                     (evictions > 0).then(|| count(evictions as u64))
                 });
@@ -163,9 +183,10 @@ impl<'a> Report<'a> {
             wait(waits.p95.as_seconds())
         });
         self.add_service_rows(&mut table, |(run, ..)| run);
-        let start = self.replay.scenario.workload.start();
-        table.row("Last job ends after", |(run, ..)| {
-            wait((run.end - start).as_seconds())
+        table.row_if_any("Last job ends after", |(run, ..)| {
+            period
+                .is_whole
+                .then(|| wait((run.end - scenario.start()).as_seconds()))
         });
         table.row_if_any("Node boots", |(run, ..)| {
             (run.policy != Policy::AlwaysOn).then(|| count(run.boots()))

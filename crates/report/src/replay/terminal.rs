@@ -1,8 +1,10 @@
 //! The result as plain text.
 
 use comfy_table::{CellAlignment, LineStyle, Table, TableStyle};
+use itertools::Itertools;
 
 use super::frontier;
+use super::headline::NEEDS_THE_MACHINE;
 use crate::Report;
 use crate::grid::Grid;
 
@@ -17,51 +19,52 @@ impl Report<'_> {
             scenario.site.name,
             self.subject()
         ))];
-        if !scenario.workload.jobs().is_empty() {
-            for &placement in scenario.settings.placements.iter() {
-                if scenario.settings.placements.len() > 1 {
-                    blocks.push(format!("With placement {placement}"));
-                }
-                let sentences = self
-                    .findings(placement)
-                    .into_iter()
-                    .chain(self.watts_caveat());
-                blocks.push(
-                    sentences
-                        .map(|sentence| paragraph(&sentence))
-                        .collect::<Vec<_>>()
-                        .join("\n"),
-                );
-                blocks.extend(self.savings_table(placement).map(draw));
-                blocks.push(draw(self.policy_table(placement)));
-                let run = self.runs_with(placement)[0];
-                let heading = format!("Under {}, as means over the replay:", run.policy);
-                blocks.extend(
-                    self.queue_table(run)
-                        .map(|queues| format!("{heading}\n{}", draw(queues))),
-                );
-            }
-        }
-        if !scenario.workload.jobs().is_empty() {
-            blocks.extend(self.placement_table().map(draw));
-        }
-        if let Some(frontier) = self.replay.frontier.as_ref()
-            && !scenario.workload.jobs().is_empty()
-        {
-            blocks.extend([
-                draw(frontier::table(frontier)),
-                paragraph(&frontier::findings(frontier).join(" ")),
-            ]);
-            blocks.extend(
-                frontier::settings(frontier, &scenario.settings)
-                    .map(|settings| format!("For the cluster file:\n\n{settings}")),
-            );
+        if self.has_results() {
+            blocks.extend(self.result_blocks());
+        } else if !self.knows_the_machine() {
+            blocks.push(paragraph(NEEDS_THE_MACHINE));
         }
         blocks.extend([
             list("Left out", &self.left_out()),
             list("Assumptions", &self.assumptions()),
         ]);
         joined(blocks)
+    }
+
+    fn result_blocks(&self) -> Vec<String> {
+        let settings = &self.replay.scenario.settings;
+        let lines = |sentences: Vec<String>| sentences.iter().map(|own| paragraph(own)).join("\n");
+        let mut blocks = vec![lines(self.opening())];
+        for &placement in &settings.placements {
+            if settings.placements.len() > 1 {
+                blocks.push(format!("With placement {placement}"));
+            }
+            let mut findings = self.findings(placement);
+            findings.extend(self.watts_caveat());
+            blocks.push(lines(findings));
+            if placement == settings.placements[0] {
+                blocks.push(paragraph(&self.check_finding()));
+            }
+            blocks.extend(self.savings_table(placement).map(draw));
+            blocks.push(draw(self.policy_table(placement)));
+            let run = self.runs_with(placement)[0];
+            let heading = format!("Under {}, as means over the period:", run.policy);
+            blocks.extend(
+                self.queue_table(run)
+                    .map(|queues| format!("{heading}\n{}", draw(queues))),
+            );
+        }
+        blocks.extend(self.placement_table().map(draw));
+        blocks.extend(self.cluster_table().map(draw));
+        if let Some(frontier) = &self.replay.frontier {
+            blocks.push(draw(frontier::table(frontier)));
+            blocks.push(paragraph(
+                &frontier::findings(frontier, &self.present_bill()).join(" "),
+            ));
+            let chosen = frontier::settings(frontier, settings);
+            blocks.extend(chosen.map(|chosen| format!("For the cluster file:\n\n{chosen}")));
+        }
+        blocks
     }
 }
 

@@ -40,16 +40,21 @@ impl Report<'_> {
             changed_weekday,
             unused_nodes,
             unused_gpus,
-            unknown_members,
             overbooked_quotas,
             tiny_watts,
             tiny_prices,
             unused_tariff,
         ];
-        checks
-            .into_iter()
-            .filter_map(|check| check(scenario))
-            .collect()
+        let of_the_inputs = checks.into_iter().map(|check| check(scenario));
+        let others = [
+            unknown_members(scenario).filter(|_| self.names_users),
+            self.check_warning(),
+            (!self.knows_the_machine()).then(|| {
+                "The machine's size is not known, so no saving is given; give --cluster FILE."
+                    .into()
+            }),
+        ];
+        of_the_inputs.chain(others).flatten().collect()
     }
 }
 

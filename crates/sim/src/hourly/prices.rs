@@ -90,7 +90,7 @@ pub(super) struct Hour {
 pub(super) fn hours_of(market: &Market, zone: &TimeZone) -> (Time, Vec<Hour>) {
     let series = market.series();
     let origin = (series.start() + Duration::HOUR - Duration::MILLISECOND).floor(Duration::HOUR);
-    let mut publisher = Publisher::new(market, zone, USUAL_PUBLICATION, origin);
+    let mut publisher = Publisher::new(market, zone, Some(USUAL_PUBLICATION), origin);
     let mut published = Vec::new();
     let hour = |index: i64| {
         let now = origin + Duration::HOUR * index;

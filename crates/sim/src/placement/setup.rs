@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{PlacementLens, PlacementTerms};
 use crate::agent::{checksum, require, require_within};
-use crate::{ExecutorDemand, ExperimentError, RENTED_CLUSTER, Workload};
+use crate::{ExecutorDemand, ExperimentError, Overruns, RENTED_CLUSTER, Workload};
 
 const MOST_NODES: u32 = 256;
 const MOST_EXECUTORS: u64 = 1_000_000;
@@ -136,7 +136,7 @@ impl PlacementSetup {
             policy: Policy::PowerDown,
             ..Stages::default()
         };
-        let workload = Workload::new(log, &site, stages.config(Some(&site)));
+        let workload = Workload::new(log, &site, stages.config(Some(&site)), Overruns::Cut);
         let jobs = workload.jobs();
         let file = &workload.log.file;
         require(

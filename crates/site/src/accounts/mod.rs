@@ -7,8 +7,10 @@
 mod binding;
 mod bounds;
 mod directory;
+mod dump;
 mod errors;
 mod model;
+mod spelling;
 mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,8 +28,10 @@ use usage::Used;
 
 pub use bounds::Bound;
 pub use directory::Directory;
+pub use dump::Dump;
 pub use errors::{AccountingError, Violation};
 pub use model::{Accounting, Amounts, Association, Level, Limit, Measure, Owner, Qos, Scope, User};
+pub use spelling::LimitName;
 pub use usage::Usage;
 
 /// All about a job that a site's rules depend on.

@@ -43,7 +43,9 @@ impl Driver<'_> {
             if prices.supply(now, gate) {
                 self.outdated.extend(&self.waiting);
             }
-            self.outdated.extend(gate.review(now));
+            let decisions = gate.review(now);
+            self.outdated
+                .extend(decisions.iter().filter_map(Decision::job));
         }
         if now - self.tidied > TIDYING {
             self.tidy();
@@ -180,7 +182,8 @@ impl Driver<'_> {
             .as_mut()
             .map(|(gate, _)| gate.review(now))
             .unwrap_or_default();
-        self.outdated.extend(reviewed);
+        self.outdated
+            .extend(reviewed.iter().filter_map(Decision::job));
         drafts.sort_by_key(|draft| self.is_nominated(draft.job.id));
         for mut draft in drafts {
             self.outdated.remove(&draft.job.id);

@@ -178,7 +178,9 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
         serde_json::from_str(&lab.sh(&format!("{STEER} --report --json --since 1h"))).unwrap();
     let wait_of = |course: &str| report[course]["mean_wait_s"].as_f64().unwrap();
     assert!(
-        report["held_jobs"] == 4 && wait_of("real") > wait_of("unsteered") + 1.0,
+        report["held_jobs"] == 5
+            && report["holds_ended_early"] == 1
+            && wait_of("real") > wait_of("unsteered") + 1.0,
         "{report:#}"
     );
     assert!(
@@ -312,6 +314,60 @@ fn idle_nodes_sleep_and_are_woken_for_a_held_job() {
         job - 1
     ));
     lab.wait_for(&field(job, "State"), "COMPLETED");
+}
+
+#[test]
+#[ignore = "needs root, and Slurm with its accounting"]
+fn the_report_counts_only_what_steering_has_done() {
+    let (mut lab, cheap_from) = slurm(true, POWER_SAVING, Some(""));
+    lab.write("prices.csv", &very_dear_until(cheap_from));
+    let report = |lab: &Lab, options: &str| -> Value {
+        serde_json::from_str(&lab.sh(&format!("{STEER} --report --json {options}"))).unwrap()
+    };
+    let completed = "sacct -anX -s completed -S now-1hour -E now | wc -l";
+    lab.submit("-w n4 -c1 --wrap 'sleep 600'");
+    lab.sh("for job in 1 2 3; do sbatch -Q -N2 -c4 -t 5 --wrap 'sleep 1'; done");
+    lab.wait_for(completed, "3");
+    let unsteered = report(&lab, "");
+    assert!(unsteered["real"]["mean_wait_s"].as_f64() > Some(0.0));
+    assert!(
+        unsteered["saving"] == 0.0 && unsteered["real"] == unsteered["unsteered"],
+        "{unsteered:#}"
+    );
+    // The long job was submitted before that.
+    assert_eq!(report(&lab, "--since 1s")["saving"], 0.0);
+
+    lab.write("cluster.toml", "name = 'rig'\n[[nodes]]\nnames = 'n[1-4]'\nresources = { cpu = 4 }\n[power]\nidle_timeout = '1s'");
+    let steer = format!("{STEER} --cluster cluster.toml --apply --interval 1s");
+    lab.submit(&format!("--comment ebbtide --array 1-16 {JOB}"));
+    lab.start("steer", &format!("{steer} --control 50%"));
+    lab.wait_for(
+        "squeue -hr -t pending -O Comment:300 | grep -vc 'held until' || true",
+        "0",
+    );
+    let held: u64 = lab.sh("squeue -hr -t pending | wc -l").parse().unwrap();
+    assert!((5..=11).contains(&held), "{held}");
+    lab.signal("steer", "TERM");
+    lab.sh("ebbtide steer slurm --release-all");
+    lab.wait_for(completed, "19");
+    let controlled = report(&lab, "--control 50%");
+    assert!(
+        controlled["held_jobs"] == held && controlled["control"]["jobs"] == 16 - held,
+        "{controlled:#}"
+    );
+    lab.refuses(
+        &format!("{STEER} --report --control 99%"),
+        "no such control group",
+    );
+
+    lab.start("steer", &format!("{steer} --power"));
+    lab.wait_for("sinfo -hN -o %T | xargs", "idle~ idle~ idle~ mixed");
+    let slept = report(&lab, "");
+    let figure = |key: &str| slept[key].as_f64().unwrap();
+    assert!(
+        figure("asleep_node_hours") > 0.0 && figure("saved_by_sleep") > 0.0,
+        "{slept:#}"
+    );
 }
 
 #[test]

@@ -1,5 +1,5 @@
-//! Each queue's past use against its weight, as one number. The formula is Slurm's classic fair
-//! share.
+//! Each queue's past use against its weight, as one number. The formulas are Slurm's: its classic
+//! fair share, and Fair Tree.
 
 use super::Tree;
 use crate::{QueueId, Slot};
@@ -13,7 +13,8 @@ pub struct FairShare {
     pub usage: f64,
     /// That, moved towards its parent's by its part of its siblings' weights.
     pub effective_usage: f64,
-    /// 1 if it has used nothing, a half if just its share, and towards 0 beyond that.
+    /// By the classic formula, 1 if it has used nothing, a half if just its share, and towards 0
+    /// beyond that. By Fair Tree, a leaf's rank as a share of all leaves.
     pub factor: f64,
 }
 
@@ -59,6 +60,49 @@ impl Tree {
             parents.extend(siblings.iter().copied().map(Some));
         }
         fair_shares
+    }
+
+    /// Gives each leaf its rank as its factor. All under a queue that has had less of its share go
+    /// before all under its sibling.
+    pub(crate) fn rank_by_fair_tree(&self, fair_shares: &mut [FairShare]) {
+        let mut groups = Vec::new();
+        self.leaves_in_rank(self.children(None).to_vec(), fair_shares, &mut groups);
+        let leaves: usize = groups.iter().map(Vec::len).sum();
+        let mut rank = leaves;
+        for tied in groups {
+            for leaf in &tied {
+                fair_shares[leaf.index()].factor = rank as f64 / leaves as f64;
+            }
+            rank -= tied.len();
+        }
+    }
+
+    /// Appends the leaves under `siblings`, best first, with those that tie together.
+    fn leaves_in_rank(
+        &self,
+        mut siblings: Vec<QueueId>,
+        fair_shares: &[FairShare],
+        groups: &mut Vec<Vec<QueueId>>,
+    ) {
+        // Its part of its parent's use over its part of its parent's share. The lower goes first.
+        let excess = |id: &QueueId| {
+            let own = fair_shares[id.index()];
+            let above = self.queue(*id).parent.map(|id| fair_shares[id.index()]);
+            match own {
+                FairShare { share: 0.0, .. } => f64::INFINITY,
+                FairShare { usage: 0.0, .. } => 0.0,
+                _ => own.usage / own.share * above.map_or(1.0, |above| above.share / above.usage),
+            }
+        };
+        siblings.sort_by(|one, other| excess(one).total_cmp(&excess(other)));
+        for tied in siblings.chunk_by(|one, next| excess(one) == excess(next)) {
+            let (leaves, parents): (Vec<_>, Vec<_>) =
+                tied.iter().partition(|&&id| self.is_leaf(id));
+            groups.push(leaves);
+            // The children of queues that tie are ranked as one family.
+            let children = parents.iter().flat_map(|&id| self.children(Some(id)));
+            self.leaves_in_rank(children.copied().collect(), fair_shares, groups);
+        }
     }
 
     /// From what the leaves have used. Each amount is a share of the cluster's capacity.

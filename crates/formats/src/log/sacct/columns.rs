@@ -25,6 +25,9 @@ pub(super) enum Column {
     Cpus,
     RequestedCpus,
     Nodes,
+    NodeList,
+    Reservation,
+    Energy,
     RequestedMemory,
     AllocatedGres,
     RequestedGres,
@@ -34,7 +37,7 @@ pub(super) enum Column {
 
 pub(super) const COLUMN_COUNT: usize = Column::AllocatedTres as usize + 1;
 
-const NAMES: [(&str, Column); 31] = [
+const NAMES: [(&str, Column); 34] = [
     ("jobid", Column::JobId),
     ("jobidraw", Column::JobIdRaw),
     ("user", Column::User),
@@ -67,6 +70,9 @@ const NAMES: [(&str, Column); 31] = [
     ("uid", Column::Uid),
     ("reqgres", Column::RequestedGres),
     ("jobname", Column::JobName),
+    ("nodelist", Column::NodeList),
+    ("reservation", Column::Reservation),
+    ("consumedenergyraw", Column::Energy),
 ];
 
 /// Users write these, and sacct prints them as they are, separators and line breaks included.

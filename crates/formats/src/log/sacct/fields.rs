@@ -68,6 +68,28 @@ pub(crate) fn scaled(text: &str, bare_unit: u64) -> Option<u64> {
         .then_some(amount.round() as u64)
 }
 
+/// An amount of memory like `4000` or `16G`.
+pub fn parse_mebibytes(text: &str) -> Option<u64> {
+    Some(scaled(text, MEBIBYTE)? / MEBIBYTE)
+}
+
+/// A counter's reading. It is 0 if sacct has cut it short, or has put a mark for "no value" there.
+pub(super) fn joules(text: &str) -> Option<u64> {
+    const NOT_SET: [f64; 2] = [u32::MAX as f64 - 1.0, u32::MAX as f64];
+    if text.ends_with('+') {
+        return Some(0);
+    }
+    let joules: f64 = text.parse().ok()?;
+    let is_a_reading = (0.0..1e18).contains(&joules) && !NOT_SET.contains(&joules);
+    Some(if is_a_reading { joules as u64 } else { 0 })
+}
+
+/// Empty unless the text is a whole host list.
+pub(super) fn node_list(text: &str) -> &str {
+    let is_whole = !is_absent(text) && !text.ends_with('+') && !text.contains(' ');
+    if is_whole { text } else { "" }
+}
+
 /// The trackable resources of a job, like `cpu=4,gres/gpu:h100=2,gres/gpu=2,mem=16G,node=1`.
 pub(super) fn tres(text: &str) -> Option<Size> {
     let mut size = Size::default();
@@ -77,6 +99,7 @@ pub(super) fn tres(text: &str) -> Option<Size> {
             ("cpu", amount) => size.cores = count(amount)?,
             ("node", amount) => size.nodes = count(amount)?,
             ("mem", amount) => size.memory = scaled(amount, MEBIBYTE)?,
+            ("energy", amount) => size.joules = joules(amount).unwrap_or(0),
             ("gres/gpu", amount) => size.gpus = count(amount)?,
             (name, amount) if name.starts_with("gres/gpu:") => {
                 typed_gpus = typed_gpus.checked_add(count(amount)?)?;

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::NO_JOBS;
-use super::fields::{MEBIBYTE, settled};
+use super::fields::{MEBIBYTE, node_list, settled};
 use super::table::lacks;
 use crate::error::quoted;
 use crate::json::{Limited, located};
@@ -194,10 +194,19 @@ struct Job {
     account: Text,
     qos: Text,
     partition: Text,
+    nodes: Text,
+    reservation: Option<Named>,
     time: Option<Times>,
     tres: Tres,
     required: Required,
     allocation_nodes: Number,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    /// Slurm 21.08 gives the number 0 for none.
+    name: serde_json::Value,
 }
 
 /// A job's place in an array or in a heterogeneous job.
@@ -280,6 +289,10 @@ impl Job {
             qos: text(&self.qos),
             gpu_model,
             partition: text(&self.partition),
+            node_list: node_list(text(&self.nodes)),
+            reservation: (self.reservation.as_ref())
+                .and_then(|own| own.name.as_str())
+                .unwrap_or_default(),
             submit: times.submission.time("submission")?,
             eligible: times.eligible.time("eligible")?,
             start,
@@ -319,6 +332,7 @@ fn size_of(resources: &[Resource]) -> Result<(Size, &str), String> {
             ("cpu", _) => size.cores = count.count()?,
             ("node", _) => size.nodes = count.count()?,
             ("mem", _) => size.memory = count.get().unwrap_or(0).saturating_mul(MEBIBYTE),
+            ("energy", _) => size.joules = count.get().filter(|&own| own < 1 << 60).unwrap_or(0),
             ("gres", "gpu") => size.gpus = count.count()?,
             ("gres", name) if name.starts_with("gpu:") => {
                 typed_gpus = typed_gpus.saturating_add(count.count()?);

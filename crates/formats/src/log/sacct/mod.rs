@@ -109,6 +109,6 @@ fn note_missing_columns(columns: &Columns, collector: &mut Collector) {
     }
     collector.note_keys([columns.has(Column::JobId), columns.has(Column::Start)]);
     if !columns.has(Column::Start) {
-        collector.assume("The log has no Start, so an inferred cluster is sized as if no job had waited, which is too large.".into());
+        collector.assume("The log has no Start, so it shows neither how long jobs waited nor how full the machine was.".into());
     }
 }

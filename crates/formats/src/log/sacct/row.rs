@@ -88,6 +88,8 @@ impl<'a, 'b> Row<'a, 'b> {
                 ""
             },
             partition: self.text(Column::Partition),
+            node_list: fields::node_list(self.text(Column::NodeList)),
+            reservation: self.text(Column::Reservation),
             submit,
             eligible,
             start,
@@ -144,6 +146,9 @@ impl<'a, 'b> Row<'a, 'b> {
                     "a list like gpu:2",
                     fields::gres_gpus,
                 )?
+                .unwrap_or(0),
+            joules: self
+                .value(Column::Energy, "a number of joules", fields::joules)?
                 .unwrap_or(0),
             ..Size::default()
         };

@@ -73,13 +73,12 @@ fn has_shape(column: Column, text: &str) -> bool {
             is_numeric && text.len() > 8 || is_absent(text) && !text.is_empty()
         }
         Elapsed | Suspended => text.contains(':') || is_absent(text) && !text.is_empty(),
-        Uid | Timelimit | TimelimitRaw | RequestedCpus | RequestedMemory => {
+        Uid | Timelimit | TimelimitRaw | RequestedCpus | RequestedMemory | Energy => {
             is_numeric || is_absent(text)
         }
         AllocatedTres | RequestedTres => text.is_empty() || text.contains('='),
         State => text.starts_with(|first: char| first.is_ascii_alphabetic()),
-        JobName | RequestedGres | Cluster | User | Account | Qos | Partition | AllocatedGres => {
-            true
-        }
+        JobName | RequestedGres | Cluster | User | Account | Qos | Partition | AllocatedGres
+        | NodeList | Reservation => true,
     }
 }

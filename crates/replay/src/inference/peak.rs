@@ -1,6 +1,5 @@
 //! The most that a log's jobs held at once.
 
-use ebbtide_core::{Resources, Slot};
 use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::LoggedJob;
 
@@ -9,38 +8,34 @@ use ebbtide_formats::LoggedJob;
 struct Level {
     time: Time,
     cores: i64,
-    milligpus: i64,
+    gpus: i64,
 }
 
-/// The most cores, and the most GPUs. `milligpus` says how much of those a job holds.
-pub(crate) fn peak<'a>(
-    jobs: impl Iterator<Item = &'a LoggedJob>,
-    milligpus: fn(&LoggedJob) -> u64,
-) -> Resources {
-    let held = |job: &LoggedJob, time| Level {
-        time,
-        cores: job.allocated_cores.into(),
-        milligpus: milligpus(job) as i64,
-    };
+/// The most cores and the most GPUs, in whatever units each job's two amounts have.
+pub(super) fn peak<'a>(jobs: impl Iterator<Item = (&'a LoggedJob, [u64; 2])>) -> [u64; 2] {
     let mut levels = Vec::new();
     let mut suspended = Vec::new();
-    for job in jobs {
-        let start = held(job, job.start);
-        let end = job.start + job.run + Duration::from_seconds(job.suspended_seconds.into());
+    for (job, [cores, gpus]) in jobs {
+        let start = Level {
+            time: job.start,
+            cores: cores as i64,
+            gpus: gpus as i64,
+        };
+        let end = job.end();
         if job.suspended_seconds == 0 {
             levels.extend([
                 start,
                 Level {
                     time: end,
                     cores: -start.cores,
-                    milligpus: -start.milligpus,
+                    gpus: -start.gpus,
                 },
             ]);
         } else {
             levels.extend([job.start, end].map(|time| Level {
                 time,
                 cores: 0,
-                milligpus: 0,
+                gpus: 0,
             }));
             suspended.push((start, end, job.run));
         }
@@ -50,19 +45,19 @@ pub(crate) fn peak<'a>(
     levels.dedup_by(|next, level| {
         if next.time == level.time {
             level.cores += next.cores;
-            level.milligpus += next.milligpus;
+            level.gpus += next.gpus;
         }
         next.time == level.time
     });
     for index in 1..levels.len() {
         levels[index].cores += levels[index - 1].cores;
-        levels[index].milligpus += levels[index - 1].milligpus;
+        levels[index].gpus += levels[index - 1].gpus;
     }
     suspended
         .into_iter()
         .for_each(|(start, end, run)| fill_in(&mut levels, start, end, run));
     let most = |amount: fn(&Level) -> i64| levels.iter().map(amount).max().unwrap_or(0) as u64;
-    Resources::cores(most(|level| level.cores)).with(Slot::GPU, most(|level| level.milligpus))
+    [most(|level| level.cores), most(|level| level.gpus)]
 }
 
 /// No log says when a job was suspended. It gave way to others, so it is taken to have run when
@@ -80,6 +75,6 @@ fn fill_in(levels: &mut [Level], start: Level, end: Time, run: Duration) {
         }
         left = left - length;
         levels[index].cores += start.cores;
-        levels[index].milligpus += start.milligpus;
+        levels[index].gpus += start.gpus;
     }
 }

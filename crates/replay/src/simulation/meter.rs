@@ -1,13 +1,16 @@
 //! What the cluster draws at one instant. It follows the scheduler's decisions, not its state.
 
-use ebbtide_core::{Allocation, Cluster, NodeGroup, NodeRange, NodeSet, Resources, Slot, Span};
+use ebbtide_core::{Allocation, Cluster, NodeGroup, NodeRange, Resources, Slot, Span};
 use ebbtide_energy::{Draw, Load, Money, Reading, Watts};
+use ebbtide_formats::LoggedJob;
+use ebbtide_sim::tasks_of;
 
 pub(crate) struct Meter<'a> {
     groups: Vec<(&'a NodeGroup, NodeRange)>,
     /// On each node that draws in one step, the running jobs that leave room for others.
     sharers: Vec<u32>,
-    /// It knows nothing of cores or of waiting jobs.
+    busy_millicores: u64,
+    /// It knows nothing of waiting jobs.
     pub(crate) reading: Reading,
 }
 
@@ -17,6 +20,7 @@ impl<'a> Meter<'a> {
         let mut meter = Meter {
             groups: cluster.group_ranges().collect(),
             sharers: vec![0; cluster.node_count() as usize],
+            busy_millicores: 0,
             reading: Reading::default(),
         };
         for (group, nodes) in cluster.group_ranges() {
@@ -39,8 +43,18 @@ impl<'a> Meter<'a> {
         self.reading.rent_per_hour += Money(group.price_per_hour) * count;
     }
 
-    /// A job with `request` for each task starts, or else ends.
-    pub(crate) fn run(&mut self, allocation: &Allocation, request: &Resources, starts: bool) {
+    /// A job starts to work, or else stops.
+    pub(crate) fn run(&mut self, allocation: &Allocation, job: &LoggedJob, starts: bool) {
+        self.busy_millicores = match starts {
+            true => self.busy_millicores + job.millicores(),
+            false => self.busy_millicores - job.millicores(),
+        };
+        self.reading.busy_cores = self.busy_millicores as f64 / 1000.0;
+        if job.joules > 0 {
+            self.reading.watts.work += self.watts_of(allocation, job) * sign(starts);
+            return;
+        }
+        let request = &tasks_of(job).request;
         let mut rest = allocation.spans();
         while let Some(first) = rest.first() {
             let (group, members) = self.locate(first.nodes);
@@ -53,18 +67,6 @@ impl<'a> Meter<'a> {
             self.work(
                 group,
                 spans.iter().map(|span| (span.nodes, span.tasks)),
-                request,
-                starts,
-            );
-        }
-    }
-
-    /// The same for a job with one task on each of `nodes`.
-    pub(crate) fn run_on(&mut self, nodes: &NodeSet, request: &Resources, starts: bool) {
-        for node in nodes.nodes().map(NodeRange::single) {
-            self.work(
-                self.group_of(node),
-                [(node, 1)].into_iter(),
                 request,
                 starts,
             );
@@ -95,13 +97,21 @@ impl<'a> Meter<'a> {
     }
 
     /// What the tasks add to the draw, taking a node's rise to be shared out by cores.
-    pub(crate) fn watts_of(&self, allocation: &Allocation, request: &Resources) -> Watts {
+    pub(crate) fn watts_of(&self, allocation: &Allocation, job: &LoggedJob) -> Watts {
+        let tasks = tasks_of(job);
         let watts = |span: &Span| {
             let group = self.group_of(span.nodes);
-            let load = group.load(0.0, &request.times(span.task_count()));
+            let load = group.load(0.0, &tasks.request.times(span.task_count()));
+            let Some(own) = job.measured_watts() else {
+                return group
+                    .power
+                    .above_idle(Load::filling(load.full_nodes, load.gpus));
+            };
+            let share = f64::from(span.task_count()) / f64::from(tasks.count);
+            let by_gpus = load.gpus / group.full_load().gpus.max(1.0);
             group
                 .power
-                .above_idle(Load::filling(load.full_nodes, load.gpus))
+                .measured_above_idle(own * share, load.full_nodes.max(by_gpus))
         };
         allocation.spans().iter().map(watts).sum()
     }

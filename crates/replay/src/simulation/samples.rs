@@ -1,9 +1,9 @@
-//! How the queues and the GPUs stand over a run, looked at each quarter hour.
+//! How the queues and the GPUs stand over the period, looked at each quarter hour.
 
 use ebbtide_core::{Resources, Scheduler, Slot};
 use ebbtide_energy::{Duration, Ledger, Time};
 
-use crate::Scenario;
+use crate::scenario::Scenario;
 
 /// Neighbouring samples are merged to stay within these, however long the run.
 const MOST_SAMPLES: usize = 4096;
@@ -22,6 +22,7 @@ pub struct Samples {
     pub follows_gpus: bool,
     steps: Vec<Sample>,
     next: Time,
+    end: Time,
 }
 
 /// The state over one step of time, or over several.
@@ -83,7 +84,13 @@ impl Sample {
 }
 
 impl Samples {
-    pub(crate) fn new(Scenario { workload, site, .. }: &Scenario) -> Samples {
+    pub(crate) fn new(scenario: &Scenario) -> Samples {
+        let Scenario {
+            workload,
+            site,
+            period,
+            ..
+        } = scenario;
         let sharing = &site.cluster.sharing;
         let follows_gpus = workload.jobs().iter().any(|job| job.gpus > 0);
         let shares_gpus = follows_gpus
@@ -102,7 +109,10 @@ impl Samples {
             .collect();
         // Each look is at the middle of its quarter hour, away from the events that fall on the
         // hour.
-        let origin = workload.start().floor(Ledger::PERIOD);
+        let origin = match period.is_whole {
+            true => workload.start().floor(Ledger::PERIOD),
+            false => period.span.start,
+        };
         let next = if follows_gpus || !sharing.queues.is_empty() {
             origin + Ledger::PERIOD.scaled(0.5)
         } else {
@@ -115,6 +125,11 @@ impl Samples {
             follows_gpus,
             steps: Vec::new(),
             next,
+            end: if period.is_whole {
+                Time::NEVER
+            } else {
+                period.span.end
+            },
         }
     }
 
@@ -130,6 +145,7 @@ impl Samples {
 
     /// Takes the looks that are due before `until`, through which the scheduler has not changed.
     pub(crate) fn take_until(&mut self, until: Time, scheduler: &Scheduler) {
+        let until = until.min(self.end);
         if self.next >= until {
             return;
         }

@@ -1,0 +1,435 @@
+//! The event loop: one policy, until its last job has finished.
+
+mod arrivals;
+mod fitting;
+mod meter;
+mod run;
+mod samples;
+mod steered_site;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use ebbtide_core::{Allocation, Decision, Job, JobId, NodeRange, Objective, Scheduler};
+use ebbtide_energy::{Bookkeeper, Duration, Money, Reading, Sums, Time};
+use ebbtide_formats::{Error, Placement, Policy};
+use ebbtide_sim::LONGEST_REPLAY_YEARS;
+use ebbtide_sim::market::Publisher;
+
+use crate::scenario::{Role, Scenario};
+use arrivals::Arrivals;
+use meter::Meter;
+use steered_site::SteeredSite;
+
+pub use run::{Interruption, JobOutcome, Pass, Run};
+pub use samples::{Held, Sample, Samples};
+
+pub(crate) struct Simulation<'a> {
+    scenario: &'a Scenario,
+    policy: Policy,
+    placement: Placement,
+    scheduler: Scheduler,
+    /// Absent under the textbook method, whose scheduler has the planner in it.
+    steered: Option<SteeredSite<'a>>,
+    arrivals: Arrivals<'a>,
+    meter: Meter<'a>,
+    books: Bookkeeper<'a>,
+    samples: Samples,
+    publisher: Option<Publisher<'a>>,
+    /// Set if the planner is told of carbon.
+    carbon_known_until: Option<Time>,
+    start: Time,
+    now: Time,
+    /// Whether room has been freed since the pass at `now`.
+    is_due_again: bool,
+    unfinished: usize,
+    /// The end of a run that was evicted or paused stays here until it is the first.
+    ends: BinaryHeap<Reverse<(Time, usize)>>,
+    boots: BinaryHeap<Reverse<(Time, NodeRange)>>,
+    /// In all, and in the period.
+    boots_by_node: [Vec<u32>; 2],
+    /// The jobs that have their nodes and do not work, each with when it will.
+    paused: BTreeMap<usize, Time>,
+    /// The same by time. A pause that an eviction has ended stays here.
+    resumptions: BinaryHeap<Reverse<(Time, usize)>>,
+    /// For each job, while it runs.
+    allocations: Vec<Option<Allocation>>,
+    outcomes: Vec<JobOutcome>,
+    interruptions: Vec<Interruption>,
+}
+
+impl<'a> Simulation<'a> {
+    pub(crate) fn new(
+        scenario: &'a Scenario,
+        policy: Policy,
+        placement: Placement,
+    ) -> Simulation<'a> {
+        let Scenario {
+            workload,
+            site,
+            settings,
+            zone,
+            pricing,
+            ..
+        } = scenario;
+        let start = scenario.start();
+        let jobs = workload.jobs();
+        let config = settings.stages(policy, placement).config(Some(site));
+        let (steered, mut scheduler) = if scenario.method.is_textbook() {
+            (None, Scheduler::new(&site.cluster, config, start))
+        } else {
+            let (steered, scheduler) = SteeredSite::new(scenario, config);
+            (Some(steered), scheduler)
+        };
+        for node in site.kept_on().nodes() {
+            scheduler.keep_on(start, node, true);
+        }
+        let market = pricing.as_ref().and_then(|pricing| pricing.market.as_ref());
+        let weighs_carbon = policy == Policy::Planner && settings.objective != Objective::Money;
+        let as_logged = jobs.iter().map(|job| JobOutcome {
+            joined: job.submit,
+            start: job.start,
+            nodes: job.nodes.unwrap_or(1),
+            ..JobOutcome::default()
+        });
+        Simulation {
+            scenario,
+            policy,
+            placement,
+            scheduler,
+            steered,
+            arrivals: Arrivals::new(scenario),
+            meter: Meter::new(&site.cluster),
+            books: scenario.open_books(),
+            samples: Samples::new(scenario),
+            publisher: (market.filter(|_| policy.follows_prices()))
+                .map(|market| Publisher::new(market, zone, settings.publication, start)),
+            carbon_known_until: (scenario.carbon.as_ref().filter(|_| weighs_carbon))
+                .map(|carbon| carbon.history_from(start)),
+            start,
+            now: start,
+            is_due_again: false,
+            unfinished: jobs
+                .iter()
+                .filter(|job| scenario.role_of(job) != Role::Outside)
+                .count(),
+            interruptions: Vec::new(),
+            ends: BinaryHeap::new(),
+            boots: BinaryHeap::new(),
+            boots_by_node: [(); 2].map(|()| vec![0; site.cluster.node_count() as usize]),
+            paused: BTreeMap::new(),
+            resumptions: BinaryHeap::new(),
+            allocations: vec![None; jobs.len()],
+            outcomes: as_logged.collect(),
+        }
+    }
+
+    pub(crate) fn run(mut self, watch: &dyn Fn(&Pass)) -> Result<Run, Error> {
+        let mut decisions = Vec::new();
+        let mut end = self.now;
+        let mut unfinished = self.unfinished;
+        let mut until_the_end = None;
+        while let Some(now) = self.next_pass(&mut decisions)? {
+            if std::mem::replace(&mut unfinished, self.unfinished) > self.unfinished {
+                end = now;
+                let is_early = self.unfinished == 0 && now < self.scenario.period.span.end;
+                until_the_end = is_early.then(|| self.books.clone().close().total());
+            }
+            watch(&Pass {
+                policy: self.policy,
+                now,
+                decisions: &decisions,
+                scheduler: &self.scheduler,
+            });
+            for decision in decisions.drain(..) {
+                self.carry_out(decision);
+            }
+        }
+        let [all_boots_by_node, boots_by_node] = self.boots_by_node;
+        let ledger = self.books.close();
+        Ok(Run {
+            policy: self.policy,
+            placement: self.placement,
+            jobs: self.outcomes,
+            end,
+            boots_by_node,
+            all_boots_by_node,
+            total: until_the_end.unwrap_or_else(|| ledger.total()),
+            ledger,
+            sums: Sums::default(),
+            put_off: Money::ZERO,
+            interruptions: self.interruptions,
+            samples: self.samples,
+        })
+    }
+
+    /// Goes on to the next event, and appends what is decided then. `None` once the run is over.
+    fn next_pass(&mut self, decisions: &mut Vec<Decision>) -> Result<Option<Time>, Error> {
+        let period = &self.scenario.period;
+        if self.unfinished == 0 && (period.is_whole || self.now >= period.span.end) {
+            return Ok(None);
+        }
+        if !std::mem::take(&mut self.is_due_again) {
+            self.now = self.next_event();
+        }
+        let now = self.now;
+        if now - self.start > Duration::DAY * 366 * LONGEST_REPLAY_YEARS {
+            let cause = format!(
+                "on this cluster its replay would last over the limit of {LONGEST_REPLAY_YEARS} years"
+            );
+            return Err(Error::in_file(&self.scenario.workload.log.file, cause));
+        }
+        self.book_until(now)?;
+        self.report_ends(now);
+        self.publish(now);
+        while let Some((index, joined)) = self.arrivals.take(now) {
+            self.outcomes[index].joined = joined;
+            let job = self.request(index, joined);
+            match &mut self.steered {
+                Some(steered) => steered.arrive(now, index, joined, job),
+                None => (self.scheduler.submit(now, &job))
+                    .expect("the workload keeps only jobs that are accepted"),
+            }
+        }
+        if let Some(steered) = &mut self.steered {
+            steered.review(now, &mut self.scheduler, decisions);
+        }
+        self.scheduler.pass(now, decisions);
+        Ok(Some(now))
+    }
+
+    fn next_event(&mut self) -> Time {
+        while self
+            .ends
+            .peek()
+            .is_some_and(|&Reverse((end, index))| !self.ends_at(index, end))
+        {
+            self.ends.pop();
+        }
+        let events = [
+            self.arrivals.next_submission(),
+            self.ends.peek().map(|&Reverse((time, _))| time),
+            self.boots.peek().map(|&Reverse((time, _))| time),
+            self.resumptions.peek().map(|&Reverse((time, _))| time),
+            self.publisher.as_ref().map(Publisher::next_publication),
+            self.steered.as_ref().and_then(SteeredSite::next_event),
+            self.scheduler.next_wake_up(),
+            (self.unfinished == 0).then_some(self.scenario.period.span.end),
+        ];
+        let first = events.into_iter().fold(Time::NEVER, |first, event| {
+            first.min(event.unwrap_or(Time::NEVER))
+        });
+        first.max(self.now)
+    }
+
+    fn book_until(&mut self, now: Time) -> Result<(), Error> {
+        let scenario = self.scenario;
+        let until = match scenario.begins_with_the_period() {
+            true => now.min(scenario.period.span.end),
+            false => now,
+        };
+        let queue =
+            (self.steered.as_ref()).map_or_else(|| self.scheduler.queue_depth(), |own| own.depth);
+        let reading = Reading {
+            held_jobs: queue.held as f64,
+            waiting_jobs: queue.waiting as f64,
+            ..self.meter.reading
+        };
+        self.samples.take_until(now, &self.scheduler);
+        self.books.advance(until, &reading).map_err(|uncovered| {
+            scenario.ran_out(uncovered, &format!("the replay of {}", self.policy), now)
+        })
+    }
+
+    /// What the planner is told of a job.
+    fn request(&self, index: usize, joined: Time) -> Job {
+        let Scenario {
+            workload, settings, ..
+        } = self.scenario;
+        let logged = &workload.jobs()[index];
+        let mut job = workload.request(index, logged);
+        if !settings.opt_in.includes(logged, &workload.log)
+            || self.scenario.role_of(logged) == Role::Background
+        {
+            job.max_delay = Some(Duration::ZERO);
+        } else if joined > logged.submit {
+            // The jobs that it follows have used some of its delay.
+            job.max_delay =
+                Some((settings.max_delay - (joined - logged.submit)).max(Duration::ZERO));
+        }
+        job
+    }
+
+    fn ends_at(&self, index: usize, time: Time) -> bool {
+        self.allocations[index].is_some()
+            && self.outcomes[index].end(&self.scenario.workload.jobs()[index]) == time
+    }
+
+    /// Puts a job with a place on the meter, or takes it off.
+    fn set_working(&mut self, index: usize, works: bool) {
+        let job = &self.scenario.workload.jobs()[index];
+        let place = self.allocations[index].as_ref();
+        self.meter.run(place.expect("it is running"), job, works);
+        if let Some(steered) = self.steered.as_mut().filter(|_| works) {
+            steered.on_working(index, self.outcomes[index].start);
+        }
+    }
+
+    fn work_from(&mut self, time: Time, index: usize) {
+        self.paused.insert(index, time);
+        self.resumptions.push(Reverse((time, index)));
+    }
+
+    fn stop(&mut self, index: usize) {
+        if self.paused.remove(&index).is_none() {
+            self.set_working(index, false);
+        }
+        self.allocations[index] = None;
+    }
+
+    /// Of pauses, runs and boots.
+    fn report_ends(&mut self, now: Time) {
+        while let Some(index) = take_due(&mut self.resumptions, now) {
+            if self.paused.get(&index) == Some(&now) {
+                self.paused.remove(&index);
+                self.set_working(index, true);
+            }
+        }
+        while let Some(index) = take_due(&mut self.ends, now) {
+            if self.ends_at(index, now) {
+                self.stop(index);
+                self.unfinished -= 1;
+                self.scheduler
+                    .end(now, JobId(index as u64))
+                    .expect("the scheduler started it");
+                self.arrivals.on_end(&self.scenario.workload.jobs()[index]);
+                if let Some(steered) = &mut self.steered {
+                    steered.on_end(now, index, &mut self.scheduler);
+                }
+            }
+        }
+        while let Some(nodes) = take_due(&mut self.boots, now) {
+            self.scheduler.booted(now, nodes);
+        }
+    }
+
+    fn publish(&mut self, now: Time) {
+        let mut gate = self
+            .steered
+            .as_mut()
+            .and_then(|steered| steered.gate.as_mut());
+        if let Some(publisher) = self
+            .publisher
+            .as_mut()
+            .filter(|own| own.next_publication() == now)
+        {
+            let prices = publisher.publish(now);
+            self.scheduler.publish_prices(&prices);
+            gate.iter_mut()
+                .for_each(|gate| gate.publish_prices(&prices));
+        }
+        if let Some((carbon, known_until)) = self
+            .scenario
+            .carbon
+            .as_ref()
+            .zip(self.carbon_known_until.as_mut())
+        {
+            let intensities = carbon.publish(known_until, now);
+            self.scheduler.publish_carbon(&intensities);
+            gate.iter_mut()
+                .for_each(|gate| gate.publish_carbon(&intensities));
+        }
+    }
+
+    fn start_job(&mut self, index: usize, allocation: Allocation) {
+        let job = &self.scenario.workload.jobs()[index];
+        let mut start = self.now;
+        if let Some(steered) = &mut self.steered {
+            steered.on_placed(index);
+            start = match self.scenario.role_of(job) {
+                Role::Background => start - (self.start - job.start),
+                _ => start + steered.lag(start, index),
+            };
+        }
+        let outcome = &mut self.outcomes[index];
+        *outcome = JobOutcome {
+            start,
+            nodes: allocation.node_count(),
+            pauses: 0,
+            set_back: Duration::ZERO,
+            ..*outcome
+        };
+        self.ends.push(Reverse((outcome.end(job), index)));
+        self.allocations[index] = Some(allocation);
+        match start > self.now {
+            true => self.work_from(start, index),
+            false => self.set_working(index, true),
+        }
+    }
+
+    fn carry_out(&mut self, decision: Decision) {
+        let workload = &self.scenario.workload;
+        let now = self.now;
+        match decision {
+            Decision::Start {
+                job, allocation, ..
+            } => self.start_job(job.0 as usize, allocation),
+            Decision::Pause { job, until, cost } => {
+                let index = job.0 as usize;
+                let outcome = &mut self.outcomes[index];
+                outcome.pauses += 1;
+                outcome.set_back = outcome.set_back + (until - now) + cost;
+                self.ends
+                    .push(Reverse((outcome.end(&workload.jobs()[index]), index)));
+                self.work_from(until, index);
+                self.set_working(index, false);
+            }
+            // No logged job is elastic, so each is evicted whole.
+            Decision::Evict {
+                job: id,
+                allocation,
+                cause,
+                ..
+            } => {
+                let job = id.0 as usize;
+                let JobOutcome { start, nodes, .. } = self.outcomes[id.0 as usize];
+                let watts = self.meter.watts_of(&allocation, &workload.jobs()[job]);
+                let resumed = self.paused.get(&job).copied().unwrap_or(now);
+                let worked = resumed - self.outcomes[job].effective_start();
+                let energy = self.scenario.site.rates.metered(watts) * worked.max(Duration::ZERO);
+                self.interruptions.push(Interruption {
+                    job,
+                    start,
+                    end: now,
+                    nodes,
+                    cause,
+                    energy,
+                });
+                self.stop(job);
+                self.is_due_again = true;
+                self.scheduler
+                    .stopped(now, id)
+                    .expect("the scheduler evicted it");
+            }
+            Decision::Hold(JobId(id)) => self.outcomes[id as usize].was_held = true,
+            Decision::Release(_) => {}
+            Decision::PowerOn(nodes) => {
+                self.meter.switch(nodes, true);
+                let [all, in_period] = &mut self.boots_by_node;
+                let is_in_period = self.scenario.period.contains(now);
+                for node in nodes.indices() {
+                    all[node] += 1;
+                    in_period[node] += u32::from(is_in_period);
+                }
+                self.boots
+                    .push(Reverse((now + self.meter.group_of(nodes).boot, nodes)));
+            }
+            Decision::PowerOff(nodes) => self.meter.switch(nodes, false),
+        }
+    }
+}
+
+fn take_due<T: Ord>(events: &mut BinaryHeap<Reverse<(Time, T)>>, now: Time) -> Option<T> {
+    events.peek().filter(|Reverse((time, _))| *time == now)?;
+    events.pop().map(|Reverse((_, event))| event)
+}
