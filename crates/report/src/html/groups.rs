@@ -15,6 +15,7 @@ use crate::replay::tables::lever_name;
 
 /// This many users or partitions get a row for their work, and as many for what they suffer.
 const NAMED_ROWS: usize = 10;
+const UNNAMED: &str = "not recorded";
 
 /// Jobs, by their positions in the workload.
 struct Group {
@@ -77,7 +78,7 @@ impl Breakdown<'_> {
         let by_work = by_work.sorted_by(|one, other| other.0.total_cmp(&one.0));
         let group = |(rank, (_, number, jobs)): (usize, (f64, u32, Vec<usize>))| Group {
             label: match (names.get(number), stand_in) {
-                ("", _) => "not recorded".into(),
+                ("", _) => UNNAMED.into(),
                 (_, Some(word)) => format!("{word} {}", rank + 1),
                 (name, None) => name.into(),
             },
@@ -170,6 +171,9 @@ impl Breakdown<'_> {
     }
 
     fn table(&self, title: &str, groups: &[Group]) -> Markup {
+        if matches!(groups, [only] if only.label == UNNAMED) {
+            return html! {};
+        }
         let all_work = self.work(&self.counted);
         let added: Vec<Option<Waits>> = groups.iter().map(|group| self.added(group)).collect();
         let largest = added

@@ -139,13 +139,13 @@ impl Report<'_> {
                     p { strong { (added_wait(waits.mean_s)) } "mean added wait" }
                 }
                 dl {
-                    dt { (self.qualified(if is_loss { "Lost in the period" } else { "Saved in the period" })) } dd { (self.amount_saved(saving)) }
+                    dt { (self.qualified(if is_loss { "Lost" } else { "Saved" })) } dd { (self.amount_saved(saving)) }
                     @if let Some([amount, range]) = self.yearly(saving) {
                         dt { "In a year" } dd { (amount) }
                         dt { "Likely from" } dd { (range) }
                     }
-                    dt { "Added wait, by core-hours" } dd { (added_wait(waits.weighted_mean_s)) }
-                    dt { "Jobs delayed over " (self.replay.scenario.settings.max_delay) } dd { (percent(waits.late_share)) }
+                    dt { "Added wait, weighted" } dd { (added_wait(waits.weighted_mean_s)) }
+                    dt { "Delayed over " (self.replay.scenario.settings.max_delay) } dd { (percent(waits.late_share)) }
                 }
             }
         }

@@ -221,7 +221,7 @@ impl Report<'_> {
                     percent(likely)
                 )
             });
-        let rest = [self.eviction_caveat(saving), allowed, verdict];
+        let rest = [self.eviction_caveat(saving), verdict, allowed];
         Some(format!(
             "{change} {size}, and {waiting}.{}",
             rest.into_iter().flatten().collect::<String>()

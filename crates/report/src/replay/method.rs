@@ -174,7 +174,7 @@ fn fit_notes(fit: &Fit, backfill: &str, is_changed: bool) -> Vec<String> {
     });
     let order = format!(
         "Jobs take their turns in the order in which they really started, with {backfill} backfill.{}{} The planner \
-         knows none of this. Such a fit foretells savings well, but added waits only to a factor of two or so.",
+         knows none of this. Such a fit foretells savings well, but added waits only to a factor of two or three.",
         limits.unwrap_or_default(),
         outages.unwrap_or_default()
     );
