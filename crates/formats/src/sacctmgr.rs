@@ -68,22 +68,24 @@ impl Entity {
         Error::at(&self.file, self.line, cause)
     }
 
-    fn get(&self, keys: &[&str]) -> Option<&str> {
-        let is_wanted = |own: &str| keys.iter().any(|key| key.eq_ignore_ascii_case(own));
-        let (_, value) = self.settings.iter().find(|(key, _)| is_wanted(key))?;
+    fn get(&self, key: &str) -> Option<&str> {
+        let (_, value) = self
+            .settings
+            .iter()
+            .find(|(own, _)| own.eq_ignore_ascii_case(key))?;
         Some(value)
     }
 
     fn reservation(&self, zone: &TimeZone) -> Result<LoggedReservation, Error> {
-        let time = |keys: &[&str]| {
-            let stamp = Stamp::parse(self.get(keys).unwrap_or_default(), None);
-            let stamp = stamp.map_err(|cause| self.error(format!("in {}, {cause}", keys[0])))?;
+        let time = |key: &str| {
+            let stamp = Stamp::parse(self.get(key).unwrap_or_default(), None);
+            let stamp = stamp.map_err(|cause| self.error(format!("in {key}, {cause}")))?;
             Ok::<_, Error>(stamp.resolve(zone, None))
         };
         Ok(LoggedReservation {
             name: self.name.clone(),
-            nodes: (self.get(&["NodeName"])).unwrap_or_default().into(),
-            during: time(&["TimeStart"])?..time(&["TimeEnd"])?,
+            nodes: (self.get("NodeName")).unwrap_or_default().into(),
+            during: time("TimeStart")?..time("TimeEnd")?,
         })
     }
 }
@@ -102,7 +104,7 @@ impl Rules {
             if line.contains('\r') {
                 return Err(source.error(crate::source::LONE_RETURNS));
             }
-            if line.is_empty() || line.starts_with('#') {
+            if line.trim_matches(['|', '-', ' ']).is_empty() || line.starts_with('#') {
                 continue;
             }
             is_empty = false;
@@ -111,7 +113,7 @@ impl Rules {
                 && let Ok(kind) = kind.trim().parse()
             {
                 self.entities.push(dumped(kind, rest, &source)?);
-            } else if cells().any(|cell| cell == "Name") && cells().count() > 1 {
+            } else if cells().any(|cell| cell.eq_ignore_ascii_case("Name")) && cells().count() > 1 {
                 header = Some(cells().collect());
             } else if let Some(header) = &header {
                 self.add_row(header, cells().collect(), &source, zone)?;
@@ -143,7 +145,9 @@ impl Rules {
         }
         let mut settings: Vec<_> = header.iter().cloned().zip(cells).collect();
         settings.retain(|(_, value)| !value.is_empty());
-        let name = settings.extract_if(.., |(key, _)| key == "Name").next();
+        let name = settings
+            .extract_if(.., |(key, _)| key.eq_ignore_ascii_case("Name"))
+            .next();
         let row = Entity {
             kind: EntityKind::Qos,
             name: name.ok_or_else(|| source.error("this row has no Name"))?.1,
@@ -151,10 +155,15 @@ impl Rules {
             file: source.name().into(),
             line: source.line_number(),
         };
-        if header.iter().any(|key| key.ends_with("Start")) {
-            self.reservations.push(row.reservation(zone)?);
-        } else {
-            self.entities.push(row);
+        let has = |column: &str| header.iter().any(|key| key.eq_ignore_ascii_case(column));
+        match (has("TimeStart"), has("NodeName")) {
+            (false, false) => self.entities.push(row),
+            (true, true) => self.reservations.push(row.reservation(zone)?),
+            _ => {
+                return Err(
+                    source.error("a table of reservations needs format=Name,Start,End,NodeName")
+                );
+            }
         }
         Ok(())
     }

@@ -36,9 +36,9 @@ pub enum ReplayError {
     /// A meter's readings were given, and the log does not say what ran at the time.
     #[error("--meter needs a log with start times; give --metered-kwh instead")]
     MeterNeedsStarts,
-    /// `--from` and `--to` leave nothing to replay.
+    /// `--from` and `--to` do not suit the log.
     #[error(
-        "--from and --to give the period from {} to {}, which has none of the log's jobs or is far too long. The log covers {} to {}",
+        "--from and --to give the period from {} to {}, which must run forward and lie within the log. That covers {} to {}",
         given.start, given.end, found.start, found.end
     )]
     Period {

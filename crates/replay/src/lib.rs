@@ -5,6 +5,7 @@
 //! and `simulation` is the event loop.
 
 mod as_logged;
+mod bill;
 mod bound;
 mod carbon;
 mod comparison;

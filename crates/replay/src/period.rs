@@ -19,6 +19,9 @@ const STRAY_SHARE: f64 = 0.005;
 /// For this share of its length past its last submission, a log still has nearly all that ran.
 const TAIL_SHARE: f64 = 0.01;
 
+/// The share of a given period that may lie before the log's first start and after its last end.
+const MOST_EMPTY_SHARE: f64 = 0.1;
+
 /// When a log shows all that the cluster did.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Period {
@@ -27,6 +30,8 @@ pub struct Period {
     /// Set for a log that is too short to have such a time. Each run then counts from the first
     /// submission to its own last end.
     pub is_whole: bool,
+    /// What it would be without `--from` and `--to`.
+    pub covered: Range<Time>,
     goes_by_starts: bool,
 }
 
@@ -58,6 +63,7 @@ impl Period {
         let mut period = Period {
             is_whole: covered.is_none() && from.is_none() && to.is_none(),
             span: first..last,
+            covered: first..last,
             goes_by_starts: log.has_starts,
         };
         if period.is_whole {
@@ -65,6 +71,7 @@ impl Period {
         }
         let whole = first.floor(Ledger::PERIOD)..rounded_up(last);
         let found = covered.unwrap_or(whole);
+        period.covered = found.clone();
         let given = |time| if is_exact { time } else { rounded(time) };
         period.span = from.map_or(found.start, given)..to.map_or(found.end, given);
         let is_too_long = period.length() > Duration::DAY * 366 * LONGEST_REPLAY_YEARS;
@@ -76,6 +83,22 @@ impl Period {
             });
         }
         Ok(period)
+    }
+
+    /// Refuses one that reaches far beyond the jobs, since that time would count as an idle machine.
+    pub(crate) fn check_against(&self, ran: Range<Time>) -> Result<(), ReplayError> {
+        match self.span == self.covered || self.share_outside(ran) <= MOST_EMPTY_SHARE {
+            true => Ok(()),
+            false => Err(ReplayError::Period {
+                given: self.span.clone(),
+                found: self.covered.clone(),
+            }),
+        }
+    }
+
+    /// How much of it lies outside this stretch.
+    pub fn share_outside(&self, stretch: Range<Time>) -> f64 {
+        1.0 - self.part_of(stretch).as_hours() / self.length().as_hours()
     }
 
     /// The same, but with every job and all of each run in it.

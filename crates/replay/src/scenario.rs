@@ -6,7 +6,8 @@ use ebbtide_sim::workload::move_log;
 use ebbtide_sim::{Overruns, Workload};
 use jiff::tz::TimeZone;
 
-use crate::as_logged::{self, AsLogged, Bill, Calibration};
+use crate::as_logged::{self, AsLogged, Calibration};
+use crate::bill::Bill;
 use crate::coverage::{self, Need};
 use crate::{Carbon, Method, Period, Pricing, ReplayError, Settings};
 
@@ -65,7 +66,14 @@ impl Scenario {
         settings: Settings,
     ) -> Result<Scenario, ReplayError> {
         let method = Method::choose(&log, &site, &settings);
-        Scenario::by(method, log, site, prices, settings)
+        let first_start = log.jobs.iter().map(|job| job.start).min();
+        let last_end = log.jobs.iter().map(LoggedJob::end).max();
+        let scenario = Scenario::by(method, log, site, prices, settings)?;
+        if let Some((first, last)) = first_start.zip(last_end) {
+            let moved = Duration::DAY * scenario.days_moved;
+            scenario.period.check_against(first + moved..last + moved)?;
+        }
+        Ok(scenario)
     }
 
     pub(crate) fn by(

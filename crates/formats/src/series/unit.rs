@@ -276,8 +276,11 @@ impl MeterUnit {
             };
             Some(MeterUnit { size, is_energy })
         };
-        let found = words(heading).into_iter().find_map(unit);
-        found.filter(|_| !heading.contains('/'))
+        let words = words(heading);
+        // The W of `k W` is no watt, and neither is that of `W/m2`.
+        let is_part =
+            heading.contains('/') || words.iter().any(|word| word.eq_ignore_ascii_case("k"));
+        words.into_iter().find_map(unit).filter(|_| !is_part)
     }
 }
 

@@ -326,3 +326,27 @@ fn a_log_of_several_mebibytes_keeps_its_order_its_names_and_its_line_numbers() {
         "in Submit",
     );
 }
+
+#[test]
+fn the_elapsed_time_settles_the_hour_that_repeats() {
+    let text = "JobID|Submit|Start|End|ElapsedRaw|NCPUS\n\
+        1|2025-10-26T01:00:00|2025-10-26T02:30:00|2025-10-26T04:30:00|7200|1\n\
+        2|2025-10-26T01:00:01|2025-10-26T01:30:00|2025-10-26T02:30:00|7200|1\n";
+    let options = ebbtide_formats::ReadOptions {
+        zone: jiff::tz::TimeZone::get("Europe/Berlin").ok(),
+        ..Default::default()
+    };
+    let source = ebbtide_formats::Source::new("test", std::io::Cursor::new(text)).unwrap();
+    let log = ebbtide_formats::read_log(source, &options).unwrap();
+    let spans = log
+        .jobs
+        .iter()
+        .map(|job| format!("{} {}", job.start, job.end()));
+    assert_eq!(
+        spans.collect::<Vec<_>>(),
+        [
+            "2025-10-26T01:30:00Z 2025-10-26T03:30:00Z",
+            "2025-10-25T23:30:00Z 2025-10-26T01:30:00Z"
+        ]
+    );
+}

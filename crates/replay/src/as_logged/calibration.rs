@@ -11,6 +11,9 @@ const FEWEST_READINGS: usize = 24;
 /// or if the work keeps to one share of the idle draw. This is about a hundredth of variation.
 const LEAST_INDEPENDENCE: f64 = 1e-4;
 
+/// A worse fit gives idle watts that may be several times the true ones.
+const LEAST_EXPLAINED: f64 = 0.5;
+
 /// By what the watts were multiplied.
 #[derive(Clone, Debug)]
 pub struct Calibration {
@@ -89,14 +92,20 @@ impl Calibration {
         let count = rows.len() as f64;
         let mean = sum(&|row| row[2]) / count;
         let missed = sum(&|row| (row[2] - idle * row[0] - work * row[1]).powi(2));
+        let explained = 1.0 - missed / sum(&|row| (row[2] - mean).powi(2)).max(f64::MIN_POSITIVE);
+        if explained < LEAST_EXPLAINED {
+            return Err(fault(format!(
+                "the log's load explains only {:.0}% of its variance; check that both are of the same cluster, and --timezone, or give --metered-kwh instead",
+                100.0 * explained
+            )));
+        }
         Ok(Calibration {
             idle,
             work,
             overall: sum(&|row| idle * row[0] + work * row[1]) / sum(&|row| row[0] + row[1]),
             fit: Some(MeterFit {
                 file: meter.file.clone(),
-                explained: 1.0
-                    - missed / sum(&|row| (row[2] - mean).powi(2)).max(f64::MIN_POSITIVE),
+                explained,
                 error: Watts((missed / count).sqrt()),
                 readings,
             }),

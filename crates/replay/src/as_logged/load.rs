@@ -8,9 +8,9 @@ use ebbtide_formats::{ClusterFile, JobLog, LoggedJob};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::Bill;
 use super::places::{Kind, Places, filled, held_by};
 use crate::Period;
+use crate::bill::Bill;
 
 /// Clocks and rounding make a few jobs of any log overlap, so only more work than this beyond the
 /// cluster's cores shows that the log is another machine's.

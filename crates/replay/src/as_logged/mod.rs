@@ -5,10 +5,11 @@ mod load;
 mod places;
 
 use ebbtide_core::Slot;
-use ebbtide_energy::{Bookkeeper, Duration, Energy, Ledger, Money, Sums, Time};
+use ebbtide_energy::{Duration, Energy, Ledger, Money, Sums};
 use ebbtide_formats::{ClusterFile, JobLog};
 
-use crate::{Carbon, Period, Pricing, ReplayError, Settings, Waits};
+use crate::bill::Bill;
+use crate::{Period, ReplayError, Settings, Waits};
 use load::{LoggedLoad, Sleep};
 use places::Places;
 
@@ -24,6 +25,8 @@ pub struct AsLogged {
     pub sums: Sums,
     /// The share of the cluster's cores that was in use.
     pub utilisation: f64,
+    /// How many jobs started.
+    pub jobs: usize,
     /// From submission to start.
     pub waits: Waits,
     /// What the jobs' own counters measured, if any did.
@@ -42,25 +45,6 @@ impl AsLogged {
     /// Absent if part of it has no price, as may be where the period is the whole log.
     pub fn cost(&self) -> Option<Money> {
         self.ledger.is_complete().then(|| self.sums.cost())
-    }
-}
-
-/// What electricity costs and emits.
-#[derive(Clone, Copy)]
-pub(crate) struct Bill<'a> {
-    pub(crate) pricing: Option<&'a Pricing>,
-    pub(crate) carbon: Option<&'a Carbon>,
-}
-
-impl<'a> Bill<'a> {
-    pub(crate) fn open_books(self, site: &'a ClusterFile, start: Time) -> Bookkeeper<'a> {
-        let tariff = self.pricing.map(Pricing::tariff);
-        Bookkeeper::new(
-            tariff,
-            &site.rates,
-            self.carbon.map(Carbon::intensity),
-            start,
-        )
     }
 }
 
@@ -126,10 +110,13 @@ pub(crate) fn meter(
     let sums = ledger.total();
     let cores = site.cluster.capacity()[Slot::CPU] as f64 / 1000.0;
     let started = log.jobs.iter().filter(|job| period.has(job));
-    let waits = started.map(|job| (job, (job.start - job.submit).max(Duration::ZERO)));
+    let waits = started
+        .clone()
+        .map(|job| (job, (job.start - job.submit).max(Duration::ZERO)));
     let as_logged = AsLogged {
         utilisation: sums.core_hours / (cores * sums.hours).max(f64::MIN_POSITIVE),
         waits: Waits::of(waits, settings.max_delay),
+        jobs: started.count(),
         measured,
         is_on_real_nodes: places.are_real(),
         fits: load.fits,

@@ -14,6 +14,8 @@ pub(crate) struct Work {
     core_hours: f64,
     /// Above the idle draw.
     energy: Energy,
+    /// How many of those core-hours this cluster gets done under the site's present policy.
+    within_reach: f64,
 }
 
 impl Work {
@@ -22,6 +24,7 @@ impl Work {
         let mut work = Work {
             core_hours: sums.core_hours,
             energy: sums.energy.work,
+            within_reach: 0.0,
         };
         for lost in &run.interruptions {
             let hours = scenario.period.part_of(lost.start..lost.end).as_hours();
@@ -30,6 +33,7 @@ impl Work {
                 work.energy -= lost.energy * (hours / (lost.end - lost.start).as_hours());
             }
         }
+        work.within_reach = work.core_hours;
         work
     }
 
@@ -49,6 +53,8 @@ impl Work {
                 let of_all = site
                     .rates
                     .metered(site.cluster.watts(|group| group.power.of_waking()));
+                // What the cluster cannot do at all costs every policy the same.
+                let core_hours = self.within_reach - own.core_hours;
                 idle = of_all.for_hours(core_hours / cores);
                 sums.rent += sums.rent * (core_hours / sums.core_hours.max(1.0));
             }
@@ -78,9 +84,17 @@ impl Replay {
         found.unwrap_or(&self.runs[0])
     }
 
-    /// Gives every run its sums, for `work` or else for that of the reference.
+    /// Gives every run its sums, for `work` or else for that of the reference. Only the cluster
+    /// that ran the log is sure to get that done.
     pub(crate) fn settle(&mut self, work: Option<Work>) {
-        let work = work.unwrap_or_else(|| Work::of(self.reference(), &self.scenario));
+        let own = Work::of(self.reference(), &self.scenario);
+        let work = match work {
+            Some(work) if self.scenario.as_logged.is_some() => work,
+            work => Work {
+                within_reach: own.core_hours,
+                ..work.unwrap_or(own)
+            },
+        };
         for run in &mut self.runs {
             work.charge(run, &self.scenario);
         }

@@ -16,9 +16,15 @@ const UNLISTED_SHARE: f64 = 0.01;
 /// that of a node which was never full.
 const COMMON_SHARE: f64 = 0.05;
 
+/// If fewer of a node's jobs than this share met another there, the log's times are a little off.
+const OVERLAP_SHARE: f64 = 0.03;
+
 #[derive(Default)]
 struct Node {
     size: Size,
+    largest_job: Size,
+    starts: u32,
+    shared_starts: u32,
     /// The end of each job on it, with its thousandths of cores and of GPUs there.
     running: Vec<(Time, u64, u64)>,
     partitions: Vec<u32>,
@@ -57,6 +63,11 @@ pub(super) fn layout(log: &JobLog) -> Option<Layout> {
         return None;
     }
 
+    for node in &mut nodes {
+        if f64::from(node.shared_starts) < OVERLAP_SHARE * f64::from(node.starts) {
+            node.size = node.largest_job;
+        }
+    }
     let mut nodes: Vec<(String, Node)> = names.into_iter().zip(nodes).collect();
     nodes.sort_by(|(one, _), (other, _)| {
         (stem(one), one.len(), one).cmp(&(stem(other), other.len(), other))
@@ -88,16 +99,20 @@ impl Node {
             .running
             .iter()
             .fold((cores, gpus), |sum, own| (sum.0 + own.1, sum.1 + own.2));
+        self.starts += 1;
+        self.shared_starts += u32::from(!self.running.is_empty());
         // A job that was suspended gave way to others, at times that no log has.
         if job.suspended_seconds == 0 {
             self.running.push((job.end(), cores, gpus));
         }
         let has_a_model = !log.gpu_models.get(job.gpu_models).is_empty();
-        self.size = self.size.covering(Size {
-            cores: all_cores.div_ceil(Resources::WHOLE),
-            gpus: all_gpus.div_ceil(Resources::WHOLE),
+        let size = |cores: u64, gpus: u64| Size {
+            cores: cores.div_ceil(Resources::WHOLE),
+            gpus: gpus.div_ceil(Resources::WHOLE),
             model: has_a_model.then_some(job.gpu_models),
-        });
+        };
+        self.size = self.size.covering(size(all_cores, all_gpus));
+        self.largest_job = self.largest_job.covering(size(cores, gpus));
         if !self.partitions.contains(&job.partition) {
             self.partitions.push(job.partition);
         }

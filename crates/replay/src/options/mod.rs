@@ -101,6 +101,11 @@ impl Replay {
             cluster,
             self.reading.options(),
         )?;
+        let configured = self.site.configured()?.map(|own| own.power);
+        if let Some(power) = configured.filter(|power| power.already_sleeps) {
+            inputs.site.power.already_sleeps = true;
+            inputs.site.power.idle_timeout = power.idle_timeout;
+        }
         inputs
             .log
             .assumptions

@@ -113,3 +113,12 @@ fn without_starts_the_size_is_a_guess() {
     )));
     assert!(!is_a_guess(&export("NCPUS", &[(0, 0, 60, "4")])));
 }
+
+#[test]
+fn one_overlap_does_not_double_a_node() {
+    let hours = (0..60)
+        .chain([7])
+        .map(|hour| (0, hour * HOUR, HOUR, "64|1|n1"));
+    let log = export("NCPUS|NNodes|NodeList", &hours.collect::<Vec<_>>());
+    assert_eq!(sizes(&inferred(&log)), [(1, 64, 0)]);
+}

@@ -1,8 +1,10 @@
 //! Every figure is for the time that the log really covers.
 
-use ebbtide_replay::{Lever, Settings};
+use ebbtide_replay::{Lever, Scenario, Settings};
 
-use crate::support::{HOUR, assert_close, at, export, hourly, nodes, replay, scenario};
+use crate::support::{
+    HOUR, assert_close, at, export, hourly, log, nodes, replay, scenario, source,
+};
 
 const DAY: i64 = 24 * HOUR;
 
@@ -72,4 +74,20 @@ fn work_that_is_pushed_past_the_period_neither_saves_nor_loses() {
     let shift = &replay.savings()[1];
     assert!(shift.after.jobs[2].start >= at(70 * HOUR));
     assert_close(shift.cost.0, 0.0);
+}
+
+#[test]
+fn days_that_the_log_lacks_are_not_taken_for_an_idle_machine() {
+    let settings = Settings {
+        to: Some(at(20 * DAY)),
+        ..Settings::default()
+    };
+    let site = ebbtide_formats::read_cluster(source(&nodes(2))).unwrap();
+    let error = Scenario::new(log(&with_a_straggler()), site, None, settings).unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .contains("must run forward and lie within the log"),
+        "{error}"
+    );
 }

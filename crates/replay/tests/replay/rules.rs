@@ -128,6 +128,10 @@ fn a_line_that_sacctmgr_did_not_write_is_refused_with_its_place() {
             "Name|Priority\nhigh|1|2\n",
             "test, line 2: this row has 3 fields, and its header 2",
         ),
+        (
+            "Name|TimeStart|TimeEnd\nr|1|2\n",
+            "needs format=Name,Start,End,NodeName",
+        ),
         ("hello\n", "is no line of `sacctmgr dump`"),
         ("# nothing\n", "the file is empty"),
     ] {

@@ -4,7 +4,9 @@ use ebbtide_energy::Duration;
 use ebbtide_formats::Policy;
 use ebbtide_replay::{OptIn, Replay, Settings, WhatIf};
 
-use crate::support::{HOUR, assert_close, at, export, hourly, nodes, only, replay, scenario};
+use crate::support::{
+    HOUR, assert_close, at, export, hourly, nodes, only, replay, scenario, source,
+};
 
 fn changed(what_if: WhatIf) -> Replay {
     let log = export("NCPUS|TimelimitRaw", &[(0, 0, 5 * HOUR, "4|300")]);
@@ -77,4 +79,27 @@ fn a_fall_that_is_not_published_holds_no_job() {
 fn a_lottery_takes_its_share_of_names_that_are_nearly_alike() {
     let drawn = (0..10_000).filter(|id| ebbtide_replay::is_drawn(&id.to_string(), 0.2));
     assert!((1850..2150).contains(&drawn.count()));
+}
+
+#[test]
+fn a_cluster_that_is_too_small_costs_the_same_with_and_without_sleep() {
+    let hours = (0..400).map(|job| (job / 2 * HOUR, job / 2 * HOUR + 1, HOUR, "4"));
+    let settings = Settings {
+        other_sites: vec![ebbtide_formats::read_cluster(source(&nodes(1))).unwrap()],
+        policies: vec![Policy::AlwaysOn, Policy::PowerDown],
+        ..Settings::default()
+    };
+    let log = export("NCPUS", &hours.collect::<Vec<_>>());
+    let replay = replay(scenario(
+        &log,
+        &nodes(2),
+        Some(&hourly([100.0; 200])),
+        settings,
+    ));
+    let saving = &replay.others[0].savings()[0];
+    assert!(
+        saving.before.put_off.0 > 0.0 && saving.cost_share.unwrap().abs() < 1e-3,
+        "{:?}",
+        saving.cost_share
+    );
 }

@@ -79,8 +79,9 @@ impl Report<'_> {
             .map(|error| format!(" ({})", added_percent(error)));
         let explained = check.explained_share.map(|share| {
             format!(
-                " The replay is fitted to this log. Room, priorities, limits and outages explain {} of the waiting. For the rest, jobs are kept out of the queue at fixed times.",
-                percent(share)
+                " The replay is fitted to this log. Room, priorities, limits and outages explain {} of the waiting.{}",
+                percent(share),
+ if share < 1.0 { " For the rest, jobs are kept out of the queue at fixed times." } else { "" }
             )
         });
         format!(

@@ -42,6 +42,9 @@ impl Report<'_> {
                 row(&self.qualified("  cost"), &|_, run| {
                     money(run.sums.cost().0, self.currency())
                 });
+                row("    of which for work put off", &|_, run| {
+                    money(run.put_off.0, self.currency())
+                });
             }
             row(&self.qualified("  energy"), &|_, run| {
                 energy(run.sums.energy.total().kwh())

@@ -40,7 +40,18 @@ impl Report<'_> {
             return format!("0 jobs ran on {machine}.");
         }
         let period = self.period();
-        let jobs = workload.jobs().iter().filter(|job| period.has(job)).count() as u64;
+        let jobs = workload.jobs().iter().filter(|job| period.has(job)).count();
+        let logged = self
+            .logged()
+            .filter(|_| !scenario.settings.what_if.changes_nothing());
+        let jobs = logged.map_or(jobs, |own| own.jobs) as u64;
+        let scope = match period.is_whole {
+            true => "Each policy counts until its own last job has ended.".into(),
+            false => format!(
+                "Every figure is for that period of {}.",
+                wait(period.length().as_seconds())
+            ),
+        };
         let verb = match (scenario.days_moved, workload.log.has_starts) {
             (0, true) if period.is_whole => "ran",
             (0, true) => "started",
@@ -53,10 +64,9 @@ impl Report<'_> {
             _ => format!(", on {machine}"),
         };
         format!(
-            "{} {verb} from {}{place}. Every figure is for that period of {}.",
+            "{} {verb} from {}{place}. {scope}",
             counted(jobs, "job"),
-            self.period_name(),
-            wait(period.length().as_seconds())
+            self.period_name()
         )
     }
 
@@ -114,10 +124,15 @@ impl Report<'_> {
         }
     }
 
+    /// The same to two digits.
+    pub(crate) fn shown_roughly(&self, amount: f64) -> String {
+        self.shown(roughly(amount)).replace(".00 ", " ")
+    }
+
     /// The yearly amount, and its range.
     pub(crate) fn yearly(&self, saving: &Saving) -> Option<[String; 2]> {
         let Yearly { amount, low, high } = saving.yearly?;
-        let [amount, low, high] = [amount, low, high].map(|own| self.shown(roughly(own)));
+        let [amount, low, high] = [amount, low, high].map(|own| self.shown_roughly(own));
         let unit = high
             .rsplit_once(' ')
             .map_or(String::new(), |(_, unit)| format!(" {unit}"));

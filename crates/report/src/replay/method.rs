@@ -32,8 +32,11 @@ impl Report<'_> {
                 .then(|| format!("{} times as many jobs are submitted", what_if.demand)),
             (what_if.run_scale != 1.0)
                 .then(|| format!("jobs run {} times as long", what_if.run_scale)),
-            (what_if.split_at)
-                .map(|limit| format!("jobs are split at {limit}, at no cost in time")),
+            (what_if.split_at).map(|limit| {
+                format!(
+                    "jobs are split at {limit}, at no cost in time, and each part counts as a job"
+                )
+            }),
             opted_in,
             settings
                 .publication

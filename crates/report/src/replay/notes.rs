@@ -106,9 +106,10 @@ impl Report<'_> {
         let measured = jobs.iter().filter(|job| job.joules > 0).count();
         if measured > 0 {
             notes.push(format!(
-                "The energy of {} of the jobs is measured, and each of those draws its own mean watts under every policy. \
+                "The energy of {} of the jobs is measured, and each of those draws its own mean watts under every policy{}. \
                  The planner does not know them.",
-                percent(measured as f64 / jobs.len() as f64)
+                percent(measured as f64 / jobs.len() as f64),
+                scenario.calibration.as_ref().map_or("", |_| ", scaled to the meter like the rest")
             ));
         }
         if self.logged().is_some_and(|own| !own.is_on_real_nodes) {

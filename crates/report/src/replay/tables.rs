@@ -7,7 +7,7 @@ use ebbtide_replay::{JobOutcome, Lever, Run, Saving, Waits};
 
 use crate::Report;
 use crate::figures::{
-    added_wait, amount, count, emissions, energy, kilowatts, money, percent, roughly, wait,
+    added_wait, amount, count, emissions, energy, kilowatts, money, percent, wait,
 };
 use crate::grid::{Columns, Grid};
 
@@ -53,7 +53,7 @@ impl<'a> Report<'a> {
             for (label, end) in [("    likely at least", 0), ("    likely at most", 1)] {
                 table.row_if_any(label, |saving| {
                     let ends = saving.yearly.map(|own| [own.low, own.high])?;
-                    Some(self.shown(roughly(ends[end])))
+                    Some(self.shown_roughly(ends[end]))
                 });
             }
         };

@@ -37,6 +37,8 @@ impl Report<'_> {
             rejected_work,
             threads_for_cores,
             cut_work,
+            uncovered_period,
+            less_than_measured,
             changed_weekday,
             unused_nodes,
             unused_gpus,
@@ -101,6 +103,25 @@ fn lost_work(Scenario { workload, .. }: &Scenario, core_hours: f64, why: &str) -
         / (workload.core_hours() + workload.rejected_core_hours + workload.cut_core_hours);
     (share > NOTABLE_SHARE_OF_WORK).then(|| {
         format!("{} of the log's core-hours {why}. Without them the cluster is emptier, which flatters switching off.", percent(share))
+    })
+}
+
+fn uncovered_period(Scenario { period, .. }: &Scenario) -> Option<String> {
+    let share = period.share_outside(period.covered.clone());
+    (!period.is_whole && share > NOTABLE_SHARE_OF_WORK).then(|| {
+        format!(
+            "The log is complete only from {} to {}. In the other {} of the period, jobs may be missing, which flatters switching off.",
+            period.covered.start,
+            period.covered.end,
+            percent(share)
+        )
+    })
+}
+
+fn less_than_measured(scenario: &Scenario) -> Option<String> {
+    let logged = scenario.as_logged.as_ref()?;
+    (scenario.calibration.is_some() && logged.sums.energy.total() < logged.measured?).then(|| {
+        "The meter shows less than the jobs' own counters measured, so those are scaled down. Check its unit and its period.".into()
     })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use ebbtide_core::{AdoptionError, JobId, NodeId};
+use ebbtide_core::{AdoptionError, Decision, JobId, NodeId};
 use ebbtide_energy::{Duration, Time};
 
 use super::draft::Draft;

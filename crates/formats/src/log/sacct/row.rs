@@ -64,12 +64,25 @@ impl<'a, 'b> Row<'a, 'b> {
             )
         };
         let eligible = time(Column::Eligible, submit)?;
-        let start = time(Column::Start, submit)?;
-        let end = time(Column::End, start)?;
+        let mut start = time(Column::Start, submit)?;
+        let mut end = time(Column::End, start)?;
         let elapsed = self.duration(Column::ElapsedRaw, Duration::SECOND, Column::Elapsed)?;
+        let suspended = crate::values::clock_duration(self.text(Column::Suspended));
+        // In the hour that repeats in autumn, the elapsed time shows which of the two is meant.
+        if let (Some(first), Some(last), Some(elapsed)) = (start, end, elapsed) {
+            let length = elapsed + suspended.unwrap_or_default();
+            let is_off = |span: Duration| (span - length).seconds().abs() > 60;
+            if is_off(last - first) {
+                start = time(Column::Start, Some(first + Duration::SECOND))?
+                    .filter(|&later| !is_off(last - later))
+                    .or(start);
+                end = time(Column::End, Some(last + Duration::SECOND))?
+                    .filter(|&later| !is_off(later - first))
+                    .or(end);
+            }
+        }
         let span = start.zip(end).map(|(start, end)| end - start);
         self.check_elapsed(elapsed, span)?;
-        let suspended = crate::values::clock_duration(self.text(Column::Suspended));
         let (size, tres) = self.size()?;
         let state = self.text(Column::State);
         let record = Record {
