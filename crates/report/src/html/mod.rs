@@ -136,7 +136,7 @@ impl Report<'_> {
                 h2 { (title) }
                 div .trade {
                     p { strong { (percent(share.abs())) } (if is_loss { "added to " } else { "off " }) (base) " " (self.what_is_saved()) }
-                    p { strong { (added_wait(waits.mean_s)) } "mean added wait" }
+                    p { strong { (added_wait(waits.mean_s)) } "added wait" }
                 }
                 dl {
                     dt { (self.qualified(if is_loss { "Lost" } else { "Saved" })) } dd { (self.amount_saved(saving)) }
@@ -144,7 +144,7 @@ impl Report<'_> {
                         dt { "In a year" } dd { (amount) }
                         dt { "Likely from" } dd { (range) }
                     }
-                    dt { "Added wait, weighted" } dd { (added_wait(waits.weighted_mean_s)) }
+                    dt { "Added wait by core-hours" } dd { (added_wait(waits.weighted_mean_s)) }
                     dt { "Delayed over " (self.replay.scenario.settings.max_delay) } dd { (percent(waits.late_share)) }
                 }
             }
