@@ -10,7 +10,7 @@ const DEFERRED: &str = "waiting until ";
 const PASSED: &str = "passed at ";
 const HELD: &str = "held until ";
 const RELEASED: &str = "released at ";
-const ENDED_EARLY: &str = "hold ended early";
+const ENDED_EARLY: &str = "hold ended early, left alone";
 const NICE: [&str; 3] = ["; nice ", " in place of ", " keeps its age"];
 /// What goes before the note in a JSON object or array, with and without earlier members.
 const JSON_JOINTS: [&str; 4] = [
