@@ -67,8 +67,10 @@ clean munged --socket="$S/run/munge.sock" --key-file="$S/etc/munge.key" --num-th
 if [ "$DBD" = 1 ]; then
   [ -f "$S/etc/db.pass" ] || (umask 077; od -An -N16 -tx1 /dev/urandom | tr -d ' \n' > "$S/etc/db.pass")
   PW=$(cat "$S/etc/db.pass")
-  [ -d "$S/db" ] || mariadb-install-db --no-defaults --user=root --datadir="$S/db" --skip-test-db >"$S/log/db-install.log" 2>&1
-  clean setsid -f mariadbd --no-defaults --user=root --datadir="$S/db" --socket="$S/run/db.sock" \
+  # A MariaDB that starts deletes every temporary table in its directory, even another server's.
+  [ -d "$S/db" ] || mariadb-install-db --no-defaults --user=root --datadir="$S/db" --tmpdir="$S/run" --skip-test-db \
+    >"$S/log/db-install.log" 2>&1
+  clean setsid -f mariadbd --no-defaults --user=root --datadir="$S/db" --tmpdir="$S/run" --socket="$S/run/db.sock" \
     --bind-address=127.0.0.1 --port=$((PORT+2)) --skip-name-resolve --pid-file="$S/run/mariadbd.pid" \
     --innodb-lock-wait-timeout=900 </dev/null >"$S/log/mariadbd.log" 2>&1
   await mariadb --no-defaults -S "$S/run/db.sock" -e 'select 1'
