@@ -16,7 +16,7 @@ use nvml_wrapper::Nvml;
 pub(crate) struct Detected {
     pub(crate) model: String,
     vendor: Vendor,
-    uuid: String,
+    pub(crate) uuid: String,
     device: Option<PathBuf>,
 }
 

@@ -11,6 +11,7 @@ mod freezer;
 mod gpus;
 mod hardware;
 mod health;
+mod helper;
 mod join;
 mod journal;
 mod link;
@@ -39,6 +40,7 @@ use steps::Steps;
 
 pub use cgroups::claim_unified;
 pub use hardware::Machine;
+pub use helper::follow_speeds;
 pub use join::has_joined;
 pub use join::{Membership, enrol};
 
@@ -249,7 +251,7 @@ impl Agent<'_> {
             order::Kind::Settings(settings) => {
                 self.reads_often = settings.reads_often;
                 if !self.options.emulated {
-                    self.speeds.apply(&settings, &self.steps.gpus);
+                    self.speeds.apply(&settings, self.steps.gpus.uuids());
                 }
             }
         }

@@ -13,7 +13,6 @@ use nvml_wrapper::enum_wrappers::device::Clock;
 use nvml_wrapper::enums::device::GpuLockedClocksSetting;
 
 use crate::Machine;
-use crate::gpus::Gpus;
 use crate::meter::number;
 
 /// NVML has no call for a GPU's lowest clock. It takes any that is too low as the lowest.
@@ -59,12 +58,13 @@ impl<'a> Speeds<'a> {
         self.turn_to(&BTreeMap::new());
     }
 
-    pub(crate) fn apply(&mut self, settings: &Settings, gpus: &Gpus) {
+    /// `uuids` are those of the GPUs in the order of the settings.
+    pub(crate) fn apply<'g>(&mut self, settings: &Settings, uuids: impl Iterator<Item = &'g str>) {
         let mut wanted = BTreeMap::new();
         if let Some(setting) = settings.cores.as_ref().filter(|own| holds_back(own)) {
             wanted.extend(self.for_cores(setting));
         }
-        let of_gpus = settings.gpus.iter().zip(gpus.uuids());
+        let of_gpus = settings.gpus.iter().zip(uuids);
         for (setting, uuid) in of_gpus.filter(|(own, _)| holds_back(own)) {
             match self.for_gpu(setting, uuid) {
                 Ok(values) => wanted.extend(values),

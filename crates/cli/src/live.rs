@@ -37,6 +37,8 @@ pub(crate) enum Command {
     /// Answer the grid's calls for less power
     #[command(subcommand)]
     Event(ebbtide_commands::events::Command),
+    /// Take those calls from a utility's OpenADR 3.1 server
+    Openadr(crate::openadr::Arguments),
     /// Copy all of a cluster's state to a new file, while it runs
     Backup {
         /// It holds the cluster's key and its users' scripts
@@ -321,6 +323,7 @@ pub(crate) fn run(command: Command) -> Result<()> {
             }
         }),
         Command::Statement(arguments) => ebbtide_host::block_on(crate::statement::run(arguments)),
+        Command::Openadr(arguments) => crate::openadr::run(arguments),
         Command::Event(command) => ebbtide_host::block_on(ebbtide_commands::events::run(command)),
         Command::Backup { file, state } => controller::back_up(&state.state, &file),
         Command::Restore {

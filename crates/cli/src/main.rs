@@ -7,6 +7,8 @@ mod learning;
 #[cfg(target_os = "linux")]
 mod live;
 mod moving_in;
+#[cfg(target_os = "linux")]
+mod openadr;
 mod output;
 mod pack;
 mod prices;
@@ -29,6 +31,8 @@ use arguments::{Arguments, Command};
 use output::exit_code;
 
 fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", feature = "openadr"))]
+    ebbtide_openadr::choose_tls_provider();
     #[cfg(target_os = "linux")]
     if let Some(code) = live::run_directly(&std::env::args_os().collect::<Vec<_>>()) {
         return code;

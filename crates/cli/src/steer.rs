@@ -20,8 +20,10 @@ use crate::output;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Hold the jobs of an existing Slurm that have opted in, until electricity is cheaper
+    /// Hold, pause or slow the jobs of an existing Slurm that have opted in, while electricity is dear
     Slurm(Slurm),
+    /// On a node of a steered Slurm, set the speeds that steering asks for. It needs root
+    Node(Node),
     /// Be the scheduler of the Kubernetes pods that name it
     Kubernetes(Kubernetes),
 }
@@ -34,6 +36,17 @@ pub(crate) struct Slurm {
     /// Also put idle nodes to sleep and wake them, through Slurm's power saving. It needs root
     #[arg(long)]
     power: bool,
+    /// Also pause the running jobs that allow it, by ebbtide-pause in their comment or by their
+    /// partition's pause_cost. It needs root or Slurm's own user
+    #[arg(long)]
+    pause: bool,
+    /// Also slow those that allow it, by ebbtide-slow=10% or by their partition's max_slowdown. The
+    /// speeds go into this file, for `ebbtide steer node`
+    #[arg(long, value_name = "FILE")]
+    speeds: Option<PathBuf>,
+    /// Answer the grid's events in this CSV, which is read again in each cycle
+    #[arg(long, value_name = "FILE")]
+    events: Option<PathBuf>,
     /// How often to look at the queue
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = interval)]
     interval: Duration,
@@ -49,6 +62,19 @@ pub(crate) struct Slurm {
     price_args: PriceArgs,
     #[command(flatten)]
     task: Task,
+}
+
+#[derive(Args)]
+pub(crate) struct Node {
+    /// The file that `ebbtide steer slurm --speeds` writes, on a shared file system
+    #[arg(long, value_name = "FILE")]
+    speeds: PathBuf,
+    /// Slurm's name for this node [default: the host's]
+    #[arg(long, value_name = "NAME")]
+    name: Option<String>,
+    /// Where it keeps what to put back after a crash
+    #[arg(long, value_name = "DIR", default_value = "/run/ebbtide-speeds")]
+    state: PathBuf,
 }
 
 #[derive(Args)]
@@ -78,7 +104,7 @@ struct OptedIn {
 #[derive(Args)]
 #[command(next_help_heading = "In place of steering")]
 struct Task {
-    /// Lift every hold that steering has placed
+    /// End every hold and pause of steering's
     #[arg(long, group = "instead")]
     release_all: bool,
     /// Compare the cost of what really ran with a replay of the same jobs unsteered
@@ -232,6 +258,15 @@ pub(crate) fn run(command: Command) -> Result<()> {
     crate::live::start_logging();
     match command {
         Command::Slurm(arguments) => ebbtide_host::block_on(slurm(arguments)),
+        Command::Node(Node {
+            speeds,
+            name,
+            state,
+        }) => ebbtide_agent::follow_speeds(
+            speeds,
+            &name.unwrap_or_else(ebbtide_host::host_name),
+            &state,
+        ),
         Command::Kubernetes(arguments) => kubernetes(arguments),
     }
 }
@@ -240,6 +275,9 @@ async fn slurm(
     Slurm {
         apply,
         power,
+        pause,
+        speeds,
+        events,
         interval,
         once,
         json,
@@ -290,7 +328,7 @@ async fn slurm(
         return output::print(&if json { report.json() } else { report.text() });
     }
     ensure!(
-        site.has_prices() || power,
+        site.has_prices() || power || events.is_some(),
         "steering needs prices; give --prices FILE, or a cluster file that names some"
     );
     let interval = (!once).then_some(interval);
@@ -300,6 +338,10 @@ async fn slurm(
         consent,
         apply,
         power,
+        pause,
+        speeds,
+        events,
+        has_prices: site.has_prices(),
         interval,
         json,
         zone,

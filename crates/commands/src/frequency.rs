@@ -50,7 +50,7 @@ pub(crate) fn of_gpus(text: &str) -> Result<Frequency, String> {
 
 /// In thousandths.
 pub(crate) fn slowdown(text: &str) -> Result<u32, String> {
-    ebbtide_formats::parse_slowdown(text).map(|speed| (1000.0 * speed.slowdown()).round() as u32)
+    ebbtide_formats::parse_slowdown(text).map(u32::from)
 }
 
 /// A number counts in units of so many kHz.

@@ -22,7 +22,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use ebbtide_energy::Time;
-use ebbtide_feeds::PriceSource;
+use ebbtide_feeds::{Meter, PriceSource};
 use ebbtide_protocol::authority::Authority;
 use ebbtide_protocol::state_dir::StateDir;
 
@@ -97,7 +97,13 @@ pub fn run<F: Future<Output = Result<()>>>(
             options.listen,
             options.dashboard
         );
-        let metering = meter::follow(site.file.operation.meter.clone(), &shared);
+        let meter = site
+            .file
+            .operation
+            .meter
+            .clone()
+            .map(|own| Meter::new(own, &shared.folder));
+        let metering = meter::follow(meter.transpose()?, &shared);
         let standby = Standby {
             site,
             prices,

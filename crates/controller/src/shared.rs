@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::{RwLock, mpsc};
 
 use ebbtide_energy::{SeriesUpdate, Time, Watts};
-use ebbtide_host::tether;
 use ebbtide_protocol::authority::{Authority, fingerprint};
 use ebbtide_protocol::messages::agents_client::AgentsClient;
 use ebbtide_protocol::messages::{Caller, Hello, JoinRequest, Order, Reply, report, request};
@@ -33,19 +32,6 @@ pub(crate) struct Shared {
     pub(crate) roster: Roster,
     pub(crate) turns: Turns,
     pub(crate) events: mpsc::Sender<Event>,
-}
-
-impl Shared {
-    /// One of the cluster file's. No shell is involved.
-    pub(crate) fn command(&self, words: &[String]) -> tokio::process::Command {
-        let program = match words[0].contains('/') {
-            true => self.folder.join(&words[0]),
-            false => PathBuf::from(&words[0]),
-        };
-        let mut command = tether::command(program);
-        command.args(&words[1..]).current_dir(&self.folder);
-        command
-    }
 }
 
 /// Who serves calls.

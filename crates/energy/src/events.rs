@@ -1,11 +1,12 @@
 //! The grid's calls for less power.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use crate::time::{Duration, Time};
-use crate::units::Watts;
+use crate::units::{Energy, Watts};
 
 /// A time in which the site must keep its draw down.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -38,6 +39,50 @@ impl GridEvent {
         match self.target {
             Target::Limit(watts) => watts,
             Target::Cut(share) => baseline * (1.0 - share),
+        }
+    }
+}
+
+/// The last hour's readings, from which an event gets its baseline.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct RecentDraw {
+    /// Each stands for the time since the one before.
+    readings: VecDeque<(Time, Watts)>,
+}
+
+impl RecentDraw {
+    /// From readings in the order of their times.
+    pub fn of(readings: &[(Time, Watts)]) -> RecentDraw {
+        RecentDraw {
+            readings: readings.iter().copied().collect(),
+        }
+    }
+
+    /// Later readings are dropped, since the clock must have been set back.
+    pub fn note(&mut self, now: Time, watts: Watts) {
+        let readings = &mut self.readings;
+        while readings.pop_back_if(|(time, _)| *time > now).is_some() {}
+        while readings
+            .get(1)
+            .is_some_and(|&(time, _)| now - time > Duration::HOUR)
+        {
+            readings.pop_front();
+        }
+        readings.push_back((now, watts));
+    }
+
+    /// Of the hour up to the last reading, or of as much of it as is known.
+    pub fn mean(&self) -> Watts {
+        let readings = &self.readings;
+        let Some((&(first, _), &(last, present))) = readings.front().zip(readings.back()) else {
+            return Watts::ZERO;
+        };
+        let from = first.max(last - Duration::HOUR);
+        let pairs = readings.iter().zip(readings.iter().skip(1));
+        let used = pairs.map(|(&(before, _), &(time, watts))| watts * (time - before.max(from)));
+        match last - from {
+            Duration::ZERO => present,
+            length => used.sum::<Energy>() / length,
         }
     }
 }

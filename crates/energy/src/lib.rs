@@ -9,6 +9,7 @@
 mod calendar;
 mod charges;
 mod events;
+mod grid_record;
 mod invoice;
 mod known;
 mod ledger;
@@ -29,7 +30,8 @@ pub use charges::{
     ANY_FULL_LOAD_HOURS, Condition, Cycle, DemandCharge, Discount, EnergyCharge, ExportPrice,
     FixedCharge, GridPeakCharge, Ratchet, Tax, Tier, Usage,
 };
-pub use events::{GridEvent, Target};
+pub use events::{GridEvent, RecentDraw, Target};
+pub use grid_record::{DrawSource, GridRecord, MeteredInterval, Miss, Yielder};
 pub use invoice::{Invoice, Line, LineKind, Measure, Standing};
 pub use known::{KnownPrices, SeriesUpdate, merge};
 pub use ledger::{Bookkeeper, Ledger, Parts, Reading, Sums, Uncovered};

@@ -1,7 +1,11 @@
 //! What a processor or a GPU gives up in speed for the watts that it saves.
 
-/// A share of a job's full speed, in thousandths.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+use serde::{Deserialize, Serialize};
+
+/// A share of a job's full speed, in thousandths. It is stored and sent as those that it gives up, so
+/// that the default is full speed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[serde(from = "u32", into = "u32")]
 pub struct Speed(u16);
 
 impl Speed {
@@ -21,6 +25,18 @@ impl Speed {
     /// The share of its speed that is given up.
     pub fn slowdown(self) -> f64 {
         f64::from(1000 - self.0) / 1000.0
+    }
+}
+
+impl From<Speed> for u32 {
+    fn from(speed: Speed) -> u32 {
+        u32::from(1000 - speed.0)
+    }
+}
+
+impl From<u32> for Speed {
+    fn from(given_up: u32) -> Speed {
+        Speed::of(1.0 - f64::from(given_up) / 1000.0)
     }
 }
 

@@ -8,6 +8,7 @@ mod client;
 mod clock;
 mod following;
 mod memory;
+#[cfg(target_os = "linux")]
 mod meter;
 mod pace;
 mod prices;
@@ -29,7 +30,8 @@ use service::Service;
 
 pub use clock::ClockReading;
 pub use following::{PriceSource, PriceWatch};
-pub use meter::{fetch_meter, parse_meter};
+#[cfg(target_os = "linux")]
+pub use meter::Meter;
 pub use service::Subscription;
 
 /// The planner looks back by a week.

@@ -24,6 +24,7 @@ mod sharing;
 mod slurm_conf;
 mod snapshot;
 mod source;
+mod speed_file;
 mod stamp;
 mod urdb;
 mod values;
@@ -57,6 +58,7 @@ pub use series::{
 pub use slurm_conf::{Import, SlurmNodeSet, import_slurm_conf, read_node_sets};
 pub use snapshot::{Snapshot, SnapshotJob, read_snapshot};
 pub use source::Source;
+pub use speed_file::{DeviceSetting, NodeSettings, SpeedFile};
 pub use stamp::DateOrder;
 pub use urdb::{ImportedRate, import_rate};
 pub use values::{parse_duration, parse_encoding, parse_time_limit, parse_zone, zone_name};

@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus, Output, Stdio};
 use std::sync::Mutex;
 
@@ -33,6 +34,17 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         .env_remove(crate::DATABASE_VARIABLE);
     // A signal to the caller's group must not end the one process that can clear up.
     command.process_group(0);
+    command
+}
+
+/// The same for the words of a command in a file that lies in `folder`. No shell is involved.
+pub fn command_in(folder: &Path, words: &[String]) -> Command {
+    let program = match words[0].contains('/') {
+        true => folder.join(&words[0]),
+        false => PathBuf::from(&words[0]),
+    };
+    let mut command = command(program);
+    command.args(&words[1..]).current_dir(folder);
     command
 }
 

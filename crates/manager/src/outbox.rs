@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_core::{Memory, NodeId};
-use ebbtide_energy::{Duration, Speed};
+use ebbtide_energy::{Duration, GridRecord, Speed};
 use ebbtide_site::{Accounting, Usage};
 
 use crate::model::{
-    Arrangements, GridRecord, NodeRecord, NodeSpeeds, Payload, Run, Spec, State, Step, StepKey,
-    Target, Totals,
+    Arrangements, NodeRecord, NodeSpeeds, Payload, Run, Spec, State, Step, StepKey, Target, Totals,
 };
 use crate::refusal::{Refusal, Unreadable};
 

@@ -1,7 +1,7 @@
 //! Builds the manager from what has been stored. A restart is the same as a first start.
 
 use ebbtide_core::{Memory, Scheduler};
-use ebbtide_energy::{Duration, KnownPrices, Time};
+use ebbtide_energy::{Duration, GridRecord, KnownPrices, Time};
 use ebbtide_site::{Accounting, Accounts, Directory, Usage};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -10,7 +10,7 @@ use crate::clock;
 use crate::dispatcher::{Dispatcher, Grid};
 use crate::jobs::dependencies::latest_runs;
 use crate::meter::Meter;
-use crate::model::{Arrangements, GridRecord, NodeRecord, Run, Spec, Step, Totals};
+use crate::model::{Arrangements, NodeRecord, Run, Spec, Step, Totals};
 use crate::refusal::Refusal;
 use crate::runner::Runner;
 use crate::site::Site;

@@ -7,6 +7,7 @@ pub mod authority;
 pub mod client;
 pub mod environment;
 pub mod gateway;
+mod grid;
 pub mod limits;
 pub mod messages;
 pub mod pattern;

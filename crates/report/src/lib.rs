@@ -5,6 +5,7 @@
 
 mod cycle;
 mod distribution;
+mod event_record;
 mod explanation;
 mod figures;
 mod grid;
@@ -19,6 +20,7 @@ mod statement;
 use ebbtide_replay::{Basis, Period, Replay, Saving};
 
 pub use cycle::CycleReport;
+pub use event_record::{EventRecord, source_text};
 pub use explanation::Explanation;
 pub use figures::money;
 pub use inspect::Inspection;

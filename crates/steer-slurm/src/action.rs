@@ -1,26 +1,36 @@
 //! What steering does to Slurm.
 
 use anyhow::Result;
-use ebbtide_energy::Time;
+use ebbtide_energy::{Duration, Time};
 use ebbtide_report::money;
 use jiff::tz::TimeZone;
 
 use crate::commands::{self, spelled};
-use crate::note::{Comment, Nice, Note};
+use crate::note::{Comment, Holdback, Nice, Note};
 use crate::queue::Listed;
 
 /// An argument is limited in length.
 const TASKS_PER_COMMAND: usize = 1000;
 pub(crate) const UNREADABLE_DELAY: &str = "its delay cannot be read";
+pub(crate) const FOR_THE_GRID: &str = "the grid asks for less power";
 
 /// In the order in which they are carried out. Whatever lets a job run comes first.
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
 pub(crate) enum Kind {
     Release,
     PowerUp,
-    Hold { until: Time, saving: f64 },
-    LeaveAlone { is_ended_early: bool },
+    Hold {
+        until: Time,
+        saving: f64,
+    },
+    LeaveAlone {
+        is_ended_early: bool,
+    },
     Renice,
+    /// Says how a running job is held back, and gives it this time limit.
+    Annotate {
+        limit: Option<Duration>,
+    },
     PowerDown,
 }
 
@@ -30,8 +40,8 @@ pub(crate) struct Action {
     /// Jobs, or a list of nodes.
     pub(crate) targets: Vec<String>,
     pub(crate) reason: &'static str,
-    /// The job's comment as it stands.
-    comment: Comment,
+    /// The job's comment as it stands, but with its holdback as it is to be.
+    pub(crate) comment: Comment,
     /// As it is to be.
     pub(crate) nice: Nice,
     changes_nice: bool,
@@ -49,6 +59,12 @@ impl Action {
             nice,
             changes_nice: nice.set != job.nice.set,
         }
+    }
+
+    pub(crate) fn annotate(job: &Listed, holdback: Holdback, limit: Option<Duration>) -> Action {
+        let mut action = Action::on_job(Kind::Annotate { limit }, job, job.nice, "");
+        action.comment.holdback = holdback;
+        action
     }
 
     pub(crate) fn on_nodes(kind: Kind, list: String, reason: &'static str) -> Action {
@@ -86,11 +102,16 @@ impl Action {
             == (&other.kind, other.reason, &other.comment.own)
             && self.was_only_deferred() == other.was_only_deferred()
             && (self.nice, self.changes_nice) == (other.nice, other.changes_nice)
-            && (self.kind != Kind::Renice || self.comment.note == other.comment.note)
+            && self.comment.holdback == other.comment.holdback
+            && (!self.keeps_its_note() || self.comment.note == other.comment.note)
             && self
                 .array()
                 .is_some_and(|array| Some(array) == other.array())
             && self.targets.len() < TASKS_PER_COMMAND
+    }
+
+    fn keeps_its_note(&self) -> bool {
+        matches!(self.kind, Kind::Renice | Kind::Annotate { .. })
     }
 
     fn was_only_deferred(&self) -> bool {
@@ -129,15 +150,20 @@ impl Action {
         let noted = |start: Option<Time>, note: Note, detail: &str| {
             let start = start.map(|time| format!("StartTime={}", spelled(time)));
             let nice = self.changes_nice.then(|| format!("Nice={}", self.nice.set));
+            let mut clauses = self.comment.holdback.clauses(zone);
+            let is_moot = note == Note::LeftAlone && matches!(self.kind, Kind::Annotate { .. });
+            if !is_moot {
+                clauses.insert(0, note.words(zone) + detail);
+            }
             let comment = format!(
                 "Comment={}",
-                self.comment.with(&(note.words(zone) + detail), self.nice)
+                self.comment.with(&clauses.join("; "), self.nice)
             );
             // A comment that cannot be written back as it is stays as it is.
             [start, nice, self.comment.has_room().then_some(comment)]
                 .into_iter()
                 .flatten()
-                .collect()
+                .collect::<Vec<_>>()
         };
         let complaint = match self.reason {
             UNREADABLE_DELAY => format!("; {UNREADABLE_DELAY}, and must be like 90m, 6h or 2d"),
@@ -146,10 +172,12 @@ impl Action {
         let changes: Vec<String> = match self.kind {
             Kind::Hold { until, saving } => {
                 let job = self.array().unwrap_or(&self.targets[0]);
-                let saving = money(saving, currency);
-                let detail = format!(
-                    " to save about {saving}; to run it now: scontrol update JobId={job} StartTime=now"
-                );
+                let purpose = match self.reason {
+                    FOR_THE_GRID => "for the grid".into(),
+                    _ => format!("to save about {}", money(saving, currency)),
+                };
+                let detail =
+                    format!(" {purpose}; to run it now: scontrol update JobId={job} StartTime=now");
                 noted(Some(until), Note::HeldUntil(until), &detail)
             }
             Kind::Release if self.was_only_deferred() => {
@@ -165,6 +193,12 @@ impl Action {
                 self.comment.note.unwrap_or(Note::LeftAlone),
                 &complaint,
             ),
+            Kind::Annotate { limit } => {
+                let mut changes = noted(None, self.comment.note.unwrap_or(Note::LeftAlone), "");
+                changes
+                    .extend(limit.map(|own| format!("TimeLimit={}", own.whole(Duration::MINUTE))));
+                changes
+            }
             Kind::PowerUp => vec!["State=POWER_UP".into()],
             Kind::PowerDown => vec!["State=POWER_DOWN".into()],
         };

@@ -11,6 +11,8 @@ pub(crate) struct Batch {
     pub(crate) outcomes: Vec<(Action, bool)>,
     /// Whether some were left for a fresh listing.
     pub(crate) is_cut_short: bool,
+    /// How many pauses and resumptions of the same cycle Slurm has refused.
+    pub(crate) refused_orders: usize,
 }
 
 impl Batch {
@@ -29,6 +31,7 @@ impl Batch {
                 return Batch {
                     outcomes,
                     is_cut_short: true,
+                    refused_orders: 0,
                 };
             }
             let now = crate::now();
@@ -46,11 +49,12 @@ impl Batch {
         Batch {
             outcomes,
             is_cut_short: false,
+            refused_orders: 0,
         }
     }
 
     pub(crate) fn refused(&self) -> usize {
-        self.outcomes.iter().filter(|(_, is_done)| !is_done).count()
+        self.outcomes.iter().filter(|(_, is_done)| !is_done).count() + self.refused_orders
     }
 }
 

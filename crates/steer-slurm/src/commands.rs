@@ -7,6 +7,7 @@ use ebbtide_energy::Time;
 use ebbtide_host::tether;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use nix::unistd::User;
 
 /// Slurm's commands give up by themselves within a minute, unless a daemon hangs.
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
@@ -26,12 +27,33 @@ impl std::error::Error for Failure {}
 /// Every time that goes in or comes out is in UTC, so that none is ambiguous when the clocks go
 /// back.
 pub(crate) async fn run(program: &str, arguments: &[impl AsRef<str>]) -> Result<String> {
+    run_as(None, program, arguments).await
+}
+
+/// The same as another user, which needs root.
+pub(crate) async fn run_as(
+    user: Option<&User>,
+    program: &str,
+    arguments: &[impl AsRef<str>],
+) -> Result<String> {
     let mut command = tether::command(program);
+    if let Some(user) = user {
+        command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+    }
     // In a federation they would show the other clusters too.
-    command.args((program != "sacctmgr").then_some("--local"));
+    if ["sacct", "scontrol", "sinfo", "squeue"].contains(&program) {
+        command.arg("--local");
+    }
     command.args(arguments.iter().map(AsRef::as_ref));
     // These set default filters, formats and clusters.
-    let prefixes = ["SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SLURM_CLUSTERS"];
+    let prefixes = [
+        "SQUEUE_",
+        "SINFO_",
+        "SACCT_",
+        "SCANCEL_",
+        "SCONTROL_",
+        "SLURM_CLUSTERS",
+    ];
     for (name, _) in std::env::vars_os() {
         if prefixes
             .iter()

@@ -93,13 +93,8 @@ impl Consent {
     pub(crate) fn delay_of(&self, job: &Labels, usual: Duration) -> Option<Duration> {
         let lists =
             |names: &[String], name: &str| names.iter().any(|each| each.eq_ignore_ascii_case(name));
-        let mut words = job.comment.split([' ', '\t', '\n', ',', ';', '"']);
-        match words.find_map(|word| {
-            word.strip_prefix(&self.word)
-                .filter(|rest| rest.is_empty() || rest.starts_with('='))
-        }) {
+        match after_word(job.comment, &self.word) {
             Some("") => Some(usual),
-
             Some(own) => Some(
                 parse_duration(&own[1..])
                     .ok()?
@@ -118,6 +113,13 @@ impl Consent {
             None => Some(Duration::ZERO),
         }
     }
+}
+
+/// If the comment has the word: nothing, or an `=` and its value.
+pub(crate) fn after_word<'a>(comment: &'a str, word: &str) -> Option<&'a str> {
+    let words = comment.split([' ', '\t', '\n', ',', ';', '"']);
+    let mut rests = words.filter_map(|own| own.strip_prefix(word));
+    rests.find(|rest| rest.is_empty() || rest.starts_with('='))
 }
 
 /// Whether the job's start time is steering's to set: it is the one that steering gave it, or

@@ -1,10 +1,10 @@
 //! Tells the core's gate of Slurm's jobs, and finds what must change for Slurm to agree with it.
 
-use ebbtide_core::{Job, JobId, PartitionId, PriceGate};
+use ebbtide_core::{Hold, Job, JobId, PartitionId, PriceGate};
 use ebbtide_energy::{Duration, Money, Time};
 use indexmap::IndexMap;
 
-use crate::action::{Action, Kind, UNREADABLE_DELAY};
+use crate::action::{Action, FOR_THE_GRID, Kind, UNREADABLE_DELAY};
 use crate::age::Ageing;
 use crate::consent::{Consent, has_free_start};
 use crate::inventory::Inventory;
@@ -17,7 +17,7 @@ const SHORTEST_HOLD: Duration = Duration::from_seconds(30);
 /// A cent. Nobody would thank steering for less.
 const LEAST_SAVING: Money = Money(0.01);
 /// How long a job is passed over after Slurm has refused to change it.
-const PAUSE_AFTER_REFUSAL: Duration = Duration::MINUTE;
+pub(crate) const PASSED_OVER_FOR: Duration = Duration::MINUTE;
 
 pub(crate) struct Holds {
     pub(crate) gate: PriceGate,
@@ -61,9 +61,11 @@ struct Tracked {
     /// Whether its owner has been told that its delay cannot be read.
     is_told: bool,
     is_counted: bool,
+    /// Whether it waits for a grid event.
+    is_curtailed: bool,
     /// When its nodes are to be woken, if steering does that.
     wake_at: Option<Time>,
-    paused_until: Time,
+    passed_over_until: Time,
 }
 
 impl Tracked {
@@ -83,8 +85,9 @@ impl Tracked {
             has_lost_its_note: false,
             exemption: None,
             is_told: false,
+            is_curtailed: false,
             wake_at: None,
-            paused_until: Time::default(),
+            passed_over_until: Time::default(),
         }
     }
 
@@ -143,7 +146,15 @@ impl Holds {
             }
             stays
         });
-        self.gate.review(now);
+    }
+
+    /// Each with the gate's id for it.
+    pub(crate) fn running(&self) -> Vec<(JobId, Listed)> {
+        let jobs = self.jobs.values().filter(|own| own.imagined.is_none());
+        let running = jobs.filter(|own| matches!(own.listed.stage, Stage::Running { .. }));
+        running
+            .map(|own| (own.job.id, own.listed.clone()))
+            .collect()
     }
 
     fn follow_job(&mut self, now: Time, mut listed: Listed, inventory: &Inventory) {
@@ -276,6 +287,16 @@ impl Holds {
             // What is left to save shrinks as a hold runs out, which is no reason to end it.
             let wanted = wanted
                 .filter(|&(until, hold)| hold.saving >= LEAST_SAVING || Some(until) == present);
+            let curtailed = self.gate.curtailed_until(tracked.job.id);
+            let for_the_grid = |until| Hold {
+                release: until,
+                start: until,
+                saving: Money::ZERO,
+            };
+            let wanted = curtailed
+                .map(|until| (until, for_the_grid(until)))
+                .or(wanted);
+            let was_curtailed = std::mem::replace(&mut tracked.is_curtailed, curtailed.is_some());
             let hold = wanted.map(|(_, hold)| hold);
             let ageing = if tracked.has_fixed_priority {
                 self.ageing.without_weight()
@@ -295,7 +316,7 @@ impl Holds {
                 };
             }
             let (kind, reason) = match (wanted, present) {
-                _ if tracked.paused_until > now => continue,
+                _ if tracked.passed_over_until > now => continue,
                 (Some((until, _)), Some(present))
                     if until == present && !tracked.has_lost_its_note && !is_nice_off =>
                 {
@@ -303,7 +324,9 @@ impl Holds {
                 }
                 (Some((until, hold)), _) if until > now + SHORTEST_HOLD => {
                     let has_moved = tracked.is_counted && present != Some(until);
-                    let reason = if has_moved {
+                    let reason = if curtailed.is_some() {
+                        FOR_THE_GRID
+                    } else if has_moved {
                         "the plan has changed"
                     } else {
                         "a later start is cheaper"
@@ -316,6 +339,7 @@ impl Holds {
                         reason,
                     )
                 }
+                (_, Some(_)) if was_curtailed => (Kind::Release, "the grid leaves room for it"),
                 (_, Some(_)) if is_booting => continue,
                 (_, Some(_)) if !has_prices => (Kind::Release, "the prices have run out"),
                 (_, Some(_)) => (
@@ -363,11 +387,11 @@ impl Holds {
             .map(|tracked| &tracked.job)
     }
 
-    /// After a step of the clock, a pause could last for as long as the step.
-    pub(crate) fn end_pauses(&mut self) {
+    /// After a step of the clock, a job could be passed over for as long as the step.
+    pub(crate) fn forget_refusals(&mut self) {
         self.jobs
             .values_mut()
-            .for_each(|tracked| tracked.paused_until = Time::default());
+            .for_each(|tracked| tracked.passed_over_until = Time::default());
     }
 
     pub(crate) fn note_outcome(&mut self, now: Time, action: &Action, is_done: bool) {
@@ -375,6 +399,9 @@ impl Holds {
             let Some(tracked) = self.jobs.get_mut(id) else {
                 continue;
             };
+            if matches!(action.kind, Kind::Annotate { .. }) {
+                continue;
+            }
             if is_done {
                 let changes_nice =
                     self.imagines_since.is_none() && action.nice.set != tracked.listed.nice.set;
@@ -383,7 +410,7 @@ impl Holds {
                 tracked.is_told |= action.reason == UNREADABLE_DELAY;
             }
             match action.kind {
-                _ if !is_done => tracked.paused_until = now + PAUSE_AFTER_REFUSAL,
+                _ if !is_done => tracked.passed_over_until = now + PASSED_OVER_FOR,
                 Kind::Hold { until, saving } => {
                     tracked.imagined = self.imagines_since.map(|_| until);
                     tracked.last_hold = Some(until);

@@ -146,6 +146,11 @@ impl Inventory {
             .collect()
     }
 
+    /// The other way round.
+    pub(crate) fn list(&self, nodes: &NodeSet) -> String {
+        hostlist::compress(nodes.nodes().map(|node| self.names[node as usize].as_str()))
+    }
+
     /// Those of its partitions that are large enough for the job. Of a constraint with
     /// alternatives, any feature will do.
     pub(crate) fn suitable_nodes(&self, job: &Listed) -> Vec<NodeId> {

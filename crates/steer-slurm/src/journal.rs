@@ -2,13 +2,13 @@
 
 use std::io::Write;
 
-use ebbtide_energy::Time;
-use ebbtide_report::money;
+use ebbtide_energy::{Speed, Time};
+use ebbtide_report::{EventRecord, money};
 use jiff::tz::TimeZone;
 use serde_json::json;
 
-use crate::action::{Action, Kind};
-use crate::note::shown;
+use crate::action::{Action, FOR_THE_GRID, Kind};
+use crate::note::{shown, speed_words};
 
 /// One line on standard output for each action.
 pub(crate) struct Journal {
@@ -16,6 +16,14 @@ pub(crate) struct Journal {
     pub(crate) is_applied: bool,
     /// The cluster's, for the times that people read.
     pub(crate) zone: TimeZone,
+}
+
+/// What is done to a running job.
+#[derive(Clone, Copy)]
+pub(crate) enum Change {
+    PauseUntil(Time),
+    Resume,
+    RunAt(Speed),
 }
 
 impl Journal {
@@ -27,6 +35,8 @@ impl Journal {
             Kind::Release => ("release", None),
             Kind::LeaveAlone { .. } => ("leave", None),
             Kind::Renice => ("renice", None),
+            // The pause or the speed has had its line.
+            Kind::Annotate { .. } => return,
             Kind::PowerUp => ("wake", None),
             Kind::PowerDown => ("suspend", None),
         };
@@ -46,8 +56,9 @@ impl Journal {
             let until = hold
                 .map(|(until, _)| format!(" until {}", shown(until, &self.zone)))
                 .unwrap_or_default();
-            let saving =
-                hold.map(|(_, saving)| format!("; expected saving {}", money(saving, currency)));
+            let saving = hold
+                .filter(|_| action.reason != FOR_THE_GRID)
+                .map(|(_, saving)| format!("; expected saving {}", money(saving, currency)));
             let mood = if self.is_applied { "" } else { "would " };
             format!(
                 "{} {mood}{name} {subject} {target}{until}: {}{}",
@@ -55,6 +66,41 @@ impl Journal {
                 action.reason,
                 saving.unwrap_or_default()
             )
+        });
+    }
+
+    pub(crate) fn record_change(&self, now: Time, job: &str, change: Change, reason: &str) {
+        let mut line = json!({ "time": now.to_string(), "action": "", "job": job });
+        let (name, detail) = match change {
+            Change::PauseUntil(until) => {
+                line["until"] = until.to_string().into();
+                ("pause", format!(" until {}", shown(until, &self.zone)))
+            }
+            Change::Resume => ("resume", String::new()),
+            Change::RunAt(speed) => {
+                line["speed"] = speed.share().into();
+                ("run", format!(" {}", speed_words(speed)))
+            }
+        };
+        line["action"] = name.into();
+        line["reason"] = reason.into();
+        line["applied"] = self.is_applied.into();
+        let mood = if self.is_applied { "" } else { "would " };
+        self.print(match self.is_json {
+            true => line.to_string(),
+            false => format!(
+                "{} {mood}{name} job {job}{detail}: {reason}",
+                shown(now, &self.zone)
+            ),
+        });
+    }
+
+    /// When it is announced, and when it is over.
+    pub(crate) fn record_event(&self, event: &EventRecord) {
+        let now = event.as_of;
+        self.print(match self.is_json {
+            true => json!({ "time": now.to_string(), "action": "event", "event": event.json(), "applied": self.is_applied }).to_string(),
+            false => format!("{} {}", shown(now, &self.zone), event.text(&self.zone).trim_end()),
         });
     }
 

@@ -1,7 +1,8 @@
 //! What steering writes into a job's comment. It tells the owner, and it is all that steering keeps
 //! of a job.
 
-use ebbtide_energy::{Duration, Time};
+use ebbtide_energy::{Duration, Speed, Time};
+use ebbtide_formats::parse_duration;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
@@ -12,6 +13,8 @@ const HELD: &str = "held until ";
 const RELEASED: &str = "released at ";
 const ENDED_EARLY: &str = "hold ended early, left alone";
 const NICE: [&str; 3] = ["; nice ", " in place of ", " keeps its age"];
+const PAUSED: &str = "paused until ";
+const ADDED: &str = " added to its time limit";
 /// What goes before the note in a JSON object or array, with and without earlier members.
 const JSON_JOINTS: [&str; 4] = [
     r#","ebbtide_note":""#,
@@ -114,12 +117,56 @@ impl Nice {
     }
 }
 
+/// How a running job is held back.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Holdback {
+    pub(crate) paused_until: Option<Time>,
+    pub(crate) speed: Speed,
+    /// To its time limit, for running slowly.
+    pub(crate) added: Duration,
+}
+
+impl Holdback {
+    fn read(words: &str) -> Holdback {
+        let clauses = || words.split("; ");
+        let percent = clauses().find_map(|own| {
+            own.strip_prefix("at ")?
+                .strip_suffix("% of its speed")?
+                .parse::<f64>()
+                .ok()
+        });
+        let paused_until =
+            clauses().find_map(|own| own.strip_prefix(PAUSED)?.parse::<jiff::Timestamp>().ok());
+        let added = clauses().find_map(|own| parse_duration(own.strip_suffix(ADDED)?).ok());
+        Holdback {
+            paused_until: paused_until.map(Time::from),
+            speed: percent.map_or(Speed::FULL, |percent| Speed::of(percent / 100.0)),
+            added: added.unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn clauses(self, zone: &TimeZone) -> Vec<String> {
+        let clauses = [
+            self.paused_until
+                .map(|time| format!("{PAUSED}{}", shown(time, zone))),
+            (self.speed != Speed::FULL).then(|| speed_words(self.speed)),
+            (self.added > Duration::ZERO).then(|| format!("{}{ADDED}", self.added)),
+        ];
+        clauses.into_iter().flatten().collect()
+    }
+}
+
+pub(crate) fn speed_words(speed: Speed) -> String {
+    format!("at {:.1}% of its speed", 100.0 * speed.share())
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Comment {
     /// What its owner wrote.
     pub(crate) own: String,
     pub(crate) note: Option<Note>,
     pub(crate) nice: Option<Nice>,
+    pub(crate) holdback: Holdback,
 }
 
 impl Comment {
@@ -162,6 +209,7 @@ impl Comment {
             own: format!("{before}{after}"),
             note: note.or(Some(Note::LeftAlone)),
             nice: Nice::read(words),
+            holdback: Holdback::read(words),
         }
     }
 
@@ -178,6 +226,9 @@ impl Comment {
         );
         if nice.credit() != 0 {
             words += &format!("{}{}{}{}{}", NICE[0], nice.set, NICE[1], nice.own, NICE[2]);
+        }
+        if words.is_empty() {
+            return self.own.clone();
         }
         let note = format!("{OPENING}{words}]");
         let member = match serde_json::from_str(&self.own) {
@@ -218,6 +269,12 @@ mod tests {
         let time = Time::from_seconds(1_800_000_000);
         let zone = TimeZone::get("Asia/Kolkata").unwrap();
         let nice = Nice { set: -70, own: 5 };
+        let holdback = Holdback {
+            paused_until: Some(time),
+            speed: Speed::of(0.905),
+            added: Duration::MINUTE * 65,
+        };
+        let clauses = holdback.clauses(&zone).join("; ");
         for own in [
             "",
             "run [2] \n of 3 ",
@@ -238,14 +295,17 @@ mod tests {
             ]
             .map(|note| note(time))
             {
-                let written =
-                    Comment::read(own).with(&(note.words(&zone) + " to save 1 \"]; or not"), nice);
+                let written = Comment::read(own).with(
+                    &(note.words(&zone) + " to save 1 \"]; or not; " + &clauses),
+                    nice,
+                );
                 assert_eq!(
                     Comment::read(&written),
                     Comment {
                         own: own.into(),
                         note: Some(note),
-                        nice: Some(nice)
+                        nice: Some(nice),
+                        holdback,
                     }
                 );
                 assert_eq!(
@@ -270,7 +330,7 @@ mod tests {
             Comment {
                 own: "{}".into(),
                 note,
-                nice: None
+                ..Comment::default()
             }
         );
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use ebbtide_core::{Backfill, Decision, Job, JobId, Memory, NodeId, NodeSet, Resources, Scheduler};
 use ebbtide_energy::{Duration, Time};
-use ebbtide_formats::{ClusterFile, Policy, hostlist};
+use ebbtide_formats::{ClusterFile, Policy};
 use ebbtide_site::Stages;
 
 use crate::action::{Action, Kind};
@@ -121,10 +121,7 @@ impl Power {
             (Kind::PowerDown, suspended, "they have been idle"),
         ];
         let action = |(kind, nodes, reason): (Kind, NodeSet, &'static str)| {
-            let names = nodes
-                .nodes()
-                .map(|node| inventory.names[node as usize].as_str());
-            (!nodes.is_empty()).then(|| Action::on_nodes(kind, hostlist::compress(names), reason))
+            (!nodes.is_empty()).then(|| Action::on_nodes(kind, inventory.list(&nodes), reason))
         };
         changes.into_iter().filter_map(action).collect()
     }

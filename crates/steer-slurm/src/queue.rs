@@ -22,7 +22,15 @@ pub(crate) enum Stage {
 pub(crate) struct Listed {
     /// Like `12`, or `12_3` for a task of an array.
     pub(crate) id: String,
+    /// Each task of an array has one of its own. In a command, the array's own means all its tasks.
+    pub(crate) number: u64,
     pub(crate) stage: Stage,
+    /// Slurm's word, like `RUNNING` or `SUSPENDED`.
+    pub(crate) state: String,
+    /// Those that it has been given.
+    pub(crate) nodes: String,
+    /// How long it has run, without its suspensions.
+    pub(crate) used: Duration,
     /// By `scontrol hold` or the like.
     pub(crate) is_held: bool,
     pub(crate) user: String,
@@ -76,6 +84,9 @@ pub(crate) async fn ask() -> Result<Vec<Listed>> {
         "ReqNodes",
         "Feature",
         "Licenses",
+        "JobID",
+        "NodeList",
+        "TimeUsed",
     ];
     let rows = commands::table("squeue", &["--all", "--array", "--states=all"], fields).await?;
     let mut jobs: Vec<Listed> = rows.into_iter().filter_map(read).collect();
@@ -89,7 +100,7 @@ pub(crate) async fn ask() -> Result<Vec<Listed>> {
     Ok(jobs)
 }
 
-fn read(row: [String; 25]) -> Option<Listed> {
+fn read(row: [String; 28]) -> Option<Listed> {
     let [
         id,
         state,
@@ -115,7 +126,17 @@ fn read(row: [String; 25]) -> Option<Listed> {
         comment,
         rest @ ..,
     ] = rest;
-    let [accrue, nice, siblings, required_nodes, features, licenses] = rest.map(|text| {
+    let [
+        accrue,
+        nice,
+        siblings,
+        required_nodes,
+        features,
+        licenses,
+        number,
+        nodes,
+        used,
+    ] = rest.map(|text| {
         if text == "(null)" {
             String::new()
         } else {
@@ -124,22 +145,28 @@ fn read(row: [String; 25]) -> Option<Listed> {
     });
     let stage = match state.as_str() {
         "PENDING" => Stage::Pending,
-        "RUNNING" | "CONFIGURING" | "SUSPENDED" | "STOPPED" => Stage::Running {
-            since: time(&start)?,
-        },
+        "RUNNING" | "CONFIGURING" | "SUSPENDED" | "STOPPED" | "SIGNALING" | "RESIZING" => {
+            Stage::Running {
+                since: time(&start)?,
+            }
+        }
         _ => Stage::Over(
             time(&start)
                 .zip(time(&end))
                 .filter(|(start, end)| start < end),
         ),
     };
-    let (nodes, mut each) = parse_tres(&tres).unwrap_or((1, Resources::cores(1)));
+    let (node_count, mut each) = parse_tres(&tres).unwrap_or((1, Resources::cores(1)));
     // GPUs are among the totals only where the site accounts for them.
     each[Slot::GPU] = each[Slot::GPU].max(commands::gpus(&tres_per_node) * Resources::WHOLE);
     let is_unset = |text: &String| ["", "0", "N/A", "(null)"].contains(&text.as_str());
     let comment = Comment::read(&comment);
     let nice = nice.parse().unwrap_or(0);
     Some(Listed {
+        number: number.parse().unwrap_or(0),
+        used: parse_time_limit(&used).unwrap_or_default(),
+        nodes,
+        state,
         accrues_from: time(&accrue),
         // A value that someone else has set since the note is the job's own.
         nice: comment
@@ -156,7 +183,7 @@ fn read(row: [String; 25]) -> Option<Listed> {
         submitted: time(&submitted)?,
         eligible: time(&eligible),
         limit: parse_time_limit(&limit).filter(|&limit| limit > Duration::ZERO),
-        tasks: TaskGroup::one_per_node(nodes, each),
+        tasks: TaskGroup::one_per_node(node_count, each),
         is_movable: !is_unset(&batch)
             && [deadline, reservation, het_job].iter().all(is_unset)
             && !siblings.contains(','),

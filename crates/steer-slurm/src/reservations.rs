@@ -1,4 +1,5 @@
-//! Keeps a hold from running into a reservation that would block the job.
+//! Keeps a hold from running into a reservation that would block the job, and a job that is paused or
+//! slowed from running into one for its nodes.
 
 use ebbtide_core::{NodeId, NodeSet};
 use ebbtide_energy::{Duration, Time};
@@ -6,7 +7,7 @@ use ebbtide_formats::Operation;
 
 use crate::commands::time;
 use crate::inventory::Inventory;
-use crate::queue::Listed;
+use crate::queue::{Listed, Stage};
 use crate::settings::Settings;
 
 /// What Slurm takes a job without a limit to last.
@@ -100,6 +101,16 @@ impl Reservations {
             }
         }
         delay
+    }
+
+    /// How much later than by its time limit a job on these nodes could end, if any is reserved.
+    pub(crate) fn slack_of_running(&self, job: &Listed, nodes: &NodeSet) -> Option<Duration> {
+        let Stage::Running { since } = job.stage else {
+            return None;
+        };
+        let meets = |span: &&Span| nodes.ranges().iter().any(|&own| span.nodes.meets(own));
+        let first = self.spans.iter().rfind(meets)?;
+        Some((first.start - since - job.limit.unwrap_or(UNLIMITED)).max(Duration::ZERO))
     }
 }
 

@@ -4,10 +4,11 @@ use axum::Json;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use ebbtide_commands::events::record_json;
+use ebbtide_commands::events::records;
 use ebbtide_protocol::messages::announcement::Target;
 use ebbtide_protocol::messages::request::Kind;
 use ebbtide_protocol::messages::{Announcement, Reply};
+use ebbtide_report::EventRecord;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -28,17 +29,11 @@ pub(crate) struct NewEvent {
 
 pub(crate) async fn list(_: Reader, State(backend): Shared) -> Result<Json<Value>, Failure> {
     let reply = backend.ask(NOBODY, Kind::Events(0)).await?;
-    let summary = |record| {
-        let mut fields = record_json(record);
-        fields
-            .as_object_mut()
-            .into_iter()
-            .for_each(|all| all.retain(|_, value| !value.is_array()));
-        fields
-    };
-    Ok(Json(
-        json!({"events": reply.events.iter().map(summary).collect::<Vec<_>>()}),
-    ))
+    let events: Value = records(reply)
+        .iter()
+        .map(EventRecord::summary_json)
+        .collect();
+    Ok(Json(json!({"events": events})))
 }
 
 pub(crate) async fn show(
@@ -46,7 +41,7 @@ pub(crate) async fn show(
     State(backend): Shared,
     Path(id): Path<String>,
 ) -> Result<Json<Value>, Failure> {
-    only(&backend.ask(NOBODY, Kind::Events(id_of(&id)?)).await?)
+    only(backend.ask(NOBODY, Kind::Events(id_of(&id)?)).await?)
 }
 
 pub(crate) async fn announce(
@@ -70,9 +65,10 @@ pub(crate) async fn announce(
             .map_or_else(ebbtide_host::now, |own| 1000 * i64::from(own)),
         end: 1000 * i64::from(body.end),
         target: Some(target),
+        origin: String::new(),
     };
     let reply = backend.ask(caller, Kind::Announce(announcement)).await?;
-    Ok((StatusCode::CREATED, only(&reply)?))
+    Ok((StatusCode::CREATED, only(reply)?))
 }
 
 pub(crate) async fn cancel(
@@ -89,7 +85,7 @@ fn id_of(text: &str) -> Result<u64, Failure> {
     id.ok_or_else(|| Failure::bad_request("an event's id is like 7"))
 }
 
-fn only(reply: &Reply) -> Result<Json<Value>, Failure> {
-    let record = reply.events.first().map(record_json).map(Json);
+fn only(reply: Reply) -> Result<Json<Value>, Failure> {
+    let record = records(reply).first().map(EventRecord::json).map(Json);
     record.ok_or_else(|| Failure(StatusCode::NOT_FOUND, "there is no such event".into()))
 }

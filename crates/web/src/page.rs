@@ -3,9 +3,9 @@
 
 use axum::extract::{Query, State};
 use axum::response::Html;
-use ebbtide_commands::events::source_text;
 use ebbtide_protocol::messages::Source;
 use ebbtide_protocol::messages::{Amounts, Overview, QueueView, Reply, Row, Spec, in_tree_order};
+use ebbtide_report::source_text;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use maud::{DOCTYPE, Markup, html};
@@ -132,7 +132,7 @@ fn tiles(overview: &Overview, zone: &TimeZone) -> Markup {
                 Source::Stated if overview.assumes_watts => {
                     "by the cluster file's assumed watts".into()
                 }
-                source => format!("by {}", source_text(source)),
+                source => format!("by {}", source_text(source.into())),
             },
         ),
         (

@@ -80,39 +80,64 @@ fn a_frozen_job_cannot_be_woken_by_a_signal_and_can_still_be_cancelled() {
 
 const KNOBS: &str = "awk 1 gpu0.limit gpu1.limit gpu0.clock cpu/cpufreq/policy0/scaling_max_freq class/powercap/intel-rapl:0/constraint_0_power_limit_uw | xargs";
 
-/// A node whose agent finds the stand-ins. Returns the command that starts that again.
-fn stand_ins(lab: &mut Lab, power: &str) -> String {
-    lab.sh(&format!(
-        "cc -shared -fPIC -o libnvidia-ml.so.1 {REPOSITORY}/rigs/nvml.c
-         echo 400000 | tee gpu0.limit > gpu1.limit; echo 0 > gpu0.clock
+pub(crate) const USUAL: &str = "400000 400000 0 2250000 200000000";
+
+/// Writes a script of this name, which runs the command among the stand-ins. Returns what starts it.
+pub(crate) fn among_stand_ins(lab: &Lab, name: &str, command: &str) -> String {
+    // The lab's own system may have no compiler.
+    let mut compiler = std::process::Command::new("cc");
+    compiler.args([
+        "-shared",
+        "-fPIC",
+        &format!("{REPOSITORY}/rigs/nvml.c"),
+        "-o",
+    ]);
+    assert!(
+        compiler
+            .arg(lab.path("libnvidia-ml.so.1"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    lab.sh(
+        "echo 400000 | tee gpu0.limit > gpu1.limit; echo 0 > gpu0.clock
          mkdir -p cpu/cpufreq/policy0 class/powercap/intel-rapl:0
          cd cpu/cpufreq/policy0; echo 1500000 > cpuinfo_min_freq; echo 2250000 > scaling_max_freq
          cd ../../../class/powercap/intel-rapl:0; echo package-0 > name; echo 200000000 > constraint_0_power_limit_uw"
-    ));
+    );
+    lab.write(
+        name,
+        &format!(
+            "mount --bind cpu /sys/devices/system/cpu && mount --bind class /sys/class &&
+             NVML_STAND_IN=$PWD LD_LIBRARY_PATH=$PWD exec {command} \"$@\""
+        ),
+    );
+    format!("unshare --mount sh {name}")
+}
+
+/// A node whose agent finds the stand-ins. Returns the command that starts that again.
+fn stand_ins(lab: &mut Lab, power: &str) -> String {
     let address = lab.start_controller(&format!(
         "name = 'lab'\n[[nodes]]\nnames = 'n1'\nresources = {{ cpu = 2, gpu = 2 }}\nwatts = {{ busy = 400, idle = 100, per_gpu = 400 }}\n\
          [controller]\npolicy = 'slow'\n[power]\n{power}"
     ));
-    lab.write(
+    let agent = among_stand_ins(
+        lab,
         "agent",
-        &format!(
-            "mount --bind cpu /sys/devices/system/cpu && mount --bind class /sys/class &&
-             NVML_STAND_IN=$PWD LD_LIBRARY_PATH=$PWD exec ebbtide agent --state node --name n1 --controller {address} \"$@\""
-        ),
+        &format!("ebbtide agent --state node --name n1 --controller {address}"),
     );
-    lab.start("agent", "unshare --mount sh agent --token $(ebbtide token)");
+    lab.start("agent", &format!("{agent} --token $(ebbtide token)"));
     lab.wait_for("sinfo -h -o %t", "idle");
-    "unshare --mount sh agent".into()
+    agent
 }
 
-fn knobs(lab: &Lab, expected: &str) {
+pub(crate) fn knobs(lab: &Lab, expected: &str) {
     lab.wait_for(KNOBS, expected);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn limits_are_put_back_after_a_job_a_crash_and_a_lost_controller() {
-    const USUAL: &str = "400000 400000 0 2250000 200000000";
     let mut lab = Lab::new();
     let agent = stand_ins(&mut lab, "set_speeds = true");
     for (options, held) in [

@@ -16,6 +16,8 @@ mod kubernetes;
 mod learned;
 mod machines;
 mod manual;
+#[cfg(feature = "openadr")]
+mod openadr;
 mod power;
 mod steer_slurm;
 mod support;

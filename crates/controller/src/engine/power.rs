@@ -16,7 +16,7 @@ pub(super) fn switch(shared: &Shared, site: &Site, id: NodeId, on: bool) {
     let words = &commands[usize::from(on)];
     let node = site.name(id).to_owned();
     tracing::info!("switching {node} {}", if on { "on" } else { "off" });
-    let mut command = shared.command(words);
+    let mut command = tether::command_in(&shared.folder, words);
     command.arg(&node);
 
     let patience = site.group(id).boot + site.file.operation.boot_timeout;

@@ -36,7 +36,7 @@ pub(crate) fn load(store: &Store) -> Result<Stored> {
         arrangements: Wire::from_wire(arrangements),
         totals: Wire::from_wire(totals),
         memory: load_memory(store)?,
-        events: events.map(Wire::from_wire).collect(),
+        events: events.map(Into::into).collect(),
         nodes: nodes.map(|(_, node)| Wire::from_wire(node)).collect(),
         submissions: submissions
             .map(|(id, spec)| (id, Wire::from_wire(spec)))
@@ -73,7 +73,7 @@ pub(crate) fn save(store: &mut Store, change: Change) {
             store.put::<wire::Totals>(Kind::Cluster, TOTALS, &totals.to_wire())
         }
         Change::Event(event) => {
-            store.put::<wire::GridRecord>(Kind::Event, &event.id.to_string(), &event.to_wire())
+            store.put::<wire::GridRecord>(Kind::Event, &event.id.to_string(), &event.into())
         }
         Change::Memory(memory) => store.put(Kind::Cluster, LEARNED, &write_memory(memory)),
     }

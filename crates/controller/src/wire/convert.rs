@@ -90,8 +90,7 @@ scalars! {
     Emissions = f64: Emissions::grams, Emissions::from_grams;
     Money = f64: |money| money.0, Money;
     Watts = f64: |watts| watts.0, Watts;
-    // A message has what is given up, so that its default is full speed.
-    Speed = u32: |speed| (1000.0 * speed.slowdown()).round() as u32, |lost| Speed::of(1.0 - f64::from(lost) / 1000.0);
+    Speed = u32: u32::from, Speed::from;
 }
 
 /// One that cannot be read begins afresh, which loses only the peaks so far.

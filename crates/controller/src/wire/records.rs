@@ -120,18 +120,6 @@ record! {
     }
 }
 
-record! {
-    model::GridRecord = wire::GridRecord {
-        id, nonce, announced, start, end, cut, baseline, limit, is_cancelled, source, reached, peak,
-        intervals, jobs
-    }
-}
-choice! { model::Source = wire::Source { Meter, Agents, Stated } }
-record! { model::Interval = wire::grid_record::Interval { start, duration; energy = joules } }
-record! {
-    model::Yielder = wire::grid_record::Yielder { job, user, was_paused; slowest = slowdown }
-}
-
 record! { site::Accounting = wire::Accounting { revision, nonce, associations, users, qos } }
 record! {
     site::Association = wire::Association {

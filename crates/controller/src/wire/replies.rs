@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use ebbtide_core::{Resources, Slot};
+use ebbtide_energy::GridRecord;
 use ebbtide_energy::{Price, Time};
 use ebbtide_formats::MAX_ARRAY_TASKS;
-use ebbtide_manager::model::{GridRecord, Step};
+use ebbtide_manager::model::Step;
 use ebbtide_manager::refusal::Refusal;
 use ebbtide_manager::views::{NodeView, PartitionView, PlannedHour, QueueView, Reason, Row, Views};
 use ebbtide_manager::{AccountsChanged, Failure, Progress, Submitted, limits};
@@ -190,7 +191,7 @@ pub(crate) fn overview(views: Views, own_settings: Vec<String>, is_stalled: bool
         plan: own.plan.into_iter().map(hour).collect(),
         watts: own.watts.0,
         present_watts: own.present.0.to_wire(),
-        source: own.present.1.to_wire(),
+        source: wire::Source::from(own.present.1).into(),
         assumes_watts: file.assumed_watts,
         totals: own.totals.to_wire(),
         uncosted_joules: (own.totals.unpriced + own.totals.bill.unbilled()).joules(),
@@ -224,25 +225,22 @@ pub(crate) fn events(views: Views, id: u64) -> Reply {
         _ => all
             .iter()
             .filter(|own| own.id == id)
-            .map(Wire::to_wire)
+            .map(Into::into)
             .collect(),
     };
     Reply {
         events,
+        events_as_of: views.now().to_wire(),
         ..Reply::default()
     }
 }
 
 fn summary(record: &GridRecord) -> wire::GridRecord {
-    let mut summary: wire::GridRecord = record.to_wire();
-    summary.jobs.clear();
-    let whole = summary.intervals.drain(..).reduce(|mut sum, own| {
-        sum.joules += own.joules;
-        sum.duration += own.duration;
-        sum
-    });
-    summary.intervals.extend(whole);
-    summary
+    wire::GridRecord::from(&GridRecord {
+        intervals: vec![record.whole()],
+        jobs: Vec::new(),
+        ..record.clone()
+    })
 }
 
 fn row(job: Row, with_steps: bool) -> wire::Row {

@@ -61,6 +61,7 @@ pub(crate) fn announcement(request: wire::Announcement) -> Result<Announcement, 
         nonce: Wire::from_wire(request.nonce),
         during: Time::from_wire(request.start)..Time::from_wire(request.end),
         target,
+        origin: request.origin,
     })
 }
 

@@ -11,7 +11,7 @@ use crate::model::names::Names;
 use crate::model::translation::Translation;
 use crate::state::layout::{Layout, PoolId};
 use crate::state::shape::Shape;
-use crate::throttle::{Leeway, Throttle};
+use crate::throttle::{Leeway, Throttle, curtailment};
 use crate::{
     Cluster, Curtailment, Decision, Job, JobId, Memory, PlannerConfig, PowerPolicy, ThrottleConfig,
     Throttled,
@@ -31,6 +31,8 @@ pub struct PriceGate {
     planner: Planner,
     throttle: Throttle,
     jobs: BTreeMap<JobId, Entry>,
+    /// The waiting jobs for which a grid event leaves no room, each with the end of its wait.
+    curtailed: BTreeMap<JobId, Time>,
 }
 
 #[derive(Debug)]
@@ -40,6 +42,17 @@ struct Entry {
     pool: PoolId,
     started: Option<Time>,
     footprint: Footprint,
+}
+
+impl Entry {
+    fn leeway(&self, config: &PlannerConfig) -> Leeway {
+        Leeway {
+            footprint: self.footprint,
+            least_speed: self.job.least_speed.unwrap_or_default(),
+            pause_cost: self.job.pause_cost,
+            max_delay: self.job.max_delay.unwrap_or(config.max_delay),
+        }
+    }
 }
 
 impl PriceGate {
@@ -63,6 +76,7 @@ impl PriceGate {
             cluster: cluster.clone(),
             layout,
             jobs: BTreeMap::new(),
+            curtailed: BTreeMap::new(),
         }
     }
 
@@ -178,16 +192,30 @@ impl PriceGate {
             entry.started = Some(since);
             self.planner.on_placed(entry.pool, entry.position);
             self.planner.on_start(since, entry.pool, entry.position);
-            let leeway = Leeway {
-                footprint: entry.footprint,
-                least_speed: entry.job.least_speed.unwrap_or_default(),
-                pause_cost: entry.job.pause_cost,
-                max_delay: entry.job.max_delay.unwrap_or(self.config.max_delay),
-            };
+            let leeway = entry.leeway(&self.config);
             if leeway.pause_cost.is_some() || leeway.least_speed != Speed::FULL {
                 self.throttle.on_start(since, id, leeway);
             }
         }
+    }
+
+    /// A running job allows this delay, pause and speed from now on. Nothing else of `job` counts.
+    pub fn allows(&mut self, now: Time, job: &Job) {
+        let terms = |job: &Job| (job.max_delay, job.pause_cost, job.least_speed);
+        let entry = self.jobs.get_mut(&job.id);
+        let Some(entry) =
+            entry.filter(|own| own.started.is_some() && terms(&own.job) != terms(job))
+        else {
+            return;
+        };
+        (
+            entry.job.max_delay,
+            entry.job.pause_cost,
+            entry.job.least_speed,
+        ) = terms(job);
+        let leeway = entry.leeway(&self.config);
+        self.planner.on_leeway(entry.pool, entry.position, &leeway);
+        self.throttle.on_start(now, job.id, leeway);
     }
 
     /// The job is over. If it ran, the gate learns from its run time.
@@ -211,8 +239,7 @@ impl PriceGate {
         self.jobs.contains_key(&id)
     }
 
-    /// As [`Scheduler::set_events`](crate::Scheduler::set_events). The gate meets them by running jobs
-    /// alone.
+    /// As [`Scheduler::set_events`](crate::Scheduler::set_events). The gate switches no node for them.
     pub fn set_events(&mut self, now: Time, events: Vec<Curtailment>) {
         self.throttle.set_events(now, events);
     }
@@ -222,7 +249,7 @@ impl PriceGate {
         self.throttle.on_reading(now, measured, self.stated_draw());
     }
 
-    /// As [`Scheduler::throttled`](crate::Scheduler::throttled).
+    /// How a running job is held back, as of the last review.
     pub fn throttled(&self, id: JobId) -> Throttled {
         self.throttle.standing(id)
     }
@@ -267,7 +294,40 @@ impl PriceGate {
                 self.planner.on_set_back(entry.pool, entry.position, lost);
             }
         }
+        self.curtail_starts(now);
         decisions
+    }
+
+    /// While an event holds, a job starts only if all could then run at full speed, or if it may not
+    /// wait. Those that came first get the room.
+    fn curtail_starts(&mut self, now: Time) {
+        self.curtailed.clear();
+        let Some(event) = curtailment::strictest(&self.throttle.events, now) else {
+            return;
+        };
+        let mut room = (event.limit - self.stated_draw() - self.throttle.error).0;
+        let waiting = self.jobs.values().filter(|entry| entry.started.is_none());
+        let mut waiting: Vec<&Entry> = waiting.collect();
+        waiting.sort_by_key(|entry| entry.position);
+        for entry in waiting {
+            let due = entry.position.submitted + entry.leeway(&self.config).max_delay;
+            let planned = self.planner.planned_release(entry.pool, entry.position);
+            let until = due.min(event.during.end);
+            if planned.is_some_and(|release| release >= until) {
+                continue;
+            }
+            if entry.footprint.watts <= room {
+                room -= entry.footprint.watts;
+            } else if until > now {
+                self.curtailed.insert(entry.position.id, until);
+            }
+        }
+    }
+
+    /// Set if the last review has left the job waiting for a grid event. That is later than its
+    /// [hold](PriceGate::hold) would end.
+    pub fn curtailed_until(&self, id: JobId) -> Option<Time> {
+        self.curtailed.get(&id).copied()
     }
 
     /// When the next review is due if nothing happens first.

@@ -1,6 +1,6 @@
 //! What grid events mean for starts and for idle nodes. The throttle sees to running jobs.
 
-use ebbtide_energy::{Duration, Time, Watts};
+use ebbtide_energy::{Time, Watts};
 
 use super::sleep::unused;
 use crate::state::State;
@@ -95,7 +95,7 @@ impl Events {
             .draw_shared(shapes, place.spans(), self.config.switches_nodes);
         let length = event.during.end - event.during.start;
         let leeway = Leeway::of(record, state, PowerPolicy::AlwaysOn, self.config);
-        full - Watts(leeway.map_or(0.0, |own| own.relief(Duration::ZERO, length)))
+        full - Watts(leeway.map_or(0.0, |own| own.relief(length)))
     }
 
     /// The idle nodes that must go off at once, if an event holds and has any use for their watts.

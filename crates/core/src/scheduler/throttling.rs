@@ -39,12 +39,7 @@ impl Scheduler {
         self.throttle.ask_speed(id, speed);
     }
 
-    /// How a running job is held back.
-    pub fn throttled(&self, id: JobId) -> Throttled {
-        self.throttle.standing(id)
-    }
-
-    /// How it really is: after it has been adopted, or after someone has ended its pause.
+    /// How a running job is really held back: after it has been adopted, or after someone has ended its pause.
     pub fn restore_throttled(&mut self, now: Time, id: JobId, present: Throttled) {
         if let Ok(record) = self.state.find(id)
             && !self.throttle.knows(id)

@@ -2,11 +2,15 @@
 
 use std::ops::Range;
 
-use ebbtide_energy::{Duration, Time, Watts};
+use ebbtide_energy::{Duration, GridRecord, Rates, Time, Watts};
 
 /// The queue that an event has built up is kept from making a new peak for as long again, or for this
 /// long.
 const LONGEST_RECOVERY: Duration = Duration::from_seconds(2 * 3600);
+/// On real machines an event is answered this much early, so that its limit holds from its start.
+const LEAD: Duration = Duration::from_seconds(15);
+/// A real draw wavers, so the aim is this share below the limit.
+const MARGIN: f64 = 0.02;
 
 /// A limit that running jobs must keep too. Its watts are those at the nodes.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +24,16 @@ pub struct Curtailment {
 }
 
 impl Curtailment {
-    /// The end of that while.
+    /// For an event on real machines.
+    pub fn answering(record: &GridRecord, rates: &Rates) -> Curtailment {
+        Curtailment {
+            during: record.start - LEAD..record.end,
+            limit: rates.at_nodes(record.limit) * (1.0 - MARGIN),
+            baseline: rates.at_nodes(record.baseline),
+        }
+    }
+
+    /// The end of the while for which its baseline holds.
     pub fn recovered(&self) -> Time {
         self.during.end + (self.during.end - self.during.start).min(LONGEST_RECOVERY)
     }

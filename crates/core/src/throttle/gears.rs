@@ -17,10 +17,6 @@ impl Gears {
         speeds.map(|speed| (speed, self.saved_at(speed)))
     }
 
-    pub(crate) fn most_saved(&self, least: Speed) -> f64 {
-        self.saved_at(least)
-    }
-
     /// The fastest of those whose `cost`, from the speed and the watts saved, is least.
     pub(crate) fn best(&self, least: Speed, cost: impl Fn(Speed, f64) -> f64) -> Speed {
         let costs = self

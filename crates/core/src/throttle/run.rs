@@ -63,10 +63,10 @@ impl Leeway {
     }
 
     /// The most that it could shed throughout a time of this length.
-    pub(crate) fn relief(&self, paused_for: Duration, length: Duration) -> f64 {
+    pub(crate) fn relief(&self, length: Duration) -> f64 {
         match self.pause_cost {
-            Some(cost) if paused_for + cost + length <= self.max_delay => self.footprint.work_watts,
-            _ => self.footprint.gears.most_saved(self.least_speed),
+            Some(cost) if cost + length <= self.max_delay => self.footprint.work_watts,
+            _ => self.footprint.gears.saved_at(self.least_speed),
         }
     }
 }

@@ -4,17 +4,14 @@
 use std::collections::BTreeSet;
 
 use ebbtide_core::Curtailment;
-use ebbtide_energy::{Duration, Speed, Time};
+use ebbtide_energy::{Duration, GridRecord, Speed, Time};
 
 use super::Dispatcher;
 use crate::alarms::Alarm;
 use crate::meter::Sighting;
-use crate::model::GridRecord;
 
-/// An event is answered this much early, so that its limit holds from its start.
-const LEAD: Duration = Duration::from_seconds(15);
-/// A real draw wavers, so the core aims this share below a limit.
-const MARGIN: f64 = 0.02;
+/// Readings come every second from this long before an event is answered.
+const WARM_UP: Duration = Duration::from_seconds(15);
 /// How long a decision takes to show in a reading.
 const SETTLING: Duration = Duration::from_milliseconds(500);
 /// A reading stands for no longer than this. The rest is missing from the record.
@@ -67,14 +64,9 @@ impl Dispatcher {
     pub(crate) fn tell_of_events(&mut self) {
         let now = self.runner.now;
         let rates = &self.runner.site.file.rates;
-        let curtailment = |record: &GridRecord| Curtailment {
-            during: record.start - LEAD..record.end,
-            limit: rates.at_nodes(record.limit) * (1.0 - MARGIN),
-            baseline: rates.at_nodes(record.baseline),
-        };
         let records = self.grid.records.iter().enumerate();
         let records = records.filter(|(_, own)| !own.is_void());
-        let all = records.map(|(position, own)| (position, curtailment(own)));
+        let all = records.map(|(position, own)| (position, Curtailment::answering(own, rates)));
         self.grid.open = all.filter(|(_, own)| own.recovered() > now).collect();
         let events = self.grid.open.iter().map(|(_, own)| own.clone());
         self.scheduler.set_events(now, events.collect());
@@ -98,7 +90,7 @@ impl Dispatcher {
             .grid
             .open
             .iter()
-            .map(|(_, own)| own.during.start - LEAD);
+            .map(|(_, own)| own.during.start - WARM_UP);
         let first = starts.min().unwrap_or(Time::NEVER);
         let is_near = first <= now;
         if is_near != self.runner.nodes.reads_often {

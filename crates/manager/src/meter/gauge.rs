@@ -1,12 +1,10 @@
 //! What the nodes draw at present, by the surest source that there is.
 
-use std::collections::VecDeque;
-
 use ebbtide_core::NodeId;
-use ebbtide_energy::{Duration, Energy, Load, Time, Watts};
+use ebbtide_energy::{DrawSource, Duration, Energy, Load, RecentDraw, Time, Watts};
 
 use super::{load_on, stated_draw};
-use crate::model::{Reading, Source};
+use crate::model::Reading;
 use crate::runner::Runner;
 
 /// An older reading no longer counts.
@@ -17,14 +15,13 @@ const FRESH: Duration = Duration::from_seconds(15);
 pub(crate) struct Gauge {
     /// The last reading of the site's meter.
     pub(crate) of_meter: Option<(Time, Watts)>,
-    /// The last hour's. Each stands for the time since the one before.
-    recent: VecDeque<(Time, Watts)>,
+    recent: RecentDraw,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Sighting {
     pub(crate) watts: Watts,
-    pub(crate) source: Source,
+    pub(crate) source: DrawSource,
     /// It may not show anything that has changed after this.
     pub(crate) since: Time,
 }
@@ -33,7 +30,7 @@ impl Gauge {
     pub(crate) fn after(samples: &[(Time, Watts)]) -> Gauge {
         Gauge {
             of_meter: None,
-            recent: samples.iter().copied().collect(),
+            recent: RecentDraw::of(samples),
         }
     }
 
@@ -43,13 +40,13 @@ impl Gauge {
         if let Some((since, watts)) = self.of_meter.filter(|&(time, _)| is_fresh(time)) {
             return Sighting {
                 watts,
-                source: Source::Meter,
+                source: DrawSource::Meter,
                 since,
             };
         }
         let mut sighting = Sighting {
             watts: Watts::ZERO,
-            source: Source::Stated,
+            source: DrawSource::Stated,
             since: now,
         };
         for (id, node) in runner.nodes.iter() {
@@ -57,7 +54,7 @@ impl Gauge {
             match reading.filter(|(time, _)| is_fresh(*time) && !node.jobs.is_empty()) {
                 Some((time, reading)) => {
                     sighting.watts += counted_draw(runner, id, reading);
-                    sighting.source = Source::Agents;
+                    sighting.source = DrawSource::Agents;
                     sighting.since = sighting.since.min(*time - reading.duration);
                 }
                 None => sighting.watts += stated_draw(runner, id),
@@ -69,29 +66,14 @@ impl Gauge {
     /// Looks, and remembers that for baselines.
     pub(crate) fn note(&mut self, runner: &Runner) -> Sighting {
         let sighting = self.look(runner);
-        let now = runner.now;
-        while self.recent.pop_back_if(|(time, _)| *time > now).is_some() {}
-        while self
-            .recent
-            .get(1)
-            .is_some_and(|&(time, _)| now - time > Duration::HOUR)
-        {
-            self.recent.pop_front();
-        }
-        self.recent.push_back((now, sighting.watts));
+        self.recent.note(runner.now, sighting.watts);
         sighting
     }
 
     /// The mean of the last hour, or of as much of it as is known.
     pub(crate) fn baseline(&mut self, runner: &Runner) -> Watts {
-        let present = self.note(runner).watts;
-        let from = self.recent[0].0.max(runner.now - Duration::HOUR);
-        let pairs = self.recent.iter().zip(self.recent.iter().skip(1));
-        let used = pairs.map(|(&(before, _), &(time, watts))| watts * (time - before.max(from)));
-        match runner.now - from {
-            Duration::ZERO => present,
-            length => used.sum::<Energy>() / length,
-        }
+        self.note(runner);
+        self.recent.mean()
     }
 }
 

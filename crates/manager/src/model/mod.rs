@@ -5,7 +5,6 @@
     reason = "a field has a comment where its name does not say enough"
 )]
 
-mod event;
 mod filter;
 mod node;
 mod run;
@@ -15,7 +14,6 @@ mod step;
 mod target;
 mod totals;
 
-pub use event::{GridRecord, Interval, Source, Yielder};
 pub use filter::Filter;
 pub use node::{Arrangements, Hardware, Link, NodeRecord, Reading, Reservation, Service};
 pub use run::{Exit, Hold, JobEnergy, Metered, Run, Share, State, Stray};

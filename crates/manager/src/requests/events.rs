@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use ebbtide_energy::{GridEvent, Target, Time};
+use ebbtide_energy::{Duration, GridEvent, GridRecord, Target, Time};
 use ebbtide_formats::check_event;
 
 use super::require_operator;
 use crate::dispatcher::Dispatcher;
 use crate::limits;
-use crate::model::{Caller, GridRecord};
+use crate::model::Caller;
 use crate::refusal::Refusal;
 
 /// A grid event, as an operator tells of it.
@@ -20,6 +20,8 @@ pub struct Announcement {
     pub during: Range<Time>,
     /// What is asked.
     pub target: Target,
+    /// What names it at the service from which it comes, or nothing.
+    pub origin: String,
 }
 
 /// Returns its id.
@@ -46,32 +48,32 @@ pub(crate) fn announce(
         target: request.target,
     };
     check_event(&event).map_err(Refusal::Event)?;
-    let coming = grid
-        .records
-        .iter()
-        .filter(|own| own.end > now && !own.is_void());
+    let coming = grid.records.iter().filter(|own| own.is_open(now));
     if coming.count() >= limits::EVENTS {
         return Err(Refusal::Event(format!(
             "at most {} events can be announced at once",
             limits::EVENTS
         )));
     }
-    let baseline = runner.site.file.rates.metered(meter.gauge.baseline(runner));
+    // The last hour's draw may have been cut for an earlier part or version of the same event.
+    let mut begun = grid
+        .records
+        .iter()
+        .rev()
+        .filter(|own| own.start <= now && !own.is_void());
+    let earlier = begun.find(|own| {
+        !own.origin.is_empty() && own.origin == request.origin && own.end + Duration::HOUR > now
+    });
+    let baseline = match earlier {
+        Some(earlier) => earlier.baseline,
+        None => runner.site.file.rates.metered(meter.gauge.baseline(runner)),
+    };
     let id = grid.records.last().map_or(1, |last| last.id + 1);
     grid.unsaved.insert(grid.records.len());
     grid.records.push(GridRecord {
-        id,
         nonce: request.nonce,
-        announced: now,
-        start: event.during.start.max(now),
-        end: event.during.end,
-        cut: match event.target {
-            Target::Cut(share) => Some(share),
-            Target::Limit(_) => None,
-        },
-        baseline,
-        limit: event.limit(baseline),
-        ..GridRecord::default()
+        origin: request.origin,
+        ..GridRecord::new(id, &event, baseline)
     });
     dispatcher.tell_of_events();
     Ok(id)
@@ -85,8 +87,7 @@ pub(crate) fn cancel(dispatcher: &mut Dispatcher, caller: &Caller, id: u64) -> R
     let position = position.ok_or_else(|| Refusal::Event(format!("there is no event {id}")))?;
     let record = &mut grid.records[position];
     if record.end > runner.now {
-        record.end = runner.now.max(record.start);
-        record.is_cancelled = true;
+        record.cancel(runner.now);
         grid.unsaved.insert(position);
         dispatcher.tell_of_events();
     }

@@ -11,10 +11,10 @@ mod overview;
 mod reason;
 
 use ebbtide_core::NodeId;
-use ebbtide_energy::{Duration, KnownPrices, Time};
+use ebbtide_energy::{Duration, GridRecord, KnownPrices, Time};
 
 use crate::dispatcher::Dispatcher;
-use crate::model::{Caller, GridRecord, Run, Spec, Step, StepKey};
+use crate::model::{Caller, Run, Spec, Step, StepKey};
 use crate::refusal::{Denial, Refusal};
 use crate::site::Site;
 

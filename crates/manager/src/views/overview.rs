@@ -1,11 +1,11 @@
 //! How the whole cluster stands: what it draws, what it has saved, and what the next day holds.
 
 use ebbtide_core::{JobId, WaitReason};
-use ebbtide_energy::{Duration, Price, Rates, Time, Watts};
+use ebbtide_energy::{DrawSource, Duration, Price, Rates, Time, Watts};
 
 use super::Views;
 use crate::meter;
-use crate::model::{Source, State, Totals};
+use crate::model::{State, Totals};
 
 pub struct Overview<'a> {
     pub currency: &'a str,
@@ -14,7 +14,7 @@ pub struct Overview<'a> {
     pub plan: Vec<PlannedHour>,
     pub watts: Watts,
     /// The same by the surest source that there is.
-    pub present: (Watts, Source),
+    pub present: (Watts, DrawSource),
     pub totals: &'a Totals,
     pub running: u64,
     pub suspended: u64,

@@ -1,7 +1,7 @@
 //! The grid's events, speeds and measured watts.
 
-use ebbtide_energy::{Duration, Speed, Target, Watts};
-use ebbtide_manager::model::{GridRecord, Reading, Source, Spec, State};
+use ebbtide_energy::{DrawSource, Duration, GridRecord, Speed, Target, Watts};
+use ebbtide_manager::model::{Reading, Spec, State};
 use ebbtide_manager::refusal::Refusal;
 use ebbtide_manager::{Action, Announcement, Effect};
 
@@ -70,7 +70,7 @@ fn an_event_outlasts_a_restart_and_ends_with_a_record() {
             record.jobs.len(),
             record.jobs[0].user.as_str()
         ),
-        (Source::Stated, 5, "ann")
+        (DrawSource::Stated, 5, "ann")
     );
     let covered = record
         .intervals
@@ -140,7 +140,7 @@ fn without_a_meter_the_nodes_counters_do_that() {
     assert_eq!(paused(&lab), 6);
     assert_eq!(
         lab.manager.views().overview().present,
-        (Watts(1200.0), Source::Agents)
+        (Watts(1200.0), DrawSource::Agents)
     );
 }
 

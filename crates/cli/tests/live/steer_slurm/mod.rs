@@ -1,6 +1,7 @@
 //! `ebbtide steer slurm` against a real Slurm.
 
 mod guest;
+mod running;
 mod site;
 
 use serde_json::Value;

@@ -22,11 +22,13 @@ mod run_times;
 mod saturation;
 mod tracked;
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_energy::{Conditions, Duration, Interval, Money, Price, Speed, Time, Watts};
 
 use crate::state::layout::{Layout, PoolId};
+use crate::throttle::Leeway;
 use crate::{JobId, PowerPolicy};
 use demand::Demand;
 use forecasts::{Forecasts, Horizon};
@@ -233,6 +235,22 @@ impl Planner {
             self.started.push((pool, position));
         }
         self.note_draw(Some(now), added);
+    }
+
+    /// A running job has changed what it allows.
+    pub(crate) fn on_leeway(&mut self, pool: PoolId, position: Position, leeway: &Leeway) {
+        let Some(job) = self.plans[pool].placed.get_mut(&position) else {
+            return;
+        };
+        job.max_delay = leeway.max_delay.min(self.config.longest_delay);
+        job.pause_cost = leeway.pause_cost;
+        job.least_speed = leeway.least_speed;
+        job.speed = None;
+        job.paused_until = job.submitted;
+        if job.is_flexible(&self.config) {
+            self.has_flexible_jobs = true;
+            self.started.push((pool, position));
+        }
     }
 
     /// A running job will end this much later than it would have.
@@ -457,16 +475,16 @@ impl Planner {
             now,
         };
         self.outlook = forecasts.outlook(horizon);
+        let rest = LazyCell::new(|| forecasts.rest_of_meter(horizon));
         if let Some(demand) = &mut self.demand {
-            demand.begin_plan(config, *hour, &forecasts.rest_of_meter(horizon));
+            demand.begin_plan(config, *hour, &rest);
         }
         let outlook = self
             .outlook
             .as_ref()
             .filter(|_| forecasts.has_own_power(now));
         self.own_power = outlook.map(|outlook| {
-            let rest = forecasts.rest_of_meter(horizon).into_iter();
-            let surplus = rest.map(|watts| -watts - self.base_watts).collect();
+            let surplus = rest.iter().map(|watts| -watts - self.base_watts).collect();
             OwnPower::new(surplus, &forecasts.export_prices(horizon), outlook)
         });
     }

@@ -1,0 +1,1 @@
+compile_error!("sqlx has no SQLite driver in this workspace; see Cargo.toml beside this file");
