@@ -36,7 +36,7 @@ pub use invoice::{Invoice, Line, LineKind, Measure, Standing};
 pub use known::{KnownPrices, SeriesUpdate, merge};
 pub use ledger::{Bookkeeper, Ledger, Parts, Reading, Sums, Uncovered};
 pub use power::{Draw, Load, PowerModel, Slowing, Worth};
-pub use premises::{Conditions, GridPeaks, Premises};
+pub use premises::{Conditions, GridPeaks, HISTORY, Premises};
 pub use rates::{Rates, steps_of};
 pub use register::Register;
 pub use running::{Billed, RunningBill};

@@ -9,8 +9,8 @@ use crate::tariff::step_at;
 use crate::time::{Duration, Time};
 use crate::units::{Intensity, Price, Pue, Watts};
 
-/// The planner looks back by a week.
-pub(crate) const HISTORY: Duration = Duration::from_seconds(8 * 86_400);
+/// How much of the past a scheduler is shown. The planner and learned policies look back by a week.
+pub const HISTORY: Duration = Duration::from_seconds(8 * 86_400);
 
 /// The series that a site's bill depends on, beside the market's prices. Each is in order, and
 /// empty if the site has no such thing.

@@ -1,8 +1,8 @@
 //! What electricity emits at every instant, and when the scheduler may learn it.
 
-use ebbtide_energy::{Intensity, Interval, Premises, Time, TimeSeries};
+use ebbtide_energy::{HISTORY, Intensity, Interval, Premises, Time, TimeSeries};
 use ebbtide_formats::{CarbonSeries, CarbonUnit, Error};
-use ebbtide_sim::market::{HISTORY, Market};
+use ebbtide_sim::market::Market;
 
 /// Carbon intensity, in grams for each kWh.
 #[derive(Clone, Debug)]

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ebbtide_energy::{Duration, Interval, Premises, Time};
+use ebbtide_energy::{Duration, HISTORY, Interval, Premises, Time};
 use ebbtide_formats::{ClusterFile, Error, Role, Series};
-use ebbtide_sim::market::{HISTORY, Market};
+use ebbtide_sim::market::Market;
 
 /// A run may go on after its period. For this long, the series go on too.
 const RUN_OUT: Duration = Duration::from_seconds(90 * 86_400);

@@ -2,13 +2,10 @@
 
 use std::ops::Range;
 
-use ebbtide_energy::{Duration, Intensity, Interval, Price, Rates, Time, TimeSeries};
+use ebbtide_energy::{Duration, HISTORY, Intensity, Interval, Price, Rates, Time, TimeSeries};
 use ebbtide_formats::{CarbonUnit, Error, PriceSeries, PriceUnit, Series};
 use jiff::civil;
 use jiff::tz::TimeZone;
-
-/// How far back the prices reach that a scheduler is given when it starts.
-pub const HISTORY: Duration = Duration::from_seconds(8 * 86_400);
 
 /// When Europe's day-ahead markets have published the next day's prices.
 pub const USUAL_PUBLICATION: civil::Time = civil::time(13, 0, 0, 0);

@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use ebbtide_core::{Occupancy, PowerAdvisor, Switch};
-use ebbtide_energy::{Duration, Interval, Premises, Price, Rates, Tariff, Time};
+use ebbtide_energy::{Duration, HISTORY, Interval, Premises, Price, Rates, Tariff, Time};
 use jiff::tz::TimeZone;
 
-/// How far back a policy looks.
-const HISTORY: Duration = Duration::from_seconds(8 * 86_400);
 /// It has been trained to know each day's prices from 13:00 on the day before.
 const BEFORE_MIDNIGHT: Duration = Duration::from_seconds(11 * 3600);
 

@@ -205,7 +205,9 @@ impl Steering {
         if let Some(naps) = &mut self.naps {
             naps.follow(now, &self.inventory);
         }
-        let kept_on = options.power.then(|| self.kept_on(&partitions));
+        let kept_on = options
+            .power
+            .then(|| self.kept_on(&partitions, &reservations));
         if let (Some(power), Some(nodes)) = (&mut self.power, kept_on) {
             power.keep_on(now, &nodes);
         }
@@ -226,8 +228,8 @@ impl Steering {
         }
     }
 
-    /// In doubt, all.
-    fn kept_on(&mut self, partitions: &[Settings]) -> NodeSet {
+    /// In doubt, all. Slurm shows the nodes of a paused job as idle, so they are among them.
+    fn kept_on(&mut self, partitions: &[Settings], reservations: &[Settings]) -> NodeSet {
         let spared = spared::nodes(&self.inventory, &self.settings, partitions);
         if !std::mem::replace(&mut self.keeps_all_on, spared.is_err())
             && let Err(error) = &spared
@@ -235,12 +237,12 @@ impl Steering {
             tracing::warn!("{error}; so no node is switched off");
         }
         let spared = spared.unwrap_or_else(|_| self.inventory.nodes("ALL"));
-        spared
-            .ranges()
-            .iter()
-            .chain(self.inventory.kept_on.ranges())
-            .copied()
-            .collect()
+        let safeguards = reservations.iter().filter(|each| is_safeguard(each));
+        let mut sets: Vec<_> = safeguards
+            .map(|each| self.inventory.nodes(each.get("Nodes")))
+            .collect();
+        sets.extend([spared, self.inventory.kept_on.clone()]);
+        sets.iter().flat_map(NodeSet::ranges).copied().collect()
     }
 
     /// Asks Slurm the same few questions however long the queue, and only for the queue while it

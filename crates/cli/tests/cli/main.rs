@@ -4,6 +4,7 @@ mod bad_input;
 #[cfg(unix)]
 mod browser;
 mod fetch;
+mod grid;
 #[cfg(feature = "learn")]
 mod learning;
 mod modern_logs;

@@ -68,14 +68,27 @@ fn a_pause_ends_by_itself_without_a_controller() {
 #[test]
 #[ignore = "needs root"]
 fn a_frozen_job_cannot_be_woken_by_a_signal_and_can_still_be_cancelled() {
-    let lab = Lab::up(NODES);
-    let job = lab
-        .submit("--pause-cost 0 --wrap 'echo $$ > pid; while :; do echo >> busy; sleep 0.1; done'");
-    lab.wait_for("ls busy", "busy");
-    lab.sh("ebbtide event add --for 10m --limit-kw 0; sleep 1; kill -CONT $(cat pid)");
-    assert!(!grows(&lab));
-    lab.sh(&format!("scancel {job}"));
-    lab.wait_for("squeue -h; test -e /proc/$(cat pid) && echo alive", "");
+    // Where a machine has both versions of cgroups, an agent takes the second only without the first.
+    const WITHOUT_VERSION_1: &str = r#"unshare --mount sh -c '! mountpoint -q /sys/fs/cgroup/freezer || umount /sys/fs/cgroup/freezer; exec "$@"' sh"#;
+    for (prefix, hierarchy) in [("", ""), (WITHOUT_VERSION_1, "^0::")] {
+        let mut lab = Lab::new();
+        lab.write("cluster.toml", NODES);
+        lab.start_up(prefix);
+        let job = lab.submit(
+            "--pause-cost 0 --wrap 'echo $$ > pid; while :; do echo >> busy; sleep 0.1; done'",
+        );
+        lab.wait_for("ls busy", "busy");
+        lab.sh(&format!(
+            "grep '{hierarchy}.*ebbtide' /proc/$(cat pid)/cgroup"
+        ));
+        lab.sh("ebbtide event add --for 10m --limit-kw 0; sleep 1; kill -CONT $(cat pid)");
+        assert!(!grows(&lab));
+        lab.sh("ebbtide event cancel 1; sleep 1");
+        assert!(grows(&lab));
+        lab.sh("ebbtide event add --for 10m --limit-kw 0; sleep 1");
+        lab.sh(&format!("scancel {job}"));
+        lab.wait_for("squeue -h; test -e /proc/$(cat pid) && echo alive", "");
+    }
 }
 
 const KNOBS: &str = "awk 1 gpu0.limit gpu1.limit gpu0.clock cpu/cpufreq/policy0/scaling_max_freq class/powercap/intel-rapl:0/constraint_0_power_limit_uw | xargs";

@@ -4,15 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use ebbtide_energy::{Duration, Interval, Price, Time};
+use ebbtide_energy::{Duration, HISTORY, Interval, Price, Time};
 
 use super::switch::{Occupancy, Switch};
 use crate::JobId;
 use crate::state::State;
 use crate::state::record::Record;
-
-/// How far back an advisor is shown prices.
-const PRICE_HISTORY: Duration = Duration::from_seconds(8 * 86_400);
 
 /// Decides how many nodes jobs may use, each hour and when a node comes into service. The scheduler
 /// overrules it and gives back every node while no price is known, and while any job has waited
@@ -84,8 +81,7 @@ impl LearnedPolicy {
         let is_review = now >= self.next_review;
         if is_review {
             self.next_review = now.floor(Duration::HOUR) + Duration::HOUR;
-            self.prices
-                .retain(|interval| interval.end > now - PRICE_HISTORY);
+            self.prices.retain(|interval| interval.end > now - HISTORY);
         }
         self.wake_up = self.next_review;
         if due <= now {

@@ -157,9 +157,11 @@ impl Scheduler {
         self.place.on_submit(&self.state, &record);
         self.power.on_submit(&record);
         // One that no longer allows anything may have to be let go.
-        if record.started.is_some() && (record.is_flexible() || self.throttle.knows(record.id)) {
-            self.introduce_to_throttle(&record);
-        }
+        let id = record.id;
+        let concerns_throttle = record.is_flexible() || self.throttle.knows(id);
         self.state.add(record);
+        if concerns_throttle {
+            self.introduce_to_throttle(id);
+        }
     }
 }

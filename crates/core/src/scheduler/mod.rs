@@ -44,8 +44,6 @@ pub struct Scheduler {
     evict: EvictStage,
     power: PowerStage,
     throttle: Throttle,
-    /// Jobs that have started in this pass, and of which the throttle has yet to hear.
-    newly_flexible: Vec<crate::JobId>,
 }
 
 impl Scheduler {
@@ -72,7 +70,6 @@ impl Scheduler {
                 &mut state,
             ),
             throttle: Throttle::new(config.throttle),
-            newly_flexible: Vec::new(),
             state,
             config,
         }

@@ -86,18 +86,21 @@ impl Scheduler {
     fn start_ready_tasks(&mut self, decisions: &mut Vec<Decision>) {
         if self.state.may_have_ready_tasks() {
             let now = self.state.now();
+            let mut started = Vec::new();
             let wait = self.power.must_wait_for_leavers(&self.state);
             self.state
                 .start_ready_tasks(wait, decisions, |progress, record| {
                     self.gate.on_progress(now, progress, record);
                     match progress {
-                        Progress::Started if record.is_flexible() => {
-                            self.newly_flexible.push(record.id)
-                        }
+                        Progress::Started if record.is_flexible() => started.push(record.id),
                         Progress::Started => {}
                         Progress::Placed | Progress::Evicted => self.throttle.on_stop(record.id),
                     }
                 });
+            // The planner may ask for their pauses later in this pass.
+            for id in started {
+                self.introduce_to_throttle(id);
+            }
         }
     }
 

@@ -1,13 +1,10 @@
 //! Grid events, the meter's readings, and the jobs that are slowed or paused.
 
-use std::mem;
-
 use ebbtide_energy::{Speed, Time, Watts};
 
 use super::Scheduler;
-use crate::state::record::Record;
 use crate::throttle::Leeway;
-use crate::{Curtailment, Decision, JobId, Throttled};
+use crate::{Config, Curtailment, Decision, JobId, Throttled};
 
 impl Scheduler {
     /// These take the place of all the events that have been announced.
@@ -41,21 +38,22 @@ impl Scheduler {
 
     /// How a running job is really held back: after it has been adopted, or after someone has ended its pause.
     pub fn restore_throttled(&mut self, now: Time, id: JobId, present: Throttled) {
-        if let Ok(record) = self.state.find(id)
-            && !self.throttle.knows(id)
-            && present != Throttled::default()
-        {
-            let leeway =
-                Leeway::in_any_case(record, &self.state, self.config.power, self.config.throttle);
-            self.throttle.on_start(now, id, leeway);
+        if !self.throttle.knows(id) && present != Throttled::default() {
+            self.introduce_to_throttle(id);
         }
         self.throttle.restore(now, id, present);
     }
 
-    pub(super) fn introduce_to_throttle(&mut self, record: &Record) {
-        let leeway =
-            Leeway::in_any_case(record, &self.state, self.config.power, self.config.throttle);
-        self.throttle.on_start(self.state.now(), record.id, leeway);
+    /// If it runs.
+    pub(super) fn introduce_to_throttle(&mut self, id: JobId) {
+        let record = self.state.find(id).ok().filter(|own| own.started.is_some());
+        if let Some(record) = record {
+            let Config {
+                power, throttle, ..
+            } = self.config;
+            let leeway = Leeway::in_any_case(record, &self.state, power, throttle);
+            self.throttle.on_start(self.state.now(), id, leeway);
+        }
     }
 
     #[inline]
@@ -64,20 +62,9 @@ impl Scheduler {
             state,
             gate,
             throttle,
-            config,
             ..
         } = self;
         let now = state.now();
-        for id in mem::take(&mut self.newly_flexible) {
-            let record = &state.jobs()[&id];
-            if record.started.is_some() {
-                throttle.on_start(
-                    now,
-                    id,
-                    Leeway::in_any_case(record, state, config.power, config.throttle),
-                );
-            }
-        }
         if throttle.is_due(now) {
             for (id, lost) in throttle.review(now, || state.nodes().draw(), decisions) {
                 gate.set_back(state, id, lost);

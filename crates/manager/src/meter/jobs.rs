@@ -130,9 +130,13 @@ pub(crate) fn energy_of(
     let on_peaks = |span: Range<Time>| bill.share_of_peaks(tariff, watts, span);
     let cost_of = |span: Range<Time>| Some(tariff.cost(watts, span.clone())? + on_peaks(span));
     let suspensions = || run.suspensions.iter().cloned();
-    let while_suspended: Money = suspensions().filter_map(cost_of).sum();
-    let electricity = cost_of(span.clone()).map(|cost| cost - while_suspended);
-    let peak_cost = electricity.map(|_| on_peaks(span.clone()) - suspensions().map(on_peaks).sum());
+    let for_energy = |span: Range<Time>| tariff.cost(watts, span);
+    let while_suspended: Money = suspensions().filter_map(for_energy).sum();
+    let energy_cost = for_energy(span.clone()).map(|cost| cost - while_suspended);
+    let peak_cost = energy_cost.map(|_| on_peaks(span.clone()) - suspensions().map(on_peaks).sum());
+    let electricity = energy_cost
+        .zip(peak_cost)
+        .map(|(energy, peaks)| energy + peaks);
     let metered = tariff.metered(watts, span.clone())
         - suspensions().map(|own| tariff.metered(watts, own)).sum();
 

@@ -330,7 +330,7 @@ impl<'a> Simulation<'a> {
 
     fn stop(&mut self, index: usize) {
         match self.paused.remove(&index) {
-            Some(_) => self.stall(index, 0.0),
+            Some(_) => self.stall(index, false),
             None => self.set_working(index, false),
         }
         self.speeds.remove(&index);

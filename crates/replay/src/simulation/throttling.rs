@@ -29,7 +29,7 @@ impl Simulation<'_> {
         if earlier.is_none() {
             self.set_working(index, false);
         }
-        self.stall(index, 1.0);
+        self.stall(index, true);
         match until > now {
             true => self.work_from(until, index),
             false => self.resume(index),
@@ -38,7 +38,7 @@ impl Simulation<'_> {
 
     pub(super) fn resume(&mut self, index: usize) {
         self.paused.remove(&index);
-        self.stall(index, 0.0);
+        self.stall(index, false);
         self.set_working(index, true);
     }
 
@@ -79,15 +79,13 @@ impl Simulation<'_> {
     }
 
     /// Whether the whole of the job stands still in a pause from now on.
-    pub(super) fn stall(&mut self, index: usize, share: f64) {
-        let was_stalled = match share > 0.0 {
-            true => !self.stalled.insert(index),
-            false => self.stalled.remove(&index),
+    pub(super) fn stall(&mut self, index: usize, is_stalled: bool) {
+        let sign = match is_stalled {
+            true if self.stalled.insert(index) => 1.0,
+            false if self.stalled.remove(&index) => -1.0,
+            _ => return,
         };
-        let change = share - f64::from(was_stalled);
-        if change != 0.0 {
-            self.losses.stalled = self.losses.stalled + self.size_of(index) * change;
-        }
+        self.losses.stalled = self.losses.stalled + self.size_of(index) * sign;
     }
 
     /// Before each pass: tells the scheduler of new events, and of what the meter shows.

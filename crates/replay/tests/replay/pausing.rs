@@ -137,3 +137,24 @@ fn a_saturated_cluster_holds_nothing() {
     };
     assert!(!decisions.iter().any(is_a_later_hold));
 }
+
+#[test]
+fn a_job_that_starts_in_a_peak_pauses_even_if_its_node_had_to_boot() {
+    let mut settings = only(Policy::Planner);
+    settings.max_delay = Duration::HOUR * 2;
+    let nodes = NODES.replace("boot = '0s'", "boot = '5m'");
+    // A hold cannot last as long as the delay, and so not until the peak is over.
+    let log = swf(&[(0, 60 * HOUR, 1), (186 * HOUR + 900, 60 * HOUR, 1)]);
+    let replay = replay(scenario(
+        &log,
+        &format!("{nodes}{PAUSABLE}"),
+        Some(&prices()),
+        settings,
+    ));
+    let outcome = replay.runs[0].jobs[1];
+    assert_eq!(outcome.start.seconds() - ORIGIN, 187 * HOUR);
+    assert_eq!(
+        (outcome.pauses, outcome.set_back),
+        (1, Duration::MINUTE * 66)
+    );
+}

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{STEER, field, slurm, very_dear_until};
+use super::{POWER_SAVING, STEER, field, slurm, very_dear_until};
 use crate::grid::{USUAL, among_stand_ins, knobs};
 use crate::support::{Lab, unix_seconds};
 
@@ -237,4 +237,22 @@ fn a_nodes_helper_sets_speeds_and_lets_them_lapse() {
         1000 * (unix_seconds() + 2)
     ));
     knobs(&lab, USUAL);
+}
+
+#[test]
+#[ignore = "needs root, and Slurm"]
+fn the_node_of_a_paused_job_is_not_switched_off() {
+    let (mut lab, _) = slurm(false, POWER_SAVING, None);
+    lab.write(
+        "cluster.toml",
+        &format!("{CLUSTER}[power]\nidle_timeout = '2s'"),
+    );
+    let job = run(&lab, "-w n1 -c4 --comment ebbtide-pause");
+    announce(&lab, 600, "0,");
+    lab.start("steer", &format!("{FOR_EVENTS} --pause --power --apply"));
+    wait_until_paused(&lab, job, true);
+    assert_eq!(
+        lab.sh("sleep 6; grep -o 'suspend nodes [^:]*' steer.log | uniq"),
+        "suspend nodes n[2-4]"
+    );
 }

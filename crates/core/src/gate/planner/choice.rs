@@ -15,7 +15,7 @@ const JOB_WAIT_COST: f64 = 0.003;
 /// most of the energy are moved.
 const WORK_WAIT_COST: f64 = 0.008;
 /// The share of the delay that is left for queueing after the release,
-const QUEUEING_SHARE: f64 = 0.2;
+const QUEUEING_SHARE: f64 = 0.25;
 /// or this much if rollouts will see that queueing,
 const REHEARSED_QUEUEING_SHARE: f64 = 0.06;
 /// and how much more for a job that needs the whole pool.

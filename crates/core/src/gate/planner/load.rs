@@ -9,7 +9,7 @@ use super::saturation::Saturation;
 /// The expected load, as a share of the pool, at which an hour is as likely full as not.
 const HALF_FULL: f64 = 1.15;
 /// The same where jobs may pause, since they keep their room for longer than they are booked.
-const HALF_FULL_WITH_PAUSES: f64 = 1.05;
+const HALF_FULL_WITH_PAUSES: f64 = 0.95;
 /// How gradually an hour goes from empty to full around that load.
 const FULL_WIDTH: f64 = 0.2344;
 /// The cost of pushing work into the next hour, as a share of the price's spread.

@@ -4,6 +4,7 @@
 //! the start of the present hour, and widths are shares of the pool.
 
 use super::prices::Bill;
+use super::tracked::LONGEST_WEIGHED;
 
 /// Lateness goes by a start under `power-down`, which is not known. So its chance rises over this
 /// many hours,
@@ -40,8 +41,10 @@ pub(super) struct Running {
 /// What a start costs.
 pub(super) struct Costs {
     pub(super) bill: Bill,
-    /// For each hour that a job waits.
+    /// For each hour that a job waits,
     pub(super) job_wait: f32,
+    /// and on top for each watt-hour that it will use.
+    pub(super) work_wait: f32,
     /// For a job that is surely late.
     pub(super) lateness: f32,
 }
@@ -50,7 +53,7 @@ impl Costs {
     fn of(&self, job: &Pending, start: f32) -> f32 {
         let energy = self.bill.between(start.into(), (start + job.run).into());
         let overdue = (start - job.due).max(0.0) / HOURS_TO_LATE;
-        job.watts * energy as f32
+        job.watts * (energy as f32 + self.work_wait * job.run.min(LONGEST_WEIGHED as f32) * start)
             + job.weight
                 * (self.job_wait * start
                     + self.lateness * (overdue.min(1.0) + LATER_STILL * overdue))
@@ -256,6 +259,7 @@ mod tests {
             &Costs {
                 bill,
                 job_wait: 1.0,
+                work_wait: 0.0,
                 lateness: 0.0,
             },
         )

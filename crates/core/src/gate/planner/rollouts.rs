@@ -13,7 +13,9 @@ use super::queue_model::{Costs, Future, Pending, Player, Running};
 use super::run_times::{SAMPLES, Samples};
 
 /// As in the estimate, but borne by every job that a start delays.
-const JOB_WAIT_COST: f64 = 0.007;
+const JOB_WAIT_COST: f64 = 0.006;
+/// The same.
+const WORK_WAIT_COST: f64 = 0.002;
 /// A job may be late once it has waited this share of its delay. One that opts out of any is given
 /// a day.
 const SAFE_SHARE: f64 = 0.86;
@@ -93,6 +95,7 @@ impl Rollouts {
         let costs = Costs {
             bill,
             job_wait: (patience.price_of_waiting() * JOB_WAIT_COST * mean_bill) as f32,
+            work_wait: (patience.price_of_waiting() * WORK_WAIT_COST * outlook.level) as f32,
             lateness: (patience.price_of_lateness() * mean_bill) as f32,
         };
         let shares: Vec<f32> = placed
