@@ -8,7 +8,7 @@ use ebbtide_core::{Objective, Patience};
 use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::PriceSource;
 use ebbtide_formats::{
-    ClusterFile, Operation, PriceUnit, ReadOptions, Source, parse_duration, parse_zone,
+    ClusterFile, DateOrder, Operation, PriceUnit, ReadOptions, Source, parse_duration, parse_zone,
     read_carbon, read_cluster,
 };
 use ebbtide_replay::options::{Aim, one_of, share};
@@ -47,6 +47,9 @@ pub(crate) struct Slurm {
     /// Answer the grid's events in this CSV, which is read again in each cycle
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
+    /// How to read its dates like 01/02/2027
+    #[arg(long, value_name = "ORDER", requires = "events", value_parser = one_of::<DateOrder>())]
+    date_order: Option<DateOrder>,
     /// How often to look at the queue
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = interval)]
     interval: Duration,
@@ -278,6 +281,7 @@ async fn slurm(
         pause,
         speeds,
         events,
+        date_order,
         interval,
         once,
         json,
@@ -341,6 +345,7 @@ async fn slurm(
         pause,
         speeds,
         events,
+        date_order,
         has_prices: site.has_prices(),
         interval,
         json,

@@ -93,13 +93,10 @@ impl Consent {
     pub(crate) fn delay_of(&self, job: &Labels, usual: Duration) -> Option<Duration> {
         let lists =
             |names: &[String], name: &str| names.iter().any(|each| each.eq_ignore_ascii_case(name));
-        match after_word(job.comment, &self.word) {
-            Some("") => Some(usual),
-            Some(own) => Some(
-                parse_duration(&own[1..])
-                    .ok()?
-                    .min(Operation::LONGEST_DELAY),
-            ),
+        match said(job.comment, &self.word) {
+            Some(Said::Yes) => Some(usual),
+            Some(Said::No) => Some(Duration::ZERO),
+            Some(Said::Value(own)) => Some(parse_duration(own).ok()?.min(Operation::LONGEST_DELAY)),
             None if self.all
                 || job
                     .partitions
@@ -115,11 +112,43 @@ impl Consent {
     }
 }
 
-/// If the comment has the word: nothing, or an `=` and its value.
-pub(crate) fn after_word<'a>(comment: &'a str, word: &str) -> Option<&'a str> {
-    let words = comment.split([' ', '\t', '\n', ',', ';', '"']);
-    let mut rests = words.filter_map(|own| own.strip_prefix(word));
-    rests.find(|rest| rest.is_empty() || rest.starts_with('='))
+/// What a comment says with a word.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Said<'a> {
+    Yes,
+    No,
+    Value(&'a str),
+}
+
+/// The word may stand alone, have a value after `=`, or be a key in JSON.
+pub(crate) fn said<'a>(comment: &'a str, word: &str) -> Option<Said<'a>> {
+    const SEPARATORS: [char; 6] = [' ', '\t', '\n', ',', ';', '"'];
+    let starts_a_word = |at: usize| at == 0 || comment[..at].ends_with(SEPARATORS);
+    let mut places = comment
+        .match_indices(word)
+        .filter(|&(at, _)| starts_a_word(at));
+    places.find_map(|(at, _)| {
+        let rest = &comment[at + word.len()..];
+        if let Some(json) = rest
+            .strip_prefix('"')
+            .and_then(|own| own.trim_start().strip_prefix(':'))
+        {
+            let value = json
+                .trim_start()
+                .trim_start_matches('"')
+                .split(['"', ',', '}'])
+                .next()?;
+            return Some(match value.trim() {
+                "true" => Said::Yes,
+                "false" | "null" => Said::No,
+                value => Said::Value(value),
+            });
+        }
+        match rest.split(SEPARATORS).next()? {
+            "" => Some(Said::Yes),
+            rest => rest.strip_prefix('=').map(Said::Value),
+        }
+    })
 }
 
 /// Whether the job's start time is steering's to set: it is the one that steering gave it, or
@@ -133,4 +162,24 @@ pub(crate) fn has_free_start(job: &Listed) -> bool {
         && !job.is_held
         && job.comment.has_room()
         && job.eligible.is_some_and(is_untouched)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_is_read_in_plain_text_and_in_json() {
+        for (comment, expected) in [
+            ("a,go", Some(Said::Yes)),
+            ("go-slow ago go=6h;", Some(Said::Value("6h"))),
+            ("gone ago", None),
+            (r#"{"tags": ["go"]}"#, Some(Said::Yes)),
+            (r#"{"go":true}"#, Some(Said::Yes)),
+            (r#"{"go" : false }"#, Some(Said::No)),
+            (r#"{"go": "no", "b": 1}"#, Some(Said::Value("no"))),
+        ] {
+            assert_eq!(said(comment, "go"), expected, "{comment}");
+        }
+    }
 }

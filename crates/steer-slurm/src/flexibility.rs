@@ -6,7 +6,7 @@ use ebbtide_core::{NodeId, Partition, Slot};
 use ebbtide_energy::{Duration, Speed};
 use ebbtide_formats::{parse_duration, parse_slowdown};
 
-use crate::consent::{Consent, after_word};
+use crate::consent::{Consent, Said, said};
 use crate::inventory::Inventory;
 use crate::queue::Listed;
 use crate::reservations::Reservations;
@@ -61,15 +61,16 @@ impl Flexibility {
         let has_opted_in = delay > Duration::ZERO;
         let mut partitions = self.partitions.iter().filter(|_| has_opted_in);
         let partition = partitions.find(|own| own.name == job.partitions);
-        let own =
-            |kind: &str| after_word(&job.comment.own, &format!("{}-{kind}", self.consent.word));
+        let own = |kind: &str| said(&job.comment.own, &format!("{}-{kind}", self.consent.word));
         let pause_cost = match own("pause") {
-            Some("") => Some(Duration::ZERO),
-            Some(cost) => parse_duration(&cost[1..]).ok(),
+            Some(Said::Yes) => Some(Duration::ZERO),
+            Some(Said::No) => None,
+            Some(Said::Value(cost)) => parse_duration(cost).ok(),
             None => partition.and_then(|own| own.pause_cost),
         };
         let least_speed = match own("slow") {
-            Some(share) => parse_slowdown(share.trim_start_matches('=')).ok(),
+            Some(Said::Value(share)) => parse_slowdown(share).ok(),
+            Some(Said::Yes | Said::No) => None,
             None => partition.and_then(|own| own.least_speed),
         };
         Leeway {

@@ -63,6 +63,7 @@ impl Grid {
         let source = options.source;
         let reading = ReadOptions {
             zone: Some(options.zone.clone()),
+            date_order: options.date_order,
             ..ReadOptions::default()
         };
         let store = KeptFile::private(

@@ -40,6 +40,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use ebbtide_energy::Duration;
 use ebbtide_feeds::{PriceSource, PriceWatch};
+use ebbtide_formats::DateOrder;
 use jiff::tz::TimeZone;
 
 use action::{Action, Kind};
@@ -71,6 +72,8 @@ pub struct Options<'a> {
     pub speeds: Option<PathBuf>,
     /// The file of the grid's events.
     pub events: Option<PathBuf>,
+    /// That of its dates, if they do not show it.
+    pub date_order: Option<DateOrder>,
     /// Whether there are prices to follow.
     pub has_prices: bool,
     /// The time between cycles, or `None` for just one.

@@ -15,6 +15,7 @@ const ENDED_EARLY: &str = "hold ended early, left alone";
 const NICE: [&str; 3] = ["; nice ", " in place of ", " keeps its age"];
 const PAUSED: &str = "paused until ";
 const ADDED: &str = " added to its time limit";
+const ENOUGH: &str = "enough until ";
 /// What goes before the note in a JSON object or array, with and without earlier members.
 const JSON_JOINTS: [&str; 4] = [
     r#","ebbtide_note":""#,
@@ -124,6 +125,8 @@ pub(crate) struct Holdback {
     pub(crate) speed: Speed,
     /// To its time limit, for running slowly.
     pub(crate) added: Duration,
+    /// When that will be used up at this speed.
+    pub(crate) enough_until: Option<Time>,
 }
 
 impl Holdback {
@@ -135,11 +138,14 @@ impl Holdback {
                 .parse::<f64>()
                 .ok()
         });
-        let paused_until =
-            clauses().find_map(|own| own.strip_prefix(PAUSED)?.parse::<jiff::Timestamp>().ok());
+        let time_after = |prefix: &str| {
+            let text = clauses().find_map(|own| own.strip_prefix(prefix))?;
+            text.parse::<jiff::Timestamp>().ok().map(Time::from)
+        };
         let added = clauses().find_map(|own| parse_duration(own.strip_suffix(ADDED)?).ok());
         Holdback {
-            paused_until: paused_until.map(Time::from),
+            paused_until: time_after(PAUSED),
+            enough_until: time_after(ENOUGH),
             speed: percent.map_or(Speed::FULL, |percent| Speed::of(percent / 100.0)),
             added: added.unwrap_or_default(),
         }
@@ -151,6 +157,8 @@ impl Holdback {
                 .map(|time| format!("{PAUSED}{}", shown(time, zone))),
             (self.speed != Speed::FULL).then(|| speed_words(self.speed)),
             (self.added > Duration::ZERO).then(|| format!("{}{ADDED}", self.added)),
+            self.enough_until
+                .map(|time| format!("{ENOUGH}{}", shown(time, zone))),
         ];
         clauses.into_iter().flatten().collect()
     }
@@ -273,6 +281,7 @@ mod tests {
             paused_until: Some(time),
             speed: Speed::of(0.905),
             added: Duration::MINUTE * 65,
+            enough_until: Some(time + Duration::HOUR),
         };
         let clauses = holdback.clauses(&zone).join("; ");
         for own in [

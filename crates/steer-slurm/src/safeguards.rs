@@ -3,10 +3,13 @@
 //! Slurm gives a suspended job's cores to others, so a reservation closes its nodes. And nothing ends
 //! a suspension, so an alarm in Slurm's controller resumes the job if steering does not. Slurm has no
 //! plain timer. But a trigger can fire some time after a job has finished, so a job that is cancelled
-//! at once stands for the present. The alarms also tell a later run which suspensions are steering's,
-//! which no job's owner can forge.
+//! at once stands for the present.
+//!
+//! Slurm no longer lists a trigger that is counting down. So each alarm has a receipt: a trigger that
+//! does nothing and stays listed. Receipts tell a later run which suspensions and alarms are
+//! steering's, and no job's owner can forge one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -21,8 +24,8 @@ use crate::queue::Listed;
 use crate::settings::Settings;
 
 const PREFIX: &str = "ebbtide_pauses_until_";
-/// These words tell steering's triggers from the site's own.
-const RESUME: &str = " --quiet --local resume ";
+/// How the program of a receipt begins.
+const RECEIPT: &str = "/bin/true ebbtide-has-paused ";
 /// Steering has this long to resume a job by itself, or to prolong its pause.
 const ALARM_LAG: Duration = Duration::from_seconds(20);
 /// Slurm looks at its triggers every 15 seconds, and the nodes must stay closed until it has.
@@ -44,13 +47,41 @@ pub(crate) struct Safeguards {
     reservations: BTreeMap<String, NodeSet>,
 }
 
+struct Receipt {
+    /// Its own, as a trigger.
+    id: String,
+    /// The job from whose end its alarm counts.
+    marker: String,
+    until: Time,
+    jobs: String,
+}
+
+impl Receipt {
+    fn read(line: &str) -> Option<Receipt> {
+        let (start, words) = line.split_once(RECEIPT)?;
+        let (marker, until, jobs) = words.split_whitespace().collect_tuple()?;
+        Some(Receipt {
+            id: start.split_whitespace().next()?.into(),
+            marker: marker.into(),
+            until: commands::time(until)?,
+            jobs: jobs.into(),
+        })
+    }
+
+    /// Afterwards its alarm has gone off, and any suspension of its jobs is someone else's.
+    fn holds(&self, now: Time) -> bool {
+        now < self.until + RESERVATION_LAG
+    }
+}
+
 pub(crate) fn is_safeguard(reservation: &Settings) -> bool {
     reservation.get("ReservationName").starts_with(PREFIX)
 }
 
 impl Safeguards {
-    /// Takes over those of an earlier run. Returns the jobs that they are for, too.
-    pub(crate) async fn find(settings: &Settings) -> Result<(Safeguards, BTreeSet<String>)> {
+    /// Takes over those of an earlier run. Returns the jobs that they are for too, each with the end of
+    /// its pause.
+    pub(crate) async fn find(settings: &Settings) -> Result<(Safeguards, HashMap<String, Time>)> {
         let paths = std::env::var_os("PATH").unwrap_or_default();
         let mut programs = std::env::split_paths(&paths).map(|folder| folder.join("scontrol"));
         let scontrol = programs.find(|path| path.is_absolute() && path.is_file());
@@ -64,12 +95,17 @@ impl Safeguards {
                 .map(|each| (each.get("ReservationName").into(), NodeSet::default()))
                 .collect(),
         };
-        let triggers = safeguards.triggers().await?;
-        let jobs = triggers
-            .values()
-            .flat_map(|jobs| jobs.split(','))
-            .map(String::from)
-            .collect();
+        let mut jobs = HashMap::new();
+        for receipt in safeguards.receipts().await? {
+            if receipt.holds(crate::now()) {
+                jobs.extend(
+                    receipt
+                        .jobs
+                        .split(',')
+                        .map(|job| (job.into(), receipt.until)),
+                );
+            }
+        }
         Ok((safeguards, jobs))
     }
 
@@ -98,7 +134,7 @@ impl Safeguards {
         }
         if self.alarms.as_ref() != Some(&alarms) {
             self.alarms = None;
-            let outdated = self.triggers().await?;
+            let outdated = self.receipts().await?;
             if let Some((job, _)) = pauses.first() {
                 self.set_alarms(&alarms, &job.partitions).await?;
             }
@@ -112,7 +148,7 @@ impl Safeguards {
 
     /// Once no job is paused any more.
     pub(crate) async fn remove(mut self) -> Result<()> {
-        self.clear(self.triggers().await?).await?;
+        self.clear(self.receipts().await?).await?;
         self.drop_reservations(|_| true).await;
         Ok(())
     }
@@ -170,10 +206,19 @@ impl Safeguards {
             for (&until, jobs) in alarms {
                 let offset = (until + ALARM_LAG - crate::now()).as_seconds().max(0.0);
                 for jobs in jobs.chunks(JOBS_PER_COMMAND) {
+                    let jobs = jobs.join(",");
+                    // Its event is a rare one, and does not remove it.
+                    let receipt = format!("--program={RECEIPT}{marker} {} {jobs}", spelled(until));
+                    self.strigger(&[
+                        "--set",
+                        "--primary_slurmctld_acct_buffer_full",
+                        "--flags=PERM",
+                        &receipt,
+                    ])
+                    .await?;
                     let program = format!(
-                        "--program={}{RESUME}{}",
-                        self.scontrol.display(),
-                        jobs.join(",")
+                        "--program={} --quiet --local resume {jobs}",
+                        self.scontrol.display()
                     );
                     self.strigger(&[
                         "--set",
@@ -192,24 +237,24 @@ impl Safeguards {
         outcome
     }
 
-    /// The jobs of each, by its id.
-    async fn triggers(&self) -> Result<BTreeMap<String, String>> {
+    async fn receipts(&self) -> Result<Vec<Receipt>> {
         let owner = self.slurm_user.as_ref().map_or(geteuid(), |user| user.uid);
         let listing = self
             .strigger(&["--get", "--noheader", &format!("--user={owner}")])
             .await?;
-        let read = |line: &str| {
-            let (start, jobs) = line.split_once(RESUME)?;
-            Some((start.split_whitespace().next()?.into(), jobs.trim().into()))
-        };
-        Ok(listing.lines().filter_map(read).collect())
+        Ok(listing.lines().filter_map(Receipt::read).collect())
     }
 
-    async fn clear(&self, triggers: BTreeMap<String, String>) -> Result<()> {
-        for id in triggers.keys() {
-            // That option passes over one that has fired since.
-            self.strigger(&["--clear", "--quiet", &format!("--id={id}")])
-                .await?;
+    /// With their alarms. One that is overdue is left to go off, since Slurm may have been down.
+    async fn clear(&self, receipts: Vec<Receipt>) -> Result<()> {
+        let holding = receipts.iter().filter(|own| own.holds(crate::now()));
+        let alarms: BTreeSet<String> = holding
+            .map(|own| format!("--jobid={}", own.marker))
+            .collect();
+        let ids = receipts.iter().map(|own| format!("--id={}", own.id));
+        for selection in alarms.into_iter().chain(ids) {
+            // That option passes over one that has gone since.
+            self.strigger(&["--clear", "--quiet", &selection]).await?;
         }
         Ok(())
     }

@@ -275,7 +275,7 @@ impl Steering {
         let refused_orders = self.review(began, measured, options, journal).await;
         let mut actions = self.holds.actions(began, prices.covers(began));
         if options.apply {
-            actions.extend(self.throttling.annotations());
+            actions.extend(self.throttling.annotations(began));
         }
         if let Some(power) = self.power.as_mut()
             && surveys

@@ -19,16 +19,16 @@ use crate::safeguards::Safeguards;
 use crate::settings::Settings;
 
 /// A slow job's time limit is stretched for this long ahead,
-const STRETCHED_FOR: Duration = Duration::HOUR;
+const STRETCHED_FOR: Duration = Duration::from_seconds(900);
 /// and again once only this much of that is left. Its speed lapses sooner if steering dies.
-const LEAST_STRETCHED_FOR: Duration = Duration::from_seconds(600);
+const LEAST_STRETCHED_FOR: Duration = Duration::from_seconds(300);
 
 pub(crate) struct Throttling {
     pub(crate) flexibility: Flexibility,
     /// Set if it really pauses jobs.
     safeguards: Option<Safeguards>,
     /// The jobs that an earlier run has paused, until they have been listed.
-    inherited: BTreeSet<String>,
+    inherited: HashMap<String, Time>,
     /// All that run, in Slurm's order.
     runs: Vec<Run>,
     /// When a job last paused, went on or changed its speed.
@@ -52,15 +52,15 @@ struct Run {
 }
 
 impl Run {
-    fn new(now: Time, id: JobId, listed: Listed, was_paused: bool) -> Run {
+    fn new(now: Time, id: JobId, listed: Listed, paused_until: Option<Time>) -> Run {
         let told = listed.comment.holdback;
-        let is_paused = was_paused && listed.state == "SUSPENDED";
+        let ahead = (told.enough_until.unwrap_or(now) - now).max(Duration::ZERO);
         Run {
             id,
-            paused_until: is_paused.then(|| told.paused_until.unwrap_or(now)),
+            paused_until: paused_until.filter(|_| listed.state == "SUSPENDED"),
             speed: Speed::FULL,
             told,
-            lost: told.added,
+            lost: told.added - ahead.scaled(told.speed.slowdown()),
             counted_until: now,
             passed_over_until: now,
             listed,
@@ -101,16 +101,28 @@ impl Run {
         Duration::MINUTE * (lost.as_seconds() / 60.0).ceil() as i64
     }
 
-    fn annotation(&self) -> Option<Action> {
+    /// No time limit is ever shortened, since an operator may have set it meanwhile.
+    fn annotation(&self, now: Time) -> Option<Action> {
         let mut wanted = Holdback {
             paused_until: self.paused_until,
-            speed: self.speed,
+            speed: Speed::FULL,
             added: self.told.added,
+            enough_until: None,
         };
-        let needs_stretching =
-            wanted.speed != self.told.speed || wanted.added < self.stretch(LEAST_STRETCHED_FOR);
-        if needs_stretching && self.listed.limit.is_some() {
+        if self.listed.limit.is_some() && wanted.added < self.stretch(LEAST_STRETCHED_FOR) {
             wanted.added = self.stretch(STRETCHED_FOR);
+        }
+        if self.paused_until.is_none() && self.speed != Speed::FULL {
+            wanted.speed = self.speed;
+            let spare = (wanted.added - self.lost).scaled(1.0 / self.speed.slowdown());
+            let is_as_before = (wanted.speed, wanted.added) == (self.told.speed, self.told.added);
+            wanted.enough_until = match is_as_before {
+                true => self.told.enough_until,
+                false => self
+                    .listed
+                    .limit
+                    .map(|_| (now + spare).floor(Duration::SECOND)),
+            };
         }
         let change = wanted.added - self.told.added;
         let limit = self.listed.limit.filter(|_| change != Duration::ZERO);
@@ -123,7 +135,7 @@ impl Run {
 impl Throttling {
     pub(crate) fn new(
         flexibility: Flexibility,
-        found: Option<(Safeguards, BTreeSet<String>)>,
+        found: Option<(Safeguards, HashMap<String, Time>)>,
     ) -> Throttling {
         let (safeguards, inherited) = found.unzip();
         Throttling {
@@ -150,8 +162,8 @@ impl Throttling {
                 Some(run) => Run { listed, ..run },
                 None => {
                     unsure.insert(id);
-                    let was_paused = self.inherited.contains(&listed.id);
-                    Run::new(now, id, listed, was_paused)
+                    let paused_until = self.inherited.get(&listed.id).copied();
+                    Run::new(now, id, listed, paused_until)
                 }
             };
             run.count_loss(now);
@@ -211,12 +223,11 @@ impl Throttling {
             let speed = gate.throttled(run.id).speed;
             if std::mem::replace(&mut run.speed, speed) != speed {
                 self.changed_at = now;
-                journal.record_change(
-                    now,
-                    &run.listed.id,
-                    Change::RunAt(speed),
-                    reason("that costs least"),
-                );
+                let cause = match speed {
+                    Speed::FULL => "it is no longer held back",
+                    _ => reason("that costs least"),
+                };
+                journal.record_change(now, &run.listed.id, Change::RunAt(speed), cause);
             }
         }
 
@@ -275,8 +286,8 @@ impl Throttling {
     }
 
     /// The notes and time limits that are out of date.
-    pub(crate) fn annotations(&self) -> impl Iterator<Item = Action> {
-        self.runs.iter().filter_map(Run::annotation)
+    pub(crate) fn annotations(&self, now: Time) -> impl Iterator<Item = Action> {
+        self.runs.iter().filter_map(move |run| run.annotation(now))
     }
 
     pub(crate) fn note_outcome(&mut self, now: Time, action: &Action, is_done: bool) {
@@ -328,7 +339,7 @@ pub(crate) async fn resume_all(
     let (safeguards, paused) = Safeguards::find(settings).await?;
     for job in listing
         .iter()
-        .filter(|job| job.state == "SUSPENDED" && paused.contains(&job.id))
+        .filter(|job| job.state == "SUSPENDED" && paused.contains_key(&job.id))
     {
         commands::run("scontrol", &["resume", &job.id]).await?;
         journal.record_change(crate::now(), &job.id, Change::Resume, "--release-all");

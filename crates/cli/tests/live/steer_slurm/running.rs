@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{POWER_SAVING, STEER, field, slurm, very_dear_until};
+use super::{POWER_SAVING, STEER, field, slurm};
 use crate::grid::{USUAL, among_stand_ins, knobs};
 use crate::support::{Lab, unix_seconds};
 
@@ -47,14 +47,17 @@ fn call_off(lab: &Lab) {
     lab.write("events.csv", "announced,start,end,limit_kw,cut\n");
 }
 
-const SAFEGUARDS: &str =
-    "strigger --get | grep -c resume; scontrol show reservation | grep -c ebbtide_pauses";
+const SAFEGUARDS: &str = "strigger --get | grep -c ebbtide-has-paused; scontrol show reservation | grep -c ebbtide_pauses";
 
 #[test]
 #[ignore = "needs root, and Slurm"]
 fn a_spike_pauses_the_jobs_that_allow_it_and_nobody_gets_their_cores() {
     let (mut lab, cheap_from) = slurm(false, "", None);
-    lab.write("prices.csv", &very_dear_until(cheap_from));
+    let row = |hour: i64| {
+        let price = if (-4..0).contains(&hour) { 3000 } else { 50 };
+        format!("{},{price}\n", cheap_from + 3600 * hour)
+    };
+    lab.write("prices.csv", &(-200..48).map(row).collect::<String>());
     let willing = run(&lab, "-w n1 -c4 --comment 'mine ebbtide-pause'");
     let only_patient = run(&lab, "-w n2 -c4 --comment ebbtide");
     let small = run(&lab, "-w n3 -c1 --comment ebbtide-pause");
@@ -83,6 +86,8 @@ fn a_spike_pauses_the_jobs_that_allow_it_and_nobody_gets_their_cores() {
             .starts_with("mine ebbtide-pause [ebbtide: paused until 20")
     );
     let other = lab.submit("-w n1 -t 1 --wrap true");
+    // By then Slurm no longer lists the alarm.
+    lab.sh("sleep 17");
     lab.start("steer", &format!("{STEER} --pause --apply --interval 1s"));
     lab.sh("sleep 5");
     assert_eq!(lab.sh("grep -E '(pause|resume) job' steer.log; true"), "");
@@ -214,16 +219,28 @@ fn a_nodes_helper_sets_speeds_and_lets_them_lapse() {
     let steer = format!("{FOR_EVENTS} --speeds shared/speeds.json --apply");
     lab.start("steer", &steer);
     knobs(&lab, SLOW);
+    let note = format!("{} | cut -d';' -f1,2", field(job, "Comment"));
     lab.wait_for(
-        &field(job, "Comment"),
-        "ebbtide-slow=9.7% [ebbtide: at 90.3% of its speed; 6m added to its time limit]",
+        &note,
+        "ebbtide-slow=9.7% [ebbtide: at 90.3% of its speed; 2m added to its time limit",
     );
-    assert_eq!(lab.sh(&field(job, "TimeLimit")), "1:06:00");
+    lab.signal("steer", "TERM");
+    lab.sh(&format!(
+        "for run in 1 2 3; do {} --once; done",
+        steer.replace("--interval 1s", "")
+    ));
+    assert_eq!(lab.sh(&field(job, "TimeLimit")), "1:02:00");
+    lab.sh(&format!("scontrol update JobId={job} TimeLimit=30"));
+    lab.start("steer", &steer);
 
     // A neighbour that has not agreed needs the GPUs at full speed.
     let neighbour = run(&lab, "-w n1 --gres gpu:1");
     knobs(&lab, USUAL);
-    lab.wait_for(&field(job, "TimeLimit"), "1:01:00");
+    lab.wait_for(
+        &note,
+        "ebbtide-slow=9.7% [ebbtide: 2m added to its time limit]",
+    );
+    assert_eq!(lab.sh(&field(job, "TimeLimit")), "30:00");
     lab.sh(&format!("scancel {neighbour}"));
     knobs(&lab, SLOW);
 
@@ -255,4 +272,18 @@ fn the_node_of_a_paused_job_is_not_switched_off() {
         lab.sh("sleep 6; grep -o 'suspend nodes [^:]*' steer.log | uniq"),
         "suspend nodes n[2-4]"
     );
+}
+
+#[test]
+#[ignore = "needs root, and Slurm"]
+fn the_alarm_of_a_pause_that_is_over_resumes_nothing() {
+    let (mut lab, _) = slurm(false, "", None);
+    lab.write("cluster.toml", CLUSTER);
+    let job = run(&lab, "-c4 --comment ebbtide-pause");
+    announce(&lab, 20, "0,");
+    lab.start("steer", &format!("{FOR_EVENTS} --pause --apply"));
+    wait_until_paused(&lab, job, true);
+    wait_until_paused(&lab, job, false);
+    lab.sh(&format!("sleep 2; scontrol suspend {job}; sleep 50"));
+    assert_eq!(lab.sh(&field(job, "State")), "SUSPENDED");
 }

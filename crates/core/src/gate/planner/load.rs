@@ -8,8 +8,13 @@ use super::saturation::Saturation;
 
 /// The expected load, as a share of the pool, at which an hour is as likely full as not.
 const HALF_FULL: f64 = 1.15;
-/// The same where jobs may pause, since they keep their room for longer than they are booked.
-const HALF_FULL_WITH_PAUSES: f64 = 0.95;
+/// Jobs that pause keep their room for longer than they are booked. Pauses come in the same few days,
+/// so an hour counts as full at a load that is lower by this many times their recent share of the pool.
+const ROOM_FOR_PAUSES: f64 = 4.0;
+/// It is lower by this share at most.
+const MOST_ROOM_FOR_PAUSES: f64 = 0.5;
+/// The pauses' share is a mean over about this many hours.
+const HOURS_OF_PAUSES: f64 = 72.0;
 /// How gradually an hour goes from empty to full around that load.
 const FULL_WIDTH: f64 = 0.2344;
 /// The cost of pushing work into the next hour, as a share of the price's spread.
@@ -31,8 +36,8 @@ pub(super) struct Load {
     arrived_this_hour: Vec<f64>,
     job_watt_hours: RunningMean<f64>,
     pub(super) saturation: Saturation,
-    /// Whether any of its jobs has allowed pauses.
-    pub(super) has_pauses: bool,
+    /// The share of the pool that paused jobs have held of late.
+    paused: f64,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -65,7 +70,7 @@ impl Load {
             arrived_this_hour: none,
             job_watt_hours: RunningMean::default(),
             saturation: Saturation::default(),
-            has_pauses: false,
+            paused: 0.0,
         }
     }
 
@@ -129,6 +134,11 @@ impl Load {
         }
     }
 
+    /// Paused jobs have held this share of the pool in the hour that has ended.
+    pub(super) fn note_pauses(&mut self, share: f64) {
+        self.paused += (share - self.paused) / HOURS_OF_PAUSES;
+    }
+
     /// Forgets all load but the usual arrivals of these hours.
     pub(super) fn expect_only_arrivals(&mut self, coming: &[HourKind]) {
         self.expected.fill(0.0);
@@ -156,14 +166,11 @@ impl Load {
     /// What more work really costs in each step of `outlook`. In a full hour it gets no more done
     /// at that hour's price: it pushes other work on into the next.
     pub(super) fn marginal_prices(&self, outlook: &Outlook) -> Vec<f64> {
+        let half_full =
+            HALF_FULL * (1.0 - (ROOM_FOR_PAUSES * self.paused).min(MOST_ROOM_FOR_PAUSES));
         let mut overflow = 0.0;
         let fullness: Vec<f64> = (self.expected.iter())
             .map(|load| {
-                let half_full = if self.has_pauses {
-                    HALF_FULL_WITH_PAUSES
-                } else {
-                    HALF_FULL
-                };
                 let excess = load + overflow - half_full;
                 overflow = excess.max(0.0);
                 // A cheap S-curve from 0 to 1.

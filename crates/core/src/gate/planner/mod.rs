@@ -409,7 +409,7 @@ impl Planner {
         let ended = self.config.kind_of(self.hour);
         self.hour = now.floor(Duration::HOUR);
         for plan in &mut self.plans {
-            plan.end_hour(ended);
+            plan.end_hour(ended, self.hour);
             for job in plan.placed.values() {
                 self.run_times.note_running(job.traits, job.age(now));
             }

@@ -16,6 +16,8 @@ const SPANS: [f64; 10] = [4.0, 8.0, 16.0, 24.0, 36.0, 48.0, 72.0, 120.0, 240.0, 
 /// The peak is certain and the price at the job's end is not, so that counts as higher by this
 /// share of the spread.
 const CAUTION: f64 = 0.5;
+/// A later end also leaves gaps in a full pool, which cost about this share of the job's usual energy.
+const GAPS: f64 = 0.25;
 /// A job may end before the peaks that it saves its delay for, so they count for this share.
 const LATER_PEAKS: f64 = 0.7;
 /// A job that holds up the whole pool holds up each queued job, and this many in all for each of
@@ -129,6 +131,7 @@ impl Choice<'_> {
         let jobs = 1.0 + HELD_UP_FOR_EACH_QUEUED * footprint.share * queued as f64;
         self.outlook.usual_level * self.wait_watts(0.0, jobs)
             + CAUTION * self.outlook.spread * footprint.watts
+            + GAPS * self.outlook.usual_level * footprint.watts
             + self.cost_of_saturation(footprint)
             + self.config.worth_of(footprint)
     }

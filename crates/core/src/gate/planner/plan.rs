@@ -76,9 +76,12 @@ impl Plan {
         self.past.record(job, run, &mut self.random);
     }
 
-    /// Learns from the hour that has ended.
-    pub(super) fn end_hour(&mut self, ended: HourKind) {
+    /// Learns from the hour that has ended at `time`.
+    pub(super) fn end_hour(&mut self, ended: HourKind, time: Time) {
         self.load.end_hour(ended);
+        let paused = self.placed.values().filter(|job| job.is_paused_up_to(time));
+        self.load
+            .note_pauses(paused.map(|job| job.footprint.share).sum());
         let held = self.placed.values().map(|job| job.footprint.share).sum();
         let backlog = self.waiting.values().map(Tracked::work).sum();
         self.load.saturation.note_standing(held, backlog);
@@ -92,7 +95,6 @@ impl Plan {
             self.load
                 .note_arrival(time, share, &job.samples, job.watt_hours());
         }
-        self.load.has_pauses |= job.pause_cost.is_some();
         self.load.saturation.note_arrival(job.work());
         job.planned = setting.estimated_start(&self.load, &job);
         setting.book(&mut self.load, &job, 1.0);

@@ -86,6 +86,10 @@ impl Tracked {
         Some(self.submitted + self.max_delay - self.started?)
     }
 
+    pub(super) fn is_paused_up_to(&self, time: Time) -> bool {
+        self.paused_until >= time && self.paused_until > self.submitted
+    }
+
     pub(super) fn release(&self) -> Option<Time> {
         self.planned.map(|start| start - self.footprint.boot)
     }
