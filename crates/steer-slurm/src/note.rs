@@ -16,6 +16,8 @@ const NICE: [&str; 3] = ["; nice ", " in place of ", " keeps its age"];
 const PAUSED: &str = "paused until ";
 const ADDED: &str = " added to its time limit";
 const ENOUGH: &str = "enough until ";
+/// An owner can write any figure into a note, and none may overflow.
+const MOST_ADDED: Duration = Duration::from_seconds(3650 * 86_400);
 /// What goes before the note in a JSON object or array, with and without earlier members.
 const JSON_JOINTS: [&str; 4] = [
     r#","ebbtide_note":""#,
@@ -147,7 +149,7 @@ impl Holdback {
             paused_until: time_after(PAUSED),
             enough_until: time_after(ENOUGH),
             speed: percent.map_or(Speed::FULL, |percent| Speed::of(percent / 100.0)),
-            added: added.unwrap_or_default(),
+            added: added.unwrap_or_default().min(MOST_ADDED),
         }
     }
 
