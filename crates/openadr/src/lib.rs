@@ -56,7 +56,7 @@ pub async fn follow(options: &Options) -> Result<()> {
         server: Server::new(options)?,
         outlet: match &options.file {
             Some(path) => Outlet::File(path.clone()),
-            None => Outlet::Controller(Announcer::new(options)?),
+            None => Outlet::Controller(Announcer::new(options)?.into()),
         },
         complaints: BTreeSet::new(),
     };
@@ -77,7 +77,7 @@ pub async fn follow(options: &Options) -> Result<()> {
 }
 
 enum Outlet {
-    Controller(Announcer),
+    Controller(Box<Announcer>),
     File(PathBuf),
 }
 

@@ -15,6 +15,7 @@ fn announce(lab: &mut Lab, target: Target) -> Result<u64, Refusal> {
         handler.announce(
             caller,
             Announcement {
+                origin: String::new(),
                 nonce: None,
                 during,
                 target,
