@@ -9,7 +9,7 @@ use ebbtide_formats::{parse_duration, parse_percent};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
-    /// The server, like https://vtn.example.org/openadr3/3.1.0
+    /// The server's address, up to where its paths like /events begin
     url: String,
     /// The program that the site takes part in
     #[arg(long, value_name = "NAME")]
