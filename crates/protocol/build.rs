@@ -24,7 +24,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             builder.boxed(field)
         })
         .btree_map(".ebbtide.v1.Spec.licenses")
-        .btree_map(".ebbtide.v1.Shape.gpu_options")
+        .btree_map(".ebbtide.v1.Shape.variables")
+        .btree_map(".ebbtide.v1.Arrangements.crontabs")
         .type_attribute(".ebbtide.v1.StepKey", "#[derive(PartialOrd, Ord)]")
         .compile_fds(files)?)
 }

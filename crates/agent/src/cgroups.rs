@@ -45,6 +45,7 @@ pub(crate) struct Cgroups {
     /// Agents that share a machine keep apart by this.
     prefix: String,
     cpu: Option<Parent>,
+    cpuset: Option<Parent>,
     memory: Option<Parent>,
     devices: Option<Parent>,
     pids: Option<Parent>,
@@ -85,10 +86,11 @@ impl Cgroups {
                 .is_ok()
                 .then_some(parent)
         };
-        let [cpu, memory, devices, pids, freezer] =
-            ["cpu", "memory", "devices", "pids", "freezer"].map(parent);
+        let [cpu, cpuset, memory, devices, pids, freezer] =
+            ["cpu", "cpuset", "memory", "devices", "pids", "freezer"].map(parent);
         let cgroups = Cgroups {
             cpu,
+            cpuset,
             memory,
             devices,
             pids,
@@ -112,6 +114,7 @@ impl Cgroups {
         [
             &self.freezer,
             &self.cpu,
+            &self.cpuset,
             &self.memory,
             &self.devices,
             &self.pids,
@@ -125,11 +128,70 @@ impl Cgroups {
     /// Each step has its own, so that one can be ended while the others stay frozen.
     fn freezer_of(&self, key: StepKey) -> Option<(PathBuf, &Parent)> {
         let parent = self.freezer.as_ref()?;
-        Some((
-            self.directory(parent, key)
-                .join(format!("step-{}", key.step)),
-            parent,
-        ))
+        Some((self.step_directory(parent, key), parent))
+    }
+
+    fn step_directory(&self, parent: &Parent, key: StepKey) -> PathBuf {
+        self.directory(parent, key)
+            .join(format!("step-{}", key.step))
+    }
+
+    pub(crate) fn has_cpusets(&self) -> bool {
+        self.cpuset.is_some()
+    }
+
+    /// Keeps the job to `of_job` and, within that, the step to `of_step`. Without cpusets, only
+    /// their affinity does, which they can change.
+    pub(crate) fn add_cpuset(
+        &self,
+        key: StepKey,
+        of_job: &[u32],
+        of_step: &[u32],
+        confinement: &mut Confinement,
+    ) -> io::Result<()> {
+        let Some(parent) = &self.cpuset else {
+            return Ok(());
+        };
+        let job = self.directory(parent, key);
+        let step = self.step_directory(parent, key);
+        let keep_to = |directory: &Path, cpus: &[u32]| {
+            fs::write(directory.join("cpuset.cpus"), cpus.iter().join(","))?;
+            // Version 1 lets no task into a cpuset without memory nodes.
+            match parent.is_unified {
+                true => Ok(()),
+                false => fs::write(
+                    directory.join("cpuset.mems"),
+                    fs::read(parent.path.join("cpuset.mems"))?,
+                ),
+            }
+        };
+        let entrance = |directory: &Path| {
+            directory
+                .join(parent.entrance())
+                .to_string_lossy()
+                .into_owned()
+        };
+        make(&job)?;
+        keep_to(&job, of_job)?;
+        // In version 2, a cgroup with processes cannot give its children a cpuset.
+        let may_nest = match parent.is_unified {
+            true => fs::read(job.join("cgroup.procs"))?.is_empty(),
+            false => of_step != of_job,
+        };
+        if !may_nest {
+            confinement.cgroup_files.push(entrance(&job));
+            return Ok(());
+        }
+        if parent.is_unified {
+            fs::write(job.join("cgroup.subtree_control"), "+cpuset")?;
+            confinement
+                .cgroup_files
+                .retain(|file| *file != entrance(&job));
+        }
+        make(&step)?;
+        keep_to(&step, of_step)?;
+        confinement.cgroup_files.push(entrance(&step));
+        Ok(())
     }
 
     /// Without a freezer, the step is paused by signals.
@@ -148,7 +210,7 @@ impl Cgroups {
     }
 
     /// For a step whose supervisor has gone. Version 1 lets no frozen process die.
-    pub(crate) fn remove_freezer(&self, key: StepKey) {
+    pub(crate) fn remove_step(&self, key: StepKey) {
         if let Some((directory, parent)) = self.freezer_of(key)
             && freezer::set(
                 &directory.join(freezer::switch_name(parent.is_unified)),
@@ -157,6 +219,9 @@ impl Cgroups {
             .is_ok()
         {
             clear(&directory);
+        }
+        if let Some(parent) = &self.cpuset {
+            clear(&self.step_directory(parent, key));
         }
     }
 
@@ -183,12 +248,13 @@ impl Cgroups {
     }
 
     /// Makes the job's cgroups unless an earlier step has. `cores` are those that the node is
-    /// declared to have.
+    /// declared to have. A job that has CPUs of its own needs no quota of time.
     pub(crate) fn prepare(
         &self,
         key: StepKey,
         share: &Share,
         cores: u32,
+        needs_quota: bool,
         gpus: &Gpus,
     ) -> io::Result<Confinement> {
         let hidden = if self.devices.is_some() {
@@ -215,7 +281,7 @@ impl Cgroups {
             let directory = self.directory(parent, key);
             make(&directory)?;
             let set = |file: &str, value: String| fs::write(directory.join(file), value);
-            if Some(parent) == self.cpu.as_ref() && share.cpus < self.cores {
+            if Some(parent) == self.cpu.as_ref() && needs_quota && share.cpus < self.cores {
                 let quota = u64::from(share.cpus) * PERIOD_MICROSECONDS;
                 // Version 1 refuses a quota above the agent's own, which then holds instead.
                 let _ = set(
@@ -363,7 +429,7 @@ pub fn claim_unified() -> Option<PathBuf> {
         own.clone()
     };
     let read = |file: &str| fs::read_to_string(base.join(file)).unwrap_or_default();
-    let offered = ["cpu", "memory", "pids"]
+    let offered = ["cpu", "cpuset", "memory", "pids"]
         .into_iter()
         .filter(|controller| {
             read("cgroup.controllers")

@@ -12,4 +12,5 @@ pub(crate) enum Event {
     Logins(bool),
     /// Why the health check has failed, or empty.
     Health(String),
+    Login(Box<crate::logins::Login>),
 }

@@ -11,6 +11,8 @@ use itertools::Itertools;
 use nix::sys::stat::{major, minor};
 use nvml_wrapper::Nvml;
 
+use crate::processors::read_list;
+
 /// A GPU that its driver has told of.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Detected {
@@ -18,6 +20,7 @@ pub(crate) struct Detected {
     vendor: Vendor,
     pub(crate) uuid: String,
     device: Option<PathBuf>,
+    near_cpus: Vec<u32>,
 }
 
 /// By the node's numbers. Any that the machine has beyond those that it is declared to have come
@@ -35,6 +38,8 @@ struct Gpu {
     uuid: String,
     /// Its major and minor numbers.
     device: Option<(u32, u32)>,
+    path: PathBuf,
+    near_cpus: Vec<u32>,
 }
 
 fn model_name(product: &str) -> String {
@@ -58,6 +63,14 @@ pub(crate) fn nvidia(nvml: &Nvml) -> Vec<Detected> {
             .minor_number()
             .ok()
             .map(|minor| format!("/dev/nvidia{minor}").into()),
+        near_cpus: device.pci_info().map_or(Vec::new(), |pci| {
+            let address = format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device);
+            read_list(
+                &Path::new("/sys/bus/pci/devices")
+                    .join(address)
+                    .join("local_cpulist"),
+            )
+        }),
     };
     devices.map(describe).collect()
 }
@@ -95,6 +108,12 @@ pub(crate) fn amd(classes: &Path) -> Vec<Detected> {
             model: names.find(|name| !name.is_empty()).unwrap_or_default(),
             vendor: Vendor::Amd,
             uuid: String::new(),
+            near_cpus: read_list(
+                &classes
+                    .join("drm")
+                    .join(&render)
+                    .join("device/local_cpulist"),
+            ),
             device: Some(Path::new("/dev/dri").join(render)),
         })
     };
@@ -129,18 +148,28 @@ impl Gpus {
             detected: Some(position),
             uuid: detected[position].uuid.clone(),
             device: detected[position].device.as_deref().and_then(numbers_of),
+            path: detected[position].device.clone().unwrap_or_default(),
+            near_cpus: detected[position].near_cpus.clone(),
         };
-        let unknown = |device| Gpu {
-            detected: None,
-            uuid: String::new(),
-            device,
+        let unknown = |path: &str| {
+            let device = numbers_of(Path::new(path));
+            let near = |(major, minor)| {
+                read_list(format!("/sys/dev/char/{major}:{minor}/device/local_cpulist").as_ref())
+            };
+            Gpu {
+                detected: None,
+                uuid: String::new(),
+                device,
+                path: path.into(),
+                near_cpus: device.map(near).unwrap_or_default(),
+            }
         };
         let listed = |path: &String| {
             let device = numbers_of(Path::new(path));
             let mut candidates = (0..detected.len()).map(found);
             candidates
                 .find(|gpu| device.is_some() && gpu.device == device)
-                .unwrap_or(unknown(device))
+                .unwrap_or_else(|| unknown(path))
         };
         let mut all = welcome.gpu_devices.iter().map(listed).collect_vec();
         for position in 0..detected.len() {
@@ -148,7 +177,7 @@ impl Gpus {
                 all.push(found(position));
             }
         }
-        all.resize_with(all.len().max(hardware.gpus as usize), || unknown(None));
+        all.resize_with(all.len().max(hardware.gpus as usize), || unknown(""));
         let declared = || declared_vendor(&welcome.gpu_devices, &hardware.gpu_model);
         Gpus {
             all,
@@ -160,6 +189,14 @@ impl Gpus {
     /// One that NVML does not know has an empty one.
     pub(crate) fn uuids(&self) -> impl Iterator<Item = &str> {
         self.all.iter().map(|gpu| gpu.uuid.as_str())
+    }
+
+    pub(crate) fn cpus_near(&self, own: &[u32]) -> Vec<u32> {
+        let gpus = own.iter().filter_map(|&index| self.all.get(index as usize));
+        gpus.flat_map(|gpu| &gpu.near_cpus)
+            .copied()
+            .unique()
+            .collect()
     }
 
     /// The device numbers of all but these.
@@ -185,6 +222,8 @@ impl Gpus {
             VisibleGpu {
                 ordinal: before.count() as u32,
                 uuid: self.all[index].uuid.clone(),
+                device: self.all[index].path.to_string_lossy().into(),
+                near_cpus: self.all[index].near_cpus.clone(),
             }
         };
         (0..self.all.len()).map(seen).collect()
@@ -215,6 +254,7 @@ mod tests {
             model: "a100".into(),
             vendor: Vendor::Nvidia,
             uuid: name.into(),
+            near_cpus: Vec::new(),
             device: Some(Path::new("/dev").join(name)),
         });
         let hardware = Some(Hardware {

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use ebbtide_protocol::messages::Hardware;
+use ebbtide_protocol::messages::{Anatomy, Hardware};
 use nix::unistd::{SysconfVar, sysconf};
 use nvml_wrapper::Nvml;
 
 use crate::gpus::{self, Detected};
+use crate::processors::Processors;
 
 /// The default has nothing, like a node that a machine only pretends to be.
 #[derive(Default)]
@@ -77,6 +78,22 @@ impl Machine {
             );
         }
     }
+}
+
+/// The sockets of a machine that pretends to be several nodes are none of theirs.
+pub(crate) fn anatomy(processors: &Processors, shares_host: bool) -> Anatomy {
+    let disk = nix::sys::statvfs::statvfs(&std::env::temp_dir());
+    let mut anatomy = Anatomy {
+        temporary_disk: disk.map_or(0, |own| own.blocks() * own.fragment_size()),
+        ..Anatomy::default()
+    };
+    if !shares_host {
+        let sockets = processors.sockets().count();
+        anatomy.sockets = sockets as u32;
+        anatomy.cores_per_socket = processors.cores().count().div_ceil(sockets.max(1)) as u32;
+        anatomy.threads_per_core = processors.cores().map(<[_]>::len).max().unwrap_or(1) as u32;
+    }
+    anatomy
 }
 
 /// If `who` cannot say, somebody may be there.

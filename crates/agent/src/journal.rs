@@ -99,6 +99,21 @@ impl StepFiles {
         }
     }
 
+    /// Those of a step that has only some of its job's.
+    pub(crate) fn own_cpus(&self) -> Vec<u32> {
+        let bytes = fs::read(&self.journal).unwrap_or_default();
+        let journal = Journal::decode(&*bytes).unwrap_or_default();
+        let is_exact = journal
+            .launch
+            .is_some_and(|own| own.step().request().is_exact);
+        let cpus = journal
+            .confinement
+            .filter(|_| is_exact)
+            .unwrap_or_default()
+            .cpus;
+        cpus.iter().map(|cpu| cpu.id).collect()
+    }
+
     /// The journal goes last, so that what a crash leaves is still whole.
     pub(crate) fn remove(&self) {
         for path in [&self.script, &self.ended, &self.socket, &self.journal] {

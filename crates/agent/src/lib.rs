@@ -15,10 +15,15 @@ mod helper;
 mod join;
 mod journal;
 mod link;
+mod logins;
 mod meter;
+pub mod mpi;
+mod processors;
 mod speeds;
 mod steps;
 pub mod supervisor;
+mod tenants;
+pub mod wrapper;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -43,6 +48,7 @@ pub use hardware::Machine;
 pub use helper::follow_speeds;
 pub use join::has_joined;
 pub use join::{Membership, enrol};
+pub use logins::admit;
 
 /// How often energy and logins are looked at.
 const TICK: Duration = Duration::from_secs(5);
@@ -95,10 +101,21 @@ pub fn run(options: &Options) -> Result<()> {
             };
             let membership = join::resume_or_join(&directory, options, hardware).await?;
             directory.link_commands()?;
-            let steps = Steps::find(&directory, &membership.name, events.clone())?;
+            let steps = Steps::find(
+                &directory,
+                &membership.name,
+                options.emulated,
+                events.clone(),
+            )?;
             let controllers = membership.dial()?;
             let leader = link::Leader(tokio::sync::watch::Sender::new(controllers[0].clone()));
             let commands = gateway::serve(&directory.path, leader.clone())?;
+            logins::listen(
+                &directory.path,
+                &membership.name,
+                leader.clone(),
+                events.clone(),
+            )?;
             let incarnation = join::incarnation(&directory)?;
             let meter = Meter::new(&machine);
             let mut agent = Agent {
@@ -183,6 +200,11 @@ impl Agent<'_> {
                 self.report(report::Kind::HasLogins(has_logins));
             }
             Event::Logins(_) => {}
+            Event::Login(login) => {
+                if let Some(run) = login.decide(self.name, &mut self.steps) {
+                    self.report(report::Kind::Tenant(run));
+                }
+            }
             Event::Health(failure) => self.report(report::Kind::Health(failure)),
         }
     }
@@ -205,6 +227,11 @@ impl Agent<'_> {
             isolation: self.steps.isolation(),
             steps: self.steps.keys(),
             has_logins: self.has_logins,
+            anatomy: Some(hardware::anatomy(
+                &self.steps.tenants.machine,
+                self.options.emulated,
+            )),
+            tenants: self.steps.tenants.iter().map(|(&key, _)| key).collect(),
         }));
         self.steps
             .results()
@@ -248,6 +275,7 @@ impl Agent<'_> {
                 self.steps.instruct(instruction, self.reports.clone())
             }
             order::Kind::Forget(key) => self.steps.forget(key),
+            order::Kind::Vacate(key) => self.steps.vacate(key),
             order::Kind::Settings(settings) => {
                 self.reads_often = settings.reads_often;
                 if !self.options.emulated {

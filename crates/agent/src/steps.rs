@@ -4,7 +4,7 @@
 //! journal that is locked has a live supervisor, and one that is not says whether any task was ever
 //! started.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use ebbtide_host::processes;
 use ebbtide_protocol::messages::{
     Answer, BATCH_STEP, Confinement, Instruction, Journal, Launch, Output, Report, State, StepKey,
-    StepResult, instruction, report,
+    StepResult, Tenancy, instruction, report,
 };
 use ebbtide_protocol::state_dir::{self, StateDir};
 use nix::sys::signal::{Signal, kill};
@@ -29,6 +29,11 @@ use crate::cgroups::{self, Cgroups};
 use crate::event::Event;
 use crate::gpus::Gpus;
 use crate::journal::{self, JOURNALS, SCRIPTS, Stage, StepFiles};
+use crate::processors::Processors;
+use crate::tenants::{Tenants, run_of};
+
+/// What the cgroups of a job's logins go by, in place of a step's number.
+const LOGINS: u32 = u32::MAX - 3;
 
 pub(crate) struct Steps {
     state: PathBuf,
@@ -38,6 +43,9 @@ pub(crate) struct Steps {
     known: BTreeMap<StepKey, Option<StepResult>>,
     /// The supervisors whose journals have been removed from under them.
     orphans: BTreeMap<StepKey, Pid>,
+    pub(crate) tenants: Tenants,
+    /// The runs that are over, and have a step here that is not.
+    leaving: BTreeSet<StepKey>,
     pub(crate) gpus: Gpus,
     /// As the node is declared.
     pub(crate) cpus: u32,
@@ -49,6 +57,7 @@ impl Steps {
     pub(crate) fn find(
         directory: &StateDir,
         node: &str,
+        shares_host: bool,
         events: UnboundedSender<Event>,
     ) -> Result<Steps> {
         directory.subdirectory(SCRIPTS, 0o711)?;
@@ -60,6 +69,8 @@ impl Steps {
             journals,
             known: BTreeMap::new(),
             orphans: BTreeMap::new(),
+            tenants: Tenants::find(directory, shares_host)?,
+            leaving: BTreeSet::new(),
             gpus: Gpus::default(),
             cpus: 0,
             events,
@@ -87,6 +98,7 @@ impl Steps {
                 // The controller orders it again.
                 files.remove();
             } else {
+                steps.tenants.note_step(key, files.own_cpus());
                 steps.adopt(key, locked);
             }
         }
@@ -125,14 +137,54 @@ impl Steps {
                         ..lost(key, &format!("{error:#}"))
                     }),
                 );
-                self.cgroups.remove_freezer(key);
+                self.cgroups.remove_step(key);
+                self.tenants.forget_step(key);
                 self.clear_job_if_idle(key);
             }
         }
         self.known[&key].clone()
     }
 
-    fn start_supervisor(&self, launch: Launch) -> Result<Child> {
+    /// Returns the files by which a login enters the run's cgroups, which then last until its end.
+    pub(crate) fn admit_login(
+        &mut self,
+        key: StepKey,
+        mut tenancy: Tenancy,
+    ) -> Result<Confinement> {
+        let key = StepKey {
+            step: LOGINS,
+            ..key
+        };
+        let cpus = self.tenants.machine.among(&tenancy.used);
+        let confinement = self.confine(key, &tenancy, cpus)?;
+        tenancy.has_logins = true;
+        self.tenants.save(key, tenancy)?;
+        Ok(confinement)
+    }
+
+    fn confine(&self, key: StepKey, tenancy: &Tenancy, cpus: Processors) -> Result<Confinement> {
+        let all = self.tenants.machine.0.len();
+        let shares_cpus = self.tenants.shares_host || self.cpus as usize > all;
+        let needs_quota = shares_cpus || !self.cgroups.has_cpusets();
+        let prepared =
+            self.cgroups
+                .prepare(key, tenancy.share(), self.cpus, needs_quota, &self.gpus);
+        let mut confinement = prepared.context("cannot make the job's cgroup")?;
+        if !self.tenants.shares_host {
+            let added = self
+                .cgroups
+                .add_cpuset(key, &tenancy.used, &cpus.ids(), &mut confinement);
+            added.context("cannot make the job's cpuset")?;
+        }
+        Ok(Confinement {
+            cpus: cpus.0,
+            shares_cpus,
+            temporary_dir: tenancy.temporary_dir.clone(),
+            ..confinement
+        })
+    }
+
+    fn start_supervisor(&mut self, launch: Launch) -> Result<Child> {
         let key = launch.key();
         let (_, share) = launch.own_share();
         let mut confinement = if key.is_hook() {
@@ -141,9 +193,11 @@ impl Steps {
                 ..Confinement::default()
             }
         } else {
-            self.cgroups
-                .prepare(key, share, self.cpus, &self.gpus)
-                .context("cannot make the job's cgroup")?
+            let tenancy = self
+                .tenants
+                .admit(key, launch.spec(), share, self.cpus, &self.gpus)?;
+            let cpus = self.tenants.cpus_of_step(&launch, &tenancy, &self.gpus);
+            self.confine(key, &tenancy, cpus)?
         };
         if launch.may_pause && !key.is_hook() {
             let added = self.cgroups.add_freezer(key, &mut confinement);
@@ -219,7 +273,8 @@ impl Steps {
         let files = self.files(key);
         let path = files.journal.display();
         let stage = files.stage();
-        self.cgroups.remove_freezer(key);
+        self.cgroups.remove_step(key);
+        self.tenants.forget_step(key);
         if !matches!(stage, Stage::Ended(_)) {
             self.kill_leftovers(key);
         }
@@ -271,17 +326,39 @@ impl Steps {
         processes::kill_marked(&marks);
     }
 
-    fn clear_job_if_idle(&self, key @ StepKey { job, run, .. }: StepKey) {
-        let of_run = StepKey { job, run, step: 0 }..=StepKey {
-            job,
-            run,
-            step: u32::MAX,
-        };
-        if self.known.range(of_run).all(|(_, result)| result.is_some()) {
-            self.cgroups
-                .directories(key)
-                .iter()
-                .for_each(|directory| cgroups::clear(directory));
+    /// The controller knows the run to be over.
+    pub(crate) fn vacate(&mut self, key: StepKey) {
+        if self.tenants.get(key).is_some() {
+            self.leaving.insert(run_of(key));
+            self.clear_job_if_idle(key);
+        }
+    }
+
+    fn clear_job_if_idle(&mut self, key: StepKey) {
+        let mut of_run = self.known.range(
+            run_of(key)..=StepKey {
+                step: u32::MAX,
+                ..key
+            },
+        );
+        if of_run.any(|(_, result)| result.is_none()) {
+            return;
+        }
+        let is_over = self.leaving.remove(&run_of(key));
+        let has_logins = self.tenants.get(key).is_some_and(|own| own.has_logins);
+        if is_over && has_logins {
+            self.cgroups.remove_step(StepKey {
+                step: LOGINS,
+                ..key
+            });
+        }
+        if is_over || !has_logins {
+            for directory in self.cgroups.directories(key) {
+                cgroups::clear(&directory);
+            }
+        }
+        if is_over {
+            self.tenants.remove(key);
         }
     }
 
@@ -348,6 +425,8 @@ impl Steps {
                 self.conclude(key);
             }
         }
+        let runs: Vec<StepKey> = self.tenants.iter().map(|(&key, _)| key).collect();
+        runs.into_iter().for_each(|key| self.vacate(key));
     }
 }
 

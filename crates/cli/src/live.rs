@@ -18,8 +18,8 @@ use ebbtide_protocol::{COMMANDS, Client, Patience, STATE_VARIABLE};
 
 use crate::{output, up};
 
-pub(crate) const AFTER_HELP: &str = "Slurm's commands work on a live cluster: ebbtide sbatch, srun, salloc, squeue, sinfo, scancel, \
-    scontrol, sacct, sacctmgr, sshare and sprio. They find it through EBBTIDE_STATE.\n\nTo see what a replay does, run `ebbtide demo`.";
+pub(crate) const AFTER_HELP: &str = "The commands of Slurm and CraneSched work on a live cluster, like ebbtide sbatch, srun, squeue \
+    or cqueue; `ebbtide link` installs them all. They find it through EBBTIDE_STATE.\n\nTo see what a replay does, run `ebbtide demo`.";
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -62,6 +62,12 @@ pub(crate) enum Command {
         /// An empty database, like postgresql://USER:PASSWORD@HOST/NAME
         #[arg(long, value_name = "URL", env = DATABASE_VARIABLE, hide_env_values = true)]
         database: String,
+    },
+    /// For PAM on a node: let in only the owners of its jobs, and keep them within those jobs' limits
+    Admit {
+        /// The agent's state directory
+        #[arg(long, value_name = "DIR")]
+        state: PathBuf,
     },
     /// Make Slurm's command names in a directory, as links to this binary
     Link {
@@ -218,6 +224,11 @@ pub(crate) fn run_directly(words: &[OsString]) -> Option<ExitCode> {
     let own_name = Path::new(words.first()?).file_name()?.to_str()?;
     ebbtide_commands::run(own_name, &words[1..]).or_else(|| match words.get(1)?.to_str()? {
         "supervise" => Some(crate::output::exit_code(supervisor::run())),
+        agent::mpi::WORD => Some(crate::output::exit_code(agent::mpi::run())),
+        agent::wrapper::WORD => Some(
+            agent::wrapper::run(&words[2..])
+                .unwrap_or_else(|error| crate::output::exit_code(Err(error))),
+        ),
         tether::WORD => Some(tether::run(&words[2..])),
         name => ebbtide_commands::run(name, &words[2..]),
     })
@@ -341,6 +352,7 @@ pub(crate) fn run(command: Command) -> Result<()> {
                 ))
             })
         }
+        Command::Admit { state } => agent::admit(&state),
         Command::Link { directory } => ebbtide_protocol::link_commands(&directory, &COMMANDS),
     }
 }

@@ -10,10 +10,11 @@ use crate::output;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Make a cluster file from a site's slurm.conf, and list what it leaves out
+    /// Make a cluster file from Slurm's slurm.conf or CraneSched's config.yaml, or give a running
+    /// cluster the accounts of a `sacctmgr dump`. It lists what it leaves out
     Import {
-        /// Any gres.conf beside it is read too
-        slurm_conf: PathBuf,
+        /// Any gres.conf beside a slurm.conf is read too
+        file: PathBuf,
         /// Write it to this new file [default: standard output]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
@@ -33,8 +34,19 @@ pub(crate) enum Command {
 /// `ebbtide` describes the whole command line.
 pub(crate) fn run(command: Command, ebbtide: clap::Command) -> Result<()> {
     match command {
-        Command::Import { slurm_conf, out } => {
-            let import = ebbtide_formats::import_slurm_conf(&slurm_conf)?;
+        Command::Import { file, out } => {
+            let import = match file.extension().and_then(|own| own.to_str()) {
+                #[cfg(target_os = "linux")]
+                _ if ebbtide_formats::is_dump(&file) => {
+                    anyhow::ensure!(
+                        out.is_none(),
+                        "a dump goes into the running cluster, and makes no file for --out"
+                    );
+                    return ebbtide_commands::load_accounts(&file);
+                }
+                Some("yaml" | "yml") => ebbtide_formats::import_crane_config(&file)?,
+                _ => ebbtide_formats::import_slurm_conf(&file)?,
+            };
             out.map_or_else(
                 || output::print(&import.text),
                 |path| output::write_editable(&path, &import.text),

@@ -58,7 +58,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<()> {
                 continue;
             };
             let mut charge = Charge::default();
-            let held = spec.held_by(run);
+            let held = spec.of_run(run).held_by(run);
             let hours = run.elapsed(run.ended) as f64 / 3.6e6;
             charge.account = spec.account.clone();
             charge.currency = energy.currency.clone();

@@ -6,13 +6,30 @@ use anyhow::{Context, Result, bail};
 use ebbtide_protocol::environment::Environment;
 use ebbtide_protocol::messages::request::Kind;
 use ebbtide_protocol::messages::watch::Until;
-use ebbtide_protocol::messages::{Exit, Finish, Reply, Spec, State, Status, Submit, Target, Watch};
+use ebbtide_protocol::messages::{
+    Control, Exit, Filter, Finish, Reply, Spec, State, Status, Submit, Target, Watch,
+};
 use ebbtide_protocol::{Client, Patience};
 
 use crate::{options, tell};
 
 /// A job that starts within this is not worth a word.
 const MOMENT: Duration = Duration::from_millis(500);
+
+/// The option that `srun` and `salloc` share.
+#[derive(clap::Args)]
+pub(crate) struct Haste {
+    /// Give up unless it starts within so many seconds [default: 1]
+    #[arg(short = 'I', long, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    immediate: Option<u32>,
+}
+
+impl Haste {
+    pub(crate) fn patience(&self) -> Option<Duration> {
+        self.immediate
+            .map(|seconds| Duration::from_secs(seconds.max(1).into()))
+    }
+}
 
 pub(crate) struct Allocation {
     client: Client,
@@ -22,13 +39,14 @@ pub(crate) struct Allocation {
 }
 
 impl Allocation {
-    /// Waits until the job runs. If this process dies before [`Allocation::release`], the job is
+    /// Waits until the job runs, or for as long as `patience`. If this process dies before [`Allocation::release`], the job is
     /// cancelled.
     pub(crate) async fn obtain(
         client: &Client,
         command: &str,
         spec: Spec,
         quiet: bool,
+        patience: Option<Duration>,
     ) -> Result<Allocation> {
         let submit = Submit {
             spec: Some(Spec {
@@ -46,18 +64,28 @@ impl Allocation {
             .iter()
             .for_each(|message| tell(command, format_args!("warning: {message}")));
         let id = reply.job;
-        let mut started = std::pin::pin!(attend(client, reply.job, Until::Start));
-        let mut reply = match tokio::time::timeout(MOMENT, &mut started).await {
-            Ok(reply) => reply?,
-            Err(_) if quiet => started.await?,
-            Err(_) => {
-                tell(
+        let started = async {
+            let mut started = std::pin::pin!(attend(client, id, Until::Start));
+            match tokio::time::timeout(MOMENT, &mut started).await {
+                Ok(reply) => return reply,
+                Err(_) if quiet => {}
+                Err(_) => tell(
                     command,
                     format_args!("job {id} queued and waiting for resources"),
-                );
-                started.await?
+                ),
             }
+            started.await
         };
+        let Ok(reply) = tokio::time::timeout(patience.unwrap_or(Duration::MAX), started).await
+        else {
+            let cancel = Control {
+                filter: Some(Filter::of(Target::job(id))),
+                ..Control::default()
+            };
+            client.call(Kind::Control(cancel), Patience::Brief).await?;
+            bail!("Unable to allocate resources: Requested nodes are busy");
+        };
+        let mut reply = reply?;
         let job = reply
             .rows
             .pop()

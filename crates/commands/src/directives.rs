@@ -54,8 +54,14 @@ pub(crate) fn read(
         }
         anyhow::Ok(all)
     };
-    // CraneSched spells its options as Slurm does, and so did Slurm's own older prefix.
-    let mut components = vec![[foreign("#CBATCH", 0, Ok)?, foreign("#SLURM", 0, Ok)?].concat()];
+    // `#SLURM` is Slurm's own older prefix.
+    let mut components = vec![
+        [
+            foreign("#CBATCH", 0, crate::crane::directive)?,
+            foreign("#SLURM", 0, Ok)?,
+        ]
+        .concat(),
+    ];
     for (number, line) in within(0) {
         match line.strip_prefix(b"#SBATCH") {
             Some(text) if text.trim_ascii().eq_ignore_ascii_case(b"hetjob") => {

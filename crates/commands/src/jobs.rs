@@ -18,7 +18,7 @@ pub(crate) struct Selection {
     #[arg(
         short,
         long,
-        alias = "users",
+        aliases = ["users", "uid"],
         value_name = "NAMES",
         value_delimiter = ','
     )]
@@ -38,16 +38,17 @@ pub(crate) struct Selection {
     /// Only jobs of these qualities of service
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
     pub(super) qos: Vec<String>,
-    /// There is only one cluster
-    #[arg(short = 'M', long, alias = "cluster", value_name = "NAME")]
-    clusters: Option<String>,
+    /// Refuse unless this cluster is among these
+    #[arg(short = 'M', long, alias = "cluster", value_name = "NAMES")]
+    pub(crate) clusters: Option<String>,
 }
 
 impl Selection {
-    pub(crate) fn filter(self, nodes: Option<&str>) -> anyhow::Result<Filter> {
+    pub(crate) fn filter(&self, nodes: Option<&str>) -> anyhow::Result<Filter> {
         let users = self
             .user
-            .into_iter()
+            .iter()
+            .cloned()
             .chain(self.me.then(|| nix::unistd::getuid().to_string()))
             .collect();
         let nodes = nodes
@@ -56,8 +57,8 @@ impl Selection {
             .map_err(anyhow::Error::msg)?;
         Ok(Filter {
             users,
-            accounts: self.account,
-            qos: self.qos,
+            accounts: self.account.clone(),
+            qos: self.qos.clone(),
             nodes: nodes.unwrap_or_default(),
             ..Filter::default()
         })
@@ -87,7 +88,7 @@ impl<'a> Job<'a> {
         now: i64,
     ) -> Job<'a> {
         Job {
-            spec: Cow::Borrowed(spec),
+            spec: spec.of_run(row.status()),
             status: Cow::Borrowed(row.status()),
             steps: row.steps.iter().collect(),
             row,
@@ -237,10 +238,46 @@ impl<'a> Job<'a> {
     pub(crate) fn priority(&self) -> u64 {
         match self.row.score.first() {
             _ if self.status.hold != 0 => 0,
+            _ if let Some(fixed) = self.spec.priority => fixed.into(),
             Some(total) => total.max(1.0) as u64,
             None => 0xffff_0000_u64
                 .saturating_sub(self.status.id + u64::from(self.spec.nice))
                 .max(1),
+        }
+    }
+
+    /// All in which it may start, until it has.
+    pub(crate) fn partitions(&self) -> String {
+        let others = self
+            .spec
+            .other_partitions
+            .iter()
+            .filter(|_| self.status.started == 0);
+        [&self.spec.partition].into_iter().chain(others).join(",")
+    }
+
+    /// With its times cut to a period.
+    pub(crate) fn truncated(&self, since: i64, until: i64) -> Job<'a> {
+        let mut status = self.status.clone().into_owned();
+        if status.started != 0 {
+            let end = if status.ended == 0 {
+                self.now
+            } else {
+                status.ended
+            };
+            status.started = status.started.max(since).min(end);
+            status.ended = if end > until {
+                until.max(status.started)
+            } else {
+                status.ended
+            };
+        }
+        Job {
+            spec: self.spec.clone(),
+            status: Cow::Owned(status),
+            steps: self.steps.clone(),
+            tasks: self.tasks.clone(),
+            ..*self
         }
     }
 
@@ -257,6 +294,14 @@ impl<'a> Job<'a> {
             .cpus_per_task
             .max(1)
             .saturating_mul(self.spec.shape().tasks_per_node.max(1))
+            .max(self.spec.shape().cpus_per_node)
+    }
+
+    pub(crate) fn least_disk(&self) -> String {
+        match self.spec.shape().anatomy().temporary_disk {
+            0 => "0".into(),
+            bytes => printing::memory(bytes),
+        }
     }
 
     pub(crate) fn oversubscribe(&self) -> &'static str {

@@ -1,17 +1,23 @@
-//! Slurm's commands, on an ebbtide controller. `docs/reference/commands.md` lists what each one takes.
+//! The commands of Slurm and CraneSched, on an ebbtide controller. `docs/reference/commands.md` lists what each one takes.
 
 #![cfg(target_os = "linux")]
 // A job in JSON has many keys.
 #![recursion_limit = "256"]
 
 mod allocation;
+mod anatomy;
 mod arguments;
+mod clusters;
+mod crane;
 mod directives;
 pub mod events;
 mod frequency;
+mod idle_options;
 mod jobs;
 mod json;
+mod launching;
 mod listing;
+mod mail;
 mod nodes;
 mod options;
 mod printing;
@@ -19,18 +25,25 @@ mod relay;
 mod sacct;
 mod sacctmgr;
 mod salloc;
+mod sattach;
 mod sbatch;
+mod sbcast;
 mod scancel;
 mod scontrol;
+mod scrontab;
+mod seff;
 mod sinfo;
 mod sprio;
 mod squeue;
+mod sreport;
 mod srun;
 mod sshare;
+mod sstat;
 mod table;
 mod template;
 mod values;
 mod variables;
+mod verdict;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -43,7 +56,7 @@ pub use sbatch::batch_job;
 /// The options of each command, for manual pages and completions.
 pub fn commands() -> Vec<clap::Command> {
     use arguments::command;
-    vec![
+    let mut all = vec![
         command::<sacct::Sacct>(),
         command::<sacctmgr::Sacctmgr>(),
         command::<salloc::Salloc>(),
@@ -55,7 +68,20 @@ pub fn commands() -> Vec<clap::Command> {
         command::<squeue::Squeue>(),
         command::<srun::Srun>(),
         command::<sshare::Sshare>(),
-    ]
+        command::<sattach::Sattach>(),
+        command::<sbcast::Sbcast>(),
+        command::<scrontab::Scrontab>(),
+        command::<seff::Seff>(),
+        command::<sreport::Sreport>(),
+        command::<sstat::Sstat>(),
+    ];
+    all.extend(crane::commands());
+    // `--version` says ebbtide, but a page is named after its command.
+    let named = |own: clap::Command| {
+        let name = own.get_name().to_owned();
+        own.display_name(name)
+    };
+    all.into_iter().map(named).collect()
 }
 
 /// Runs the command of this name, if there is one.
@@ -72,7 +98,13 @@ pub fn run(name: &str, words: &[OsString]) -> Option<ExitCode> {
         "sinfo" => block_on(sinfo::run(words)),
         "squeue" => block_on(squeue::run(words)),
         "srun" => block_on(srun::run(words)),
-        _ => return None,
+        "sattach" => block_on(sattach::run(words)),
+        "sbcast" => block_on(sbcast::run(words)),
+        "scrontab" => block_on(scrontab::run(words)),
+        "seff" => block_on(seff::run(words)),
+        "sreport" => block_on(sreport::run(words)),
+        "sstat" => block_on(sstat::run(words)),
+        _ => crane::run(name, words)?,
     };
     let status = outcome.unwrap_or_else(|error| match error.downcast_ref() {
         Some(arguments::Exit::Help(text)) => printing::print(text).map_or(1, |()| 0),
@@ -94,6 +126,17 @@ pub fn run(name: &str, words: &[OsString]) -> Option<ExitCode> {
         }
     });
     Some(ExitCode::from(status as u8))
+}
+
+/// Gives the running cluster the accounts of a `sacctmgr dump`.
+pub fn load_accounts(dump: &std::path::Path) -> anyhow::Result<()> {
+    let words = [
+        "--immediate".into(),
+        "load".into(),
+        "--".into(),
+        dump.into(),
+    ];
+    block_on(sacctmgr::run(&words)).map(drop)
 }
 
 /// The commands that run jobs can be told to tell their own errors from a job's.

@@ -67,6 +67,15 @@ pub(crate) fn state_and_flags(node: &NodeView) -> (&'static str, Vec<&'static st
     )
 }
 
+/// Its sockets, the cores of each, and their threads. As in Slurm, each CPU of a node whose layout
+/// is not known counts as a socket.
+pub(crate) fn layout(node: &NodeView) -> [u32; 3] {
+    match node.record().anatomy() {
+        own if own.sockets == 0 => [node.hardware().cpus, 1, 1],
+        own => [own.sockets, own.cores_per_socket, own.threads_per_core],
+    }
+}
+
 pub(crate) fn availability(partition: &PartitionView) -> &'static str {
     &Availability::as_str_name(&partition.availability())["AVAILABILITY_".len()..]
 }

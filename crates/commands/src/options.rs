@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use ebbtide_protocol::messages::{Dependency, Frequency, Setting, Shape, Spec, Warning};
+use ebbtide_formats::{MAX_NODES, hostlist};
+use ebbtide_protocol::messages::{Dependency, Frequency, Mail, Setting, Shape, Spec, Warning};
+use itertools::Itertools;
 
-use crate::frequency;
 use crate::values::{self, Gpus};
+use crate::{anatomy, frequency, mail};
 
 /// What makes sense for a step too.
 #[derive(Args)]
@@ -18,7 +20,7 @@ pub(crate) struct Tasks {
     /// The name to show
     #[arg(short = 'J', long, value_name = "NAME", allow_hyphen_values = true)]
     pub(crate) job_name: Option<String>,
-    /// How many nodes. Of a range, the fewest that hold the job
+    /// How many nodes. Of a range like 2-4, as many as are free
     #[arg(short = 'N', long, value_name = "N", value_parser = values::nodes)]
     nodes: Option<(u32, u32)>,
     /// How many tasks
@@ -58,14 +60,31 @@ pub(crate) struct Tasks {
     /// Memory for each GPU
     #[arg(long, value_name = "SIZE", value_parser = values::memory, conflicts_with_all = ["mem", "mem_per_cpu"])]
     mem_per_gpu: Option<u64>,
+    /// GPUs on each of --sockets-per-node
+    #[arg(long, value_name = "[TYPE:]N", value_parser = values::gpus)]
+    gpus_per_socket: Option<Gpus>,
+    /// Cores and GPUs for each task, like cpu=4,gres/gpu=1
+    #[arg(long, value_name = "LIST", value_parser = values::tres_per_task)]
+    tres_per_task: Option<(Option<u32>, Option<Gpus>)>,
+    /// At least so many cores on each node
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    mincpus: Option<u32>,
+    /// Let the tasks of a node share the cores of one
+    #[arg(short = 'O', long)]
+    overcommit: bool,
+    #[command(flatten)]
+    pub(crate) anatomy: anatomy::Options,
     /// Take all the cores and GPUs of each node
-    #[arg(long)]
-    exclusive: bool,
+    #[arg(long, value_name = "WHOM", num_args = 0..=1, require_equals = true, default_missing_value = "all", value_parser = ["all", "user", "mcs", "topo"], hide_possible_values = true)]
+    exclusive: Option<String>,
     /// Nodes that must be used, like n[1-2]
-    #[arg(short = 'w', long, value_name = "NODES")]
+    #[arg(short = 'w', long, value_name = "NODES", value_parser = values::node_list)]
     nodelist: Option<String>,
+    /// A file with their names
+    #[arg(short = 'F', long, value_name = "FILE", value_parser = values::node_file, overrides_with = "nodelist")]
+    nodefile: Option<String>,
     /// Nodes that must not be used
-    #[arg(short = 'x', long, value_name = "NODES")]
+    #[arg(short = 'x', long, value_name = "NODES", value_parser = values::node_list)]
     exclude: Option<String>,
     /// The time limit: minutes, HH:MM:SS or D-HH:MM:SS
     #[arg(short, long, value_parser = values::limit, allow_negative_numbers = true)]
@@ -81,9 +100,9 @@ pub(crate) struct Tasks {
 /// What only a job has.
 #[derive(Args)]
 pub(crate) struct Job {
-    /// The partition. Of several, the first that takes the job
+    /// The partition. Of several, the first that has room
     #[arg(short, long, value_name = "NAMES")]
-    pub(crate) partition: Option<String>,
+    partition: Option<String>,
     /// The account, which may choose the queue
     #[arg(short = 'A', long, value_name = "NAME")]
     account: Option<String>,
@@ -96,12 +115,27 @@ pub(crate) struct Job {
     /// Run on the nodes of this reservation
     #[arg(long, value_name = "NAME")]
     reservation: Option<String>,
-    /// Accepted with a warning, since no mail is sent
-    #[arg(long, value_name = "TYPES")]
-    mail_type: Option<String>,
-    /// The same
-    #[arg(long, value_name = "ADDRESS")]
+    /// When to send mail: BEGIN, END, FAIL, REQUEUE, ALL, TIME_LIMIT, TIME_LIMIT_80 and the like
+    #[arg(long, value_name = "TYPES", value_parser = mail::types)]
+    mail_type: Vec<Mail>,
+    /// To whom [default: you]
+    #[arg(long, value_name = "ADDRESSES")]
     mail_user: Option<String>,
+    /// Refuse it unless this cluster is among these
+    #[arg(short = 'M', long, alias = "cluster", value_name = "NAMES")]
+    pub(crate) clusters: Option<String>,
+    /// The shortest time limit with which it would rather start than wait
+    #[arg(long, value_name = "TIME", value_parser = values::limit)]
+    time_min: Option<i64>,
+    /// Features to go by in place of --constraint, if such nodes are free
+    #[arg(long, value_name = "FEATURES")]
+    prefer: Option<String>,
+    /// Of a range of nodes, take the fewest
+    #[arg(long)]
+    use_min_nodes: bool,
+    /// For an operator: its priority, or TOP
+    #[arg(long, value_name = "N", value_parser = values::priority)]
+    priority: Option<u32>,
     /// Any text
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     comment: Option<String>,
@@ -110,7 +144,7 @@ pub(crate) struct Job {
     wckey: Option<String>,
     /// The features that its nodes must have, like a100&ib|h100
     #[arg(short = 'C', long, value_name = "FEATURES")]
-    pub(crate) constraint: Option<String>,
+    constraint: Option<String>,
     /// The earliest start, like now+1hour or 2026-01-31T16:00
     #[arg(short, long, value_name = "TIME", value_parser = values::future_time)]
     begin: Option<i64>,
@@ -154,13 +188,13 @@ pub(crate) struct Streams {
     error: Option<String>,
     /// The file for standard input
     #[arg(short, long, value_name = "PATTERN")]
-    input: Option<String>,
+    pub(crate) input: Option<String>,
     /// Whether to keep what the files hold
     #[arg(long, value_name = "MODE", value_parser = ["append", "truncate"])]
     open_mode: Option<String>,
-    /// Which variables to pass on: ALL, NONE, or a list like ALL,NAME=value,OTHER
+    /// Which variables to pass on: ALL, NONE, NIL, or a list like ALL,NAME=value,OTHER
     #[arg(long, value_name = "LIST", default_value = "ALL")]
-    export: String,
+    pub(crate) export: String,
 }
 
 impl Tasks {
@@ -169,11 +203,22 @@ impl Tasks {
             self.mem.is_none() || self.mem_per_cpu.is_none(),
             "--mem and --mem-per-cpu are mutually exclusive"
         );
+        ensure!(
+            self.gpus_per_socket.is_none() || self.anatomy.sockets_per_node.is_some(),
+            "--gpus-per-socket needs --sockets-per-node"
+        );
+        let (cpus_by_tres, gpus_by_tres) = self.tres_per_task.clone().unwrap_or_default();
+        let by_sockets = self.gpus_per_socket.clone().map(|each| Gpus {
+            thousandths: each
+                .thousandths
+                .saturating_mul(self.anatomy.sockets_per_node.unwrap_or(1).into()),
+            ..each
+        });
         let all = [
             &self.gpus,
             &self.gres,
-            &self.gpus_per_node,
-            &self.gpus_per_task,
+            &self.gpus_per_node.clone().or(by_sockets),
+            &self.gpus_per_task.clone().or(gpus_by_tres),
         ];
         let model = all
             .into_iter()
@@ -183,31 +228,41 @@ impl Tasks {
             });
         let [gpus, gres, gpus_per_node, gpus_per_task] =
             all.map(|gpus| gpus.as_ref().map_or(0, |gpus| gpus.thousandths));
-        let shape = Shape {
+        let mut shape = Shape {
             nodes: self.nodes.map_or(0, |(fewest, _)| fewest),
             most_nodes: self.nodes.map_or(0, |(_, most)| most),
             hides_gpus: all.iter().any(|gpus| gpus.is_some())
                 && gpus + gres + gpus_per_node + gpus_per_task == 0,
             tasks: self.ntasks.unwrap_or(0),
             tasks_per_node: self.ntasks_per_node.unwrap_or(0),
-            cpus_per_task: self.cpus_per_task.unwrap_or(0),
+            cpus_per_task: self.cpus_per_task.or(cpus_by_tres).unwrap_or(0),
+            cpus_per_node: self.mincpus.unwrap_or(0),
+            overcommits: self.overcommit,
             memory_per_node: self.mem.unwrap_or(0),
             memory_per_cpu: self.mem_per_cpu.unwrap_or(0),
             gpus,
             gpus_per_node: gres.max(gpus_per_node),
             gpus_per_task,
             gpu_model: model.map_err(anyhow::Error::msg)?,
-            exclusive: self.exclusive,
-            nodelist: self.nodelist.clone().unwrap_or_default(),
+            exclusive: self.exclusive.is_some(),
+            nodelist: self
+                .nodelist
+                .clone()
+                .or(self.nodefile.clone())
+                .unwrap_or_default(),
             exclude: self.exclude.clone().unwrap_or_default(),
-            constraint: String::new(),
             all_memory: self.mem == Some(0) || self.mem_per_cpu == Some(0),
-            gpu_options: self.gpu_options(),
+            variables: self.variables(),
+            ..Shape::default()
         };
+        self.anatomy.add_to(&mut shape);
+        if self.anatomy.spread().nodes.follows_list {
+            size_by_list(&mut shape)?;
+        }
         self.sized_by_gpus(shape)
     }
 
-    fn gpu_options(&self) -> BTreeMap<String, String> {
+    fn variables(&self) -> BTreeMap<String, String> {
         let given = [
             (
                 "GPUS_PER_NODE",
@@ -304,14 +359,23 @@ impl Tasks {
 }
 
 impl Job {
-    pub(crate) fn warn(&self, command: &str) {
-        if self
-            .mail_type
-            .as_ref()
-            .is_some_and(|types| !types.eq_ignore_ascii_case("none"))
-        {
-            crate::tell(command, "warning: this cluster sends no mail");
-        }
+    /// That of one component of a job.
+    pub(crate) fn shape(&self, tasks: &Tasks) -> Result<Shape> {
+        Ok(Shape {
+            constraint: self.constraint.clone().unwrap_or_default(),
+            preference: self.prefer.clone().unwrap_or_default(),
+            takes_fewest: self.use_min_nodes,
+            ..tasks.shape()?
+        })
+    }
+
+    /// That of a later component, if this is the first.
+    pub(crate) fn shape_of_another(&self, other: &Job, tasks: &Tasks) -> Result<Shape> {
+        ensure!(
+            other.partition.is_none() || other.partition == self.partition,
+            "the components of a job share one partition"
+        );
+        other.shape(tasks)
     }
 
     /// `name` is for a job that is given none.
@@ -323,10 +387,12 @@ impl Job {
     ) -> Result<Spec> {
         let text = |option: &Option<String>| option.clone().unwrap_or_default();
         let kill_on_invalid = self.kill_on_invalid_dep.as_deref() == Some("yes");
+        let (partition, other_partitions) = values::partitions(&text(&self.partition));
         Ok(Spec {
             nonce: ebbtide_host::nonce(),
             name: tasks.job_name.clone().unwrap_or_else(|| base_name(name)),
-            partition: text(&self.partition),
+            partition,
+            other_partitions,
             account: text(&self.account),
             qos: text(&self.qos),
             licenses: self.licenses.clone().unwrap_or_default(),
@@ -336,10 +402,10 @@ impl Job {
             submit_host: ebbtide_host::host_name(),
             submit_dir: absolute(Path::new("."))?,
             setting: Some(tasks.setting(streams)?),
-            shape: Some(Shape {
-                constraint: text(&self.constraint),
-                ..tasks.shape()?
-            }),
+            shape: Some(self.shape(tasks)?),
+            least_limit: self.time_min.filter(|&least| least > 0),
+            priority: self.priority,
+            mail: mail::of(&self.mail_type, self.mail_user.as_deref()),
             limit: tasks.limit(),
             begin: self.begin.unwrap_or(0),
             deadline: self.deadline.unwrap_or(0),
@@ -373,8 +439,18 @@ impl Streams {
             .collect()
     }
 
-    /// Without `ALL`, a task still learns who it is and where its programs are.
-    pub(crate) fn environment(&self) -> Vec<Vec<u8>> {
+    /// Whether a batch job gets a login's variables, since it lacks its submitter's.
+    pub(crate) fn needs_a_login(&self) -> bool {
+        let entries = values::entries(&self.export);
+        !entries
+            .iter()
+            .any(|own| ["ALL", "NIL"].contains(&own.to_uppercase().as_str()))
+    }
+
+    /// Without `ALL` or a login, a task still learns who it is and where its programs are.
+    pub(crate) fn environment(&self, logs_in: bool) -> Vec<Vec<u8>> {
+        let basic = ["HOME", "USER", "LOGNAME", "SHELL", "PATH"];
+        let basic = if logs_in { &[] } else { &basic[..] };
         let entries = values::entries(&self.export);
         let has = |word: &str| entries.iter().any(|entry| entry.eq_ignore_ascii_case(word));
         let is_kept = |name: &OsString| {
@@ -383,7 +459,7 @@ impl Streams {
                 || entries
                     .iter()
                     .map(String::as_str)
-                    .chain(["HOME", "USER", "LOGNAME", "SHELL", "PATH"])
+                    .chain(basic.iter().copied())
                     .any(|kept| name == kept)
         };
         let given = entries
@@ -396,6 +472,30 @@ impl Streams {
             .chain(given)
             .collect()
     }
+}
+
+/// For `--distribution=arbitrary`. Each node gets room for as many tasks as the fullest has.
+fn size_by_list(shape: &mut Shape) -> Result<()> {
+    ensure!(
+        !shape.nodelist.is_empty(),
+        "--distribution=arbitrary needs --nodelist or SLURM_HOSTFILE"
+    );
+    let mut names =
+        hostlist::expand(&shape.nodelist, MAX_NODES as usize).map_err(anyhow::Error::msg)?;
+    ensure!(
+        shape.tasks as usize <= names.len(),
+        "the node list has fewer names than there are tasks"
+    );
+    if shape.tasks > 0 {
+        names.truncate(shape.tasks as usize);
+    }
+    shape.nodelist = names.join(",");
+    shape
+        .variables
+        .insert("ARBITRARY_NODELIST".into(), shape.nodelist.clone());
+    shape.tasks = 0;
+    shape.tasks_per_node = names.iter().counts().into_values().max().unwrap_or(1) as u32;
+    Ok(())
 }
 
 pub(crate) fn entry((name, value): (OsString, OsString)) -> Vec<u8> {

@@ -12,6 +12,8 @@ use jiff::tz::TimeZone;
 
 use crate::arguments;
 
+pub(crate) use ebbtide_formats::spell_clock as clock;
+
 /// A reader such as `head` may stop early.
 pub(crate) fn print(text: &str) -> Result<()> {
     match io::stdout()
@@ -51,6 +53,28 @@ impl Printer {
     }
 }
 
+/// Shows a listing once or, for `--iterate`, every so many seconds. `cluster` is for its heading.
+pub(crate) async fn repeat(
+    seconds: Option<u32>,
+    cluster: Option<String>,
+    show: impl AsyncFn() -> Result<i32>,
+) -> Result<i32> {
+    let heading = cluster
+        .map(|name| format!("CLUSTER: {name}\n"))
+        .unwrap_or_default();
+    let Some(seconds) = seconds else {
+        print(&heading)?;
+        return show().await;
+    };
+    loop {
+        // Unlike `print`, this fails when the reader has gone.
+        io::stdout().write_all((date_line() + &heading).as_bytes())?;
+        show().await?;
+        print("\n")?;
+        tokio::time::sleep(std::time::Duration::from_secs(seconds.into())).await;
+    }
+}
+
 /// One user's text must not start a line, or steer another's terminal.
 pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
     if text.contains(char::is_control) {
@@ -84,27 +108,16 @@ pub(crate) fn time(milliseconds: i64, missing: &str) -> String {
     })
 }
 
+/// That of the zone in which times are printed.
+pub(crate) fn zone_name() -> String {
+    TimeZone::system().iana_name().unwrap_or("UTC").into()
+}
+
 /// The line above a long listing.
 pub(crate) fn date_line() -> String {
     jiff::ZonedDateTime::now()
         .strftime("%a %b %d %T %Y\n")
         .to_string()
-}
-
-/// Like `00:05:00` or `1-02:00:00`.
-pub(crate) fn clock(milliseconds: i64) -> String {
-    let seconds = milliseconds.max(0) / 1000;
-    let days = if seconds >= 86_400 {
-        format!("{}-", seconds / 86_400)
-    } else {
-        String::new()
-    };
-    format!(
-        "{days}{:02}:{:02}:{:02}",
-        seconds / 3600 % 24,
-        seconds / 60 % 60,
-        seconds % 60
-    )
 }
 
 /// Like `5:00`, `1:05:00` or `1-02:00:00`.

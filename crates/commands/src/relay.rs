@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use ebbtide_protocol::messages::control::Action;
 use ebbtide_protocol::messages::request::Kind;
 use ebbtide_protocol::messages::{
-    Control, Exchange, Exit, Filter, Frame, Input, Step, Target, Watch, Window, exchange, frame,
+    Control, Exchange, Exit, Filter, Frame, Input, Part, Step, Target, Watch, Window, exchange,
+    frame,
 };
 use ebbtide_protocol::{Client, Patience};
 use nix::sys::signal::Signal;
@@ -20,6 +21,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::tell;
+use crate::verdict::Verdict;
 
 /// A longer line is passed on in pieces.
 const LONGEST_LINE: usize = 1 << 16;
@@ -36,33 +38,22 @@ pub(crate) struct Relay<'a> {
 
 /// The way to the step's supervisor on one node.
 #[derive(Clone)]
-struct Channel {
+pub(crate) struct Channel {
     client: Client,
-    address: Exchange,
+    pub(crate) address: Exchange,
 }
 
 impl Relay<'_> {
-    /// Returns the step as it ended. `files` take the place of standard output and standard error.
+    /// Returns the step as it ended. For each program, `files` take the place of standard output and
+    /// standard error.
     pub(crate) async fn run(
         &self,
-        files: [Option<File>; 2],
+        files: Vec<[Option<File>; 2]>,
         forwards_input: bool,
         has_terminal: bool,
+        verdict: &mut Verdict,
     ) -> Result<Step> {
-        let channel = |node: &String| Channel {
-            client: self.client.clone(),
-            address: Exchange {
-                key: self.step.key,
-                node: node.clone(),
-                kind: None,
-            },
-        };
-        let channels: Vec<Channel> = self
-            .step
-            .parts
-            .iter()
-            .map(|part| channel(&part.node))
-            .collect();
+        let channels = Channel::all(self.client, self.step);
         let mut readers = JoinSet::new();
         let mut others = JoinSet::new();
         let (sender, mut frames) = mpsc::channel(64);
@@ -78,32 +69,43 @@ impl Relay<'_> {
         }
         others.spawn(forward_signals(self.client.clone(), self.target()));
 
-        let [output, errors] = files;
-        let own = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
-        let files = [
-            output.map_or_else(|| own(&io::stdout()), Ok)?,
-            errors.map_or_else(|| own(&io::stderr()), Ok)?,
-        ];
-        let mut writer = Writer {
-            files,
-            label: self.label,
-            by_line: self.by_line,
-            unfinished: BTreeMap::new(),
-        };
+        let writers = files
+            .into_iter()
+            .map(|own| Writer::new(own, self.label, self.by_line));
+        let mut writers = writers.collect::<Result<Vec<_>, _>>()?;
+        let programs: std::collections::BTreeMap<_, _> = self
+            .step
+            .parts
+            .iter()
+            .map(|part| (&part.node, part.component as usize))
+            .collect();
         let mut failures = Vec::new();
         let raw_mode = has_terminal.then(RawMode::enter);
         let written = async {
-            while let Some((node, Frame { rank, kind })) = frames.recv().await {
-                match kind {
-                    Some(frame::Kind::Stdout(bytes)) => writer.write(0, rank, &bytes)?,
-                    Some(frame::Kind::Stderr(bytes)) => writer.write(1, rank, &bytes)?,
-                    Some(frame::Kind::Exit(exit)) if exit.status() != 0 => {
-                        failures.push((rank, node, exit))
+            loop {
+                let (node, frame) = tokio::select! {
+                    next = frames.recv() => match next {
+                        Some(next) => next,
+                        None => break,
+                    },
+                    cause = verdict.given() => {
+                        tell("srun", format_args!("error: {cause}, so the step is ended"));
+                        others.spawn(control(self.client.clone(), self.target(), None));
+                        continue;
                     }
-                    _ => {}
+                };
+                verdict.note(&frame);
+                let program = programs[&node].min(writers.len() - 1);
+                writers[program].take(&frame)?;
+                if let Some(frame::Kind::Exit(exit)) = frame.kind
+                    && exit.status() != 0
+                {
+                    failures.push((frame.rank, node, exit));
                 }
             }
-            writer.finish().context("cannot write the tasks' output")?;
+            for mut writer in writers {
+                writer.finish().context("cannot write the tasks' output")?;
+            }
             readers.join_all().await.into_iter().collect::<Result<()>>()
         };
         let ended = self.client.call(
@@ -127,7 +129,7 @@ impl Relay<'_> {
     }
 
     pub(crate) async fn cancel(&self) -> Result<()> {
-        control(self.client, self.target(), None).await
+        control(self.client.clone(), self.target(), None).await
     }
 
     fn target(&self) -> Target {
@@ -150,7 +152,23 @@ fn describe(exit: Exit) -> String {
 }
 
 impl Channel {
-    async fn exchange(&self, kind: exchange::Kind) -> Result<ebbtide_protocol::messages::Output> {
+    /// One for each of the step's parts.
+    pub(crate) fn all(client: &Client, step: &Step) -> Vec<Channel> {
+        let channel = |part: &Part| Channel {
+            client: client.clone(),
+            address: Exchange {
+                key: step.key,
+                node: part.node.clone(),
+                kind: None,
+            },
+        };
+        step.parts.iter().map(channel).collect()
+    }
+
+    pub(crate) async fn exchange(
+        &self,
+        kind: exchange::Kind,
+    ) -> Result<ebbtide_protocol::messages::Output> {
         let request = Kind::Exchange(Exchange {
             kind: Some(kind),
             ..self.address.clone()
@@ -235,14 +253,13 @@ async fn forward_signals(client: Client, step: Target) -> Result<()> {
         if passed_on.is_none() && std::mem::replace(&mut is_stopping, true) {
             std::process::exit(128 + kind as i32);
         }
-        let client = client.clone();
-        tokio::spawn(async move { control(&client, step, passed_on).await });
+        tokio::spawn(control(client.clone(), step, passed_on));
     }
     Ok(())
 }
 
 /// Without a signal, cancels the step.
-async fn control(client: &Client, step: Target, signal: Option<Signal>) -> Result<()> {
+async fn control(client: Client, step: Target, signal: Option<Signal>) -> Result<()> {
     let (action, signal) = signal.map_or((Action::Cancel, 0), |signal| {
         (Action::Signal, signal as i32)
     });
@@ -258,7 +275,7 @@ async fn control(client: &Client, step: Target, signal: Option<Signal>) -> Resul
         .map(drop)
 }
 
-struct Writer {
+pub(crate) struct Writer {
     files: [File; 2],
     label: bool,
     by_line: bool,
@@ -267,6 +284,32 @@ struct Writer {
 }
 
 impl Writer {
+    /// `files` take the place of standard output and standard error.
+    pub(crate) fn new(
+        [output, errors]: [Option<File>; 2],
+        label: bool,
+        by_line: bool,
+    ) -> io::Result<Writer> {
+        let own = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
+        Ok(Writer {
+            files: [
+                output.map_or_else(|| own(&io::stdout()), Ok)?,
+                errors.map_or_else(|| own(&io::stderr()), Ok)?,
+            ],
+            label,
+            by_line,
+            unfinished: BTreeMap::new(),
+        })
+    }
+
+    pub(crate) fn take(&mut self, frame: &Frame) -> io::Result<()> {
+        match &frame.kind {
+            Some(frame::Kind::Stdout(bytes)) => self.write(0, frame.rank, bytes),
+            Some(frame::Kind::Stderr(bytes)) => self.write(1, frame.rank, bytes),
+            _ => Ok(()),
+        }
+    }
+
     fn write(&mut self, stream: usize, rank: u32, bytes: &[u8]) -> io::Result<()> {
         if !self.by_line {
             return self.files[stream].write_all(bytes);
@@ -286,7 +329,7 @@ impl Writer {
         self.emit(stream, rank, &lines)
     }
 
-    fn finish(&mut self) -> io::Result<()> {
+    pub(crate) fn finish(&mut self) -> io::Result<()> {
         std::mem::take(&mut self.unfinished)
             .into_iter()
             .try_for_each(|((stream, rank), rest)| self.emit(stream, rank, &rest))
@@ -336,10 +379,10 @@ pub(crate) fn window() -> Window {
 }
 
 /// While it lives, every key goes to the task's terminal as it is typed.
-struct RawMode(Option<Termios>);
+pub(crate) struct RawMode(Option<Termios>);
 
 impl RawMode {
-    fn enter() -> RawMode {
+    pub(crate) fn enter() -> RawMode {
         let before = termios::tcgetattr(io::stdin()).ok();
         if let Some(mut raw) = before.clone() {
             termios::cfmakeraw(&mut raw);

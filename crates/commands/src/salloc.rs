@@ -3,16 +3,16 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Parser;
 use ebbtide_protocol::Client;
-use ebbtide_protocol::messages::Exit;
+use ebbtide_protocol::messages::{Exit, Spec, Status};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::allocation::Allocation;
-use crate::{arguments, options, tell, variables};
+use crate::allocation::{Allocation, Haste};
+use crate::{arguments, clusters, options, tell, values, variables};
 
 /// Get nodes, and run a command here that can start steps on them with srun
 #[derive(Parser)]
@@ -22,33 +22,72 @@ pub(crate) struct Salloc {
     tasks: options::Tasks,
     #[command(flatten)]
     job: options::Job,
+    #[command(flatten)]
+    haste: Haste,
+    /// Run no command, and leave the job for `srun --jobid` until it is cancelled
+    #[arg(long)]
+    no_shell: bool,
+    /// The signal that the command gets if the job is revoked [default: HUP]
+    #[arg(short = 'K', long, value_name = "SIGNAL", num_args = 0..=1, require_equals = true, default_missing_value = "TERM", value_parser = values::signal)]
+    kill_command: Option<i32>,
+    /// Ring the terminal's bell when the job starts
+    #[arg(long)]
+    bell: bool,
     /// The command and its arguments [default: $SHELL]
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let given: Salloc = arguments::parse(&variables::before::<Salloc>(variables::SALLOC, words)?)?;
-    ensure!(
-        given.command.first().is_none_or(|word| word != ":"),
-        "components after `:` are not supported here; sbatch takes them"
-    );
+    run_saying(words, |_| String::new()).await
+}
+
+/// What `news` makes of the job is printed when it has started.
+pub(crate) async fn run_saying(words: &[OsString], news: fn(&Status) -> String) -> Result<i32> {
+    let words = variables::before::<Salloc>(variables::SALLOC, words)?;
+    let components = arguments::components(words, |own: Salloc| own.command)?;
+    let mut others = components
+        .iter()
+        .map(|own| arguments::parse_aloud(own))
+        .collect::<Result<Vec<Salloc>>>()?;
+    let mut given = others.remove(0);
+    if let Some(last) = others.last() {
+        given.command.clone_from(&last.command);
+    }
+    clusters::named_by(given.job.clusters.as_deref()).await?;
     let client = Client::from_environment()?;
-    let spec = given.job.spec(
-        &given.tasks,
-        None,
-        given
-            .command
-            .first()
-            .map_or(Path::new("interactive"), Path::new),
-    )?;
-    given.job.warn("salloc");
+    let unnamed = if given.no_shell {
+        "no-shell"
+    } else {
+        "interactive"
+    };
+    let name = given.command.first().map_or(Path::new(unnamed), Path::new);
+    let shapes = others
+        .iter()
+        .map(|own| given.job.shape_of_another(&own.job, &own.tasks));
+    let spec = Spec {
+        components: shapes.collect::<Result<_>>()?,
+        is_detached: given.no_shell,
+        ..given.job.spec(&given.tasks, None, name)?
+    };
     let work_dir = spec.setting().work_dir.clone();
-    let allocation = Allocation::obtain(&client, "salloc", spec, given.tasks.quiet).await?;
+    let allocation = Allocation::obtain(
+        &client,
+        "salloc",
+        spec,
+        given.tasks.quiet,
+        given.haste.patience(),
+    )
+    .await?;
     let id = allocation.job.id;
     let mut ended = std::pin::pin!(allocation.ended());
     let say = |message: String| (!given.tasks.quiet).then(|| tell("salloc", message));
-    say(format!("Granted job allocation {id}"));
+    let bell = if given.bell { "\x07" } else { "" };
+    say(format!("Granted job allocation {id}{bell}"));
+    crate::printing::print(&news(&allocation.job))?;
+    if given.no_shell {
+        return Ok(0);
+    }
 
     // Ctrl-C is for the command.
     let _ignored = [
@@ -78,10 +117,13 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
             ending = &mut ended => tell("salloc", format_args!("Job allocation {id} has been revoked: {}", ending?)),
         }
         // An interactive shell ignores SIGTERM.
+        let signal = given
+            .kill_command
+            .map_or(Ok(Signal::SIGHUP), Signal::try_from)?;
         child
             .id()
             .into_iter()
-            .for_each(|process| _ = kill(Pid::from_raw(process as i32), Signal::SIGHUP));
+            .for_each(|process| _ = kill(Pid::from_raw(process as i32), signal));
         anyhow::Ok((child.wait().await?.into(), true))
     };
     let outcome = outcome.await;

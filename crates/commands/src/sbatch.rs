@@ -1,5 +1,6 @@
 //! `sbatch`
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -7,13 +8,14 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Parser;
+use clap::{FromArgMatches, Parser};
 use ebbtide_protocol::messages::request::Kind;
-use ebbtide_protocol::messages::{Array, Payload, Shape, Spec, State, Submit, Target, Watch};
+use ebbtide_protocol::messages::{Array, Launching, Payload, Spec, State, Submit, Target, Watch};
 use ebbtide_protocol::{Client, Patience, limits};
+use prost::Message;
 
 use crate::directives::{self, Components};
-use crate::{arguments, options, printing, tell, values, variables};
+use crate::{arguments, clusters, launching, options, printing, tell, values, variables};
 
 /// Submit a batch script. Options may also stand on #SBATCH lines at its top
 #[derive(Parser)]
@@ -25,6 +27,14 @@ pub(crate) struct Sbatch {
     job: options::Job,
     #[command(flatten)]
     streams: options::Streams,
+    #[command(flatten)]
+    launching: launching::Options,
+    /// Begin with the variables of a login on its node
+    #[arg(long, value_name = "IGNORED", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    get_user_env: Option<String>,
+    /// Pass on the variables in this file, each ended by a NUL, in place of yours
+    #[arg(long, value_name = "FILE|DESCRIPTOR")]
+    export_file: Option<String>,
     /// Run it once for each index, like 0-9, 1,4,7 or 1-99:2%10
     #[arg(short, long, value_name = "INDICES", value_parser = values::array)]
     array: Option<Array>,
@@ -70,21 +80,50 @@ pub(crate) struct Sbatch {
 /// environment.
 pub fn batch_job(script: &[u8], options: &[OsString]) -> Result<Submit> {
     let name = Path::new("script");
-    let script = read(Ok(script), "script")?;
+    let script = read(Ok(script), "script", &Dialect::Slurm)?;
     let in_script = directives_of(&script, name, &arguments::parse(options)?)?;
     let (given, spec) = combine(in_script, vec![options.into()], name)?;
     ensure!(
         !given.wait && given.wrap.is_none() && given.script.is_empty(),
         "--wait and --wrap make no sense here"
     );
+    let launching = Launching {
+        limits: Default::default(),
+        ..given.launching()?
+    };
     Ok(Submit {
         spec: Some(spec),
         payload: Some(Payload {
             script,
+            launching: launching.encode_to_vec(),
             ..Payload::default()
         }),
         test_only: given.test_only,
     })
+}
+
+impl Sbatch {
+    fn launching(&self) -> Result<Launching> {
+        Ok(Launching {
+            logs_in: self.get_user_env.is_some() || self.streams.needs_a_login(),
+            ..self.launching.launching()?
+        })
+    }
+
+    fn environment(&self, logs_in: bool) -> Result<Vec<Vec<u8>>> {
+        let mut entries = match &self.export_file {
+            None => self.streams.environment(logs_in),
+            Some(name) => {
+                let path = name
+                    .parse::<u32>()
+                    .map_or(name.clone(), |own| format!("/dev/fd/{own}"));
+                let text = values::small_file(path.as_ref())?;
+                text.split('\0').map(Vec::from).collect()
+            }
+        };
+        entries.extend(self.streams.defaults_for_steps());
+        Ok(entries)
+    }
 }
 
 /// Returns the options of the first component, which are those of the job as a whole.
@@ -98,12 +137,14 @@ fn combine(
         .into_iter()
         .for_each(|components| components.resize(count, Vec::new()));
     let component = |(directives, words): (Vec<OsString>, Vec<OsString>)| {
-        let mut both: Sbatch = arguments::parse(&[&directives[..], &words].concat())?;
-        let own: Sbatch = arguments::parse(&words)?;
+        let mut both: Sbatch = arguments::parse_aloud(&[&directives[..], &words].concat())?;
         // Either one on the command line replaces both of the script's.
-        if (own.tasks.mem, own.tasks.mem_per_cpu) != (None, None) {
-            both.tasks.mem = own.tasks.mem;
-            both.tasks.mem_per_cpu = own.tasks.mem_per_cpu;
+        if both.tasks.mem.is_some() && both.tasks.mem_per_cpu.is_some() {
+            let own: Sbatch = arguments::parse(&words)?;
+            if (own.tasks.mem, own.tasks.mem_per_cpu) != (None, None) {
+                both.tasks.mem = own.tasks.mem;
+                both.tasks.mem_per_cpu = own.tasks.mem_per_cpu;
+            }
         }
         Ok(both)
     };
@@ -113,16 +154,7 @@ fn combine(
         .map(component)
         .collect::<Result<Vec<Sbatch>>>()?;
     let first = rest.remove(0);
-    let shape = |own: &Sbatch| {
-        ensure!(
-            own.job.partition.is_none() || own.job.partition == first.job.partition,
-            "the components of a job share one partition"
-        );
-        Ok(Shape {
-            constraint: own.job.constraint.clone().unwrap_or_default(),
-            ..own.tasks.shape()?
-        })
-    };
+    let shape = |own: &Sbatch| first.job.shape_of_another(&own.job, &own.tasks);
     let spec = Spec {
         array: first.array.clone(),
         max_delay: first.max_delay,
@@ -135,83 +167,132 @@ fn combine(
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let mut components: Components = vec![variables::before::<Sbatch>(variables::SBATCH, words)?];
-    let mut last: Sbatch = arguments::parse(&components[0])?;
-    // A lone colon before the script begins the options of another component.
-    while last.script.first().is_some_and(|word| word == ":") {
-        let words = last.script.split_off(1);
-        components
-            .last_mut()
-            .into_iter()
-            .for_each(|earlier| earlier.truncate(earlier.len() - words.len() - 1));
-        last = arguments::parse(&words)?;
-        components.push(words);
+    let submission = Submission::of(words, &Dialect::Slurm).await?;
+    let Some(job) = submission.send("sbatch").await? else {
+        return Ok(0);
+    };
+    let id = |between: &str| match &submission.cluster {
+        Some(name) => format!("{job}{between}{name}\n"),
+        None => format!("{job}\n"),
+    };
+    if submission.given.parsable {
+        printing::print(&id(";"))?;
+    } else if !submission.given.tasks.quiet {
+        printing::print(&format!("Submitted batch job {}", id(" on cluster ")))?;
     }
-    let client = Client::from_environment()?;
-    let path = last.script.first().map(Path::new);
-    let (name, script) = match (last.wrap.clone(), path) {
-        (Some(line), _) => (
-            Path::new("wrap"),
-            [b"#!/bin/sh\n", &line.into_vec()[..], b"\n"].concat(),
-        ),
-        (None, Some(path)) => (path, read(File::open(path), &path.display().to_string())?),
-        (None, None) => (
-            Path::new("sbatch"),
-            read(Ok(io::stdin()), "standard input")?,
-        ),
-    };
-    let in_script = if last.wrap.is_none() {
-        directives_of(&script, name, &arguments::parse(&components[0])?)?
-    } else {
-        Vec::new()
-    };
-    let (given, mut spec) = combine(in_script, components, name)?;
-    spec.command = path.map(options::absolute).transpose()?.unwrap_or_default();
-    given.job.warn("sbatch");
-    let arguments = last
-        .script
-        .iter()
-        .skip(1)
-        .cloned()
-        .map(OsString::into_vec)
-        .collect();
-    let environment = [
-        given.streams.environment(),
-        given.streams.defaults_for_steps(),
-    ]
-    .concat();
-    let payload = Payload {
-        script,
-        arguments,
-        environment,
-    };
-    let submit = Submit {
-        spec: Some(spec),
-        payload: Some(payload),
-        test_only: given.test_only,
-    };
-    let reply = client
-        .call(Kind::Submit(submit.into()), Patience::Brief)
-        .await
-        .context("Batch job submission failed")?;
-    reply
-        .messages
-        .iter()
-        .for_each(|message| tell("sbatch", format_args!("warning: {message}")));
-    match (given.test_only, given.parsable, given.tasks.quiet) {
-        (true, ..) => tell("sbatch", "the job would be accepted"),
-        (_, true, _) => printing::print(&format!("{}\n", reply.job))?,
-        (_, _, false) => printing::print(&format!("Submitted batch job {}\n", reply.job))?,
-        _ => {}
+    submission.status_of(&[job]).await
+}
+
+pub(crate) enum Dialect {
+    Slurm,
+    /// A script need not name its interpreter there, and its output has another name.
+    Crane {
+        interpreter: Option<String>,
+    },
+}
+
+/// A job that is ready to be sent.
+pub(crate) struct Submission {
+    client: Client,
+    given: Sbatch,
+    /// If `--clusters` was given.
+    cluster: Option<String>,
+    spec: Spec,
+    payload: Payload,
+}
+
+impl Submission {
+    pub(crate) async fn of(words: &[OsString], dialect: &Dialect) -> Result<Submission> {
+        let words = variables::before::<Sbatch>(variables::SBATCH, words)?;
+        let components = arguments::components(words, |own: Sbatch| own.script)?;
+        let last: Sbatch = arguments::parse(&components[components.len() - 1])?;
+        let client = Client::from_environment()?;
+        let path = last.script.first().map(Path::new);
+        let (name, mut script) = match (last.wrap.clone(), path) {
+            (Some(line), _) => (
+                Path::new("wrap"),
+                [b"#!/bin/sh\n", &line.into_vec()[..], b"\n"].concat(),
+            ),
+            (None, Some(path)) => (
+                path,
+                read(File::open(path), &path.display().to_string(), dialect)?,
+            ),
+            (None, None) => (
+                Path::new("sbatch"),
+                read(Ok(io::stdin()), "standard input", dialect)?,
+            ),
+        };
+        let mut in_script = match last.wrap {
+            None => directives_of(&script, name, &arguments::parse(&components[0])?)?,
+            Some(_) => vec![Vec::new()],
+        };
+        if let Dialect::Crane { interpreter } = dialect {
+            in_script[0].insert(0, "--output=Crane-%j.out".into());
+            let program = interpreter
+                .as_deref()
+                .or((!script.starts_with(b"#!")).then_some("/bin/bash"));
+            script.splice(
+                ..0,
+                program
+                    .map(|own| format!("#!{own}\n"))
+                    .unwrap_or_default()
+                    .into_bytes(),
+            );
+        }
+        let (given, mut spec) = combine(in_script, components, name)?;
+        spec.command = path.map(options::absolute).transpose()?.unwrap_or_default();
+        let launching = given.launching()?;
+        let arguments = last.script.iter().skip(1).cloned().map(OsString::into_vec);
+        let payload = Payload {
+            script,
+            arguments: arguments.collect(),
+            environment: given.environment(launching.logs_in)?,
+            launching: launching.encode_to_vec(),
+        };
+        let cluster = clusters::named_by(given.job.clusters.as_deref()).await?;
+        Ok(Submission {
+            client,
+            given,
+            cluster,
+            spec,
+            payload,
+        })
     }
-    if given.wait && !given.test_only {
-        wait(&client, reply.job).await
-    } else {
-        Ok(0)
+
+    /// Returns the new job, unless this is only a test.
+    pub(crate) async fn send(&self, command: &str) -> Result<Option<u64>> {
+        let submit = Submit {
+            spec: Some(Spec {
+                nonce: ebbtide_host::nonce(),
+                ..self.spec.clone()
+            }),
+            payload: Some(self.payload.clone()),
+            test_only: self.given.test_only,
+        };
+        let request = self
+            .client
+            .call(Kind::Submit(submit.into()), Patience::Brief);
+        let reply = request.await.context("Batch job submission failed")?;
+        for message in &reply.messages {
+            tell(command, format_args!("warning: {message}"));
+        }
+        if self.given.test_only {
+            tell(command, "the job would be accepted");
+        }
+        Ok((!self.given.test_only).then_some(reply.job))
+    }
+
+    /// With `--wait`, the highest of theirs.
+    pub(crate) async fn status_of(&self, jobs: &[u64]) -> Result<i32> {
+        let mut status = 0;
+        for &job in jobs.iter().filter(|_| self.given.wait) {
+            status = status.max(wait(&self.client, job).await?);
+        }
+        Ok(status)
     }
 }
 
-fn read(source: io::Result<impl Read>, name: &str) -> Result<Vec<u8>> {
+fn read(source: io::Result<impl Read>, name: &str, dialect: &Dialect) -> Result<Vec<u8>> {
     let mut script = Vec::new();
     source
         .and_then(|source| {
@@ -234,7 +315,7 @@ fn read(source: io::Result<impl Read>, name: &str) -> Result<Vec<u8>> {
                 "{name}, line 1: the script begins with a byte-order mark; save it as UTF-8 without one"
             )
         }
-        _ if !script.starts_with(b"#!") => bail!(
+        _ if !script.starts_with(b"#!") && matches!(dialect, Dialect::Slurm) => bail!(
             "{name}, line 1: This does not look like a batch script. The first line must start with #! and the path of an interpreter, like #!/bin/sh"
         ),
         _ if first_line.contains(&b'\r') => bail!(
@@ -245,8 +326,10 @@ fn read(source: io::Result<impl Read>, name: &str) -> Result<Vec<u8>> {
 }
 
 fn directives_of(script: &[u8], name: &Path, given: &Sbatch) -> Result<Components> {
+    let command = RefCell::new(arguments::command::<Sbatch>());
     directives::read(script, name, given.ignore_pbs, |words| {
-        let own: Sbatch = arguments::parse(words)?;
+        let own =
+            Sbatch::from_arg_matches(&arguments::matches_of(&mut command.borrow_mut(), words)?)?;
         ensure!(own.wrap.is_none(), "--wrap cannot stand in a script");
         own.script.first().map_or(Ok(()), |word| {
             bail!(

@@ -6,13 +6,14 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use ebbtide_protocol::messages::control::Action;
 use ebbtide_protocol::messages::request::Kind;
-use ebbtide_protocol::messages::{Control, Filter};
+use ebbtide_protocol::messages::{Control, Filter, Target};
 use ebbtide_protocol::{Client, Patience};
 use nix::sys::signal::Signal;
 
 use crate::jobs::Selection;
+use crate::listing::each_job;
 use crate::values::{self, States, Targets};
-use crate::{arguments, variables};
+use crate::{arguments, clusters, printing, variables};
 
 /// Cancel jobs or steps, or send them a signal
 #[derive(Parser)]
@@ -50,6 +51,18 @@ pub(crate) struct Scancel {
     /// Say nothing of jobs that have ended, as always
     #[arg(short = 'Q', long)]
     quiet: bool,
+    /// Only jobs in these reservations
+    #[arg(short = 'R', long, value_name = "NAMES", value_delimiter = ',')]
+    reservation: Vec<String>,
+    /// Only jobs with these keys
+    #[arg(long, value_name = "KEYS", value_delimiter = ',')]
+    wckey: Vec<String>,
+    /// Cancel the entries of crontabs too
+    #[arg(short, long)]
+    cron: bool,
+    /// Ask about each job
+    #[arg(short, long)]
+    interactive: bool,
     /// Like 7, 7_2, 7_[1-3] or 7.0
     #[arg(value_parser = values::targets)]
     ids: Vec<Targets>,
@@ -57,14 +70,17 @@ pub(crate) struct Scancel {
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let given: Scancel =
-        arguments::parse(&variables::before::<Scancel>(variables::SCANCEL, words)?)?;
-    let filter = Filter {
+        arguments::parse_aloud(&variables::before::<Scancel>(variables::SCANCEL, words)?)?;
+    clusters::named_by(given.selection.clusters.as_deref()).await?;
+    let mut filter = Filter {
         targets: given
             .ids
             .into_iter()
             .flat_map(|targets| targets.0)
             .collect(),
         names: given.name,
+        reservations: given.reservation,
+        wckeys: given.wckey,
         partitions: given.partition,
         states: given.state.unwrap_or_default().0,
         ..given.selection.filter(given.nodelist.as_deref())?
@@ -73,6 +89,12 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         filter != Filter::default(),
         "No job identification provided"
     );
+    if given.interactive {
+        filter.targets = confirmed(filter.clone()).await?;
+        if filter.targets.is_empty() {
+            return Ok(0);
+        }
+    }
     // As in Slurm, SIGKILL for a whole job cancels it.
     let signal = given
         .signal
@@ -90,8 +112,40 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         signal: signal.unwrap_or(0),
         to_batch,
         to_steps,
+        is_for_crontabs: given.cron,
     };
     send("scancel", Kind::Control(control)).await
+}
+
+async fn confirmed(filter: Filter) -> Result<Vec<Target>> {
+    let named = filter.targets.clone();
+    let mut targets = Vec::new();
+    each_job(Kind::Queue, filter, true, |job| {
+        if job.status.state().is_final() {
+            return Ok(());
+        }
+        let name = printing::harmless(&job.spec.name);
+        printing::print(&format!(
+            "Cancel job_id={} name={name} partition={} [y/n]? ",
+            job.label(),
+            job.partitions()
+        ))?;
+        let mut answer = String::new();
+        std::io::stdin().read_line(&mut answer)?;
+        if answer.trim_start().starts_with(['y', 'Y']) {
+            let step = named
+                .iter()
+                .find(|own| own.names(&job.status))
+                .and_then(|own| own.step);
+            targets.push(Target {
+                step,
+                ..Target::job(job.status.id)
+            });
+        }
+        Ok(())
+    })
+    .await?;
+    Ok(targets)
 }
 
 /// Makes a request about jobs, and reports each that was refused.

@@ -12,12 +12,16 @@ use ebbtide_protocol::messages::{ClusterView, NodeView, Nothing, PartitionView, 
 use ebbtide_protocol::{Client, Patience};
 use itertools::Itertools;
 
-use crate::json;
-use crate::nodes::{STATES, availability, gres, mark, reservation_state, state};
+use crate::nodes::{STATES, availability, gres, layout, mark, reservation_state, state};
 use crate::printing::{self, clock, or, short_clock, time};
-use crate::template::{Field, Template};
+use crate::template::{Field, Order, Template, by_text};
+use crate::{clusters, json, values};
 
 use Getter::{All, Each};
+
+/// No node is ever in these, so they match nothing.
+const ABSENT_STATES: &str = "blocked cloud comp completing fail future futr inval npc perfctrs planned plnd \
+    powering_down reboot_issued reboot_requested";
 
 /// Nodes share a line if all its `Each` fields agree.
 enum Getter {
@@ -67,10 +71,20 @@ static FIELDS: &[Field<Getter>] = &[
         'X',
         "Sockets",
         "SOCKETS",
-        Each(|_, node| node.hardware().cpus.to_string()),
+        Each(|_, node| layout(node)[0].to_string()),
     ),
-    ('Y', "Cores", "CORES", Each(|_, _| "1".into())),
-    ('Z', "Threads", "THREADS", Each(|_, _| "1".into())),
+    (
+        'Y',
+        "Cores",
+        "CORES",
+        Each(|_, node| layout(node)[1].to_string()),
+    ),
+    (
+        'Z',
+        "Threads",
+        "THREADS",
+        Each(|_, node| layout(node)[2].to_string()),
+    ),
     (
         '\0',
         "AllocMem",
@@ -205,7 +219,7 @@ static FIELDS: &[Field<Getter>] = &[
         'z',
         "SocketCoreThread",
         "S:C:T",
-        Each(|_, node| format!("{}:1:1", node.hardware().cpus)),
+        Each(|_, node| layout(node).iter().join(":")),
     ),
 ];
 
@@ -260,6 +274,27 @@ pub(crate) struct Sinfo {
     /// The nodes, as JSON
     #[arg(long)]
     json: bool,
+    /// Only nodes that are out of reach
+    #[arg(short, long)]
+    dead: bool,
+    /// Only the others
+    #[arg(short, long)]
+    responding: bool,
+    /// The order, by the letters of columns, like P,-D. A minus reverses one
+    #[arg(
+        short = 'S',
+        long,
+        value_name = "LETTERS",
+        allow_hyphen_values = true,
+        env = "SINFO_SORT"
+    )]
+    sort: Option<String>,
+    /// Show them again so often
+    #[arg(short, long, value_name = "SECONDS", value_parser = values::count)]
+    iterate: Option<u32>,
+    /// Refuse unless this cluster is among these
+    #[arg(short = 'M', long, alias = "cluster", value_name = "NAMES")]
+    clusters: Option<String>,
 }
 
 pub(crate) async fn view() -> Result<ClusterView> {
@@ -271,10 +306,16 @@ pub(crate) async fn view() -> Result<ClusterView> {
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let given: Sinfo = crate::arguments::parse(&crate::variables::before::<Sinfo>(
+    let given: Sinfo = crate::arguments::parse_aloud(&crate::variables::before::<Sinfo>(
         crate::variables::SINFO,
         words,
     )?)?;
+    let cluster = clusters::named_by(given.clusters.as_deref()).await?;
+    let heading = cluster.filter(|_| !given.noheader && !given.json);
+    printing::repeat(given.iterate, heading, async || show(&given).await).await
+}
+
+async fn show(given: &Sinfo) -> Result<i32> {
     let cluster = view().await?;
     if given.reservation {
         return printing::print(&reservations(&cluster.reservations, given.noheader)).map(|()| 0);
@@ -299,7 +340,7 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         .unwrap_or_else(|| given.usual_format(&cluster));
     let template = Template::of(FIELDS, given.named_format.as_deref(), &letters)?;
     let mut order = Vec::new();
-    let mut lines = BTreeMap::<_, Vec<&NodeView>>::new();
+    let mut lines = BTreeMap::<_, (&PartitionView, Vec<&NodeView>)>::new();
     for (partition, position) in given.members(&cluster)? {
         let node = &cluster.nodes[position];
         let own = template.columns.iter().map(|column| {
@@ -316,7 +357,23 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         if !lines.contains_key(&key) {
             order.push(key.clone());
         }
-        lines.entry(key).or_default().push(node);
+        lines
+            .entry(key)
+            .or_insert((partition, Vec::new()))
+            .1
+            .push(node);
+    }
+    if let Some(letters) = &given.sort {
+        let sorting = Order::of(FIELDS, letters)?;
+        order.sort_by_cached_key(|key| {
+            let (partition, nodes) = &lines[key];
+            sorting.key(|field| {
+                by_text(match field.3 {
+                    Each(get) => get(partition, nodes[0]),
+                    All(get) => get(nodes),
+                })
+            })
+        });
     }
     let mut text = if given.long && !given.noheader {
         printing::date_line()
@@ -328,6 +385,7 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     }
     for key in order {
         let nodes = lines[&key]
+            .1
             .iter()
             .copied()
             .unique_by(|node| &node.record().name)
@@ -378,26 +436,18 @@ impl Sinfo {
             .map(|list| hostlist::expand(list, MAX_NODES as usize))
             .transpose()
             .map_err(anyhow::Error::msg)?;
-        let is = |word: &String, position: usize| {
-            let (short, long) = STATES[position];
-            [short, long, "all"].contains(&word.to_lowercase().as_str())
-                || word.eq_ignore_ascii_case("drain") && short == "drng"
-        };
-        if let Some(word) = self
+        let states = self
             .states
             .iter()
-            .find(|word| !(0..STATES.len()).any(|position| is(word, position)))
-        {
-            bail!(
-                "the node state {word} is not supported; there are {}",
-                STATES.map(|(short, _)| short).join(", ")
-            );
-        }
+            .map(|word| nodes_in(word))
+            .collect::<Result<Vec<_>>>()?;
         let is_wanted = |node: &NodeView| {
             names
                 .as_ref()
                 .is_none_or(|names| names.contains(&node.record().name))
-                && (self.states.is_empty() || self.states.iter().any(|word| is(word, state(node))))
+                && (states.is_empty() || states.iter().any(|is_in_it| is_in_it(node)))
+                && (!self.dead || !responds(node))
+                && (!self.responding || responds(node))
                 && (!self.list_reasons || node.record().service() != Service::Up)
         };
         let partitions = cluster.partitions.iter().filter(|partition| {
@@ -420,6 +470,39 @@ impl Sinfo {
         }
         Ok(members)
     }
+}
+
+/// One that is switched off is not expected to.
+fn responds(node: &NodeView) -> bool {
+    node.is_reachable || node.record().is_off || node.is_booting
+}
+
+type NodeTest = Box<dyn Fn(&NodeView) -> bool>;
+
+/// The test for a state of `--states`. Several with `&` between them must all hold.
+fn nodes_in(words: &str) -> Result<impl Fn(&NodeView) -> bool + use<>> {
+    let test = |word: &str| -> Result<NodeTest> {
+        let is_it = |&(short, long): &(&str, &str)| [short, long].contains(&word);
+        Ok(match (word, STATES.iter().position(is_it)) {
+            ("all", _) => Box::new(|_| true),
+            ("drain", _) => Box::new(|node| node.record().service() == Service::Drain),
+            (_, Some(position)) => Box::new(move |node| state(node) == position),
+            ("no_respond", _) => Box::new(|node| !responds(node)),
+            ("powered_down" | "power_down", _) => Box::new(|node| node.record().is_off),
+            ("powering_up" | "power_up", _) => Box::new(|node| node.is_booting),
+            _ if ABSENT_STATES.split(' ').any(|own| own == word) => Box::new(|_| false),
+            _ => bail!(
+                "the node state {word} is not supported; there are {}",
+                STATES.map(|(short, _)| short).join(", ")
+            ),
+        })
+    };
+    let tests = words
+        .to_lowercase()
+        .split('&')
+        .map(test)
+        .collect::<Result<Vec<_>>>()?;
+    Ok(move |node: &NodeView| tests.iter().all(|test| test(node)))
 }
 
 fn reservations(all: &[Reservation], has_no_header: bool) -> String {

@@ -2,17 +2,17 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Parser;
 use ebbtide_protocol::messages::request::Kind;
-use ebbtide_protocol::messages::{Filter, State, Step};
+use ebbtide_protocol::messages::{Filter, State, Step, Target};
 
 use crate::jobs::{Job, Selection};
 use crate::listing::each_job;
 use crate::printing::{self, Printer, Units, or, short_clock, time};
-use crate::template::{Field, Template};
+use crate::template::{Field, Order, Template, by_text};
 use crate::values::{self, States, Targets};
-use crate::{arguments, json, variables};
+use crate::{arguments, clusters, json, variables};
 
 const DEFAULT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
@@ -81,12 +81,7 @@ static FIELDS: &[Field<Getter>] = &[
         short_clock(job.status.elapsed(job.now))
     }),
     ('m', "MinMemory", "MIN_MEMORY", |job| {
-        printing::memory(
-            job.spec
-                .shape()
-                .memory_per_node
-                .max(job.spec.shape().memory_per_cpu),
-        )
+        printing::memory(least_memory(job))
     }),
     ('N', "NodeList", "NODELIST", |job| job.status.node_list()),
     ('n', "ReqNodes", "REQ_NODES", |job| {
@@ -95,9 +90,7 @@ static FIELDS: &[Field<Getter>] = &[
     ('o', "Command", "COMMAND", |job| {
         or(&job.spec.command, "(null)")
     }),
-    ('P', "Partition", "PARTITION", |job| {
-        job.spec.partition.clone()
-    }),
+    ('P', "Partition", "PARTITION", |job| job.partitions()),
     ('q', "QOS", "QOS", |job| or(&job.spec.qos, "(null)")),
     ('R', "ReasonList", "NODELIST(REASON)", nodes_or_reason),
     ('r', "Reason", "REASON", |job| job.reason()),
@@ -122,7 +115,7 @@ static FIELDS: &[Field<Getter>] = &[
     ('Z', "WorkDir", "WORK_DIR", |job| {
         job.spec.setting().work_dir.clone()
     }),
-    ('d', "MinTmpDisk", "MIN_TMP_DISK", |_| "0".into()),
+    ('d', "MinTmpDisk", "MIN_TMP_DISK", |job| job.least_disk()),
     ('g', "GroupName", "GROUP", |job| job.group()),
     ('H', "Sockets", "SOCKETS_PER_NODE", |_| "*".into()),
     ('h', "OverSubscribe", "OVER_SUBSCRIBE", |job| {
@@ -215,6 +208,9 @@ static STEP_FIELDS: &[Field<StepGetter>] = &[
         short_clock(job.step_elapsed(step))
     }),
     ('N', "Nodes", "NODELIST", |_, step| step.node_list()),
+    ('l', "TimeLimit", "TIME_LIMIT", |job, _| {
+        job.status.limit.map_or("UNLIMITED".into(), short_clock)
+    }),
     ('P', "Partition", "PARTITION", |job, _| {
         job.spec.partition.clone()
     }),
@@ -232,7 +228,7 @@ pub(crate) struct Squeue {
     #[command(flatten)]
     selection: Selection,
     /// Only these jobs
-    #[arg(short, long, alias = "job", value_name = "IDS", value_parser = values::targets)]
+    #[arg(short, long, alias = "job", value_name = "IDS", num_args = 0..=1, value_parser = values::targets)]
     jobs: Vec<Targets>,
     /// Only jobs with these names
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
@@ -284,103 +280,192 @@ pub(crate) struct Squeue {
     /// Only jobs in these reservations
     #[arg(short = 'R', long, value_name = "NAMES", value_delimiter = ',')]
     reservation: Vec<String>,
-    /// The steps that are running
-    #[arg(short, long)]
-    steps: bool,
+    /// The steps that are running, or these of them
+    #[arg(short, long, value_name = "IDS", num_args = 0..=1, value_parser = values::targets)]
+    steps: Option<Vec<Targets>>,
+    /// Only jobs that ask for one of these licences
+    #[arg(short = 'L', long, value_name = "NAMES", value_delimiter = ',')]
+    licenses: Vec<String>,
+    /// Only other users' jobs
+    #[arg(long)]
+    notme: bool,
+    /// Give memory in MiB
+    #[arg(long)]
+    noconvert: bool,
+    /// List them again so often
+    #[arg(short, long, value_name = "SECONDS", value_parser = values::count)]
+    iterate: Option<u32>,
+    /// A line for each partition in which a pending job may start
+    #[arg(short = 'P', long)]
+    priority: bool,
+    /// Jobs, if --jobs has none
+    #[arg(value_parser = values::targets, hide = true)]
+    ids: Vec<Targets>,
     /// All fields, as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let given: Squeue = arguments::parse(&variables::before::<Squeue>(variables::SQUEUE, words)?)?;
-    let usual_states = if given.start {
-        &State::LIVE[..1]
-    } else {
-        &State::LIVE[..]
-    };
-    let filter = Filter {
-        targets: given
+    let given: Squeue =
+        arguments::parse_aloud(&variables::before::<Squeue>(variables::SQUEUE, words)?)?;
+    let cluster = clusters::named_by(given.selection.clusters.as_deref()).await?;
+    let heading = cluster.filter(|_| !given.noheader && !given.json);
+    printing::repeat(given.iterate, heading, async || given.show().await).await
+}
+
+impl Squeue {
+    fn filter(&self) -> Result<Filter> {
+        let usual_states = if self.start {
+            &State::LIVE[..1]
+        } else {
+            &State::LIVE[..]
+        };
+        let named = self
             .jobs
-            .into_iter()
-            .flat_map(|targets| targets.0)
-            .collect(),
-        names: given.name,
-        partitions: given.partition,
-        reservations: given.reservation,
-        steps: given.steps,
-        states: given.states.map_or(
-            usual_states.iter().map(|&state| state.into()).collect(),
-            |states| states.0,
-        ),
-        ..given.selection.filter(given.nodelist.as_deref())?
-    };
-    if given.json {
-        let mut document = json::Document::begin("openapi/v0.0.38", "jobs");
-        list(filter, given.array, |job| document.push(&json::queued(job))).await?;
-        return document.finish();
+            .iter()
+            .chain(&self.ids)
+            .chain(self.steps.iter().flatten());
+        Ok(Filter {
+            targets: named.flat_map(|targets| targets.0.clone()).collect(),
+            names: self.name.clone(),
+            partitions: self.partition.clone(),
+            reservations: self.reservation.clone(),
+            steps: self.steps.is_some(),
+            states: match &self.states {
+                Some(states) => states.0.clone(),
+                None => usual_states.iter().map(|&state| state.into()).collect(),
+            },
+            ..self.selection.filter(self.nodelist.as_deref())?
+        })
     }
-    let letters = given.format.as_deref();
-    let names = given.named_format.as_deref();
-    let mut printer = Printer::default();
-    if given.steps {
-        let template = Template::of(STEP_FIELDS, names, letters.unwrap_or(STEPS))?;
-        if !given.noheader {
-            template.write_header(&mut printer.text);
+
+    async fn each_job(&self, mut visit: impl FnMut(&Job) -> Result<()>) -> Result<()> {
+        let own = nix::unistd::getuid().as_raw();
+        let is_shown = |job: &Job| {
+            let mut licenses = self.licenses.iter();
+            (self.licenses.is_empty() || licenses.any(|name| job.spec.licenses.contains_key(name)))
+                && !(self.notme && job.spec.uid == own)
+        };
+        list(self.filter()?, self.array, |job| {
+            if is_shown(job) { visit(job) } else { Ok(()) }
+        })
+        .await
+    }
+
+    async fn show(&self) -> Result<i32> {
+        if self.json {
+            let mut document = json::Document::begin("openapi/v0.0.38", "jobs");
+            self.each_job(|job| document.push(&json::queued(job)))
+                .await?;
+            return document.finish();
         }
-        let add = |job: &Job| {
-            for step in &job.steps {
+        // Sorting needs all jobs at once, so only their keys and lines are kept.
+        let mut printer = Printer::default();
+        if self.long && !self.noheader {
+            printer.text += &printing::date_line();
+        }
+        let mut lines = match self.steps {
+            Some(_) => self.lines_of_steps(&mut printer.text).await?,
+            None => self.lines_of_jobs(&mut printer.text).await?,
+        };
+        lines.sort_by(|(one, _), (other, _)| one.cmp(other));
+        for (_, line) in lines {
+            printer.text += &line;
+            printer.spill()?;
+        }
+        printer.finish()
+    }
+
+    async fn lines_of_jobs(&self, header: &mut String) -> Result<Vec<Line>> {
+        let usual = match (self.start, self.long) {
+            (true, _) => START.into(),
+            (_, true) => LONG.into(),
+            _ => std::env::var("SQUEUE_FORMAT").unwrap_or(DEFAULT.into()),
+        };
+        let template = Template::of(
+            FIELDS,
+            self.named_format.as_deref(),
+            self.format.as_deref().unwrap_or(&usual),
+        )?;
+        let order = Order::of(
+            FIELDS,
+            self.sort
+                .as_deref()
+                .unwrap_or(if self.start { "S" } else { "P,t,-p" }),
+        )?;
+        if !self.noheader {
+            template.write_header(header);
+        }
+        let mut lines = Vec::new();
+        self.each_job(|job| {
+            let partitions = job.partitions();
+            for partition in partitions.split(|letter| letter == ',' && self.priority) {
+                let value = |field: &Field<Getter>| match field.0 {
+                    'P' => partition.into(),
+                    'm' if self.noconvert => Units(Some('M')).show(least_memory(job)),
+                    _ => field.3(job),
+                };
+                let mut line = String::new();
                 template.write_line(
-                    &mut printer.text,
+                    &mut line,
+                    template.columns.iter().map(|column| value(column.field)),
+                );
+                let key = order
+                    .key(|field| rank_of(field.0, job).unwrap_or_else(|| by_text(value(field))));
+                lines.push((key, line.into()));
+            }
+            Ok(())
+        })
+        .await?;
+        Ok(lines)
+    }
+
+    async fn lines_of_steps(&self, header: &mut String) -> Result<Vec<Line>> {
+        let template = Template::of(
+            STEP_FIELDS,
+            self.named_format.as_deref(),
+            self.format.as_deref().unwrap_or(STEPS),
+        )?;
+        let order = Order::of(STEP_FIELDS, self.sort.as_deref().unwrap_or("P,i"))?;
+        if !self.noheader {
+            template.write_header(header);
+        }
+        let targets = self.filter()?.targets;
+        let mut lines = Vec::new();
+        self.each_job(|job| {
+            for step in &job.steps {
+                let number = step.key().step;
+                let names_it = |own: &Target| {
+                    own.names(&job.status) && own.step.is_none_or(|own| own == number)
+                };
+                if !targets.is_empty() && !targets.iter().any(names_it) {
+                    continue;
+                }
+                let mut line = String::new();
+                template.write_line(
+                    &mut line,
                     template
                         .columns
                         .iter()
                         .map(|column| column.field.3(job, step)),
                 );
+                let key = order.key(|field| match field.0 {
+                    'i' => (job.status.id as i64, format!("{number:010}")),
+                    'M' => (job.step_elapsed(step), String::new()),
+                    _ => by_text(field.3(job, step)),
+                });
+                lines.push((key, line.into()));
             }
-            printer.spill()
-        };
-        list(filter, given.array, add).await?;
-        return printer.finish();
+            Ok(())
+        })
+        .await?;
+        Ok(lines)
     }
-    let usual = match (given.start, given.long) {
-        (true, _) => START.into(),
-        (_, true) => LONG.into(),
-        _ => std::env::var("SQUEUE_FORMAT").unwrap_or(DEFAULT.into()),
-    };
-    let template = Template::of(FIELDS, names, letters.unwrap_or(&usual))?;
-    let order =
-        Order::of(
-            given
-                .sort
-                .as_deref()
-                .unwrap_or(if given.start { "S" } else { "P,t,-p" }),
-        )?;
-    // Sorting needs all jobs at once, so only their keys and lines are kept.
-    let mut lines = Vec::new();
-    let add = |job: &Job| {
-        let mut line = String::new();
-        template.write_line(
-            &mut line,
-            template.columns.iter().map(|column| column.field.3(job)),
-        );
-        lines.push((order.key(job), line.into_boxed_str()));
-        Ok(())
-    };
-    list(filter, given.array, add).await?;
-    lines.sort_by(|(one, _), (other, _)| one.cmp(other));
-    if given.long && !given.noheader {
-        printer.text += &printing::date_line();
-    }
-    if !given.noheader {
-        template.write_header(&mut printer.text);
-    }
-    for (_, line) in lines {
-        printer.text += &line;
-        printer.spill()?;
-    }
-    printer.finish()
 }
+
+/// With the key that it is sorted by.
+type Line = (Box<[u8]>, Box<str>);
 
 /// As in Slurm, it is an error to name just one job, if there is none with that id.
 async fn list(filter: Filter, expands: bool, visit: impl FnMut(&Job) -> Result<()>) -> Result<()> {
@@ -400,55 +485,35 @@ async fn list(filter: Filter, expands: bool, visit: impl FnMut(&Job) -> Result<(
     Ok(())
 }
 
-/// The fields to sort by, each with whether it is reversed.
-struct Order(Vec<(&'static Field<Getter>, bool)>);
-
-impl Order {
-    fn of(text: &str) -> Result<Order> {
-        let field = |key: &str| {
-            let letter = key
-                .trim_start_matches(['+', '-'])
-                .chars()
-                .next()
-                .unwrap_or(',');
-            let field = FIELDS.iter().find(|field| field.0 == letter);
-            Ok((
-                field.with_context(|| format!("Invalid sort specification: {key}"))?,
-                key.starts_with('-'),
-            ))
-        };
-        text.split(',').map(field).collect::<Result<_>>().map(Order)
-    }
-
-    /// Bytes that compare as the jobs should. Numbers and times go by their values, and what is not
-    /// known last.
-    fn key(&self, job: &Job) -> Box<[u8]> {
-        let known = |time: i64| if time == 0 { i64::MAX } else { time };
-        let mut key = Vec::new();
-        for &(field, is_reversed) in &self.0 {
-            let (number, text) = match field.0 {
-                'i' => (
-                    job.status.submission as i64,
-                    format!("{:010}", job.status.task.unwrap_or(0)),
-                ),
-                'p' | 'Q' => (job.priority() as i64, String::new()),
-                'S' => (known(job.start()), String::new()),
-                'e' => (known(job.end()), String::new()),
-                'l' => (job.status.limit.unwrap_or(i64::MAX), String::new()),
-                'M' => (job.status.elapsed(job.now), String::new()),
-                _ => Some(field.3(job))
-                    .map(|text| (text.parse().unwrap_or(0), text))
-                    .unwrap_or_default(),
-            };
-            let bytes = (number ^ i64::MIN)
-                .to_be_bytes()
-                .into_iter()
-                .chain(text.into_bytes())
-                .chain([0]);
-            key.extend(bytes.map(|byte| if is_reversed { !byte } else { byte }));
+/// For the fields that do not sort as their text does. What is not known goes last.
+fn rank_of(letter: char, job: &Job) -> Option<(i64, String)> {
+    let known = |time: i64| if time == 0 { i64::MAX } else { time };
+    let number = match letter {
+        'i' => {
+            return Some((
+                job.status.submission as i64,
+                format!("{:010}", job.status.task.unwrap_or(0)),
+            ));
         }
-        key.into()
-    }
+        'p' | 'Q' => job.priority() as i64,
+        'S' => known(job.start()),
+        'e' => known(job.end()),
+        'V' => job.status.submitted,
+        'l' => job.status.limit.unwrap_or(i64::MAX),
+        'L' => job
+            .status
+            .limit
+            .map_or(i64::MAX, |own| own - job.status.elapsed(job.now)),
+        'M' => job.status.elapsed(job.now),
+        'm' => least_memory(job) as i64,
+        _ => return None,
+    };
+    Some((number, String::new()))
+}
+
+fn least_memory(job: &Job) -> u64 {
+    let shape = job.spec.shape();
+    shape.memory_per_node.max(shape.memory_per_cpu)
 }
 
 fn nodes_or_reason(job: &Job) -> String {

@@ -12,7 +12,7 @@ use crate::{printing, sacctmgr};
 
 const COLUMNS: &str =
     "Account:-20 User:10 RawShares:10 NormShares:11 RawUsage:11 NormUsage:11 EffectvUsage:13 FairShare:10
-    GrpTRESMins:30 Cluster:10";
+    GrpTRESMins:30 Cluster:10 LevelFS:10";
 const DEFAULT: &str = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
 const LONG: &str =
     "Account,User,RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,GrpTRESMins";
@@ -46,18 +46,18 @@ pub(crate) struct Sshare {
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let mut given: Sshare = crate::arguments::parse(words)?;
     let reply = sacctmgr::accounts().await?;
-    let columns = table::columns(
-        given
-            .format
-            .as_deref()
-            .unwrap_or(if given.long { LONG } else { DEFAULT }),
-        |name| {
-            Ok(vec![
-                table::first_named(table::catalogue(COLUMNS), name)
-                    .with_context(|| format!("Invalid field requested: \"{name}\""))?,
-            ])
-        },
-    )?;
+    let is_by_fair_tree = reply.queues.iter().any(|own| own.level_factor.is_some());
+    let usual = match (given.long, is_by_fair_tree) {
+        (true, true) => &LONG.replace("FairShare", "FairShare,LevelFS"),
+        (true, false) => LONG,
+        (false, _) => DEFAULT,
+    };
+    let columns = table::columns(given.format.as_deref().unwrap_or(usual), |name| {
+        Ok(vec![
+            table::first_named(table::catalogue(COLUMNS), name)
+                .with_context(|| format!("Invalid field requested: \"{name}\""))?,
+        ])
+    })?;
     if given.users.is_empty() && !given.all {
         given
             .users
@@ -102,6 +102,12 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
                 "Account" => " ".repeat(shown_above.len()) + &queue.account,
                 "User" => queue.user.clone(),
                 "RawShares" | "NormUsage" if depth == 0 => String::new(),
+                "RawShares" if queue.follows_parent => "parent".into(),
+                "LevelFS" => queue
+                    .level_factor
+                    .map(|own| format!("{own:.6}"))
+                    .unwrap_or_default(),
+                "FairShare" if is_by_fair_tree && queue.user.is_empty() => String::new(),
                 "RawShares" => queue.weight.to_string(),
                 "NormShares" => format!("{:.6}", queue.share),
                 "RawUsage" => format!("{:.0}", queue.cpu_seconds),

@@ -67,6 +67,10 @@ pub(crate) fn first_named(columns: impl Iterator<Item = Column>, start: &str) ->
 }
 
 impl Layout {
+    pub(crate) fn has_header(&self) -> bool {
+        !self.noheader
+    }
+
     fn is_fixed(&self) -> bool {
         !self.parsable && !self.parsable2
     }

@@ -154,6 +154,46 @@ impl<Getter> Template<Getter> {
     }
 }
 
+/// The fields to sort by, each with whether it is reversed.
+pub(crate) struct Order<Getter: 'static>(Vec<(&'static Field<Getter>, bool)>);
+
+impl<Getter> Order<Getter> {
+    /// From a list like `P,-t`, of letters or names.
+    pub(crate) fn of(fields: &'static [Field<Getter>], text: &str) -> Result<Order<Getter>> {
+        let field = |key: &str| {
+            let name = key.trim_start_matches(['+', '-', '#', '%']);
+            let by_name = fields.iter().find(|own| own.1.eq_ignore_ascii_case(name));
+            let field = by_name.or_else(|| fields.iter().find(|own| name.starts_with(own.0)));
+            Ok((
+                field.with_context(|| format!("Invalid sort specification: {key}"))?,
+                key.starts_with('-'),
+            ))
+        };
+        let keys = text.split(',').filter(|key| !key.is_empty());
+        keys.map(field).collect::<Result<_>>().map(Order)
+    }
+
+    /// Bytes that compare as the lines should, by a number and then a text for each field.
+    pub(crate) fn key(&self, rank_of: impl Fn(&Field<Getter>) -> (i64, String)) -> Box<[u8]> {
+        let mut key = Vec::new();
+        for &(field, is_reversed) in &self.0 {
+            let (number, text) = rank_of(field);
+            let bytes = (number ^ i64::MIN)
+                .to_be_bytes()
+                .into_iter()
+                .chain(text.into_bytes())
+                .chain([0]);
+            key.extend(bytes.map(|byte| if is_reversed { !byte } else { byte }));
+        }
+        key.into()
+    }
+}
+
+/// A number goes by its value.
+pub(crate) fn by_text(text: String) -> (i64, String) {
+    (text.parse().unwrap_or(0), text)
+}
+
 /// Reads a width like `.10` from the front.
 fn layout(text: &str) -> (Option<usize>, bool, &str) {
     let digits = text.trim_start_matches(['.', '#']);

@@ -1,10 +1,12 @@
 //! The values of options, as Slurm spells them. Times and durations come out in milliseconds.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::str::FromStr;
 
-use ebbtide_formats::MAX_ARRAY_TASKS;
-use ebbtide_formats::Operation;
+use anyhow::{Context, ensure};
+use ebbtide_formats::{MAX_ARRAY_TASKS, MAX_NODES, Operation, hostlist};
+use ebbtide_protocol::limits::OPTION_BYTES;
 use ebbtide_protocol::messages::dependency::{Kind, Term};
 use ebbtide_protocol::messages::{Array, Dependency, State, Target, Warning, array};
 use itertools::Itertools;
@@ -158,6 +160,92 @@ pub(crate) fn gres(text: &str) -> Parsed<Gpus> {
         }
     });
     gpus(&entries.collect::<Parsed<Vec<_>>>()?.join(","))
+}
+
+/// Like `cpu=4,gres/gpu:a100=1`.
+pub(crate) fn tres_per_task(text: &str) -> Parsed<(Option<u32>, Option<Gpus>)> {
+    let mut own = (None, None);
+    for entry in text.replace('=', ":").split(',') {
+        match entry.strip_prefix("cpu:") {
+            Some(cpus) => own.0 = Some(count(cpus)?),
+            None => own.1 = Some(gres(entry)?),
+        }
+    }
+    Ok(own)
+}
+
+/// The first of a list, and the others.
+pub(crate) fn partitions(text: &str) -> (String, Vec<String>) {
+    let mut names = text
+        .split(',')
+        .filter(|name| !name.is_empty())
+        .map(String::from);
+    (names.next().unwrap_or_default(), names.collect())
+}
+
+/// One with a slash is the name of a file.
+pub(crate) fn node_list(text: &str) -> Parsed<String> {
+    match text.contains('/') {
+        true => node_file(text),
+        false => Ok(text.split_whitespace().join(",")),
+    }
+}
+
+/// It has names or host lists, each perhaps with `*N` for so many times.
+pub(crate) fn node_file(path: &str) -> Parsed<String> {
+    let text = small_file(path.as_ref()).map_err(|error| format!("{error:#}"))?;
+    let mut lists = Vec::new();
+    for (number, line) in (1..).zip(text.lines()) {
+        let fault = |cause| format!("{path}, line {number}: {cause}");
+        for entry in line
+            .split('#')
+            .next()
+            .unwrap_or_default()
+            .split_whitespace()
+        {
+            let (list, times) = entry
+                .trim_matches(',')
+                .split_once('*')
+                .unwrap_or((entry.trim_matches(','), "1"));
+            hostlist::expand(list, MAX_NODES as usize).map_err(fault)?;
+            let times = count(times).map_err(fault)? as usize;
+            if lists.len() + times > MAX_NODES as usize {
+                return Err(fault(format!("a list has at most {MAX_NODES} names")));
+            }
+            lists.extend(std::iter::repeat_n(list, times));
+        }
+    }
+    Some(lists.join(","))
+        .filter(|own| !own.is_empty())
+        .ok_or_else(|| format!("{path} names no node"))
+}
+
+/// The text of a file that an option names.
+pub(crate) fn small_file(path: &std::path::Path) -> anyhow::Result<String> {
+    let name = path.display();
+    let file = std::fs::File::open(path).with_context(|| format!("cannot open {name}"))?;
+    text_of(file, &name.to_string())
+}
+
+pub(crate) fn text_of(source: impl Read, name: &str) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    let read = source.take(OPTION_BYTES as u64 + 1).read_to_end(&mut bytes);
+    read.with_context(|| format!("cannot read {name}"))?;
+    ensure!(bytes.len() <= OPTION_BYTES, "{name} is limited to 1 MiB");
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_damaged, "{name} is not UTF-8");
+    ensure!(
+        !text.replace("\r\n", "").contains('\r'),
+        "{name} has lines that end in a lone carriage return"
+    );
+    Ok(text.into())
+}
+
+pub(crate) fn priority(text: &str) -> Parsed<u32> {
+    match text.eq_ignore_ascii_case("top") {
+        true => Ok(u32::MAX - 2),
+        false => count(text),
+    }
 }
 
 /// Like `matlab:2,ansys`.
@@ -323,15 +411,17 @@ pub(crate) fn signal(text: &str) -> Parsed<i32> {
 
 /// Like `B:USR2@30`.
 pub(crate) fn warning(text: &str) -> Parsed<Warning> {
-    let (name, lead) = text
-        .trim_start_matches("B:")
-        .split_once('@')
-        .unwrap_or((text.trim_start_matches("B:"), "60"));
+    // An R is about reservations that overlap a job, which none does here.
+    let (whom, rest) = text.rsplit_once(':').unwrap_or(("", text));
+    let (name, lead) = rest.split_once('@').unwrap_or((rest, "60"));
+    if !whom.chars().all(|letter| "BRbr:".contains(letter)) {
+        return Err(not(whom, "B or R"));
+    }
     let lead = digits::<u16>(lead).ok_or_else(|| not(lead, "a number of seconds up to 65535"))?;
     Ok(Warning {
         signal: signal(name)?,
         lead: i64::from(lead) * 1000,
-        batch: text.starts_with("B:"),
+        batch: whom.contains(['B', 'b']),
     })
 }
 
@@ -389,12 +479,9 @@ fn time(text: &str, now: &ZonedDateTime, is_ahead: bool) -> Parsed<i64> {
         "midnight" => at(civil::Time::midnight()),
         "noon" => at(civil::time(12, 0, 0, 0)),
         "teatime" => at(civil::time(16, 0, 0, 0)),
-        _ if text.contains('/') => ["%m/%d/%y-%H:%M:%S", "%m/%d/%y-%H:%M", "%m/%d/%y"]
-            .into_iter()
-            .find_map(|form| {
-                let parts = jiff::fmt::strtime::parse(form, text).ok()?;
-                on(parts.to_date().ok()?, parts.to_time().unwrap_or_default())
-            }),
+        "elevenses" => at(civil::time(11, 0, 0, 0)),
+        "fika" => at(civil::time(15, 0, 0, 0)),
+        _ if let Some(local) = dated(text, now.year()) => on(local.date(), local.time()),
         _ if lower.starts_with("now") => from_now(&lower[3..]),
         _ if !lower.contains('-') => ["%H:%M:%S", "%H:%M", "%I:%M%p", "%I%p"]
             .into_iter()
@@ -412,6 +499,29 @@ fn time(text: &str, now: &ZonedDateTime, is_ahead: bool) -> Parsed<i64> {
         .map(|instant| instant.timestamp().as_millisecond().max(1))
         .ok_or_else(|| not(text, "a time like now+1hour, 16:00 or 2026-01-31T16:00"))
 }
+
+/// Slurm's forms of a date that are not ISO's, each perhaps with a dash and a time of day.
+fn dated(text: &str, this_year: i16) -> Option<civil::DateTime> {
+    let dates = [
+        "%m/%d/%y", "%m/%d", "%m.%d.%y", "%m.%d", "%m%d%y", "%m%d", "%Y-%m-%d",
+    ];
+    let mut forms = dates
+        .into_iter()
+        .cartesian_product(["-%H:%M:%S", "-%H:%M", ""]);
+    forms.find_map(|(date, time)| {
+        let parts = jiff::fmt::strtime::parse(format!("{date}{time}"), text).ok()?;
+        let date = civil::Date::new(
+            parts.year().unwrap_or(this_year),
+            parts.month()?,
+            parts.day()?,
+        );
+        Some(date.ok()?.to_datetime(parts.to_time().unwrap_or_default()))
+    })
+}
+
+/// No job is ever in these, so they match nothing.
+const ABSENT_STATES: &str = "BF BOOT_FAIL LF LAUNCH_FAILED PU POWER_UP_NODE RC RECONFIG_FAIL RD RESV_DEL_HOLD RF REQUEUE_FED \
+    RH REQUEUE_HOLD RS RESIZING RV REVOKED SE SPECIAL_EXIT SI SIGNALING SO STAGE_OUT ST STOPPED UD UPDATE_DB";
 
 /// Each with its short code.
 pub(crate) const STATES: [(State, &str); 14] = [
@@ -436,8 +546,7 @@ pub(crate) struct States(pub(crate) Vec<i32>);
 
 pub(crate) fn states(text: &str) -> Parsed<States> {
     let named = |word: &str| match word.to_uppercase().as_str() {
-        // No job is ever in these, so they match nothing.
-        "ST" | "STOPPED" | "BF" | "BOOT_FAIL" => Ok(vec![-1]),
+        upper if ABSENT_STATES.split(' ').any(|own| own == upper) => Ok(vec![-1]),
         upper => {
             let states = STATES
                 .iter()

@@ -27,11 +27,19 @@ const OF_SRUN: &str = "BCAST CPU_BIND EPILOG EXACT EXPORT_ENV=export HOSTFILE=no
     LABELIO=label MPI_TYPE=mpi NTASKS_PER_CORE OPEN_MODE OVERLAP PROLOG REMOTE_CWD=chdir RESV_PORTS SRUN_MULTI=multi-prog
     STDERRMODE=error STDINMODE=input STDOUTMODE=output TASK_EPILOG TASK_PROLOG UNBUFFEREDIO=unbuffered WAIT WORKING_DIR=chdir";
 const OF_SRUN_ALONE: &str = "CONTAINER CPUS_PER_TASK ERROR EXPORT_ENV=export INPUT OUTPUT";
+const OF_PYXIS: &str = "CONTAINER_ENV CONTAINER_IMAGE CONTAINER_MOUNTS CONTAINER_WORKDIR";
 const OF_A_NEW_JOB: &str =
-    "CPUS_PER_TASK DEPENDENCY JOB_NAME NNODES=nodes JOB_NUM_NODES=nodes NPROCS=ntasks NTASKS
+    "CPUS_PER_TASK DEPENDENCY DISTRIBUTION JOB_NAME NNODES=nodes JOB_NUM_NODES=nodes NPROCS=ntasks NTASKS
     NTASKS_PER_GPU NTASKS_PER_NODE";
 /// An option on the command line also sets aside the variables of those that it conflicts with.
-const RIVALS: [&[&str]; 5] = [
+const RIVALS: [&[&str]; 7] = [
+    &[
+        "hint",
+        "threads-per-core",
+        "ntasks-per-core",
+        "extra-node-info",
+    ],
+    &["nodelist", "nodefile"],
     &["mem", "mem-per-cpu", "mem-per-gpu"],
     &["cpus-per-task", "cpus-per-gpu"],
     &["requeue", "no-requeue"],
@@ -58,6 +66,7 @@ pub(crate) const SALLOC: &Table = &[
 pub(crate) const SRUN_IN_A_JOB: &Table = &[
     ("SLURM_", OF_ANY_COMMAND),
     ("SLURM_", OF_SRUN),
+    ("PYXIS_", OF_PYXIS),
     ("SLURM_", "STEP_GRES=gres"),
     ("SRUN_", OF_SRUN_ALONE),
 ];
@@ -74,14 +83,15 @@ pub(crate) const SRUN: &Table = &[
     ("SLURM_", OF_ANY_COMMAND),
     ("SLURM_", OF_SIZE),
     ("SLURM_", OF_A_NEW_JOB),
+    ("PYXIS_", OF_PYXIS),
     ("SLURM_", OF_SRUN),
     ("SRUN_", OF_SRUN_ALONE),
 ];
 
 /// The command line, after the options that the environment stands for.
 pub(crate) fn before<T: Parser>(table: &Table, words: &[OsString]) -> Result<Vec<OsString>> {
-    let given = arguments::matches::<T>(words)?;
-    let command = arguments::command::<T>();
+    let mut command = arguments::command::<T>();
+    let given = arguments::matches_of(&mut command, words)?;
     let argument = |option: &str| {
         command
             .get_arguments()
@@ -113,7 +123,8 @@ pub(crate) fn before<T: Parser>(table: &Table, words: &[OsString]) -> Result<Vec
         if is_given(&option) || rivals.iter().any(|rival| is_given(rival)) || yields_to_terminal {
             continue;
         }
-        let is_flag = argument(&option).is_none_or(|own| !own.get_action().takes_values());
+        let is_flag = option == "exclusive"
+            || argument(&option).is_none_or(|own| !own.get_action().takes_values());
         if value.is_empty() && argument(&option).is_none() {
             continue;
         }

@@ -194,6 +194,7 @@ impl Agents for Handle {
             .local_addr()
             .map(|own| own.ip().to_canonical().to_string())
             .unwrap_or_default();
+        let address = request.remote_addr().map(|peer| peer.ip().to_canonical());
         let node = self.node_of(&request)?;
         let number = LINKS.fetch_add(1, Ordering::Relaxed);
         let mut reports = request.into_inner();
@@ -209,6 +210,7 @@ impl Agents for Handle {
             number,
             orders,
             own_address,
+            address,
         };
         let _ = events.send(Event::Linked(node.clone(), connection, hello));
         tokio::spawn(async move {

@@ -75,6 +75,8 @@ pub(crate) struct Connection {
     pub(crate) orders: UnboundedSender<Result<Order, Status>>,
     /// The controller's, as the node knows it.
     pub(crate) own_address: String,
+    /// The node's.
+    pub(crate) address: Option<std::net::IpAddr>,
 }
 
 /// The node that each certificate speaks for, by its fingerprint. The server reads it for every

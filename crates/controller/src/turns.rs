@@ -56,7 +56,9 @@ impl Turns {
             }
             Kind::Overview(_) => in_rotation(&self.overviews),
             Kind::History(_) => in_rotation(&self.history),
-            Kind::Control(_) | Kind::Update(_) => vec![self.changes.of(uid)],
+            Kind::Control(_) | Kind::Update(_) | Kind::SetCrontab(_) | Kind::Script(_) => {
+                vec![self.changes.of(uid)]
+            }
             Kind::Submit(submit)
                 if submit
                     .spec

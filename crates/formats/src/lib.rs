@@ -31,8 +31,8 @@ mod values;
 
 pub use cluster::{
     ClusterFile, Feed, Hooks, JobClass, MAX_NODES, Membership, NodeModels, NodeOperation,
-    Operation, Origin, PartitionOperation, PartitionState, Placement, Policy, PowerRules,
-    PriceService, Role, SiteFile, SiteMeter, parse_slowdown,
+    Operation, Origin, PartitionOperation, PartitionRules, PartitionState, Placement, Policy,
+    PowerRules, PriceService, Role, SiteFile, SiteMeter, parse_slowdown,
 };
 pub use detect::{
     Document, read_any, read_carbon, read_cluster, read_log, read_logs, read_meter, read_pods,
@@ -50,18 +50,23 @@ pub use log::{
     Executors, JobLog, Link, LogFormat, LoggedJob, Machine, Names, SACCT_COMMAND, SkipReason,
 };
 pub use options::ReadOptions;
-pub use sacctmgr::{Entity, EntityKind, LoggedReservation, Rules};
+pub use sacctmgr::{Entity, EntityKind, LoggedReservation, Rules, is_dump};
 pub use series::{
     CarbonSeries, CarbonUnit, Gap, MeterSeries, MeterUnit, PriceSeries, PriceUnit, Series,
     SeriesFormat,
 };
-pub use slurm_conf::{Import, SlurmNodeSet, import_slurm_conf, read_node_sets};
+pub use slurm_conf::{
+    Import, SlurmNodeSet, import_crane_config, import_slurm_conf, read_node_sets,
+};
 pub use snapshot::{Snapshot, SnapshotJob, read_snapshot};
 pub use source::Source;
 pub use speed_file::{DeviceSetting, NodeSettings, SpeedFile};
 pub use stamp::DateOrder;
 pub use urdb::{ImportedRate, import_rate};
-pub use values::{parse_duration, parse_encoding, parse_time_limit, parse_zone, zone_name};
+pub use values::{
+    is_mail_address, parse_duration, parse_encoding, parse_time_limit, parse_zone, spell_clock,
+    zone_name,
+};
 
 /// The most tasks that one job array has.
 pub const MAX_ARRAY_TASKS: u64 = 100_000;

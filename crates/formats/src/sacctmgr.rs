@@ -90,6 +90,21 @@ impl Entity {
     }
 }
 
+/// Whether the file's first line that is no comment is one of `sacctmgr dump`.
+pub fn is_dump(path: &std::path::Path) -> bool {
+    let Ok(mut source) = Source::open(path) else {
+        return false;
+    };
+    while source.advance().unwrap_or(false) {
+        let line = String::from_utf8_lossy(source.line());
+        if !line.trim().is_empty() && !line.trim().starts_with('#') {
+            let kind = line.split_once(" - ").map(|(kind, _)| kind.trim());
+            return kind.is_some_and(|own| own.parse::<EntityKind>().is_ok());
+        }
+    }
+    false
+}
+
 impl Rules {
     /// Adds one file. Times without an offset are in `zone`.
     pub fn read(&mut self, mut source: Source, zone: &TimeZone) -> Result<(), Error> {

@@ -39,6 +39,28 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// As Slurm prints a duration: like `00:05:00` or `1-02:00:00`.
+pub fn spell_clock(milliseconds: i64) -> String {
+    let seconds = milliseconds.max(0) / 1000;
+    let days = if seconds >= 86_400 {
+        format!("{}-", seconds / 86_400)
+    } else {
+        String::new()
+    };
+    format!(
+        "{days}{:02}:{:02}:{:02}",
+        seconds / 3600 % 24,
+        seconds / 60 % 60,
+        seconds % 60
+    )
+}
+
+/// Whether it is a login or a plain address. A mail program takes other words for options, files or commands.
+pub fn is_mail_address(text: &str) -> bool {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._-+=@".contains(letter);
+    text.len() <= 254 && text.starts_with(char::is_alphanumeric) && text.chars().all(is_plain)
+}
+
 /// Reads a time limit as Slurm's options take it, like `90` for minutes, `1:30:00` or `2-12`. 0 is
 /// no limit.
 pub fn parse_time_limit(text: &str) -> Option<Duration> {

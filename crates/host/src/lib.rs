@@ -57,6 +57,11 @@ pub fn user_name(uid: u32) -> String {
         .map_or(uid.to_string(), |user| user.name)
 }
 
+/// Where a command of this name would be found.
+pub fn find_program(name: impl AsRef<std::ffi::OsStr>) -> Option<std::path::PathBuf> {
+    which::which(name).ok()
+}
+
 /// A number that no other request has.
 pub fn nonce() -> u64 {
     u64::from_le_bytes(random())

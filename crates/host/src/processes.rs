@@ -9,11 +9,25 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use itertools::Itertools;
-use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::resource::{Resource, UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 use procfs::process::{FDTarget, Process, all_processes};
+
+/// The limits that a job takes over from its submitter, by Slurm's names.
+pub const LIMITS: [(&str, Resource); 10] = [
+    ("AS", Resource::RLIMIT_AS),
+    ("CORE", Resource::RLIMIT_CORE),
+    ("CPU", Resource::RLIMIT_CPU),
+    ("DATA", Resource::RLIMIT_DATA),
+    ("FSIZE", Resource::RLIMIT_FSIZE),
+    ("MEMLOCK", Resource::RLIMIT_MEMLOCK),
+    ("NOFILE", Resource::RLIMIT_NOFILE),
+    ("NPROC", Resource::RLIMIT_NPROC),
+    ("RSS", Resource::RLIMIT_RSS),
+    ("STACK", Resource::RLIMIT_STACK),
+];
 
 /// How often to look again for processes that were killed, since one may have forked meanwhile.
 const KILL_ROUNDS: u32 = 100;

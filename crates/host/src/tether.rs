@@ -39,13 +39,17 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 
 /// The same for the words of a command in a file that lies in `folder`. No shell is involved.
 pub fn command_in(folder: &Path, words: &[String]) -> Command {
-    let program = match words[0].contains('/') {
-        true => folder.join(&words[0]),
-        false => PathBuf::from(&words[0]),
-    };
-    let mut command = command(program);
+    let mut command = command(program_in(folder, &words[0]));
     command.args(&words[1..]).current_dir(folder);
     command
+}
+
+/// A path counts from `folder`, and a bare name is left to the `PATH`.
+pub fn program_in(folder: &Path, word: &str) -> PathBuf {
+    match word.contains('/') {
+        true => folder.join(word),
+        false => PathBuf::from(word),
+    }
 }
 
 /// Dropping the future kills the command.

@@ -19,7 +19,7 @@ use crate::requests::join::{self, Join, Joined};
 use crate::requests::submit::{self, Submit, Submitted};
 use crate::requests::update::{self, Update};
 use crate::requests::watch::{self, Watch, Watcher, Watchers, Wish};
-use crate::requests::{require_administrator, reservations};
+use crate::requests::{crontab, require_administrator, reservations};
 
 /// Takes one event. Its answer must not be given before the batch's changes are on disk.
 pub struct Handler<'a> {
@@ -51,6 +51,16 @@ impl Handler<'_> {
     /// `sbatch`, and `salloc` or `srun` outside a job.
     pub fn submit(self, caller: &Caller, request: Submit) -> Result<Submitted, Refusal> {
         submit::submit(self.dispatcher, caller, request, self.lookup)
+    }
+
+    /// `scrontab`. An empty text removes the caller's.
+    pub fn set_crontab(
+        self,
+        caller: &Caller,
+        text: String,
+        entries: Vec<Submit>,
+    ) -> Result<(), Refusal> {
+        crontab::replace(self.dispatcher, caller, text, entries, self.lookup)
     }
 
     /// `scontrol update` of a job.
@@ -141,6 +151,7 @@ impl Handler<'_> {
                 .fleet()
                 .set_service(node, service, reason, &caller.name);
         }
+        self.dispatcher.flexible.note_room();
         Ok(())
     }
 
@@ -152,6 +163,12 @@ impl Handler<'_> {
     /// The node's agent has connected. `steps` are all that it has not been told to forget.
     pub fn link(self, node: NodeId, link: Link, incarnation: &str, steps: &[StepKey]) {
         self.dispatcher.fleet().link(node, link, incarnation, steps);
+        self.dispatcher.flexible.note_room();
+    }
+
+    /// The node keeps cores or files for this run.
+    pub fn has_tenant(self, node: NodeId, run: StepKey) {
+        self.dispatcher.runner.check_tenant(node, run);
     }
 
     /// Its link has ended.

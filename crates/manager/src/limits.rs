@@ -26,3 +26,9 @@ pub const EVENTS: usize = 100;
 pub const LONGEST: Duration = Duration::from_seconds(3653 * 86_400);
 /// How long a finished job can still be listed by `squeue`, and requeued.
 pub const MIN_JOB_AGE: Duration = Duration::from_seconds(300);
+/// That one job may name.
+pub const PARTITIONS: usize = 64;
+/// Of one job's mail.
+pub const RECIPIENTS: usize = 16;
+/// Of one user's crontab.
+pub const CRONTAB_ENTRIES: usize = 100;

@@ -37,7 +37,7 @@ impl Manager {
         let mut watchers = Watchers::default();
         for id in runner
             .jobs
-            .ids_where(|spec, run| spec.interactive && !run.state.is_final())
+            .ids_where(|spec, run| spec.needs_attendance() && !run.state.is_final())
         {
             watchers.expect_attendance(runner, id);
         }
@@ -135,10 +135,10 @@ impl Manager {
 
         let out = &mut runner.out;
         for (id, payload) in out.submitted.drain(..) {
-            store(Change::Submitted(id, runner.jobs.spec(id), &payload));
+            store(Change::Submitted(id, runner.jobs.submitted(id), &payload));
         }
         for id in out.respecified.drain(..) {
-            store(Change::Respecified(id, runner.jobs.spec(id)));
+            store(Change::Respecified(id, runner.jobs.submitted(id)));
         }
         for (id, number) in out.removed_runs.drain(..) {
             store(Change::RunRemoved(id, number));

@@ -8,7 +8,8 @@ use ebbtide_energy::{Duration, GridRecord, Speed};
 use ebbtide_site::{Accounting, Usage};
 
 use crate::model::{
-    Arrangements, NodeRecord, NodeSpeeds, Payload, Run, Spec, State, Step, StepKey, Target, Totals,
+    Arrangements, NodeRecord, NodeSpeeds, Notice, Payload, Run, Spec, State, Step, StepKey, Target,
+    Totals,
 };
 use crate::refusal::{Refusal, Unreadable};
 
@@ -53,7 +54,7 @@ pub enum Change<'a> {
     Accounting(&'a Accounting),
     /// The usage under this key, or `None` if that is gone.
     Usage(&'a str, Option<&'a Usage>),
-    /// All reservations, and the partitions' states.
+    /// All reservations and crontabs, and the partitions' states.
     Arrangements(&'a Arrangements),
     /// The cluster's meter. It changes every minute.
     Totals(&'a Totals),
@@ -72,6 +73,10 @@ pub enum Effect {
     Instruct(NodeId, StepKey, Instruction),
     /// Tell the node that the step's result is on record.
     Forget(NodeId, StepKey),
+    /// Tell the node that this run of this job is over, so that it clears what that has left.
+    Vacate(NodeId, u64, u32),
+    /// Send this to those whom the job names.
+    Mail(Box<Notice>),
     /// Tell the node how fast its devices run.
     SetSpeeds(NodeId, Box<NodeSpeeds>),
     /// Run the site's command to switch the node on, or else off, and report how that ended.

@@ -97,6 +97,7 @@ pub(crate) fn recover(
         meter: Meter::new(stored.totals, &mut runner),
         grid: Grid::new(now, stored.events),
         unsaved: Default::default(),
+        flexible: Default::default(),
         runner,
     };
     dispatcher.start_core();
@@ -117,6 +118,7 @@ fn load_nodes(runner: &mut Runner, records: Vec<NodeRecord>, is_restored: bool) 
             ..NodeRecord::default()
         });
         record.is_off &= runner.site.stages.switches_nodes;
+        runner.site.set_anatomy(id, record.anatomy);
         runner.nodes.push(runner.now, record, &runner.site);
     }
 }
@@ -134,7 +136,10 @@ fn load_jobs(
             .collect();
         let latest = latest_runs(id, &spec, own)?;
         for run in latest.iter().filter(|run| run.state.is_active()) {
-            runner.nodes.reoccupy(run, &spec, &runner.site);
+            let chosen = run.choice.as_ref().map(|own| spec.as_chosen(own));
+            runner
+                .nodes
+                .reoccupy(run, chosen.as_ref().unwrap_or(&spec), &runner.site);
         }
         let ids = spec.ids(id);
         runner.jobs.insert(runner.now, spec, latest, false);

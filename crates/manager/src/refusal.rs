@@ -36,6 +36,8 @@ pub enum Refusal {
         account: String,
         qos: String,
     },
+    #[error("entry {0}: {1}")]
+    Entry(usize, Box<Refusal>),
     /// It may well succeed if it is asked again.
     #[error(transparent)]
     Unreadable(#[from] Unreadable),
@@ -94,6 +96,8 @@ pub enum JobFault {
     PartOfArray,
     #[error("Circular job dependency")]
     CircularDependency,
+    #[error("Cannot cancel scrontab jobs without --cron flag")]
+    InCrontab,
 }
 
 /// The request makes no sense, or names what the cluster does not have.
@@ -133,7 +137,9 @@ pub enum FormFault {
     UnknownPartition { name: String, known: Vec<String> },
     #[error("Required partition not available (inactive or drain)")]
     ClosedPartition,
-    #[error("Invalid feature specification: brackets and counts are not supported, only & and |")]
+    #[error(
+        "Invalid feature specification: brackets and counts are not supported, only &, | and parentheses"
+    )]
     FeatureSyntax,
     #[error("Invalid feature specification: no node has the feature `{0}`")]
     UnknownFeature(String),
@@ -162,6 +168,22 @@ pub enum FormFault {
     UnknownComponent(u32),
     #[error("More processors, nodes or GPUs requested than the job has")]
     LargeStep,
+    #[error("Requested time limit is invalid: --time-min is over --time")]
+    LeastLimit,
+    #[error("a job names at most {} partitions", limits::PARTITIONS)]
+    ManyPartitions,
+    #[error("a job's mail has at most {} recipients", limits::RECIPIENTS)]
+    ManyRecipients,
+    #[error("`{}` is not a login or a mail address", .0.escape_debug())]
+    Address(String),
+    #[error("its times cannot be followed: {0}")]
+    Schedule(String),
+    #[error("an entry of a crontab is a batch job, and no array")]
+    ScheduledArray,
+    #[error("a crontab has at most {} entries", limits::CRONTAB_ENTRIES)]
+    ManyEntries,
+    #[error("each of a step's programs needs nodes of its own; --multi-prog lets them share")]
+    SharedComponents,
 }
 
 /// No nodes could hold it.
@@ -216,6 +238,8 @@ pub enum ReservationFault {
     UnknownUser(String),
     #[error("Invalid time specified: it must end after its start, and in the future")]
     Time,
+    #[error("Invalid time specified: it must end before it comes round again")]
+    Period,
     #[error("Either Users or Accounts must be specified")]
     NoOwner,
     #[error("Duplicate reservation name")]

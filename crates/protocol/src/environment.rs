@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::ffi::{CString, NulError, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use ebbtide_formats::{MAX_NODES, hostlist};
 use itertools::Itertools;
 
-use crate::messages::{BATCH_STEP, Confinement, Launch, Shape, Share, Spec, Status, Vendor};
+use crate::messages::{
+    BATCH_STEP, Confinement, Launch, Launching, Shape, Share, Spec, Status, Vendor,
+};
 
 /// What CraneSched's variables give for a job without a limit, as Slurm's end time does.
 const NO_LIMIT: i64 = 365 * 86_400_000;
@@ -24,7 +27,10 @@ const GPU_VARIABLES: [&str; 8] = [
 ];
 /// How the variables begin, after `SLURM_` or `CRANE_`, that not every job sets. Inherited ones are
 /// about some other job.
-const OCCASIONAL: [&str; 20] = [
+const OCCASIONAL: [&str; 23] = [
+    "CPU_BIND_",
+    "MEM_BIND_",
+    "ARBITRARY_NODELIST",
     "DISTRIBUTION",
     "LAUNCH_NODE_IPADDR",
     "PACK_SIZE",
@@ -51,6 +57,15 @@ const OCCASIONAL: [&str; 20] = [
 #[derive(Clone, Default)]
 pub struct Environment(BTreeMap<OsString, OsString>);
 
+/// Of two values for one name, the later stands.
+impl FromIterator<(OsString, OsString)> for Environment {
+    fn from_iter<Pairs: IntoIterator<Item = (OsString, OsString)>>(pairs: Pairs) -> Environment {
+        let mut environment = Environment::default();
+        environment.0.extend(pairs);
+        environment
+    }
+}
+
 impl Environment {
     /// Entries like `NAME=value`, without what they say about any earlier job.
     pub fn inherit(entries: &[Vec<u8>]) -> Environment {
@@ -62,7 +77,10 @@ impl Environment {
                 .strip_prefix(b"SLURM_")
                 .or(name.strip_prefix(b"CRANE_"))
                 .unwrap_or_default();
+            let is_of_mpi = name.starts_with(b"PMI_")
+                || name.starts_with(b"PMIX_") && !name.starts_with(b"PMIX_MCA_");
             name == b"SLURMD_NODENAME"
+                || is_of_mpi
                 || OCCASIONAL
                     .iter()
                     .any(|start| rest.starts_with(start.as_bytes()))
@@ -135,7 +153,7 @@ impl Environment {
         let mut set = |name: &str, value: &dyn ToString| {
             self.set_if_given(&format!("SLURM_{name}{suffix}"), value.to_string())
         };
-        let option = |name: &str| shape.gpu_options.get(name);
+        let option = |name: &str| shape.variables.get(name);
         let cpus_per_task = if option("CPUS_PER_GPU").is_some() {
             0
         } else {
@@ -147,7 +165,7 @@ impl Environment {
             if counts_tasks {
                 share.tasks
             } else {
-                share.cpus / cpus_per_task.max(1)
+                (spec.cpus_used(share) / cpus_per_task.max(1)).max(1)
             }
         };
         set("JOB_ID", &job.id);
@@ -161,7 +179,7 @@ impl Environment {
         );
         set(
             "JOB_CPUS_PER_NODE",
-            &repeats(shares.iter().map(|share| share.cpus)),
+            &repeats(shares.iter().map(|share| spec.cpus_used(share))),
         );
         set("TASKS_PER_NODE", &repeats(shares.iter().map(tasks_on)));
         set("NTASKS_PER_NODE", &shape.tasks_per_node);
@@ -185,10 +203,9 @@ impl Environment {
                 set(name, &format!("{model}{}", thousandths as f64 / 1000.0));
             }
         }
-        shape
-            .gpu_options
-            .iter()
-            .for_each(|(name, value)| set(name, value));
+        for (name, value) in &shape.variables {
+            set(name, value);
+        }
         self.set(&format!("SLURM_JOB_NAME{suffix}"), &spec.name);
     }
 
@@ -326,18 +343,15 @@ impl Environment {
     }
 
     /// All that a step's tasks on one node have in common.
-    pub fn describe_launch(&mut self, launch: &Launch) {
+    pub fn describe_launch(&mut self, launch: &Launch, launching: &Launching) {
         let time_left = launch.status().limit.map(|limit| limit - launch.elapsed);
         self.describe_job(&launch.cluster, launch.spec(), launch.status(), time_left);
         let (position, share) = launch.own_share();
         let part = launch.own_part();
         let step = launch.step();
-        self.describe_node(position, share);
+        self.describe_node(position, share, launch.spec().cpus_used(share));
         self.set("SLURM_NODEID", launch.part);
-        self.set("SLURM_GTIDS", launch.ranks().join(","));
-        self.0
-            .entry("TMPDIR".into())
-            .or_insert_with(|| "/tmp".into());
+        self.set("SLURM_GTIDS", launch.ranks().iter().join(","));
         if launch.key().step == BATCH_STEP {
             self.set("ENVIRONMENT", "BATCH");
             self.set("HOSTNAME", &share.node);
@@ -346,28 +360,29 @@ impl Environment {
             return;
         }
         let request = step.request();
-        let tasks: u32 = step.parts.iter().map(|part| part.tasks).sum();
+        let tasks = step.task_count();
         self.set_all(
             &["SLURM_STEP_ID", "SLURM_STEPID", "CRANE_STEP_ID"],
             launch.key().step,
         );
-        self.set_all(
-            &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS"],
-            tasks,
-        );
-        self.set_all(&["SLURM_STEP_NUM_NODES", "SLURM_NNODES"], step.parts.len());
+        self.set("SLURM_STEP_NUM_TASKS", tasks);
+        self.set("SLURM_STEP_NUM_NODES", step.parts.len());
+        if !launching.keeps_size {
+            self.set_all(&["SLURM_NTASKS", "SLURM_NPROCS"], tasks);
+            self.set("SLURM_NNODES", step.parts.len());
+        }
         self.set_all(
             &["SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"],
             repeats(step.parts.iter().map(|part| part.tasks)),
         );
         self.set("SLURM_STEP_NODELIST", step.node_list());
-        self.set_if_given("SLURM_CPUS_PER_TASK", request.shape().cpus_per_task);
+        self.set_if_given("SLURM_CPUS_PER_TASK", launch.shape().cpus_per_task);
         self.set(
             "SLURM_DISTRIBUTION",
-            if tasks as usize > step.parts.len() {
-                "block"
-            } else {
-                "cyclic"
+            match launching.distribution.as_str() {
+                "" if tasks as usize > step.parts.len() => "block",
+                "" => "cyclic",
+                given => given,
             },
         );
         self.set_all(
@@ -391,14 +406,14 @@ impl Environment {
         }
     }
 
-    fn describe_node(&mut self, position: usize, share: &Share) {
+    fn describe_node(&mut self, position: usize, share: &Share, cpus: u32) {
         let mebibytes = share.memory >> 20;
         self.set_all(&["SLURMD_NODENAME", "SLURM_TOPOLOGY_ADDR"], &share.node);
         self.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
         self.set("SLURM_PRIO_PROCESS", 0);
-        self.set("SLURM_CPUS_ON_NODE", share.cpus);
+        self.set("SLURM_CPUS_ON_NODE", cpus);
         self.set("CRANE_NODEID", position);
-        self.set("CRANE_CPUS_ON_NODE", format!("{}.00", share.cpus));
+        self.set("CRANE_CPUS_ON_NODE", format!("{cpus}.00"));
         self.set("CRANE_MEM_PER_NODE", format!("{mebibytes}M"));
         self.set(
             "CRANE_MEM_PER_CPU",
@@ -411,19 +426,41 @@ impl Environment {
         }
     }
 
-    /// All but `SLURM_TASK_PID`, which is known only after the fork.
-    pub fn describe_task(&mut self, launch: &Launch, local_rank: usize, confinement: &Confinement) {
-        self.set_all(
-            &["SLURM_PROCID", "CRANE_PROCID", "CRANE_PROC_ID"],
-            launch.ranks().start as usize + local_rank,
-        );
+    /// The job's own directory replaces a `TMPDIR` that says nothing, or that is another job's.
+    pub fn use_temporary(&mut self, directory: &str) {
+        let of_jobs = Path::new(directory).parent().unwrap_or(Path::new("/tmp"));
+        let given = self.0.get(OsStr::new("TMPDIR")).map(Path::new);
+        let is_chosen = given.is_some_and(|own| {
+            own != Path::new("/tmp") && own.parent() != Some(of_jobs) && own.is_dir()
+        });
+        if !is_chosen {
+            self.set(
+                "TMPDIR",
+                if directory.is_empty() {
+                    "/tmp"
+                } else {
+                    directory
+                },
+            );
+        }
+        let slurms = self.0.get(OsStr::new("SLURM_TMPDIR")).map(Path::new);
+        if slurms.is_none_or(|own| own.parent() == Some(of_jobs)) {
+            self.set_if_given("SLURM_TMPDIR", directory);
+        }
+    }
+
+    /// All but `SLURM_TASK_PID`, which is known only after the fork. `gpus` are those that it sees.
+    pub fn describe_task(
+        &mut self,
+        rank: u32,
+        local_rank: usize,
+        gpus: &[u32],
+        confinement: &Confinement,
+    ) {
+        self.set_all(&["SLURM_PROCID", "CRANE_PROCID", "CRANE_PROC_ID"], rank);
         self.set("SLURM_LOCALID", local_rank);
-        let gpus = match launch.step().request().shape().gpus_per_task as usize / 1000 {
-            0 => &launch.own_part().gpus,
-            each => &launch.own_part().gpus[local_rank * each..][..each],
-        };
-        if gpus.len() < launch.own_part().gpus.len() {
-            self.set("SLURM_STEP_GPUS", gpus.iter().join(","));
+        if let Some(of_step) = self.0.get_mut(OsStr::new("SLURM_STEP_GPUS")) {
+            *of_step = gpus.iter().join(",").into();
         }
         self.describe_gpus(gpus, confinement);
     }
@@ -472,17 +509,6 @@ impl Environment {
                 self.set("ASCEND_VISIBLE_DEVICES", own.iter().join(","));
             }
         }
-    }
-}
-
-impl Launch {
-    /// Ranks run through the nodes in blocks.
-    pub fn ranks(&self) -> std::ops::Range<u32> {
-        let first: u32 = self.step().parts[..self.part as usize]
-            .iter()
-            .map(|part| part.tasks)
-            .sum();
-        first..first + self.own_part().tasks
     }
 }
 

@@ -4,8 +4,10 @@
 #![cfg(target_os = "linux")]
 
 pub mod authority;
+pub mod binding;
 pub mod client;
 pub mod environment;
+pub mod exchange_tree;
 pub mod gateway;
 mod grid;
 pub mod limits;

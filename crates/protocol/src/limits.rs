@@ -10,3 +10,5 @@ pub const OPTION_BYTES: usize = 1 << 20;
 pub const RESERVATION_BYTES: usize = 64 << 10;
 /// Of a request, which holds a script, an environment and options at most.
 pub const REQUEST_BYTES: usize = 8 << 20;
+/// Of a user's crontab.
+pub const CRONTAB_BYTES: usize = 64 << 10;

@@ -2,6 +2,7 @@
 //!
 //! Programs outside ebbtide should use the commands: this module may change with any release.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -46,6 +47,9 @@ always!(Launch.spec: Spec);
 always!(Launch.status: Status);
 always!(Launch.step: Step);
 always!(NodeView.record: NodeRecord);
+always!(NodeRecord.anatomy: Anatomy);
+always!(Shape.anatomy: Anatomy);
+always!(Tenancy.share: Share);
 always!(NodeView.hardware: Hardware);
 always!(NodeView.allocated: Hardware);
 always!(Status.derived_exit: Exit);
@@ -63,6 +67,24 @@ impl Spec {
             Some(array) => submission + 1..submission + 1 + array.count(),
             None => submission..submission + 1,
         }
+    }
+
+    /// As this run has it, which may have started in another partition or on more nodes.
+    pub fn of_run(&self, run: &Status) -> Cow<'_, Spec> {
+        match &run.choice {
+            None => Cow::Borrowed(self),
+            Some(choice) => Cow::Owned(Spec {
+                partition: choice.partition.clone(),
+                portions: choice.portions.clone(),
+                ..self.clone()
+            }),
+        }
+    }
+
+    /// How many of the share's CPUs its tasks use, since they may leave threads idle.
+    pub fn cpus_used(&self, share: &Share) -> u32 {
+        let portion = self.portions.get(share.portion as usize);
+        share.cpus / portion.map_or(1, |own| own.threads_per_cpu.max(1))
     }
 
     /// That of each component. A job that is not heterogeneous has one.
@@ -301,6 +323,22 @@ impl Status {
 }
 
 impl Step {
+    /// Of all its parts.
+    pub fn task_count(&self) -> u32 {
+        self.parts.iter().map(|part| part.tasks).sum()
+    }
+
+    /// Those of each part's tasks.
+    pub fn ranks(&self) -> impl Iterator<Item = Vec<u32>> {
+        self.parts.iter().scan(0, |next, part| {
+            let first = std::mem::replace(next, *next + part.tasks);
+            Some(match part.ranks.is_empty() {
+                true => (first..*next).collect(),
+                false => part.ranks.clone(),
+            })
+        })
+    }
+
     /// Its nodes, as a host list.
     pub fn node_list(&self) -> String {
         ebbtide_formats::hostlist::compress(self.parts.iter().map(|part| part.node.as_str()))
@@ -345,6 +383,20 @@ impl Launch {
     /// This node's part of the step.
     pub fn own_part(&self) -> &Part {
         &self.step().parts[self.part as usize]
+    }
+
+    /// Those of this node's tasks.
+    pub fn ranks(&self) -> Vec<u32> {
+        let own = self.step().ranks().nth(self.part as usize);
+        own.unwrap_or_default()
+    }
+
+    /// That of the step's component on this node.
+    pub fn shape(&self) -> &Shape {
+        let request = self.step().request();
+        let position = self.own_part().component.checked_sub(1);
+        let other = position.and_then(|own| request.others.get(own as usize)?.shape.as_ref());
+        other.unwrap_or(request.shape())
     }
 
     /// The position of the node among the job's, and what the job has of it.

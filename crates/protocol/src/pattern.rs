@@ -97,6 +97,16 @@ pub fn varies_by_task(pattern: &str) -> bool {
     names.path("", pattern) != names.for_task("other", 1, 1).path("", pattern)
 }
 
+/// The descriptor that a path like `/dev/stdout` stands for.
+pub fn standard_stream(path: &Path) -> Option<usize> {
+    match path.to_str()? {
+        "/dev/stdin" | "/dev/fd/0" | "/proc/self/fd/0" => Some(0),
+        "/dev/stdout" | "/dev/fd/1" | "/proc/self/fd/1" => Some(1),
+        "/dev/stderr" | "/dev/fd/2" | "/proc/self/fd/2" => Some(2),
+        _ => None,
+    }
+}
+
 /// The pattern of a batch script's standard output.
 pub fn batch_output(spec: &Spec) -> &str {
     match spec.setting().stdout.as_str() {

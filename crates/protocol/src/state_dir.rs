@@ -12,9 +12,10 @@ use anyhow::{Context, Result, bail};
 /// The variable by which commands find the cluster.
 pub const STATE_VARIABLE: &str = "EBBTIDE_STATE";
 /// The names under which the binary acts as one of Slurm's commands.
-pub const COMMANDS: [&str; 11] = [
+pub const COMMANDS: [&str; 27] = [
     "sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sacctmgr",
-    "sshare", "sprio",
+    "sshare", "sprio", "sattach", "sbcast", "scrontab", "seff", "sreport", "sstat", "cbatch",
+    "crun", "calloc", "cqueue", "cinfo", "ccancel", "ccontrol", "cacct", "cacctmgr", "ceff",
 ];
 /// The name of the socket that commands connect to.
 pub const SOCKET: &str = "ebbtide.sock";
@@ -120,9 +121,14 @@ pub fn listen(directory: &Path, name: &str) -> io::Result<UnixListener> {
 
 /// Connects to a socket in `directory`.
 pub fn connect(directory: &Path, name: &str) -> io::Result<tokio::net::UnixStream> {
-    let stream = by_short_path(directory, name, |path| UnixStream::connect(path))?;
+    let stream = connect_blocking(directory, name)?;
     stream.set_nonblocking(true)?;
     tokio::net::UnixStream::from_std(stream)
+}
+
+/// The same, outside a runtime.
+pub fn connect_blocking(directory: &Path, name: &str) -> io::Result<UnixStream> {
+    by_short_path(directory, name, |path| UnixStream::connect(path))
 }
 
 /// Puts links to this binary in `directory`, and replaces nothing but other links.

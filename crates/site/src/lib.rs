@@ -8,8 +8,8 @@ mod stages;
 
 pub use accounts::{
     Accounting, AccountingError, Accounts, Amounts, Association, Bound, Charge, Directory, Dump,
-    Level, Limit, LimitName, Measure, Owner, Qos, Request, Restriction, Scope, Usage, User,
-    Violation,
+    Level, Limit, LimitName, Measure, Owner, PartitionAccess, Qos, Request, Restriction, Scope,
+    Usage, User, Violation,
 };
 pub use rental::propose;
 pub use stages::Stages;

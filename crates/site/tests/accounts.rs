@@ -32,8 +32,9 @@ fn a_qos_lets_each_user_run_one_job() {
                 account: "",
                 user,
                 qos: Accounting::NORMAL,
+                partition: "all",
             },
-            partition: "all",
+            priority: None,
             held: Amounts {
                 cpus: 1,
                 ..Amounts::default()

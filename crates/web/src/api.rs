@@ -316,7 +316,7 @@ fn jobs(reply: &Reply) -> Vec<Value> {
     let seconds = |time: i64| (time != 0).then_some(time / 1000);
     let job = |row: &Row| {
         let status = row.status();
-        let spec = reply.specs.get(&row.status().submission)?;
+        let spec = reply.specs.get(&status.submission)?.of_run(status);
         let amounts = spec.held_by(status);
         let energy = status.energy.as_ref();
         Some(json!({

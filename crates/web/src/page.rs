@@ -335,7 +335,8 @@ pub(crate) async fn jobs(
 
 fn job(row: &Row, spec: &Spec, zone: &TimeZone) -> Markup {
     let status = row.status();
-    let amounts = spec.held_by(row.status());
+    let spec = spec.of_run(status);
+    let amounts = spec.held_by(status);
     let time = |time| clock(time, zone, "%a %H:%M");
     let explanation = match row.reason.as_str() {
         "" => [status.node_list(), status.note.clone()].join(" "),

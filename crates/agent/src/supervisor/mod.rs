@@ -6,9 +6,13 @@
 
 mod clock;
 mod journal;
+mod mpi;
 mod owner;
+mod placement;
+mod recipe;
 mod streams;
 mod tasks;
+mod usage;
 
 use std::io;
 use std::os::fd::AsFd;
@@ -19,18 +23,20 @@ use anyhow::{Context, Result};
 use ebbtide_host::processes;
 use ebbtide_protocol::messages::instruction::Kind;
 use ebbtide_protocol::messages::{
-    BATCH_STEP, Confinement, Exit, Instruction, Launch, State, StepResult,
+    BATCH_STEP, Confinement, Exit, Frame, Instruction, Launch, Output, State, StepResult,
+    TaskUsage, exchange, frame,
 };
 use nix::sys::signal::Signal;
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::freezer;
 use clock::{Clock, Due};
 use journal::OpenJournal;
+use mpi::MpiServer;
 use streams::Streams;
 use tasks::Tasks;
 
@@ -74,10 +80,12 @@ async fn supervise(launch: &Launch, confinement: &Confinement) -> Result<StepRes
         tokio::select! {
             _ = children.recv() => {}
             _ = terminations.recv() => step.stop(State::NodeFail),
-            Some((instruction, pause)) = instructions.recv() => match pause {
-                Some(length) => step.pause(length),
-                None => step.obey(instruction),
+            Some(call) = instructions.recv() => match call {
+                Call::Obey(instruction) => step.obey(instruction),
+                Call::Pause(length) => step.pause(length),
+                Call::Measure(answer) => _ = answer.send(step.tasks.measure()),
             },
+            () = has_news(step.tasks.mpi.as_ref()) => {}
             due = step.clock.next() => step.act_on(due),
         }
     }
@@ -91,18 +99,35 @@ async fn supervise(launch: &Launch, confinement: &Confinement) -> Result<StepRes
     streams.close();
     let is_cut_short = result.stopped_for.is_some() || !result.failure.is_empty();
     let given_up = async {
-        while !is_cut_short && !matches!(instructions.recv().await, Some((Kind::Stop(_), _))) {}
+        while !is_cut_short && !matches!(instructions.recv().await, Some(Call::Obey(Kind::Stop(_))))
+        {
+        }
         tokio::time::sleep(LINGER).await;
     };
     if launch.key().step != BATCH_STEP && !launch.key().is_hook() {
         tokio::select! {
-                    () = streams.drained() => {}
-                    () = given_up => {}
-        _ = terminations.recv() => {}
-                }
+            () = streams.drained() => {}
+            () = given_up => {}
+            _ = terminations.recv() => {}
+        }
     }
     result.key = Some(launch.key());
     Ok(result)
+}
+
+async fn has_news(server: Option<&MpiServer>) {
+    match server {
+        Some(server) => server.has_news().await,
+        None => std::future::pending().await,
+    }
+}
+
+/// What has come over the socket.
+enum Call {
+    Obey(Kind),
+    /// For so many milliseconds.
+    Pause(i64),
+    Measure(oneshot::Sender<Vec<TaskUsage>>),
 }
 
 struct Supervision<'a> {
@@ -119,12 +144,25 @@ impl Supervision<'_> {
     /// Returns whether any process is left.
     fn reap(&mut self, streams: &Streams) -> bool {
         let (ended, any_left) = processes::reap();
+        if let Some(server) = &mut self.tasks.mpi {
+            server.take_news(streams);
+        }
         for (process, status) in ended {
             let exit = Exit::from(status);
             let Some(rank) = self.tasks.note_exit(process) else {
                 continue;
             };
-            streams.report_exit(rank, exit);
+            streams.report(Frame {
+                rank,
+                kind: Some(frame::Kind::Exit(exit)),
+                has_left_mpi: self
+                    .tasks
+                    .mpi
+                    .as_ref()
+                    .is_some_and(|own| own.has_left(rank)),
+            });
+            // Taken now, it leaves out the server for MPI.
+            (_, _, self.result.max_rss) = processes::usage();
             self.result.exit = Some(self.result.exit.unwrap_or_default().worst(exit));
             if exit.status() != 0 && self.launch.step().request().kill_on_bad_exit {
                 self.terminate(self.launch.kill_wait);
@@ -218,7 +256,8 @@ impl Supervision<'_> {
     }
 
     fn finish(self, out_of_memory: bool) -> StepResult {
-        let (cpu_time, system_time, max_rss) = processes::usage();
+        self.tasks.clear_up();
+        let (cpu_time, system_time, _) = processes::usage();
         let exit = if self.result.failure.is_empty() {
             self.result.exit
         } else {
@@ -236,15 +275,13 @@ impl Supervision<'_> {
             uptime: ebbtide_host::uptime(),
             cpu_time,
             system_time,
-            max_rss,
             ..self.result
         }
     }
 }
 
-/// Each connection carries one instruction. Exchanges are answered here, and the rest are passed
-/// on, each with the length of any pause.
-fn listen(streams: &Streams) -> io::Result<mpsc::UnboundedReceiver<(Kind, Option<i64>)>> {
+/// Each connection carries one instruction. Those about streams are answered here.
+fn listen(streams: &Streams) -> io::Result<mpsc::UnboundedReceiver<Call>> {
     let listener =
         std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
@@ -269,20 +306,30 @@ fn listen(streams: &Streams) -> io::Result<mpsc::UnboundedReceiver<(Kind, Option
 async fn serve(
     mut connection: UnixStream,
     streams: Streams,
-    sender: mpsc::UnboundedSender<(Kind, Option<i64>)>,
+    sender: mpsc::UnboundedSender<Call>,
 ) -> Result<()> {
     let mut bytes = Vec::new();
     connection.read_to_end(&mut bytes).await?;
     let instruction = Instruction::decode(&*bytes)?;
-    match instruction.kind.context("unknown instruction")? {
-        Kind::Exchange(exchange) => Ok(connection
-            .write_all(
-                &streams
-                    .exchange(exchange)
-                    .await
-                    .encode_length_delimited_to_vec(),
-            )
-            .await?),
-        other => Ok(sender.send((other, instruction.pause))?),
-    }
+    let exchange = match (
+        instruction.kind.context("unknown instruction")?,
+        instruction.pause,
+    ) {
+        (Kind::Exchange(exchange), _) => exchange,
+        (_, Some(length)) => return Ok(sender.send(Call::Pause(length))?),
+        (other, None) => return Ok(sender.send(Call::Obey(other))?),
+    };
+    let output = if let Some(exchange::Kind::Measure(_)) = exchange.kind {
+        let (answer, usages) = oneshot::channel();
+        sender.send(Call::Measure(answer))?;
+        Output {
+            usages: usages.await.unwrap_or_default(),
+            ..Output::default()
+        }
+    } else {
+        streams.exchange(exchange).await
+    };
+    Ok(connection
+        .write_all(&output.encode_length_delimited_to_vec())
+        .await?)
 }

@@ -3,14 +3,19 @@
 use std::ffi::{CString, c_char};
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use ebbtide_protocol::messages::Launch;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, signal};
-use nix::unistd::{self, Gid, Uid, User};
+use nix::unistd::{self, Gid, Pid, Uid, User};
+
+use super::placement::Place;
+use crate::processors::cpu_set;
 
 #[derive(Clone)]
 pub(super) struct Owner {
@@ -20,6 +25,22 @@ pub(super) struct Owner {
     groups: Option<Vec<Gid>>,
     /// The soft and hard limits on descriptors that its tasks get.
     descriptors: (u64, u64),
+}
+
+/// What a process of the job is given as it starts.
+#[derive(Default)]
+pub(super) struct Entry {
+    pub(super) environment: Vec<CString>,
+    /// The files by which it enters them.
+    pub(super) cgroups: Vec<File>,
+    /// Beside its three streams.
+    pub(super) inherited: Vec<OwnedFd>,
+    pub(super) place: Place,
+    /// Soft ones. None goes above the agent's hard one.
+    pub(super) limits: Vec<(Resource, u64)>,
+    /// Lines for its standard error, each with what goes before and after its process id.
+    pub(super) announcements: Vec<(String, String)>,
+    pub(super) has_terminal: bool,
 }
 
 impl Owner {
@@ -40,7 +61,7 @@ impl Owner {
         } else {
             (spec.uid.into(), spec.gid.into())
         };
-        // Each task takes three of the supervisor's.
+        // Each task takes up to five of the supervisor's.
         let descriptors @ (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         if uid == own {
@@ -81,51 +102,53 @@ impl Owner {
         outcome
     }
 
-    /// The command will run in a session of its own, in the cgroups of these files, and as the
-    /// owner for good. It gets just this environment and its own process id, so it must have been
-    /// given none.
+    /// The command will run in a session of its own, and as the owner for good. It gets just the
+    /// entry's environment and its own process id, so it must have been given none.
     #[allow(
         unsafe_code,
         reason = "the standard library has no other way to act between fork and exec"
     )]
-    pub(super) fn confine(
-        &self,
-        command: &mut Command,
-        cgroups: Vec<File>,
-        has_terminal: bool,
-        mut environment: Vec<CString>,
-    ) {
+    pub(super) fn confine(&self, command: &mut Command, mut entry: Entry) {
         unsafe extern "C" {
             static mut environ: *const *const c_char;
         }
         let owner = self.clone();
         let prepare = move || -> io::Result<()> {
-            environment.push(CString::new(format!(
-                "SLURM_TASK_PID={}",
-                unistd::getpid()
-            ))?);
-            let entries = environment
-                .iter()
-                .map(|entry| entry.as_ptr())
-                .chain([std::ptr::null()]);
+            let process = unistd::getpid();
+            entry
+                .environment
+                .push(CString::new(format!("SLURM_TASK_PID={process}"))?);
+            let variables = entry.environment.iter().map(|own| own.as_ptr());
+            let variables = variables.chain([std::ptr::null()]);
             // SAFETY: this process has one thread, and the list and its entries last until the
             // exec.
-            unsafe { environ = entries.collect::<Vec<_>>().leak().as_ptr() };
-            cgroups
-                .iter()
-                .try_for_each(|mut file| file.write_all(b"0"))?;
+            unsafe { environ = variables.collect::<Vec<_>>().leak().as_ptr() };
+            for mut file in &entry.cgroups {
+                file.write_all(b"0")?;
+            }
+            for descriptor in &entry.inherited {
+                fcntl(descriptor, FcntlArg::F_SETFD(FdFlag::empty()))?;
+            }
             unistd::setsid()?;
-            setrlimit(
-                Resource::RLIMIT_NOFILE,
-                owner.descriptors.0,
-                owner.descriptors.1,
-            )?;
+            take_place(&entry.place)?;
+            for (before, after) in &entry.announcements {
+                unistd::write(
+                    io::stderr(),
+                    format!("{before} [{process}]: {after}\n").as_bytes(),
+                )?;
+            }
+            let (soft, hard) = owner.descriptors;
+            setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
+            for &(resource, soft) in &entry.limits {
+                let (_, hard) = getrlimit(resource)?;
+                setrlimit(resource, soft.min(hard), hard)?;
+            }
             // A signal that the daemon was started to ignore could not even be trapped.
             for ignored in Signal::iterator() {
                 // SAFETY: the default is no handler.
                 let _ = unsafe { signal(ignored, SigHandler::SigDfl) };
             }
-            if has_terminal {
+            if entry.has_terminal {
                 // SAFETY: the request takes no pointer.
                 nix::Error::result(unsafe { nix::libc::ioctl(0, nix::libc::TIOCSCTTY, 0) })?;
             }
@@ -140,4 +163,28 @@ impl Owner {
         // need.
         unsafe { command.pre_exec(prepare) };
     }
+}
+
+#[allow(unsafe_code, reason = "no library wraps set_mempolicy")]
+fn take_place(place: &Place) -> io::Result<()> {
+    use nix::libc::{MPOL_BIND, MPOL_PREFERRED, SYS_set_mempolicy, syscall};
+    if !place.cpus.is_empty() {
+        nix::sched::sched_setaffinity(Pid::from_raw(0), &cpu_set(&place.cpus)?)?;
+    }
+    if let Some(&last) = place.memory_nodes.iter().max() {
+        let mut mask = vec![0_u64; last as usize / 64 + 1];
+        for &node in &place.memory_nodes {
+            mask[node as usize / 64] |= 1 << (node % 64);
+        }
+        let mode = if place.only_prefers_memory {
+            MPOL_PREFERRED
+        } else {
+            MPOL_BIND
+        };
+        // SAFETY: the kernel reads one bit less than it is told, and so just the mask.
+        nix::Error::result(unsafe {
+            syscall(SYS_set_mempolicy, mode, mask.as_ptr(), mask.len() * 64 + 1)
+        })?;
+    }
+    Ok(())
 }

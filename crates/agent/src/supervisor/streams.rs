@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_protocol::messages::{Exchange, Exit, Frame, Input, Output, Window, exchange, frame};
+use ebbtide_protocol::messages::{Exchange, Frame, Input, Output, Window, exchange, frame};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::pty::Winsize;
 use prost::Message;
@@ -32,6 +32,9 @@ struct Buffer {
     /// The number of the first frame.
     first: u64,
     bytes: usize,
+    /// The last of those that `srun` has had, for `sattach`.
+    past: VecDeque<Frame>,
+    past_bytes: usize,
     open_pipes: usize,
     is_closed: bool,
     is_drained: bool,
@@ -47,6 +50,16 @@ impl Buffer {
     fn push(&mut self, frame: Frame) {
         self.bytes += frame.encoded_len();
         self.frames.push_back(frame);
+    }
+
+    fn keep(&mut self, frame: Frame) {
+        self.past_bytes += frame.encoded_len();
+        self.past.push_back(frame);
+        while self.past_bytes > BUFFER_BYTES
+            && let Some(oldest) = self.past.pop_front()
+        {
+            self.past_bytes -= oldest.encoded_len();
+        }
     }
 
     fn is_over(&self) -> bool {
@@ -73,6 +86,7 @@ impl Streams {
                     buffer.push(Frame {
                         rank,
                         kind: Some(kind(chunk.clone())),
+                        ..Frame::default()
                     })
                 });
                 chunk.clear();
@@ -98,22 +112,8 @@ impl Streams {
         Ok(())
     }
 
-    pub(super) fn report_exit(&self, rank: u32, exit: Exit) {
-        self.buffer.send_modify(|buffer| {
-            buffer.push(Frame {
-                rank,
-                kind: Some(frame::Kind::Exit(exit)),
-            })
-        });
-    }
-
-    pub(super) fn report_error(&self, rank: u32, text: String) {
-        self.buffer.send_modify(|buffer| {
-            buffer.push(Frame {
-                rank,
-                kind: Some(frame::Kind::Stderr(text.into())),
-            })
-        });
+    pub(super) fn report(&self, frame: Frame) {
+        self.buffer.send_modify(|buffer| buffer.push(frame));
     }
 
     /// No task is left.
@@ -138,7 +138,9 @@ impl Streams {
                 .get()
                 .into_iter()
                 .for_each(|terminal| resize(terminal, window)),
-            None => {}
+            Some(exchange::Kind::FollowFrom(first)) => return self.follow(first).await,
+            Some(exchange::Kind::Interject(data)) => self.inputs.lock().await.pass_on(&data).await,
+            Some(exchange::Kind::Measure(_)) | None => {}
         }
         Output::default()
     }
@@ -150,6 +152,7 @@ impl Streams {
             {
                 buffer.first += 1;
                 buffer.bytes -= frame.encoded_len();
+                buffer.keep(frame);
             }
         });
         let mut changes = self.buffer.subscribe();
@@ -161,31 +164,63 @@ impl Streams {
         let mut output = Output::default();
         self.buffer.send_modify(|buffer| {
             buffer.is_drained = buffer.is_over();
-            // Each of many tasks may have added a chunk to a full buffer, and a reply has a limit.
-            let mut bytes = 0;
-            let frames = buffer.frames.iter().take_while(|frame| {
-                bytes += frame.encoded_len();
-                bytes - frame.encoded_len() < BUFFER_BYTES
-            });
             output = Output {
-                frames: frames.cloned().collect(),
+                frames: one_reply(buffer.frames.iter()),
                 over: buffer.is_drained,
+                ..Output::default()
             };
         });
         output
+    }
+
+    /// One that has fallen far behind misses some.
+    async fn follow(&self, first: u64) -> Output {
+        let mut changes = self.buffer.subscribe();
+        let end = |buffer: &Buffer| buffer.first + buffer.frames.len() as u64;
+        let has_news = |buffer: &Buffer| end(buffer) > first || buffer.is_over();
+        let _ = tokio::time::timeout(LONGEST_WAIT, changes.wait_for(has_news)).await;
+        let buffer = self.buffer.borrow();
+        let oldest = buffer.first - buffer.past.len() as u64;
+        let kept = buffer.past.iter().chain(&buffer.frames);
+        let frames = one_reply(kept.skip(first.saturating_sub(oldest) as usize));
+        Output {
+            over: frames.is_empty() && buffer.is_over(),
+            next: first.max(oldest) + frames.len() as u64,
+            frames,
+            ..Output::default()
+        }
     }
 
     async fn write(&self, Input { offset, data }: Input) {
         let mut inputs = self.inputs.lock().await;
         if offset == inputs.offset {
             inputs.offset += data.len() as u64;
-            for mut sink in std::mem::take(&mut inputs.pipes) {
-                if !data.is_empty() && sink.write_all(&data).await.is_ok() {
-                    inputs.pipes.push(sink);
-                }
+            match data.is_empty() {
+                true => inputs.pipes.clear(),
+                false => inputs.pass_on(&data).await,
             }
         }
     }
+}
+
+impl Inputs {
+    async fn pass_on(&mut self, data: &[u8]) {
+        for mut sink in std::mem::take(&mut self.pipes) {
+            if sink.write_all(data).await.is_ok() {
+                self.pipes.push(sink);
+            }
+        }
+    }
+}
+
+/// Each of many tasks may have added a chunk to a full buffer, and a reply has a limit.
+fn one_reply<'a>(frames: impl Iterator<Item = &'a Frame>) -> Vec<Frame> {
+    let mut bytes = 0;
+    let fitting = frames.take_while(|frame| {
+        bytes += frame.encoded_len();
+        bytes - frame.encoded_len() < BUFFER_BYTES
+    });
+    fitting.cloned().collect()
 }
 
 fn non_blocking(descriptor: OwnedFd) -> io::Result<OwnedFd> {

@@ -1,25 +1,28 @@
 //! Starts a step's tasks, each with its environment and its streams. No shell sees any of it.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use ebbtide_protocol::environment::Environment;
-use ebbtide_protocol::messages::{BATCH_STEP, Confinement, Launch, Setting, State, frame};
+use ebbtide_protocol::messages::launching::Mpi;
+use ebbtide_protocol::messages::{
+    BATCH_STEP, Confinement, Frame, Launch, Setting, State, TaskUsage, frame,
+};
 use ebbtide_protocol::pattern::{self, Names};
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::sys::resource::Resource;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
 
-use super::owner::Owner;
+use super::mpi::{Contact, MpiServer};
+use super::owner::{Entry, Owner};
+use super::recipe::Recipe;
 use super::streams::Streams;
 use crate::journal::StepFiles;
 
@@ -33,6 +36,9 @@ pub(super) struct Tasks<'a> {
     /// Where the first task's errors go: to a file, or else to `srun`.
     error_file: Option<File>,
     streams: Streams,
+    /// Once the tasks have started.
+    owner: Option<Owner>,
+    pub(super) mpi: Option<MpiServer>,
 }
 
 impl<'a> Tasks<'a> {
@@ -47,6 +53,8 @@ impl<'a> Tasks<'a> {
             running: BTreeMap::new(),
             files: BTreeMap::new(),
             error_file: None,
+            owner: None,
+            mpi: None,
             streams,
         }
     }
@@ -66,83 +74,108 @@ impl<'a> Tasks<'a> {
 
     pub(super) fn start(&mut self) -> Result<()> {
         let launch = self.launch;
-        let setting = self.setting();
         let owner = Owner::of(launch, self.confinement.most_processes)?;
         let payload = launch
             .payload
             .as_ref()
             .or(launch.step().request().payload.as_ref())
             .context("the job's script is lost")?;
-        let mut words: Vec<OsString> = payload
-            .arguments
-            .iter()
-            .map(|word| OsStr::from_bytes(word).into())
-            .collect();
-        if self.is_batch() {
-            words.insert(0, self.write_script(&payload.script, &owner)?.into());
-        }
-        let mut environment = Environment::inherit(&payload.environment);
-        environment.describe_launch(launch);
-        environment.use_state(&self.confinement.state_dir);
-        environment.set("PWD", &setting.work_dir);
-
-        umask(Mode::from_bits_truncate(setting.umask));
-        let entered = owner.act(|| {
-            let entered = std::env::set_current_dir(&setting.work_dir);
-            entered.with_context(|| {
-                format!(
-                    "cannot enter the working directory {} on {}",
-                    setting.work_dir,
-                    launch.own_part().node
-                )
-            })
-        });
-        if let Err(error) = entered {
+        let script = match self.is_batch() {
+            true => Some(self.write_script(&payload.script, &owner)?),
+            false => None,
+        };
+        let ranks = launch.ranks();
+        let prepared = self
+            .enter_work_dir(&owner)
+            .and_then(|()| Recipe::of(launch, payload, script, self.confinement));
+        let mut recipe = prepared.inspect_err(|_| {
             // The output may be somewhere else, and is where its owner will look.
-            let _ = owner.act(|| self.open_streams(launch.ranks().start));
-            return Err(error);
-        }
-        for (local_rank, rank) in launch.ranks().enumerate() {
-            let terminal = if rank == 0 {
-                launch.step().request().terminal
-            } else {
-                None
-            };
+            let _ = owner.act(|| self.open_streams(ranks[0], true));
+        })?;
+        recipe.environment.set("PWD", &self.setting().work_dir);
+        let mut contacts = self
+            .start_mpi(&recipe, &owner)
+            .context("cannot start the server for MPI")?
+            .into_iter();
+        for (local_rank, &rank) in ranks.iter().enumerate() {
+            let terminal = launch.step().request().terminal.filter(|_| rank == 0);
+            let gets_input = recipe.launching.input_rank.is_none_or(|own| own == rank);
             let [stdin, stdout, stderr] = owner.act(|| match terminal {
                 Some(window) => self.open_terminal(window),
-                None => self.open_streams(rank),
+                None => self.open_streams(rank, gets_input),
             })?;
-            environment.describe_task(launch, local_rank, self.confinement);
-            let mut command = Command::new(words.first().context("the step has no command")?);
-            command
-                .args(&words[1..])
-                .stdin(stdin)
-                .stdout(stdout)
-                .stderr(stderr);
-            let cgroups = self
-                .confinement
-                .cgroup_files
-                .iter()
-                .map(|file| OpenOptions::new().write(true).open(file));
-            owner.confine(
-                &mut command,
-                cgroups
-                    .collect::<io::Result<_>>()
-                    .context("cannot enter the job's cgroup")?,
-                terminal.is_some(),
-                environment.entries().context("a variable holds a NUL")?,
-            );
-            let what = if self.is_batch() {
-                "the script, or the interpreter after its #!".into()
-            } else {
-                words[0].to_string_lossy()
+            let (mut command, mut entry) =
+                recipe.task(rank, local_rank, contacts.next().unwrap_or_default())?;
+            entry.has_terminal = terminal.is_some();
+            command.stdin(stdin).stdout(stdout).stderr(stderr);
+            owner.confine(&mut command, entry);
+            let what = match self.is_batch() {
+                true => "the script, or the interpreter after its #!".into(),
+                false => command.get_program().to_string_lossy().into_owned(),
             };
             let child = command
                 .spawn()
                 .with_context(|| format!("cannot run {what}"))?;
             self.running.insert(child.id() as i32, rank);
         }
+        self.owner = Some(owner);
         Ok(())
+    }
+
+    fn enter_work_dir(&self, owner: &Owner) -> Result<()> {
+        let setting = self.setting();
+        let node = &self.launch.own_part().node;
+        umask(Mode::from_bits_truncate(setting.umask));
+        owner.act(|| {
+            std::env::set_current_dir(&setting.work_dir).with_context(|| {
+                format!(
+                    "cannot enter the working directory {} on {node}",
+                    setting.work_dir
+                )
+            })
+        })
+    }
+
+    fn start_mpi(&mut self, recipe: &Recipe, owner: &Owner) -> Result<Vec<Contact>> {
+        if recipe.launching.mpi() == Mpi::None {
+            return Ok(Vec::new());
+        }
+        let confine = |command: &mut Command, inherited| {
+            let entry = Entry {
+                inherited,
+                limits: vec![(Resource::RLIMIT_NOFILE, u64::MAX)],
+                ..recipe.entry(&recipe.environment)?
+            };
+            owner.confine(command, entry);
+            Ok(())
+        };
+        let (server, contacts) = MpiServer::start(
+            self.launch,
+            &recipe.launching,
+            &self.mpi_directory(),
+            confine,
+        )?;
+        self.mpi = Some(server);
+        Ok(contacts)
+    }
+
+    fn mpi_directory(&self) -> String {
+        let name = format!("mpi.{}.{}", self.launch.key().step, self.launch.part);
+        match self.confinement.temporary_dir.as_str() {
+            "" => format!("/tmp/ebbtide-{name}-{:x}", self.launch.step().nonce),
+            of_job => format!("{of_job}/.{name}"),
+        }
+    }
+
+    /// Removes what MPI has left.
+    pub(super) fn clear_up(&self) {
+        if let (Some(owner), Some(_)) = (&self.owner, &self.mpi) {
+            let _ = owner.act(|| Ok(fs::remove_dir_all(self.mpi_directory())?));
+        }
+    }
+
+    pub(super) fn measure(&self) -> Vec<TaskUsage> {
+        super::usage::measure(&self.running)
     }
 
     /// The agent removes it with the journal.
@@ -162,7 +195,7 @@ impl<'a> Tasks<'a> {
         Ok(path)
     }
 
-    fn open_streams(&mut self, rank: u32) -> Result<[OwnedFd; 3]> {
+    fn open_streams(&mut self, rank: u32, gets_input: bool) -> Result<[OwnedFd; 3]> {
         let launch = self.launch;
         let setting = self.setting();
         let names = Names::new(launch.spec(), launch.status(), launch.key().step);
@@ -174,7 +207,16 @@ impl<'a> Tasks<'a> {
         } else {
             &setting.stdout
         });
-        let errors = match path(&setting.stderr) {
+        // These would be the supervisor's own.
+        let is_standard = |path: &PathBuf| pattern::standard_stream(path).is_some();
+        let output = output.map(|own| {
+            if is_standard(&own) {
+                "/dev/null".into()
+            } else {
+                own
+            }
+        });
+        let errors = match path(&setting.stderr).filter(|own| !is_standard(own)) {
             None if self.is_batch() => output.clone(),
             named => named,
         };
@@ -183,7 +225,10 @@ impl<'a> Tasks<'a> {
             self.error_file = Some(stderr.try_clone()?.into());
         }
         let stdout = self.open_output(output.as_deref(), rank, frame::Kind::Stdout)?;
-        let stdin = match path(&setting.stdin).or(self.is_batch().then(|| "/dev/null".into())) {
+        let stdin = match path(&setting.stdin)
+            .filter(|own| !is_standard(own))
+            .or((self.is_batch() || !gets_input).then(|| "/dev/null".into()))
+        {
             Some(path) => open(OpenOptions::new().read(true), &path)?.into(),
             None => io::pipe().and_then(|(reader, writer)| {
                 self.streams.feed(writer.into()).map(|()| reader.into())
@@ -279,9 +324,11 @@ impl<'a> Tasks<'a> {
             // A full pipe would hold up the supervisor, and with it the time limit.
             Some(file) if !file.metadata().is_ok_and(|file| file.is_file()) => {}
             Some(mut file) => drop(file.write_all(format!("{line}\n").as_bytes())),
-            None => self
-                .streams
-                .report_error(self.launch.ranks().start, format!("{line}\n")),
+            None => self.streams.report(Frame {
+                rank: self.launch.ranks()[0],
+                kind: Some(frame::Kind::Stderr(format!("{line}\n").into())),
+                ..Frame::default()
+            }),
         }
     }
 }

@@ -139,7 +139,7 @@ fn a_descriptor_that_the_daemons_inherited_is_closed_to_jobs() {
     lab.write("cluster.toml", NODES);
     lab.write("wrapper.sh", "exec 9>> private; exec \"$@\"");
     lab.start_up("sh wrapper.sh");
-    lab.sh("sbatch -W --wrap 'ls /proc/self/fd; srun ls /proc/self/fd'");
+    lab.sh("sbatch -W --wrap 'ls /proc/self/fd; srun --mpi=none ls /proc/self/fd'");
     // The fourth is the directory that ls is reading.
     assert_eq!(lab.sh("xargs < slurm-1.out"), "0 1 2 3 0 1 2 3");
 }

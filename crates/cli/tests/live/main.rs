@@ -3,6 +3,8 @@
 #![cfg(target_os = "linux")]
 
 mod clients;
+mod containers;
+mod cores;
 mod dashboard;
 mod differential;
 mod failures;
@@ -14,8 +16,10 @@ mod jobs;
 mod kubernetes;
 #[cfg(feature = "learn")]
 mod learned;
+mod logins;
 mod machines;
 mod manual;
+mod mpi;
 #[cfg(feature = "openadr")]
 mod openadr;
 mod power;

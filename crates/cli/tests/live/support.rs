@@ -141,6 +141,16 @@ impl Lab {
         address
     }
 
+    /// A cluster of this machine alone, with its real cores.
+    pub(crate) fn of_this_machine() -> Lab {
+        let mut lab = Lab::new();
+        let cores = std::thread::available_parallelism().unwrap();
+        let address = lab.start_controller(&format!("name = 'lab'\n[[nodes]]\nnames = 'here'\nresources = {{ cpu = {cores}, memory = '1GiB' }}\n"));
+        lab.start("agent", &format!("ebbtide agent --state here --name here --controller {address} --token $(ebbtide token)"));
+        lab.wait_for("sinfo -h -o %t", "idle");
+        lab
+    }
+
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }

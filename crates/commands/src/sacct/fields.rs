@@ -6,7 +6,7 @@ use crate::jobs::Job;
 use crate::printing::{self, Units, clock, or, time};
 
 /// Slurm's, in its order.
-pub(super) const SLURM: &str = "Account:10 AdminComment:15 AllocCPUS:10 AllocNodes:10 AllocTRES:10 AssocID:7 AveCPU:10
+pub(crate) const SLURM: &str = "Account:10 AdminComment:15 AllocCPUS:10 AllocNodes:10 AllocTRES:10 AssocID:7 AveCPU:10
     AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14 AvePages:10 AveRSS:10 AveVMSize:10 BlockID:16 Cluster:10 Comment:14
     Constraints:19 ConsumedEnergy:14 ConsumedEnergyRaw:17 Container:19 CPUTime:10 CPUTimeRAW:10 DBIndex:-10
     DerivedExitCode:15 Elapsed:10 ElapsedRaw:10 Eligible:19 End:19 ExitCode:8 Flags:19 GID:6 Group:9 JobID:-12
@@ -98,7 +98,7 @@ pub(super) fn of_job(name: &str, job: &Job, units: Units) -> String {
                 .map(|_| money(energy.peak_cost))
                 .unwrap_or_default()
         }),
-        "Partition" => spec.partition.clone(),
+        "Partition" => job.partitions(),
         "QOS" => spec.qos.clone(),
         "Reason" => or(&status.note, "None"),
         "ReqCPUS" => requested.cpus.to_string(),

@@ -96,6 +96,30 @@ pub(crate) struct Sacct {
         value_delimiter = ','
     )]
     group: Vec<String>,
+    /// Only jobs that asked for all these features
+    #[arg(short = 'C', long, value_name = "FEATURES", value_delimiter = ',')]
+    constraints: Vec<String>,
+    /// Only jobs with so many nodes, like 2 or 2-8
+    #[arg(short = 'i', long, value_name = "N", value_parser = values::nodes)]
+    nnodes: Option<(u32, u32)>,
+    /// The same for cores
+    #[arg(short = 'I', long, value_name = "N", value_parser = values::nodes)]
+    ncpus: Option<(u32, u32)>,
+    /// Only jobs with these reasons
+    #[arg(short = 'R', long, value_name = "REASONS", value_delimiter = ',')]
+    reason: Vec<String>,
+    /// Only jobs with this time limit or, with --timelimit-max, with at least this
+    #[arg(short = 'k', long, value_name = "TIME", value_parser = values::limit)]
+    timelimit_min: Option<i64>,
+    /// Only jobs with at most this time limit
+    #[arg(short = 'K', long, value_name = "TIME", value_parser = values::limit)]
+    timelimit_max: Option<i64>,
+    /// Cut each job's start and end to the two times
+    #[arg(short = 'T', long)]
+    truncate: bool,
+    /// A line for each task of an array
+    #[arg(long)]
+    array: bool,
     /// There is only one cluster
     #[arg(short = 'L', long)]
     allclusters: bool,
@@ -107,7 +131,8 @@ pub(crate) struct Sacct {
 }
 
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
-    let given: Sacct = crate::arguments::parse(words)?;
+    let given: Sacct = crate::arguments::parse_aloud(words)?;
+    crate::clusters::named_by(given.selection.clusters.as_deref()).await?;
     if given.helpformat {
         let lines = all_columns()
             .map(|(name, _)| format!("{name:<19}"))
@@ -148,7 +173,7 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let shows_steps = !given.allocations && !given.energy;
     let by_id = !given.jobs.is_empty();
     let now = ebbtide_host::now();
-    let states = given.state.unwrap_or_default().0;
+    let states = given.state.clone().unwrap_or_default().0;
     let (since, until) = match (by_id, states.is_empty()) {
         (true, _) => (given.starttime.unwrap_or(0), given.endtime),
         (false, true) => (
@@ -173,8 +198,9 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
             .iter()
             .flat_map(|targets| targets.0.clone())
             .collect(),
-        names: given.name,
-        partitions: given.partition,
+        names: given.name.clone(),
+        wckeys: given.wckeys.clone(),
+        partitions: given.partition.clone(),
         since,
         until: until.unwrap_or(0),
         steps: shows_steps || columns.iter().any(|(name, _)| name.ends_with("CPU")),
@@ -189,10 +215,7 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         // As in Slurm, a job that has yet to become eligible is shown only by its id.
         (by_id || !is_ineligible(job) && job.status.eligible <= until)
             && (states.is_empty() || states.iter().any(|&state| was_in(job, state, since, until)))
-            && (given.wckeys.is_empty() || given.wckeys.contains(&job.spec.wckey))
-            && (given.group.is_empty()
-                || given.group.contains(&job.spec.gid.to_string())
-                || given.group.contains(&job.group()))
+            && given.admits(job)
     };
     if given.json {
         let mut document = json::Document::begin("openapi/dbv0.0.38", "jobs");
@@ -203,17 +226,24 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
                 Ok(())
             }
         };
-        each_job(Kind::History, filter, false, add).await?;
+        each_job(Kind::History, filter, given.array, add).await?;
         return document.finish();
     }
     let mut printer = Printer {
         text: given.layout.header(&columns),
     };
-    let units = Units(given.units.and_then(|unit| unit.to_uppercase().pop()));
+    let units = Units(
+        given
+            .units
+            .as_ref()
+            .and_then(|unit| unit.to_uppercase().pop()),
+    );
     let add = |job: &Job| {
         if !is_shown(job) {
             return Ok(());
         }
+        let truncated = given.truncate.then(|| job.truncated(since, until));
+        let job = truncated.as_ref().unwrap_or(job);
         let wants = |step: Option<u32>| {
             !by_id
                 || filter.targets.iter().any(|target| {
@@ -247,8 +277,35 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
         }
         printer.spill()
     };
-    each_job(Kind::History, filter.clone(), false, add).await?;
+    each_job(Kind::History, filter.clone(), given.array, add).await?;
     printer.finish()
+}
+
+impl Sacct {
+    /// By the conditions that the controller does not know.
+    fn admits(&self, job: &Job) -> bool {
+        let held = job.amounts();
+        let is_within = |range: Option<(u32, u32)>, count: u64| {
+            range.is_none_or(|(fewest, most)| (fewest.into()..=most.into()).contains(&count))
+        };
+        let limit = job.status.limit.unwrap_or(i64::MAX);
+        let longest = self
+            .timelimit_max
+            .or(self.timelimit_min)
+            .unwrap_or(i64::MAX);
+        let features = job.spec.shape().constraint.split(['&', '|', ',', '(', ')']);
+        let is_its_group = |own: &String| *own == job.spec.gid.to_string() || *own == job.group();
+        let is_its_reason = |own: &String| own.eq_ignore_ascii_case(&or(&job.status.note, "None"));
+        is_within(self.nnodes, held.nodes)
+            && is_within(self.ncpus, held.cpus)
+            && (self.timelimit_min.unwrap_or(0)..=longest).contains(&limit)
+            && self
+                .constraints
+                .iter()
+                .all(|wanted| features.clone().any(|own| own == wanted))
+            && (self.group.is_empty() || self.group.iter().any(is_its_group))
+            && (self.reason.is_empty() || self.reason.iter().any(is_its_reason))
+    }
 }
 
 fn all_columns() -> impl Iterator<Item = Column> {

@@ -1,17 +1,19 @@
 //! `sacctmgr add`, `modify` and `delete`. Each returns Slurm's words if it has nothing to do.
 
 use std::fmt::Write;
+use std::mem;
 
 use anyhow::{Context, Result, bail, ensure};
 use ebbtide_protocol::messages::limit::Scope;
 use ebbtide_protocol::messages::user::Level;
-use ebbtide_protocol::messages::{Accounting, Association, Qos, User};
+use ebbtide_protocol::messages::{Accounting, Association, PartitionAccess, Qos, User};
 use itertools::Itertools;
 
 use super::limits::Setting;
+use super::load::Unsupported;
 use super::phrase::{Entity, Phrase, Selection, among, is_short_for, path, qos_of};
 
-type Outcome = Result<Option<&'static str>>;
+pub(super) type Outcome = Result<Option<&'static str>>;
 
 pub(super) struct Change<'a> {
     pub(super) accounting: Accounting,
@@ -27,6 +29,7 @@ impl Change<'_> {
             mut accounts,
             users,
             qos,
+            partitions,
         } = phrase.selection();
         let settings = [phrase.conditions, phrase.settings].concat();
         let mut added = Vec::new();
@@ -47,6 +50,7 @@ impl Change<'_> {
                     let own = Association {
                         parent: Accounting::ROOT.into(),
                         description: account.clone(),
+                        partitions: partitions.iter().map(|name| access(name)).collect(),
                         ..new(account, "")
                     };
                     let mut own = self.with_settings(own, &settings)?;
@@ -82,14 +86,24 @@ impl Change<'_> {
                             level: 0,
                         });
                     }
-                    if self.position(account, user).is_none() {
-                        let own = self.with_settings(new(account, user), &settings)?;
-                        self.accounting.associations.push(own);
-                        added.push(format!(
-                            "U = {user:<9} A = {account:<10} C = {:<10}",
-                            self.cluster
-                        ));
+                    let known = self.position(account, user);
+                    let own = known.map_or_else(
+                        || new(account, user),
+                        |own| self.accounting.associations[own].clone(),
+                    );
+                    let Some(own) =
+                        self.with_access(own, known.is_some(), &partitions, &settings)?
+                    else {
+                        continue;
+                    };
+                    match known {
+                        Some(position) => self.accounting.associations[position] = own,
+                        None => self.accounting.associations.push(own),
                     }
+                    added.push(format!(
+                        "U = {user:<9} A = {account:<10} C = {:<10}",
+                        self.cluster
+                    ));
                 }
             }
             Entity::Qos => {
@@ -160,10 +174,24 @@ impl Change<'_> {
             .positions(is_meant)
             .collect_vec()
         {
-            let own = self.with_settings(
-                self.accounting.associations[position].clone(),
-                &phrase.settings,
-            )?;
+            let mut own = self.accounting.associations[position].clone();
+            let is_unrestricted = own.partitions.is_empty()
+                || own.partitions.iter().any(|own| own.partition.is_empty());
+            let has = |name: &&String| {
+                is_unrestricted || own.partitions.iter().any(|own| own.partition == **name)
+            };
+            let partitions = selection
+                .partitions
+                .iter()
+                .filter(has)
+                .cloned()
+                .collect_vec();
+            if partitions.is_empty() && !selection.partitions.is_empty() {
+                continue;
+            } else if own.partitions.is_empty() && !partitions.is_empty() {
+                own.partitions = inherited_access(&self.accounting, &own);
+            }
+            let own = self.with_settings_in(own, &partitions, &phrase.settings)?;
             changed.push(match own.user.as_str() {
                 "" => format!(
                     "C = {:<10} A = {} of {}",
@@ -202,7 +230,12 @@ impl Change<'_> {
             Entity::Qos => {
                 let lists = associations
                     .iter_mut()
-                    .map(|own| &mut own.qos)
+                    .flat_map(|own| {
+                        own.partitions
+                            .iter_mut()
+                            .map(|own| &mut own.qos)
+                            .chain([&mut own.qos])
+                    })
                     .chain(qos.iter_mut().map(|own| &mut own.preempts));
                 lists.for_each(|names| names.retain(|name| !selection.qos.contains(name)));
                 (
@@ -226,12 +259,20 @@ impl Change<'_> {
                 )
             }
             Entity::User => {
-                let gone =
-                    associations.extract_if(.., |own| !own.user.is_empty() && selection.has(own));
-                (
-                    "Deleting users...",
-                    gone.map(|own| own.user).unique().collect(),
-                )
+                let mut gone = Vec::new();
+                associations.retain_mut(|own| {
+                    if own.user.is_empty() || !selection.has(own) {
+                        return true;
+                    }
+                    let count = own.partitions.len();
+                    own.partitions
+                        .retain(|own| !among(&selection.partitions, &own.partition));
+                    let is_changed =
+                        selection.partitions.is_empty() || own.partitions.len() < count;
+                    gone.extend(is_changed.then(|| own.user.clone()));
+                    !is_changed || !own.partitions.is_empty()
+                });
+                ("Deleting users...", gone.into_iter().unique().collect())
             }
             _ => bail!("only an account, a user or a qos can be deleted"),
         };
@@ -249,11 +290,71 @@ impl Change<'_> {
         names.is_empty().then_some(nothing)
     }
 
-    fn position(&self, account: &str, user: &str) -> Option<usize> {
+    pub(super) fn position(&self, account: &str, user: &str) -> Option<usize> {
         self.accounting
             .associations
             .iter()
             .position(|own| own.account == account && own.user == user)
+    }
+
+    /// Lets a user into these partitions or, without any, into all. `None` if they are in already.
+    fn with_access(
+        &mut self,
+        mut own: Association,
+        is_known: bool,
+        partitions: &[String],
+        settings: &[(String, String)],
+    ) -> Result<Option<Association>> {
+        let has =
+            |own: &Association, name: &str| own.partitions.iter().any(|own| own.partition == name);
+        let is_unrestricted = is_known && (own.partitions.is_empty() || has(&own, ""));
+        if partitions.is_empty() {
+            if is_unrestricted {
+                return Ok(None);
+            }
+            own.partitions.extend(is_known.then(|| access("")));
+            return self.with_settings(own, settings).map(Some);
+        }
+        let lacking = partitions
+            .iter()
+            .filter(|name| !has(&own, name))
+            .unique()
+            .cloned()
+            .collect_vec();
+        if lacking.is_empty() {
+            return Ok(None);
+        } else if is_known && own.partitions.is_empty() {
+            own.partitions.push(access(""));
+        }
+        self.with_settings_in(own, &lacking, settings).map(Some)
+    }
+
+    /// Limits and qualities of service then hold in these partitions alone.
+    fn with_settings_in(
+        &mut self,
+        mut own: Association,
+        partitions: &[String],
+        settings: &[(String, String)],
+    ) -> Result<Association> {
+        if partitions.is_empty() {
+            return self.with_settings(own, settings);
+        }
+        for name in partitions {
+            let known = own.partitions.iter().position(|own| own.partition == *name);
+            let mut entry =
+                known.map_or_else(|| access(name), |position| own.partitions.remove(position));
+            let mut swap = |own: &mut Association| {
+                mem::swap(&mut own.limits, &mut entry.limits);
+                mem::swap(&mut own.qos, &mut entry.qos);
+                mem::swap(&mut own.default_qos, &mut entry.default_qos);
+            };
+            swap(&mut own);
+            own = self.with_settings(own, settings)?;
+            swap(&mut own);
+            own.partitions
+                .insert(known.unwrap_or(own.partitions.len()), entry);
+        }
+        Ok(own)
     }
 
     /// It also makes the settings of the association's user.
@@ -280,11 +381,17 @@ impl Change<'_> {
                     .apply(value, &mut own.limits)
                     .with_context(|| key.clone())?,
                 _ if is(&["fairshare", "shares"]) => {
-                    own.share = if value == "-1" {
-                        1
-                    } else {
-                        number(key, value)?
+                    own.share = match lower.as_str() {
+                        "-1" => 1,
+                        "parent" => ebbtide_site::Association::PARENTS_SHARE,
+                        _ => number(key, value)?,
                     }
+                }
+                _ if name == "blocked" => {
+                    own.is_blocked = ["yes", "true", "1"].contains(&lower.as_str())
+                }
+                _ if name == "allowedpartitions" => {
+                    own.partitions = self.edited_access(&own, key, value)?
                 }
                 _ if is(&["qoslevel"]) => {
                     own.qos = edited(qos_of(&self.accounting, &own), key, &lower)
@@ -314,10 +421,41 @@ impl Change<'_> {
                             .1,
                     );
                 }
-                _ => bail!("Unknown option: {key}={value}; --help lists those that are supported"),
+                _ => return Err(unknown(key, value)),
             }
         }
         Ok(own)
+    }
+
+    /// An empty list lifts the restriction.
+    fn edited_access(
+        &self,
+        own: &Association,
+        key: &str,
+        list: &str,
+    ) -> Result<Vec<PartitionAccess>> {
+        let mut before = inherited_access(&self.accounting, own);
+        if !own.partitions.is_empty() {
+            before.clone_from(&own.partitions);
+        }
+        let names = edited(
+            before.iter().map(|own| own.partition.clone()).collect(),
+            key,
+            list,
+        );
+        let is_narrowed = !names.is_empty() && !names.contains(&String::new());
+        ensure!(
+            is_narrowed || !key.ends_with('-'),
+            "{key}= must leave a list of partitions; set the whole list"
+        );
+        let entry = |name: &String| {
+            before
+                .iter()
+                .find(|own| own.partition == *name)
+                .cloned()
+                .unwrap_or_else(|| access(name))
+        };
+        Ok(names.iter().map(entry).collect())
     }
 
     fn qos_with_settings(&mut self, mut own: Qos, settings: &[(String, String)]) -> Result<Qos> {
@@ -329,6 +467,13 @@ impl Change<'_> {
                     .apply(value, &mut own.limits)
                     .with_context(|| key.clone())?,
                 None if name == "preempt" => own.preempts = edited(own.preempts, key, &lower),
+                None if name == "usagefactor" => {
+                    let factor = value
+                        .parse()
+                        .ok()
+                        .with_context(|| format!("{key}: `{value}` is not a number"))?;
+                    own.usage_factor = Some(factor).filter(|&factor| factor != -1.0);
+                }
                 None if is_short_for(name, &["priority"]) => {
                     own.priority = if value == "-1" {
                         0
@@ -339,11 +484,14 @@ impl Change<'_> {
                 None if is_short_for(name, &["description"]) => own.description = lower,
                 None if is_short_for(name, &["rawusage"]) => self.reset(value, own.name.clone())?,
                 // These say what always holds.
-                None if [("flags", "denyonlimit"), ("preemptmode", "requeue")]
-                    .contains(&(name, &lower)) => {}
-                None => {
-                    bail!("Unknown option: {key}={value}; --help lists those that are supported")
-                }
+                None if [
+                    ("flags", "denyonlimit"),
+                    ("preemptmode", "requeue"),
+                    ("preemptmode", "cluster"),
+                    ("gracetime", "00:00:00"),
+                ]
+                .contains(&(name, &lower)) => {}
+                None => return Err(unknown(key, value)),
             }
         }
         Ok(own)
@@ -353,6 +501,32 @@ impl Change<'_> {
         ensure!(value == "0", "RawUsage can only be set to 0");
         self.resets.push(key);
         Ok(())
+    }
+}
+
+fn unknown(key: &str, value: &str) -> anyhow::Error {
+    Unsupported(format!(
+        "Unknown option: {key}={value}; --help lists those that are supported"
+    ))
+    .into()
+}
+
+fn access(partition: &str) -> PartitionAccess {
+    PartitionAccess {
+        partition: partition.into(),
+        ..PartitionAccess::default()
+    }
+}
+
+/// The partitions that it may use by the accounts above it.
+fn inherited_access(accounting: &Accounting, own: &Association) -> Vec<PartitionAccess> {
+    match path(accounting, own).find(|above| !above.partitions.is_empty()) {
+        Some(above) => above
+            .partitions
+            .iter()
+            .map(|own| access(&own.partition))
+            .collect(),
+        None => vec![access("")],
     }
 }
 

@@ -6,6 +6,7 @@ use ebbtide_protocol::messages::limit::{Measure, Scope};
 use ebbtide_site::{self as site, LimitName};
 use itertools::Itertools;
 
+use super::load::Unsupported;
 use crate::printing::{self, clock};
 use crate::values;
 
@@ -85,9 +86,9 @@ impl Setting {
                 .find(|(own, _)| own.eq_ignore_ascii_case(name))
             {
                 Some(&(_, measure)) => set(on_the_wire(measure), amount)?,
-                None => bail!(
+                None => bail!(Unsupported(format!(
                     "a limit on {name} is not supported; there are cpu, gres/gpu, mem and node"
-                ),
+                ))),
             }
         }
         Ok(())

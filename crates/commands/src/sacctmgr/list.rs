@@ -1,14 +1,17 @@
 //! `sacctmgr list`
 
+use std::borrow::Cow;
+
 use anyhow::{Context, Result};
 use ebbtide_protocol::messages::limit::Scope;
 use ebbtide_protocol::messages::user::Level;
-use ebbtide_protocol::messages::{Accounting, Association, Qos};
+use ebbtide_protocol::messages::{Accounting, Association, PartitionAccess, Qos};
 use itertools::Itertools;
 
 use super::Sacctmgr;
 use super::limits::Setting;
 use super::phrase::{Entity, Phrase, among, path, qos_of};
+use crate::printing::or;
 use crate::table::{self, Column};
 
 const COLUMNS: &str = "Account:10 Admin:9 Cluster:10 Def_Acct:10 Def_QOS:9 Descr:20 Flags:40 GraceTime:10 GrpCPUs:8
@@ -128,7 +131,12 @@ pub(super) fn list(
                 .collect()
         }
     }
-    for own in rows {
+    let shows_partitions = entity == Entity::Association || is_long;
+    let rows = rows
+        .into_iter()
+        .flat_map(|own| by_partition(own, shows_partitions));
+    for (own, partition) in rows.filter(|(_, partition)| among(&selection.partitions, partition)) {
+        let own = &*own;
         given
             .layout
             .write(&mut text, &columns, |(name, _)| match name {
@@ -136,10 +144,35 @@ pub(super) fn list(
                     " ".repeat(path(accounting, own).count() - 1) + &own.account
                 }
                 "Cluster" => cluster.into(),
+                "Partition" => partition.clone(),
                 _ => of_association(name, own, accounting),
             });
     }
     Ok(text)
+}
+
+/// As Slurm has it, with an association for each of its partitions.
+pub(super) fn by_partition(own: &Association, splits: bool) -> Vec<(Cow<'_, Association>, String)> {
+    if own.partitions.is_empty() || !splits {
+        return vec![(Cow::Borrowed(own), String::new())];
+    }
+    let there = |access: &PartitionAccess| {
+        let mut there = own.clone();
+        there.limits.splice(0..0, access.limits.iter().copied());
+        if !access.qos.is_empty() {
+            there.qos.clone_from(&access.qos);
+        }
+        there.default_qos = or(&access.default_qos, &own.default_qos);
+        (Cow::Owned(there), access.partition.clone())
+    };
+    own.partitions.iter().map(there).collect()
+}
+
+pub(crate) fn share(own: &Association) -> String {
+    match own.share {
+        ebbtide_site::Association::PARENTS_SHARE => "parent".into(),
+        share => share.to_string(),
+    }
 }
 
 fn column(name: &str) -> Option<Column> {
@@ -183,7 +216,7 @@ fn of_association(name: &str, own: &Association, accounting: &Accounting) -> Str
         ("Org", _) => account().organization.clone(),
         ("ParentName", _) => own.parent.clone(),
         ("QOS", _) => qos_of(accounting, own).join(","),
-        ("Share", _) => own.share.to_string(),
+        ("Share", _) => share(own),
         ("User", _) => own.user.clone(),
         _ => String::new(),
     }
@@ -197,7 +230,7 @@ fn of_qos(name: &str, qos: &Qos) -> String {
         "Preempt" => qos.preempts.join(","),
         "GraceTime" => "00:00:00".into(),
         "PreemptMode" => "cluster".into(),
-        "UsageFactor" => "1.000000".into(),
+        "UsageFactor" => format!("{:.6}", qos.usage_factor.unwrap_or(1.0)),
         _ => Setting::named(name)
             .map(|setting| setting.show(qos.limits.iter()))
             .unwrap_or_default(),

@@ -3,8 +3,9 @@
 
 mod change;
 pub(crate) mod limits;
-mod list;
-mod phrase;
+pub(crate) mod list;
+mod load;
+pub(crate) mod phrase;
 
 use std::ffi::OsString;
 
@@ -28,12 +29,16 @@ use phrase::{Phrase, is_short_for};
   add account|user|qos NAMES [SETTING=VALUE]...
   modify account|user|qos NAMES [where Account=A] set SETTING=VALUE...
   delete account|user|qos NAMES [Account=A]
+  load FILE...       what Slurm's `sacctmgr dump` and `sacctmgr -P show qos` have written
+
+With Partition=NAMES, a user is added to those alone, and limits and QoS hold there alone.
 
 Settings:
   of an account      Parent, Description, Organization
   of a user          Account, DefaultAccount, AdminLevel
-  of both            Fairshare, QOS (with += and -= too), DefaultQOS, RawUsage=0
-  of a QoS           Description, Priority, Preempt, RawUsage=0
+  of both            Fairshare (or parent), QOS (with += and -= too), DefaultQOS, RawUsage=0,
+                     AllowedPartitions, Blocked=yes|no
+  of a QoS           Description, Priority, Preempt, UsageFactor, RawUsage=0
   of all             GrpJobs, GrpSubmitJobs, GrpTRES, GrpTRESMins, GrpWall,
                      MaxJobs, MaxSubmitJobs, MaxTRES, MaxTRESMins, MaxWall
   of a QoS too       MaxTRES, MaxJobs and MaxSubmitJobs, each with PerUser or PerAccount"
@@ -64,20 +69,44 @@ pub(crate) async fn accounts() -> Result<Reply> {
 pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
     let given: Sacctmgr = crate::arguments::parse(words)?;
     let verb = given.command[0].to_lowercase();
+    if verb == "load" {
+        let entities = load::read(&given.command[1..])?;
+        return commit(&given, accounts().await?, |change| {
+            change.load(&entities).map(|()| None)
+        })
+        .await;
+    }
     let mut phrase = Phrase::of(&given.command[1..])?;
     let reply = accounts().await?;
-    let mut accounting = reply.accounting.unwrap_or_default();
-    let cluster = reply.cluster_name;
+    let cluster = &reply.cluster_name;
     let clusters = phrase.take(&["clusters"]);
     ensure!(
         clusters
             .iter()
-            .all(|name| name.eq_ignore_ascii_case(&cluster)),
+            .all(|name| name.eq_ignore_ascii_case(cluster)),
         "there is only the cluster {cluster}"
     );
     if is_short_for(&verb, &["list", "show"]) {
-        return printing::print(&list::list(&given, phrase, &accounting, &cluster)?).map(|()| 0);
+        let accounting = reply.accounting.unwrap_or_default();
+        return printing::print(&list::list(&given, phrase, &accounting, cluster)?).map(|()| 0);
     }
+    commit(&given, reply, |change| match verb.as_str() {
+        _ if is_short_for(&verb, &["add", "create"]) => change.add(phrase.copy()),
+        _ if is_short_for(&verb, &["modify", "update"]) => change.modify(phrase.copy()),
+        _ if is_short_for(&verb, &["delete", "remove"]) => change.delete(phrase.copy()),
+        _ => bail!("the command {verb} is not supported; --help lists those that are"),
+    })
+    .await
+}
+
+/// `edit` is made again if the accounts have changed meanwhile.
+async fn commit(
+    given: &Sacctmgr,
+    present: Reply,
+    edit: impl Fn(&mut Change) -> change::Outcome,
+) -> Result<i32> {
+    let mut accounting = present.accounting.unwrap_or_default();
+    let cluster = present.cluster_name;
     loop {
         let mut change = Change {
             accounting,
@@ -85,13 +114,7 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
             report: String::new(),
             resets: Vec::new(),
         };
-        let outcome = match verb.as_str() {
-            _ if is_short_for(&verb, &["add", "create"]) => change.add(phrase.copy())?,
-            _ if is_short_for(&verb, &["modify", "update"]) => change.modify(phrase.copy())?,
-            _ if is_short_for(&verb, &["delete", "remove"]) => change.delete(phrase.copy())?,
-            _ => bail!("the command {verb} is not supported; --help lists those that are"),
-        };
-        if let Some(nothing) = outcome {
+        if let Some(nothing) = edit(&mut change)? {
             return printing::print(&format!(" {nothing}\n")).map(|()| 1);
         }
         if !given.immediate && !is_confirmed(&change.report)? {

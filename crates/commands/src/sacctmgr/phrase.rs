@@ -74,7 +74,9 @@ impl Phrase {
     /// Takes out the conditions with these keys, and returns the entries of their lists.
     pub(super) fn take(&mut self, keys: &[&str]) -> Vec<String> {
         let named = self.conditions.extract_if(.., |(key, _)| {
-            keys.contains(&key.as_str()) || is_short_for(key, keys) && !key.is_empty()
+            // `par` is short for a parent.
+            keys.contains(&key.as_str())
+                || is_short_for(key, keys) && !["", "par"].contains(&key.as_str())
         });
         named
             .flat_map(|(_, list)| {
@@ -91,6 +93,7 @@ impl Phrase {
         let names = self.take(&["", "names"]);
         let mut accounts = self.take(&["accounts", "acct"]);
         let mut users = self.take(&["users"]);
+        let partitions = self.take(&["partitions"]);
         let mut qos = Vec::new();
         match self.entity {
             Entity::User => users.extend(names),
@@ -105,6 +108,7 @@ impl Phrase {
             accounts,
             users,
             qos,
+            partitions,
         }
     }
 
@@ -116,7 +120,7 @@ impl Phrase {
 }
 
 /// As in Slurm, the first letters of a word are enough.
-pub(super) fn is_short_for(word: &str, names: &[&str]) -> bool {
+pub(crate) fn is_short_for(word: &str, names: &[&str]) -> bool {
     names
         .iter()
         .any(|name| name.starts_with(word) && word.len() >= name.len().min(3))
@@ -127,6 +131,7 @@ pub(super) struct Selection {
     pub(super) accounts: Vec<String>,
     pub(super) users: Vec<String>,
     pub(super) qos: Vec<String>,
+    pub(super) partitions: Vec<String>,
 }
 
 impl Selection {
@@ -140,7 +145,7 @@ pub(super) fn among(names: &[String], name: &String) -> bool {
 }
 
 /// The association and those above it.
-pub(super) fn path<'a>(
+pub(crate) fn path<'a>(
     accounting: &'a Accounting,
     own: &'a Association,
 ) -> impl Iterator<Item = &'a Association> + Clone {
@@ -154,7 +159,7 @@ pub(super) fn path<'a>(
 }
 
 /// Those that it names, or else inherits.
-pub(super) fn qos_of(accounting: &Accounting, own: &Association) -> Vec<String> {
+pub(crate) fn qos_of(accounting: &Accounting, own: &Association) -> Vec<String> {
     path(accounting, own)
         .map(|own| own.qos.clone())
         .find(|names| !names.is_empty())

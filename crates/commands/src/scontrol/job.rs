@@ -83,7 +83,8 @@ pub(super) fn lines(job: &Job) -> Vec<String> {
         ),
         format!(
             "Partition={} AllocNode:Sid={}:0",
-            spec.partition, spec.submit_host
+            job.partitions(),
+            spec.submit_host
         ),
         format!(
             "ReqNodeList={} ExcNodeList={}",
@@ -118,7 +119,11 @@ pub(super) fn lines(job: &Job) -> Vec<String> {
             "Socks/Node=* NtasksPerN:B:S:C={}:0:*:* CoreSpec=*",
             shape.tasks_per_node
         ),
-        format!("MinCPUsNode={} {memory} MinTmpDiskNode=0", job.least_cpus()),
+        format!(
+            "MinCPUsNode={} {memory} MinTmpDiskNode={}",
+            job.least_cpus(),
+            job.least_disk()
+        ),
         format!("Features={} DelayBoot=00:00:00", null(&shape.constraint)),
     ]);
     if !spec.reservation.is_empty() {

@@ -16,6 +16,17 @@ use crate::listing::each_job;
 use crate::printing::{self, Printer, clock, harmless, or, time};
 use crate::{nodes, sinfo, values};
 
+const ENTITIES: [&str; 8] = [
+    "config",
+    "hostnames",
+    "hostlist",
+    "jobs",
+    "licenses",
+    "nodes",
+    "partitions",
+    "reservations",
+];
+
 /// The lines that describe one thing.
 type Record = Vec<String>;
 
@@ -35,7 +46,12 @@ pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> 
         ("\n   ", "\n\n")
     };
     let spell = |lines: &Record| lines.iter().map(|line| harmless(line)).join(between) + after;
-    let records: Vec<Record> = match entity.to_lowercase().trim_end_matches('s') {
+    // As in Slurm, the start of a word is enough.
+    let entity = &entity.to_lowercase();
+    let whole = ENTITIES
+        .into_iter()
+        .find(|own| !entity.is_empty() && own.starts_with(entity));
+    let records: Vec<Record> = match whole.unwrap_or(entity).trim_end_matches('s') {
         "hostname" => {
             let list = names
                 .or_else(|| std::env::var("SLURM_JOB_NODELIST").ok())
@@ -117,7 +133,7 @@ pub(super) async fn show(words: &[String], on_one_line: bool) -> Result<String> 
                 .map(|position| partition(&cluster, &cluster.partitions[position]))
                 .collect()
         }
-        "re" | "reservation" | "reservationname" => {
+        "reservation" | "reservationname" => {
             let cluster = sinfo::view().await?;
             let chosen = choose(
                 &cluster.reservations,
@@ -186,19 +202,20 @@ fn node(cluster: &ClusterView, position: usize) -> Record {
         .iter()
         .filter(|(_, amount)| !amount.starts_with('0'))
         .map(|(name, amount)| format!("{name}={amount}"));
+    let [sockets, cores, threads] = nodes::layout(node);
     let mut lines = vec![
-        format!("NodeName={} CoresPerSocket=1 ", record.name),
+        format!("NodeName={} CoresPerSocket={cores} ", record.name),
         format!("CPUAlloc={} CPUEfctv={cpus} CPUTot={cpus}", allocated.cpus),
         format!("AvailableFeatures={features}"),
         format!("ActiveFeatures={features}"),
         format!("Gres={}", nodes::gres(node, hardware.gpus)),
         format!(
-            "RealMemory={} AllocMem={} Sockets={cpus} Boards=1",
+            "RealMemory={} AllocMem={} Sockets={sockets} Boards=1",
             hardware.memory >> 20,
             allocated.memory >> 20
         ),
         format!(
-            "State={} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
+            "State={} ThreadsPerCore={threads} TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
             [state].into_iter().chain(flags).join("+")
         ),
         format!(
@@ -240,20 +257,34 @@ fn partition(cluster: &ClusterView, partition: &PartitionView) -> Record {
         0 => "DefMemPerNode=UNLIMITED".into(),
         each => format!("DefMemPerCPU={each}"),
     };
+    let rule = |keys: &[&str], usual: &str| {
+        let is_it = |rule: &&String| keys.iter().any(|key| rule.starts_with(key));
+        or(
+            &partition.rules.iter().filter(is_it).join(" "),
+            &format!("{}={usual}", keys[0]),
+        )
+    };
     vec![
         format!("PartitionName={}", partition.name),
-        "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL".into(),
         format!(
-            "AllocNodes=ALL Default={} QoS=N/A",
-            yes_or_no(partition.is_default)
+            "AllowGroups=ALL {} {}",
+            rule(&["AllowAccounts", "DenyAccounts"], "ALL"),
+            rule(&["AllowQos", "DenyQos"], "ALL")
+        ),
+        format!(
+            "AllocNodes=ALL Default={} {}",
+            yes_or_no(partition.is_default),
+            rule(&["QoS"], "N/A")
         ),
         format!(
             "DefaultTime={} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
             partition.default_time.map_or("NONE".into(), clock)
         ),
         format!(
-            "MaxNodes=UNLIMITED MaxTime={} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
-            partition.max_time.map_or("UNLIMITED".into(), clock)
+            "{} MaxTime={} {} LLN=NO MaxCPUsPerNode=UNLIMITED",
+            rule(&["MaxNodes"], "UNLIMITED"),
+            partition.max_time.map_or("UNLIMITED".into(), clock),
+            rule(&["MinNodes"], "0")
         ),
         format!(
             "Nodes={}",
@@ -290,6 +321,10 @@ fn reservation(cluster: &ClusterView, own: &Reservation) -> Record {
     let flags = [
         (own.is_maintenance, "MAINT"),
         (own.ignores_jobs, "IGNORE_JOBS"),
+        (
+            own.repeat != 0,
+            &own.repeat().as_str_name()["REPEAT_".len()..],
+        ),
         (is_listed, "SPEC_NODES"),
         (is_listed && names.len() == cluster.nodes.len(), "ALL_NODES"),
     ];

@@ -3,12 +3,13 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ebbtide_protocol::messages::node_record::Service;
 use ebbtide_protocol::messages::request::Kind;
+use ebbtide_protocol::messages::reservation::Repeat;
 use ebbtide_protocol::messages::{
     Availability, Filter, Reservation, SetNodes, SetPartition, SetReservation, Spec, Target, Update,
 };
 use ebbtide_protocol::{Client, Patience};
 
-use crate::{printing, scancel, sinfo, values};
+use crate::{mail, printing, scancel, sinfo, values};
 
 /// A year, in milliseconds, as Slurm takes a reservation without an end.
 const ENDLESS: i64 = 365 * 86_400_000;
@@ -197,7 +198,19 @@ async fn job(target: Target, settings: &Settings) -> Result<Update> {
             "wckey" => spec.wckey = text.clone(),
             "account" => spec.account = text.clone(),
             "qos" => spec.qos = text.clone(),
-            "partition" => spec.partition = text.clone(),
+            "partition" => (spec.partition, spec.other_partitions) = values::partitions(text),
+            "priority" => spec.priority = Some(parsed(key, values::priority(text))?),
+            "mailtype" => {
+                let recipients = spec
+                    .mail
+                    .take()
+                    .map_or(spec.user.clone(), |own| own.recipients.join(","));
+                spec.mail = mail::of(&[parsed(key, mail::types(text))?], Some(&recipients));
+            }
+            "mailuser" => {
+                let own = spec.mail.as_mut().context("the job has no MailType")?;
+                own.recipients = text.split(',').map(String::from).collect();
+            }
             "reservation" | "reservationname" => spec.reservation = text.clone(),
             "licenses" => spec.licenses = parsed(key, values::licenses(text))?,
             "nice" => spec.nice = text.parse().context("Nice is a number from 0")?,
@@ -219,7 +232,7 @@ async fn job(target: Target, settings: &Settings) -> Result<Update> {
             "numtasks" => shape.tasks = parsed(key, values::count(text))?,
             "cpuspertask" => {
                 shape.cpus_per_task = parsed(key, values::count(text))?;
-                shape.gpu_options.remove("CPUS_PER_GPU");
+                shape.variables.remove("CPUS_PER_GPU");
             }
             "minmemorynode" | "minmemorycpu" => {
                 let bytes = parsed(key, values::memory(text))?;
@@ -227,10 +240,10 @@ async fn job(target: Target, settings: &Settings) -> Result<Update> {
                 shape.memory_per_node = if is_by_node { bytes } else { 0 };
                 shape.memory_per_cpu = if is_by_node { 0 } else { bytes };
                 shape.all_memory = bytes == 0;
-                shape.gpu_options.remove("MEM_PER_GPU");
+                shape.variables.remove("MEM_PER_GPU");
             }
             "gres" => {
-                shape.gpu_options.remove("GPUS_PER_NODE");
+                shape.variables.remove("GPUS_PER_NODE");
                 (shape.gpu_model, shape.gpus_per_node) =
                     parsed(key, values::gres(text)).map(|gpus| (gpus.model, gpus.thousandths))?
             }
@@ -327,9 +340,16 @@ fn reservation(mut own: Reservation, mut settings: Settings) -> Result<Reservati
                     match flag.to_lowercase().as_str() {
                         "maint" => own.is_maintenance = true,
                         "ignore_jobs" => own.ignores_jobs = true,
-                        _ => bail!(
-                            "the flag {flag} is not supported; there are MAINT and IGNORE_JOBS"
-                        ),
+                        _ => {
+                            let repeat =
+                                Repeat::from_str_name(&format!("REPEAT_{}", flag.to_uppercase()));
+                            own.set_repeat(repeat.with_context(|| {
+                                format!(
+                                    "the flag {flag} is not supported; --help lists those that are"
+                                )
+                            })?);
+                            own.zone = printing::zone_name();
+                        }
                     }
                 }
             }

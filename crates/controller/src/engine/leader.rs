@@ -15,6 +15,7 @@ use ebbtide_protocol::authority::fingerprint;
 
 use super::calls::Calls;
 use super::links::Links;
+use super::mail::Mailer;
 use super::tokens::Tokens;
 use super::{clocks, power};
 use crate::shared::Shared;
@@ -35,6 +36,7 @@ pub(crate) struct Leader {
     clocks: ClockReading,
     /// Whether the stored times have been moved, so that the record of the clocks is out of date.
     has_moved_times: bool,
+    pub(super) mailer: Mailer,
 }
 
 impl Leader {
@@ -67,6 +69,7 @@ impl Leader {
             tokens: Tokens::load(&store)?,
             calls: Calls::default(),
             links: Links::default(),
+            mailer: Mailer::start(&shared, &site),
             stalled: None,
             has_moved_times: true,
             clocks,
@@ -152,6 +155,8 @@ impl Leader {
             Effect::Launch(key, part) => self.links.launch(views, &self.store, key, part)?,
             Effect::Instruct(node, key, instruction) => self.links.instruct(node, key, instruction),
             Effect::Forget(node, key) => self.links.forget(node, key),
+            Effect::Vacate(node, job, run) => self.links.vacate(node, job, run),
+            Effect::Mail(notice) => self.mailer.send(&notice, views.now()),
             Effect::SetSpeeds(node, speeds) => self.links.set_speeds(views.site(), node, &speeds),
             Effect::Switch(node, on) => power::switch(&self.shared, views.site(), node, on),
             Effect::Controlled(call, failures) => {

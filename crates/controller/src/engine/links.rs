@@ -1,12 +1,15 @@
 //! Sends orders to the nodes that are in touch. One that finds no link is worked out again when
 //! there is one.
 
+use std::net::IpAddr;
+
 use anyhow::Result;
 use ebbtide_core::NodeId;
 use ebbtide_energy::SpeedCurve;
 use ebbtide_manager::model::{DeviceSpeed, NodeSpeeds, StepKey};
 use ebbtide_manager::views::Views;
 use ebbtide_manager::{Instruction, Site};
+use ebbtide_protocol::exchange_tree;
 use ebbtide_protocol::messages::{self as wire, Reply, instruction, order};
 use rustc_hash::FxHashMap;
 use tonic::Status;
@@ -21,6 +24,8 @@ pub(super) struct Links {
     last_exchange: u64,
     /// They must not overtake the launches of this batch.
     unsent_exchanges: Vec<(NodeId, wire::Instruction)>,
+    /// Where each node was last seen.
+    addresses: FxHashMap<NodeId, IpAddr>,
 }
 
 struct Link {
@@ -45,6 +50,8 @@ impl Links {
                 timeout: hooks.timeout.to_wire(),
             }),
         };
+        self.addresses
+            .extend(connection.address.map(|own| (node, own)));
         self.by_node.insert(
             node,
             Link {
@@ -90,7 +97,15 @@ impl Links {
                 .clone_from(&link.connection.own_address);
         }
         let file = &views.site().file;
+        let node_of = |part: usize| views.site().node(&launch.step.parts.get(part)?.node);
+        let parent = exchange_tree::parent_of(part).and_then(node_of);
+        let children = exchange_tree::children_of(part).map_while(node_of);
+        let own_addresses = children.filter_map(|child| self.address_of(launch.node, child));
+        let spell =
+            |address: Option<IpAddr>| address.map(|own| own.to_string()).unwrap_or_default();
         let order = wire::Launch {
+            parent_address: spell(parent.and_then(|own| self.address_of(own, launch.node))),
+            own_address: spell(own_addresses.min_by_key(IpAddr::is_loopback)),
             cluster: file.name.clone(),
             spec: launch.spec.to_wire(),
             status: launch.run.to_wire(),
@@ -106,6 +121,20 @@ impl Links {
         };
         self.send(launch.node, order::Kind::Launch(order.into()));
         Ok(())
+    }
+
+    /// By which `seeker` reaches `node`. One on the controller's machine is where the controller is.
+    fn address_of(&self, node: NodeId, seeker: NodeId) -> Option<IpAddr> {
+        match self.addresses.get(&node)? {
+            address if !address.is_loopback() => Some(*address),
+            _ => self
+                .by_node
+                .get(&seeker)?
+                .connection
+                .own_address
+                .parse()
+                .ok(),
+        }
     }
 
     pub(super) fn instruct(&self, node: NodeId, key: StepKey, instruction: Instruction) {
@@ -151,6 +180,13 @@ impl Links {
 
     pub(super) fn forget(&self, node: NodeId, key: StepKey) {
         self.send(node, order::Kind::Forget(key.to_wire()));
+    }
+
+    pub(super) fn vacate(&self, node: NodeId, job: u64, run: u32) {
+        self.send(
+            node,
+            order::Kind::Vacate(wire::StepKey { job, run, step: 0 }),
+        );
     }
 
     /// Passes `srun`'s request on to the step's supervisor.

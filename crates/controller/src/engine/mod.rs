@@ -5,6 +5,7 @@ mod calls;
 mod clocks;
 mod leader;
 mod links;
+mod mail;
 mod power;
 mod reports;
 mod requests;

@@ -52,7 +52,12 @@ pub(super) fn link(leader: &mut Leader, name: &str, connection: Connection, hell
         host: Wire::from_wire(hello.host),
         isolation: hello.isolation,
         has_logins: hello.has_logins,
+        anatomy: Wire::from_wire(hello.anatomy),
     };
+    // What is over makes room first, for what the node is told to start.
+    for run in hello.tenants {
+        leader.handle(|handler| handler.has_tenant(node, Wire::from_wire(run)));
+    }
     let steps: Vec<StepKey> = Wire::from_wire(hello.steps);
     leader.handle(|handler| handler.link(node, link, &hello.incarnation, &steps));
 }
@@ -79,6 +84,9 @@ pub(super) fn hear(leader: &mut Leader, name: &str, connection: u64, report: Opt
         report::Kind::Health(failure) => {
             let failure: Option<String> = Wire::from_wire(failure);
             leader.handle(|handler| handler.checked_health(node, failure.as_deref()));
+        }
+        report::Kind::Tenant(run) => {
+            leader.handle(|handler| handler.has_tenant(node, Wire::from_wire(run)));
         }
         report::Kind::HasLogins(has_logins) => {
             leader.handle(|handler| handler.logins_changed(node, has_logins));

@@ -58,6 +58,8 @@ fn check_stall(leader: &Leader, request: &Kind) -> Result<(), Status> {
         | Kind::Overview(_)
         | Kind::Accounts(_)
         | Kind::Events(_)
+        | Kind::Script(_)
+        | Kind::Crontab(_)
         | Kind::Authenticate(_)
         | Kind::Watch(_) => Ok(()),
         Kind::Exchange(_) | Kind::StartStep(_) | Kind::Finish(_) => Err(Status::unavailable(cause)),
@@ -85,12 +87,31 @@ fn answer(leader: &mut Leader, caller: &Caller, request: Kind) -> Result<Reply, 
             let names_a_speed =
                 spec.cpu_frequency.or(spec.gpu_frequency).is_some() || spec.least_speed.is_some();
             let is_in_vain = names_a_speed && !views.site().file.operation.sets_speeds;
+            let gets_no_mail = spec.mail.is_some() && !leader.mailer.has_a_program();
             let submitted = leader.handle(|handler| handler.submit(caller, submit));
             let mut reply = replies::submitted(submitted.map_err(refused)?);
             reply
                 .messages
                 .extend(is_in_vain.then(|| "this cluster runs every job at full speed".into()));
+            if gets_no_mail {
+                reply
+                    .messages
+                    .push("the controller's host has no mail program, so no mail is sent".into());
+            }
             Ok(reply)
+        }
+        Kind::Script(target) => {
+            let submission = views.script_of(caller, target.job).map_err(refused)?;
+            let payload = leader.store.payload(submission);
+            let payload = payload.map_err(|error| Status::unavailable(format!("{error:#}")))?;
+            Ok(replies::text(payload.script))
+        }
+        Kind::Crontab(_) => Ok(replies::text(views.crontab_of(caller))),
+        Kind::SetCrontab(request) => {
+            let (text, entries) = requests::crontab(request)?;
+            leader
+                .handle(|handler| handler.set_crontab(caller, text, entries))
+                .map(replies::done)
         }
         Kind::Announce(request) => {
             let request = requests::announcement(request)?;
@@ -181,16 +202,17 @@ fn answer(leader: &mut Leader, caller: &Caller, request: Kind) -> Result<Reply, 
 
 fn pass_on(leader: &mut Leader, caller: &Caller, exchange: wire::Exchange, responder: Responder) {
     let key = Wire::from_wire(exchange.key);
+    let only_measures = matches!(exchange.kind, Some(wire::exchange::Kind::Measure(_)));
     let reply = match leader
         .manager
         .views()
-        .streams_of(caller, key, &exchange.node)
+        .streams_of(caller, key, &exchange.node, only_measures)
     {
         Ok(Some(node)) => return leader.links.exchange(node, exchange, responder),
         Ok(None) => Ok(Reply {
             output: Some(wire::Output {
-                frames: Vec::new(),
                 over: true,
+                ..wire::Output::default()
             }),
             ..Reply::default()
         }),

@@ -119,7 +119,7 @@ macro_rules! unchanged {
 }
 
 unchanged!(bool, i32, u32, u64, f64, String, Vec<u8>);
-unchanged!(BTreeMap<String, u32>, BTreeMap<String, String>);
+unchanged!(BTreeMap<String, u32>, BTreeMap<String, String>, BTreeMap<u32, String>);
 
 /// For what is `None` where the message has its default.
 macro_rules! absent_if_empty {

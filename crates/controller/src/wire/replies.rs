@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ebbtide_core::{Resources, Slot};
 use ebbtide_energy::GridRecord;
 use ebbtide_energy::{Price, Time};
-use ebbtide_formats::MAX_ARRAY_TASKS;
+use ebbtide_formats::{MAX_ARRAY_TASKS, PartitionRules};
 use ebbtide_manager::model::Step;
 use ebbtide_manager::refusal::Refusal;
 use ebbtide_manager::views::{NodeView, PartitionView, PlannedHour, QueueView, Reason, Row, Views};
@@ -40,9 +40,20 @@ pub(crate) fn done(_: ()) -> Reply {
 
 pub(crate) fn submitted(submitted: Submitted) -> Reply {
     let warning = |target| format!("there is no job {target}, so nothing waits for it");
+    let mut messages: Vec<_> = submitted.unknown_dependencies.iter().map(warning).collect();
+    if submitted.has_lost_priority {
+        messages.push("--priority is ignored, since only an operator may set it".into());
+    }
     Reply {
         job: submitted.job.to_wire(),
-        messages: submitted.unknown_dependencies.iter().map(warning).collect(),
+        messages,
+        ..Reply::default()
+    }
+}
+
+pub(crate) fn text(text: impl Into<Vec<u8>>) -> Reply {
+    Reply {
+        text: text.into(),
         ..Reply::default()
     }
 }
@@ -307,7 +318,24 @@ fn partition(partition: PartitionView) -> wire::PartitionView {
         priority: partition.operation.priority,
         default_memory_per_cpu: partition.operation.default_memory_per_cpu,
         nodes: partition.nodes.nodes().collect(),
+        rules: rules(&partition.operation.rules),
     }
+}
+
+/// Those that are set, as `scontrol show partition` has them.
+fn rules(rules: &PartitionRules) -> Vec<String> {
+    let count = |nodes: Option<u32>| nodes.map(|own| own.to_string()).unwrap_or_default();
+    let all = [
+        ("AllowAccounts", rules.allow_accounts.join(",")),
+        ("DenyAccounts", rules.deny_accounts.join(",")),
+        ("AllowQos", rules.allow_qos.join(",")),
+        ("DenyQos", rules.deny_qos.join(",")),
+        ("QoS", rules.qos.clone().unwrap_or_default()),
+        ("MinNodes", count(rules.min_nodes)),
+        ("MaxNodes", count(rules.max_nodes)),
+    ];
+    let set = all.into_iter().filter(|(_, value)| !value.is_empty());
+    set.map(|(key, value)| format!("{key}={value}")).collect()
 }
 
 fn fair_share(queue: QueueView) -> wire::QueueView {
@@ -327,6 +355,8 @@ fn fair_share(queue: QueueView) -> wire::QueueView {
         usage: queue.fair_share.usage,
         effective_usage: queue.fair_share.effective_usage,
         factor: queue.fair_share.factor,
+        level_factor: queue.fair_share.level_factor,
+        follows_parent: queue.follows_parent,
         cpu_seconds: queue.core_seconds,
         held: amounts(queue.state.allocated),
         wanted: amounts(queue.state.demand),

@@ -24,6 +24,16 @@ pub(crate) fn submit(request: wire::Submit) -> Result<Submit, Status> {
     })
 }
 
+pub(crate) fn crontab(request: wire::SetCrontab) -> Result<(String, Vec<Submit>), Status> {
+    check_size(
+        request.text.len(),
+        limits::CRONTAB_BYTES,
+        "a crontab is limited to 64 KiB",
+    )?;
+    let entries = request.entries.into_iter().map(submit);
+    Ok((request.text, entries.collect::<Result<_, _>>()?))
+}
+
 pub(crate) fn update(request: wire::Update) -> Result<Update, Status> {
     request.spec.iter().try_for_each(check_options)?;
     Ok(Update {
@@ -75,6 +85,7 @@ pub(crate) fn filter(filter: wire::Filter) -> Filter {
         qos: Wire::from_wire(filter.qos),
         reservations: Wire::from_wire(filter.reservations),
         nodes: Wire::from_wire(filter.nodes),
+        wckeys: Wire::from_wire(filter.wckeys),
         states: Wire::from_wire(filter.states),
         since: Wire::from_wire(filter.since),
         until: Wire::from_wire(filter.until),
@@ -83,6 +94,7 @@ pub(crate) fn filter(filter: wire::Filter) -> Filter {
 
 pub(crate) fn action(request: &wire::Control) -> Action {
     match request.action() {
+        control::Action::Cancel if request.is_for_crontabs => Action::CancelEvenScheduled,
         control::Action::Cancel => Action::Cancel,
         control::Action::Signal => Action::Signal {
             signal: request.signal,

@@ -47,6 +47,15 @@ impl Inquiry<'_> {
         }
     }
 
+    /// Whether its next tasks would fit, if nobody else had a claim.
+    pub(crate) fn has_room(&self) -> bool {
+        let fits = |increment| {
+            let place = self.packer().place(&increment, Supply::Present, None);
+            place.is_some()
+        };
+        self.next_increment().is_some_and(fits)
+    }
+
     pub(crate) fn shortfall(&self) -> Option<Shortfall> {
         let record = self.record;
         let packer = self.packer();

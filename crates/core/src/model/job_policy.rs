@@ -52,4 +52,6 @@ pub struct JobPolicy {
     pub class_priority: u32,
     /// Taken off its weighted priority.
     pub nice: u32,
+    /// Its weighted priority, if an operator has fixed that.
+    pub fixed_priority: Option<u32>,
 }

@@ -37,6 +37,9 @@ pub struct Queue {
     pub reclaim_min_runtime: Option<Duration>,
     /// The share of each resource of the cluster that it has used, where no [`History`] is kept.
     pub past_usage: Vec<(Slot, f64)>,
+    /// For the fair-share factor: a leaf has its parent's, and the children of any other queue count
+    /// as its parent's own.
+    pub follows_parent: bool,
 }
 
 impl Queue {
@@ -52,6 +55,7 @@ impl Queue {
             preempt_min_runtime: None,
             reclaim_min_runtime: None,
             past_usage: Vec::new(),
+            follows_parent: false,
         }
     }
 }

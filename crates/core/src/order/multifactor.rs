@@ -105,9 +105,10 @@ impl Multifactor {
             (weights.class, f64::from(policy.class_priority) / 1e6),
         ];
         let parts = factors.map(|(weight, factor)| f64::from(weight) * factor.clamp(0.0, 1.0));
+        let weighted = parts.iter().sum::<f64>() - f64::from(policy.nice);
         Score {
             parts,
-            total: parts.iter().sum::<f64>() - f64::from(policy.nice),
+            total: policy.fixed_priority.map_or(weighted, f64::from),
         }
     }
 

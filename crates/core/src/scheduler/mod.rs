@@ -8,6 +8,7 @@ mod pass;
 mod status;
 mod throttling;
 mod training;
+mod variants;
 
 use ebbtide_energy::Time;
 

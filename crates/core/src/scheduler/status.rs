@@ -153,7 +153,7 @@ impl Scheduler {
         Ok(())
     }
 
-    fn inquire(&self, id: JobId) -> Result<Inquiry<'_>, UnknownJob> {
+    pub(super) fn inquire(&self, id: JobId) -> Result<Inquiry<'_>, UnknownJob> {
         let record = self.state.find(id)?;
         Ok(Inquiry {
             record,

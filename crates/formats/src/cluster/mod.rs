@@ -34,7 +34,7 @@ use crate::{Error, Source, hardware, hostlist, scalars};
 pub use choices::{Placement, Policy};
 pub use membership::{JobClass, Membership, Origin};
 pub use operation::{Feed, NodeOperation, Operation, SiteMeter};
-pub use policies::{Hooks, PartitionOperation, PartitionState};
+pub use policies::{Hooks, PartitionOperation, PartitionRules, PartitionState};
 pub use power::PowerRules;
 pub use schema::PriceService;
 pub use speed::parse_slowdown;

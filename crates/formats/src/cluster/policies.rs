@@ -29,7 +29,7 @@ pub enum PartitionState {
 }
 
 /// How a live partition treats its jobs.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct PartitionOperation {
     /// The limit of a job that gives none.
     pub default_time: Option<Duration>,
@@ -39,9 +39,30 @@ pub struct PartitionOperation {
     pub priority: u32,
     /// Until an operator sets another.
     pub state: PartitionState,
+    /// Which jobs it takes.
+    pub rules: PartitionRules,
 }
 
-/// Commands that run on the nodes. Each is a list of words, and empty if there is none.
+/// Which jobs a partition takes. An empty list of what is allowed stands for all.
+#[derive(Clone, Debug, Default)]
+pub struct PartitionRules {
+    /// With all that is under them.
+    pub allow_accounts: Vec<String>,
+    /// The same.
+    pub deny_accounts: Vec<String>,
+    /// Qualities of service.
+    pub allow_qos: Vec<String>,
+    /// The same.
+    pub deny_qos: Vec<String>,
+    /// A QoS whose limits bind all its jobs.
+    pub qos: Option<String>,
+    /// Of one job.
+    pub min_nodes: Option<u32>,
+    /// The same.
+    pub max_nodes: Option<u32>,
+}
+
+/// A site's commands. Each is a list of words, and empty if there is none.
 #[derive(Clone, Debug)]
 pub struct Hooks {
     /// Before each job.
@@ -54,6 +75,8 @@ pub struct Hooks {
     pub health_check_every: Duration,
     /// When any of them counts as having failed.
     pub timeout: Duration,
+    /// What the controller sends mail with.
+    pub mail: Vec<String>,
 }
 
 impl Priority {
@@ -99,6 +122,7 @@ impl Builder<'_> {
                 default_time: partition.default_time.as_ref().map(|time| time.get_ref().0),
                 default_memory_per_cpu: memory.transpose()?.unwrap_or(0),
                 priority: partition.priority.unwrap_or(1),
+                rules: self.partition_rules(partition)?,
                 state: self
                     .word(
                         &partition.state,
@@ -114,6 +138,22 @@ impl Builder<'_> {
             }]),
             _ => file.partitions.iter().map(operation).collect(),
         }
+    }
+
+    fn partition_rules(&self, partition: &schema::Partition) -> Result<PartitionRules, Error> {
+        if partition.min_nodes.unwrap_or(0) > partition.max_nodes.unwrap_or(u32::MAX) {
+            return Err(self.error(partition.name.span(), "min_nodes is over max_nodes"));
+        }
+        let lower = |names: &[String]| names.iter().map(|name| name.to_lowercase()).collect();
+        Ok(PartitionRules {
+            allow_accounts: lower(&partition.allow_accounts),
+            deny_accounts: lower(&partition.deny_accounts),
+            allow_qos: lower(&partition.allow_qos),
+            deny_qos: lower(&partition.deny_qos),
+            qos: partition.qos.as_ref().map(|name| name.to_lowercase()),
+            min_nodes: partition.min_nodes,
+            max_nodes: partition.max_nodes,
+        })
     }
 
     pub(super) fn licenses(&self, file: &schema::File) -> Result<BTreeMap<String, u32>, Error> {
@@ -145,6 +185,10 @@ impl Builder<'_> {
             health_check: words(&commands.health_check)?,
             health_check_every: time(commands.health_check_every),
             timeout: time(commands.timeout),
+            mail: match &commands.mail {
+                Some(text) => self.command(text)?,
+                None => vec!["mail".into()],
+            },
         })
     }
 }

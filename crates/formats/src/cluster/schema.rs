@@ -136,6 +136,17 @@ pub(super) struct Partition {
     #[serde(default)]
     pub(super) default: bool,
     pub(super) state: Option<Spanned<String>>,
+    #[serde(default)]
+    pub(super) allow_accounts: Vec<String>,
+    #[serde(default)]
+    pub(super) deny_accounts: Vec<String>,
+    #[serde(default)]
+    pub(super) allow_qos: Vec<String>,
+    #[serde(default)]
+    pub(super) deny_qos: Vec<String>,
+    pub(super) qos: Option<String>,
+    pub(super) min_nodes: Option<u32>,
+    pub(super) max_nodes: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -243,6 +254,7 @@ pub(super) struct Commands {
     pub(super) health_check: Option<Spanned<String>>,
     pub(super) health_check_every: Option<Span>,
     pub(super) timeout: Option<Span>,
+    pub(super) mail: Option<Spanned<String>>,
 }
 
 /// A service that publishes day-ahead prices.

@@ -249,6 +249,32 @@ impl Importer {
             }))),
         );
         self.write("default", is_default.then_some(true));
+        for (setting, key) in [
+            ("AllowAccounts", "allow_accounts"),
+            ("DenyAccounts", "deny_accounts"),
+            ("AllowQos", "allow_qos"),
+            ("DenyQos", "deny_qos"),
+        ] {
+            let list = line.take(&[setting]);
+            let list = list.filter(|list| !list.is_empty() && !list.eq_ignore_ascii_case("all"));
+            self.write(
+                key,
+                list.as_ref()
+                    .map(|list| list.split(',').collect::<Vec<_>>()),
+            );
+        }
+        self.write("qos", line.take(&["QOS"]));
+        self.write(
+            "min_nodes",
+            line.take_number("MinNodes")?.filter(|&fewest| fewest > 1),
+        );
+        let most_nodes = line.take_as("MaxNodes", "a number", |text| {
+            match text.to_uppercase().as_str() {
+                "UNLIMITED" | "INFINITE" => Some(None),
+                number => number.parse::<u32>().ok().map(Some),
+            }
+        })?;
+        self.write("max_nodes", most_nodes.flatten());
         let most = line
             .take_as("MaxTime", "a time", seconds)?
             .filter(|&most| most > 0);

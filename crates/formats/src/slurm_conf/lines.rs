@@ -18,6 +18,15 @@ pub(super) struct Line {
 }
 
 impl Line {
+    /// Settings that stand on no one line of `file`.
+    pub(super) fn made_of(file: &str, settings: Vec<(String, String)>) -> Self {
+        Self {
+            file: file.into(),
+            number: 0,
+            settings,
+        }
+    }
+
     pub(super) fn is(&self, key: &str) -> bool {
         self.settings[0].0.eq_ignore_ascii_case(key)
     }
@@ -50,7 +59,10 @@ impl Line {
     }
 
     pub(super) fn error(&self, cause: impl Display) -> Error {
-        Error::at(&self.file, self.number, cause)
+        match self.number {
+            0 => Error::in_file(&self.file, cause),
+            number => Error::at(&self.file, number, cause),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Turns a site's `slurm.conf` into a cluster file.
 
+mod crane;
 mod exclusions;
 mod hardware;
 mod lines;
@@ -15,6 +16,8 @@ use crate::hardware::ASSUMED_WATTS;
 use crate::{ClusterFile, Error};
 use exclusions::Exclusions;
 use lines::Line;
+
+pub use crane::import_crane_config;
 
 /// A cluster file that was made from a `slurm.conf`.
 #[derive(Clone, Debug)]
@@ -42,7 +45,7 @@ enum Kind {
 }
 
 /// Slurm's key, the section and key that it becomes, and how its value is written.
-const SETTINGS: [(&str, &str, &str, Kind); 19] = [
+const SETTINGS: [(&str, &str, &str, Kind); 20] = [
     ("FirstJobId", "controller", "first_job_id", Kind::Number),
     ("MaxJobCount", "controller", "max_jobs", Kind::Number),
     ("KillWait", "controller", "kill_wait", Kind::Seconds),
@@ -73,6 +76,7 @@ const SETTINGS: [(&str, &str, &str, Kind); 19] = [
     ("PriorityFavorSmall", "priority", "favor_small", Kind::Yes),
     ("Prolog", "hooks", "prolog", Kind::Command),
     ("Epilog", "hooks", "epilog", Kind::Command),
+    ("MailProg", "hooks", "mail", Kind::Command),
     ("PrologEpilogTimeout", "hooks", "timeout", Kind::Seconds),
     ("HealthCheckProgram", "hooks", "health_check", Kind::Command),
     (
@@ -92,6 +96,8 @@ struct Importer {
     assumes_watts: bool,
     sections: BTreeMap<&'static str, IndexMap<String, Value>>,
     left_out: Vec<String>,
+    /// What it is made from, if that is no `slurm.conf`.
+    origin: Option<&'static str>,
 }
 
 /// A `NodeSet` line. Its members are the listed nodes and those with the feature.
@@ -124,23 +130,42 @@ pub fn read_node_sets(path: &Path) -> Result<Vec<SlurmNodeSet>, Error> {
 
 /// Reads the files that it includes too, and any `gres.conf` beside it.
 pub fn import_slurm_conf(path: &Path) -> Result<Import, Error> {
-    let file = path.display().to_string();
+    let gres = path.with_file_name("gres.conf");
+    let settings = lines::read(path, 0)?;
+    let gres = if gres.exists() {
+        lines::read(&gres, 0)?
+    } else {
+        Vec::new()
+    };
+    import(
+        &path.display().to_string(),
+        settings,
+        gres,
+        Importer::default(),
+    )
+}
+
+fn import(
+    file: &str,
+    settings: Vec<Line>,
+    gres: Vec<Line>,
+    mut importer: Importer,
+) -> Result<Import, Error> {
     let is_hardware = |line: &Line| {
         ["NodeName", "NodeSet", "PartitionName"]
             .iter()
             .any(|key| line.is(key))
     };
     let (hardware, mut general): (Vec<Line>, Vec<Line>) =
-        lines::read(path, 0)?.into_iter().partition(is_hardware);
+        settings.into_iter().partition(is_hardware);
     let mut take = |key: &str| {
         general
             .iter_mut()
             .filter_map(|line| line.take(&[key]))
             .last()
     };
-    let name = take("ClusterName").ok_or_else(|| Error::in_file(&file, "it has no ClusterName"))?;
+    let name = take("ClusterName").ok_or_else(|| Error::in_file(file, "it has no ClusterName"))?;
     let is_weighted = take("PriorityType").is_some_and(|kind| kind.ends_with("multifactor"));
-    let mut importer = Importer::default();
     if take("AccountingStorageEnforce")
         .is_some_and(|what| !["", "0", "none"].contains(&what.as_str()))
     {
@@ -166,19 +191,13 @@ pub fn import_slurm_conf(path: &Path) -> Result<Import, Error> {
         memory_per_cpu = line.take_number("DefMemPerCPU")?.or(memory_per_cpu);
         importer.general(line, is_weighted)?;
     }
-    let gres = path.with_file_name("gres.conf");
-    let gres = if gres.exists() {
-        lines::read(&gres, 0)?
-    } else {
-        Vec::new()
-    };
     importer.hardware(hardware, gres, memory_per_cpu, &exclusions)?;
     if !importer.hardware.contains("[[nodes]]") {
-        return Err(Error::in_file(&file, "it has no NodeName"));
+        return Err(Error::in_file(file, "it has no NodeName"));
     }
     let text = importer.text(&name);
     crate::cluster::parse("the cluster file", &text).map_err(|error| {
-        Error::in_file(&file, format!("it does not make a sound cluster: {error}"))
+        Error::in_file(file, format!("it does not make a sound cluster: {error}"))
     })?;
     Ok(Import {
         text,
@@ -266,7 +285,8 @@ impl Importer {
 
     fn text(&self, name: &str) -> String {
         let mut text = format!(
-            "# Made from a slurm.conf, which has no watts and no time zone: add the site's own.\nversion = 1\nname = {}\n{}{}",
+            "# Made from {}, which has no watts and no time zone: add the site's own.\nversion = 1\nname = {}\n{}{}",
+            self.origin.unwrap_or("a slurm.conf"),
             Value::from(name),
             if self.assumes_watts {
                 ASSUMED_WATTS

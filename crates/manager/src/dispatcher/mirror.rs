@@ -9,7 +9,7 @@ use super::review::last_start;
 use crate::alarms::Alarm;
 use crate::jobs::InCore;
 use crate::meter;
-use crate::model::{Run, State};
+use crate::model::{Run, Spec, State};
 use crate::refusal::Refusal;
 use crate::runner::Runner;
 
@@ -52,6 +52,7 @@ impl Dispatcher {
             self.leave_core(id);
         }
         for id in self.runner.jobs.ids_where(|_, run| !run.state.is_final()) {
+            self.runner.jobs.submission_mut(id).variants = None;
             self.describe_again(id);
         }
     }
@@ -95,6 +96,7 @@ impl Dispatcher {
             alarms.set(own.end, Alarm::Reservations);
         }
         self.scheduler.set_reservations(*now, reservations);
+        self.flexible.note_room();
     }
 
     /// Tells the core what has become of the job's limits, priority or choice of nodes.
@@ -118,6 +120,9 @@ impl Dispatcher {
             // The core may have dropped it, because it did not suit a change.
             let _ = self.scheduler.end(self.runner.now, JobId(id));
             jobs.set_standing(id, InCore::No);
+            if jobs[id].run.choice.is_none() {
+                jobs.get_mut(id).variant = None;
+            }
             self.set_held(id, false);
         }
     }
@@ -197,7 +202,7 @@ impl Dispatcher {
         }
     }
 
-    fn describe(&mut self, id: u64) -> Result<Job, Refusal> {
+    pub(super) fn describe(&mut self, id: u64) -> Result<Job, Refusal> {
         let Runner { site, jobs, .. } = &mut self.runner;
         // The site may have changed the limit of a job that gave none.
         let usual_limit = site.limit_of(jobs.spec(id));
@@ -205,13 +210,21 @@ impl Dispatcher {
         if run.state == State::Pending && !run.has_own_limit && run.limit != usual_limit {
             jobs.edit(id).limit = usual_limit;
         }
-        let spec = jobs.spec(id);
+        let spec = jobs.spec(id).clone();
+        self.describe_as(id, &spec)
+    }
+
+    pub(super) fn describe_as(&mut self, id: u64, spec: &Spec) -> Result<Job, Refusal> {
+        let Runner { site, jobs, .. } = &mut self.runner;
         let run = &jobs[id].run;
         let mut job = site.job(spec, id)?;
-        job.limit = run.limit;
+        job.limit = match run.state {
+            State::Pending => site.limit_as(spec, run),
+            _ => run.limit,
+        };
         job.policy = site
             .accounts
-            .policy(site.request(spec, run.limit), &mut self.scheduler);
+            .policy(site.request(spec, job.limit), &mut self.scheduler);
         if run.is_urgent {
             job.max_delay = Some(Duration::ZERO);
         } else if let Some((last, eligible)) = last_start(spec, run).zip(run.eligible) {

@@ -5,6 +5,7 @@ mod eligibility;
 mod grid;
 mod mirror;
 mod review;
+mod variants;
 
 use ebbtide_core::{Decision, JobId, Memory, Scheduler};
 use ebbtide_energy::{KnownPrices, Time};
@@ -19,6 +20,7 @@ use crate::runner::Runner;
 
 pub(crate) use eligibility::Objection;
 pub(crate) use grid::Grid;
+pub(crate) use variants::Flexible;
 
 pub(crate) struct Dispatcher {
     pub(crate) runner: Runner,
@@ -29,6 +31,7 @@ pub(crate) struct Dispatcher {
     pub(crate) meter: Meter,
     pub(crate) grid: Grid,
     pub(crate) unsaved: Unsaved,
+    pub(crate) flexible: Flexible,
 }
 
 /// Which of the cluster's single records have changed.
@@ -79,7 +82,10 @@ impl Dispatcher {
             if let Some(memory) = self.unrecalled.take() {
                 self.scheduler.recall(now, &memory);
             }
-            self.scheduler.pass(now, &mut decisions);
+            self.try_variants(&mut decisions);
+            if decisions.is_empty() {
+                self.scheduler.pass(now, &mut decisions);
+            }
             if decisions.is_empty() {
                 return self.runner.send_speeds();
             }
@@ -121,7 +127,10 @@ impl Dispatcher {
                     .interrupt(job.0, State::Preempted, &format!("{cause}{claimant}"));
             }
             Decision::Hold(job) => self.set_held(job.0, true),
-            Decision::Release(job) => self.set_held(job.0, false),
+            Decision::Release(job) => {
+                self.set_held(job.0, false);
+                self.flexible.note_room();
+            }
             Decision::Pause { job, until, cost } => self.runner.pause(job.0, until, cost),
             Decision::SetSpeed { job, speed } => self.runner.set_speed(job.0, speed),
             Decision::PowerOn(nodes) => nodes.nodes().for_each(|node| self.fleet().wake(node)),
@@ -148,6 +157,7 @@ impl Dispatcher {
             self.report_usage();
         }
         self.tell_of_conditions();
+        self.flexible.note_room();
         self.meter.start(&mut self.runner);
         self.unsaved.totals = true;
         self.grid.save_progress(self.runner.now);
@@ -160,11 +170,16 @@ impl Dispatcher {
         } = &mut self.runner;
         let reservations = &mut site.arrangements.reservations;
         if reservations.iter().any(|own| own.end <= *now) {
-            reservations.retain(|own| own.end > *now);
+            reservations.retain_mut(|own| {
+                let next = own.times().find(|during| during.end > *now);
+                next.map(|during| (own.start, own.end) = (during.start, during.end))
+                    .is_some()
+            });
             self.unsaved.arrangements = true;
             let concerned = jobs
                 .ids_where(|spec, run| run.state == State::Pending && spec.reservation.is_some());
             jobs.to_review.extend(concerned);
+            self.tell_of_reservations();
         }
     }
 }

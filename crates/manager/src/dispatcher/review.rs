@@ -43,7 +43,7 @@ impl Dispatcher {
     /// Returns when to look again.
     fn review_pending(&mut self, id: u64, lookup: &dyn Lookup) -> Option<Time> {
         let runner = &mut self.runner;
-        let spec = runner.jobs.spec(id).clone();
+        let spec = runner.jobs.submitted(id).clone();
         let last_start = last_start(&spec, &runner.jobs[id].run);
         if last_start.is_some_and(|last| runner.now > last) {
             runner.jobs.edit(id).exit = Some(Exit::FAILURE);
@@ -56,6 +56,10 @@ impl Dispatcher {
             .dependency
             .as_ref()
             .is_some_and(|own| own.kill_on_invalid);
+        if blocker == Some(Blocker::DependencyNeverSatisfied) && runner.jobs[id].blocker != blocker
+        {
+            runner.mail_of_lost_dependency(id);
+        }
         match blocker {
             Some(Blocker::DependencyNeverSatisfied) if dies_with_dependency => {
                 runner.stop(id, State::Cancelled, Some("DependencyNeverSatisfied"));
@@ -64,6 +68,9 @@ impl Dispatcher {
             Some(_) => self.leave_core(id),
             None if runner.jobs[id].standing != InCore::No => {}
             None => blocker = self.enter_core(id).err().map(|_| Blocker::BadConstraints),
+        }
+        if blocker.is_none() && spec.has_variants() {
+            self.flexible.add(id);
         }
         let jobs = &mut self.runner.jobs;
         jobs.get_mut(id).blocker = blocker;
@@ -89,15 +96,20 @@ impl Dispatcher {
             None => {}
         }
         let run = &self.runner.jobs[id].run;
-        if run.state != State::Running || !self.runner.jobs.spec(id).interactive {
+        if run.state != State::Running {
             return None;
         }
-        let left = run.time_left(now)?;
-        if left <= Duration::ZERO {
+        let is_interactive = self.runner.jobs.spec(id).interactive;
+        let left = run.time_left(now).filter(|_| is_interactive);
+        if left.is_some_and(|left| left <= Duration::ZERO) {
             self.runner.stop(id, State::Timeout, None);
             return None;
         }
-        Some(now + left)
+        let next_mail = self.runner.mail_of_time_used(id);
+        left.map(|left| now + left)
+            .into_iter()
+            .chain(next_mail)
+            .min()
     }
 
     /// For a run whose last step has ended: runs the epilog, charges it and frees its room.
@@ -119,7 +131,6 @@ impl Dispatcher {
             .site
             .accounts
             .charge(now, charge, &mut self.scheduler);
-        runner.nodes.vacate(&job.run, &runner.site);
         let energy = meter::energy_of(
             &job.run,
             spec,
@@ -133,8 +144,11 @@ impl Dispatcher {
         let outcome = job.run.outcome.unwrap_or(State::Cancelled);
         let runs_again = job.run.runs_again;
         let is_evicted = job.standing == InCore::Evicted;
+        let was_a_variant = job.variant.is_some();
+        runner.vacate(id);
         runner.reconsider_speeds(id);
-        if is_evicted && runs_again {
+        self.flexible.note_room();
+        if is_evicted && runs_again && !was_a_variant {
             self.scheduler
                 .stopped(now, JobId(id))
                 .expect("the core has evicted it");
@@ -144,11 +158,30 @@ impl Dispatcher {
             self.runner.jobs.fill_throttle(id);
         }
         self.runner.jobs.edit(id).energy = energy;
-        if runs_again {
+        if runs_again || self.set_next_time(id) {
+            self.runner.mail_of_requeue(id, outcome);
             self.runner.requeue(id, outcome);
         } else {
             self.runner.jobs.set_state(now, id, outcome);
+            self.runner.mail_of_end(id);
         }
+    }
+
+    /// Returns whether the job is an entry of a crontab that runs again.
+    fn set_next_time(&mut self, id: u64) -> bool {
+        let runner = &mut self.runner;
+        let spec = runner.jobs.submitted(id);
+        let schedule = spec.schedule.as_ref();
+        let next = schedule.and_then(|own| own.next_after(runner.now).ok());
+        if next.is_none() || runner.jobs[id].run.cancelled_by.is_some() {
+            return false;
+        }
+        let later = Spec {
+            begin: next,
+            ..Spec::clone(spec)
+        };
+        runner.respecify(id, later);
+        true
     }
 
     /// A stray that has reported its own end has yet to have its energy worked out.

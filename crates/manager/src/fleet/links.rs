@@ -11,6 +11,10 @@ impl Fleet<'_> {
     /// `steps` are all that the agent has not been told to forget.
     pub(crate) fn link(&mut self, id: NodeId, link: Link, incarnation: &str, steps: &[StepKey]) {
         let runner = &mut *self.runner;
+        if runner.nodes[id].record.anatomy != link.anatomy {
+            runner.nodes.edit(id).anatomy = link.anatomy;
+            runner.site.set_anatomy(id, link.anatomy);
+        }
         runner.nodes[id].link = Some(link);
         let has_restarted = runner.nodes[id].record.incarnation != incarnation;
         if has_restarted {

@@ -33,6 +33,8 @@ pub(crate) struct Job {
     pub(crate) attended: Time,
     /// When it is next reviewed if nothing happens to it.
     pub(crate) alarm: Option<Time>,
+    /// In place of its submission's spec: the variant as which it has a place.
+    pub(crate) variant: Option<Arc<Spec>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,6 +78,8 @@ pub(crate) struct Submission {
     /// Whether it had left memory, and is back only because a job depends on it.
     pub(crate) is_recalled: bool,
     finished_at: Time,
+    /// Those of its spec, once they have been needed.
+    pub(crate) variants: Option<Arc<[Arc<Spec>]>>,
 }
 
 #[derive(Default)]
@@ -146,7 +150,8 @@ impl Jobs {
         if let Some(nonce) = spec.nonce {
             self.by_nonce.insert((spec.uid, nonce), id);
         }
-        let job = |run| Job {
+        let job = |run: Run| Job {
+            variant: run.choice.as_ref().map(|own| spec.as_chosen(own).into()),
             run,
             steps: Vec::new(),
             blocker: None,
@@ -156,8 +161,9 @@ impl Jobs {
         };
         let mut submission = Submission {
             id,
-            spec: spec.into(),
             jobs: runs.into_iter().map(job).collect(),
+            spec: spec.into(),
+            variants: None,
             pending: 0,
             unfinished: 0,
             unsuccessful: 0,
@@ -180,6 +186,11 @@ impl Jobs {
         self.by_name.remove(&submission.name_key());
         self.tally.count(&submission.spec, submission.unfinished, 0);
         submission.spec = spec.into();
+        submission.variants = None;
+        for job in &mut submission.jobs {
+            let choice = job.run.choice.as_ref();
+            job.variant = choice.map(|own| submission.spec.as_chosen(own).into());
+        }
         self.by_name.insert(submission.name_key());
         self.tally.count(&submission.spec, 0, submission.unfinished);
     }
@@ -199,7 +210,15 @@ impl Jobs {
         found.expect("the job is in memory").1
     }
 
+    /// As the job runs, which may be a variant of what was [submitted](Jobs::submitted).
     pub(crate) fn spec(&self, id: u64) -> &Arc<Spec> {
+        let submission = self.submission(id).expect("the job is in memory");
+        let job = submission.position(id).map(|own| &submission.jobs[own]);
+        job.and_then(|job| job.variant.as_ref())
+            .unwrap_or(&submission.spec)
+    }
+
+    pub(crate) fn submitted(&self, id: u64) -> &Arc<Spec> {
         &self.submission(id).expect("the job is in memory").spec
     }
 

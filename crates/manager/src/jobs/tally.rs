@@ -8,8 +8,8 @@ use crate::model::Spec;
 #[derive(Default)]
 pub(crate) struct Tally {
     pub(crate) all: u64,
-    /// By account, user and QoS. No count is 0.
-    by_owner: FxHashMap<[String; 3], u64>,
+    /// By account, user, QoS and partition. No count is 0.
+    by_owner: FxHashMap<[String; 4], u64>,
     by_uid: FxHashMap<u32, Holdings>,
 }
 
@@ -36,7 +36,7 @@ impl Tally {
             .bytes
             .strict_add_signed(submissions * spec.stored_bytes as i64);
 
-        let owner = [&spec.account, &spec.user, &spec.qos].map(String::clone);
+        let owner = [&spec.account, &spec.user, &spec.qos, &spec.partition].map(String::clone);
         let count = self
             .by_owner
             .remove(&owner)
@@ -54,6 +54,16 @@ impl Tally {
     /// In no order.
     pub(crate) fn by_owner(&self) -> impl Iterator<Item = (Owner<'_>, u64)> + Clone {
         let counts = self.by_owner.iter();
-        counts.map(|([account, user, qos], &count)| (Owner { account, user, qos }, count))
+        counts.map(|([account, user, qos, partition], &count)| {
+            (
+                Owner {
+                    account,
+                    user,
+                    qos,
+                    partition,
+                },
+                count,
+            )
+        })
     }
 }

@@ -19,6 +19,7 @@ pub struct Filter {
     pub accounts: BTreeSet<String>,
     pub qos: BTreeSet<String>,
     pub reservations: BTreeSet<String>,
+    pub wckeys: BTreeSet<String>,
     pub nodes: BTreeSet<String>,
     pub states: BTreeSet<State>,
     /// It had not ended before this.
@@ -37,9 +38,18 @@ impl Filter {
                 .iter()
                 .any(|share| self.nodes.contains(&share.node))
         };
+        let is_in_a_partition = || match &run.choice {
+            Some(choice) => among(&self.partitions, &choice.partition),
+            None => {
+                let mut others = spec.other_partitions.iter();
+                among(&self.partitions, &spec.partition)
+                    || run.started.is_none() && others.any(|own| self.partitions.contains(own))
+            }
+        };
         (among(&self.users, &spec.user) || among(&self.users, &spec.uid.to_string()))
             && among(&self.names, &spec.name)
-            && among(&self.partitions, &spec.partition)
+            && is_in_a_partition()
+            && among(&self.wckeys, &spec.wckey)
             && among(&self.accounts, &spec.account)
             && among(&self.qos, &spec.qos)
             && among(

@@ -1,9 +1,12 @@
 //! Nodes, and what operators have arranged for them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use ebbtide_energy::{Duration, Energy, Time};
 use ebbtide_formats::PartitionState;
+
+use super::calendar::Repeat;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hardware {
@@ -12,6 +15,16 @@ pub struct Hardware {
     pub memory: u64,
     pub gpus: u32,
     pub gpu_model: Option<String>,
+}
+
+/// What an agent has found of its machine. 0 is "not known".
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Anatomy {
+    pub sockets: u32,
+    pub cores_per_socket: u32,
+    pub threads_per_core: u32,
+    /// The size of the file system with the jobs' `TMPDIR`.
+    pub temporary_disk: u64,
 }
 
 /// What is remembered of a machine.
@@ -35,6 +48,7 @@ pub struct NodeRecord {
     pub is_unchecked: bool,
     /// Whether it was the controller's host, or had logins, when it was last in touch.
     pub was_kept_on: bool,
+    pub anatomy: Anatomy,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,6 +69,7 @@ pub struct Link {
     /// What it can enforce, for people.
     pub isolation: String,
     pub has_logins: bool,
+    pub anatomy: Anatomy,
 }
 
 /// What a node's meters have counted since their last reading.
@@ -82,6 +97,9 @@ pub struct Reservation {
     pub accounts: Vec<String>,
     pub is_maintenance: bool,
     pub ignores_jobs: bool,
+    pub repeat: Repeat,
+    /// In which its time of day stays the same.
+    pub zone: String,
 }
 
 /// What operators have arranged with `scontrol`.
@@ -91,6 +109,35 @@ pub struct Arrangements {
     pub reservations_made: u32,
     /// These go before the cluster file's.
     pub partitions: BTreeMap<String, PartitionState>,
+    /// By uid.
+    pub crontabs: BTreeMap<u32, String>,
+}
+
+impl Reservation {
+    /// When it is in force, from the present or next time on.
+    pub(crate) fn times(&self) -> impl Iterator<Item = Range<Time>> {
+        let next = |&start: &Time| self.repeat.after(start, &self.zone);
+        let starts = std::iter::successors(Some(self.start), next);
+        starts.map(|start| start..start + (self.end - self.start))
+    }
+
+    /// Whether the two are ever in force together. Every repetition comes round within a week.
+    pub(crate) fn coincides_with(&self, other: &Reservation) -> bool {
+        let horizon = self.start.max(other.start) + Duration::DAY * 8;
+        let [mut own, mut others] = [self, other].map(|one| one.times().peekable());
+        while let (Some(one), Some(another)) = (own.peek(), others.peek())
+            && one.start.max(another.start) < horizon
+        {
+            if one.end <= another.start {
+                own.next();
+            } else if another.end <= one.start {
+                others.next();
+            } else {
+                return true;
+            }
+        }
+        false
+    }
 }
 
 impl Arrangements {

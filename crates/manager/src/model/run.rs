@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ebbtide_energy::{Duration, Emissions, Energy, Money, Speed, Time};
 
+use super::spec::Portion;
 use super::speed::Pace;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,6 +101,17 @@ pub struct Run {
     pub is_restored: bool,
     /// Whether it waits for that reason until every node has said what it runs.
     pub awaits_nodes: bool,
+    /// Set if it has started otherwise than its spec says.
+    pub choice: Option<Box<Choice>>,
+    /// The highest percentage of its limit that its owner has been told of.
+    pub mailed_percentage: u32,
+}
+
+/// Where and how large a run is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Choice {
+    pub partition: String,
+    pub portions: Vec<Portion>,
 }
 
 /// A run that was given up while its node was out of reach, and may still be at work there.
@@ -221,6 +233,12 @@ impl Run {
             since,
             lost: since - self.worked(now),
         };
+    }
+
+    /// The higher, the worse it has ended.
+    pub(crate) fn badness(&self) -> (i32, bool) {
+        let status = self.exit.unwrap_or_default().status();
+        (status, self.state != State::Completed)
     }
 
     /// Like `7`, or `7_2` for a task of an array.

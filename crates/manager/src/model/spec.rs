@@ -6,7 +6,10 @@ use std::ops::Range;
 use ebbtide_energy::{Duration, Speed, Time};
 use ebbtide_site::{Amounts, Owner};
 
-use super::run::{Run, Share};
+use super::calendar::Schedule;
+use super::mail::Mail;
+use super::node::Anatomy;
+use super::run::{Choice, Run, Share};
 use super::speed::Frequency;
 use super::target::Target;
 
@@ -67,6 +70,17 @@ pub struct Spec {
     pub reservation: Option<String>,
     /// The size of its options, script and environment in the store.
     pub stored_bytes: u64,
+    /// The other partitions in which it may start, best first.
+    pub other_partitions: Vec<String>,
+    /// The shortest limit with which it would rather start than wait.
+    pub least_limit: Option<Duration>,
+    /// Set by an operator, in place of the one that it would have.
+    pub priority: Option<u32>,
+    pub mail: Option<Box<Mail>>,
+    /// Set for an entry of a crontab.
+    pub schedule: Option<Box<Schedule>>,
+    /// Whether it is interactive, and yet outlasts the command that asked for it.
+    pub is_detached: bool,
 }
 
 /// What only the job's owner may see.
@@ -77,6 +91,8 @@ pub struct Payload {
     pub arguments: Vec<Vec<u8>>,
     /// Each like `NAME=value`.
     pub environment: Vec<Vec<u8>>,
+    /// How to start the tasks, as only their nodes need to know.
+    pub launching: Vec<u8>,
 }
 
 /// Where tasks run and write. Only their node reads it.
@@ -111,13 +127,26 @@ pub struct Shape {
     pub gpu_model: Option<String>,
     /// For a step that is to see none of its job's GPUs.
     pub hides_gpus: bool,
-    /// The options about GPUs as they were given, by the names of their variables after `SLURM_`.
-    pub gpu_options: BTreeMap<String, String>,
+    /// Options as they were given, by the names of their variables after `SLURM_`.
+    pub variables: BTreeMap<String, String>,
     pub exclusive: bool,
     /// Host lists, which may be empty.
     pub nodelist: String,
     pub exclude: String,
     pub constraint: Option<String>,
+    /// The features that its nodes should have, if such nodes are free.
+    pub preference: Option<String>,
+    /// Of a range of nodes.
+    pub takes_fewest: bool,
+    /// The most threads of each core that it uses.
+    pub threads_per_core: u32,
+    pub tasks_per_core: u32,
+    pub tasks_per_socket: u32,
+    /// The least that each node must have. Its threads do not count.
+    pub anatomy: Option<Box<Anatomy>>,
+    pub cpus_per_node: u32,
+    /// Whether its tasks on a node share the cores of one.
+    pub overcommits: bool,
 }
 
 /// Like parts of a job, each on one node.
@@ -134,6 +163,8 @@ pub struct Portion {
     pub listed: bool,
     /// Of a heterogeneous job.
     pub component: u32,
+    /// How many of its cores count for each that it uses, since it leaves threads idle.
+    pub threads_per_cpu: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -187,11 +218,38 @@ pub struct Warning {
 }
 
 impl Spec {
+    /// Without weights, Slurm's priorities count down from this.
+    pub(crate) const BASIC_PRIORITY: u32 = 0xffff_0000;
+
     pub fn owner(&self) -> Owner<'_> {
         Owner {
             account: &self.account,
             user: &self.user,
             qos: &self.qos,
+            partition: &self.partition,
+        }
+    }
+
+    /// Whether it ends without the command that asked for it.
+    pub(crate) fn needs_attendance(&self) -> bool {
+        self.interactive && !self.is_detached
+    }
+
+    /// Whether it would rather start otherwise than it is laid out, than wait.
+    pub(crate) fn has_variants(&self) -> bool {
+        let shape = &self.shape;
+        !self.other_partitions.is_empty()
+            || self.least_limit.is_some()
+            || shape.most_nodes > shape.nodes
+            || shape.preference.is_some()
+    }
+
+    /// As a run has it that has made this choice.
+    pub(crate) fn as_chosen(&self, choice: &Choice) -> Spec {
+        Spec {
+            partition: choice.partition.clone(),
+            portions: choice.portions.clone(),
+            ..self.clone()
         }
     }
 

@@ -53,6 +53,10 @@ pub struct Part {
     pub cpus: u32,
     pub gpus: Vec<u32>,
     pub ended: bool,
+    /// Of its tasks. Without any, they follow those of the part before.
+    pub ranks: Vec<u32>,
+    /// Of a step with several programs.
+    pub component: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -79,6 +83,28 @@ pub struct StepRequest {
     pub terminal: Option<Window>,
     /// Of the machine on which `srun` runs, unless that is the controller's.
     pub launch_address: Option<String>,
+    /// For `srun a : b`, the components after the first. Each has nodes of its own.
+    pub others: Vec<StepComponent>,
+    pub spread: Spread,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StepComponent {
+    pub shape: Shape,
+    pub components: Vec<u32>,
+}
+
+/// How a step's ranks go over its nodes. By default each node has one block of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Spread {
+    /// They are dealt to the nodes so many at a time.
+    pub plane: Option<u32>,
+    /// Whether a node is filled before the next gets any.
+    pub packs: bool,
+    /// Whether its node list has a name for each rank.
+    pub follows_list: bool,
+    /// How many of the job's first nodes it leaves out.
+    pub skips: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -161,6 +187,13 @@ impl Step {
             self.state = State::Completed;
         }
         self.request = None;
+    }
+}
+
+impl StepRequest {
+    pub(crate) fn shape_of(&self, part: &Part) -> &Shape {
+        let other = part.component.checked_sub(1);
+        other.map_or(&self.shape, |own| &self.others[own as usize].shape)
     }
 }
 

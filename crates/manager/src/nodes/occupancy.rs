@@ -143,7 +143,7 @@ fn memory_for(shape: &Shape, asked: u64, cpus: u32, all: u64) -> u64 {
     if shape.all_memory {
         return all;
     }
-    if !shape.exclusive || shape.gpu_options.contains_key("MEM_PER_GPU") {
+    if !shape.exclusive || shape.variables.contains_key("MEM_PER_GPU") {
         return asked;
     }
     // What is asked for each core goes for all that the job gets.

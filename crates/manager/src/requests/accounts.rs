@@ -35,7 +35,9 @@ pub(crate) fn set_accounting(
     accounting.revision += 1;
     let new = Directory::new(accounting)?;
 
-    let is_dropped = |&Owner { account, user, qos }: &Owner| {
+    let is_dropped = |&Owner {
+                          account, user, qos, ..
+                      }: &Owner| {
         old.membership(account, user).is_some() && new.membership(account, user).is_none()
             || old.qos(qos).is_some() && new.qos(qos).is_none()
     };

@@ -20,6 +20,8 @@ const JOBS_OF_A_BATCH: usize = 2000;
 #[allow(missing_docs, reason = "they are Slurm's")]
 pub enum Action {
     Cancel,
+    /// The same, for the entries of crontabs too.
+    CancelEvenScheduled,
     /// Whether the batch shell gets the signal, and whether the steps do.
     Signal {
         signal: i32,
@@ -104,7 +106,7 @@ impl Sweep {
                 ..Tally::default()
             };
             let named = runner.jobs.named_by(&target);
-            if named.is_empty() && action != Action::Cancel {
+            if named.is_empty() && !matches!(action, Action::Cancel | Action::CancelEvenScheduled) {
                 tally.note(target.job, Err(JobFault::Unknown.into()));
             }
             let is_meant = |run: &&Run| {
@@ -205,6 +207,17 @@ fn apply(
     } else {
         Hold::User
     };
+    let action = match action {
+        Action::Cancel
+            if step.is_none()
+                && runner.jobs.spec(id).schedule.is_some()
+                && !run.state.is_final() =>
+        {
+            return Err(JobFault::InCrontab.into());
+        }
+        Action::CancelEvenScheduled => Action::Cancel,
+        other => other,
+    };
     match (action, run.state, step) {
         _ if vouches => {
             runner.jobs.edit(id).awaits_nodes = false;
@@ -219,7 +232,7 @@ fn apply(
             },
             State::Cancelled,
         ),
-        (Action::Cancel, ..) => cancel(runner, caller, id),
+        (Action::Cancel | Action::CancelEvenScheduled, ..) => cancel(runner, caller, id),
         (Action::Requeue, ..) => requeue(runner, caller, id, lookup)?,
         (Action::RequeueHold, ..) => {
             requeue(runner, caller, id, lookup)?;
@@ -267,7 +280,9 @@ fn needs_an_operator(action: Action, run: &Run) -> bool {
         Action::Release | Action::Hold | Action::UserHold | Action::RequeueHold => {
             run.hold == Some(Hold::Admin)
         }
-        Action::Cancel | Action::Signal { .. } | Action::Requeue => false,
+        Action::Cancel | Action::CancelEvenScheduled | Action::Signal { .. } | Action::Requeue => {
+            false
+        }
     }
 }
 

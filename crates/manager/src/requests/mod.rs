@@ -2,6 +2,7 @@
 
 pub(crate) mod accounts;
 pub(crate) mod control;
+pub(crate) mod crontab;
 pub(crate) mod events;
 pub(crate) mod join;
 pub(crate) mod reservations;
@@ -22,7 +23,7 @@ fn level_of(caller: &Caller, site: &Site) -> Level {
     }
 }
 
-fn is_operator(caller: &Caller, site: &Site) -> bool {
+pub(crate) fn is_operator(caller: &Caller, site: &Site) -> bool {
     level_of(caller, site) >= Level::Operator
 }
 

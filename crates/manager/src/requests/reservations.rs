@@ -2,11 +2,12 @@
 
 use ebbtide_core::{NodeId, NodeSet};
 use ebbtide_formats::{PartitionState, hostlist};
+use itertools::Itertools;
 
 use super::{require_administrator, require_operator};
 use crate::dispatcher::Dispatcher;
 use crate::limits;
-use crate::model::{Caller, Reservation, Spec, State};
+use crate::model::{Caller, Repeat, Reservation, Spec, State};
 use crate::outbox::Lookup;
 use crate::refusal::{Refusal, ReservationFault};
 use crate::runner::Runner;
@@ -93,6 +94,7 @@ fn follow(dispatcher: &mut Dispatcher, concerns: impl Fn(&Spec) -> bool) {
     let jobs = &mut dispatcher.runner.jobs;
     let pending = jobs.ids_where(|spec, run| run.state == State::Pending && concerns(spec));
     jobs.to_review.extend(pending);
+    dispatcher.flexible.note_room();
 }
 
 /// A misspelt name would keep the nodes from everybody.
@@ -132,8 +134,16 @@ fn others<'a>(
 }
 
 fn check_form(runner: &Runner, new: &Reservation) -> Result<(), ReservationFault> {
-    if new.end <= new.start.max(runner.now) {
+    let is_far_off = new.repeat != Repeat::Never && (new.start - runner.now) > limits::LONGEST;
+    if new.end <= new.start.max(runner.now) || is_far_off {
         Err(ReservationFault::Time)
+    } else if new
+        .times()
+        .take(8)
+        .tuple_windows()
+        .any(|(one, next)| one.end > next.start)
+    {
+        Err(ReservationFault::Period)
     } else if new.users.is_empty() && new.accounts.is_empty() {
         Err(ReservationFault::NoOwner)
     } else if others(runner, new).any(|own| own.name == new.name) {
@@ -148,9 +158,8 @@ fn check_form(runner: &Runner, new: &Reservation) -> Result<(), ReservationFault
 /// Checks the nodes that it names, or chooses some if it names none.
 fn choose_nodes(runner: &Runner, new: &mut Reservation) -> Result<(), Refusal> {
     let site = &runner.site;
-    let is_rival = |own: &&Reservation| {
-        own.start < new.end && new.start < own.end && !own.is_maintenance && !new.is_maintenance
-    };
+    let is_rival =
+        |own: &&Reservation| !own.is_maintenance && !new.is_maintenance && own.coincides_with(new);
     let rivals = others(runner, new).filter(is_rival);
     let taken: NodeSet = rivals
         .flat_map(|own| site.reserved_nodes(own).ranges().to_vec())

@@ -4,6 +4,7 @@ use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{MAX_ARRAY_TASKS, PartitionState};
 use itertools::Itertools;
 
+use super::is_operator;
 use crate::dispatcher::Dispatcher;
 use crate::limits;
 use crate::model::{Array, Caller, Exit, Hold, Payload, Run, Spec, State, Target};
@@ -29,6 +30,8 @@ pub struct Submitted {
     pub job: Option<u64>,
     /// The jobs that it named as dependencies, and that do not exist. It waits for none of them.
     pub unknown_dependencies: Vec<Target>,
+    /// Whether it named a priority, which only an operator may.
+    pub has_lost_priority: bool,
 }
 
 pub(crate) fn submit(
@@ -50,12 +53,22 @@ pub(crate) fn submit(
         return Ok(Submitted {
             job: Some(job),
             unknown_dependencies: Vec::new(),
+            has_lost_priority: false,
         });
     }
     spec.uid = caller.uid;
     spec.gid = caller.gid;
     spec.user.clone_from(&caller.name);
+    let may_set_priority = is_operator(caller, &dispatcher.runner.site);
+    let has_lost_priority = spec.priority.take_if(|_| !may_set_priority).is_some();
+    if let Some(mail) = spec.mail.as_mut().filter(|own| own.recipients.is_empty()) {
+        mail.recipients.push(caller.name.clone());
+    }
     check_form(&spec)?;
+    if let Some(schedule) = &spec.schedule {
+        let first = schedule.next_after(dispatcher.runner.now);
+        spec.begin = Some(first.map_err(FormFault::Schedule)?);
+    }
     check_room(&dispatcher.runner, caller, &spec, spec.job_count(), lookup)?;
     if let Err(refusal) = admit(dispatcher, &mut spec, None) {
         if matches!(refusal, Refusal::NoSuchNodes(_)) && !spec.portions.is_empty() && !test_only {
@@ -71,39 +84,54 @@ pub(crate) fn submit(
     Ok(Submitted {
         job: (!test_only).then(|| enter(runner, spec, payload)),
         unknown_dependencies,
+        has_lost_priority,
     })
 }
 
-/// Fills in what the job leaves to the site, and divides it among nodes. Of several partitions it
-/// gets the first that takes it. `earlier` is what an update changes.
+/// Fills in what the job leaves to the site, and divides it among nodes. Of several partitions,
+/// the first that would start it becomes its own. `earlier` is what an update changes.
 pub(super) fn admit(
     dispatcher: &Dispatcher,
     spec: &mut Spec,
     earlier: Option<&Spec>,
 ) -> Result<(), Refusal> {
-    let (account, qos) = dispatcher.runner.site.accounts.admit(spec.owner())?;
-    spec.account = account;
-    spec.qos = qos;
-    let Some((first, others)) = spec.partition.split_once(',') else {
+    if spec.other_partitions.is_empty() {
         return admit_to_partition(dispatcher, spec, earlier);
-    };
-    let others = others.split(',').map(String::from).collect_vec();
-    spec.partition = first.into();
-    let asked = spec.clone();
-    let outcome = admit_to_partition(dispatcher, spec, earlier);
-    if outcome.is_err() {
-        for partition in others {
-            let mut elsewhere = Spec {
-                partition,
-                ..asked.clone()
-            };
-            if admit_to_partition(dispatcher, &mut elsewhere, earlier).is_ok() {
-                *spec = elsewhere;
+    }
+    let site = &dispatcher.runner.site;
+    let mut names = [&spec.partition]
+        .into_iter()
+        .chain(&spec.other_partitions)
+        .unique()
+        .cloned()
+        .collect_vec();
+    names
+        .iter()
+        .try_for_each(|name| site.partition(name).map(drop))?;
+    names.sort_by_key(|name| site.partition_state(name) != PartitionState::Up);
+    let mut first_refusal = None;
+    for name in &names {
+        let is_open = |other: &&String| {
+            matches!(
+                site.partition_state(other),
+                PartitionState::Up | PartitionState::Down
+            )
+        };
+        let others = names.iter().filter(|&other| other != name).filter(is_open);
+        let mut there = Spec {
+            partition: name.clone(),
+            other_partitions: others.cloned().collect(),
+            ..spec.clone()
+        };
+        match admit_to_partition(dispatcher, &mut there, earlier) {
+            Ok(()) => {
+                *spec = there;
                 return Ok(());
             }
+            Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
         }
     }
-    outcome
+    Err(first_refusal.expect("there is a partition"))
 }
 
 fn admit_to_partition(
@@ -120,7 +148,13 @@ fn admit_to_partition(
             .ok_or(FormFault::NoPartition)?
             .into();
     }
+    (spec.account, spec.qos) = site.accounts.admit(spec.owner())?;
     let partition = site.partition_operation(&spec.partition);
+    if let (Some(least), Some(most)) = (spec.least_limit, site.max_time(&spec.partition))
+        && least <= most
+    {
+        spec.limit = spec.limit.map(|limit| limit.min(most));
+    }
     for shape in [&mut spec.shape].into_iter().chain(&mut spec.components) {
         if shape.memory_per_node == 0 && shape.memory_per_cpu == 0 && !shape.all_memory {
             shape.memory_per_cpu = partition.default_memory_per_cpu;
@@ -142,6 +176,9 @@ fn admit_to_partition(
         }
     }
     site.lay_out(spec, &dispatcher.scheduler)?;
+    if let Some(preference) = &spec.shape.preference {
+        site.lacking(preference)?;
+    }
     let end = spec.begin.unwrap_or(*now).max(*now) + limit.unwrap_or_default();
     if spec.deadline.is_some_and(|deadline| end > deadline) {
         return Err(FormFault::PastDeadline.into());
@@ -255,14 +292,42 @@ pub(super) fn check_form(spec: &Spec) -> Result<(), FormFault> {
         }
     }
     let lead = spec.warning.map(|warning| warning.lead);
-    let mut durations = [spec.limit, spec.max_delay, spec.pause_cost, lead]
-        .into_iter()
-        .flatten();
+    let mut durations = [
+        spec.limit,
+        spec.least_limit,
+        spec.max_delay,
+        spec.pause_cost,
+        lead,
+    ]
+    .into_iter()
+    .flatten();
     let mut times = [spec.begin, spec.deadline].into_iter().flatten();
     if durations.any(|own| !(Duration::ZERO..=limits::LONGEST).contains(&own))
         || times.any(|time| time < Time::default())
     {
         return Err(FormFault::LongTime);
+    }
+    if spec
+        .least_limit
+        .zip(spec.limit)
+        .is_some_and(|(least, limit)| least > limit)
+    {
+        return Err(FormFault::LeastLimit);
+    }
+    if spec.other_partitions.len() >= limits::PARTITIONS {
+        return Err(FormFault::ManyPartitions);
+    }
+    if spec.schedule.is_some() && (spec.array.is_some() || spec.interactive) {
+        return Err(FormFault::ScheduledArray);
+    }
+    let recipients = spec.mail.as_ref().map_or(&[][..], |own| &own.recipients);
+    if recipients.len() > limits::RECIPIENTS {
+        return Err(FormFault::ManyRecipients);
+    } else if let Some(address) = recipients
+        .iter()
+        .find(|own| !ebbtide_formats::is_mail_address(own))
+    {
+        return Err(FormFault::Address(address.clone()));
     }
     if spec.components.len() >= limits::COMPONENTS
         || spec.array.is_some() && !spec.components.is_empty()

@@ -30,7 +30,7 @@ pub(crate) fn update(
     let jobs = &dispatcher.runner.jobs;
     let named = jobs.named_by(&update.target);
     let submission = named.first().ok_or(JobFault::Unknown)?.run.submission;
-    let old = jobs.spec(submission).clone();
+    let old = jobs.submitted(submission).clone();
     let live = named
         .iter()
         .map(|job| &job.run)
@@ -43,7 +43,13 @@ pub(crate) fn update(
     let raises_limit = update
         .limit
         .is_some_and(|new| live.clone().any(|run| length(new) > length(run.limit)));
-    if (old.uid != caller.uid || raises_limit) && !is_operator(caller, &dispatcher.runner.site) {
+    let sets_priority = update
+        .spec
+        .as_ref()
+        .is_some_and(|new| new.priority != old.priority);
+    if (old.uid != caller.uid || raises_limit || sets_priority)
+        && !is_operator(caller, &dispatcher.runner.site)
+    {
         return Err(Denial::NotOwnJob.into());
     } else if ids.is_empty() {
         return Err(JobFault::Finished.into());
@@ -84,8 +90,7 @@ pub(crate) fn update(
     }
 
     if new != *old {
-        dispatcher.runner.jobs.replace_spec(submission, new);
-        dispatcher.runner.out.respecified.push(submission);
+        dispatcher.runner.respecify(submission, new);
     }
     for id in ids {
         follow(dispatcher, id, update.limit);
@@ -123,6 +128,8 @@ fn with_labels_of(asked: &Spec, old: &Spec) -> Spec {
         comment: asked.comment.clone(),
         wckey: asked.wckey.clone(),
         nice: asked.nice,
+        priority: asked.priority,
+        mail: asked.mail.clone(),
         max_delay: asked.max_delay,
         requeue: asked.requeue,
         begin: asked.begin,
@@ -136,6 +143,7 @@ fn with_labels_of(asked: &Spec, old: &Spec) -> Spec {
 fn with_request_of(asked: &Spec, old: &Spec) -> Spec {
     Spec {
         partition: asked.partition.clone(),
+        other_partitions: asked.other_partitions.clone(),
         account: asked.account.clone(),
         qos: asked.qos.clone(),
         reservation: asked.reservation.clone(),

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use ebbtide_energy::{Duration, Time};
 use rustc_hash::FxHashMap;
 
-use crate::jobs::Job;
 use crate::model::{Caller, Exit, State, StepKey, StepRequest, Target};
 use crate::outbox::{Call, Effect, Lookup, Progress};
 use crate::refusal::{Denial, JobFault, Refusal};
@@ -81,7 +80,7 @@ impl Watchers {
             && !changed.is_empty()
         {
             for submission in changed {
-                if runner.jobs.spec(submission).interactive {
+                if runner.jobs.spec(submission).needs_attendance() {
                     self.expect_attendance(runner, submission);
                 }
                 for watcher in self.by_submission.remove(&submission).unwrap_or_default() {
@@ -187,15 +186,12 @@ fn progress(
     if !has_got_there {
         return Ok(None);
     }
-    let badness = |job: &&Job| {
-        (
-            job.run.exit.unwrap_or_default().status(),
-            job.run.state != State::Completed,
-        )
-    };
-    let worst = jobs.iter().max_by_key(badness).ok_or(JobFault::Unknown)?;
+    let worst = jobs
+        .iter()
+        .max_by_key(|job| job.run.badness())
+        .ok_or(JobFault::Unknown)?;
     Ok(Some(Progress::Job(
-        submission.spec.clone(),
+        runner.jobs.spec(worst.run.id).clone(),
         worst.run.clone().into(),
     )))
 }

@@ -4,6 +4,7 @@
 //! reviewed, and the dispatcher then settles its account and frees its room.
 
 mod hooks;
+mod mail;
 mod reconcile;
 mod speeds;
 mod step_layout;
@@ -12,15 +13,15 @@ mod strays;
 
 use std::mem;
 
-use ebbtide_core::Allocation;
+use ebbtide_core::{Allocation, NodeId};
 use ebbtide_energy::{Duration, Time};
 
 use crate::alarms::{Alarm, Alarms};
 use crate::jobs::Jobs;
 use crate::limits;
-use crate::model::{Exit, Part, Run, State, Step, StepKey, StepResult};
+use crate::model::{Choice, Exit, Part, Run, Spec, State, Step, StepKey, StepResult};
 use crate::nodes::Nodes;
-use crate::outbox::{Instruction, Outbox};
+use crate::outbox::{Effect, Instruction, Outbox};
 use crate::site::Site;
 
 pub(crate) struct Runner {
@@ -38,12 +39,23 @@ impl Runner {
         let spec = self.jobs.spec(id);
         let shares = self.nodes.occupy(id, spec, allocation, &self.site);
         let until_deadline = spec.deadline.map(|deadline| deadline - self.now);
+        let variant = self.jobs[id].variant.clone();
         let run = self.jobs.edit(id);
+        if let Some(variant) = variant {
+            let partition = variant.partition.clone();
+            let portions = variant.portions.clone();
+            run.choice = Some(Box::new(Choice {
+                partition,
+                portions,
+            }));
+            run.limit = self.site.limit_as(&variant, run);
+        }
         run.started = Some(self.now);
         run.shares = shares;
         run.limit = run.limit.or(until_deadline);
         self.jobs.set_state(self.now, id, State::Running);
         self.reconsider_speeds(id);
+        self.mail_of_start(id);
         if !self.launch_hook(id, StepKey::PROLOG) {
             self.launch_script(id);
         }
@@ -86,6 +98,7 @@ impl Runner {
 
     /// Puts the run on record as having ended in `outcome`, and begins the next.
     pub(crate) fn requeue(&mut self, id: u64, outcome: State) {
+        self.jobs.get_mut(id).variant = None;
         let limit = self.site.limit_of(self.jobs.spec(id));
         let run = self.jobs.edit(id);
         let next = Run {
@@ -160,6 +173,31 @@ impl Runner {
         }
     }
 
+    pub(crate) fn respecify(&mut self, submission: u64, spec: Spec) {
+        self.jobs.replace_spec(submission, spec);
+        self.out.respecified.push(submission);
+    }
+
+    /// Frees the nodes of a run whose last step has ended.
+    pub(crate) fn vacate(&mut self, id: u64) {
+        let run = &self.jobs[id].run;
+        self.nodes.vacate(run, &self.site);
+        let nodes = run
+            .shares
+            .iter()
+            .filter_map(|share| self.site.node(&share.node));
+        self.out
+            .effects
+            .extend(nodes.map(|node| Effect::Vacate(node, id, run.number)));
+    }
+
+    /// The node keeps something for this run, and may have missed its end.
+    pub(crate) fn check_tenant(&mut self, node: NodeId, StepKey { job, run, .. }: StepKey) {
+        if !self.nodes[node].jobs.contains(&job) || self.jobs[job].run.number != run {
+            self.out.effects.push(Effect::Vacate(node, job, run));
+        }
+    }
+
     /// When the job is next reviewed if nothing happens to it.
     pub(crate) fn set_job_alarm(&mut self, id: u64, time: Option<Time>) {
         if let Some(earlier) = mem::replace(&mut self.jobs.get_mut(id).alarm, time) {
@@ -194,7 +232,7 @@ impl Runner {
                 tasks: 1,
                 cpus: first.cpus,
                 gpus: first.gpus.clone(),
-                ended: false,
+                ..Part::default()
             }],
             ..Step::default()
         });

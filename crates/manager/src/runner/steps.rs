@@ -41,6 +41,9 @@ impl Runner {
         if request.payload.arguments.is_empty() {
             return Err(FormFault::NoCommand.into());
         }
+        if request.others.len() >= limits::COMPONENTS {
+            return Err(FormFault::Components.into());
+        }
         if job.run.steps_started >= limits::STEPS || request.name.len() > limits::NAME_BYTES {
             return Err(FormFault::ManySteps.into());
         }

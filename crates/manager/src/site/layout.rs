@@ -34,8 +34,11 @@ impl Site {
     fn lay_out_alike(&self, spec: &mut Spec, scheduler: &Scheduler) -> Result<(), Refusal> {
         let shape = spec.shape.clone();
         let listed = self.nodes(&shape.nodelist)?.count();
+        let threads = self.threads_for(&shape, self.partition(&spec.partition)?);
         let amounts = [
             shape.tasks_per_node.into(),
+            shape.tasks_per_socket.into(),
+            shape.cpus_per_node.into(),
             shape.memory_per_node,
             shape.gpus_per_node,
             shape.gpus,
@@ -44,9 +47,10 @@ impl Site {
             || listed > 0
             || shape.exclusive
             || shape.all_memory
-            || amounts != [0; 4];
+            || shape.overcommits
+            || amounts != [0; 6];
         if !is_by_node {
-            spec.portions = vec![portion(&shape, shape.tasks.max(1), 1, 0)?];
+            spec.portions = vec![portion(&shape, threads, shape.tasks.max(1), 1, 0)?];
             return self.check_fit(spec, scheduler);
         }
         let given = shape.nodes.max(listed).max(1);
@@ -75,7 +79,7 @@ impl Site {
 
         // It gets the fewest nodes that hold it. If none do, the first cause says most.
         let mut attempt = |nodes| {
-            spec.portions = spread(&shape, nodes, listed)?;
+            spec.portions = spread(&shape, threads, nodes, listed)?;
             self.check_fit(spec, scheduler)
         };
         let first = attempt(fewest);
@@ -126,21 +130,42 @@ fn might_fit_more_nodes(refusal: &Refusal) -> bool {
     matches!(
         refusal,
         Refusal::NoSuchNodes(
-            NodeFault::TooLarge { .. } | NodeFault::TooWide(_) | NodeFault::ManyTasks
+            NodeFault::TooLarge { .. }
+                | NodeFault::TooWide(_)
+                | NodeFault::NoneSuits(_)
+                | NodeFault::ManyTasks
         ) | Refusal::Form(FormFault::TooFewTasks(_))
     )
 }
 
 /// `count` parts of `tasks` tasks each, which have `gpus` of those that the job asked for as a
-/// whole.
-fn portion(shape: &Shape, count: u32, tasks: u32, gpus: u64) -> Result<Portion, Refusal> {
+/// whole. A core counts as `threads` CPUs.
+fn portion(
+    shape: &Shape,
+    threads: u32,
+    count: u32,
+    tasks: u32,
+    gpus: u64,
+) -> Result<Portion, Refusal> {
     if tasks > limits::TASKS_PER_NODE {
         return Err(NodeFault::ManyTasks.into());
     }
-    let cpus = tasks.saturating_mul(shape.cpus_per_task.max(1));
+    let mut cpus_per_task = shape.cpus_per_task.max(1);
+    let mut threads_per_cpu = 1;
+    if shape.threads_per_core > 0 {
+        threads_per_cpu = threads.div_ceil(shape.threads_per_core);
+    } else if shape.tasks_per_core > 0 {
+        let each = threads.div_ceil(shape.tasks_per_core);
+        cpus_per_task = cpus_per_task.div_ceil(each).saturating_mul(each);
+    }
+    let busy_tasks = if shape.overcommits { 1 } else { tasks };
+    let used = busy_tasks
+        .saturating_mul(cpus_per_task)
+        .max(shape.cpus_per_node);
+    let cpus = used.saturating_mul(threads_per_cpu);
     let memory = shape
         .memory_per_node
-        .max(shape.memory_per_cpu.saturating_mul(cpus.into()));
+        .max(shape.memory_per_cpu.saturating_mul(used.into()));
     // The three options describe the same GPUs, so the largest counts.
     let mut gpus = gpus
         .max(shape.gpus_per_node)
@@ -154,12 +179,13 @@ fn portion(shape: &Shape, count: u32, tasks: u32, gpus: u64) -> Result<Portion, 
         cpus,
         memory,
         gpus,
+        threads_per_cpu,
         ..Portion::default()
     })
 }
 
 /// Tasks and GPUs as evenly as may be, with the earlier nodes taking what is over.
-fn spread(shape: &Shape, nodes: u32, listed: u32) -> Result<Vec<Portion>, Refusal> {
+fn spread(shape: &Shape, threads: u32, nodes: u32, listed: u32) -> Result<Vec<Portion>, Refusal> {
     let tasks = match shape.tasks {
         0 => nodes.saturating_mul(shape.tasks_per_node.max(1)),
         tasks => tasks,
@@ -181,7 +207,7 @@ fn spread(shape: &Shape, nodes: u32, listed: u32) -> Result<Vec<Portion>, Refusa
         Ok(Portion {
             distinct_nodes: true,
             listed: start < listed,
-            ..portion(shape, end - start, own_tasks, own_gpus * unit)?
+            ..portion(shape, threads, end - start, own_tasks, own_gpus * unit)?
         })
     };
     edges.tuple_windows().map(between).collect()

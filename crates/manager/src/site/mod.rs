@@ -1,8 +1,13 @@
 //! The cluster as it is meant to be: the file's nodes, the machines that have joined, the accounts,
 //! and what operators have arranged.
 
+mod anatomy;
+mod features;
 mod layout;
 mod request;
+mod variants;
+
+use std::sync::LazyLock;
 
 use ebbtide_core::{
     Cluster, Config, NodeGroup, NodeId, NodeRange, NodeSet, Objective, PartitionId, Resources, Slot,
@@ -14,7 +19,7 @@ use ebbtide_formats::{
 use ebbtide_site::{Accounts, Directory, Stages};
 use indexmap::IndexSet;
 
-use crate::model::{Arrangements, Hardware, Reservation, Spec};
+use crate::model::{Anatomy, Arrangements, Hardware, Reservation, Run, Spec};
 use crate::refusal::FormFault;
 
 /// Every part of a job takes one of its node's seats, and an exclusive one takes them all.
@@ -55,6 +60,8 @@ pub struct Site {
     /// For each node, the position of its group.
     groups: Vec<u32>,
     operations: Vec<NodeOperation>,
+    /// Of each node, as far as its agent has told.
+    anatomies: Vec<Anatomy>,
 }
 
 pub(crate) fn expand(list: &str) -> Result<Vec<String>, FormFault> {
@@ -87,6 +94,7 @@ impl Site {
             accounts: Accounts::new(&file, Directory::default(), []),
             arrangements: Arrangements::default(),
             only_user: None,
+            anatomies: Vec::new(),
             file,
             stages,
             own_host,
@@ -231,9 +239,10 @@ impl Site {
         Some(&self.cluster.partitions[id.0 as usize].name)
     }
 
-    pub(crate) fn partition_operation(&self, name: &str) -> PartitionOperation {
-        let operation = |id: PartitionId| self.file.operation.partitions[id.0 as usize];
-        self.partition(name).map(operation).unwrap_or_default()
+    pub(crate) fn partition_operation(&self, name: &str) -> &PartitionOperation {
+        static OF_NONE: LazyLock<PartitionOperation> = LazyLock::new(Default::default);
+        let operation = |id: PartitionId| &self.file.operation.partitions[id.0 as usize];
+        self.partition(name).map_or(&OF_NONE, operation)
     }
 
     pub(crate) fn partition_state(&self, name: &str) -> PartitionState {
@@ -254,6 +263,14 @@ impl Site {
             let longest = self.accounts.directory().longest_limit(spec.owner());
             usual.into_iter().chain(longest).min()
         })
+    }
+
+    /// That of a run that starts as this variant.
+    pub(crate) fn limit_as(&self, variant: &Spec, run: &Run) -> Option<Duration> {
+        match run.has_own_limit {
+            true => run.limit,
+            false => self.limit_of(variant),
+        }
     }
 
     pub(crate) fn reservation_of(&self, spec: &Spec) -> Option<&Reservation> {

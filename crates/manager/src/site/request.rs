@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::{
-    Job, JobId, NodeGroup, NodeSet, Partition, PartitionId, QueueId, ReservationId, Resources,
-    Selector, Slot, TaskGroup, UserId,
+    Job, JobId, NodeGroup, Partition, PartitionId, QueueId, ReservationId, Resources, Selector,
+    Slot, TaskGroup, UserId,
 };
 use ebbtide_energy::{Duration, Speed};
 use ebbtide_site::{Amounts, Request};
@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::{SEATS, Site};
 use crate::model::{Portion, Run, Shape, Spec};
-use crate::refusal::{FormFault, NodeFault, Refusal};
+use crate::refusal::{NodeFault, Refusal};
 
 impl Site {
     /// It has no policy yet.
@@ -30,6 +30,11 @@ impl Site {
         job.queue = self.file.queue_of.of(origin).unwrap_or(QueueId(u32::MAX));
         self.accounts.rank(spec.owner(), spec.nice, &mut job);
         job.user = UserId(spec.uid);
+        if let (Some(fixed), None) = (spec.priority, self.file.operation.weights) {
+            let above = i64::from(fixed) - i64::from(Spec::BASIC_PRIORITY);
+            job.priority = (i64::from(job.priority) + above / 4)
+                .clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+        }
         job.partition = partition;
         job.groups_apart = spec.portions.len() > 1;
         job.limit = spec.limit;
@@ -96,13 +101,13 @@ impl Site {
     pub(crate) fn request<'a>(&self, spec: &'a Spec, time_limit: Option<Duration>) -> Request<'a> {
         Request {
             owner: spec.owner(),
-            partition: &spec.partition,
             held: self.surely_held(spec),
             states_memory: spec.requested().memory > 0,
             time_limit,
             licenses: &spec.licenses,
             reservation: self.reservation_of(spec).map(|own| ReservationId(own.id)),
             nice: spec.nice,
+            priority: spec.priority,
         }
     }
 
@@ -143,6 +148,7 @@ impl Site {
             None => Selector::default(),
         };
         selector = selector.excluding(&self.nodes(&shape.exclude)?);
+        selector = selector.excluding(&self.too_slight(shape, portion));
         if let Some(constraint) = &shape.constraint {
             selector = selector.excluding(&self.lacking(constraint)?);
         }
@@ -224,36 +230,6 @@ impl Site {
             NodeGroup::GPU_MODEL.into(),
             matching,
         )])))
-    }
-
-    /// The nodes that fail a constraint like `a&b|c`.
-    fn lacking(&self, constraint: &str) -> Result<NodeSet, FormFault> {
-        if constraint.contains(['[', '(', '*']) {
-            return Err(FormFault::FeatureSyntax);
-        }
-        let groups = self
-            .cluster
-            .group_ranges()
-            .map(|(_, nodes)| nodes)
-            .collect_vec();
-        let has = |node, feature: &str| {
-            self.operation(node)
-                .features
-                .iter()
-                .any(|own| own == feature)
-        };
-        let is_unknown = |feature: &&str| !groups.iter().any(|nodes| has(nodes.start, feature));
-        if let Some(unknown) = constraint.split(['|', '&', ',']).find(is_unknown) {
-            return Err(FormFault::UnknownFeature(unknown.into()));
-        }
-        let meets = |node| {
-            let mut alternatives = constraint.split('|');
-            alternatives.any(|all| all.split(['&', ',']).all(|feature| has(node, feature)))
-        };
-        Ok(groups
-            .into_iter()
-            .filter(|nodes| !meets(nodes.start))
-            .collect())
     }
 }
 

@@ -31,7 +31,7 @@ pub struct PartitionView<'a> {
     pub default_time: Option<Duration>,
     pub nodes: &'a NodeSet,
     pub state: PartitionState,
-    pub operation: PartitionOperation,
+    pub operation: &'a PartitionOperation,
 }
 
 pub struct LicenseView<'a> {
@@ -50,6 +50,7 @@ pub struct QueueView<'a> {
     pub fair_share: FairShare,
     /// With older use counting less.
     pub core_seconds: f64,
+    pub follows_parent: bool,
 }
 
 impl<'a> Views<'a> {
@@ -106,7 +107,7 @@ impl<'a> Views<'a> {
             },
             nodes: &partition.nodes,
             state: site.partition_state(&partition.name),
-            operation: *own,
+            operation: own,
         })
     }
 
@@ -141,6 +142,7 @@ impl<'a> Views<'a> {
                 weight: queue.weight[Slot::CPU] as f64 / Resources::WHOLE as f64,
                 state,
                 fair_share,
+                follows_parent: queue.follows_parent,
                 core_seconds: 0.0,
             })
             .collect_vec();

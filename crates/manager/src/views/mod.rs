@@ -15,7 +15,8 @@ use ebbtide_energy::{Duration, GridRecord, KnownPrices, Time};
 
 use crate::dispatcher::Dispatcher;
 use crate::model::{Caller, Run, Spec, Step, StepKey};
-use crate::refusal::{Denial, Refusal};
+use crate::refusal::{Denial, JobFault, Refusal};
+use crate::requests::is_operator;
 use crate::site::Site;
 
 pub use cluster::{LicenseView, NodeView, PartitionView, QueueView};
@@ -71,6 +72,23 @@ impl<'a> Views<'a> {
         })
     }
 
+    /// The submission that has the job's script, if the caller may read that.
+    pub fn script_of(self, caller: &Caller, job: u64) -> Result<u64, Refusal> {
+        let submission = self.0.runner.jobs.submission(job);
+        let own = submission
+            .filter(|own| !own.is_recalled)
+            .ok_or(JobFault::Unknown)?;
+        if own.spec.uid != caller.uid && !is_operator(caller, self.site()) {
+            return Err(Denial::NotOwnJob.into());
+        }
+        Ok(own.id)
+    }
+
+    pub fn crontab_of(self, caller: &Caller) -> &'a str {
+        let crontabs = &self.site().arrangements.crontabs;
+        crontabs.get(&caller.uid).map_or("", String::as_str)
+    }
+
     /// Where the caller may read and write the step's streams on the node of this name. `None` if
     /// it has ended there.
     pub fn streams_of(
@@ -78,11 +96,15 @@ impl<'a> Views<'a> {
         caller: &Caller,
         key: StepKey,
         node: &str,
+        only_measures: bool,
     ) -> Result<Option<NodeId>, Refusal> {
+        let may_measure = only_measures && is_operator(caller, self.site());
         let jobs = &self.0.runner.jobs;
         match jobs.step(key).and_then(|step| step.live_part_on(node)) {
             None => Ok(None),
-            Some(_) if jobs.spec(key.job).uid != caller.uid => Err(Denial::NotOwnJob.into()),
+            Some(_) if jobs.spec(key.job).uid != caller.uid && !may_measure => {
+                Err(Denial::NotOwnJob.into())
+            }
             Some(_) => Ok(self.site().node(node)),
         }
     }

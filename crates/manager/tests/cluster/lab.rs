@@ -313,7 +313,7 @@ impl Lab {
                     ));
                 }
             }
-            Effect::Instruct(..) | Effect::Forget(..) => {}
+            Effect::Instruct(..) | Effect::Forget(..) | Effect::Vacate(..) => {}
             answer => self.answers.push(answer),
         }
     }

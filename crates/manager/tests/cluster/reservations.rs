@@ -2,7 +2,7 @@
 
 use ebbtide_formats::PartitionState;
 use ebbtide_manager::Action;
-use ebbtide_manager::model::{Reservation, Spec};
+use ebbtide_manager::model::{Repeat, Reservation, Spec};
 use ebbtide_manager::refusal::{Refusal, ReservationFault};
 
 use crate::lab::{Lab, START, assert_refused, job, minutes, on, shaped, timed};
@@ -153,8 +153,31 @@ fn a_partition_that_is_down_starts_nothing_and_a_drained_one_takes_nothing() {
     assert_eq!(lab.queue(), ["Running"]);
     assert_refused(lab.try_submit(job()), "not available");
     let either = lab.submit(Spec {
-        partition: "a,b".into(),
+        partition: "a".into(),
+        other_partitions: vec!["b".into()],
         ..job()
     });
     assert_eq!(lab.nodes_of(either), ["n2"]);
+}
+
+#[test]
+fn a_daily_reservation_comes_again_after_it_has_ended() {
+    let mut lab = Lab::new("");
+    let daily = Reservation {
+        nodes: "ALL".into(),
+        repeat: Repeat::Daily,
+        zone: "UTC".into(),
+        ..course()
+    };
+    reserve(&mut lab, daily).unwrap();
+    lab.wait(minutes(24 * 60 - 10));
+    let short = lab.submit(timed(5));
+    lab.submit(timed(20));
+    assert_eq!(lab.queue()[0], "Running");
+    lab.finish(short, 0);
+    lab.restart();
+    lab.wait(minutes(39));
+    assert_ne!(lab.queue(), ["Running"]);
+    lab.wait(minutes(2));
+    assert_eq!(lab.queue(), ["Running"]);
 }

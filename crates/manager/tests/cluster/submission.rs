@@ -60,7 +60,7 @@ fn a_job_that_no_node_could_hold_is_on_record_as_failed() {
 }
 
 #[test]
-fn a_range_of_nodes_gives_the_fewest_that_hold_the_job() {
+fn a_range_of_nodes_gives_as_many_as_are_free() {
     let mut lab = Lab::new("");
     let up_to = |most_nodes, count| {
         let mut spec = tasks(count);
@@ -69,7 +69,7 @@ fn a_range_of_nodes_gives_the_fewest_that_hold_the_job() {
         spec
     };
     let job = lab.submit(up_to(3, 6));
-    assert_eq!(lab.nodes_of(job).len(), 2);
+    assert_eq!(lab.nodes_of(job).len(), 3);
     assert_refused(lab.try_submit(up_to(2, 9)), "not available");
 }
 

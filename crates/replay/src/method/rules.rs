@@ -179,7 +179,7 @@ impl<'a> Enforcer<'a> {
         let owner = self.owner(logged, &account, &qos);
         let request = Request {
             owner,
-            partition: self.log.partitions.get(logged.partition),
+            priority: None,
             held: held_by(logged),
             states_memory: true,
             time_limit: job.limit,
@@ -260,6 +260,7 @@ impl<'a> Enforcer<'a> {
             account,
             user: self.log.users.get(logged.user),
             qos,
+            partition: self.log.partitions.get(logged.partition),
         }
     }
 }

@@ -7,10 +7,11 @@ use super::model::{Amounts, Limit, Measure, Scope};
 /// Whose jobs count together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Subject {
-    /// With all under it.
+    /// With all under it, and perhaps only in one partition.
     Association {
         account: String,
         user: Option<String>,
+        partition: Option<String>,
     },
     /// Perhaps only those of one user, or of one account.
     Qos {
@@ -31,8 +32,16 @@ impl Bound {
     /// What its subject's usage is kept under.
     pub(super) fn key(&self) -> String {
         match &self.subject {
-            Subject::Association { account, user } => {
-                format!("{account}/{}", user.as_deref().unwrap_or(""))
+            Subject::Association {
+                account,
+                user,
+                partition,
+            } => {
+                let key = format!("{account}/{}", user.as_deref().unwrap_or(""));
+                match partition {
+                    Some(partition) => format!("{key}/{partition}"),
+                    None => key,
+                }
             }
             Subject::Qos { name, .. } => name.clone(),
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use ebbtide_core::{Queue, QueueId, Regime, Resources, Sharing};
+use ebbtide_formats::PartitionRules;
 use rustc_hash::FxHashMap;
 
 use super::errors::{AccountingError, DEEPEST, LONGEST_NAME, MOST_ASSOCIATIONS, Violation};
@@ -17,6 +18,8 @@ pub struct Directory {
     users: FxHashMap<String, usize>,
     /// The qualities of service that another may preempt. A position here is the bit of a class.
     preemptible: Vec<String>,
+    /// From the cluster file, by partition.
+    pub(super) rules: FxHashMap<String, PartitionRules>,
 }
 
 /// Positions among the associations.
@@ -66,6 +69,7 @@ impl Directory {
             accounts,
             users: user_names.zip(0..).collect(),
             preemptible: preempted.into_iter().cloned().collect(),
+            rules: FxHashMap::default(),
             accounting,
         };
         directory.check_names()?;
@@ -151,9 +155,12 @@ impl Directory {
             ..asked
         };
         let allowed = self.allowed_qos(owner);
-        let default = self
-            .payers(owner)
-            .find_map(|own| own.default_qos.as_deref());
+        let default = self.payers(owner).find_map(|own| {
+            let in_partition = own
+                .access(owner.partition)
+                .and_then(|access| access.default_qos.as_deref());
+            in_partition.or(own.default_qos.as_deref())
+        });
         let qos = match (asked.qos, default, allowed) {
             ("", Some(default), _) => default,
             ("", None, [only]) => only,
@@ -172,8 +179,26 @@ impl Directory {
 
     /// Those of the nearest association that lists any.
     pub(super) fn allowed_qos(&self, owner: Owner) -> &[String] {
-        let mut lists = self.payers(owner).map(|own| &own.qos[..]);
+        let mut lists = self.payers(owner).flat_map(|own| {
+            let in_partition = own.access(owner.partition).map(|access| &access.qos[..]);
+            in_partition.into_iter().chain([&own.qos[..]])
+        });
         lists.find(|names| !names.is_empty()).unwrap_or_default()
+    }
+
+    /// The partition's QoS, and then the job's own.
+    pub(super) fn qualities_of(&self, owner: Owner) -> impl Iterator<Item = &Qos> + use<'_> {
+        let rules = self.rules.get(owner.partition);
+        let of_partition = rules.and_then(|rules| rules.qos.as_deref());
+        let of_partition = of_partition.filter(|&name| name != owner.qos);
+        let of_partition = of_partition.and_then(|name| self.qos(name));
+        of_partition.into_iter().chain(self.qos(owner.qos))
+    }
+
+    /// What the owner's usage is multiplied by.
+    pub(super) fn usage_factor(&self, owner: Owner) -> f64 {
+        let factor = self.qos(owner.qos).and_then(|qos| qos.usage_factor);
+        factor.unwrap_or(1.0)
     }
 
     /// The bit of the QoS's class, if another may preempt it.
@@ -189,11 +214,14 @@ impl Directory {
         let count = self.accounting.associations.len() - 1;
         let queue = |own: &Association| {
             let above = own.above().and_then(|name| self.accounts.get(name)?.itself);
+            let follows_parent = own.share == Association::PARENTS_SHARE;
+            let share = if follows_parent { 1 } else { own.share };
             Queue {
+                follows_parent,
                 parent: above
                     .filter(|&above| above < count)
                     .map(|above| QueueId(above as u32)),
-                weight: Resources::all(u64::from(own.share) * Resources::WHOLE),
+                weight: Resources::all(u64::from(share) * Resources::WHOLE),
                 ..Queue::new(own.user.as_ref().unwrap_or(&own.account))
             }
         };
@@ -257,7 +285,17 @@ impl Directory {
 
     fn check_qos(&self) -> Result<(), AccountingError> {
         let associations = self.accounting.associations.iter();
-        let named = associations.flat_map(|own| own.qos.iter().chain(&own.default_qos));
+        let in_partitions = associations.clone().flat_map(|own| &own.partitions);
+        let named = associations
+            .flat_map(|own| own.qos.iter().chain(&own.default_qos))
+            .chain(in_partitions.flat_map(|own| own.qos.iter().chain(&own.default_qos)));
+        let is_odd = |qos: &&Qos| {
+            qos.usage_factor
+                .is_some_and(|own| !(0.0..=1e6).contains(&own))
+        };
+        if let Some(qos) = self.accounting.qos.iter().find(is_odd) {
+            return Err(AccountingError::UsageFactor(qos.name.clone()));
+        }
         if let Some(name) = named
             .chain(&self.preemptible)
             .find(|name| self.qos(name).is_none())

@@ -54,6 +54,7 @@ impl Dump {
                 EntityKind::Qos => {
                     let qos = qualities.entry(name).or_default();
                     qos.priority = settings.priority;
+                    qos.usage_factor = settings.usage_factor;
                     qos.limits = settings.limits;
                     continue;
                 }
@@ -109,6 +110,7 @@ struct Settings {
     default_account: Option<String>,
     default_qos: Option<String>,
     limits: Vec<Limit>,
+    usage_factor: Option<f64>,
 }
 
 impl Settings {
@@ -121,9 +123,11 @@ impl Settings {
             let wrong = |what| entity.error(format!("{key} is {value:?}, not {what}"));
             let number = || value.parse::<u32>().map_err(|_| wrong("a whole number"));
             match key.to_lowercase().as_str() {
-                // A dump spells `parent` as this number.
-                "fairshare" | "share" if ["parent", "2147483647"].contains(&value.as_str()) => {
-                    left_out.insert("Fairshare=parent".into());
+                "fairshare" | "share" if value == "parent" => {
+                    settings.share = Association::PARENTS_SHARE
+                }
+                "usagefactor" => {
+                    settings.usage_factor = Some(value.parse().map_err(|_| wrong("a number"))?)
                 }
                 "fairshare" | "share" => settings.share = number()?,
                 "priority" => settings.priority = number()?,

@@ -35,6 +35,8 @@ pub enum AccountingError {
     TooManyPreempted,
     #[error("preemption goes in a circle from the QoS {0}")]
     PreemptionCircle(String),
+    #[error("the UsageFactor of the QoS {0} is not a number from 0 to a million")]
+    UsageFactor(String),
 }
 
 /// Why a job may not be submitted.
@@ -55,4 +57,14 @@ pub enum Violation {
     Exceeds(Box<Bound>),
     #[error("Invalid license specification: the cluster has {seats} of {name}")]
     TooFewSeats { name: String, seats: u32 },
+    #[error("{NO_ACCOUNT}: {user} may not use the partition {partition} in that account")]
+    ClosedToAccount { user: String, partition: String },
+    #[error("Invalid qos specification: the partition {partition} does not take the QoS `{qos}`")]
+    ClosedToQos { qos: String, partition: String },
+    #[error(
+        "Node count specification invalid: a job in the partition {partition} has {bound} nodes"
+    )]
+    NodeCount { partition: String, bound: String },
+    #[error("{NO_ACCOUNT}: {0} is blocked")]
+    Blocked(String),
 }

@@ -4,6 +4,7 @@
 //! The core knows none of these. It counts what jobs hold against numbered limits, and shares the
 //! cluster among queues. [`Accounts`] translates, and keeps the books that budgets need.
 
+mod access;
 mod binding;
 mod bounds;
 mod directory;
@@ -30,7 +31,10 @@ pub use bounds::Bound;
 pub use directory::Directory;
 pub use dump::Dump;
 pub use errors::{AccountingError, Violation};
-pub use model::{Accounting, Amounts, Association, Level, Limit, Measure, Owner, Qos, Scope, User};
+pub use model::{
+    Accounting, Amounts, Association, Level, Limit, Measure, Owner, PartitionAccess, Qos, Scope,
+    User,
+};
 pub use spelling::LimitName;
 pub use usage::Usage;
 
@@ -39,8 +43,6 @@ pub use usage::Usage;
 pub struct Request<'a> {
     /// Whom it is charged to.
     pub owner: Owner<'a>,
-    /// The name of its partition.
-    pub partition: &'a str,
     /// The least that it holds wherever it runs.
     pub held: Amounts,
     /// Whether it asks for an amount of memory, and not for none or for all of its nodes'.
@@ -53,6 +55,8 @@ pub struct Request<'a> {
     pub reservation: Option<ReservationId>,
     /// Taken off its priority.
     pub nice: u32,
+    /// Set by an operator, in place of that.
+    pub priority: Option<u32>,
 }
 
 /// A run that has ended or goes on, as far as it counts towards usage.
@@ -92,7 +96,7 @@ impl std::fmt::Display for Restriction {
 #[derive(Clone, Debug)]
 pub struct Accounts {
     directory: Directory,
-    /// By `account/user`, by `account/`, and by the name of a QoS.
+    /// By `account/user`, by `account/`, by either with `/partition`, and by the name of a QoS.
     usage: FxHashMap<String, Usage>,
     /// The keys whose usage has changed since they were last taken.
     changed: BTreeSet<String>,
@@ -111,12 +115,14 @@ impl Accounts {
     /// With this usage so far.
     pub fn new(
         file: &ClusterFile,
-        directory: Directory,
+        mut directory: Directory,
         usage: impl IntoIterator<Item = (String, Usage)>,
     ) -> Accounts {
         let operation = &file.operation;
         let names = file.cluster.partitions.iter().map(|own| own.name.clone());
         let priorities = operation.partitions.iter().map(|own| own.priority);
+        let rules = operation.partitions.iter().map(|own| own.rules.clone());
+        directory.rules = names.clone().zip(rules).collect();
         Accounts {
             directory,
             usage: usage.into_iter().collect(),
@@ -137,11 +143,12 @@ impl Accounts {
 
     /// Usage goes with whatever is gone, and with all that is under one of `resets`, which are
     /// keys of usage. The driver must then [introduce](Accounts::introduce) the accounts again.
-    pub fn replace(&mut self, directory: Directory, resets: &[String]) {
+    pub fn replace(&mut self, mut directory: Directory, resets: &[String]) {
         let is_kept = |key: &str| {
             let Some((account, user)) = key.split_once('/') else {
                 return directory.qos(key).is_some() && !resets.iter().any(|reset| reset == key);
             };
+            let (user, _partition) = user.split_once('/').unwrap_or((user, ""));
             let own = match user {
                 "" => directory.account(account),
                 user => directory.membership(account, user),
@@ -154,6 +161,7 @@ impl Accounts {
         };
         let dropped = self.usage.extract_if(|key, _| !is_kept(key));
         self.changed.extend(dropped.map(|(key, _)| key));
+        directory.rules = std::mem::take(&mut self.directory.rules);
         self.directory = directory;
     }
 
@@ -187,6 +195,8 @@ impl Accounts {
         submitted: impl Iterator<Item = (Owner<'a>, u64)> + Clone,
         earlier: Option<Owner>,
     ) -> Result<(), Violation> {
+        self.directory
+            .check_access(request.owner, request.held.nodes)?;
         for bound in self.directory.bounds(request.owner) {
             let limit = bound.limit;
             let covers = |owner: Owner| self.directory.covers(&bound, owner);
@@ -199,7 +209,7 @@ impl Accounts {
                     let others = submitted.clone().filter(|&(owner, _)| covers(owner));
                     others.map(|(_, count)| count).sum::<u64>() + count
                 }
-                _ => bound.draw(request.held, request.time_limit),
+                _ => self.directory.draw(&bound, request),
             };
             // A limit of 0 running jobs is how a site closes an account for a while.
             let is_pause =
@@ -292,24 +302,29 @@ impl Accounts {
             ..JobPolicy::default()
         };
         if let Some(partitions) = &self.partition_priorities {
-            let own = partitions.get(request.partition).copied();
+            let own = partitions.get(request.owner.partition).copied();
             policy.partition_priority = millionths(own, partitions.values().copied());
             let all = directory.accounting().qos.iter().map(|qos| qos.priority);
             policy.class_priority = millionths(qos.map(|qos| qos.priority), all);
             policy.nice = request.nice;
+            policy.fixed_priority = request.priority;
         }
         for (id, name) in (0..).map(LimitId).zip(self.licenses.keys()) {
             if let Some(&seats) = request.licenses.get(name) {
                 policy.draws.push((id, seats.into()));
             }
         }
+        let mut draws = Vec::new();
         for bound in directory.bounds(request.owner) {
             let is_shared =
                 bound.limit.scope != Scope::Job && bound.limit.measure != Measure::Submitted;
-            let amount = bound.draw(request.held, request.time_limit);
+            let amount = directory.draw(&bound, request);
             if is_shared && amount > 0 {
-                policy.draws.push((self.tell_of(bound, scheduler), amount));
+                draws.push((bound, amount));
             }
+        }
+        for (bound, amount) in draws {
+            policy.draws.push((self.tell_of(bound, scheduler), amount));
         }
         (policy != JobPolicy::default()).then(|| policy.into())
     }
@@ -319,13 +334,19 @@ impl Accounts {
         if !self.directory.is_in_use() || run.elapsed == Duration::ZERO {
             return;
         }
-        let used = usage::used(run.held, run.elapsed);
-        let associations = self.directory.payers(run.owner).map(Association::key);
-        let qos = self
-            .directory
-            .qos(run.owner.qos)
-            .map(|qos| qos.name.clone());
-        for key in associations.chain(qos) {
+        let used = self.used_by(run);
+        let payers = self.directory.payers(run.owner);
+        let partition = run.owner.partition;
+        let in_partition = payers.clone().filter(|own| own.access(partition).is_some());
+        let keys = payers
+            .map(Association::key)
+            .chain(in_partition.map(|own| format!("{}/{partition}", own.key())))
+            .chain(
+                self.directory
+                    .qualities_of(run.owner)
+                    .map(|qos| qos.name.clone()),
+            );
+        for key in keys {
             self.usage
                 .entry(key.clone())
                 .or_default()
@@ -410,6 +431,11 @@ impl Accounts {
         id
     }
 
+    fn used_by(&self, run: Charge) -> Used {
+        let factor = self.directory.usage_factor(run.owner);
+        usage::used(run.held, run.elapsed).map(|amount| amount * factor)
+    }
+
     /// By the position of a user's association.
     fn recent_usage<'a>(
         &self,
@@ -426,7 +452,7 @@ impl Accounts {
         }
         for run in running {
             let sums = recent.entry(self.directory.payer(run.owner)).or_default();
-            for (sum, used) in sums.iter_mut().zip(usage::used(run.held, run.elapsed)) {
+            for (sum, used) in sums.iter_mut().zip(self.used_by(run)) {
                 *sum += used;
             }
         }

@@ -28,11 +28,28 @@ pub struct Association {
     pub description: String,
     /// For people.
     pub organization: String,
-    /// Its weight against its siblings.
+    /// Its weight against its siblings, or [`Association::PARENTS_SHARE`].
     pub share: u32,
     /// They bind all that is under it.
     pub limits: Vec<Limit>,
     /// The qualities of service that its jobs may use. If empty, those of the account above.
+    pub qos: Vec<String>,
+    /// The one for a job that names none.
+    pub default_qos: Option<String>,
+    /// If there are any, the jobs under it may use only these, unless a nearer one has its own.
+    pub partitions: Vec<PartitionAccess>,
+    /// Whether nothing may be submitted under it.
+    pub is_blocked: bool,
+}
+
+/// What holds for an association in one partition. It goes before the association's own.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PartitionAccess {
+    /// `None` for all that have no entry.
+    pub partition: Option<String>,
+    /// They count only the jobs there.
+    pub limits: Vec<Limit>,
+    /// The qualities of service that may be used there.
     pub qos: Vec<String>,
     /// The one for a job that names none.
     pub default_qos: Option<String>,
@@ -74,6 +91,8 @@ pub struct Qos {
     pub preempts: Vec<String>,
     /// They bind its jobs.
     pub limits: Vec<Limit>,
+    /// What its jobs' usage is multiplied by.
+    pub usage_factor: Option<f64>,
 }
 
 /// One of Slurm's limits, such as `GrpTRES=cpu=100` or `MaxWall=60`.
@@ -130,6 +149,8 @@ pub struct Owner<'a> {
     pub user: &'a str,
     /// Empty while the site has no accounts.
     pub qos: &'a str,
+    /// The job's, since rules may differ by partition.
+    pub partition: &'a str,
 }
 
 /// What a job holds or asks for.
@@ -143,6 +164,13 @@ pub struct Amounts {
     pub memory: u64,
     /// Thousandths of a GPU.
     pub gpus: u64,
+}
+
+impl Limit {
+    /// Whether they differ in their amounts at most.
+    pub(super) fn is_like(self, other: Limit) -> bool {
+        (self.scope, self.measure, self.is_timed) == (other.scope, other.measure, other.is_timed)
+    }
 }
 
 impl Accounting {
@@ -189,6 +217,14 @@ impl Default for Accounting {
 }
 
 impl Association {
+    /// The share of one that has its parent's fair share. It is Slurm's number for that.
+    pub const PARENTS_SHARE: u32 = 0x7fff_ffff;
+
+    pub(super) fn access(&self, partition: &str) -> Option<&PartitionAccess> {
+        let mut all = self.partitions.iter();
+        all.find(|own| own.partition.as_deref() == Some(partition))
+    }
+
     /// The account that it is directly under.
     pub fn above(&self) -> Option<&str> {
         match self.user {

@@ -100,8 +100,9 @@ scontrol update JobId=$bad TimeLimit=5
 
 # Every variable of a job, and of its steps' tasks. Those with another value in each run are compared by name.
 +only_slurms='SLURM_(CONF|WORKING_CLUSTER|SRUN_COMM_PORT|STEP_LAUNCHER_PORT|SRUN_DEBUG|GET_USER_ENV|JOB_CPUS_PER_NODE_PACK_GROUP_0)=|SLURMD_TRES_BIND='
-+only_ours='CUDA_VISIBLE_DEVICES=$|SLURM_JOB_LICENSES='
-+echo "env | grep -E '^(SLURM|CUDA_|TMPDIR|ENVIRONMENT|HOSTNAME)' | grep -vE '^($only_slurms|$only_ours)' | sed -E 's/^(SLURM_(TASK_PID|SUBMIT_HOST))=.*/\1/'" > show.sh
+# The rig's Slurm binds no task, and gives no job a TMPDIR of its own.
++only_ours='SLURM_CPU_BIND_|SLURM_TMPDIR=|CUDA_VISIBLE_DEVICES=$|SLURM_JOB_LICENSES='
++echo "env | grep -E '^(SLURM|CUDA_|TMPDIR|ENVIRONMENT|HOSTNAME)' | grep -vE '^($only_slurms|$only_ours)' | sed -E 's/^(TMPDIR|SLURM_(TASK_PID|SUBMIT_HOST))=.*/\1/'" > show.sh
 +variables() { user sbatch -QW -t 5 -o shown $1 --wrap "sh show.sh; srun -l $2 sh show.sh" && sort shown; }
 variables '-w n1'
 variables '-w n[1-2] -N2 --exclusive' '--gres gpu:2'

@@ -18,16 +18,6 @@ fn a_job_that_asks_for_all_memory_leaves_none() {
 }
 
 #[test]
-fn a_step_of_several_programs_is_refused() {
-    let lab = Lab::up(NODES);
-    lab.refuses(
-        "srun -n1 touch a : -n1 touch b",
-        "cannot run several programs",
-    );
-    lab.sh("test ! -e a");
-}
-
-#[test]
 fn the_lines_of_other_schedulers_are_read_or_refused() {
     let lab = Lab::up(NODES);
     let submit = |lines: &str, flags: &str| {
@@ -83,8 +73,8 @@ fn a_variable_that_stands_for_an_option_acts_or_is_refused() {
     let steps = "srun sh -c \"touch first; until [ -e second ]; do sleep 0.05; done\" & until [ -e first ]; do sleep 0.05; done; srun touch second; wait";
     lab.sh(&format!("SLURM_OVERLAP=1 sbatch -W -n1 --wrap '{steps}'"));
     lab.refuses(
-        "SBATCH_NETWORK=x sbatch --wrap true",
-        "the variable SBATCH_NETWORK: the option --network is not supported",
+        "SBATCH_CORE_SPEC=1 sbatch --wrap true",
+        "the variable SBATCH_CORE_SPEC: the option --core-spec is not supported",
     );
 }
 
@@ -102,10 +92,7 @@ fn variables_narrow_what_is_listed_and_cancelled() {
         .collect::<Vec<_>>(),
         ["held", "1"]
     );
-    lab.refuses(
-        "SCANCEL_INTERACTIVE=true scancel --me",
-        "SCANCEL_INTERACTIVE",
-    );
+    lab.sh("yes n | SCANCEL_INTERACTIVE=true scancel --me");
     lab.sh("SCANCEL_NAME=other scancel --me; SCANCEL_INTERACTIVE=false SCANCEL_STATE=PENDING scancel --me");
     assert_eq!(
         lab.sh("squeue -h -o %j; SLURM_UMASK=0077 srun -Q sh -c umask"),
@@ -131,6 +118,8 @@ fn an_imported_cluster_keeps_its_partitions_states_and_gains_no_default() {
         "sbatch --wrap true",
         "No partition specified or system default partition",
     );
-    lab.sh("sbatch -p repair --wrap true; sbatch -W -p work --wrap true");
+    lab.refuses("sbatch -p repair --wrap true", "QoS");
+    lab.sh("sacctmgr -i add qos admin; sacctmgr -i modify account root set qos+=admin");
+    lab.sh("sbatch -p repair -q admin --wrap true; sbatch -W -p work --wrap true");
     assert_eq!(lab.sh("squeue -h -o '%P %r'"), "repair PartitionDown");
 }

@@ -16,6 +16,19 @@ pub struct FairShare {
     /// By the classic formula, 1 if it has used nothing, a half if just its share, and towards 0
     /// beyond that. By Fair Tree, a leaf's rank as a share of all leaves.
     pub factor: f64,
+    /// By Fair Tree, its part of its siblings' weights over its part of their use.
+    pub level_factor: Option<f64>,
+}
+
+impl FairShare {
+    /// That of the whole cluster.
+    const OF_ALL: FairShare = FairShare {
+        share: 1.0,
+        usage: 1.0,
+        effective_usage: 1.0,
+        factor: 0.5,
+        level_factor: None,
+    };
 }
 
 impl Tree {
@@ -31,14 +44,15 @@ impl Tree {
         let mut fair_shares = vec![FairShare::default(); self.len()];
         let mut parents = vec![None];
         while let Some(parent) = parents.pop() {
-            let siblings = self.children(parent);
+            let (followers, siblings): (Vec<_>, Vec<_>) =
+                (self.family(parent).into_iter()).partition(|&id| self.queue(id).follows_parent);
             let above = parent.map(|id: QueueId| fair_shares[id.index()]);
             let all_weights = siblings
                 .iter()
                 .map(weight)
                 .sum::<f64>()
                 .max(f64::MIN_POSITIVE);
-            for id in siblings {
+            for id in &siblings {
                 let part = weight(id) / all_weights;
                 let usage = used(id) / all_used;
                 let share = part * above.map_or(1.0, |above| above.share);
@@ -55,6 +69,13 @@ impl Tree {
                     usage,
                     effective_usage,
                     factor,
+                    level_factor: None,
+                };
+            }
+            for id in &followers {
+                fair_shares[id.index()] = FairShare {
+                    usage: used(id) / all_used,
+                    ..above.unwrap_or(FairShare::OF_ALL)
                 };
             }
             parents.extend(siblings.iter().copied().map(Some));
@@ -62,11 +83,43 @@ impl Tree {
         fair_shares
     }
 
+    /// The children of `parent`, with those of each that follows its parent in that one's place.
+    fn family(&self, parent: Option<QueueId>) -> Vec<QueueId> {
+        let mut family = Vec::new();
+        for &id in self.children(parent) {
+            if self.queue(id).follows_parent && !self.is_leaf(id) {
+                family.extend(self.family(Some(id)));
+            } else {
+                family.push(id);
+            }
+        }
+        family
+    }
+
+    /// Its part of its parent's use over its part of its parent's share.
+    fn excess(&self, id: QueueId, fair_shares: &[FairShare]) -> f64 {
+        let own = fair_shares[id.index()];
+        let mut parents = std::iter::successors(self.queue(id).parent, |&id| self.queue(id).parent);
+        let above = parents
+            .find(|&id| !self.queue(id).follows_parent)
+            .map_or(FairShare::OF_ALL, |id| fair_shares[id.index()]);
+        match own {
+            _ if self.queue(id).follows_parent => 0.0,
+            FairShare { share: 0.0, .. } => f64::INFINITY,
+            FairShare { usage: 0.0, .. } => 0.0,
+            _ => own.usage / own.share * (above.share / above.usage),
+        }
+    }
+
     /// Gives each leaf its rank as its factor. All under a queue that has had less of its share go
     /// before all under its sibling.
     pub(crate) fn rank_by_fair_tree(&self, fair_shares: &mut [FairShare]) {
         let mut groups = Vec::new();
-        self.leaves_in_rank(self.children(None).to_vec(), fair_shares, &mut groups);
+        self.leaves_in_rank(self.family(None), fair_shares, &mut groups);
+        for index in 0..fair_shares.len() {
+            let excess = self.excess(QueueId(index as u32), fair_shares);
+            fair_shares[index].level_factor = Some(excess.recip());
+        }
         let leaves: usize = groups.iter().map(Vec::len).sum();
         let mut rank = leaves;
         for tied in groups {
@@ -84,24 +137,15 @@ impl Tree {
         fair_shares: &[FairShare],
         groups: &mut Vec<Vec<QueueId>>,
     ) {
-        // Its part of its parent's use over its part of its parent's share. The lower goes first.
-        let excess = |id: &QueueId| {
-            let own = fair_shares[id.index()];
-            let above = self.queue(*id).parent.map(|id| fair_shares[id.index()]);
-            match own {
-                FairShare { share: 0.0, .. } => f64::INFINITY,
-                FairShare { usage: 0.0, .. } => 0.0,
-                _ => own.usage / own.share * above.map_or(1.0, |above| above.share / above.usage),
-            }
-        };
+        let excess = |&id: &QueueId| self.excess(id, fair_shares);
         siblings.sort_by(|one, other| excess(one).total_cmp(&excess(other)));
         for tied in siblings.chunk_by(|one, next| excess(one) == excess(next)) {
             let (leaves, parents): (Vec<_>, Vec<_>) =
                 tied.iter().partition(|&&id| self.is_leaf(id));
             groups.push(leaves);
             // The children of queues that tie are ranked as one family.
-            let children = parents.iter().flat_map(|&id| self.children(Some(id)));
-            self.leaves_in_rank(children.copied().collect(), fair_shares, groups);
+            let children = parents.iter().flat_map(|&id| self.family(Some(id)));
+            self.leaves_in_rank(children.collect(), fair_shares, groups);
         }
     }
 

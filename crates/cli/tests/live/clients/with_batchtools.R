@@ -1,0 +1,8 @@
+options(batchtools.verbose = FALSE, batchtools.progress = FALSE)
+library(batchtools)
+registry <- makeRegistry("registry", seed = 1)
+registry$cluster.functions <- makeClusterFunctionsSlurm("slurm-simple", scheduler.latency = 0)
+jobs <- batchMap(function(number) number * number, number = 1:3)
+invisible(submitJobs(jobs, resources = list(walltime = 300, memory = 500, ncpus = 1)))
+stopifnot(waitForJobs(sleep = 0.5))
+cat(reduceResults(`+`), nrow(findErrors()))

@@ -1,0 +1,20 @@
+/* Prints the sum of all ranks. With an argument, rank 1 aborts or dies instead. */
+#include <mpi.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+int main(int count, char **words) {
+    int rank, size, sum;
+    MPI_Init(&count, &words);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (count > 1 && rank == 1) {
+        if (!strcmp(words[1], "abort")) MPI_Abort(MPI_COMM_WORLD, 7);
+        _exit(3);
+    }
+    if (count > 1) sleep(600);
+    MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    if (rank == 0) printf("%d ranks sum to %d\n", size, sum);
+    return MPI_Finalize();
+}
