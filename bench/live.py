@@ -69,10 +69,10 @@ def wait_until(condition: Callable[[], object], interval: float = 0.02) -> None:
 
 
 @contextmanager
-def slurm(directory: Path) -> Iterator[System]:
+def slurm(directory: Path, settings: str = SLURM_TUNING) -> Iterator[System]:
     rig = ROOT / "rigs" / "slurm"
     try:
-        subprocess.check_output((rig / "up.sh", directory), env={"PATH": PATH, "DBD": "0", "EXTRA": SLURM_TUNING})
+        subprocess.check_output((rig / "up.sh", directory), env={"PATH": PATH, "DBD": "0", "EXTRA": settings})
         environment = {"PATH": PATH, "SLURM_CONF": str(directory / "etc" / "slurm.conf")}
         yield System(directory, environment, int((directory / "run" / "slurmctld.pid").read_text()))
     finally:

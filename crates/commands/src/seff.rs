@@ -131,18 +131,7 @@ fn describe(job: &Job, text: &mut String) -> std::fmt::Result {
         );
     }
     let used = Efficiency::of(job);
-    let share = percentage(used.cpu_time as f64, used.core_time as f64);
-    writeln!(text, "CPU Utilized: {}", clock(used.cpu_time))?;
-    writeln!(
-        text,
-        "CPU Efficiency: {share} of {} core-walltime",
-        clock(used.core_time)
-    )?;
-    writeln!(
-        text,
-        "Job Wall-clock time: {}",
-        clock(status.elapsed(job.now))
-    )?;
+    describe_time(job, &used, text)?;
     let caveat = if used.is_estimate {
         " (estimated maximum)"
     } else {
@@ -161,17 +150,32 @@ fn describe(job: &Job, text: &mut String) -> std::fmt::Result {
             size(all)
         )?,
     }
-    describe_energy(job, text)?;
-    if !state.is_final() {
+    describe_energy(job, text)
+}
+
+pub(crate) fn describe_time(job: &Job, used: &Efficiency, text: &mut String) -> std::fmt::Result {
+    let share = percentage(used.cpu_time as f64, used.core_time as f64);
+    writeln!(text, "CPU Utilized: {}", clock(used.cpu_time))?;
+    writeln!(
+        text,
+        "CPU Efficiency: {share} of {} core-walltime",
+        clock(used.core_time)
+    )?;
+    writeln!(
+        text,
+        "Job Wall-clock time: {}",
+        clock(job.status.elapsed(job.now))
+    )
+}
+
+/// The last lines.
+pub(crate) fn describe_energy(job: &Job, text: &mut String) -> std::fmt::Result {
+    if !job.status.state().is_final() {
         writeln!(
             text,
             "WARNING: Only the steps that have ended are counted; sstat shows the others."
         )?;
     }
-    Ok(())
-}
-
-pub(crate) fn describe_energy(job: &Job, text: &mut String) -> std::fmt::Result {
     let Some(energy) = &job.status.energy else {
         return Ok(());
     };

@@ -19,6 +19,15 @@ use super::Variables;
 const CHOICE: &str = "EBBTIDE_CONTAINER_RUNTIME";
 const RUNTIMES: [&str; 3] = ["apptainer", "singularity", "podman"];
 
+/// Ranks in different containers may not read each other's memory or descriptors, as MPI libraries
+/// would. These leave them files in shared memory.
+const WITHOUT_PROCESS_ACCESS: [(&str, &str); 4] = [
+    ("OMPI_MCA_btl_vader_single_copy_mechanism", "none"),
+    ("OMPI_MCA_smsc", "^cma"),
+    ("UCX_POSIX_USE_PROC_LINK", "n"),
+    ("UCX_MODULES", "^cma"),
+];
+
 /// `variables` become those that the runtime needs.
 pub(super) fn command(
     container: &Container,
@@ -34,6 +43,9 @@ pub(super) fn command(
             .find_map(find_program)
             .context("--container-image needs Apptainer or Podman, and this node has neither")?,
     };
+    for (name, value) in WITHOUT_PROCESS_ACCESS {
+        variables.entry(name.into()).or_insert(value.into());
+    }
     let mut container = container.clone();
     if container.work_dir.is_empty() {
         container.work_dir = env::current_dir()?.to_string_lossy().into();
@@ -168,13 +180,6 @@ fn for_podman(
     }
     if wrapping.vendor() == Vendor::Amd && !wrapping.gpus.is_empty() {
         options.push("--device=/dev/kfd".into());
-    }
-    // Without a cgroup Podman insists on its own process ids, so ranks cannot read each other's memory.
-    for (name, value) in [
-        ("OMPI_MCA_btl_vader_single_copy_mechanism", "none"),
-        ("OMPI_MCA_smsc", "^cma"),
-    ] {
-        variables.entry(name.into()).or_insert(value.into());
     }
     if let Some(socket) = variables.get_mut(OsStr::new("PMI_FD")) {
         move_to_third(socket.to_string_lossy().parse()?)?;

@@ -15,7 +15,7 @@ fn runs_jobs_as_their_owner(runtime: &str, mut lab: Lab, image: &str) {
     lab.start_up("");
     lab.sh("mkdir -m 700 home run && chown guest home run");
     let user = format!(
-        "setpriv --reuid=4321 --regid=4321 --clear-groups env HOME=$PWD/home XDG_RUNTIME_DIR=$PWD/run EBBTIDE_CONTAINER_RUNTIME={runtime} UCX_TLS=tcp,self"
+        "setpriv --reuid=4321 --regid=4321 --clear-groups env HOME=$PWD/home XDG_RUNTIME_DIR=$PWD/run EBBTIDE_CONTAINER_RUNTIME={runtime}"
     );
     let srun = format!("{user} srun -Q --container-image={image}");
     let run = |line: &str| lab.sh(&format!("{line} 2> errors || cat errors"));

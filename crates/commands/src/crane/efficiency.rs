@@ -58,18 +58,7 @@ fn describe(job: &Job, text: &mut String) -> std::fmt::Result {
             cpus(held.cpus / nodes)
         )?,
     }
-    let share = percentage(used.cpu_time as f64, used.core_time as f64);
-    writeln!(text, "CPU Utilized: {}", clock(used.cpu_time))?;
-    writeln!(
-        text,
-        "CPU Efficiency: {share} of {} core-walltime",
-        clock(used.core_time)
-    )?;
-    writeln!(
-        text,
-        "Job Wall-clock time: {}",
-        clock(job.status.elapsed(job.now))
-    )?;
+    seff::describe_time(job, &used, text)?;
     writeln!(
         text,
         "Memory Utilized: {} (estimated maximum)",
@@ -82,14 +71,7 @@ fn describe(job: &Job, text: &mut String) -> std::fmt::Result {
         size(held.memory),
         size(held.memory / held.nodes.max(1))
     )?;
-    seff::describe_energy(job, text)?;
-    if !job.status.state().is_final() {
-        writeln!(
-            text,
-            "WARNING: Only the steps that have ended are counted; sstat shows the others."
-        )?;
-    }
-    Ok(())
+    seff::describe_energy(job, text)
 }
 
 fn as_json(job: &Job, text: &mut String) -> std::fmt::Result {

@@ -113,8 +113,10 @@ pub fn import_crane_config(path: &Path) -> Result<Import, Error> {
 fn devices_of(mut entry: Entries, file: &str) -> Result<[String; 4], Error> {
     let mut files = Vec::new();
     if let Some(pattern) = take(&mut entry, "DeviceFileRegex") {
-        files = crate::hostlist::expand(&pattern, 4096)
+        let (directory, names) = pattern.split_at(pattern.rfind('/').map_or(0, |slash| slash + 1));
+        let names = crate::hostlist::expand(names, 4096)
             .map_err(|cause| Error::in_file(file, format!("in DeviceFileRegex, {cause}")))?;
+        files.extend(names.iter().map(|name| format!("{directory}{name}")));
     }
     if let Some(Value::Array(lists)) = entry.remove("DeviceFileList") {
         // Of the files of one device, the first is its own.

@@ -88,3 +88,19 @@ fn accounts_are_made_limited_and_blocked() {
     lab.refuses("cacctmgr show account math", "there is no account math");
     lab.refuses("cacctmgr add wckey key", "not supported");
 }
+
+#[test]
+fn its_configuration_becomes_a_cluster() {
+    let mut lab = Lab::new();
+    lab.write("config.yaml", include_str!("../../fixtures/crane.yaml"));
+    assert!(
+        lab.sh("ebbtide import config.yaml --out cluster.toml")
+            .contains("ControlMachine")
+    );
+    lab.start_up("");
+    assert_eq!(
+        lab.sh("sinfo -h -o '%P %N %c %m %G' | sort; crun -Q printenv CRANE_MEM_PER_NODE"),
+        "CPU* cn[01-02] 4 8192 (null)\nGPU gn01 8 16384 gpu:a100:2\n512M"
+    );
+    lab.refuses("cbatch -p GPU --wrap true", "account");
+}
