@@ -35,7 +35,8 @@ pub(crate) enum Command {
 pub(crate) fn run(command: Command, ebbtide: clap::Command) -> Result<()> {
     match command {
         Command::Import { file, out } => {
-            let import = match file.extension().and_then(|own| own.to_str()) {
+            let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
+            let import = match extension.to_str() {
                 #[cfg(target_os = "linux")]
                 _ if ebbtide_formats::is_dump(&file) => {
                     anyhow::ensure!(

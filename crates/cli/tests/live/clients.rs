@@ -149,6 +149,14 @@ fn the_calls_of_ondemand_aiida_and_torchx_are_answered() {
         "sacct --format=$(sacct --helpformat | tr -s '\n' ' ' | tr ' ' ',') --parsable --jobs=1",
     );
 
+    assert_eq!(
+        lab.sh("sinfo --format %P,%m --noconvert"),
+        "PARTITION,MEMORY\nall*,8192"
+    );
+    assert!(
+        lab.sh("sacct --json -S1970-01-01-00:00:01")
+            .contains("\"current\"")
+    );
     lab.write("torchx.sh", "#!/bin/bash
 #SBATCH --job-name=w-0 --requeue --ntasks-per-node=1 --cpus-per-task=2 --mem=1024 --gpus-per-task=1
 #SBATCH hetjob

@@ -73,10 +73,14 @@ pub(super) async fn run(words: &[OsString]) -> Result<i32> {
         .iter()
         .filter(|own| !found.iter().any(|(named, ..)| *named == Some(**own)))
     {
+        let step = target
+            .step
+            .map(|step| format!(".{step}"))
+            .unwrap_or_default();
         crate::tell(
             "ccancel",
             format_args!(
-                "error: {target} is not pending or running, or does not meet the conditions"
+                "error: {target}{step} is not pending or running, or does not meet the conditions"
             ),
         );
         status = 1;

@@ -56,16 +56,11 @@ pub(super) fn commands() -> [Command; 3] {
                     .action(ArgAction::SetTrue)
                     .help("Print the jobs' ids as JSON"),
             ),
-        twin(arguments::command::<srun::Srun>(), "crun"),
+        twin(arguments::command::<srun::Srun>(), "crun")
+            .about("Run tasks as a step of the present job, or else in a new one"),
         twin(arguments::command::<salloc::Salloc>(), "calloc")
             .about("Get nodes, and run a shell here that can start steps on them with crun")
-            .arg(text("export", "ALL", "The shell has all your variables"))
-            .arg(
-                Arg::new("get-user-env-here")
-                    .long("get-user-env")
-                    .action(ArgAction::SetTrue)
-                    .hide(true),
-            ),
+            .arg(text("export", "ALL", "The shell has all your variables")),
     ]
 }
 
@@ -143,8 +138,8 @@ fn translate(name: &str, words: &[OsString]) -> Result<Translation> {
                         .context("Invalid --repeat specification")?,
                 )
             }
-            // The shell runs here, so it has them.
-            "get-user-env" if name == "calloc" => {}
+            // The caller is logged in, and passes those variables on.
+            _ if flag == "--get-user-env" && name != "cbatch" => {}
             "export" if name == "calloc" => ensure!(
                 plain.eq_ignore_ascii_case("all"),
                 "only --export ALL is supported here"

@@ -173,7 +173,10 @@ async fn job(target: Target, settings: &Settings) -> Result<Update> {
         .unwrap_or_default();
     let mut spec: Spec = reply.specs.remove(&status.submission).unwrap_or_default();
     let mut limit = None;
-    for (key, text) in &settings.0 {
+    // The addresses belong to the types.
+    let (addresses, others): (Vec<_>, Vec<_>) =
+        settings.0.iter().partition(|(key, _)| key == "mailuser");
+    for (key, text) in others.into_iter().chain(addresses) {
         let shape = spec.shape.get_or_insert_default();
         match key.as_str() {
             "timelimit" | "timelimit+" | "timelimit-" => {

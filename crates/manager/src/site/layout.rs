@@ -53,14 +53,16 @@ impl Site {
             spec.portions = vec![portion(&shape, threads, shape.tasks.max(1), 1, 0)?];
             return self.check_fit(spec, scheduler);
         }
+        let allowed = match shape.nodes {
+            0 => u32::MAX,
+            nodes => nodes.max(shape.most_nodes),
+        };
+        // A longer list is one to choose from.
+        let listed = listed.min(allowed);
         let given = shape.nodes.max(listed).max(1);
         let fewest = match shape.tasks_per_node {
             0 => given,
             each => given.max(shape.tasks.div_ceil(each)),
-        };
-        let allowed = match shape.nodes {
-            0 => u32::MAX,
-            nodes => nodes.max(shape.most_nodes),
         };
         if fewest > allowed {
             return Err(FormFault::TooFewNodes {

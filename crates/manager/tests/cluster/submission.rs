@@ -134,3 +134,17 @@ fn two_halves_of_a_gpu_share_one_device_across_a_restart() {
         [[1], [1], [0]]
     );
 }
+
+#[test]
+fn a_list_of_more_nodes_than_it_needs_is_one_to_choose_from() {
+    let mut lab = Lab::new("");
+    let mut spec = tasks(4);
+    spec.shape.nodes = 1;
+    spec.shape.nodelist = "n[2-3]".into();
+    let jobs = [(); 3].map(|()| lab.submit(spec.clone()));
+    assert_eq!(
+        [lab.nodes_of(jobs[0]), lab.nodes_of(jobs[1])],
+        [["n2"], ["n3"]]
+    );
+    assert_eq!(lab.queue(), ["Running", "Running", "Resources"]);
+}

@@ -12,7 +12,7 @@ fn jobs_are_submitted_listed_changed_and_cancelled() {
     );
     assert_eq!(
         lab.sh(&format!(
-            "cbatch --repeat 2 -H -J held {WAIT}; cbatch --json -J runs -w n1 {WAIT}"
+            "cbatch --repeat 2 -H -J held {WAIT}; cbatch --json -J runs -N1 -w n1,n2 -x n2 {WAIT}"
         )),
         "Job id allocated: 2, 3.\n{\"job_id_list\":[4]}"
     );
@@ -25,7 +25,7 @@ fn jobs_are_submitted_listed_changed_and_cancelled() {
         lab.sh("cinfo -N -t mix | xargs"),
         "all* up infinite 1 mix n1"
     );
-    lab.sh("ccontrol update jobid=2 timelimit=01:00:00 comment='a b'");
+    lab.sh("ccontrol update jobid=2 timelimit=01:00:00 comment='a b' mailuser=someone mailtype=TIMELIMIT");
     let shown = lab.sh("ccontrol show job 2; ccontrol --json show node n1");
     for part in ["TimeLimit=01:00:00", "Comment=a b", r#""AllocCPU":"1.00""#] {
         assert!(shown.contains(part), "{shown}");
@@ -55,7 +55,7 @@ fn steps_run_in_allocations_and_reservations() {
             .contains("Nodes=n2")
     );
     assert_eq!(
-        lab.sh("crun -Q -r mine --debug-level trace 'echo $CRANE_JOB_NODELIST'"),
+        lab.sh("crun -Q -r mine --get-user-env --debug-level trace 'echo $CRANE_JOB_NODELIST'"),
         "n2"
     );
     lab.sh("ccontrol delete reservation mine");
