@@ -94,9 +94,13 @@ impl Tenants {
             tenancy.held = held.ids();
         }
         self.save(key, tenancy.clone())?;
-        if !tenancy.temporary_dir.is_empty() {
-            make_for(Path::new(&tenancy.temporary_dir), spec)
-                .with_context(|| format!("cannot create {}", tenancy.temporary_dir))?;
+        // Any user can fill /tmp, and that must not fail the next one's job.
+        if !tenancy.temporary_dir.is_empty()
+            && let Err(error) = make_for(Path::new(&tenancy.temporary_dir), spec)
+        {
+            tracing::warn!("cannot create {}: {error:#}", tenancy.temporary_dir);
+            tenancy.temporary_dir.clear();
+            self.save(key, tenancy.clone())?;
         }
         Ok(tenancy)
     }

@@ -83,6 +83,24 @@ pub(super) async fn run(words: &[OsString]) -> Result<i32> {
     if verb == "show" {
         return show(&given, &entity, names, account).await;
     }
+    // An empty list would match all, and nothing asks before the change.
+    let conditions = rest
+        .iter()
+        .take_while(|word| !word.eq_ignore_ascii_case("set"));
+    for word in conditions {
+        let (key, list) = setting(word).unwrap_or(("name".into(), word));
+        let selects = ["name", "account", "partition"]
+            .iter()
+            .any(|own| own.starts_with(key.trim_end_matches('s')));
+        ensure!(
+            !selects || list.split(',').all(|name| !name.is_empty()),
+            "a {key} is empty"
+        );
+    }
+    ensure!(
+        entity == "user" || account.is_none(),
+        "Account= is for a user; an account has a Parent="
+    );
     let mut words = vec![
         "--immediate".into(),
         verb.replace("unblock", "modify").replace("block", "modify"),

@@ -219,6 +219,10 @@ impl Change<'_> {
             selection.accounts.len() + selection.users.len() + selection.qos.len() > 0,
             "No conditions given to remove, not executing."
         );
+        ensure!(
+            selection.partitions.is_empty() || phrase.entity == Entity::User,
+            "only a user can be deleted from a partition"
+        );
         let before = self.accounting.clone();
         let Accounting {
             associations,

@@ -35,7 +35,7 @@ impl Objection {
         {
             return Some(Objection::Reservation);
         }
-        if !site.accounts.directory().is_in_use() {
+        if !site.accounts.restricts_any() {
             return None;
         }
         site.accounts

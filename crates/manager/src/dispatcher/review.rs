@@ -7,6 +7,8 @@ use ebbtide_energy::{Duration, Time};
 use ebbtide_site::Charge;
 
 use super::{Dispatcher, eligibility};
+use ebbtide_formats::PartitionState;
+
 use crate::jobs::{Blocker, InCore};
 use crate::meter;
 use crate::model::{Exit, Run, Spec, State, StepKey};
@@ -42,6 +44,7 @@ impl Dispatcher {
 
     /// Returns when to look again.
     fn review_pending(&mut self, id: u64, lookup: &dyn Lookup) -> Option<Time> {
+        self.leave_closed_partition(id);
         let runner = &mut self.runner;
         let spec = runner.jobs.submitted(id).clone();
         let last_start = last_start(&spec, &runner.jobs[id].run);
@@ -85,6 +88,31 @@ impl Dispatcher {
         };
         let too_late = last_start.map(|last| last + Duration::MILLISECOND);
         begin.into_iter().chain(too_late).min()
+    }
+
+    /// A job with `-p a,b` goes over to one that is up. An array stays, as some of it may run there.
+    fn leave_closed_partition(&mut self, id: u64) {
+        let site = &self.runner.site;
+        let is_up = |name: &String| site.partition_state(name) == PartitionState::Up;
+        let spec = self.runner.jobs.submitted(id);
+        if !spec.other_partitions.iter().any(is_up)
+            || is_up(&spec.partition)
+            || spec.array.is_some()
+        {
+            return;
+        }
+        let mut moved = Spec::clone(spec);
+        if crate::requests::admit(self, &mut moved, Some(spec)).is_err() || !is_up(&moved.partition)
+        {
+            return;
+        }
+        let limit = site.limit_of(&moved);
+        self.leave_core(id);
+        self.runner.respecify(id, moved);
+        let run = self.runner.jobs.edit(id);
+        if !run.has_own_limit {
+            run.limit = limit;
+        }
     }
 
     /// A batch job's supervisor enforces its limit, and alone knows whether it was reached.
@@ -173,7 +201,9 @@ impl Dispatcher {
         let spec = runner.jobs.submitted(id);
         let schedule = spec.schedule.as_ref();
         let next = schedule.and_then(|own| own.next_after(runner.now).ok());
-        if next.is_none() || runner.jobs[id].run.cancelled_by.is_some() {
+        let run = &runner.jobs[id].run;
+        // What has ended it before its start, like a deadline, would do so again at once.
+        if next.is_none() || run.cancelled_by.is_some() || run.started.is_none() {
             return false;
         }
         let later = Spec {

@@ -287,7 +287,11 @@ fn needs_an_operator(action: Action, run: &Run) -> bool {
 }
 
 fn cancel(runner: &mut Runner, caller: &Caller, id: u64) {
+    let is_scheduled = runner.jobs.submitted(id).schedule.is_some();
     let run = runner.jobs.edit(id);
+    if is_scheduled {
+        run.cancelled_by = Some(caller.uid);
+    }
     if run.state != State::Completing || run.runs_again {
         run.cancelled_by = Some(caller.uid);
         run.runs_again = false;

@@ -32,10 +32,11 @@ pub(crate) fn replace(
         let outcome = submit::submit(dispatcher, caller, trial, lookup);
         outcome.map_err(|refusal| Refusal::Entry(number, refusal.into()))?;
     }
-    let runner = &mut dispatcher.runner;
-    let earlier = runner.jobs.ids_where(|spec, run| {
+    let earlier = dispatcher.runner.jobs.ids_where(|spec, run| {
         spec.uid == caller.uid && spec.schedule.is_some() && !run.state.is_final()
     });
+    check_together(dispatcher, caller, &entries, &earlier)?;
+    let runner = &mut dispatcher.runner;
     for id in earlier {
         let once = Spec {
             schedule: None,
@@ -58,6 +59,42 @@ pub(crate) fn replace(
         // A repeat of this request replaces the jobs again.
         entry.spec.nonce = None;
         submit::submit(dispatcher, caller, entry, lookup)?;
+    }
+    Ok(())
+}
+
+/// The limits on submitted jobs must hold for all the entries, once the `earlier` that wait have gone.
+fn check_together(
+    dispatcher: &Dispatcher,
+    caller: &Caller,
+    entries: &[Submit],
+    earlier: &[u64],
+) -> Result<(), Refusal> {
+    let (site, jobs) = (&dispatcher.runner.site, &dispatcher.runner.jobs);
+    let mut admitted: Vec<Spec> = Vec::new();
+    for (number, entry) in (1..).zip(entries) {
+        let mut spec = Spec {
+            uid: caller.uid,
+            user: caller.name.clone(),
+            ..entry.spec.clone()
+        };
+        submit::admit(dispatcher, &mut spec, None)?;
+        let staying = jobs.tally.by_owner().map(|(owner, count)| {
+            let goes = |&&id: &&u64| {
+                jobs[id].run.state == State::Pending && jobs.submitted(id).owner() == owner
+            };
+            (
+                owner,
+                count.saturating_sub(earlier.iter().filter(goes).count() as u64),
+            )
+        });
+        let submitted = staying.chain(admitted.iter().map(|own| (own.owner(), own.job_count())));
+        let request = site.request(&spec, site.limit_of(&spec));
+        let checked = site
+            .accounts
+            .check(request, spec.job_count(), submitted, None);
+        checked.map_err(|violation| Refusal::Entry(number, Refusal::from(violation).into()))?;
+        admitted.push(spec);
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ pub(crate) mod update;
 pub(crate) mod watch;
 
 use ebbtide_site::Level;
+pub(crate) use submit::admit;
 
 use crate::model::Caller;
 use crate::refusal::Denial;

@@ -90,7 +90,7 @@ pub(crate) fn submit(
 
 /// Fills in what the job leaves to the site, and divides it among nodes. Of several partitions,
 /// the first that would start it becomes its own. `earlier` is what an update changes.
-pub(super) fn admit(
+pub(crate) fn admit(
     dispatcher: &Dispatcher,
     spec: &mut Spec,
     earlier: Option<&Spec>,
@@ -117,7 +117,18 @@ pub(super) fn admit(
                 PartitionState::Up | PartitionState::Down
             )
         };
-        let others = names.iter().filter(|&other| other != name).filter(is_open);
+        let would_admit = |other: &&String| {
+            let mut there = Spec {
+                partition: (*other).clone(),
+                ..spec.clone()
+            };
+            admit_to_partition(dispatcher, &mut there, earlier).is_ok()
+        };
+        let others = names
+            .iter()
+            .filter(|&other| other != name)
+            .filter(is_open)
+            .filter(would_admit);
         let mut there = Spec {
             partition: name.clone(),
             other_partitions: others.cloned().collect(),

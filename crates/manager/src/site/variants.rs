@@ -38,7 +38,8 @@ impl Site {
             let checked = self
                 .accounts
                 .check(request, 0, [].into_iter(), Some(own.owner()));
-            checked.is_ok().then_some(own)
+            let is_allowed = checked.is_ok() && self.accounts.restriction(request).is_none();
+            is_allowed.then_some(own)
         };
         choices.filter_map(variant).take(MOST_VARIANTS).collect()
     }

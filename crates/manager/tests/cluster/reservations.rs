@@ -161,6 +161,23 @@ fn a_partition_that_is_down_starts_nothing_and_a_drained_one_takes_nothing() {
 }
 
 #[test]
+fn a_job_that_waits_for_two_partitions_starts_in_the_second_when_the_first_is_down() {
+    let mut lab = Lab::new(
+        "[[partitions]]\nname = 'a'\nnodes = 'n1'\n[[partitions]]\nname = 'b'\nnodes = 'n2'",
+    );
+    let either = lab.submit(Spec {
+        partition: "a".into(),
+        other_partitions: vec!["b".into()],
+        begin: Some(START + minutes(1)),
+        ..job()
+    });
+    lab.handle(|handler, caller| handler.set_partition(caller, "a", PartitionState::Down))
+        .unwrap();
+    lab.wait(minutes(2));
+    assert_eq!(lab.nodes_of(either), ["n2"]);
+}
+
+#[test]
 fn a_daily_reservation_comes_again_after_it_has_ended() {
     let mut lab = Lab::new("");
     let daily = Reservation {

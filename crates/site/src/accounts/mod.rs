@@ -75,6 +75,12 @@ pub struct Charge<'a> {
 pub enum Restriction {
     /// Its owner may no longer use its QoS.
     InvalidQos,
+    /// Its owner is blocked, or may no longer use its partition.
+    AccountNotAllowed,
+    /// Its partition no longer takes its QoS.
+    QosNotAllowed,
+    /// Its partition no longer takes a job with so many nodes.
+    NodeCount,
     /// Too few seats of a licence are free.
     Licenses,
     /// A limit of an association or a QoS.
@@ -86,6 +92,9 @@ impl std::fmt::Display for Restriction {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Restriction::InvalidQos => formatter.write_str("InvalidQOS"),
+            Restriction::AccountNotAllowed => formatter.write_str("AccountNotAllowed"),
+            Restriction::QosNotAllowed => formatter.write_str("QOSNotAllowed"),
+            Restriction::NodeCount => formatter.write_str("PartitionNodeLimit"),
             Restriction::Licenses => formatter.write_str("Licenses"),
             Restriction::Limit(bound) => formatter.write_str(&bound.reason()),
         }
@@ -233,11 +242,23 @@ impl Accounts {
         Ok(())
     }
 
+    /// Whether any job could have a [restriction](Accounts::restriction).
+    pub fn restricts_any(&self) -> bool {
+        self.directory.is_in_use() || !self.directory.rules.is_empty()
+    }
+
     /// Set if a change to a waiting job or to the accounts has left it with what a new one could
     /// not have.
     pub fn restriction(&self, request: Request) -> Option<Restriction> {
         let directory = &self.directory;
         let owner = request.owner;
+        match directory.check_access(owner, request.held.nodes) {
+            Ok(()) if directory.is_in_use() => {}
+            Ok(()) => return None,
+            Err(Violation::ClosedToQos { .. }) => return Some(Restriction::QosNotAllowed),
+            Err(Violation::NodeCount { .. }) => return Some(Restriction::NodeCount),
+            Err(_) => return Some(Restriction::AccountNotAllowed),
+        }
         let is_allowed = directory
             .allowed_qos(owner)
             .iter()

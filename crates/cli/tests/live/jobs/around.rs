@@ -134,3 +134,18 @@ fn sruns_own_streams_can_be_named_as_files() {
         "#!/bin/sh"
     );
 }
+
+#[test]
+fn an_entry_that_cannot_start_ends_and_a_table_over_a_limit_changes_nothing() {
+    let lab = Lab::up(NODES);
+    lab.sh("sacctmgr -i add account team MaxSubmitJobs=3 && sacctmgr -i add user $(id -un) Account=team");
+    lab.write("entry", "#SCRON -A team\n@yearly true\n");
+    lab.sh("scrontab entry");
+    lab.refuses("cat entry entry entry entry | scrontab -", "Submit");
+    assert_eq!(
+        lab.sh("scrontab -l; squeue -h -o %i"),
+        lab.sh("cat entry; echo 1")
+    );
+    lab.sh("scontrol hold 1; scontrol update job=1 starttime=now deadline=now+2");
+    lab.wait_for_job(1, "State", "DEADLINE");
+}

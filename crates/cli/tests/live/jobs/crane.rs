@@ -86,6 +86,11 @@ fn accounts_are_made_limited_and_blocked() {
     lab.refuses("cbatch -A cs -t 5 --mem 1G --wrap true", "blocked");
     lab.sh("cacctmgr unblock account uni && cbatch -A cs -t 5 --mem 1G -W --wrap true && cacctmgr delete account math");
     lab.refuses("cacctmgr show account math", "there is no account math");
+    lab.refuses("cacctmgr delete user '' Account=cs", "a name is empty");
+    lab.refuses("cacctmgr delete account cs Account=uni", "is for a user");
+    lab.refuses("cacctmgr delete account cs Partition=all", "only a user");
+    lab.sh("cbatch -A cs -t 5 --mem 1G -H -J late --wrap true; cacctmgr block account cs; ccontrol release 3");
+    lab.wait_for("cqueue -N -n late -o %R", "AccountNotAllowed");
     lab.refuses("cacctmgr add wckey key", "not supported");
 }
 
