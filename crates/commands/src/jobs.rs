@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use clap::Args;
-use ebbtide_formats::{MAX_NODES, hostlist};
 use ebbtide_protocol::messages::{Amounts, BATCH_STEP, Filter, Row, Spec, State, Status, Step};
 use ebbtide_protocol::pattern::{self, Names};
 use itertools::Itertools;
@@ -51,10 +50,7 @@ impl Selection {
             .cloned()
             .chain(self.me.then(|| nix::unistd::getuid().to_string()))
             .collect();
-        let nodes = nodes
-            .map(|list| hostlist::expand(list, MAX_NODES as usize))
-            .transpose()
-            .map_err(anyhow::Error::msg)?;
+        let nodes = values::node_names(nodes)?;
         Ok(Filter {
             users,
             accounts: self.account.clone(),

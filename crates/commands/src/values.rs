@@ -319,6 +319,12 @@ fn runs(numbers: impl Iterator<Item = u32>) -> Vec<array::Range> {
         .collect()
 }
 
+/// The names in an option's host list, if it is given.
+pub(crate) fn node_names(list: Option<&str>) -> anyhow::Result<Option<Vec<String>>> {
+    let names = list.map(|list| hostlist::expand(list, MAX_NODES as usize));
+    names.transpose().map_err(anyhow::Error::msg)
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Targets(pub(crate) Vec<Target>);
 

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use ebbtide_formats::{MAX_NODES, hostlist};
 use ebbtide_protocol::messages::control::Action;
 use ebbtide_protocol::messages::request::Kind;
 use ebbtide_protocol::messages::{Control, Filter, Target};
@@ -46,9 +45,7 @@ pub(super) struct Ccancel {
 
 pub(super) async fn run(words: &[OsString]) -> Result<i32> {
     let given: Ccancel = super::parse(words)?;
-    let nodes = given
-        .nodes
-        .map(|list| hostlist::expand(&list, MAX_NODES as usize));
+
     let filter = Filter {
         targets: given.ids.unwrap_or_default().0,
         names: Vec::from_iter(given.name),
@@ -56,10 +53,7 @@ pub(super) async fn run(words: &[OsString]) -> Result<i32> {
         accounts: Vec::from_iter(given.account),
         partitions: Vec::from_iter(given.partition),
         states: super::states(given.state.as_slice())?,
-        nodes: nodes
-            .transpose()
-            .map_err(anyhow::Error::msg)?
-            .unwrap_or_default(),
+        nodes: values::node_names(given.nodes.as_deref())?.unwrap_or_default(),
         ..Filter::default()
     };
     ensure!(

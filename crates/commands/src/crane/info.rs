@@ -4,13 +4,13 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 use clap::Parser;
-use ebbtide_formats::{MAX_NODES, hostlist};
+use ebbtide_formats::hostlist;
 use ebbtide_protocol::messages::{Availability, NodeView, PartitionView};
 use itertools::Itertools;
 
 use super::Common;
 use super::table::{Field, Style, Table};
-use crate::{nodes, printing, sinfo};
+use crate::{nodes, printing, sinfo, values};
 
 /// Show partitions and the states of their nodes
 #[derive(Parser)]
@@ -100,11 +100,7 @@ pub(super) fn state(node: &NodeView) -> String {
 
 pub(super) async fn run(words: &[OsString]) -> Result<i32> {
     let given: Cinfo = super::parse(words)?;
-    let names = given
-        .nodes
-        .as_ref()
-        .map(|list| hostlist::expand(list, MAX_NODES as usize));
-    let names = names.transpose().map_err(anyhow::Error::msg)?;
+    let names = values::node_names(given.nodes.as_deref())?;
     let is_listed = |node: &&NodeView| {
         names
             .as_ref()

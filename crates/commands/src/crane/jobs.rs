@@ -6,7 +6,6 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use clap::{Args, Parser, ValueEnum};
-use ebbtide_formats::{MAX_NODES, hostlist};
 use ebbtide_protocol::messages::request::Kind;
 use ebbtide_protocol::messages::{Filter, State, Step};
 
@@ -264,10 +263,6 @@ fn history_fields() -> [Field<Getter>; 36] {
 
 impl Listing {
     fn filter(&self) -> Result<Filter> {
-        let nodes = self
-            .nodelist
-            .as_ref()
-            .map(|list| hostlist::expand(list, MAX_NODES as usize));
         Ok(Filter {
             targets: self.job.clone().unwrap_or_default().0,
             names: self.name.clone(),
@@ -276,10 +271,7 @@ impl Listing {
             partitions: self.partition.clone(),
             qos: self.qos.clone(),
             states: super::states(&self.state)?,
-            nodes: nodes
-                .transpose()
-                .map_err(anyhow::Error::msg)?
-                .unwrap_or_default(),
+            nodes: values::node_names(self.nodelist.as_deref())?.unwrap_or_default(),
             ..Filter::default()
         })
     }

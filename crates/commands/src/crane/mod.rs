@@ -65,14 +65,17 @@ pub(crate) fn run(name: &str, words: &[OsString]) -> Option<Result<i32>> {
 }
 
 fn command<T: Parser>() -> Command {
+    with_version(arguments::command::<T>())
+}
+
+/// CraneSched spells it `-v`.
+fn with_version(command: Command) -> Command {
     let version = clap::Arg::new("version")
         .short('v')
         .long("version")
         .action(ArgAction::Version)
         .help("Print the version");
-    arguments::command::<T>()
-        .disable_version_flag(true)
-        .arg(version)
+    command.disable_version_flag(true).arg(version)
 }
 
 fn parse<T: Parser>(words: &[OsString]) -> Result<T> {

@@ -21,16 +21,7 @@ pub(super) fn commands() -> [Command; 3] {
             (_, Some('C' | 'r' | 'v')) => own.short(None),
             _ => own,
         });
-        respelled
-            .name(name)
-            .disable_version_flag(true)
-            .arg(
-                Arg::new("version")
-                    .short('v')
-                    .long("version")
-                    .action(ArgAction::Version)
-                    .help("Print the version"),
-            )
+        super::with_version(respelled.name(name))
             .arg(
                 text(
                     "config",
