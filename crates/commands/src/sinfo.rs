@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use anyhow::{Result, bail};
 use clap::Parser;
-use ebbtide_formats::{MAX_NODES, hostlist};
+use ebbtide_formats::hostlist;
 use ebbtide_protocol::messages::node_record::Service;
 use ebbtide_protocol::messages::request::Kind;
 use ebbtide_protocol::messages::{ClusterView, NodeView, Nothing, PartitionView, Reservation};
@@ -430,12 +430,7 @@ impl Sinfo {
 
     /// Pairs of a partition and the position of one of its nodes, in the order of their lines.
     fn members<'a>(&self, cluster: &'a ClusterView) -> Result<Vec<(&'a PartitionView, usize)>> {
-        let names = self
-            .nodes
-            .as_ref()
-            .map(|list| hostlist::expand(list, MAX_NODES as usize))
-            .transpose()
-            .map_err(anyhow::Error::msg)?;
+        let names = values::node_names(self.nodes.as_deref())?;
         let states = self
             .states
             .iter()

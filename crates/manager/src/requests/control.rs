@@ -207,24 +207,15 @@ fn apply(
     } else {
         Hold::User
     };
-    let action = match action {
-        Action::Cancel
-            if step.is_none()
-                && runner.jobs.spec(id).schedule.is_some()
-                && !run.state.is_final() =>
-        {
-            return Err(JobFault::InCrontab.into());
-        }
-        Action::CancelEvenScheduled => Action::Cancel,
-        other => other,
-    };
+    let is_scheduled = runner.jobs.spec(id).schedule.is_some();
     match (action, run.state, step) {
         _ if vouches => {
             runner.jobs.edit(id).awaits_nodes = false;
             runner.settle_strays(id, |_| true);
         }
-        (Action::Cancel, state, _) if state.is_final() => {}
-        (Action::Cancel, _, Some(step)) => runner.stop_step(
+        (Action::Cancel | Action::CancelEvenScheduled, state, _) if state.is_final() => {}
+        (Action::Cancel, _, None) if is_scheduled => return Err(JobFault::InCrontab.into()),
+        (Action::Cancel | Action::CancelEvenScheduled, _, Some(step)) => runner.stop_step(
             StepKey {
                 job: id,
                 run: run.number,

@@ -12,30 +12,19 @@ pub(crate) fn replace(
     dispatcher: &mut Dispatcher,
     caller: &Caller,
     text: String,
-    entries: Vec<Submit>,
+    mut entries: Vec<Submit>,
     lookup: &dyn Lookup,
 ) -> Result<(), Refusal> {
     if entries.len() > limits::CRONTAB_ENTRIES {
         return Err(FormFault::ManyEntries.into());
     }
-    for (number, entry) in (1..).zip(&entries) {
-        let mut trial = entry.clone();
-        trial.test_only = true;
-        trial.spec.uid = caller.uid;
-        submit::check_room(
-            &dispatcher.runner,
-            caller,
-            &trial.spec,
-            entries.len() as u64,
-            lookup,
-        )?;
-        let outcome = submit::submit(dispatcher, caller, trial, lookup);
-        outcome.map_err(|refusal| Refusal::Entry(number, refusal.into()))?;
-    }
     let earlier = dispatcher.runner.jobs.ids_where(|spec, run| {
         spec.uid == caller.uid && spec.schedule.is_some() && !run.state.is_final()
     });
-    check_together(dispatcher, caller, &entries, &earlier)?;
+    for position in 0..entries.len() {
+        admit_entry(dispatcher, caller, &mut entries, position, &earlier, lookup)
+            .map_err(|refusal| Refusal::Entry(position + 1, refusal.into()))?;
+    }
     let runner = &mut dispatcher.runner;
     for id in earlier {
         let once = Spec {
@@ -53,48 +42,39 @@ pub(crate) fn replace(
         false => crontabs.insert(caller.uid, text),
     };
     dispatcher.unsaved.arrangements = true;
-    // The earlier entries must no longer count against the user's limits.
-    dispatcher.review(lookup);
-    for mut entry in entries {
-        // A repeat of this request replaces the jobs again.
-        entry.spec.nonce = None;
-        submit::submit(dispatcher, caller, entry, lookup)?;
+    for Submit { spec, payload, .. } in entries {
+        submit::enter(runner, spec, payload);
     }
     Ok(())
 }
 
-/// The limits on submitted jobs must hold for all the entries, once the `earlier` that wait have gone.
-fn check_together(
-    dispatcher: &Dispatcher,
+/// It counts against limits with the entries before it, and without the `earlier` ones that wait.
+fn admit_entry(
+    dispatcher: &mut Dispatcher,
     caller: &Caller,
-    entries: &[Submit],
+    entries: &mut [Submit],
+    position: usize,
     earlier: &[u64],
+    lookup: &dyn Lookup,
 ) -> Result<(), Refusal> {
-    let (site, jobs) = (&dispatcher.runner.site, &dispatcher.runner.jobs);
-    let mut admitted: Vec<Spec> = Vec::new();
-    for (number, entry) in (1..).zip(entries) {
-        let mut spec = Spec {
-            uid: caller.uid,
-            user: caller.name.clone(),
-            ..entry.spec.clone()
-        };
-        submit::admit(dispatcher, &mut spec, None)?;
-        let staying = jobs.tally.by_owner().map(|(owner, count)| {
-            let goes = |&&id: &&u64| {
-                jobs[id].run.state == State::Pending && jobs.submitted(id).owner() == owner
-            };
-            (
-                owner,
-                count.saturating_sub(earlier.iter().filter(goes).count() as u64),
-            )
-        });
-        let submitted = staying.chain(admitted.iter().map(|own| (own.owner(), own.job_count())));
-        let request = site.request(&spec, site.limit_of(&spec));
-        let checked = site
-            .accounts
-            .check(request, spec.job_count(), submitted, None);
-        checked.map_err(|violation| Refusal::Entry(number, Refusal::from(violation).into()))?;
-        admitted.push(spec);
+    let count = entries.len() as u64;
+    let (before, rest) = entries.split_at_mut(position);
+    let spec = &mut rest[0].spec;
+    // A repeat of this request replaces the jobs again.
+    spec.nonce = None;
+    let runner = &mut dispatcher.runner;
+    submit::take_from(caller, runner, spec)?;
+    submit::check_room(runner, caller, spec, count, lookup)?;
+    if let Some(dependency) = &mut spec.dependency {
+        runner.jobs.resolve(runner.now, dependency, lookup)?;
     }
-    Ok(())
+    let jobs = &dispatcher.runner.jobs;
+    let staying = jobs.tally.by_owner().map(|(owner, count)| {
+        let goes = |&&id: &&u64| {
+            jobs[id].run.state == State::Pending && jobs.submitted(id).owner() == owner
+        };
+        (owner, count - earlier.iter().filter(goes).count() as u64)
+    });
+    let admitted = before.iter().map(|own| (own.spec.owner(), 1));
+    submit::admit_beside(dispatcher, spec, None, staying.chain(admitted))
 }

@@ -2,6 +2,7 @@
 
 use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{MAX_ARRAY_TASKS, PartitionState};
+use ebbtide_site::Owner;
 use itertools::Itertools;
 
 use super::is_operator;
@@ -56,19 +57,9 @@ pub(crate) fn submit(
             has_lost_priority: false,
         });
     }
-    spec.uid = caller.uid;
-    spec.gid = caller.gid;
-    spec.user.clone_from(&caller.name);
-    let may_set_priority = is_operator(caller, &dispatcher.runner.site);
-    let has_lost_priority = spec.priority.take_if(|_| !may_set_priority).is_some();
-    if let Some(mail) = spec.mail.as_mut().filter(|own| own.recipients.is_empty()) {
-        mail.recipients.push(caller.name.clone());
-    }
-    check_form(&spec)?;
-    if let Some(schedule) = &spec.schedule {
-        let first = schedule.next_after(dispatcher.runner.now);
-        spec.begin = Some(first.map_err(FormFault::Schedule)?);
-    }
+    let asks_for_priority = spec.priority.is_some();
+    take_from(caller, &dispatcher.runner, &mut spec)?;
+    let has_lost_priority = asks_for_priority && spec.priority.is_none();
     check_room(&dispatcher.runner, caller, &spec, spec.job_count(), lookup)?;
     if let Err(refusal) = admit(dispatcher, &mut spec, None) {
         if matches!(refusal, Refusal::NoSuchNodes(_)) && !spec.portions.is_empty() && !test_only {
@@ -88,6 +79,29 @@ pub(crate) fn submit(
     })
 }
 
+/// Makes the job the caller's, and checks its form.
+pub(super) fn take_from(
+    caller: &Caller,
+    runner: &Runner,
+    spec: &mut Spec,
+) -> Result<(), FormFault> {
+    spec.uid = caller.uid;
+    spec.gid = caller.gid;
+    spec.user.clone_from(&caller.name);
+    if !is_operator(caller, &runner.site) {
+        spec.priority = None;
+    }
+    if let Some(mail) = spec.mail.as_mut().filter(|own| own.recipients.is_empty()) {
+        mail.recipients.push(caller.name.clone());
+    }
+    check_form(spec)?;
+    if let Some(schedule) = &spec.schedule {
+        let first = schedule.next_after(runner.now);
+        spec.begin = Some(first.map_err(FormFault::Schedule)?);
+    }
+    Ok(())
+}
+
 /// Fills in what the job leaves to the site, and divides it among nodes. Of several partitions,
 /// the first that would start it becomes its own. `earlier` is what an update changes.
 pub(crate) fn admit(
@@ -95,64 +109,51 @@ pub(crate) fn admit(
     spec: &mut Spec,
     earlier: Option<&Spec>,
 ) -> Result<(), Refusal> {
+    let submitted = dispatcher.runner.jobs.tally.by_owner();
+    admit_beside(dispatcher, spec, earlier, submitted)
+}
+
+/// The same, if each owner had so many jobs `submitted`.
+pub(super) fn admit_beside<'a>(
+    dispatcher: &Dispatcher,
+    spec: &mut Spec,
+    earlier: Option<&Spec>,
+    submitted: impl Iterator<Item = (Owner<'a>, u64)> + Clone,
+) -> Result<(), Refusal> {
     if spec.other_partitions.is_empty() {
-        return admit_to_partition(dispatcher, spec, earlier);
+        return admit_to_partition(dispatcher, spec, earlier, submitted);
     }
     let site = &dispatcher.runner.site;
-    let mut names = [&spec.partition]
-        .into_iter()
-        .chain(&spec.other_partitions)
-        .unique()
-        .cloned()
-        .collect_vec();
+    let names = [&spec.partition].into_iter().chain(&spec.other_partitions);
+    let mut names = names.unique().collect_vec();
     names
         .iter()
         .try_for_each(|name| site.partition(name).map(drop))?;
     names.sort_by_key(|name| site.partition_state(name) != PartitionState::Up);
-    let mut first_refusal = None;
-    for name in &names {
-        let is_open = |other: &&String| {
-            matches!(
-                site.partition_state(other),
-                PartitionState::Up | PartitionState::Down
-            )
-        };
-        let would_admit = |other: &&String| {
-            let mut there = Spec {
-                partition: (*other).clone(),
-                ..spec.clone()
-            };
-            admit_to_partition(dispatcher, &mut there, earlier).is_ok()
-        };
-        let others = names
-            .iter()
-            .filter(|&other| other != name)
-            .filter(is_open)
-            .filter(would_admit);
+    let try_in = |name: &String| {
         let mut there = Spec {
             partition: name.clone(),
-            other_partitions: others.cloned().collect(),
             ..spec.clone()
         };
-        match admit_to_partition(dispatcher, &mut there, earlier) {
-            Ok(()) => {
-                *spec = there;
-                return Ok(());
-            }
-            Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
-        }
+        admit_to_partition(dispatcher, &mut there, earlier, submitted.clone()).map(|()| there)
+    };
+    let (mut admitted, mut refusals): (Vec<_>, Vec<_>) =
+        names.into_iter().map(try_in).partition_result();
+    if admitted.is_empty() {
+        return Err(refusals.remove(0));
     }
-    Err(first_refusal.expect("there is a partition"))
+    *spec = admitted.remove(0);
+    spec.other_partitions = admitted.into_iter().map(|own| own.partition).collect();
+    Ok(())
 }
 
-fn admit_to_partition(
+fn admit_to_partition<'a>(
     dispatcher: &Dispatcher,
     spec: &mut Spec,
     earlier: Option<&Spec>,
+    submitted: impl Iterator<Item = (Owner<'a>, u64)> + Clone,
 ) -> Result<(), Refusal> {
-    let Runner {
-        now, site, jobs, ..
-    } = &dispatcher.runner;
+    let Runner { now, site, .. } = &dispatcher.runner;
     if spec.partition.is_empty() {
         spec.partition = site
             .default_partition()
@@ -198,10 +199,10 @@ fn admit_to_partition(
     let earlier = earlier.map(Spec::owner);
     Ok(site
         .accounts
-        .check(request, spec.job_count(), jobs.tally.by_owner(), earlier)?)
+        .check(request, spec.job_count(), submitted, earlier)?)
 }
 
-fn enter(runner: &mut Runner, spec: Spec, payload: Payload) -> u64 {
+pub(super) fn enter(runner: &mut Runner, spec: Spec, payload: Payload) -> u64 {
     let submission = runner.jobs.next_id;
     let ids = spec.ids(submission);
     let first = Run {

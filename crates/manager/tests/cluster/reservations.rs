@@ -178,6 +178,20 @@ fn a_job_that_waits_for_two_partitions_starts_in_the_second_when_the_first_is_do
 }
 
 #[test]
+fn a_job_keeps_out_of_a_second_partition_whose_rules_it_breaks() {
+    let mut lab = Lab::new(
+        "[[partitions]]\nname = 'a'\nnodes = 'n1'\n[[partitions]]\nname = 'b'\nnodes = 'n[2-3]'\nmin_nodes = 2",
+    );
+    lab.submit(shaped(|shape| shape.exclusive = true));
+    lab.submit(Spec {
+        partition: "a".into(),
+        other_partitions: vec!["b".into()],
+        ..job()
+    });
+    assert_eq!(lab.queue(), ["Running", "Resources"]);
+}
+
+#[test]
 fn a_daily_reservation_comes_again_after_it_has_ended() {
     let mut lab = Lab::new("");
     let daily = Reservation {

@@ -148,4 +148,41 @@ fn an_entry_that_cannot_start_ends_and_a_table_over_a_limit_changes_nothing() {
     );
     lab.sh("scontrol hold 1; scontrol update job=1 starttime=now deadline=now+2");
     lab.wait_for_job(1, "State", "DEADLINE");
+    lab.sh("for round in 1 2; do cat entry entry entry | scrontab -; done");
+    lab.wait_for("squeue -h -o %i", "5\n6\n7");
+}
+
+#[test]
+fn an_entry_that_is_cancelled_during_its_epilog_does_not_come_again() {
+    let mut lab = Lab::new();
+    lab.write(
+        "epilog",
+        &format!(
+            "cd {}; until [ -e go ]; do sleep 0.05; done",
+            lab.path("").display()
+        ),
+    );
+    lab.write(
+        "cluster.toml",
+        &format!(
+            "{NODES}[hooks]\nepilog = 'sh {}'",
+            lab.path("epilog").display()
+        ),
+    );
+    lab.start_up("");
+    lab.sh("echo '@yearly true' | scrontab - && scontrol update job=1 starttime=now");
+    lab.wait_for("squeue -h -o %T", "COMPLETING");
+    lab.sh("scancel --cron 1; touch go");
+    lab.wait_for("squeue -h", "");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_job_runs_on_a_node_whose_tmp_is_full() {
+    let mut lab = Lab::new();
+    lab.write("cluster.toml", NODES);
+    // Its one free inode goes to the agent's own directory.
+    lab.start_up("unshare -m sh -c 'mkdir full; mount -t tmpfs -o nr_inodes=2 none full; TMPDIR=$PWD/full exec \"$@\"' sh");
+    assert_eq!(lab.sh("srun -Q printenv TMPDIR"), "/tmp");
+    lab.sh("grep -q 'cannot create.*No space left' up.log");
 }

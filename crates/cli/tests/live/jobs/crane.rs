@@ -87,6 +87,7 @@ fn accounts_are_made_limited_and_blocked() {
     lab.sh("cacctmgr unblock account uni && cbatch -A cs -t 5 --mem 1G -W --wrap true && cacctmgr delete account math");
     lab.refuses("cacctmgr show account math", "there is no account math");
     lab.refuses("cacctmgr delete user '' Account=cs", "a name is empty");
+    lab.refuses("cacctmgr delete user $(id -un) Account=", "is empty");
     lab.refuses("cacctmgr delete account cs Account=uni", "is for a user");
     lab.refuses("cacctmgr delete account cs Partition=all", "only a user");
     lab.sh("cbatch -A cs -t 5 --mem 1G -H -J late --wrap true; cacctmgr block account cs; ccontrol release 3");
