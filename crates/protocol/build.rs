@@ -7,6 +7,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             "jobs.proto",
             "accounts.proto",
             "grid.proto",
+            "trail.proto",
             "commands.proto",
             "agents.proto",
         ],
@@ -26,6 +27,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .btree_map(".ebbtide.v1.Spec.licenses")
         .btree_map(".ebbtide.v1.Shape.variables")
         .btree_map(".ebbtide.v1.Arrangements.crontabs")
+        .btree_map(".ebbtide.v1.Statistics")
+        .type_attribute(
+            ".ebbtide.v1.Request.kind",
+            "#[derive(strum::IntoStaticStr)]",
+        )
         .type_attribute(".ebbtide.v1.StepKey", "#[derive(PartialOrd, Ord)]")
         .compile_fds(files)?)
 }

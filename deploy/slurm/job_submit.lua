@@ -3,7 +3,9 @@
 -- Put this beside slurm.conf and set JobSubmitPlugins=lua. If the site has a script already, copy all but the last two
 -- functions into it, and call ebbtide_defer(job, partitions) at the end of its slurm_job_submit.
 
--- The same choices as those given to `ebbtide steer slurm`, whose --print-job-submit fills them in.
+-- `ebbtide steer slurm --print-job-submit` fills in either the file in which steering says who opts in, or the choices.
+local FILE = nil
+local DELAY = "1d"
 local ALL = false
 local PARTITIONS = {}
 local QOS = {}
@@ -12,6 +14,21 @@ local WORD = "ebbtide"
 
 -- If steering is not running, this is all that a job loses.
 local SECONDS = 120
+
+-- Until steering has written the file, only the usual word opts in.
+local function read_choices()
+    local file = FILE and io.open(FILE)
+    if not file then return end
+    PARTITIONS, QOS, ACCOUNTS = {}, {}, {}
+    local names = { partition = PARTITIONS, qos = QOS, account = ACCOUNTS }
+    for kind, value in string.gmatch(file:read(65536) or "", "(%a+) ([^\n]+)") do
+        if names[kind] then table.insert(names[kind], value) end
+        if kind == "word" then WORD = value end
+        if kind == "delay" then DELAY = value end
+        if kind == "all" then ALL = value == "true" end
+    end
+    file:close()
+end
 
 local function lists(names, name)
     for _, each in ipairs(names) do
@@ -40,20 +57,22 @@ local function is_duration(text)
     return text == "0" or (text ~= "" and rest == "") or text:find("^%d+[-:][%d:]+$") or text:find("^[Pp][%dTt]")
 end
 
-local function has_opted_in(job, partitions)
+-- The longest that the job has agreed to wait, as text, or else false.
+local function agreed_delay(job, partitions)
     for word in string.gmatch(job.comment or "", '[^%s,;"]+') do
-        if word == WORD then return true end
+        if word == WORD then return DELAY end
         if word:sub(1, #WORD + 1) == WORD .. "=" then
             local delay = word:sub(#WORD + 2)
-            if is_duration(delay) then return delay:find("[1-9]") ~= nil end
+            if is_duration(delay) then return delay:find("[1-9]") ~= nil and delay end
             slurm.log_user("%s", "the job is not held: its delay cannot be read, and must be like " .. WORD .. "=6h")
             return false
         end
     end
-    return ALL
+    local is_listed = ALL
         or in_listed_partitions(job, partitions)
         or lists(QOS, job.qos or job.default_qos or "normal")
         or lists(ACCOUNTS, job.account or job.default_account)
+    return is_listed and DELAY
 end
 
 -- Steering leaves a job alone that is interactive, held, or tied to a time or to another job.
@@ -83,7 +102,11 @@ local function with_note(comment, note)
 end
 
 function ebbtide_defer(job, partitions)
-    if is_movable(job) and has_opted_in(job, partitions) then
+    read_choices()
+    local delay = is_movable(job) and agreed_delay(job, partitions)
+    if delay then
+        slurm.log_user("%s", "this job may be held for up to " .. delay .. " for cheaper electricity. `squeue -o %k` shows until when, "
+            .. "and `scontrol update JobId=ID StartTime=now` runs it at once")
         local start = os.time() + SECONDS
         job.begin_time = start
         local time = os.date("%Y-%m-%dT%H:%M:%S%z", start):gsub("%+0000$", "Z"):gsub("([+-]%d%d)(%d%d)$", "%1:%2")

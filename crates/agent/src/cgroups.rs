@@ -1,4 +1,5 @@
-//! A job's cgroups, of version 1 or 2. They are made only beneath the agent's own.
+//! A job's cgroups, of version 1 or 2. They are made only beneath the agent's own, or beneath that
+//! of its [keeper](crate::keeper).
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,7 +13,7 @@ use nix::unistd::Pid;
 use procfs::process::{MountInfo, Process};
 
 use crate::gpus::Gpus;
-use crate::{device_filter, freezer};
+use crate::{device_filter, freezer, keeper};
 
 /// In version 2, a cgroup that limits its children holds no process itself. The daemons move down
 /// to this.
@@ -57,7 +58,16 @@ impl Cgroups {
     pub(crate) fn open(node: &str, state: &Path) -> Cgroups {
         let tag = hex::encode(&fingerprint(state.as_os_str().as_encoded_bytes())[..4]);
         let prefix = format!("ebbtide-{node}-{tag}");
-        let unified = claim_unified().map(|path| Parent {
+        let keeper = keeper::find(state);
+        let base = |controller: &str| match &keeper {
+            Some(keeper) => cgroup_of(keeper, controller),
+            None => own_cgroup(controller),
+        };
+        let unified = match &keeper {
+            Some(_) => base("").map(above_daemons),
+            None => claim_unified(),
+        };
+        let unified = unified.map(|path| Parent {
             path,
             is_unified: true,
         });
@@ -72,7 +82,7 @@ impl Cgroups {
                 "freezer" => true,
                 _ => enabled.split_whitespace().contains(&controller),
             };
-            let parent = match own_cgroup(controller) {
+            let parent = match base(controller) {
                 Some(path) => Parent {
                     path,
                     is_unified: false,
@@ -397,9 +407,12 @@ fn make(directory: &Path) -> io::Result<()> {
 
 /// The agent's own cgroup for a controller of version 1 or, for none, that of version 2.
 pub(crate) fn own_cgroup(controller: &str) -> Option<PathBuf> {
-    let myself = Process::myself().ok()?;
+    cgroup_of(&Process::myself().ok()?, controller)
+}
+
+fn cgroup_of(process: &Process, controller: &str) -> Option<PathBuf> {
     let is_unified = controller.is_empty();
-    let own = myself
+    let own = process
         .cgroups()
         .ok()?
         .0
@@ -412,22 +425,24 @@ pub(crate) fn own_cgroup(controller: &str) -> Option<PathBuf> {
         true => mount.fs_type == "cgroup2",
         false => mount.fs_type == "cgroup" && mount.super_options.contains_key(controller),
     };
-    let mut mounts = myself.mountinfo().ok()?.into_iter().filter(has_it);
+    let mut mounts = process.mountinfo().ok()?.into_iter().filter(has_it);
     mounts.find_map(|mount| {
         let beneath = Path::new(&own.pathname).strip_prefix(&mount.root).ok()?;
         Some(mount.mount_point.join(beneath))
     })
 }
 
+fn above_daemons(mut path: PathBuf) -> PathBuf {
+    if path.ends_with(DAEMONS) {
+        path.pop();
+    }
+    path
+}
+
 /// The cgroup of version 2 under which jobs go. Its controllers are enabled if it is this process's
 /// alone, as under systemd with `Delegate=yes`.
 pub fn claim_unified() -> Option<PathBuf> {
-    let own = own_cgroup("")?;
-    let base = if own.ends_with(DAEMONS) {
-        own.parent()?.to_owned()
-    } else {
-        own.clone()
-    };
+    let base = above_daemons(own_cgroup("")?);
     let read = |file: &str| fs::read_to_string(base.join(file)).unwrap_or_default();
     let offered = ["cpu", "cpuset", "memory", "pids"]
         .into_iter()

@@ -63,20 +63,27 @@ impl Machine {
 
     /// Logs a warning if the cluster file declares more than it has.
     pub fn warn_if_short_of(&self, declared: &Hardware) {
+        for shortfall in self.shortfalls(declared) {
+            tracing::warn!("{shortfall}; the file is taken as given");
+        }
+    }
+
+    /// A sentence for each thing of which it has less than is `declared`.
+    pub fn shortfalls(&self, declared: &Hardware) -> Vec<String> {
         let own = self.hardware();
         let amounts = [
             ("cores", own.cpus.into(), declared.cpus.into()),
             ("MiB", own.memory >> 20, declared.memory >> 20),
             ("GPUs", own.gpus.into(), declared.gpus.into()),
         ];
-        for (unit, has, declared) in amounts
+        let short = amounts
             .into_iter()
-            .filter(|(_, has, declared)| has < declared)
-        {
-            tracing::warn!(
-                "warning: the cluster file declares {declared} {unit}, but this machine has {has}; the file is taken as given"
-            );
-        }
+            .filter(|(_, has, declared)| has < declared);
+        short
+            .map(|(unit, has, declared)| {
+                format!("the cluster file declares {declared} {unit}, but this machine has {has}")
+            })
+            .collect()
     }
 }
 

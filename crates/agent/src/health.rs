@@ -12,11 +12,19 @@ const LONGEST_REASON: usize = 200;
 
 /// Checks at once, and then for ever.
 pub(crate) async fn watch(check: HealthCheck, node: String, events: UnboundedSender<Event>) {
+    let mut was_well = true;
     while !check.words.is_empty() {
-        let failure = run(&check, &node)
-            .await
-            .err()
-            .map(|cause| format!("Health check: {cause}"));
+        let outcome = run(&check, &node).await;
+        if let (true, Err(output)) = (was_well, &outcome) {
+            tracing::warn!(output, "the health check has failed");
+        }
+        was_well = outcome.is_ok();
+        let failure = outcome.err().map(|output| {
+            format!(
+                "Health check: {}",
+                output.lines().next().unwrap_or_default()
+            )
+        });
         let _ = events.send(Event::Health(
             failure
                 .unwrap_or_default()
@@ -28,7 +36,7 @@ pub(crate) async fn watch(check: HealthCheck, node: String, events: UnboundedSen
     }
 }
 
-/// The cause of a failure is the first line that the command prints.
+/// An error is what the command has printed, or else its status.
 async fn run(check: &HealthCheck, node: &str) -> Result<(), String> {
     let mut command = tether::command(&check.words[0]);
     command
@@ -42,14 +50,9 @@ async fn run(check: &HealthCheck, node: &str) -> Result<(), String> {
     .await;
     let output = output.map_err(|_| "it took too long")?;
     let output = output.map_err(|error| format!("cannot run {}: {error}", check.words[0]))?;
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    let cause = text
-        .lines()
-        .find(|line| !line.trim().is_empty())
-        .map_or(output.status.to_string(), String::from);
-    if output.status.success() {
-        Ok(())
-    } else {
-        Err(cause)
+    match (output.status.success(), tether::text_of(&output)) {
+        (true, _) => Ok(()),
+        (false, text) if text.is_empty() => Err(output.status.to_string()),
+        (false, text) => Err(text),
     }
 }

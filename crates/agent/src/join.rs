@@ -37,6 +37,13 @@ pub fn has_joined(state: &Path) -> bool {
     state.join(DIRECTORY).join(FILE).exists()
 }
 
+/// The name under which it has joined.
+pub fn joined_name(state: &Path) -> Result<String> {
+    let private = state.join(DIRECTORY);
+    let key = authority::key_in(&private.join("node.key"))?;
+    Ok(Membership::read(&private.join(FILE), &key)?.name)
+}
+
 pub(crate) async fn resume_or_join(
     directory: &StateDir,
     options: &Options,

@@ -14,6 +14,7 @@ mod health;
 mod helper;
 mod join;
 mod journal;
+mod keeper;
 mod link;
 mod logins;
 mod meter;
@@ -46,14 +47,16 @@ use steps::Steps;
 pub use cgroups::claim_unified;
 pub use hardware::Machine;
 pub use helper::follow_speeds;
-pub use join::has_joined;
-pub use join::{Membership, enrol};
+pub use join::{Membership, enrol, has_joined, joined_name};
+pub use keeper::keep_jobs;
 pub use logins::admit;
 
 /// How often energy and logins are looked at.
 const TICK: Duration = Duration::from_secs(5);
 /// The same for energy, around one of the grid's events.
 const QUICK_TICK: Duration = Duration::from_secs(1);
+/// How often the controller is told the time here.
+const CLOCK_TICK: Duration = Duration::from_secs(60);
 
 /// How to run an agent.
 #[derive(Clone, Debug, Default)]
@@ -174,8 +177,11 @@ impl Agent<'_> {
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut quick_ticks = tokio::time::interval(QUICK_TICK);
         quick_ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut clock_ticks = tokio::time::interval(CLOCK_TICK);
+        clock_ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
+                _ = clock_ticks.tick() => self.report(report::Kind::Clock(ebbtide_host::now())),
                 Some(event) = inbox.recv() => self.handle(event).await,
                 _ = ticks.tick() => self.tick(),
                 _ = quick_ticks.tick(), if self.reads_often => self.read_meter(),
@@ -241,6 +247,7 @@ impl Agent<'_> {
     fn obey(&mut self, order: order::Kind) {
         match order {
             order::Kind::Welcome(welcome) => {
+                self.report(report::Kind::Clock(ebbtide_host::now()));
                 if self.welcome.as_ref() != Some(&welcome) && !self.options.emulated {
                     tracing::info!(
                         "in the cluster {}, with {}",

@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use ebbtide_agent::{self as agent, supervisor};
 use ebbtide_controller as controller;
@@ -16,6 +17,8 @@ use ebbtide_learn::Choice;
 use ebbtide_protocol::messages::{ApiToken, NewToken, request};
 use ebbtide_protocol::{COMMANDS, Client, Patience, STATE_VARIABLE};
 
+use crate::logging::Logging;
+use crate::serving::Serving;
 use crate::{output, up};
 
 pub(crate) const AFTER_HELP: &str = "The commands of Slurm and CraneSched work on a live cluster, like ebbtide sbatch, srun, squeue \
@@ -29,6 +32,14 @@ pub(crate) enum Command {
     Controller(Controller),
     /// Run this machine's agent
     Agent(Agent),
+    /// Keep a cgroup for this machine's jobs, as a service beside its agent. Stopping it requeues them
+    KeepJobs {
+        /// The agent's state directory
+        #[arg(long, value_name = "DIR", env = STATE_VARIABLE)]
+        state: PathBuf,
+    },
+    /// Check a controller, a node or a Slurm to be steered, and say how to mend what is wrong
+    Doctor(crate::doctor::Arguments),
     /// Print a token with which one machine can join within a day, or one for the dashboard and the
     /// JSON API
     Token(Token),
@@ -45,6 +56,14 @@ pub(crate) enum Command {
         file: PathBuf,
         #[command(flatten)]
         state: State,
+    },
+    /// Run sacct, seff, sreport or `sacctmgr show` on a file of the archive, or on a backup
+    Archive {
+        /// Like archive/2026-11.db
+        file: PathBuf,
+        /// Like `sacct --allusers --starttime 2026-11-01`
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
     },
     /// Make a controller's new state directory from a backup
     Restore {
@@ -112,10 +131,8 @@ pub(crate) struct Database {
 
 #[derive(Args)]
 struct Services {
-    /// Where the dashboard and the JSON API listen. Beyond loopback, even reading needs a token
-    /// [default: 127.0.0.1:7818, or any port there]
-    #[arg(long, value_name = "ADDRESS")]
-    http: Option<SocketAddr>,
+    #[command(flatten)]
+    serving: Serving,
     #[command(flatten)]
     database: Database,
 }
@@ -138,6 +155,8 @@ pub(crate) struct Up {
     services: Services,
     #[command(flatten)]
     stages: Stages,
+    #[command(flatten)]
+    logging: Logging,
 }
 
 #[derive(Args)]
@@ -173,6 +192,8 @@ pub(crate) struct Controller {
     stages: Stages,
     #[arg(long, hide = true)]
     single_user: bool,
+    #[command(flatten)]
+    logging: Logging,
 }
 
 #[derive(Args)]
@@ -180,7 +201,7 @@ pub(crate) struct Agent {
     #[command(flatten)]
     daemon: Daemon,
     /// The controller's address, or each one's with commas between them [default: as given last]
-    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(long, value_name = "HOST:PORT", env = "EBBTIDE_CONTROLLER")]
     controller: Option<String>,
     /// To join, a token from `ebbtide token`
     #[arg(
@@ -198,6 +219,8 @@ pub(crate) struct Agent {
     login: bool,
     #[arg(long, hide = true)]
     emulated: bool,
+    #[command(flatten)]
+    logging: Logging,
 }
 
 #[derive(Args)]
@@ -234,16 +257,37 @@ pub(crate) fn run_directly(words: &[OsString]) -> Option<ExitCode> {
     })
 }
 
-pub(crate) fn start_logging() {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+/// A service manager can tell a fault of the cluster file, which a restart would not mend.
+pub(crate) fn exit_code(outcome: Result<()>) -> ExitCode {
+    const EX_CONFIG: u8 = 78;
+    let is_for_good = matches!(&outcome, Err(error) if error.is::<controller::BadClusterFile>());
+    let usual = output::exit_code(outcome);
+    if is_for_good { EX_CONFIG.into() } else { usual }
+}
+
+/// The command finds the file as it would a cluster.
+async fn read_archive(file: &Path, words: &[OsString]) -> Result<()> {
+    let directory = tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir()?;
+    let served = controller::serve_archive(file, directory.path())?;
+    let mut command = tokio::process::Command::new(std::env::current_exe()?);
+    command.args(words).env(STATE_VARIABLE, directory.path());
+    let status = tokio::select! {
+        outcome = served => return outcome,
+        status = command.status() => status?,
+    };
+    ensure!(status.success(), "{} has failed", words[0].display());
+    Ok(())
 }
 
 pub(crate) fn run(command: Command) -> Result<()> {
-    start_logging();
+    match &command {
+        Command::Up(Up { logging, .. })
+        | Command::Controller(Controller { logging, .. })
+        | Command::Agent(Agent { logging, .. }) => logging.start(),
+        _ => Logging::default().start(),
+    }
     match command {
         Command::Up(Up {
             state,
@@ -252,15 +296,16 @@ pub(crate) fn run(command: Command) -> Result<()> {
             listen,
             services,
             stages: Stages { policy, placement },
+            logging,
         }) => {
-            let http = services.http;
             let database = services.database.database;
             up::run(&up::Options {
                 state,
                 cluster,
                 prices,
                 listen,
-                http,
+                serving: services.serving,
+                logging,
                 database,
                 policy,
                 placement,
@@ -275,12 +320,13 @@ pub(crate) fn run(command: Command) -> Result<()> {
             services,
             stages,
             single_user,
+            ..
         }) => {
-            let web = ebbtide_web::listen(services.http)?;
+            let web = services.serving.bind(ebbtide_web::CONTROLLER_PORT)?;
             let options = controller::Options {
                 advertise,
                 database: services.database.database,
-                dashboard: format!("http://{}", web.local_addr()?),
+                dashboard: web.url(),
                 state: daemon.begin()?,
                 cluster,
                 listen,
@@ -289,7 +335,9 @@ pub(crate) fn run(command: Command) -> Result<()> {
                 placement: stages.placement,
                 single_user,
             };
-            controller::run(&options, |handle| ebbtide_web::serve(web, handle))
+            controller::run(&options, |handle| {
+                ebbtide_web::serve(web, handle, &options.state)
+            })
         }
         Command::Agent(Agent {
             daemon,
@@ -298,6 +346,7 @@ pub(crate) fn run(command: Command) -> Result<()> {
             name,
             login,
             emulated,
+            ..
         }) => agent::run(&agent::Options {
             state: daemon.begin()?,
             controller,
@@ -336,6 +385,9 @@ pub(crate) fn run(command: Command) -> Result<()> {
         Command::Statement(arguments) => ebbtide_host::block_on(crate::statement::run(arguments)),
         Command::Openadr(arguments) => crate::openadr::run(arguments),
         Command::Event(command) => ebbtide_host::block_on(ebbtide_commands::events::run(command)),
+        Command::KeepJobs { state } => agent::keep_jobs(&state),
+        Command::Doctor(arguments) => ebbtide_host::block_on(crate::doctor::run(arguments)),
+        Command::Archive { file, command } => ebbtide_host::block_on(read_archive(&file, &command)),
         Command::Backup { file, state } => controller::back_up(&state.state, &file),
         Command::Restore {
             file,

@@ -2,10 +2,14 @@
 
 mod arguments;
 mod demo;
+#[cfg(target_os = "linux")]
+mod doctor;
 mod inspect;
 mod learning;
 #[cfg(target_os = "linux")]
 mod live;
+#[cfg(target_os = "linux")]
+mod logging;
 mod moving_in;
 #[cfg(target_os = "linux")]
 mod openadr;
@@ -15,6 +19,8 @@ mod prices;
 mod progress;
 mod replay;
 mod schedule;
+#[cfg(target_os = "linux")]
+mod serving;
 #[cfg(target_os = "linux")]
 mod statement;
 #[cfg(target_os = "linux")]
@@ -48,7 +54,7 @@ fn main() -> ExitCode {
         Command::MovingIn(command) => moving_in::run(command, Arguments::command()),
         Command::Learning(command) => learning::run(command),
         #[cfg(target_os = "linux")]
-        Command::Live(command) => live::run(command),
+        Command::Live(command) => return live::exit_code(live::run(command)),
         #[cfg(target_os = "linux")]
         Command::Steer(command) => steer::run(*command),
     };

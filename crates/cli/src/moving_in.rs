@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use clap_complete::Shell;
 
@@ -23,6 +23,8 @@ pub(crate) enum Command {
     Completions {
         /// The shell
         shell: Shell,
+        /// Only those for this one, like ebbtide or sbatch
+        program: Option<String>,
     },
     /// Write a manual page for each command
     Manual {
@@ -39,7 +41,7 @@ pub(crate) fn run(command: Command, ebbtide: clap::Command) -> Result<()> {
             let import = match extension.to_str() {
                 #[cfg(target_os = "linux")]
                 _ if ebbtide_formats::is_dump(&file) => {
-                    anyhow::ensure!(
+                    ensure!(
                         out.is_none(),
                         "a dump goes into the running cluster, and makes no file for --out"
                     );
@@ -58,12 +60,15 @@ pub(crate) fn run(command: Command, ebbtide: clap::Command) -> Result<()> {
                 .for_each(|settings| output::tell(format_args!("left out: {settings}")));
             Ok(())
         }
-        Command::Completions { shell } => {
+        Command::Completions { shell, program } => {
             let mut script = Vec::new();
             for mut command in programs(ebbtide) {
                 let name = command.get_name().to_string();
-                clap_complete::generate(shell, &mut command, name, &mut script);
+                if program.as_ref().is_none_or(|wanted| *wanted == name) {
+                    clap_complete::generate(shell, &mut command, name, &mut script);
+                }
             }
+            ensure!(!script.is_empty(), "there is no such program");
             output::print(&String::from_utf8(script)?)
         }
         Command::Manual { directory } => {

@@ -1,6 +1,6 @@
 //! `ebbtide steer`. The comments on its arguments are their help text.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
@@ -8,24 +8,28 @@ use ebbtide_core::{Objective, Patience};
 use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::PriceSource;
 use ebbtide_formats::{
-    ClusterFile, DateOrder, Operation, PriceUnit, ReadOptions, Source, parse_duration, parse_zone,
-    read_carbon, read_cluster,
+    ClusterFile, DateOrder, Operation, OptIn, PriceUnit, ReadOptions, Source, parse_duration,
+    parse_zone, read_carbon, read_cluster,
 };
 use ebbtide_replay::options::{Aim, one_of, share};
-use ebbtide_report::HindsightReport;
+use ebbtide_report::{HindsightReport, SteeringStatus};
 use ebbtide_steer_slurm::{self as steer, Consent};
 use jiff::tz::TimeZone;
 
+use crate::logging::Logging;
 use crate::output;
+use crate::serving::Serving;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Hold, pause or slow the jobs of an existing Slurm that have opted in, while electricity is dear
-    Slurm(Slurm),
+    Slurm(Box<Slurm>),
+    /// Say how the steering of a Slurm stands. It fails if that is not working
+    Status(Status),
     /// On a node of a steered Slurm, set the speeds that steering asks for. It needs root
     Node(Node),
     /// Be the scheduler of the Kubernetes pods that name it
-    Kubernetes(Kubernetes),
+    Kubernetes(Box<Kubernetes>),
 }
 
 #[derive(Args)]
@@ -60,11 +64,31 @@ pub(crate) struct Slurm {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    serving: Serving,
+    /// The token that reading needs beyond loopback is in this file
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    #[command(flatten)]
     opted_in: OptedIn,
     #[command(flatten)]
     price_args: PriceArgs,
     #[command(flatten)]
     task: Task,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+#[derive(Args)]
+pub(crate) struct Status {
+    /// The address of steering's dashboard
+    #[arg(long, default_value_t = format!("http://127.0.0.1:{}", ebbtide_web::STEERING_PORT))]
+    url: String,
+    /// The token that it needs beyond loopback is in this file
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Print JSON in place of text
+    #[arg(long)]
+    json: bool,
 }
 
 #[derive(Args)]
@@ -81,7 +105,7 @@ pub(crate) struct Node {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Jobs that opt in")]
+#[command(next_help_heading = "Jobs that opt in, unless the cluster file has [steering]")]
 struct OptedIn {
     /// Those in these partitions
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
@@ -93,9 +117,9 @@ struct OptedIn {
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     account: Vec<String>,
     /// Those with this word in their comment. WORD=6h gives a delay of the job's own, and WORD=0
-    /// opts out
-    #[arg(long, value_name = "WORD", default_value = "ebbtide", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    comment: String,
+    /// opts out [default: ebbtide]
+    #[arg(long, value_name = "WORD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    comment: Option<String>,
     /// Every batch job
     #[arg(long)]
     all: bool,
@@ -143,6 +167,8 @@ pub(crate) struct Kubernetes {
     lease_duration: Duration,
     #[command(flatten)]
     price_args: PriceArgs,
+    #[command(flatten)]
+    logging: Logging,
 }
 
 #[derive(Args)]
@@ -237,6 +263,30 @@ impl PriceArgs {
     }
 }
 
+impl OptedIn {
+    /// Two places that say it would soon disagree.
+    fn or(self, file: &ClusterFile) -> Result<Consent> {
+        let usual = OptIn::default();
+        let given = OptIn {
+            all: self.all,
+            partitions: self.partition,
+            qos: self.qos,
+            accounts: self.account,
+            word: self.comment.unwrap_or(usual.word.clone()),
+            control: self.control.unwrap_or_default(),
+            file: None,
+        };
+        let Some(written) = &file.operation.opt_in else {
+            return Ok(Consent(given));
+        };
+        ensure!(
+            given == usual,
+            "the cluster file's [steering] says who opts in, so leave that off the command line"
+        );
+        Ok(Consent(written.clone()))
+    }
+}
+
 impl Described {
     fn source(&self) -> PriceSource<'_> {
         PriceSource {
@@ -258,9 +308,14 @@ impl Described {
 }
 
 pub(crate) fn run(command: Command) -> Result<()> {
-    crate::live::start_logging();
+    match &command {
+        Command::Slurm(own) => own.logging.start(),
+        Command::Kubernetes(own) => own.logging.start(),
+        Command::Node(_) | Command::Status(_) => Logging::default().start(),
+    }
     match command {
-        Command::Slurm(arguments) => ebbtide_host::block_on(slurm(arguments)),
+        Command::Slurm(arguments) => ebbtide_host::block_on(slurm(*arguments)),
+        Command::Status(arguments) => status(arguments),
         Command::Node(Node {
             speeds,
             name,
@@ -270,7 +325,7 @@ pub(crate) fn run(command: Command) -> Result<()> {
             &name.unwrap_or_else(ebbtide_host::host_name),
             &state,
         ),
-        Command::Kubernetes(arguments) => kubernetes(arguments),
+        Command::Kubernetes(arguments) => kubernetes(*arguments),
     }
 }
 
@@ -285,30 +340,14 @@ async fn slurm(
         interval,
         once,
         json,
+        serving,
+        token_file,
         opted_in,
         price_args,
         task,
+        ..
     }: Slurm,
 ) -> Result<()> {
-    let OptedIn {
-        partition: partitions,
-        qos,
-        account: accounts,
-        comment: word,
-        all,
-        control,
-    } = opted_in;
-    let consent = Consent {
-        all,
-        partitions,
-        qos,
-        accounts,
-        word,
-        control: control.unwrap_or_default(),
-    };
-    if task.print_job_submit {
-        return output::print(&consent.job_submit());
-    }
     if task.release_all {
         // A broken price file or cluster file must not stand in the way of this.
         let file = price_args
@@ -321,6 +360,15 @@ async fn slurm(
         return steer::release_all(json, zone).await;
     }
     let site = price_args.read()?;
+    let consent = opted_in.or(&site.file)?;
+    if task.print_job_submit {
+        let file = consent
+            .file
+            .as_ref()
+            .map(|name| std::path::absolute(site.folder.join(name)));
+        let delay = site.file.operation.max_delay;
+        return output::print(&consent.job_submit(delay, file.transpose()?.as_deref()));
+    }
     if task.report {
         let since = since(&task.since, &site.file.zone_or_utc())?;
         let review = steer::report(site.source(), since, &consent, task.repeat_prices).await?;
@@ -337,7 +385,28 @@ async fn slurm(
     );
     let interval = (!once).then_some(interval);
     let zone = site.file.zone.clone().unwrap_or_else(TimeZone::system);
-    steer::steer(steer::Options {
+    let (status, seen) = tokio::sync::watch::channel(SteeringStatus::default());
+    let token = token_file.as_deref().map(read_token).transpose()?;
+    let served = async {
+        if once {
+            return std::future::pending().await;
+        }
+        let listener = serving.bind(ebbtide_web::STEERING_PORT)?;
+        ensure!(
+            listener.is_on_loopback() || token.is_some(),
+            "beyond loopback, --http needs a --token-file"
+        );
+        tracing::info!("steering's dashboard is {}", listener.url());
+        ebbtide_web::serve_steering(
+            listener,
+            seen,
+            token.as_deref(),
+            &site.cache.join("steering"),
+        )
+        .await
+    };
+    let steered = steer::steer(steer::Options {
+        status,
         source: site.source(),
         consent,
         apply,
@@ -350,8 +419,57 @@ async fn slurm(
         interval,
         json,
         zone,
-    })
-    .await
+    });
+    tokio::select! {
+        biased;
+        outcome = served => outcome,
+        outcome = steered => outcome,
+    }
+}
+
+fn status(
+    Status {
+        url,
+        token_file,
+        json,
+    }: Status,
+) -> Result<()> {
+    let config = ebbtide_feeds::agent_config().proxy(None);
+    let agent = config
+        .timeout_global(Some(std::time::Duration::from_secs(10)))
+        .build()
+        .new_agent();
+    let mut request = agent.get(format!("{}/api/v1/steering", url.trim_end_matches('/')));
+    if let Some(path) = token_file {
+        request = request.header("Authorization", format!("Bearer {}", read_token(&path)?));
+    }
+    let text = request
+        .call()
+        .and_then(|mut reply| reply.body_mut().read_to_string());
+    let status: SteeringStatus =
+        serde_json::from_str(&text.with_context(|| format!("steering does not answer at {url}"))?)
+            .with_context(|| format!("what answers at {url} is not steering"))?;
+    let now = ebbtide_host::now() / 1000;
+    output::print(&if json {
+        format!("{:#}\n", serde_json::json!(status))
+    } else {
+        status.text(now)
+    })?;
+    ensure!(status.trouble(now).is_none(), "steering is not working");
+    Ok(())
+}
+
+fn read_token(path: &Path) -> Result<String> {
+    const SHORTEST: usize = 16;
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let token = text.trim();
+    ensure!(
+        token.len() >= SHORTEST && token.bytes().all(|own| own.is_ascii_graphic()),
+        "{} must hold one word of {SHORTEST} or more ASCII characters, like that of `openssl rand -hex 24`",
+        path.display()
+    );
+    Ok(token.into())
 }
 
 #[cfg(feature = "kube")]
@@ -361,6 +479,7 @@ fn kubernetes(
         lease_namespace,
         lease_duration,
         price_args,
+        ..
     }: Kubernetes,
 ) -> Result<()> {
     let site = price_args.read()?;

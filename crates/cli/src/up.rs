@@ -18,8 +18,13 @@ use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::logging::Logging;
+use crate::serving::Serving;
+
 /// Each node is a process here.
 const MOST_NODES: usize = 512;
+/// How often it looks whether the controller has another cluster file.
+const POLL: Duration = Duration::from_millis(250);
 
 /// How to run the cluster.
 #[derive(Clone, Debug)]
@@ -36,14 +41,16 @@ pub(crate) struct Options {
     pub(crate) placement: Option<String>,
     /// Where agents connect, if other machines are to join.
     pub(crate) listen: Option<SocketAddr>,
-    /// Where the dashboard is, if not in its usual place.
-    pub(crate) http: Option<SocketAddr>,
+    pub(crate) serving: Serving,
+    pub(crate) logging: Logging,
     /// The address of a PostgreSQL database, in place of a file.
     pub(crate) database: Option<String>,
 }
 
 struct Daemon {
     name: String,
+    /// For an agent, its node and whether that is one of several.
+    node: Option<(String, bool)>,
     command: Command,
     child: Child,
 }
@@ -57,33 +64,23 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         .cluster
         .clone()
         .map_or_else(|| describe(&machine.hardware(), &directory.path), Ok)?;
-    let nodes = declared_nodes(&file, &machine)?;
+    let nodes = declared_nodes(Source::open(&file)?, &machine)?;
     // This must happen while the process is alone in its cgroup.
     agent::claim_unified();
     ebbtide_host::block_on(async {
         let stop = ebbtide_host::termination()?;
         let mut daemons = Vec::new();
         let outcome = tokio::select! {
-            outcome = serve(options, &directory.path, &file, &nodes, &mut daemons) => outcome,
+            outcome = serve(options, &directory.path, &file, &machine, &nodes, &mut daemons) => outcome,
             () = stop => Ok(()),
         };
         // The controller goes first, so that nothing new starts.
-        for (group, signal) in [
-            (0..1, Signal::SIGTERM),
-            (1..nodes.len() + 1, Signal::SIGUSR1),
-        ] {
-            let children = daemons
-                .iter_mut()
-                .take(group.end)
-                .skip(group.start)
-                .map(|daemon| &mut daemon.child);
-            let mut children: Vec<_> = children.collect();
-            children
-                .iter()
-                .filter_map(|child| child.id())
-                .for_each(|id| _ = kill(Pid::from_raw(id as i32), signal));
-            for child in &mut children {
-                child.wait().await?;
+        for (group, signal) in [(0..1, Signal::SIGTERM), (1..usize::MAX, Signal::SIGUSR1)] {
+            let members = daemons.iter_mut().take(group.end).skip(group.start);
+            let members: Vec<_> = members.collect();
+            members.iter().for_each(|daemon| daemon.signal(signal));
+            for daemon in members {
+                daemon.child.wait().await?;
             }
         }
         let _ = std::fs::remove_file(directory.path.join(SOCKET));
@@ -95,14 +92,16 @@ async fn serve(
     options: &Options,
     state: &Path,
     file: &Path,
+    machine: &Machine,
     nodes: &[String],
     daemons: &mut Vec<Daemon>,
 ) -> Result<()> {
     let mut deaths = signal(SignalKind::child())?;
+    let mut hang_ups = signal(SignalKind::hangup())?;
     let listen = TcpListener::bind(options.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into()))
         .and_then(|listener| listener.local_addr());
     let listen = listen.context("cannot listen for agents")?;
-    let mut controller = daemon_command("controller", state)?;
+    let mut controller = daemon_command("controller", state, options)?;
     controller
         .arg("--cluster")
         .arg(file)
@@ -125,7 +124,7 @@ async fn serve(
             .iter()
             .map(|placement| format!("--placement={placement}")),
     );
-    controller.args(options.http.iter().map(|http| format!("--http={http}")));
+    controller.args(options.serving.words());
     controller.envs(
         options
             .database
@@ -133,40 +132,46 @@ async fn serve(
             .map(|url| (ebbtide_host::DATABASE_VARIABLE, url)),
     );
     controller.args((!nix::unistd::geteuid().is_root()).then_some("--single-user"));
-    daemons.push(Daemon::start("the controller".into(), controller)?);
+    daemons.push(Daemon::start(None, controller)?);
 
     let address = if listen.ip().is_unspecified() {
         (Ipv4Addr::LOCALHOST, listen.port()).into()
     } else {
         listen
     };
+    let agents = Agents {
+        options,
+        state,
+        address,
+    };
+    agents.start(nodes, daemons, &mut deaths).await?;
     let client = Client::new(state);
-    for node in nodes {
-        let own_state = state.join("nodes").join(node);
-        let mut agent = daemon_command("agent", &own_state)?;
-        agent
-            .args([format!("--controller={address}"), format!("--name={node}")])
-            .args((nodes.len() > 1).then_some("--emulated"));
-        if !agent::has_joined(&own_state) {
-            let token = client.call(
-                request::Kind::NewToken(NewToken { node: node.clone() }),
-                Patience::Endless,
-            );
-            agent.env(
-                "EBBTIDE_TOKEN",
-                unless_any_dies(token, daemons, &mut deaths).await?.token,
-            );
-        }
-        daemons.push(Daemon::start(format!("the agent of {node}"), agent)?);
-    }
     unless_any_dies(all_nodes_linked(&client, nodes), daemons, &mut deaths).await?;
     tracing::info!(
         "the cluster is up. To use it:\n\n    export {STATE_VARIABLE}={}\n    ebbtide sbatch --wrap hostname\n",
         state.display()
     );
 
+    let applied = ebbtide_controller::applied_file(state);
+    let version = || applied.metadata().and_then(|own| own.modified()).ok();
+    let mut seen = version();
+    let mut polls = tokio::time::interval(POLL);
     loop {
-        let (position, status) = next_death(daemons, &mut deaths).await?;
+        let (position, status) = tokio::select! {
+            death = next_death(daemons, &mut deaths) => death?,
+            _ = hang_ups.recv() => {
+                daemons[0].signal(Signal::SIGHUP);
+                continue;
+            }
+            _ = polls.tick() => {
+                if std::mem::replace(&mut seen, version()) != seen
+                    && let Err(error) = agents.follow(&applied, file, machine, daemons, &mut deaths).await
+                {
+                    tracing::error!("{error:#}");
+                }
+                continue;
+            }
+        };
         let daemon = &mut daemons[position];
         tracing::warn!(
             "{} has ended with {status}, and is started again",
@@ -183,18 +188,95 @@ async fn serve(
     }
 }
 
+/// What every agent is started with.
+struct Agents<'a> {
+    options: &'a Options,
+    state: &'a Path,
+    address: SocketAddr,
+}
+
+impl Agents<'_> {
+    /// Goes by the controller's copy of `file`, which it has checked.
+    async fn follow(
+        &self,
+        applied: &Path,
+        file: &Path,
+        machine: &Machine,
+        daemons: &mut Vec<Daemon>,
+        deaths: &mut tokio::signal::unix::Signal,
+    ) -> Result<()> {
+        let nodes = declared_nodes(Source::copy_of(file, std::fs::read(applied)?)?, machine)?;
+        let is_outdated = |(name, is_emulated): &(String, bool)| {
+            !nodes.contains(name) || *is_emulated != (nodes.len() > 1)
+        };
+        let outdated = daemons.extract_if(.., |own| own.node.as_ref().is_some_and(is_outdated));
+        for mut daemon in outdated.collect::<Vec<_>>() {
+            daemon.signal(Signal::SIGTERM);
+            daemon.child.wait().await?;
+        }
+        self.start(&nodes, daemons, deaths).await
+    }
+
+    /// For those of `nodes` that have none.
+    async fn start(
+        &self,
+        nodes: &[String],
+        daemons: &mut Vec<Daemon>,
+        deaths: &mut tokio::signal::unix::Signal,
+    ) -> Result<()> {
+        let client = Client::new(self.state);
+        let is_emulated = nodes.len() > 1;
+        for node in nodes {
+            let wanted = Some((node.clone(), is_emulated));
+            if daemons.iter().any(|own| own.node == wanted) {
+                continue;
+            }
+            let own_state = self.state.join("nodes").join(node);
+            let mut agent = daemon_command("agent", &own_state, self.options)?;
+            agent
+                .args([
+                    format!("--controller={}", self.address),
+                    format!("--name={node}"),
+                ])
+                .args(is_emulated.then_some("--emulated"));
+            if !agent::has_joined(&own_state) {
+                let request = request::Kind::NewToken(NewToken { node: node.clone() });
+                let token = client.call(request, Patience::Endless);
+                // An agent that dies meanwhile is the caller's to start again.
+                let token = unless_any_dies(token, &mut daemons[..1], deaths)
+                    .await?
+                    .token;
+                agent.env("EBBTIDE_TOKEN", token);
+            }
+            daemons.push(Daemon::start(wanted, agent)?);
+        }
+        Ok(())
+    }
+}
+
 /// Makes this daemon stop when `up` is killed, so that the next `up` finds its directory free.
 pub(crate) fn die_with_parent() -> Result<()> {
     Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)
 }
 
 impl Daemon {
-    fn start(name: String, mut command: Command) -> Result<Daemon> {
+    fn signal(&self, signal: Signal) {
+        if let Some(id) = self.child.id() {
+            let _ = kill(Pid::from_raw(id as i32), signal);
+        }
+    }
+
+    fn start(node: Option<(String, bool)>, mut command: Command) -> Result<Daemon> {
+        let name = match &node {
+            Some((node, _)) => format!("the agent of {node}"),
+            None => "the controller".into(),
+        };
         Ok(Daemon {
             child: command
                 .spawn()
                 .with_context(|| format!("cannot start {name}"))?,
             name,
+            node,
             command,
         })
     }
@@ -202,11 +284,12 @@ impl Daemon {
 
 /// It is in a process group of its own, so that Ctrl-C reaches only `up`, which stops things in
 /// order.
-fn daemon_command(role: &str, state: &Path) -> Result<Command> {
+fn daemon_command(role: &str, state: &Path, options: &Options) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command
         .args([role, "--die-with-parent", "--state"])
         .arg(state)
+        .args(options.logging.words())
         .env_remove("EBBTIDE_TOKEN")
         .env_remove(ebbtide_host::DATABASE_VARIABLE)
         .stdin(Stdio::null())
@@ -292,13 +375,12 @@ fn describe(hardware: &Hardware, state: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn declared_nodes(file: &Path, machine: &Machine) -> Result<Vec<String>> {
-    let site = read_cluster(Source::open(file)?)?;
+fn declared_nodes(source: Source, machine: &Machine) -> Result<Vec<String>> {
+    let site = read_cluster(source)?;
     let count = site.cluster.node_count() as usize;
     ensure!(
         count <= MOST_NODES,
-        "{} has {count} nodes, but `ebbtide up` runs at most {MOST_NODES} on one machine",
-        file.display()
+        "the cluster file has {count} nodes, but `ebbtide up` runs at most {MOST_NODES} on one machine"
     );
     let total = site.cluster.capacity();
     let [cpus, gpus] = [Slot::CPU, Slot::GPU].map(|slot| (total[slot] / Resources::WHOLE) as u32);

@@ -31,6 +31,7 @@ mod sbcast;
 mod scancel;
 mod scontrol;
 mod scrontab;
+mod sdiag;
 mod seff;
 mod sinfo;
 mod sprio;
@@ -71,6 +72,7 @@ pub fn commands() -> Vec<clap::Command> {
         command::<sattach::Sattach>(),
         command::<sbcast::Sbcast>(),
         command::<scrontab::Scrontab>(),
+        command::<sdiag::Sdiag>(),
         command::<seff::Seff>(),
         command::<sreport::Sreport>(),
         command::<sstat::Sstat>(),
@@ -101,6 +103,7 @@ pub fn run(name: &str, words: &[OsString]) -> Option<ExitCode> {
         "sattach" => block_on(sattach::run(words)),
         "sbcast" => block_on(sbcast::run(words)),
         "scrontab" => block_on(scrontab::run(words)),
+        "sdiag" => block_on(sdiag::run(words)),
         "seff" => block_on(seff::run(words)),
         "sreport" => block_on(sreport::run(words)),
         "sstat" => block_on(sstat::run(words)),

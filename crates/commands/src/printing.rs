@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use ebbtide_protocol::messages::Exit;
+
 use itertools::Itertools;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -130,11 +130,6 @@ pub(crate) fn short_clock(milliseconds: i64) -> String {
 /// Rounded up.
 pub(crate) fn minutes(milliseconds: i64) -> i64 {
     (milliseconds + 59_999) / 60_000
-}
-
-/// As `wait` gives it.
-pub(crate) fn wait_status(exit: Exit) -> i32 {
-    exit.code << 8 | exit.signal
 }
 
 /// Like `100M` or `2G`.

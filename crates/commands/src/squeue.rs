@@ -159,7 +159,7 @@ static FIELDS: &[Field<Getter>] = &[
         time(job.eligible().unwrap_or(0), "N/A")
     }),
     ('\0', "exit_code", "EXIT_CODE", |job| {
-        printing::wait_status(*job.status.exit()).to_string()
+        job.status.exit().wait_status().to_string()
     }),
     ('\0', "Gres", "TRES_PER_NODE", |job| {
         job.gpus_per_node().unwrap_or("N/A".into())

@@ -7,10 +7,15 @@
 
 #![cfg(target_os = "linux")]
 
+mod archive;
+mod configuration;
 mod engine;
 mod history;
 mod meter;
 mod options;
+mod purge;
+mod reader;
+mod search;
 mod server;
 mod shared;
 mod standby;
@@ -21,45 +26,39 @@ mod wire;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
-use ebbtide_energy::Time;
-use ebbtide_feeds::{Meter, PriceSource};
+
 use ebbtide_protocol::authority::Authority;
 use ebbtide_protocol::state_dir::StateDir;
+use tokio::signal::unix::{SignalKind, signal};
 
+use configuration::{Configuration, Reading};
 use shared::{Event, Shared};
 use standby::Standby;
 use store::storage;
 
+pub use archive::serve_archive;
+pub use configuration::{BadClusterFile, applied_file};
 pub use options::Options;
 pub use server::Handle;
 pub use store::restore::{Restored, restore};
 pub use store::storage::{back_up, migrate};
 
-/// Runs until SIGTERM or SIGINT. Jobs run on without it. `beside` is another server, which lasts
-/// for as long.
+/// Runs until SIGTERM or SIGINT. Jobs run on without it. SIGHUP has it read the cluster file again.
+/// `beside` is another server, which lasts for as long.
 pub fn run<F: Future<Output = Result<()>>>(
     options: &Options,
     beside: impl FnOnce(Handle) -> F,
 ) -> Result<()> {
     ebbtide_host::processes::keep_descriptors_from_children()?;
-    let site = options.read_site()?;
+    let (reading, fault) = Reading::first(options)?;
     let folder = options.folder()?;
     let directory = StateDir::open(&options.state, "controller")?;
     let private = directory.subdirectory(storage::PRIVATE, 0o700)?;
     directory.link_commands()?;
 
     let (events, inbox) = mpsc::channel();
-    let source = PriceSource {
-        site: &site.file,
-        folder: &folder,
-        file: options.prices.as_deref(),
-        cache: &private,
-    };
-    let sender = events.clone();
-    let now = Time::from_milliseconds(ebbtide_host::now());
-    let prices = source.follow(now, move |update| {
-        sender.send(Event::Series(update)).is_ok()
-    })?;
+    let configuration = Configuration::new(options, reading, events.clone())?;
+    let file = &configuration.site.file;
 
     let location = storage::locate(&private, options.database.as_deref())?;
     storage::check(&private, &location)?;
@@ -69,7 +68,10 @@ pub fn run<F: Future<Output = Result<()>>>(
     storage::remember(&private, options.database.as_deref())?;
     let shared = Arc::new(Shared {
         authority: Authority::with_key(&key)?,
-        name: site.file.name.clone(),
+        name: file.name.clone(),
+        cluster_file: std::path::absolute(&options.cluster)?,
+        file_fault: Default::default(),
+        meter: Default::default(),
         folder,
         location,
         witness: private.join(storage::WITNESS),
@@ -80,11 +82,22 @@ pub fn run<F: Future<Output = Result<()>>>(
         turns: Default::default(),
         events,
     });
+    configuration.apply(&shared);
+    if let Some(fault) = fault {
+        configuration::note_fault(&shared, fault);
+    }
+    let node_timeout = file.operation.node_timeout;
 
     ebbtide_host::block_on(async {
+        let mut hang_ups = signal(SignalKind::hangup())?;
+        let rereading = async {
+            while hang_ups.recv().await.is_some() {
+                let _ = shared.events.send(Event::Reconfigure(None));
+            }
+        };
         let stop = ebbtide_host::termination()?;
         let handle = Handle(shared.clone());
-        let node_timeout = site.file.operation.node_timeout;
+
         let served = server::serve(
             options.listen,
             &directory.path,
@@ -93,32 +106,25 @@ pub fn run<F: Future<Output = Result<()>>>(
         )?;
         tracing::info!(
             "the controller of {} listens on {}, and its dashboard is {}",
-            site.file.name,
+            shared.name,
             options.listen,
             options.dashboard
         );
-        let meter = site
-            .file
-            .operation
-            .meter
-            .clone()
-            .map(|own| Meter::new(own, &shared.folder));
-        let metering = meter::follow(meter.transpose()?, &shared);
         let standby = Standby {
-            site,
-            prices,
+            configuration,
             shared: shared.clone(),
             inbox,
             runtime: tokio::runtime::Handle::current(),
         };
         let mut engine = tokio::task::spawn_blocking(move || standby.run());
         tokio::select! {
-            outcome = served => return outcome.context("the server has failed"),
-            outcome = beside(handle) => return outcome.context("the dashboard has failed"),
-            outcome = &mut engine => return outcome?,
-            () = metering => unreachable!("it never ends"),
-            () = stop => drop(shared.events.send(Event::Stop)),
-        }
+                   outcome = served => return outcome.context("the server has failed"),
+                   outcome = beside(handle) => return outcome.context("the dashboard has failed"),
+                   outcome = &mut engine => return outcome?,
+                   () = meter::follow(&shared) => unreachable!("it never ends"),
+        () = rereading => unreachable!("it never ends"),
+                   () = stop => drop(shared.events.send(Event::Stop)),
+               }
         engine.await?
     })
 }

@@ -10,7 +10,19 @@ use crate::shared::{Event, Shared};
 const EVERY: Duration = Duration::from_secs(1);
 
 /// It never ends.
-pub(crate) async fn follow(meter: Option<Meter>, shared: &Shared) {
+pub(crate) async fn follow(shared: &Shared) {
+    let mut sources = shared.meter.subscribe();
+    loop {
+        let source = sources.borrow_and_update().clone();
+        let meter = source.and_then(|own| Meter::new(own, &shared.folder).ok());
+        tokio::select! {
+            () = read(meter, shared) => {}
+            _ = sources.changed() => {}
+        }
+    }
+}
+
+async fn read(meter: Option<Meter>, shared: &Shared) {
     let Some(mut meter) = meter else {
         return std::future::pending().await;
     };

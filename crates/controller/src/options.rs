@@ -40,8 +40,9 @@ impl Options {
         Ok(std::path::absolute(&self.cluster)?.with_file_name(""))
     }
 
-    pub(crate) fn read_site(&self) -> Result<Site> {
-        let file = read_cluster(Source::open(&self.cluster)?)?;
+    /// If the cluster file held this.
+    pub(crate) fn site_in(&self, text: Vec<u8>) -> Result<Site> {
+        let file = read_cluster(Source::copy_of(&self.cluster, text)?)?;
         let stages = self.stages(&file)?;
         let site = Site::new(file, stages, ebbtide_host::host_name());
         let mut site = site.with_context(|| self.cluster.display().to_string())?;

@@ -21,7 +21,7 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Response, Status, Streaming};
 
-use crate::history;
+use crate::reader;
 use crate::shared::{Connection, Event, Lead, Responder, Shared};
 
 /// In seconds. A link that has been silent for twice as long is broken.
@@ -107,22 +107,12 @@ impl Handle {
             .ok_or_else(|| Status::unimplemented("the controller is older than this command"))?;
         let turn = self.0.turns.wait(caller.uid, &kind).await;
         match kind {
-            request::Kind::History(filter) => {
-                let shared = self.0.clone();
-                let read = move || {
-                    // It lasts for as long as the work, even if the caller has gone.
-                    let _turn = turn;
-                    history::page(&shared.location.reader()?, filter)
-                };
-                let page = tokio::task::spawn_blocking(read)
+            kind if reader::serves(&kind) => {
+                reader::answer(self.0.location.clone(), self.0.name.clone(), kind, turn).await
+            }
+            request::Kind::Reconfigure(_) => {
+                self.ask(|responder| Event::Reconfigure(Some((caller, responder))))
                     .await
-                    .map_err(anyhow::Error::from)
-                    .flatten();
-                let page = page.map_err(|error| Status::unavailable(format!("{error:#}")))?;
-                Ok(Reply {
-                    cluster_name: self.0.name.clone(),
-                    ..page
-                })
             }
             kind => {
                 self.ask(|responder| Event::Request(caller, kind.into(), responder, turn))

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{RwLock, mpsc};
 
 use ebbtide_energy::{SeriesUpdate, Time, Watts};
+use ebbtide_formats::SiteMeter;
 use ebbtide_protocol::authority::{Authority, fingerprint};
 use ebbtide_protocol::messages::agents_client::AgentsClient;
 use ebbtide_protocol::messages::{Caller, Hello, JoinRequest, Order, Reply, report, request};
@@ -13,7 +14,7 @@ use tokio::sync::{oneshot, watch};
 use tonic::Status;
 use tonic::transport::Channel;
 
-use crate::store::Location;
+use crate::store::{Location, Outdated};
 use crate::turns::{Turn, Turns};
 
 pub(crate) struct Shared {
@@ -22,6 +23,10 @@ pub(crate) struct Shared {
     pub(crate) name: String,
     /// Where the cluster file's own paths begin.
     pub(crate) folder: PathBuf,
+    pub(crate) cluster_file: PathBuf,
+    /// Why that was refused, while an earlier one is in force.
+    pub(crate) file_fault: watch::Sender<Option<String>>,
+    pub(crate) meter: watch::Sender<Option<SiteMeter>>,
     pub(crate) location: Location,
     /// The file that counts this controller's commits.
     pub(crate) witness: PathBuf,
@@ -65,6 +70,10 @@ pub(crate) enum Event {
     Series(SeriesUpdate),
     /// What the site's meter showed when it was asked.
     Metered(Time, Watts),
+    /// The cluster file is to be read again, for this caller or else for a signal.
+    Reconfigure(Option<(Caller, Responder)>),
+    /// These are in the archive, and can go. It is answered when they have.
+    Purge(Outdated, Responder<()>),
     Stop,
 }
 

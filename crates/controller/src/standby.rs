@@ -5,9 +5,9 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::Result;
-use ebbtide_energy::{KnownPrices, Time};
-use ebbtide_manager::Site;
+use ebbtide_energy::Time;
 
+use crate::configuration::{self, Configuration};
 use crate::engine::{self, Leader};
 use crate::shared::{Event, Lead, Shared};
 use crate::store::{Candidacy, Election, Location, Server, Store};
@@ -15,8 +15,7 @@ use crate::store::{Candidacy, Election, Location, Server, Store};
 const POLL: Duration = Duration::from_millis(200);
 
 pub(crate) struct Standby {
-    pub(crate) site: Site,
-    pub(crate) prices: KnownPrices,
+    pub(crate) configuration: Configuration,
     pub(crate) shared: Arc<Shared>,
     pub(crate) inbox: Receiver<Event>,
     pub(crate) runtime: tokio::runtime::Handle,
@@ -49,13 +48,13 @@ impl Standby {
         store.count_commits_in(&self.shared.witness)?;
         let leader = Leader::recover(
             self.shared.clone(),
-            self.site.clone(),
+            self.configuration.site.clone(),
             store,
-            self.prices.clone(),
+            self.configuration.prices.clone(),
             None,
         )?;
         self.shared.lead.send_replace(Lead::Here { epoch });
-        engine::run(leader, &self.inbox, &mut self.prices)
+        engine::run(leader, &self.inbox, &mut self.configuration)
     }
 
     fn campaign(&mut self, server: &Server) -> Option<(Store, u64)> {
@@ -102,9 +101,18 @@ impl Standby {
         loop {
             match self.inbox.recv_timeout(POLL) {
                 Ok(Event::Series(series)) => {
-                    self.prices
+                    self.configuration
+                        .prices
                         .take_in(series, Time::from_milliseconds(ebbtide_host::now()));
                 }
+                Ok(Event::Reconfigure(None)) => match self.configuration.read_again() {
+                    Ok(new) => {
+                        new.apply(&self.shared);
+                        self.configuration = new;
+                        tracing::info!("the cluster file has been read again");
+                    }
+                    Err(error) => configuration::note_fault(&self.shared, format!("{error:#}")),
+                },
                 Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => return false,
                 Ok(_) => {}
                 Err(RecvTimeoutError::Timeout) => return true,

@@ -16,6 +16,7 @@ pub(crate) struct Turns {
     listings: Lane,
     overviews: Lane,
     history: Lane,
+    searches: Lane,
     /// Most of these are quick, so users do not wait for each other here.
     changes: Lane,
 }
@@ -54,8 +55,9 @@ impl Turns {
             Kind::Queue(_) | Kind::Cluster(_) | Kind::Accounts(_) | Kind::Events(_) => {
                 in_rotation(&self.listings)
             }
-            Kind::Overview(_) => in_rotation(&self.overviews),
-            Kind::History(_) => in_rotation(&self.history),
+            Kind::Overview(_) | Kind::Survey(_) => in_rotation(&self.overviews),
+            Kind::History(_) | Kind::Trail(_) => in_rotation(&self.history),
+            Kind::Search(_) | Kind::Recount(_) => in_rotation(&self.searches),
             Kind::Control(_) | Kind::Update(_) | Kind::SetCrontab(_) | Kind::Script(_) => {
                 vec![self.changes.of(uid)]
             }

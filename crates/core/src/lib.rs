@@ -20,6 +20,7 @@ mod state;
 mod throttle;
 
 pub use backfill::Backfill;
+pub use explain::forecast::Forecast;
 pub use gate::planner::{Hold, Objective, Patience, PlannerConfig};
 pub use gate::standalone::PriceGate;
 pub use model::allocation::{Allocation, Devices, Span};

@@ -81,6 +81,16 @@ impl KnownPrices {
         }
     }
 
+    /// What the site pays in each quarter hour that has a price, from half a day before `hour` to a
+    /// day after.
+    pub fn around(&self, rates: &Rates, zone: &TimeZone, hour: Time) -> Vec<(Time, Price)> {
+        let tariff = self.tariff(rates, zone);
+        let times = (-48..96).map(|quarters| hour + Rates::STEP * quarters);
+        times
+            .filter_map(|time| Some((time, tariff.mean_price(time..time + Rates::STEP)?)))
+            .collect()
+    }
+
     /// What a planner may know at `now`, beside the market's prices. An intensity that is still to
     /// come is a forecast.
     pub fn conditions(&self, rates: &Rates, now: Time) -> Conditions {

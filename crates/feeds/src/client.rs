@@ -41,7 +41,8 @@ enum Failure {
     Lasting(String),
 }
 
-pub(crate) fn agent_config() -> ConfigBuilder<AgentScope> {
+/// For any client of ours: it trusts the system's certificates, and follows no redirect.
+pub fn agent_config() -> ConfigBuilder<AgentScope> {
     #[expect(
         deprecated,
         reason = "the other provider needs CMake, and the live system has this one already"

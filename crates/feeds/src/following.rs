@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
 use ebbtide_core::{Objective, PriceGate};
@@ -30,15 +31,20 @@ pub struct PriceSource<'a> {
     pub cache: &'a Path,
 }
 
+/// Files are followed, and prices fetched, until this is dropped.
+#[derive(Default)]
+pub struct Following(Arc<()>);
+
 impl PriceSource<'_> {
-    /// The prices as they are now. Each later change goes to `deliver`, until that returns false. A
+    /// The prices as they are now. Each later change goes to `deliver`. A
     /// fault in the choice of a service is an error now, and one of the service is only ever a
     /// warning.
     pub fn follow(
         self,
         now: Time,
-        deliver: impl Fn(SeriesUpdate) -> bool + Clone + Send + 'static,
-    ) -> Result<KnownPrices> {
+        deliver: impl Fn(SeriesUpdate) + Clone + Send + 'static,
+    ) -> Result<(KnownPrices, Following)> {
+        let following = Following::default();
         let site = self.site.clone();
         let mut prices = KnownPrices::default();
         if let Some(name) = &site.operation.carbon {
@@ -47,7 +53,7 @@ impl PriceSource<'_> {
                 columns: site.operation.carbon_columns.clone(),
                 ..ReadOptions::default()
             };
-            let first = watch(
+            let first = following.watch(
                 self.folder.join(name),
                 false,
                 deliver.clone(),
@@ -59,7 +65,7 @@ impl PriceSource<'_> {
         }
         for file in &site.files {
             let (site, own) = (site.clone(), file.clone());
-            let first = watch(file.path.clone(), false, deliver.clone(), move |_| {
+            let first = following.watch(file.path.clone(), false, deliver.clone(), move |_| {
                 read_site_file(&own, &site)
             });
             first
@@ -72,17 +78,18 @@ impl PriceSource<'_> {
             );
         }
         let Some((path, fetcher)) = self.locate()? else {
-            return Ok(prices);
+            return Ok((prices, following));
         };
         let is_fetched = fetcher.is_some();
         if let Some((fetcher, feed)) = fetcher.zip(site.operation.feed.as_ref()) {
             keep_fresh(
+                Arc::downgrade(&following.0),
                 fetcher,
                 std::time::Duration::from_secs(feed.every.seconds().unsigned_abs()),
             );
         }
         let memory = Memory::of(&path, self.cache)?;
-        let first = watch(path, is_fetched, deliver, {
+        let first = following.watch(path, is_fetched, deliver, {
             let memory = memory.clone();
             move |path| {
                 let update = read_update(path, &site, is_fetched)?;
@@ -101,7 +108,7 @@ impl PriceSource<'_> {
         {
             prices.take_in(update, now);
         }
-        Ok(prices)
+        Ok((prices, following))
     }
 
     /// What the file or the cache holds now, if the tariff has use for it.
@@ -138,6 +145,7 @@ impl PriceSource<'_> {
 /// Keeps a [`PriceGate`] supplied with prices.
 pub struct PriceWatch {
     known: KnownPrices,
+    _following: Following,
     updates: Receiver<SeriesUpdate>,
     rates: Rates,
     objective: Objective,
@@ -149,9 +157,10 @@ impl PriceWatch {
     /// Begins to follow `source`.
     pub fn new(source: PriceSource, now: Time) -> Result<PriceWatch> {
         let (sender, updates) = mpsc::channel();
-        let known = source.follow(now, move |update| sender.send(update).is_ok())?;
+        let (known, following) = source.follow(now, move |update| _ = sender.send(update))?;
         Ok(PriceWatch {
             known,
+            _following: following,
             updates,
             rates: source.site.rates.clone(),
             objective: source.site.operation.objective,
@@ -205,10 +214,10 @@ impl PriceWatch {
     }
 }
 
-fn keep_fresh(fetcher: Fetcher, pause: std::time::Duration) {
+fn keep_fresh(following: Weak<()>, fetcher: Fetcher, pause: std::time::Duration) {
     std::thread::spawn(move || {
         let mut announced = String::new();
-        loop {
+        while following.strong_count() > 0 {
             match fetcher.fetch_current(&|note| tracing::info!("{note}")) {
                 Ok(fetched) => {
                     fetched
@@ -227,36 +236,40 @@ fn keep_fresh(fetcher: Fetcher, pause: std::time::Duration) {
     });
 }
 
-/// Reads the file now, unless it `is_awaited` and missing, and again whenever it changes.
-fn watch(
-    path: PathBuf,
-    is_awaited: bool,
-    deliver: impl Fn(SeriesUpdate) -> bool + Send + 'static,
-    read: impl Fn(&Path) -> Option<SeriesUpdate> + Send + 'static,
-) -> Option<SeriesUpdate> {
-    let version = |path: &Path| {
-        path.metadata()
-            .and_then(|file| Ok((file.modified()?, file.len())))
-            .ok()
-    };
-    let mut seen = version(&path);
-    let first = if is_awaited && seen.is_none() {
-        None
-    } else {
-        read(&path)
-    };
-    std::thread::spawn(move || {
-        loop {
-            std::thread::sleep(POLL);
-            if std::mem::replace(&mut seen, version(&path)) != seen
-                && let Some(update) = read(&path)
-                && !deliver(update)
-            {
-                return;
+impl Following {
+    /// Reads the file now, unless it `is_awaited` and missing, and again whenever it changes.
+    fn watch(
+        &self,
+        path: PathBuf,
+        is_awaited: bool,
+        deliver: impl Fn(SeriesUpdate) + Send + 'static,
+        read: impl Fn(&Path) -> Option<SeriesUpdate> + Send + 'static,
+    ) -> Option<SeriesUpdate> {
+        let version = |path: &Path| {
+            path.metadata()
+                .and_then(|file| Ok((file.modified()?, file.len())))
+                .ok()
+        };
+        let mut seen = version(&path);
+        let first = if is_awaited && seen.is_none() {
+            None
+        } else {
+            read(&path)
+        };
+        let following = Arc::downgrade(&self.0);
+        std::thread::spawn(move || {
+            while following.strong_count() > 0 {
+                if std::mem::replace(&mut seen, version(&path)) != seen
+                    && let Some(update) = read(&path)
+                    && following.strong_count() > 0
+                {
+                    deliver(update);
+                }
+                std::thread::sleep(POLL);
             }
-        }
-    });
-    first
+        });
+        first
+    }
 }
 
 fn read_intensity(path: &Path, options: &ReadOptions) -> Option<SeriesUpdate> {

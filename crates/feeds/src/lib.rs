@@ -28,8 +28,9 @@ use clock::{Clock, SystemClock, day_of, midnight};
 use prices::Prices;
 use service::Service;
 
+pub use client::agent_config;
 pub use clock::ClockReading;
-pub use following::{PriceSource, PriceWatch};
+pub use following::{Following, PriceSource, PriceWatch};
 #[cfg(target_os = "linux")]
 pub use meter::Meter;
 pub use service::Subscription;

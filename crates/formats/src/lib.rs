@@ -31,8 +31,8 @@ mod values;
 
 pub use cluster::{
     ClusterFile, Feed, Hooks, JobClass, MAX_NODES, Membership, NodeModels, NodeOperation,
-    Operation, Origin, PartitionOperation, PartitionRules, PartitionState, Placement, Policy,
-    PowerRules, PriceService, Role, SiteFile, SiteMeter, parse_slowdown,
+    Operation, OptIn, Origin, PartitionOperation, PartitionRules, PartitionState, Placement,
+    Policy, PowerRules, PriceService, Role, SiteFile, SiteMeter, cluster_bytes, parse_slowdown,
 };
 pub use detect::{
     Document, read_any, read_carbon, read_cluster, read_log, read_logs, read_meter, read_pods,

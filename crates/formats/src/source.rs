@@ -58,6 +58,14 @@ impl Source {
         })
     }
 
+    /// Reads what the file at `path` has held. Paths in it begin at that file's folder.
+    pub fn copy_of(path: &Path, bytes: Vec<u8>) -> Result<Source, Error> {
+        Ok(Source {
+            folder: path.with_file_name(""),
+            ..Source::new(&path.display().to_string(), Cursor::new(bytes))?
+        })
+    }
+
     /// Reads from `bytes`, which errors call `name`.
     pub fn new(name: &str, bytes: impl Read + 'static) -> Result<Source, Error> {
         let mut bytes = BufReader::with_capacity(BUFFER_BYTES, bytes);

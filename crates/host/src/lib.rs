@@ -41,11 +41,18 @@ pub fn boot_id() -> std::io::Result<String> {
 
 /// This machine's name, without its domain.
 pub fn host_name() -> String {
-    let name = nix::unistd::gethostname().unwrap_or_default();
-    name.to_string_lossy()
+    full_host_name()
         .split('.')
         .next()
         .unwrap_or_default()
+        .into()
+}
+
+/// The same with its domain, if the kernel has that.
+pub fn full_host_name() -> String {
+    nix::unistd::gethostname()
+        .unwrap_or_default()
+        .to_string_lossy()
         .into()
 }
 
@@ -78,6 +85,11 @@ pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
+}
+
+/// Tells systemd, if that has started this process, that it is ready.
+pub fn report_readiness() {
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 }
 
 /// Bytes that nobody can guess.

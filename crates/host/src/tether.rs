@@ -69,6 +69,15 @@ pub async fn status(mut command: Command) -> io::Result<ExitStatus> {
     }
 }
 
+/// The start of what a command has printed, for a log.
+pub fn text_of(output: &Output) -> String {
+    const LONGEST: usize = 4096;
+    let bytes = output.stdout.iter().chain(&output.stderr).take(LONGEST);
+    String::from_utf8_lossy(&bytes.copied().collect::<Vec<_>>())
+        .trim()
+        .into()
+}
+
 /// The streams go to files in memory, since a daemon that the command leaves would keep a pipe
 /// open.
 pub async fn output(mut command: Command) -> io::Result<Output> {

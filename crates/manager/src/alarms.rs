@@ -28,6 +28,11 @@ impl Alarms {
         self.0.remove(&(time, alarm));
     }
 
+    /// For when nodes get other ids.
+    pub(crate) fn cancel_those_of_nodes(&mut self) {
+        self.0.retain(|(_, alarm)| !matches!(alarm, Alarm::Node(_)));
+    }
+
     pub(crate) fn next(&self) -> Time {
         self.0.first().map_or(Time::NEVER, |&(time, _)| time)
     }

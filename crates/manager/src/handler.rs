@@ -1,14 +1,15 @@
 //! Every event that changes anything: the requests of commands, and the reports of nodes.
 
 use ebbtide_core::NodeId;
-use ebbtide_energy::Duration;
+use ebbtide_energy::{Duration, KnownPrices, Target, Time};
 use ebbtide_formats::PartitionState;
 use ebbtide_site::Accounting;
 
 use crate::dispatcher::Dispatcher;
 use crate::meter;
 use crate::model::{
-    Caller, Exit, Filter, Link, Reading, Reservation, Service, StepKey, StepRequest, StepResult,
+    Caller, Exit, Filter, Link, NodeRecord, Reading, Reservation, Service, StepKey, StepRequest,
+    StepResult, Transaction,
 };
 use crate::outbox::{Call, Failure, Lookup};
 use crate::refusal::Refusal;
@@ -19,7 +20,8 @@ use crate::requests::join::{self, Join, Joined};
 use crate::requests::submit::{self, Submit, Submitted};
 use crate::requests::update::{self, Update};
 use crate::requests::watch::{self, Watch, Watcher, Watchers, Wish};
-use crate::requests::{crontab, require_administrator, reservations};
+use crate::requests::{crontab, reconfigure, require_administrator, reservations};
+use crate::site::Site;
 
 /// Takes one event. Its answer must not be given before the batch's changes are on disk.
 pub struct Handler<'a> {
@@ -118,12 +120,22 @@ impl Handler<'_> {
 
     /// Returns the id of the grid's new event.
     pub fn announce(self, caller: &Caller, request: Announcement) -> Result<u64, Refusal> {
-        events::announce(self.dispatcher, caller, request)
+        let Announcement { during, target, .. } = &request;
+        let aim = match target {
+            Target::Limit(watts) => format!("Limit={}kW", watts.0 / 1000.0),
+            Target::Cut(share) => format!("Cut={}%", share * 100.0),
+        };
+        let info = format!("StartTime={} EndTime={} {aim}", during.start, during.end);
+        let id = events::announce(self.dispatcher, caller, request)?;
+        self.record(caller, "Add Grid Event", format!("event={id}"), info);
+        Ok(id)
     }
 
     /// Calls one off, or ends it now.
     pub fn cancel_event(self, caller: &Caller, id: u64) -> Result<(), Refusal> {
-        events::cancel(self.dispatcher, caller, id)
+        events::cancel(self.dispatcher, caller, id)?;
+        self.record(caller, "Cancel Grid Event", format!("event={id}"), "");
+        Ok(())
     }
 
     /// `scontrol update` of a partition.
@@ -133,7 +145,15 @@ impl Handler<'_> {
         name: &str,
         state: PartitionState,
     ) -> Result<(), Refusal> {
-        reservations::set_partition(self.dispatcher, caller, name, state)
+        reservations::set_partition(self.dispatcher, caller, name, state)?;
+        let info = format!("State={}", format!("{state:?}").to_uppercase());
+        self.record(
+            caller,
+            "Modify Partition",
+            format!("partition={name}"),
+            info,
+        );
+        Ok(())
     }
 
     /// `scontrol update` of the nodes of a host list.
@@ -152,7 +172,20 @@ impl Handler<'_> {
                 .set_service(node, service, reason, &caller.name);
         }
         self.dispatcher.flexible.note_room();
+        let info = format!("State={} Reason={reason}", service.name());
+        self.record(caller, "Modify Nodes", format!("nodes={list}"), info);
         Ok(())
+    }
+
+    /// The cluster file has changed, and nodes may have other ids after this. So it must be the
+    /// first event of its batch. `stored` has the record of every node that there has been.
+    pub fn reconfigure(
+        self,
+        site: Site,
+        stored: Vec<NodeRecord>,
+        prices: KnownPrices,
+    ) -> Result<(), Refusal> {
+        reconfigure::reconfigure(self.dispatcher, site, stored, prices)
     }
 
     /// A machine asks to be a node.
@@ -193,6 +226,12 @@ impl Handler<'_> {
         }
     }
 
+    /// The node's clock has just shown this.
+    pub fn read_clock(self, node: NodeId, time: Time) {
+        let runner = &mut self.dispatcher.runner;
+        runner.nodes[node].clock_lead = Some(time - runner.now);
+    }
+
     /// The site's health check has passed on the node, or failed as the text says.
     pub fn checked_health(self, node: NodeId, failure: Option<&str>) {
         self.dispatcher.fleet().note_health(node, failure);
@@ -207,6 +246,11 @@ impl Handler<'_> {
     /// says.
     pub fn switched(self, node: NodeId, on: bool, failure: Option<&str>) {
         self.dispatcher.fleet().switched(node, on, failure);
+    }
+
+    fn record(self, caller: &Caller, action: &str, subject: String, info: impl ToString) {
+        let transaction = Transaction::new(&caller.name, action, subject, info);
+        self.dispatcher.runner.out.record(transaction);
     }
 
     fn wait(self, call: Call, caller: &Caller, wish: Wish) {

@@ -8,6 +8,7 @@ use ebbtide_energy::{Duration, KnownPrices, SeriesUpdate, Time, Watts};
 use crate::clock;
 use crate::dispatcher::Dispatcher;
 use crate::handler::Handler;
+use crate::model::News;
 use crate::outbox::{Change, Effect, Lookup};
 use crate::recovery::{self, Outage, Stored};
 use crate::refusal::Refusal;
@@ -156,6 +157,15 @@ impl Manager {
         while let Some(id) = runner.jobs.retire_next(runner.now) {
             store(Change::Retired(id));
         }
+    }
+
+    /// What has happened since the last call. It is true once those changes are on disk.
+    pub fn take_news(&mut self) -> Vec<News> {
+        let runner = &mut self.dispatcher.runner;
+        let mut news = mem::take(&mut runner.out.news);
+        news.append(&mut runner.nodes.news);
+        news.append(&mut runner.jobs.news);
+        news
     }
 
     /// What must be done once those changes are on disk.

@@ -8,8 +8,8 @@ use ebbtide_energy::{Duration, GridRecord, Speed};
 use ebbtide_site::{Accounting, Usage};
 
 use crate::model::{
-    Arrangements, NodeRecord, NodeSpeeds, Notice, Payload, Run, Spec, State, Step, StepKey, Target,
-    Totals,
+    Arrangements, News, NodeRecord, NodeSpeeds, Notice, Payload, Run, Spec, State, Step, StepKey,
+    Target, Totals, Transaction,
 };
 use crate::refusal::{Refusal, Unreadable};
 
@@ -131,6 +131,7 @@ pub enum Progress {
 #[derive(Default)]
 pub(crate) struct Outbox {
     pub(crate) effects: Vec<Effect>,
+    pub(crate) news: Vec<News>,
     pub(crate) submitted: Vec<(u64, Payload)>,
     pub(crate) respecified: Vec<u64>,
     /// The runs that have been followed by another.
@@ -140,6 +141,10 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
+    pub(crate) fn record(&mut self, transaction: Transaction) {
+        self.news.push(News::Transaction(transaction));
+    }
+
     pub(crate) fn save_step(&mut self, step: &Step) {
         self.steps.insert(step.key, step.clone());
     }

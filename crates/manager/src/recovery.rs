@@ -61,11 +61,7 @@ pub(crate) fn recover(
     site.accounts = Accounts::new(&site.file, Directory::new(stored.accounting)?, stored.usage);
     site.make_queues_of_accounts();
     site.arrangements = stored.arrangements;
-    for record in &stored.nodes {
-        if let (None, Some(hardware)) = (site.node(&record.name), &record.joined_with) {
-            site.add_node(&record.name, hardware);
-        }
-    }
+    site.add_unlisted_nodes(&stored.nodes);
     let mut runner = Runner {
         now,
         site,

@@ -26,6 +26,8 @@ pub enum Refusal {
     Reservation(#[from] ReservationFault),
     #[error(transparent)]
     Join(#[from] JoinFault),
+    #[error(transparent)]
+    Change(#[from] ChangeFault),
     #[error("{0}")]
     Event(String),
     #[error(transparent)]
@@ -41,6 +43,23 @@ pub enum Refusal {
     /// It may well succeed if it is asked again.
     #[error(transparent)]
     Unreadable(#[from] Unreadable),
+}
+
+/// A cluster file is sound, and does not suit the cluster as it stands.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ChangeFault {
+    #[error("the cluster is named {0}, and only a restart of the controller can change that")]
+    Name(String),
+    #[error("the file {change} the node {node}, where job {job} runs; drain the node first")]
+    InUse {
+        change: &'static str,
+        node: String,
+        job: u64,
+    },
+    #[error(
+        "the node {0} is off, and the file has no on_command; set keep_on first, or switch it on"
+    )]
+    StaysOff(String),
 }
 
 /// What has been stored cannot be read at present.

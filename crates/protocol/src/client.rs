@@ -12,7 +12,7 @@ use tonic::{Code, Status};
 
 use crate::messages::commands_client::CommandsClient;
 use crate::messages::{Filter, Reply, Request, request};
-use crate::state_dir::{self, SOCKET, STATE_VARIABLE};
+use crate::state_dir::{self, SOCKET, STATE_VARIABLE, USUAL_STATE};
 
 /// Long enough for a daemon to be restarted.
 const BRIEF: Duration = Duration::from_secs(10);
@@ -49,10 +49,11 @@ pub struct Client {
 }
 
 impl Client {
-    /// To the cluster that `EBBTIDE_STATE` names.
+    /// To the cluster that `EBBTIDE_STATE` names, or else to that of this machine's service.
     pub fn from_environment() -> Result<Client> {
         let directory = std::env::var_os(STATE_VARIABLE).filter(|directory| !directory.is_empty());
-        let directory = PathBuf::from(directory.with_context(|| {
+        let usual = || Path::new(USUAL_STATE).is_dir().then(|| USUAL_STATE.into());
+        let directory = PathBuf::from(directory.or_else(usual).with_context(|| {
             format!("{STATE_VARIABLE} is not set; set it to the state directory of `ebbtide up` or of this machine's agent")
         })?);
         let begun = Instant::now();
@@ -62,7 +63,7 @@ impl Client {
                 continue;
             }
             bail!(
-                "no cluster is running in {}, which {STATE_VARIABLE} names: {error}",
+                "no cluster is running in {} ({STATE_VARIABLE} says where to look): {error}",
                 directory.display()
             );
         }

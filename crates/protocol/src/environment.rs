@@ -9,7 +9,7 @@ use ebbtide_formats::{MAX_NODES, hostlist};
 use itertools::Itertools;
 
 use crate::messages::{
-    BATCH_STEP, Confinement, Launch, Launching, Shape, Share, Spec, Status, Vendor,
+    BATCH_STEP, Confinement, EPILOG_STEP, Launch, Launching, Shape, Share, Spec, Status, Vendor,
 };
 
 /// What CraneSched's variables give for a job without a limit, as Slurm's end time does.
@@ -356,7 +356,9 @@ impl Environment {
             self.set("ENVIRONMENT", "BATCH");
             self.set("HOSTNAME", &share.node);
         }
-        if launch.key().step == BATCH_STEP || launch.key().is_hook() {
+        if launch.key().is_hook() {
+            return self.describe_hook(launch);
+        } else if launch.key().step == BATCH_STEP {
             return;
         }
         let request = step.request();
@@ -404,6 +406,25 @@ impl Environment {
             self.set("SLURM_STEP_GPUS", part.gpus.iter().join(","));
             self.set("SLURM_GPUS_ON_NODE", part.gpus.len());
         }
+    }
+
+    fn describe_hook(&mut self, launch: &Launch) {
+        if launch.key().step != EPILOG_STEP {
+            return self.set("SLURM_SCRIPT_CONTEXT", "prolog_slurmd");
+        }
+        let job = launch.status();
+        let exit = job.exit();
+        self.set("SLURM_SCRIPT_CONTEXT", "epilog_slurmd");
+        self.set("SLURM_JOB_STATE", job.outcome().name());
+        self.set("SLURM_JOB_EXIT_CODE", exit.wait_status());
+        self.set(
+            "SLURM_JOB_EXIT_CODE2",
+            format!("{}:{}", exit.code, exit.signal),
+        );
+        self.set(
+            "SLURM_JOB_DERIVED_EC",
+            job.derived_exit.unwrap_or_default().wait_status(),
+        );
     }
 
     fn describe_node(&mut self, position: usize, share: &Share, cpus: u32) {

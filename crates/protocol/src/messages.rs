@@ -43,6 +43,8 @@ always!(Step.request: StepRequest);
 always!(StepRequest.shape: Shape);
 always!(StepResult.key: StepKey);
 always!(Row.status: Status);
+always!(Group.spec: Spec);
+always!(Group.row: Row);
 always!(Launch.spec: Spec);
 always!(Launch.status: Status);
 always!(Launch.step: Step);
@@ -255,6 +257,11 @@ impl State {
 }
 
 impl Exit {
+    /// As `wait` gives it.
+    pub fn wait_status(self) -> i32 {
+        self.code << 8 | self.signal
+    }
+
     /// As a shell reports it.
     pub fn status(self) -> i32 {
         if self.signal == 0 {

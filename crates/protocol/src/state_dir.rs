@@ -11,11 +11,14 @@ use anyhow::{Context, Result, bail};
 
 /// The variable by which commands find the cluster.
 pub const STATE_VARIABLE: &str = "EBBTIDE_STATE";
+/// Where the packaged services keep their state, and so where commands look without that.
+pub const USUAL_STATE: &str = "/var/lib/ebbtide";
 /// The names under which the binary acts as one of Slurm's commands.
-pub const COMMANDS: [&str; 27] = [
+pub const COMMANDS: [&str; 28] = [
     "sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sacctmgr",
-    "sshare", "sprio", "sattach", "sbcast", "scrontab", "seff", "sreport", "sstat", "cbatch",
-    "crun", "calloc", "cqueue", "cinfo", "ccancel", "ccontrol", "cacct", "cacctmgr", "ceff",
+    "sshare", "sprio", "sattach", "sbcast", "scrontab", "sdiag", "seff", "sreport", "sstat",
+    "cbatch", "crun", "calloc", "cqueue", "cinfo", "ccancel", "ccontrol", "cacct", "cacctmgr",
+    "ceff",
 ];
 /// The name of the socket that commands connect to.
 pub const SOCKET: &str = "ebbtide.sock";

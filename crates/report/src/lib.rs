@@ -8,6 +8,7 @@ mod distribution;
 mod event_record;
 mod explanation;
 mod figures;
+mod findings;
 mod grid;
 mod html;
 mod inspect;
@@ -16,6 +17,7 @@ mod learning;
 mod packing;
 mod replay;
 mod statement;
+mod steering;
 
 use ebbtide_replay::{Basis, Period, Replay, Saving};
 
@@ -23,12 +25,14 @@ pub use cycle::CycleReport;
 pub use event_record::{EventRecord, source_text};
 pub use explanation::Explanation;
 pub use figures::money;
+pub use findings::{Finding, Findings, Verdict};
 pub use inspect::Inspection;
 pub use invoice::BillReport;
 pub use learning::{EvaluationReport, SweepReport};
 pub use packing::PackingReport;
 pub use replay::hindsight::HindsightReport;
 pub use statement::{Charge, Statement};
+pub use steering::{HeldJob, SteeringStatus};
 
 /// With this share of the energy measured, assumed watts do little to the amounts.
 const MEASURED_SHARE: f64 = 0.8;

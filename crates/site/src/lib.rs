@@ -7,9 +7,9 @@ mod rental;
 mod stages;
 
 pub use accounts::{
-    Accounting, AccountingError, Accounts, Amounts, Association, Bound, Charge, Directory, Dump,
-    Level, Limit, LimitName, Measure, Owner, PartitionAccess, Qos, Request, Restriction, Scope,
-    Usage, User, Violation,
+    Accounting, AccountingError, Accounts, Amendment, Amounts, Association, Bound, Charge,
+    Directory, Dump, Level, Limit, LimitName, Measure, Owner, PartitionAccess, Qos, Request,
+    Restriction, Scope, Usage, User, Violation,
 };
 pub use rental::propose;
 pub use stages::Stages;

@@ -1,8 +1,10 @@
 //! What is worth saying before steering begins.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use ebbtide_report::{Findings, Verdict};
 use itertools::Itertools;
 
+use crate::consent::Consent;
 use crate::inventory::Inventory;
 use crate::settings::Settings;
 use crate::{Options, commands};
@@ -13,46 +15,71 @@ pub(crate) async fn check(
     settings: &Settings,
     inventory: &Inventory,
 ) -> Result<()> {
-    let Options {
-        consent,
-        apply,
-        power,
-        ..
-    } = options;
-    for name in &consent.partitions {
-        let mut known = inventory
+    ensure!(
+        !options.power || settings.can_switch_nodes(),
+        "--power needs Slurm's power saving: SuspendProgram, ResumeProgram and SuspendTime in slurm.conf"
+    );
+    if options.power && settings.idle_timeout().is_none() {
+        tracing::warn!(
+            "SuspendTime is not set for the cluster, so --power switches off only the nodes of partitions that set it"
+        );
+    }
+    let mut all = Findings::default();
+    check_names(&options.consent, settings, inventory, &mut all).await;
+    if options.apply {
+        check_settings(settings, &mut all);
+    }
+    for own in all.findings {
+        match own.verdict {
+            Verdict::Fault => bail!(own.text),
+            _ => tracing::warn!("{}; {}", own.text, own.remedy.unwrap_or_default()),
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn check_settings(settings: &Settings, all: &mut Findings) {
+    if !settings.get("JobSubmitPlugins").contains("lua") {
+        all.warning(
+            "submission",
+            "Slurm has no job_submit.lua, so a job may start before it can be held",
+            "put what --print-job-submit prints beside slurm.conf, and set JobSubmitPlugins=lua",
+        );
+    }
+    if !settings.get("AccountingStoreFlags").contains("job_comment") {
+        all.warning(
+            "report",
+            "--report cannot tell which jobs were held",
+            "set AccountingStoreFlags=job_comment in slurm.conf",
+        );
+    }
+}
+
+/// Those by which jobs opt in.
+pub(crate) async fn check_names(
+    consent: &Consent,
+    settings: &Settings,
+    inventory: &Inventory,
+    all: &mut Findings,
+) {
+    const REMEDY: &str = "correct the name";
+    for name in consent
+        .partitions
+        .iter()
+        .filter(|name| inventory.partition(name).is_none())
+    {
+        let known = inventory
             .cluster
             .partitions
             .iter()
-            .map(|partition| &partition.name);
-        ensure!(
-            inventory.partition(name).is_some(),
-            "Slurm has no partition {name:?}, only {}",
-            known.join(", ")
+            .map(|own| &own.name)
+            .join(", ");
+        all.fault(
+            "opt-in",
+            format!("Slurm has no partition {name:?}, only {known}"),
+            REMEDY,
         );
     }
-    ensure!(
-        !power || settings.can_switch_nodes(),
-        "--power needs Slurm's power saving: SuspendProgram, ResumeProgram and SuspendTime in slurm.conf"
-    );
-    let warnings = [
-        (
-            *power && settings.idle_timeout().is_none(),
-            "SuspendTime is not set for the cluster, so --power switches off only the nodes of partitions that set it",
-        ),
-        (
-            *apply && !settings.get("JobSubmitPlugins").contains("lua"),
-            "Slurm has no job_submit.lua, so a job may start before it can be held; see --print-job-submit",
-        ),
-        (
-            *apply && !settings.get("AccountingStoreFlags").contains("job_comment"),
-            "--report will need AccountingStoreFlags=job_comment in slurm.conf to tell which jobs were held",
-        ),
-    ];
-    warnings
-        .iter()
-        .filter(|(applies, _)| *applies)
-        .for_each(|(_, warning)| tracing::warn!("{warning}"));
     for (kind, format, names) in [
         ("qos", "format=name", &consent.qos),
         ("account", "format=account", &consent.accounts),
@@ -60,20 +87,13 @@ pub(crate) async fn check(
         if names.is_empty() || !settings.has_accounting() {
             continue;
         }
-        let Ok(known) = commands::run(
-            "sacctmgr",
-            &["--noheader", "--parsable2", "list", kind, format],
-        )
-        .await
-        else {
+        let words = ["--noheader", "--parsable2", "list", kind, format];
+        let Ok(known) = commands::run("sacctmgr", &words).await else {
             continue;
         };
-        for name in names
-            .iter()
-            .filter(|name| !known.lines().any(|each| each.eq_ignore_ascii_case(name)))
-        {
-            tracing::warn!("Slurm lists no {kind} {name:?}");
+        let is_known = |name: &str| known.lines().any(|each| each.eq_ignore_ascii_case(name));
+        for name in names.iter().filter(|name| !is_known(name)) {
+            all.warning("opt-in", format!("Slurm lists no {kind} {name:?}"), REMEDY);
         }
     }
-    Ok(())
 }

@@ -1,7 +1,9 @@
 //! Which jobs have opted in, and for how long they may be held.
 
+use std::path::Path;
+
 use ebbtide_energy::Duration;
-use ebbtide_formats::{Operation, parse_duration};
+use ebbtide_formats::{Operation, OptIn, parse_duration};
 use ebbtide_replay::is_drawn;
 use itertools::Itertools;
 
@@ -11,22 +13,16 @@ const JOB_SUBMIT: &str = include_str!("../../../deploy/slurm/job_submit.lua");
 /// Slurm stamps a submission and its eligibility a moment apart.
 const AT_ONCE: Duration = Duration::from_seconds(2);
 
-/// The jobs that may be held. Any one match is enough.
+/// The jobs that may be held.
 #[derive(Clone, Debug, Default)]
-pub struct Consent {
-    /// Every job.
-    pub all: bool,
-    /// Those that can run only in these.
-    pub partitions: Vec<String>,
-    /// Those with one of these.
-    pub qos: Vec<String>,
-    /// Those of these accounts.
-    pub accounts: Vec<String>,
-    /// Those with this word in their comment. `WORD=6h` gives a delay of the job's own, and
-    /// `WORD=0` opts out.
-    pub word: String,
-    /// The share of those jobs that is never held, for the report to compare the others with.
-    pub control: f64,
+pub struct Consent(pub OptIn);
+
+impl std::ops::Deref for Consent {
+    type Target = OptIn;
+
+    fn deref(&self) -> &OptIn {
+        &self.0
+    }
 }
 
 /// What a job opts in by.
@@ -52,8 +48,8 @@ impl Listed {
 
 impl Consent {
     /// The script for Slurm's `JobSubmitPlugins=lua`, which keeps these jobs from starting before
-    /// steering has seen them.
-    pub fn job_submit(&self) -> String {
+    /// steering has seen them. With a `file`, it reads the choices from there.
+    pub fn job_submit(&self, usual_delay: Duration, file: Option<&Path>) -> String {
         let literal = |text: &str| {
             let escaped = text.bytes().map(|byte| {
                 match byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
@@ -65,7 +61,12 @@ impl Consent {
         };
         let list =
             |names: &[String]| format!("{{{}}}", names.iter().map(|name| literal(name)).join(", "));
+        if let Some(file) = file {
+            let line = format!("local FILE = {}", literal(&file.to_string_lossy()));
+            return JOB_SUBMIT.replacen("local FILE = nil", &line, 1);
+        }
         let choices = [
+            ("DELAY", "\"1d\"", literal(&usual_delay.to_string())),
             ("ALL", "false", self.all.to_string()),
             ("PARTITIONS", "{}", list(&self.partitions)),
             ("QOS", "{}", list(&self.qos)),
@@ -81,6 +82,24 @@ impl Consent {
                     1,
                 )
             })
+    }
+
+    /// What the script reads from its file. It is data, so whoever writes it runs nothing in Slurm's
+    /// controller.
+    pub(crate) fn listing(&self, usual_delay: Duration) -> String {
+        let lists = [
+            ("partition", &self.partitions),
+            ("qos", &self.qos),
+            ("account", &self.accounts),
+        ];
+        let lines = lists
+            .into_iter()
+            .flat_map(|(kind, names)| names.iter().map(move |name| format!("{kind} {name}\n")));
+        let start = format!(
+            "word {}\ndelay {usual_delay}\nall {}\n",
+            self.word, self.all
+        );
+        start + &lines.collect::<String>()
     }
 
     /// The id alone decides, so that the report can tell the group without any record.

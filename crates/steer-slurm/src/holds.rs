@@ -2,7 +2,9 @@
 
 use ebbtide_core::{Hold, Job, JobId, PartitionId, PriceGate};
 use ebbtide_energy::{Duration, Money, Time};
+use ebbtide_report::{HeldJob, SteeringStatus};
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use crate::action::{Action, FOR_THE_GRID, Kind, UNREADABLE_DELAY};
 use crate::age::Ageing;
@@ -46,6 +48,8 @@ struct Tracked {
     was_held_by_others: bool,
     /// In a dry run, the hold that it would have.
     imagined: Option<Time>,
+    /// The hold that it has, by the last listing and what has been done since.
+    placed: Option<Time>,
     /// The last start time that steering is known to have set, by which it knows its hold under a
     /// new comment.
     last_hold: Option<Time>,
@@ -78,6 +82,7 @@ impl Tracked {
             is_done: false,
             was_held_by_others: false,
             imagined: None,
+            placed: None,
             last_hold: None,
             last_nice: Nice::default(),
             replaced_nice: None,
@@ -273,6 +278,7 @@ impl Holds {
             } else {
                 tracked.imagined
             };
+            tracked.placed = present;
             let wanted = self.gate.hold(now, tracked.job.id);
             let wanted = wanted.map(|hold| {
                 (
@@ -387,6 +393,31 @@ impl Holds {
             .map(|tracked| &tracked.job)
     }
 
+    pub(crate) fn describe(&self, now: Time, status: &mut SteeringStatus) {
+        const MOST_LISTED: usize = 100;
+        let mut holds = Vec::new();
+        (status.pending, status.running) = (0, 0);
+        for Tracked { listed, placed, .. } in self.jobs.values() {
+            match (placed.filter(|&until| until > now), listed.stage) {
+                (Some(until), _) => holds.push((until, listed.number, listed)),
+                (None, Stage::Pending) => status.pending += 1,
+                (None, Stage::Running { .. }) => status.running += 1,
+                (None, Stage::Over(_)) => {}
+            }
+        }
+        status.held = holds.len() as u64;
+        let first = holds
+            .into_iter()
+            .k_smallest_by_key(MOST_LISTED, |&(until, number, _)| (until, number));
+        let held_job = |(until, _, job): (Time, u64, &Listed)| HeldJob {
+            job: job.id.clone(),
+            user: job.user.clone(),
+            until: until.timestamp().as_second(),
+        };
+        status.holds = first.map(held_job).collect();
+        (status.held_jobs, status.expected_saving) = self.totals;
+    }
+
     /// After a step of the clock, a job could be passed over for as long as the step.
     pub(crate) fn forget_refusals(&mut self) {
         self.jobs
@@ -414,11 +445,13 @@ impl Holds {
                 Kind::Hold { until, saving } => {
                     tracked.imagined = self.imagines_since.map(|_| until);
                     tracked.last_hold = Some(until);
+                    tracked.placed = Some(until);
                     if !std::mem::replace(&mut tracked.is_counted, true) {
                         self.totals = (self.totals.0 + 1, self.totals.1 + saving);
                     }
                 }
-                _ => tracked.imagined = None,
+                Kind::Renice => tracked.imagined = None,
+                _ => (tracked.imagined, tracked.placed) = (None, None),
             }
         }
     }

@@ -13,6 +13,7 @@ mod checks;
 mod clock;
 mod commands;
 mod consent;
+mod doctor;
 mod flexibility;
 mod grid;
 mod history;
@@ -41,7 +42,9 @@ use anyhow::{Result, ensure};
 use ebbtide_energy::Duration;
 use ebbtide_feeds::{PriceSource, PriceWatch};
 use ebbtide_formats::DateOrder;
+use ebbtide_report::SteeringStatus;
 use jiff::tz::TimeZone;
+use tokio::sync::watch;
 
 use action::{Action, Kind};
 use age::Ageing;
@@ -54,6 +57,7 @@ use settings::Settings;
 use steering::{Steering, currency};
 
 pub use consent::Consent;
+pub use doctor::examine;
 pub use report::{Review, report};
 
 /// How to steer.
@@ -82,6 +86,8 @@ pub struct Options<'a> {
     pub json: bool,
     /// The zone of the times in notes and in text.
     pub zone: TimeZone,
+    /// It is brought up to date after each cycle.
+    pub status: watch::Sender<SteeringStatus>,
 }
 
 /// Steers until SIGTERM or SIGINT. Holds and pauses stay then, so that a restart does not start every job.
@@ -93,6 +99,12 @@ pub async fn steer(options: Options<'_>) -> Result<()> {
         is_applied: options.apply,
         zone: options.zone.clone(),
     };
+    options.status.send_replace(SteeringStatus {
+        applies: options.apply,
+        timezone: ebbtide_formats::zone_name(&options.zone).into(),
+        since: now().timestamp().as_second(),
+        ..SteeringStatus::default()
+    });
     let termination = ebbtide_host::termination()?;
     let cycles = async {
         let mut is_out = false;
@@ -113,7 +125,24 @@ pub async fn steer(options: Options<'_>) -> Result<()> {
                     )
                     .await
             };
-            match outcome.await {
+            let begun = std::time::Instant::now();
+            let outcome = outcome.await;
+            options
+                .status
+                .send_modify(|status| match (&outcome, &steering) {
+                    (Ok(batch), Some(steering)) => {
+                        steering.describe(&options, &prices, status);
+                        status.cycles += 1;
+                        status.cycle_seconds = begun.elapsed().as_secs_f64();
+                        status.refused_changes += batch.refused() as u64;
+                        status.fault = None;
+                    }
+                    _ => {
+                        status.failed_cycles += 1;
+                        status.fault = outcome.as_ref().err().map(ToString::to_string);
+                    }
+                });
+            match outcome {
                 Ok(batch) => {
                     if std::mem::take(&mut is_out) {
                         tracing::info!("Slurm answers again");

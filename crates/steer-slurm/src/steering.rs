@@ -4,9 +4,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 use ebbtide_core::{NodeSet, PowerPolicy, PriceGate};
-use ebbtide_energy::{Duration, Time, Watts};
+use ebbtide_energy::{Duration, Speed, Time, Watts};
 use ebbtide_feeds::{ClockReading, PriceWatch};
 use ebbtide_formats::{ClusterFile, NodeModels};
+use ebbtide_report::SteeringStatus;
 use ebbtide_site::Stages;
 
 use crate::action::Kind;
@@ -71,6 +72,11 @@ impl Steering {
         let inventory = Inventory::ask(&settings, &models).await?;
         let lease = options.apply.then(|| Lease::take(&settings)).transpose()?;
         checks::check(options, &settings, &inventory).await?;
+        if let Some(name) = options.consent.file.as_ref().filter(|_| options.apply) {
+            let loss = "the submit script goes by what it has held before";
+            let listing = options.consent.listing(file.operation.max_delay);
+            KeptFile::public(options.source.folder.join(name), loss).save(listing.as_bytes());
+        }
         let own = options.power.then_some(file.power.idle_timeout);
         let sleep = own
             .or(settings.idle_timeout().map(PowerPolicy::OffWhenIdle))
@@ -344,6 +350,36 @@ impl Steering {
             throttling.flexibility.slows = is_written;
         }
         refused
+    }
+
+    pub(crate) fn describe(
+        &self,
+        options: &Options,
+        prices: &PriceWatch,
+        status: &mut SteeringStatus,
+    ) {
+        let now = now();
+        let seconds = |time: Time| time.timestamp().as_second();
+        let file = options.source.site;
+        let known = prices.known();
+        let around = known.around(&file.rates, &file.zone_or_utc(), now.floor(Duration::HOUR));
+        status.cluster = self.settings.get("ClusterName").into();
+        status.last_cycle = Some(seconds(now));
+        status.currency = file.currency.as_ref().unwrap_or(&known.currency).clone();
+        status.saving_unit = currency(file, prices).into();
+        status.prices = around
+            .into_iter()
+            .map(|(time, price)| (seconds(time), price.0))
+            .collect();
+        status.prices_until = known.end().map(seconds);
+        let runs = || self.throttling.standings();
+        status.paused = runs().filter(|&(_, is_paused, _)| is_paused).count() as u64;
+        status.slowed = runs().filter(|&(.., speed)| speed < Speed::FULL).count() as u64;
+        self.holds.describe(now, status);
+        // Any user of this machine can read the status.
+        if self.settings.lists("PrivateData", "jobs") {
+            status.holds.clear();
+        }
     }
 
     /// When a pause ends, or an event needs a look.

@@ -25,12 +25,7 @@ impl FromRequestParts<Arc<Backend>> for User {
         parts: &mut Parts,
         backend: &Arc<Backend>,
     ) -> Result<User, Failure> {
-        let given = parts
-            .headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split_once(' '));
-        let Some((_, token)) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        else {
+        let Some(token) = token_of(parts) else {
             return Err(Failure(
                 StatusCode::UNAUTHORIZED,
                 "this needs a token, from `ebbtide token --api`".into(),
@@ -38,7 +33,7 @@ impl FromRequestParts<Arc<Backend>> for User {
         };
         Ok(User(
             backend
-                .ask(NOBODY, Kind::Authenticate(token.trim().into()))
+                .ask(NOBODY, Kind::Authenticate(token.into()))
                 .await?
                 .caller
                 .unwrap_or(NOBODY),
@@ -49,31 +44,47 @@ impl FromRequestParts<Arc<Backend>> for User {
 impl FromRequestParts<Arc<Backend>> for Reader {
     type Rejection = Failure;
 
-    /// A request through a proxy, or from a page whose own name has been pointed at loopback, is
-    /// not from here.
     async fn from_request_parts(
         parts: &mut Parts,
         backend: &Arc<Backend>,
     ) -> Result<Reader, Failure> {
-        let host = parts
-            .headers
-            .get(header::HOST)
-            .and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        let is_own = |host: &str| {
-            host == "localhost"
-                || host
-                    .trim_matches(['[', ']'])
-                    .parse()
-                    .is_ok_and(|address: IpAddr| address.is_loopback())
-        };
-        let is_forwarded = ["forwarded", "x-forwarded-for"]
-            .iter()
-            .any(|name| parts.headers.contains_key(*name));
-        if backend.is_on_loopback && !is_forwarded && host.is_some_and(|host| is_own(host.host())) {
+        if backend.is_on_loopback && seems_local(parts) {
             return Ok(Reader);
         }
         User::from_request_parts(parts, backend)
             .await
             .map(|_| Reader)
     }
+}
+
+pub(crate) fn token_of(parts: &Parts) -> Option<&str> {
+    let (scheme, token) = parts
+        .headers
+        .get(header::AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .split_once(' ')?;
+    scheme
+        .eq_ignore_ascii_case("bearer")
+        .then_some(token.trim())
+}
+
+/// A request through a proxy, or from a page whose own name has been pointed at loopback, is not
+/// from this machine even if its connection is.
+pub(crate) fn seems_local(parts: &Parts) -> bool {
+    let host = parts
+        .headers
+        .get(header::HOST)
+        .and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let is_own = |host: &str| {
+        host == "localhost"
+            || host
+                .trim_matches(['[', ']'])
+                .parse()
+                .is_ok_and(|address: IpAddr| address.is_loopback())
+    };
+    let is_forwarded = ["forwarded", "x-forwarded-for"]
+        .iter()
+        .any(|name| parts.headers.contains_key(*name));
+    !is_forwarded && host.is_some_and(|host| is_own(host.host()))
 }

@@ -10,6 +10,7 @@ use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
+use ebbtide_protocol::messages::control::Action;
 use ebbtide_protocol::messages::request::Kind;
 use ebbtide_protocol::messages::{
     self as protocol, Amounts, Control, Filter, Reply, Row, Sample, Target,
@@ -34,7 +35,7 @@ pub(crate) struct Search {
     account: String,
     partition: String,
     state: String,
-    pub(crate) from: u64,
+    from: u64,
     limit: Option<u32>,
 }
 
@@ -55,34 +56,16 @@ pub(crate) struct Submission {
 
 impl Search {
     /// One page of the jobs that have not ended, or with a state also of those that just have.
-    pub(crate) async fn run(self, backend: &Backend) -> Result<Reply, Failure> {
-        let list = |text: &str| {
-            text.split(',')
-                .filter(|entry| !entry.is_empty())
-                .map(String::from)
-                .collect::<Vec<_>>()
-        };
-        let state = |name: String| {
-            protocol::State::from_str_name(&format!("STATE_{}", name.to_uppercase()))
-                .ok_or_else(|| Failure::bad_request(format!("`{name}` is not a job state")))
-        };
-        let states = match self.state.as_str() {
-            "" => protocol::State::LIVE.to_vec(),
-            "all" => Vec::new(),
-            names => list(names)
-                .into_iter()
-                .map(state)
-                .collect::<Result<_, _>>()?,
-        };
+    async fn run(self, backend: &Backend) -> Result<Reply, Failure> {
         let filter = Filter {
-            users: list(&self.user),
+            users: entries(&self.user),
             names: Some(self.name)
                 .filter(|name| !name.is_empty())
                 .into_iter()
                 .collect(),
-            accounts: list(&self.account),
-            partitions: list(&self.partition),
-            states: states.into_iter().map(i32::from).collect(),
+            accounts: entries(&self.account),
+            partitions: entries(&self.partition),
+            states: states(&self.state)?,
             from: self.from,
             ..Filter::default()
         };
@@ -94,6 +77,31 @@ impl Search {
         )
         .await
     }
+}
+
+/// Of a list with commas.
+pub(crate) fn entries(list: &str) -> Vec<String> {
+    let entries = list.split(',').map(str::trim).filter(|own| !own.is_empty());
+    entries.map(String::from).collect()
+}
+
+/// For a filter, from a list of their names, `ended` or `all`. Without any, those that are live.
+pub(crate) fn states(list: &str) -> Result<Vec<i32>, Failure> {
+    let named = |name: String| {
+        protocol::State::from_str_name(&format!("STATE_{}", name.to_uppercase()))
+            .ok_or_else(|| Failure::bad_request(format!("`{name}` is not a job state")))
+    };
+    let all = (0..).map_while(|number| protocol::State::try_from(number).ok());
+    let states = match list {
+        "" => protocol::State::LIVE.to_vec(),
+        "all" => Vec::new(),
+        "ended" => all.filter(|own| own.is_final()).collect(),
+        names => entries(names)
+            .into_iter()
+            .map(named)
+            .collect::<Result<_, _>>()?,
+    };
+    Ok(states.into_iter().map(i32::from).collect())
 }
 
 /// The controller answers in short turns, so that a long search holds nothing up.
@@ -185,35 +193,55 @@ async fn find(
             return Ok((kind, reply));
         }
     }
-    Err(Failure(
-        StatusCode::NOT_FOUND,
-        format!("there is no job {target}"),
-    ))
+    Err(no_job(target))
+}
+
+pub(crate) fn no_job(target: Target) -> Failure {
+    Failure(StatusCode::NOT_FOUND, format!("there is no job {target}"))
 }
 
 pub(crate) async fn cancel(
+    user: User,
+    backend: Shared,
+    id: Path<String>,
+) -> Result<StatusCode, Failure> {
+    control(Action::Cancel, user, backend, id).await
+}
+
+/// The hold is one that the owner can release.
+pub(crate) async fn hold(
+    user: User,
+    backend: Shared,
+    id: Path<String>,
+) -> Result<StatusCode, Failure> {
+    control(Action::UserHold, user, backend, id).await
+}
+
+pub(crate) async fn release(
+    user: User,
+    backend: Shared,
+    id: Path<String>,
+) -> Result<StatusCode, Failure> {
+    control(Action::Release, user, backend, id).await
+}
+
+async fn control(
+    action: Action,
     User(caller): User,
     State(backend): Shared,
     Path(id): Path<String>,
 ) -> Result<StatusCode, Failure> {
     let target = target(&id)?;
     find(&backend, target, 1).await?;
-    let reply = backend
-        .ask(
-            caller,
-            Kind::Control(Control {
-                filter: Some(Filter::of(target)),
-                ..Control::default()
-            }),
-        )
-        .await?;
-    reply
-        .messages
-        .into_iter()
-        .next()
-        .map_or(Ok(StatusCode::NO_CONTENT), |message| {
-            Err(Failure(StatusCode::FORBIDDEN, message))
-        })
+    let request = Kind::Control(Control {
+        action: action.into(),
+        filter: Some(Filter::of(target)),
+        ..Control::default()
+    });
+    match backend.ask(caller, request).await?.messages.pop() {
+        None => Ok(StatusCode::NO_CONTENT),
+        Some(message) => Err(Failure(StatusCode::FORBIDDEN, message)),
+    }
 }
 
 pub(crate) async fn submit(
@@ -287,7 +315,7 @@ pub(crate) async fn cluster(_: Reader, State(backend): Shared) -> Result<Json<Va
         "currency": overview.currency,
         "watts": overview.watts,
         "measured_watts": (overview.source() != protocol::Source::Stated).then_some(overview.present_watts),
-        "totals": {"since": totals.since / 1000, "energy_kwh": totals.joules / 3.6e6, "cost": crate::page::cost_so_far(overview),
+        "totals": {"since": totals.since / 1000, "energy_kwh": totals.joules / 3.6e6, "cost": crate::overview::cost_so_far(overview),
                    "unpriced_kwh": overview.uncosted_joules / 3.6e6,
                    "saved_by_sleep": totals.saved_by_sleep, "saved_by_shifting": totals.saved_by_shifting},
         "jobs": {"running": overview.running, "suspended": overview.suspended, "pending": overview.pending, "held": overview.held},
@@ -299,7 +327,7 @@ pub(crate) async fn cluster(_: Reader, State(backend): Shared) -> Result<Json<Va
 }
 
 /// Like `7` or `7_2`.
-fn target(id: &str) -> Result<Target, Failure> {
+pub(crate) fn target(id: &str) -> Result<Target, Failure> {
     let (job, task) = id
         .split_once('_')
         .map_or((id, None), |(job, task)| (job, Some(task)));

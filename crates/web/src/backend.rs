@@ -14,6 +14,8 @@ use serde_json::json;
 use tokio::sync::Mutex;
 use tonic::Code;
 
+use crate::search::Scans;
+
 /// However many watch, the controller sums up its jobs no more often than this.
 pub(crate) const FRESH: Duration = Duration::from_secs(1);
 /// Long enough for a standby to take over.
@@ -27,6 +29,7 @@ pub(crate) const NOBODY: Caller = Caller {
 pub(crate) struct Backend {
     pub(crate) controller: Handle,
     pub(crate) is_on_loopback: bool,
+    pub(crate) scans: Scans,
     overview: Mutex<Option<(Instant, Arc<Reply>)>>,
 }
 
@@ -53,6 +56,7 @@ impl Backend {
         Backend {
             controller,
             is_on_loopback,
+            scans: Scans::default(),
             overview: Mutex::new(None),
         }
     }

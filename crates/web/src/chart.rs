@@ -52,3 +52,29 @@ impl Chart<'_> {
         html! { figure id=(self.id) data-chart=(data) { figcaption { (self.title) } } }
     }
 }
+
+/// From three hours ago to a day ahead. Each price is for the quarter hour from its time on.
+pub(crate) fn prices(
+    all: impl Iterator<Item = (i64, f64)>,
+    currency: &str,
+    now: i64,
+    zone: &str,
+) -> Markup {
+    const HOUR: i64 = 3_600_000;
+    let hour = now - now.rem_euclid(HOUR);
+    let chart = Chart {
+        id: "prices",
+        title: &format!("{currency}/MWh, as far as published"),
+        during: hour - 3 * HOUR..hour + 24 * HOUR,
+        now,
+        zone,
+    };
+    let shown = all.filter(|&(time, _)| time >= chart.during.start);
+    let steps: Vec<_> = shown
+        .map(|(time, price)| (time..time + HOUR / 4, [price]))
+        .collect();
+    html! {
+        @if steps.is_empty() { p.note { "There are no prices for this time, so no job is put off." } }
+        @else { (chart.draw([Line { label: "price", colour: "price" }], steps)) }
+    }
+}

@@ -1,28 +1,16 @@
-//! Metrics, in Prometheus's text format.
+//! A controller's metrics.
 
 use axum::extract::State;
-use axum::http::header;
-use axum::response::IntoResponse;
 use ebbtide_protocol::messages::{Amounts, Hardware, NodeView, Overview, QueueView, Reply};
-use prometheus_client::encoding::{EncodeMetric, MetricEncoder, prometheus_text};
-use prometheus_client::metrics::MetricType;
-use prometheus_client::metrics::counter::ConstCounter;
-use prometheus_client::metrics::gauge::ConstGauge;
-use prometheus_client::registry::Registry;
 
 use crate::access::Reader;
 use crate::backend::{Failure, Shared};
+use crate::exposition::Metrics;
 use crate::nodes::{NODE_STATES, compute_nodes, state_of};
 
-/// Each is made anew from one overview, so that all its figures are of one instant.
-struct Metrics(Registry);
-
-pub(crate) async fn metrics(
-    _: Reader,
-    State(backend): Shared,
-) -> Result<impl IntoResponse, Failure> {
+pub(crate) async fn metrics(_: Reader, State(backend): Shared) -> Result<Metrics, Failure> {
     let reply = backend.overview().await?;
-    let mut metrics = Metrics(Registry::with_prefix("ebbtide"));
+    let mut metrics = Metrics::with_prefix("ebbtide");
     metrics.gauge(
         "leader",
         "Whether this controller leads",
@@ -32,12 +20,39 @@ pub(crate) async fn metrics(
     metrics.add_nodes(&reply);
     metrics.add_energy(reply.overview());
     metrics.add_shares(&reply);
-    let mut text = String::new();
-    prometheus_text::encode(&mut text, &metrics.0).expect("a string takes all that is written");
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text))
+    metrics.add_health(reply.overview());
+    Ok(metrics)
 }
 
 impl Metrics {
+    fn add_health(&mut self, overview: &Overview) {
+        self.gauge(
+            "stalled",
+            "Whether the controller cannot write its state",
+            overview.is_stalled.into(),
+        );
+        let is_refused = !overview.file_fault.is_empty();
+        self.gauge(
+            "cluster_file_refused",
+            "Whether an earlier cluster file is in force",
+            is_refused.into(),
+        );
+        let passes = overview.passes.unwrap_or_default();
+        self.counter("passes", "Scheduling passes", passes.count as f64);
+        self.counter(
+            "pass_seconds",
+            "The time that they have taken",
+            passes.total as f64 / 1e6,
+        );
+        if let Some(end) = overview.prices_until {
+            self.gauge(
+                "prices_end_timestamp_seconds",
+                "The end of the known prices",
+                (end / 1000) as f64,
+            );
+        }
+    }
+
     fn add_jobs(&mut self, overview: &Overview) {
         self.gauges(
             "jobs",
@@ -87,11 +102,7 @@ impl Metrics {
             "The nodes' draw, by the cluster file",
             overview.watts,
         );
-        self.0.register(
-            "energy_joules",
-            "That draw over time",
-            ConstCounter::new(totals.joules),
-        );
+        self.counter("energy_joules", "That draw over time", totals.joules);
         let mut prices = overview.prices.iter();
         if let Some(price) = prices.find(|step| (0..900_000).contains(&(overview.now - step.time)))
         {
@@ -153,45 +164,5 @@ impl Metrics {
             ["license"],
             used,
         );
-    }
-
-    fn gauge(&mut self, name: &str, help: &str, value: f64) {
-        self.0.register(name, help, ConstGauge::new(value));
-    }
-
-    /// Each sample has a text for each of the `labels`.
-    fn gauges<'a, const N: usize>(
-        &mut self,
-        name: &str,
-        help: &str,
-        labels: [&'static str; N],
-        samples: impl IntoIterator<Item = ([&'a str; N], f64)>,
-    ) {
-        let labelled = |(texts, value): ([&str; N], f64)| {
-            (
-                labels.into_iter().zip(texts.map(String::from)).collect(),
-                value,
-            )
-        };
-        self.0.register(
-            name,
-            help,
-            Gauges(samples.into_iter().map(labelled).collect()),
-        );
-    }
-}
-
-/// The library's own family would write them in another order each time.
-#[derive(Debug)]
-struct Gauges(Vec<(Vec<(&'static str, String)>, f64)>);
-
-impl EncodeMetric for Gauges {
-    fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
-        let mut samples = self.0.iter();
-        samples.try_for_each(|(labels, value)| encoder.encode_family(labels)?.encode_gauge(value))
-    }
-
-    fn metric_type(&self) -> MetricType {
-        MetricType::Gauge
     }
 }

@@ -62,6 +62,8 @@ async fn supervise(launch: &Launch, confinement: &Confinement) -> Result<StepRes
     let earlier_kills = oom_kills();
     let earlier_refusals = refused_forks();
     let mut instructions = listen(&streams)?;
+    let is_hook = launch.key().is_hook();
+    let last_words = is_hook.then(|| tokio::spawn(streams.clone().last_words()));
     let mut step = Supervision {
         tasks: Tasks::new(launch, confinement, streams.clone()),
         clock: Clock::new(launch),
@@ -104,7 +106,10 @@ async fn supervise(launch: &Launch, confinement: &Confinement) -> Result<StepRes
         }
         tokio::time::sleep(LINGER).await;
     };
-    if launch.key().step != BATCH_STEP && !launch.key().is_hook() {
+    if let Some(last_words) = last_words {
+        let heard = tokio::time::timeout(LINGER, last_words).await;
+        result.output = heard.ok().and_then(Result::ok).unwrap_or_default();
+    } else if launch.key().step != BATCH_STEP {
         tokio::select! {
             () = streams.drained() => {}
             () = given_up => {}

@@ -16,6 +16,8 @@ use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, watch};
 
 const BUFFER_BYTES: usize = 1 << 20;
+/// How much of a hook's output reaches the controller's log.
+const LAST_BYTES: usize = 4096;
 /// A read with nothing to report is answered after this long, so that no link holds it for ever.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
@@ -171,6 +173,25 @@ impl Streams {
             };
         });
         output
+    }
+
+    /// Takes all the output, as nobody else reads it, and returns its end.
+    pub(super) async fn last_words(self) -> String {
+        let mut kept = Vec::new();
+        let mut next = 0;
+        loop {
+            let output = self.read(next).await;
+            next += output.frames.len() as u64;
+            for kind in output.frames.into_iter().filter_map(|own| own.kind) {
+                if let frame::Kind::Stdout(bytes) | frame::Kind::Stderr(bytes) = kind {
+                    kept.extend(bytes);
+                }
+            }
+            kept.drain(..kept.len().saturating_sub(LAST_BYTES));
+            if output.over {
+                return String::from_utf8_lossy(&kept).into();
+            }
+        }
     }
 
     /// One that has fallen far behind misses some.

@@ -198,6 +198,10 @@ impl<'a> Tasks<'a> {
     fn open_streams(&mut self, rank: u32, gets_input: bool) -> Result<[OwnedFd; 3]> {
         let launch = self.launch;
         let setting = self.setting();
+        if launch.key().is_hook() {
+            let output = self.open_output(None, rank, frame::Kind::Stdout)?;
+            return Ok([File::open("/dev/null")?.into(), output.try_clone()?, output]);
+        }
         let names = Names::new(launch.spec(), launch.status(), launch.key().step);
         let names = names.for_task(&launch.own_part().node, launch.part as usize, rank);
         let path =

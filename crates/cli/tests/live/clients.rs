@@ -4,7 +4,7 @@
 use crate::support::{Lab, NODES};
 
 /// Runs `command` with that environment's programs on the path, after the lab's own.
-fn run_client(lab: &Lab, files: &[(&str, &str)], command: &str) -> String {
+pub(crate) fn run_client(lab: &Lab, files: &[(&str, &str)], command: &str) -> String {
     files.iter().for_each(|(name, text)| lab.write(name, text));
     let programs = std::env::var("EBBTIDE_TEST_CLIENTS")
         .expect("EBBTIDE_TEST_CLIENTS names a Python environment")

@@ -22,6 +22,7 @@ mod manual;
 mod mpi;
 #[cfg(feature = "openadr")]
 mod openadr;
+mod operating;
 mod power;
 mod steer_slurm;
 mod support;

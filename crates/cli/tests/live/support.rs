@@ -18,6 +18,23 @@ pub(crate) const WAIT: &str = "--wrap 'until [ -e go ]; do sleep 0.05; done'";
 pub(crate) const FIRST: &str = "setpriv --reuid=daemon --regid=daemon --init-groups";
 pub(crate) const SECOND: &str = "setpriv --reuid=nobody --regid=65534 --clear-groups";
 
+/// Adds the seconds in the file `OFFSET` to the wall clock.
+const SHIFTED_CLOCK: &str = r#"
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+int clock_gettime(clockid_t clock, struct timespec *time) {
+    int status = syscall(SYS_clock_gettime, clock, time);
+    FILE *file = clock == CLOCK_REALTIME ? fopen(OFFSET, "re") : NULL;
+    long seconds;
+    if (file && fscanf(file, "%ld", &seconds) == 1) time->tv_sec += seconds;
+    if (file) fclose(file);
+    return status;
+}
+"#;
+
 pub(crate) fn free_address() -> String {
     std::net::TcpListener::bind("127.0.0.1:0")
         .unwrap()
@@ -149,6 +166,12 @@ impl Lab {
         lab.start("agent", &format!("ebbtide agent --state here --name here --controller {address} --token $(ebbtide token)"));
         lab.wait_for("sinfo -h -o %t", "idle");
         lab
+    }
+
+    /// With `LD_PRELOAD=$PWD/clock.so`, a program's clock is ahead by the seconds in the file `offset`.
+    pub(crate) fn make_shifted_clock(&self) {
+        self.write("clock.c", SHIFTED_CLOCK);
+        self.sh("cc -shared -fPIC -DOFFSET=\\\"$PWD/offset\\\" -o clock.so clock.c");
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {

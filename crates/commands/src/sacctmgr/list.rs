@@ -70,7 +70,7 @@ pub(super) fn list(
         (Entity::User, true) => WITH_USER,
         (Entity::Association, _) => OF_ASSOCIATION,
         (Entity::Qos, _) => OF_QOS,
-        (Entity::Cluster, _) => OF_CLUSTER,
+        _ => OF_CLUSTER,
     };
     let columns = table::columns(if format.is_empty() { usual } else { &format }, |name| {
         let column = column(name).with_context(|| format!("Unknown field '{name}'"))?;

@@ -6,6 +6,7 @@ pub(crate) mod limits;
 pub(crate) mod list;
 mod load;
 pub(crate) mod phrase;
+mod trail;
 
 use std::ffi::OsString;
 
@@ -18,7 +19,7 @@ use ebbtide_protocol::{Client, Patience};
 use crate::printing;
 use crate::table::Layout;
 use change::Change;
-use phrase::{Phrase, is_short_for};
+use phrase::{Entity, Phrase, is_short_for};
 
 /// Show and change accounts, users and qualities of service
 #[derive(Parser)]
@@ -26,6 +27,8 @@ use phrase::{Phrase, is_short_for};
     name = "sacctmgr",
     after_help = "Commands:
   list account|user|association|qos|cluster [NAMES] [Account=A] [User=U] [Format=FIELDS] [Tree] [WithAssoc]
+  list event [Nodes=LIST] [States=DOWN,DRAIN] [User=U] [Reason=TEXT] [Start=TIME|All_Time] [End=TIME]
+  list transaction [Actor=U] [Action=TEXT] [Users=U] [Accounts=A] [Start=TIME] [End=TIME]
   add account|user|qos NAMES [SETTING=VALUE]...
   modify account|user|qos NAMES [where Account=A] set SETTING=VALUE...
   delete account|user|qos NAMES [Account=A]
@@ -86,7 +89,11 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
             .all(|name| name.eq_ignore_ascii_case(cluster)),
         "there is only the cluster {cluster}"
     );
-    if is_short_for(&verb, &["list", "show"]) {
+    let lists = is_short_for(&verb, &["list", "show"]);
+    if let Entity::Event | Entity::Transaction = phrase.entity {
+        ensure!(lists, "events and transactions can only be listed");
+        return printing::print(&trail::list(&given.layout, phrase, cluster).await?).map(|()| 0);
+    } else if lists {
         let accounting = reply.accounting.unwrap_or_default();
         return printing::print(&list::list(&given, phrase, &accounting, cluster)?).map(|()| 0);
     }

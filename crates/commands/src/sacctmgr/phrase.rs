@@ -10,6 +10,8 @@ pub(super) enum Entity {
     User,
     Qos,
     Cluster,
+    Event,
+    Transaction,
 }
 
 /// What follows the verb. Keys are in lower case, and a word without a value has an empty key.
@@ -28,6 +30,9 @@ impl Phrase {
             ("users", Entity::User),
             ("qos", Entity::Qos),
             ("clusters", Entity::Cluster),
+            ("events", Entity::Event),
+            ("transactions", Entity::Transaction),
+            ("txn", Entity::Transaction),
         ];
         let name = words
             .first()
@@ -38,7 +43,7 @@ impl Phrase {
             .find(|(own, _)| is_short_for(&name, &[own]))
         else {
             bail!(
-                "`{name}` is not supported; there are account, user, association, qos and cluster"
+                "`{name}` is not supported; there are account, user, association, qos, cluster, event and transaction"
             );
         };
         let mut phrase = Phrase {

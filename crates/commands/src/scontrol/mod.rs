@@ -12,7 +12,7 @@ use clap::Parser;
 use ebbtide_protocol::messages::control::Action;
 use ebbtide_protocol::messages::node_record::Service;
 use ebbtide_protocol::messages::request::Kind;
-use ebbtide_protocol::messages::{Control, Filter, SetNodes};
+use ebbtide_protocol::messages::{Control, Filter, Nothing, SetNodes};
 use ebbtide_protocol::{Client, Patience, state_dir};
 use nix::sys::signal::{SigSet, Signal};
 
@@ -40,6 +40,7 @@ use update::Settings;
   update | delete ReservationName=NAME ...
   write batch_script ID [FILE|-]
   drain NODES [REASON]
+  reconfigure        check the cluster file, and put it into force
   ping"
 )]
 pub(crate) struct Scontrol {
@@ -71,6 +72,9 @@ pub(crate) async fn run(words: &[OsString]) -> Result<i32> {
             .map(|()| 0);
         }
         "update" => return update::update(Settings::of(rest)).await,
+        word if word.len() >= 5 && "reconfigure".starts_with(word) => {
+            return update::send(Kind::Reconfigure(Nothing {})).await;
+        }
         "write" => return write_script(rest).await,
         "create" => return update::create(Settings::of(rest)).await,
         "delete" => return update::delete(Settings::of(rest)).await,

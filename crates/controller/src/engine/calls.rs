@@ -42,6 +42,13 @@ impl Calls {
         }
     }
 
+    /// Of all who have called.
+    pub(super) fn names(&self) -> impl Iterator<Item = (u32, String)> {
+        self.names
+            .iter()
+            .map(|(&uid, (name, _))| (uid, name.clone()))
+    }
+
     pub(super) fn open(&mut self, responder: Responder) -> Call {
         if self.open.len() > 2 * self.swept_at {
             self.open.retain(|_, responder| !responder.is_closed());

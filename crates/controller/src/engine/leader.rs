@@ -3,6 +3,7 @@
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Result;
 use ebbtide_core::Memory;
@@ -16,7 +17,9 @@ use ebbtide_protocol::authority::fingerprint;
 use super::calls::Calls;
 use super::links::Links;
 use super::mail::Mailer;
+use super::statistics::Statistics;
 use super::tokens::Tokens;
+use super::trail::{self, Trail};
 use super::{clocks, power};
 use crate::shared::Shared;
 use crate::store::{Store, state};
@@ -37,6 +40,8 @@ pub(crate) struct Leader {
     /// Whether the stored times have been moved, so that the record of the clocks is out of date.
     has_moved_times: bool,
     pub(super) mailer: Mailer,
+    pub(super) trail: Trail,
+    pub(super) statistics: Statistics,
 }
 
 impl Leader {
@@ -57,19 +62,14 @@ impl Leader {
         }
         let manager = Manager::new(clocks.wall, site.clone(), stored, outage, prices)?;
 
-        let records = manager.views().nodes().map(|node| node.record);
-        let nodes = records.filter_map(|node| Some((node.fingerprint.clone()?, node.name.clone())));
-        // Other controllers have a certificate that is no node's.
-        let peers = (
-            fingerprint(&shared.authority.peer_certificate()?),
-            String::new(),
-        );
-        shared.roster.set(nodes.chain([peers]));
+        enrol(&shared, &manager)?;
         Ok(Leader {
             tokens: Tokens::load(&store)?,
             calls: Calls::default(),
             links: Links::default(),
             mailer: Mailer::start(&shared, &site),
+            trail: Trail::default(),
+            statistics: Statistics::begin(),
             stalled: None,
             has_moved_times: true,
             clocks,
@@ -78,6 +78,13 @@ impl Leader {
             manager,
             store,
         })
+    }
+
+    /// The manager has taken this from a new cluster file.
+    pub(super) fn follow_site(&mut self, site: Site) -> Result<()> {
+        self.mailer = Mailer::start(&self.shared, &site);
+        self.site = site;
+        enrol(&self.shared, &self.manager)
     }
 
     /// The time of this batch.
@@ -110,8 +117,16 @@ impl Leader {
         if self.stalled.is_some() {
             return self.conclude_stalled_batch();
         }
+        let begun = Instant::now();
         self.handle(|handler| handler.conclude());
+        self.statistics.count_pass(begun);
+        let begun = Instant::now();
         self.save_changes();
+        let now = self.now();
+        let news = self
+            .trail
+            .save(&mut self.store, now, self.manager.take_news());
+        let has_writes = self.store.has_writes();
         let effects = self.manager.take_effects();
         let has_effects =
             !effects.is_empty() || self.calls.await_commit() || self.links.await_commit();
@@ -119,11 +134,19 @@ impl Leader {
             self.store.confirm()?;
             return self.stall(format!("the controller cannot write its state: {error:#}"));
         }
+        if has_writes {
+            self.statistics.count_commit(begun);
+        }
         self.calls.follow_commit();
         for effect in effects {
             self.carry_out(effect)?;
         }
         self.links.follow_commit();
+        for news in &news {
+            self.statistics.count_news(news);
+            trail::log(news, now);
+        }
+        self.store.compact_if_due();
         Ok(self)
     }
 
@@ -210,6 +233,19 @@ impl Leader {
         drop(self.manager);
         Leader::recover(self.shared, self.site, self.store, prices, Some(memory))
     }
+}
+
+/// Tells the server which certificates speak for nodes.
+fn enrol(shared: &Shared, manager: &Manager) -> Result<()> {
+    let records = manager.views().nodes().map(|node| node.record);
+    let nodes = records.filter_map(|node| Some((node.fingerprint.clone()?, node.name.clone())));
+    // Other controllers have a certificate that is no node's.
+    let peers = (
+        fingerprint(&shared.authority.peer_certificate()?),
+        String::new(),
+    );
+    shared.roster.set(nodes.chain([peers]));
+    Ok(())
 }
 
 struct Outside<'a> {

@@ -35,8 +35,37 @@ struct Link {
 }
 
 impl Links {
-    /// The welcome must come before any order, and depends on nothing that is yet to be committed.
     pub(super) fn open(&mut self, site: &Site, node: NodeId, connection: Connection) {
+        self.addresses
+            .extend(connection.address.map(|own| (node, own)));
+        self.by_node.insert(
+            node,
+            Link {
+                connection,
+                exchanges: FxHashMap::default(),
+            },
+        );
+        self.welcome(site, node);
+    }
+
+    /// For a new cluster file. A node that it lacks loses its link.
+    pub(super) fn renumber(&mut self, old: &Site, new: &Site) {
+        let new_id = |id| new.node(old.name(id));
+        let links = self.by_node.drain();
+        self.by_node = links
+            .filter_map(|(id, own)| Some((new_id(id)?, own)))
+            .collect();
+        let addresses = self.addresses.drain();
+        self.addresses = addresses
+            .filter_map(|(id, own)| Some((new_id(id)?, own)))
+            .collect();
+        for &node in self.by_node.keys() {
+            self.welcome(new, node);
+        }
+    }
+
+    /// It must come before any order, and depends on nothing that is yet to be committed.
+    fn welcome(&self, site: &Site, node: NodeId) {
         let operation = &site.file.operation;
         let hooks = &operation.hooks;
         let welcome = wire::Welcome {
@@ -50,15 +79,6 @@ impl Links {
                 timeout: hooks.timeout.to_wire(),
             }),
         };
-        self.addresses
-            .extend(connection.address.map(|own| (node, own)));
-        self.by_node.insert(
-            node,
-            Link {
-                connection,
-                exchanges: FxHashMap::default(),
-            },
-        );
         self.send(node, order::Kind::Welcome(welcome));
     }
 

@@ -7,15 +7,21 @@ mod leader;
 mod links;
 mod mail;
 mod power;
+mod reconfigure;
 mod reports;
 mod requests;
+mod statistics;
 mod tokens;
+mod trail;
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Instant;
 
 use anyhow::Result;
 use ebbtide_energy::{Duration, KnownPrices, Time};
 
+use crate::configuration::Configuration;
+use crate::purge::Purger;
 use crate::shared::Event;
 
 pub(crate) use leader::Leader;
@@ -23,18 +29,27 @@ pub(crate) use leader::Leader;
 /// Bounds how long the first event of a batch waits for its answer.
 const LARGEST_BATCH: usize = 2048;
 
-/// Returns when it is told to stop. It keeps `prices` up to date for whoever leads here next.
+/// Returns when it is told to stop. It keeps `configuration` up to date for whoever leads here next.
 pub(crate) fn run(
     mut leader: Leader,
     inbox: &Receiver<Event>,
-    prices: &mut KnownPrices,
+    configuration: &mut Configuration,
 ) -> Result<()> {
     let mut batch = Vec::new();
+    let mut _purger = Purger::start(&leader.shared, configuration);
     loop {
+        // Nothing may be under way that names a node by its id.
+        for event in batch.extract_if(.., |event| matches!(event, Event::Reconfigure(_))) {
+            if let Event::Reconfigure(call) = event
+                && reconfigure::serve(&mut leader, configuration, call)
+            {
+                _purger = Purger::start(&leader.shared, configuration);
+            }
+        }
         leader.begin_batch();
         let stops = batch.iter().any(|event| matches!(event, Event::Stop));
         for event in batch.drain(..) {
-            handle(&mut leader, event, prices);
+            handle(&mut leader, event, &mut configuration.prices);
         }
         let concluded = leader.conclude_batch();
         if stops {
@@ -62,7 +77,9 @@ pub(crate) fn run(
 fn handle(leader: &mut Leader, event: Event, prices: &mut KnownPrices) {
     match event {
         Event::Request(caller, request, responder, turn) => {
+            let (kind, begun) = ((&*request).into(), Instant::now());
             requests::serve(leader, caller, *request, responder);
+            leader.statistics.count_request(kind, caller.uid, begun);
             leader.calls.end_after_commit(turn);
         }
         Event::Series(update) => {
@@ -79,6 +96,12 @@ fn handle(leader: &mut Leader, event: Event, prices: &mut KnownPrices) {
         Event::Linked(node, connection, hello) => reports::link(leader, &node, connection, hello),
         Event::Report(node, number, report) => reports::hear(leader, &node, number, report),
         Event::Switched { node, on, failure } => reports::switched(leader, &node, on, failure),
+        Event::Purge(mut outdated, responder) => {
+            outdated.jobs = leader.manager.views().dispensable(outdated.jobs);
+            leader.store.purge(&outdated);
+            leader.calls.answer_after_commit(responder, Ok(()));
+        }
+        Event::Reconfigure(_) => unreachable!("it is served before its batch"),
         Event::Stop => leader.save_memory(),
     }
 }

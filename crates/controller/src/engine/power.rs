@@ -15,7 +15,7 @@ pub(super) fn switch(shared: &Shared, site: &Site, id: NodeId, on: bool) {
     };
     let words = &commands[usize::from(on)];
     let node = site.name(id).to_owned();
-    tracing::info!("switching {node} {}", if on { "on" } else { "off" });
+
     let mut command = tether::command_in(&shared.folder, words);
     command.arg(&node);
 
@@ -23,9 +23,14 @@ pub(super) fn switch(shared: &Shared, site: &Site, id: NodeId, on: bool) {
     let limit = Duration::from_millis(patience.milliseconds().unsigned_abs());
     let events = shared.events.clone();
     tokio::spawn(async move {
-        let failure = match tokio::time::timeout(limit, tether::status(command)).await {
-            Ok(Ok(status)) if status.success() => None,
-            Ok(Ok(status)) => Some(format!("failed with {status}")),
+        let failure = match tokio::time::timeout(limit, tether::output(command)).await {
+            Ok(Ok(ended)) if ended.status.success() => None,
+            Ok(Ok(ended)) => {
+                let output = tether::text_of(&ended);
+                let key = if on { "on_command" } else { "off_command" };
+                tracing::error!(node, output, "{key} has failed for {node}");
+                Some(format!("failed with {}", ended.status))
+            }
             Ok(Err(error)) => Some(format!("could not be run: {error}")),
             Err(_) => Some(format!("was killed after {patience}")),
         };

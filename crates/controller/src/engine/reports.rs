@@ -73,6 +73,9 @@ pub(super) fn hear(leader: &mut Leader, name: &str, connection: u64, report: Opt
     };
     match report {
         report::Kind::Hello(_) => {}
+        report::Kind::Clock(time) => {
+            leader.handle(|handler| handler.read_clock(node, Wire::from_wire(time)));
+        }
         report::Kind::Answer(answer) => leader.links.pass_answer(node, answer),
         report::Kind::Result(result) => {
             let result = requests::step_result(result, leader.now());

@@ -1,15 +1,16 @@
 //! Gives the manager what commands ask.
 
-use ebbtide_manager::model::Caller;
+use ebbtide_manager::model::{Caller, Transaction};
 use ebbtide_protocol::messages::request::Kind;
 use ebbtide_protocol::messages::{self as wire, Reply};
 use tonic::Status;
 
 use super::leader::Leader;
+use super::statistics::Statistics;
 use super::tokens;
 use crate::shared::Responder;
 use crate::wire::replies::{self, refused};
-use crate::wire::{Wire, requests};
+use crate::wire::{Wire, groups, requests};
 
 pub(super) fn serve(
     leader: &mut Leader,
@@ -61,6 +62,8 @@ fn check_stall(leader: &Leader, request: &Kind) -> Result<(), Status> {
         | Kind::Script(_)
         | Kind::Crontab(_)
         | Kind::Authenticate(_)
+        | Kind::Statistics(_)
+        | Kind::Survey(_)
         | Kind::Watch(_) => Ok(()),
         Kind::Exchange(_) | Kind::StartStep(_) | Kind::Finish(_) => Err(Status::unavailable(cause)),
         _ => Err(Status::failed_precondition(cause)),
@@ -76,11 +79,38 @@ fn answer(leader: &mut Leader, caller: &Caller, request: Kind) -> Result<Reply, 
         Kind::Cluster(_) => Ok(replies::cluster(views, own_settings(leader))),
         Kind::Accounts(_) => Ok(replies::accounts(views)),
         Kind::Events(id) => Ok(replies::events(views, id)),
-        Kind::Overview(_) => Ok(replies::overview(
-            views,
-            own_settings(leader),
-            leader.stalled.is_some(),
-        )),
+        Kind::Overview(_) => {
+            let own = wire::Overview {
+                is_stalled: leader.stalled.is_some(),
+                file_fault: leader
+                    .shared
+                    .file_fault
+                    .borrow()
+                    .clone()
+                    .unwrap_or_default(),
+                passes: leader.statistics.0.passes,
+                ..wire::Overview::default()
+            };
+            Ok(replies::overview(views, own_settings(leader), own))
+        }
+        Kind::Survey(request) => Ok(groups::survey(views, request)),
+        Kind::Statistics(resets) => {
+            if resets {
+                views
+                    .require_administrator(caller, "reset the statistics")
+                    .map_err(refused)?;
+                leader.statistics = Statistics::begin();
+            }
+            let statistics = wire::Statistics {
+                now: now.to_wire(),
+                users: leader.calls.names().collect(),
+                ..leader.statistics.0.clone()
+            };
+            Ok(Reply {
+                statistics: Some(statistics),
+                ..Reply::default()
+            })
+        }
         Kind::Submit(submit) => {
             let submit = requests::submit(*submit)?;
             let spec = &submit.spec;
@@ -170,7 +200,11 @@ fn answer(leader: &mut Leader, caller: &Caller, request: Kind) -> Result<Reply, 
                 .map(replies::accounts_changed)
         }
         Kind::NewToken(request) => {
+            let subject = format!("node={}", request.node);
             let secret = tokens::issue_for_node(&mut leader.store, now, caller, request.node)?;
+            leader
+                .trail
+                .record(Transaction::new(&caller.name, "Add Token", subject, ""));
             Ok(Reply {
                 token: leader.shared.authority.token(&secret),
                 ..Reply::default()
@@ -180,6 +214,13 @@ fn answer(leader: &mut Leader, caller: &Caller, request: Kind) -> Result<Reply, 
             let token = leader
                 .tokens
                 .replace(&mut leader.store, now, caller, &request)?;
+            if !request.user.is_empty() {
+                let action = token.as_ref().map_or("Remove Token", |_| "Add Token");
+                let subject = format!("user={}", request.user);
+                leader
+                    .trail
+                    .record(Transaction::new(&caller.name, action, subject, ""));
+            }
             Ok(Reply {
                 token: token.to_wire(),
                 ..Reply::default()
@@ -190,6 +231,10 @@ fn answer(leader: &mut Leader, caller: &Caller, request: Kind) -> Result<Reply, 
             ..Reply::default()
         }),
         Kind::History(_)
+        | Kind::Trail(_)
+        | Kind::Search(_)
+        | Kind::Recount(_)
+        | Kind::Reconfigure(_)
         | Kind::Watch(_)
         | Kind::Control(_)
         | Kind::StartStep(_)
@@ -223,6 +268,7 @@ fn pass_on(leader: &mut Leader, caller: &Caller, exchange: wire::Exchange, respo
 
 fn own_settings(leader: &Leader) -> Vec<String> {
     vec![
+        format!("ClusterFile={}", leader.shared.cluster_file.display()),
         format!("Dashboard={}", leader.shared.dashboard),
         format!("StateSaveLocation={}", leader.shared.location),
     ]

@@ -1,8 +1,13 @@
 //! The controller's state, in SQLite or PostgreSQL. Rows hold the protocol's messages.
 
+macro_rules! values {
+    ($($value:expr),*) => { vec![$(Value::from($value)),*] };
+}
+
 mod address;
 mod postgres;
 pub(crate) mod restore;
+mod retention;
 mod sqlite;
 pub(crate) mod state;
 pub(crate) mod storage;
@@ -22,6 +27,7 @@ use witness::Witness;
 
 pub(crate) use address::Server;
 pub(crate) use postgres::{Candidacy, Election};
+pub(crate) use retention::Outdated;
 
 const VERSION: i64 = 1;
 /// A submission has a payload for exactly as long as the controller keeps it in memory. Its jobs'
@@ -69,6 +75,8 @@ pub(crate) enum Kind {
     ApiToken,
     Usage,
     Event,
+    NodeEvent,
+    Transaction,
     /// Those of which a cluster has one.
     Cluster,
 }
@@ -102,6 +110,12 @@ trait Database: Send {
     }
 
     fn tidy(&self) {}
+
+    /// Gives some of the room of what has been deleted back, and returns whether that was the last.
+    /// A server sees to that by itself.
+    fn compact(&self) -> Result<bool> {
+        Ok(true)
+    }
 }
 
 pub(crate) struct Store {
@@ -113,10 +127,9 @@ pub(crate) struct Store {
     failure: Option<anyhow::Error>,
     last_probe: Instant,
     witness: Option<Witness>,
-}
-
-macro_rules! values {
-    ($($value:expr),*) => { vec![$(Value::from($value)),*] };
+    /// Whether anything may have been deleted since it was last compacted.
+    has_garbage: bool,
+    next_compaction: Instant,
 }
 
 impl Location {
@@ -173,6 +186,8 @@ impl Store {
             failure: None,
             last_probe: Instant::now(),
             witness: None,
+            has_garbage: true,
+            next_compaction: Instant::now(),
         }
     }
 
@@ -201,6 +216,10 @@ impl Store {
             self.has_writes = true;
             self.failure = self.database.write(statement, values).err();
         }
+    }
+
+    pub(crate) fn has_writes(&self) -> bool {
+        self.has_writes
     }
 
     /// Makes the batch durable, or else undoes all of it. If it `has_effects`, success also means
@@ -287,6 +306,7 @@ impl Store {
 
     pub(crate) fn retire(&mut self, submission: u64) {
         self.write("DELETE FROM payloads WHERE id = $1", values![submission]);
+        self.has_garbage = true;
     }
 
     pub(crate) fn put_run(&mut self, status: &Status) {
@@ -354,16 +374,8 @@ impl Store {
 
     /// By name.
     pub(crate) fn all<T: Message + Default>(&self, kind: Kind) -> Result<Vec<(String, T)>> {
-        let mut records = self.rows(
-            "SELECT name, record FROM records WHERE kind = $1",
-            values![kind],
-            |row| match row {
-                [Value::Text(name), Value::Bytes(record)] => {
-                    Ok((name.clone(), T::decode(&**record)?))
-                }
-                _ => bail!("a record is damaged"),
-            },
-        )?;
+        let statement = "SELECT name, record FROM records WHERE kind = $1";
+        let mut records = self.named(statement, values![kind])?;
         records.sort_by(|(one, _), (other, _)| one.cmp(other));
         Ok(records)
     }
@@ -389,12 +401,7 @@ impl Store {
 
     /// The one that `job` belongs to, if that id was ever given out.
     pub(crate) fn submission_of(&self, job: u64) -> Result<Option<(u64, Spec)>> {
-        let latest = self
-            .specs(
-                "SELECT id, spec FROM submissions WHERE id <= $1 ORDER BY id DESC LIMIT 1",
-                values![job],
-            )?
-            .pop();
+        let latest = self.submissions_below(job.saturating_add(1), 1)?.pop();
         Ok(latest.filter(|(id, spec)| job < spec.ids(*id).end))
     }
 
@@ -403,6 +410,14 @@ impl Store {
         self.specs(
             "SELECT id, spec FROM submissions WHERE id >= $1 AND id < $2 ORDER BY id",
             values![ids.start, ids.end],
+        )
+    }
+
+    /// From the highest id down.
+    pub(crate) fn submissions_below(&self, id: u64, most: u64) -> Result<Vec<(u64, Spec)>> {
+        self.specs(
+            "SELECT id, spec FROM submissions WHERE id < $1 ORDER BY id DESC LIMIT $2",
+            values![id, most],
         )
     }
 
@@ -524,6 +539,17 @@ impl Store {
         })
     }
 
+    fn named<T: Message + Default>(
+        &self,
+        statement: &'static str,
+        values: Vec<Value>,
+    ) -> Result<Vec<(String, T)>> {
+        self.rows(statement, values, |row| match row {
+            [Value::Text(name), Value::Bytes(record)] => Ok((name.clone(), T::decode(&**record)?)),
+            _ => bail!("a record is damaged"),
+        })
+    }
+
     fn specs(&self, statement: &'static str, values: Vec<Value>) -> Result<Vec<(u64, Spec)>> {
         self.rows(statement, values, |row| match row {
             [Value::Number(id), Value::Bytes(spec)] => Ok((*id as u64, Spec::decode(&**spec)?)),
@@ -575,6 +601,8 @@ conversions! {
         Kind::ApiToken => "api-token",
         Kind::Usage => "usage",
         Kind::Event => "event",
+        Kind::NodeEvent => "node-event",
+        Kind::Transaction => "transaction",
         Kind::Cluster => "cluster",
     });
 }

@@ -13,6 +13,10 @@ use super::{Database, SCHEMA, VERSION, Value, Visitor, check_version};
 /// written.
 const SPARE_BYTES: u64 = 1 << 20;
 
+const SHRINKABLE: &str = "PRAGMA auto_vacuum = INCREMENTAL";
+/// Enough to keep up with a purge, and few enough not to hold up a batch.
+const PAGES_AT_A_TIME: u32 = 2048;
+
 struct Sqlite {
     connection: Connection,
     path: PathBuf,
@@ -29,7 +33,7 @@ fn create(path: &Path) -> Result<()> {
         .create(true)
         .truncate(true)
         .open(&draft)?;
-    let schema = format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;");
+    let schema = format!("{SHRINKABLE}; BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;");
     Connection::open(&draft)?.execute_batch(&schema)?;
     Ok(std::fs::rename(draft, path)?)
 }
@@ -75,13 +79,32 @@ pub(super) fn open(path: &Path, may_create: bool) -> Result<Box<dyn Database>> {
     let connection = Connection::open_with_flags(path, flags)?;
     check_version(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)?;
     if may_create {
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
+        // Scripts and environments hold secrets, so what is deleted is overwritten.
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;",
+        )?;
+        if let Err(error) = make_shrinkable(&connection) {
+            tracing::warn!(
+                "{} cannot be written anew, and will not shrink: {error}",
+                path.display()
+            );
+        }
     }
     connection.set_prepared_statement_cache_capacity(32);
     Ok(Box::new(Sqlite {
         connection,
         path: path.into(),
     }))
+}
+
+/// A file that was made without that is written anew, which also drops what had been deleted in it.
+fn make_shrinkable(connection: &Connection) -> rusqlite::Result<()> {
+    match connection.pragma_query_value(None, "auto_vacuum", |row| row.get(0))? {
+        0 => connection.execute_batch(&format!(
+            "{SHRINKABLE}; VACUUM; PRAGMA wal_checkpoint(TRUNCATE)"
+        )),
+        _ => Ok(()),
+    }
 }
 
 impl Database for Sqlite {
@@ -133,6 +156,25 @@ impl Database for Sqlite {
             disk.blocks() == 0
                 || disk.blocks_available().saturating_mul(disk.fragment_size()) >= SPARE_BYTES
         })
+    }
+
+    /// The log still has earlier versions of pages, so it is emptied last.
+    fn compact(&self) -> Result<bool> {
+        let connection = &self.connection;
+        connection.pragma(None, "incremental_vacuum", PAGES_AT_A_TIME, |_| Ok(()))?;
+        let free: i64 = connection.pragma_query_value(None, "freelist_count", |row| row.get(0))?;
+        if free > 0 {
+            return Ok(false);
+        }
+        let patience: u32 =
+            connection.pragma_query_value(None, "busy_timeout", |row| row.get(0))?;
+        connection.pragma_update(None, "busy_timeout", 0)?;
+        let is_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| {
+            row.get::<_, bool>(0)
+        });
+        connection.pragma_update(None, "busy_timeout", patience)?;
+        ensure!(!is_busy?, "it is being read");
+        Ok(true)
     }
 
     /// The log can be written again from its start once the database has taken it in.

@@ -7,6 +7,7 @@ use ebbtide_manager::{Change, Stored};
 use ebbtide_protocol::messages as wire;
 use itertools::Itertools;
 
+use super::retention::PURGED_UNTIL;
 use super::{Kind, Store};
 use crate::wire::Wire;
 
@@ -81,7 +82,8 @@ pub(crate) fn save(store: &mut Store, change: Change) {
 
 pub(super) fn next_id(store: &Store) -> Result<u64> {
     let after_restore = store.get(Kind::Cluster, FIRST_JOB)?.unwrap_or(0);
-    Ok((store.last_job()? + 1).max(after_restore))
+    let after_purge = store.get(Kind::Cluster, PURGED_UNTIL)?.unwrap_or(0);
+    Ok((store.last_job()? + 1).max(after_restore).max(after_purge))
 }
 
 /// It only makes scheduling better, so a cluster starts without it rather than not at all.

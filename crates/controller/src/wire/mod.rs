@@ -2,6 +2,7 @@
 //! is spoken to and stores its state.
 
 mod convert;
+pub(crate) mod groups;
 mod records;
 pub(crate) mod replies;
 pub(crate) mod requests;

@@ -180,10 +180,13 @@ pub(crate) fn accounts(views: Views) -> Reply {
     }
 }
 
-/// With the cluster and the queues.
-pub(crate) fn overview(views: Views, own_settings: Vec<String>, is_stalled: bool) -> Reply {
+/// With the cluster and the queues. `known` has what the manager does not know.
+pub(crate) fn overview(views: Views, own_settings: Vec<String>, known: wire::Overview) -> Reply {
     let file = &views.site().file;
     let own = views.overview();
+    let prices_until = views.prices().end();
+    let names_prices = file.operation.prices.is_some() || file.operation.feed.is_some();
+    let follows_prices = prices_until.is_some() || names_prices && file.rates.follows_market();
     let sample = |(time, Price(value)): (Time, Price)| wire::Sample {
         time: time.to_wire(),
         value,
@@ -210,7 +213,8 @@ pub(crate) fn overview(views: Views, own_settings: Vec<String>, is_stalled: bool
         suspended: own.suspended,
         pending: own.pending,
         held: own.held,
-        is_stalled,
+        prices_until: follows_prices.then(|| prices_until.to_wire()),
+        ..known
     };
     Reply {
         overview: Some(overview),
@@ -254,7 +258,7 @@ fn summary(record: &GridRecord) -> wire::GridRecord {
     })
 }
 
-fn row(job: Row, with_steps: bool) -> wire::Row {
+pub(super) fn row(job: Row, with_steps: bool) -> wire::Row {
     let steps = job
         .steps
         .iter()
@@ -301,6 +305,7 @@ fn node(node: NodeView) -> wire::NodeView {
         is_booting: node.is_booting,
         is_kept_on: node.is_kept_on,
         reserved: node.reserved,
+        clock_lead: node.clock_lead.map(|own| own.milliseconds()),
         isolation: node
             .link
             .map(|link| link.isolation.clone())

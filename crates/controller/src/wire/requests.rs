@@ -80,6 +80,7 @@ pub(crate) fn filter(filter: wire::Filter) -> Filter {
         targets: Wire::from_wire(filter.targets),
         users: Wire::from_wire(filter.users),
         names: Wire::from_wire(filter.names),
+        name_part: Wire::from_wire(filter.name_part.to_lowercase()),
         partitions: Wire::from_wire(filter.partitions),
         accounts: Wire::from_wire(filter.accounts),
         qos: Wire::from_wire(filter.qos),
@@ -136,6 +137,7 @@ pub(crate) fn step_result(result: wire::StepResult, now: Time) -> StepResult {
         cpu_time: Wire::from_wire(result.cpu_time),
         system_time: Wire::from_wire(result.system_time),
         max_rss: result.max_rss,
+        output: result.output,
     }
 }
 

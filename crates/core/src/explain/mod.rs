@@ -1,6 +1,7 @@
 //! Why a job waits. It is worked out when asked, so that a pass pays nothing for it.
 
 mod filling;
+pub(crate) mod forecast;
 
 use itertools::Itertools;
 

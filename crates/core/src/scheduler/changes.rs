@@ -34,6 +34,13 @@ impl Scheduler {
         self.index_anew(&self.present_cluster(), config, Duration::ZERO);
     }
 
+    /// Both at once, since each may name nodes that only the other has.
+    #[must_use]
+    pub fn reconfigure(&mut self, now: Time, cluster: &Cluster, config: Config) -> Vec<JobId> {
+        self.state.advance(now);
+        self.index_anew(cluster, config, Duration::ZERO)
+    }
+
     /// The driver's clock has jumped by `step` since the last event. Run times, waits and timers
     /// go on as before, while prices and reservations keep their times.
     pub fn follow_clock_step(&mut self, step: Duration) {

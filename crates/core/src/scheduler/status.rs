@@ -2,8 +2,12 @@
 
 use ebbtide_energy::{Duration, Time};
 
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
 use super::Scheduler;
 use crate::explain::Inquiry;
+use crate::explain::forecast::{Forecast, forecast};
 use crate::model::declared::planned_run;
 use crate::state::queues::Tree;
 use crate::{
@@ -119,6 +123,20 @@ impl Scheduler {
             .backfill
             .shadow_time(record.pool, &view, record.ticket?);
         (time < view.now + planned_run(Duration::FOREVER).scaled(0.5)).then_some(time)
+    }
+
+    /// For those of these jobs that wait for room or for their turn. It walks their pools' backlogs,
+    /// so ask for all at once.
+    pub fn forecast_starts(&self, ids: &[JobId]) -> FxHashMap<JobId, Forecast> {
+        let pool_of = |&id: &JobId| {
+            let record = self.state.find(id).ok()?;
+            record.ticket.and(Some((record.pool, id)))
+        };
+        let by_pool = ids.iter().filter_map(pool_of).into_group_map();
+        by_pool
+            .into_iter()
+            .flat_map(|(pool, ids)| forecast(&self.view(pool), pool, &self.backfill, &ids))
+            .collect()
     }
 
     /// Why some of the job's tasks do not run, or `None` if all do.

@@ -66,7 +66,7 @@ impl Ticket {
 }
 
 /// The rest of a ticket's increment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Form {
     /// The increment is [plain](super::gang::Increment::is_plain), and its tasks are of this group. The
     /// number of the job's policy is here so that jobs with another policy stand in other lanes.

@@ -14,6 +14,8 @@ mod tariff;
 mod week;
 
 use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -38,7 +40,7 @@ pub use policies::{Hooks, PartitionOperation, PartitionRules, PartitionState};
 pub use power::PowerRules;
 pub use schema::PriceService;
 pub use speed::parse_slowdown;
-pub use steering::NodeModels;
+pub use steering::{NodeModels, OptIn};
 pub(crate) use tariff::MONTHS;
 pub use tariff::{Role, SiteFile};
 
@@ -142,6 +144,19 @@ pub(crate) fn read(mut source: Source) -> Result<ClusterFile, Error> {
         }
     }
     parse_in(source.folder(), source.name(), &text)
+}
+
+/// What a cluster file holds, for a caller that keeps a copy of just what it has read.
+pub fn cluster_bytes(path: &Path) -> Result<Vec<u8>, Error> {
+    let fault = |cause: String| Error::in_file(&path.display().to_string(), cause);
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| fault(format!("cannot open it: {error}")))?;
+    match bytes.len() {
+        ..=MAX_FILE_BYTES => Ok(bytes),
+        _ => Err(fault("a cluster file is limited to 16 MiB".into())),
+    }
 }
 
 pub(crate) fn parse(file: &str, text: &str) -> Result<ClusterFile, Error> {

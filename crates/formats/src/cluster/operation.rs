@@ -9,7 +9,7 @@ use strum::VariantNames;
 use toml::Spanned;
 
 use super::schema::{self, Goal, PriceService};
-use super::{Builder, Hooks, PartitionOperation, Placement};
+use super::{Builder, Hooks, OptIn, PartitionOperation, Placement};
 use crate::error::quoted;
 use crate::{Encoding, Error, PriceUnit, parse_encoding};
 
@@ -81,6 +81,12 @@ pub struct Operation {
     pub licenses: BTreeMap<String, u32>,
     /// The site's commands on its nodes.
     pub hooks: Hooks,
+    /// How long records stay in the controller's state after their end. Without it, for ever.
+    pub keep_history: Option<Duration>,
+    /// The directory that they go to then, as the cluster file names it.
+    pub archive: Option<String>,
+    /// Set if the file says which jobs of a steered Slurm opt in.
+    pub opt_in: Option<OptIn>,
 }
 
 /// It gives a number of kW.
@@ -242,7 +248,25 @@ impl Builder<'_> {
             partitions: self.partition_operations(file)?,
             licenses: self.licenses(file)?,
             hooks: self.hooks(&file.hooks)?,
+            keep_history: self.keep_history(&file.history)?,
+            archive: file.history.archive.clone(),
+            opt_in: file
+                .steering
+                .as_ref()
+                .map(|own| self.opt_in(own))
+                .transpose()?,
         })
+    }
+
+    /// A slip like "30m" for months must not empty the history.
+    fn keep_history(&self, history: &schema::History) -> Result<Option<Duration>, Error> {
+        match &history.keep {
+            Some(keep) if keep.get_ref().0 < Duration::DAY => Err(self.error(
+                keep.span(),
+                "history is kept for at least 1d; a year is 365d",
+            )),
+            keep => Ok(keep.as_ref().map(|own| own.get_ref().0)),
+        }
     }
 
     fn meter(&self, power: &super::power::Section) -> Result<Option<SiteMeter>, Error> {

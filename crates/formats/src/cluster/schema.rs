@@ -35,6 +35,9 @@ pub(super) struct File {
     pub(super) licenses: BTreeMap<Spanned<String>, u32>,
     #[serde(default)]
     pub(super) hooks: Commands,
+    #[serde(default)]
+    pub(super) history: History,
+    pub(super) steering: Option<Steering>,
     pub(super) tariff: Option<Spanned<super::tariff::Section>>,
     #[serde(default)]
     pub(super) extended_resources: Vec<Spanned<String>>,
@@ -255,6 +258,25 @@ pub(super) struct Commands {
     pub(super) health_check_every: Option<Span>,
     pub(super) timeout: Option<Span>,
     pub(super) mail: Option<Spanned<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct History {
+    pub(super) keep: Option<Spanned<Span>>,
+    pub(super) archive: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Steering {
+    pub(super) all: bool,
+    pub(super) partitions: Vec<String>,
+    pub(super) qos: Vec<String>,
+    pub(super) accounts: Vec<String>,
+    pub(super) comment: Option<Spanned<String>>,
+    pub(super) control: Option<Spanned<String>>,
+    pub(super) opt_in_file: Option<String>,
 }
 
 /// A service that publishes day-ahead prices.

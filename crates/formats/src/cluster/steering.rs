@@ -3,8 +3,66 @@
 use ebbtide_core::{Cluster, NodeGroup};
 use rustc_hash::FxHashMap;
 
-use super::{ClusterFile, MAX_NODES, NodeOperation, Operation, parse};
-use crate::hostlist;
+use super::{Builder, ClusterFile, MAX_NODES, NodeOperation, Operation, parse, schema};
+use crate::{Error, hostlist, parse_percent};
+
+/// The jobs of a steered Slurm that may be held. Any one match is enough.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OptIn {
+    /// Every job.
+    pub all: bool,
+    /// Those that can run only in these.
+    pub partitions: Vec<String>,
+    /// Those with one of these.
+    pub qos: Vec<String>,
+    /// Those of these accounts.
+    pub accounts: Vec<String>,
+    /// Those with this word in their comment. `WORD=6h` gives a delay of the job's own, and
+    /// `WORD=0` opts out.
+    pub word: String,
+    /// The share of those jobs that is never held, for the report to compare the others with.
+    pub control: f64,
+    /// Where steering writes all this for the submit script, as the cluster file names it.
+    pub file: Option<String>,
+}
+
+impl Default for OptIn {
+    fn default() -> OptIn {
+        OptIn {
+            all: false,
+            partitions: Vec::new(),
+            qos: Vec::new(),
+            accounts: Vec::new(),
+            word: "ebbtide".into(),
+            control: 0.0,
+            file: None,
+        }
+    }
+}
+
+impl Builder<'_> {
+    pub(super) fn opt_in(&self, section: &schema::Steering) -> Result<OptIn, Error> {
+        let mut opt_in = OptIn {
+            all: section.all,
+            partitions: section.partitions.clone(),
+            qos: section.qos.clone(),
+            accounts: section.accounts.clone(),
+            file: section.opt_in_file.clone(),
+            ..OptIn::default()
+        };
+        if let Some(word) = &section.comment {
+            if word.get_ref().split_whitespace().ne([word.get_ref()]) {
+                return Err(self.error(word.span(), "the comment that opts in is one word"));
+            }
+            opt_in.word.clone_from(word.get_ref());
+        }
+        if let Some(share) = &section.control {
+            let parsed = parse_percent(share.get_ref());
+            opt_in.control = parsed.map_err(|cause| self.error(share.span(), cause))?;
+        }
+        Ok(opt_in)
+    }
+}
 
 impl ClusterFile {
     /// Stands in where a site has none. All in it is the default.

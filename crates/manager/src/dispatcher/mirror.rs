@@ -1,7 +1,7 @@
 //! Keeps the core in step with the jobs, the site and the prices.
 
 use ebbtide_core::{AdoptionError, Existing, Job, JobId, Reservation, ReservationId, Throttled};
-use ebbtide_energy::{Duration, SeriesUpdate};
+use ebbtide_energy::{Duration, KnownPrices, SeriesUpdate};
 use itertools::Itertools;
 
 use super::Dispatcher;
@@ -47,6 +47,23 @@ impl Dispatcher {
         let dropped = self
             .scheduler
             .set_cluster(self.runner.now, &self.runner.site.cluster);
+        self.describe_all_again(dropped);
+    }
+
+    /// The site has another cluster file, with these prices.
+    pub(crate) fn follow_configuration(&mut self, prices: KnownPrices) {
+        let Runner { now, site, .. } = &self.runner;
+        let config = site.config(prices.end().is_some());
+        let dropped = self.scheduler.reconfigure(*now, &site.cluster, config);
+        self.scheduler
+            .correct_prices(*now, prices.for_planner(*now));
+        self.prices = prices;
+        self.tell_of_conditions();
+        self.tell_of_events();
+        self.describe_all_again(dropped);
+    }
+
+    fn describe_all_again(&mut self, dropped: Vec<JobId>) {
         self.tell_of_site();
         for JobId(id) in dropped {
             self.leave_core(id);

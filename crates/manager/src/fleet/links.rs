@@ -16,6 +16,7 @@ impl Fleet<'_> {
             runner.site.set_anatomy(id, link.anatomy);
         }
         runner.nodes[id].link = Some(link);
+        runner.nodes.announce(id, "in touch");
         let has_restarted = runner.nodes[id].record.incarnation != incarnation;
         if has_restarted {
             let earlier = mem::replace(&mut runner.nodes.edit(id).incarnation, incarnation.into());
@@ -44,6 +45,7 @@ impl Fleet<'_> {
         let node = &mut self.runner.nodes[id];
         if node.link.take().is_some() {
             node.silent_since = self.runner.now;
+            self.runner.nodes.announce(id, "out of reach");
         }
         self.review(id);
     }

@@ -143,7 +143,6 @@ impl Fleet<'_> {
     fn lose(&mut self, id: NodeId, reason: &str) {
         let runner = &mut *self.runner;
         if runner.nodes[id].record.service == Service::Up {
-            tracing::warn!("the node {} is down: {reason}", runner.site.name(id));
             runner
                 .nodes
                 .set_service(runner.now, id, Service::Lost, reason, "ebbtide");

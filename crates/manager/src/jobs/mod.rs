@@ -13,7 +13,7 @@ use ebbtide_energy::{Duration, Time};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::limits::MIN_JOB_AGE;
-use crate::model::{Run, Spec, State, Step, StepKey, Target};
+use crate::model::{News, Run, Spec, State, Step, StepKey, Target};
 use tally::Tally;
 
 /// Past this many finished jobs, the oldest go sooner, though never while their submitter could
@@ -99,6 +99,7 @@ pub(crate) struct Jobs {
     finished_count: usize,
     /// The jobs that must be looked at again before the next pass.
     pub(crate) to_review: Vec<u64>,
+    pub(crate) news: Vec<News>,
     unsaved: BTreeSet<u64>,
     /// The submissions that have changed since their watchers were last answered.
     changed: BTreeSet<u64>,
@@ -307,6 +308,23 @@ impl Jobs {
             self.wake_dependants_of(whole);
         }
         self.to_review.push(id);
+        let news = News::Job(self.spec(id).clone(), self[id].run.clone().into());
+        self.news.push(news);
+    }
+
+    /// The jobs and arrays that others in memory depend on.
+    pub(crate) fn depended_on(&self) -> BTreeSet<u64> {
+        let dependencies = self
+            .submissions
+            .values()
+            .flat_map(|own| &own.spec.dependency);
+        let terms = dependencies.flat_map(|own| &own.terms);
+        terms.map(|term| term.target.job).collect()
+    }
+
+    /// In order.
+    pub(crate) fn submissions(&self) -> impl Iterator<Item = &Submission> {
+        self.submissions.values().map(|own| &**own)
     }
 
     pub(crate) fn set_standing(&mut self, id: u64, standing: InCore) {

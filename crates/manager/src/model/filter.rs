@@ -15,6 +15,8 @@ pub struct Filter {
     /// By name or by number.
     pub users: BTreeSet<String>,
     pub names: BTreeSet<String>,
+    /// Its name has this in it, in either case. It is in lower case itself.
+    pub name_part: Option<String>,
     pub partitions: BTreeSet<String>,
     pub accounts: BTreeSet<String>,
     pub qos: BTreeSet<String>,
@@ -29,10 +31,24 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Whether any run of the submission could pass.
+    pub fn may_admit(&self, spec: &Spec) -> bool {
+        let has_part = |part: &String| spec.name.to_lowercase().contains(part);
+        (among(&self.users, &spec.user) || among(&self.users, &spec.uid.to_string()))
+            && among(&self.names, &spec.name)
+            && self.name_part.as_ref().is_none_or(has_part)
+            && among(&self.wckeys, &spec.wckey)
+            && among(&self.accounts, &spec.account)
+            && among(&self.qos, &spec.qos)
+            && among(
+                &self.reservations,
+                spec.reservation.as_deref().unwrap_or(""),
+            )
+    }
+
     /// Whether a run in this state passes all but the targets, which are looked up and not
     /// searched for.
     pub fn admits(&self, spec: &Spec, run: &Run, state: State) -> bool {
-        let among = |names: &BTreeSet<String>, name: &str| names.is_empty() || names.contains(name);
         let is_on_a_node = || {
             run.shares
                 .iter()
@@ -46,16 +62,8 @@ impl Filter {
                     || run.started.is_none() && others.any(|own| self.partitions.contains(own))
             }
         };
-        (among(&self.users, &spec.user) || among(&self.users, &spec.uid.to_string()))
-            && among(&self.names, &spec.name)
+        self.may_admit(spec)
             && is_in_a_partition()
-            && among(&self.wckeys, &spec.wckey)
-            && among(&self.accounts, &spec.account)
-            && among(&self.qos, &spec.qos)
-            && among(
-                &self.reservations,
-                spec.reservation.as_deref().unwrap_or(""),
-            )
             && (self.nodes.is_empty() || is_on_a_node())
             && (self.states.is_empty() || self.states.contains(&state))
             && run
@@ -64,4 +72,8 @@ impl Filter {
                 .is_none_or(|(ended, since)| ended >= since)
             && self.until.is_none_or(|until| run.submitted <= until)
     }
+}
+
+fn among(names: &BTreeSet<String>, name: &str) -> bool {
+    names.is_empty() || names.contains(name)
 }

@@ -8,6 +8,7 @@
 mod calendar;
 mod filter;
 mod mail;
+mod news;
 mod node;
 mod run;
 mod spec;
@@ -19,6 +20,7 @@ mod totals;
 pub use calendar::{Repeat, Schedule};
 pub use filter::Filter;
 pub use mail::{Mail, MailEvent, Notice};
+pub use news::{News, Transaction};
 pub use node::{Anatomy, Arrangements, Hardware, Link, NodeRecord, Reading, Reservation, Service};
 pub use run::{Choice, Exit, Hold, JobEnergy, Metered, Run, Share, State, Stray};
 pub use spec::{

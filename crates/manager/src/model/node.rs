@@ -113,6 +113,18 @@ pub struct Arrangements {
     pub crontabs: BTreeMap<u32, String>,
 }
 
+impl Service {
+    /// As `sacctmgr show event` has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Service::Up => "UP",
+            Service::Drain => "DRAIN",
+            Service::Down => "DOWN",
+            Service::Lost => "DOWN*",
+        }
+    }
+}
+
 impl Reservation {
     /// When it is in force, from the present or next time on.
     pub(crate) fn times(&self) -> impl Iterator<Item = Range<Time>> {

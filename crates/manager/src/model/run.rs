@@ -7,7 +7,7 @@ use ebbtide_energy::{Duration, Emissions, Energy, Money, Speed, Time};
 use super::spec::Portion;
 use super::speed::Pace;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     #[default]
     Pending,

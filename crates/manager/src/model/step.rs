@@ -133,6 +133,8 @@ pub struct StepResult {
     pub cpu_time: Duration,
     pub system_time: Duration,
     pub max_rss: u64,
+    /// The end of what a hook has printed.
+    pub output: String,
 }
 
 impl Step {

@@ -7,9 +7,10 @@ use std::mem;
 use std::ops::{Index, IndexMut};
 
 use ebbtide_core::NodeId;
-use ebbtide_energy::Time;
+use ebbtide_energy::{Duration, Time};
+use rustc_hash::FxHashMap;
 
-use crate::model::{Link, NodeRecord, NodeSpeeds, Reading, Service, StepKey};
+use crate::model::{Link, News, NodeRecord, NodeSpeeds, Reading, Service, StepKey};
 use crate::site::Site;
 
 pub(crate) struct Node {
@@ -35,6 +36,8 @@ pub(crate) struct Node {
     pub(crate) speeds: NodeSpeeds,
     /// Its last, with when that came.
     pub(crate) reading: Option<(Time, Reading)>,
+    /// How far its clock was last ahead of the controller's.
+    pub(crate) clock_lead: Option<Duration>,
     gpus: Vec<Gpu>,
 }
 
@@ -64,6 +67,7 @@ pub(crate) struct Nodes {
     pub(crate) to_set: BTreeSet<NodeId>,
     /// Whether a grid event needs their readings every second.
     pub(crate) reads_often: bool,
+    pub(crate) news: Vec<News>,
     unsaved: BTreeSet<NodeId>,
 }
 
@@ -99,6 +103,7 @@ impl Nodes {
             unwanted: Vec::new(),
             speeds: NodeSpeeds::default(),
             reading: None,
+            clock_lead: None,
             gpus: vec![Gpu::default(); hardware.gpus as usize],
             record,
         });
@@ -128,16 +133,65 @@ impl Nodes {
         by: &str,
     ) {
         let record = self.edit(id);
+        let has_changed = (record.service, record.reason.as_str()) != (service, reason);
         record.service = service;
         record.reason = reason.into();
         record.reason_by = by.into();
         record.reason_at = Some(now);
+        if has_changed {
+            let news = News::Service(record.clone().into());
+            self.news.push(news);
+        }
         self.to_review.push(id);
     }
 
     pub(crate) fn set_power(&mut self, id: NodeId, power: Power) {
-        self[id].power = power;
+        let before = mem::replace(&mut self[id].power, power);
         self.edit(id).is_off = power != Power::On;
+        if mem::discriminant(&before) != mem::discriminant(&power) {
+            let state = match power {
+                Power::On => "on",
+                Power::Stopping => "going off",
+                Power::Off { .. } => "off",
+                Power::Booting { .. } => "booting",
+            };
+            self.announce(id, state);
+        }
+    }
+
+    pub(crate) fn announce(&mut self, id: NodeId, state: &'static str) {
+        let news = News::Node(self[id].record.name.clone(), state);
+        self.news.push(news);
+    }
+
+    /// Gives each node the id that it has in `site`, and returns the new ones. None that is gone or
+    /// has fewer GPUs may have a job.
+    pub(crate) fn renumber(
+        &mut self,
+        now: Time,
+        site: &Site,
+        mut record_of: impl FnMut(&str) -> NodeRecord,
+    ) -> Vec<NodeId> {
+        let old = mem::take(&mut self.all);
+        let new_id = |id: NodeId| site.node(&old[id as usize].record.name);
+        for ids in [&mut self.unchecked, &mut self.to_set, &mut self.unsaved] {
+            *ids = ids.iter().copied().filter_map(new_id).collect();
+        }
+        self.to_review = site.node_ids().collect();
+        let named = old.into_iter().map(|node| (node.record.name.clone(), node));
+        let mut old: FxHashMap<String, Node> = named.collect();
+        let mut added = Vec::new();
+        for id in site.node_ids() {
+            if let Some(mut node) = old.remove(site.name(id)) {
+                node.gpus
+                    .resize(site.hardware(id).gpus as usize, Gpu::default());
+                self.all.push(node);
+            } else {
+                self.push(now, record_of(site.name(id)), site);
+                added.push(id);
+            }
+        }
+        added
     }
 
     pub(crate) fn is_kept_on(&self, now: Time, id: NodeId, site: &Site) -> bool {

@@ -4,7 +4,7 @@ use ebbtide_site::{Accounting, Directory, Owner};
 
 use super::{require_administrator, require_operator};
 use crate::dispatcher::Dispatcher;
-use crate::model::Caller;
+use crate::model::{Caller, Transaction};
 use crate::refusal::Refusal;
 
 /// What has come of a change to the accounts.
@@ -59,6 +59,23 @@ pub(crate) fn set_accounting(
         require_administrator(caller, site, "change who is an operator")?;
     }
 
+    let out = &mut dispatcher.runner.out;
+    for own in new.accounting().amendments_since(old.accounting()) {
+        out.record(Transaction::new(
+            &caller.name,
+            &own.action,
+            own.subject,
+            own.settings,
+        ));
+    }
+    for key in resets {
+        out.record(Transaction::new(
+            &caller.name,
+            "Reset Usage",
+            key,
+            "RawUsage=0",
+        ));
+    }
     site.accounts.replace(new, resets);
     site.make_queues_of_accounts();
     dispatcher.unsaved.accounting = true;

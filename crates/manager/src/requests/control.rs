@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{is_operator, submit};
 use crate::dispatcher::Dispatcher;
-use crate::model::{Caller, Filter, Hold, Run, State, StepKey, Target};
+use crate::model::{Caller, Filter, Hold, Run, State, StepKey, Target, Transaction};
 use crate::outbox::{Call, Effect, Failure, Instruction, Lookup};
 use crate::refusal::{Denial, JobFault, Refusal};
 use crate::runner::Runner;
@@ -49,6 +49,8 @@ struct Sweep {
     /// Each with its position in `tallies`. The last is next.
     jobs: Vec<(u64, usize)>,
     tallies: Vec<Tally>,
+    /// The jobs so far for which the caller has had to be an operator.
+    with_rights: Vec<u64>,
 }
 
 /// How one target has fared, or else all the jobs that the filter admits.
@@ -128,7 +130,34 @@ impl Sweep {
             action,
             jobs,
             tallies,
+            with_rights: Vec::new(),
         }
+    }
+
+    fn transaction(&self) -> Option<Transaction> {
+        const MOST_NAMED: usize = 100;
+        let verb = match self.action {
+            Action::Cancel | Action::CancelEvenScheduled => "Cancel",
+            Action::Signal { .. } => "Signal",
+            Action::Hold | Action::UserHold => "Hold",
+            Action::Release => "Release",
+            Action::Requeue | Action::RequeueHold => "Requeue",
+            Action::Suspend => "Suspend",
+            Action::Resume => "Resume",
+        };
+        let count = self.with_rights.len();
+        let ids = self.with_rights.iter().sorted().take(MOST_NAMED).join(",");
+        let more = if count > MOST_NAMED { ",..." } else { "" };
+        let action = format!("{verb} Jobs");
+        let subject = format!("job={ids}{more}");
+        (count > 0).then(|| {
+            Transaction::new(
+                &self.caller.name,
+                &action,
+                subject,
+                format!("Count={count}"),
+            )
+        })
     }
 }
 
@@ -159,15 +188,21 @@ impl Sweeps {
         let rest = sweep.jobs.len().saturating_sub(JOBS_OF_A_BATCH);
         for (id, tally) in sweep.jobs.drain(rest..).rev() {
             let tally = &mut sweep.tallies[tally];
-            if dispatcher.runner.jobs.get(id).is_some() {
-                let step = tally.target.and_then(|target| target.step);
-                tally.note(
-                    id,
-                    apply(dispatcher, &sweep.caller, sweep.action, id, step, lookup),
-                );
+            let jobs = &dispatcher.runner.jobs;
+            let Some(job) = jobs.get(id) else { continue };
+            let needs_rights =
+                jobs.spec(id).uid != sweep.caller.uid || needs_an_operator(sweep.action, &job.run);
+            let step = tally.target.and_then(|target| target.step);
+            let outcome = apply(dispatcher, &sweep.caller, sweep.action, id, step, lookup);
+            if needs_rights && outcome.is_ok() {
+                sweep.with_rights.push(id);
             }
+            tally.note(id, outcome);
         }
         if sweep.jobs.is_empty() {
+            if let Some(transaction) = sweep.transaction() {
+                dispatcher.runner.out.record(transaction);
+            }
             let failures = sweep
                 .tallies
                 .into_iter()

@@ -5,6 +5,7 @@ pub(crate) mod control;
 pub(crate) mod crontab;
 pub(crate) mod events;
 pub(crate) mod join;
+pub(crate) mod reconfigure;
 pub(crate) mod reservations;
 pub(crate) mod submit;
 pub(crate) mod update;

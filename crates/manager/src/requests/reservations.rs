@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{require_administrator, require_operator};
 use crate::dispatcher::Dispatcher;
 use crate::limits;
-use crate::model::{Caller, Repeat, Reservation, Spec, State};
+use crate::model::{Caller, Repeat, Reservation, Spec, State, Transaction};
 use crate::outbox::Lookup;
 use crate::refusal::{Refusal, ReservationFault};
 use crate::runner::Runner;
@@ -57,6 +57,19 @@ pub(crate) fn set_reservation(
     choose_nodes(runner, &mut new)?;
 
     let name = new.name.clone();
+    let action = position.map_or("Add Reservation", |_| "Modify Reservation");
+    let info = format!(
+        "StartTime={} EndTime={} Nodes={} Users={} Accounts={}",
+        new.start,
+        new.end,
+        new.nodes,
+        new.users.join(","),
+        new.accounts.join(",")
+    );
+    let subject = format!("reservation={name}");
+    runner
+        .out
+        .record(Transaction::new(&caller.name, action, subject, info));
     let arrangements = &mut runner.site.arrangements;
     if let Some(position) = position {
         arrangements.reservations[position] = new;
@@ -74,7 +87,9 @@ pub(crate) fn delete_reservation(
     caller: &Caller,
     id: u64,
 ) -> Result<(), Refusal> {
-    let Runner { site, jobs, .. } = &mut dispatcher.runner;
+    let Runner {
+        site, jobs, out, ..
+    } = &mut dispatcher.runner;
     require_operator(caller, site, "change a reservation")?;
     let is_in_it = |spec: &Spec| site.reservation_of(spec).is_some_and(|own| own.id == id);
     if !jobs
@@ -83,7 +98,19 @@ pub(crate) fn delete_reservation(
     {
         return Err(ReservationFault::InUse.into());
     }
-    site.arrangements.reservations.retain(|own| own.id != id);
+    for gone in site
+        .arrangements
+        .reservations
+        .extract_if(.., |own| own.id == id)
+    {
+        let subject = format!("reservation={}", gone.name);
+        out.record(Transaction::new(
+            &caller.name,
+            "Remove Reservation",
+            subject,
+            "",
+        ));
+    }
     dispatcher.unsaved.arrangements = true;
     dispatcher.tell_of_reservations();
     Ok(())

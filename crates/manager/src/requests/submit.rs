@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::is_operator;
 use crate::dispatcher::Dispatcher;
 use crate::limits;
-use crate::model::{Array, Caller, Exit, Hold, Payload, Run, Spec, State, Target};
+use crate::model::{Array, Caller, Exit, Hold, News, Payload, Run, Spec, State, Target};
 use crate::outbox::Lookup;
 use crate::refusal::{FormFault, Refusal, ReservationFault, Shortage};
 use crate::runner::Runner;
@@ -225,6 +225,8 @@ pub(super) fn enter(runner: &mut Runner, spec: Spec, payload: Payload) -> u64 {
     runner.jobs.insert(runner.now, spec, runs, false);
     runner.jobs.next_id = ids.end;
     runner.out.submitted.push((submission, payload));
+    let spec = runner.jobs.submitted(submission).clone();
+    runner.jobs.news.push(News::Submitted(submission, spec));
     for id in ids {
         runner.jobs.edit(id);
         runner.jobs.to_review.push(id);

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{is_operator, submit};
 use crate::dispatcher::Dispatcher;
-use crate::model::{Array, Caller, Spec, State, Target};
+use crate::model::{Array, Caller, Spec, State, Target, Transaction};
 use crate::outbox::Lookup;
 use crate::refusal::{Denial, JobFault, Refusal};
 
@@ -47,9 +47,8 @@ pub(crate) fn update(
         .spec
         .as_ref()
         .is_some_and(|new| new.priority != old.priority);
-    if (old.uid != caller.uid || raises_limit || sets_priority)
-        && !is_operator(caller, &dispatcher.runner.site)
-    {
+    let needs_an_operator = old.uid != caller.uid || raises_limit || sets_priority;
+    if needs_an_operator && !is_operator(caller, &dispatcher.runner.site) {
         return Err(Denial::NotOwnJob.into());
     } else if ids.is_empty() {
         return Err(JobFault::Finished.into());
@@ -89,6 +88,12 @@ pub(crate) fn update(
         };
     }
 
+    if needs_an_operator {
+        let info = changes(&old, &new, update.limit);
+        let subject = format!("job={}", update.target);
+        let transaction = Transaction::new(&caller.name, "Modify Jobs", subject, info);
+        dispatcher.runner.out.record(transaction);
+    }
     if new != *old {
         dispatcher.runner.respecify(submission, new);
     }
@@ -96,6 +101,30 @@ pub(crate) fn update(
         follow(dispatcher, id, update.limit);
     }
     Ok(())
+}
+
+/// The settings that decide when and at whose cost a job runs, where they have changed.
+fn changes(old: &Spec, new: &Spec, limit: Option<Option<Duration>>) -> String {
+    let settings = |spec: &Spec| {
+        [
+            format!("Account={}", spec.account),
+            format!("Partition={}", spec.partition),
+            format!("QOS={}", spec.qos),
+            format!("Nice={}", spec.nice),
+            format!("Priority={}", spec.priority.iter().join("")),
+            format!("Reservation={}", spec.reservation.iter().join("")),
+            format!("StartTime={}", spec.begin.iter().join("")),
+        ]
+    };
+    let before = settings(old);
+    let limit = limit.map(|own| match own {
+        Some(limit) => format!("TimeLimit={limit}"),
+        None => "TimeLimit=UNLIMITED".into(),
+    });
+    let changed = settings(new)
+        .into_iter()
+        .filter(|own| !before.contains(own));
+    changed.chain(limit).join(" ")
 }
 
 fn follow(dispatcher: &mut Dispatcher, id: u64, new_limit: Option<Option<Duration>>) {

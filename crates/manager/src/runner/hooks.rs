@@ -7,7 +7,7 @@ use ebbtide_core::NodeId;
 
 use super::Runner;
 use crate::model::{
-    Part, Payload, Service, Setting, Share, State, Step, StepKey, StepRequest, StepResult,
+    News, Part, Payload, Service, Setting, Share, State, Step, StepKey, StepRequest, StepResult,
 };
 
 impl Runner {
@@ -96,6 +96,13 @@ impl Runner {
             self.nodes
                 .set_service(self.now, node, Service::Drain, &reason, "ebbtide");
         }
+        self.out.news.push(News::HookFailed {
+            node: self.site.name(node).into(),
+            job: result.key.job,
+            hook,
+            cause,
+            output: result.output.clone(),
+        });
     }
 
     pub(super) fn follow_prolog(&mut self, prolog: &Step) {

@@ -19,7 +19,7 @@ use ebbtide_energy::{Duration, Time};
 use crate::alarms::{Alarm, Alarms};
 use crate::jobs::Jobs;
 use crate::limits;
-use crate::model::{Choice, Exit, Part, Run, Spec, State, Step, StepKey, StepResult};
+use crate::model::{Choice, Exit, News, Part, Run, Spec, State, Step, StepKey, StepResult};
 use crate::nodes::Nodes;
 use crate::outbox::{Effect, Instruction, Outbox};
 use crate::site::Site;
@@ -120,11 +120,13 @@ impl Runner {
             limit,
             ..Run::default()
         };
-        let ended = mem::replace(run, next);
-        self.out.past_runs.push(Run {
+        let ended = Run {
             state: outcome,
-            ..ended
-        });
+            ..mem::replace(run, next)
+        };
+        let news = News::Job(self.jobs.spec(id).clone(), ended.clone().into());
+        self.jobs.news.push(news);
+        self.out.past_runs.push(ended);
         self.jobs.set_state(self.now, id, State::Pending);
     }
 

@@ -19,7 +19,7 @@ use ebbtide_formats::{
 use ebbtide_site::{Accounts, Directory, Stages};
 use indexmap::IndexSet;
 
-use crate::model::{Anatomy, Arrangements, Hardware, Reservation, Run, Spec};
+use crate::model::{Anatomy, Arrangements, Hardware, NodeRecord, Reservation, Run, Spec};
 use crate::refusal::FormFault;
 
 /// Every part of a job takes one of its node's seats, and an exclusive one takes them all.
@@ -171,6 +171,20 @@ impl Site {
     /// nodes belong.
     pub(crate) fn takes_unlisted_nodes(&self) -> bool {
         !self.file.declares_partitions && self.cluster.topology == Default::default()
+    }
+
+    /// Those among these that have joined, and that the file does not list.
+    pub(crate) fn add_unlisted_nodes(&mut self, records: &[NodeRecord]) {
+        for record in records {
+            if let (None, Some(hardware)) = (self.node(&record.name), &record.joined_with) {
+                self.add_node(&record.name, hardware);
+            }
+        }
+    }
+
+    pub(crate) fn is_in_a_partition(&self, node: NodeId) -> bool {
+        let mut partitions = self.cluster.partitions.iter();
+        partitions.any(|own| own.nodes.contains(node))
     }
 
     /// A login node has no cores, and is in no partition.

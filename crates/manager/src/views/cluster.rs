@@ -18,6 +18,8 @@ pub struct NodeView<'a> {
     pub allocated: Hardware,
     pub features: &'a [String],
     pub link: Option<&'a Link>,
+    /// How far its clock was last ahead of the controller's.
+    pub clock_lead: Option<Duration>,
     pub is_booting: bool,
     pub is_kept_on: bool,
     /// Set while it is in a reservation: whether that is for maintenance.
@@ -84,6 +86,7 @@ impl<'a> Views<'a> {
                 allocated,
                 features: &site.operation(id).features,
                 link: node.link.as_ref(),
+                clock_lead: node.clock_lead,
                 is_booting: node.is_wanted || matches!(node.power, Power::Booting { .. }),
                 is_kept_on: nodes.is_kept_on(*now, id, site),
                 reserved: own_reservations

@@ -39,7 +39,7 @@ impl<'a> Views<'a> {
         candidates.map(move |job| (job.run.id, self.row(job, filter)))
     }
 
-    fn row(self, job: &'a Job, filter: &Filter) -> Option<Row<'a>> {
+    pub(super) fn row(self, job: &'a Job, filter: &Filter) -> Option<Row<'a>> {
         let run = &job.run;
         let submission = self.0.runner.jobs.submission(run.id)?;
         let spec = &*submission.spec;

@@ -7,8 +7,12 @@
 
 mod cluster;
 mod jobs;
+mod outlook;
 mod overview;
 mod reason;
+mod survey;
+
+use std::ops::Range;
 
 use ebbtide_core::NodeId;
 use ebbtide_energy::{Duration, GridRecord, KnownPrices, Time};
@@ -16,13 +20,15 @@ use ebbtide_energy::{Duration, GridRecord, KnownPrices, Time};
 use crate::dispatcher::Dispatcher;
 use crate::model::{Caller, Run, Spec, Step, StepKey};
 use crate::refusal::{Denial, JobFault, Refusal};
-use crate::requests::is_operator;
+use crate::requests::{is_operator, require_administrator};
 use crate::site::Site;
 
 pub use cluster::{LicenseView, NodeView, PartitionView, QueueView};
 pub use jobs::Row;
+pub use outlook::{Outlook, Start};
 pub use overview::{Overview, PlannedHour};
 pub use reason::Reason;
+pub use survey::Group;
 
 /// The cluster as it stands.
 #[derive(Clone, Copy)]
@@ -84,6 +90,26 @@ impl<'a> Views<'a> {
         Ok(own.id)
     }
 
+    /// `action` is for the refusal.
+    pub fn require_administrator(
+        self,
+        caller: &Caller,
+        action: &'static str,
+    ) -> Result<(), Refusal> {
+        Ok(require_administrator(caller, self.site(), action)?)
+    }
+
+    /// Of these submissions, each with the ids from its own to past its last job's, those whose
+    /// records nothing in memory needs.
+    pub fn dispensable(self, mut submissions: Vec<Range<u64>>) -> Vec<Range<u64>> {
+        let jobs = &self.0.runner.jobs;
+        let depended_on = jobs.depended_on();
+        submissions.retain(|ids| {
+            jobs.submission(ids.start).is_none() && depended_on.range(ids.clone()).next().is_none()
+        });
+        submissions
+    }
+
     pub fn crontab_of(self, caller: &Caller) -> &'a str {
         let crontabs = &self.site().arrangements.crontabs;
         crontabs.get(&caller.uid).map_or("", String::as_str)
@@ -102,7 +128,8 @@ impl<'a> Views<'a> {
         let jobs = &self.0.runner.jobs;
         match jobs.step(key).and_then(|step| step.live_part_on(node)) {
             None => Ok(None),
-            Some(_) if jobs.spec(key.job).uid != caller.uid && !may_measure => {
+            // What the site's hooks print is for its log alone.
+            Some(_) if key.is_hook() || jobs.spec(key.job).uid != caller.uid && !may_measure => {
                 Err(Denial::NotOwnJob.into())
             }
             Some(_) => Ok(self.site().node(node)),

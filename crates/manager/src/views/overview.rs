@@ -1,7 +1,7 @@
 //! How the whole cluster stands: what it draws, what it has saved, and what the next day holds.
 
 use ebbtide_core::{JobId, WaitReason};
-use ebbtide_energy::{DrawSource, Duration, Price, Rates, Time, Watts};
+use ebbtide_energy::{DrawSource, Duration, Price, Time, Watts};
 
 use super::Views;
 use crate::meter;
@@ -40,10 +40,11 @@ impl<'a> Views<'a> {
             start: hour + Duration::HOUR * ahead,
             ..PlannedHour::default()
         };
+        let file = &self.site().file;
         let sighting = self.0.meter.gauge.look(&self.0.runner);
         let mut overview = Overview {
             currency: meter::currency(self.site(), self.prices()),
-            prices: self.prices_around(hour),
+            prices: self.prices().around(&file.rates, &file.zone_or_utc(), hour),
             plan: (0..24).map(planned).collect(),
             watts: meter::draw(&self.0.runner).watts,
             present: (sighting.watts, sighting.source),
@@ -80,16 +81,5 @@ impl<'a> Views<'a> {
             }
         }
         overview
-    }
-
-    /// From half a day before `hour` to a day after.
-    fn prices_around(self, hour: Time) -> Vec<(Time, Price)> {
-        let file = &self.site().file;
-        let zone = file.zone_or_utc();
-        let tariff = self.prices().tariff(&file.rates, &zone);
-        let times = (-48..96).map(|quarters| hour + Rates::STEP * quarters);
-        times
-            .filter_map(|time| Some((time, tariff.mean_price(time..time + Rates::STEP)?)))
-            .collect()
     }
 }

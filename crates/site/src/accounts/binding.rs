@@ -67,7 +67,7 @@ impl Directory {
     }
 
     /// Whether the bound counts the owner's jobs.
-    pub(super) fn covers(&self, bound: &Bound, owner: Owner) -> bool {
+    pub fn covers(&self, bound: &Bound, owner: Owner) -> bool {
         match &bound.subject {
             Subject::Association {
                 partition: Some(partition),

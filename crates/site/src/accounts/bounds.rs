@@ -81,6 +81,54 @@ impl Bound {
         }
     }
 
+    /// Like "at most 2 running jobs for ann in the QoS normal".
+    pub fn in_words(&self) -> String {
+        let Limit {
+            amount, measure, ..
+        } = self.limit;
+        let (one, many) = match (measure, self.limit.is_timed) {
+            (Measure::Jobs, false) => ("running job", "running jobs"),
+            (Measure::Jobs, true) => ("minute of run time", "minutes of run time"),
+            (Measure::Submitted, _) => ("submitted job", "submitted jobs"),
+            (Measure::Cpus, false) => ("core", "cores"),
+            (Measure::Cpus, true) => ("core-minute", "core-minutes"),
+            (Measure::Memory, false) => ("MiB of memory", "MiB of memory"),
+            (Measure::Memory, true) => ("MiB-minute", "MiB-minutes"),
+            (Measure::Gpus, false) => ("GPU", "GPUs"),
+            (Measure::Gpus, true) => ("GPU-minute", "GPU-minutes"),
+            (Measure::Nodes, false) => ("node", "nodes"),
+            (Measure::Nodes, true) => ("node-minute", "node-minutes"),
+        };
+        let (user, account, place) = match &self.subject {
+            Subject::Association {
+                account,
+                user,
+                partition,
+            } => {
+                let place = partition.as_ref().map(|own| format!("the partition {own}"));
+                (user, Some(account), place)
+            }
+            Subject::Qos {
+                name,
+                user,
+                account,
+            } => (user, account.as_ref(), Some(format!("the QoS {name}"))),
+        };
+        let each = (self.limit.scope == Scope::Job).then(|| "each job".into());
+        let account = account.map(|own| format!("the account {own}"));
+        let whose: Vec<String> = [each, user.clone(), account, place]
+            .into_iter()
+            .flatten()
+            .collect();
+        let unit = if amount == 1 { one } else { many };
+        format!("at most {amount} {unit} for {}", whose.join(" in "))
+    }
+
+    /// Whether it counts what has been used, so that the end of a job may not free it.
+    pub fn is_a_budget(&self) -> bool {
+        self.limit.is_timed
+    }
+
     /// The reason of a job that it stops, as Slurm spells it.
     pub fn reason(&self) -> String {
         let is_qos = matches!(self.subject, Subject::Qos { .. });

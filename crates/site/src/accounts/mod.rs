@@ -5,6 +5,7 @@
 //! cluster among queues. [`Accounts`] translates, and keeps the books that budgets need.
 
 mod access;
+mod amendments;
 mod binding;
 mod bounds;
 mod directory;
@@ -27,6 +28,7 @@ use rustc_hash::FxHashMap;
 
 use usage::Used;
 
+pub use amendments::Amendment;
 pub use bounds::Bound;
 pub use directory::Directory;
 pub use dump::Dump;
@@ -142,6 +144,15 @@ impl Accounts {
             requires_account: operation.require_account,
             half_life: operation.usage_half_life,
             has_own_queues: !file.cluster.sharing.queues.is_empty(),
+        }
+    }
+
+    /// The same accounts and usage under another cluster file. The driver must then
+    /// [introduce](Accounts::introduce) them again.
+    pub fn under(&self, file: &ClusterFile) -> Accounts {
+        Accounts {
+            changed: self.changed.clone(),
+            ..Accounts::new(file, self.directory.clone(), self.usage.clone())
         }
     }
 

@@ -2,29 +2,11 @@
 
 use crate::support::{Lab, NODES, WAIT};
 
-/// Adds the seconds in the file `OFFSET` to the wall clock.
-const SHIFTED_CLOCK: &str = r#"
-#include <stdio.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
-
-int clock_gettime(clockid_t clock, struct timespec *time) {
-    int status = syscall(SYS_clock_gettime, clock, time);
-    FILE *file = clock == CLOCK_REALTIME ? fopen(OFFSET, "re") : NULL;
-    long seconds;
-    if (file && fscanf(file, "%ld", &seconds) == 1) time->tv_sec += seconds;
-    if (file) fclose(file);
-    return status;
-}
-"#;
-
 #[test]
 fn time_limits_and_run_times_go_by_the_time_that_has_passed() {
     let mut lab = Lab::new();
     lab.write("cluster.toml", NODES);
-    lab.write("clock.c", SHIFTED_CLOCK);
-    lab.sh("cc -shared -fPIC -DOFFSET=\\\"$PWD/offset\\\" -o clock.so clock.c");
+    lab.make_shifted_clock();
     lab.start_up("env LD_PRELOAD=$PWD/clock.so");
     let long = lab.submit(&format!("-t 10 {WAIT}"));
     lab.wait_for_job(long, "State", "RUNNING");

@@ -2,6 +2,7 @@
 
 mod guest;
 mod running;
+mod service;
 mod site;
 
 use serde_json::Value;

@@ -1,12 +1,13 @@
 //! The dashboard, the metrics and the JSON API.
 
+mod browser;
+pub(crate) mod monitoring;
+
 use std::io::{BufRead, BufReader, Write};
 
 use serde_json::{Value, json};
 
 use crate::support::{Lab, NODES, WAIT, unix_seconds};
-
-const MARKUP: &str = "<img src=x onerror=document.body.remove()>";
 
 struct Web {
     lab: Lab,
@@ -70,22 +71,6 @@ impl Web {
             "Bearer {}",
             self.lab.sh(&format!("ebbtide token --api {options}"))
         )
-    }
-
-    /// The page after its script has run.
-    fn browse(&self, address: &str) -> String {
-        let chromium = std::env::var("CHROMIUM").unwrap_or("chromium".into());
-        // Chromium refuses to use its sandbox as root.
-        let sandbox = if nix::unistd::geteuid().is_root() {
-            "--no-sandbox"
-        } else {
-            ""
-        };
-        self.lab.sh(&format!(
-            "HOME=$PWD {chromium} --headless --disable-gpu --disable-quic --no-first-run --disable-sync --disable-background-networking \
-             --disable-component-update --user-data-dir=profile {sandbox} --host-resolver-rules='MAP elsewhere.test 127.0.0.1' \
-             --virtual-time-budget=3000 --dump-dom '{address}' 2> chromium.log"
-        ))
     }
 }
 
@@ -229,42 +214,6 @@ fn a_token_is_no_good_for_another_users_job() {
 }
 
 #[test]
-#[ignore = "needs Chromium"]
-fn a_browser_shows_names_as_text_and_asks_a_stranger_for_a_token() {
-    let web = Web::up("[tariff]\nunit = 'EUR/MWh'\nprice = 120");
-    web.lab.sh(&format!(
-        "sbatch -H -J '{MARKUP}' --wrap true && sbatch -H -a 1-100000 --wrap true"
-    ));
-    let page = web.browse(&web.address);
-    let expected = [
-        ">&lt;img src=x onerror=document.body.remove()&gt;</td>",
-        "100,001 waiting",
-        "Held by its owner",
-        "120.00 EUR",
-        "as far as published</figcaption><div class=\"uplot",
-        "Next page",
-    ];
-    assert!(
-        expected.iter().all(|text| page.contains(text)) && page.matches("<tr>").count() == 101,
-        "{page}"
-    );
-
-    let elsewhere = web.address.replace("127.0.0.1", "elsewhere.test");
-    let page = web.browse(&elsewhere);
-    assert!(
-        page.contains("<form id=\"sign-in\">") && !page.contains("Held by"),
-        "{page}"
-    );
-    assert!(
-        web.browse(&format!(
-            "{elsewhere}/#token={}",
-            web.lab.sh("ebbtide token --api")
-        ))
-        .contains("Held by its owner")
-    );
-}
-
-#[test]
 fn a_quarter_of_a_gpu_draws_the_same_on_the_dashboard_as_in_sacct() {
     let web = Web::up(
         "[[nodes]]\nnames = 'card'\nresources = { cpu = 1, gpu = 1 }\nwatts = { busy = 0, idle = 0, per_gpu = 400 }\n",
@@ -324,4 +273,61 @@ fn an_event_comes_by_the_api_and_the_page_shows_it_with_a_meters_watts() {
     );
     assert_eq!(web.send("DELETE", "/api/v1/events/1", &headers, "").0, 204);
     assert_eq!(web.json("/api/v1/events/1")["state"], "cancelled");
+}
+
+#[test]
+#[ignore = "needs root, curl and openssl"]
+fn beyond_loopback_it_speaks_only_tls_and_needs_a_token() {
+    let mut lab = Lab::isolated("true");
+    lab.write("cluster.toml", NODES);
+    let start = |lab: &mut Lab, options: &str| {
+        lab.start(
+            "controller",
+            &format!("ebbtide controller --cluster cluster.toml --http 0.0.0.0:7818 {options}"),
+        );
+        lab.wait_for(
+            "curl -s http://127.0.0.1:7818/health",
+            "Use https:// at this address.",
+        );
+    };
+    let status = |trusted: &str, options: &str| {
+        format!(
+            "curl -so /dev/null -w '%{{http_code}}' --cacert {trusted} {options} https://localhost:7818/metrics"
+        )
+    };
+    start(&mut lab, "");
+    assert_eq!(lab.sh(&status("state/dashboard.pem", "")), "401");
+    assert_eq!(
+        lab.sh(&status(
+            "state/dashboard.pem",
+            "-H \"Authorization: Bearer $(ebbtide token --api)\""
+        )),
+        "200"
+    );
+    assert_eq!(lab.sh("stat -c %a state/dashboard.key"), "600");
+    lab.signal("controller", "TERM");
+
+    lab.sh("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout own.key -out own.pem");
+    lab.refuses("ebbtide controller --cluster cluster.toml --tls-certificate own.pem --tls-key state/dashboard.key", "own.pem is no certificate for");
+    start(&mut lab, "--tls-certificate own.pem --tls-key own.key");
+    assert_eq!(lab.sh(&status("own.pem", "")), "401");
+}
+
+#[test]
+#[ignore = "needs EBBTIDE_TEST_CLIENTS"]
+fn the_api_keeps_to_its_description() {
+    // The scripts that are made up must not run.
+    let web = Web::up(
+        "[tariff]\nunit = 'EUR/MWh'\nprice = 120\n[[partitions]]\nname = 'all'\nnodes = 'n[1-3]'\ndefault = true",
+    );
+    web.lab.sh("sbatch -W --wrap true && scontrol drain n[1-3] test && sbatch -a 1-3 --wrap true && ebbtide event add --cut 10% --for 1h");
+    let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance";
+    let command = format!(
+        "(schemathesis run {}/api/v1/openapi.yaml --header 'Authorization: {}' --checks {checks} \
+         --seed 1 --max-examples 20 --phases examples,coverage,fuzzing --no-color && echo agreed)",
+        web.address,
+        web.bearer("")
+    );
+    let output = crate::clients::run_client(&web.lab, &[], &command);
+    assert!(output.ends_with("agreed"), "{output}");
 }

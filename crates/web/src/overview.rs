@@ -1,83 +1,45 @@
-//! The dashboard: a frame, and two parts that its script fetches again and again. The template
-//! escapes all text.
+//! The part of the page about the whole cluster. The template escapes all text.
 
-use axum::extract::{Query, State};
+use std::collections::BTreeMap;
+
+use axum::extract::State;
 use axum::response::Html;
-use ebbtide_protocol::messages::Source;
-use ebbtide_protocol::messages::{Amounts, Overview, QueueView, Reply, Row, Spec, in_tree_order};
+use ebbtide_formats::hostlist;
+use ebbtide_protocol::messages::{
+    Amounts, NodeView, Overview, QueueView, Reply, Source, in_tree_order,
+};
 use ebbtide_report::source_text;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
-use maud::{DOCTYPE, Markup, html};
+use maud::{Markup, html};
 
 use crate::access::Reader;
-use crate::api::Search;
 use crate::backend::{Failure, Shared};
-use crate::chart::{Chart, Line};
+use crate::chart::{self, Chart, Line};
 use crate::nodes::{NODE_STATES, compute_nodes, state_of};
+use crate::words::{Clock, grouped};
 
 const HOUR: i64 = 3_600_000;
 /// More would only make the page slow.
 const MOST_NODES: usize = 2000;
 const MOST_LINES: usize = 40;
 
-/// It holds nothing of the cluster, so it needs no token.
-pub(crate) async fn frame() -> Html<String> {
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { "ebbtide" }
-                link rel="stylesheet" href="dashboard.css";
-                script src="dashboard.js" defer {}
-            }
-            body { main {
-                p #trouble role="alert" hidden {}
-                form #sign-in hidden {
-                    label { "A token, from " code { "ebbtide token --api" } " " input name="token" type="password" autocomplete="off"; }
-                    button { "Sign in" }
-                }
-                div #cluster {}
-                section #listing hidden {
-                    form #search {
-                        h2 { "Jobs" }
-                        @for name in ["user", "name", "account", "partition"] { input name=(name) placeholder=(name) aria-label=(name); }
-                        select name="state" aria-label="state" {
-                            option value="" { "not ended" }
-                            @for state in ["pending", "running", "suspended", "all"] { option { (state) } }
-                        }
-                    }
-                    div #jobs {}
-                }
-            } }
-        }
-    };
-    Html(page.into_string())
-}
-
-fn zone_of(overview: &Overview) -> TimeZone {
-    ebbtide_formats::parse_zone(&overview.zone).unwrap_or(TimeZone::UTC)
-}
-
 pub(crate) async fn cluster(_: Reader, State(backend): Shared) -> Result<Html<String>, Failure> {
     let reply = backend.overview().await?;
     let overview = reply.overview();
-    let zone = zone_of(reply.overview());
+    let clock = Clock::of(overview);
     let part = html! {
         header {
             h1 { (reply.cluster().name) }
-            p { (clock(overview.now, &zone, "%a %-d %b, %H:%M:%S")) " " (overview.zone) }
+            p { (clock.format(overview.now, "%a %-d %b, %H:%M:%S")) " " (overview.zone) }
         }
         @if overview.is_stalled { p.warning { "The controller cannot write its state. Running jobs go on, and nothing new starts." } }
+        @if !overview.file_fault.is_empty() { p.warning { "The cluster file was refused, and an earlier one is in force: " (overview.file_fault) } }
         @for event in &reply.events {
             p.warning {
                 "Grid event " (event.id) " limits the cluster to " (format!("{:.1}", event.limit / 1000.0)) " kW at the meter, from "
-                (clock(event.start, &zone, "%a %H:%M")) " to " (clock(event.end, &zone, "%a %H:%M")) "."
+                (clock.moment(event.start)) " to " (clock.moment(event.end)) "."
             }
         }
-        (tiles(overview, &zone))
+        (tiles(overview, &clock))
         div.columns {
             section { h2 { "Prices and the plan" } (plan(overview)) }
             div {
@@ -100,14 +62,14 @@ pub(crate) fn cost_so_far(overview: &Overview) -> Option<f64> {
     has_price.then_some(totals.cost)
 }
 
-fn tiles(overview: &Overview, zone: &TimeZone) -> Markup {
+fn tiles(overview: &Overview, clock: &Clock) -> Markup {
     let totals = overview.totals();
     let money = |amount: f64| format!("{:.2} {}", amount + 0.0, overview.currency);
     let price = overview
         .prices
         .iter()
         .find(|step| (0..HOUR / 4).contains(&(overview.now - step.time)));
-    let since = clock(totals.since, zone, "%-d %b %Y");
+    let since = clock.format(totals.since, "%-d %b %Y");
     let [costed, uncosted] = [
         totals.joules - overview.uncosted_joules,
         overview.uncosted_joules,
@@ -153,21 +115,19 @@ fn tiles(overview: &Overview, zone: &TimeZone) -> Markup {
             "Jobs",
             format!("{} running", grouped(overview.running)),
             format!(
-                "{} waiting, {} held for price, {} paused",
+                "{} waiting, {} put off for cheaper power, {} suspended",
                 grouped(overview.pending),
                 grouped(overview.held),
                 grouped(overview.suspended)
             ),
         ),
     ];
-    html! { div.tiles { @for (title, figure, note) in tiles { div { h2 { (title) } strong { (figure) } p { (note) } } } } }
+    draw_tiles(tiles)
 }
 
-/// In the cluster's zone.
-fn clock(time: i64, zone: &TimeZone, format: &str) -> String {
-    Timestamp::from_millisecond(time)
-        .map(|time| zone.to_datetime(time).strftime(format).to_string())
-        .unwrap_or_default()
+/// Each has a title, a figure and a note.
+pub(crate) fn draw_tiles<const N: usize>(tiles: [(&str, String, String); N]) -> Markup {
+    html! { div.tiles { @for (title, figure, note) in tiles { div { h2 { (title) } strong { (figure) } p { (note) } } } } }
 }
 
 fn plan(overview: &Overview) -> Markup {
@@ -175,21 +135,14 @@ fn plan(overview: &Overview) -> Markup {
         .plan
         .first()
         .map_or(overview.now, |first| first.start);
-    let chart = |id, title| Chart {
-        id,
-        title,
+    let chart = Chart {
+        id: "cores",
+        title: "Cores",
         during: hour - 3 * HOUR..hour + 24 * HOUR,
         now: overview.now,
         zone: &overview.zone,
     };
-    let unit = format!("{}/MWh, as far as published", overview.currency);
-    let shown = overview
-        .prices
-        .iter()
-        .filter(|step| step.time >= hour - 3 * HOUR);
-    let prices: Vec<_> = shown
-        .map(|step| (step.time..step.time + HOUR / 4, [step.value]))
-        .collect();
+    let prices = overview.prices.iter().map(|step| (step.time, step.value));
     let cores = overview.plan.iter().map(|own| {
         let with_held = own.running_cpus + own.released_cpus;
         (
@@ -199,7 +152,7 @@ fn plan(overview: &Overview) -> Markup {
     });
     let kinds_of_cores = [
         Line {
-            label: "with held jobs, in the hour of their release",
+            label: "with the jobs that are put off, in their hour",
             colour: "held",
         },
         Line {
@@ -208,9 +161,8 @@ fn plan(overview: &Overview) -> Markup {
         },
     ];
     html! {
-        @if prices.is_empty() { p.note { "There are no prices for this time, so no job is held." } }
-        @else { (chart("prices", &unit).draw([Line { label: "price", colour: "price" }], prices)) }
-        (chart("cores", "Cores").draw(kinds_of_cores, cores))
+        (chart::prices(prices, &overview.currency, overview.now, &overview.zone))
+        (chart.draw(kinds_of_cores, cores))
     }
 }
 
@@ -243,7 +195,15 @@ fn power(overview: &Overview) -> Markup {
 fn nodes(reply: &Reply) -> Markup {
     let all = compute_nodes(reply);
     let count = all.clone().count();
-    let troubled = all.clone().filter(|node| !node.record().reason.is_empty());
+    let mut troubled = BTreeMap::<_, Vec<&str>>::new();
+    for node in all.clone() {
+        if let Some(reason) = trouble_of(node) {
+            troubled
+                .entry((state_of(node), reason))
+                .or_default()
+                .push(&node.record().name);
+        }
+    }
     html! {
         div.nodes.many[count > 200] {
             @for node in all.clone().take(MOST_NODES) {
@@ -256,7 +216,16 @@ fn nodes(reply: &Reply) -> Markup {
                 @if let count @ 1.. = all.clone().filter(|node| state_of(node) == state).count() { span class=(state) { (grouped(count as u64)) " " (state) } }
             }
         }
-        @for node in troubled.take(MOST_LINES / 4) { p.note { b { (node.record().name) } " " (node.record().reason) } }
+        @for ((state, reason), names) in troubled { p.note.reason { b { (hostlist::compress(names)) } " " (state) ": " (reason) } }
+    }
+}
+
+fn trouble_of(node: &NodeView) -> Option<&str> {
+    match node.record().reason.as_str() {
+        "" if state_of(node) != "down" => None,
+        "" if node.has_never_joined => Some("its agent has never joined"),
+        "" => Some("its agent is out of reach"),
+        reason => Some(reason),
     }
 }
 
@@ -288,7 +257,7 @@ fn queues(queues: &[QueueView]) -> Markup {
         .collect();
     html! {
         table {
-            tr { th { "Queue" } @for (name, ..) in &resources { th { (name) } th.number { "held" } th.number { "fair share" } th.number { "wanted" } } }
+            tr { th { "Queue" } @for (name, ..) in &resources { th { (name) } th.number { "in use" } th.number { "fair share" } th.number { "wanted" } } }
             @for (depth, queue) in shown.iter().take(MOST_LINES) {
                 tr {
                     td { ("\u{2003}".repeat(*depth)) (if queue.user.is_empty() { &queue.account } else { &queue.user }) }
@@ -304,72 +273,5 @@ fn queues(queues: &[QueueView]) -> Markup {
             }
         }
         @if shown.len() > MOST_LINES { p.note { (shown.len() - MOST_LINES) " more have jobs. " code { "sshare -a" } " lists all." } }
-    }
-}
-
-pub(crate) async fn jobs(
-    _: Reader,
-    State(backend): Shared,
-    Query(search): Query<Search>,
-) -> Result<Html<String>, Failure> {
-    let is_first = search.from == 0;
-    let zone = zone_of(backend.overview().await?.overview());
-    let reply = search.run(&backend).await?;
-    let rows = reply
-        .rows
-        .iter()
-        .filter_map(|row| Some((row, reply.specs.get(&row.status().submission)?)));
-    let part = html! {
-        @if reply.rows.is_empty() { p.note { "There are none." } }
-        @else { table {
-            tr { th { "Job" } th { "Name" } th { "User" } th { "Account" } th { "Partition" } th.number { "Cores" } th.number { "GPUs" } th { "Submitted" } th { "State" } th { "Where, or why it waits" } }
-            @for (row, spec) in rows { (job(row, spec, &zone)) }
-        } }
-        p.pages {
-            @if !is_first { button data-from="0" { "First page" } }
-            @if reply.next != 0 { button data-from=(reply.next) { "Next page" } }
-        }
-    };
-    Ok(Html(part.into_string()))
-}
-
-fn job(row: &Row, spec: &Spec, zone: &TimeZone) -> Markup {
-    let status = row.status();
-    let spec = spec.of_run(status);
-    let amounts = spec.held_by(status);
-    let time = |time| clock(time, zone, "%a %H:%M");
-    let explanation = match row.reason.as_str() {
-        "" => [status.node_list(), status.note.clone()].join(" "),
-        "HeldForPrice" => format!("Held for cheaper power until {}", time(row.release)),
-        "PausedForPrice" => format!("Paused through a price peak until {}", time(row.release)),
-        "PausedForGrid" => format!("Paused for a grid event until {}", time(row.release)),
-        "Resources" if row.expected_start != 0 => {
-            format!("Next in line, with room by {}", time(row.expected_start))
-        }
-        "Resources" => "Next in line for room".into(),
-        "Priority" => "Behind other jobs".into(),
-        "Dependency" => "Waits for another job".into(),
-        "BeginTime" => format!("Not to begin before {}", time(spec.begin)),
-        "JobHeldUser" => "Held by its owner".into(),
-        "JobHeldAdmin" => "Held by an operator".into(),
-        "JobArrayTaskLimit" => "Its array runs as many tasks as it may".into(),
-        "Licenses" => format!("Waits for seats of {}", spec.license_list()),
-        other => other.into(),
-    };
-    html! {
-        tr {
-            td { (status.label()) } td.name title=(spec.name) { (spec.name) } td { (spec.user) } td.name { (spec.account) } td { (spec.partition) }
-            td.number { (amounts.cpus) } td.number { @if amounts.gpus > 0 { (amounts.gpus as f64 / 1000.0) } }
-            td { (time(status.submitted)) } td { (status.state().name().to_lowercase()) } td title=(row.reason) { (explanation) }
-        }
-    }
-}
-
-/// Like `100,000`.
-fn grouped(count: u64) -> String {
-    if count < 1000 {
-        count.to_string()
-    } else {
-        format!("{},{:03}", grouped(count / 1000), count % 1000)
     }
 }
