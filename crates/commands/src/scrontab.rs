@@ -173,10 +173,11 @@ impl Line<'_> {
 
 async fn install(client: &Client, text: &str, name: &str) -> Result<()> {
     let mut entries = Vec::new();
+    let mut lines = Vec::new();
     let mut options = Vec::new();
     let mut variables = Vec::new();
     for (number, line) in (1..).zip(text.lines()) {
-        let mut take = async || {
+        let mut take = || {
             match Line::of(line)? {
                 Line::Nothing => {}
                 Line::Options(text) => {
@@ -192,30 +193,24 @@ async fn install(client: &Client, text: &str, name: &str) -> Result<()> {
                         .get_or_insert_default()
                         .environment
                         .clone_from(&variables);
-                    let trial = Submit {
-                        test_only: true,
-                        ..entry.clone()
-                    };
-                    client
-                        .call(Kind::Submit(trial.into()), Patience::Brief)
-                        .await?;
+                    lines.push(number);
                     entries.push(entry);
                 }
             }
             anyhow::Ok(())
         };
-        take()
-            .await
-            .with_context(|| format!("{name}, line {number}"))?;
+        take().with_context(|| format!("{name}, line {number}"))?;
     }
     let request = SetCrontab {
         text: text.into(),
         entries,
+        lines,
     };
     client
         .call(Kind::SetCrontab(request), Patience::Brief)
         .await
         .map(drop)
+        .context(name.to_string())
 }
 
 /// It begins in its owner's home, with a login's variables.

@@ -130,17 +130,14 @@ fn old_jobs(store: &Store, from: u64, cutoff: i64, batch: &mut Batch) -> Result<
         .into_group_map_by(|run| run.submission);
     for ids in ids {
         let own = runs.remove(&ids.start).unwrap_or_default();
+        if own.iter().any(|run| !run.state().is_final()) {
+            continue;
+        }
         // Ids are given out in the order of time.
         if own.iter().all(|run| run.submitted >= cutoff) {
             return Ok(None);
         }
-        let ends = own.iter().map(|run| {
-            if run.state().is_final() {
-                run.ended
-            } else {
-                i64::MAX
-            }
-        });
+        let ends = own.iter().map(|run| run.ended);
         if let Some(ended) = ends.max().filter(|&ended| ended < cutoff) {
             batch.entry(month_of(ended)).or_default().jobs.push(ids);
         }

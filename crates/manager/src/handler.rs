@@ -60,7 +60,7 @@ impl Handler<'_> {
         self,
         caller: &Caller,
         text: String,
-        entries: Vec<Submit>,
+        entries: Vec<(u32, Submit)>,
     ) -> Result<(), Refusal> {
         crontab::replace(self.dispatcher, caller, text, entries, self.lookup)
     }

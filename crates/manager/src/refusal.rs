@@ -38,8 +38,8 @@ pub enum Refusal {
         account: String,
         qos: String,
     },
-    #[error("entry {0}: {1}")]
-    Entry(usize, Box<Refusal>),
+    #[error("line {0}: {1}")]
+    Entry(u32, Box<Refusal>),
     /// It may well succeed if it is asked again.
     #[error(transparent)]
     Unreadable(#[from] Unreadable),

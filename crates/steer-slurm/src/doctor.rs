@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use anyhow::Result;
 use ebbtide_formats::ClusterFile;
 use ebbtide_report::Findings;
 
@@ -16,38 +15,33 @@ const CLOCKS_APART_SECONDS: i64 = 3;
 
 /// Adds to `all`. The cluster file's own paths begin at `folder`.
 pub async fn examine(file: &ClusterFile, folder: &Path, all: &mut Findings) {
-    let (settings, inventory) = match survey(file).await {
-        Ok(found) => found,
+    let settings = match Settings::ask().await {
+        Ok(settings) => settings,
         Err(error) => {
             let remedy = "run this where `scontrol ping` works, with Slurm's commands on the PATH";
             return all.fault("slurm", format!("{error:#}"), remedy);
         }
     };
     let [name, version] = ["ClusterName", "SLURM_VERSION"].map(|key| settings.get(key));
-    all.ok(
-        "slurm",
-        format!(
-            "{name} runs Slurm {version} on {} nodes",
-            inventory.names.len()
-        ),
-    );
+    all.ok("slurm", format!("{name} runs Slurm {version}"));
     check_rights(&settings, all).await;
     check_clock(all).await;
 
     let consent = Consent(file.operation.opt_in.clone().unwrap_or_default());
-    checks::check_names(&consent, &settings, &inventory, all).await;
+    match Inventory::ask(&settings, &file.node_models()).await {
+        Ok(inventory) => checks::check_names(&consent, &settings, &inventory, all).await,
+        Err(error) => all.fault(
+            "opt-in",
+            format!("{error:#}"),
+            "let this user see Slurm's nodes and partitions",
+        ),
+    }
     all.otherwise_ok("opt-in", "Slurm knows every name that opts in");
     checks::check_settings(&settings, all);
     if settings.get("JobSubmitPlugins").contains("lua") {
         check_script(&settings, &consent, file, folder, all);
     }
     all.otherwise_ok("report", "Slurm stores the comments that --report reads");
-}
-
-async fn survey(file: &ClusterFile) -> Result<(Settings, Inventory)> {
-    let settings = Settings::ask().await?;
-    let inventory = Inventory::ask(&settings, &file.node_models()).await?;
-    Ok((settings, inventory))
 }
 
 async fn check_rights(settings: &Settings, all: &mut Findings) {

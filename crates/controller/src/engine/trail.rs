@@ -90,7 +90,7 @@ pub(super) fn log(news: &News, now: Time) {
             job,
             node,
             cause,
-            output,
+            output = output.trim_end(),
             "the {} of job {job} has failed on {node}",
             hook.to_lowercase()
         ),

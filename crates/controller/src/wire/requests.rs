@@ -24,13 +24,16 @@ pub(crate) fn submit(request: wire::Submit) -> Result<Submit, Status> {
     })
 }
 
-pub(crate) fn crontab(request: wire::SetCrontab) -> Result<(String, Vec<Submit>), Status> {
+pub(crate) fn crontab(request: wire::SetCrontab) -> Result<(String, Vec<(u32, Submit)>), Status> {
     check_size(
         request.text.len(),
         limits::CRONTAB_BYTES,
         "a crontab is limited to 64 KiB",
     )?;
-    let entries = request.entries.into_iter().map(submit);
+    let lines = request.lines.into_iter().chain(std::iter::repeat(0));
+    let entries = lines
+        .zip(request.entries)
+        .map(|(line, own)| submit(own).map(|own| (line, own)));
     Ok((request.text, entries.collect::<Result<_, _>>()?))
 }
 

@@ -7,12 +7,13 @@ use crate::model::{Caller, Spec, State};
 use crate::outbox::Lookup;
 use crate::refusal::{FormFault, Refusal};
 
-/// Changes nothing if an entry is refused. An earlier entry that is running ends that run.
+/// Each entry has its line. Nothing changes if one is refused. An earlier entry that is running ends
+/// that run.
 pub(crate) fn replace(
     dispatcher: &mut Dispatcher,
     caller: &Caller,
     text: String,
-    mut entries: Vec<Submit>,
+    entries: Vec<(u32, Submit)>,
     lookup: &dyn Lookup,
 ) -> Result<(), Refusal> {
     if entries.len() > limits::CRONTAB_ENTRIES {
@@ -21,9 +22,10 @@ pub(crate) fn replace(
     let earlier = dispatcher.runner.jobs.ids_where(|spec, run| {
         spec.uid == caller.uid && spec.schedule.is_some() && !run.state.is_final()
     });
-    for position in 0..entries.len() {
+    let (lines, mut entries): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
+    for (position, line) in lines.into_iter().enumerate() {
         admit_entry(dispatcher, caller, &mut entries, position, &earlier, lookup)
-            .map_err(|refusal| Refusal::Entry(position + 1, refusal.into()))?;
+            .map_err(|refusal| Refusal::Entry(line, refusal.into()))?;
     }
     let runner = &mut dispatcher.runner;
     for id in earlier {

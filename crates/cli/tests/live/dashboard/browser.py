@@ -69,11 +69,11 @@ def waiting(page):
     sh("sacctmgr -i add user $(id -un) account=team qos=normal,brief")
     later = datetime.now(UTC) + timedelta(weeks=3)
     reasons = [
-        ("--qos brief -c2", "n1"),
+        ("-A team --qos brief -c2", "n1"),
         (f"--begin {later:%F}T10:00", rf"set to begin later\. Expected to start from {later:%a %-d %b}( \d+)? 10:00"),
         ("-w n2", r"out of service: n2\. Expected to start when they are back"),
-        ("--qos brief", r"The site allows .*brief.*\. Expected to start around "),
-        ("-c4", r"room\. Expected to start around "),
+        ("-A team --qos brief", r"The site allows .*brief.*\. Expected to start around "),
+        ("-c4", r"ahead of it\. Expected to start around "),
         ("-d afterok:1", r"waits for job 1\. Expected to start around "),
         ("-H", r"Held by its owner\. Expected to start when it is released"),
         ("-N2", r"out of service: n\[2-3\]"),

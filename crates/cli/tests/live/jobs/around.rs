@@ -107,7 +107,7 @@ fn a_crontab_is_checked_whole_and_its_entry_waits_for_its_time() {
     assert!(start % 86_400 == 9000 && (0..=86_400).contains(&(start - unix_seconds())));
     lab.refuses(
         "printf '@daily true\\n61 * * * * true' | scrontab -",
-        "standard input, line 2",
+        "line 2: ",
     );
     lab.refuses("scancel 1", "without --cron");
     assert_eq!(lab.sh("squeue -h -o '%j %r'"), "backup BeginTime");

@@ -21,9 +21,7 @@ fn a_missing_name_and_a_blank_one_are_told_apart() {
     let lab = Lab::new();
     for (name, cause) in [("", "name is missing"), ("name = ' '", "name is blank")] {
         lab.write("cluster.toml", &NODES.replace("name = 'lab'", name));
-        ["up", "controller"].into_iter().for_each(|daemon| {
-            lab.refuses(&format!("ebbtide {daemon} --cluster cluster.toml"), cause)
-        });
+        lab.refuses("ebbtide up --cluster cluster.toml", cause);
     }
 }
 

@@ -56,12 +56,13 @@ fn a_sound_controller_passes_and_each_fault_comes_with_its_remedy() {
 #[test]
 fn a_node_with_a_wrong_clock_and_missing_gpus_is_told_so() {
     let mut lab = Lab::new();
-    let address =
-        lab.start_controller("[[nodes]]\nnames = 'here'\nresources = { cpu = 1, gpu = 16 }");
+    let address = lab.start_controller(
+        "name = 'lab'\n[[nodes]]\nnames = 'here'\nresources = { cpu = 1, gpu = 16 }",
+    );
     lab.make_shifted_clock();
     lab.write("offset", "600");
     lab.start("agent", &format!("env LD_PRELOAD=$PWD/clock.so ebbtide agent --state here --name here --controller {address} --token $(ebbtide token)"));
-    lab.wait_for("ebbtide doctor | grep -c '^fault *clocks *here'", "1");
+    lab.wait_for("ebbtide doctor 2>&1 | grep -c '^fault *clocks *here'", "1");
     expect(&lab, "--state here", "hardware", "fault", "GPU");
     expect(&lab, "--state here", "ids", "ok", "");
     lab.refuses(

@@ -3,20 +3,20 @@
 use crate::support::{Lab, NODES};
 
 const SHIFTED: &str = "env LD_PRELOAD=$PWD/clock.so";
-const ALL: &str = "sacct -nXP -S 2020-01-01 -o JobID,State";
+const ALL: &str = "sacct -nXP -S 2020-01-01 -E now+1week -o JobID,State";
 const STORED_BYTES: &str = "cat state/controller/*.db* | wc -c";
 
 /// Runs `commands`, and starts the cluster again three days later.
 fn three_days_after(commands: &str, settings: &str) -> Lab {
     let mut lab = Lab::new();
     lab.make_shifted_clock();
-    lab.write("offset", "-259200");
+    lab.write("offset", "259200");
     lab.write("cluster.toml", NODES);
-    lab.start_up(SHIFTED);
+    lab.start_up("");
     lab.sh(commands);
     assert!(lab.signal("up", "TERM"));
     lab.write("cluster.toml", &format!("{NODES}{settings}"));
-    lab.start_up("");
+    lab.start_up(SHIFTED);
     lab
 }
 
@@ -53,8 +53,8 @@ fn old_records_go_to_the_archive_only_once_the_site_says_so() {
     assert_eq!(lab.sh("stat -c %a old old/*.db | xargs"), "700 600");
 
     lab.kill_up();
-    lab.start_up("");
-    assert_eq!(lab.submit("--wrap true"), 4);
+    lab.start_up(SHIFTED);
+    assert_eq!(lab.submit("--wrap true"), 5);
 }
 
 #[test]
@@ -84,6 +84,5 @@ fn a_dropped_script_and_environment_leave_the_file_which_shrinks() {
         "0",
     );
     assert_ne!(lab.sh("cat held"), "0");
-    let bytes: u64 = lab.sh(STORED_BYTES).parse().unwrap();
-    assert!(bytes < 2_000_000, "{bytes}");
+    lab.wait_for(&format!("expr $({STORED_BYTES}) / 2000000"), "0");
 }

@@ -59,7 +59,7 @@ fn a_fault_is_named_and_changes_nothing_even_at_the_next_start() {
     );
     lab.refuses(
         "scontrol reconfigure",
-        "cluster.toml:7:1: unknown field `default_limt`",
+        "cluster.toml, line 7: unknown key `default_limt`",
     );
     lab.sh(&format!("kill -HUP $({CONTROLLER})"));
     lab.wait_for("grep -c 'ERROR.*default_limt' controller.log", "2");
@@ -93,7 +93,7 @@ fn a_first_file_with_a_fault_ends_the_controller_with_a_status_of_its_own() {
         free_address()
     ));
     assert!(
-        status == 78 && output.contains("cluster.toml:1:"),
+        status == 78 && output.contains("cluster.toml, line 1:"),
         "{status}: {output}"
     );
 }
@@ -131,7 +131,7 @@ fn accounts_reservations_and_waiting_jobs_outlast_a_change_of_hooks_and_tariff()
         ),
     );
     lab.sh("scontrol reconfigure");
-    lab.wait_for("squeue -h -o '%t %R'", "R n2\nPD (AssocMaxJobsLimit)");
+    lab.wait_for("squeue -h -S i -o '%t %R'", "R n2\nPD (AssocMaxJobsLimit)");
     lab.sh("touch go");
     lab.wait_for_job(2, "State,NodeList", "COMPLETED|n2");
     lab.sh("test -e hooked && sacct -nXP -j 2 -o Cost | grep '[1-9]'");

@@ -80,13 +80,13 @@ fn events_and_transactions_outlast_a_restart() {
     );
     assert_eq!(
         lab.sh("sacctmgr -nP show transaction actor=$(id -un) action=Nodes format=Where | xargs"),
-        "n1 n1 n2"
+        "nodes=n1 nodes=n1 nodes=n2"
     );
     let changes = lab.sh("sacctmgr -nP show transaction accounts=team format=Action,Info");
     assert!(
         changes.starts_with("Add ")
             && changes.contains("\nModify ")
-            && changes.contains("MaxJobs=3"),
+            && changes.contains("MaxJobsPerUser=3"),
         "{changes}"
     );
     assert_eq!(lab.sh("sacctmgr -nP show transaction start=now+1hour"), "");

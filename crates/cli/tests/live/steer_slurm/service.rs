@@ -35,14 +35,14 @@ fn an_operator_steers_by_the_cluster_file_alone_and_says_how_it_stands() {
 
     lab.sh("sacctmgr -i add user bin Account=root AdminLevel=Operator");
     lab.wait_for(
-        &format!("{doctor} | grep -c 'job_submit.lua has other choices'"),
+        &format!("{doctor} 2>&1 | grep -c 'job_submit.lua has other choices'"),
         "1",
     );
     lab.sh(&format!(
         "sleep 1; {steer} --print-job-submit > rig/etc/job_submit.lua"
     ));
     lab.wait_for(
-        &format!("{doctor} | grep -c '^ok *\\(submission\\|rights\\|privacy\\|clocks\\)'"),
+        &format!("{doctor} 2>&1 | grep -c '^ok *\\(submission\\|rights\\|privacy\\|clocks\\)'"),
         "4",
     );
 
@@ -54,7 +54,7 @@ fn an_operator_steers_by_the_cluster_file_alone_and_says_how_it_stands() {
     assert_eq!(lab.sh(&submit("")), "");
     let told = lab.sh(&submit("-p thrifty"));
     assert!(
-        told.contains("may be held for up to 1d for cheaper electricity"),
+        told.contains("may be held for up to 24h for cheaper electricity"),
         "{told}"
     );
     lab.wait_for(
