@@ -101,8 +101,7 @@ impl SteeringStatus {
             "Watching, without --apply,"
         };
         let mut lines = vec![format!(
-            "{mood} {} since {}.",
-            self.cluster,
+            "{mood} {} since {}.", if self.cluster.is_empty() { "Slurm" } else { &self.cluster },
             time(self.since)
         )];
         lines.extend(

@@ -88,7 +88,8 @@ fn an_operator_steers_by_the_cluster_file_alone_and_says_how_it_stands() {
     lab.wait_for("grep all opt-in", "all true");
     assert!(lab.sh(&submit("")).contains("may be held"));
 
-    lab.sh("scontrol shutdown slurmctld");
+    lab.wait_for("ebbtide steer status > /dev/null && echo works", "works");
+lab.sh("scontrol shutdown slurmctld");
     lab.wait_for(
         "curl -so /dev/null -w '%{http_code}' 127.0.0.1:7819/health",
         "503",
