@@ -50,8 +50,8 @@ class Machine:
     def as_user(self, script):
         return self.sh(f"cd ~user; runuser -u user -- bash -ec {shlex.quote(script)}")
 
-    def wait_for(self, script, expected):
-        deadline = time.monotonic() + PATIENCE
+    def wait_for(self, script, expected, patience=PATIENCE / 3):
+        deadline = time.monotonic() + patience
         while (output := self.run(script)[1]) != expected:
             assert time.monotonic() < deadline and self.qemu.poll() is None, f"{script}\n{output}\n{self.log()}"
             time.sleep(1)
@@ -73,7 +73,7 @@ def booted():
             stack.callback(machine.qemu.wait)
             stack.callback(machine.qemu.kill)
         for machine in machines:
-            machine.wait_for("stat -fc %T /sys/fs/cgroup", "cgroup2fs")
+            machine.wait_for("stat -fc %T /sys/fs/cgroup", "cgroup2fs", PATIENCE)
             for package in PACKAGES.glob("*.deb"):
                 machine.write(package.name, package.read_bytes())
         yield machines

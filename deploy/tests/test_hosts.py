@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from machines import booted
+from machines import PATIENCE, booted
 
 ROOT = Path(__file__).resolve().parents[2]
 INSTALLING = (ROOT / "docs/guides/installing.md").read_text()
@@ -51,7 +51,8 @@ def ticks(node, job):
 
 class TestInstalled:
     @pytest.fixture(scope="class")
-    def cluster(self):
+    @classmethod
+    def cluster(cls):
         with booted() as (head, node):
             for machine in (head, node):
                 machine.sh(*blocks(INSTALLING, "Packages", "sh"))
@@ -63,6 +64,13 @@ class TestInstalled:
             head.write("/etc/ebbtide/cluster.toml", CLUSTER)
             head.sh("systemctl reload ebbtide-controller")
             yield head, node
+
+    @pytest.fixture(autouse=True)
+    def leave_nothing_to_the_next_test(self, cluster):
+        yield
+        head, _ = cluster
+        head.write("/etc/ebbtide/cluster.toml", CLUSTER)
+        head.sh("if command -v scancel; then scancel -u user; fi")
 
     def test_a_user_runs_a_job_from_either_machine_and_the_journal_has_it(self, cluster):
         head, node = cluster
@@ -99,14 +107,14 @@ class TestInstalled:
         seen = [head.as_user(f"srun -Q -G {gpus} {readable} 2>/dev/null | xargs") for gpus in range(3)]
         assert seen == ["zero", "full zero", "full random zero"]
 
-    def test_the_freezer_stops_a_job_until_it_is_resumed(self, cluster):
+    def test_the_freezer_stops_a_job_during_a_grid_event(self, cluster):
         head, node = cluster
-        job = start(head, node)
-        head.sh(f"scontrol suspend {job}")
+        job = start(head, node, "--pause-cost 0")
+        head.sh("ebbtide event add --for 10m --limit-kw 0")
         events = f"/sys/fs/cgroup/system.slice/ebbtide-jobs.service/*-job-{job}.0/step-*/cgroup.events"
         node.wait_for(f"grep frozen {events}", "frozen 1")
         assert ticks(node, job) == 0
-        head.sh(f"scontrol resume {job}")
+        head.sh("ebbtide event cancel 1")
         finish(head, node, job)
 
     def test_jobs_and_their_limits_outlast_restarts_and_an_upgrade(self, cluster):
@@ -122,7 +130,7 @@ class TestInstalled:
             machine.sh(line)
             assert head.as_user("srun -Q --mem 50M echo ran") == "ran"
         assert ticks(node, job) > 0
-        assert "memory" in head.run(f"srun --jobid {job} --overlap sh -c '{HOG}'")[1].lower()
+        assert "memory" in head.as_user(f"! srun --jobid {job} --overlap sh -c '{HOG}'").lower()
         node.sh(f"touch ~user/go-{job}")
         wait_for_job(head, job, "State", "OUT_OF_MEMORY")
         node.wait_for(f"find /sys/fs/cgroup -name '*-job-{job}.*'", "")
@@ -134,14 +142,14 @@ class TestInstalled:
         head.sh("systemctl restart ebbtide-controller")
         assert head.as_user("srun -Q echo ran") == "ran"
         assert head.sh("systemctl show -P NRestarts ebbtide-controller") == "0"
-        head.write("/etc/ebbtide/cluster.toml", CLUSTER)
 
     def test_steering_starts_as_its_own_user_and_says_that_slurm_is_missing(self, cluster):
         head, _ = cluster
-        head.write("/etc/ebbtide/steering.env", "OPTIONS=--prices /dev/null")
+        head.write("/etc/ebbtide/cluster.toml", CLUSTER + '[tariff]\nunit = "ct/kWh"\nprice = 30')
         head.sh("systemctl start ebbtide-steering")
-        head.wait_for("journalctl -u ebbtide-steering _UID=$(id -u ebbtide) | grep -q ebbtide && echo ran", "ran")
-        print(head.sh("journalctl -u ebbtide-steering; systemctl stop ebbtide-steering"))
+        head.wait_for("ebbtide steer status 2>&1 | grep -c 'Slurm does not answer'", "1")
+        assert head.sh("ps -o user= $(systemctl show -P MainPID ebbtide-steering)") == "ebbtide"
+        head.sh("systemctl stop ebbtide-steering")
 
     def test_after_a_reboot_of_both_the_job_runs_again(self, cluster):
         head, node = cluster
@@ -149,7 +157,7 @@ class TestInstalled:
         for machine in (node, head):
             boot = machine.sh("cat /proc/sys/kernel/random/boot_id")
             machine.run("systemctl reboot")
-            machine.wait_for(f"grep -vc {boot} /proc/sys/kernel/random/boot_id", "1")
+            machine.wait_for(f"grep -vc {boot} /proc/sys/kernel/random/boot_id", "1", PATIENCE)
             wait_for_job(head, job, "State", "NODE_FAIL RUNNING")
         node.sh(f"touch ~user/go-{job}")
         wait_for_job(head, job, "State", "NODE_FAIL FAILED")
