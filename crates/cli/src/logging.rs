@@ -32,6 +32,8 @@ impl Logging {
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(std::io::stderr)
             .with_target(false)
+            // Another crate may turn colours on, and they would end up in files and in the journal.
+            .with_ansi(false)
             .log_internal_errors(false);
         let lines = match self.log_format {
             Some(Format::Json) => lines.json().flatten_event(true).boxed(),
