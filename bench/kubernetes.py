@@ -27,6 +27,8 @@ from timing import HEADER, ROOT, isolate, row
 PODS_PATH = "/api/v1/namespaces/default/pods"
 GPUS_PER_NODE = 8
 CONNECTIONS = 8
+ZONES = 5
+REPLICAS = 20
 # Its default of 50 requests a second would be all that is measured.
 PEER_SETTINGS = """apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
@@ -73,24 +75,44 @@ def create(rig: Path, path: str, objects: list[dict[str, Any]]) -> None:
         list(pool.map(create_share, range(CONNECTIONS)))
 
 
-def populate(rig: Path, scheduler: str, nodes: int, pods: int) -> None:
+def constraints(kind: str, app: str) -> dict[str, Any]:
+    own = {"labelSelector": {"matchLabels": {"app": app}}}
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    affinity = {
+        "podAffinity": {required: [own | {"topologyKey": "zone"}]},
+        "podAntiAffinity": {required: [own | {"topologyKey": "kubernetes.io/hostname"}]},
+    }
+    spread = own | {"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    kinds: dict[str, dict[str, Any]] = {
+        "affinity": {"affinity": affinity},
+        "spread": {"topologySpreadConstraints": [spread]},
+    }
+    return kinds.get(kind, {})
+
+
+def populate(rig: Path, scheduler: str, nodes: int, pods: int, kind: str) -> None:
     size = {"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": str(GPUS_PER_NODE)}
     status = {"capacity": size, "allocatable": size, "conditions": [{"type": "Ready", "status": "True"}]}
-    names = [{"name": f"n{index}", "labels": {"kubernetes.io/hostname": f"n{index}"}} for index in range(nodes)]
+    labels = [{"kubernetes.io/hostname": f"n{index}", "zone": f"z{index % ZONES}"} for index in range(nodes)]
+    names = [{"name": own["kubernetes.io/hostname"], "labels": own} for own in labels]
     create(rig, "/api/v1/nodes", [{"metadata": metadata, "status": status} for metadata in names])
     resources = {"limits": {"cpu": "1", "memory": "1Gi", "nvidia.com/gpu": "1"}}
     spec = {"schedulerName": scheduler, "containers": [{"name": "main", "image": "none", "resources": resources}]}
-    create(rig, PODS_PATH, [{"metadata": {"name": f"p{index}"}, "spec": spec} for index in range(pods)])
+    apps = {f"p{index}": f"a{index // REPLICAS}" for index in range(pods)}
+    bodies = [
+        {"metadata": {"name": name, "labels": {"app": app}}, "spec": spec | constraints(kind, app)}
+        for name, app in apps.items()
+    ]
+    create(rig, PODS_PATH, bodies)
 
 
-def count_events(connection: Connection) -> int:
-    listed = json.load(connection.ask("/api/v1/namespaces/default/events?limit=1"))
+def count_events(rig: Path) -> int:
+    listed = json.load(Connection(rig).ask("/api/v1/namespaces/default/events?limit=1"))
     return len(listed["items"]) + int(listed["metadata"].get("remainingItemCount", 0))
 
 
 def schedule(rig: Path, scheduler: str, pods: int) -> Figures:
-    connection = Connection(rig)
-    version = json.load(connection.ask(f"{PODS_PATH}?limit=1"))["metadata"]["resourceVersion"]
+    version = json.load(Connection(rig).ask(f"{PODS_PATH}?limit=1"))["metadata"]["resourceVersion"]
     changes = Connection(rig).ask(f"{PODS_PATH}?watch=true&resourceVersion={version}")
     (rig / "peer.yaml").write_text(PEER_SETTINGS)
     begun = time.monotonic()
@@ -99,7 +121,13 @@ def schedule(rig: Path, scheduler: str, pods: int) -> Figures:
         nodes: dict[str, str] = {}
         first = 0.0
         while len(nodes) < pods:
-            pod = json.loads(changes.readline())["object"]
+            line = changes.readline()
+            if not line:
+                # The API server hangs up on a watcher that falls behind.
+                changes = Connection(rig).ask(f"{PODS_PATH}?watch=true&resourceVersion={version}")
+                continue
+            pod = json.loads(line)["object"]
+            version = pod["metadata"]["resourceVersion"]
             if "nodeName" in pod["spec"]:
                 nodes[pod["metadata"]["name"]] = pod["spec"]["nodeName"]
                 first = first or time.monotonic()
@@ -107,7 +135,7 @@ def schedule(rig: Path, scheduler: str, pods: int) -> Figures:
         assert max(Counter(nodes.values()).values()) <= GPUS_PER_NODE, "a node is overfilled"
         # kube-scheduler drops events when too many wait, so this ends when no more come.
         events, seconds = -1, 0.0
-        while events < (events := count_events(connection)):
+        while events < (events := count_events(rig)):
             seconds = time.monotonic() - begun
             time.sleep(0.5)
         assert scheduler != "ebbtide" or events == pods, f"only {events} events were written"
@@ -117,11 +145,11 @@ def schedule(rig: Path, scheduler: str, pods: int) -> Figures:
     return Figures(rate, seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
-def measure(scheduler: str, nodes: int, pods: int) -> Figures:
+def measure(scheduler: str, nodes: int, pods: int, kind: str) -> Figures:
     with tempfile.TemporaryDirectory() as rig:
         try:
             subprocess.run((ROOT / "rigs/kubernetes.sh", rig, "start"), check=True)
-            populate(Path(rig), scheduler, nodes, pods)
+            populate(Path(rig), scheduler, nodes, pods, kind)
             return schedule(Path(rig), scheduler, pods)
         finally:
             subprocess.run((ROOT / "rigs/kubernetes.sh", rig, "stop"), check=False)
@@ -131,13 +159,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nodes", type=int, default=500)
     parser.add_argument("--pods", type=int, default=2000)
+    parser.add_argument("--kind", choices=["plain", "affinity", "spread"], default="plain")
     parser.add_argument("--runs", type=int, default=3, help="the median of this many counts")
     arguments = parser.parse_args()
     isolate()
     programs = os.environ.get("EBBTIDE_TEST_KUBERNETES") or sys.exit("EBBTIDE_TEST_KUBERNETES must be set")
     os.environ.update(PATH=f"{programs}:{os.environ['PATH']}", KUBECONFIG="admin")
 
-    runs = [[measure(name, arguments.nodes, arguments.pods) for name in COMMANDS] for _ in range(arguments.runs)]
+    scene = (arguments.nodes, arguments.pods, arguments.kind)
+    runs = [[measure(name, *scene) for name in COMMANDS] for _ in range(arguments.runs)]
     peer, own = (
         Figures(*(statistics.median(vars(run)[key] for run in each) for key in vars(each[0])))
         for each in zip(*runs, strict=True)
@@ -146,9 +176,7 @@ def main() -> None:
     rates = f"{own.pods_per_second:.0f} / {peer.pods_per_second:.0f} pods a second"
     cpu = f"{own.cpu_seconds:.2f} s / {peer.cpu_seconds:.2f} s"
     met = [
-        row(
-            "Time for a pod, to kube-scheduler's", rates, peer.pods_per_second / own.pods_per_second, round(1 / 1.5, 3)
-        ),
+        row("Time for a pod, to kube-scheduler's", rates, peer.pods_per_second / own.pods_per_second, round(1 / 3, 3)),
         row("CPU time, to kube-scheduler's", cpu, own.cpu_seconds / peer.cpu_seconds, 0.2),
     ]
     sys.exit(0 if all(met) else 1)

@@ -1,8 +1,9 @@
 #!/bin/bash
-# A Kubernetes API server with its etcd and nothing else, on fixed ports of loopback. Run it under isolate.sh.
-# usage: kubernetes.sh DIR start | stop | stop-api | start-api
+# A Kubernetes API server with its etcd, on fixed ports. Run it under isolate.sh.
+# usage: kubernetes.sh DIR start | stop | stop-api | start-api | start-controllers | start-scheduler
 # DIR/admin is an administrator's kubeconfig. With no kubelet, a bound pod never runs, and a deleted one stays until
 # it is deleted with --force. With no controller manager, a Job or a Deployment makes no pods.
+# With FOR_PODS=1, pods can reach the API server at 10.0.0.1:6443 and it can reach them. That needs the controllers.
 set -euo pipefail
 mkdir -p "${1:?usage: kubernetes.sh DIR ACTION}" && cd "$1"
 
@@ -24,13 +25,15 @@ halt() {
 }
 
 start_api() {
-    # The two admission plugins that are off wait for a controller manager.
-    launch kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --secure-port=6443 \
+    # The admission plugins that are off wait for a controller manager.
+    local options=(--bind-address=127.0.0.1 --disable-admission-plugins=ServiceAccount,TaintNodesByCondition)
+    [ -z "${FOR_PODS:-}" ] || options=(--enable-aggregator-routing --disable-admission-plugins=TaintNodesByCondition)
+    launch kube-apiserver --etcd-servers=http://127.0.0.1:2379 "${options[@]}" --secure-port=6443 --kubelet-preferred-address-types=InternalIP \
         --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24 \
         --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=users.csv \
         --service-account-issuer=https://rig.invalid --service-account-key-file=server.key \
         --service-account-signing-key-file=server.key --authorization-mode=RBAC \
-        --shutdown-watch-termination-grace-period=1s --disable-admission-plugins=ServiceAccount,TaintNodesByCondition
+        --shutdown-watch-termination-grace-period=1s
     for _ in $(seq 240); do
         sleep 0.5
         kill -0 "$(<kube-apiserver.pid)" || break
@@ -40,11 +43,12 @@ start_api() {
     exit 1
 }
 
+unlimited=(--kubeconfig=admin --secure-port=0 --leader-elect=false --kube-api-qps=5000 --kube-api-burst=10000)
 case ${2:-} in
 start)
     umask 077
     openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=rig -keyout server.key \
-        -out server.crt -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>/dev/null
+        -out server.crt -addext subjectAltName=IP:127.0.0.1,IP:10.0.0.1 -addext basicConstraints=CA:FALSE 2>/dev/null
     openssl rand -hex 16 >token
     echo "$(<token),admin,1,system:masters" >users.csv
     configure() { kubectl --kubeconfig=admin config "$@" >/dev/null; }
@@ -58,6 +62,12 @@ start)
     ;;
 start-api) start_api ;;
 stop-api) halt kube-apiserver TERM ;;
-stop) halt kube-apiserver KILL && halt etcd KILL ;;
-*) echo "kubernetes.sh: the action is start, stop, stop-api or start-api" >&2 && exit 2 ;;
+start-controllers)
+    # Nodes without a kubelet would soon be taken for dead.
+    launch kube-controller-manager "${unlimited[@]}" --controllers='*,-node-lifecycle-controller' \
+        --root-ca-file=server.crt --service-account-private-key-file=server.key --flex-volume-plugin-dir=plugins
+    ;;
+start-scheduler) launch kube-scheduler "${unlimited[@]}" ;;
+stop) for name in kube-scheduler kube-controller-manager kube-apiserver etcd; do halt $name KILL; done ;;
+*) echo "kubernetes.sh: there is no such action" >&2 && exit 2 ;;
 esac

@@ -43,7 +43,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: Steering does not reach Slurm. Held jobs start at their planned times. See `ebbtide steer status`.
+          summary: Steering does not reach its cluster. Slurm's held jobs start at their planned times. See `ebbtide steer status`.
       - alert: EbbtideSteeringRefused
         expr: increase(ebbtide_steering_refused_changes_total[10m]) > 0
         for: 20m

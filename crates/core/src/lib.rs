@@ -36,6 +36,7 @@ pub use model::resources::{ResourceError, ResourceNames, Resources, Slot};
 pub use model::sharing::{
     History, MinRuntimeFrom, Queue, QueueId, QueueState, Regime, Sharing, Window,
 };
+pub use model::ties::{ByNode, Domains, Mark, Preference, Tie, Ties};
 pub use model::topology::{DomainId, Level, Locality, Topology};
 pub use order::{Score, Weights};
 pub use place::{BadProposal, Bid, Packing, PlacementAdvisor, PlacementRequest, Vacancy};

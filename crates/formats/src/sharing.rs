@@ -58,6 +58,7 @@ pub(crate) struct SharingEntry {
     min_runtime_from: Option<RuntimeFrom>,
     stale_after: Option<Patience>,
     starvation_limit: Option<Patience>,
+    keep_room_after: Option<Patience>,
 }
 
 #[derive(Deserialize)]
@@ -67,6 +68,8 @@ struct HistoryEntry {
     window: Option<Value>,
     #[serde(default)]
     tumbling: bool,
+    /// In place of a window: the times at which usage is forgotten.
+    cron: Option<String>,
     half_life: Option<Span>,
 }
 
@@ -130,6 +133,7 @@ impl SharingEntry {
         rules.starvation_limit = self
             .starvation_limit
             .map_or(rules.starvation_limit, |limit| limit.0);
+        rules.keep_room_after = self.keep_room_after.map(|after| after.0);
         match () {
             _ if rules.reclaim_margin < 1.0 => Err("reclaim_margin must be at least 1".into()),
             _ if rules.starvation_limit == Duration::ZERO => {
@@ -144,6 +148,15 @@ impl SharingEntry {
 impl HistoryEntry {
     fn resolve(&self, zone: &TimeZone) -> Result<History, String> {
         let window = match &self.window {
+            None if let Some(text) = &self.cron => {
+                let times = text
+                    .parse()
+                    .map_err(|cause| format!("the history's cron is {}: {cause}", quoted(text)))?;
+                Window::Cron(Box::new(times), zone.clone())
+            }
+            Some(_) if self.cron.is_some() => {
+                return Err("give the history a window or a cron, not both".into());
+            }
             Some(word) if word.as_str() == Some("month") => Window::Monthly(zone.clone()),
             written => match written
                 .clone()

@@ -170,7 +170,11 @@ let scope = subgroup(tasks.subgroup);
             Obstacle::GpuMode => "a MIG set-up that rules it out",
             Obstacle::Selector => self.refused_by,
             Obstacle::OutsideTopology => "a topology label missing",
-            _ => "one of its tasks already",
+            Obstacle::AlreadyUsed => "one of its tasks already",
+            Obstacle::TooNear => "neighbours whose ports, volumes or anti-affinity rule it out",
+            Obstacle::TooFar => "no neighbour that its affinity asks for",
+            Obstacle::Skewed => "too uneven a spread",
+            Obstacle::TooManyMarks => "too many volumes",
         }
         .into()
     }

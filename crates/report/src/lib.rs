@@ -32,7 +32,7 @@ pub use learning::{EvaluationReport, SweepReport};
 pub use packing::PackingReport;
 pub use replay::hindsight::HindsightReport;
 pub use statement::{Charge, Statement};
-pub use steering::{HeldJob, SteeringStatus};
+pub use steering::{HeldJob, Steered, SteeringStatus};
 
 /// With this share of the energy measured, assumed watts do little to the amounts.
 const MEASURED_SHARE: f64 = 0.8;

@@ -1,14 +1,30 @@
-//! How the steering of a Slurm stands.
+//! How the steering of a Slurm or a Kubernetes stands.
 
-use ebbtide_energy::Time;
+use ebbtide_core::Objective;
+use ebbtide_energy::{Price, Time};
+use ebbtide_formats::ClusterFile;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use crate::figures::{counted, moment, money};
 
+/// What is steered.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub enum Steered {
+    /// By `steer slurm`.
+    #[default]
+    Slurm,
+    /// By `steer kubernetes`.
+    Kubernetes,
+}
+
 /// As of its last cycle. Times are Unix seconds.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct SteeringStatus {
+    /// Which it is.
+    pub steered: Steered,
+    /// Whether it is a replica that waits for its turn to lead.
+    pub stands_by: bool,
     /// Slurm's name for it. It is empty until Slurm has answered.
     pub cluster: String,
     /// Whether it changes anything.
@@ -70,12 +86,36 @@ impl SteeringStatus {
     /// Slurm's commands may take two minutes to fail, and cycles come every minute at least.
     const STALE_SECONDS: i64 = 180;
 
+    /// So many holds are listed.
+    pub const MOST_HOLDS: usize = 100;
+
+    /// `currency` is that of the market's prices, which are known until `end`.
+    pub fn set_prices(
+        &mut self,
+        file: &ClusterFile,
+        currency: &str,
+        prices: Vec<(Time, Price)>,
+        end: Option<Time>,
+    ) {
+        self.currency = file.currency.as_deref().unwrap_or(currency).into();
+        self.saving_unit = match file.operation.objective {
+            Objective::Carbon => "kg of CO2".into(),
+            _ => self.currency.clone(),
+        };
+        self.prices = prices
+            .into_iter()
+            .map(|(time, price)| (time.seconds(), price.0))
+            .collect();
+        self.prices_until = end.map(Time::seconds);
+    }
+
     /// Why it does not work at `now`, if it does not.
     pub fn trouble(&self, now: i64) -> Option<String> {
         let silence = self.last_cycle.map(|time| now - time);
         match (&self.fault, silence) {
-            (Some(fault), _) => Some(format!("Slurm does not answer ({fault})")),
-            (None, None) => Some("it has yet to hear from Slurm".into()),
+            _ if self.stands_by => None,
+            (Some(fault), _) => Some(format!("{:?} does not answer ({fault})", self.steered)),
+            (None, None) => Some(format!("it has yet to hear from {:?}", self.steered)),
             (None, Some(seconds)) if seconds > Self::STALE_SECONDS => {
                 Some(format!("no cycle has ended for {seconds} s"))
             }
@@ -95,13 +135,21 @@ impl SteeringStatus {
     pub fn text(&self, now: i64) -> String {
         let zone = ebbtide_formats::parse_zone(&self.timezone).unwrap_or(TimeZone::UTC);
         let time = |seconds| moment(Time::from_seconds(seconds), &zone);
+        if self.stands_by {
+            return "This replica stands by, and does not lead.\n".into();
+        }
         let mood = if self.applies {
             "Steering"
         } else {
             "Watching, without --apply,"
         };
         let mut lines = vec![format!(
-            "{mood} {} since {}.", if self.cluster.is_empty() { "Slurm" } else { &self.cluster },
+            "{mood} {} since {}.",
+            if self.cluster.is_empty() {
+                "Slurm"
+            } else {
+                &self.cluster
+            },
             time(self.since)
         )];
         lines.extend(

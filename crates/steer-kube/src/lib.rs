@@ -1,4 +1,4 @@
-//! A scheduler for Kubernetes. `docs/guides/steering-kubernetes.md` is the manual.
+//! A scheduler for Kubernetes, or the planner alone. `docs/guides/steering-kubernetes.md` is the manual.
 //!
 //! The API server holds all state. Watches feed a driver that does no I/O, the driver keeps the
 //! core in step with them, and the core's decisions become bindings and evictions. A leader that
@@ -8,44 +8,39 @@
 
 mod clock;
 mod driver;
+mod errand;
 mod failure;
+mod lead;
 mod lease;
 mod memory;
 mod names;
 mod objects;
+mod planner;
+mod status;
 mod watch;
+mod webhook;
 mod workload;
 mod writes;
 
-use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use ebbtide_energy::Duration;
 use ebbtide_feeds::{ClockReading, PriceSource, PriceWatch};
-use ebbtide_formats::Placement;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use ebbtide_formats::{ClusterFile, Placement};
+use ebbtide_report::{Steered, SteeringStatus};
 use kube::{Api, Client};
-use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use clock::now;
-use driver::Driver;
+use driver::{Driver, Reserving};
+use lead::{Role, TICK};
 use lease::Election;
 use memory::MemoryStore;
-use objects::Change;
-use workload::Workload;
-use writes::{RemarkKind, Writer};
+use planner::Planner;
+use status::Publisher;
 
-/// How often the driver looks at its clocks, and at the prices.
-const TICK: std::time::Duration = std::time::Duration::from_millis(250);
-/// Events and conditions cost the API server as much as bindings do, so they give way to those.
-const REMARKS_AT_ONCE: usize = 4;
-/// Past this many that wait, further events are dropped.
-const MOST_REMARKS: usize = 20_000;
+pub use webhook::admit;
 
-/// How often what has been learned is stored.
-const SAVED_EVERY: std::time::Duration = std::time::Duration::from_secs(60);
 /// How long a replica that is told to stop tries to store it.
 const LAST_SAVE: std::time::Duration = std::time::Duration::from_secs(3);
 
@@ -61,12 +56,21 @@ pub struct Options<'a> {
     pub source: PriceSource<'a>,
     /// Without any, no pod is held.
     pub has_prices: bool,
+    /// Whether it binds no pod, and only lets go of what waits for the planner.
+    pub planner_only: bool,
+    /// That of the pods which reserve shared GPUs.
+    pub reservation_image: String,
+    /// Where it says how it stands.
+    pub status: tokio::sync::watch::Sender<SteeringStatus>,
 }
 
 /// Schedules whenever this replica leads, until `stop` resolves.
 pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result<()> {
     let site = options.source.site;
-    let name = options.scheduler_name.as_str();
+    let name = &match options.planner_only {
+        true => format!("{}-planner", options.scheduler_name),
+        false => options.scheduler_name,
+    };
     let placement = site
         .operation
         .placement
@@ -80,18 +84,23 @@ pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result
         .has_prices
         .then(|| PriceWatch::new(options.source, now()))
         .transpose()?;
-    let mut config = kube::Config::infer()
-        .await
-        .context("found no usable KUBECONFIG or service account")?;
-    config.default_retry = false;
-    config.proxy_url = config
-        .proxy_url
-        .take()
-        .and_then(|proxy| as_kubectl_takes(proxy, &config.cluster_url));
+    let client = connect().await?;
     let namespace = options
         .lease_namespace
-        .unwrap_or(config.default_namespace.clone());
-    let client = Client::try_from(config)?;
+        .unwrap_or(client.default_namespace().into());
+    let reserving = Reserving {
+        namespace: namespace.clone(),
+        image: options.reservation_image,
+    };
+    let status = &options.status;
+    status.send_replace(SteeringStatus {
+        steered: Steered::Kubernetes,
+        cluster: "Kubernetes".into(),
+        applies: true,
+        timezone: ebbtide_formats::zone_name(&site.zone_or_utc()).into(),
+        since: now().seconds(),
+        ..SteeringStatus::default()
+    });
     let lease_duration =
         std::time::Duration::from_millis(options.lease_duration.milliseconds().unsigned_abs());
     let mut election = Election::new(
@@ -102,19 +111,27 @@ pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result
     let store = MemoryStore::new(Api::namespaced(client.clone(), &namespace), name);
     let mut stop = std::pin::pin!(stop);
     let outcome = loop {
+        status.send_modify(|status| status.stands_by = true);
         tokio::select! {
             biased;
             () = &mut stop => break Ok(()),
             won = election.win() => if let Err(error) = won { break Err(error) },
         }
-        tracing::info!("leading, for the pods whose schedulerName is {name}");
-        let (changes, inbox) = mpsc::unbounded_channel();
-        let mut driver = Driver::new(site, placement, prices.as_mut(), now());
+        status.send_modify(|status| status.stands_by = false);
+        let mut role = if options.planner_only {
+            tracing::info!("leading, for what waits for the planner");
+            Role::Planner(Planner::new(site, prices.as_mut(), now()).into())
+        } else {
+            tracing::info!("leading, for the pods whose schedulerName is {name}");
+            Role::Scheduler(
+                Driver::new(site, placement, prices.as_mut(), reserving.clone(), now()).into(),
+            )
+        };
         // All of a term is in this one task, so nothing of it is sent once the lease has run out.
         tokio::select! {
             biased;
             () = &mut stop => {
-                if let Some(memories) = driver.memories() {
+                if let Some(memories) = role.memories() {
                     let _ = tokio::time::timeout(LAST_SAVE, store.save(memories)).await;
                 }
                 break Ok(());
@@ -126,12 +143,29 @@ pub async fn run(options: Options<'_>, stop: impl Future<Output = ()>) -> Result
                 let seconds = step.as_seconds();
                 tracing::warn!("the clock has been stepped by {seconds:+.0} s, so all is read afresh");
             }
-            () = watch::all(&client, name, changes) => {}
-            () = lead(&client, name, &mut driver, &store, inbox) => {}
+            () = role.lead(&client, name, &store, Publisher::new(status, site)) => {}
         }
     };
     election.resign().await;
     outcome
+}
+
+/// Lets go of all that waits for the planner, and returns how many those were.
+pub async fn release_all() -> Result<usize> {
+    let file = ClusterFile::assumed();
+    lead::release_all(&connect().await?, Planner::new(&file, None, now())).await
+}
+
+async fn connect() -> Result<Client> {
+    let mut config = kube::Config::infer()
+        .await
+        .context("found no usable KUBECONFIG or service account")?;
+    config.default_retry = false;
+    config.proxy_url = config
+        .proxy_url
+        .take()
+        .and_then(|proxy| as_kubectl_takes(proxy, &config.cluster_url));
+    Ok(Client::try_from(config)?)
 }
 
 /// No proxy can reach this machine's loopback, and one without a scheme speaks HTTP.
@@ -158,80 +192,5 @@ async fn until_the_clock_is_stepped() -> Duration {
         if let Some(step) = clocks.retake() {
             return step;
         }
-    }
-}
-
-async fn lead(
-    client: &Client,
-    name: &str,
-    driver: &mut Driver<'_>,
-    store: &MemoryStore,
-    mut inbox: UnboundedReceiver<Change>,
-) {
-    driver.recall(store.load().await);
-    let mut saves = FuturesUnordered::new();
-    let mut saved = tokio::time::Instant::now();
-    let mut has_failed_to_save = false;
-    let writer = Writer::new(client, name);
-    let mut writes = FuturesUnordered::new();
-    let mut lookups = FuturesUnordered::new();
-    let mut telling = FuturesUnordered::new();
-    let mut remarks = VecDeque::new();
-    let mut ticks = tokio::time::interval(TICK);
-    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    loop {
-        let mut is_tick = false;
-        tokio::select! {
-            Some(change) = inbox.recv() => driver.take_in(now(), change),
-            Some(outcomes) = writes.next() => driver.on_written(now(), outcomes),
-            Some((owner, workload)) = lookups.next() => driver.on_workload(owner, workload),
-            Some(untold) = telling.next() => driver.on_told(untold),
-            Some(outcome) = saves.next() => {
-                let outcome: Result<(), String> = outcome;
-                if !std::mem::replace(&mut has_failed_to_save, outcome.is_err()) && let Err(cause) = outcome {
-                    tracing::warn!("{cause}; the next leader will not know what this one has learned");
-                }
-            }
-            _ = ticks.tick() => is_tick = true,
-        }
-        // One pass serves all that has come in.
-        while let Ok(change) = inbox.try_recv() {
-            driver.take_in(now(), change);
-        }
-        driver.schedule(now(), is_tick);
-        if is_tick && remarks.len() < MOST_REMARKS / 10 {
-            driver.explain(now());
-        }
-        if saves.is_empty() && saved.elapsed() >= SAVED_EVERY {
-            saved = tokio::time::Instant::now();
-            saves.extend(driver.memories().map(|memories| store.save(memories)));
-        }
-        let orders = driver.take_orders();
-        writes.extend(
-            orders
-                .writes
-                .into_iter()
-                .map(|together| writer.all_or_none(together)),
-        );
-        lookups.extend(orders.lookups.into_iter().map(|(namespace, owner)| {
-            writer.in_turn(async move {
-                (
-                    owner.uid.clone(),
-                    Workload::ask(client, &namespace, owner).await,
-                )
-            })
-        }));
-        for remark in orders.remarks {
-            if remarks.len() < MOST_REMARKS || matches!(remark.kind, RemarkKind::Waits { .. }) {
-                remarks.push_back(remark);
-            }
-        }
-        let room = if writes.is_empty() {
-            REMARKS_AT_ONCE
-        } else {
-            usize::from(is_tick)
-        };
-        let count = room.saturating_sub(telling.len()).min(remarks.len());
-        telling.extend(remarks.drain(..count).map(|remark| writer.remark(remark)));
     }
 }

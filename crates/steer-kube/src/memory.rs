@@ -1,5 +1,6 @@
 //! Keeps what the scheduler has learned in a ConfigMap, for whichever replica leads next.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ pub(crate) struct Memories {
 pub(crate) struct MemoryStore {
     api: Api<ConfigMap>,
     name: String,
+    has_failed: Cell<bool>,
 }
 
 impl MemoryStore {
@@ -32,6 +34,7 @@ impl MemoryStore {
         MemoryStore {
             api,
             name: format!("{scheduler_name}-memory"),
+            has_failed: Cell::new(false),
         }
     }
 
@@ -65,8 +68,8 @@ impl MemoryStore {
         }
     }
 
-    /// Returns why it has failed.
-    pub(crate) async fn save(&self, memories: Memories) -> Result<(), String> {
+    /// Of failures in a row, only the first is logged.
+    pub(crate) async fn save(&self, memories: Memories) {
         let mut data = BTreeMap::new();
         if let Some(memory) = memories.scheduler {
             data.insert(SCHEDULER.into(), ByteString(write_memory(&memory)));
@@ -93,12 +96,14 @@ impl MemoryStore {
             }
             written => written,
         };
-        written.map(drop).map_err(|error| {
-            format!(
-                "cannot write the ConfigMap {}: {}",
-                self.name,
-                crate::failure::cause_of(&error)
-            )
-        })
+        if !self.has_failed.replace(written.is_err())
+            && let Err(error) = written
+        {
+            let cause = crate::failure::cause_of(&error);
+            tracing::warn!(
+                "cannot write the ConfigMap {}: {cause}; the next leader will not know what this one has learned",
+                self.name
+            );
+        }
     }
 }

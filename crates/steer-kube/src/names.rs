@@ -1,10 +1,22 @@
-//! The labels and annotations that are read or written. All but ebbtide's own are KAI Scheduler's
-//! or Kubeflow's.
+//! The labels and annotations that are read or written. All but ebbtide's own are those of Kubernetes,
+//! KAI Scheduler or Kubeflow.
 
 use crate::objects::Labels;
 
 pub(crate) const MAX_DELAY: &str = "ebbtide/max-delay";
 pub(crate) const GPU_DEVICES: &str = "ebbtide/gpu-devices";
+pub(crate) const GPU_NUMBERS: &str = "ebbtide/gpu-numbers";
+pub(crate) const GPU_PORTION: &str = "ebbtide/gpu-portion";
+pub(crate) const RESERVED_GPU: &str = "ebbtide/reserved-gpu";
+/// The label of a suspended Job that the planner is to resume.
+pub(crate) const HOLD: &str = "ebbtide/hold";
+/// The planner's scheduling gate, and its name as the controller of an admission check.
+pub(crate) const PRICES: &str = "ebbtide/prices";
+
+pub(crate) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// Variables of a container.
+pub(crate) const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
+pub(crate) const PORTION: &str = "GPU_PORTION";
 
 pub(crate) const QUEUE: &str = "kai.scheduler/queue";
 pub(crate) const PRIORITY_CLASS: &str = "priorityClassName";
@@ -20,6 +32,8 @@ pub(crate) const STALENESS_GRACE: &str = "kai.scheduler/staleness-grace-period";
 pub(crate) const GPU_FRACTION: &str = "gpu-fraction";
 pub(crate) const GPU_MEMORY: &str = "gpu-memory";
 pub(crate) const GPU_DEVICE_COUNT: &str = "gpu-fraction-num-devices";
+pub(crate) const GPU_CONTAINER: &str = "gpu-fraction-container-name";
+pub(crate) const KAI_CONFIG_MAP: &str = "runai/shared-gpu-configmap";
 pub(crate) const RECEIVED: &str = "received-resource-type";
 pub(crate) const TOPOLOGY: &str = "kai.scheduler/topology";
 pub(crate) const PLACEMENT: [&str; 2] = [
@@ -40,9 +54,11 @@ pub(crate) const REPLICA_INDEX: [&str; 2] = [
 ];
 
 const LABELS: [&str; 5] = [QUEUE, PREEMPTIBILITY, SUBGROUP, TASK_PRIORITY, NODE_POOL];
-const ANNOTATIONS: [&str; 14] = [
+const ANNOTATIONS: [&str; 15] = [
     MAX_DELAY,
-    GPU_DEVICES,
+    GPU_CONTAINER,
+    // Only a PodGroup that a pod names is ever used.
+    "kai.scheduler/skip-podgrouper",
     MIN_MEMBER,
     PREEMPTION_DELAY,
     STALENESS_GRACE,

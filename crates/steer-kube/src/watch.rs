@@ -6,67 +6,124 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1;
+use k8s_openapi::api::resource::v1::{DeviceClass, ResourceClaim, ResourceSlice};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
-use k8s_openapi::api::storage::v1::CSINode;
+use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher::{self, Error, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::objects::{Change, Delta, Pod, limited_drivers};
+use crate::objects::{Change, Delta, Pod, volume_limits};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// Also how often a kind that is not installed is looked for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
-/// It never ends.
+/// All that the scheduler reads. It never ends.
 pub(crate) async fn all(client: &Client, scheduler_name: &str, changes: UnboundedSender<Change>) {
-    let send = |change| drop(changes.send(change));
-    let custom = |group, version, kind, plural| {
-        let resource =
-            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural);
-        Api::<DynamicObject>::all_with(client.clone(), &resource)
-    };
-    let pod = |pod: v1::Pod| {
+    let queues = custom(client, "scheduling.run.ai/v2", "Queue", "queues");
+    let groups = custom(
+        client,
+        "scheduling.run.ai/v2alpha2",
+        "PodGroup",
+        "podgroups",
+    );
+    let topologies = custom(client, "kai.scheduler/v1alpha1", "Topology", "topologies");
+    let namespace = |own: v1::Namespace| (own.name_any(), Some(own.labels().clone()));
+    let class = |own: PriorityClass| (own.name_any(), Some(own.value));
+    let driver = |own: CSIDriver| (own.name_any(), own.spec.storage_capacity);
+    let limits = |own: CSINode| (own.name_any(), Some(volume_limits(own)));
+    let slice = |own: ResourceSlice| (own.name_any(), Some(own.spec));
+    let device_class = |own: DeviceClass| (own.name_any(), Some(own.spec));
+    tokio::join!(
+        follow(
+            every(client),
+            pod(scheduler_name),
+            to(&changes, Change::Pods)
+        ),
+        follow(
+            every::<v1::Node>(client),
+            filed,
+            to(&changes, Change::Nodes)
+        ),
+        follow(every(client), namespace, to(&changes, Change::Namespaces)),
+        follow(every(client), class, to(&changes, Change::PriorityClasses)),
+        follow(
+            every::<v1::PersistentVolumeClaim>(client),
+            filed,
+            to(&changes, Change::Claims)
+        ),
+        follow(
+            every::<v1::PersistentVolume>(client),
+            filed,
+            to(&changes, Change::Volumes)
+        ),
+        follow(
+            every::<StorageClass>(client),
+            filed,
+            to(&changes, Change::StorageClasses)
+        ),
+        follow(every(client), driver, to(&changes, Change::CsiDrivers)),
+        follow(
+            every::<CSIStorageCapacity>(client),
+            filed,
+            to(&changes, Change::Capacities)
+        ),
+        follow(every(client), limits, to(&changes, Change::VolumeLimits)),
+        follow(every(client), slice, to(&changes, Change::Slices)),
+        follow(
+            every(client),
+            device_class,
+            to(&changes, Change::DeviceClasses)
+        ),
+        follow(
+            every::<ResourceClaim>(client),
+            filed,
+            to(&changes, Change::ResourceClaims)
+        ),
+        follow(queues, filed, to(&changes, Change::Queues)),
+        follow(groups, filed, to(&changes, Change::Groups)),
+        follow(topologies, filed, to(&changes, Change::Topologies)),
+    );
+}
+
+pub(crate) fn to<T, C>(
+    changes: &UnboundedSender<C>,
+    change: impl Fn(Delta<T>) -> C,
+) -> impl Fn(Delta<T>) {
+    move |delta| drop(changes.send(change(delta)))
+}
+
+pub(crate) fn pod(scheduler_name: &str) -> impl Fn(v1::Pod) -> (String, Option<Box<Pod>>) {
+    |pod| {
         (
             pod.uid().unwrap_or_default(),
             Pod::read(pod, scheduler_name).map(Box::new),
         )
-    };
-    let class = |class: PriorityClass| (class.name_any(), Some(class.value));
-    let drivers = |node: CSINode| (node.name_any(), Some(limited_drivers(node)));
-    let queues = custom("scheduling.run.ai", "v2", "Queue", "queues");
-    let groups = custom("scheduling.run.ai", "v2alpha2", "PodGroup", "podgroups");
-    let topologies = custom("kai.scheduler", "v1alpha1", "Topology", "topologies");
-    tokio::join!(
-        follow(every(client), pod, |delta| send(Change::Pods(delta))),
-        follow(every::<v1::Node>(client), filed, |delta| send(
-            Change::Nodes(delta)
-        )),
-        follow(every(client), class, |delta| send(Change::PriorityClasses(
-            delta
-        ))),
-        follow(every::<v1::PersistentVolumeClaim>(client), filed, |delta| {
-            send(Change::Claims(delta))
-        }),
-        follow(every::<v1::PersistentVolume>(client), filed, |delta| send(
-            Change::Volumes(delta)
-        )),
-        follow(every(client), drivers, |delta| send(
-            Change::LimitedDrivers(delta)
-        )),
-        follow(queues, filed, |delta| send(Change::Queues(delta))),
-        follow(groups, filed, |delta| send(Change::Groups(delta))),
-        follow(topologies, filed, |delta| send(Change::Topologies(delta))),
-    );
+    }
 }
 
-fn every<K: Resource<DynamicType = ()>>(client: &Client) -> Api<K> {
+pub(crate) fn every<K: Resource<DynamicType = ()>>(client: &Client) -> Api<K> {
     Api::all(client.clone())
 }
 
-fn filed<K: Resource, T: From<K>>(object: K) -> (String, Option<T>) {
+pub(crate) fn custom(
+    client: &Client,
+    api_version: &str,
+    kind: &str,
+    plural: &str,
+) -> Api<DynamicObject> {
+    let (group, version) = api_version.split_once('/').unwrap_or_default();
+    let kind = GroupVersionKind::gvk(group, version, kind);
+    Api::all_with(
+        client.clone(),
+        &ApiResource::from_gvk_with_plural(&kind, plural),
+    )
+}
+
+pub(crate) fn filed<K: Resource, T: From<K>>(object: K) -> (String, Option<T>) {
     let prefix = object
         .namespace()
         .map(|namespace| namespace + "/")
@@ -74,8 +131,11 @@ fn filed<K: Resource, T: From<K>>(object: K) -> (String, Option<T>) {
     (prefix + &object.name_any(), Some(object.into()))
 }
 
-async fn follow<K, T>(api: Api<K>, read: impl Fn(K) -> (String, Option<T>), send: impl Fn(Delta<T>))
-where
+pub(crate) async fn follow<K, T>(
+    api: Api<K>,
+    read: impl Fn(K) -> (String, Option<T>),
+    send: impl Fn(Delta<T>),
+) where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let kind = api.resource_url().rsplit('/').next().unwrap_or_default();

@@ -1,8 +1,7 @@
-//! All that the scheduler writes: bindings, evictions, conditions and events.
+//! All that the scheduler writes: bindings and what they need, evictions, conditions and events.
 
 use std::time::Duration;
 
-use ebbtide_core::Devices;
 use futures_util::future::join_all;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::core::Request;
@@ -10,7 +9,8 @@ use kube::{Client, Error};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::names;
+use crate::errand::Errand;
+use crate::objects::Grant;
 
 /// More at once make the API server no faster.
 const AT_ONCE: usize = 32;
@@ -29,7 +29,12 @@ pub(crate) struct Target {
 pub(crate) enum Write {
     Bind {
         node: String,
-        devices: Devices,
+        grant: Grant,
+    },
+    /// What must be done, in this order, before the pod can be bound there.
+    Prepare {
+        node: String,
+        errands: Vec<Errand>,
     },
     Evict {
         why: String,
@@ -132,24 +137,49 @@ impl<'a> Writer<'a> {
             .collect()
     }
 
+    pub(crate) async fn run(&self, errand: &Errand) -> Result<(), Refusal> {
+        let sent = persist(true, || async {
+            self.client
+                .request_text(errand.request().map_err(Error::HttpError)?)
+                .await
+        });
+        match self.in_turn(sent).await {
+            Err(refusal) if !errand.is_moot(refusal.code) => Err(refusal),
+            _ => Ok(()),
+        }
+    }
+
+    /// For one that nothing waits for. Its object may have gone or changed in the meantime.
+    pub(crate) async fn run_or_warn(&self, errand: Errand) {
+        if let Err(Refusal { code, message }) = self.run(&errand).await
+            && ![404, 409].contains(&code)
+        {
+            tracing::warn!("cannot write {}: {message}", errand.path);
+        }
+    }
+
     async fn write(&self, pod: &Target, write: &Write, dry_run: bool) -> Outcome {
         let mut metadata = json!({ "name": pod.name, "namespace": pod.namespace });
         let is_bind = !matches!(write, Write::Evict { .. });
         let (subresource, body) = match write {
+            // One may rest on the last, so they have no dry run.
+            Write::Prepare { .. } if dry_run => return Outcome::Done,
+            Write::Prepare { errands, .. } => {
+                for errand in errands {
+                    if let Err(refusal) = self.run(errand).await {
+                        return Outcome::Refused(refusal);
+                    }
+                }
+                return Outcome::Done;
+            }
             Write::Probe { .. } if !dry_run => return Outcome::Done,
             Write::Bind { node, .. } | Write::Probe { node } => {
                 metadata["uid"] = pod.uid.as_str().into();
                 // The API server copies these to the pod in the same write.
-                if let Write::Bind { devices, .. } = write
-                    && !devices.is_empty()
+                if let Write::Bind { grant, .. } = write
+                    && !grant.devices.is_empty()
                 {
-                    let list = devices
-                        .iter()
-                        .map(|index| index.to_string())
-                        .collect::<Vec<_>>()
-                        .join(",");
-                    metadata["annotations"] =
-                        json!({ names::GPU_DEVICES: list, names::RECEIVED: "Fraction" });
+                    metadata["annotations"] = json!(grant.annotations());
                 }
                 let target = json!({ "kind": "Node", "name": node });
                 (
@@ -261,7 +291,9 @@ pub(crate) async fn persist<T, F: Future<Output = Result<T, Error>>>(
                     message: status.message,
                 });
             }
-            Ok(Err(error @ (Error::BuildRequest(_) | Error::SerdeError(_)))) => {
+            Ok(Err(
+                error @ (Error::BuildRequest(_) | Error::HttpError(_) | Error::SerdeError(_)),
+            )) => {
                 return Err(Refusal {
                     code: 0,
                     message: error.to_string(),

@@ -394,7 +394,6 @@ impl Holds {
     }
 
     pub(crate) fn describe(&self, now: Time, status: &mut SteeringStatus) {
-        const MOST_LISTED: usize = 100;
         let mut holds = Vec::new();
         (status.pending, status.running) = (0, 0);
         for Tracked { listed, placed, .. } in self.jobs.values() {
@@ -408,7 +407,9 @@ impl Holds {
         status.held = holds.len() as u64;
         let first = holds
             .into_iter()
-            .k_smallest_by_key(MOST_LISTED, |&(until, number, _)| (until, number));
+            .k_smallest_by_key(SteeringStatus::MOST_HOLDS, |&(until, number, _)| {
+                (until, number)
+            });
         let held_job = |(until, _, job): (Time, u64, &Listed)| HeldJob {
             job: job.id.clone(),
             user: job.user.clone(),

@@ -359,19 +359,13 @@ impl Steering {
         status: &mut SteeringStatus,
     ) {
         let now = now();
-        let seconds = |time: Time| time.timestamp().as_second();
+
         let file = options.source.site;
         let known = prices.known();
         let around = known.around(&file.rates, &file.zone_or_utc(), now.floor(Duration::HOUR));
         status.cluster = self.settings.get("ClusterName").into();
-        status.last_cycle = Some(seconds(now));
-        status.currency = file.currency.as_ref().unwrap_or(&known.currency).clone();
-        status.saving_unit = currency(file, prices).into();
-        status.prices = around
-            .into_iter()
-            .map(|(time, price)| (seconds(time), price.0))
-            .collect();
-        status.prices_until = known.end().map(seconds);
+        status.last_cycle = Some(now.seconds());
+        status.set_prices(file, &known.currency, around, known.end());
         let runs = || self.throttling.standings();
         status.paused = runs().filter(|&(_, is_paused, _)| is_paused).count() as u64;
         status.slowed = runs().filter(|&(.., speed)| speed < Speed::FULL).count() as u64;

@@ -1,4 +1,4 @@
-//! The page, the metrics and the status of a steered Slurm. No route changes anything.
+//! The page, the metrics and the status of steering. No route changes anything.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,10 +8,10 @@ use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::Html;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use ebbtide_protocol::authority::fingerprint;
-use ebbtide_report::{SteeringStatus, money};
+use ebbtide_report::{Steered, SteeringStatus, money};
 use maud::html;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -36,19 +36,28 @@ struct Steering {
 /// For one who is on this machine, or has the token.
 struct Seen(SteeringStatus);
 
-/// Serves for ever. `directory` is where it may keep a certificate.
+/// Serves for ever. `directory` is where it may keep a certificate. `admit` answers
+/// Kubernetes as an admission webhook.
 pub async fn serve_steering(
     listener: Listener,
     status: watch::Receiver<SteeringStatus>,
     token: Option<&str>,
     directory: &Path,
+    admit: Option<fn(&Value) -> Value>,
 ) -> Result<()> {
     let steering = Steering {
         status,
         is_on_loopback: listener.is_on_loopback(),
         digest: token.map(|own| fingerprint(own.as_bytes())),
     };
-    let routes = Router::new()
+    // It needs no token, since its answer follows from the question alone.
+    let webhook = admit.map_or_else(Router::new, |admit| {
+        Router::new().route(
+            "/admit",
+            post(async move |Json(review): Json<Value>| Json(admit(&review))),
+        )
+    });
+    let routes = webhook
         .route("/", get(frame::of_steering))
         .route("/parts/cluster", get(page))
         .route("/health", get(health))
@@ -87,7 +96,7 @@ async fn health(steering: axum::extract::State<Arc<Steering>>) -> Result<Json<Va
         None => Ok(Json(json!({"status": "ok"}))),
         Some(_) => Err(Failure(
             StatusCode::SERVICE_UNAVAILABLE,
-            "steering does not reach Slurm".into(),
+            "steering does not reach its cluster".into(),
         )),
     }
 }
@@ -128,7 +137,7 @@ async fn metrics(Seen(status): Seen) -> Metrics {
         (["paused"], status.paused),
         (["slowed"], status.slowed),
     ];
-    let help = "Slurm's jobs. The paused and the slowed are among the running";
+    let help = "The cluster's jobs. The paused and the slowed are among the running";
     metrics.gauges(
         "jobs",
         help,
@@ -199,7 +208,8 @@ async fn page(Seen(status): Seen) -> Html<String> {
             h1 { "Steering " (status.cluster) }
             p { (clock.format(clock.now, "%a %-d %b, %H:%M:%S")) " " (status.timezone) }
         }
-        @if let Some(cause) = status.trouble(now()) { p.warning { "Steering is not working: " (cause) ". Jobs that are put off start at their planned times." } }
+        @if let Some(cause) = status.trouble(now()) { p.warning { "Steering is not working: " (cause) "." @if status.steered == Steered::Slurm { " Jobs that are put off start at their planned times." } } }
+        @if status.stands_by { p.warning { "This replica stands by, and does not lead." } }
         @if !status.applies { p.warning { "It runs without --apply. This is what it would do, and nothing is changed." } }
         (draw_tiles(tiles))
         section { h2 { "Prices" } (chart::prices(prices, &status.currency, clock.now, &status.timezone)) }

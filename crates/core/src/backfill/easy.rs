@@ -200,7 +200,13 @@ impl Guard for Shadow {
 }
 
 fn counts_suffice(view: &View, job: &Ticket) -> bool {
-    job.is_plain() && view.room_is_a_count(job)
+    job.is_plain() && view.room_is_a_count(job) && !has_services(view)
+}
+
+/// Whether some jobs may be said never to end.
+fn has_services(view: &View) -> bool {
+    view.tree()
+        .is_some_and(|tree| tree.rules.keep_room_after.is_some())
 }
 
 fn by_count(view: &View, job: &Ticket) -> (Time, Outlook) {
@@ -225,7 +231,14 @@ fn by_node(view: &View, job: &Ticket) -> (Time, Outlook) {
     let increment = view.pool.increment(job);
     let mut clearing = Clearing::new(packer, &increment);
     let mut time = view.now;
-    let mut ends = view.pool.placed.iter().peekable();
+    let has_services = has_services(view);
+    let will_end = |id| !has_services || !view.state.policy_of(&view.state.jobs()[id]).never_ends;
+    let mut ends = view
+        .pool
+        .placed
+        .iter()
+        .filter(|((_, id), _)| will_end(id))
+        .peekable();
     loop {
         while let Some((_, placed)) = ends.next_if(|((deadline, _), _)| *deadline <= time) {
             clearing.clear(packer, placed.allocation.spans());

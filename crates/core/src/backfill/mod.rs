@@ -2,6 +2,7 @@
 
 mod conservative;
 mod easy;
+mod gangs;
 mod guard;
 mod profile;
 mod timetable;
@@ -9,7 +10,7 @@ mod whole_nodes;
 
 use ebbtide_energy::{Duration, Time};
 
-use crate::order::{Leave, OrderStage};
+use crate::order::{Head, Leave, OrderStage};
 use crate::place::{Starter, View};
 use crate::state::State;
 use crate::state::layout::PoolId;
@@ -76,7 +77,7 @@ impl BackfillStage {
             return;
         }
         match (self.rule, blocked) {
-            (Backfill::Greedy, _) => start_admitted(&mut Unguarded, None, order, starter),
+            (Backfill::Greedy, _) => start_greedily(order, starter),
             (Backfill::None, _) | (_, None) => {}
             (rule @ (Backfill::Conservative | Backfill::WholeNodes), Some(job)) => {
                 let mut plan = Plan::new(&view, &job, rule == Backfill::WholeNodes);
@@ -107,6 +108,23 @@ impl BackfillStage {
             true => self.shadows[pool].as_ref(),
             false => None,
         }
+    }
+}
+
+fn start_greedily(order: &mut OrderStage, starter: &mut Starter) {
+    let Some(gang) = gangs::overdue_gang(order, starter) else {
+        return start_admitted(&mut Unguarded, None, order, starter);
+    };
+    let head = Head {
+        since: starter.state.jobs()[&gang.rank.id].submitted,
+        job: gang.rank.id,
+    };
+    start_admitted(&mut gangs::Overtakers(head), None, order, starter);
+    // If it has started, the next round sees to the others.
+    if starter.view().pool.backlog.contains(&gang) {
+        order.keep_room_for(starter.pool, head.job);
+        let mut shadow = Shadow::for_job(&starter.view(), gang, None);
+        start_admitted(&mut shadow, Some(gang), order, starter);
     }
 }
 

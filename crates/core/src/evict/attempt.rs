@@ -3,7 +3,9 @@
 //! Each eviction is fair when it is made, but the rules can go in a circle: a small job reclaims, a
 //! larger one of its queue preempts it, and the first victim reclaims from that. So a claimant that
 //! loses tasks again is barred, and the stage starts over without it.
+//! Where a circle ends depends on where it began, so it is not begun again until something changes.
 
+use ebbtide_energy::Time;
 use rustc_hash::FxHashSet;
 
 use super::displaced::Displaced;
@@ -20,6 +22,9 @@ pub(super) struct Attempts {
     concluded: usize,
     barred: FxHashSet<JobId>,
     open: Option<Attempt>,
+    /// If the last pass met a circle: the digest of the state that it left, and until when time alone
+    /// changes nothing.
+    settled: Option<(u64, Time)>,
 }
 
 /// A series of evictions, and how things stood before it.
@@ -41,6 +46,13 @@ pub(super) enum Outcome {
 }
 
 impl Attempts {
+    /// Until when nothing is to be evicted, if things stand as a circle has left them.
+    pub(super) fn settled_until(&mut self, state: &State) -> Option<Time> {
+        self.settled
+            .take_if(|(digest, until)| *until <= state.now() || *digest != state.digest());
+        self.settled.map(|(_, until)| until)
+    }
+
     /// Does nothing if an attempt is under way.
     pub(super) fn begin(&mut self, state: &mut State, displaced: &Displaced) {
         self.open.get_or_insert_with(|| Attempt {
@@ -78,6 +90,7 @@ impl Attempts {
         let attempt = self.open.take().expect("it has been begun");
         self.concluded += 1;
         let is_last = self.concluded == MOST_ATTEMPTS;
+
         if self.barred.len() > attempt.barred_before && !is_last {
             for id in state.roll_back(attempt.savepoint) {
                 order.on_moved(state, id);
@@ -87,7 +100,14 @@ impl Attempts {
         }
         state.release_savepoint(attempt.savepoint);
         if is_last || self.barred.is_empty() || attempt.claimants.is_empty() {
-            *self = Attempts::default();
+            let settled = (self.concluded > 1).then(|| {
+                order.schedule_review(state);
+                (state.digest(), state.review_at())
+            });
+            *self = Attempts {
+                settled,
+                ..Attempts::default()
+            };
             return Outcome::Stands;
         }
         self.barred.clear();

@@ -96,7 +96,8 @@ impl Claims<'_> {
     fn claim(&mut self, job: &Ticket, turns: &mut Turns) -> Result<Option<Ticket>, NoPlace> {
         if self.starter.view().has_place_within_caps(job) {
             // Earlier evictions have left room, or else the job waits behind a blocked one.
-            return match self.stage.is_greedy {
+            let blocked = self.order.blocked(self.starter.pool);
+            return match self.stage.is_greedy && blocked.is_none_or(|own| own == job.rank.id) {
                 true => self.order.start(&mut self.starter, job),
                 false => Err(NoPlace),
             };
@@ -133,6 +134,9 @@ impl Claims<'_> {
             turns.rank_again(state.jobs()[&victim.job].queue);
             if victim.has_shrunk() {
                 self.stage.attempts.note_loss(victim.job);
+            }
+            if victim.must_go {
+                self.stage.displaced.insist(victim.job, &victim.lost);
             }
             state.reassign(victim.job, &victim.lost, &victim.gained);
             self.order.on_moved(state, victim.job);

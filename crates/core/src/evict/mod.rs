@@ -55,6 +55,10 @@ impl EvictStage {
         place: &mut PlaceStage,
         power: &mut PowerStage,
     ) -> bool {
+        if let Some(until) = self.attempts.settled_until(state) {
+            state.review_by(until);
+            return false;
+        }
         loop {
             self.attempts.begin(state, &self.displaced);
             let mut made_room = false;

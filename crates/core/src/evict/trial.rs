@@ -6,11 +6,11 @@ use rustc_hash::FxHashMap;
 use super::claimant::Search;
 use super::victims::Unit;
 use crate::place::Supply;
-use crate::state::gang::Standing;
+use crate::state::marks::Marks;
 use crate::state::queues::{Claim, Holdings};
 use crate::state::record::Record;
 use crate::state::transaction::Transaction;
-use crate::{Allocation, Eviction, JobId, Resources, Span};
+use crate::{Allocation, Eviction, JobId, Resources, Span, Ties};
 
 /// What a trial has done to the nodes.
 pub(super) struct Outcome {
@@ -22,6 +22,8 @@ pub(super) struct Victim {
     pub(super) job: JobId,
     pub(super) lost: Vec<Span>,
     pub(super) gained: Allocation,
+    /// Whether the claimant's ties rest on its going, and not only on the room.
+    pub(super) must_go: bool,
     /// What the last of its drawn units counts as.
     last_unit: Resources,
 }
@@ -38,6 +40,8 @@ pub(super) struct Trial<'a> {
     transaction: Transaction<'a>,
     /// With what the claimant's place really counts as.
     claim: Claim,
+    /// Those of its tasks that have required ties.
+    tied: Vec<(Span, &'a Ties)>,
     /// Whether a cap stops the claimant until victims have gone, wherever they are.
     is_capped: bool,
     /// With the victims' changes so far, and without the claimant.
@@ -61,9 +65,11 @@ impl<'a> Trial<'a> {
             ..search.pool.claim(&search.claimant)
         };
         let is_capped = tree.breach(&tree.holdings, &claim).is_some();
+        let ties = |span: &Span| Some((*span, shapes[span.shape].binding_ties()?));
         let mut trial = Trial {
             search,
             transaction,
+            tied: allocation.spans().iter().filter_map(ties).collect(),
             claim,
             is_capped,
             holdings: tree.holdings.clone(),
@@ -83,6 +89,9 @@ impl<'a> Trial<'a> {
             .rev()
             .for_each(|victim| trial.put_back(victim));
         victims.retain(|victim| !victim.lost.is_empty());
+        for victim in &mut victims {
+            victim.must_go = trial.concerns_ties(&victim.lost);
+        }
         victims
             .iter_mut()
             .rev()
@@ -105,21 +114,23 @@ impl<'a> Trial<'a> {
         })
     }
 
-    /// The jobs with a unit on the claimant's nodes, each with all its drawn tasks, in the order
+    /// The jobs with a unit that the claimant's nodes or ties concern, each with all its drawn tasks, in the order
     /// drawn.
     fn in_the_way(&self, allocation: &Allocation, drawn: &[Unit]) -> Vec<Victim> {
         let nodes = allocation.nodes();
         let mut positions = FxHashMap::default();
         let mut victims = Vec::new();
-        for unit in drawn
-            .iter()
-            .filter(|unit| self.is_capped || unit.spans.iter().any(|span| nodes.meets(span.nodes)))
-        {
+        for unit in drawn.iter().filter(|unit| {
+            self.is_capped
+                || unit.spans.iter().any(|span| nodes.meets(span.nodes))
+                || self.concerns_ties(&unit.spans)
+        }) {
             positions.entry(unit.job).or_insert_with(|| {
                 victims.push(Victim {
                     job: unit.job,
                     lost: Vec::new(),
                     gained: Allocation::default(),
+                    must_go: false,
                     last_unit: unit.claim.charge,
                 });
                 victims.len() - 1
@@ -158,8 +169,8 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Finds other places for the lost tasks. A job that is left below its minimum loses the rest
-    /// too.
+    /// Finds other places for the lost tasks. A job or a subgroup that is left below its minimum loses
+    /// the rest too.
     fn move_or_evict(&mut self, victim: &mut Victim) {
         let Search { pool, tree, .. } = self.search;
         let record = self.record(victim.job);
@@ -187,11 +198,38 @@ impl<'a> Trial<'a> {
             placed.add(&place);
             victim.gained.add(&place);
         }
-        if gang.standing() == Standing::Below {
-            self.release(victim.job, placed.spans());
-            victim.lost.extend(kept.spans());
-            victim.gained = Allocation::default();
+        let broken = gang.broken_groups();
+        if !broken.is_empty() {
+            let among = |tasks: &Allocation| -> Vec<Span> {
+                let spans = tasks.spans().iter().copied();
+                spans.filter(|span| broken.contains(&span.group)).collect()
+            };
+            self.release(victim.job, &among(&placed));
+            victim.lost.extend(among(&kept));
+            victim.gained = victim.gained.without_spans(&among(&victim.gained));
         }
+    }
+
+    fn concerns_ties(&self, spans: &[Span]) -> bool {
+        let shapes = &self.search.pool.shapes;
+        self.tied.iter().any(|(_, own)| {
+            let mut theirs = spans
+                .iter()
+                .filter_map(|span| shapes[span.shape].ties.as_ref());
+            theirs.any(|other| own.depend_on(other))
+        })
+    }
+
+    /// Whether each of the claimant's tasks could have its place if it were the last to come.
+    fn ties_hold(&self) -> bool {
+        self.tied.iter().all(|&(span, ties)| {
+            span.nodes.nodes().all(|node| {
+                let mut without_itself = Marks::default();
+                without_itself.count_on(ties, node, -1);
+                let neighbours = self.transaction.nodes().neighbours(&without_itself);
+                neighbours.allowed(ties)[node as usize]
+            })
+        })
     }
 
     fn is_within_caps(&self, record: &Record, place: &Allocation) -> bool {
@@ -239,7 +277,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Gives a victim these places, unless they are taken or a cap would then stop the claimant.
+    /// Gives a victim these places, unless they are taken, or a cap or a tie would then stop the claimant.
     fn take(&mut self, job: JobId, spans: &[Span]) -> bool {
         let tree = self.search.tree;
         let claim = self.record(job).claim(self.charge(spans));
@@ -252,6 +290,9 @@ impl<'a> Trial<'a> {
                 .is_ok();
         if !is_taken {
             self.holdings.remove(&tree.rules, &claim);
+        } else if self.concerns_ties(spans) && !self.ties_hold() {
+            self.release(job, spans);
+            return false;
         }
         is_taken
     }

@@ -13,7 +13,7 @@ use crate::state::queues::{Candidate, Claim, Direction, Holdings, Ranking};
 use crate::state::ticket::Rank;
 use crate::{Eviction, JobId, NodeRange, QueueId, Span};
 
-/// Tasks that leave together: one that a job can spare, or else all that it has left.
+/// Tasks that leave together: one task or one subgroup that a job can spare, or else all that it has left.
 pub(super) struct Unit {
     pub(super) job: JobId,
     pub(super) spans: SmallVec<[Span; 1]>,
@@ -165,8 +165,16 @@ impl Leaf<'_> {
                 Standing::Above => {
                     let (mut gang, mut spans) = remains
                         .unwrap_or_else(|| (record.gang.clone(), record.placed.spans().to_vec()));
-                    let task = take_last_task(&mut spans, gang.spare_group()?)?;
-                    gang.remove(&[task]);
+                    let tasks: SmallVec<[Span; 1]> = match gang.spare_group() {
+                        Some(group) => smallvec![take_last_task(&mut spans, group)?],
+                        None => {
+                            let groups = gang.spare_subgroup()?;
+                            spans
+                                .extract_if(.., |span| groups.contains(&span.group))
+                                .collect()
+                        }
+                    };
+                    gang.remove(&tasks);
                     if gang.active() > 0 {
                         self.shrunk.insert(
                             Rank {
@@ -176,7 +184,7 @@ impl Leaf<'_> {
                             (gang, spans),
                         );
                     }
-                    smallvec![task]
+                    tasks
                 }
                 _ if safe_until > search.now => {
                     *protected_until = safe_until.min(*protected_until);

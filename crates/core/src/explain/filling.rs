@@ -9,7 +9,7 @@ use smallvec::smallvec;
 use crate::place::{Packer, Supply, Survey};
 use crate::state::gang::{Increment, Part};
 use crate::state::sketch::Sketch;
-use crate::{DomainId, Obstacle, Shortfall};
+use crate::{Obstacle, Shortfall, Tie};
 
 /// An increment placed part by part for as long as there is room, topology aside.
 pub(super) struct Filling<'a> {
@@ -27,28 +27,14 @@ impl Filling<'_> {
             sketch: Sketch::default(),
         };
         for part in &increment.parts {
-            let tasks = packer
-                .room(part, Supply::Sketched(&filling.sketch))
-                .min(part.tasks.into()) as u32;
-            let alone = Increment {
-                parts: smallvec![Part {
-                    tasks,
-                    scope: 0,
-                    ..part.clone()
-                }],
-                ..Increment::default()
-            };
-            let place = packer
-                .place(&alone, Supply::Sketched(&filling.sketch), None)
-                .unwrap_or_default();
-            assert!(
-                filling
-                    .sketch
-                    .take(packer.nodes, packer.shapes, place.spans()),
-                "placement offers only free room"
-            );
-            filling.room += place.task_count();
-            if place.task_count() < part.tasks {
+            let before = filling.room;
+            if packer.shapes[part.shape].binding_ties().is_some() {
+                while filling.room - before < part.tasks && filling.add(packer, part, 1) {}
+            } else {
+                let room = packer.room(part, Supply::Sketched(&filling.sketch));
+                filling.add(packer, part, room.min(part.tasks.into()) as u32);
+            }
+            if filling.room - before < part.tasks {
                 return Filling {
                     stuck: Some(part),
                     ..filling
@@ -56,6 +42,27 @@ impl Filling<'_> {
             }
         }
         filling
+    }
+
+    /// Returns whether they fit.
+    fn add(&mut self, packer: Packer, part: &Part, tasks: u32) -> bool {
+        let alone = Increment {
+            parts: smallvec![Part {
+                tasks,
+                scope: 0,
+                ..part.clone()
+            }],
+            ..Increment::default()
+        };
+        let Some(place) = packer.place(&alone, Supply::Sketched(&self.sketch), None) else {
+            return false;
+        };
+        assert!(
+            self.sketch.take(packer.nodes, packer.shapes, place.spans()),
+            "placement offers only free room"
+        );
+        self.room += place.task_count();
+        true
     }
 }
 
@@ -82,6 +89,26 @@ pub(super) fn tally(packer: Packer, part: &Part, sketch: &Sketch) -> Vec<(Obstac
             .for_each(|obstacle| *counts.entry(obstacle).or_default() += count);
     }
     *counts.entry(Obstacle::Selector).or_default() += i64::from(shape.excluded().count());
+    if let Some(ties) = shape.binding_ties() {
+        let obstacle = |tie: &Tie| match tie {
+            Tie::Apart(..) => Obstacle::TooNear,
+            Tie::Together(..) => Obstacle::TooFar,
+            Tie::Spread { .. } => Obstacle::Skewed,
+            Tie::AtMost(..) => Obstacle::TooManyMarks,
+        };
+        for (obstacle, alike) in ties.required.iter().into_group_map_by(|tie| obstacle(tie)) {
+            let mut allowed = vec![true; nodes.count() as usize];
+            for tie in alike {
+                nodes
+                    .neighbours(&sketch.marks)
+                    .narrow(tie, &ties.marks, &mut allowed);
+            }
+            let refused = (0..)
+                .zip(allowed)
+                .filter(|&(node, is_allowed)| !is_allowed && !part.taken.contains(node));
+            counts.insert(obstacle, refused.count() as i64);
+        }
+    }
     let counts = counts
         .into_iter()
         .filter(|&(_, count)| count > 0)
@@ -96,7 +123,13 @@ pub(super) fn describe_topology(packer: Packer, increment: &Increment, shortfall
         .zip(&increment.scopes)
         .filter_map(|(index, (scope, anchor))| {
             let level = scope.locality.required?;
-            let survey = Survey::new(packer, increment, index, Supply::Present, DomainId::ROOT);
+            let survey = Survey::new(
+                packer,
+                increment,
+                index,
+                Supply::Present,
+                topology.root(level),
+            );
             let domains = topology.domains().filter(|&domain| {
                 topology.level_of(domain) == Some(level) && anchor.is_none_or(|own| own == domain)
             });
@@ -116,8 +149,14 @@ pub(super) fn describe_topology(packer: Packer, increment: &Increment, shortfall
             shortfall.domains = (tasks, rooms);
         }
         None => {
+            let localities = increment.scopes.iter().map(|(scope, _)| scope.locality);
+            let levels = localities.filter_map(|own| own.required.or(own.preferred));
             let outside = (0..packer.nodes.count())
-                .filter(|&node| topology.leaf(node).is_none())
+                .filter(|&node| {
+                    levels
+                        .clone()
+                        .any(|level| topology.domain_of(node, level).is_none())
+                })
                 .count() as u32;
             if outside > 0 {
                 shortfall

@@ -155,7 +155,7 @@ impl Inquiry<'_> {
             self.order.ahead_of(view.state, record).next(),
             self.backfill,
         ) {
-            (None, _) | (_, Backfill::Greedy) => WaitReason::AwaitingPass,
+            (None, _) => WaitReason::AwaitingPass,
             (Some(job), Backfill::None) => WaitReason::Behind { job },
             (Some(first), _) => WaitReason::WouldDelayReservation { first },
         }

@@ -84,10 +84,12 @@ impl Admission<'_> {
             );
         }
         let mut shapes = Shapes::default();
-        let ids = job
-            .groups
-            .iter()
-            .map(|tasks| shapes.acquire(Shape::of(tasks, job.partition, layout), Some(layout)));
+        let ids = job.groups.iter().map(|tasks| {
+            let mut shape = Shape::of(tasks, job.partition, layout);
+            // The company that it asks for may yet come.
+            shape.ties = None;
+            shapes.acquire(shape, Some(layout))
+        });
         let increment =
             Gang::new(job, ids).next_increment(&Allocation::default(), &shapes, &layout.topology);
         let increment =

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ebbtide_energy::{Duration, Speed};
 use serde::{Deserialize, Serialize};
 
-use crate::{Declared, JobPolicy, Locality, NodeSet, PartitionId, QueueId, Resources};
+use crate::{Declared, JobPolicy, Locality, NodeSet, PartitionId, QueueId, Resources, Ties};
 
 /// Chosen by the driver. Of jobs submitted at the same instant, the lower id goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
@@ -47,6 +47,9 @@ pub struct Job {
     pub locality: Locality,
     /// Parts of the job with a minimum or a locality of their own, parents first.
     pub subgroups: Vec<Subgroup>,
+    /// How many of those directly under the job must have their minimum, or `None` for all. Each of the
+    /// others starts and is evicted as a whole.
+    pub min_subgroups: Option<u16>,
     /// The longest that it may run.
     pub limit: Option<Duration>,
     /// Whether no two of its groups may share a node. That binds the tasks that start together.
@@ -83,6 +86,7 @@ impl Job {
             minimum: None,
             locality: Locality::default(),
             subgroups: Vec::new(),
+            min_subgroups: None,
             limit: None,
             groups_apart: false,
             max_delay: None,
@@ -111,6 +115,8 @@ pub struct TaskGroup {
     pub selector: Selector,
     /// A position in [`Job::subgroups`].
     pub subgroup: Option<u16>,
+    /// How they depend on where other tasks are, and those on them.
+    pub ties: Option<Arc<Ties>>,
 }
 
 impl TaskGroup {
@@ -124,6 +130,7 @@ impl TaskGroup {
             distinct_nodes: false,
             selector: Selector::default(),
             subgroup: None,
+            ties: None,
         }
     }
 
@@ -136,13 +143,15 @@ impl TaskGroup {
     }
 }
 
-/// A part of a job. The job starts only when every part can have its minimum.
+/// A part of a job.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Subgroup {
     /// An earlier position in [`Job::subgroups`], or `None` directly under the job.
     pub parent: Option<u16>,
     /// How many of its own tasks must run together, or `None` for all.
     pub minimum: Option<u32>,
+    /// As [`Job::min_subgroups`].
+    pub min_subgroups: Option<u16>,
     /// How close together its tasks and those of its subgroups must be, within what its parent
     /// chose.
     pub locality: Locality,

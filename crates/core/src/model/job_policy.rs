@@ -46,6 +46,8 @@ pub struct JobPolicy {
     pub preempts: u64,
     /// Whether it would rather wait than evict any job.
     pub never_evicts: bool,
+    /// Whether it is a service, so that no room is kept for a gang in the hope of its end.
+    pub never_ends: bool,
     /// For [`Weights`](crate::Weights): its partition's priority, in millionths of the highest.
     pub partition_priority: u32,
     /// The same for its class.

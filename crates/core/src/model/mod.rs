@@ -12,5 +12,6 @@ pub(crate) mod node_set;
 pub(crate) mod reason;
 pub(crate) mod resources;
 pub(crate) mod sharing;
+pub(crate) mod ties;
 pub(crate) mod topology;
 pub(crate) mod translation;

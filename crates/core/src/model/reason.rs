@@ -117,7 +117,7 @@ pub struct Breach {
 }
 
 /// What keeps a task off a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Obstacle {
     /// Too little of this is free.
     Short(Slot),
@@ -133,6 +133,14 @@ pub enum Obstacle {
     OutsideTopology,
     /// It has one of the job's tasks, and they need distinct nodes.
     AlreadyUsed,
+    /// A task is too near, by [`Tie::Apart`](crate::Tie::Apart).
+    TooNear,
+    /// None is near enough, by [`Tie::Together`](crate::Tie::Together).
+    TooFar,
+    /// [`Tie::Spread`](crate::Tie::Spread) rules it out.
+    Skewed,
+    /// [`Tie::AtMost`](crate::Tie::AtMost) rules it out.
+    TooManyMarks,
 }
 
 /// Where a job's next tasks run out of room.

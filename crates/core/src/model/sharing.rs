@@ -85,6 +85,8 @@ pub struct Sharing {
     /// How long a job may be overtaken, or how much work it may lose, before nothing may do so
     /// again.
     pub starvation_limit: Duration,
+    /// Under greedy backfill, how long a gang waits before room is kept for it all the same.
+    pub keep_room_after: Option<Duration>,
 }
 
 impl Default for Sharing {
@@ -100,6 +102,7 @@ impl Default for Sharing {
             min_runtime_from: MinRuntimeFrom::default(),
             stale_after: Duration::MINUTE,
             starvation_limit: Duration::DAY,
+            keep_room_after: None,
         }
     }
 }
@@ -162,6 +165,8 @@ pub enum Window {
     Tumbling(Duration),
     /// It begins anew on the first of each month, in this zone.
     Monthly(TimeZone),
+    /// It begins anew at each of these times, in this zone.
+    Cron(Box<croner::Cron>, TimeZone),
 }
 
 /// How a queue stands, its whole subtree included.

@@ -1,4 +1,6 @@
-//! Which nodes are close to each other: a tree of domains, such as zones of racks.
+//! Which nodes are close to each other: trees of domains, such as zones of racks.
+
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
@@ -6,22 +8,23 @@ use crate::{NodeId, NodeRange};
 
 /// A position in [`Topology::levels`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Level(u8);
+pub struct Level(u32);
 
 /// One zone, rack or the like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DomainId(u32);
 
 impl DomainId {
-    /// All the nodes that have a place in the topology.
-    pub(crate) const ROOT: DomainId = DomainId(0);
+    /// All the nodes that have a place in the first tree.
+    const ROOT: DomainId = DomainId(0);
 
     pub(crate) fn index(self) -> usize {
         self.0 as usize
     }
 }
 
-/// How close together tasks must be. With either level, they avoid nodes outside the topology.
+/// How close together tasks must be. Both levels are of one tree, and with either they avoid nodes
+/// outside that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Locality {
     /// They run only within one domain of this level.
@@ -39,9 +42,9 @@ impl Locality {
 #[derive(Clone, Debug, PartialEq)]
 struct Domain {
     value: String,
-    parent: DomainId,
-    /// Its level plus one, or 0 for the root.
-    depth: u8,
+    /// With its own level. `None` for a root.
+    under: Option<(DomainId, Level)>,
+    tree: usize,
 }
 
 /// The levels, and the domains that each node is in.
@@ -50,12 +53,20 @@ pub struct Topology {
     levels: Vec<String>,
     /// Parents come before their children.
     domains: Vec<Domain>,
+    trees: Vec<Tree>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Tree {
+    root: DomainId,
+    /// Positions in the topology's levels.
+    levels: Range<u32>,
     /// For each node, its domain at the narrowest level.
     leaves: Vec<Option<DomainId>>,
 }
 
 impl Topology {
-    /// Further levels are dropped.
+    /// Further levels of a tree are dropped.
     pub const MOST_LEVELS: usize = 16;
 
     /// `levels` are labels, widest first. `groups` has the size of each of the cluster's groups,
@@ -67,8 +78,8 @@ impl Topology {
         levels.truncate(Topology::MOST_LEVELS);
         let mut domains = vec![Domain {
             value: String::new(),
-            parent: DomainId::ROOT,
-            depth: 0,
+            under: None,
+            tree: 0,
         }];
         let mut ids = FxHashMap::default();
         let mut leaves = Vec::new();
@@ -76,14 +87,15 @@ impl Topology {
             for (count, labels) in groups {
                 let values: Option<Vec<&str>> = levels.iter().map(|level| labels(level)).collect();
                 let leaf = values.map(|values| {
-                    (1..)
+                    (0..)
+                        .map(Level)
                         .zip(values)
-                        .fold(DomainId::ROOT, |parent, (depth, value)| {
+                        .fold(DomainId::ROOT, |parent, (level, value)| {
                             *ids.entry((parent, value)).or_insert_with(|| {
                                 domains.push(Domain {
                                     value: value.into(),
-                                    parent,
-                                    depth,
+                                    under: Some((parent, level)),
+                                    tree: 0,
                                 });
                                 DomainId(domains.len() as u32 - 1)
                             })
@@ -92,11 +104,48 @@ impl Topology {
                 leaves.extend(std::iter::repeat_n(leaf, count as usize));
             }
         }
+        let tree = Tree {
+            root: DomainId::ROOT,
+            levels: 0..levels.len() as u32,
+            leaves,
+        };
         Topology {
             levels,
             domains,
-            leaves,
+            trees: vec![tree],
         }
+    }
+
+    /// Takes in the trees of another topology of the same nodes. Returns what its levels have become.
+    pub fn join(&mut self, other: Topology) -> Vec<Level> {
+        let (domains, levels, trees) = (
+            self.domains.len() as u32,
+            self.levels.len() as u32,
+            self.trees.len(),
+        );
+        let moved = |domain: DomainId| DomainId(domain.0 + domains);
+        self.levels.extend(other.levels);
+        self.domains.extend(other.domains.into_iter().map(|domain| {
+            Domain {
+                under: domain
+                    .under
+                    .map(|(parent, level)| (moved(parent), Level(level.0 + levels))),
+                tree: domain.tree + trees,
+                ..domain
+            }
+        }));
+        self.trees.extend(other.trees.into_iter().map(|tree| {
+            Tree {
+                root: moved(tree.root),
+                levels: tree.levels.start + levels..tree.levels.end + levels,
+                leaves: tree
+                    .leaves
+                    .into_iter()
+                    .map(|leaf| leaf.map(moved))
+                    .collect(),
+            }
+        }));
+        (levels..self.levels.len() as u32).map(Level).collect()
     }
 
     /// The labels, widest first.
@@ -104,17 +153,17 @@ impl Topology {
         &self.levels
     }
 
-    /// The level of this label, if it is one.
+    /// The first level of this label, if it is one.
     pub fn level(&self, label: &str) -> Option<Level> {
         self.levels
             .iter()
             .position(|level| level == label)
-            .map(|index| Level(index as u8))
+            .map(|index| Level(index as u32))
     }
 
     /// The label of a level.
     pub fn level_name(&self, level: Level) -> &str {
-        &self.levels[usize::from(level.0)]
+        &self.levels[level.0 as usize]
     }
 
     /// The domain's label values from the top down, like `west/r1`.
@@ -130,11 +179,24 @@ impl Topology {
 
     /// The domain of this level that `node` is in.
     pub fn domain_of(&self, node: NodeId, level: Level) -> Option<DomainId> {
-        Some(self.ancestor(self.leaf(node)?, Some(level)))
+        let leaf = *self.tree_with(level)?.leaves.get(node as usize)?;
+        Some(self.ancestor(leaf?, Some(level)))
+    }
+
+    /// All the nodes that have a place in the level's tree.
+    pub(crate) fn root(&self, level: Level) -> DomainId {
+        self.tree_with(level)
+            .map_or(DomainId::ROOT, |tree| tree.root)
+    }
+
+    fn tree_with(&self, level: Level) -> Option<&Tree> {
+        self.trees
+            .iter()
+            .find(|tree| tree.levels.contains(&level.0))
     }
 
     pub(crate) fn has(&self, level: Level) -> bool {
-        usize::from(level.0) < self.levels.len()
+        (level.0 as usize) < self.levels.len()
     }
 
     pub(crate) fn domain_count(&self) -> usize {
@@ -148,11 +210,11 @@ impl Topology {
 
     /// `None` for the root.
     pub(crate) fn level_of(&self, domain: DomainId) -> Option<Level> {
-        self.domains[domain.index()].depth.checked_sub(1).map(Level)
+        self.domains[domain.index()].under.map(|(_, level)| level)
     }
 
     pub(crate) fn parent(&self, domain: DomainId) -> Option<DomainId> {
-        (domain != DomainId::ROOT).then(|| self.domains[domain.index()].parent)
+        self.domains[domain.index()].under.map(|(parent, _)| parent)
     }
 
     /// The domain, and those above it up to the root.
@@ -171,18 +233,20 @@ impl Topology {
             .unwrap_or(DomainId::ROOT)
     }
 
-    pub(crate) fn leaf(&self, node: NodeId) -> Option<DomainId> {
-        *self.leaves.get(node as usize)?
-    }
-
-    /// Cuts `nodes` into runs that are each in one narrowest domain, and drops those in none.
-    pub(crate) fn runs(&self, mut nodes: NodeRange) -> impl Iterator<Item = (NodeRange, DomainId)> {
-        nodes.end = nodes.end.min(self.leaves.len() as u32);
+    /// Cuts `nodes` into runs that are each in one narrowest domain, and drops those outside `within`.
+    pub(crate) fn runs(
+        &self,
+        within: DomainId,
+        mut nodes: NodeRange,
+    ) -> impl Iterator<Item = (NodeRange, DomainId)> {
+        let leaves = &self.trees[self.domains[within.index()].tree].leaves;
+        nodes.end = nodes.end.min(leaves.len() as u32);
         let runs = std::iter::from_fn(move || {
-            let run = (nodes.start < nodes.end).then(|| nodes.uniform_prefix(&self.leaves))?;
+            let run = (nodes.start < nodes.end).then(|| nodes.uniform_prefix(leaves))?;
             nodes.start = run.end;
             Some(run)
         });
-        runs.filter_map(|run| Some((run, self.leaf(run.start)?)))
+        runs.filter_map(|run| Some((run, leaves[run.start as usize]?)))
+            .filter(move |&(_, leaf)| self.contains(within, leaf))
     }
 }

@@ -65,6 +65,11 @@ impl<'a> Translation<'a> {
     }
 
     pub(crate) fn job(&self, mut job: Job) -> Option<Job> {
+        // Only the driver can tell what its ties say of other nodes.
+        let has_same_nodes = || self.old.node_names == self.new.node_names;
+        if job.groups.iter().any(|tasks| tasks.ties.is_some()) && !has_same_nodes() {
+            return None;
+        }
         if !self.new.sharing.queues.is_empty() {
             job.queue = (*self.queues.get(job.queue.index())?)?;
         }

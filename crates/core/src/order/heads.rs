@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::names::{Names, QueuePath};
 use crate::state::State;
+use crate::state::lane::LaneKey;
 use crate::state::layout::PoolId;
 use crate::state::queues::{Claim, Holdings, Tree};
 use crate::state::ticket::Ticket;
@@ -30,9 +31,9 @@ pub(crate) enum Leave {
 
 /// The job that has been blocked longest, in a pool or at a queue's cap. The older sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Head {
-    pub(super) since: Time,
-    pub(super) job: JobId,
+pub(crate) struct Head {
+    pub(crate) since: Time,
+    pub(crate) job: JobId,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -48,6 +49,8 @@ pub(super) struct Heads {
     of_pools: Vec<Option<Head>>,
     /// By queue.
     at_caps: Vec<Option<Head>>,
+    /// Whether one of those is new since this was last cleared.
+    pub(super) has_new_at_cap: bool,
     /// Worked out when first needed in a pass, and again after any job has gained or lost a place.
     headrooms: FxHashMap<QueueId, Headroom>,
 }
@@ -76,7 +79,7 @@ impl Head {
 
     /// There is no point in keeping room from a job that is ahead in the same queue, or that would
     /// take the room back at once.
-    pub(super) fn gives_way_to(self, state: &State, job: &Ticket) -> bool {
+    pub(crate) fn gives_way_to(self, state: &State, job: &Ticket) -> bool {
         let (Some(tree), Some(own)) = (state.tree(), self.ticket(state)) else {
             return true;
         };
@@ -103,6 +106,7 @@ impl Heads {
         Heads {
             of_pools: vec![None; state.pools().len()],
             at_caps: vec![None; state.tree().map_or(0, Tree::len)],
+            has_new_at_cap: false,
             headrooms: FxHashMap::default(),
         }
     }
@@ -144,6 +148,7 @@ impl Heads {
                 since: state.now(),
             });
             self.headrooms.remove(&queue);
+            self.has_new_at_cap = true;
         }
     }
 
@@ -166,7 +171,11 @@ impl Heads {
             let Some(ticket) = head.ticket(state) else {
                 continue;
             };
-            if head.gives_way_to(state, job) {
+            // The head's turn comes only after those before it in its lane, so they would wait for each other.
+            let is_before_it = job.shape == ticket.shape
+                && LaneKey::of(job) == LaneKey::of(&ticket)
+                && job.rank < ticket.rank;
+            if is_before_it || head.gives_way_to(state, job) {
                 continue;
             }
             let headroom = (self.headrooms.entry(queue))

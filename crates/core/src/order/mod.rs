@@ -18,7 +18,7 @@ use crate::state::ticket::{Precedence, Ticket};
 use heads::Heads;
 use multifactor::Multifactor;
 
-pub(crate) use heads::{HeadMemory, Leave};
+pub(crate) use heads::{Head, HeadMemory, Leave};
 pub use multifactor::{Score, Weights};
 pub(crate) use turns::Turns;
 
@@ -82,6 +82,19 @@ impl OrderStage {
         };
         self.blocked[starter.pool] = blocked.map(|job| job.rank.id);
         blocked
+    }
+
+    /// Ends a visit. A job that has begun to wait at a cap may stop those whose turn came before its
+    /// own, so they are looked at again.
+    #[inline]
+    pub(crate) fn end_visit(&mut self, state: &mut State, pool: PoolId) {
+        if std::mem::take(&mut self.heads.has_new_at_cap) {
+            state.revisit(pool);
+        }
+    }
+
+    pub(crate) fn keep_room_for(&mut self, pool: PoolId, job: JobId) {
+        self.blocked[pool] = Some(job);
     }
 
     pub(crate) fn blocked(&self, pool: PoolId) -> Option<JobId> {

@@ -35,9 +35,15 @@ impl Clearing {
                 .iter()
                 .map(|&(shape, _)| packer.nodes.room(&packer.shapes[shape]))
                 .collect(),
-            Some(_) => {
-                let survey = Survey::new(packer, increment, 0, Supply::Present, DomainId::ROOT);
+            Some(required) => {
                 let topology = &packer.nodes.layout.topology;
+                let survey = Survey::new(
+                    packer,
+                    increment,
+                    0,
+                    Supply::Present,
+                    topology.root(required),
+                );
                 let room = |domain, shape| {
                     if topology.level_of(domain) == level {
                         survey.room_for(shape, domain)
@@ -72,6 +78,7 @@ impl Clearing {
     /// Imagines the tasks gone.
     pub(crate) fn clear(&mut self, packer: Packer, spans: &[Span]) {
         self.change(packer, spans, Space::give_back);
+        self.sketch.count_marks(packer.shapes, spans, -1);
     }
 
     /// Imagines the tasks there. They must fit.
@@ -79,6 +86,7 @@ impl Clearing {
         self.change(packer, spans, |space, load| {
             assert!(space.take(load), "only free room is occupied")
         });
+        self.sketch.count_marks(packer.shapes, spans, 1);
     }
 
     fn change(&mut self, packer: Packer, spans: &[Span], apply: impl Fn(&mut Space, &Load)) {

@@ -44,8 +44,10 @@ impl<'a> Survey<'a> {
             let offers = packer.offers(&part, supply);
             let mut room = vec![0; domain_count];
             for offer in &offers {
-                let runs = offer.ranges().flat_map(|range| topology.runs(range));
-                for (nodes, leaf) in runs.filter(|&(_, leaf)| topology.contains(within, leaf)) {
+                let runs = offer
+                    .ranges()
+                    .flat_map(|range| topology.runs(within, range));
+                for (nodes, leaf) in runs {
                     room[leaf.index()] += u64::from(offer.room) * u64::from(nodes.count());
                     if rooms.is_empty() {
                         free[leaf.index()] =

@@ -1,6 +1,7 @@
-//! Places an increment of several parts, or one with a locality or a cap on GPU models.
+//! Places an increment of several parts, or one with a locality, ties or a cap on GPU models.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -10,7 +11,10 @@ use super::packing::Rule;
 use super::{Packer, Supply, Survey};
 use crate::state::gang::{Increment, Part};
 use crate::state::sketch::Sketch;
-use crate::{Allocation, DomainId, Level, Resources, Slot, Span};
+use crate::{Allocation, DomainId, Level, NodeRange, Resources, Slot, Span, Ties};
+
+/// Tasks that gather around the first of them try so many domains for it.
+const MOST_GATHERINGS: usize = 64;
 
 /// The places found so far.
 pub(super) struct Draft<'a> {
@@ -30,6 +34,8 @@ struct Area<'a> {
     within: Option<DomainId>,
     /// The turn of each domain of a preferred level, when no one of them holds the scope.
     turns: Option<(Level, &'a FxHashMap<DomainId, u32>)>,
+    /// What a scope above has been given in another tree of the topology.
+    beside: Option<&'a Area<'a>>,
 }
 
 impl<'a> Draft<'a> {
@@ -77,10 +83,20 @@ impl<'a> Draft<'a> {
             return self.place_contents(index, area);
         };
         let topology = &self.packer.nodes.layout.topology;
-        let outer = area.within.unwrap_or(DomainId::ROOT);
+        let level = scope.locality.required.or(scope.locality.preferred);
+        let root = topology.root(level.expect("its locality is not free"));
+        let (outer, inherited) = match area.within {
+            Some(within) if topology.contains(root, within) => (within, area),
+            _ => (
+                root,
+                Area {
+                    beside: Some(&area),
+                    ..Area::default()
+                },
+            ),
+        };
         let survey = Survey::new(self.packer, self.increment, index, self.supply(), outer);
-        let spans_before = self.spans.len();
-        let allowance_before = self.model_room;
+        let before = (self.spans.len(), self.model_room);
         for candidate in survey.candidates(scope.locality, anchor) {
             let within = if topology.contains(outer, candidate) {
                 candidate
@@ -104,25 +120,31 @@ impl<'a> Draft<'a> {
             let turns = turns
                 .as_ref()
                 .map(|(level, turns)| (*level, turns))
-                .or(area.turns);
+                .or(inherited.turns);
             if self.place_contents(
                 index,
                 Area {
                     within: Some(within),
                     turns,
+                    ..inherited
                 },
             ) {
                 return true;
             }
-            let undone = self.spans.split_off(spans_before);
-            if !undone.is_empty() {
-                self.sketch
-                    .to_mut()
-                    .give_back(self.packer.nodes, self.packer.shapes, &undone);
-            }
-            self.model_room = allowance_before;
+            self.undo(before);
         }
         false
+    }
+
+    /// Goes back to so many spans, and to that room on GPU models.
+    fn undo(&mut self, (spans, model_room): (usize, Option<Resources>)) {
+        let undone = self.spans.split_off(spans);
+        if !undone.is_empty() {
+            self.sketch
+                .to_mut()
+                .give_back(self.packer.nodes, self.packer.shapes, &undone);
+        }
+        self.model_room = model_room;
     }
 
     /// Places the scope's own parts and its subgroups, each where its first part stands in the
@@ -155,29 +177,83 @@ impl<'a> Draft<'a> {
     }
 
     fn place_part(&mut self, part: &Part, area: Area) -> bool {
-        let Packer { nodes, shapes, .. } = self.packer;
+        let shapes = self.packer.shapes;
         let mut part = Cow::Borrowed(part);
         if self.increment.parts_apart {
             self.spans
                 .iter()
                 .for_each(|span| part.to_mut().taken.insert(span.nodes));
         }
+        if let Some(ties) = shapes[part.shape].binding_ties() {
+            return self.place_tied(part.into_owned(), ties, area);
+        }
         let Some(spans) = self.fill_within_allowance(&part, self.offers_in(&part, area)) else {
             return false;
         };
+        self.keep(spans, self.increment.parts.len() > 1)
+    }
+
+    /// `matters` is whether any task is placed after these.
+    fn keep(&mut self, spans: Vec<Span>, matters: bool) -> bool {
+        let Packer { nodes, shapes, .. } = self.packer;
         self.model_room = self
             .model_room
             .map(|left| left - nodes.charge(shapes, &spans));
-        let fits =
-            self.increment.parts.len() == 1 || self.sketch.to_mut().take(nodes, shapes, &spans);
+        let fits = !matters || self.sketch.to_mut().take(nodes, shapes, &spans);
         if fits {
             self.spans.extend(spans);
         }
         fits
     }
 
+    fn place_tied(&mut self, mut part: Part, ties: &Ties, area: Area) -> bool {
+        let before = (self.spans.len(), self.model_room);
+        for _ in 0..MOST_GATHERINGS {
+            if self.place_each(&part, ties, area) {
+                return true;
+            }
+            // The first task may have drawn the others to a domain that is too small for them.
+            let Some((first, domains)) = self.spans.get(before.0).zip(ties.gathering()) else {
+                break;
+            };
+            let tried = domains.of(first.nodes.start);
+            for node in (0..self.packer.nodes.count()).filter(|&node| domains.of(node) == tried) {
+                part.taken.insert(NodeRange::single(node));
+            }
+            self.undo(before);
+        }
+        false
+    }
+
+    /// Each task changes what its ties allow the next.
+    fn place_each(&mut self, part: &Part, ties: &Ties, area: Area) -> bool {
+        let matters = self.increment.tasks() > 1;
+        let mut one = Part {
+            tasks: 1,
+            ..part.clone()
+        };
+        (0..part.tasks).all(|_| {
+            let offers = self.offers_in(&one, area);
+            let offers = self
+                .packer
+                .narrow_by_ties(&offers, ties, &self.sketch.marks);
+            let Some(spans) = self.fill_within_allowance(&one, offers) else {
+                return false;
+            };
+            if self.packer.shapes[part.shape].distinct_nodes {
+                one.taken.insert(spans[0].nodes);
+            }
+            self.keep(spans, matters)
+        })
+    }
+
     fn offers_in(&self, part: &Part, area: Area) -> Vec<Offer<'_>> {
         let offers = self.packer.offers(part, self.supply());
+        let areas = std::iter::successors(Some(&area), |area| area.beside);
+        areas.fold(offers, |offers, area| self.narrow_to(offers, area))
+    }
+
+    fn narrow_to<'b>(&self, offers: Vec<Offer<'b>>, area: &Area) -> Vec<Offer<'b>> {
         let topology = &self.packer.nodes.layout.topology;
         let Some(within) = area.within else {
             return offers;
@@ -192,15 +268,14 @@ impl<'a> Draft<'a> {
             .flat_map(|offer| {
                 offer
                     .ranges()
-                    .flat_map(|range| topology.runs(range))
+                    .flat_map(|range| topology.runs(within, range))
                     .map(move |(nodes, leaf)| (offer, nodes, leaf))
             });
-        runs.filter(|&(.., leaf)| topology.contains(within, leaf))
-            .map(|(offer, nodes, leaf)| Offer {
-                distance: distance(leaf).copied().unwrap_or(0),
-                ..offer.only(nodes)
-            })
-            .collect()
+        runs.map(|(offer, nodes, leaf)| Offer {
+            distance: offer.distance + distance(leaf).unwrap_or(&0),
+            ..offer.only(nodes)
+        })
+        .collect()
     }
 
     /// Where the best places overdraw a GPU model, that model gets what it may and the rest go
@@ -254,7 +329,9 @@ impl<'a> Packer<'a> {
         supply: Supply,
         model_room: Option<Resources>,
     ) -> Option<Allocation> {
-        if let ([part], [], None) = (&increment.parts[..], &increment.scopes[..], model_room) {
+        if let ([part], [], None) = (&increment.parts[..], &increment.scopes[..], model_room)
+            && self.shapes[part.shape].binding_ties().is_none()
+        {
             let may_overlap = !self.fills_in_bulk(part);
             return self
                 .fill(part, part.tasks, self.offers(part, supply))
@@ -274,9 +351,15 @@ impl<'a> Packer<'a> {
                 return None;
             }
             let mut hardest_first = increment.clone();
-            hardest_first
-                .parts
-                .sort_by_cached_key(|part| self.room(part, supply));
+            hardest_first.parts.sort_by_cached_key(|part| {
+                let ties = self.shapes[part.shape].binding_ties();
+                // The company that a task seeks must be there first, and the largest part that
+                // gathers should choose the domain.
+                (
+                    ties.and_then(Ties::gathering).map(|_| Reverse(part.tasks)),
+                    self.room(part, supply),
+                )
+            });
             Draft::new(
                 Packer {
                     rule: &Rule::default(),

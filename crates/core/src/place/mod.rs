@@ -15,6 +15,7 @@ mod one_by_one;
 mod packing;
 mod starter;
 mod survey;
+mod tied;
 mod view;
 
 use std::sync::Arc;

@@ -42,6 +42,7 @@ impl Scheduler {
                 let blocked = order.start_in_turn(&mut starter);
                 // Backfill: who may pass the blocked job?
                 backfill.let_jobs_pass(blocked, order, &mut starter);
+                order.end_visit(state, pool);
             }
             // Evict: who makes room?
             if rounds.concerned_queues() {

@@ -3,6 +3,7 @@
 use super::State;
 use super::gang::Standing;
 use super::layout::PoolId;
+use super::marks::Marks;
 use super::nodes::Power;
 use super::queues::Holdings;
 use super::record::{Phase, Record};
@@ -27,6 +28,7 @@ impl State {
     pub(crate) fn audit(&self) -> Result<(), AuditError> {
         self.audit_node_index()?;
         self.audit_node_use()?;
+        self.audit_marks()?;
         (0..self.pools.len()).try_for_each(|pool| self.audit_pool(pool))?;
         self.jobs
             .iter()
@@ -47,6 +49,19 @@ impl State {
             "a limit is miscounted"
         );
         self.audit_queues()
+    }
+
+    fn audit_marks(&self) -> Result<(), AuditError> {
+        let mut marks = Marks::default();
+        for record in self.jobs.values() {
+            for span in record.placed.spans() {
+                if let Some(ties) = &self.pools[record.pool].shapes[span.shape].ties {
+                    marks.count(ties, span, 1);
+                }
+            }
+        }
+        ensure!(marks == self.nodes.marks, "marks are miscounted");
+        Ok(())
     }
 
     fn audit_node_index(&self) -> Result<(), AuditError> {

@@ -12,6 +12,7 @@ pub(crate) mod jobs;
 pub(crate) mod lane;
 pub(crate) mod layout;
 pub(crate) mod limits;
+pub(crate) mod marks;
 pub(crate) mod nodes;
 pub(crate) mod pool;
 pub(crate) mod queues;
@@ -28,12 +29,14 @@ pub(crate) mod transaction;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use ebbtide_energy::Time;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Allocation, Cluster, JobId, JobPolicy, NodeId, NodeSet, QueueId, Resources, Slot, UnknownJob,
+    Allocation, Cluster, JobId, JobPolicy, NodeId, NodeSet, QueueId, Resources, Slot, Span,
+    UnknownJob,
 };
 use layout::{Layout, PoolId};
 use limits::Limits;
@@ -175,6 +178,42 @@ impl State {
             tree.set_past_usage(leaves);
             self.review_at = self.now;
         }
+    }
+
+    /// It differs once a job has come, gone, changed or moved, or a node has changed. It takes time in
+    /// proportion to the nodes and the jobs.
+    pub(crate) fn digest(&self) -> u64 {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let of_job = |record: &Record| {
+            let spans = record
+                .placed
+                .spans()
+                .iter()
+                .copied()
+                .flat_map(Span::by_node);
+            let places = spans.map(|span| {
+                hasher
+                    .hash_one((span.nodes.start, span.group))
+                    .wrapping_mul(span.tasks.into())
+            });
+            let wants = record.ticket.map(|job| (job.shape, job.tasks, job.form));
+            let terms = (
+                record.id,
+                record.priority,
+                record.queue,
+                record.preemptible,
+                record.policy,
+                wants,
+            );
+            hasher.hash_one((terms, places.fold(0, u64::wrapping_add)))
+        };
+        let of_node = |node| {
+            let kind = self.nodes.kind_of(node);
+            hasher.hash_one((node, kind.class, kind.space.free))
+        };
+        let jobs = self.jobs.values().map(|record| of_job(record));
+        jobs.chain((0..self.nodes.count()).map(of_node))
+            .fold(0, u64::wrapping_add)
     }
 
     pub(crate) fn review_at(&self) -> Time {

@@ -7,9 +7,10 @@ use ebbtide_energy::Duration;
 use rustc_hash::FxHashMap;
 
 use super::layout::{Class, ClassId, Layout};
+use super::marks::{Marks, Neighbours};
 use super::shape::{Shape, Shapes};
 use super::space::{Load, Shared, Space};
-use crate::{JobId, NodeId, NodeRange, NodeSet, PartitionId, Resources, Span};
+use crate::{JobId, NodeId, NodeRange, NodeSet, PartitionId, Resources, Span, Tie, Ties};
 
 /// In the order in which placement prefers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,6 +36,7 @@ pub(crate) struct Kind {
 pub(crate) struct Leaver {
     pub(crate) job: JobId,
     pub(crate) load: Load,
+    pub(crate) ties: Option<Arc<Ties>>,
 }
 
 /// Stays valid until [`Nodes::forget_unused_kinds`].
@@ -78,6 +80,8 @@ pub(crate) struct Nodes {
     /// The shared GPUs of each node that has any, under their own indices.
     devices: FxHashMap<NodeId, Vec<Shared>>,
     pub(crate) leavers: FxHashMap<NodeId, Vec<Leaver>>,
+    /// Those of the tasks that have a place.
+    pub(crate) marks: Marks,
     /// How many nodes are off or booting.
     asleep: u32,
     /// How many are out of service.
@@ -104,6 +108,7 @@ impl Nodes {
             ],
             devices: FxHashMap::default(),
             leavers: FxHashMap::default(),
+            marks: Marks::default(),
             asleep: 0,
             closed: 0,
             entries: Vec::new(),
@@ -186,6 +191,39 @@ impl Nodes {
             .flatten()
             .all(|leaver| space.take(&leaver.load))
             .then_some(space)
+    }
+
+    pub(crate) fn neighbours<'a>(&'a self, changes: &'a Marks) -> Neighbours<'a> {
+        Neighbours {
+            present: &self.marks,
+            changes,
+            node_count: self.count(),
+        }
+    }
+
+    /// Clears the nodes on which a task with `ties` could not start until leaving tasks have gone.
+    /// Those no longer count for a spread, and are no company.
+    pub(crate) fn narrow_by_leavers(&self, ties: &Ties, mut changes: Marks, allowed: &mut [bool]) {
+        for (&node, leavers) in &self.leavers {
+            for theirs in leavers.iter().filter_map(|leaver| leaver.ties.as_ref()) {
+                changes.count_on(theirs, node, 1);
+            }
+        }
+        for tie in &ties.required {
+            if matches!(tie, Tie::Apart(..) | Tie::AtMost(..)) {
+                self.neighbours(&changes).narrow(tie, &ties.marks, allowed);
+            }
+        }
+    }
+
+    /// Whether any leaving task has marks that matter to `ties`.
+    pub(crate) fn has_leavers_for(&self, ties: &Ties) -> bool {
+        let mut theirs = self
+            .leavers
+            .values()
+            .flatten()
+            .filter_map(|leaver| leaver.ties.as_ref());
+        theirs.any(|other| ties.depend_on(other))
     }
 
     /// Each node of the span, with what the span takes of it.

@@ -90,6 +90,10 @@ impl State {
         let mut transaction = Transaction::begin(&mut self.nodes, &mut self.log.changes);
         transaction.finish_booting(NodeRange { start, end });
         transaction.commit();
+        // Placement prefers nodes that are on, so a search for victims may now end otherwise.
+        if self.tree.is_some() && self.has_backlog() {
+            self.review_by(self.now);
+        }
         self.note_idled();
         self.starting.look_again();
     }

@@ -1,13 +1,14 @@
 //! Task shapes: all about a task that decides where it fits. Jobs of one shape share their answers.
 
 use std::ops::Index;
+use std::sync::Arc;
 
 use super::interner::Interner;
 use super::layout::{Class, Layout};
 use super::space::{DEVICE, Load, Space};
 use crate::model::allocation::ShapeId;
 use crate::{
-    Devices, GpuMode, NodeSet, Obstacle, PartitionId, Resources, Selector, Slot, TaskGroup,
+    Devices, GpuMode, NodeSet, Obstacle, PartitionId, Resources, Selector, Slot, TaskGroup, Ties,
 };
 
 /// What a task wants of GPUs.
@@ -33,6 +34,7 @@ pub(crate) struct Shape {
     pub(crate) devices: u8,
     pub(crate) distinct_nodes: bool,
     selector: Selector,
+    pub(crate) ties: Option<Arc<Ties>>,
 }
 
 impl Shape {
@@ -60,6 +62,7 @@ impl Shape {
             devices: if shares { tasks.devices } else { 0 },
             distinct_nodes: tasks.distinct_nodes,
             selector: tasks.selector.clone(),
+            ties: tasks.ties.clone(),
         }
     }
 
@@ -69,6 +72,7 @@ impl Shape {
             devices: self.devices.max(1),
             distinct_nodes: self.distinct_nodes,
             selector: self.selector.clone(),
+            ties: self.ties.clone(),
             ..TaskGroup::anywhere(count, self.amounts)
         };
         match self.gpu {
@@ -108,7 +112,12 @@ impl Shape {
 
     /// Whether room for it, wherever that is, is all that its tasks need.
     pub(crate) fn is_plain(&self) -> bool {
-        self.devices <= 1 && self.excluded().is_empty()
+        self.devices <= 1 && self.excluded().is_empty() && self.binding_ties().is_none()
+    }
+
+    /// Its ties, if they have a say in where it goes.
+    pub(crate) fn binding_ties(&self) -> Option<&Ties> {
+        self.ties.as_deref().filter(|ties| ties.bind())
     }
 
     /// What it takes of each GPU that it shares. Over [`DEVICE`] where that cannot be had.

@@ -7,6 +7,7 @@ use std::mem;
 
 use super::State;
 use super::gang::Standing;
+use super::marks::Marks;
 use super::nodes::{Nodes, Power};
 use super::record::{Phase, Record};
 use super::shape::Shapes;
@@ -42,14 +43,20 @@ impl State {
         self.starting.look_again();
     }
 
-    /// Returns the job's tasks that run where they no longer have a place. They are leaving now.
-    pub(crate) fn evict_displaced_tasks(&mut self, id: JobId) -> Option<Allocation> {
+    /// Returns the job's tasks that run where they no longer have a place, or are among `insisted`.
+    /// They are leaving now.
+    pub(crate) fn evict_displaced_tasks(
+        &mut self,
+        id: JobId,
+        insisted: &[Span],
+    ) -> Option<Allocation> {
         let record = self.jobs.get_mut(&id).expect("no job ends during a pass");
-        let mut lost = record.running.without(&record.placed);
+        let kept = record.placed.without_spans(insisted);
+        let mut lost = record.running.without(&kept);
         if lost.is_empty() {
             return None;
         }
-        let restarts = record.would_restart_on(&record.placed);
+        let restarts = record.would_restart_on(&kept);
         record.running = record.running.without(&lost);
         if restarts {
             lost.add(&mem::take(&mut record.running));
@@ -193,7 +200,8 @@ fn ready_tasks(
         .iter()
         .copied()
         .flat_map(Span::by_node)
-        .filter(|span| nodes.kind_of(span.nodes.start).power == Power::On);
+        .filter(|span| nodes.kind_of(span.nodes.start).power == Power::On)
+        .filter(|span| !awaits_neighbours(span, nodes, shapes));
     let fitting = on.map(|span| match unused.contains(span.nodes.start) {
         true => Span {
             tasks: (0..span.tasks)
@@ -215,4 +223,17 @@ fn ready_tasks(
         }
     }
     Allocation::default()
+}
+
+/// Whether the ties of tasks on one node keep them from starting until leaving tasks have gone.
+fn awaits_neighbours(span: &Span, nodes: &Nodes, shapes: &Shapes) -> bool {
+    let ties = shapes[span.shape].binding_ties();
+    let Some(ties) = ties.filter(|ties| nodes.has_leavers_for(ties)) else {
+        return false;
+    };
+    let mut without_itself = Marks::default();
+    without_itself.count(ties, span, -1);
+    let mut allowed = vec![true; nodes.count() as usize];
+    nodes.narrow_by_leavers(ties, without_itself, &mut allowed);
+    !allowed[span.nodes.start as usize]
 }

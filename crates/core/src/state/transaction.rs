@@ -1,5 +1,7 @@
 //! The only way to change nodes: step by step with an undo log, and never by copying the state.
 
+use std::sync::Arc;
+
 use super::interner::Interner;
 use super::layout::Class;
 use super::nodes::{Change, Kind, Leaver, Nodes, Power};
@@ -8,7 +10,7 @@ use super::queues::Tree;
 use super::record::Records;
 use super::shape::Shapes;
 use super::space::{Load, Shared, Space};
-use crate::{JobId, JobPolicy, NodeId, NodeRange, Span};
+use crate::{JobId, JobPolicy, NodeId, NodeRange, Span, Ties};
 
 /// Changes that are undone when it is dropped, unless it is committed.
 pub(crate) struct Transaction<'a> {
@@ -17,6 +19,8 @@ pub(crate) struct Transaction<'a> {
     log: &'a mut Vec<Change>,
     /// What the shared GPUs of a node were before a change.
     device_log: Vec<(NodeId, Vec<Shared>)>,
+    /// The tasks with marks that have come or gone.
+    mark_log: Vec<(Arc<Ties>, Span, i64)>,
     committed: bool,
 }
 
@@ -58,6 +62,7 @@ impl<'a> Transaction<'a> {
             nodes,
             log,
             device_log: Vec::new(),
+            mark_log: Vec::new(),
             committed: false,
         }
     }
@@ -81,11 +86,22 @@ impl<'a> Transaction<'a> {
             self.roll_back(before);
             return Err(Overfilled);
         }
+        self.count_marks(shapes, spans, 1);
         Ok(())
     }
 
     pub(crate) fn release(&mut self, shapes: &Shapes, spans: &[Span]) {
         self.shift(shapes, spans, Power::Off, Space::give_back);
+        self.count_marks(shapes, spans, -1);
+    }
+
+    fn count_marks(&mut self, shapes: &Shapes, spans: &[Span], sign: i64) {
+        for span in spans {
+            if let Some(ties) = &shapes[span.shape].ties {
+                self.nodes.marks.count(ties, span, sign);
+                self.mark_log.push((ties.clone(), *span, sign));
+            }
+        }
     }
 
     pub(crate) fn finish_booting(&mut self, nodes: NodeRange) {
@@ -106,11 +122,11 @@ impl<'a> Transaction<'a> {
     pub(crate) fn commit_leavers(mut self, job: JobId, shapes: &Shapes, spans: &[Span]) {
         for span in spans {
             for (node, load) in self.nodes.loads(shapes, span) {
-                self.nodes
-                    .leavers
-                    .entry(node)
-                    .or_default()
-                    .push(Leaver { job, load });
+                self.nodes.leavers.entry(node).or_default().push(Leaver {
+                    job,
+                    load,
+                    ties: shapes[span.shape].ties.clone(),
+                });
             }
             self.update(span.nodes, |kind| kind.has_leavers = true);
         }
@@ -245,6 +261,9 @@ impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         if !self.committed {
             self.roll_back(Checkpoint::default());
+            for (ties, span, sign) in &self.mark_log {
+                self.nodes.marks.count(ties, span, -sign);
+            }
         }
     }
 }

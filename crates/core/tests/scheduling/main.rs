@@ -15,3 +15,5 @@ mod properties;
 mod service;
 mod sharing;
 mod sharing_properties;
+mod subgroups;
+mod ties;

@@ -56,6 +56,28 @@ fn a_stream_of_small_jobs_starves_a_gang_only_under_greedy_backfill() {
 }
 
 #[test]
+fn greedy_backfill_can_keep_room_for_a_gang_unless_services_are_in_its_way() {
+    let mut cluster = shared(2, &[0]);
+    cluster.sharing.keep_room_after = Some(seconds(30));
+    let mut jobs = gang_and_stream(8, 0);
+    assert_eq!(
+        run(&cluster, config(Backfill::Greedy), &jobs).starts()[0],
+        55
+    );
+
+    let service = ebbtide_core::JobPolicy {
+        never_ends: true,
+        ..Default::default()
+    };
+    jobs.push(Case {
+        accounting: Some(service.into()),
+        ..gang(1, 1, 500)
+    });
+    let starts = run(&cluster, config(Backfill::Greedy), &jobs).starts();
+    assert_eq!((starts[0], starts[50]), (515, 490));
+}
+
+#[test]
 fn jobs_that_could_reclaim_from_a_gang_pass_it_only_until_the_starvation_limit() {
     let mut cluster = shared(2, &[0, 0]);
     cluster.sharing.starvation_limit = seconds(200);

@@ -380,7 +380,7 @@ proptest! {
             scheduler.submit(at(now), &visitor).unwrap();
             scheduler.end(at(now), visitor.id).unwrap();
             let again = pass(scheduler, now);
-            assert!(again.is_empty(), "at {now}: {again:?}");
+            assert!(again.is_empty(), "at {now}: {again:?} after {decisions:?}");
         });
     }
 

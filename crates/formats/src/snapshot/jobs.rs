@@ -138,6 +138,7 @@ impl<'a> Reader<'a> {
             job.subgroups.push(Subgroup {
                 parent,
                 minimum: *min_tasks,
+                min_subgroups: None,
                 locality: topology.resolve(&self.cluster.topology)?,
             });
             names.push(name.clone());

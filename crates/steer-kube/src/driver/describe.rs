@@ -3,16 +3,15 @@
 use std::cmp::Reverse;
 
 use ebbtide_core::{
-    Existing, Job, JobId, JobPolicy, NodeId, NodeRange, NodeSet, Resident, Resources, Slot,
-    TaskGroup,
+    Existing, Job, JobId, NodeId, NodeRange, NodeSet, Resident, Resources, Slot, TaskGroup, Ties,
 };
 use ebbtide_energy::{Duration, Time};
 
 use super::draft::Draft;
 use super::excuse::{Excuse, INCOMPLETE, INVALID};
 use super::inventory::OTHERS;
-use super::tasks::{bare_task, is_share, shared_task};
-use super::terms::{Division, Sources, is_leader};
+use super::tasks::{bare_task, is_share, shared, shared_task};
+use super::terms::{Division, FOR_EVER, Sources, is_leader};
 use super::{Driver, Key};
 use crate::names;
 use crate::objects::{Pod, Stage};
@@ -48,6 +47,13 @@ impl Driver<'_> {
             job.max_delay = Some(Duration::ZERO);
         }
         job.preemptible &= entry.protected_until <= now;
+        if first.spec.is_service {
+            job.policy.get_or_insert_default().never_ends = true;
+        }
+        // Its victim's devices may only be waiting to be freed, and a second victim would gain nothing.
+        if pods.iter().any(|(uid, _)| self.unfit.contains_key(*uid)) {
+            job.policy.get_or_insert_default().never_evicts = true;
+        }
         job.user = ebbtide_formats::user_id(&first.namespace);
         let existing = Existing {
             submitted: entry.submitted,
@@ -110,17 +116,14 @@ impl Driver<'_> {
                 least,
                 patient_until,
                 grace,
+                roles,
                 ..
             },
             _,
         )) = described
         {
             if patient_until > now {
-                draft
-                    .job
-                    .policy
-                    .insert(Box::<JobPolicy>::default())
-                    .never_evicts = true;
+                draft.job.policy.get_or_insert_default().never_evicts = true;
                 draft.evicts_from = Some(patient_until).filter(|&time| time != Time::NEVER);
             }
             let usual_grace = self.inventory.cluster.sharing.stale_after;
@@ -131,7 +134,23 @@ impl Driver<'_> {
                     .max(least.saturating_sub(entry.pods.len() as u32));
             }
             let present = draft.present(|_| true);
-            if draft.excused > 0 && present + draft.excused >= least {
+            let has_begun = draft.seated.iter().any(|pods| !pods.is_empty());
+            let roles = roles.filter(|_| has_begun);
+            if roles
+                .as_ref()
+                .is_some_and(|roles| roles.needs_its_latecomers())
+                && present > 1
+            {
+                // The first pod must not be evicted because the others have no room yet.
+                draft.job.min_subgroups = None;
+                draft
+                    .existing
+                    .below_minimum_since
+                    .get_or_insert(now + FOR_EVER);
+            }
+            if roles.is_some_and(|roles| roles.scales()) {
+                draft.need_only_seated();
+            } else if draft.excused > 0 && present + draft.excused >= least {
                 draft.lower_minimums();
             } else if present < least {
                 draft.set_all_aside(&(
@@ -215,7 +234,7 @@ impl Driver<'_> {
             .filter(|refusals| refusals.shunned_until > now)
             .map_or(&[][..], |refusals| &refusals.nodes);
         let (subgroup, pool) = place.map_err(|fault| (INVALID, fault))?;
-        let mut task = self.waiting_task(pod, pool, shunned)?;
+        let mut task = self.waiting_task(uid, pod, pool, shunned)?;
         task.subgroup = subgroup;
         Ok(task)
     }
@@ -243,14 +262,33 @@ impl Driver<'_> {
             task.devices = 1;
             task.gpu_memory_mib = 0;
         }
+        let is_overfilled = self.overfilled.contains(name);
+        if self.shares.is_reservation_in_use(pod) {
+            task.request[Slot::GPU] = 0;
+        } else if !is_share(&task) {
+            task.request[Slot::GPU] += self.claimed_gpus(uid, pod);
+        }
+        let ties = self.ties_of(pod);
+        let is_tied = !ties.required.is_empty() || pod.claims().next().is_some();
+        task.ties = shared(Ties {
+            marks: ties.marks,
+            ..Ties::default()
+        });
+        // Its room is not counted on such a node, but its marks matter to the rest of its zone.
+        let counts_by_marks =
+            is_overfilled && task.ties.is_some() && (place.is_some() || !pod.spec.is_ours);
+        if counts_by_marks {
+            task = TaskGroup {
+                ties: task.ties,
+                ..TaskGroup::anywhere(0, Resources::default())
+            };
+            resident = Resident::default();
+        }
         if let Some((subgroup, pool)) = place {
             task.subgroup = subgroup;
             task.selector = self.selector(pod, pool);
             // Its replacement might not be able to go where consolidation would move it.
-            if !(pod.spec.claims.is_empty()
-                && pod.spec.ports.is_empty()
-                && pod.spec.unsupported.is_none())
-            {
+            if is_tied {
                 let own = self
                     .inventory
                     .names
@@ -263,7 +301,7 @@ impl Driver<'_> {
         }
         let group = draft.group_of(task, first_of_rank);
         let is_leaving = pod.stage == Stage::Terminating || self.pods[uid].is_evicted;
-        let node = if pod.stage != Stage::Succeeded && !self.overfilled.contains(name) {
+        let node = if pod.stage != Stage::Succeeded && (!is_overfilled || counts_by_marks) {
             self.inventory.names.get_index_of(name)
         } else {
             None

@@ -3,7 +3,7 @@
 use ebbtide_core::{Existing, Job, TaskGroup};
 use ebbtide_energy::Time;
 
-use super::excuse::Excuse;
+use super::excuse::{Excuse, INCOMPLETE, INVALID};
 
 pub(super) struct Draft {
     pub(super) job: Job,
@@ -25,6 +25,23 @@ pub(super) struct Draft {
 impl Draft {
     pub(super) fn has_waiting_pods(&self) -> bool {
         !self.set_aside.is_empty() || self.waiting.iter().any(|pods| !pods.is_empty())
+    }
+
+    /// Whether its owner may have changed in a way that would let pods in.
+    pub(super) fn is_at_odds_with_owner(&self) -> bool {
+        self.set_aside
+            .iter()
+            .any(|(_, (reason, _))| [INCOMPLETE, INVALID].contains(reason))
+    }
+
+    /// For a gang whose pods come and go once it runs: none that waits is then needed.
+    pub(super) fn need_only_seated(&mut self) {
+        for (index, subgroup) in (0..).zip(&mut self.job.subgroups) {
+            let groups = self.job.groups.iter().zip(&self.seated);
+            let own = groups.filter(|(tasks, _)| tasks.subgroup == Some(index));
+            let seated: usize = own.map(|(_, pods)| pods.len()).sum();
+            subgroup.minimum = subgroup.minimum.map(|least| least.min(seated as u32));
+        }
     }
 
     pub(super) fn has_tasks(&self) -> bool {

@@ -71,12 +71,13 @@ impl Driver<'_> {
         }
     }
 
-    fn tell(&mut self, uid: &str, (reason, message): Excuse) {
+    pub(super) fn tell(&mut self, uid: &str, (reason, message): Excuse) {
         let pod = &self.objects.pods.items[uid];
         let target = self.target(uid);
         let told = &mut self.pods.get_mut(uid).expect("every pod has an entry").told;
         if told.as_ref().or(pod.said.as_ref()) != Some(&message) {
             *told = Some(message.clone());
+            self.are_statuses_outdated = true;
             let kind = RemarkKind::Waits {
                 reason,
                 version: pod.version.clone(),
@@ -97,7 +98,7 @@ impl Driver<'_> {
             ..
         }: &Draft,
     ) -> Option<Excuse> {
-        let refused_by = "labels, taints, ports or neighbours that rule it out";
+        let refused_by = "labels, taints, volumes or devices that rule it out";
         let explanation = Explanation {
             cluster: &self.inventory.cluster,
             job,
@@ -105,7 +106,9 @@ impl Driver<'_> {
             now: self.now,
             refused_by,
         };
-        Some(match self.scheduler.wait_reason(job.id).ok()?? {
+        // To the core, a job that runs waits for nothing if its further subgroups lack tasks.
+        let reason = self.scheduler.wait_reason(job.id).ok()?;
+        Some(match reason.unwrap_or(WaitReason::TooFewTasks) {
             WaitReason::Capped(breach) => ("OverQuota", explanation.cap(&breach)),
             WaitReason::NoRoom { .. } => (
                 UNSCHEDULABLE,
@@ -121,6 +124,13 @@ impl Driver<'_> {
             WaitReason::Pipelined => (
                 "WaitingForEviction",
                 "It has its place, and is bound when the pods in its way have gone.".into(),
+            ),
+            WaitReason::WouldDelayReservation { first } => (
+                "RoomKeptForGang",
+                format!(
+                    "It fits, but the room is kept for the gang {}, which has waited longer.",
+                    self.name_of(first)
+                ),
             ),
             _ => return None,
         })

@@ -1,16 +1,20 @@
-//! The core's cluster, from nodes, queues and a topology.
+//! The core's cluster, from nodes, queues and topologies.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_core::{
-    Cluster, Locality, NodeGroup, NodeRange, Partition, Queue, QueueId, ResourceNames, Resources,
-    Sharing, Slot,
+    ByNode, Cluster, Level, Locality, NodeGroup, NodeRange, Partition, Queue, QueueId,
+    ResourceNames, Resources, Selector, Sharing, Slot,
 };
+use ebbtide_energy::Duration;
 use ebbtide_formats::NodeModels;
 use ebbtide_formats::hardware::{self, is_gpu};
 use indexmap::IndexSet;
+use itertools::Itertools;
 
-use crate::objects::{Constraint, Node, Objects};
+use super::devices::Prospect;
+use super::remembered::Remembered;
+use crate::objects::{Catalogue, Constraint, Node, Objects, TopologySpec};
 
 /// It holds the pods of other schedulers, and ours whose own queue is gone. Nothing in it is ever
 /// evicted.
@@ -18,11 +22,15 @@ pub(super) const OTHERS: QueueId = QueueId(0);
 /// For pods that name no queue, as in KAI.
 pub(super) const DEFAULT_QUEUE: &str = "default-queue";
 const DEEPEST_QUEUE: usize = 64;
+/// Unless the cluster file says otherwise.
+const KEEP_ROOM_AFTER: Duration = Duration::MINUTE;
+
+type Levels = (TopologySpec, Vec<Level>);
 
 #[derive(Default)]
-pub(super) struct Inventory {
+pub(crate) struct Inventory {
     /// With a group for each node.
-    pub(super) cluster: Cluster,
+    pub(crate) cluster: Cluster,
     /// A node's position is its id.
     pub(super) names: IndexSet<String>,
     /// For each resource that some node offers and our pods ask for, its slot unless there are too
@@ -31,30 +39,46 @@ pub(super) struct Inventory {
     pub(super) offered: BTreeSet<String>,
     /// Each pod takes one.
     pub(super) pods: Option<Slot>,
-    /// A node has one, which a pod with host ports takes until it is bound. So no pass puts two on
-    /// one node.
-    pub(super) port_turns: Option<Slot>,
+    pub(super) catalogue: Catalogue,
+    pub(super) has_soft_taints: bool,
+    /// The nodes that are closed to all but some waiting pods.
+    pub(super) tolerated: BTreeSet<String>,
+    pub(super) selectors: Remembered<Selector>,
+    pub(super) numbers: Remembered<ByNode>,
+    pub(super) prospects: Remembered<Prospect>,
     /// By name, with why one cannot be used. Empty if the cluster has no Queue objects.
     queues: BTreeMap<String, Result<QueueId, String>>,
-    /// The name of the topology, or why there is none.
-    topology: Option<Result<String, String>>,
+    /// The oldest first, each with its name, and its levels or why it has none.
+    topologies: Vec<(String, Result<Levels, String>)>,
 }
 
 impl Inventory {
     /// `rules` are the cluster file's, whose queues are not used.
-    pub(super) fn new(objects: &Objects, models: &NodeModels, rules: &Sharing) -> Inventory {
+    pub(crate) fn new(objects: &Objects, models: &NodeModels, rules: &Sharing) -> Inventory {
         let nodes = &objects.nodes.items;
+        let guests: Vec<_> = objects
+            .pods
+            .items
+            .values()
+            .filter(|pod| pod.tolerates_closing())
+            .collect();
+        let tolerated = nodes
+            .iter()
+            .filter(|(name, node)| guests.iter().any(|pod| pod.may_enter_closed(name, node)));
         let mut inventory = Inventory {
             names: nodes.keys().cloned().collect(),
             offered: nodes
                 .values()
                 .flat_map(|node| node.allocatable.keys().cloned())
                 .collect(),
+            catalogue: Catalogue::new(objects),
+            has_soft_taints: nodes.values().any(|node| !node.soft_taints.is_empty()),
+            tolerated: tolerated.map(|(name, _)| name.clone()).collect(),
             ..Inventory::default()
         };
         let names = &mut inventory.cluster.resource_names;
         inventory.pods = names.declare("pods").ok();
-        inventory.port_turns = names.declare("host ports").ok();
+
         // Slots are few, so only what our pods ask for gets one. Others' use of anything else is in
         // nobody's way.
         let ours = objects.pods.items.values().filter(|pod| pod.spec.is_ours);
@@ -69,7 +93,7 @@ impl Inventory {
 
         inventory.cluster.groups = nodes
             .iter()
-            .map(|(name, node)| models.complete(name, "", inventory.group(node)))
+            .map(|(name, node)| models.complete(name, "", inventory.group(name, node)))
             .collect();
         let all = [NodeRange {
             start: 0,
@@ -79,7 +103,7 @@ impl Inventory {
         .filter(|all| all.count() > 0);
         inventory.cluster.partitions = vec![Partition::new("all", all.collect())];
         inventory.cluster.node_names = nodes.keys().cloned().collect();
-        inventory.add_topology(objects);
+        inventory.add_topologies(objects);
         // Selectors come as sets of nodes, and without labels like nodes are indexed together.
         inventory
             .cluster
@@ -90,13 +114,18 @@ impl Inventory {
         inventory
     }
 
-    fn group(&self, node: &Node) -> NodeGroup {
+    fn group(&self, name: &str, node: &Node) -> NodeGroup {
         let mut capacity = Resources::default();
-        for (name, &amount) in &node.allocatable {
-            let Some(&Some(slot)) = self.slots.get(name) else {
-                continue;
-            };
-            // The GPUs of two vendors share a slot, so a node with both counts as having the fewer.
+        let listed = node
+            .allocatable
+            .iter()
+            .filter_map(|(name, &amount)| Some(((*self.slots.get(name)?)?, amount)));
+        let in_slices = (
+            Slot::GPU,
+            self.catalogue.gpus_on(name) as u64 * Resources::WHOLE,
+        );
+        for (slot, amount) in listed.chain([in_slices]).filter(|&(_, amount)| amount > 0) {
+            // All GPUs share a slot, so a node that offers them in two ways counts as having the fewer.
             capacity[slot] = if capacity[slot] > 0 {
                 capacity[slot].min(amount)
             } else {
@@ -107,9 +136,7 @@ impl Inventory {
         self.pods
             .into_iter()
             .for_each(|slot| capacity[slot] = node.allocatable.get("pods").copied().unwrap_or(0));
-        self.port_turns
-            .into_iter()
-            .for_each(|slot| capacity[slot] = Resources::WHOLE);
+
         let group =
             |labels| hardware::group(1, capacity, labels, None, &self.cluster.resource_names);
         // A faulty label of GPU memory leaves that unknown.
@@ -119,31 +146,26 @@ impl Inventory {
         })
     }
 
-    /// The core has one topology, so the oldest is used.
-    fn add_topology(&mut self, objects: &Objects) {
-        let Some((name, oldest)) = objects
+    fn add_topologies(&mut self, objects: &Objects) {
+        for (name, own) in objects
             .topologies
             .items
             .iter()
-            .min_by_key(|(_, each)| each.created)
-        else {
-            return;
-        };
-        let built = oldest
-            .spec
-            .clone()
-            .and_then(|spec| hardware::topology(&spec.labels(), &self.cluster.groups));
-        let built = built.map(|topology| self.cluster.topology = topology);
-        self.topology = Some(
-            built
-                .map(|()| name.clone())
-                .map_err(|cause| format!("The Topology {name} is faulty: {cause}.")),
-        );
+            .sorted_by_key(|(_, own)| own.created)
+        {
+            let levels = own.spec.clone().and_then(|spec| {
+                let tree = hardware::topology(&spec.labels(), &self.cluster.groups)?;
+                Ok((spec, self.cluster.topology.join(tree)))
+            });
+            let levels = levels.map_err(|cause| format!("The Topology {name} is faulty: {cause}."));
+            self.topologies.push((name.clone(), levels));
+        }
     }
 
     fn add_queues(&mut self, objects: &Objects, rules: &Sharing) {
         let written = &objects.queues.items;
         let mut sharing = rules.clone();
+        sharing.keep_room_after.get_or_insert(KEEP_ROOM_AFTER);
         let unbounded = |name: &str| {
             let mut queue = Queue::new(name);
             queue.quota = Resources::all(Resources::UNLIMITED);
@@ -225,16 +247,17 @@ impl Inventory {
     }
 
     pub(super) fn locality(&self, wanted: &Constraint) -> Result<Locality, String> {
-        let level = |label: &String| match (self.topology.clone().transpose()?, &wanted.topology) {
-            (None, name) => Err(format!("The Topology {name} does not exist.")),
-            (Some(own), name) if !name.is_empty() && *name != own => Err(format!(
-                "It names the Topology {name}, and only the oldest, {own}, is supported."
-            )),
-            (Some(own), _) => self
-                .cluster
-                .topology
-                .level(label)
-                .ok_or(format!("The Topology {own} has no level {label}.")),
+        let level = |label: &String| {
+            let name = &wanted.topology;
+            let found = self
+                .topologies
+                .iter()
+                .find(|(own, _)| own == name || name.is_empty());
+            let (name, levels) = found.ok_or(format!("The Topology {name} does not exist."))?;
+            let (spec, levels) = levels.as_ref().map_err(String::clone)?;
+            spec.position(label)
+                .map(|at| levels[at])
+                .ok_or(format!("The Topology {name} has no level {label}."))
         };
         let [required, preferred] = [
             &wanted.required_topology_level,

@@ -4,44 +4,57 @@
 //! or queues change, that goes for every job. So where the core has jobs follows from the objects,
 //! and never from the order of events.
 
+mod binding;
+mod changes;
+mod claim_users;
 mod describe;
+mod devices;
 mod draft;
 mod excuse;
 mod explain;
-mod inventory;
-mod neighbours;
+pub(crate) mod inventory;
 mod orders;
 mod outcomes;
 mod pass;
+mod queries;
 mod refusals;
-mod tasks;
+mod remembered;
+mod shares;
+mod statuses;
+pub(crate) mod tasks;
 mod terms;
 #[cfg(test)]
 mod tests;
+mod ties;
 mod unhonoured;
+mod volumes;
 mod workloads;
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use ebbtide_core::{Backfill, Devices, JobId, PowerPolicy, PriceGate, Scheduler, Selector};
+use ebbtide_core::{Backfill, Devices, JobId, NodeSet, PowerPolicy, PriceGate, Scheduler};
 use ebbtide_energy::{Duration, Time};
 use ebbtide_feeds::PriceWatch;
 use ebbtide_formats::{ClusterFile, NodeModels, Placement};
 use ebbtide_site::Stages;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::errand::Errand;
 use crate::memory::Memories;
-use crate::names;
-use crate::objects::{Change, Delta, Node, Objects, Owner, Pod, Stage};
-use crate::workload::Workload;
+use crate::objects::{DeviceId, Objects, Owner};
+use crate::status::{Held, Standing};
 use crate::writes::{Remark, Target, Write};
+use binding::{Picks, Preparation};
+use claim_users::ClaimUsers;
 use draft::Draft;
 use inventory::Inventory;
-use neighbours::Neighbours;
+use queries::Queries;
 use refusals::Refusals;
-use workloads::{Reread, Workloads};
+use shares::Shares;
+use workloads::Workloads;
+
+pub(crate) use shares::Reserving;
 
 /// What the driver wants done.
 #[derive(Default)]
@@ -51,6 +64,8 @@ pub(crate) struct Orders {
     /// With the namespace of each.
     pub(crate) lookups: Vec<(String, Owner)>,
     pub(crate) remarks: Vec<Remark>,
+    /// Those that no binding waits for.
+    pub(crate) errands: Vec<Errand>,
 }
 
 /// What makes pods one job.
@@ -108,7 +123,25 @@ pub(crate) struct Driver<'a> {
     unrecalled: Option<Memories>,
     /// By uid.
     pods: FxHashMap<String, PodEntry>,
-    neighbours: Neighbours,
+    queries: Queries,
+    claim_users: ClaimUsers,
+    shares: Shares,
+    /// By uid.
+    picks: BTreeMap<String, Picks>,
+    preparations: Vec<Preparation>,
+    /// Each with its claim.
+    allocated_devices: FxHashMap<DeviceId, String>,
+    picked_devices: FxHashSet<DeviceId>,
+    /// By uid: the nodes on which a waiting pod's claims have turned out to get nothing.
+    unfit: BTreeMap<String, NodeSet>,
+    /// Set when that has just happened.
+    wants_another_pass: bool,
+    /// Since the last pass, as is the next.
+    changed_claims: BTreeSet<String>,
+    has_storage_changed: bool,
+    /// By path, as they were last written.
+    statuses: BTreeMap<String, Errand>,
+    are_statuses_outdated: bool,
     ids: FxHashMap<Key, JobId>,
     jobs: FxHashMap<JobId, JobEntry>,
     /// The `excused` of each PodGroup that has no pod at present, and has yet to finish.
@@ -129,8 +162,7 @@ pub(crate) struct Driver<'a> {
     nominated: BTreeMap<JobId, Option<String>>,
     /// What the log has said is not honoured.
     logged: BTreeSet<String>,
-    /// For each set of wishes, as JSON.
-    selectors: RefCell<FxHashMap<String, Selector>>,
+
     /// The core's time must never run backwards.
     now: Time,
     tidied: Time,
@@ -142,6 +174,7 @@ impl<'a> Driver<'a> {
         file: &'a ClusterFile,
         placement: Placement,
         prices: Option<&'a mut PriceWatch>,
+        reserving: Reserving,
         now: Time,
     ) -> Driver<'a> {
         let inventory = Inventory::default();
@@ -171,7 +204,19 @@ impl<'a> Driver<'a> {
             objects: Objects::default(),
             workloads: Workloads::default(),
             pods: FxHashMap::default(),
-            neighbours: Neighbours::default(),
+            queries: Queries::default(),
+            claim_users: ClaimUsers::default(),
+            shares: Shares::new(reserving),
+            picks: BTreeMap::new(),
+            preparations: Vec::new(),
+            allocated_devices: FxHashMap::default(),
+            picked_devices: FxHashSet::default(),
+            unfit: BTreeMap::new(),
+            wants_another_pass: false,
+            changed_claims: BTreeSet::new(),
+            has_storage_changed: false,
+            statuses: BTreeMap::new(),
+            are_statuses_outdated: false,
             ids: FxHashMap::default(),
             jobs: FxHashMap::default(),
             excused: FxHashMap::default(),
@@ -184,7 +229,7 @@ impl<'a> Driver<'a> {
             overfilled: BTreeSet::new(),
             nominated: BTreeMap::new(),
             logged: BTreeSet::new(),
-            selectors: RefCell::default(),
+
             now,
             tidied: now,
             orders: Orders::default(),
@@ -205,199 +250,32 @@ impl<'a> Driver<'a> {
         })
     }
 
+    /// `None` while a watch is broken.
+    pub(crate) fn standing(&self) -> Option<Standing<'_>> {
+        let gate = self.gate.as_ref();
+        let held = |&id: &JobId| {
+            let pod = self
+                .objects
+                .pods
+                .items
+                .get(self.jobs.get(&id)?.pods.first()?)?;
+            Some(Held {
+                id,
+                name: pod.name.clone(),
+                namespace: pod.namespace.clone(),
+                hold: gate?.0.hold(self.now, id)?,
+            })
+        };
+        self.objects.are_current().then(|| Standing {
+            prices: gate.map(|(_, prices)| &**prices),
+            held: self.waiting.iter().filter_map(held).collect(),
+            waiting: self.waiting.len(),
+            running: self.jobs.len().saturating_sub(self.waiting.len()),
+        })
+    }
+
     pub(crate) fn take_orders(&mut self) -> Orders {
         mem::take(&mut self.orders)
-    }
-
-    pub(crate) fn take_in(&mut self, now: Time, change: Change) {
-        self.now = self.now.max(now);
-        let objects = &mut self.objects;
-        let mut has_storage_changed = false;
-        match change {
-            Change::Pods(delta) => {
-                let is_listing = matches!(delta, Delta::All(_));
-                let mut changed = objects.pods.apply(delta);
-                // Of jobs from one second, the one that is heard of first goes first.
-                changed.sort_by_key(|(uid, _)| {
-                    objects
-                        .pods
-                        .items
-                        .get(uid)
-                        .map(|pod| (pod.name.len(), &pod.name))
-                });
-                changed
-                    .into_iter()
-                    .for_each(|(uid, old)| self.on_pod(uid, old.as_deref(), is_listing));
-            }
-            Change::Nodes(delta) => objects
-                .nodes
-                .apply(delta)
-                .into_iter()
-                .for_each(|(name, old)| self.on_node(&name, old)),
-            Change::Groups(delta) => {
-                let changed = objects.groups.apply(delta).into_iter();
-                for key in changed.map(|(name, _)| Key::Group(name)) {
-                    self.outdated.extend(self.ids.get(&key));
-                }
-                self.excused.retain(
-                    |key, _| matches!(key, Key::Group(name) if objects.groups.items.contains_key(name)),
-                );
-            }
-            Change::PriorityClasses(delta) => {
-                self.is_site_outdated |= !objects.priority_classes.apply(delta).is_empty()
-            }
-            Change::Claims(delta) => has_storage_changed = !objects.claims.apply(delta).is_empty(),
-            Change::Volumes(delta) => {
-                has_storage_changed = !objects.volumes.apply(delta).is_empty()
-            }
-            Change::LimitedDrivers(delta) => {
-                has_storage_changed = !objects.limited_drivers.apply(delta).is_empty()
-            }
-            Change::Queues(delta) => {
-                self.is_site_outdated |= !objects.queues.apply(delta).is_empty()
-            }
-            Change::Topologies(delta) => {
-                self.is_site_outdated |= !objects.topologies.apply(delta).is_empty()
-            }
-        }
-        if has_storage_changed {
-            self.outdated.extend(&self.waiting);
-        }
-    }
-
-    pub(crate) fn on_workload(&mut self, owner: String, workload: Result<Workload, String>) {
-        for uid in self.workloads.answer(owner, workload) {
-            if self.pods.contains_key(&uid) {
-                self.file_pod(&uid);
-            }
-        }
-    }
-
-    fn on_node(&mut self, name: &str, old: Option<Node>) {
-        let new = self.objects.nodes.items.get(name);
-        let is_alike = old.zip(new).is_some_and(|(old, new)| {
-            Node {
-                is_open: new.is_open,
-                ..old
-            } == *new
-        });
-        self.is_site_outdated |= !is_alike;
-        if let Some(node) = self.inventory.names.get_index_of(name)
-            && !self.is_site_outdated
-        {
-            self.set_service(node as u32);
-            self.has_service_changed = true;
-        }
-    }
-
-    fn on_pod(&mut self, uid: String, old: Option<&Pod>, is_listing: bool) {
-        let new = self.objects.pods.items.get(&uid).map(Box::as_ref);
-        let assumed = self
-            .pods
-            .get(&uid)
-            .and_then(|entry| entry.assumed.as_ref())
-            .map(|(node, ..)| node);
-        let [old_node, new_node] =
-            [old, new].map(|pod| pod.and_then(|pod| pod.node.as_ref().or(assumed)));
-        let is_alike = old_node == new_node
-            && old
-                .zip(new)
-                .is_some_and(|(old, new)| old.stage == new.stage && old.spec == new.spec);
-        if !is_alike {
-            self.is_site_outdated |= old_node.is_some_and(|node| self.overfilled.contains(node));
-            for pod in [old_node.and(old), new_node.and(new)].into_iter().flatten() {
-                self.outdated.extend(self.jobs_kept_off_by(pod));
-            }
-            self.neighbours.follow(&uid, new);
-        }
-        let Some(pod) = new else {
-            let Some(PodEntry { job, .. }) = self.pods.remove(&uid) else {
-                return;
-            };
-            if let Some(entry) = self.jobs.get_mut(&job) {
-                entry.excused += u32::from(old.is_some_and(|old| old.stage == Stage::Succeeded));
-                entry.has_unseen_past |= is_listing;
-            }
-            return self.leave_job(&uid, job);
-        };
-        if let Some(entry) = self.pods.get_mut(&uid)
-            && pod.node.is_some()
-        {
-            entry.assumed = None;
-            entry.refusals = None;
-            entry.told = None;
-        }
-        if !is_alike {
-            let lacks_a_slot = |name: &String| {
-                self.inventory.offered.contains(name) && !self.inventory.slots.contains_key(name)
-            };
-            self.is_site_outdated |= pod.spec.is_ours && pod.spec.requests.keys().any(lacks_a_slot);
-            self.orders.lookups.extend(
-                self.workloads
-                    .need(&uid, pod, Reread::Never)
-                    .map(|owner| (pod.namespace.clone(), owner.clone())),
-            );
-            self.file_pod(&uid);
-        }
-    }
-
-    /// Puts the pod into its job.
-    fn file_pod(&mut self, uid: &String) {
-        let pod = &self.objects.pods.items[uid];
-        let key = match (
-            pod.spec.annotations.get(names::POD_GROUP),
-            self.workloads.of(pod),
-        ) {
-            (Some(name), _) => Key::Group(format!("{}/{name}", pod.namespace)),
-            (
-                None,
-                Ok(Some(Workload {
-                    gang: Some((owner, _)),
-                    ..
-                })),
-            ) => Key::Uid(owner.clone()),
-            _ => Key::Uid(uid.clone()),
-        };
-        let id = *self.ids.entry(key).or_insert_with_key(|key| {
-            self.next_id += 1;
-            let entry = JobEntry {
-                key: key.clone(),
-                pods: BTreeSet::new(),
-                submitted: pod.created,
-                draft: None,
-                protected_until: Time::default(),
-                protection: Duration::ZERO,
-                explain_at: Time::default(),
-                excused: self.excused.remove(key).unwrap_or(0),
-                has_unseen_past: false,
-            };
-            self.jobs.insert(JobId(self.next_id), entry);
-            JobId(self.next_id)
-        });
-        let job = self.jobs.get_mut(&id).expect("every key has a job");
-        job.submitted = job.submitted.min(pod.created);
-        job.pods.insert(uid.clone());
-        job.has_unseen_past |= pod.node.is_some() && job.draft.is_none();
-        self.outdated.insert(id);
-        let new = PodEntry {
-            job: id,
-            assumed: None,
-            is_evicted: false,
-            refusals: None,
-            told: None,
-            unhonoured: BTreeSet::new(),
-        };
-        let earlier = mem::replace(&mut self.pods.entry(uid.clone()).or_insert(new).job, id);
-        if earlier != id {
-            self.leave_job(uid, earlier);
-        }
-    }
-
-    fn leave_job(&mut self, uid: &str, id: JobId) {
-        self.jobs
-            .entry(id)
-            .and_modify(|job| _ = job.pods.remove(uid));
-        self.outdated.insert(id);
     }
 
     /// The node that the pod has or is about to have, with its shared devices there, and since
@@ -412,7 +290,7 @@ impl<'a> Driver<'a> {
         };
         pod.node
             .as_ref()
-            .map(|node| (node, pod.devices, pod.bound))
+            .map(|node| (node, pod.grant.devices, pod.bound))
             .or_else(assumed)
     }
 

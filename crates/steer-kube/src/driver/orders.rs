@@ -1,4 +1,4 @@
-//! Turns the core's decisions into bindings and evictions.
+//! Carries out the core's decisions: which pods are bound, and which are evicted.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use super::draft::Draft;
 use crate::writes::{Target, Write};
 
 /// A waiting pod's place: its group, its uid, its node and its shared devices there.
-type Seat = (usize, String, String, Devices);
+pub(super) type Seat = (usize, String, String, Devices);
 
 impl Driver<'_> {
     pub(super) fn carry_out(&mut self, decisions: &[Decision]) {
@@ -57,14 +57,14 @@ impl Driver<'_> {
         self.outdated.extend(victims);
     }
 
-    fn draft_of(&self, id: JobId) -> &Draft {
+    pub(super) fn draft_of(&self, id: JobId) -> &Draft {
         self.jobs[&id]
             .draft
             .as_ref()
             .expect("the core has only drafted jobs")
     }
 
-    fn seats(&self, id: JobId, allocation: &Allocation) -> Vec<Seat> {
+    pub(super) fn seats(&self, id: JobId, allocation: &Allocation) -> Vec<Seat> {
         let mut next: Vec<_> = self
             .draft_of(id)
             .waiting
@@ -79,38 +79,6 @@ impl Driver<'_> {
             seats.extend(pods.map(|uid| (group, uid.clone(), node.clone(), span.devices)));
         }
         seats
-    }
-
-    fn bind(&mut self, id: JobId, allocation: &Allocation) {
-        let is_gang = self.draft_of(id).job.minimum != Some(1);
-        let mut writes = Vec::new();
-        for (group, uid, node, devices) in self.seats(id, allocation) {
-            self.outdated
-                .extend(self.jobs_kept_off_by(&self.objects.pods.items[&uid]));
-            self.pods
-                .entry(uid.clone())
-                .and_modify(|pod| pod.assumed = Some((node.clone(), devices, self.now)));
-            writes.push((self.target(&uid), Write::Bind { node, devices }));
-            let draft = self
-                .jobs
-                .get_mut(&id)
-                .and_then(|job| job.draft.as_mut())
-                .expect("it has just been read");
-            draft.seated[group].extend(draft.waiting[group].pop());
-        }
-        if !self.draft_of(id).has_waiting_pods() {
-            self.waiting.remove(&id);
-        }
-        self.gate
-            .iter_mut()
-            .for_each(|(gate, _)| gate.runs(id, self.now));
-        match is_gang {
-            true => self.orders.writes.push(writes),
-            false => self
-                .orders
-                .writes
-                .extend(writes.into_iter().map(|write| vec![write])),
-        }
     }
 
     fn evict(

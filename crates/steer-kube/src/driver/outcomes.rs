@@ -3,7 +3,7 @@
 use ebbtide_energy::{Duration, Time};
 
 use super::Driver;
-use crate::writes::{Outcome, Refusal, Remark, RemarkKind, Target, Write};
+use crate::writes::{Outcome, Remark, RemarkKind, Target, Write};
 
 const FIRST_BACKOFF: Duration = Duration::SECOND;
 const LONGEST_BACKOFF: Duration = Duration::from_seconds(120);
@@ -33,15 +33,16 @@ impl Driver<'_> {
                         kind: RemarkKind::Evicted,
                     });
                 }
-                (Write::Bind { node, .. }, outcome) => {
+                (Write::Prepare { .. }, Outcome::Done) => {}
+                (Write::Bind { node, .. } | Write::Prepare { node, .. }, outcome) => {
                     if let (true, Outcome::Refused(refusal)) =
                         (self.give_up_seat(&target.uid), outcome)
                     {
-                        self.back_off(now, &target.uid, &name, node, &refusal);
+                        self.back_off(now, &target.uid, node, &refusal.message);
                     }
                 }
                 (Write::Probe { node }, Outcome::Refused(refusal)) => {
-                    self.back_off(now, &target.uid, &name, node, &refusal)
+                    self.back_off(now, &target.uid, node, &refusal.message)
                 }
                 (Write::Probe { .. }, _) => {}
                 (Write::Evict { .. }, outcome) => {
@@ -68,7 +69,7 @@ impl Driver<'_> {
     }
 
     /// Returns false if the pod has been bound after all, or is gone.
-    fn give_up_seat(&mut self, uid: &str) -> bool {
+    pub(super) fn give_up_seat(&mut self, uid: &str) -> bool {
         let Some(pod) = self.pods.get_mut(uid) else {
             return false;
         };
@@ -77,30 +78,30 @@ impl Driver<'_> {
         };
         self.outdated.insert(pod.job);
         self.is_site_outdated |= self.overfilled.contains(&node);
-        self.outdated
-            .extend(self.jobs_kept_off_by(&self.objects.pods.items[uid]));
+        self.changed_claims
+            .extend(self.objects.pods.items[uid].claims().cloned());
+        self.shares.have_changed = true;
+        self.drop_picks(uid);
         true
     }
 
     /// The pod asks for no room in the meantime.
-    fn back_off(&mut self, now: Time, uid: &str, name: &str, node: String, refusal: &Refusal) {
+    pub(super) fn back_off(&mut self, now: Time, uid: &str, node: String, cause: &str) {
         let Some(pod) = self.pods.get_mut(uid) else {
             return;
         };
+        let name = self.objects.pods.items[uid].full_name();
         let refusals = pod.refusals.get_or_insert_default();
         refusals.backoff = (refusals.backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
         tracing::warn!(
-            "binding {name} to {node} was refused, so it waits for {}: {}",
-            refusals.backoff,
-            refusal.message
+            "binding {name} to {node} was refused, so it waits for {}: {cause}",
+            refusals.backoff
         );
         if refusals.shunned_until <= now {
             refusals.nodes.clear();
         }
-        refusals.message = format!(
-            "Its binding to {node} was refused, and is tried again later: {}",
-            refusal.message
-        );
+        refusals.message =
+            format!("Its binding to {node} was refused, and is tried again later: {cause}");
         refusals.nodes.push(node);
         refusals.retry_at = now + refusals.backoff;
         refusals.shunned_until = now + refusals.backoff * 2;

@@ -16,6 +16,8 @@ use crate::objects::Stage;
 /// How often owners are forgotten that have no pod left, and those that could not be read are asked
 /// for again.
 const TIDYING: Duration = Duration::from_seconds(30);
+/// Pods whose claims got nothing on their nodes look for others so often before anything else is done.
+const MOST_PASSES: usize = 16;
 /// A waiting pod is told why only after this long, since its gang or its room is often on the way.
 const QUIET: Duration = Duration::from_milliseconds(500);
 
@@ -47,6 +49,8 @@ impl Driver<'_> {
             self.outdated
                 .extend(decisions.iter().filter_map(Decision::job));
         }
+        self.review_preparations();
+        self.follow_changes();
         if now - self.tidied > TIDYING {
             self.tidy();
         }
@@ -56,14 +60,27 @@ impl Driver<'_> {
             .is_some_and(|time| time <= now);
         let has_service_changed = mem::take(&mut self.has_service_changed);
         if is_new_site || has_service_changed || is_due || !self.outdated.is_empty() {
-            self.update_jobs();
-            if let Some(memory) = self.unrecalled.take().and_then(|own| own.scheduler) {
-                self.scheduler.recall(now, &memory);
+            self.pass();
+            for _ in 1..MOST_PASSES {
+                if !self.wants_another_pass {
+                    break;
+                }
+                self.follow_changes();
+                self.pass();
             }
-            let mut decisions = Vec::new();
-            self.scheduler.pass(now, &mut decisions);
-            self.carry_out(&decisions);
         }
+    }
+
+    fn pass(&mut self) {
+        self.wants_another_pass = false;
+        self.are_statuses_outdated = true;
+        self.update_jobs();
+        if let Some(memory) = self.unrecalled.take().and_then(|own| own.scheduler) {
+            self.scheduler.recall(self.now, &memory);
+        }
+        let mut decisions = Vec::new();
+        self.scheduler.pass(self.now, &mut decisions);
+        self.carry_out(&decisions);
     }
 
     fn follow_site(&mut self) {
@@ -78,7 +95,8 @@ impl Driver<'_> {
                 gate.recall(self.now, &memory);
             }
         }
-        self.selectors.get_mut().clear();
+        self.unfit.clear();
+        self.queries.keep_those_of(&self.objects);
         self.overfilled.clear();
         self.nominated.clear();
         self.log_unhonoured_of_site();
@@ -88,6 +106,8 @@ impl Driver<'_> {
 
     fn tidy(&mut self) {
         self.tidied = self.now;
+        self.queries.keep_those_of(&self.objects);
+        self.free_unused_devices();
         self.workloads
             .keep_those_of(self.objects.pods.items.values().map(Box::as_ref));
         for (uid, pod) in &self.objects.pods.items {
@@ -97,7 +117,13 @@ impl Driver<'_> {
                 .as_ref()
                 .zip(self.pods.get(uid))
                 .and_then(|((gate, _), pod)| gate.hold(self.now, pod.job));
-            let when = if hold.is_some() {
+            // That of a gang may have been scaled, or given another part.
+            let is_at_odds = self
+                .pods
+                .get(uid)
+                .and_then(|pod| self.jobs.get(&pod.job)?.draft.as_ref())
+                .is_some_and(Draft::is_at_odds_with_owner);
+            let when = if hold.is_some() || is_at_odds {
                 Reread::Always
             } else {
                 Reread::IfFailed
@@ -116,10 +142,9 @@ impl Driver<'_> {
             .nominated
             .values()
             .any(|own| own.as_ref() == Some(name));
-        match self.objects.nodes.items[name].is_open
-            && !self.overfilled.contains(name)
-            && !is_awaited
-        {
+        let is_open = self.objects.nodes.items[name].closed_by.is_empty()
+            || self.inventory.tolerated.contains(name);
+        match is_open && !self.overfilled.contains(name) && !is_awaited {
             true => self.scheduler.open(self.now, node, true),
             false => self.scheduler.close(self.now, node),
         }

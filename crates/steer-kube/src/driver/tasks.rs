@@ -1,23 +1,24 @@
 //! One pod as a task: what it asks for, and the nodes that are out of the question.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use ebbtide_core::{Devices, JobId, NodeRange, NodeSet, Resources, Selector, Slot, TaskGroup};
+use ebbtide_core::{Devices, NodeRange, NodeSet, Resources, Selector, Slot, TaskGroup, Ties};
 use ebbtide_formats::hardware::is_gpu;
 
 use super::Driver;
 use super::excuse::{Excuse, INVALID, UNSCHEDULABLE, UNSUPPORTED};
 use super::inventory::Inventory;
 use crate::names;
-use crate::objects::{Node, Pod, fulfils_any, repels};
-
-/// Past this many sets of wishes, all are worked out anew.
-const MOST_REMEMBERED: usize = 10_000;
+use crate::objects::{Amounts, Node, Pod};
 
 /// What the kubelet counts for it, of the resources that have a slot.
 pub(super) fn bare_task(pod: &Pod, inventory: &Inventory) -> TaskGroup {
+    task_asking(&pod.spec.requests, inventory)
+}
+
+pub(crate) fn task_asking(requests: &Amounts, inventory: &Inventory) -> TaskGroup {
     let mut request = Resources::default();
-    for (name, &amount) in &pod.spec.requests {
+    for (name, &amount) in requests {
         if let Some(&Some(slot)) = inventory.slots.get(name) {
             request[slot] = request[slot].saturating_add(amount);
         }
@@ -77,6 +78,10 @@ pub(super) fn shared_task(pod: &Pod, inventory: &Inventory) -> Result<TaskGroup,
     Ok(task)
 }
 
+pub(super) fn shared(ties: Ties) -> Option<Arc<Ties>> {
+    (ties != Ties::default()).then(|| ties.into())
+}
+
 pub(super) fn is_share(task: &TaskGroup) -> bool {
     task.gpu_memory_mib > 0 || (1..Resources::WHOLE).contains(&task.request[Slot::GPU])
 }
@@ -85,16 +90,11 @@ impl Driver<'_> {
     /// For a pod that has no node yet.
     pub(super) fn waiting_task(
         &self,
+        uid: &str,
         pod: &Pod,
         pool: Option<&str>,
         shunned: &[String],
     ) -> Result<TaskGroup, Excuse> {
-        if let Some(constraint) = pod.spec.unsupported {
-            return Err((
-                UNSUPPORTED,
-                format!("It has {constraint}, which ebbtide does not support."),
-            ));
-        }
         for name in pod.spec.requests.keys() {
             let slot = self
                 .inventory
@@ -104,11 +104,28 @@ impl Driver<'_> {
             slot.ok_or_else(|| (UNSUPPORTED, format!("Pods ask for more kinds of resource than ebbtide can count, and {name} is one too many.")))?;
         }
         let mut task = shared_task(pod, &self.inventory).map_err(|fault| (INVALID, fault))?;
-        if let Some(slot) = self.inventory.port_turns
-            && !pod.spec.ports.is_empty()
-        {
-            task.request[slot] = Resources::WHOLE;
+        if is_share(&task) && pod.spec.share.is_none() {
+            return Err((
+                INVALID,
+                format!("Its {} names none of its containers.", names::GPU_CONTAINER),
+            ));
         }
+        let volumes = self
+            .volume_needs(uid, pod)
+            .map_err(|fault| ("VolumeNotUsable", fault))?;
+        let devices = self
+            .device_needs(uid, pod)
+            .map_err(|fault| ("DevicesNotUsable", fault))?;
+        match self.claimed_gpus(uid, pod) {
+            1.. if is_share(&task) => {
+                return Err((
+                    INVALID,
+                    "It asks for a share of a GPU, and claims whole GPUs too.".into(),
+                ));
+            }
+            gpus => task.request[Slot::GPU] += gpus,
+        }
+        task.ties = shared(self.ties_of(pod));
         let shunned = shunned
             .iter()
             .filter_map(|name| self.inventory.names.get_index_of(name));
@@ -116,15 +133,12 @@ impl Driver<'_> {
         task.selector = self
             .selector(pod, pool)
             .excluding(&shunned)
-            .excluding(&self.nodes_taken_by_neighbours(pod));
-        for claim in &pod.spec.claims {
-            let reach = self
-                .objects
-                .reach_of(&pod.namespace, claim)
-                .map_err(|fault| ("VolumeNotUsable", fault))?;
-            let out_of_reach =
-                reach.map(|terms| self.nodes_where(|name, node| !fulfils_any(terms, name, node)));
-            task.selector = task.selector.excluding(&out_of_reach.unwrap_or_default());
+            .excluding(self.unfit.get(uid).unwrap_or(&NodeSet::default()))
+            .excluding(&self.nodes_without_devices(&devices));
+        if !volumes.are_met_anywhere() {
+            let without_volumes =
+                self.nodes_where(|name, node| self.pick_volumes(&volumes, name, node).is_none());
+            task.selector = task.selector.excluding(&without_volumes);
         }
         Ok(task)
     }
@@ -139,104 +153,24 @@ impl Driver<'_> {
             .collect();
         let key = serde_json::to_string(&(&pod.spec.wishes, pool, &vendors))
             .expect("they are plain data");
-        let mut remembered = self.selectors.borrow_mut();
-        if remembered.len() > MOST_REMEMBERED {
-            remembered.clear();
-        }
         let refuses = |name: &str, node: &Node| {
             !pod.spec.wishes.accept(name, node)
+                || self.inventory.tolerated.contains(name)
+                    && !pod.spec.wishes.tolerate(&node.closed_by)
                 || node.label(names::NODE_POOL) != pool
                 || !vendors
                     .iter()
                     .all(|&vendor| node.allocatable.contains_key(vendor))
         };
-        remembered
-            .entry(key)
-            .or_insert_with(|| Selector::default().excluding(&self.nodes_where(refuses)))
-            .clone()
+        self.inventory.selectors.recall(key, || {
+            Selector::default().excluding(&self.nodes_where(refuses))
+        })
     }
 
-    pub(super) fn nodes_where(&self, test: impl Fn(&str, &Node) -> bool) -> NodeSet {
+    pub(super) fn nodes_where(&self, mut test: impl FnMut(&str, &Node) -> bool) -> NodeSet {
         let nodes = (0..)
             .zip(&self.objects.nodes.items)
             .filter(|(_, (name, node))| test(name, node));
         nodes.map(|(id, _)| NodeRange::single(id)).collect()
     }
-}
-
-impl Driver<'_> {
-    /// Those where the pod's ports are in use, and those that another's anti-affinity keeps it
-    /// from.
-    pub(super) fn nodes_taken_by_neighbours(&self, pod: &Pod) -> NodeSet {
-        let node_of = |uid: &String| {
-            self.seat_of(uid)
-                .and_then(|(name, ..)| self.inventory.names.get_full(name))
-        };
-        let mut domains = BTreeSet::new();
-        for (uid, other) in self
-            .neighbours
-            .repelling
-            .iter()
-            .map(|uid| (uid, &self.objects.pods.items[uid]))
-        {
-            for term in other
-                .spec
-                .repelling
-                .iter()
-                .filter(|term| repels(term, &other.namespace, pod))
-            {
-                let value = node_of(uid)
-                    .and_then(|(_, name)| self.objects.nodes.items[name].label(&term.topology_key));
-                domains.extend(value.map(|value| (term.topology_key.as_str(), value)));
-            }
-        }
-        let mut taken = match domains.is_empty() {
-            true => NodeSet::default(),
-            false => self.nodes_where(|_, node| {
-                node.labels
-                    .iter()
-                    .any(|(key, value)| domains.contains(&(key, value)))
-            }),
-        };
-        let rivals = self
-            .neighbours
-            .with_ports
-            .iter()
-            .take_while(|_| !pod.spec.ports.is_empty());
-        let rivals = rivals.filter(|&uid| share_a_port(pod, &self.objects.pods.items[uid]));
-        rivals
-            .filter_map(node_of)
-            .for_each(|(node, _)| taken.insert(NodeRange::single(node as u32)));
-        taken
-    }
-
-    /// The waiting jobs to which it matters where `pod` is.
-    pub(super) fn jobs_kept_off_by(&self, pod: &Pod) -> Vec<JobId> {
-        if pod.spec.ports.is_empty() && pod.spec.repelling.is_empty() {
-            return Vec::new();
-        }
-        let is_kept_off = |other: &Pod| {
-            share_a_port(pod, other)
-                || pod
-                    .spec
-                    .repelling
-                    .iter()
-                    .any(|term| repels(term, &pod.namespace, other))
-        };
-        let is_concerned = |id: &&JobId| {
-            self.jobs[id]
-                .pods
-                .iter()
-                .filter_map(|uid| self.objects.pods.items.get(uid))
-                .any(|other| is_kept_off(other))
-        };
-        self.waiting.iter().filter(is_concerned).copied().collect()
-    }
-}
-
-fn share_a_port(one: &Pod, other: &Pod) -> bool {
-    one.spec
-        .ports
-        .iter()
-        .any(|port| other.spec.ports.iter().any(|used| port.clashes_with(used)))
 }

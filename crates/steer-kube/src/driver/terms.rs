@@ -1,6 +1,8 @@
 //! What holds for all of a job's pods: its queue, its priority, its minimum and its shape as a
 //! gang.
 
+use std::sync::Arc;
+
 use ebbtide_core::{Job, Locality, QueueId, Subgroup};
 use ebbtide_energy::{Duration, Time};
 use ebbtide_formats::{Operation, parse_duration};
@@ -8,7 +10,7 @@ use ebbtide_formats::{Operation, parse_duration};
 use super::inventory::Inventory;
 use crate::names;
 use crate::objects::{Constraint, Custom, GroupSpec, Objects, Pod};
-use crate::workload::Workload;
+use crate::workload::{Roles, Workload};
 
 /// KAI's classes, for a cluster that has not installed them.
 const USUAL_CLASSES: [(&str, i32); 4] = [
@@ -20,7 +22,7 @@ const USUAL_CLASSES: [(&str, i32); 4] = [
 /// From this priority on, a job is not preemptible unless it says so.
 const FIRM_PRIORITY: i32 = 100;
 
-const FOR_EVER: Duration = Duration::from_seconds(3650 * 86_400);
+pub(super) const FOR_EVER: Duration = Duration::from_seconds(3650 * 86_400);
 
 /// Where a job's terms are written. Of several places, the earlier counts.
 pub(super) struct Sources<'a> {
@@ -38,6 +40,8 @@ pub(super) struct Division {
     /// How many pods it needs in all.
     pub(super) least: u32,
     segments: Option<Segments>,
+    /// Set if its owner says which subgroup each pod is in.
+    pub(super) roles: Option<Arc<Roles>>,
     /// Until then it evicts nobody.
     pub(super) patient_until: Time,
     /// How long it may run below its minimum, if it has its own say.
@@ -103,14 +107,7 @@ impl Sources<'_> {
     }
 
     fn constraint(&self, keys: [&str; 2]) -> Constraint {
-        let [topology, required_topology_level, preferred_topology_level] =
-            [names::TOPOLOGY, keys[0], keys[1]]
-                .map(|key| self.annotation(key).unwrap_or_default().into());
-        Constraint {
-            topology,
-            required_topology_level,
-            preferred_topology_level,
-        }
+        Constraint::from_annotations(keys, |key| self.annotation(key))
     }
 
     pub(super) fn queue(&self, inventory: &Inventory) -> Result<QueueId, String> {
@@ -144,11 +141,19 @@ impl Sources<'_> {
         let delay =
             delay.map_err(|cause| format!("Its {} is faulty: {cause}.", names::MAX_DELAY))?;
         let delay = delay.unwrap_or_default().min(Operation::LONGEST_DELAY);
-        job.max_delay = Some(self.workload.safe_delay(delay, self.pod));
+        job.max_delay = Some(self.workload.safe_delay(
+            delay,
+            self.pod.created,
+            self.pod.spec.limit,
+        ));
         job.limit = self.pod.spec.limit;
-        let mut division = match self.group {
-            Some((_, group)) => divide_group(job, group, inventory)?,
-            None => self.divide_workload(job, pods, inventory)?,
+        let mut division = match (self.group, &self.workload.roles) {
+            (Some((_, group)), _) => divide_group(job, group, inventory)?,
+            (None, Some(roles)) => Division {
+                roles: Some(roles.clone()),
+                ..divide_group(job, &roles.group, inventory)?
+            },
+            (None, None) => self.divide_workload(job, pods, inventory)?,
         };
         division.grace = self.duration(
             |group| &group.staleness_grace_period,
@@ -274,10 +279,10 @@ fn divide_group(
             job.subgroups.push(Subgroup {
                 parent,
                 minimum: Some(minimum),
+                min_subgroups: child.min_sub_group,
                 locality: inventory.locality(&child.topology_constraint)?,
             });
             division.names.push(child.name.clone());
-            division.least = division.least.saturating_add(minimum);
         }
     }
     if let Some(orphan) = group
@@ -295,7 +300,8 @@ fn divide_group(
     } else {
         0
     });
-    division.least = division.least.max(job.minimum.unwrap_or(0));
+    job.min_subgroups = group.min_sub_group;
+    division.least = group.least_pods();
     Ok(division)
 }
 
@@ -315,13 +321,14 @@ impl Division {
             least_workers,
         }) = self.segments
         else {
-            let named = if !self.names.is_empty() {
-                label(names::SUBGROUP)
-            } else {
-                None
+            let named = match &self.roles {
+                Some(roles) => roles.subgroup_of(pod),
+                None => label(names::SUBGROUP)
+                    .filter(|_| !self.names.is_empty())
+                    .cloned(),
             };
             let find = |name| {
-                position(&self.names, name).ok_or(format!("Its PodGroup has no subgroup {name}."))
+                position(&self.names, &name).ok_or(format!("Its gang has no subgroup {name}."))
             };
             return named.map(find).transpose();
         };
@@ -338,6 +345,7 @@ impl Division {
             job.subgroups.push(Subgroup {
                 parent: None,
                 minimum,
+                min_subgroups: None,
                 locality,
             });
             self.names.push(name.clone());

@@ -12,7 +12,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
-use super::Driver;
+use super::{Driver, Reserving};
 use crate::names;
 use crate::objects::{Change, Delta, Pod};
 use crate::writes::{Outcome, Refusal, Target, Write};
@@ -44,7 +44,7 @@ impl History<'_> {
     fn new(file: &ClusterFile, seed: u64) -> History<'_> {
         let now = Time::from_seconds(1_800_000_000);
         let unbounded = json!({ "quota": -1, "limit": -1 });
-        let mut driver = Driver::new(file, Placement::default(), None, now);
+        let mut driver = Driver::new(file, Placement::default(), None, Reserving::default(), now);
         let resources = json!({ "gpu": { "quota": 2, "limit": -1, "overQuotaWeight": 1 }, "cpu": unbounded, "memory": unbounded });
         let queues = (0..2).map(|index| {
             (
@@ -62,16 +62,10 @@ impl History<'_> {
         let changes = [
             Change::Queues(Delta::All(queues.collect())),
             Change::Groups(Delta::All(groups.collect())),
-            Change::Pods(Delta::All(Vec::new())),
-            Change::Nodes(Delta::All(Vec::new())),
-            Change::PriorityClasses(Delta::All(Vec::new())),
-            Change::Claims(Delta::All(Vec::new())),
-            Change::Volumes(Delta::All(Vec::new())),
-            Change::LimitedDrivers(Delta::All(Vec::new())),
-            Change::Topologies(Delta::All(Vec::new())),
         ];
-        changes
+        Change::of_nothing()
             .into_iter()
+            .chain(changes)
             .for_each(|change| driver.take_in(now, change));
         History {
             driver,
@@ -168,10 +162,8 @@ impl History<'_> {
                 })
             };
             match (pod, &write) {
-                (Some(pod), Write::Bind { node, devices }) => {
-                    let list: Vec<String> =
-                        devices.iter().map(|device| device.to_string()).collect();
-                    pod["metadata"]["annotations"][names::GPU_DEVICES] = list.join(",").into();
+                (Some(pod), Write::Bind { node, grant }) => {
+                    pod["metadata"]["annotations"][names::GPU_DEVICES] = grant.ids.as_str().into();
                     assert_eq!(
                         pod["spec"]["nodeName"].take(),
                         Value::Null,
@@ -205,7 +197,7 @@ impl History<'_> {
             match write {
                 Write::Bind { node, .. } => self.check_room(node, &target.uid),
                 Write::Evict { .. } => self.evictions += 1,
-                Write::Probe { .. } => {}
+                Write::Probe { .. } | Write::Prepare { .. } => {}
             }
         }
     }
@@ -219,8 +211,8 @@ impl History<'_> {
             .iter()
             .flatten()
             .filter_map(|(target, write)| match write {
-                Write::Bind { node: own, devices } if own == node => {
-                    Some((self.pods.get(&target.uid)?, devices.iter().next()))
+                Write::Bind { node: own, grant } if own == node => {
+                    Some((self.pods.get(&target.uid)?, grant.devices.iter().next()))
                 }
                 _ => None,
             });

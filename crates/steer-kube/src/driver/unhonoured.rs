@@ -33,6 +33,12 @@ impl Driver<'_> {
             all.extend(
                 misplaced(&sources).map(|key| format!("the annotation {key} where it stands")),
             );
+            if pod.spec.share.as_ref().is_some_and(|share| !share.is_told) {
+                all.insert(format!(
+                    "its share of a GPU in full, since no webhook has given its container {}",
+                    names::VISIBLE_DEVICES
+                ));
+            }
             if let (Key::Group(name), Some((group, _))) = (&job.key, sources.group) {
                 all.extend(group.unhonoured(format!("PodGroup {name}")));
             }
@@ -121,6 +127,9 @@ fn misplaced<'a>(sources: &'a Sources) -> impl Iterator<Item = &'static str> + '
             Some(group.min_member)
         }
         Some((_, group)) => Some(group.min_member),
+        None if sources.workload.roles.is_some() => sources
+            .annotation(names::MIN_MEMBER)
+            .and_then(|text| text.parse().ok()),
         None => sources.workload.gang.as_ref().map(|&(_, minimum)| minimum),
     };
     if sources

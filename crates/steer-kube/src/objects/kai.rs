@@ -3,6 +3,7 @@
 use ebbtide_core::{Queue, Resources, Slot};
 use ebbtide_energy::Time;
 use ebbtide_formats::parse_duration;
+use itertools::Itertools;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -125,6 +126,7 @@ impl QueueSpec {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct GroupSpec {
     pub(crate) min_member: u32,
+    pub(crate) min_sub_group: Option<u16>,
     pub(crate) queue: String,
     pub(crate) priority_class_name: String,
     pub(crate) preemptibility: String,
@@ -134,11 +136,39 @@ pub(crate) struct GroupSpec {
     pub(crate) sub_groups: Vec<SubgroupSpec>,
 }
 
+impl GroupSpec {
+    /// The fewest pods with which it can run. Its subgroups must form a tree.
+    pub(crate) fn least_pods(&self) -> u32 {
+        let of_subgroups = self.least_under("", self.min_sub_group);
+        of_subgroups.unwrap_or(self.min_member).max(1)
+    }
+
+    /// `None` for a leaf.
+    fn least_under(&self, name: &str, wanted: Option<u16>) -> Option<u32> {
+        let children = self
+            .sub_groups
+            .iter()
+            .filter(|own| own.parent == name && !own.name.is_empty());
+        let sizes = children.map(|own| {
+            self.least_under(&own.name, own.min_sub_group)
+                .unwrap_or(own.min_member)
+        });
+        let mut sizes = sizes.sorted().peekable();
+        sizes.peek()?;
+        Some(
+            sizes
+                .take(wanted.map_or(usize::MAX, usize::from))
+                .fold(0, u32::saturating_add),
+        )
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct SubgroupSpec {
     pub(crate) name: String,
     pub(crate) min_member: u32,
+    pub(crate) min_sub_group: Option<u16>,
     pub(crate) parent: String,
     pub(crate) topology_constraint: Constraint,
 }
@@ -151,6 +181,23 @@ pub(crate) struct Constraint {
     pub(crate) preferred_topology_level: String,
 }
 
+impl Constraint {
+    /// `keys` are those of the required level and of the preferred one.
+    pub(crate) fn from_annotations<'a>(
+        keys: [&str; 2],
+        annotation: impl Fn(&str) -> Option<&'a str>,
+    ) -> Constraint {
+        let [topology, required_topology_level, preferred_topology_level] =
+            [crate::names::TOPOLOGY, keys[0], keys[1]]
+                .map(|key| annotation(key).unwrap_or_default().into());
+        Constraint {
+            topology,
+            required_topology_level,
+            preferred_topology_level,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default)]
 pub(crate) struct TopologySpec {
@@ -161,9 +208,16 @@ pub(crate) struct TopologySpec {
 #[serde(rename_all = "camelCase")]
 struct Level {
     node_label: String,
+    alias: Option<String>,
 }
 
 impl TopologySpec {
+    /// The position of the level with this label or alias.
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        let mut levels = self.levels.iter();
+        levels.position(|own| own.node_label == name || own.alias.as_deref() == Some(name))
+    }
+
     /// Widest first.
     pub(crate) fn labels(&self) -> Vec<String> {
         self.levels

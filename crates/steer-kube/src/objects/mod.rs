@@ -1,24 +1,34 @@
 //! What the scheduler keeps of the API server's objects.
 
+mod affinity;
+mod devices;
 mod kai;
 mod node;
 mod pod;
 mod quantity;
 mod requests;
+mod selectors;
+mod share;
 mod storage;
+mod volumes;
 mod wishes;
 
 use std::collections::BTreeMap;
 use std::mem;
 
 use ebbtide_energy::Time;
+use k8s_openapi::api::resource::v1::{DeviceClassSpec, ResourceSliceSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1;
 
-pub(crate) use kai::{Constraint, Custom, GroupSpec, QueueSpec, TopologySpec};
+pub(crate) use affinity::{PodSelector, Spread, Term};
+pub(crate) use devices::{Catalogue, Demand, DeviceId, ResourceClaim, devices_of, is_gpu_driver};
+pub(crate) use kai::{Constraint, Custom, GroupSpec, QueueSpec, SubgroupSpec, TopologySpec};
 pub(crate) use node::Node;
-pub(crate) use pod::repels;
 pub(crate) use pod::{Owner, Pod, Stage};
-pub(crate) use storage::{Claim, Volume, limited_drivers};
+pub(crate) use requests::{Amounts, requests};
+pub(crate) use share::{Grant, Share, sharing_container};
+pub(crate) use storage::{Capacity, Claim, Class, Volume, volume_limits};
+pub(crate) use volumes::Mount;
 pub(crate) use wishes::fulfils_any;
 
 /// Labels, or annotations.
@@ -33,64 +43,72 @@ pub(crate) enum Delta<T> {
     One(String, Option<T>),
 }
 
-pub(crate) enum Change {
-    Pods(Delta<Box<Pod>>),
-    Nodes(Delta<Node>),
-    PriorityClasses(Delta<i32>),
-    Claims(Delta<Claim>),
-    Volumes(Delta<Volume>),
-    LimitedDrivers(Delta<Vec<String>>),
-    Queues(Delta<Custom<QueueSpec>>),
-    Groups(Delta<Custom<GroupSpec>>),
-    Topologies(Delta<Custom<TopologySpec>>),
+/// Declares a store and a change for each kind of object.
+macro_rules! kinds {
+    ($($(#[$comment:meta])* $change:ident, $store:ident: $item:ty;)*) => {
+        pub(crate) enum Change {
+            $($change(Delta<$item>),)*
+        }
+
+        /// Pods are filed by their uid, and the rest by `NAMESPACE/NAME` or by name.
+        #[derive(Default)]
+        pub(crate) struct Objects {
+            $($(#[$comment])* pub(crate) $store: Store<$item>,)*
+        }
+
+        impl Objects {
+            /// Whether every watch is up to date.
+            pub(crate) fn are_current(&self) -> bool {
+                $(self.$store.is_current)&&*
+            }
+        }
+
+        #[cfg(test)]
+        impl Change {
+            /// What the watches first report of an empty cluster.
+            pub(crate) fn of_nothing() -> Vec<Change> {
+                vec![$(Change::$change(Delta::All(Vec::new())),)*]
+            }
+        }
+    };
 }
 
-/// Pods are filed by their uid, groups and claims by `NAMESPACE/NAME`, and the rest by name.
-#[derive(Default)]
-pub(crate) struct Objects {
-    pub(crate) pods: Store<Box<Pod>>,
-    pub(crate) nodes: Store<Node>,
-    pub(crate) priority_classes: Store<i32>,
-    pub(crate) claims: Store<Claim>,
-    pub(crate) volumes: Store<Volume>,
+kinds! {
+    Pods, pods: Box<Pod>;
+    Nodes, nodes: Node;
+    Namespaces, namespaces: Labels;
+    PriorityClasses, priority_classes: i32;
+    Claims, claims: Claim;
+    Volumes, volumes: Volume;
+    StorageClasses, storage_classes: Class;
+    /// Whether each reports its capacity.
+    CsiDrivers, csi_drivers: bool;
+    Capacities, capacities: Capacity;
     /// For each node.
-    pub(crate) limited_drivers: Store<Vec<String>>,
-    pub(crate) queues: Store<Custom<QueueSpec>>,
-    pub(crate) groups: Store<Custom<GroupSpec>>,
-    pub(crate) topologies: Store<Custom<TopologySpec>>,
+    VolumeLimits, volume_limits: BTreeMap<String, u32>;
+    Slices, slices: ResourceSliceSpec;
+    DeviceClasses, device_classes: DeviceClassSpec;
+    ResourceClaims, resource_claims: ResourceClaim;
+    Queues, queues: Custom<QueueSpec>;
+    Groups, groups: Custom<GroupSpec>;
+    Topologies, topologies: Custom<TopologySpec>;
 }
 
 impl Objects {
-    /// Whether every watch is up to date.
-    pub(crate) fn are_current(&self) -> bool {
-        let Objects {
-            pods,
-            nodes,
-            priority_classes,
-            claims,
-            volumes,
-            limited_drivers,
-            queues,
-            groups,
-            topologies,
-        } = self;
-        [
-            pods.is_current,
-            nodes.is_current,
-            priority_classes.is_current,
-        ] == [true; 3]
-            && [
-                claims.is_current,
-                volumes.is_current,
-                limited_drivers.is_current,
-            ] == [true; 3]
-            && [queues.is_current, groups.is_current, topologies.is_current] == [true; 3]
+    /// Whether the node is closed, and some waiting pod may go there all the same.
+    pub(crate) fn is_tolerated(&self, name: &str, node: &Node) -> bool {
+        !node.closed_by.is_empty()
+            && self
+                .pods
+                .items
+                .values()
+                .any(|pod| pod.may_enter_closed(name, node))
     }
 }
 
 pub(crate) struct Store<T> {
     pub(crate) items: BTreeMap<String, T>,
-    is_current: bool,
+    pub(crate) is_current: bool,
 }
 
 impl<T> Default for Store<T> {

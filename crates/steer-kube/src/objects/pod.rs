@@ -1,11 +1,14 @@
 //! A pod, cut down to what bears on scheduling.
 
-use ebbtide_core::Devices;
 use ebbtide_energy::{Duration, Time};
-use k8s_openapi::api::core::v1::{self, PodAffinityTerm, PodSpec, Volume};
+use k8s_openapi::api::core::v1::{self, PodSpec, PodStatus};
 
+use super::affinity::Affinity;
+use super::node::{CLOSINGS, Node, closing_taint};
 use super::requests::{Amounts, Port, host_ports, requests};
-use super::wishes::{Wishes, holds};
+use super::share::{Grant, Reservation, Share};
+use super::volumes::Mount;
+use super::wishes::Wishes;
 use super::{Labels, time_of};
 use crate::names;
 
@@ -31,7 +34,9 @@ pub(crate) struct Pod {
     /// When it got that node.
     pub(crate) bound: Time,
     /// The GPUs there of which it has a share.
-    pub(crate) devices: Devices,
+    pub(crate) grant: Grant,
+    /// Whether none of its containers has started.
+    pub(crate) is_pending: bool,
     /// Why it waits, as its condition says.
     pub(crate) said: Option<String>,
     pub(crate) spec: Spec,
@@ -47,17 +52,21 @@ pub(crate) struct Spec {
     pub(crate) owner: Option<Owner>,
     pub(crate) requests: Amounts,
     pub(crate) ports: Vec<Port>,
-    /// The names of its persistent volume claims.
-    pub(crate) claims: Vec<String>,
+    pub(crate) mounts: Vec<Mount>,
+    /// Its resource claims, as `NAMESPACE/NAME`. One that is yet to be made from its template is `None`.
+    pub(crate) device_claims: Vec<Option<String>>,
     pub(crate) wishes: Wishes,
-    /// Its required anti-affinity, which binds the pods that come after it.
-    pub(crate) repelling: Vec<PodAffinityTerm>,
+    pub(crate) affinity: Affinity,
+    pub(crate) share: Option<Share>,
+    pub(crate) reservation: Option<Reservation>,
+    /// Whether it waits for the planner, by a scheduling gate.
+    pub(crate) has_price_gate: bool,
+    /// Whether something starts it again whenever it ends.
+    pub(crate) is_service: bool,
     pub(crate) priority: i32,
     pub(crate) priority_class: Option<String>,
     pub(crate) never_evicts: bool,
     pub(crate) limit: Option<Duration>,
-    /// A constraint that this scheduler cannot honour.
-    pub(crate) unsupported: Option<&'static str>,
 }
 
 /// The object that controls another.
@@ -89,21 +98,27 @@ impl Owner {
 impl Pod {
     /// `None` if it holds nothing, and is nothing to this scheduler.
     pub(crate) fn read(pod: v1::Pod, scheduler_name: &str) -> Option<Pod> {
-        let metadata = pod.metadata;
+        let mut metadata = pod.metadata;
         let mut spec = pod.spec?;
         let status = pod.status.unwrap_or_default();
         let is_ours = spec.scheduler_name.as_deref() == Some(scheduler_name);
         let node = spec.node_name.take();
         let node = node.filter(|node| !node.is_empty());
         let is_deleted = metadata.deletion_timestamp.is_some();
+        let labels = metadata.labels.take().unwrap_or_default();
+        let reservation = Reservation::of(&labels, &status);
+        let mut gates = spec.scheduling_gates.iter().flatten();
+        let has_price_gate = gates.any(|gate| gate.name == names::PRICES);
         let nominated = status.nominated_node_name.clone();
         let nominated =
             nominated.filter(|name| !name.is_empty() && node.is_none() && !is_ours && !is_deleted);
         let stage = match status.phase.as_deref() {
             Some("Succeeded") if is_ours && !is_deleted => Stage::Succeeded,
+            // It must be deleted before another can have its name.
+            Some("Succeeded" | "Failed") if reservation.is_some() => Stage::Succeeded,
             Some("Succeeded" | "Failed") => return None,
             _ if nominated.is_some() => Stage::Nominated,
-            _ if node.is_none() && (is_deleted || !is_ours) => return None,
+            _ if node.is_none() && (is_deleted || !is_ours && !has_price_gate) => return None,
             _ if is_deleted => Stage::Terminating,
             _ if spec
                 .scheduling_gates
@@ -122,44 +137,34 @@ impl Pod {
             .flatten()
             .find(|condition| condition.type_ == "PodScheduled");
         let mut annotations = metadata.annotations.unwrap_or_default();
-        let devices = match annotations.remove(names::GPU_DEVICES) {
-            Some(devices) if node.is_some() => devices,
-            _ => String::new(),
-        };
-        annotations.retain(|key, _| is_ours && names::is_read(key));
-        let repelling = spec
-            .affinity
-            .as_mut()
-            .and_then(|affinity| affinity.pod_anti_affinity.take());
-        let repelling = repelling
-            .and_then(|all| all.required_during_scheduling_ignored_during_execution)
-            .unwrap_or_default();
+        let grant = Grant::take_from(&mut annotations);
+        let share = Share::of(&annotations, &spec).filter(|_| is_ours);
+        annotations.retain(|key, _| (is_ours || has_price_gate) && names::is_read(key));
+        let (namespace, name) = (metadata.namespace?, metadata.name?);
         Some(Pod {
-            namespace: metadata.namespace?,
-            name: metadata.name?,
             version: metadata.resource_version?,
             bound: time_of(scheduled.and_then(|condition| condition.last_transition_time.as_ref()))
                 .unwrap_or(created),
-            devices: devices
-                .split(',')
-                .filter_map(|index| index.parse().ok().filter(|&index| index < Devices::MOST))
-                .collect(),
+            grant: if node.is_some() {
+                grant
+            } else {
+                Grant::default()
+            },
+            is_pending: status.phase.as_deref() == Some("Pending"),
             said: scheduled.and_then(|condition| condition.message.clone()),
             spec: Spec {
-                unsupported: unsupported(&spec)
-                    .or((!repelling.is_empty()).then_some("required pod anti-affinity")),
-                labels: metadata.labels.unwrap_or_default(),
                 requests: requests(&spec, &status),
                 ports: host_ports(&spec),
-                claims: spec
+                mounts: spec
                     .volumes
                     .iter()
                     .flatten()
-                    .filter_map(|volume| {
-                        Some(volume.persistent_volume_claim.as_ref()?.claim_name.clone())
-                    })
+                    .filter_map(|own| Mount::of(own, &namespace, &name))
                     .collect(),
+                device_claims: device_claims(&spec, &status, &namespace),
                 wishes: Wishes::take_from(&mut spec),
+                affinity: Affinity::take_from(&mut spec, &namespace, &labels),
+                is_service: owner.is_some() && spec.restart_policy.as_deref() == Some("Always"),
                 priority: spec.priority.unwrap_or(0),
                 priority_class: spec.priority_class_name.filter(|name| !name.is_empty()),
                 never_evicts: spec.preemption_policy.as_deref() == Some("Never"),
@@ -167,12 +172,38 @@ impl Pod {
                 is_ours,
                 annotations,
                 owner,
-                repelling,
+                labels,
+                share,
+                reservation,
+                has_price_gate,
             },
+            namespace,
+            name,
             created,
             stage,
             node: node.or(nominated),
         })
+    }
+
+    /// Those for volumes and those for devices, as `NAMESPACE/NAME`.
+    pub(crate) fn claims(&self) -> impl Iterator<Item = &String> {
+        let for_volumes = self.spec.mounts.iter().filter_map(Mount::claim);
+        for_volumes.chain(self.spec.device_claims.iter().flatten())
+    }
+
+    /// Whether it waits for this scheduler, and may go to a node that is cordoned or not ready.
+    pub(crate) fn tolerates_closing(&self) -> bool {
+        let tolerates = |cause| self.spec.wishes.tolerate(&[closing_taint(cause)]);
+        self.spec.is_ours && self.node.is_none() && CLOSINGS.into_iter().any(tolerates)
+    }
+
+    pub(crate) fn may_enter_closed(&self, name: &str, node: &Node) -> bool {
+        let wishes = &self.spec.wishes;
+        !node.closed_by.is_empty()
+            && self.spec.is_ours
+            && self.node.is_none()
+            && wishes.tolerate(&node.closed_by)
+            && wishes.accept(name, node)
     }
 
     /// Like `team/trainer-0`.
@@ -181,69 +212,20 @@ impl Pod {
     }
 }
 
-fn unsupported(spec: &PodSpec) -> Option<&'static str> {
-    let affinity = spec
-        .affinity
-        .as_ref()
-        .and_then(|affinity| affinity.pod_affinity.as_ref());
-    let mut required = affinity.iter().flat_map(|all| {
-        all.required_during_scheduling_ignored_during_execution
-            .iter()
-            .flatten()
+fn device_claims(spec: &PodSpec, status: &PodStatus, namespace: &str) -> Vec<Option<String>> {
+    let claims = spec.resource_claims.iter().flatten().filter_map(|claim| {
+        let mut made = status.resource_claim_statuses.iter().flatten();
+        match (
+            &claim.resource_claim_name,
+            made.find(|own| own.name == claim.name),
+        ) {
+            (Some(name), _) => Some(Some(name)),
+            // A status without a name says that no claim is needed.
+            (None, Some(made)) => made.resource_claim_name.as_ref().map(Some),
+            (None, None) => Some(None),
+        }
     });
-    let mut spread = spec.topology_spread_constraints.iter().flatten();
-    if required.next().is_some() {
-        Some("required pod affinity")
-    } else if spread.any(|constraint| constraint.when_unsatisfiable != "ScheduleAnyway") {
-        Some("a topology spread constraint with DoNotSchedule")
-    } else if spec
-        .resource_claims
-        .as_ref()
-        .is_some_and(|claims| !claims.is_empty())
-    {
-        Some("a resource claim")
-    } else {
-        spec.volumes.iter().flatten().find_map(ties_to_nodes)
-    }
-}
-
-/// Some volumes can be reached from certain nodes only, or a node can attach only so many.
-fn ties_to_nodes(volume: &Volume) -> Option<&'static str> {
-    let disks = [
-        volume.aws_elastic_block_store.is_some(),
-        volume.azure_disk.is_some(),
-        volume.cinder.is_some(),
-        volume.gce_persistent_disk.is_some(),
-        volume.iscsi.is_some(),
-        volume.portworx_volume.is_some(),
-        volume.rbd.is_some(),
-        volume.vsphere_volume.is_some(),
-    ];
-    match volume.ephemeral.is_some() {
-        true => Some("an ephemeral volume claim"),
-        false => disks
-            .contains(&true)
-            .then_some("a disk that is attached to its node"),
-    }
-}
-
-/// Whether a term of required anti-affinity, on a pod in `namespace`, keeps `pod` out of its
-/// domain. Namespaces' labels are not watched, so a selector of namespaces is taken to select all.
-pub(crate) fn repels(term: &PodAffinityTerm, namespace: &str, pod: &Pod) -> bool {
-    let in_scope = match term.namespaces.as_deref().unwrap_or_default() {
-        _ if term.namespace_selector.is_some() => true,
-        [] => pod.namespace == namespace,
-        listed => listed.contains(&pod.namespace),
-    };
-    let label = |key: &String| pod.spec.labels.get(key).map(String::as_str);
-    in_scope
-        && term.label_selector.as_ref().is_some_and(|selector| {
-            let mut rules = selector.match_expressions.iter().flatten();
-            selector
-                .match_labels
-                .iter()
-                .flatten()
-                .all(|(key, value)| label(key) == Some(value))
-                && rules.all(|rule| holds(&rule.operator, rule.values.as_deref(), label(&rule.key)))
-        })
+    claims
+        .map(|name| name.map(|name| format!("{namespace}/{name}")))
+        .collect()
 }

@@ -15,18 +15,9 @@ pub(crate) type Amounts = BTreeMap<String, u64>;
 /// A port of the node. An empty address stands for all of them.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Port {
-    number: i32,
-    protocol: String,
-    address: String,
-}
-
-impl Port {
-    pub(crate) fn clashes_with(&self, other: &Port) -> bool {
-        (self.number, &self.protocol) == (other.number, &other.protocol)
-            && (self.address.is_empty()
-                || other.address.is_empty()
-                || self.address == other.address)
-    }
+    pub(crate) number: i32,
+    pub(crate) protocol: String,
+    pub(crate) address: String,
 }
 
 pub(super) fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts {
@@ -39,7 +30,7 @@ pub(super) fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amount
 
 /// The most at any time, plus the overhead. Init containers run one by one, beside the sidecars
 /// that came before them.
-pub(super) fn requests(spec: &PodSpec, status: &PodStatus) -> Amounts {
+pub(crate) fn requests(spec: &PodSpec, status: &PodStatus) -> Amounts {
     let requested = |resources: &Option<ResourceRequirements>| {
         amounts(resources.as_ref().and_then(|all| all.requests.as_ref()))
     };

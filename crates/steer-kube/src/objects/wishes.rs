@@ -1,18 +1,19 @@
-//! Which nodes a pod accepts, and which pods it keeps away.
+//! Which nodes a pod accepts, and which it prefers.
 
 use k8s_openapi::api::core::v1::{
-    NodeSelectorRequirement, NodeSelectorTerm, PodSpec, Taint, Toleration,
+    NodeSelectorRequirement, NodeSelectorTerm, PodSpec, PreferredSchedulingTerm, Taint, Toleration,
 };
 use serde::Serialize;
 
 use super::{Labels, Node};
 
-/// Its selector, its required node affinity and its tolerations.
+/// Its selector, its node affinity and its tolerations.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Wishes {
     labels: Labels,
     /// Any one will do.
     terms: Option<Vec<NodeSelectorTerm>>,
+    preferred: Vec<PreferredSchedulingTerm>,
     tolerations: Vec<Toleration>,
 }
 
@@ -21,17 +22,24 @@ impl Wishes {
         let affinity = spec
             .affinity
             .as_mut()
-            .and_then(|affinity| affinity.node_affinity.take());
-        let required = affinity
-            .and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution);
+            .and_then(|affinity| affinity.node_affinity.take())
+            .unwrap_or_default();
+        let required = affinity.required_during_scheduling_ignored_during_execution;
         Wishes {
             labels: spec.node_selector.take().unwrap_or_default(),
             terms: required.map(|selector| selector.node_selector_terms),
+            preferred: affinity
+                .preferred_during_scheduling_ignored_during_execution
+                .unwrap_or_default(),
             tolerations: spec.tolerations.take().unwrap_or_default(),
         }
     }
 
     pub(crate) fn accept(&self, name: &str, node: &Node) -> bool {
+        self.select(name, node) && self.tolerate(&node.taints)
+    }
+
+    pub(crate) fn select(&self, name: &str, node: &Node) -> bool {
         self.labels
             .iter()
             .all(|(key, value)| node.label(key) == Some(value))
@@ -39,11 +47,27 @@ impl Wishes {
                 .terms
                 .as_ref()
                 .is_none_or(|terms| fulfils_any(terms, name, node))
-            && node.taints.iter().all(|taint| {
-                self.tolerations
-                    .iter()
-                    .any(|toleration| tolerates(toleration, taint))
-            })
+    }
+
+    pub(crate) fn tolerate(&self, taints: &[Taint]) -> bool {
+        self.untolerated(taints) == 0
+    }
+
+    pub(crate) fn untolerated(&self, taints: &[Taint]) -> u32 {
+        let is_tolerated = |taint| self.tolerations.iter().any(|own| tolerates(own, taint));
+        taints.iter().filter(|taint| !is_tolerated(taint)).count() as u32
+    }
+
+    pub(crate) fn prefer_any(&self) -> bool {
+        !self.preferred.is_empty()
+    }
+
+    /// The weights of the preferred terms that the node meets.
+    pub(crate) fn weight_of(&self, name: &str, node: &Node) -> u32 {
+        let terms = self.preferred.iter();
+        let met =
+            terms.filter(|own| fulfils_any(std::slice::from_ref(&own.preference), name, node));
+        met.map(|own| own.weight.unsigned_abs()).sum()
     }
 }
 

@@ -58,7 +58,7 @@ fn a_pod_goes_only_where_kubernetes_allows_and_is_told_why_it_waits() {
         { "matchExpressions": [{ "key": "host", "operator": "In", "values": ["small", "nowhere"] }] }] } } } });
     cluster.create([
         theirs("tenant", "shared", 3, json!({})),
-        theirs("shy", "lonely", 1, shy.clone()),
+        theirs("shy", "lonely", 1, shy),
         theirs("too-large", "overfull", 9, json!({})),
         pod("not-ours", cores(1), json!({ "spec": { "schedulerName": "default-scheduler" } })),
         pod_in(
@@ -87,7 +87,6 @@ fn a_pod_goes_only_where_kubernetes_allows_and_is_told_why_it_waits() {
             json!({ "metadata": { "labels": { "app": "noisy" } } }),
         ),
         pod_in("repel", "gated", cores(1), json!({ "schedulingGates": [{ "name": "example.com/gate" }] })),
-        pod("anti", cores(1), json!({ "spec": shy })),
         pod(
             "claim",
             cores(1),
@@ -109,8 +108,12 @@ fn a_pod_goes_only_where_kubernetes_allows_and_is_told_why_it_waits() {
     }
     cluster.wait_for_reason("crowded", "Unschedulable", "too little cpu");
     cluster.wait_for_reason("exotic", "Unschedulable", "No node offers nvidia.com.gpu");
-    cluster.wait_for_reason("anti", "Unsupported", "required pod anti-affinity");
-    cluster.wait_for_reason("claim", "Unsupported", "a resource claim");
+
+    cluster.wait_for_reason(
+        "claim",
+        "DevicesNotUsable",
+        "resource claim gpu does not exist",
+    );
     cluster.wait_for_reason("thrifty", "HeldForPrice", "cheaper electricity until");
     cluster.wait_for_nodes("gated not-ours", "- -");
 

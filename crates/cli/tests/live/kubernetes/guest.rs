@@ -3,12 +3,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Kubernetes, container, cores, member, node, pod, pod_group, with};
+use super::{Kubernetes, annotated, container, cores, member, node, pod, pod_group, with};
 use crate::support::{dear_until, unix_seconds};
-
-fn annotated(annotations: Value) -> Value {
-    json!({ "metadata": { "annotations": annotations } })
-}
 
 fn set_status(cluster: &Kubernetes, pod: &str, status: Value) {
     let patch = json!({ "status": status });
@@ -149,7 +145,7 @@ fn what_is_asked_of_kai_is_honoured_or_named() {
     cluster.install_objects();
     cluster.create([
         node("only", 4, 0, json!({})),
-        pod_group("odd", json!({ "minMember": 1, "minSubGroup": 1 })),
+        pod_group("odd", json!({ "minMember": 1, "schedulingBackoff": 1 })),
     ]);
     cluster.create([with(
         member("odd", 0, cores(4)),
@@ -160,7 +156,7 @@ fn what_is_asked_of_kai_is_honoured_or_named() {
     let events = "kubectl get events --field-selector reason=NotHonoured";
     cluster.lab.wait_for(
         &format!(
-            "{events} | grep -c 'annotation kai.scheduler/of-tomorrow.*spec.minSubGroup of the PodGroup'"
+            "{events} | grep -c 'annotation kai.scheduler/of-tomorrow.*spec.schedulingBackoff of the PodGroup'"
         ),
         "1",
     );

@@ -4,6 +4,10 @@
 mod constraints;
 mod faults;
 mod guest;
+mod kai;
+mod kubelet;
+mod ordinary;
+mod planner;
 mod sharing;
 
 use serde_json::{Value, json};
@@ -15,18 +19,75 @@ struct Kubernetes {
 }
 
 impl Kubernetes {
-    /// `EBBTIDE_TEST_KUBERNETES` is a directory with `etcd`, `kube-apiserver` and `kubectl`.
-    fn new() -> Kubernetes {
+    /// `EBBTIDE_TEST_KUBERNETES` is a directory with etcd, helm, kubectl, the kubelet and the servers.
+    fn bare(settings: &str) -> Kubernetes {
         let programs =
             std::env::var("EBBTIDE_TEST_KUBERNETES").expect("EBBTIDE_TEST_KUBERNETES must be set");
         let lab = Lab::isolated(&format!("{REPOSITORY}/rigs/kubernetes.sh rig stop"));
         lab.sh(&format!(
-            "for name in etcd kube-apiserver kubectl; do ln -s '{programs}'/$name bin; done"
+            "ln -s '{programs}'/etcd '{programs}'/helm '{programs}'/kube* bin"
         ));
-        lab.sh(&format!("{REPOSITORY}/rigs/kubernetes.sh rig start && kubectl apply -f {REPOSITORY}/deploy/kubernetes/scheduler.yaml"));
+        lab.sh(&format!(
+            "{settings} {REPOSITORY}/rigs/kubernetes.sh rig start"
+        ));
+        Kubernetes { lab }
+    }
+
+    fn new() -> Kubernetes {
+        Kubernetes::with_rights_from(&format!(
+            "kubectl apply -f {REPOSITORY}/deploy/kubernetes/scheduler.yaml"
+        ))
+    }
+
+    fn with_rights_from(command: &str) -> Kubernetes {
+        let Kubernetes { lab } = Kubernetes::bare("");
+        lab.sh(command);
         lab.sh("kubectl create token ebbtide -n ebbtide-system >token && cp rig/admin own && export KUBECONFIG=own && \
                 kubectl config set-credentials user --token=$(cat token) && kubectl config set-context rig --namespace=ebbtide-system");
         Kubernetes { lab }
+    }
+
+    fn start_controllers(&self) {
+        self.lab.sh(&format!(
+            "{REPOSITORY}/rigs/kubernetes.sh rig start-controllers"
+        ));
+        self.lab.wait_for(
+            "kubectl get serviceaccount default -o name",
+            "serviceaccount/default",
+        );
+    }
+
+    /// Each is a group, a version and a kind, and takes any object.
+    fn install_kinds(&self, scope: &str, kinds: &[[&str; 3]]) {
+        self.create(kinds.iter().map(|[group, version, kind]| {
+let plural = kind.to_lowercase() + "s";
+let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+let version = json!({ "name": version, "served": true, "storage": true, "schema": schema, "subresources": { "status": {} } });
+let spec = json!({ "group": group, "scope": scope, "names": { "kind": kind, "plural": plural }, "versions": [version] });
+object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}"), spec)
+}));
+        self.lab
+            .sh("kubectl wait --for=condition=Established crd --all");
+    }
+
+    #[track_caller]
+    fn wait_for_field(&self, object: &str, path: &str, expected: &str) {
+        self.lab.wait_for(
+            &format!("kubectl get {object} -o 'jsonpath={{{path}}}'"),
+            expected,
+        );
+    }
+
+    /// As [`Kubernetes::wait_for_nodes`], in any order.
+    #[track_caller]
+    fn wait_for_sorted_nodes(&self, pods: &str, expected: &str) {
+        self.lab.wait_for(
+            &format!(
+                "{} | sed 's/<none>/-/' | LC_ALL=C sort | xargs",
+                column(pods, ".spec.nodeName")
+            ),
+            expected,
+        );
     }
 
     fn install_objects(&self) {
@@ -108,6 +169,38 @@ fn with(mut base: Value, changes: Value) -> Value {
         own.insert(key.clone(), merged);
     }
     base
+}
+
+fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+    json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": name }, "spec": spec })
+}
+
+fn annotated(annotations: Value) -> Value {
+    json!({ "metadata": { "annotations": annotations } })
+}
+
+fn labelled(labels: Value) -> Value {
+    json!({ "metadata": { "labels": labels } })
+}
+
+/// Its pods have its name as the label `of`, and `pod` over their spec.
+fn workload(kind: &str, name: &str, spec: Value, pod: Value) -> Value {
+    let usual = json!({ "schedulerName": "ebbtide", "containers": [container("main", cores(1))] });
+    let template = with(
+        labelled(json!({ "of": name })),
+        json!({ "spec": with(usual, pod) }),
+    );
+    let (api_version, own) = match kind {
+        "Job" => (
+            "batch/v1",
+            json!({ "template": with(template, json!({ "spec": { "restartPolicy": "Never" } })) }),
+        ),
+        _ => (
+            "apps/v1",
+            json!({ "selector": { "matchLabels": { "of": name } }, "template": template }),
+        ),
+    };
+    object(api_version, kind, name, with(own, spec))
 }
 
 fn node(name: &str, cores: u32, gpus: u32, labels: Value) -> Value {

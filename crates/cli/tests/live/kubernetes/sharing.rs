@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Kubernetes, column, cores, gpus, member, node, pod, pod_group, with};
 
-fn queue(name: &str, parent: Option<&str>, quota: i32, limit: i32) -> Value {
+pub(super) fn queue(name: &str, parent: Option<&str>, quota: i32, limit: i32) -> Value {
     let unbounded = json!({ "quota": -1, "limit": -1, "overQuotaWeight": 1 });
     let resources = json!({ "gpu": { "quota": quota, "limit": limit, "overQuotaWeight": 1 }, "cpu": unbounded, "memory": unbounded });
     json!({ "apiVersion": "scheduling.run.ai/v2", "kind": "Queue", "metadata": { "name": name }, "spec": { "parentQueue": parent, "resources": resources } })
@@ -139,13 +139,11 @@ fn gangs_keep_to_their_topology_whether_a_group_or_an_owner_makes_them() {
     let racked = |name: &str| node(name, 16, 2, json!({ "zone": "z", "rack": &name[..1] }));
     cluster.create(["a1", "b1", "b2", "c1", "c2", "c3"].map(racked));
     let levels = json!({ "levels": [{ "nodeLabel": "zone" }, { "nodeLabel": "rack" }] });
-    let version = json!({ "name": "v1", "served": true, "storage": true, "schema": { "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } } });
+    cluster.install_kinds("Namespaced", &[["kubeflow.org", "v1", "PyTorchJob"]]);
     cluster.create([
         json!({ "apiVersion": "kai.scheduler/v1alpha1", "kind": "Topology", "metadata": { "name": "hall" }, "spec": levels }),
         queue("default-queue", None, -1, -1),
-        json!({ "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": { "name": "pytorchjobs.kubeflow.org" },
-            "spec": { "group": "kubeflow.org", "scope": "Namespaced", "names": { "kind": "PyTorchJob", "plural": "pytorchjobs" }, "versions": [version] } }),
-    ]);
+        ]);
     let racks = |cluster: &Kubernetes, pods: &str, expected: &str| {
         cluster.lab.wait_for(
             &format!("{} | cut -c1 | xargs", column(pods, ".spec.nodeName")),

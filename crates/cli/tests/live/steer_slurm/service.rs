@@ -89,7 +89,7 @@ fn an_operator_steers_by_the_cluster_file_alone_and_says_how_it_stands() {
     assert!(lab.sh(&submit("")).contains("may be held"));
 
     lab.wait_for("ebbtide steer status > /dev/null && echo works", "works");
-lab.sh("scontrol shutdown slurmctld");
+    lab.sh("scontrol shutdown slurmctld");
     lab.wait_for(
         "curl -so /dev/null -w '%{http_code}' 127.0.0.1:7819/health",
         "503",

@@ -51,6 +51,7 @@ impl Usage {
                 length.scaled(1.0 / PERIODS_IN_A_WINDOW as f64)
             }
             Window::Monthly(_) => Duration::HOUR,
+            Window::Cron(..) => Duration::MINUTE,
         };
         let period = period.max(Duration::SECOND);
         let none = vec![0.0; queues * slots + 1];
@@ -110,7 +111,7 @@ impl Usage {
         // Only a sliding window needs its periods apart.
         let mut periods: Vec<&Sums> = match self.window {
             Window::Sliding(_) => self.closed.iter().collect(),
-            Window::Tumbling(_) | Window::Monthly(_) => vec![&self.decayed],
+            Window::Tumbling(_) | Window::Monthly(_) | Window::Cron(..) => vec![&self.decayed],
         };
         periods.push(&self.open);
         let list = |index: usize| periods.iter().map(|sums| sums[index]).collect::<Vec<_>>();
@@ -189,6 +190,14 @@ fn end_of_window(window: &Window, now: Time) -> Time {
         Window::Tumbling(length) => {
             now.floor((*length).max(Duration::SECOND)) + (*length).max(Duration::SECOND)
         }
+        Window::Cron(times, zone) => {
+            let local = now
+                .floor(Duration::SECOND)
+                .timestamp()
+                .to_zoned_datetime(zone.clone());
+            let next = times.find_next_occurrence(&local, false);
+            next.map_or(Time::NEVER, |start| start.timestamp().into())
+        }
         Window::Monthly(zone) => {
             let next = zone
                 .to_datetime(now.timestamp())
@@ -250,6 +259,12 @@ mod tests {
         );
         assert_eq!(
             [740, 745].map(|until| mean(Window::Monthly(TimeZone::UTC), None, 370, until)),
+            [0.5, 0.0]
+        );
+        // The epoch was on a Thursday.
+        let on_mondays = || Window::Cron(Box::new("0 0 * * 1".parse().unwrap()), TimeZone::UTC);
+        assert_eq!(
+            [90, 97].map(|until| mean(on_mondays(), None, 45, until)),
             [0.5, 0.0]
         );
     }

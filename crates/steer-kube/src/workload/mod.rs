@@ -1,5 +1,9 @@
 //! What a pod inherits from the objects that own it, and whether they make it part of a gang.
 
+mod roles;
+
+use std::sync::Arc;
+
 use ebbtide_energy::{Duration, Time};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
@@ -9,26 +13,33 @@ use crate::names;
 use crate::objects::{Labels, Owner, Pod, time_of};
 use crate::writes::{Refusal, persist};
 
+pub(crate) use roles::Roles;
+
 /// The kinds that are read, by their groups. The role in `deploy/kubernetes` lists the same.
-const KINDS: [(&str, &[&str]); 3] = [
+const KINDS: [(&str, &[&str]); 6] = [
     ("apps", &["ReplicaSet", "Deployment", "StatefulSet"]),
     ("batch", &["Job", "CronJob"]),
     (
         KUBEFLOW,
         &["PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "JAXJob"],
     ),
+    ("ray.io", &["RayCluster", "RayJob", "RayService"]),
+    ("jobset.x-k8s.io", &["JobSet"]),
+    ("leaderworkerset.x-k8s.io", &["LeaderWorkerSet"]),
 ];
 const KUBEFLOW: &str = "kubeflow.org";
 /// Owners may form a cycle.
 const LONGEST_CHAIN: usize = 4;
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Workload {
     /// Of all its owners. A higher one's go first.
     pub(crate) labels: Labels,
     pub(crate) annotations: Labels,
     /// The uid of the owner whose pods are one job, with how many must run together.
     pub(crate) gang: Option<(String, u32)>,
+    /// How that gang is divided, if its owner says.
+    pub(crate) roles: Option<Arc<Roles>>,
     /// Whether it is a Deployment, which KAI takes for inference.
     pub(crate) is_service: bool,
     /// When its `activeDeadlineSeconds` make it fail.
@@ -44,6 +55,7 @@ impl Workload {
         labels: Labels::new(),
         annotations: Labels::new(),
         gang: None,
+        roles: None,
         is_service: false,
         deadline: None,
         waves: 1,
@@ -79,18 +91,38 @@ impl Workload {
                     return Err(format!("Its {} cannot be read: {message}.", owner.kind));
                 }
             };
-            next = Owner::of(&object.metadata);
+            next = leader_worker_set(&owner, &object).or(Owner::of(&object.metadata));
             workload.inherit(&owner, object)?;
         }
         Ok(workload)
     }
 
-    /// The longest hold within `agreed` after which the pods still end before the deadline.
-    pub(crate) fn safe_delay(&self, agreed: Duration, pod: &Pod) -> Duration {
-        let Some(left) = self.deadline.map(|deadline| deadline - pod.created) else {
+    /// What a Job alone says of its deadline.
+    pub(crate) fn of_job(job: &DynamicObject) -> Workload {
+        let mut workload = Workload::NONE;
+        let created = time_of(job.metadata.creation_timestamp.as_ref());
+        workload.inherit_progress(created.unwrap_or_default(), &job.data);
+        workload
+    }
+
+    /// What the pods of one gang have in common.
+    pub(crate) fn gang_of(&self, pod: &Pod) -> Option<String> {
+        let (owner, _) = self.gang.as_ref()?;
+        let group = self.roles.as_ref().and_then(|roles| roles.gang_of(pod));
+        Some(group.map_or_else(|| owner.clone(), |group| format!("{owner}/{group}")))
+    }
+
+    /// The longest hold within `agreed` after which a pod with this limit still ends before the deadline.
+    pub(crate) fn safe_delay(
+        &self,
+        agreed: Duration,
+        created: Time,
+        limit: Option<Duration>,
+    ) -> Duration {
+        let Some(left) = self.deadline.map(|deadline| deadline - created) else {
             return agreed;
         };
-        match pod.spec.limit {
+        match limit {
             // Each wave may be held, and half of the slack is kept for finding room.
             Some(limit) => (left.scaled(1.0 / f64::from(self.waves)) - limit)
                 .scaled(0.5)
@@ -141,7 +173,13 @@ impl Workload {
             time_of(metadata.creation_timestamp.as_ref()).unwrap_or_default(),
             &data,
         );
+        let no_annotations = Labels::new();
+        let annotations = metadata.annotations.as_ref().unwrap_or(&no_annotations);
+        let roles = Roles::of(&owner.kind, annotations, &data["spec"])?;
         self.labels.extend(metadata.labels.unwrap_or_default());
+        if let Some(class) = self.labels.remove("ray.io/priority-class-name") {
+            self.labels.insert(names::PRIORITY_CLASS.into(), class);
+        }
         self.annotations.extend(
             metadata
                 .annotations
@@ -150,6 +188,11 @@ impl Workload {
                 .filter(|(key, _)| names::is_read(key)),
         );
         self.is_service |= owner.kind == "Deployment";
+        if let Some(roles) = roles {
+            self.gang = Some((metadata.uid.unwrap_or_default(), 1));
+            self.roles = Some(roles.into());
+            return Ok(());
+        }
         // Its template's annotations reach its pods anyway, but only here can they make those one
         // job.
         let template = &data["spec"]["template"]["metadata"]["annotations"];
@@ -163,8 +206,8 @@ impl Workload {
         let has = |key: &&str| annotation(key).is_some();
         let minimum = match annotation(names::MIN_MEMBER) {
             _ if group_of(owner).0 == KUBEFLOW => Some(kubeflow_minimum(spec)),
-            // Each of its Jobs is a gang of its own.
-            _ if self.gang.is_some() => None,
+            // Each of its Jobs or clusters is a gang of its own.
+            _ if self.gang.is_some() || owner.kind.starts_with("Ray") => None,
             Some(text) if owner.kind == "Job" => {
                 let fault = || {
                     format!(
@@ -185,6 +228,21 @@ impl Workload {
             .or(self.gang.take());
         Ok(())
     }
+}
+
+/// The workers' StatefulSet belongs to their leader's pod, so only a label leads from it to the set.
+fn leader_worker_set(owner: &Owner, object: &DynamicObject) -> Option<Owner> {
+    let name = object
+        .metadata
+        .labels
+        .as_ref()?
+        .get("leaderworkerset.sigs.k8s.io/name")?;
+    (owner.kind == "StatefulSet").then(|| Owner {
+        api_version: "leaderworkerset.x-k8s.io/v1".into(),
+        kind: "LeaderWorkerSet".into(),
+        name: name.clone(),
+        uid: String::new(),
+    })
 }
 
 /// And its version.

@@ -1,5 +1,7 @@
 //! Which of a job's tasks must run together, which come next, and which it can spare.
 
+mod optional;
+
 use smallvec::SmallVec;
 
 use super::shape::Shapes;
@@ -8,6 +10,9 @@ use crate::{
     Allocation, DomainId, Job, JobId, Locality, NodeSet, Resources, Span, Subgroup, TaskGroup,
     Topology,
 };
+
+/// A number of tasks for each scope.
+type Tally = SmallVec<[u32; 4]>;
 
 /// How a job stands against its minimum. Of jobs with one priority, the lower goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +37,7 @@ pub(crate) struct Scope {
     pub(crate) parent: u16,
     pub(crate) locality: Locality,
     minimum: u32,
+    min_subgroups: Option<u16>,
 }
 
 #[derive(Clone, Debug)]
@@ -77,18 +83,23 @@ impl Gang {
                 scope: scope_of(tasks.subgroup),
             })
             .collect();
-        let subgroups = job
-            .subgroups
-            .iter()
-            .map(|each| (scope_of(each.parent), each.locality, each.minimum));
+        let subgroups = job.subgroups.iter().map(|each| {
+            (
+                scope_of(each.parent),
+                each.locality,
+                each.minimum,
+                each.min_subgroups,
+            )
+        });
         let mut gang = Gang {
             groups,
             scopes: SmallVec::new(),
             groups_apart: job.groups_apart,
         };
-        for (parent, locality, minimum) in [(0, job.locality, job.minimum)]
-            .into_iter()
-            .chain(subgroups)
+        for (parent, locality, minimum, min_subgroups) in
+            [(0, job.locality, job.minimum, job.min_subgroups)]
+                .into_iter()
+                .chain(subgroups)
         {
             let minimum =
                 minimum.unwrap_or_else(|| gang.sum(gang.scopes.len(), |group| group.count));
@@ -96,6 +107,7 @@ impl Gang {
                 parent,
                 locality,
                 minimum,
+                min_subgroups,
             });
         }
         gang
@@ -113,6 +125,7 @@ impl Gang {
             Subgroup {
                 parent: subgroup_of(scope.parent),
                 minimum: (!is_rigid).then_some(scope.minimum),
+                min_subgroups: scope.min_subgroups,
                 locality: scope.locality,
             }
         });
@@ -120,6 +133,7 @@ impl Gang {
         Job {
             partition: shapes[self.groups[0].shape].partition,
             minimum: whole.minimum,
+            min_subgroups: whole.min_subgroups,
             locality: whole.locality,
             subgroups: scopes.collect(),
             groups_apart: self.groups_apart,
@@ -162,8 +176,8 @@ impl Gang {
     pub(crate) fn has_too_few_tasks(&self) -> bool {
         self.tally(|group| group.count)
             .iter()
-            .zip(&self.scopes)
-            .any(|(&count, scope)| count < scope.minimum)
+            .zip(self.minimums())
+            .any(|(&count, minimum)| count < minimum)
     }
 
     /// Its tasks, if they are all alike and run all together or not at all, anywhere. Most jobs are
@@ -193,11 +207,12 @@ impl Gang {
 
     fn tallied_standing(&self) -> Standing {
         let active = self.tally(|group| group.active);
+        let minimums = self.minimums();
         let surpluses = || {
             active
                 .iter()
-                .zip(&self.scopes)
-                .map(|(active, scope)| active.cmp(&scope.minimum))
+                .zip(&minimums)
+                .map(|(active, minimum)| active.cmp(minimum))
         };
         match () {
             _ if surpluses().any(|surplus| surplus.is_lt()) || self.active() == 0 => {
@@ -225,18 +240,9 @@ impl Gang {
         shapes: &Shapes,
         topology: &Topology,
     ) -> Option<Increment> {
-        let mut lacking = self.tally(|group| group.active);
-        lacking
-            .iter_mut()
-            .zip(&self.scopes)
-            .for_each(|(tasks, scope)| *tasks = scope.minimum.saturating_sub(*tasks));
+        let mut lacking = self.lacking(self.minimums());
         if lacking.iter().all(|&tasks| tasks == 0) {
-            let scopes = self
-                .groups
-                .iter()
-                .filter(|group| group.active < group.count)
-                .map(|group| group.scope);
-            lacking[usize::from(scopes.min_by(self.by_fullness())?)] = 1;
+            lacking = self.next_subgroup().or_else(|| self.next_task())?;
         }
         let mut increment = Increment {
             parts_apart: self.groups_apart,
@@ -292,6 +298,29 @@ impl Gang {
         lacking.iter().all(|&tasks| tasks == 0).then_some(increment)
     }
 
+    /// How many tasks each scope lacks of these.
+    fn lacking(&self, mut minimums: Tally) -> Tally {
+        for (minimum, active) in minimums.iter_mut().zip(self.tally(|group| group.active)) {
+            *minimum = minimum.saturating_sub(active);
+        }
+        minimums
+    }
+
+    /// One more elastic task, for the scope that has the fewest over its minimum.
+    fn next_task(&self) -> Option<Tally> {
+        let whole = self.whole_scopes();
+        let waiting = self
+            .groups
+            .iter()
+            .filter(|group| group.active < group.count);
+        let scopes = waiting
+            .map(|group| group.scope)
+            .filter(|&scope| whole[usize::from(scope)]);
+        let mut lacking = Tally::from_elem(0, self.scopes.len());
+        lacking[usize::from(scopes.min_by(self.by_fullness())?)] = 1;
+        Some(lacking)
+    }
+
     /// The group that gives up the next elastic task, if the job is above its minimum.
     pub(crate) fn spare_group(&self) -> Option<u16> {
         let active = self.tally(|group| group.active);
@@ -326,7 +355,7 @@ impl Gang {
     }
 
     /// The sum for each scope.
-    fn tally(&self, tasks: impl Fn(&Group) -> u32) -> SmallVec<[u32; 4]> {
+    fn tally(&self, tasks: impl Fn(&Group) -> u32) -> Tally {
         let mut sums = SmallVec::from_elem(0, self.scopes.len());
         self.groups
             .iter()
@@ -352,7 +381,7 @@ impl Increment {
 
     /// Whether it fits exactly when the room for its one shape is enough, wherever that room is.
     pub(crate) fn is_plain(&self, shapes: &Shapes) -> bool {
-        matches!(&self.parts[..], [part] if part.taken.is_empty() && shapes[part.shape].devices <= 1)
+        matches!(&self.parts[..], [part] if part.taken.is_empty() && shapes[part.shape].is_plain())
             && self.scopes.is_empty()
     }
 

@@ -1,5 +1,7 @@
 //! `ebbtide steer`. The comments on its arguments are their help text.
 
+mod kubernetes;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -15,20 +17,23 @@ use ebbtide_replay::options::{Aim, one_of, share};
 use ebbtide_report::{HindsightReport, SteeringStatus};
 use ebbtide_steer_slurm::{self as steer, Consent};
 use jiff::tz::TimeZone;
+use serde_json::Value;
+use tokio::sync::watch;
 
 use crate::logging::Logging;
 use crate::output;
 use crate::serving::Serving;
+use kubernetes::Kubernetes;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Hold, pause or slow the jobs of an existing Slurm that have opted in, while electricity is dear
     Slurm(Box<Slurm>),
-    /// Say how the steering of a Slurm stands. It fails if that is not working
+    /// Say how steering stands. It fails if that is not working
     Status(Status),
     /// On a node of a steered Slurm, set the speeds that steering asks for. It needs root
     Node(Node),
-    /// Be the scheduler of the Kubernetes pods that name it
+    /// Be the scheduler of the Kubernetes pods that name it, or only hold work for cheaper hours
     Kubernetes(Box<Kubernetes>),
 }
 
@@ -64,10 +69,7 @@ pub(crate) struct Slurm {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    serving: Serving,
-    /// The token that reading needs beyond loopback is in this file
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    dashboard: Dashboard,
     #[command(flatten)]
     opted_in: OptedIn,
     #[command(flatten)]
@@ -76,6 +78,40 @@ pub(crate) struct Slurm {
     task: Task,
     #[command(flatten)]
     logging: Logging,
+}
+
+#[derive(Args)]
+struct Dashboard {
+    #[command(flatten)]
+    serving: Serving,
+    /// The token that reading needs beyond loopback is in this file
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+}
+
+impl Dashboard {
+    async fn serve(
+        self,
+        status: watch::Receiver<SteeringStatus>,
+        cache: &Path,
+        admit: Option<fn(&Value) -> Value>,
+    ) -> Result<()> {
+        let token = self.token_file.as_deref().map(read_token).transpose()?;
+        let listener = self.serving.bind(ebbtide_web::STEERING_PORT)?;
+        ensure!(
+            listener.is_on_loopback() || token.is_some(),
+            "beyond loopback, --http needs a --token-file"
+        );
+        tracing::info!("steering's dashboard is {}", listener.url());
+        ebbtide_web::serve_steering(
+            listener,
+            status,
+            token.as_deref(),
+            &cache.join("steering"),
+            admit,
+        )
+        .await
+    }
 }
 
 #[derive(Args)]
@@ -152,23 +188,6 @@ struct Task {
     /// seen them
     #[arg(long, group = "instead")]
     print_job_submit: bool,
-}
-
-#[derive(Args)]
-pub(crate) struct Kubernetes {
-    /// The schedulerName of its pods, and the name of its Lease
-    #[arg(long, value_name = "NAME", default_value = "ebbtide")]
-    scheduler_name: String,
-    /// Where the Lease is [default: the service account's or the context's namespace]
-    #[arg(long, value_name = "NAME")]
-    lease_namespace: Option<String>,
-    /// How long after a leader's death another replica takes over
-    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = interval)]
-    lease_duration: Duration,
-    #[command(flatten)]
-    price_args: PriceArgs,
-    #[command(flatten)]
-    logging: Logging,
 }
 
 #[derive(Args)]
@@ -325,7 +344,7 @@ pub(crate) fn run(command: Command) -> Result<()> {
             &name.unwrap_or_else(ebbtide_host::host_name),
             &state,
         ),
-        Command::Kubernetes(arguments) => kubernetes(*arguments),
+        Command::Kubernetes(arguments) => kubernetes::run(*arguments),
     }
 }
 
@@ -340,8 +359,7 @@ async fn slurm(
         interval,
         once,
         json,
-        serving,
-        token_file,
+        dashboard,
         opted_in,
         price_args,
         task,
@@ -385,25 +403,12 @@ async fn slurm(
     );
     let interval = (!once).then_some(interval);
     let zone = site.file.zone.clone().unwrap_or_else(TimeZone::system);
-    let (status, seen) = tokio::sync::watch::channel(SteeringStatus::default());
-    let token = token_file.as_deref().map(read_token).transpose()?;
+    let (status, seen) = watch::channel(SteeringStatus::default());
     let served = async {
         if once {
             return std::future::pending().await;
         }
-        let listener = serving.bind(ebbtide_web::STEERING_PORT)?;
-        ensure!(
-            listener.is_on_loopback() || token.is_some(),
-            "beyond loopback, --http needs a --token-file"
-        );
-        tracing::info!("steering's dashboard is {}", listener.url());
-        ebbtide_web::serve_steering(
-            listener,
-            seen,
-            token.as_deref(),
-            &site.cache.join("steering"),
-        )
-        .await
+        dashboard.serve(seen, &site.cache, None).await
     };
     let steered = steer::steer(steer::Options {
         status,
@@ -470,38 +475,6 @@ fn read_token(path: &Path) -> Result<String> {
         path.display()
     );
     Ok(token.into())
-}
-
-#[cfg(feature = "kube")]
-fn kubernetes(
-    Kubernetes {
-        scheduler_name,
-        lease_namespace,
-        lease_duration,
-        price_args,
-        ..
-    }: Kubernetes,
-) -> Result<()> {
-    let site = price_args.read()?;
-    let source = site.source();
-    let has_prices = site.has_prices();
-    let options = ebbtide_steer_kube::Options {
-        scheduler_name,
-        lease_namespace,
-        lease_duration,
-        source,
-        has_prices,
-    };
-    ebbtide_host::block_on(async {
-        ebbtide_steer_kube::run(options, ebbtide_host::termination()?).await
-    })
-}
-
-#[cfg(not(feature = "kube"))]
-fn kubernetes(_: Kubernetes) -> Result<()> {
-    anyhow::bail!(
-        "this binary was built without Kubernetes; install it again with `--features kube`"
-    )
 }
 
 fn since(text: &str, zone: &TimeZone) -> Result<Time> {
