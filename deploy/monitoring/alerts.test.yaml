@@ -78,7 +78,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations:
-              summary: Steering does not reach Slurm. Held jobs start at their planned times. See `ebbtide steer status`.
+              summary: Steering does not reach its cluster. Slurm's held jobs start at their planned times. See `ebbtide steer status`.
   - interval: 1m
     input_series:
       - { series: 'ebbtide_steering_refused_changes_total', values: 0x10 0+1x60 }

@@ -275,9 +275,9 @@ impl Lab {
 
     #[track_caller]
     pub(crate) fn submit(&self, arguments: &str) -> u64 {
-        self.sh(&format!("sbatch --parsable {arguments}"))
-            .parse()
-            .unwrap()
+        // What the owner is told comes before the id.
+        let output = self.sh(&format!("sbatch --parsable {arguments}"));
+        output.lines().last().unwrap().parse().unwrap()
     }
 
     #[track_caller]

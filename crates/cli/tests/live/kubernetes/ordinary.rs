@@ -207,11 +207,6 @@ fn resource_claims_get_devices_that_count_for_queues_and_are_reclaimed() {
             "large",
             json!({ "spec": claim(large) }),
         ),
-        resource(
-            "ResourceClaimTemplate",
-            "any",
-            json!({ "spec": claim(json!({})) }),
-        ),
         resource("ResourceClaim", "shared", claim(json!({ "count": 2 }))),
         super::sharing::queue("default-queue", None, 4, 4),
     ]);
@@ -236,7 +231,7 @@ fn resource_claims_get_devices_that_count_for_queues_and_are_reclaimed() {
     let urgent = pod(
         "urgent",
         cores(1),
-        json!({ "spec": using("resourceClaimTemplateName", "any") }),
+        json!({ "spec": using("resourceClaimTemplateName", "large") }),
     );
     cluster.create([with(
         urgent,

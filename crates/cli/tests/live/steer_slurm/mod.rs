@@ -74,7 +74,11 @@ fn only_jobs_that_opt_in_are_held_and_nobody_elses_choice_is_undone() {
             sacctmgr -i add user bin account=plain adminlevel=operator");
     let [owner, operator] = ["daemon", "bin"]
         .map(|user| format!("setpriv --reuid={user} --regid={user} --clear-groups"));
-    let submit = |options: &str| lab.sh(&format!("{owner} sbatch --parsable {options} {JOB}"));
+    let submit = |options: &str| {
+        lab.sh(&format!(
+            "{owner} sbatch --parsable {options} {JOB} 2>/dev/null"
+        ))
+    };
     let plain = submit("");
     let opted_out = submit("-p thrifty --comment ebbtide=0");
     let ways = [
