@@ -26,7 +26,7 @@ replay "${inside[@]}" ebbtide
 "${inside[@]}" test -s /usr/share/man/man1/ebbtide-replay.1.gz
 "${inside[@]}" bash -c '. /usr/share/bash-completion/completions/ebbtide && complete -p ebbtide && ! complete -p sbatch'
 # Slurm keeps its commands until it is removed.
-"${inside[@]}" sh -c '! dpkg --install ebbtide-commands_*.deb && sbatch --version | grep -v ebbtide'
+"${inside[@]}" sh -c '! dpkg --install ebbtide-commands_*.deb && dpkg --search /usr/bin/sbatch | grep slurm-client'
 "${inside[@]}" sh -c 'dpkg --remove --force-depends slurm-client && dpkg --install ebbtide-commands_*.deb'
 "${inside[@]}" sh -c 'test /usr/bin/sbatch -ef /usr/bin/ebbtide && test -s /usr/share/man/man1/sbatch.1.gz'
 
