@@ -345,7 +345,10 @@ fn the_report_counts_only_what_steering_has_done() {
 
     lab.write("cluster.toml", "name = 'rig'\n[[nodes]]\nnames = 'n[1-4]'\nresources = { cpu = 4 }\n[power]\nidle_timeout = '1s'");
     let steer = format!("{STEER} --cluster cluster.toml --apply --interval 1s");
-    lab.submit(&format!("--comment ebbtide --array 1-16 {JOB}"));
+    // They are no array, since Slurm's accounting now and then records a task under another id.
+    lab.sh(&format!(
+        "for job in $(seq 16); do sbatch --comment ebbtide {JOB}; done"
+    ));
     lab.start("steer", &format!("{steer} --control 50%"));
     lab.wait_for(
         "squeue -hr -t pending -O Comment:300 | grep -vc 'held until' || true",
