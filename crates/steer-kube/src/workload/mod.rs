@@ -9,6 +9,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
 use serde_json::Value;
 
+use self::roles::count;
 use crate::names;
 use crate::objects::{Labels, Owner, Pod, time_of};
 use crate::writes::{Refusal, persist};
@@ -136,11 +137,6 @@ impl Workload {
     fn inherit_progress(&mut self, created: Time, data: &Value) {
         let spec = &data["spec"];
         let status = &data["status"];
-        let count = |value: &Value| {
-            value
-                .as_u64()
-                .map(|count| count.try_into().unwrap_or(u32::MAX))
-        };
         let started = status["startTime"]
             .as_str()
             .and_then(|text| text.parse::<jiff::Timestamp>().ok());

@@ -220,7 +220,7 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn count(value: &Value) -> Option<u32> {
+pub(super) fn count(value: &Value) -> Option<u32> {
     Some(value.as_u64()?.try_into().unwrap_or(u32::MAX))
 }
 
