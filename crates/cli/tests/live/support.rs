@@ -132,8 +132,15 @@ impl Lab {
 
     /// `prefix` goes before the command.
     pub(crate) fn start_up(&mut self, prefix: &str) {
+        self.start_up_with(prefix, "");
+    }
+
+    pub(crate) fn start_up_with(&mut self, prefix: &str, options: &str) {
         self.write("up.log", "");
-        self.start("up", &format!("{prefix} ebbtide up --cluster cluster.toml"));
+        self.start(
+            "up",
+            &format!("{prefix} ebbtide up --cluster cluster.toml {options}"),
+        );
         self.wait_for("grep -c 'the cluster is up' up.log", "1");
     }
 

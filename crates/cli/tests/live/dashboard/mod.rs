@@ -16,7 +16,10 @@ struct Web {
 
 impl Web {
     fn up(settings: &str) -> Web {
-        let lab = Lab::up(&format!("{NODES}{settings}"));
+        let mut lab = Lab::new();
+        lab.write("cluster.toml", &format!("{NODES}{settings}"));
+        // Once this controller has stopped, another test's would take the usual port and answer for it.
+        lab.start_up_with("", "--http 127.0.0.1:0");
         Web {
             address: lab
                 .sh("scontrol show config | grep Dashboard | cut -d ' ' -f 2- | tr -d ' ='"),
