@@ -1,6 +1,5 @@
 //! How the steering of a Slurm or a Kubernetes stands.
 
-use ebbtide_core::Objective;
 use ebbtide_energy::{Price, Time};
 use ebbtide_formats::ClusterFile;
 use jiff::tz::TimeZone;
@@ -98,10 +97,7 @@ impl SteeringStatus {
         end: Option<Time>,
     ) {
         self.currency = file.currency.as_deref().unwrap_or(currency).into();
-        self.saving_unit = match file.operation.objective {
-            Objective::Carbon => "kg of CO2".into(),
-            _ => self.currency.clone(),
-        };
+        self.saving_unit = file.saving_unit(currency).into();
         self.prices = prices
             .into_iter()
             .map(|(time, price)| (time.seconds(), price.0))

@@ -54,7 +54,7 @@ use commands::Failure;
 use holds::held_until;
 use journal::Journal;
 use settings::Settings;
-use steering::{Steering, currency};
+use steering::Steering;
 
 pub use consent::Consent;
 pub use doctor::examine;
@@ -187,7 +187,8 @@ pub async fn steer(options: Options<'_>) -> Result<()> {
     let (jobs, saving) = steering
         .map(|steering| steering.holds.totals)
         .unwrap_or_default();
-    journal.conclude(now(), jobs, saving, currency(options.source.site, &prices));
+    let unit = options.source.site.saving_unit(&prices.known().currency);
+    journal.conclude(now(), jobs, saving, unit);
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use ebbtide_core::{NodeSet, PowerPolicy, PriceGate};
 use ebbtide_energy::{Duration, Speed, Time, Watts};
 use ebbtide_feeds::{ClockReading, PriceWatch};
-use ebbtide_formats::{ClusterFile, NodeModels};
+use ebbtide_formats::NodeModels;
 use ebbtide_report::SteeringStatus;
 use ebbtide_site::Stages;
 
@@ -297,7 +297,8 @@ impl Steering {
         if cycles_a_node || began - self.saved >= SAVED_EVERY {
             self.save_memory(options);
         }
-        let batch = Batch::carry_out(actions, journal, currency(file, prices)).await;
+        let batch =
+            Batch::carry_out(actions, journal, file.saving_unit(&prices.known().currency)).await;
         for (action, is_done) in &batch.outcomes {
             self.holds.note_outcome(began, action, *is_done);
             self.throttling.note_outcome(began, action, *is_done);
@@ -383,13 +384,5 @@ impl Steering {
             .as_ref()
             .map_or(Time::NEVER, |grid| grid.next_look(now));
         look.min(self.throttling.next_resumption())
-    }
-}
-
-/// What a hold's saving is in.
-pub(crate) fn currency<'a>(file: &'a ClusterFile, prices: &'a PriceWatch) -> &'a str {
-    match file.operation.objective {
-        ebbtide_core::Objective::Carbon => "kg of CO2",
-        _ => file.currency.as_ref().unwrap_or(&prices.known().currency),
     }
 }

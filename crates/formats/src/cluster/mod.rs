@@ -93,6 +93,14 @@ impl ClusterFile {
         self.zone.clone().unwrap_or(TimeZone::UTC)
     }
 
+    /// What a hold's saving is in, if the prices are in `currency`.
+    pub fn saving_unit<'a>(&'a self, currency: &'a str) -> &'a str {
+        match self.operation.objective {
+            ebbtide_core::Objective::Carbon => "kg of CO2",
+            _ => self.currency.as_deref().unwrap_or(currency),
+        }
+    }
+
     /// What the site does with idle nodes today.
     pub fn present_policy(&self) -> Policy {
         match self.power.already_sleeps {

@@ -43,9 +43,7 @@ impl Driver<'_> {
             }
             Change::Groups(delta) => {
                 for (name, _) in objects.groups.apply(delta) {
-                    self.statuses.retain(|path, _| {
-                        !path.ends_with(&format!("{}/status", name.replace('/', "/podgroups/")))
-                    });
+                    self.statuses.remove(&name);
                     self.outdated.extend(self.ids.get(&Key::Group(name)));
                     self.are_statuses_outdated = true;
                 }
@@ -100,8 +98,7 @@ impl Driver<'_> {
             }
             Change::Queues(delta) => {
                 for (name, _) in objects.queues.apply(delta) {
-                    self.statuses
-                        .retain(|path, _| !path.ends_with(&format!("/queues/{name}/status")));
+                    self.statuses.remove(&name);
                     self.is_site_outdated = true;
                 }
             }

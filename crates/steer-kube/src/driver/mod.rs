@@ -139,7 +139,7 @@ pub(crate) struct Driver<'a> {
     /// Since the last pass, as is the next.
     changed_claims: BTreeSet<String>,
     has_storage_changed: bool,
-    /// By path, as they were last written.
+    /// As they were last written, by a queue's name or a group's `NAMESPACE/NAME`.
     statuses: BTreeMap<String, Errand>,
     are_statuses_outdated: bool,
     ids: FxHashMap<Key, JobId>,

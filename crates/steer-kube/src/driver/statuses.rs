@@ -76,7 +76,7 @@ impl Driver<'_> {
                 json!({ "status": status }),
             )
             .of_status();
-            statuses.insert(errand.path.clone(), errand);
+            statuses.insert(key.to_owned(), errand);
         };
         let written = &self.objects.queues.items;
         for name in written.keys() {
@@ -96,9 +96,11 @@ impl Driver<'_> {
             add("scheduling.run.ai/v2alpha2", "podgroups", name, status);
         }
         let changed = statuses
-            .values()
-            .filter(|own| self.statuses.get(&own.path) != Some(own));
-        self.orders.errands.extend(changed.cloned());
+            .iter()
+            .filter(|&(key, own)| self.statuses.get(key) != Some(own));
+        self.orders
+            .errands
+            .extend(changed.map(|(_, own)| own.clone()));
         self.statuses = statuses;
     }
 

@@ -1,6 +1,6 @@
 //! The devices that ResourceSlices offer, and which of them would serve a resource claim.
 
-use std::cell::RefCell;
+use std::cell::{LazyCell, RefCell};
 use std::rc::Rc;
 
 use itertools::Itertools;
@@ -89,7 +89,8 @@ pub(crate) struct Catalogue {
     devices: Vec<Offered>,
     /// Positions in those. The ones under `None` belong to no one node.
     by_node: FxHashMap<Option<String>, Vec<usize>>,
-    evaluator: Evaluator,
+    /// Most clusters have no selector to evaluate.
+    evaluator: LazyCell<Evaluator>,
     /// For each expression, whether it selects each device.
     selected: RefCell<FxHashMap<String, Rc<[bool]>>>,
 }
