@@ -105,9 +105,12 @@ impl EvictStage {
         !due.is_empty()
     }
 
-    /// Tells the driver of the tasks that have lost their place in this pass for good.
-    pub(crate) fn announce(&mut self, state: &mut State, decisions: &mut Vec<Decision>) {
+    /// Tells the driver of the tasks that have lost their place in this pass for good. Returns
+    /// whether there were any.
+    pub(crate) fn announce(&mut self, state: &mut State, decisions: &mut Vec<Decision>) -> bool {
+        let before = decisions.len();
         self.displaced.announce(state, decisions);
+        decisions.len() > before
     }
 
     pub(crate) fn more_victims_at(&self, id: JobId) -> Option<Time> {

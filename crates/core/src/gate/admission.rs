@@ -125,7 +125,7 @@ impl Admission<'_> {
         let packer = Packer {
             nodes,
             shapes: &shapes,
-            rule: self.rule,
+            rule: &self.rule.timeless(),
             avoids_leavers: false,
         };
         if let Some(place) = packer.place(&increment, Supply::Present, model_room) {

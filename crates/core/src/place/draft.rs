@@ -345,6 +345,12 @@ impl<'a> Packer<'a> {
             }
             .place(increment, supply, model_room);
         }
+        // The job was admitted because the timeless rule could place it.
+        let may_differ = self.rule.fragmentation.is_some() || !self.nodes.are_all_on();
+        if found.is_none() && may_differ && !self.rule.is_timeless {
+            let rule = &self.rule.timeless();
+            return Packer { rule, ..self }.place(increment, supply, model_room);
+        }
         found.or_else(|| {
             // An easy task may have taken the only node that suits a hard one.
             if increment.parts.len() <= 1 {
@@ -362,7 +368,7 @@ impl<'a> Packer<'a> {
             });
             Draft::new(
                 Packer {
-                    rule: &Rule::default(),
+                    rule: &Rule::default().timeless(),
                     ..self
                 },
                 &hardest_first,

@@ -210,6 +210,8 @@ fn accepting(space: &Space, share: u64) -> impl Iterator<Item = &Shared> {
 /// What counts against a node, weightiest first.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Fit {
+    /// The [power](crate::state::nodes::Power) of its node, by preference.
+    sleep: u8,
     pub(super) opens_a_gpu: bool,
     pub(super) must_wait: bool,
     pub(super) strands_gpus: bool,
@@ -220,7 +222,7 @@ impl Fit {
     /// Lower is better. One number compares much faster than a tuple of seven.
     pub(super) fn of(self, offer: &Offer) -> u128 {
         u128::from(offer.distance) << 104
-            | (offer.kind.power as u128) << 100
+            | u128::from(self.sleep) << 100
             | u128::from(self.opens_a_gpu) << 98
             | u128::from(self.must_wait) << 97
             | u128::from(self.strands_gpus) << 96
@@ -243,6 +245,11 @@ impl<'a> Packer<'a> {
         let free = free - shape.amounts[slot] * u64::from(taken);
         let capacity = class.group.capacity[slot];
         Fit {
+            sleep: if self.rule.is_timeless {
+                0
+            } else {
+                offer.kind.power as u8
+            },
             strands_gpus: rule != Packing::InOrder && shape.gpu == GpuUse::None && class.has_gpus,
             fit: match rule {
                 Packing::InOrder => 0,

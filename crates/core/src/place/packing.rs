@@ -30,6 +30,8 @@ pub enum Packing {
 pub(crate) struct Rule {
     pub(super) packing: Packing,
     pub(super) fragmentation: Option<Fragmentation>,
+    /// Whether it goes neither by what it has learned nor by which nodes sleep.
+    pub(super) is_timeless: bool,
 }
 
 impl Rule {
@@ -37,6 +39,19 @@ impl Rule {
         Rule {
             packing,
             fragmentation: (packing == Packing::LeastFragmentation).then(Fragmentation::default),
+            is_timeless: false,
+        }
+    }
+
+    /// One that places a job on the empty cluster in the same way at any time.
+    pub(crate) fn timeless(&self) -> Rule {
+        Rule {
+            packing: match self.packing {
+                Packing::LeastFragmentation => Packing::BestFit,
+                fixed => fixed,
+            },
+            fragmentation: None,
+            is_timeless: true,
         }
     }
 }

@@ -51,9 +51,14 @@ impl Scheduler {
                 }
                 order.schedule_review(state);
             }
-            if !evict.evict_stale_gangs(state, order) {
+            if evict.evict_stale_gangs(state, order) {
+                continue;
+            }
+            // Tasks on their way out change where others are placed, and with that what they claim.
+            if !evict.announce(state, decisions) {
                 break;
             }
+            state.revisit_all();
         }
         self.settle(decisions);
 

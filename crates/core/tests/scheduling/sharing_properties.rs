@@ -14,7 +14,8 @@ use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::driver::{
     Case, Terms, at, cluster, cores, drive_watched, job, partition, pass, seconds,
@@ -289,6 +290,47 @@ fn each_task(allocation: &Allocation) -> impl Iterator<Item = Span> {
         })
 }
 
+fn check_second_passes(scene: &Scene) {
+    scene.play(|scheduler, now, decisions, _| {
+        if decisions
+            .iter()
+            .any(|decision| matches!(decision, Decision::PowerOff(_)))
+        {
+            return;
+        }
+        // A job that comes and goes at once leaves the cluster as it was, but the pass cannot
+        // know that.
+        let visitor = job(1, 1).with_id(scene.jobs.len());
+        scheduler.submit(at(now), &visitor).unwrap();
+        scheduler.end(at(now), visitor.id).unwrap();
+        let again = pass(scheduler, now);
+        assert!(again.is_empty(), "at {now}: {again:?} after {decisions:?}");
+    });
+}
+
+/// Few seeds in ten thousand make such a scene.
+fn rare_scene(seed: u64) -> Scene {
+    let mut runner = TestRunner::new(ProptestConfig {
+        rng_seed: RngSeed::Fixed(seed),
+        ..ProptestConfig::default()
+    });
+    scene().new_tree(&mut runner).unwrap().current()
+}
+
+#[test]
+fn claims_that_follow_from_where_victims_still_run_are_made_in_the_same_pass() {
+    for seed in [20_288, 24_089, 46_057] {
+        check_second_passes(&rare_scene(seed));
+    }
+}
+
+#[test]
+fn an_admitted_gang_runs_whatever_placement_has_learned_and_whichever_nodes_sleep() {
+    for seed in [6678, 35_757, 44_910] {
+        rare_scene(seed).play(|_, _, _, _| {});
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
@@ -370,18 +412,7 @@ proptest! {
 
     #[test]
     fn a_second_pass_on_an_unchanged_cluster_evicts_nothing(scene in scene()) {
-        scene.play(|scheduler, now, decisions, _| {
-            if decisions.iter().any(|decision| matches!(decision, Decision::PowerOff(_))) {
-                return;
-            }
-            // A job that comes and goes at once leaves the cluster as it was, but the pass cannot
-            // know that.
-            let visitor = job(1, 1).with_id(scene.jobs.len());
-            scheduler.submit(at(now), &visitor).unwrap();
-            scheduler.end(at(now), visitor.id).unwrap();
-            let again = pass(scheduler, now);
-            assert!(again.is_empty(), "at {now}: {again:?} after {decisions:?}");
-        });
+        check_second_passes(&scene);
     }
 
     #[test]
@@ -390,7 +421,7 @@ proptest! {
             for id in (0..scene.jobs.len() as u64).map(JobId) {
                 let reason = scheduler.wait_reason(id);
                 let is_due = scheduler.next_wake_up() == Some(at(now));
-assert!(is_due || reason != Ok(Some(WaitReason::AwaitingPass)), "{id:?} at {now}");
+                assert!(is_due || reason != Ok(Some(WaitReason::AwaitingPass)), "{id:?} at {now}");
                 let has_no_room = matches!(reason, Ok(Some(WaitReason::NoRoom { .. })));
                 assert!(!has_no_room || matches!(scheduler.shortfall(id), Ok(Some(_))), "{id:?} at {now}");
             }
