@@ -10,6 +10,8 @@ pub(crate) const GPU_PORTION: &str = "ebbtide/gpu-portion";
 pub(crate) const RESERVED_GPU: &str = "ebbtide/reserved-gpu";
 /// The label of a suspended Job that the planner is to resume.
 pub(crate) const HOLD: &str = "ebbtide/hold";
+/// The annotation of a Workload that the planner has deactivated, and is to activate again.
+pub(crate) const HELD_UNTIL: &str = "ebbtide/held-until";
 /// The planner's scheduling gate, and its name as the controller of an admission check.
 pub(crate) const PRICES: &str = "ebbtide/prices";
 

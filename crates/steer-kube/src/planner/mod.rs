@@ -27,8 +27,6 @@ use crate::status::{Held, Standing};
 use crate::watch::{custom, every, filed, follow, pod, to};
 use waiters::{BatchJob, KUEUE, Kind, Waiter};
 
-/// Kueue is told to ask again after this long at most, since the plan may change.
-const LONGEST_RETRY: Duration = Duration::from_seconds(900);
 /// A write that has changed nothing is made again after this long.
 const REPEAT: Duration = Duration::from_seconds(10);
 
@@ -346,12 +344,7 @@ impl<'a> Planner<'a> {
         let answers = self
             .held()
             .filter_map(|(waiter, held)| match (held, &waiter.kind) {
-                (Some(Held { hold, .. }), _) => waiter.hold(
-                    &checks,
-                    self.now,
-                    hold.release,
-                    (hold.release - self.now).min(LONGEST_RETRY),
-                ),
+                (Some(Held { hold, .. }), _) => waiter.hold(hold.release),
                 // By the time that it has quota, prices may be higher.
                 (
                     None,

@@ -38,6 +38,8 @@ pub(super) enum Kind {
     Job,
     /// Kueue's, with the states of its admission checks.
     Workload { checks: Vec<Value>, has_quota: bool },
+    /// A Workload that the planner has deactivated, with the time that it was told.
+    HeldWorkload { until: String },
 }
 
 /// Any Job, since its pods or its Workload may be what waits.
@@ -88,22 +90,28 @@ impl Waiter {
         }
     }
 
-    /// `None` if it has been admitted, or is over.
+    /// `None` if it has been admitted, is over, or has been deactivated by someone else.
     pub(super) fn of_workload(workload: &DynamicObject) -> Option<Waiter> {
         let (spec, status) = (&workload.data["spec"], &workload.data["status"]);
         let is = |condition: &str| {
             let mut all = status["conditions"].as_array().into_iter().flatten();
             all.any(|own| own["type"] == condition && own["status"] == "True")
         };
-        let kind = Kind::Workload {
-            checks: status["admissionChecks"].as_array()?.clone(),
-            has_quota: is("QuotaReserved"),
+        let kind = match workload.annotations().get(names::HELD_UNTIL) {
+            Some(until) if spec["active"] == false => Kind::HeldWorkload {
+                until: until.clone(),
+            },
+            None if spec["active"] == false => return None,
+            _ => Kind::Workload {
+                checks: status["admissionChecks"].as_array()?.clone(),
+                has_quota: is("QuotaReserved"),
+            },
         };
         let sets = spec["podSets"].as_array()?.iter();
         let sets: Vec<_> = sets
             .map(|set| (set["count"].as_u64().unwrap_or(1), &set["template"]))
             .collect();
-        let waits = !is("Admitted") && !is("Finished") && spec["active"] != false;
+        let waits = !is("Admitted") && !is("Finished");
         waits.then(|| Waiter::new(workload, &spec["maximumExecutionTimeSeconds"], &sets, kind))
     }
 
@@ -147,32 +155,21 @@ impl Waiter {
             Kind::Workload { checks, .. } => checks
                 .iter()
                 .any(|check| is_among(check, own) && check["state"] != "Ready"),
-            Kind::Pod | Kind::Job => true,
+            Kind::Pod | Kind::Job | Kind::HeldWorkload { .. } => true,
         }
     }
 
-    /// Only a Workload needs telling, since it has quota that others could use. Kueue takes that
-    /// back, and asks again `after` this long.
-    pub(super) fn hold(
-        &self,
-        own: &[&str],
-        now: Time,
-        release: Time,
-        after: Duration,
-    ) -> Option<Errand> {
-        let Kind::Workload {
-            checks,
-            has_quota: true,
-        } = &self.kind
-        else {
-            return None;
-        };
-        checks
-            .iter()
-            .find(|check| is_among(check, own) && check["state"] == "Pending")?;
-        let message = format!("It is held for cheaper electricity until {release}.");
-        let state = json!({ "state": "Retry", "message": message, "requeueAfterSeconds": after.as_seconds().ceil() as i64 });
-        Some(self.answer(checks, own, now, &state))
+    /// Only a Workload needs telling, since it would take quota that others could use. A check's `Retry`
+    /// does not free that: Kueue lets a workload keep it for as long as the retry is delayed.
+    pub(super) fn hold(&self, release: Time) -> Option<Errand> {
+        let release = release.floor(Duration::SECOND).to_string();
+        match &self.kind {
+            Kind::Pod | Kind::Job => None,
+            Kind::HeldWorkload { until } if *until == release => None,
+            Kind::Workload { .. } | Kind::HeldWorkload { .. } => {
+                Some(self.deactivate(Some(release)))
+            }
+        }
     }
 
     pub(super) fn release(&self, own: &[&str], now: Time) -> Errand {
@@ -191,27 +188,24 @@ impl Waiter {
                 let patch = json!({ "metadata": { "labels": { names::HOLD: null } }, "spec": { "suspend": false } });
                 self.patch(Verb::Merge, "batch/v1", "jobs", patch)
             }
-            Kind::Workload { checks, .. } => {
-                let state = json!({ "state": "Ready", "message": "It need not wait for cheaper electricity.", "requeueAfterSeconds": null });
-                self.answer(checks, own, now, &state)
-            }
+            Kind::HeldWorkload { .. } => self.deactivate(None),
+            Kind::Workload { checks, .. } => self.pass_checks(checks, own, now),
         }
     }
 
+    /// Without a time, it is active again.
+    fn deactivate(&self, until: Option<String>) -> Errand {
+        let patch = json!({ "spec": { "active": until.is_none() }, "metadata": { "annotations": { names::HELD_UNTIL: until } } });
+        self.patch(Verb::Merge, KUEUE, "workloads", patch)
+    }
+
     /// The other checks' states are written back as they are.
-    fn answer(&self, checks: &[Value], own: &[&str], now: Time, state: &Value) -> Errand {
+    fn pass_checks(&self, checks: &[Value], own: &[&str], now: Time) -> Errand {
         let mut checks = checks.to_vec();
-        for check in checks
-            .iter_mut()
-            .filter(|check| is_among(check, own))
-            .filter_map(Value::as_object_mut)
-        {
-            check.extend(state.as_object().cloned().unwrap_or_default());
-            check.insert(
-                "lastTransitionTime".into(),
-                now.floor(Duration::SECOND).to_string().into(),
-            );
-            check.retain(|_, value| !value.is_null());
+        for check in checks.iter_mut().filter(|check| is_among(check, own)) {
+            check["state"] = "Ready".into();
+            check["message"] = "It need not wait for cheaper electricity.".into();
+            check["lastTransitionTime"] = now.floor(Duration::SECOND).to_string().into();
         }
         self.patch(
             Verb::Merge,

@@ -13,7 +13,7 @@ rules:
   - { apiGroups: [""], resources: [pods], verbs: [patch] }
   - { apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch] }
   - { apiGroups: [kueue.x-k8s.io], resources: [workloads, admissionchecks], verbs: [list, watch] }
-  - { apiGroups: [kueue.x-k8s.io], resources: [workloads/status, admissionchecks/status], verbs: [patch] }
+  - { apiGroups: [kueue.x-k8s.io], resources: [workloads, workloads/status, admissionchecks/status], verbs: [patch] }
 {{- else }}
   - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
   - { apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create] }

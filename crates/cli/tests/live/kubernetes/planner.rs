@@ -8,6 +8,7 @@ use crate::support::{REPOSITORY, dear_until, unix_seconds};
 
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 const STATES: &str = ".status.admissionChecks[*].state";
+const HELD_UNTIL: &str = ".metadata.annotations.ebbtide/held-until";
 
 /// Kueue does not run here, so this does what it would once it has found quota.
 fn reserve_quota(cluster: &Kubernetes, name: &str) {
@@ -53,7 +54,11 @@ fn wait_for_release(cluster: &Kubernetes, name: &str) {
         ".spec.schedulingGates[*].name",
         "other.test/gate",
     );
-    cluster.wait_for_field(&format!("workload {name}"), STATES, "Pending Ready");
+    cluster.wait_for_field(
+        &format!("workload {name}"),
+        &format!("{STATES}}}{{{HELD_UNTIL}"),
+        "Pending Ready",
+    );
 }
 
 #[test]
@@ -81,7 +86,8 @@ fn jobs_gated_pods_and_kueue_workloads_wait_for_cheaper_hours_and_one_command_fr
             labelled(json!({ "ebbtide/hold": "false" })),
         ),
     ]);
-    let dear = dear_until((unix_seconds() / 3600 + 3) * 3600);
+    let cheap_from = (unix_seconds() / 3600 + 3) * 3600;
+    let dear = dear_until(cheap_from);
     cluster.lab.write("prices.csv", &dear);
     cluster
         .lab
@@ -98,8 +104,11 @@ fn jobs_gated_pods_and_kueue_workloads_wait_for_cheaper_hours_and_one_command_fr
     wait_for_release(&cluster, "urgent");
     cluster.wait_for_field(
         "workload patient",
-        &format!("{STATES}}} {{..requeueAfterSeconds"),
-        "Pending Retry 900",
+        &format!(".spec.active}} {{{HELD_UNTIL}"),
+        &format!(
+            "false {}",
+            jiff::Timestamp::from_second(cheap_from).unwrap()
+        ),
     );
     cluster.lab.wait_for("ebbtide steer status | grep -c -e '^Jobs: 3 held' -e 'held 3 jobs, for an expected saving of .*[1-9]'", "2");
     check_names(&cluster.lab.sh("curl -s 127.0.0.1:7819/metrics"), true);
@@ -107,6 +116,7 @@ fn jobs_gated_pods_and_kueue_workloads_wait_for_cheaper_hours_and_one_command_fr
         .lab
         .write("prices.csv", &dear_until(unix_seconds() / 3600 * 3600));
     wait_for_release(&cluster, "patient");
+    cluster.wait_for_field("workload patient", ".spec.active", "true");
 
     cluster.lab.signal("planner", "KILL");
     submit(&cluster, "orphan", "12h");
