@@ -1,1 +1,1 @@
-chart/crds/objects.yaml
+chart/objects.yaml

@@ -5,6 +5,8 @@ replicas: 2
 schedulerName: ebbtide
 # Bind no pod, and only let go of the Jobs, gated pods and Kueue workloads that wait for cheaper hours.
 plannerOnly: false
+# Add Queue, PodGroup, Topology and the priority classes of KAI Scheduler, where the cluster lacks them.
+kaiObjects: true
 # The text of a cluster file, for prices and watts. Without it, a ConfigMap `ebbtide` of your own is mounted at /etc/ebbtide.
 clusterFile: ""
 # Serve metrics, and the webhook that gives a container its share of a GPU, on port 7819.

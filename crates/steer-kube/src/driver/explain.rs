@@ -95,6 +95,7 @@ impl Driver<'_> {
         Draft {
             job,
             subgroup_names,
+            evicts_from,
             ..
         }: &Draft,
     ) -> Option<Excuse> {
@@ -108,14 +109,17 @@ impl Driver<'_> {
         };
         // To the core, a job that runs waits for nothing if its further subgroups lack tasks.
         let reason = self.scheduler.wait_reason(job.id).ok()?;
+        let delay = evicts_from.map_or(String::new(), |time| {
+            format!(" By its preemption delay, it evicts no pod before {time}.")
+        });
         Some(match reason.unwrap_or(WaitReason::TooFewTasks) {
-            WaitReason::Capped(breach) => ("OverQuota", explanation.cap(&breach)),
+            WaitReason::Capped(breach) => ("OverQuota", explanation.cap(&breach) + &delay),
             WaitReason::NoRoom { .. } => (
                 UNSCHEDULABLE,
                 explanation.no_room(
                     &self.scheduler.shortfall(job.id).ok()??,
                     &self.scheduler.queues(),
-                ),
+                ) + &delay,
             ),
             WaitReason::TooFewTasks => (
                 INCOMPLETE,

@@ -181,6 +181,10 @@ fn what_is_asked_of_kai_is_honoured_or_named() {
         urgent,
         annotated(json!({ "kai.scheduler/preemption-delay": "5s" })),
     )]);
+    cluster.lab.wait_for(
+        "kubectl get events | grep -c -m 1 'By its preemption delay'",
+        "1",
+    );
     cluster.wait_for_evicted("odd-0");
     assert!(unix_seconds() >= created + 5);
 }
