@@ -155,11 +155,13 @@ impl Bill {
         self.until(until) - self.until(from)
     }
 
+    #[inline]
     pub(super) fn until(&self, hours: f64) -> f64 {
         let position = hours * self.steps_per_hour;
-        let step = (position as usize).min(self.steps.len() - 1);
-        let (before, cost) = self.steps[step];
-        before + cost * (position - step as f64)
+        // A processor converts to and from 32 bits in one step.
+        let step = (position as u32).min(self.steps.len() as u32 - 1);
+        let (before, cost) = self.steps[step as usize];
+        before + cost * (position - f64::from(step))
     }
 }
 

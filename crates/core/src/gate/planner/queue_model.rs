@@ -3,6 +3,8 @@
 //! It runs a million times for a year of a log, so it knows nothing of nodes. Times are hours from
 //! the start of the present hour, and widths are shares of the pool.
 
+use std::collections::BinaryHeap;
+
 use super::prices::Bill;
 use super::tracked::LONGEST_WEIGHED;
 
@@ -60,15 +62,24 @@ impl Costs {
     }
 }
 
-/// One guess at all that is unknown.
-#[derive(Debug, Default)]
-pub(super) struct Future {
-    now: f32,
+/// Those of a future that have yet to start.
+#[derive(Debug)]
+struct Jobs {
     /// In queue order.
     pending: Vec<Pending>,
-    /// Positions in `pending`, by release.
-    releases: Vec<usize>,
-    at_first: Machine,
+    /// What each of those costs if it starts at its release, as most do.
+    prompt_costs: Vec<f32>,
+    /// Each of their positions with its release, earliest first.
+    releases: Vec<(f32, u32)>,
+}
+
+/// One guess at all that is unknown.
+#[derive(Debug)]
+pub(super) struct Future {
+    jobs: Jobs,
+    beginning: Progress,
+    /// How far it has been played without the job whose starts are being tried.
+    shared: Progress,
 }
 
 impl Future {
@@ -76,47 +87,91 @@ impl Future {
         now: f32,
         running: impl Iterator<Item = Running>,
         pending: Vec<Pending>,
+        costs: &Costs,
     ) -> Future {
-        let mut at_first = Machine {
+        let mut machine = Machine {
             free: 1.0 + ROUNDING,
             ..Machine::default()
         };
-        running.for_each(|job| at_first.start(job));
+        running.for_each(|job| machine.start(job));
+        machine.sort_by_deadline(f32::NEG_INFINITY);
         // Jobs that are short of different resources can hold more than the whole pool between
         // them.
-        at_first.free = at_first.free.max(ROUNDING);
-        let mut releases: Vec<usize> = (0..pending.len()).collect();
-        releases.sort_by(|&one, &other| pending[one].release.total_cmp(&pending[other].release));
+        machine.free = machine.free.max(ROUNDING);
+        let mut releases: Vec<_> = pending.iter().map(|job| job.release).zip(0..).collect();
+        releases.sort_by(|one, other| one.0.total_cmp(&other.0));
         Future {
-            now,
-            pending,
-            releases,
-            at_first,
+            jobs: Jobs {
+                prompt_costs: pending
+                    .iter()
+                    .map(|job| costs.of(job, job.release))
+                    .collect(),
+                pending,
+                releases,
+            },
+            beginning: Progress {
+                now,
+                machine,
+                ..Progress::default()
+            },
+            shared: Progress::default(),
         }
     }
 
-    pub(super) fn move_release(&mut self, job: usize, release: f32) {
-        self.pending[job].release = release;
-        self.releases.retain(|&other| other != job);
-        insert(&mut self.releases, job, |&other| {
-            self.pending[other].release > release
-        });
+    /// Takes the job out, so that its starts can be tried from the earliest on.
+    pub(super) fn withdraw(&mut self, job: u32) {
+        self.jobs.releases.retain(|&(_, other)| other != job);
+        self.shared.copy(&self.beginning);
+    }
+
+    /// Puts a withdrawn job back, and says where among the releases.
+    pub(super) fn release_at(&mut self, job: u32, release: f32, costs: &Costs) -> usize {
+        let pending = &mut self.jobs.pending[job as usize];
+        pending.release = release;
+        self.jobs.prompt_costs[job as usize] = costs.of(pending, release);
+        let position = self
+            .jobs
+            .releases
+            .partition_point(|&(other, _)| other <= release);
+        self.jobs.releases.insert(position, (release, job));
+        position
     }
 }
 
 #[derive(Debug, Default)]
 struct Machine {
     free: f32,
-    /// The next to end is last.
-    by_end: Vec<Running>,
-    /// Jobs that have ended stay here until a reservation is next worked out.
+    /// In the order of their starts.
+    started: Vec<Running>,
+    ends: BinaryHeap<End>,
+    /// Of the first `sorted` that have started. Only a reservation needs it, and most futures make few.
     by_deadline: Vec<Running>,
+    sorted: usize,
+}
+
+/// A time and a position among the started jobs, in one number that is greatest for the first to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct End(u64);
+
+impl End {
+    /// The bits of times sort as the times do, since none is negative.
+    fn new(time: f32, position: usize) -> End {
+        End(u64::from(!time.to_bits()) << 32 | position as u64)
+    }
+
+    fn time(self) -> f32 {
+        f32::from_bits(!(self.0 >> 32) as u32)
+    }
+
+    fn position(self) -> usize {
+        self.0 as u32 as usize
+    }
 }
 
 /// When the first blocked job will fit, and what is left over then.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Shadow {
-    job: usize,
+    job: u32,
     time: f32,
     spare: f32,
 }
@@ -124,16 +179,35 @@ struct Shadow {
 impl Machine {
     fn start(&mut self, job: Running) {
         self.free -= job.width;
-        insert(&mut self.by_end, job, |other| other.end < job.end);
-        insert(&mut self.by_deadline, job, |other| {
-            other.deadline > job.deadline
-        });
+        self.ends.push(End::new(job.end, self.started.len()));
+        self.started.push(job);
     }
 
-    fn reserve(&mut self, now: f32, job: usize, width: f32) -> Shadow {
+    fn next_end(&self) -> f32 {
+        self.ends.peek().map_or(f32::INFINITY, |end| end.time())
+    }
+
+    fn end_one(&mut self, now: f32) -> Option<Running> {
+        self.ends.peek().filter(|end| end.time() <= now)?;
+        let job = self.started[self.ends.pop()?.position()];
+        self.free += job.width;
+        Some(job)
+    }
+
+    fn sort_by_deadline(&mut self, now: f32) {
         self.by_deadline.retain(|running| running.end > now);
+        let unsorted = &self.started[std::mem::replace(&mut self.sorted, self.started.len())..];
+        for &job in unsorted.iter().filter(|job| job.end > now) {
+            insert(&mut self.by_deadline, job, |other| {
+                other.deadline > job.deadline
+            });
+        }
+    }
+
+    fn reserve(&mut self, now: f32, first: &Queued) -> Shadow {
+        self.sort_by_deadline(now);
         let mut time = now;
-        let mut spare = self.free - width;
+        let mut spare = self.free - first.width;
         for running in &self.by_deadline {
             if spare >= 0.0 && running.deadline > time {
                 break;
@@ -141,15 +215,163 @@ impl Machine {
             time = running.deadline;
             spare += running.width;
         }
-        Shadow { job, time, spare }
+        Shadow {
+            job: first.job,
+            time,
+            spare,
+        }
+    }
+}
+
+/// What a pass needs of a released job.
+#[derive(Clone, Copy, Debug)]
+struct Queued {
+    job: u32,
+    width: f32,
+    limit: f32,
+}
+
+/// How far a future has been played.
+#[derive(Debug, Default)]
+struct Progress {
+    /// The time of the next pass.
+    now: f32,
+    machine: Machine,
+    queue: Vec<Queued>,
+    /// No queued job is narrower.
+    narrowest: f32,
+    released: usize,
+    reservation: Option<Shadow>,
+    cost: f32,
+    steps: i64,
+}
+
+impl Progress {
+    /// Keeps its own buffers.
+    fn copy(&mut self, other: &Progress) {
+        let Progress {
+            mut machine,
+            mut queue,
+            ..
+        } = std::mem::take(self);
+        machine.free = other.machine.free;
+        machine.started.clone_from(&other.machine.started);
+        machine.ends.clone_from(&other.machine.ends);
+        machine.by_deadline.clone_from(&other.machine.by_deadline);
+        machine.sorted = other.machine.sorted;
+        queue.clone_from(&other.queue);
+        *self = Progress {
+            machine,
+            queue,
+            ..*other
+        };
+    }
+
+    /// Makes every pass before `until`.
+    fn play(&mut self, jobs: &Jobs, costs: &Costs, until: f32) {
+        while self.now < until {
+            let now = self.now;
+            while let Some(ended) = self.machine.end_one(now) {
+                self.reservation
+                    .take_if(|reservation| ended.deadline >= reservation.time);
+            }
+            let mut next_release = f32::INFINITY;
+            for &(release, job) in &jobs.releases[self.released..] {
+                if release > now {
+                    next_release = release;
+                    break;
+                }
+                let Pending { width, limit, .. } = jobs.pending[job as usize];
+                insert(&mut self.queue, Queued { job, width, limit }, |other| {
+                    other.job > job
+                });
+                self.narrowest = self.narrowest.min(width);
+                self.released += 1;
+            }
+            self.steps += self.queue.len() as i64 + STEPS_PER_EVENT;
+            if self.narrowest <= self.machine.free {
+                self.pass(jobs, costs);
+            }
+            self.now = match self.queue.is_empty() {
+                true => next_release,
+                false => next_release.min(self.machine.next_end()),
+            };
+        }
+    }
+
+    fn pass(&mut self, jobs: &Jobs, costs: &Costs) {
+        while self
+            .queue
+            .first()
+            .is_some_and(|job| job.width <= self.machine.free)
+        {
+            self.reservation = None;
+            self.start(0, jobs, costs);
+        }
+        let Some(&first) = self.queue.first() else {
+            self.narrowest = f32::INFINITY;
+            return;
+        };
+        let mut narrowest = first.width;
+        let mut position = 1;
+        while let Some(&job) = self.queue.get(position) {
+            if job.width <= self.machine.free && self.lets_pass(&first, &job) {
+                self.start(position, jobs, costs);
+            } else {
+                narrowest = if job.width < narrowest {
+                    job.width
+                } else {
+                    narrowest
+                };
+                position += 1;
+            }
+        }
+        self.narrowest = narrowest;
+    }
+
+    /// If so, the job's room is no longer spare.
+    fn lets_pass(&mut self, first: &Queued, job: &Queued) -> bool {
+        self.reservation.take_if(|kept| kept.job != first.job);
+        let kept = self
+            .reservation
+            .get_or_insert_with(|| self.machine.reserve(self.now, first));
+        let still_used = if self.now + job.limit > kept.time {
+            job.width
+        } else {
+            0.0
+        };
+        let may_pass = still_used <= kept.spare;
+        if may_pass {
+            kept.spare -= still_used;
+        }
+        may_pass
+    }
+
+    fn start(&mut self, position: usize, jobs: &Jobs, costs: &Costs) {
+        // Most jobs are the last in the queue, where `remove` is mostly overhead.
+        let index = match self.queue.len() - position {
+            1 => self.queue.swap_remove(position).job,
+            _ => self.queue.remove(position).job,
+        } as usize;
+        let job = &jobs.pending[index];
+        let now = self.now;
+        self.cost += if now == job.release {
+            jobs.prompt_costs[index]
+        } else {
+            costs.of(job, now)
+        };
+        self.machine.start(Running {
+            end: now + job.run,
+            deadline: now + job.limit,
+            width: job.width,
+        });
     }
 }
 
 /// Keeps its buffers from one future to the next.
 #[derive(Debug, Default)]
 pub(super) struct Player {
-    machine: Machine,
-    queue: Vec<usize>,
+    progress: Progress,
     /// How many more steps it may take. Work is counted and not timed, so that plans are the same
     /// on any machine.
     pub(super) allowance: i64,
@@ -158,74 +380,45 @@ pub(super) struct Player {
 impl Player {
     /// What it costs to run all the jobs of `future`.
     pub(super) fn play(&mut self, future: &Future, costs: &Costs) -> f32 {
-        let Player {
-            machine,
-            queue,
-            allowance,
-        } = self;
-        let pending = &future.pending;
-        machine.free = future.at_first.free;
-        machine.by_end.clone_from(&future.at_first.by_end);
-        machine.by_deadline.clone_from(&future.at_first.by_deadline);
-        queue.clear();
-        let mut now = future.now;
-        let mut cost = 0.0;
-        let mut releases = future.releases.iter().peekable();
-        let mut reservation: Option<Shadow> = None;
-        while now < f32::INFINITY {
-            while let Some(ended) = machine.by_end.pop_if(|running| running.end <= now) {
-                machine.free += ended.width;
-                reservation.take_if(|reservation| ended.deadline >= reservation.time);
-            }
-            while let Some(&job) = releases.next_if(|&&job| pending[job].release <= now) {
-                insert(queue, job, |&other| other > job);
-            }
-            *allowance -= queue.len() as i64 + STEPS_PER_EVENT;
-            let mut blocked = None;
-            queue.retain(|&position| {
-                let job = &pending[position];
-                if job.width > machine.free {
-                    blocked.get_or_insert(position);
-                    return true;
-                }
-                reservation.take_if(|reservation| Some(reservation.job) != blocked);
-                if let Some(first) = blocked {
-                    let kept = reservation
-                        .get_or_insert_with(|| machine.reserve(now, first, pending[first].width));
-                    let still_used = if now + job.limit > kept.time {
-                        job.width
-                    } else {
-                        0.0
-                    };
-                    if still_used > kept.spare {
-                        return true;
-                    }
-                    kept.spare -= still_used;
-                }
-                cost += costs.of(job, now);
-                machine.start(Running {
-                    end: now + job.run,
-                    deadline: now + job.limit,
-                    width: job.width,
-                });
-                false
-            });
-            let end = if !queue.is_empty() {
-                machine.by_end.last().map(|running| running.end)
-            } else {
-                None
-            };
-            let release = releases.peek().map(|&&job| pending[job].release);
-            now = end
-                .unwrap_or(f32::INFINITY)
-                .min(release.unwrap_or(f32::INFINITY));
-        }
+        self.progress.copy(&future.beginning);
+        self.finish(future, costs)
+    }
+
+    /// The same if the withdrawn job is released then, which is no earlier than in the last try.
+    /// All that happens before is played only once.
+    pub(super) fn try_release(
+        &mut self,
+        future: &mut Future,
+        job: u32,
+        release: f32,
+        costs: &Costs,
+    ) -> f32 {
+        future.shared.play(&future.jobs, costs, release);
+        self.progress.copy(&future.shared);
+        self.progress.now = self.progress.now.min(release.max(future.beginning.now));
+        let position = future.release_at(job, release, costs);
+        let cost = self.finish(future, costs);
+        future.jobs.releases.remove(position);
         cost
+    }
+
+    fn finish(&mut self, future: &Future, costs: &Costs) -> f32 {
+        self.progress.play(&future.jobs, costs, f32::INFINITY);
+        self.allowance -= self.progress.steps;
+        self.progress.cost
     }
 }
 
-/// Lists are short and most entries belong near the end, where this beats a binary search.
+/// Most entries belong near the end of a short list, where this beats a binary search.
+#[inline]
 fn insert<T: Copy>(sorted: &mut Vec<T>, entry: T, comes_later: impl Fn(&T) -> bool) {
+    const NEAR: usize = 8;
+    if let Some(far) = sorted.len().checked_sub(NEAR)
+        && comes_later(&sorted[far])
+    {
+        let position = sorted[..far].partition_point(|other| !comes_later(other));
+        return sorted.insert(position, entry);
+    }
     let mut position = sorted.len();
     sorted.push(entry);
     while position > 0 && comes_later(&sorted[position - 1]) {
@@ -240,9 +433,8 @@ mod tests {
     use super::super::prices::Outlook;
     use super::*;
 
-    /// The sum of the starts of jobs that are given by release, width and run time, which is also
-    /// their limit.
-    fn total_of_starts(jobs: &[(f32, f32, f32)]) -> f32 {
+    /// Of jobs that are given by release, width and run time, which is also their limit.
+    fn future_of(jobs: &[(f32, f32, f32)]) -> (Future, Costs) {
         let job = |&(release, width, run): &(f32, f32, f32)| Pending {
             release,
             width,
@@ -253,16 +445,43 @@ mod tests {
             weight: 1.0,
         };
         let bill = Bill::new(Vec::new(), &Outlook::free(0));
-        let future = Future::new(0.0, std::iter::empty(), jobs.iter().map(job).collect());
-        Player::default().play(
-            &future,
-            &Costs {
-                bill,
-                job_wait: 1.0,
-                work_wait: 0.0,
-                lateness: 0.0,
-            },
-        )
+        let costs = Costs {
+            bill,
+            job_wait: 1.0,
+            work_wait: 0.0,
+            lateness: 0.0,
+        };
+        let future = Future::new(
+            0.0,
+            std::iter::empty(),
+            jobs.iter().map(job).collect(),
+            &costs,
+        );
+        (future, costs)
+    }
+
+    /// The sum of their starts.
+    fn total_of_starts(jobs: &[(f32, f32, f32)]) -> f32 {
+        let (future, costs) = future_of(jobs);
+        Player::default().play(&future, &costs)
+    }
+
+    #[test]
+    fn trying_releases_in_turn_costs_what_playing_each_from_the_beginning_does() {
+        let jobs = |release| {
+            [
+                (0.0, 0.5, 4.0),
+                (release, 0.8, 2.0),
+                (1.0, 0.6, 3.0),
+                (5.0, 0.3, 9.0),
+            ]
+        };
+        let (mut future, costs) = future_of(&jobs(0.0));
+        future.withdraw(1);
+        for release in [0.0, 0.5, 4.0, 4.5, 5.0, 30.0] {
+            let cost = Player::default().try_release(&mut future, 1, release, &costs);
+            assert_eq!(cost, total_of_starts(&jobs(release)), "at {release}");
+        }
     }
 
     #[test]

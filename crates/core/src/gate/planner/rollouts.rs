@@ -136,6 +136,7 @@ impl Rollouts {
                 present,
                 running,
                 known.chain(coming.map(|arrival| arrival.job)).collect(),
+                &costs,
             );
             let cost = player.play(&future, &costs);
             (future, cost)
@@ -162,6 +163,10 @@ impl Rollouts {
             .iter()
             .position(|start| start.time >= planned)
             .unwrap_or(starts.len() - 1);
+        let position = position as u32;
+        for (future, _) in &mut self.futures {
+            future.withdraw(position);
+        }
         let mut best = planned;
         let mut least = 0.0;
         let mut best_costs = None;
@@ -178,7 +183,7 @@ impl Rollouts {
         }
         let release = self.hours(best);
         for (index, (future, cost)) in self.futures.iter_mut().enumerate() {
-            future.move_release(position, release);
+            future.release_at(position, release, &self.costs);
             *cost = best_costs.map_or(*cost, |costs| costs[index]);
         }
         best
@@ -188,7 +193,7 @@ impl Rollouts {
     /// `most`. It gives up as soon as that looks unlikely.
     fn race(
         &mut self,
-        position: usize,
+        position: u32,
         release: f32,
         most: f64,
         player: &mut Player,
@@ -197,8 +202,7 @@ impl Rollouts {
         let mut sum = 0.0;
         let mut squares = 0.0;
         for (index, (future, before)) in self.futures.iter_mut().enumerate() {
-            future.move_release(position, release);
-            costs[index] = player.play(future, &self.costs);
+            costs[index] = player.try_release(future, position, release, &self.costs);
             let change = f64::from(costs[index] - *before);
             let count = index as f64 + 1.0;
             sum += change;
@@ -216,7 +220,7 @@ impl Rollouts {
     }
 }
 
-/// Now, the best by the estimate, the neighbours of the present plan, and a few by chance. A job is
+/// In order: now, the best by the estimate, the neighbours of the present plan, and a few by chance. A job is
 /// looked at again each hour, so over its wait it gets to try most starts.
 fn candidates(starts: &[Start], current: usize, random: &mut impl Rng) -> Vec<Start> {
     let best = (1..starts.len())
