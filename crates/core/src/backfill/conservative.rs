@@ -22,6 +22,7 @@ pub(super) struct Plan {
     unplanned: Unplanned,
     reservations: usize,
     keeps_whole_nodes: bool,
+    is_by_node: bool,
     /// Built when the first job asks.
     room: Option<Room>,
 }
@@ -54,33 +55,38 @@ impl Plan {
             unplanned,
             reservations: 0,
             keeps_whole_nodes,
+            is_by_node: keeps_whole_nodes
+                || view.pool.increments.len() > 0
+                || !view.room_is_a_count(first_blocked),
             room: None,
         }
     }
 
     fn is_full(&self) -> bool {
-        match (&self.unplanned, &self.room) {
-            (Unplanned::PassedOver(jobs), _) => {
+        match &self.unplanned {
+            Unplanned::PassedOver(jobs) => {
                 self.reservations + jobs.len() > MOST_RESERVATIONS_BY_NODE
             }
-            (_, room) => {
-                room.as_ref().is_some_and(Room::is_by_node)
-                    && self.reservations > MOST_RESERVATIONS_BY_NODE
-            }
+            Unplanned::From(_) => self.is_by_node && self.reservations > MOST_RESERVATIONS_BY_NODE,
         }
     }
 }
 
 impl Unplanned {
+    /// How many had their turn before `job`, counted up to `most`.
+    fn count_before(&self, view: &View, job: &Ticket, most: usize) -> usize {
+        match self {
+            Unplanned::PassedOver(jobs) => jobs.len().min(most),
+            Unplanned::From(first) => waiting_between(view, *first, job.rank).take(most).count(),
+        }
+    }
+
     /// Takes up to `most` of those whose turn came before that of `job`.
     fn take_before(&mut self, view: &View, job: &Ticket, most: usize) -> Vec<Ticket> {
         match self {
             Unplanned::PassedOver(jobs) => jobs.drain(..most.min(jobs.len())).collect(),
             Unplanned::From(first) => {
-                let backlog = view.pool.backlog.starting_at(*first);
-                let mut earlier = backlog
-                    .filter(|next| next.is_essential() && !view.state.is_at_a_limit(next))
-                    .take_while(|next| next.rank < job.rank);
+                let mut earlier = waiting_between(view, *first, job.rank);
                 let taken = earlier.by_ref().take(most).copied().collect();
                 *first = earlier
                     .next()
@@ -101,11 +107,22 @@ impl Guard for Plan {
     }
 
     fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation> {
+        if self.is_by_node {
+            let needed = self.reservations
+                + self
+                    .unplanned
+                    .count_before(view, job, MOST_RESERVATIONS_BY_NODE + 1);
+            // It could not pass whatever they showed, nor could any job behind it.
+            if needed > MOST_RESERVATIONS_BY_NODE {
+                self.reservations = needed;
+                return None;
+            }
+        }
         let room = self
             .room
             .get_or_insert_with(|| match self.keeps_whole_nodes {
                 true => Room::WholeNodes(WholeNodes::default()),
-                false => Room::new(view, job),
+                false => Room::new(view, job, self.is_by_node),
             });
         // Reservations only take room away, so a job that fails now would fail with all of them.
         let mut batch = 1;
@@ -116,9 +133,6 @@ impl Guard for Plan {
             }
             for blocked in &earlier {
                 self.reservations += 1;
-                if room.is_by_node() && self.reservations > MOST_RESERVATIONS_BY_NODE {
-                    return None;
-                }
                 room.reserve(view, blocked);
             }
             batch *= 2;
@@ -138,7 +152,7 @@ impl Guard for Plan {
 }
 
 impl Room {
-    fn new(view: &View, any_job: &Ticket) -> Room {
+    fn new(view: &View, any_job: &Ticket, is_by_node: bool) -> Room {
         // A job that is past its deadline has not given anything back yet.
         let soon = view.now + Duration::MILLISECOND;
         let ends = view
@@ -146,18 +160,14 @@ impl Room {
             .placed
             .iter()
             .map(|(&(deadline, _), placed)| (deadline.max(soon), placed));
-        if view.pool.increments.len() > 0 || !view.room_is_a_count(any_job) {
+        if is_by_node {
             return Room::Nodes(Timetable::new(view, any_job, ends));
         }
-        let mut profile = Profile::new(view.now, view.pool.backlog.room(any_job.shape));
+        let mut profile = Profile::new(view.now, view.room_for(any_job));
         ends.for_each(|(end, placed)| {
             profile.change(end, Time::NEVER, |free| *free += u64::from(placed.tasks))
         });
         Room::Tasks(profile)
-    }
-
-    fn is_by_node(&self) -> bool {
-        !matches!(self, Room::Tasks(_))
     }
 
     fn has_space_now(&self, view: &View, job: &Ticket) -> bool {
@@ -213,6 +223,18 @@ impl Room {
             Room::WholeNodes(kept) => kept.reserve(view, job),
         }
     }
+}
+
+/// The jobs that need a reservation.
+fn waiting_between<'a>(
+    view: &View<'a>,
+    first: Rank,
+    end: Rank,
+) -> impl Iterator<Item = &'a Ticket> {
+    let state = view.state;
+    let backlog = view.pool.backlog.starting_at(first);
+    let earlier = backlog.take_while(move |job| job.rank < end);
+    earlier.filter(move |job| job.is_essential() && !state.is_at_a_limit(job))
 }
 
 fn holds(profile: &Profile<u64>, job: &Ticket, from: Time, until: Time) -> bool {

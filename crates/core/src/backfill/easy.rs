@@ -186,6 +186,28 @@ impl Guard for Shadow {
         self.window.min(job.limit - Duration::MILLISECOND)
     }
 
+    fn may_admit(&mut self, view: &View, job: &Ticket) -> bool {
+        let Outlook::Nodes(clearing) = &self.outlook else {
+            return true;
+        };
+        let spare = clearing.room() - u64::from(self.job.tasks);
+        let shape = &view.pool.shapes[job.shape];
+        let shares_gpus = shape.devices > 0 || view.pool.shapes[self.job.shape].devices > 0;
+        // Each node on which it takes more than the leftovers costs the blocked job a task.
+        let fewest_nodes = if shape.distinct_nodes { job.tasks } else { 1 };
+        if job.limit <= self.window
+            || spare >= fewest_nodes.into()
+            || shares_gpus
+            || shape.amounts[Slot::CPU] == 0
+        {
+            return true;
+        }
+        let leftovers = self.leftovers(view).into_iter().flat_map(Sketch::iter);
+        let rooms = leftovers
+            .map(|(node, space)| u64::from(shape.room_on(view.nodes.class_of(node), space)));
+        spare + rooms.sum::<u64>() >= job.tasks.into()
+    }
+
     fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation> {
         // With nothing to spare, only leftovers can take a job that outlasts the reservation.
         let is_tight = matches!(&self.outlook, Outlook::Nodes(clearing) if clearing.room() == self.job.tasks.into());
@@ -200,7 +222,9 @@ impl Guard for Shadow {
 }
 
 fn counts_suffice(view: &View, job: &Ticket) -> bool {
-    job.is_plain() && view.room_is_a_count(job) && !has_services(view)
+    job.is_plain()
+        && (view.room_is_a_count(job) || view.takes_whole_nodes(job))
+        && !has_services(view)
 }
 
 /// Whether some jobs may be said never to end.
@@ -211,7 +235,7 @@ fn has_services(view: &View) -> bool {
 
 fn by_count(view: &View, job: &Ticket) -> (Time, Outlook) {
     let mut time = view.now;
-    let mut room = view.pool.backlog.room(job.shape);
+    let mut room = view.room_for(job);
     for (&(deadline, _), placed) in &view.pool.placed {
         // Every job that is due at the reservation time adds to the spare.
         if room >= job.tasks.into() && deadline > time {

@@ -44,7 +44,8 @@ impl Guard for Overtakers {
     }
 
     fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation> {
-        let may_start = job.rank.id == self.0.job || self.0.gives_way_to(view.state, job);
+        let may_start = job.rank.id == self.0.job
+            || self.0.gives_way_to(view.state, job, &view.pool.claim(job));
         may_start.then(|| view.place(job, Supply::Present))?
     }
 }

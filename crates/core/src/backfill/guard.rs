@@ -18,6 +18,17 @@ pub(super) trait Guard {
         job.limit - Duration::MILLISECOND
     }
 
+    /// False only if it would refuse `job` from now on, and any like it with more memory or a
+    /// longer limit.
+    fn may_admit(&mut self, _view: &View, _job: &Ticket) -> bool {
+        true
+    }
+
+    /// The same, and false too if `job` has no room.
+    fn gives_a_chance(&mut self, view: &View, job: &Ticket) -> bool {
+        job.limit <= self.longest_limit(job.tasks) && view.may_fit(job) && self.may_admit(view, job)
+    }
+
     /// A place for `job` that harms no one, if there is one. Jobs ask in their turn, and the guard
     /// takes it that a job with a place starts.
     fn admit(&mut self, view: &View, job: &Ticket) -> Option<Allocation>;

@@ -5,6 +5,7 @@ mod easy;
 mod gangs;
 mod guard;
 mod profile;
+mod scouts;
 mod timetable;
 mod whole_nodes;
 
@@ -13,11 +14,13 @@ use ebbtide_energy::{Duration, Time};
 use crate::order::{Head, Leave, OrderStage};
 use crate::place::{Starter, View};
 use crate::state::State;
+use crate::state::lane::Lane;
 use crate::state::layout::PoolId;
 use crate::state::ticket::Ticket;
 use conservative::Plan;
 use easy::Shadow;
 use guard::{Guard, Unguarded};
+use scouts::Scouts;
 
 /// Who may start while an earlier job of the same pool is blocked.
 #[derive(
@@ -73,7 +76,7 @@ impl BackfillStage {
         let view = starter.view();
         // Nobody passes a job that waits by choice.
         let is_by_choice = starter.place.chosen_wait(pool).is_some();
-        if is_by_choice || view.pool.backlog.fitting_lanes().next().is_none() {
+        if is_by_choice || !view.may_any_job_fit() {
             return;
         }
         match (self.rule, blocked) {
@@ -137,26 +140,41 @@ fn start_admitted(
 ) {
     let view = starter.view();
     let has_queues = view.tree().is_some();
-    // A queue is judged by its first job, even if that one cannot start.
+    if has_queues && !is_any_turn_of_use(&view, order, guard) {
+        return;
+    }
+    let families = view.pool.backlog.families().filter(|_| !has_queues);
+    let mut scouts = families.map(|all| Scouts::new(&view, all, guard, blocked));
     let mut turns = if has_queues {
+        // A queue is judged by its first job, even if that one cannot start.
         order.turns_of_all(&view)
+    } else if scouts.is_some() {
+        order.turns(&view, std::iter::empty())
     } else {
-        let lanes = view.pool.backlog.fitting_lanes();
+        let lanes = view.fitting_lanes();
         let firsts = lanes.filter_map(|lane| lane.next(None, guard.longest_limit(lane.key.tasks)));
         order.turns(&view, firsts)
     };
-    while let Some((job, mut longest)) = turns.next(&starter.view()) {
+    loop {
+        if let Some(scouts) = &mut scouts {
+            scouts.report(&starter.view(), guard, &mut turns);
+        }
+        let Some((job, mut longest)) = turns.next(&starter.view()) else {
+            return;
+        };
         let leave = order.ask_leave(starter.state, starter.pool, &job);
         let view = starter.view();
         let is_blocked = Some(job) == blocked;
-        let has_a_chance =
-            leave == Leave::Granted && view.pool.backlog.may_fit(&job) && !is_blocked;
+        let has_a_chance = leave == Leave::Granted && view.may_fit(&job) && !is_blocked;
         if has_a_chance
             && job.limit <= guard.longest_limit(job.tasks)
             && let Some(allocation) = guard.admit(&view, &job)
         {
             turns.come_back(starter.commit(&job, &allocation));
             order.on_moved(starter.state, job.rank.id);
+            if has_queues && !is_any_turn_of_use(&starter.view(), order, guard) {
+                return;
+            }
         } else if leave == Leave::TooLong {
             longest = job.limit - Duration::MILLISECOND;
         } else if leave == Leave::Granted && (is_blocked && has_queues || guard.pass_over(&job)) {
@@ -169,4 +187,10 @@ fn start_admitted(
         let longest = longest.min(guard.longest_limit(job.tasks));
         turns.continue_lane(&starter.view(), &job, longest);
     }
+}
+
+/// Dealing out turns by fair share costs far more than finding that nobody needs one.
+fn is_any_turn_of_use(view: &View, order: &OrderStage, guard: &mut impl Guard) -> bool {
+    let mut jobs = view.pool.backlog.lanes().map(Lane::shortest);
+    jobs.any(|job| order.is_turn_of_use(view, job, || guard.gives_a_chance(view, job)))
 }

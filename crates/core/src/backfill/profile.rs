@@ -16,6 +16,18 @@ impl<T: Clone> Profile<T> {
         }
     }
 
+    /// Becomes what `of` says of each value of `other`, with a step only where that changes.
+    pub(super) fn describe<U>(&mut self, other: &Profile<U>, of: impl Fn(&U) -> T)
+    where
+        T: PartialEq,
+    {
+        self.steps.clear();
+        self.steps
+            .extend(other.steps.iter().map(|(time, value)| (*time, of(value))));
+        self.steps
+            .dedup_by(|(_, later), (_, earlier)| later == earlier);
+    }
+
     /// Changes every value from `from` up to, but not at, `until`.
     pub(super) fn change(&mut self, from: Time, until: Time, change: impl FnMut(&mut T)) {
         let first = self.split_at(from);

@@ -116,9 +116,16 @@ impl Timetable {
             ..view.packer()
         };
         let place_at = |start: Time| {
+            let is_of_use = |(node, profile): &&(NodeId, Profile<Space>)| {
+                !job.is_plain()
+                    || profile
+                        .between(start, start + job.limit)
+                        .all(|space| room(view, job, *node, space) > 0)
+            };
             let free = self
                 .0
                 .iter()
+                .filter(is_of_use)
                 .map(|(node, profile)| (*node, least(profile, start, start + job.limit)));
             let free: Sketch = free.filter(|(_, space)| !space.is_used_up()).collect();
             Some((start, packer.place(&increment, Supply::Only(&free), None)?))
@@ -138,25 +145,32 @@ impl Timetable {
     }
 
     /// The earliest time from which enough nodes have room for the job's first part, for its whole
-    /// run.
+    /// run. Shares of GPUs may need longer, since they must stay on the same devices.
     fn earliest_room(&self, view: &View, job: &Ticket) -> Option<Time> {
         // A node's room for a whole run changes when the run's start or its end crosses a step.
         let mut changes = Vec::<(Time, i64)>::new();
         let mut starts = Vec::new();
-        for (node, profile) in &self.0 {
-            let ending_just_after = profile
+        let mut rooms = Profile::new(view.now, 0);
+        let shape = &view.pool.shapes[job.shape];
+        let classes = self
+            .0
+            .iter()
+            .map(|(node, profile)| (view.nodes.class_of(*node), profile));
+        for (class, profile) in classes.filter(|(class, _)| shape.suits(class)) {
+            rooms.describe(profile, |space| i64::from(shape.room(class, space)));
+            let ending_just_after = rooms
                 .times()
                 .map(|time| time - job.limit + Duration::MILLISECOND);
             starts.clear();
             starts.extend(
-                profile
+                rooms
                     .times()
                     .chain(ending_just_after.filter(|&start| start > view.now)),
             );
             starts.sort_unstable();
             let mut before = 0;
             for &start in &starts {
-                let room = room(view, job, *node, &least(profile, start, start + job.limit)) as i64;
+                let room = *rooms.between(start, start + job.limit).min().unwrap_or(&0);
                 if room != before {
                     changes.push((start, room - before));
                     before = room;

@@ -6,7 +6,7 @@ use super::claimant::Search;
 use super::stage::EvictStage;
 use crate::order::{OrderStage, Turns};
 use crate::place::{NoPlace, Starter};
-use crate::state::queues::{Claim, Tree};
+use crate::state::queues::Tree;
 use crate::state::ticket::Ticket;
 use crate::{Eviction, Regime, Resources};
 
@@ -22,12 +22,22 @@ impl Claims<'_> {
     /// Lets each waiting job try in its turn, and says whether any made room.
     pub(super) fn hear_all(&mut self) -> bool {
         let view = self.starter.view();
-        if view.pool.backlog.len() == 0 || view.pool.evictable.is_empty() {
+        if view.pool.evictable.is_empty() {
             return false;
         }
-        let mut turns = match self.order.starved_job(view.state, self.starter.pool) {
+        let starved = self.order.starved_job(view.state, self.starter.pool);
+        // Dealing out turns costs far more than finding that nobody may claim.
+        let mut turns = match starved {
             Some(starved) => self.order.turns(&view, [starved].into_iter()),
-            None => self.order.turns_of_all(&view),
+            None if view
+                .pool
+                .backlog
+                .firsts_of_lanes()
+                .any(|job| self.may_claim(&job)) =>
+            {
+                self.order.turns_of_all(&view)
+            }
+            None => return false,
         };
         let mut made_room = false;
         // The jobs behind one that fails ask the same with no better right, so its lane ends there.
@@ -48,29 +58,27 @@ impl Claims<'_> {
         let Some(tree) = view.tree() else {
             return false;
         };
-        let claim = view.pool.claim(job);
-        let policy = view.state.policy_of(&view.state.jobs()[&job.rank.id]);
-        if policy.never_evicts
-            || self.stage.attempts.is_barred(job.rank.id)
-            || tree.exceeds_quota(&claim)
-            || view.state.is_at_a_limit(job)
-        {
-            return false;
-        }
-        match self.action {
-            Eviction::Consolidation => self.may_consolidate(tree, job, &claim),
-            Eviction::Reclaim => tree.may_reclaim(&claim),
+        let policy = || view.state.policy_of(&view.state.jobs()[&job.rank.id]);
+        let has_grounds = match self.action {
+            Eviction::Consolidation => self.may_move_for(job) && self.may_consolidate(tree, job),
+            Eviction::Reclaim => tree.may_reclaim(&view.pool.claim(job)),
             Eviction::Preemption | Eviction::Stale => {
                 let of_own_queue = view.pool.evictable.get(&job.queue);
                 let last = of_own_queue.and_then(|ranks| ranks.last());
-                policy.preempts != 0
+                policy().preempts != 0
                     || last.is_some_and(|&last| tree.outranks(job, job.queue, last))
             }
-        }
+        };
+        has_grounds
+            && !policy().never_evicts
+            && !self.stage.attempts.is_barred(job.rank.id)
+            && !tree.exceeds_quota(&view.pool.claim(job))
+            && !view.state.is_at_a_limit(job)
     }
 
-    fn may_consolidate(&self, tree: &Tree, job: &Ticket, claim: &Claim) -> bool {
+    fn may_consolidate(&self, tree: &Tree, job: &Ticket) -> bool {
         let view = self.starter.view();
+        let claim = &view.pool.claim(job);
         let nodes = view.nodes;
         let kinds = nodes.kinds_in_pool_of(view.pool.shapes[job.shape].partition);
         let free = kinds.map(|(kind, members)| {
@@ -81,23 +89,26 @@ impl Claims<'_> {
         });
         job.preemptible
             && tree.rules.regime == Regime::Quotas
-            && self.may_move_for(job)
             && tree.breach(&tree.holdings, claim).is_none()
             && free.sum::<Resources>().covers(&claim.charge)
     }
 
-    /// A moved job takes free room, which only a blocked job may give away while there is one.
+    /// A moved job takes free room.
     fn may_move_for(&self, job: &Ticket) -> bool {
+        self.stage.may_move_jobs && self.has_the_free_room(job)
+    }
+
+    /// While a job is blocked, only that one has.
+    fn has_the_free_room(&self, job: &Ticket) -> bool {
         let blocked = self.order.blocked(self.starter.pool);
-        self.stage.may_move_jobs && blocked.is_none_or(|blocked| blocked == job.rank.id)
+        blocked.is_none_or(|blocked| blocked == job.rank.id)
     }
 
     /// If the increment gets a place, returns the job's next.
     fn claim(&mut self, job: &Ticket, turns: &mut Turns) -> Result<Option<Ticket>, NoPlace> {
         if self.starter.view().has_place_within_caps(job) {
             // Earlier evictions have left room, or else the job waits behind a blocked one.
-            let blocked = self.order.blocked(self.starter.pool);
-            return match self.stage.is_greedy && blocked.is_none_or(|own| own == job.rank.id) {
+            return match self.stage.is_greedy && self.has_the_free_room(job) {
                 true => self.order.start(&mut self.starter, job),
                 false => Err(NoPlace),
             };

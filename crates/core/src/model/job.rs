@@ -207,6 +207,7 @@ impl Selector {
             .map_or(&NONE, |conditions| &conditions.excluded)
     }
 
+    #[inline]
     pub(crate) fn accepts(&self, labels: &BTreeMap<String, String>) -> bool {
         self.0.as_ref().is_none_or(|wanted| {
             wanted.labels.iter().all(|(label, values)| {

@@ -79,7 +79,7 @@ impl Head {
 
     /// There is no point in keeping room from a job that is ahead in the same queue, or that would
     /// take the room back at once.
-    pub(crate) fn gives_way_to(self, state: &State, job: &Ticket) -> bool {
+    pub(crate) fn gives_way_to(self, state: &State, job: &Ticket, claim: &Claim) -> bool {
         let (Some(tree), Some(own)) = (state.tree(), self.ticket(state)) else {
             return true;
         };
@@ -92,12 +92,11 @@ impl Head {
         if job.queue == own.queue {
             return job.rank < own.rank;
         }
-        let claim = claim_of(state, job);
         job.is_essential()
             && own.preemptible
+            && tree.may_reclaim(claim)
             && tree.min_runtime(job.queue, own.queue) == Duration::ZERO
-            && tree.may_reclaim(&claim)
-            && tree.may_take_after(&claim, &claim_of(state, &own))
+            && tree.may_take_after(claim, &claim_of(state, &own))
     }
 }
 
@@ -140,10 +139,19 @@ impl Heads {
         }
     }
 
+    pub(super) fn would_be_first_at_cap(
+        &self,
+        state: &State,
+        queue: QueueId,
+        job: &Ticket,
+    ) -> bool {
+        let head = self.at_caps[queue.index()];
+        job.is_essential() && head.and_then(|head| head.ticket(state)).is_none()
+    }
+
     pub(super) fn wait_at_cap(&mut self, state: &State, queue: QueueId, job: &Ticket) {
-        let head = &mut self.at_caps[queue.index()];
-        if job.is_essential() && head.and_then(|head| head.ticket(state)).is_none() {
-            *head = Some(Head {
+        if self.would_be_first_at_cap(state, queue, job) {
+            self.at_caps[queue.index()] = Some(Head {
                 job: job.rank.id,
                 since: state.now(),
             });
@@ -175,7 +183,7 @@ impl Heads {
             let is_before_it = job.shape == ticket.shape
                 && LaneKey::of(job) == LaneKey::of(&ticket)
                 && job.rank < ticket.rank;
-            if is_before_it || head.gives_way_to(state, job) {
+            if is_before_it || head.gives_way_to(state, job, claim) {
                 continue;
             }
             let headroom = (self.headrooms.entry(queue))

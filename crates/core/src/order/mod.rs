@@ -130,6 +130,27 @@ impl OrderStage {
         Leave::Capped
     }
 
+    /// Whether the job's turn could change anything. Where no cap stops it, `may_start` says.
+    pub(crate) fn is_turn_of_use(
+        &self,
+        view: &View,
+        job: &Ticket,
+        may_start: impl FnOnce() -> bool,
+    ) -> bool {
+        let breach = view
+            .tree()
+            .and_then(|tree| tree.breach(&tree.holdings, &view.pool.claim(job)));
+        match breach {
+            Some(breach) => {
+                !self.is_greedy
+                    && self
+                        .heads
+                        .would_be_first_at_cap(view.state, breach.queue, job)
+            }
+            None => may_start(),
+        }
+    }
+
     /// The job has gained or lost a place.
     #[inline]
     pub(crate) fn on_moved(&mut self, state: &mut State, id: JobId) {
@@ -196,7 +217,9 @@ impl OrderStage {
             let head = self.heads.of_pool(pool);
             let ticket = head.and_then(|head| head.ticket(starter.state));
             if let Some((head, ticket)) = head.zip(ticket) {
-                let overtakes = |state: &State, job: &Ticket| head.gives_way_to(state, job);
+                let overtakes = |state: &State, job: &Ticket| {
+                    head.gives_way_to(state, job, &state.pool(pool).claim(job))
+                };
                 if let Some(blocked) = self.start_those(starter, overtakes) {
                     return Some(blocked);
                 }

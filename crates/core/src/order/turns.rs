@@ -80,6 +80,11 @@ impl Turns {
         }
     }
 
+    /// Whose turn is next, where no queues take turns.
+    pub(crate) fn first_by_rank(&self) -> Option<Ticket> {
+        self.heaps[0].peek().map(|Reverse((job, _))| *job)
+    }
+
     /// Gives a turn to the next job in the lane of `job` whose limit is at most `longest`.
     pub(crate) fn continue_lane(&mut self, view: &View, job: &Ticket, longest: Duration) {
         let next = view
@@ -91,11 +96,15 @@ impl Turns {
             .extend(next.map(|next| Reverse((next, longest))));
     }
 
+    pub(crate) fn add(&mut self, job: Ticket) {
+        self.heap_of(job.queue)
+            .push(Reverse((job, Duration::FOREVER)));
+    }
+
     /// Gives a turn to the next increment of the job whose turn it just was.
     pub(crate) fn come_back(&mut self, increment: Option<Ticket>) {
         if let Some(increment) = increment {
-            self.heap_of(increment.queue)
-                .push(Reverse((increment, Duration::FOREVER)));
+            self.add(increment);
         }
     }
 

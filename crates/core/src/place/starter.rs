@@ -47,7 +47,7 @@ impl Starter<'_> {
     /// Places the increment without regard to blocked jobs, and returns the job's next.
     pub(crate) fn start(&mut self, job: &Ticket) -> Result<Option<Ticket>, NoPlace> {
         let view = self.view();
-        if !view.pool.backlog.may_fit(job) {
+        if !view.may_fit(job) {
             return Err(NoPlace);
         }
         let place = match &self.place.advisor {
@@ -71,7 +71,7 @@ impl Starter<'_> {
     pub(crate) fn first_for_an_advisor(&self) -> Option<Ticket> {
         let backlog = &self.state.pools().get(self.pool)?.backlog;
         let job = backlog.next(None)?;
-        (backlog.may_fit(&job) && self.view().is_for_an_advisor(&job)).then_some(job)
+        (self.view().may_fit(&job) && self.view().is_for_an_advisor(&job)).then_some(job)
     }
 
     /// Starts that job with this many tasks on each node.

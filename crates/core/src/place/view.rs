@@ -5,6 +5,7 @@ use ebbtide_energy::Time;
 use super::{Packer, PlaceStage, PlacementRequest, Supply};
 use crate::power::{Budget, PowerStage};
 use crate::state::State;
+use crate::state::lane::Lane;
 use crate::state::layout::PoolId;
 use crate::state::nodes::Nodes;
 use crate::state::pool::Pool;
@@ -57,6 +58,42 @@ impl<'a> View<'a> {
         self.power.budget(self.state)
     }
 
+    /// How many tasks like the queued job's first would fit now.
+    #[inline]
+    pub(crate) fn room_for(&self, job: &Ticket) -> u64 {
+        self.pool.room(self.nodes, job.shape)
+    }
+
+    /// Whether the first part of the increment would fit now, which for a plain one is all of it.
+    #[inline]
+    pub(crate) fn may_fit(&self, job: &Ticket) -> bool {
+        self.room_for(job) >= job.tasks.into()
+    }
+
+    /// The lanes whose jobs may fit.
+    pub(crate) fn fitting_lanes(&self) -> impl Iterator<Item = &'a Lane> {
+        let View { pool, nodes, .. } = *self;
+        pool.backlog
+            .shapes()
+            .iter()
+            .flat_map(move |(shape, lanes)| {
+                let room = pool.room(nodes, *shape);
+                lanes
+                    .iter()
+                    .take_while(move |lane| u64::from(lane.key.tasks) <= room)
+            })
+    }
+
+    pub(crate) fn may_any_job_fit(&self) -> bool {
+        match self.pool.backlog.families() {
+            Some(families) => families
+                .iter()
+                .filter_map(|own| own.leanest())
+                .any(|job| self.may_fit(job)),
+            None => self.fitting_lanes().next().is_some(),
+        }
+    }
+
     /// A place for the job's next increment, within the power cap and what its queues' caps leave
     /// of each GPU model.
     pub(crate) fn place(&self, job: &Ticket, supply: Supply) -> Option<Allocation> {
@@ -100,7 +137,7 @@ impl<'a> View<'a> {
     /// Whether the increment could start now, reservations and power aside.
     pub(crate) fn has_place_within_caps(&self, job: &Ticket) -> bool {
         let is_within = |tree: &Tree| tree.breach(&tree.holdings, &self.pool.claim(job)).is_none();
-        self.pool.backlog.may_fit(job)
+        self.may_fit(job)
             && self.tree().is_none_or(is_within)
             && self.find_room(job, Supply::Present).is_some()
     }
@@ -118,6 +155,17 @@ impl<'a> View<'a> {
     /// does not.
     pub(crate) fn room_is_a_count(&self, job: &Ticket) -> bool {
         self.nodes.closed == 0 && self.pool.shapes.all_interchangeable_with(job.shape)
+    }
+
+    /// Whether all tasks are alike, and no node holds two. Then that they need distinct nodes asks
+    /// nothing more.
+    pub(crate) fn takes_whole_nodes(&self, job: &Ticket) -> bool {
+        let shape = &self.pool.shapes[job.shape];
+        let mut classes = self.nodes.layout.classes_of(shape.partition);
+        self.nodes.closed == 0
+            && self.pool.shapes.len() == 1
+            && shape.devices == 0
+            && classes.all(|class| class.vacant.free.holds(&shape.amounts) <= 1)
     }
 
     /// When a job placed there now would start at the latest.

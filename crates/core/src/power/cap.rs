@@ -4,6 +4,7 @@
 //! run. The first job that the cap stops gets a reservation of watts, or smaller ones would take
 //! each watt that comes free.
 
+use std::cell::{LazyCell, Ref, RefCell};
 use std::ops::Range;
 
 use ebbtide_energy::{Dates, Duration, Rates, Time, Watts};
@@ -70,6 +71,9 @@ impl PowerCap {
 
     /// The cap at that time.
     pub fn at(&self, time: Time) -> Watts {
+        if self.changes.is_empty() {
+            return self.watts[0];
+        }
         let step = Rates::step_of_week(time, &self.zone);
         let day = || self.zone.to_datetime(time.timestamp()).date();
         let dated =
@@ -80,6 +84,14 @@ impl PowerCap {
 
     /// When it changes, after the start of `during` and for at most one period.
     fn changes(&self, during: Range<Time>) -> impl Iterator<Item = Time> {
+        let varies = !self.changes.is_empty();
+        varies
+            .then(|| self.changes_by_the_clock(during))
+            .into_iter()
+            .flatten()
+    }
+
+    fn changes_by_the_clock(&self, during: Range<Time>) -> impl Iterator<Item = Time> {
         let date = self.zone.to_datetime(during.start.timestamp()).date();
         let monday =
             date.saturating_sub(Calendar::new().days(date.weekday().to_monday_zero_offset()));
@@ -154,6 +166,8 @@ pub(crate) struct Limiter {
     pub(super) earmark: Option<Earmark>,
     /// When waiting jobs must be looked at again, even if nothing ends.
     pub(super) review: Time,
+    /// With the sum of the pools' revisions at which they were worked out.
+    ends: RefCell<(Option<u64>, Ends)>,
 }
 
 impl Limiter {
@@ -163,6 +177,7 @@ impl Limiter {
             sleeps,
             earmark: None,
             review: now,
+            ends: RefCell::default(),
         }
     }
 
@@ -235,7 +250,7 @@ impl Budget<'_> {
         }
         let end = now + nodes.boot_wait(place.spans()).unwrap_or_default() + job.limit;
         let alone = nodes.draw_alone(shapes, place.spans(), limiter.sleeps);
-        let ends = std::cell::LazyCell::new(|| self.ends());
+        let ends = LazyCell::new(|| self.ends());
         // Jobs that share a node each count all of it, so what is drawn now may be the lower
         // ceiling.
         let holds = |time: Time, kept: Watts| {
@@ -301,18 +316,34 @@ impl Budget<'_> {
         })
     }
 
-    fn ends(&self) -> Ends {
-        let nodes = self.nodes;
-        let sleeps = self.limiter.sleeps;
-        let mut ends = vec![(Time::NEVER, nodes.floor(sleeps))];
-        for pool in self.pools {
+    fn ends(&self) -> Ref<'_, Ends> {
+        let revision = Some(self.pools.iter().map(|pool| pool.revision).sum());
+        let kept = &self.limiter.ends;
+        if kept.borrow().0 != revision {
+            kept.replace((
+                revision,
+                Ends::new(self.nodes, self.pools, self.limiter.sleeps),
+            ));
+        }
+        Ref::map(kept.borrow(), |(_, ends)| ends)
+    }
+}
+
+/// The deadlines of the jobs with a place, in order, each with the most that is drawn just before
+/// it.
+#[derive(Debug, Default)]
+struct Ends(Vec<(Time, Watts)>);
+
+impl Ends {
+    fn new(nodes: &Nodes, pools: &[Pool], sleeps: bool) -> Ends {
+        let mut ends = Vec::new();
+        for pool in pools {
             ends.extend(pool.placed.iter().map(|(&(deadline, _), placed)| {
-                (
-                    deadline,
-                    nodes.draw_alone(&pool.shapes, placed.allocation.spans(), sleeps),
-                )
+                let alone = || nodes.draw_alone(&pool.shapes, placed.allocation.spans(), sleeps);
+                (deadline, *placed.watts.get_or_init(alone))
             }));
         }
+        ends.push((Time::NEVER, nodes.floor(sleeps)));
         ends.sort_by_key(|&(deadline, _)| deadline);
         for index in (1..ends.len()).rev() {
             let later = ends[index].1;
@@ -320,13 +351,7 @@ impl Budget<'_> {
         }
         Ends(ends)
     }
-}
 
-/// The deadlines of the jobs with a place, in order, each with the most that is drawn just before
-/// it.
-struct Ends(Vec<(Time, Watts)>);
-
-impl Ends {
     fn draw_at(&self, time: Time) -> Watts {
         self.0[self
             .0

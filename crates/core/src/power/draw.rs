@@ -34,9 +34,7 @@ impl Nodes {
                 _ => group.power.idle + group.working_watts(&(all - kind.space.total())),
             }
         };
-        self.census()
-            .map(|(kind, count)| of(kind) * f64::from(count))
-            .sum()
+        self.total_watts(of)
     }
 
     /// The draw without any job.

@@ -163,13 +163,15 @@ impl State {
             pool.backlog.lanes_are_consistent(),
             "a backlog and its lanes disagree"
         );
-        for demand in pool.backlog.demands() {
-            let shape = &pool.shapes[demand.shape];
-            ensure!(
-                demand.room == self.nodes.room(shape),
-                "the room for {shape:?} is miscounted"
-            );
-        }
+        ensure!(
+            pool.backlog.families_are_consistent(),
+            "a backlog and its families disagree"
+        );
+        ensure!(
+            pool.rooms
+                .are_true(|shape| self.nodes.room(&pool.shapes[shape])),
+            "the room for a shape is miscounted"
+        );
         let count = |is_listed: &dyn Fn(&Record) -> bool| {
             self.jobs
                 .values()

@@ -1,31 +1,29 @@
 //! The jobs of one pool that the gate has let through, and that want a place.
 //!
-//! Jobs that are alike stand in one lane. Whether a lane may fit is one comparison with a count
-//! that is kept up to date, so a pass never walks the whole backlog.
+//! Jobs that are alike stand in one lane. They all fit or all do not, so a pass never walks the
+//! whole backlog.
 
 use std::collections::BTreeMap;
 
-use ebbtide_energy::Duration;
+use itertools::Itertools;
 
+use super::by_shape::ByShape;
+use super::families::Families;
 use super::lane::{Lane, LaneKey};
+use super::shape::Shapes;
 use super::ticket::{Rank, Ticket};
 use crate::model::allocation::ShapeId;
 
-/// All lanes of one shape.
-#[derive(Debug)]
-pub(crate) struct Demand {
-    pub(crate) shape: ShapeId,
-    /// How many tasks of the shape would fit now.
-    pub(crate) room: u64,
-    /// Narrowest first, and none empty.
-    lanes: Vec<Lane>,
-}
+/// Above the first number of shapes the backlog keeps its families, until it is down to the second.
+const MANY_SHAPES: usize = 64;
+const FEW_SHAPES: usize = 24;
 
 #[derive(Debug, Default)]
 pub(crate) struct Backlog {
     in_order: BTreeMap<Rank, Ticket>,
-    /// Sorted by shape, and none without lanes.
-    demands: Vec<Demand>,
+    /// Narrowest first. None is empty, and no shape is without any.
+    lanes: ByShape<Vec<Lane>>,
+    families: Option<Families>,
 }
 
 impl Backlog {
@@ -58,94 +56,79 @@ impl Backlog {
         self.in_order.get(&job.rank) == Some(job)
     }
 
-    pub(crate) fn demands(&self) -> &[Demand] {
-        &self.demands
+    /// The shapes in no order, each with its lanes from the narrowest on.
+    pub(crate) fn shapes(&self) -> &[(ShapeId, Vec<Lane>)] {
+        self.lanes.entries()
     }
 
-    pub(crate) fn demands_mut(&mut self) -> &mut [Demand] {
-        &mut self.demands
+    pub(crate) fn has_shape(&self, shape: ShapeId) -> bool {
+        self.lanes.get(shape).is_some()
     }
 
-    /// How many tasks of `shape` would fit now, or 0 if no job of that shape is queued.
-    pub(crate) fn room(&self, shape: ShapeId) -> u64 {
-        self.find_demand(shape)
-            .map_or(0, |index| self.demands[index].room)
-    }
-
-    /// Whether the first part of the increment would fit now, which for a plain one is all of it.
-    pub(crate) fn may_fit(&self, job: &Ticket) -> bool {
-        self.room(job.shape) >= job.tasks.into()
+    /// Present while there are many shapes.
+    pub(crate) fn families(&self) -> Option<&Families> {
+        self.families.as_ref()
     }
 
     pub(crate) fn lanes(&self) -> impl Iterator<Item = &Lane> {
-        self.demands.iter().flat_map(|demand| &demand.lanes)
+        self.shapes().iter().flat_map(|(_, lanes)| lanes)
     }
 
     pub(crate) fn firsts_of_lanes(&self) -> impl Iterator<Item = Ticket> {
-        self.lanes()
-            .filter_map(|lane| lane.next(None, Duration::FOREVER))
-    }
-
-    /// The lanes whose jobs [may fit](Backlog::may_fit).
-    pub(crate) fn fitting_lanes(&self) -> impl Iterator<Item = &Lane> {
-        self.demands.iter().flat_map(|Demand { room, lanes, .. }| {
-            lanes
-                .iter()
-                .take_while(|lane| u64::from(lane.key.tasks) <= *room)
-        })
+        self.lanes().map(|lane| *lane.first())
     }
 
     /// The lane that `job` stands in, or stood in if others still do.
     pub(crate) fn lane_of(&self, job: &Ticket) -> Option<&Lane> {
-        let demand = &self.demands[self.find_demand(job.shape).ok()?];
-        demand.find_lane(job).ok().map(|lane| &demand.lanes[lane])
+        let lanes = self.lanes.get(job.shape)?;
+        find_lane(lanes, job).ok().map(|lane| &lanes[lane])
     }
 
-    /// `count_room` is called only if no other job of this shape is queued.
-    pub(crate) fn insert(&mut self, job: Ticket, count_room: impl FnOnce() -> u64) {
+    pub(crate) fn insert(&mut self, job: Ticket, shapes: &Shapes) {
         self.in_order.insert(job.rank, job);
-        let demand = self.find_demand(job.shape).unwrap_or_else(|index| {
-            self.demands.insert(
-                index,
-                Demand {
-                    shape: job.shape,
-                    room: count_room(),
-                    lanes: Vec::new(),
-                },
-            );
+        let lanes = self.lanes.get_or_insert_with(job.shape, Vec::new);
+        let lane = find_lane(lanes, &job).unwrap_or_else(|index| {
+            lanes.insert(index, Lane::new(LaneKey::of(&job)));
             index
         });
-        let demand = &mut self.demands[demand];
-        let lane = demand.find_lane(&job).unwrap_or_else(|index| {
-            demand.lanes.insert(index, Lane::new(LaneKey::of(&job)));
-            index
-        });
-        demand.lanes[lane].insert(job);
+        lanes[lane].insert(job);
+        if let Some(families) = &mut self.families {
+            families.insert(job, shapes);
+        } else if self.shapes().len() > MANY_SHAPES {
+            self.families = Some(Families::of(self.jobs(), shapes));
+        }
     }
 
     /// `job` must be in the backlog.
-    pub(crate) fn remove(&mut self, job: &Ticket) {
+    pub(crate) fn remove(&mut self, job: &Ticket, shapes: &Shapes) {
         self.in_order.remove(&job.rank);
-        let demand_index = self
-            .find_demand(job.shape)
-            .expect("a queued job has a demand");
-        let demand = &mut self.demands[demand_index];
-        let lane_index = demand.find_lane(job).expect("a queued job has a lane");
-        demand.lanes[lane_index].remove(job);
-        if demand.lanes[lane_index].is_empty() {
-            demand.lanes.remove(lane_index);
-            if demand.lanes.is_empty() {
-                self.demands.remove(demand_index);
-            }
+        let lanes = self.lanes.get_or_insert_with(job.shape, Vec::new);
+        let lane = find_lane(lanes, job).expect("a queued job has a lane");
+        lanes[lane].remove(job);
+        if lanes[lane].is_empty() {
+            lanes.remove(lane);
+        }
+        if lanes.is_empty() {
+            self.lanes.remove(job.shape);
+        }
+        if let Some(families) = &mut self.families {
+            families.remove(job, shapes);
+        }
+    }
+
+    /// Not during a visit, which may be going through them.
+    pub(super) fn drop_needless_families(&mut self) {
+        if self.shapes().len() <= FEW_SHAPES {
+            self.families = None;
         }
     }
 
     /// Whether the lanes hold exactly the queued jobs, each in order and in its own lane.
     pub(crate) fn lanes_are_consistent(&self) -> bool {
         let lanes = self
-            .demands
+            .shapes()
             .iter()
-            .flat_map(|demand| demand.lanes.iter().map(|lane| (demand.shape, lane)));
+            .flat_map(|(shape, lanes)| lanes.iter().map(|lane| (*shape, lane)));
         let sound = |(shape, lane): (ShapeId, &Lane)| {
             let belongs = |job: &Ticket| {
                 (job.shape, LaneKey::of(job)) == (shape, lane.key) && self.contains(job)
@@ -156,25 +139,24 @@ impl Backlog {
             && lanes.map(|(_, lane)| lane.jobs().count()).sum::<usize>() == self.len()
     }
 
-    fn find_demand(&self, shape: ShapeId) -> Result<usize, usize> {
-        self.demands
-            .binary_search_by_key(&shape, |demand| demand.shape)
+    /// Whether the families, if they are kept, hold exactly the queued jobs.
+    pub(crate) fn families_are_consistent(&self) -> bool {
+        self.families.as_ref().is_none_or(|families| {
+            let members = families.iter().flat_map(|family| family.jobs());
+            members.sorted_unstable().eq(self.jobs())
+        })
     }
 }
 
-impl Demand {
-    fn find_lane(&self, job: &Ticket) -> Result<usize, usize> {
-        // The number of tasks alone nearly always tells lanes apart.
-        let first = self
-            .lanes
-            .partition_point(|lane| lane.key.tasks < job.tasks);
-        let key = LaneKey::of(job);
-        match self.lanes.get(first) {
-            Some(lane) if lane.key == key => Ok(first),
-            Some(lane) if lane.key.tasks == job.tasks => {
-                self.lanes.binary_search_by_key(&key, |lane| lane.key)
-            }
-            _ => Err(first),
+fn find_lane(lanes: &[Lane], job: &Ticket) -> Result<usize, usize> {
+    // The number of tasks alone nearly always tells lanes apart.
+    let first = lanes.partition_point(|lane| lane.key.tasks < job.tasks);
+    let key = LaneKey::of(job);
+    match lanes.get(first) {
+        Some(lane) if lane.key == key => Ok(first),
+        Some(lane) if lane.key.tasks == job.tasks => {
+            lanes.binary_search_by_key(&key, |lane| lane.key)
         }
+        _ => Err(first),
     }
 }

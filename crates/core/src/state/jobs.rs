@@ -345,8 +345,7 @@ impl State {
         Some(&mut self.jobs.get_mut(&id)?.in_queue.as_mut()?.setbacks)
     }
 
-    /// Changes a job, keeps the indexes true, and returns the job's next increment. The backlog
-    /// must have followed the nodes so far.
+    /// Changes a job, keeps the indexes true, and returns the job's next increment.
     pub(super) fn update(
         &mut self,
         id: JobId,

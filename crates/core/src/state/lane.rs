@@ -1,14 +1,16 @@
 //! The queued jobs that have one queue and the same next increment, and so all fit or all do not.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 
 use ebbtide_energy::Duration;
+use itertools::Itertools;
 
 use super::ticket::{Form, Rank, Ticket};
 use crate::QueueId;
 
 /// What the jobs of a lane have in common, besides their shape.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LaneKey {
     pub(crate) tasks: u32,
     queue: QueueId,
@@ -43,6 +45,8 @@ pub(crate) struct Lane {
     pub(crate) key: LaneKey,
     /// Shortest limit first, and none empty.
     files: Vec<File>,
+    /// Which of those has the first job, once that has been asked for.
+    first: OnceCell<usize>,
 }
 
 #[derive(Debug)]
@@ -58,6 +62,7 @@ impl Lane {
         Lane {
             key,
             files: Vec::new(),
+            first: OnceCell::new(),
         }
     }
 
@@ -80,7 +85,24 @@ impl Lane {
         firsts.min_by_key(|job| job.rank).copied()
     }
 
+    #[inline]
+    pub(crate) fn first(&self) -> &Ticket {
+        let find = || {
+            self.files
+                .iter()
+                .position_min_by_key(|file| file.head.rank)
+                .unwrap_or(0)
+        };
+        &self.files[*self.first.get_or_init(find)].head
+    }
+
+    /// The first of the jobs with the shortest limit.
+    pub(crate) fn shortest(&self) -> &Ticket {
+        &self.files[0].head
+    }
+
     pub(crate) fn insert(&mut self, job: Ticket) {
+        self.first.take();
         match self.find(&job) {
             Err(index) => self.files.insert(
                 index,
@@ -104,6 +126,7 @@ impl Lane {
 
     /// `job` must be in the lane.
     pub(crate) fn remove(&mut self, job: &Ticket) {
+        self.first.take();
         let index = self.find(job).expect("a queued job has a file");
         let File { head, rest } = &mut self.files[index];
         if head.rank != job.rank {

@@ -6,6 +6,8 @@
 mod adoption;
 pub(crate) mod audit;
 pub(crate) mod backlog;
+mod by_shape;
+pub(crate) mod families;
 pub(crate) mod gang;
 pub(crate) mod interner;
 pub(crate) mod jobs;
@@ -17,6 +19,7 @@ pub(crate) mod nodes;
 pub(crate) mod pool;
 pub(crate) mod queues;
 pub(crate) mod record;
+mod rooms;
 pub(crate) mod rounds;
 mod service;
 pub(crate) mod shape;

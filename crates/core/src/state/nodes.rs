@@ -1,9 +1,10 @@
 //! The state of every node, indexed by kind so that a search visits kinds of node, not nodes.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::sync::Arc;
 
-use ebbtide_energy::Duration;
+use ebbtide_energy::{Duration, Watts};
 use rustc_hash::FxHashMap;
 
 use super::layout::{Class, ClassId, Layout};
@@ -60,6 +61,8 @@ struct Entry {
     members: Option<NodeSet>,
     /// Its position in [`Nodes::with_room`], while it is there.
     position: usize,
+    /// Of one node, once they have been asked for.
+    watts: OnceCell<Watts>,
 }
 
 impl Entry {
@@ -68,6 +71,7 @@ impl Entry {
             population: 0,
             members: (!kind.space.is_used_up()).then(NodeSet::default),
             position: 0,
+            watts: OnceCell::new(),
             kind,
         }
     }
@@ -92,6 +96,8 @@ pub(crate) struct Nodes {
     with_room: Vec<Vec<KindId>>,
     populated_kinds: usize,
     vacant: Vec<KindId>,
+    /// Of all nodes, until one changes.
+    watts: OnceCell<Watts>,
 }
 
 impl Nodes {
@@ -116,6 +122,7 @@ impl Nodes {
             with_room: vec![Vec::new(); layout.classes.len()],
             populated_kinds: 0,
             vacant: Vec::new(),
+            watts: OnceCell::new(),
             layout: layout.clone(),
         };
         for (
@@ -267,6 +274,15 @@ impl Nodes {
             .map(|entry| (&entry.kind, entry.population))
     }
 
+    /// The sum over all nodes. It remembers what `of` has said, so that must always be the same rule.
+    pub(crate) fn total_watts(&self, of: impl Fn(&Kind) -> Watts) -> Watts {
+        let populated = self.entries.iter().filter(|entry| entry.population > 0);
+        let each = populated.map(|entry| {
+            *entry.watts.get_or_init(|| of(&entry.kind)) * f64::from(entry.population)
+        });
+        *self.watts.get_or_init(|| each.sum())
+    }
+
     /// The nodes of a class that have anything free, kind by kind.
     pub(crate) fn kinds_in(&self, class: ClassId) -> impl Iterator<Item = (&Kind, &NodeSet)> {
         let entries = self.with_room[class]
@@ -354,6 +370,7 @@ impl Nodes {
             after,
         }: Change,
     ) {
+        self.watts.take();
         self.leave(nodes, before);
         self.join(nodes, after);
     }

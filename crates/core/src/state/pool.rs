@@ -1,9 +1,10 @@
 //! The jobs that compete for one set of nodes.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_energy::Time;
+use ebbtide_energy::{Time, Watts};
 use smallvec::smallvec;
 
 use super::backlog::Backlog;
@@ -12,9 +13,11 @@ use super::interner::Interner;
 use super::layout::Class;
 use super::nodes::{Change, Nodes};
 use super::queues::Claim;
+use super::rooms::Rooms;
 use super::shape::Shapes;
 use super::space::Space;
 use super::ticket::{Form, Rank, Ticket};
+use crate::model::allocation::ShapeId;
 use crate::{Allocation, JobId, NodeSet, QueueId};
 
 /// A job that holds resources, whether it runs or waits for its nodes to be ready.
@@ -22,6 +25,8 @@ use crate::{Allocation, JobId, NodeSet, QueueId};
 pub(crate) struct Placed {
     pub(crate) tasks: u32,
     pub(crate) allocation: Allocation,
+    /// What it would draw alone on its nodes, once a power cap has asked.
+    pub(crate) watts: OnceCell<Watts>,
 }
 
 #[derive(Debug, Default)]
@@ -30,8 +35,11 @@ pub(crate) struct Pool {
     /// The increments of the tickets that are not plain.
     pub(crate) increments: Interner<Increment>,
     pub(crate) backlog: Backlog,
+    pub(super) rooms: Rooms,
     /// By deadline: the time at which the job has surely ended.
     pub(crate) placed: BTreeMap<(Time, JobId), Placed>,
+    /// It grows whenever those change.
+    pub(crate) revision: u64,
     /// The placed jobs that are preemptible, by leaf queue. No set is empty.
     pub(crate) evictable: BTreeMap<QueueId, BTreeSet<Rank>>,
     /// Whether a pass might start something that the last one did not.
@@ -60,6 +68,7 @@ impl Pool {
     #[inline]
     pub(super) fn note(&mut self, event: PoolEvent) {
         self.has_changed = true;
+        self.revision += u64::from(matches!(event, PoolEvent::Occupied | PoolEvent::Vacated(_)));
         self.shadow.take_if(|&mut (job, time)| match event {
             PoolEvent::Revisit => false,
             PoolEvent::Dequeued(id) => id == job,
@@ -75,6 +84,7 @@ impl Pool {
 
     pub(super) fn mark_visited(&mut self) {
         self.has_changed = false;
+        self.backlog.drop_needless_families();
     }
 
     pub(super) fn watch_shadow(&mut self, job: JobId, time: Time) {
@@ -84,6 +94,23 @@ impl Pool {
     /// Whether the shadow reservation that backfill last worked out is still right.
     pub(crate) fn keeps_shadow(&self) -> bool {
         self.shadow.is_some()
+    }
+
+    /// How many tasks of `shape` would fit now, or 0 if no job of that shape is queued.
+    #[inline]
+    pub(crate) fn room(&self, nodes: &Nodes, shape: ShapeId) -> u64 {
+        match self.backlog.has_shape(shape) {
+            true => self.rooms.of(shape, || nodes.room(&self.shapes[shape])),
+            false => 0,
+        }
+    }
+
+    pub(super) fn dequeue(&mut self, job: &Ticket) {
+        self.backlog.remove(job, &self.shapes);
+        if !self.backlog.has_shape(job.shape) {
+            self.rooms.forget(job.shape);
+        }
+        self.note(PoolEvent::Dequeued(job.rank.id));
     }
 
     pub(crate) fn increment(&self, job: &Ticket) -> Cow<'_, Increment> {
@@ -106,30 +133,35 @@ impl Pool {
     }
 
     /// What the ticket asks of its queue.
+    #[inline]
     pub(crate) fn claim(&self, job: &Ticket) -> Claim {
+        let charge = match job.form {
+            Form::Plain { .. } => self.shapes.estimated_charge(job.shape).times(job.tasks),
+            Form::Intricate(id) => self.increments[id].estimated_charge(&self.shapes),
+        };
         Claim {
             queue: job.queue,
-            charge: self.increment(job).estimated_charge(&self.shapes),
+            charge,
             preemptible: job.preemptible,
         }
     }
 
     /// A node of `class`, with `space` free, has come into service or else left it.
     pub(super) fn follow_service(&mut self, class: &Class, space: &Space, opens: bool) {
-        for demand in self.backlog.demands_mut() {
-            let room = u64::from(self.shapes[demand.shape].room_on(class, space));
+        self.rooms.follow(|shape, all| {
+            let room = u64::from(self.shapes[shape].room_on(class, space));
             if opens {
-                demand.room += room;
+                *all += room;
             } else {
-                demand.room -= room;
+                *all -= room;
             }
-        }
+        });
         self.note(PoolEvent::NodesChanged);
     }
 
-    /// Brings the room of each queued shape up to date.
+    /// Brings the counts of room up to date.
     pub(super) fn follow(&mut self, changes: &[Change], nodes: &Nodes) {
-        if self.backlog.len() == 0 {
+        if self.rooms.is_empty() {
             return;
         }
         for alike in
@@ -142,13 +174,13 @@ impl Pool {
                 .map(|change| u64::from(change.nodes.count()))
                 .sum();
             let class = nodes.class(after);
-            for demand in self.backlog.demands_mut() {
-                let shape = &self.shapes[demand.shape];
+            self.rooms.follow(|shape, room| {
+                let shape = &self.shapes[shape];
                 if shape.suits(class) {
-                    demand.room += count * u64::from(shape.room(class, &after.space));
-                    demand.room -= count * u64::from(shape.room(class, &before.space));
+                    *room += count * u64::from(shape.room(class, &after.space));
+                    *room -= count * u64::from(shape.room(class, &before.space));
                 }
-            }
+            });
         }
     }
 }

@@ -1,5 +1,6 @@
 //! All that is known of one job, and how it is listed in the indexes.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 
 use ebbtide_energy::{Duration, Speed, Time};
@@ -215,6 +216,7 @@ impl Record {
             let placed = Placed {
                 tasks: self.gang.active(),
                 allocation: self.placed.clone(),
+                watts: OnceCell::new(),
             };
             pool.placed.insert((self.deadline, rank.id), placed);
             pool.note(PoolEvent::Occupied);
@@ -235,8 +237,7 @@ impl Record {
                 affinity,
                 limit,
             });
-            pool.backlog
-                .insert(ticket, || nodes.room(&pool.shapes[shape]));
+            pool.backlog.insert(ticket, &pool.shapes);
         }
         if let Some(tree) = tree {
             tree.count(
@@ -328,8 +329,7 @@ impl Record {
         let Some(ticket) = self.ticket.take() else {
             return;
         };
-        pool.backlog.remove(&ticket);
-        pool.note(PoolEvent::Dequeued(self.id));
+        pool.dequeue(&ticket);
         if let Form::Intricate(increment) = ticket.form {
             pool.increments.release(increment);
         }

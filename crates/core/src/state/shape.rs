@@ -258,6 +258,10 @@ impl Shapes {
         self.shapes.release(id.0);
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.shapes.len()
+    }
+
     pub(crate) fn estimated_charge(&self, id: ShapeId) -> &Resources {
         &self.charges[id.0 as usize]
     }

@@ -205,6 +205,14 @@ proptest! {
     }
 
     #[test]
+    fn easy_on_whole_nodes_equals_the_naive_model((pool, jobs) in pool()) {
+        let nodes = cluster(&[(processors(&pool), cores(3))]);
+        let whole = jobs.iter().map(|case| case.clone().each(cores(2)).one_per_node());
+        let starts = run(&nodes, config(Backfill::Easy), &whole.collect::<Vec<_>>()).starts();
+        prop_assert_eq!(starts, starts_on_a_pool(processors(&pool), Backfill::Easy, &jobs));
+    }
+
+    #[test]
     fn placement_equals_choosing_task_by_task((cluster, jobs) in mixed(), packing in select(PLACEMENTS)) {
         let history = run(&cluster, placing(packing, Backfill::Greedy), &jobs);
         each_start(&cluster, &jobs, &history, |now, job, nodes, _, running| {
@@ -266,6 +274,43 @@ proptest! {
                 },
                 other => prop_assert!(false, "there is no planner and no queue, but {other:?}"),
             }
+        }
+    }
+}
+
+/// More jobs than a backlog has shapes before it keeps their families. Their memory is in millions.
+fn crowd() -> impl Strategy<Value = Vec<Case>> {
+    let request = (select(&[1, 4, 8][..]), select(&[1, 2, 5][..]));
+    let case = (
+        0..60i64,
+        1..25i64,
+        select(&[25, 40][..]),
+        1..5u32,
+        request,
+        any::<bool>(),
+    );
+    let case = case.prop_map(|(submit, run, limit, tasks, (cpu, memory), is_apart)| {
+        let case = job(tasks, run).submitted(submit).limit(Some(limit));
+        let case = case.each(cores(cpu).with(Slot::MEMORY, memory * 1_000_000));
+        if is_apart { case.one_per_node() } else { case }
+    });
+    vec(case, 200)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 0, ..ProptestConfig::default() })]
+
+    #[test]
+    fn jobs_start_at_the_same_times_if_each_has_a_shape_of_its_own(jobs in crowd()) {
+        let cluster = cluster(&[(6, cores(8).with(Slot::MEMORY, 10_500_000))]);
+        let mut unlike = jobs.clone();
+        // These few bytes never decide whether a task fits.
+        for (bytes, case) in (0..).zip(&mut unlike) {
+            case.tasks.request[Slot::MEMORY] += bytes;
+        }
+        for &backfill in BACKFILLS {
+            let starts = |jobs| run(&cluster, config(backfill), jobs).starts();
+            prop_assert_eq!(starts(&unlike), starts(&jobs), "{}", backfill);
         }
     }
 }

@@ -9,7 +9,8 @@ use crate::{MinRuntimeFrom, QueueId, Regime, Resources, Slot};
 impl Tree {
     /// Whether the claim stays within its queue's fair share.
     pub(crate) fn may_reclaim(&self, claim: &Claim) -> bool {
-        self.rules.regime == Regime::Quotas && self.beyond_share(claim).is_none()
+        let after = self.holdings.all(claim.queue) + claim.charge;
+        self.rules.regime == Regime::Quotas && self.shares[claim.queue.index()].covers(&after)
     }
 
     /// Whether the claimant may preempt this job of the leaf `queue` by its priority.
