@@ -192,7 +192,9 @@ impl Guard for Shadow {
         };
         let spare = clearing.room() - u64::from(self.job.tasks);
         let shape = &view.pool.shapes[job.shape];
-        let shares_gpus = shape.devices > 0 || view.pool.shapes[self.job.shape].devices > 0;
+        let shares_gpus = view.nodes.has_shared_gpus()
+            || shape.devices > 0
+            || view.pool.shapes[self.job.shape].devices > 0;
         // Each node on which it takes more than the leftovers costs the blocked job a task.
         let fewest_nodes = if shape.distinct_nodes { job.tasks } else { 1 };
         if job.limit <= self.window

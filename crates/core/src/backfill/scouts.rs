@@ -44,7 +44,10 @@ impl Scouts {
             && turns.first_by_rank().is_none_or(|first| job < first)
         {
             self.ahead.pop();
-            if guard.gives_a_chance(view, &job) && self.entered.insert(lane_of(&job)) {
+            if view.pool.backlog.contains(&job)
+                && guard.gives_a_chance(view, &job)
+                && self.entered.insert(lane_of(&job))
+            {
                 turns.add(job);
             }
             let families = view.pool.backlog.families();

@@ -165,7 +165,12 @@ impl<'a> View<'a> {
         self.nodes.closed == 0
             && self.pool.shapes.len() == 1
             && shape.devices == 0
-            && classes.all(|class| class.vacant.free.holds(&shape.amounts) <= 1)
+            && classes.all(|class| match class.vacant.free.holds(&shape.amounts) {
+                0 => true,
+                // An adopted task may run on a node that would not take the next.
+                1 => shape.suits(class),
+                _ => false,
+            })
     }
 
     /// When a job placed there now would start at the latest.

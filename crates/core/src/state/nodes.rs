@@ -161,6 +161,10 @@ impl Nodes {
         self.asleep == 0
     }
 
+    pub(crate) fn has_shared_gpus(&self) -> bool {
+        !self.devices.is_empty()
+    }
+
     pub(crate) fn kind(&self, id: KindId) -> &Kind {
         &self.entries[id.0 as usize].kind
     }

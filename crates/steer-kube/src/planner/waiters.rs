@@ -38,8 +38,9 @@ pub(super) enum Kind {
     Job,
     /// Kueue's, with the states of its admission checks.
     Workload { checks: Vec<Value>, has_quota: bool },
-    /// A Workload that the planner has deactivated, with the time that it was told.
-    HeldWorkload { until: String },
+    /// A Workload that the planner has deactivated, with the time that it was told. That is `None` if
+    /// someone has activated it since.
+    HeldWorkload { until: Option<String> },
 }
 
 /// Any Job, since its pods or its Workload may be what waits.
@@ -98,11 +99,11 @@ impl Waiter {
             all.any(|own| own["type"] == condition && own["status"] == "True")
         };
         let kind = match workload.annotations().get(names::HELD_UNTIL) {
-            Some(until) if spec["active"] == false => Kind::HeldWorkload {
-                until: until.clone(),
+            Some(until) => Kind::HeldWorkload {
+                until: (spec["active"] == false).then(|| until.clone()),
             },
             None if spec["active"] == false => return None,
-            _ => Kind::Workload {
+            None => Kind::Workload {
                 checks: status["admissionChecks"].as_array()?.clone(),
                 has_quota: is("QuotaReserved"),
             },
@@ -165,7 +166,7 @@ impl Waiter {
         let release = release.floor(Duration::SECOND).to_string();
         match &self.kind {
             Kind::Pod | Kind::Job => None,
-            Kind::HeldWorkload { until } if *until == release => None,
+            Kind::HeldWorkload { until } if until.as_ref() == Some(&release) => None,
             Kind::Workload { .. } | Kind::HeldWorkload { .. } => {
                 Some(self.deactivate(Some(release)))
             }
