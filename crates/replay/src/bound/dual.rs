@@ -10,6 +10,8 @@ use std::ops::{Range, RangeInclusive};
 use rayon::prelude::*;
 use smallvec::{SmallVec, smallvec};
 
+use super::cells::Cells;
+
 const ITERATIONS: usize = 1200;
 /// The first and the last step, as shares of the spread of the prices. Those between fall
 /// geometrically.
@@ -38,87 +40,65 @@ pub(super) struct Job {
 }
 
 /// When a job runs, and what that costs with the tolls.
-struct Choice {
-    cost: f64,
-    runs: SmallVec<[Range<f64>; 1]>,
+pub(super) struct Choice {
+    pub(super) cost: f64,
+    pub(super) runs: SmallVec<[Range<f64>; 4]>,
 }
 
-/// The integral of a value that is constant within each cell.
-struct Integral(Vec<(f64, f64)>);
+/// A value that is constant within each cell, and zero after the last.
+struct Integral {
+    values: Vec<f64>,
+    /// Up to the start of each cell.
+    sums: Vec<f64>,
+}
 
 impl Integral {
     fn of(values: &[f64]) -> Integral {
-        let mut sum = 0.0;
-        Integral(
-            values
-                .iter()
-                .chain([&0.0])
-                .map(|&value| {
-                    let before = sum;
-                    sum += value;
-                    (before, value)
-                })
-                .collect(),
-        )
+        let values = [values, &[0.0]].concat();
+        let sums = values
+            .iter()
+            .scan(0.0, |sum, value| Some(std::mem::replace(sum, *sum + value)));
+        Integral {
+            sums: sums.collect(),
+            values,
+        }
     }
 
     fn until(&self, time: f64) -> f64 {
-        let cell = (time as usize).min(self.0.len() - 1);
-        self.0[cell].0 + self.0[cell].1 * (time - cell as f64)
+        let cell = (time as u32).min(self.values.len() as u32 - 1);
+        self.sums[cell as usize] + self.values[cell as usize] * (time - f64::from(cell))
+    }
+
+    /// Adds `weight` times its values from the cell `first` on.
+    fn add_to(&self, costs: &mut [f64], first: usize, weight: f64) {
+        let values = self.values.get(first..).unwrap_or_default();
+        for (cost, value) in costs.iter_mut().zip(values) {
+            *cost += weight * value;
+        }
     }
 }
 
 impl Job {
-    fn cheapest(&self, prices: &Integral, tolls: &[Integral]) -> Choice {
+    fn cheapest(&self, prices: &Integral, tolls: &[Integral], cells: &mut Cells) -> Choice {
         let [(one, of_one), (other, of_other)] = self.shares;
-        let until = |time: f64| {
+        if self.can_pause {
+            let window = *self.starts.start()..self.starts.end() + self.length;
+            let first = window.start as usize;
+            let costs = cells.begin(window);
+            prices.add_to(costs, first, self.watts);
+            for (resource, share) in self.shares.into_iter().filter(|&(_, share)| share > 0.0) {
+                tolls[resource].add_to(costs, first, share);
+            }
+            return cells.cheapest(self.length);
+        }
+        self.cheapest_start(|time| {
             let second = if of_other > 0.0 {
                 of_other * tolls[other].until(time)
             } else {
                 0.0
             };
             self.watts * prices.until(time) + of_one * tolls[one].until(time) + second
-        };
-        if self.can_pause {
-            self.cheapest_cells(until)
-        } else {
-            self.cheapest_start(until)
-        }
-    }
-
-    fn cheapest_cells(&self, until: impl Fn(f64) -> f64) -> Choice {
-        let first = *self.starts.start();
-        let end = self.starts.end() + self.length;
-        let cell = |cell: f64| {
-            (
-                until(cell + 1.0) - until(cell),
-                first.max(cell)..end.min(cell + 1.0),
-            )
-        };
-        let mut cells: Vec<_> = (first as usize..=end as usize)
-            .map(|index| cell(index as f64))
-            .collect();
-        // The cheapest are taken whole, so only the order of the rest matters.
-        let by_cost = |one: &(f64, _), other: &(f64, _)| one.0.total_cmp(&other.0);
-        let surely_taken = (self.length as usize).min(cells.len() - 1);
-        cells
-            .select_nth_unstable_by(surely_taken, by_cost)
-            .2
-            .sort_unstable_by(by_cost);
-        let mut choice = Choice {
-            cost: 0.0,
-            runs: SmallVec::new(),
-        };
-        let mut left = self.length;
-        for (price, cell) in cells {
-            let taken = left.min(cell.end - cell.start);
-            choice.cost += price * taken;
-            left -= taken;
-            if taken > 0.0 {
-                choice.runs.push(cell.start..cell.start + taken);
-            }
-        }
-        choice
+        })
     }
 
     /// The cost is linear between the starts at which the job begins or ends on the edge of a cell.
@@ -159,7 +139,9 @@ impl Program {
                 .jobs
                 .par_iter()
                 .with_min_len(256)
-                .map(|job| job.cheapest(&prices, &integrals))
+                .map_init(Cells::default, |cells, job| {
+                    job.cheapest(&prices, &integrals, cells)
+                })
                 .collect();
             let worth: f64 = tolls.iter().flatten().sum();
             best = best.max(choices.iter().map(|choice| choice.cost).sum::<f64>() - worth);
@@ -188,9 +170,10 @@ impl Program {
     pub(super) fn without_caps(&self) -> f64 {
         let prices = Integral::of(&self.prices);
         let tolls = Vec::from_iter((0..self.resources).map(|_| Integral::of(&[])));
+        let mut cells = Cells::default();
         self.jobs
             .iter()
-            .map(|job| job.cheapest(&prices, &tolls).cost)
+            .map(|job| job.cheapest(&prices, &tolls, &mut cells).cost)
             .sum()
     }
 
@@ -226,12 +209,13 @@ impl Program {
             .zip(choices)
             .flat_map(|(job, choice)| choice.runs.iter().map(move |run| (job, run)));
         for (job, run) in runs {
-            for (resource, share) in job.shares {
-                for (time, change) in [(run.start, share), (run.end, -share)] {
-                    let cell = (time as usize).min(self.prices.len());
-                    let changes = &mut changes[resource];
-                    changes[cell] += change * (1.0 - time.fract());
-                    changes[cell + 1] += change * time.fract();
+            for (time, sign) in [(run.start, 1.0), (run.end, -1.0)] {
+                // `fract` would call the C library.
+                let fraction = time - f64::from(time as u32);
+                let cell = (time as u32 as usize).min(self.prices.len());
+                for (resource, share) in job.shares.into_iter().filter(|&(_, share)| share > 0.0) {
+                    changes[resource][cell] += sign * share * (1.0 - fraction);
+                    changes[resource][cell + 1] += sign * share * fraction;
                 }
             }
         }

@@ -4,6 +4,7 @@
 //! Whatever the program cannot express is settled in the schedule's favour. `docs/design/bound.md` lists
 //! those points.
 
+mod cells;
 mod dual;
 mod grid;
 
