@@ -19,6 +19,7 @@ from timing import HEADER, ROOT, Command, data_directory, measure, row
 
 LOGS = {"KTH": "KTH-SP2", "CTC": "CTC-SP2-1996-3.1-cln", "Curie": "CEA-Curie-2011-2.1-cln"}
 PROCESSORS = {"KTH": 100, "CTC": 338, "Curie": 93_312}
+REPLAY_BUDGET = round(1 / 15, 3)
 # A year of KTH may take 20 s of CPU on a machine where the peer takes 0.74 s.
 PLANNER_BUDGET = 27
 SUBMIT, ALLOCATED, REQUESTED = 1, 4, 7
@@ -81,10 +82,11 @@ class Bench:
 
     def cases(self) -> Iterator[Case]:
         always_on = ("--policy", "always-on")
-        for name in ("CTC", "Curie"):
+        for name in LOGS:
             for cluster, flags in (("inferred cluster", ()), ("one-core nodes", self.pool(PROCESSORS[name]))):
                 command = self.replay(self.log(name), *always_on, *flags)
-                yield Case(f"always-on / easy.py, {name}, {cluster}", command, self.easy(name), 0.1, same_waits=True)
+                case = f"always-on / easy.py, {name}, {cluster}"
+                yield Case(case, command, self.easy(name), REPLAY_BUDGET, same_waits=True)
         for name in ("KTH", "CTC"):
             command = self.replay(self.log(name), "--policy", "planner", *self.prices(), *self.pool(PROCESSORS[name]))
             yield Case(f"planner / easy.py, {name}", command, self.easy(name), PLANNER_BUDGET)
