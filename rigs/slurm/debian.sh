@@ -3,6 +3,6 @@
 # usage: debian.sh DIR
 set -eu
 [ -x "${1:?usage: debian.sh DIR}/usr/sbin/slurmdbd" ] ||
-  debootstrap --variant=minbase --include=slurmctld,slurmd,slurm-client,slurmdbd,munge,mariadb-server,procps trixie "$1"
+  debootstrap --variant=minbase --include=curl,slurmctld,slurmd,slurm-client,slurmdbd,munge,mariadb-server,procps trixie "$1"
 # With Debian 13's own MariaDB client library, slurmdbd stops with "Number of columns in result set has changed".
 cp -L "/usr/lib/$(uname -m)-linux-gnu/libmariadb.so.3" "$1/usr/lib/$(uname -m)-linux-gnu/"
