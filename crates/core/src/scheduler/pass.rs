@@ -72,11 +72,10 @@ impl Scheduler {
         self.state.forget_unused_kinds();
     }
 
-    /// Tells the driver how the tasks' places differ from where they run.
+    /// Tells the driver of the nodes that have been woken, and of the tasks that can start.
     pub(super) fn settle(&mut self, decisions: &mut Vec<Decision>) {
         let has_queues = self.state.tree().is_some();
         self.state.announce_wake_ups(decisions);
-        self.evict.announce(&mut self.state, decisions);
         // Under queues, a job that was waiting for its nodes may have been moved or have grown.
         if has_queues {
             self.state.recheck_starting();

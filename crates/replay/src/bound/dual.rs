@@ -79,6 +79,10 @@ impl Integral {
 }
 
 impl Job {
+    fn used_shares(&self) -> impl Iterator<Item = (usize, f64)> {
+        self.shares.into_iter().filter(|&(_, share)| share > 0.0)
+    }
+
     fn cheapest(&self, prices: &Integral, tolls: &[Integral], cells: &mut Cells) -> Choice {
         let [(one, of_one), (other, of_other)] = self.shares;
         if self.can_pause {
@@ -86,7 +90,7 @@ impl Job {
             let first = window.start as usize;
             let costs = cells.begin(window);
             prices.add_to(costs, first, self.watts);
-            for (resource, share) in self.shares.into_iter().filter(|&(_, share)| share > 0.0) {
+            for (resource, share) in self.used_shares() {
                 tolls[resource].add_to(costs, first, share);
             }
             return cells.cheapest(self.length);
@@ -188,7 +192,7 @@ impl Program {
             / self.prices.len() as f64;
         let mut sums = vec![(0.0, f64::MIN_POSITIVE); self.resources];
         for job in &self.jobs {
-            for (resource, share) in job.shares.into_iter().filter(|&(_, share)| share > 0.0) {
+            for (resource, share) in job.used_shares() {
                 sums[resource] = (
                     sums[resource].0 + job.watts * job.length,
                     sums[resource].1 + share * job.length,
@@ -213,7 +217,7 @@ impl Program {
                 // `fract` would call the C library.
                 let fraction = time - f64::from(time as u32);
                 let cell = (time as u32 as usize).min(self.prices.len());
-                for (resource, share) in job.shares.into_iter().filter(|&(_, share)| share > 0.0) {
+                for (resource, share) in job.used_shares() {
                     changes[resource][cell] += sign * share * (1.0 - fraction);
                     changes[resource][cell + 1] += sign * share * fraction;
                 }
